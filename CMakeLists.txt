@@ -1,0 +1,53 @@
+cmake_minimum_required(VERSION 3.20)
+project(planish VERSION 0.1.0 LANGUAGES C)
+
+option(PLANISH_CUDA "Build the CUDA back end if nvcc is present" ON)
+option(PLANISH_TESTS "Build the tests" OFF)
+option(PLANISH_WERROR "Treat warnings as errors" OFF)
+set(PLANISH_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+# Contraction is off so that fused and unfused kernels round alike.
+add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wvla
+                    -Wstrict-prototypes -Wmissing-prototypes)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
+if(PLANISH_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(PLANISH_SANITIZE)
+  add_compile_options(-fsanitize=${PLANISH_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_link_options(-fsanitize=${PLANISH_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+
+# Makes NAME_objects from the sources, and from those the shared NAME and the static NAME_static.
+function(planish_library name)
+  add_library(${name}_objects OBJECT ${ARGN})
+  target_include_directories(${name}_objects PUBLIC include PRIVATE src)
+  add_library(${name} SHARED)
+  add_library(${name}_static STATIC)
+  set_target_properties(${name}_static PROPERTIES OUTPUT_NAME ${name})
+  foreach(library ${name} ${name}_static)
+    target_include_directories(${library} PUBLIC include)
+    target_link_libraries(${library} PRIVATE ${name}_objects)
+  endforeach()
+endfunction()
+
+include(cmake/planish.cmake)
+include(cmake/planish-lm.cmake)
+include(cmake/cli.cmake)
+if(PLANISH_TESTS)
+  include(cmake/tests.cmake)
+endif()

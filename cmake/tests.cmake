@@ -1,0 +1,38 @@
+# Each tests/*/test_*.c is one cmocka program, built into tests/ of the build folder.
+#   tests/kernels  libplanish through its public headers, on every device present
+#   tests/lm       libplanish-lm through its public headers
+#   tests/unit     internals of either library
+# The other C files in a folder are shared by that folder's programs.
+enable_testing()
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+function(planish_tests folder)
+  file(GLOB programs CONFIGURE_DEPENDS tests/${folder}/test_*.c)
+  file(GLOB shared CONFIGURE_DEPENDS tests/${folder}/*.c)
+  list(FILTER shared EXCLUDE REGEX "/test_[^/]*$")
+  add_library(${folder}_support INTERFACE)
+  target_link_libraries(${folder}_support INTERFACE ${ARGN} PkgConfig::CMOCKA Threads::Threads m)
+  set(libraries ${folder}_support)
+  if(shared)
+    add_library(${folder}_shared STATIC ${shared})
+    target_link_libraries(${folder}_shared PUBLIC ${folder}_support)
+    set(libraries ${folder}_shared)
+  endif()
+  foreach(program ${programs})
+    get_filename_component(name ${program} NAME_WE)
+    add_executable(${name} ${program})
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+    target_link_libraries(${name} PRIVATE ${libraries})
+    add_test(NAME ${name} COMMAND ${name})
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+  endforeach()
+endfunction()
+
+planish_tests(kernels planish)
+if(TARGET planish-lm)
+  planish_tests(lm planish-lm)
+  planish_tests(unit planish-lm_static PkgConfig::LM_DEPENDENCIES)
+else()
+  planish_tests(unit planish_static)
+endif()
+target_include_directories(unit_support INTERFACE src)

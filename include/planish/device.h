@@ -1,0 +1,45 @@
+/* Devices. Any number of threads may share one: its work runs in the order that it was queued. */
+#ifndef PLANISH_DEVICE_H
+#define PLANISH_DEVICE_H
+
+#include <planish/base.h>
+
+typedef struct pln_device pln_device;
+
+typedef struct pln_device_options {
+    int threads; /* host threads; by default the cores that affinity and the cgroup quota allow */
+    uint64_t reserved[7];
+} pln_device_options;
+
+/* Opens "cpu", "cuda", "cuda:N", or "auto" (also NULL) for the fastest one present. "reference" is
+ * a slow device that runs each op's plain definition, to check the others against. */
+PLN_API pln_status pln_device_open(const char *name, const pln_device_options *options,
+                                   pln_device **device);
+PLN_API void pln_device_free(pln_device *device);
+
+typedef struct pln_device_info {
+    char name[32];         /* what pln_device_open takes */
+    char description[128]; /* the hardware, and the kernels chosen for it */
+    uint64_t total_bytes;
+    uint64_t free_bytes; /* what could still be allocated */
+    uint64_t used_bytes; /* held by this handle's tensors, caches and programs */
+    uint64_t peak_bytes; /* the most that used_bytes has been */
+    int threads;
+    uint64_t reserved[8];
+} pln_device_info;
+
+PLN_API pln_status pln_device_describe(pln_device *device, pln_device_info *info);
+
+/* Describes up to `capacity` of the devices present, fastest first; *count is how many exist. */
+PLN_API pln_status pln_device_list(pln_device_info *infos, size_t capacity, size_t *count);
+
+typedef struct pln_device_limits {
+    double read_bytes_per_second;
+    double copy_bytes_per_second; /* bytes read plus bytes written */
+    uint64_t reserved[6];
+} pln_device_limits;
+
+/* Times streaming over buffers far larger than the device's caches. Takes about a second. */
+PLN_API pln_status pln_device_measure(pln_device *device, pln_device_limits *limits);
+
+#endif

@@ -1,0 +1,191 @@
+/* The ops. Unless it says otherwise an op takes f32, f16 and bf16 operands in any mix, computes in
+ * f32 and rounds once, to nearest even, into its first operand's dtype. A negative axis counts
+ * from the end. */
+#ifndef PLANISH_OPS_H
+#define PLANISH_OPS_H
+
+#include <planish/cache.h>
+#include <planish/graph.h>
+
+/* Elementwise. Two operands broadcast as in NumPy, and give f32 if their dtypes differ. */
+
+PLN_API pln_value pln_add(pln_graph *g, pln_value a, pln_value b);
+PLN_API pln_value pln_mul(pln_graph *g, pln_value a, pln_value b);
+PLN_API pln_value pln_scale(pln_graph *g, pln_value x, float factor);
+PLN_API pln_value pln_cast(pln_graph *g, pln_value x, pln_dtype dtype);
+PLN_API pln_value pln_silu(pln_graph *g, pln_value x);
+PLN_API pln_value pln_sigmoid(pln_graph *g, pln_value x);
+PLN_API pln_value pln_gelu(pln_graph *g, pln_value x);
+PLN_API pln_value pln_gelu_tanh(pln_graph *g, pln_value x);
+PLN_API pln_value pln_softplus(pln_graph *g, pln_value x);
+PLN_API pln_value pln_exp(pln_graph *g, pln_value x);
+PLN_API pln_value pln_log(pln_graph *g, pln_value x);
+
+/* cap * tanh(x / cap), for a positive cap. */
+PLN_API pln_value pln_soft_cap(pln_graph *g, pln_value x, float cap);
+
+/* activation(gate) * up, for operands of one shape. */
+PLN_API pln_value pln_silu_mul(pln_graph *g, pln_value gate, pln_value up);
+PLN_API pln_value pln_sigmoid_mul(pln_graph *g, pln_value gate, pln_value up);
+PLN_API pln_value pln_gelu_mul(pln_graph *g, pln_value gate, pln_value up);
+PLN_API pln_value pln_gelu_tanh_mul(pln_graph *g, pln_value gate, pln_value up);
+
+/* Norms, over the last axis. A weight or bias is as long as that axis, or PLN_NONE. */
+
+typedef struct pln_norm_options {
+    bool one_plus_weight; /* multiply by 1 + weight */
+    uint64_t reserved[3];
+} pln_norm_options;
+
+/* x / sqrt(sum(x^2) + eps) */
+PLN_API pln_value pln_l2_norm(pln_graph *g, pln_value x, float eps);
+
+/* x / sqrt(mean(x^2) + eps) * weight */
+PLN_API pln_value pln_rms_norm(pln_graph *g, pln_value x, pln_value weight, float eps,
+                               const pln_norm_options *options);
+
+/* rms_norm(x) * silu(gate), with `gate` shaped as x. */
+PLN_API pln_value pln_gated_rms_norm(pln_graph *g, pln_value x, pln_value gate, pln_value weight,
+                                     float eps);
+
+/* (x - mean(x)) / sqrt(variance(x) + eps) * weight + bias */
+PLN_API pln_value pln_layer_norm(pln_graph *g, pln_value x, pln_value weight, pln_value bias,
+                                 float eps);
+
+/* softmax(x * scale + mask) over the last axis. The mask broadcasts to x, or is PLN_NONE. A row
+ * that is all minus infinity gives zeros. */
+PLN_API pln_value pln_softmax(pln_graph *g, pln_value x, pln_value mask, float scale);
+
+/* Products */
+
+/* f32 rows of a dense or packed [N, K] table: ids [...] give [..., K]. An id out of range reads
+ * nothing, gives zeros and fails the run. */
+PLN_API pln_value pln_embed(pln_graph *g, pln_value table, pln_value ids);
+
+/* x [..., K] times the transpose of a dense or packed [N, K] weight. Packed is faster. */
+PLN_API pln_value pln_linear(pln_graph *g, pln_value x, pln_value weight);
+
+/* a [..., M, K] times b [..., K, N], where b has a's leading axes or none. PLN_FAST never rounds
+ * these operands. */
+PLN_API pln_value pln_matmul(pln_graph *g, pln_value a, pln_value b);
+
+/* Positions and attention */
+
+typedef struct pln_rope_options {
+    bool interleaved; /* pair i is elements 2i and 2i + 1, rather than i and i + pairs */
+    float amplitude;  /* a factor on the rotated elements; 1 by default */
+    pln_value axes;   /* i32 [pairs]: which row of positions [axes, rows] turns each pair */
+    uint64_t reserved[4];
+} pln_rope_options;
+
+/* Turns pair i of each head of x [rows, heads, size] by the angle position * frequencies[i], from
+ * i32 positions [rows] and f32 frequencies [pairs]. Elements past 2 * pairs pass through. */
+PLN_API pln_value pln_rope(pln_graph *g, pln_value x, pln_value positions, pln_value frequencies,
+                           const pln_rope_options *options);
+
+typedef struct pln_attention_options {
+    float scale;        /* on the scores; 1 / sqrt(head size) by default */
+    float soft_cap;     /* if positive, scaled scores become cap * tanh(score / cap) */
+    int window;         /* if positive, a query sees only keys less than `window` positions away */
+    bool full;          /* pln_attention only: a query sees later keys too */
+    pln_value segments; /* pln_attention only: i32 [keys]; a query sees the keys of its segment */
+    uint64_t reserved[4];
+} pln_attention_options;
+
+/* Attention of q [rows, heads, size] over k and v [keys, key heads, size], causal by default. The
+ * queries stand at the last `rows` of the key positions; with `full` alone, rows may exceed keys.
+ * Key heads divide heads, and size is at most 256. Scores are never stored. */
+PLN_API pln_value pln_attention(pln_graph *g, pln_value q, pln_value k, pln_value v,
+                                const pln_attention_options *options);
+
+/* Where each row of a batch stands in a cache. All three are i32. A row whose sequence or position
+ * is negative is padding: it writes nothing and its attention is zeros. Any other entry that is
+ * needed and out of range fails the run. */
+typedef struct pln_rows {
+    pln_value sequences;   /* [rows]: a row of page_tables */
+    pln_value positions;   /* [rows] */
+    pln_value page_tables; /* [sequences, pages a sequence] */
+} pln_rows;
+
+/* Stores k and v [rows, heads, size] in one layer of a cache. No two rows may share a place. Ops
+ * on a cache run in recorded order, and a write is never eliminated. */
+PLN_API void pln_cache_write(pln_graph *g, pln_cache *cache, int layer, pln_rows rows, pln_value k,
+                             pln_value v);
+
+/* Attention of q [rows, heads, size] over its sequence's cache, up to and including its position.
+ */
+PLN_API pln_value pln_cache_attention(pln_graph *g, pln_cache *cache, int layer, pln_rows rows,
+                                      pln_value q, const pln_attention_options *options);
+
+/* Layout. These take i32 too, and keep every bit. */
+
+/* One size may be -1, for what the others leave. */
+PLN_API pln_value pln_reshape(pln_graph *g, pln_value x, pln_shape shape);
+PLN_API pln_value pln_permute(pln_graph *g, pln_value x, pln_axes axes);
+PLN_API pln_value pln_slice(pln_graph *g, pln_value x, int axis, int64_t start, int64_t length);
+
+/* Each entry of an axis `times` times in a row: a b becomes a a b b. */
+PLN_API pln_value pln_repeat(pln_graph *g, pln_value x, int axis, int64_t times);
+
+/* Joins two values of one dtype. */
+PLN_API pln_value pln_concat(pln_graph *g, pln_value a, pln_value b, int axis);
+
+/* Entries of x's first axis, by i32 indices [n]. A negative index gives zeros; one past the end
+ * fails the run. */
+PLN_API pln_value pln_gather_rows(pln_graph *g, pln_value x, pln_value indices);
+
+/* x, with entry indices[i] of its first axis replaced by rows[i]. A negative index is skipped, one
+ * past the end fails the run, and among equal indices the last wins. */
+PLN_API pln_value pln_scatter_rows(pln_graph *g, pln_value x, pln_value indices, pln_value rows);
+
+/* Reductions and selection. Ties go to the lowest index. */
+
+/* These two keep the axis, with size 1. */
+PLN_API pln_value pln_sum(pln_graph *g, pln_value x, int axis);
+PLN_API pln_value pln_mean(pln_graph *g, pln_value x, int axis);
+PLN_API pln_value pln_cumsum(pln_graph *g, pln_value x, int axis);
+
+/* The i32 index of the largest element of the last axis, which it drops ([n] gives [1]). Here and
+ * in pln_top_k, NaN counts as the largest. */
+PLN_API pln_value pln_argmax(pln_graph *g, pln_value x);
+
+/* The k largest elements of the last axis, largest first, for k up to 1024. Their i32 positions go
+ * to *indices unless that is NULL. */
+PLN_API pln_value pln_top_k(pln_graph *g, pln_value x, int k, pln_value *indices);
+
+/* logits [rows, vocabulary], with those of each row's i32 tokens [rows, n] divided by the row's
+ * f32 penalty [rows] if positive, and multiplied by it otherwise. A repeated token counts once,
+ * and one outside the vocabulary is skipped. */
+PLN_API pln_value pln_penalize(pln_graph *g, pln_value logits, pln_value tokens,
+                               pln_value penalties);
+
+/* The columns of pln_sample's settings. The filters apply in this order; zero turns each off. */
+enum {
+    PLN_SAMPLE_TEMPERATURE = 0, /* zero picks the largest logit */
+    PLN_SAMPLE_TOP_K = 1,
+    PLN_SAMPLE_TOP_P = 2,
+    PLN_SAMPLE_MIN_P = 3,
+    PLN_SAMPLE_DRAW = 4,    /* the caller's random number in [0, 1); zero picks the likeliest */
+    PLN_SAMPLE_COLUMNS = 8, /* the rest must be zero */
+};
+
+/* One i32 token a row of logits [rows, vocabulary], by f32 settings [rows, PLN_SAMPLE_COLUMNS]:
+ * with the kept tokens in falling order, the first whose running share passes the draw. A row with
+ * NaN or plus infinity, or with no finite logit, gives 0 and fails the run. */
+PLN_API pln_value pln_sample(pln_graph *g, pln_value logits, pln_value settings);
+
+/* Transforms */
+
+/* The orthonormal Walsh-Hadamard transform of the last axis, a power of two up to 8192. */
+PLN_API pln_value pln_hadamard(pln_graph *g, pln_value x);
+
+typedef struct pln_resize_options {
+    bool align_corners; /* plain bilinear sampling with the corners aligned */
+    uint64_t reserved[3];
+} pln_resize_options;
+
+/* x [H, W, C] to [height, width, C]. By default it samples at pixel centres and antialiases. */
+PLN_API pln_value pln_resize_bilinear(pln_graph *g, pln_value x, int64_t height, int64_t width,
+                                      const pln_resize_options *options);
+
+#endif

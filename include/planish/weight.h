@@ -1,0 +1,73 @@
+/* Weights: immutable matrices, dense or quantised, that pln_linear and pln_embed read.
+ *
+ * One description covers every file format. A row is cut into groups, and an element is
+ *
+ *     scale[group] * code(q) + bias[group]
+ *
+ * The device repacks the rows, once and without loss, into a layout of its own. Any thread may
+ * call these functions. */
+#ifndef PLANISH_WEIGHT_H
+#define PLANISH_WEIGHT_H
+
+#include <planish/tensor.h>
+
+typedef enum pln_code {
+    PLN_CODE_INTEGER = 0, /* q - zero_point, at 2, 3, 4, 5, 6 or 8 bits */
+    PLN_CODE_TABLE = 1,   /* table[q], at 4 bits */
+    PLN_CODE_E4M3 = 2,    /* an 8-bit float without infinities */
+} pln_code;
+
+/* How a group's scale, and its bias if it has one, are stored. */
+typedef enum pln_scale_type {
+    PLN_SCALE_F32 = 0,
+    PLN_SCALE_F16 = 1,
+    PLN_SCALE_BF16 = 2,
+    PLN_SCALE_E8M0 = 3,      /* a byte e, meaning 2^(e - 127); no bias */
+    PLN_SCALE_E4M3 = 4,      /* an 8-bit float; no bias */
+    PLN_SCALE_TWO_LEVEL = 5, /* an int8 times the f16 of its block of PLN_BLOCK_COLUMNS */
+} pln_scale_type;
+
+#define PLN_BLOCK_COLUMNS 256
+
+typedef struct pln_encoding {
+    pln_dtype dense; /* a float dtype for plain elements, with every other field zero */
+    int bits;
+    int group; /* 16, 32, 64 or 128 columns; it divides the row, as a two-level block does */
+    pln_code code;
+    int zero_point; /* from 0 to 2^(bits - 1) */
+    int8_t table[16];
+    pln_scale_type scale_type;
+    bool has_bias;
+    float multiplier; /* a factor on every scale, for the whole weight; 1 by default */
+    uint64_t reserved[4];
+} pln_encoding;
+
+/* Host arrays holding consecutive rows, each with no padding between rows. */
+typedef struct pln_weight_rows {
+    void *codes;  /* dense elements, or each q in `bits` bits, from a byte's lowest bit up */
+    void *scales; /* one a group */
+    void *biases; /* one a group, with has_bias */
+    uint16_t *block_scales; /* one f16 a block, with PLN_SCALE_TWO_LEVEL */
+    uint16_t *block_biases; /* likewise, with has_bias too */
+    uint64_t reserved[3];
+} pln_weight_rows;
+
+/* Fills `rows` with `count` rows from row `first`. It may be called from several threads at once
+ * and in any order, and must not call into the device. It reports a failure through pln_fail. */
+typedef pln_status (*pln_row_source)(void *user, int64_t first, int64_t count,
+                                     const pln_weight_rows *rows);
+
+/* A PLN_PACKED tensor of shape [rows, columns], or [matrices, rows, columns] for a stack whose
+ * rows are numbered straight through. It cannot be written, read, viewed or copied. */
+PLN_API pln_status pln_weight_new(pln_device *device, const pln_encoding *encoding, pln_shape shape,
+                                  pln_row_source source, void *user, pln_tensor **weight);
+
+/* The device memory that such a weight would take. */
+PLN_API pln_status pln_weight_size(pln_device *device, const pln_encoding *encoding,
+                                   pln_shape shape, size_t *bytes);
+
+/* Decodes `count` rows on the host into `values`, which holds count * columns floats. */
+PLN_API pln_status pln_weight_decode(const pln_encoding *encoding, const pln_weight_rows *rows,
+                                     int64_t count, int64_t columns, float *values);
+
+#endif

@@ -1,0 +1,89 @@
+/* What a back end provides. Callers have checked every argument already.
+ *
+ * Any thread may call any of these at any time, so a back end does its own locking; but calls on
+ * one plan, or on one cache, come one at a time. Transfers, page copies and submissions take
+ * effect in the order that they were called. */
+#ifndef PLANISH_CORE_BACKEND_H
+#define PLANISH_CORE_BACKEND_H
+
+#include "core/fault.h"
+#include "core/kernel.h"
+#include "core/objects.h"
+
+/* How many submissions of one plan may be unfinished. */
+enum { PLN_QUEUE_DEPTH = 8 };
+
+/* A back end's replayable form of a list of kernels. */
+typedef struct pln_plan pln_plan;
+
+/* Bytes to fetch after a run, at most PLN_MAX_SUBMIT_READ; size 0 for none. */
+typedef struct pln_readback {
+    const pln_memory *memory;
+    size_t offset, size;
+    void *data; /* must be filled by the time that `wait` returns */
+} pln_readback;
+
+typedef struct pln_backend {
+    const char *name;
+
+    /* Devices. `count` is 0 without a driver; `open` then says why. */
+    int (*count)(void);
+    pln_status (*open)(pln_device *device, int index); /* sets device->state */
+    void (*close)(pln_device *device);
+    /* Fills description, total_bytes and free_bytes. */
+    pln_status (*describe)(pln_device *device, pln_device_info *info);
+    pln_status (*measure)(pln_device *device, pln_device_limits *limits);
+
+    /* Memory, aligned to PLN_MEMORY_ALIGNMENT. `release` may be called with work still queued. */
+    pln_status (*allocate)(pln_device *device, size_t size, pln_memory *memory);
+    void (*release)(pln_device *device, pln_memory *memory);
+    /* Describes the caller's memory, if the device can address it. It is never released. */
+    pln_status (*adopt)(pln_device *device, void *pointer, size_t size, pln_memory *memory);
+    pln_status (*write)(pln_device *device, const pln_memory *memory, size_t offset,
+                        const void *data, size_t size);
+    pln_status (*read)(pln_device *device, const pln_memory *memory, size_t offset, void *data,
+                       size_t size);
+    pln_status (*copy)(pln_device *device, const pln_memory *target, size_t target_offset,
+                       const pln_memory *source, size_t source_offset, size_t size);
+    pln_status (*fill)(pln_device *device, const pln_memory *memory, size_t offset, uint8_t byte,
+                       size_t size);
+
+    /* Weights. `pack` fills `memory`, of `weight_bytes`, from the source. */
+    size_t (*weight_bytes)(const pln_device *device, const pln_weight *weight);
+    pln_status (*pack)(pln_device *device, const pln_weight *weight, const pln_memory *memory,
+                       pln_row_source source, void *user);
+
+    /* Caches. `cache_open` sets state and page_bytes. `cache_grow` makes room for `pages`, after
+     * which the caller sets cache->pages. New pages read as NaN if `cache->poison` is set. */
+    pln_status (*cache_open)(pln_cache *cache);
+    void (*cache_close)(pln_cache *cache);
+    pln_status (*cache_grow)(pln_cache *cache, int64_t pages);
+    pln_status (*cache_copy_page)(pln_cache *cache, int64_t target, int64_t source);
+
+    /* Compiling. These three see shapes and dtypes, but no addresses yet. */
+
+    /* The dtype that PLN_FAST rounds the first input of a linear or of attention to, with a cast
+     * that the compiler inserts; PLN_NO_DTYPE for no cast. The op's output keeps its dtype. */
+    pln_dtype (*fast_input_dtype)(const pln_device *device, const pln_call *call);
+    /* NULL if it will run this kernel, else a few words of static text on why not. The compiler
+     * asks about each fusion before making it, and about each lone op. */
+    const char *(*refuses)(const pln_device *device, const pln_kernel *kernel);
+    size_t (*scratch_bytes)(const pln_device *device, const pln_kernel *kernel);
+
+    /* Plans. The kernels and their buffers outlive the plan. */
+    pln_status (*plan_new)(pln_device *device, const pln_kernel *kernels, size_t count,
+                           pln_plan **plan);
+    void (*plan_free)(pln_plan *plan);
+    /* `slot` is below PLN_QUEUE_DEPTH, and is waited for before it is used again. Neither call
+     * allocates. `wait` hands over the plan's first fault, if it has one, and clears it. */
+    pln_status (*submit)(pln_plan *plan, int slot, const pln_readback *readback);
+    pln_status (*wait)(pln_plan *plan, int slot, pln_fault *fault);
+    /* Runs the plan once, and gives each kernel's time. */
+    pln_status (*profile)(pln_plan *plan, double *seconds);
+} pln_backend;
+
+extern const pln_backend pln_reference_backend;
+extern const pln_backend pln_cpu_backend;
+extern const pln_backend pln_cuda_backend; /* with PLN_WITH_CUDA */
+
+#endif

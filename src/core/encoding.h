@@ -1,0 +1,22 @@
+/* Sizes and element access for rows in the public weight encoding. */
+#ifndef PLANISH_CORE_ENCODING_H
+#define PLANISH_CORE_ENCODING_H
+
+#include "core/objects.h"
+
+/* The bytes that one row takes in each array of a pln_weight_rows; 0 for an array not in use. */
+typedef struct pln_row_bytes {
+    size_t codes, scales, biases, block_scales, block_biases;
+} pln_row_bytes;
+
+pln_row_bytes pln_weight_row_bytes(const pln_weight *weight);
+
+/* The bytes of one stored scale or bias. */
+size_t pln_scale_bytes(pln_scale_type type);
+
+/* The size of one block of memory that holds every array for `count` rows, each aligned to 64
+ * bytes, and those arrays' places in such a block. */
+size_t pln_weight_rows_size(const pln_weight *weight, int64_t count);
+pln_weight_rows pln_weight_rows_at(const pln_weight *weight, int64_t count, void *block);
+
+#endif

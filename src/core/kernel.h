@@ -1,0 +1,150 @@
+/* A kernel is what the compiler hands a back end: a main op, with the ops fused around it.
+ *
+ * Every kernel of a family is described in that family's terms, fused or not, so a back end has
+ * one code path for both. That is half of the same-bits promise. The other half is the back end's:
+ * round to each dtype named here exactly as a store and a load would. */
+#ifndef PLANISH_CORE_KERNEL_H
+#define PLANISH_CORE_KERNEL_H
+
+#include "core/op.h"
+
+enum { PLN_MAX_STEPS = 6, PLN_MAX_PARTS = 4, PLN_MAX_SPACE_RANK = PLN_MAX_RANK + 1 };
+
+/* Element `offset + sum(index[i] * strides[i])` of a buffer, for an index into the kernel's space.
+ * A map names its space. In any other family the space is the output as [rows, last axis]. */
+typedef struct pln_access {
+    const pln_buffer *buffer; /* NULL for none */
+    int64_t offset;
+    int64_t strides[PLN_MAX_SPACE_RANK];
+} pln_access;
+
+/* One elementwise op on a running value, which is then rounded to `dtype`. */
+typedef struct pln_step {
+    pln_op op;
+    pln_dtype dtype;
+    float scalar;
+    pln_access operand;    /* a binary op's other operand */
+    bool operand_is_first; /* the running value is the op's second operand */
+} pln_step;
+
+/* The ops applied to each result before it is stored. */
+typedef struct pln_epilogue {
+    int count;
+    pln_step steps[PLN_MAX_STEPS];
+} pln_epilogue;
+
+/* A norm over the last axis, rounded to its input's dtype. PLN_OP_NONE for no norm. */
+typedef struct pln_norm {
+    pln_op op;
+    float eps;
+    bool one_plus_weight;
+    const pln_buffer *weight, *bias, *gate; /* each may be NULL */
+} pln_norm;
+
+/* Elementwise ops, permute, slice and repeat: a strided read, steps, and a contiguous write. Axes
+ * that can be merged have been. With no steps, the source has the output's dtype and bits move
+ * unchanged. */
+typedef struct pln_map_kernel {
+    int rank;
+    int64_t space[PLN_MAX_SPACE_RANK];
+    pln_access source;
+    pln_epilogue epilogue;
+    const pln_buffer *output;
+} pln_map_kernel;
+
+/* output = epilogue(norm(x + residual)). */
+typedef struct pln_norm_kernel {
+    const pln_buffer *x;
+    const pln_buffer *residual; /* shaped as x, or NULL */
+    pln_dtype input_dtype;      /* the norm's input: the sum is rounded to it */
+    const pln_buffer *sum;      /* where the sum is kept, or NULL */
+    pln_norm norm;
+    pln_epilogue epilogue;
+    const pln_buffer *output;
+} pln_norm_kernel;
+
+/* output = epilogue(table[ids]). */
+typedef struct pln_embed_kernel {
+    const pln_buffer *table, *ids;
+    pln_epilogue epilogue;
+    const pln_buffer *output;
+} pln_embed_kernel;
+
+/* One output of a product: `columns` of x times `weight`, from `first_column`, rounded to `dtype`.
+ * With a gate, the same columns of x times `up_weight` are rounded likewise, and gate(first,
+ * second) is rounded to `dtype` too. The epilogue comes last. */
+typedef struct pln_part {
+    const pln_buffer *weight;
+    int64_t first_column, columns;
+    pln_dtype dtype;
+    pln_op gate; /* PLN_OP_NONE, or a gated activation */
+    const pln_buffer *up_weight;
+    pln_epilogue epilogue;
+    const pln_buffer *output;
+} pln_part;
+
+/* Linears or a matmul (see the main op) of one input. With a norm, the input is norm(x) rounded
+ * to `input_dtype`; without one, that is x's dtype. */
+typedef struct pln_product_kernel {
+    const pln_buffer *x;
+    pln_norm norm;
+    pln_dtype input_dtype;
+    int part_count;
+    pln_part parts[PLN_MAX_PARTS];
+} pln_product_kernel;
+
+typedef struct pln_rotation {
+    const pln_buffer *positions, *frequencies, *axes; /* axes may be NULL */
+    float amplitude;
+    bool interleaved;
+} pln_rotation;
+
+/* Heads on their way to attention: an RMS norm, then RoPE, each optional and each rounded to the
+ * source's dtype. */
+typedef struct pln_heads {
+    const pln_buffer *source; /* [rows, heads, size], or NULL for none */
+    pln_norm norm;
+    bool is_rotated;
+} pln_heads;
+
+/* RoPE, cache write and cache attention. In order: k is prepared, and stored in the cache with v;
+ * q is prepared and rounded to `q_dtype`; and `output` gets attention over the cache if that is the
+ * main op, else q itself. A lone RoPE has only q, and a lone cache write only k and v. The main
+ * op's parameters name the cache and layer. */
+typedef struct pln_heads_kernel {
+    pln_heads q, k;
+    const pln_buffer *v;
+    pln_rotation rotation;
+    pln_dtype q_dtype;
+    const pln_buffer *sequences, *positions, *page_tables; /* NULL without a cache */
+    const pln_buffer *output;                              /* NULL without q */
+    pln_dtype attention_dtype; /* attention is rounded to this, and then to the output's dtype */
+} pln_heads_kernel;
+
+typedef enum pln_family {
+    PLN_FAMILY_PLAIN, /* the main op alone: nothing fuses with it */
+    PLN_FAMILY_MAP,
+    PLN_FAMILY_NORM,
+    PLN_FAMILY_EMBED,
+    PLN_FAMILY_PRODUCT,
+    PLN_FAMILY_HEADS,
+} pln_family;
+
+/* No output shares memory with an input, with two exceptions: an epilogue operand, or a map's
+ * source, that is read at the very element being written; and likewise a norm's x or residual. */
+typedef struct pln_kernel {
+    pln_family family;
+    pln_call main; /* its buffers are all in memory only if nothing was fused */
+    pln_precision precision;
+    pln_phase phase;
+    pln_address scratch; /* as many bytes as the back end asked for, with undefined contents */
+    union {
+        pln_map_kernel map;
+        pln_norm_kernel norm;
+        pln_embed_kernel embed;
+        pln_product_kernel product;
+        pln_heads_kernel heads;
+    };
+} pln_kernel;
+
+#endif

@@ -1,0 +1,43 @@
+/* The insides of the handles that back ends work with. */
+#ifndef PLANISH_CORE_OBJECTS_H
+#define PLANISH_CORE_OBJECTS_H
+
+#include <stdatomic.h>
+
+#include "core/op.h"
+
+enum { PLN_MEMORY_ALIGNMENT = 256 };
+
+/* One allocation. */
+typedef struct pln_memory {
+    pln_address address;
+    size_t size;
+    void *handle; /* the back end's own */
+} pln_memory;
+
+struct pln_device {
+    atomic_int references;
+    const struct pln_backend *backend;
+    void *state; /* the back end's own */
+    char name[32];
+    int threads;           /* at least 1 */
+    struct pln_pool *pool; /* memory kept for reuse, and the count of what is in use */
+};
+
+/* What a packed tensor holds. The back end derives its layout from this alone. */
+typedef struct pln_weight {
+    pln_encoding encoding; /* with the multiplier filled in */
+    int64_t rows, columns; /* the rows of a whole stack */
+} pln_weight;
+
+struct pln_cache {
+    atomic_int references;
+    pln_device *device;
+    pln_cache_layout layout; /* with the dtype filled in */
+    int64_t pages;
+    size_t page_bytes;
+    bool poison; /* PLANISH_POISON is set, for tests */
+    void *state; /* the back end's own */
+};
+
+#endif

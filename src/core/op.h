@@ -1,0 +1,47 @@
+/* The ops as the compiler and the back ends see them: a kind, parameters and buffers. */
+#ifndef PLANISH_CORE_OP_H
+#define PLANISH_CORE_OP_H
+
+#include <planish/planish.h>
+
+#include "core/op_kind.h"
+
+/* A place in a device's memory: a pointer on the CPU. */
+typedef uint64_t pln_address;
+
+/* What an op reads or writes: contiguous and row-major, aligned only to an element in general. */
+typedef struct pln_buffer {
+    pln_dtype dtype;
+    pln_shape shape;
+    pln_address address;             /* set once the arena is planned */
+    const struct pln_weight *weight; /* with PLN_PACKED */
+    bool is_steady;                  /* no kernel of the program writes it */
+} pln_buffer;
+
+/* Defaults are already filled in. */
+typedef struct pln_params {
+    float scalar; /* factor, cap, eps, scale or amplitude: whichever the op has */
+    int axis;     /* never negative */
+    int64_t start;
+    pln_axes axes;
+    bool one_plus_weight;
+    bool interleaved;
+    bool align_corners;
+    bool full;
+    float soft_cap;
+    int window;
+    pln_cache *cache;
+    int layer;
+} pln_params;
+
+enum { PLN_MAX_INPUTS = 8, PLN_MAX_OUTPUTS = 2 };
+
+/* One op on buffers. op_kind.h gives the order of the inputs; one left out is NULL. */
+typedef struct pln_call {
+    pln_op op;
+    pln_params params;
+    const pln_buffer *inputs[PLN_MAX_INPUTS];
+    const pln_buffer *outputs[PLN_MAX_OUTPUTS];
+} pln_call;
+
+#endif

@@ -1,0 +1,63 @@
+/* The kinds of op, each with the order of its inputs. Device code includes this file too. */
+#ifndef PLANISH_CORE_OP_KIND_H
+#define PLANISH_CORE_OP_KIND_H
+
+typedef enum pln_op {
+    PLN_OP_NONE,
+    PLN_OP_INPUT,   /* a tensor or constant; never reaches a back end */
+    PLN_OP_RESHAPE, /* x; shares its memory, and never reaches a back end */
+
+    PLN_OP_ADD, /* a, b */
+    PLN_OP_MUL,
+    PLN_OP_SILU_MUL, /* gate, up */
+    PLN_OP_SIGMOID_MUL,
+    PLN_OP_GELU_MUL,
+    PLN_OP_GELU_TANH_MUL,
+    PLN_OP_SCALE, /* x */
+    PLN_OP_CAST,  /* to the same dtype, i32 included, it is a copy */
+    PLN_OP_SILU,
+    PLN_OP_SIGMOID,
+    PLN_OP_GELU,
+    PLN_OP_GELU_TANH,
+    PLN_OP_SOFTPLUS,
+    PLN_OP_EXP,
+    PLN_OP_LOG,
+    PLN_OP_SOFT_CAP,
+
+    PLN_OP_L2_NORM, /* x, weight, bias, gate: the same places for every norm */
+    PLN_OP_RMS_NORM,
+    PLN_OP_GATED_RMS_NORM,
+    PLN_OP_LAYER_NORM,
+    PLN_OP_SOFTMAX, /* x, mask */
+
+    PLN_OP_EMBED,  /* table, ids */
+    PLN_OP_LINEAR, /* x, weight */
+    PLN_OP_MATMUL, /* a, b */
+
+    PLN_OP_ROPE,            /* x, positions, frequencies, axes */
+    PLN_OP_ATTENTION,       /* q, k, v, segments */
+    PLN_OP_CACHE_WRITE,     /* k, sequences, positions, page tables, v; no output */
+    PLN_OP_CACHE_ATTENTION, /* q, sequences, positions, page tables */
+
+    PLN_OP_PERMUTE, /* x */
+    PLN_OP_SLICE,
+    PLN_OP_REPEAT,
+    PLN_OP_CONCAT,       /* a, b */
+    PLN_OP_GATHER_ROWS,  /* x, indices */
+    PLN_OP_SCATTER_ROWS, /* x, indices, rows */
+
+    PLN_OP_SUM, /* x */
+    PLN_OP_MEAN,
+    PLN_OP_CUMSUM,
+    PLN_OP_ARGMAX,
+    PLN_OP_TOP_K,    /* x; gives values and indices */
+    PLN_OP_PENALIZE, /* logits, tokens, penalties */
+    PLN_OP_SAMPLE,   /* logits, settings */
+
+    PLN_OP_HADAMARD, /* x */
+    PLN_OP_RESIZE_BILINEAR,
+
+    PLN_OP_COUNT
+} pln_op;
+
+#endif
