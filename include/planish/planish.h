@@ -14,6 +14,7 @@
 #include <planish/base.h>
 #include <planish/cache.h>
 #include <planish/device.h>
+#include <planish/explain.h>
 #include <planish/graph.h>
 #include <planish/ops.h>
 #include <planish/program.h>

@@ -135,6 +135,7 @@ typedef enum pln_family {
 typedef struct pln_kernel {
     pln_family family;
     pln_call main; /* its buffers are all in memory only if nothing was fused */
+    int op_count;  /* the ops in the kernel: 1 if nothing was fused */
     pln_precision precision;
     pln_phase phase;
     pln_address scratch; /* as many bytes as the back end asked for, with undefined contents */
