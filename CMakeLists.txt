@@ -3,6 +3,7 @@ project(planish VERSION 0.1.0 LANGUAGES C)
 
 option(PLANISH_CUDA "Build the CUDA back end if nvcc is present" ON)
 option(PLANISH_TESTS "Build the tests" OFF)
+option(PLANISH_FUZZ "Build the fuzzers, with clang" OFF)
 option(PLANISH_WERROR "Treat warnings as errors" OFF)
 set(PLANISH_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -45,6 +46,9 @@ function(planish_library name)
   endforeach()
 endfunction()
 
+if(PLANISH_FUZZ)
+  include(cmake/fuzz.cmake)
+endif()
 include(cmake/planish.cmake)
 include(cmake/planish-lm.cmake)
 include(cmake/cli.cmake)

@@ -1,0 +1,17 @@
+# Each tests/fuzz/fuzz_*.c is one libFuzzer program, built into fuzz/ of the build folder. This file
+# comes before the libraries, so that they are instrumented too.
+if(NOT CMAKE_C_COMPILER_ID MATCHES "Clang")
+  message(FATAL_ERROR "PLANISH_FUZZ needs clang: set CMAKE_C_COMPILER")
+endif()
+add_compile_options(-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -g1)
+add_link_options(-fsanitize=address,undefined)
+
+file(GLOB programs CONFIGURE_DEPENDS tests/fuzz/fuzz_*.c)
+foreach(program ${programs})
+  get_filename_component(name ${program} NAME_WE)
+  add_executable(${name} ${program})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY fuzz)
+  target_include_directories(${name} PRIVATE src)
+  target_link_libraries(${name} PRIVATE planish-lm_static PkgConfig::LM_DEPENDENCIES)
+  target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+endforeach()

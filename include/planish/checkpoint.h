@@ -1,0 +1,71 @@
+/* Checkpoints: Hugging Face safetensors, MLX and GGUF files, shown as one kind of thing.
+ *
+ * Whatever the file, the config and the tensors' names, shapes and row order are Hugging Face's.
+ * Opening reads headers alone. An open checkpoint never changes, so any number of threads may use
+ * it at once. The strings and structs that it returns are its own, and last until it is freed. */
+#ifndef PLANISH_CHECKPOINT_H
+#define PLANISH_CHECKPOINT_H
+
+#include <planish/weight.h>
+
+typedef struct pln_checkpoint pln_checkpoint;
+
+/* Receives one line about something odd that is not an error. */
+typedef void (*pln_warning_callback)(void *user, const char *message);
+
+typedef struct pln_checkpoint_options {
+    pln_warning_callback on_warning; /* called only while opening, on the caller's thread */
+    void *user;
+    uint64_t reserved[6];
+} pln_checkpoint_options;
+
+/* Opens a folder of safetensors with its config.json, a GGUF file (any part of a split one), or a
+ * folder that holds one GGUF model. */
+PLN_API pln_status pln_checkpoint_open(const char *path, const pln_checkpoint_options *options,
+                                       pln_checkpoint **checkpoint);
+PLN_API void pln_checkpoint_free(pln_checkpoint *checkpoint);
+
+/* "safetensors", "mlx" (safetensors with quantised weights) or "gguf". */
+PLN_API const char *pln_checkpoint_format(const pln_checkpoint *checkpoint);
+
+/* The text of config.json, or the same settings drawn from a GGUF file's keys. */
+PLN_API const char *pln_checkpoint_config(const pln_checkpoint *checkpoint);
+
+/* The file's own keys, in its order. A value is text: a string as it is, a number in decimal, and
+ * an array as its element type and length. Both calls give NULL for an index out of range. */
+PLN_API size_t pln_checkpoint_metadata_count(const pln_checkpoint *checkpoint);
+PLN_API const char *pln_checkpoint_metadata_key(const pln_checkpoint *checkpoint, size_t index);
+PLN_API const char *pln_checkpoint_metadata_value(const pln_checkpoint *checkpoint, size_t index);
+
+/* Only a checkpoint makes one of these, and later versions may add fields at the end. */
+typedef struct pln_tensor_info {
+    const char *name;      /* a quantised weight's scales and biases are part of it, not listed */
+    const char *type;      /* for people: "bf16", "Q4_K", "affine4/g64" */
+    pln_shape shape;       /* in elements, however they are packed */
+    pln_encoding encoding; /* all zero for a type that cannot be loaded, such as integers */
+    uint64_t file_bytes;
+} pln_tensor_info;
+
+/* Tensors are sorted by name. NULL means that there is no such tensor, and sets no error. */
+PLN_API size_t pln_checkpoint_tensor_count(const pln_checkpoint *checkpoint);
+PLN_API const pln_tensor_info *pln_checkpoint_tensor(const pln_checkpoint *checkpoint,
+                                                     size_t index);
+PLN_API const pln_tensor_info *pln_checkpoint_find(const pln_checkpoint *checkpoint,
+                                                   const char *name);
+
+/* Loads a matrix, or a stack of them, as a packed weight in the encoding that it has on disk. */
+PLN_API pln_status pln_checkpoint_load_weight(const pln_checkpoint *checkpoint, const char *name,
+                                              pln_device *device, pln_tensor **weight);
+
+/* Loads a tensor as plain elements of a float dtype, decoding it if it is quantised. */
+PLN_API pln_status pln_checkpoint_load_tensor(const pln_checkpoint *checkpoint, const char *name,
+                                              pln_device *device, pln_dtype dtype,
+                                              pln_tensor **tensor);
+
+/* Decodes `count` rows from row `first` into the host array `values`, as a float dtype. A row is a
+ * run along the last axis, and rows are numbered straight through the other axes. */
+PLN_API pln_status pln_checkpoint_read_rows(const pln_checkpoint *checkpoint, const char *name,
+                                            int64_t first, int64_t count, pln_dtype dtype,
+                                            void *values);
+
+#endif

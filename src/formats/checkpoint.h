@@ -1,0 +1,46 @@
+/* What the rest of libplanish-lm may ask of a checkpoint, beyond the public calls. */
+#ifndef PLANISH_FORMATS_CHECKPOINT_H
+#define PLANISH_FORMATS_CHECKPOINT_H
+
+#include <planish/checkpoint.h>
+
+#include "support/buffer.h"
+#include "support/json.h"
+
+/* The path that was opened, for messages. */
+const char *pln_checkpoint_path(const pln_checkpoint *checkpoint);
+
+/* Parsed objects that the checkpoint owns. Threads share them, so only read them: taking a
+ * reference or serialising one writes to it. For GGUF, the config has the bos, eos and pad ids, and
+ * the generation config has every id that ends a turn, in eos_token_id. */
+json_object *pln_checkpoint_config_json(const pln_checkpoint *checkpoint);
+json_object *pln_checkpoint_generation_json(const pln_checkpoint *checkpoint); /* or NULL */
+
+/* Reads a file that lies beside the weights, such as "tokenizer.json", into an empty buffer that
+ * the caller frees. If there is no such file, as with every GGUF checkpoint, this succeeds and
+ * leaves text->data NULL. */
+pln_status pln_checkpoint_read_file(const pln_checkpoint *checkpoint, const char *name,
+                                    size_t limit, pln_buffer *text);
+
+/* The same, parsed. The caller releases *json, which is NULL if there is no such file. */
+pln_status pln_checkpoint_read_json(const pln_checkpoint *checkpoint, const char *name,
+                                    size_t limit, json_object **json);
+
+/* GGUF keys. A value is a list of elements, and a scalar is a list of one. */
+typedef struct pln_gguf_value pln_gguf_value;
+
+/* NULL if the key is absent or the checkpoint is not GGUF. */
+const pln_gguf_value *pln_checkpoint_key(const pln_checkpoint *checkpoint, const char *key);
+
+/* 0 for NULL. */
+size_t pln_gguf_count(const pln_gguf_value *value);
+
+/* Each reads one element in constant time. They return false, or NULL, and store nothing, if the
+ * value is NULL, the index is out of range or the element is of another kind. Booleans are
+ * integers, and integers are numbers. A string ends in a zero byte and may hold others; `length`
+ * may be NULL. */
+bool pln_gguf_integer(const pln_gguf_value *value, size_t index, int64_t *integer);
+bool pln_gguf_number(const pln_gguf_value *value, size_t index, double *number);
+const char *pln_gguf_string(const pln_gguf_value *value, size_t index, size_t *length);
+
+#endif
