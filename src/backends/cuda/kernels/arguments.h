@@ -1,0 +1,122 @@
+/* The pieces of kernel arguments that host and device code share. Every kernel takes one struct. */
+#ifndef PLANISH_CUDA_ARGUMENTS_H
+#define PLANISH_CUDA_ARGUMENTS_H
+
+#include <planish/cache.h>
+#include <planish/weight.h>
+
+#include "core/fault.h"
+#include "core/op_kind.h"
+
+/* Elements in device memory. Address 0 stands for an operand left out. */
+typedef struct pln_cuda_array {
+    uint64_t address;
+    pln_dtype dtype;
+} pln_cuda_array;
+
+/* Lives in device memory. The first kernel to claim it writes the record, in host memory. */
+typedef struct pln_cuda_fault_sink {
+    int32_t claimed;
+    pln_fault *record;
+} pln_cuda_fault_sink;
+
+/* A pln_step over [rows, columns]. */
+typedef struct pln_cuda_step {
+    pln_cuda_array operand;
+    int64_t row_stride, column_stride;
+    pln_op op;
+    pln_dtype dtype;
+    float scalar;
+    bool operand_is_first;
+} pln_cuda_step;
+
+enum { PLN_CUDA_MAX_STEPS = 6 };
+
+typedef struct pln_cuda_epilogue {
+    int count;
+    pln_cuda_step steps[PLN_CUDA_MAX_STEPS];
+} pln_cuda_epilogue;
+
+typedef struct pln_cuda_norm {
+    pln_op op;
+    float eps;
+    bool one_plus_weight;
+    pln_cuda_array weight, bias, gate;
+} pln_cuda_norm;
+
+/* One layer of a cache, and the rows that use it. A page of a layer is
+ * [key or value][head][PLN_PAGE_TOKENS][head_size]. */
+typedef struct pln_cuda_pages {
+    pln_cuda_array layer;      /* this layer's part of page 0 */
+    int64_t page_bytes;        /* from one page to the next */
+    const int64_t *page_count; /* on the device, since the pool grows after compiling */
+    const int32_t *sequences, *positions, *tables;
+    int table_rows, table_columns;
+    int heads, head_size;
+} pln_cuda_pages;
+
+typedef struct pln_cuda_rotation {
+    const int32_t *positions, *axes;
+    const float *frequencies;
+    int pairs, axis_count;
+    float amplitude;
+    bool interleaved;
+} pln_cuda_rotation;
+
+typedef struct pln_cuda_head_source {
+    pln_cuda_array source;
+    pln_cuda_norm norm;
+    int heads;
+    bool is_rotated;
+} pln_cuda_head_source;
+
+/* A pln_heads_kernel, with attention's parameters. */
+typedef struct pln_cuda_heads {
+    pln_cuda_head_source q, k;
+    pln_cuda_array v, output;
+    pln_dtype q_dtype, attention_dtype;
+    pln_cuda_rotation rotation;
+    pln_cuda_pages pages;
+    int64_t rows;
+    int head_size;
+    float scale, soft_cap;
+    int window;
+    pln_cuda_fault_sink *faults;
+} pln_cuda_heads;
+
+/* A packed weight. Rows are cut into strips of 16, and a strip into tiles of 64 columns, each held
+ * in the order that a warp feeds it to the tensor cores (see weight_layout.cuh). A strip is a run
+ * of records: a header of scales and then two tiles, or one tile alone if the weight is dense. The
+ * last record stops after its last tile that has columns. */
+enum { PLN_STRIP_ROWS = 16, PLN_TILE_COLUMNS = 64 };
+
+typedef enum pln_cuda_code {
+    PLN_CUDA_INT2,
+    PLN_CUDA_INT3,
+    PLN_CUDA_INT4,
+    PLN_CUDA_INT5,
+    PLN_CUDA_INT6,
+    PLN_CUDA_INT8,
+    PLN_CUDA_TABLE,
+    PLN_CUDA_E4M3,
+    PLN_CUDA_BF16,
+    PLN_CUDA_F16,
+    PLN_CUDA_F32,
+} pln_cuda_code;
+
+typedef struct pln_cuda_weight {
+    uint64_t address;
+    int64_t strip_bytes;
+    pln_cuda_code code;
+    int bits;
+    int tiles; /* in a strip */
+    int record_tiles, record_bytes, header_bytes;
+    int bias_offset, block_offset; /* in a header, which starts with the scales */
+    int group_shift;               /* a group has 16 << group_shift columns */
+    pln_scale_type scale_type;
+    bool has_bias;
+    float zero_point, multiplier;
+    uint32_t table_low[4], table_high[4]; /* the two bytes of each table entry as a bf16 */
+} pln_cuda_weight;
+
+#endif
