@@ -1,0 +1,12 @@
+/* libplanish-lm: checkpoints, tokenizers, chat templates and models. It follows the conventions in
+ * planish.h. */
+#ifndef PLANISH_LM_H
+#define PLANISH_LM_H
+
+#include <planish/chat.h>
+#include <planish/checkpoint.h>
+#include <planish/model.h>
+#include <planish/planish.h>
+#include <planish/tokenizer.h>
+
+#endif

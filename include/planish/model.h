@@ -1,0 +1,190 @@
+/* Language models: loading one, feeding it tokens and generating text.
+ *
+ * A model is immutable, and any number of threads may share it. A context holds the compiled
+ * programs and the attention cache of one model. A sequence is a list of tokens in a context. A
+ * context and its sequences are for one thread at a time. */
+#ifndef PLANISH_MODEL_H
+#define PLANISH_MODEL_H
+
+#include <planish/chat.h>
+#include <planish/checkpoint.h>
+#include <planish/program.h>
+
+typedef struct pln_model pln_model;
+typedef struct pln_context pln_context;
+typedef struct pln_sequence pln_sequence;
+
+/* Models */
+
+typedef struct pln_model_options {
+    /* Both are called on the loading thread. `on_progress` counts the weights' bytes, and cancels
+     * the load by returning false. */
+    bool (*on_progress)(void *user, uint64_t done, uint64_t total);
+    pln_warning_callback on_warning;
+    void *user;
+    bool no_text; /* leave out the tokenizer and the chat template */
+    uint64_t reserved[6];
+} pln_model_options;
+
+/* Loads the checkpoint at `path`. One that is too large for the device is refused unread. */
+PLN_API pln_status pln_model_load(pln_device *device, const char *path,
+                                  const pln_model_options *options, pln_model **model);
+PLN_API void pln_model_free(pln_model *model);
+
+/* These lend what the model owns. A checkpoint loads without them, and they then fail, saying what
+ * was missing or wrong. */
+PLN_API pln_status pln_model_tokenizer(const pln_model *model, const pln_tokenizer **tokenizer);
+PLN_API pln_status pln_model_chat_template(const pln_model *model,
+                                           const pln_chat_template **chat_template);
+
+/* How a token is chosen from logits. Zero turns each setting off, so {0} is greedy. */
+typedef struct pln_sampling {
+    float temperature;
+    int top_k;
+    float top_p;
+    float min_p;
+    float repeat_penalty; /* on every token already in the sequence, the prompt included */
+    uint64_t reserved[4];
+} pln_sampling;
+
+typedef struct pln_model_info {
+    char family[32];
+    int layers;
+    int vocabulary;     /* logits a row */
+    int context_length; /* the positions that the model was made for */
+    uint64_t parameters;
+    uint64_t weight_bytes; /* on the device */
+    uint64_t step_bytes;   /* of those, what one decode step reads */
+    pln_sampling sampling; /* the checkpoint's own settings; greedy if it has none */
+    uint64_t reserved[8];
+} pln_model_info;
+
+PLN_API pln_status pln_model_describe(const pln_model *model, pln_model_info *info);
+
+/* Contexts */
+
+typedef struct pln_context_options {
+    pln_precision precision;
+    bool no_fusion;
+    int chunk;             /* prompt tokens a run: by default 2,048 on a GPU and 256 on a CPU */
+    int context_length;    /* the most tokens in a sequence; by default, and at most, the model's */
+    uint64_t memory_limit; /* device bytes for the cache and programs; by default no limit */
+    uint64_t reserved[8];
+} pln_context_options;
+
+/* The cache starts empty and grows with the sequences, so a long context costs nothing unused. */
+PLN_API pln_status pln_context_new(pln_model *model, const pln_context_options *options,
+                                   pln_context **context);
+PLN_API void pln_context_free(pln_context *context);
+
+/* Makes the call that is feeding or generating in this context, or else the next one, fail with
+ * PLN_ERROR_CANCELLED within a chunk or a step. False withdraws a request that no call has met.
+ * Any thread may call this, and so may a signal handler. */
+PLN_API void pln_context_cancel(pln_context *context, bool cancel);
+
+/* Lends, until the context's next call, the program that the latest step or prompt chunk ran: for
+ * explain.h. Running it again repeats that work, and leaves the sequences as they are. */
+PLN_API pln_status pln_context_program(pln_context *context, pln_phase phase,
+                                       pln_program **program);
+
+typedef struct pln_memory_estimate {
+    uint64_t weight_bytes;
+    uint64_t cache_bytes;   /* for one sequence of context_length tokens */
+    uint64_t working_bytes; /* programs' arenas, inputs and logits */
+    int context_length;
+    uint64_t reserved[6];
+} pln_memory_estimate;
+
+/* The device memory that a checkpoint and one full context would take, from headers alone. */
+PLN_API pln_status pln_model_estimate(pln_device *device, const pln_checkpoint *checkpoint,
+                                      const pln_context_options *options,
+                                      pln_memory_estimate *estimate);
+
+/* Sequences. A call that fails or is cancelled leaves a sequence usable, holding the tokens that
+ * it had finished with. */
+
+PLN_API pln_status pln_sequence_new(pln_context *context, pln_sequence **sequence);
+PLN_API void pln_sequence_free(pln_sequence *sequence);
+
+/* A copy in the same context. The two share cache pages until either changes one. */
+PLN_API pln_status pln_sequence_fork(pln_sequence *sequence, pln_sequence **fork);
+
+PLN_API size_t pln_sequence_length(const pln_sequence *sequence);
+
+/* Valid until the sequence next changes. */
+PLN_API const int32_t *pln_sequence_tokens(const pln_sequence *sequence);
+
+/* Keeps the first `length` tokens. */
+PLN_API pln_status pln_sequence_rewind(pln_sequence *sequence, size_t length);
+
+typedef struct pln_feed_options {
+    pln_phase phase; /* PLN_DECODE takes the tokens one step each, as generation does */
+    float *logits;   /* if set, receives the last token's logits: [vocabulary] */
+    bool all_logits; /* or rather every token's: [count, vocabulary] */
+    uint64_t reserved[6];
+} pln_feed_options;
+
+/* Appends tokens and runs the model on them. */
+PLN_API pln_status pln_sequence_feed(pln_sequence *sequence, const int32_t *tokens, size_t count,
+                                     const pln_feed_options *options);
+
+/* Makes the sequence hold exactly `tokens`, feeding only what follows the longest prefix that it
+ * has already processed. That prefix's length goes to *reused, unless that is NULL. */
+PLN_API pln_status pln_sequence_set_prompt(pln_sequence *sequence, const int32_t *tokens,
+                                           size_t count, size_t *reused);
+
+#define PLN_MAX_BATCH 1024
+
+/* Appends tokens[i] to sequences[i], for distinct sequences of one context, in one decode step.
+ * `logits` is [count, vocabulary], or NULL. A row's bits do not depend on the other rows. */
+PLN_API pln_status pln_sequence_step(pln_sequence *const *sequences, const int32_t *tokens,
+                                     size_t count, float *logits);
+
+/* Generation */
+
+typedef struct pln_piece {
+    int32_t token;    /* -1 for a last piece that only releases text held back */
+    const char *text; /* whole UTF-8 characters, NUL-terminated; empty without a tokenizer */
+    size_t size;
+} pln_piece;
+
+typedef struct pln_generate_options {
+    /* Gets each token as it is chosen, except the end token, and stops by returning false. Text is
+     * held back while it may be part of a character or of a stop string, and a stop string is never
+     * delivered. It must not use the context, other than to cancel. */
+    bool (*on_piece)(void *user, const pln_piece *piece);
+    void *user;
+    size_t max_tokens;            /* by default, until the context is full */
+    const pln_sampling *sampling; /* by default the model's own: see pln_model_info */
+    uint64_t seed;                /* a draw depends on this and on its position alone */
+    const char *const *stop;      /* strings that end the text */
+    size_t stop_count;
+    bool ignore_end; /* treat the model's end tokens as any other */
+    uint64_t reserved[8];
+} pln_generate_options;
+
+typedef enum pln_finish {
+    PLN_FINISH_ERROR = 0, /* the call failed or was cancelled first */
+    PLN_FINISH_END_TOKEN = 1,
+    PLN_FINISH_STOP_STRING = 2,
+    PLN_FINISH_MAX_TOKENS = 3,
+    PLN_FINISH_CONTEXT_FULL = 4,
+    PLN_FINISH_CALLBACK = 5,
+} pln_finish;
+
+typedef struct pln_generation {
+    pln_finish finish;
+    size_t tokens; /* appended to the sequence, an end token included */
+    uint64_t reserved[4];
+} pln_generation;
+
+/* Continues a sequence that is not empty. `result` may be NULL; it is filled in on failure too. */
+PLN_API pln_status pln_generate(pln_sequence *sequence, const pln_generate_options *options,
+                                pln_generation *result);
+
+/* The same for distinct sequences of one context, stepping together. `options` and `results` are
+ * NULL or hold one entry a sequence. Each gets the tokens that it would get alone. */
+PLN_API pln_status pln_generate_batch(pln_sequence *const *sequences, size_t count,
+                                      const pln_generate_options *options, pln_generation *results);
+
+#endif
