@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* json-c takes about 800 bytes for an empty object, so a small text could fill the memory. */
-enum { MOST_OBJECTS = 1 << 19, MOST_VALUES = 1 << 23 };
+enum { MOST_OBJECTS = 1 << 19, MOST_VALUES = 1 << 22 };
 
 /* Bounds the parsed size by counting the punctuation outside strings. */
 static pln_status check_value_count(const char *text, size_t size, const char *name) {

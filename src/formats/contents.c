@@ -1,0 +1,163 @@
+/* Building a checkpoint's tables, and looking things up in them. */
+#include "formats/contents.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+void *pln_checkpoint_own(pln_checkpoint *checkpoint, void *block) {
+    if (block &&
+        pln_buffer_append(&checkpoint->allocations, (void *)&block, sizeof block) == PLN_OK)
+        return block;
+    free(block);
+    pln_out_of_memory();
+    return NULL;
+}
+
+const char *pln_checkpoint_copy_text(pln_checkpoint *checkpoint, const char *text) {
+    return pln_checkpoint_own(checkpoint, strdup(text));
+}
+
+pln_status pln_checkpoint_make_files(pln_checkpoint *checkpoint, size_t count) {
+    if (count == 0 || count > PLN_MAX_FILES)
+        return pln_fail(PLN_ERROR_LIMIT, "%s: the weights are in %zu files, and the limit is %d",
+                        checkpoint->path, count, PLN_MAX_FILES);
+    checkpoint->files = pln_checkpoint_own(checkpoint, calloc(count, sizeof(pln_file)));
+    if (!checkpoint->files)
+        return PLN_ERROR_MEMORY;
+    checkpoint->file_count = count;
+    return PLN_OK;
+}
+
+pln_status pln_checkpoint_add_tensor(pln_checkpoint *checkpoint, const pln_stored_tensor *tensor) {
+    if (pln_checkpoint_tensor_count(checkpoint) >= PLN_MAX_TENSORS)
+        return pln_fail(PLN_ERROR_LIMIT, "there are more than %d tensors", PLN_MAX_TENSORS);
+    return pln_buffer_append(&checkpoint->tensors, tensor, sizeof *tensor);
+}
+
+pln_status pln_checkpoint_add_metadata(pln_checkpoint *checkpoint, const char *key,
+                                       const char *value) {
+    if (!key || !value)
+        return pln_out_of_memory();
+    if (pln_checkpoint_metadata_count(checkpoint) >= PLN_MAX_KEYS)
+        return pln_fail(PLN_ERROR_LIMIT, "there are more than %d metadata keys", PLN_MAX_KEYS);
+    pln_metadata entry = {key, value};
+    return pln_buffer_append(&checkpoint->metadata, &entry, sizeof entry);
+}
+
+static int compare_tensors(const void *a, const void *b) {
+    return strcmp(((const pln_stored_tensor *)a)->info.name,
+                  ((const pln_stored_tensor *)b)->info.name);
+}
+
+pln_status pln_checkpoint_sort(pln_checkpoint *checkpoint) {
+    pln_stored_tensor *tensors = pln_stored_tensors(checkpoint);
+    size_t count = pln_checkpoint_tensor_count(checkpoint);
+    if (count > 0)
+        qsort(tensors, count, sizeof *tensors, compare_tensors);
+    for (size_t i = 1; i < count; i++) {
+        if (compare_tensors(&tensors[i - 1], &tensors[i]) == 0)
+            return pln_fail(PLN_ERROR_FORMAT, "%s: tensor %s appears twice",
+                            tensors[i].data.file->path, tensors[i].info.name);
+    }
+    return PLN_OK;
+}
+
+pln_stored_tensor *pln_checkpoint_find_stored(const pln_checkpoint *checkpoint, const char *name) {
+    size_t count = pln_checkpoint_tensor_count(checkpoint);
+    if (count == 0 || !name)
+        return NULL;
+    pln_stored_tensor key = {.info.name = name};
+    return bsearch(&key, pln_stored_tensors(checkpoint), count, sizeof key, compare_tensors);
+}
+
+pln_status pln_checkpoint_place_tensors(pln_checkpoint *checkpoint, size_t first, uint64_t start,
+                                        uint64_t size) {
+    uint64_t total = 0;
+    for (size_t i = first; i < pln_checkpoint_tensor_count(checkpoint); i++) {
+        pln_stored_tensor *tensor = &pln_stored_tensors(checkpoint)[i];
+        uint64_t bytes = tensor->info.file_bytes;
+        if (tensor->data.offset > size || bytes > size - tensor->data.offset)
+            return pln_fail(PLN_ERROR_FORMAT,
+                            "the file is cut short: tensor %s runs past its %" PRIu64 " bytes",
+                            tensor->info.name, tensor->data.file->size);
+        /* Tensors that shared their bytes would let a small file fill any memory. */
+        if (bytes > size - total)
+            return pln_fail(PLN_ERROR_FORMAT, "tensors overlap");
+        total += bytes;
+        tensor->data.offset += start;
+    }
+    return PLN_OK;
+}
+
+int64_t pln_element_count(pln_shape shape) {
+    int64_t count = 1;
+    bool empty = false;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        int64_t size = shape.dims[axis];
+        if (size < 0 || size > PLN_MAX_ELEMENTS / count)
+            return -1;
+        empty |= size == 0;
+        count *= size ? size : 1;
+    }
+    return empty ? 0 : count;
+}
+
+pln_status pln_in_context(pln_status status, const char *context) {
+    if (status != PLN_OK)
+        pln_fail(status, "%s: %s", context, pln_last_error());
+    return status;
+}
+
+const char *pln_checkpoint_path(const pln_checkpoint *checkpoint) {
+    return checkpoint->path;
+}
+
+const char *pln_checkpoint_format(const pln_checkpoint *checkpoint) {
+    return checkpoint ? checkpoint->format : NULL;
+}
+
+const char *pln_checkpoint_config(const pln_checkpoint *checkpoint) {
+    return checkpoint ? checkpoint->config_text : NULL;
+}
+
+json_object *pln_checkpoint_config_json(const pln_checkpoint *checkpoint) {
+    return checkpoint->config;
+}
+
+json_object *pln_checkpoint_generation_json(const pln_checkpoint *checkpoint) {
+    return checkpoint->generation;
+}
+
+size_t pln_checkpoint_metadata_count(const pln_checkpoint *checkpoint) {
+    return checkpoint ? checkpoint->metadata.size / sizeof(pln_metadata) : 0;
+}
+
+static pln_metadata metadata_at(const pln_checkpoint *checkpoint, size_t index) {
+    if (index >= pln_checkpoint_metadata_count(checkpoint))
+        return (pln_metadata){0};
+    return ((const pln_metadata *)checkpoint->metadata.data)[index];
+}
+
+const char *pln_checkpoint_metadata_key(const pln_checkpoint *checkpoint, size_t index) {
+    return metadata_at(checkpoint, index).key;
+}
+
+const char *pln_checkpoint_metadata_value(const pln_checkpoint *checkpoint, size_t index) {
+    return metadata_at(checkpoint, index).value;
+}
+
+size_t pln_checkpoint_tensor_count(const pln_checkpoint *checkpoint) {
+    return checkpoint ? checkpoint->tensors.size / sizeof(pln_stored_tensor) : 0;
+}
+
+const pln_tensor_info *pln_checkpoint_tensor(const pln_checkpoint *checkpoint, size_t index) {
+    if (index >= pln_checkpoint_tensor_count(checkpoint))
+        return NULL;
+    return &pln_stored_tensors(checkpoint)[index].info;
+}
+
+const pln_tensor_info *pln_checkpoint_find(const pln_checkpoint *checkpoint, const char *name) {
+    const pln_stored_tensor *tensor = pln_checkpoint_find_stored(checkpoint, name);
+    return tensor ? &tensor->info : NULL;
+}

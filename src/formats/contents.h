@@ -1,0 +1,96 @@
+/* The inside of a checkpoint, which each format's reader fills. */
+#ifndef PLANISH_FORMATS_CONTENTS_H
+#define PLANISH_FORMATS_CONTENTS_H
+
+#include "formats/checkpoint.h"
+#include "support/file.h"
+
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "Checkpoints are little-endian, and are read without swapping bytes"
+#endif
+
+/* docs/formats.md lists these. */
+enum {
+    PLN_MAX_FILES = 512,
+    PLN_MAX_TENSORS = 1 << 18,
+    PLN_MAX_NAME_BYTES = 512,
+    PLN_MAX_KEYS = 1 << 16,
+    PLN_MAX_CONFIG_BYTES = 16 << 20,
+    PLN_MAX_JSON_HEADER_BYTES = 32 << 20,
+    PLN_MAX_GGUF_HEADER_BYTES = 64 << 20,
+};
+#define PLN_MAX_ELEMENTS ((int64_t)1 << 40)
+
+/* Where an array starts. */
+typedef struct pln_place {
+    const pln_file *file;
+    uint64_t offset;
+} pln_place;
+
+typedef struct pln_stored_tensor {
+    pln_tensor_info info;
+    pln_place data;
+    pln_place scales, biases;            /* MLX keeps these apart from the codes */
+    const struct pln_block_type *blocks; /* GGUF's quantised types mix all three in blocks */
+    /* If not 0, the file has heads of this many rows, with each head's halves interleaved. */
+    int64_t interleaved_head;
+} pln_stored_tensor;
+
+typedef struct pln_metadata {
+    const char *key, *value;
+} pln_metadata;
+
+struct pln_checkpoint {
+    const char *path;
+    const char *folder; /* of the companion files; NULL for GGUF */
+    const char *format;
+    const char *config_text;
+    json_object *config, *generation;
+    pln_file *files;
+    size_t file_count;
+
+    /* Arrays, by their element. */
+    pln_buffer tensors;     /* pln_stored_tensor */
+    pln_buffer metadata;    /* pln_metadata */
+    pln_buffer keys;        /* pln_gguf_value, sorted */
+    pln_buffer allocations; /* void *, freed with the checkpoint */
+};
+
+static inline pln_stored_tensor *pln_stored_tensors(const pln_checkpoint *checkpoint) {
+    return (pln_stored_tensor *)checkpoint->tensors.data;
+}
+
+/* These give memory that lasts as long as the checkpoint, or NULL with the error set. `own` takes
+ * over a block from malloc, or NULL, even when it fails. */
+void *pln_checkpoint_own(pln_checkpoint *checkpoint, void *block);
+const char *pln_checkpoint_copy_text(pln_checkpoint *checkpoint, const char *text);
+
+/* Makes `count` files that are not yet open. Called once. */
+pln_status pln_checkpoint_make_files(pln_checkpoint *checkpoint, size_t count);
+
+/* Both keep the strings that they are given, which must last as long as the checkpoint. */
+pln_status pln_checkpoint_add_tensor(pln_checkpoint *checkpoint, const pln_stored_tensor *tensor);
+pln_status pln_checkpoint_add_metadata(pln_checkpoint *checkpoint, const char *key,
+                                       const char *value);
+
+/* Sorts the tensors by name, as finding one needs, and refuses a name that is used twice. */
+pln_status pln_checkpoint_sort(pln_checkpoint *checkpoint);
+pln_stored_tensor *pln_checkpoint_find_stored(const pln_checkpoint *checkpoint, const char *name);
+
+/* Checks that the tensors from index `first` on lie within the `size` bytes that start at `start`
+ * in their file, and makes their offsets, which count from there, count from the file's start. */
+pln_status pln_checkpoint_place_tensors(pln_checkpoint *checkpoint, size_t first, uint64_t start,
+                                        uint64_t size);
+
+/* The product of the sizes, or -1 if one is negative or it passes PLN_MAX_ELEMENTS. */
+int64_t pln_element_count(pln_shape shape);
+
+/* Puts "context: " before the calling thread's message, unless `status` is PLN_OK. */
+pln_status pln_in_context(pln_status status, const char *context);
+
+/* The encoding of 4-bit floats (E2M1), which GGUF and MLX share. */
+#define PLN_E2M1_ENCODING                                                                          \
+    .bits = 4, .code = PLN_CODE_TABLE, .multiplier = 0.5f,                                         \
+    .table = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}
+
+#endif

@@ -1,0 +1,256 @@
+/* Reading a checkpoint's tensors. Rows have no padding, in files or in a pln_weight_rows, so this
+ * file counts in elements from a tensor's start, and a run may begin at any group or block. */
+#include "formats/blocks.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum {
+    SCRATCH_BYTES = 256 << 10, /* GGUF blocks are shuffled while they are still in the cache */
+    CHUNK_ELEMENTS = 1 << 16,  /* decoded at a time; a multiple of every group and block */
+};
+
+/* The bytes that some elements take in each array of a pln_weight_rows. */
+typedef struct array_bytes {
+    size_t codes, scales, block_scales;
+} array_bytes;
+
+static array_bytes bytes_for(const pln_encoding *encoding, int64_t elements) {
+    size_t count = (size_t)elements;
+    if (encoding->dense)
+        return (array_bytes){count * pln_dtype_size(encoding->dense), 0, 0};
+    pln_scale_type type = encoding->scale_type;
+    size_t scale = type == PLN_SCALE_F32                             ? 4
+                   : type == PLN_SCALE_F16 || type == PLN_SCALE_BF16 ? 2
+                                                                     : 1;
+    return (array_bytes){count * (size_t)encoding->bits / 8,
+                         count / (size_t)encoding->group * scale,
+                         type == PLN_SCALE_TWO_LEVEL ? count / PLN_BLOCK_COLUMNS * 2 : 0};
+}
+
+static void *skip(void *array, size_t bytes) {
+    return array ? (char *)array + bytes : NULL;
+}
+
+static pln_weight_rows skip_elements(const pln_weight_rows *rows, const pln_encoding *encoding,
+                                     int64_t elements) {
+    array_bytes bytes = bytes_for(encoding, elements);
+    return (pln_weight_rows){.codes = skip(rows->codes, bytes.codes),
+                             .scales = skip(rows->scales, bytes.scales),
+                             .biases = skip(rows->biases, bytes.scales),
+                             .block_scales = skip(rows->block_scales, bytes.block_scales),
+                             .block_biases = skip(rows->block_biases, bytes.block_scales)};
+}
+
+static int64_t smaller(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static pln_status read_place(pln_place place, size_t offset, void *data, size_t size) {
+    return place.file ? pln_file_read_at(place.file, place.offset + offset, data, size) : PLN_OK;
+}
+
+static pln_status read_arrays(const pln_stored_tensor *tensor, int64_t first, int64_t count,
+                              const pln_weight_rows *rows) {
+    array_bytes before = bytes_for(&tensor->info.encoding, first);
+    array_bytes size = bytes_for(&tensor->info.encoding, count);
+    pln_status status = read_place(tensor->data, before.codes, rows->codes, size.codes);
+    if (status == PLN_OK)
+        status = read_place(tensor->scales, before.scales, rows->scales, size.scales);
+    if (status == PLN_OK)
+        status = read_place(tensor->biases, before.scales, rows->biases, size.scales);
+    return status;
+}
+
+static pln_status read_blocks(const pln_stored_tensor *tensor, int64_t first, int64_t count,
+                              const pln_weight_rows *rows) {
+    const pln_block_type *type = tensor->blocks;
+    int64_t first_block = first / type->elements, blocks = count / type->elements;
+    int64_t batch = smaller(blocks, SCRATCH_BYTES / type->bytes);
+    uint8_t *scratch = malloc((size_t)(batch * type->bytes));
+    pln_status status = scratch ? PLN_OK : pln_out_of_memory();
+
+    for (int64_t done = 0; status == PLN_OK && done < blocks; done += batch) {
+        int64_t now = smaller(batch, blocks - done);
+        status = read_place(tensor->data, (size_t)((first_block + done) * type->bytes), scratch,
+                            (size_t)(now * type->bytes));
+        pln_weight_rows target = skip_elements(rows, &type->encoding, done * type->elements);
+        for (int64_t i = 0; status == PLN_OK && i < now; i++)
+            type->unpack(scratch + i * type->bytes, &target, (size_t)i);
+    }
+    free(scratch);
+    return status;
+}
+
+static pln_status read_in_file_order(const pln_stored_tensor *tensor, int64_t first, int64_t count,
+                                     const pln_weight_rows *rows) {
+    return (tensor->blocks ? read_blocks : read_arrays)(tensor, first, count, rows);
+}
+
+static int64_t column_count(const pln_tensor_info *info) {
+    return info->shape.rank ? info->shape.dims[info->shape.rank - 1] : 1;
+}
+
+static pln_status read_elements(const pln_stored_tensor *tensor, int64_t first, int64_t count,
+                                const pln_weight_rows *rows) {
+    int64_t head = tensor->interleaved_head, half = head / 2;
+    if (half == 0)
+        return read_in_file_order(tensor, first, count, rows);
+
+    /* A bias is interleaved as its weight is, so its rows are single elements. */
+    int64_t width = tensor->info.shape.rank == 1 ? 1 : column_count(&tensor->info);
+    pln_status status = PLN_OK;
+    for (int64_t done = 0, run; status == PLN_OK && done < count; done += run) {
+        int64_t row = (first + done) / width, column = (first + done) % width;
+        int64_t file_row = row / head * head + row % half * 2 + row % head / half;
+        run = smaller(count - done, width - column);
+        pln_weight_rows target = skip_elements(rows, &tensor->info.encoding, done);
+        status = read_in_file_order(tensor, file_row * width + column, run, &target);
+    }
+    return status;
+}
+
+/* Room for a chunk in any encoding, and for its values. */
+typedef struct chunk {
+    float codes[CHUNK_ELEMENTS], values[CHUNK_ELEMENTS];
+    float scales[CHUNK_ELEMENTS / 16], biases[CHUNK_ELEMENTS / 16];
+    uint16_t block_scales[CHUNK_ELEMENTS / PLN_BLOCK_COLUMNS];
+    uint16_t block_biases[CHUNK_ELEMENTS / PLN_BLOCK_COLUMNS];
+} chunk;
+
+static pln_status decode_chunk(const pln_stored_tensor *tensor, int64_t first, int64_t count,
+                               chunk *room, pln_dtype dtype, void *values) {
+    const pln_encoding *encoding = &tensor->info.encoding;
+    pln_weight_rows rows = {room->codes,        room->scales,       room->biases,
+                            room->block_scales, room->block_biases, {0}};
+    pln_status status = read_elements(tensor, first, count, &rows);
+    if (status != PLN_OK)
+        return status;
+    if (encoding->dense)
+        return pln_convert(encoding->dense, room->codes, dtype, values, (size_t)count);
+    status = pln_weight_decode(encoding, &rows, 1, count, room->values);
+    return status == PLN_OK ? pln_convert(PLN_F32, room->values, dtype, values, (size_t)count)
+                            : status;
+}
+
+static pln_status decode_elements(const pln_stored_tensor *tensor, int64_t first, int64_t count,
+                                  pln_dtype dtype, void *values) {
+    if (tensor->info.encoding.dense == dtype)
+        return read_elements(tensor, first, count, &(pln_weight_rows){.codes = values});
+
+    chunk *room = malloc(sizeof *room);
+    pln_status status = room ? PLN_OK : pln_out_of_memory();
+    for (int64_t done = 0; status == PLN_OK && done < count; done += CHUNK_ELEMENTS)
+        status = decode_chunk(tensor, first + done, smaller(CHUNK_ELEMENTS, count - done), room,
+                              dtype, skip(values, (size_t)done * pln_dtype_size(dtype)));
+    free(room);
+    return status;
+}
+
+/* NULL, with *status and the message set, unless the tensor is there and holds floats. */
+static pln_stored_tensor *find_loadable(const pln_checkpoint *checkpoint, const char *name,
+                                        pln_status *status) {
+    if (!checkpoint || !name) {
+        *status = pln_fail(PLN_ERROR_ARGUMENT, "the checkpoint or the tensor's name is NULL");
+        return NULL;
+    }
+    pln_stored_tensor *tensor = pln_checkpoint_find_stored(checkpoint, name);
+    if (!tensor)
+        *status = pln_fail(PLN_ERROR_FORMAT, "%s: tensor %s is missing", checkpoint->path, name);
+    else if (!tensor->info.encoding.dense && !tensor->info.encoding.bits)
+        *status = pln_fail(PLN_ERROR_UNSUPPORTED, "%s: tensor %s is %s, which cannot be loaded",
+                           tensor->data.file->path, name, tensor->info.type);
+    else if (pln_element_count(tensor->info.shape) == 0)
+        *status =
+            pln_fail(PLN_ERROR_FORMAT, "%s: tensor %s is empty", tensor->data.file->path, name);
+    else
+        return tensor;
+    return NULL;
+}
+
+static pln_status check_float(pln_dtype dtype, const char *call) {
+    if (dtype == PLN_F32 || dtype == PLN_F16 || dtype == PLN_BF16)
+        return PLN_OK;
+    return pln_fail(PLN_ERROR_ARGUMENT, "%s: dtype is %s, expected f32, f16 or bf16", call,
+                    pln_dtype_name(dtype));
+}
+
+static pln_status supply_rows(void *user, int64_t first, int64_t count,
+                              const pln_weight_rows *rows) {
+    const pln_stored_tensor *tensor = user;
+    int64_t columns = column_count(&tensor->info);
+    return read_elements(tensor, first * columns, count * columns, rows);
+}
+
+pln_status pln_checkpoint_load_weight(const pln_checkpoint *checkpoint, const char *name,
+                                      pln_device *device, pln_tensor **weight) {
+    if (weight)
+        *weight = NULL;
+    pln_status status = PLN_OK;
+    pln_stored_tensor *stored = find_loadable(checkpoint, name, &status);
+    if (!stored)
+        return status;
+    return pln_in_context(pln_weight_new(device, &stored->info.encoding, stored->info.shape,
+                                         supply_rows, stored, weight),
+                          name);
+}
+
+static pln_status fill_tensor(const pln_stored_tensor *stored, pln_dtype dtype,
+                              pln_tensor *tensor) {
+    int64_t count = pln_element_count(stored->info.shape);
+    int64_t batch = smaller(count, 16 * CHUNK_ELEMENTS);
+    size_t size = pln_dtype_size(dtype);
+    void *values = malloc((size_t)batch * size);
+    pln_status status = values ? PLN_OK : pln_out_of_memory();
+    for (int64_t done = 0; status == PLN_OK && done < count; done += batch) {
+        int64_t now = smaller(batch, count - done);
+        status = decode_elements(stored, done, now, dtype, values);
+        if (status == PLN_OK)
+            status =
+                pln_tensor_write_range(tensor, (size_t)done * size, values, (size_t)now * size);
+    }
+    free(values);
+    return status;
+}
+
+pln_status pln_checkpoint_load_tensor(const pln_checkpoint *checkpoint, const char *name,
+                                      pln_device *device, pln_dtype dtype, pln_tensor **tensor) {
+    if (!tensor)
+        return pln_fail(PLN_ERROR_ARGUMENT, "checkpoint_load_tensor: tensor is NULL");
+    *tensor = NULL;
+    pln_status status = check_float(dtype, "checkpoint_load_tensor");
+    const pln_stored_tensor *stored =
+        status == PLN_OK ? find_loadable(checkpoint, name, &status) : NULL;
+    if (!stored)
+        return status;
+
+    pln_shape shape = stored->info.shape.rank ? stored->info.shape : PLN_SHAPE(1);
+    status = pln_tensor_new(device, dtype, shape, NULL, tensor);
+    if (status == PLN_OK)
+        status = fill_tensor(stored, dtype, *tensor);
+    if (status != PLN_OK) {
+        pln_tensor_free(*tensor);
+        *tensor = NULL;
+    }
+    return pln_in_context(status, name);
+}
+
+pln_status pln_checkpoint_read_rows(const pln_checkpoint *checkpoint, const char *name,
+                                    int64_t first, int64_t count, pln_dtype dtype, void *values) {
+    if (!values)
+        return pln_fail(PLN_ERROR_ARGUMENT, "checkpoint_read_rows: values is NULL");
+    pln_status status = check_float(dtype, "checkpoint_read_rows");
+    const pln_stored_tensor *stored =
+        status == PLN_OK ? find_loadable(checkpoint, name, &status) : NULL;
+    if (!stored)
+        return status;
+
+    int64_t columns = column_count(&stored->info);
+    int64_t rows = pln_element_count(stored->info.shape) / columns;
+    if (first < 0 || count < 1 || count > rows - first)
+        return pln_fail(PLN_ERROR_ARGUMENT,
+                        "checkpoint_read_rows: %" PRId64 " rows from row %" PRId64
+                        " are not among the %" PRId64 " of %s",
+                        count, first, rows, name);
+    return decode_elements(stored, first * columns, count * columns, dtype, values);
+}
