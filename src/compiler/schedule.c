@@ -1,0 +1,128 @@
+/* Lists the kernels in order, and decides how each output reaches its tensor. */
+#include <stdlib.h>
+
+#include "compiler/compile.h"
+#include "compiler/uses.h"
+
+/* Takes the kernel in the next place into the list. */
+static void count_kernel(pln_ir *ir) {
+    int index = ir->kernel_count++;
+    pln_uses uses;
+    pln_kernel_uses(&ir->kernels[index], &uses);
+    for (int i = 0; i < uses.read_count; i++)
+        pln_storage_of(uses.reads[i].buffer)->last_reader = index;
+    for (int i = 0; i < uses.write_count; i++)
+        pln_storage_of(uses.writes[i])->writer = index;
+}
+
+/* Whether a kernel can write `output` over `input` while it reads it. */
+static bool works_in_place(const pln_kernel *kernel, const pln_storage *input,
+                           const pln_ir_output *output) {
+    const pln_storage *result = pln_storage_of(output->value);
+    if (pln_tensor_address(input->tensor) != pln_tensor_address(output->tensor) ||
+        input->bytes != result->bytes)
+        return false;
+    pln_uses uses;
+    pln_kernel_uses(kernel, &uses);
+    for (int i = 0; i < uses.read_count; i++) {
+        const pln_read *read = &uses.reads[i];
+        if (pln_storage_of(read->buffer) == input &&
+            (!read->in_step_with || pln_storage_of(read->in_step_with) != result))
+            return false;
+    }
+    return true;
+}
+
+/* Whether writing the output straight into its tensor would spoil an input still to be read. */
+static bool spoils(const pln_ir *ir, const pln_ir_output *output, const pln_storage *input) {
+    const pln_storage *result = pln_storage_of(output->value);
+    if (input->last_reader < result->writer ||
+        !pln_ranges_overlap(pln_tensor_address(output->tensor), result->bytes,
+                            pln_tensor_address(input->tensor), input->bytes))
+        return false;
+    return input->last_reader > result->writer ||
+           !works_in_place(&ir->kernels[result->writer], input, output);
+}
+
+/* The result waits in the arena, and a copy delivers it after every other kernel has run. */
+static pln_status deliver_by_copy(pln_ir *ir, const pln_ir_output *output) {
+    const pln_buffer *target = pln_ir_buffer(ir, output->value);
+    if (!target)
+        return pln_ir_out_of_memory();
+    pln_storage_of(target)->tensor = pln_tensor_retain(output->tensor);
+    pln_storage_of(target)->is_output = true;
+    pln_storage_of(output->value)->is_output = false;
+    ir->intermediate_bytes += pln_storage_of(target)->bytes;
+
+    pln_call copy = {.op = PLN_OP_CAST, .inputs = {output->value}, .outputs = {target}};
+    ir->ops[ir->op_count++] = (pln_op_record){PLN_OP_CAST, true, ir->kernel_count};
+    pln_lower(ir, &copy, &ir->kernels[ir->kernel_count]);
+    count_kernel(ir);
+    return PLN_OK;
+}
+
+static pln_status deliver(pln_ir *ir, const pln_ir_output *output,
+                          const pln_storage *const *overwritten, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (spoils(ir, output, overwritten[i]))
+            return deliver_by_copy(ir, output);
+    pln_storage_of(output->value)->tensor = pln_tensor_retain(output->tensor);
+    return PLN_OK;
+}
+
+static bool is_overwritten_input(const pln_view *view) {
+    return view->storage->is_input && !view->buffer.is_steady;
+}
+
+static pln_status deliver_outputs(pln_ir *ir) {
+    size_t count = 0;
+    for (const pln_view *view = ir->views; view; view = view->next)
+        count += is_overwritten_input(view);
+    const pln_storage **overwritten = calloc(count + 1, sizeof(const pln_storage *));
+    if (!overwritten)
+        return pln_ir_out_of_memory();
+    count = 0;
+    for (const pln_view *view = ir->views; view; view = view->next)
+        if (is_overwritten_input(view))
+            overwritten[count++] = view->storage;
+
+    pln_status status = PLN_OK;
+    for (int i = 0; i < ir->output_count && status == PLN_OK; i++)
+        status = deliver(ir, &ir->outputs[i], overwritten, count);
+    free(overwritten);
+    return status;
+}
+
+/* Two ops that one pattern left apart may have been joined by another. */
+static void drop_stale_misses(pln_ir *ir) {
+    size_t kept = 0;
+    for (size_t i = 0; i < ir->miss_count; i++)
+        if (ir->ops[ir->misses[i].first].kernel != ir->ops[ir->misses[i].second].kernel)
+            ir->misses[kept++] = ir->misses[i];
+    ir->miss_count = kept;
+}
+
+pln_status pln_ir_schedule(pln_ir *ir) {
+    size_t capacity = (size_t)ir->output_count + 1;
+    for (int i = 0; i < ir->op_count; i++)
+        capacity += ir->order[i] != PLN_NO_GROUP;
+    ir->kernels = malloc(capacity * sizeof *ir->kernels);
+    if (!ir->kernels)
+        return pln_ir_out_of_memory();
+
+    for (int i = 0; i < ir->op_count; i++) {
+        int group = ir->order[i];
+        if (group == PLN_NO_GROUP)
+            continue;
+        ir->ops[group].kernel = ir->kernel_count;
+        ir->kernels[ir->kernel_count] = ir->groups[group].kernel;
+        count_kernel(ir);
+    }
+    for (int op = 0; op < ir->op_count; op++)
+        ir->ops[op].kernel = ir->ops[pln_ir_group_of(ir, op)].kernel;
+    drop_stale_misses(ir);
+
+    pln_status status = deliver_outputs(ir);
+    pln_ir_drop_groups(ir);
+    return status;
+}

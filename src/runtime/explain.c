@@ -1,0 +1,152 @@
+/* Describing and profiling a compiled program. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "compiler/uses.h"
+#include "ops/table.h"
+#include "runtime/report.h"
+
+pln_status pln_program_describe(const pln_program *program, pln_program_info *info) {
+    if (!program || !info)
+        return pln_fail(PLN_ERROR_ARGUMENT, "program_describe: program or info is NULL");
+    const pln_ir *ir = &program->ir;
+    *info = (pln_program_info){.kernels = (size_t)ir->kernel_count,
+                               .ops = (size_t)ir->op_count,
+                               .missed_fusions = ir->miss_count,
+                               .arena_bytes = ir->arena_bytes,
+                               .intermediate_bytes = ir->intermediate_bytes};
+    return PLN_OK;
+}
+
+/* A kernel that picks elements out reads no more of them than it writes. */
+static uint64_t bytes_read(const pln_kernel *kernel, const pln_uses *uses, int read) {
+    const pln_buffer *buffer = uses->reads[read].buffer;
+    size_t bytes = pln_storage_of(buffer)->bytes;
+    if (kernel->family != PLN_FAMILY_MAP && kernel->family != PLN_FAMILY_EMBED &&
+        kernel->main.op != PLN_OP_GATHER_ROWS)
+        return bytes;
+    double share = (double)pln_shape_elements(&uses->writes[0]->shape) /
+                   (double)pln_shape_elements(&buffer->shape);
+    return share < 1 ? (uint64_t)((double)bytes * share + 0.5) : bytes;
+}
+
+static pln_kernel_info measure_kernel(const pln_program *program, size_t index) {
+    const pln_kernel *kernel = &program->ir.kernels[index];
+    pln_kernel_info info = {.op_count = kernel->op_count,
+                            .seconds = program->seconds ? program->seconds[index] : 0};
+    pln_uses uses;
+    pln_kernel_uses(kernel, &uses);
+    for (int i = 0; i < uses.read_count; i++)
+        if (!pln_read_is_repeated(&uses, i))
+            info.bytes += bytes_read(kernel, &uses, i);
+    for (int i = 0; i < uses.write_count; i++)
+        info.bytes += pln_storage_of(uses.writes[i])->bytes;
+    return info;
+}
+
+static void add_op_name(pln_kernel_info *info, const pln_op_record *op) {
+    size_t length = strlen(info->ops);
+    snprintf(info->ops + length, sizeof info->ops - length, "%s%s", length ? " + " : "",
+             op->is_copy ? "copy" : pln_op_name(op->op));
+}
+
+pln_status pln_program_kernel(const pln_program *program, size_t index, pln_kernel_info *info) {
+    if (!program || !info)
+        return pln_fail(PLN_ERROR_ARGUMENT, "program_kernel: program or info is NULL");
+    const pln_ir *ir = &program->ir;
+    if (index >= (size_t)ir->kernel_count)
+        return pln_fail(PLN_ERROR_ARGUMENT, "program_kernel: index is %zu, expected below %d",
+                        index, ir->kernel_count);
+    *info = measure_kernel(program, index);
+    for (int i = 0; i < ir->op_count; i++)
+        if ((size_t)ir->ops[i].kernel == index)
+            add_op_name(info, &ir->ops[i]);
+    return PLN_OK;
+}
+
+/* `shortest` has room for the times of one run after its own. */
+static pln_status time_kernels(pln_program *program, int runs, double *shortest) {
+    int count = program->ir.kernel_count;
+    double *latest = shortest + count;
+    for (int run = 0; run < runs; run++) {
+        pln_status status = pln_program_poison(program);
+        if (status == PLN_OK)
+            status = program->ir.device->backend->profile(program->plan, latest);
+        if (status != PLN_OK)
+            return status;
+        for (int i = 0; i < count; i++)
+            if (run == 0 || latest[i] < shortest[i])
+                shortest[i] = latest[i];
+    }
+    return PLN_OK;
+}
+
+pln_status pln_program_profile(pln_program *program, int runs) {
+    if (!program)
+        return pln_fail(PLN_ERROR_ARGUMENT, "program_profile: program is NULL");
+    if (runs < 1)
+        return pln_fail(PLN_ERROR_ARGUMENT, "program_profile: runs is %d, expected at least 1",
+                        runs);
+    double *seconds = calloc(2 * (size_t)program->ir.kernel_count, sizeof *seconds);
+    if (!seconds)
+        return pln_fail(PLN_ERROR_MEMORY, "program_profile: out of host memory");
+    pln_program_finish(program, program->submitted);
+    pln_status status = time_kernels(program, runs, seconds);
+    if (status != PLN_OK) {
+        free(seconds);
+        return status;
+    }
+    free(program->seconds);
+    program->seconds = seconds;
+    return PLN_OK;
+}
+
+static pln_kernel_info *describe_kernels(const pln_program *program) {
+    const pln_ir *ir = &program->ir;
+    pln_kernel_info *kernels = calloc((size_t)ir->kernel_count, sizeof *kernels);
+    if (!kernels)
+        return NULL;
+    for (int i = 0; i < ir->kernel_count; i++)
+        kernels[i] = measure_kernel(program, (size_t)i);
+    for (int i = 0; i < ir->op_count; i++)
+        add_op_name(&kernels[ir->ops[i].kernel], &ir->ops[i]);
+    return kernels;
+}
+
+/* NULL if memory ran out. */
+static char *write_report(const pln_program *program, bool (*writer)(const pln_report *)) {
+    char *text = NULL;
+    size_t length;
+    pln_kernel_info *kernels = describe_kernels(program);
+    FILE *stream = kernels ? open_memstream(&text, &length) : NULL;
+    bool is_written = stream && writer(&(pln_report){program, kernels, stream}) && !ferror(stream);
+    if (stream && fclose(stream) != 0)
+        is_written = false;
+    free(kernels);
+    if (is_written)
+        return text;
+    free(text);
+    return NULL;
+}
+
+pln_status pln_program_explain(pln_program *program, pln_explain_format format, const char **text) {
+    static bool (*const writers[])(const pln_report *) = {
+        [PLN_EXPLAIN_TEXT] = pln_report_text,
+        [PLN_EXPLAIN_DOT] = pln_report_dot,
+        [PLN_EXPLAIN_PERFETTO] = pln_report_perfetto,
+    };
+    if (text)
+        *text = NULL;
+    if (!program || !text)
+        return pln_fail(PLN_ERROR_ARGUMENT, "program_explain: program or text is NULL");
+    if ((size_t)format >= sizeof writers / sizeof writers[0])
+        return pln_fail(PLN_ERROR_ARGUMENT, "program_explain: %d is not a format", (int)format);
+    if (format == PLN_EXPLAIN_PERFETTO && !program->seconds)
+        return pln_fail(PLN_ERROR_ARGUMENT, "program_explain: a trace needs a profile first");
+    char *report = write_report(program, writers[format]);
+    if (!report)
+        return pln_fail(PLN_ERROR_MEMORY, "program_explain: out of host memory");
+    free(program->report);
+    *text = program->report = report;
+    return PLN_OK;
+}

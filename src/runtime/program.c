@@ -1,0 +1,94 @@
+/* Making and freeing programs. */
+#include "runtime/program.h"
+
+#include <stdlib.h>
+
+#include "compiler/compile.h"
+#include "core/pool.h"
+
+static pln_status load(pln_program *program) {
+    pln_ir *ir = &program->ir;
+    pln_status status = pln_pool_allocate(ir->device, ir->arena_bytes, &program->arena);
+    if (status != PLN_OK)
+        return pln_fail(status, "compile: no arena: %s", pln_last_error());
+    pln_ir_bind(ir, program->arena.address);
+    return ir->device->backend->plan_new(ir->device, ir->kernels, (size_t)ir->kernel_count,
+                                         &program->plan);
+}
+
+static pln_status compile_goal(const pln_graph *g, const pln_goal *goal,
+                               const pln_compile_options *options, pln_program **result) {
+    pln_program *program = calloc(1, sizeof *program);
+    if (!program)
+        return pln_ir_out_of_memory();
+    pln_status status = pln_ir_compile(g, goal, options, &program->ir);
+    if (status == PLN_OK && program->ir.kernel_count == 0)
+        status = pln_fail(PLN_ERROR_ARGUMENT, "compile: the graph has no output or cache write");
+    if (status == PLN_OK)
+        status = load(program);
+    if (status == PLN_OK)
+        *result = program;
+    else
+        pln_program_free(program);
+    return status;
+}
+
+pln_status pln_compile(pln_graph *g, const pln_compile_options *options, pln_program **program) {
+    if (!program)
+        return pln_fail(PLN_ERROR_ARGUMENT, "compile: program is NULL");
+    *program = NULL;
+    pln_status status = pln_graph_status(g);
+    if (status != PLN_OK)
+        return status;
+    pln_goal goal = {g->outputs, g->output_count, .keeps_every_write = true};
+    return compile_goal(g, &goal, options, program);
+}
+
+void pln_program_free(pln_program *program) {
+    if (!program)
+        return;
+    pln_device *device = program->ir.device;
+    if (program->plan) {
+        pln_program_finish(program, program->submitted);
+        device->backend->plan_free(program->plan);
+    }
+    pln_pool_release(device, &program->arena);
+    pln_ir_free(&program->ir);
+    free(program->seconds);
+    free(program->report);
+    free(program);
+}
+
+pln_status pln_eval(pln_graph *g, pln_value value, const pln_compile_options *options,
+                    pln_tensor **result) {
+    if (!result)
+        return pln_fail(PLN_ERROR_ARGUMENT, "eval: result is NULL");
+    *result = NULL;
+    pln_status status = pln_graph_status(g);
+    if (status != PLN_OK)
+        return status;
+    pln_graph_output output = {.value = pln_graph_find(g, value)};
+    if (!output.value)
+        return pln_fail(PLN_ERROR_ARGUMENT, "eval: value is not one of this graph's");
+    const pln_buffer *buffer = &g->values[output.value].buffer;
+    if (buffer->dtype == PLN_PACKED)
+        return pln_fail(PLN_ERROR_ARGUMENT, "eval: value is packed, expected a float or i32");
+
+    pln_program *program = NULL;
+    status = pln_tensor_allocate(g->device, buffer->dtype, buffer->shape, &output.tensor);
+    if (status == PLN_OK)
+        status =
+            compile_goal(g, &(pln_goal){.outputs = &output, .output_count = 1}, options, &program);
+    if (status == PLN_OK)
+        status = pln_run(program);
+    pln_program_free(program);
+    if (status == PLN_OK)
+        *result = output.tensor;
+    else
+        pln_tensor_free(output.tensor);
+    return status;
+}
+
+size_t pln_program_arena_bytes(const pln_program *program) {
+    return program ? program->ir.arena_bytes : 0;
+}

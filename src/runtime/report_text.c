@@ -1,0 +1,117 @@
+/* The report for people. A model repeats its layers, so totals and misses are listed by kind. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/report.h"
+
+typedef struct figure {
+    char text[32];
+} figure;
+
+static figure with_unit(double value, const char *unit) {
+    uint64_t tenths = (uint64_t)(value * 10 + 0.5);
+    figure result;
+    snprintf(result.text, sizeof result.text, "%" PRIu64 ".%d %s", tenths / 10, (int)(tenths % 10),
+             unit);
+    return result;
+}
+
+static figure size_figure(uint64_t bytes) {
+    static const char *const units[] = {"KiB", "MiB", "GiB"};
+    double value = (double)bytes / 1024;
+    int unit = 0;
+    for (; value >= 1024 && unit < 2; unit++)
+        value /= 1024;
+    return with_unit(value, units[unit]);
+}
+
+static void write_heading(const pln_report *report, const char *first_column) {
+    fprintf(report->stream, "\n%6s %11s", first_column, "moves");
+    if (report->program->seconds)
+        fprintf(report->stream, " %12s %13s", "time", "bandwidth");
+    fputs("  ops\n", report->stream);
+}
+
+static void write_row(const pln_report *report, int number, const pln_kernel_info *row) {
+    fprintf(report->stream, "%6d %11s", number, size_figure(row->bytes).text);
+    if (report->program->seconds) {
+        double rate = row->seconds > 0 ? (double)row->bytes / row->seconds : 0;
+        fprintf(report->stream, " %12s %13s", with_unit(row->seconds * 1e6, "us").text,
+                with_unit(rate / 1e9, "GB/s").text);
+    }
+    fprintf(report->stream, "  %s\n", row->ops);
+}
+
+/* One row for all the kernels that hold the same ops. */
+static void write_totals(const pln_report *report, bool *is_counted) {
+    int kernel_count = report->program->ir.kernel_count;
+    pln_kernel_info all = {.ops = "(all)"};
+    write_heading(report, "count");
+    for (int first = 0; first < kernel_count; first++) {
+        all.bytes += report->kernels[first].bytes;
+        all.seconds += report->kernels[first].seconds;
+        if (is_counted[first])
+            continue;
+        pln_kernel_info total = report->kernels[first];
+        int count = 1;
+        for (int i = first + 1; i < kernel_count; i++) {
+            if (is_counted[i] || strcmp(report->kernels[i].ops, total.ops) != 0)
+                continue;
+            is_counted[i] = true;
+            count++;
+            total.bytes += report->kernels[i].bytes;
+            total.seconds += report->kernels[i].seconds;
+        }
+        write_row(report, count, &total);
+    }
+    write_row(report, kernel_count, &all);
+}
+
+static bool are_alike(const pln_ir *ir, const pln_miss *a, const pln_miss *b) {
+    return ir->ops[a->first].op == ir->ops[b->first].op &&
+           ir->ops[a->second].op == ir->ops[b->second].op && strcmp(a->reason, b->reason) == 0;
+}
+
+static void write_misses(const pln_report *report, bool *is_counted) {
+    const pln_ir *ir = &report->program->ir;
+    const char *none = ir->options.no_fusion ? " all, since fusion is off" : " none";
+    fprintf(report->stream, "\nFusions missed:%s\n", ir->miss_count ? "" : none);
+    for (size_t first = 0; first < ir->miss_count; first++) {
+        if (is_counted[first])
+            continue;
+        const pln_miss *miss = &ir->misses[first];
+        size_t others = 0;
+        for (size_t i = first + 1; i < ir->miss_count; i++) {
+            if (!is_counted[i] && are_alike(ir, miss, &ir->misses[i])) {
+                is_counted[i] = true;
+                others++;
+            }
+        }
+        fprintf(report->stream, "  kernels %d and %d", ir->ops[miss->first].kernel,
+                ir->ops[miss->second].kernel);
+        if (others > 0)
+            fprintf(report->stream, " (and %zu more like them)", others);
+        fprintf(report->stream, ": %s\n", miss->reason);
+    }
+}
+
+bool pln_report_text(const pln_report *report) {
+    const pln_ir *ir = &report->program->ir;
+    bool *is_counted = calloc((size_t)ir->kernel_count + ir->miss_count, sizeof *is_counted);
+    if (!is_counted)
+        return false;
+    fprintf(report->stream, "%d ops in %d kernel%s on %s (%s, %s)\n", ir->op_count,
+            ir->kernel_count, ir->kernel_count == 1 ? "" : "s", ir->device->name,
+            ir->options.precision == PLN_FAST ? "fast" : "exact",
+            ir->options.phase == PLN_DECODE ? "decode" : "prefill");
+    write_heading(report, "kernel");
+    for (int i = 0; i < ir->kernel_count; i++)
+        write_row(report, i, &report->kernels[i]);
+    write_totals(report, is_counted);
+    write_misses(report, is_counted + ir->kernel_count);
+    fprintf(report->stream, "\nArena: %s, for intermediates that sum to %s\n",
+            size_figure(ir->arena_bytes).text, size_figure(ir->intermediate_bytes).text);
+    free(is_counted);
+    return true;
+}

@@ -1,0 +1,118 @@
+/* Submitting programs and waiting for them. Nothing here allocates. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "runtime/program.h"
+
+static pln_status fail_with_fault(const pln_fault *fault) {
+    static const char *const subjects[] = {
+        [PLN_FAULT_EMBED_ID] = "embed: id",
+        [PLN_FAULT_GATHER_INDEX] = "gather_rows: index",
+        [PLN_FAULT_SCATTER_INDEX] = "scatter_rows: index",
+        [PLN_FAULT_ROPE_AXIS] = "rope: axis",
+        [PLN_FAULT_SEQUENCE] = "cache: sequence",
+        [PLN_FAULT_POSITION] = "cache: position",
+        [PLN_FAULT_PAGE] = "cache: page",
+    };
+    if (fault->kind == PLN_FAULT_LOGITS)
+        return pln_fail(PLN_ERROR_ARGUMENT,
+                        "sample: row %" PRId32
+                        " of the logits has NaN, infinity or no finite value",
+                        fault->value);
+    if ((size_t)fault->kind >= sizeof subjects / sizeof subjects[0])
+        return pln_fail(PLN_ERROR_DEVICE, "run: the device reported an unknown fault");
+    return pln_fail(PLN_ERROR_ARGUMENT,
+                    "%s %" PRId32 " is out of range, expected at least 0 and below %" PRId64,
+                    subjects[fault->kind], fault->value, fault->limit);
+}
+
+void pln_program_finish(pln_program *program, pln_ticket ticket) {
+    for (; program->finished < ticket; program->finished++) {
+        int slot = (int)(program->finished % PLN_QUEUE_DEPTH);
+        pln_fault fault = {0};
+        pln_status status = program->ir.device->backend->wait(program->plan, slot, &fault);
+        if (status == PLN_OK && fault.kind != PLN_FAULT_NONE)
+            status = fail_with_fault(&fault);
+        if (status != PLN_OK && program->failure == PLN_OK) {
+            program->failure = status;
+            snprintf(program->message, sizeof program->message, "%s", pln_last_error());
+        }
+        pln_tensor_free(program->being_read[slot]);
+        program->being_read[slot] = NULL;
+    }
+}
+
+pln_status pln_program_poison(pln_program *program) {
+    const pln_ir *ir = &program->ir;
+    if (!ir->options.poison || ir->arena_bytes == 0)
+        return PLN_OK;
+    /* All ones is NaN in every float dtype. */
+    return ir->device->backend->fill(ir->device, &program->arena, 0, 0xff, ir->arena_bytes);
+}
+
+static pln_status submit(pln_program *program, const pln_tensor *tensor, void *data, size_t size,
+                         pln_ticket *ticket) {
+    if (program->submitted - program->finished == PLN_QUEUE_DEPTH)
+        pln_program_finish(program, program->finished + 1);
+    int slot = (int)(program->submitted % PLN_QUEUE_DEPTH);
+    pln_readback readback = {0};
+    if (size > 0)
+        readback = (pln_readback){&tensor->memory, tensor->offset, size, data};
+    pln_status status = pln_program_poison(program);
+    if (status == PLN_OK)
+        status = program->ir.device->backend->submit(program->plan, slot, &readback);
+    if (status != PLN_OK)
+        return status;
+    if (size > 0)
+        program->being_read[slot] = pln_tensor_retain((pln_tensor *)tensor);
+    program->submitted++;
+    if (ticket)
+        *ticket = program->submitted;
+    return PLN_OK;
+}
+
+pln_status pln_submit(pln_program *program, pln_ticket *ticket) {
+    if (ticket)
+        *ticket = 0;
+    if (!program)
+        return pln_fail(PLN_ERROR_ARGUMENT, "submit: program is NULL");
+    return submit(program, NULL, NULL, 0, ticket);
+}
+
+pln_status pln_submit_and_read(pln_program *program, const pln_tensor *tensor, void *data,
+                               size_t size, pln_ticket *ticket) {
+    if (ticket)
+        *ticket = 0;
+    if (!program || !tensor || !data)
+        return pln_fail(PLN_ERROR_ARGUMENT, "submit_and_read: %s is NULL",
+                        !program  ? "program"
+                        : !tensor ? "tensor"
+                                  : "data");
+    if (tensor->device != program->ir.device)
+        return pln_fail(PLN_ERROR_ARGUMENT, "submit_and_read: tensor belongs to another device");
+    if (tensor->dtype == PLN_PACKED)
+        return pln_fail(PLN_ERROR_ARGUMENT, "submit_and_read: a packed tensor cannot be read");
+    size_t most = tensor->bytes < PLN_MAX_SUBMIT_READ ? tensor->bytes : PLN_MAX_SUBMIT_READ;
+    if (size > most)
+        return pln_fail(PLN_ERROR_ARGUMENT, "submit_and_read: size is %zu, expected at most %zu",
+                        size, most);
+    return submit(program, tensor, data, size, ticket);
+}
+
+pln_status pln_wait(pln_program *program, pln_ticket ticket) {
+    if (!program)
+        return pln_fail(PLN_ERROR_ARGUMENT, "wait: program is NULL");
+    if (ticket > program->submitted)
+        return pln_fail(PLN_ERROR_ARGUMENT,
+                        "wait: ticket is %" PRIu64 ", but the latest is %" PRIu64, ticket,
+                        program->submitted);
+    pln_program_finish(program, ticket ? ticket : program->submitted);
+    pln_status failure = program->failure;
+    program->failure = PLN_OK;
+    return failure == PLN_OK ? PLN_OK : pln_fail(failure, "%s", program->message);
+}
+
+pln_status pln_run(pln_program *program) {
+    pln_status status = pln_submit(program, NULL);
+    return status == PLN_OK ? pln_wait(program, 0) : status;
+}
