@@ -1,0 +1,250 @@
+/* planish inspect: what a checkpoint holds and the memory it will need, from its headers alone. */
+#include "cli.h"
+#include "hub.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <json-c/json.h>
+
+enum { MAX_TYPES = 64, MAX_TEXT_SHOWN = 72 };
+
+typedef struct type_total {
+    const char *type;
+    uint64_t tensors, parameters, bytes;
+} type_total;
+
+typedef struct report {
+    const char *path;
+    pln_checkpoint *checkpoint;
+    json_object *config;
+    type_total whole, types[MAX_TYPES];
+    size_t type_count;
+    pln_device_info device;
+    pln_memory_estimate memory;
+    char no_estimate[512]; /* why not, if the model is one that cannot be run */
+} report;
+
+static void add_to_total(type_total *total, const pln_tensor_info *tensor) {
+    uint64_t elements = 1;
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        elements *= (uint64_t)tensor->shape.dims[axis];
+    total->tensors++;
+    total->parameters += elements;
+    total->bytes += tensor->file_bytes;
+}
+
+static int largest_first(const void *a, const void *b) {
+    const type_total *left = a, *right = b;
+    if (left->bytes == right->bytes)
+        return strcmp(left->type, right->type);
+    return left->bytes < right->bytes ? 1 : -1;
+}
+
+static void total_by_type(report *r) {
+    for (size_t i = 0; i < pln_checkpoint_tensor_count(r->checkpoint); i++) {
+        const pln_tensor_info *tensor = pln_checkpoint_tensor(r->checkpoint, i);
+        size_t slot = 0;
+        while (slot < r->type_count && strcmp(r->types[slot].type, tensor->type) != 0)
+            slot++;
+        if (slot == r->type_count && slot < MAX_TYPES)
+            r->types[r->type_count++].type = tensor->type;
+        if (slot < MAX_TYPES)
+            add_to_total(&r->types[slot], tensor);
+        add_to_total(&r->whole, tensor);
+    }
+    qsort(r->types, r->type_count, sizeof *r->types, largest_first);
+}
+
+static pln_status estimate_memory(const cli_call *call, report *r) {
+    pln_device *device;
+    pln_status status = cli_open_device(call, &device);
+    if (status == PLN_OK)
+        status = pln_device_describe(device, &r->device);
+    if (status == PLN_OK) {
+        status = pln_model_estimate(device, r->checkpoint, &call->context, &r->memory);
+        if (status == PLN_ERROR_UNSUPPORTED || status == PLN_ERROR_FORMAT) {
+            (void)snprintf(r->no_estimate, sizeof r->no_estimate, "%s", pln_last_error());
+            status = PLN_OK;
+        }
+    }
+    pln_device_free(device);
+    return status;
+}
+
+static uint64_t total_memory(const pln_memory_estimate *memory) {
+    return memory->weight_bytes + memory->cache_bytes + memory->working_bytes;
+}
+
+/* Text from a file must not break the table or steer the terminal. */
+static void print_plainly(const char *text, size_t most) {
+    size_t i = 0;
+    for (; text[i] && (i < most || (text[i] & 0xc0) == 0x80); i++) {
+        unsigned char byte = (unsigned char)text[i], next = (unsigned char)text[i + 1];
+        bool high_control = byte == 0xc2 && next >= 0x80 && next < 0xa0;
+        putchar(byte < ' ' || byte == 0x7f || high_control ? ' ' : byte);
+        i += high_control;
+    }
+    if (text[i])
+        printf("...");
+}
+
+static void print_line(const char *label, const char *text) {
+    printf("%-12s", label);
+    print_plainly(text, SIZE_MAX);
+    putchar('\n');
+}
+
+static void print_size(uint64_t bytes) {
+    bool large = bytes >= 1000000000;
+    printf("%8.2f %s", (double)bytes / (large ? 1e9 : 1e6), large ? "GB" : "MB");
+}
+
+static void print_settings(const report *r) {
+    static const struct {
+        const char *label, *key;
+    } SETTINGS[] = {
+        {"family", "model_type"},
+        {"layers", "num_hidden_layers"},
+        {"width", "hidden_size"},
+        {"heads", "num_attention_heads"},
+        {"key heads", "num_key_value_heads"},
+        {"experts", "num_experts"},
+        {"vocabulary", "vocab_size"},
+        {"positions", "max_position_embeddings"},
+    };
+    json_object *text_config = json_object_object_get(r->config, "text_config");
+    for (size_t i = 0; i < sizeof SETTINGS / sizeof *SETTINGS; i++) {
+        json_object *value = json_object_object_get(r->config, SETTINGS[i].key);
+        if (!value)
+            value = json_object_object_get(text_config, SETTINGS[i].key);
+        const char *text = json_object_get_string(value);
+        if (text)
+            print_line(SETTINGS[i].label, text);
+    }
+}
+
+static void print_total(const char *label, const type_total *total) {
+    printf("  %-14s%8" PRIu64 "%14.1f M", label, total->tensors, (double)total->parameters / 1e6);
+    print_size(total->bytes);
+    printf("%8.2f\n",
+           total->parameters ? 8.0 * (double)total->bytes / (double)total->parameters : 0);
+}
+
+static void print_memory_line(const char *label, uint64_t bytes) {
+    printf("  %-14s", label);
+    print_size(bytes);
+    putchar('\n');
+}
+
+static void print_memory(const report *r) {
+    if (r->no_estimate[0]) {
+        print_line("cannot run", r->no_estimate);
+        return;
+    }
+    printf("memory on %s, for a context of %d tokens\n", r->device.name, r->memory.context_length);
+    print_memory_line("weights", r->memory.weight_bytes);
+    print_memory_line("cache", r->memory.cache_bytes);
+    print_memory_line("working", r->memory.working_bytes);
+    print_memory_line("total", total_memory(&r->memory));
+    print_memory_line("free now", r->device.free_bytes);
+}
+
+static void print_summary(const report *r) {
+    print_line("checkpoint", r->path);
+    print_line("format", pln_checkpoint_format(r->checkpoint));
+    print_settings(r);
+    printf("\n%-16s%8s%16s%11s%8s\n", "type", "tensors", "parameters", "on disk", "bits");
+    for (size_t i = 0; i < r->type_count; i++)
+        print_total(r->types[i].type, &r->types[i]);
+    print_total("all", &r->whole);
+    putchar('\n');
+    print_memory(r);
+}
+
+static void print_metadata(const pln_checkpoint *checkpoint) {
+    printf("\nmetadata\n");
+    for (size_t i = 0; i < pln_checkpoint_metadata_count(checkpoint); i++) {
+        printf("  ");
+        print_plainly(pln_checkpoint_metadata_key(checkpoint, i), MAX_TEXT_SHOWN);
+        printf(" = ");
+        print_plainly(pln_checkpoint_metadata_value(checkpoint, i), MAX_TEXT_SHOWN);
+        putchar('\n');
+    }
+}
+
+static void print_tensors(const pln_checkpoint *checkpoint) {
+    printf("\ntensors\n");
+    for (size_t i = 0; i < pln_checkpoint_tensor_count(checkpoint); i++) {
+        const pln_tensor_info *tensor = pln_checkpoint_tensor(checkpoint, i);
+        printf("  %-14s", tensor->type);
+        print_size(tensor->file_bytes);
+        printf("  ");
+        print_plainly(tensor->name, SIZE_MAX);
+        printf(" [");
+        for (int axis = 0; axis < tensor->shape.rank; axis++)
+            printf("%s%" PRId64, axis ? ", " : "", tensor->shape.dims[axis]);
+        printf("]\n");
+    }
+}
+
+/* Every string here is the library's own word, so none needs escaping. */
+static void print_json(const report *r) {
+    printf("{\"format\": \"%s\", \"tensors\": %" PRIu64 ", \"parameters\": %" PRIu64
+           ", \"file_bytes\": %" PRIu64 ", \"bytes_by_type\": {",
+           pln_checkpoint_format(r->checkpoint), r->whole.tensors, r->whole.parameters,
+           r->whole.bytes);
+    for (size_t i = 0; i < r->type_count; i++)
+        printf("%s\"%s\": %" PRIu64, i ? ", " : "", r->types[i].type, r->types[i].bytes);
+    if (r->no_estimate[0]) {
+        printf("}, \"memory\": null}\n");
+        cli_warning(NULL, r->no_estimate);
+        return;
+    }
+    printf("}, \"memory\": {\"device\": \"%s\", \"context\": %d, \"weight_bytes\": %" PRIu64
+           ", \"cache_bytes\": %" PRIu64 ", \"working_bytes\": %" PRIu64
+           ", \"total_bytes\": %" PRIu64 "}}\n",
+           r->device.name, r->memory.context_length, r->memory.weight_bytes, r->memory.cache_bytes,
+           r->memory.working_bytes, total_memory(&r->memory));
+}
+
+int cli_inspect(cli_call *call) {
+    bool tensors = false, metadata = false, json = false;
+    const cli_option options[] = {
+        {"context", 'c', "N", "estimate the memory for N tokens (default: the model's limit)",
+         .integer = &call->context.context_length, .min = 1, .max = INT_MAX},
+        {"tensors", 0, NULL, "list every tensor", .flag = &tensors},
+        {"metadata", 0, NULL, "list the file's own keys", .flag = &metadata},
+        {"json", 0, NULL, "print the totals and the memory as one JSON object", .flag = &json},
+        {0},
+    };
+    cli_parse(call, options);
+    if (json && (tensors || metadata))
+        cli_bad_usage(call, "--json does not go with --tensors or --metadata");
+
+    char *path = NULL;
+    report r = {0};
+    pln_status status = hub_resolve(call->operands[0], HUB_NEED_WEIGHTS, &path);
+    if (status == PLN_OK)
+        status = pln_checkpoint_open(path, &(pln_checkpoint_options){.on_warning = cli_warning},
+                                     &r.checkpoint);
+    if (status == PLN_OK)
+        status = estimate_memory(call, &r);
+    if (status == PLN_OK) {
+        r.path = path;
+        r.config = json_tokener_parse(pln_checkpoint_config(r.checkpoint));
+        total_by_type(&r);
+        (json ? print_json : print_summary)(&r);
+        if (metadata)
+            print_metadata(r.checkpoint);
+        if (tensors)
+            print_tensors(r.checkpoint);
+    }
+    json_object_put(r.config);
+    pln_checkpoint_free(r.checkpoint);
+    free(path);
+    return cli_exit_status(status);
+}

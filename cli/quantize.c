@@ -1,0 +1,158 @@
+/* planish quantize: writes an unquantised checkpoint as an MLX folder. */
+#include "quantize.h"
+#include "cli.h"
+#include "hub.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const COMPANION_FILES[] = {
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "tokenizer.model",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "merges.txt",
+    "chat_template.jinja",
+    "chat_template.json",
+    "LICENSE",
+    "NOTICE",
+};
+
+static atomic_bool interrupted;
+
+static void note_interrupt(int signal_number) {
+    (void)signal_number;
+    atomic_store(&interrupted, true);
+}
+
+/* A signal, or a limit on file sizes, becomes an error, so that the partial folder is removed. */
+static void catch_signals(void) {
+    struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = SA_RESTART};
+    sigemptyset(&action.sa_mask);
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    (void)signal(SIGXFSZ, SIG_IGN);
+}
+
+/* The estimate checks that the family is known and that its tensors are all there. */
+static pln_status check_source(const cli_call *call, const char *path,
+                               const pln_checkpoint *checkpoint, int *threads) {
+    const char *format = pln_checkpoint_format(checkpoint);
+    if (strcmp(format, "safetensors") != 0)
+        return pln_fail(PLN_ERROR_UNSUPPORTED,
+                        "%s: the format is %s, and quantize needs unquantised safetensors", path,
+                        format);
+    pln_device *device;
+    pln_device_info info = {0};
+    pln_memory_estimate estimate;
+    pln_status status = pln_device_open("cpu", &call->device, &device);
+    if (status == PLN_OK)
+        status = pln_device_describe(device, &info);
+    if (status == PLN_OK)
+        status = pln_model_estimate(device, checkpoint, NULL, &estimate);
+    pln_device_free(device);
+    *threads = info.threads;
+    return status;
+}
+
+static bool add_settings(json_object *config, const char *key, const quantize_settings *settings) {
+    json_object *section = json_object_new_object();
+    return quantize_json_set(config, key, section) &&
+           quantize_json_set(section, "group_size", json_object_new_int(settings->group)) &&
+           quantize_json_set(section, "bits", json_object_new_int(settings->bits)) &&
+           quantize_json_set(section, "mode", json_object_new_string("affine"));
+}
+
+static pln_status write_config(json_object *config, const quantize_settings *settings,
+                               const staged_folder *folder) {
+    /* mlx-lm and transformers default differently on tying, so say which it is. */
+    bool complete = add_settings(config, "quantization", settings) &&
+                    add_settings(config, "quantization_config", settings) &&
+                    quantize_json_set(config, "tie_word_embeddings",
+                                      json_object_new_boolean(settings->drop_head));
+    int style = JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
+    size_t length = 0;
+    const char *text = complete ? json_object_to_json_string_length(config, style, &length) : NULL;
+    if (!text)
+        return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
+
+    staged_file file;
+    pln_status status = staged_file_open(folder, "config.json", &file);
+    if (status == PLN_OK)
+        status = staged_file_write(&file, 0, text, length);
+    if (status == PLN_OK)
+        status = staged_file_write(&file, length, "\n", 1);
+    return staged_file_close(&file, status);
+}
+
+static pln_status fill_folder(const char *source, const pln_checkpoint *checkpoint,
+                              quantize_settings *settings, const staged_folder *folder,
+                              uint64_t *bytes) {
+    json_object *config = json_tokener_parse(pln_checkpoint_config(checkpoint));
+    if (!config)
+        return pln_fail(PLN_ERROR_FORMAT, "%s: config.json nests too deeply to rewrite", source);
+    settings->drop_head =
+        json_object_get_boolean(json_object_object_get(config, "tie_word_embeddings")) ||
+        !pln_checkpoint_find(checkpoint, "lm_head.weight");
+    pln_status status = write_config(config, settings, folder);
+    json_object_put(config);
+
+    for (size_t i = 0; status == PLN_OK && i < sizeof COMPANION_FILES / sizeof *COMPANION_FILES;
+         i++)
+        status = staged_folder_copy(folder, source, COMPANION_FILES[i]);
+    return status == PLN_OK ? quantize_weights(checkpoint, settings, folder, bytes) : status;
+}
+
+static pln_status write_folder(const char *source, const pln_checkpoint *checkpoint,
+                               quantize_settings *settings, const char *output) {
+    catch_signals();
+    staged_folder folder;
+    uint64_t bytes = 0;
+    pln_status status = staged_folder_open(output, &folder);
+    if (status == PLN_OK)
+        status = fill_folder(source, checkpoint, settings, &folder, &bytes);
+    if (status == PLN_OK)
+        status = staged_folder_commit(&folder);
+    staged_folder_close(&folder);
+    if (status == PLN_OK)
+        (void)fprintf(stderr, "wrote %s: %.1f MB of weights\n", output, (double)bytes / 1e6);
+    return status;
+}
+
+int cli_quantize(cli_call *call) {
+    const char *output = NULL;
+    quantize_settings settings = {.bits = 4, .group = 64, .interrupted = &interrupted};
+    const cli_option options[] = {
+        {"output", 'o', "DIR", "the folder to make", .text = &output},
+        {"bits", 0, "N", "2, 3, 4, 5, 6 or 8 bits a weight (default 4)", .integer = &settings.bits},
+        {"group-size", 0, "N", "32, 64 or 128 weights to a scale (default 64)",
+         .integer = &settings.group},
+        {0},
+    };
+    cli_parse(call, options);
+    if (!output || !*output)
+        cli_bad_usage(call, "-o DIR is required");
+    if (settings.bits < 2 || settings.bits > 8 || settings.bits == 7)
+        cli_bad_usage(call, "--bits must be 2, 3, 4, 5, 6 or 8");
+    if (settings.group != 32 && settings.group != 64 && settings.group != 128)
+        cli_bad_usage(call, "--group-size must be 32, 64 or 128");
+
+    char *path = NULL;
+    pln_checkpoint *checkpoint = NULL;
+    pln_status status = hub_resolve(call->operands[0], HUB_NEED_WEIGHTS, &path);
+    if (status == PLN_OK)
+        status = pln_checkpoint_open(path, &(pln_checkpoint_options){.on_warning = cli_warning},
+                                     &checkpoint);
+    if (status == PLN_OK)
+        status = check_source(call, path, checkpoint, &settings.threads);
+    if (status == PLN_OK)
+        status = write_folder(path, checkpoint, &settings, output);
+    pln_checkpoint_free(checkpoint);
+    free(path);
+    return cli_exit_status(status);
+}
