@@ -1,0 +1,88 @@
+#include "text/chat_source.h"
+
+#include "text/template/run.h"
+
+#include <string.h>
+
+/* tokenizer_config.json lists every added token, so it can be large. */
+enum { MAX_CONFIG_BYTES = 64 << 20 };
+
+static const struct {
+    const char *name, *file, *key;
+} places[PLN_CHAT_USES] = {
+    {"default", "chat_template.jinja", "tokenizer.chat_template"},
+    {"tool_use", "additional_chat_templates/tool_use.jinja", "tokenizer.chat_template.tool_use"},
+};
+
+static bool found_any(const pln_chat_sources *sources) {
+    return sources->text[PLN_CHAT_DEFAULT].data || sources->text[PLN_CHAT_TOOL_USE].data;
+}
+
+static pln_status find_in_gguf(const pln_checkpoint *checkpoint, pln_chat_sources *sources) {
+    pln_status status = PLN_OK;
+    sources->origin = places[PLN_CHAT_DEFAULT].key;
+    for (int use = 0; use < PLN_CHAT_USES && !status; use++) {
+        size_t size;
+        const char *text =
+            pln_gguf_string(pln_checkpoint_key(checkpoint, places[use].key), 0, &size);
+        if (text)
+            status = pln_buffer_append(&sources->text[use], text, size);
+    }
+    return status;
+}
+
+static pln_status find_in_files(const pln_checkpoint *checkpoint, pln_chat_sources *sources) {
+    pln_status status = PLN_OK;
+    sources->origin = places[PLN_CHAT_DEFAULT].file;
+    for (int use = 0; use < PLN_CHAT_USES && !status; use++)
+        status = pln_checkpoint_read_file(checkpoint, places[use].file, JINJA_MAX_SOURCE,
+                                          &sources->text[use]);
+    return status;
+}
+
+/* The entry is one template, a list of {"name", "template"}, or an object from names to texts. */
+static json_object *named_template(json_object *entry, int use) {
+    if (json_object_is_type(entry, json_type_object))
+        return pln_json_get(entry, places[use].name);
+    if (!json_object_is_type(entry, json_type_array))
+        return use == PLN_CHAT_DEFAULT ? entry : NULL;
+    for (size_t i = pln_json_length(entry); i-- > 0;) {
+        json_object *item = json_object_array_get_idx(entry, i);
+        const char *name = pln_json_string(item, "name");
+        if (name && strcmp(name, places[use].name) == 0)
+            return pln_json_get(item, "template");
+    }
+    return NULL;
+}
+
+static pln_status find_in_json(const pln_checkpoint *checkpoint, const char *file,
+                               pln_chat_sources *sources) {
+    json_object *json = NULL;
+    pln_status status = pln_checkpoint_read_json(checkpoint, file, MAX_CONFIG_BYTES, &json);
+    sources->origin = file;
+    for (int use = 0; use < PLN_CHAT_USES && !status; use++) {
+        json_object *text = named_template(pln_json_get(json, "chat_template"), use);
+        if (json_object_is_type(text, json_type_string))
+            status = pln_buffer_append(&sources->text[use], json_object_get_string(text),
+                                       (size_t)json_object_get_string_len(text));
+        else if (text)
+            status = pln_fail(PLN_ERROR_FORMAT, "%s: %s: chat_template is not text",
+                              pln_checkpoint_path(checkpoint), file);
+    }
+    json_object_put(json);
+    return status;
+}
+
+pln_status pln_chat_find_sources(const pln_checkpoint *checkpoint, pln_chat_sources *sources) {
+    pln_status status = find_in_gguf(checkpoint, sources);
+    if (!status && !found_any(sources))
+        status = find_in_files(checkpoint, sources);
+    if (!status && !found_any(sources))
+        status = find_in_json(checkpoint, "tokenizer_config.json", sources);
+    if (!status && !found_any(sources))
+        status = find_in_json(checkpoint, "chat_template.json", sources);
+    if (!status && !found_any(sources))
+        return pln_fail(PLN_ERROR_UNSUPPORTED, "%s has no chat template",
+                        pln_checkpoint_path(checkpoint));
+    return status;
+}
