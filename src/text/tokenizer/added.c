@@ -1,0 +1,104 @@
+#include "text/tokenizer/added.h"
+
+#define MAX_NODES (1 << 22)
+
+/* Nodes are numbered from 1, so that 0 means none. */
+typedef struct node {
+    int32_t child, sibling;
+    char byte;
+    bool ends_token;
+    pln_added_token token;
+} node;
+
+static node *node_at(const pln_added_set *set, int32_t number) {
+    return (node *)set->nodes.data + (number - 1);
+}
+
+/* Parent 0 is the root. */
+static int32_t child_of(const pln_added_set *set, int32_t parent, char byte) {
+    if (parent == 0)
+        return set->first[(uint8_t)byte];
+    int32_t child = node_at(set, parent)->child;
+    while (child && node_at(set, child)->byte != byte)
+        child = node_at(set, child)->sibling;
+    return child;
+}
+
+static pln_status add_child(pln_added_set *set, int32_t parent, char byte) {
+    int32_t number = (int32_t)(set->nodes.size / sizeof(node)) + 1;
+    if (number > MAX_NODES)
+        return pln_fail(PLN_ERROR_LIMIT, "the added tokens hold more than %d bytes", MAX_NODES);
+    PLN_TRY(pln_buffer_append(&set->nodes, &(node){.byte = byte}, sizeof(node)));
+    int32_t *link = parent ? &node_at(set, parent)->child : &set->first[(uint8_t)byte];
+    node_at(set, number)->sibling = *link;
+    *link = number;
+    return PLN_OK;
+}
+
+pln_status pln_added_insert(pln_added_set *set, pln_slice spelling, pln_added_token token) {
+    int32_t at = 0;
+    for (size_t i = 0; i < spelling.length; i++) {
+        if (!child_of(set, at, spelling.data[i]))
+            PLN_TRY(add_child(set, at, spelling.data[i]));
+        at = child_of(set, at, spelling.data[i]);
+    }
+    if (at) {
+        node_at(set, at)->ends_token = true;
+        node_at(set, at)->token = token;
+    }
+    return PLN_OK;
+}
+
+const pln_added_token *pln_added_next(const pln_added_set *set, pln_added_filter *sees,
+                                      pln_slice text, size_t from, pln_range *where) {
+    const pln_added_token *found = NULL;
+    for (size_t begin = from; begin < text.length && !found; begin++) {
+        int32_t at = 0;
+        for (size_t i = begin; i < text.length && (at = child_of(set, at, text.data[i])); i++) {
+            const node *reached = node_at(set, at);
+            if (reached->ends_token && sees(&reached->token)) {
+                found = &reached->token;
+                *where = (pln_range){begin, i + 1};
+            }
+        }
+    }
+    return found;
+}
+
+const pln_added_token *pln_added_find(const pln_added_set *set, pln_slice spelling) {
+    int32_t at = 0;
+    for (size_t i = 0; i < spelling.length; i++) {
+        at = child_of(set, at, spelling.data[i]);
+        if (!at)
+            return NULL;
+    }
+    return at && node_at(set, at)->ends_token ? &node_at(set, at)->token : NULL;
+}
+
+static bool is_word_character(int32_t character) {
+    utf8proc_category_t category = utf8proc_category(character);
+    bool is_joiner = character == 0x200C || character == 0x200D;
+    return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
+           category == UTF8PROC_CATEGORY_PC || is_joiner;
+}
+
+static bool touches_word(pln_slice text, pln_range where) {
+    return (where.begin > 0 && is_word_character(pln_slice_previous(text, &where.begin))) ||
+           (where.end < text.length && is_word_character(pln_slice_next(text, &where.end)));
+}
+
+bool pln_added_claim(const pln_added_token *token, pln_slice text, size_t floor, pln_range *where) {
+    if (token->single_word && touches_word(text, *where))
+        return false;
+    size_t at = where->begin;
+    while (token->lstrip && at > floor && pln_is_white_space(pln_slice_previous(text, &at)))
+        where->begin = at;
+    at = where->end;
+    while (token->rstrip && at < text.length && pln_is_white_space(pln_slice_next(text, &at)))
+        where->end = at;
+    return true;
+}
+
+void pln_added_free(pln_added_set *set) {
+    pln_buffer_free(&set->nodes);
+}

@@ -1,0 +1,139 @@
+#include "text/tokenizer/pattern.h"
+
+#define MAX_PATTERN_BYTES 16384
+
+/* Unicode's White_Space. PCRE2's own \s takes in U+180E as well. */
+#define SPACES "\\t-\\r\\x{85}\\p{Z}"
+#define WORD "\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}"
+
+/* What to write for an escape that the two engines read differently, or NULL. */
+static const char *translated_escape(char letter, bool in_class) {
+    switch (letter) {
+    case 's':
+        return in_class ? SPACES : "[" SPACES "]";
+    case 'S':
+        return in_class ? "\\P{White_Space}" : "[^" SPACES "]";
+    case 'w':
+        return in_class ? WORD : "[" WORD "]";
+    case 'W':
+        return in_class ? NULL : "[^" WORD "]";
+    case 'h':
+        return in_class ? "0-9a-fA-F" : "[0-9a-fA-F]";
+    case 'v':
+        return "\\x0B";
+    default:
+        return NULL;
+    }
+}
+
+static pln_status translate(pln_slice source, pln_buffer *out) {
+    bool in_class = false;
+    for (size_t at = 0; at < source.length;) {
+        pln_slice rest = pln_slice_cut(source, at, source.length);
+        size_t size = rest.data[0] == '\\' && rest.length > 1 ? 2 : 1;
+        const char *escape = size == 2 ? translated_escape(rest.data[1], in_class) : NULL;
+        if (in_class && (rest.data[0] == '[' || pln_slice_starts_with(rest, pln_slice_of("&&"))))
+            return pln_fail(PLN_ERROR_UNSUPPORTED,
+                            "nested character classes in a pattern are not supported");
+        if (rest.data[0] == '[' || rest.data[0] == ']')
+            in_class = rest.data[0] == '[';
+        PLN_TRY(
+            pln_slice_append(out, escape ? pln_slice_of(escape) : pln_slice_cut(rest, 0, size)));
+        at += size;
+    }
+    return PLN_OK;
+}
+
+static pln_status engine_failure(const char *what, int code) {
+    if (code == PCRE2_ERROR_NOMEMORY || code == PCRE2_ERROR_HEAP_FAILED)
+        return pln_out_of_memory();
+    PCRE2_UCHAR message[128] = {0};
+    pcre2_get_error_message(code, message, sizeof message);
+    return pln_fail(code < 0 ? PLN_ERROR_LIMIT : PLN_ERROR_FORMAT, "%s: %s", what,
+                    (const char *)message);
+}
+
+static pln_status compile(pln_slice source, uint32_t options, pln_pattern **pattern) {
+    int code;
+    PCRE2_SIZE offset;
+    *pattern = pcre2_compile((PCRE2_SPTR)source.data, source.length, PCRE2_UTF | options, &code,
+                             &offset, NULL);
+    if (!*pattern)
+        return engine_failure("a pattern does not compile", code);
+    /* Where the system forbids a JIT, matching falls to the interpreter. */
+    pcre2_jit_compile(*pattern, PCRE2_JIT_COMPLETE);
+    return PLN_OK;
+}
+
+pln_status pln_pattern_compile(pln_slice source, bool literal, pln_pattern **pattern) {
+    if (source.length > MAX_PATTERN_BYTES)
+        return pln_fail(PLN_ERROR_LIMIT, "a pattern is longer than %d bytes", MAX_PATTERN_BYTES);
+    if (literal)
+        return compile(source, PCRE2_LITERAL, pattern);
+    pln_buffer translated = {0};
+    pln_status status = translate(source, &translated);
+    if (status == PLN_OK)
+        status = compile(pln_slice_of_buffer(&translated),
+                         PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, pattern);
+    pln_buffer_free(&translated);
+    return status;
+}
+
+void pln_pattern_free(pln_pattern *pattern) {
+    pcre2_code_free(pattern);
+}
+
+void pln_matcher_free(pln_matcher *matcher) {
+    pcre2_match_data_free(matcher->data);
+    pcre2_match_context_free(matcher->context);
+}
+
+/* Sets scan->ahead to the first match at or after `from`, if there is one. */
+static pln_status search(pln_scan *scan, size_t from, bool *found) {
+    pln_matcher *matcher = scan->matcher;
+    if (!matcher->data)
+        matcher->data = pcre2_match_data_create(1, NULL);
+    if (!matcher->context)
+        matcher->context = pcre2_match_context_create(NULL);
+    if (!matcher->data || !matcher->context)
+        return pln_out_of_memory();
+
+    /* Room to backtrack over the whole text a few times, and no more. */
+    uint64_t steps = 100000 + 16 * (uint64_t)scan->text.length;
+    pcre2_set_match_limit(matcher->context, steps > UINT32_MAX ? UINT32_MAX : (uint32_t)steps);
+    uint32_t options = PCRE2_NO_UTF_CHECK | (scan->has_matched ? PCRE2_NOTEMPTY_ATSTART : 0);
+    PCRE2_SPTR text = (PCRE2_SPTR)scan->text.data;
+    int code = pcre2_match(scan->pattern, text, scan->text.length, from, options, matcher->data,
+                           matcher->context);
+    if (code == PCRE2_ERROR_JIT_STACKLIMIT)
+        code = pcre2_match(scan->pattern, text, scan->text.length, from, options | PCRE2_NO_JIT,
+                           matcher->data, matcher->context);
+    *found = code >= 0;
+    if (!*found)
+        return code == PCRE2_ERROR_NOMATCH ? PLN_OK
+                                           : engine_failure("the tokenizer's pattern failed", code);
+    const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(matcher->data);
+    if (bounds[0] < from || bounds[1] < bounds[0])
+        return pln_fail(PLN_ERROR_FORMAT, "the tokenizer's pattern matches backwards");
+    scan->ahead = (pln_range){bounds[0], bounds[1]};
+    scan->has_matched = true;
+    return PLN_OK;
+}
+
+pln_status pln_scan_next(pln_scan *scan) {
+    size_t at = scan->segment.end;
+    if (!scan->ahead_is_due) {
+        scan->done = at == scan->text.length;
+        if (scan->done)
+            return PLN_OK;
+        PLN_TRY(search(scan, at, &scan->ahead_is_due));
+    }
+    scan->is_match = scan->ahead_is_due && scan->ahead.begin == at;
+    if (scan->is_match) {
+        scan->segment = scan->ahead;
+        scan->ahead_is_due = false;
+    } else {
+        scan->segment = (pln_range){at, scan->ahead_is_due ? scan->ahead.begin : scan->text.length};
+    }
+    return PLN_OK;
+}

@@ -1,0 +1,42 @@
+/* Regular expressions as tokenizer files write them, run by PCRE2. */
+#ifndef PLANISH_TEXT_TOKENIZER_PATTERN_H
+#define PLANISH_TEXT_TOKENIZER_PATTERN_H
+
+#include "text/tokenizer/slice.h"
+#include "text/tokenizer/tokenizer.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+typedef pcre2_code pln_pattern;
+
+/* `source` is in Oniguruma's syntax, or plain text if `literal`. */
+pln_status pln_pattern_compile(pln_slice source, bool literal, pln_pattern **pattern);
+void pln_pattern_free(pln_pattern *pattern);
+
+/* One thread's working memory, for any pattern. Start from {0}. */
+typedef struct pln_matcher {
+    pcre2_match_data *data;
+    pcre2_match_context *context;
+} pln_matcher;
+
+void pln_matcher_free(pln_matcher *matcher);
+
+/* A walk over a valid UTF-8 text in segments: each match, and each stretch between matches. Set the
+ * first three fields and zero the rest. */
+typedef struct pln_scan {
+    const pln_pattern *pattern;
+    pln_matcher *matcher;
+    pln_slice text;
+
+    pln_range segment;
+    bool is_match, done;
+
+    pln_range ahead; /* the latest match */
+    bool has_matched, ahead_is_due;
+} pln_scan;
+
+/* Moves to the next segment, or sets `done`. */
+pln_status pln_scan_next(pln_scan *scan);
+
+#endif
