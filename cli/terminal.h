@@ -1,0 +1,38 @@
+/* Text between the user and a model: standard input as editors save it, and standard output that
+ * may be a terminal or a pipe that closes. */
+#ifndef CLI_TERMINAL_H
+#define CLI_TERMINAL_H
+
+#include <planish/base.h>
+
+/* Grows as needed, and ends with a NUL once anything has been added. Start from {0}; free `data`.
+ */
+typedef struct cli_text {
+    char *data;
+    size_t size, capacity;
+} cli_text;
+
+pln_status cli_text_append(cli_text *text, const char *bytes, size_t size);
+
+/* Appends all of standard input, without its byte-order mark, to an empty text. */
+pln_status cli_read_input(cli_text *text);
+
+/* Drops a byte-order mark and one final newline, and turns CRLF into LF. A zero byte is an error.
+ */
+pln_status cli_tidy_prompt(cli_text *text);
+
+/* Standard output, unbuffered. Start from {0}. */
+typedef struct cli_output {
+    bool closed;       /* the reader has gone, which is no error */
+    pln_status status; /* of the first write that failed otherwise */
+} cli_output;
+
+/* Writes UTF-8. On a terminal, control characters other than newline and tab are spelled out.
+ * Returns false once there is no point in writing more. */
+bool cli_print(cli_output *output, const char *text, size_t size);
+
+/* Print a JSON array of ids: `count` elements from index `first`, and then the end of them all. */
+bool cli_print_ids(cli_output *output, size_t first, const int32_t *ids, size_t count);
+void cli_end_ids(cli_output *output, size_t count);
+
+#endif
