@@ -1,0 +1,60 @@
+# make         builds the libraries and build/planish
+# make demo    installs what is missing, builds, and asks a small model a question
+# make test    installs what is missing and runs the tests (test-c and test-python are its halves)
+# make lint    checks format, static analysis and types
+#
+# PYTHON_ENV names a Python environment that already has tests/requirements.txt and PyTorch.
+
+BUILD ?= build
+CMAKE_FLAGS ?=
+JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+PYTHON_ENV ?= .venv
+
+python = $(PYTHON_ENV)/bin/python
+sources = $(shell find $(wildcard include src cli tests examples bench) \
+	-name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
+typed_python = $(shell find $(wildcard bench examples python scripts) -name '*.py')
+
+define build
+	CMAKE_GENERATOR=Ninja cmake -S . -B $(BUILD) $(1) $(CMAKE_FLAGS)
+	cmake --build $(BUILD) --parallel $(JOBS)
+endef
+
+.PHONY: all setup demo test test-c test-python test-build python-env lint clean
+.NOTPARALLEL:
+
+all:
+	@scripts/system-packages --check build
+	$(call build)
+
+setup:
+	@scripts/system-packages build
+
+demo: setup all
+	$(BUILD)/planish run HuggingFaceTB/SmolLM2-135M-Instruct "Why does bread rise?"
+
+test: test-c test-python
+
+test-c: test-build
+	ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
+
+test-python: test-build python-env
+	PLANISH_BUILD=$(abspath $(BUILD)) $(python) -m pytest
+
+test-build:
+	@scripts/system-packages build test
+	$(call build,-DPLANISH_TESTS=ON)
+
+python-env:
+	@$(if $(filter .venv,$(PYTHON_ENV)),scripts/python-env .venv)
+
+lint: test-build python-env
+	@scripts/system-packages lint
+	@clang-format --dry-run --Werror $(sources)
+	$(python) -m ruff check .
+	$(python) -m ruff format --check .
+	$(if $(typed_python),$(python) -m mypy $(typed_python))
+	@scripts/tidy $(BUILD) $(JOBS)
+
+clean:
+	rm -rf $(BUILD) $(BUILD)-sanitize
