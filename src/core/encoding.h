@@ -19,4 +19,9 @@ size_t pln_scale_bytes(pln_scale_type type);
 size_t pln_weight_rows_size(const pln_weight *weight, int64_t count);
 pln_weight_rows pln_weight_rows_at(const pln_weight *weight, int64_t count, void *block);
 
+/* Row `row` of the arrays, as floats. An element is fmaf(scale * multiplier, code, bias) in f32,
+ * where a two-level scale or bias is its block's f16 times its own int8. */
+void pln_weight_decode_row(const pln_weight *weight, const pln_weight_rows *rows, int64_t row,
+                           float *values);
+
 #endif

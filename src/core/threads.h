@@ -7,6 +7,9 @@
 /* The cores that CPU affinity and the cgroup quota allow; at least 1. */
 int pln_available_cores(void);
 
+/* The quota alone, from the process's list of cgroups and their mount point; INT_MAX for none. */
+int pln_cgroup_cores(const char *membership, const char *root);
+
 /* `worker` is below the thread count, and no two jobs run with the same one at once. */
 typedef pln_status (*pln_job)(void *user, int worker, int64_t index);
 

@@ -40,6 +40,7 @@ typedef struct pln_operand {
  * comes in independent units, mostly rows, which may run in any order and on any thread. Packed
  * weights and caches must be in the reference device's layouts; all else suits any host. */
 typedef struct pln_op_info {
+    pln_op op;
     const char *name; /* the public function's, less pln_ */
     pln_operand operands[PLN_MAX_INPUTS];
     /* Checks shapes and parameters, fills in defaults, and gives the outputs' dtypes and shapes. */

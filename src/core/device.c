@@ -1,0 +1,46 @@
+/* A device's life after it has been opened. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/arguments.h"
+#include "core/backend.h"
+#include "core/pool.h"
+#include "core/tensor.h"
+
+pln_device *pln_device_retain(pln_device *device) {
+    atomic_fetch_add(&device->references, 1);
+    return device;
+}
+
+void pln_device_free(pln_device *device) {
+    if (!device || atomic_fetch_sub(&device->references, 1) > 1)
+        return;
+    pln_pool_trim(device);
+    device->backend->close(device);
+    pln_pool_close(device);
+    free(device);
+}
+
+pln_status pln_device_describe(pln_device *device, pln_device_info *info) {
+    if (!device || !info)
+        return pln_fail_null("device_describe", device ? "info" : "device");
+    *info = (pln_device_info){.threads = device->threads};
+    (void)snprintf(info->name, sizeof info->name, "%s", device->name);
+    pln_status status = device->backend->describe(device, info);
+    if (status != PLN_OK)
+        return status;
+    pln_pool_usage usage = pln_pool_usage_of(device);
+    info->used_bytes = usage.used;
+    info->peak_bytes = usage.peak;
+    info->free_bytes += usage.kept;
+    if (info->free_bytes > info->total_bytes)
+        info->free_bytes = info->total_bytes;
+    return PLN_OK;
+}
+
+pln_status pln_device_measure(pln_device *device, pln_device_limits *limits) {
+    if (!device || !limits)
+        return pln_fail_null("device_measure", device ? "limits" : "device");
+    *limits = (pln_device_limits){0};
+    return device->backend->measure(device, limits);
+}

@@ -1,0 +1,230 @@
+/* Attention, and the ops on a cache. The references see a cache whose state is one host array,
+ * [pages, layers, 2, PLN_PAGE_TOKENS, heads, size], with keys before values. */
+#include "ops/define.h"
+
+enum { Q, K, V, SEGMENTS };
+enum { SEQUENCES = 1, POSITIONS, PAGE_TABLES, CACHED_V, CACHED_SEGMENTS = CACHED_V };
+
+static pln_status infer_scores(pln_draft *draft, int64_t key_heads) {
+    pln_params *params = &draft->params;
+    int64_t heads = draft->inputs[Q]->shape.dims[1], size = draft->inputs[Q]->shape.dims[2];
+    if (heads % key_heads != 0)
+        return PLN_REFUSE("q has %" PRId64 " heads, expected a multiple of the %" PRId64
+                          " key heads",
+                          heads, key_heads);
+    if (pln_expect_range("the head size", size, 1, PLN_MAX_HEAD_SIZE) ||
+        pln_expect_finite("scale", params->scalar) ||
+        pln_expect_not_negative("soft_cap", params->soft_cap) ||
+        pln_expect_range("window", params->window, 0, INT32_MAX))
+        return PLN_ERROR_ARGUMENT;
+    if (params->scalar == 0)
+        params->scalar = (float)(1 / sqrt((double)size));
+    return pln_infer_same(draft);
+}
+
+static pln_status infer_attention(pln_draft *draft) {
+    const pln_buffer *const *in = draft->inputs;
+    if (pln_expect_rank("q", in[Q], 3, "[rows, heads, size]") ||
+        pln_expect_rank("k", in[K], 3, "[keys, key heads, size]"))
+        return PLN_ERROR_ARGUMENT;
+    int64_t rows = in[Q]->shape.dims[0], keys = in[K]->shape.dims[0];
+    pln_shape shape = PLN_SHAPE(keys, in[K]->shape.dims[1], in[Q]->shape.dims[2]);
+    if (pln_expect_shape("k", in[K], shape) || pln_expect_shape("v", in[V], shape) ||
+        pln_expect_shape("segments", in[SEGMENTS], PLN_SHAPE(keys)))
+        return PLN_ERROR_ARGUMENT;
+    if (rows > keys && (!draft->params.full || draft->params.window || in[SEGMENTS]))
+        return PLN_REFUSE("q has %" PRId64 " rows, expected at most the %" PRId64 " keys", rows,
+                          keys);
+    return infer_scores(draft, shape.dims[1]);
+}
+
+static pln_status check_cache_rows(const pln_draft *draft, const char *name) {
+    const pln_buffer *const *in = draft->inputs;
+    const pln_cache *cache = draft->params.cache;
+    if (!cache)
+        return PLN_REFUSE("cache is NULL");
+    pln_shape rows = PLN_SHAPE(in[0]->shape.dims[0]);
+    if (pln_expect_range("layer", draft->params.layer, 0, cache->layout.layers - 1) ||
+        pln_expect_rank(name, in[0], 3, "[rows, heads, size]") ||
+        pln_expect_shape("sequences", in[SEQUENCES], rows) ||
+        pln_expect_shape("positions", in[POSITIONS], rows))
+        return PLN_ERROR_ARGUMENT;
+    return pln_expect_rank("page_tables", in[PAGE_TABLES], 2, "[sequences, pages]");
+}
+
+static pln_status infer_cache_write(pln_draft *draft) {
+    if (check_cache_rows(draft, "k") != PLN_OK)
+        return PLN_ERROR_ARGUMENT;
+    const pln_cache_layout *layout = &draft->params.cache->layout;
+    pln_shape shape = PLN_SHAPE(draft->inputs[0]->shape.dims[0], layout->heads, layout->head_size);
+    pln_status status = pln_expect_shape("k", draft->inputs[0], shape);
+    return status == PLN_OK ? pln_expect_shape("v", draft->inputs[CACHED_V], shape) : status;
+}
+
+static pln_status infer_cache_attention(pln_draft *draft) {
+    if (check_cache_rows(draft, "q") != PLN_OK)
+        return PLN_ERROR_ARGUMENT;
+    if (draft->params.full || draft->inputs[CACHED_SEGMENTS])
+        return PLN_REFUSE("%s is set, but only pln_attention takes it",
+                          draft->params.full ? "full" : "segments");
+    const pln_cache_layout *layout = &draft->params.cache->layout;
+    pln_shape shape = draft->inputs[Q]->shape;
+    shape.dims[2] = layout->head_size;
+    pln_status status = pln_expect_shape("q", draft->inputs[Q], shape);
+    return status == PLN_OK ? infer_scores(draft, layout->heads) : status;
+}
+
+/* One query's softmax-weighted sum of values, kept relative to the largest score so far. */
+typedef struct stream {
+    const pln_params *params;
+    int64_t size;
+    float query[PLN_MAX_HEAD_SIZE];
+    double largest, total, sums[PLN_MAX_HEAD_SIZE];
+} stream;
+
+static void stream_start(stream *s, const pln_call *call, int64_t unit) {
+    int64_t size = call->inputs[Q]->shape.dims[2];
+    *s = (stream){.params = &call->params, .size = size, .largest = -INFINITY};
+    pln_get_floats(call->inputs[Q], unit * size, size, s->query);
+}
+
+static void stream_add(stream *s, const pln_buffer *keys, const pln_buffer *values, int64_t start) {
+    float floats[PLN_MAX_HEAD_SIZE];
+    pln_get_floats(keys, start, s->size, floats);
+    double score = pln_dot(s->query, floats, s->size) * s->params->scalar;
+    if (s->params->soft_cap > 0)
+        score = s->params->soft_cap * tanh(score / s->params->soft_cap);
+    if (score > s->largest) {
+        double shrink = exp(s->largest - score);
+        for (int64_t i = 0; i < s->size; i++)
+            s->sums[i] *= shrink;
+        s->total *= shrink;
+        s->largest = score;
+    }
+    double weight = exp(score - s->largest);
+    pln_get_floats(values, start, s->size, floats);
+    for (int64_t i = 0; i < s->size; i++)
+        s->sums[i] += weight * floats[i];
+    s->total += weight;
+}
+
+static void stream_finish(const stream *s, const pln_buffer *out, int64_t unit) {
+    for (int64_t i = 0; i < s->size; i++)
+        pln_set(out, unit * s->size + i, s->sums[i] / s->total);
+}
+
+/* A unit is one head of one row. */
+static void attend(const pln_call *call, int64_t unit, const pln_workspace *workspace) {
+    (void)workspace;
+    const pln_buffer *const *in = call->inputs;
+    int64_t heads = in[Q]->shape.dims[1], keys = in[K]->shape.dims[0];
+    int64_t key_heads = in[K]->shape.dims[1], key_head = unit % heads / (heads / key_heads);
+    int64_t position = keys - in[Q]->shape.dims[0] + unit / heads, window = call->params.window;
+    const int32_t *segments = in[SEGMENTS] ? pln_integers(in[SEGMENTS]) : NULL;
+
+    stream s;
+    stream_start(&s, call, unit);
+    for (int64_t key = 0; key < (call->params.full ? keys : position + 1); key++) {
+        bool is_far = window && (key <= position - window || key >= position + window);
+        if (!is_far && (!segments || segments[key] == segments[position]))
+            stream_add(&s, in[K], in[V], (key * key_heads + key_head) * s.size);
+    }
+    stream_finish(&s, call->outputs[0], unit);
+}
+
+/* The page table of a row; NULL for padding, and after a fault. */
+static const int32_t *page_table(const pln_call *call, int64_t row,
+                                 const pln_workspace *workspace) {
+    const pln_buffer *tables = call->inputs[PAGE_TABLES];
+    int32_t sequence = pln_integers(call->inputs[SEQUENCES])[row];
+    int32_t position = pln_integers(call->inputs[POSITIONS])[row];
+    if (sequence < 0 || position < 0 ||
+        !pln_check_index(workspace, PLN_FAULT_SEQUENCE, sequence, tables->shape.dims[0]) ||
+        !pln_check_index(workspace, PLN_FAULT_POSITION, position,
+                         tables->shape.dims[1] * PLN_PAGE_TOKENS))
+        return NULL;
+    return pln_integers(tables) + sequence * tables->shape.dims[1];
+}
+
+/* One position's keys and values in the call's layer. False after a fault. */
+static bool find_position(const pln_call *call, const int32_t *table, int64_t position,
+                          const pln_workspace *workspace, pln_buffer *keys, pln_buffer *values) {
+    const pln_cache *cache = call->params.cache;
+    int32_t page = table[position / PLN_PAGE_TOKENS];
+    if (!pln_check_index(workspace, PLN_FAULT_PAGE, page, cache->pages))
+        return false;
+    size_t half_layer = cache->page_bytes / (2 * (size_t)cache->layout.layers);
+    keys->dtype = values->dtype = cache->layout.dtype;
+    keys->address = (uintptr_t)cache->state + (size_t)page * cache->page_bytes +
+                    2 * half_layer * (size_t)call->params.layer +
+                    half_layer / PLN_PAGE_TOKENS * (size_t)(position % PLN_PAGE_TOKENS);
+    values->address = keys->address + half_layer;
+    return true;
+}
+
+static int64_t write_units(const pln_call *call) {
+    return call->inputs[0]->shape.dims[0];
+}
+
+static void write_row(const pln_call *call, int64_t row, const pln_workspace *workspace) {
+    const int32_t *table = page_table(call, row, workspace);
+    int32_t position = pln_integers(call->inputs[POSITIONS])[row];
+    pln_buffer keys, values;
+    if (!table || !find_position(call, table, position, workspace, &keys, &values))
+        return;
+    int64_t count = pln_shape_span(&call->inputs[0]->shape, 1, 3);
+    for (int64_t i = 0; i < count; i++) {
+        pln_set(&keys, i, pln_get(call->inputs[0], row * count + i));
+        pln_set(&values, i, pln_get(call->inputs[CACHED_V], row * count + i));
+    }
+}
+
+static void attend_to_cache(const pln_call *call, int64_t unit, const pln_workspace *workspace) {
+    int64_t heads = call->inputs[Q]->shape.dims[1], row = unit / heads;
+    int64_t key_head = unit % heads / (heads / call->params.cache->layout.heads);
+    int64_t position = pln_integers(call->inputs[POSITIONS])[row], window = call->params.window;
+    const int32_t *table = page_table(call, row, workspace);
+
+    stream s;
+    stream_start(&s, call, unit);
+    pln_clear(call->outputs[0], unit * s.size, s.size);
+    if (!table)
+        return;
+    for (int64_t key = window && position >= window ? position - window + 1 : 0; key <= position;
+         key++) {
+        pln_buffer keys, values;
+        if (!find_position(call, table, key, workspace, &keys, &values))
+            return;
+        stream_add(&s, &keys, &values, key_head * s.size);
+    }
+    stream_finish(&s, call->outputs[0], unit);
+}
+
+#define CACHE_ROWS PLN_INTEGERS("sequences"), PLN_INTEGERS("positions"), PLN_INTEGERS("page_tables")
+
+const pln_op_info *pln_attention_op(pln_op op) {
+    static const pln_op_info rows[] = {
+        {PLN_OP_ATTENTION,
+         "attention",
+         {PLN_FLOATS("q"), PLN_FLOATS("k"), PLN_FLOATS("v"), PLN_OPTIONAL_INTEGERS("segments")},
+         infer_attention,
+         pln_input_rows,
+         attend,
+         NULL},
+        {PLN_OP_CACHE_WRITE,
+         "cache_write",
+         {PLN_FLOATS("k"), CACHE_ROWS, PLN_FLOATS("v")},
+         infer_cache_write,
+         write_units,
+         write_row,
+         NULL},
+        {PLN_OP_CACHE_ATTENTION,
+         "cache_attention",
+         {PLN_FLOATS("q"), CACHE_ROWS, PLN_OPTIONAL_INTEGERS("segments")},
+         infer_cache_attention,
+         pln_input_rows,
+         attend_to_cache,
+         NULL},
+    };
+    return pln_find_op(rows, sizeof rows, op);
+}

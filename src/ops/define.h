@@ -1,0 +1,107 @@
+/* What the files that define ops share. Each file holds its group's rows of the op table, beside
+ * their checks and references. References sum in double, so that they can judge f32 kernels. */
+#ifndef PLANISH_OPS_DEFINE_H
+#define PLANISH_OPS_DEFINE_H
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "core/arguments.h"
+#include "core/half.h"
+#include "core/shape.h"
+#include "ops/table.h"
+
+/* Each returns its group's row for `op`, or NULL. */
+const pln_op_info *pln_elementwise_op(pln_op op);
+const pln_op_info *pln_norm_op(pln_op op);
+const pln_op_info *pln_product_op(pln_op op);
+const pln_op_info *pln_rope_op(pln_op op);
+const pln_op_info *pln_attention_op(pln_op op);
+const pln_op_info *pln_layout_op(pln_op op);
+const pln_op_info *pln_reduction_op(pln_op op);
+const pln_op_info *pln_selection_op(pln_op op);
+const pln_op_info *pln_transform_op(pln_op op);
+
+/* The body of those functions, for an array of rows that each start with their op. */
+const pln_op_info *pln_find_op(const pln_op_info *rows, size_t size, pln_op op);
+
+/* Operands, in a row. */
+// clang-format off
+#define PLN_FLOATS(name) {name, PLN_OPERAND_FLOAT, false}
+#define PLN_OPTIONAL_FLOATS(name) {name, PLN_OPERAND_FLOAT, true}
+#define PLN_F32S(name) {name, PLN_OPERAND_F32, false}
+#define PLN_INTEGERS(name) {name, PLN_OPERAND_I32, false}
+#define PLN_OPTIONAL_INTEGERS(name) {name, PLN_OPERAND_I32, true}
+#define PLN_PLAIN(name) {name, PLN_OPERAND_PLAIN, false}
+#define PLN_WEIGHT(name) {name, PLN_OPERAND_WEIGHT, false}
+// clang-format on
+
+/* Checks. Their messages leave out the op's name, which the graph adds. */
+
+/* An operand that was left out passes. */
+pln_status pln_expect_shape(const char *name, const pln_buffer *operand, pln_shape shape);
+
+/* `pattern` names the axes, as in "[rows, heads, size]". */
+pln_status pln_expect_rank(const char *name, const pln_buffer *operand, int rank,
+                           const char *pattern);
+pln_status pln_expect_range(const char *name, int64_t value, int64_t least, int64_t most);
+pln_status pln_expect_finite(const char *name, float value);
+pln_status pln_expect_not_negative(const char *name, float value);
+
+/* Makes params.axis an axis of the first operand, counted from the front. */
+pln_status pln_resolve_axis(pln_draft *draft);
+
+/* False if the shapes do not broadcast. */
+bool pln_broadcast(const pln_shape *a, const pln_shape *b, pln_shape *result);
+
+/* Gives the result the first operand's dtype and shape. */
+pln_status pln_infer_same(pln_draft *draft);
+
+/* References */
+
+/* A unit for each row of the first input, or of the first output. */
+int64_t pln_input_rows(const pln_call *call);
+int64_t pln_output_rows(const pln_call *call);
+
+/* Where row `row` of `whole` starts in an operand that broadcasts to it. */
+int64_t pln_broadcast_row(const pln_shape *whole, const pln_shape *operand, int64_t row);
+
+/* False, with the fault recorded, unless 0 <= index < limit. */
+bool pln_check_index(const pln_workspace *workspace, pln_fault_kind kind, int32_t index,
+                     int64_t limit);
+
+static inline float pln_get(const pln_buffer *buffer, int64_t index) {
+    return pln_load(buffer->dtype, pln_buffer_data(buffer), index);
+}
+
+static inline void pln_set(const pln_buffer *buffer, int64_t index, double value) {
+    pln_store(buffer->dtype, pln_buffer_data(buffer), index, (float)value);
+}
+
+static inline int32_t *pln_integers(const pln_buffer *buffer) {
+    return pln_buffer_data(buffer);
+}
+
+static inline char *pln_element_at(const pln_buffer *buffer, int64_t index) {
+    return (char *)pln_buffer_data(buffer) + (size_t)index * pln_dtype_size(buffer->dtype);
+}
+
+/* Moves elements of one dtype, bit for bit. They may be in place already. */
+static inline void pln_move(const pln_buffer *target, int64_t to, const pln_buffer *source,
+                            int64_t from, int64_t count) {
+    memmove(pln_element_at(target, to), pln_element_at(source, from),
+            (size_t)count * pln_dtype_size(source->dtype));
+}
+
+static inline void pln_clear(const pln_buffer *buffer, int64_t start, int64_t count) {
+    memset(pln_element_at(buffer, start), 0, (size_t)count * pln_dtype_size(buffer->dtype));
+}
+
+static inline void pln_get_floats(const pln_buffer *buffer, int64_t start, int64_t count,
+                                  float *values) {
+    (void)pln_convert(buffer->dtype, pln_element_at(buffer, start), PLN_F32, values, (size_t)count);
+}
+
+double pln_dot(const float *a, const float *b, int64_t count);
+
+#endif

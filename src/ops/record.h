@@ -1,0 +1,22 @@
+/* Recording an op: what the public builders share. */
+#ifndef PLANISH_OPS_RECORD_H
+#define PLANISH_OPS_RECORD_H
+
+#include "ops/graph.h"
+#include "ops/table.h"
+
+/* What a builder was given. */
+typedef struct pln_request {
+    pln_value inputs[PLN_MAX_INPUTS];
+    pln_params params;
+    int64_t count;     /* see pln_draft */
+    pln_buffer output; /* likewise */
+    const uint64_t *reserved;
+    size_t reserved_bytes;
+} pln_request;
+
+/* Checks the request and appends its node. The result is the op's first output, if it has one, and
+ * a second output is the value after it. */
+pln_value pln_record(pln_graph *g, pln_op op, const pln_request *request);
+
+#endif

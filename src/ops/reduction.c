@@ -1,0 +1,44 @@
+/* Sum, mean and cumulative sum. A unit is one line along the op's axis. */
+#include "ops/define.h"
+
+static pln_status infer_cumsum(pln_draft *draft) {
+    pln_infer_same(draft);
+    return pln_resolve_axis(draft);
+}
+
+static pln_status infer_sum(pln_draft *draft) {
+    pln_status status = infer_cumsum(draft);
+    if (status == PLN_OK)
+        draft->outputs[0].shape.dims[draft->params.axis] = 1;
+    return status;
+}
+
+static int64_t lines(const pln_call *call) {
+    const pln_shape *shape = &call->inputs[0]->shape;
+    return pln_shape_elements(shape) / shape->dims[call->params.axis];
+}
+
+static void sum_line(const pln_call *call, int64_t line, const pln_workspace *workspace) {
+    (void)workspace;
+    const pln_buffer *x = call->inputs[0], *out = call->outputs[0];
+    int64_t length = x->shape.dims[call->params.axis];
+    int64_t step = pln_shape_span(&x->shape, call->params.axis + 1, x->shape.rank);
+    int64_t start = line / step * length * step + line % step;
+    double sum = 0;
+    for (int64_t i = 0; i < length; i++) {
+        sum += pln_get(x, start + i * step);
+        if (call->op == PLN_OP_CUMSUM)
+            pln_set(out, start + i * step, sum);
+    }
+    if (call->op != PLN_OP_CUMSUM)
+        pln_set(out, line, call->op == PLN_OP_MEAN ? sum / (double)length : sum);
+}
+
+const pln_op_info *pln_reduction_op(pln_op op) {
+    static const pln_op_info rows[] = {
+        {PLN_OP_SUM, "sum", {PLN_FLOATS("x")}, infer_sum, lines, sum_line, NULL},
+        {PLN_OP_MEAN, "mean", {PLN_FLOATS("x")}, infer_sum, lines, sum_line, NULL},
+        {PLN_OP_CUMSUM, "cumsum", {PLN_FLOATS("x")}, infer_cumsum, lines, sum_line, NULL},
+    };
+    return pln_find_op(rows, sizeof rows, op);
+}
