@@ -1,0 +1,166 @@
+#include "weights.h"
+
+#include <stdio.h>
+
+static pln_encoding with_code(int variant) {
+    static const int widths[] = {4, 8, 2, 3, 5, 6};
+    if (variant < COUNT(widths))
+        return (pln_encoding){.bits = widths[variant]};
+    if (variant == COUNT(widths))
+        return (pln_encoding){.bits = 8, .code = PLN_CODE_E4M3};
+    return (pln_encoding){
+        .bits = 4,
+        .code = PLN_CODE_TABLE,
+        .table = {-128, -90, -61, -40, -23, -11, -3, 0, 2, 7, 17, 31, 50, 73, 101, 127},
+    };
+}
+
+int list_encodings(pln_encoding encodings[MAX_ENCODINGS]) {
+    enum { CODE_VARIANTS = 8, GROUP_SIZES = 4, SCALE_TYPES = 6 };
+    int count = 0;
+    for (int i = 0; i < COUNT(float_dtypes); i++)
+        encodings[count++] = (pln_encoding){.dense = float_dtypes[i]};
+    uint64_t random = 1;
+    for (int i = 0; i < CODE_VARIANTS * GROUP_SIZES * SCALE_TYPES * 2; i++) {
+        pln_encoding e = with_code(i % CODE_VARIANTS);
+        e.group = 16 << i / CODE_VARIANTS % GROUP_SIZES;
+        e.scale_type = (pln_scale_type)(i / (CODE_VARIANTS * GROUP_SIZES) % SCALE_TYPES);
+        e.has_bias = i >= CODE_VARIANTS * GROUP_SIZES * SCALE_TYPES;
+        if (e.has_bias && (e.scale_type == PLN_SCALE_E8M0 || e.scale_type == PLN_SCALE_E4M3))
+            continue;
+        /* Files mostly centre the codes or have a bias, but any zero point goes with either. */
+        if (e.code == PLN_CODE_INTEGER)
+            e.zero_point = random_below(&random, 4) == 0 ? 1 : e.has_bias ? 0 : 1 << (e.bits - 1);
+        if (random_below(&random, 4) == 0)
+            e.multiplier = 0.37f;
+        encodings[count++] = e;
+    }
+    return count;
+}
+
+const char *encoding_name(const pln_encoding *e) {
+    static const char *const codes[] = {"int", "table", "float"};
+    static const char *const scales[] = {"f32", "f16", "bf16", "e8m0", "e4m3", "two-level"};
+    static char name[64];
+    if (e->dense)
+        return pln_dtype_name(e->dense);
+    (void)snprintf(name, sizeof name, "%s%d-%d/g%d/%s%s%s", codes[e->code], e->bits, e->zero_point,
+                   e->group, scales[e->scale_type], e->multiplier != 0 ? "*m" : "",
+                   e->has_bias ? "+bias" : "");
+    return name;
+}
+
+int64_t fit_columns(const pln_encoding *e, int64_t columns) {
+    int64_t unit = e->dense                               ? 1
+                   : e->scale_type == PLN_SCALE_TWO_LEVEL ? PLN_BLOCK_COLUMNS
+                                                          : e->group;
+    return (columns + unit - 1) / unit * unit;
+}
+
+/* One of a weight's host arrays. */
+typedef struct array {
+    unsigned char *bytes;
+    size_t row_bytes;
+} array;
+
+enum { CODES, SCALES, BIASES, BLOCK_SCALES, BLOCK_BIASES, ARRAY_COUNT };
+
+static array float_array(trial *t, pln_dtype dtype, int64_t rows, int64_t columns, float spread) {
+    size_t row_bytes = (size_t)columns * pln_dtype_size(dtype);
+    array a = {trial_memory(t, (size_t)rows * row_bytes), row_bytes};
+    (void)pln_convert(PLN_F32, random_floats(t, rows * columns, spread), dtype, a.bytes,
+                      (size_t)(rows * columns));
+    return a;
+}
+
+/* Bytes from `least` to least + range - 1. */
+static array byte_array(trial *t, int64_t rows, int64_t columns, int least, int range) {
+    array a = {trial_memory(t, (size_t)(rows * columns)), (size_t)columns};
+    for (int64_t i = 0; i < rows * columns; i++)
+        a.bytes[i] = (unsigned char)(least + random_below(&t->random, range));
+    return a;
+}
+
+/* Scales or biases of about `spread`, of either sign where the type has one. */
+static void make_factors(trial *t, const pln_encoding *e, int64_t rows, int64_t columns,
+                         float spread, array *factors, array *block_factors) {
+    int64_t groups = columns / e->group;
+    if (e->scale_type <= PLN_SCALE_BF16) {
+        *factors = float_array(t, float_dtypes[e->scale_type], rows, groups, spread);
+    } else if (e->scale_type == PLN_SCALE_E8M0) {
+        *factors = byte_array(t, rows, groups, 125 + ilogbf(spread), 4);
+    } else if (e->scale_type == PLN_SCALE_E4M3) {
+        *factors = byte_array(t, rows, groups, 0, 32);
+        for (int64_t i = 0; i < rows * groups; i += 3)
+            factors->bytes[i] |= 0x80;
+    } else {
+        *factors = byte_array(t, rows, groups, 0, 256);
+        *block_factors = float_array(t, PLN_F16, rows, columns / PLN_BLOCK_COLUMNS, spread / 64);
+    }
+}
+
+static void make_arrays(trial *t, const pln_encoding *e, int64_t rows, int64_t columns,
+                        array arrays[ARRAY_COUNT]) {
+    if (e->dense) {
+        arrays[CODES] = float_array(t, e->dense, rows, columns, 1);
+        return;
+    }
+    arrays[CODES] = byte_array(t, rows, columns * e->bits / 8, 0, 256);
+    for (int64_t i = 0; e->code == PLN_CODE_E4M3 && i < rows * columns; i++) {
+        if ((arrays[CODES].bytes[i] & 0x7f) == 0x7f) /* NaN */
+            arrays[CODES].bytes[i]--;
+    }
+    float largest_code = e->code == PLN_CODE_INTEGER ? (float)(1 << e->bits) : 128;
+    make_factors(t, e, rows, columns, 1 / largest_code, &arrays[SCALES], &arrays[BLOCK_SCALES]);
+    if (e->has_bias)
+        make_factors(t, e, rows, columns, 0.5f, &arrays[BIASES], &arrays[BLOCK_BIASES]);
+}
+
+static pln_status copy_rows(void *user, int64_t first, int64_t count, const pln_weight_rows *rows) {
+    const array *arrays = user;
+    void *targets[] = {rows->codes, rows->scales, rows->biases, rows->block_scales,
+                       rows->block_biases};
+    for (int i = 0; i < ARRAY_COUNT; i++) {
+        if (arrays[i].bytes)
+            memcpy(targets[i], arrays[i].bytes + (size_t)first * arrays[i].row_bytes,
+                   (size_t)count * arrays[i].row_bytes);
+    }
+    return PLN_OK;
+}
+
+static double largest_norm(trial *t, const pln_encoding *e, int64_t rows, int64_t columns,
+                           const array arrays[ARRAY_COUNT]) {
+    pln_weight_rows host = {
+        .codes = arrays[CODES].bytes,
+        .scales = arrays[SCALES].bytes,
+        .biases = arrays[BIASES].bytes,
+        .block_scales = (uint16_t *)arrays[BLOCK_SCALES].bytes,
+        .block_biases = (uint16_t *)arrays[BLOCK_BIASES].bytes,
+    };
+    /* Long rows have much the same norm, so a few tell enough. */
+    rows = rows > 16 && columns > 1024 ? 16 : rows;
+    float *values = trial_memory(t, (size_t)(rows * columns) * sizeof *values);
+    assert_ok(pln_weight_decode(e, &host, rows, columns, values));
+    double largest = 0;
+    for (int64_t row = 0; row < rows; row++) {
+        double squares = 0;
+        for (int64_t i = row * columns; i < (row + 1) * columns; i++)
+            squares += (double)values[i] * values[i];
+        largest = fmax(largest, squares);
+    }
+    return sqrt(largest);
+}
+
+pln_value random_weight(trial *t, const pln_encoding *encoding, int64_t rows, int64_t columns,
+                        double *norm) {
+    array arrays[ARRAY_COUNT] = {0};
+    make_arrays(t, encoding, rows, columns, arrays);
+    if (norm)
+        *norm = largest_norm(t, encoding, rows, columns, arrays);
+    pln_tensor *weight;
+    trial_note(t, pln_weight_new(t->device, encoding, PLN_SHAPE(rows, columns), copy_rows, arrays,
+                                 &weight));
+    pln_value value = pln_input(t->g, weight);
+    pln_tensor_free(weight);
+    return value;
+}

@@ -1,0 +1,21 @@
+/* Random weights in any encoding. */
+#ifndef PLANISH_TESTS_WEIGHTS_H
+#define PLANISH_TESTS_WEIGHTS_H
+
+#include "harness.h"
+
+/* Every kind of encoding: each code, bit width, group and scale type, with and without a bias. */
+enum { MAX_ENCODINGS = 400 };
+int list_encodings(pln_encoding encodings[MAX_ENCODINGS]);
+
+/* Such as "int4/g64/bf16+bias", valid until the next call. */
+const char *encoding_name(const pln_encoding *encoding);
+
+/* The least row length from `columns` up that the encoding allows. */
+int64_t fit_columns(const pln_encoding *encoding, int64_t columns);
+
+/* A packed weight. *norm, unless that is NULL, gets the largest L2 norm of a row. */
+pln_value random_weight(trial *t, const pln_encoding *encoding, int64_t rows, int64_t columns,
+                        double *norm);
+
+#endif
