@@ -1,0 +1,18 @@
+# The CPU back end. A file's suffix names the instruction set that it alone is compiled for.
+file(GLOB sources CONFIGURE_DEPENDS src/backends/cpu/*.c)
+target_sources(planish_objects PRIVATE ${sources} src/backends/cpu/inner/kernels_scalar.c)
+target_compile_definitions(planish_objects PRIVATE PLN_WITH_CPU)
+
+function(planish_instruction_set suffix)
+  file(GLOB sources CONFIGURE_DEPENDS src/backends/cpu/inner/*_${suffix}.c)
+  target_sources(planish_objects PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+  planish_instruction_set(avx2 ${avx2})
+  planish_instruction_set(avx512 ${avx512})
+  planish_instruction_set(avx512bf16 ${avx512} -mavx512bf16)
+endif()

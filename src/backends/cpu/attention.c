@@ -1,0 +1,383 @@
+/* A task takes a few rows' queries for one key head through the keys, a page at a time, with a
+ * running softmax. At decode each row's pages are also split among tasks, by its position alone,
+ * and a last stage merges them. The plain op first copies its keys and values into sheets. */
+#include "backends/cpu/attention.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "backends/cpu/block.h"
+#include "backends/cpu/cache.h"
+
+enum {
+    MOST_TASK_ROWS = 16,
+    TASK_QUERIES = 48,
+    DECODE_TASKS = 32, /* a row, over all of its key heads */
+    MOST_SPLITS = 8,
+    FEWEST_SPLIT_PAGES = 4,
+    MOST_HEAD_SIZE = 256,
+};
+
+typedef struct geometry {
+    const pln_params *params;
+    const pln_heads_kernel *cached; /* NULL for the plain op */
+    const pln_buffer *output;
+    pln_dtype dtype; /* of the sheets */
+    int64_t rows, key_heads, group, size, width;
+    int64_t keys; /* of the plain op */
+    int64_t task_rows, splits;
+} geometry;
+
+static geometry geometry_of(const pln_work *work) {
+    const pln_kernel *kernel = work->kernel;
+    geometry g = {.params = &kernel->main.params, .splits = 1};
+    const pln_shape *q;
+    if (kernel->family == PLN_FAMILY_HEADS) {
+        g.cached = &kernel->heads;
+        q = &g.cached->q.source->shape;
+        g.output = g.cached->output;
+        g.dtype = g.params->cache->layout.dtype;
+        g.key_heads = g.params->cache->layout.heads;
+    } else {
+        q = &kernel->main.inputs[0]->shape;
+        g.output = kernel->main.outputs[0];
+        g.dtype = PLN_F32;
+        g.keys = kernel->main.inputs[1]->shape.dims[0];
+        g.key_heads = kernel->main.inputs[1]->shape.dims[1];
+    }
+    g.rows = q->dims[0];
+    g.group = q->dims[1] / g.key_heads;
+    g.size = q->dims[2];
+    g.width = pln_padded(g.size);
+    g.task_rows = pln_least(MOST_TASK_ROWS, pln_pieces(TASK_QUERIES, g.group));
+    if (g.cached && kernel->phase == PLN_DECODE) {
+        g.task_rows = 1;
+        g.splits = pln_least(MOST_SPLITS, pln_pieces(DECODE_TASKS, g.key_heads));
+    }
+    return g;
+}
+
+/* The shared scratch holds the queries as [key heads, rows, group, width], and after them either
+ * the splits' partial results or the plain op's sheets. */
+static float *queries_at(const pln_work *work, const geometry *g, int64_t key_head, int64_t row) {
+    return (float *)pln_shared_scratch(work) + (key_head * g->rows + row) * g->group * g->width;
+}
+
+float *pln_query_at(const pln_work *work, int64_t row, int64_t head) {
+    geometry g = geometry_of(work);
+    return queries_at(work, &g, head / g.group, row) + head % g.group * g.width;
+}
+
+/* One split of one query: its weighted sum of values, and then its softmax state. */
+static float *partial_at(const pln_work *work, const geometry *g, int64_t row, int64_t head,
+                         int64_t split) {
+    int64_t index = (row * g->key_heads * g->group + head) * g->splits + split;
+    return queries_at(work, g, g->key_heads, 0) + index * (g->width + PLN_PADDING);
+}
+
+static char *copied_sheet(const pln_work *work, const geometry *g, int64_t key_head, int64_t page) {
+    int64_t index = key_head * pln_pieces(g->keys, PLN_PAGE_TOKENS) + page;
+    return (char *)queries_at(work, g, g->key_heads, 0) + index * pln_sheet_bytes(PLN_F32, g->size);
+}
+
+const int32_t *pln_page_table_of(const pln_heads_kernel *kernel, pln_worker *worker, int64_t row) {
+    const int64_t *dims = kernel->page_tables->shape.dims;
+    int32_t sequence = pln_i32s(kernel->sequences)[row],
+            position = pln_i32s(kernel->positions)[row];
+    if (sequence < 0 || position < 0 ||
+        !pln_worker_check(worker, PLN_FAULT_SEQUENCE, sequence, dims[0]) ||
+        !pln_worker_check(worker, PLN_FAULT_POSITION, position, dims[1] * PLN_PAGE_TOKENS))
+        return NULL;
+    return pln_i32s(kernel->page_tables) + sequence * dims[1];
+}
+
+void pln_store_key(const pln_isa *isa, pln_dtype dtype, char *sheet, int64_t position, float *key,
+                   int64_t size) {
+    uint32_t elements[MOST_HEAD_SIZE];
+    pln_block block = pln_row_block(key, size);
+    isa->narrow(&block, dtype, elements, 0);
+    int64_t slot = position % PLN_PAGE_TOKENS;
+    for (int64_t i = 0; dtype == PLN_F32 && i < size; i++)
+        memcpy(sheet + (i * PLN_PAGE_TOKENS + slot) * 4, &elements[i], 4);
+    for (int64_t i = 0; dtype != PLN_F32 && i < size; i++)
+        memcpy(sheet + (i * PLN_PAGE_TOKENS + slot) * 2, (char *)elements + i * 2, 2);
+}
+
+void pln_store_value(const pln_isa *isa, pln_dtype dtype, char *sheet, int64_t position,
+                     float *value, int64_t size) {
+    pln_block block = pln_row_block(value, pln_padded(size));
+    int64_t offset = position % PLN_PAGE_TOKENS * block.stride * pln_element_bytes(dtype);
+    isa->narrow(&block, dtype, sheet + pln_sheet_key_bytes(dtype, size) + offset, 0);
+}
+
+/* Neighbouring rows of one sequence, on their way through its pages. */
+typedef struct pass {
+    const pln_work *work;
+    const geometry *g;
+    const int32_t *table;
+    int64_t key_head, row, rows;
+    int64_t first[MOST_TASK_ROWS], end[MOST_TASK_ROWS]; /* the keys that each row may see */
+    float *sums, *scores;                               /* a row for each query */
+    pln_softmax_state *states;
+} pass;
+
+static uint64_t bits_below(int64_t count) {
+    return count <= 0 ? 0 : count >= 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;
+}
+
+static int64_t position_of(const geometry *g, int64_t row) {
+    return g->cached ? pln_i32s(g->cached->positions)[row] : g->keys - g->rows + row;
+}
+
+static void find_keys(const geometry *g, int64_t row, int64_t *first, int64_t *end) {
+    int64_t position = position_of(g, row), window = g->params->window;
+    *first = window > 0 ? pln_most(0, position - window + 1) : 0;
+    if (!g->params->full)
+        *end = position + 1;
+    else
+        *end = window > 0 ? pln_least(g->keys, position + window) : g->keys;
+}
+
+static uint64_t visible_keys(const pass *p, int64_t r, int64_t page) {
+    int64_t start = page * PLN_PAGE_TOKENS;
+    uint64_t visible = bits_below(p->end[r] - start) & ~bits_below(p->first[r] - start);
+    const pln_buffer *segments = p->g->cached ? NULL : p->work->kernel->main.inputs[3];
+    for (uint64_t left = segments ? visible : 0; left; left &= left - 1) {
+        int key = __builtin_ctzll(left);
+        if (pln_i32s(segments)[start + key] != pln_i32s(segments)[position_of(p->g, p->row + r)])
+            visible &= ~(UINT64_C(1) << key);
+    }
+    return visible;
+}
+
+/* The lowest run of set bits. */
+static uint64_t first_run(uint64_t mask) {
+    return mask & ~(mask + (mask & -mask));
+}
+
+/* Adds the weighted values of the keys in `mask` to the sums of `rows` rows from `r`. Other keys
+ * are never touched: even at a weight of zero, a NaN among them would spread. */
+static void add_values(const pass *p, const char *values, intptr_t ahead, int64_t r, int64_t rows,
+                       uint64_t mask) {
+    const geometry *g = p->g;
+    for (uint64_t run; (run = first_run(mask)) != 0; mask &= ~run) {
+        int key = __builtin_ctzll(run);
+        p->work->isa->multiply_floats(&(pln_float_product){
+            .a = p->scores + r * g->group * PLN_PAGE_TOKENS + key,
+            .a_stride = PLN_PAGE_TOKENS,
+            .b = values + key * g->width * pln_element_bytes(g->dtype),
+            .b_stride = g->width,
+            .b_dtype = g->dtype,
+            .depth = 64 - __builtin_clzll(run) - key,
+            .ahead = ahead,
+            .sums = {p->sums + r * g->group * g->width, rows * g->group, g->width, g->width}});
+    }
+}
+
+static void score_keys(const pass *p, const char *sheet, uint64_t wanted) {
+    const geometry *g = p->g;
+    int64_t queries = p->rows * g->group, columns = pln_padded(64 - __builtin_clzll(wanted));
+    memset(p->scores, 0, (size_t)queries * PLN_PAGE_TOKENS * sizeof(float));
+    p->work->isa->multiply_floats(
+        &(pln_float_product){.a = queries_at(p->work, g, p->key_head, p->row),
+                             .a_stride = g->width,
+                             .b = sheet,
+                             .b_stride = PLN_PAGE_TOKENS,
+                             .b_dtype = g->dtype,
+                             .depth = g->size,
+                             .ahead = pln_sheet_key_bytes(g->dtype, g->size),
+                             .sums = {p->scores, queries, columns, PLN_PAGE_TOKENS}});
+}
+
+static void weigh_query(const pass *p, int64_t query, uint64_t visible) {
+    const pln_isa *isa = p->work->isa;
+    float *scores = p->scores + query * PLN_PAGE_TOKENS, *sums = p->sums + query * p->g->width;
+    float scale = p->g->params->scalar, cap = p->g->params->soft_cap;
+    if (cap > 0) {
+        isa->apply(PLN_OP_SCALE, scores, scores, NULL, scale, PLN_PAGE_TOKENS);
+        isa->apply(PLN_OP_SOFT_CAP, scores, scores, NULL, cap, PLN_PAGE_TOKENS);
+    }
+    float factor = isa->weigh(scores, visible, cap > 0 ? 1 : scale, &p->states[query]);
+    if (factor != 1)
+        isa->apply(PLN_OP_SCALE, sums, sums, NULL, factor, p->g->width);
+}
+
+/* NULL if the page table's entry is out of range. */
+static const char *sheet_of(const pass *p, int64_t page) {
+    if (!p->table)
+        return copied_sheet(p->work, p->g, p->key_head, page);
+    const pln_params *params = p->g->params;
+    if (p->table[page] < 0 || p->table[page] >= params->cache->pages)
+        return NULL;
+    return pln_cpu_cache_sheet(params->cache, p->table[page], params->layer, p->key_head);
+}
+
+static void attend_to_page(const pass *p, pln_worker *worker, int64_t page, bool is_last) {
+    uint64_t visible[MOST_TASK_ROWS], by_any = 0, by_all = UINT64_MAX;
+    for (int64_t r = 0; r < p->rows; r++) {
+        visible[r] = visible_keys(p, r, page);
+        by_any |= visible[r];
+        by_all &= visible[r];
+    }
+    if (!by_any || (p->table && !pln_worker_check(worker, PLN_FAULT_PAGE, p->table[page],
+                                                  p->g->params->cache->pages)))
+        return;
+    const char *sheet = sheet_of(p, page), *next = is_last ? NULL : sheet_of(p, page + 1);
+    score_keys(p, sheet, by_any);
+    for (int64_t r = 0; r < p->rows; r++) {
+        for (int64_t i = 0; visible[r] && i < p->g->group; i++)
+            weigh_query(p, r * p->g->group + i, visible[r]);
+    }
+
+    /* The rows take the keys that they share together, and each still adds its own in order. */
+    const char *values = sheet + pln_sheet_key_bytes(p->g->dtype, p->g->size);
+    intptr_t ahead = next ? (intptr_t)next - (intptr_t)values : 0;
+    uint64_t shared = first_run(by_all), earlier = (shared & -shared) - 1;
+    for (int64_t r = 0; r < p->rows; r++)
+        add_values(p, values, ahead, r, 1, visible[r] & earlier);
+    add_values(p, values, ahead, 0, p->rows, shared);
+    for (int64_t r = 0; r < p->rows; r++)
+        add_values(p, values, ahead, r, 1, visible[r] & ~earlier & ~shared);
+}
+
+static void write_head(const pln_work *work, const geometry *g, int64_t row, int64_t head,
+                       float *sums, float total) {
+    work->isa->apply(PLN_OP_SCALE, sums, sums, NULL, total == 0 ? 0 : 1 / total, g->size);
+    if (g->cached)
+        work->isa->round(g->cached->attention_dtype, sums, g->size);
+    pln_store_run(work->isa, g->output, (row * g->key_heads * g->group + head) * g->size, g->size,
+                  sums);
+}
+
+static void run_pass(pass *p, pln_worker *worker, int64_t split) {
+    const geometry *g = p->g;
+    int64_t queries = p->rows * g->group, first = INT64_MAX, end = 0;
+    memset(p->sums, 0, (size_t)(queries * g->width) * sizeof(float));
+    for (int64_t i = 0; i < queries; i++)
+        p->states[i] = (pln_softmax_state){-INFINITY, 0};
+    bool is_padding = g->cached && !p->table;
+    for (int64_t r = 0; !is_padding && r < p->rows; r++) {
+        find_keys(g, p->row + r, &p->first[r], &p->end[r]);
+        first = pln_least(first, p->first[r] / PLN_PAGE_TOKENS);
+        end = pln_most(end, pln_pieces(p->end[r], PLN_PAGE_TOKENS));
+    }
+    if (!is_padding) {
+        int64_t share = pln_most(FEWEST_SPLIT_PAGES, pln_pieces(end - first, g->splits));
+        first += split * share;
+        end = pln_least(end, first + share);
+    }
+    for (int64_t page = first; page < end; page++)
+        attend_to_page(p, worker, page, page + 1 == end);
+
+    for (int64_t i = 0; i < queries; i++) {
+        int64_t row = p->row + i / g->group, head = p->key_head * g->group + i % g->group;
+        float *sums = p->sums + i * g->width;
+        if (g->splits == 1) {
+            write_head(p->work, g, row, head, sums, p->states[i].total);
+        } else {
+            float *partial = partial_at(p->work, g, row, head, split);
+            if (p->states[i].total != 0)
+                memcpy(partial, sums, (size_t)g->width * sizeof(float));
+            memcpy(partial + g->width, &p->states[i], sizeof p->states[i]);
+        }
+    }
+}
+
+static void attend(const void *context, pln_worker *worker, int64_t task) {
+    const pln_work *work = context;
+    geometry g = geometry_of(work);
+    int64_t bands = pln_pieces(g.rows, g.task_rows), queries = g.task_rows * g.group;
+    pass p = {.work = work,
+              .g = &g,
+              .key_head = task / g.splits / bands,
+              .row = task / g.splits % bands * g.task_rows,
+              .sums = pln_worker_scratch(work, worker)};
+    p.scores = p.sums + queries * g.width;
+    p.states = (pln_softmax_state *)(p.scores + queries * PLN_PAGE_TOKENS);
+    for (int64_t end = pln_least(p.row + g.task_rows, g.rows); p.row < end; p.row += p.rows) {
+        p.table = g.cached ? pln_page_table_of(g.cached, worker, p.row) : NULL;
+        p.rows = 1;
+        while (p.row + p.rows < end &&
+               (!g.cached || pln_page_table_of(g.cached, worker, p.row + p.rows) == p.table))
+            p.rows++;
+        run_pass(&p, worker, task % g.splits);
+    }
+}
+
+static void merge_head(const pln_work *work, const geometry *g, int64_t row, int64_t head) {
+    pln_softmax_state states[MOST_SPLITS], merged = {-INFINITY, 0};
+    for (int64_t split = 0; split < g->splits; split++) {
+        memcpy(&states[split], partial_at(work, g, row, head, split) + g->width, sizeof merged);
+        merged.peak = states[split].peak > merged.peak ? states[split].peak : merged.peak;
+    }
+    _Alignas(64) float sums[MOST_HEAD_SIZE];
+    memset(sums, 0, (size_t)g->width * sizeof(float));
+    for (int64_t split = 0; split < g->splits; split++) {
+        if (states[split].total == 0)
+            continue;
+        float *partial = partial_at(work, g, row, head, split);
+        float factor = expf(states[split].peak - merged.peak);
+        work->isa->apply(PLN_OP_SCALE, partial, partial, NULL, factor, g->width);
+        work->isa->apply(PLN_OP_ADD, sums, sums, partial, 0, g->width);
+        merged.total += factor * states[split].total;
+    }
+    write_head(work, g, row, head, sums, merged.total);
+}
+
+static void merge_splits(const void *context, pln_worker *worker, int64_t task) {
+    (void)worker;
+    geometry g = geometry_of(context);
+    for (int64_t i = 0; i < g.group; i++)
+        merge_head(context, &g, task % g.rows, task / g.rows * g.group + i);
+}
+
+void pln_schedule_attending(pln_work *work) {
+    geometry g = geometry_of(work);
+    int64_t heads = g.rows * g.key_heads * g.group, floats = heads * g.width;
+    if (g.splits > 1) {
+        floats += heads * g.splits * (g.width + PLN_PADDING);
+        work->stages[2] = (pln_stage){.run = merge_splits, .tasks = g.rows * g.key_heads};
+    }
+    work->shared_bytes = floats * (int64_t)sizeof(float);
+    int64_t query_bytes = (g.width + PLN_PAGE_TOKENS) * sizeof(float) + sizeof(pln_softmax_state);
+    work->worker_bytes = pln_most(work->worker_bytes, g.task_rows * g.group * query_bytes);
+    int64_t tasks = g.key_heads * pln_pieces(g.rows, g.task_rows) * g.splits;
+    work->stages[1] = (pln_stage){.run = attend, .tasks = tasks};
+}
+
+static int64_t pages_to_copy(const geometry *g) {
+    return pln_pieces(pln_most(g->keys, g->rows), PLN_PAGE_TOKENS);
+}
+
+/* One key head's keys, values and queries, for a page's worth of rows. */
+static void copy_operands(const void *context, pln_worker *worker, int64_t task) {
+    (void)worker;
+    const pln_work *work = context;
+    const pln_buffer *const *inputs = work->kernel->main.inputs;
+    geometry g = geometry_of(work);
+    int64_t key_head = task / pages_to_copy(&g), page = task % pages_to_copy(&g);
+    _Alignas(64) float values[MOST_HEAD_SIZE];
+    for (int64_t row = page * PLN_PAGE_TOKENS; row < (page + 1) * PLN_PAGE_TOKENS; row++) {
+        int64_t first = (row * g.key_heads + key_head) * g.size;
+        if (row < g.keys) {
+            char *sheet = copied_sheet(work, &g, key_head, page);
+            pln_load_run(work->isa, inputs[1], first, g.size, values);
+            pln_store_key(work->isa, PLN_F32, sheet, row, values, g.size);
+            pln_load_run(work->isa, inputs[2], first, g.size, values);
+            pln_store_value(work->isa, PLN_F32, sheet, row, values, g.size);
+        }
+        if (row < g.rows) {
+            pln_block queries = {queries_at(work, &g, key_head, row), g.group, g.size, g.width};
+            work->isa->widen(&queries, inputs[0]->dtype, pln_element_at(inputs[0], first * g.group),
+                             g.size);
+        }
+    }
+}
+
+void pln_schedule_attention(pln_work *work) {
+    geometry g = geometry_of(work);
+    pln_schedule_attending(work);
+    int64_t sheets = g.key_heads * pln_pieces(g.keys, PLN_PAGE_TOKENS);
+    work->shared_bytes += sheets * pln_sheet_bytes(PLN_F32, g.size);
+    work->stages[0] = (pln_stage){.run = copy_operands, .tasks = g.key_heads * pages_to_copy(&g)};
+}

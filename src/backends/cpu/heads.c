@@ -1,0 +1,127 @@
+/* Heads on their way to attention: norm, RoPE and the cache write. A task takes a few rows of one
+ * key head, with its share of the query heads. */
+#include <math.h>
+
+#include "backends/cpu/attention.h"
+#include "backends/cpu/block.h"
+#include "backends/cpu/cache.h"
+
+enum { TASK_ROWS = 16 };
+
+static const pln_shape *leading_shape(const pln_heads_kernel *kernel) {
+    return &(kernel->k.source ? kernel->k.source : kernel->q.source)->shape;
+}
+
+static int64_t pair_count(const pln_heads_kernel *kernel) {
+    bool is_rotated = kernel->q.is_rotated || kernel->k.is_rotated;
+    return is_rotated ? kernel->rotation.frequencies->shape.dims[0] : 0;
+}
+
+/* A thread's scratch is each row's cosines and sines, and then one head. */
+static int64_t turn_floats(const pln_heads_kernel *kernel) {
+    return pln_padded(2 * pair_count(kernel));
+}
+
+static void find_turns(const pln_heads_kernel *kernel, pln_worker *worker, int64_t row,
+                       float *turns) {
+    const pln_rotation *rotation = &kernel->rotation;
+    int64_t pairs = pair_count(kernel), rows = leading_shape(kernel)->dims[0];
+    for (int64_t pair = 0; pair < pairs; pair++) {
+        int32_t axis = rotation->axes ? pln_i32s(rotation->axes)[pair] : 0;
+        float angle = 0;
+        if (pln_worker_check(worker, PLN_FAULT_ROPE_AXIS, axis, rotation->positions->shape.dims[0]))
+            angle = (float)pln_i32s(rotation->positions)[axis * rows + row] *
+                    ((const float *)pln_buffer_data(rotation->frequencies))[pair];
+        turns[pair] = cosf(angle) * rotation->amplitude;
+        turns[pairs + pair] = sinf(angle) * rotation->amplitude;
+    }
+}
+
+static void rotate_interleaved(float *values, const float *turns, int64_t pairs) {
+    for (int64_t pair = 0; pair < pairs; pair++) {
+        float a = values[2 * pair], b = values[2 * pair + 1];
+        values[2 * pair] = a * turns[pair] - b * turns[pairs + pair];
+        values[2 * pair + 1] = b * turns[pair] + a * turns[pairs + pair];
+    }
+}
+
+/* `index` counts heads straight through the rows. */
+static void prepare_head(const pln_work *work, const pln_heads *heads, int64_t index,
+                         const float *turns, float *values) {
+    const pln_heads_kernel *kernel = &work->kernel->heads;
+    int64_t size = heads->source->shape.dims[2], pairs = pair_count(kernel);
+    pln_load_run(work->isa, heads->source, index * size, size, values);
+    pln_normalize(work->isa, &heads->norm, heads->source->dtype, index, values, size);
+    if (!heads->is_rotated)
+        return;
+    if (kernel->rotation.interleaved)
+        rotate_interleaved(values, turns, pairs);
+    else
+        work->isa->rotate(values, values + pairs, turns, turns + pairs, pairs);
+    work->isa->round(heads->source->dtype, values, size);
+}
+
+static void write_to_cache(const pln_work *work, pln_worker *worker, int64_t row, int64_t head,
+                           const float *turns, float *values) {
+    const pln_heads_kernel *kernel = &work->kernel->heads;
+    const pln_params *params = &work->kernel->main.params;
+    const pln_cache_layout *layout = &params->cache->layout;
+    const int32_t *table = pln_page_table_of(kernel, worker, row);
+    int32_t position = pln_i32s(kernel->positions)[row];
+    if (!table || !pln_worker_check(worker, PLN_FAULT_PAGE, table[position / PLN_PAGE_TOKENS],
+                                    params->cache->pages))
+        return;
+    char *sheet =
+        pln_cpu_cache_sheet(params->cache, table[position / PLN_PAGE_TOKENS], params->layer, head);
+    int64_t index = row * layout->heads + head, size = layout->head_size;
+    prepare_head(work, &kernel->k, index, turns, values);
+    pln_store_key(work->isa, layout->dtype, sheet, position, values, size);
+    pln_load_run(work->isa, kernel->v, index * size, size, values);
+    pln_store_value(work->isa, layout->dtype, sheet, position, values, size);
+}
+
+static void prepare_queries(const pln_work *work, int64_t row, int64_t lane, const float *turns,
+                            float *values) {
+    const pln_heads_kernel *kernel = &work->kernel->heads;
+    int64_t heads = kernel->q.source->shape.dims[1], size = kernel->q.source->shape.dims[2];
+    int64_t lanes = leading_shape(kernel)->dims[1];
+    bool is_attending = work->kernel->main.op == PLN_OP_CACHE_ATTENTION;
+    for (int64_t head = heads * lane / lanes; head < heads * (lane + 1) / lanes; head++) {
+        float *query = is_attending ? pln_query_at(work, row, head) : values;
+        prepare_head(work, &kernel->q, row * heads + head, turns, query);
+        work->isa->round(kernel->q_dtype, query, size);
+        if (!is_attending)
+            pln_store_run(work->isa, kernel->output, (row * heads + head) * size, size, query);
+    }
+}
+
+static void prepare_rows(const void *context, pln_worker *worker, int64_t task) {
+    const pln_work *work = context;
+    const pln_heads_kernel *kernel = &work->kernel->heads;
+    const pln_shape *shape = leading_shape(kernel);
+    int64_t band = task / shape->dims[1], lane = task % shape->dims[1];
+    float *turns = pln_worker_scratch(work, worker);
+    float *values = turns + TASK_ROWS * turn_floats(kernel);
+    int64_t end = pln_least((band + 1) * TASK_ROWS, shape->dims[0]);
+    for (int64_t row = band * TASK_ROWS; row < end; row++, turns += turn_floats(kernel)) {
+        if (worker->prepared != band)
+            find_turns(kernel, worker, row, turns);
+        if (kernel->k.source)
+            write_to_cache(work, worker, row, lane, turns, values);
+        if (kernel->q.source)
+            prepare_queries(work, row, lane, turns, values);
+    }
+    worker->prepared = band;
+}
+
+void pln_schedule_heads(pln_work *work) {
+    const pln_heads_kernel *kernel = &work->kernel->heads;
+    const pln_shape *shape = leading_shape(kernel);
+    int64_t size = pln_most(shape->dims[2], kernel->q.source ? kernel->q.source->shape.dims[2] : 0);
+    work->worker_bytes =
+        (TASK_ROWS * turn_floats(kernel) + pln_padded(size)) * (int64_t)sizeof(float);
+    int64_t tasks = pln_pieces(shape->dims[0], TASK_ROWS) * shape->dims[1];
+    work->stages[0] = (pln_stage){.run = prepare_rows, .tasks = tasks};
+    if (work->kernel->main.op == PLN_OP_CACHE_ATTENTION)
+        pln_schedule_attending(work);
+}

@@ -1,0 +1,252 @@
+/* Conversions, elementwise ops and reductions. */
+#ifndef PLANISH_CPU_INNER_ELEMENTS_H
+#define PLANISH_CPU_INNER_ELEMENTS_H
+
+#include <math.h>
+
+#include "backends/cpu/inner/vector.h"
+#include "core/half.h"
+#include "ops/table.h"
+
+#define FOR_DTYPE(dtype, CALL)                                                                     \
+    if ((dtype) == PLN_F32)                                                                        \
+        CALL(PLN_F32);                                                                             \
+    else if ((dtype) == PLN_F16)                                                                   \
+        CALL(PLN_F16);                                                                             \
+    else                                                                                           \
+        CALL(PLN_BF16);
+
+PLN_INLINE void widen_row(pln_dtype dtype, float *values, const char *source, int64_t count,
+                          int64_t padded) {
+    int64_t size = pln_element_bytes(dtype), i = 0;
+    for (; i + LANES <= count; i += LANES)
+        store(values + i, load_as(dtype, source + i * size));
+    for (int64_t rest = i; rest < padded; rest += LANES)
+        store(values + rest, (floats){0});
+    for (; i < count; i++)
+        values[i] = pln_load(dtype, source, i);
+}
+
+static void widen(const pln_block *block, pln_dtype dtype, const void *source, int64_t stride) {
+    pln_block b = *block;
+    for (int64_t row = 0; row < b.rows; row++) {
+        const char *from = (const char *)source + row * stride * pln_element_bytes(dtype);
+#define WIDEN(constant) widen_row(constant, b.values + row * b.stride, from, b.columns, b.stride)
+        FOR_DTYPE(dtype, WIDEN)
+    }
+}
+
+PLN_INLINE void narrow_row(pln_dtype dtype, char *target, const float *values, int64_t count) {
+    int64_t size = pln_element_bytes(dtype), i = 0;
+    for (; i + LANES <= count; i += LANES)
+        store_as(dtype, target + i * size, load(values + i));
+    for (; i < count; i++)
+        pln_store(dtype, target, i, values[i]);
+}
+
+static void narrow(const pln_block *block, pln_dtype dtype, void *target, int64_t stride) {
+    pln_block b = *block;
+    for (int64_t row = 0; row < b.rows; row++) {
+        char *to = (char *)target + row * stride * pln_element_bytes(dtype);
+#define NARROW_ROW(constant) narrow_row(constant, to, b.values + row * b.stride, b.columns)
+        FOR_DTYPE(dtype, NARROW_ROW)
+    }
+}
+
+static void round_values(pln_dtype dtype, float *values, int64_t count) {
+    for (int64_t i = 0; dtype == PLN_BF16 && i < count; i += LANES)
+        store(values + i, (floats)(bf16_bits(load(values + i)) << 16));
+    for (int64_t i = 0; dtype == PLN_F16 && i < count; i += LANES) {
+        uint16_t halves[LANES];
+        store_f16(halves, load(values + i));
+        store(values + i, load_f16(halves));
+    }
+}
+
+/* e^x as 2^n * e^r with |r| <= ln(2) / 2, to about one unit in the last place. */
+PLN_INLINE floats exponential(floats x) {
+    x = choose(x > 89.0f, splat(89), choose(x < -104.0f, splat(-104), x));
+    floats shifted = multiply_add(x, splat(1.44269504f), splat(ROUNDER)), n = shifted - ROUNDER;
+    floats r = multiply_add(n, splat(2.12194440e-4f), multiply_add(n, splat(-0.693359375f), x));
+    floats series = multiply_add(r, splat(1.0f / 5040), splat(1.0f / 720));
+    series = multiply_add(series, r, splat(1.0f / 120));
+    series = multiply_add(series, r, splat(1.0f / 24));
+    series = multiply_add(series, r, splat(1.0f / 6));
+    series = multiply_add(series, r, splat(0.5f));
+    series = multiply_add(multiply_add(series, r, splat(1)), r, splat(1));
+    /* 2^n comes in two factors, so that the result can overflow or be subnormal. */
+    words whole = (words)shifted - ROUNDER_BITS, half = (words)((ints)whole >> 1);
+    return series * (floats)((half + 127) << 23) * (floats)((whole - half + 127) << 23);
+}
+
+PLN_INLINE floats minus_magnitude(floats x) {
+    return (floats)((words)x | 0x80000000);
+}
+
+PLN_INLINE floats sigmoid(floats x) {
+    floats small = exponential(minus_magnitude(x));
+    return choose(x < 0.0f, small, splat(1)) / (1.0f + small);
+}
+
+/* (1 + tanh(u)) / 2 is sigmoid(2u). */
+PLN_INLINE floats gelu_tanh(floats x) {
+    return x * sigmoid(1.5957691216f * multiply_add(0.044715f * x * x, x, x));
+}
+
+/* Near zero the exponentials would cancel, so the Taylor series takes over. */
+PLN_INLINE floats hyperbolic_tangent(floats x) {
+    floats square = x * x, small = exponential(2.0f * minus_magnitude(x));
+    floats series = multiply_add(square, splat(62.0f / 2835), splat(-17.0f / 315));
+    series = multiply_add(multiply_add(series, square, splat(2.0f / 15)), square, splat(-1.0f / 3));
+    floats far = (floats)((words)((1.0f - small) / (1.0f + small)) | ((words)x & 0x80000000));
+    return choose(square < 0.0625f, x * multiply_add(series, square, splat(1)), far);
+}
+
+static void apply(pln_op op, float *result, const float *first, const float *second, float scalar,
+                  int64_t count) {
+#define EACH(expression)                                                                           \
+    for (int64_t i = 0; i < count; i += LANES) {                                                   \
+        floats x = load(first + i);                                                                \
+        store(result + i, expression);                                                             \
+    }                                                                                              \
+    return
+    switch (op) {
+    case PLN_OP_ADD:
+        EACH(x + load(second + i));
+    case PLN_OP_MUL:
+        EACH(x * load(second + i));
+    case PLN_OP_SILU_MUL:
+        EACH(x * sigmoid(x) * load(second + i));
+    case PLN_OP_SIGMOID_MUL:
+        EACH(sigmoid(x) * load(second + i));
+    case PLN_OP_GELU_TANH_MUL:
+        EACH(gelu_tanh(x) * load(second + i));
+    case PLN_OP_SCALE:
+        EACH(x * scalar);
+    case PLN_OP_CAST:
+        EACH(x);
+    case PLN_OP_SILU:
+        EACH(x * sigmoid(x));
+    case PLN_OP_SIGMOID:
+        EACH(sigmoid(x));
+    case PLN_OP_GELU_TANH:
+        EACH(gelu_tanh(x));
+    case PLN_OP_EXP:
+        EACH(exponential(x));
+    case PLN_OP_SOFT_CAP:
+        EACH(scalar * hyperbolic_tangent(x / scalar));
+    default:
+        for (int64_t i = 0; i < count; i++)
+            result[i] = pln_reference_element(op, first[i], second ? second[i] : 0, scalar);
+    }
+}
+
+static void rescale(float *values, int64_t count, float shift, float factor) {
+    for (int64_t i = 0; i < count; i += LANES)
+        store(values + i, (load(values + i) + shift) * factor);
+}
+
+/* Short runs are summed in floats and those sums in a double, so long rows lose no accuracy. */
+PLN_INLINE float sum_powers(const float *values, int64_t count, bool is_squared) {
+    enum { RUN = 32 * LANES };
+    double total = 0;
+    for (int64_t start = 0; start < count; start += RUN) {
+        floats sums = {0};
+        for (int64_t i = start; i < pln_least(count, start + RUN); i += LANES) {
+            floats x = load(values + i);
+            sums = is_squared ? multiply_add(x, x, sums) : sums + x;
+        }
+        total += sum_of_lanes(sums);
+    }
+    return (float)total;
+}
+
+static float sum(const float *values, int64_t count) {
+    return sum_powers(values, count, false);
+}
+
+static float sum_squares(const float *values, int64_t count) {
+    return sum_powers(values, count, true);
+}
+
+/* Integers that order as the floats do, with NaN above everything. */
+PLN_INLINE ints rank_of(floats x) {
+    ints magnitude = (ints)x & 0x7fffffff;
+    return magnitude ^ ((ints)x >> 31 & (magnitude <= 0x7f800000));
+}
+
+PLN_INLINE float highest_ranked(ints ranks) {
+    int32_t rank = largest_lane(ranks);
+    return pln_f32_from_bits((uint32_t)(rank < 0 ? rank ^ 0x7fffffff : rank));
+}
+
+static float largest(const float *values, int64_t count) {
+    ints ranks = rank_of(splat(-INFINITY));
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        ranks = larger_ints(ranks, rank_of(load(values + i)));
+    for (; i < count; i++)
+        ranks = larger_ints(ranks, rank_of(splat(values[i])));
+    return highest_ranked(ranks);
+}
+
+static void rotate(float *first, float *second, const float *cosines, const float *sines,
+                   int64_t count) {
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        floats a = load(first + i), b = load(second + i);
+        store(first + i, a * load(cosines + i) - b * load(sines + i));
+        store(second + i, b * load(cosines + i) + a * load(sines + i));
+    }
+    for (; i < count; i++) {
+        float a = first[i], b = second[i];
+        first[i] = a * cosines[i] - b * sines[i];
+        second[i] = b * cosines[i] + a * sines[i];
+    }
+}
+
+/* Weights too small to matter become zero, because subnormals are slow to multiply. */
+PLN_INLINE floats weight_of(floats score, float peak) {
+    ints is_negligible = score - peak < -64.0f;
+    return choose(is_negligible, splat(0),
+                  exponential(choose(is_negligible, splat(0), score - peak)));
+}
+
+static float weigh(float *scores, uint64_t visible, float scale, pln_softmax_state *state) {
+    static const uint32_t lane_bits[16] = {1,   2,   4,    8,    16,   32,   64,    128,
+                                           256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
+    ints ranks = rank_of(splat(state->peak));
+    for (int i = 0; i < PLN_PAGE_TOKENS; i += LANES) {
+        ints is_hidden = (load_words(lane_bits) & (uint32_t)(visible >> i)) == 0;
+        floats score = choose(is_hidden, splat(-INFINITY), load(scores + i) * scale);
+        store(scores + i, score);
+        ranks = larger_ints(ranks, rank_of(score));
+    }
+    float peak = highest_ranked(ranks);
+    floats total = {0};
+    for (int i = 0; i < PLN_PAGE_TOKENS; i += LANES) {
+        floats weight = weight_of(load(scores + i), peak);
+        store(scores + i, weight);
+        total += weight;
+    }
+    float factor = peak == state->peak ? 1 : weight_of(splat(state->peak), peak)[0];
+    *state = (pln_softmax_state){peak, state->total * factor + sum_of_lanes(total)};
+    return factor;
+}
+
+static int32_t read_streams(const char *data, int64_t size, int streams) {
+    int64_t length = size / streams;
+    words seen = {0};
+    for (int64_t at = 0; at < length; at += 64) {
+        for (int stream = 0; stream < streams; stream++) {
+            const char *line = data + stream * length + at;
+            prefetch(line, PLN_PREFETCH_BYTES);
+            PLN_UNROLL
+            for (int i = 0; i < 64; i += LANES * 4)
+                seen |= load_words(line + i);
+        }
+    }
+    return largest_lane((ints)seen);
+}
+
+#endif

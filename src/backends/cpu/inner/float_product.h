@@ -1,0 +1,70 @@
+/* Products in f32. A patch of sums stays in registers while `a` is broadcast along rows of `b`. */
+#ifndef PLANISH_CPU_INNER_FLOAT_PRODUCT_H
+#define PLANISH_CPU_INNER_FLOAT_PRODUCT_H
+
+#include "backends/cpu/inner/elements.h"
+
+enum { MOST_PATCH_VECTORS = 4 };
+
+PLN_INLINE void multiply_patch(const pln_float_product *p, pln_dtype dtype, int64_t row,
+                               int64_t column, int rows, int vectors) {
+    int64_t size = pln_element_bytes(dtype), a_stride = p->a_stride, b_step = p->b_stride * size;
+    int64_t sums_stride = p->sums.stride;
+    intptr_t ahead = p->ahead;
+    const float *a = (const float *)p->a + row * a_stride;
+    const char *b = (const char *)p->b + column * size;
+    float *target = p->sums.values + row * sums_stride + column;
+    floats sums[FLOAT_ROWS][MOST_PATCH_VECTORS], weights[MOST_PATCH_VECTORS];
+    PLN_UNROLL
+    for (int i = 0; i < rows * vectors; i++)
+        sums[i / vectors][i % vectors] =
+            load(target + i / vectors * sums_stride + i % vectors * LANES);
+    for (int64_t k = 0, depth = p->depth; k < depth; k++) {
+        PLN_UNROLL
+        for (int v = 0; v < vectors; v++) {
+            if (v * LANES * size % 64 == 0)
+                prefetch(b + k * b_step + v * LANES * size, ahead);
+            weights[v] = load_as(dtype, b + k * b_step + v * LANES * size);
+        }
+        PLN_UNROLL
+        for (int r = 0; r < rows; r++) {
+            floats x = splat(a[r * a_stride + k]);
+            PLN_UNROLL
+            for (int v = 0; v < vectors; v++)
+                sums[r][v] = multiply_add(x, weights[v], sums[r][v]);
+        }
+    }
+    PLN_UNROLL
+    for (int i = 0; i < rows * vectors; i++)
+        store(target + i / vectors * sums_stride + i % vectors * LANES,
+              sums[i / vectors][i % vectors]);
+}
+
+/* Takes rows from `row` on, `rows` at a time, and returns the first that is left over. */
+PLN_INLINE int64_t multiply_bands(const pln_float_product *p, pln_dtype dtype, int64_t row,
+                                  int rows) {
+    for (; row + rows <= p->sums.rows; row += rows) {
+        int64_t column = 0, columns = p->sums.columns;
+        for (; rows <= 2 && column + 4 * LANES <= columns; column += 4 * LANES)
+            multiply_patch(p, dtype, row, column, rows, 4);
+        for (; column + 2 * LANES <= columns; column += 2 * LANES)
+            multiply_patch(p, dtype, row, column, rows, 2);
+        if (2 * LANES > PLN_PADDING && column < columns)
+            multiply_patch(p, dtype, row, column, rows, 1);
+    }
+    return row;
+}
+
+PLN_INLINE void multiply_as(const pln_float_product *p, pln_dtype dtype) {
+    int64_t row = multiply_bands(p, dtype, 0, FLOAT_ROWS);
+    row = multiply_bands(p, dtype, row, 4);
+    row = multiply_bands(p, dtype, row, 2);
+    multiply_bands(p, dtype, row, 1);
+}
+
+static void multiply_floats(const pln_float_product *product) {
+#define MULTIPLY_AS(constant) multiply_as(product, constant)
+    FOR_DTYPE(product->b_dtype, MULTIPLY_AS)
+}
+
+#endif

@@ -1,0 +1,220 @@
+/* Products of int8 inputs and quantised tiles. A step is a chunk, or half of one with groups of
+ * 16: the longest run of columns in which neither scale changes, and so sums stay integers.
+ *
+ * A lone row streams the tile straight through registers. Many rows share a span that is unpacked
+ * once. Both add the same terms in the same order, so a row's bits do not depend on which ran. */
+#ifndef PLANISH_CPU_INNER_INT8_PRODUCT_H
+#define PLANISH_CPU_INNER_INT8_PRODUCT_H
+
+#include "backends/cpu/inner/unpack.h"
+#include "core/half.h"
+
+enum { MOST_STREAMED_ROWS = 2, STREAMED_STRIPS = STRIPS < 4 ? STRIPS : 4 };
+
+/* NaN and infinities spread through the scale. */
+static void quantize(const float values[PLN_SPAN_COLUMNS], pln_int8_span *span) {
+    for (int chunk = 0; chunk < PLN_SPAN_CHUNKS; chunk++) {
+        ints magnitudes = {0};
+        for (int i = 0; i < PLN_CHUNK_COLUMNS; i += LANES) {
+            ints bits = (ints)load(values + chunk * PLN_CHUNK_COLUMNS + i);
+            magnitudes = larger_ints(magnitudes, bits & 0x7fffffff);
+        }
+        span->scales[chunk] = pln_f32_from_bits((uint32_t)largest_lane(magnitudes)) / 127;
+    }
+    for (int group = 0; group < PLN_SPAN_GROUPS; group++) {
+        float scale = span->scales[group / 2], inverse = scale > 1e-37f ? 1 / scale : 0;
+        floats total = {0};
+        for (int i = 0; i < PLN_SMALLEST_GROUP; i += LANES) {
+            int at = group * PLN_SMALLEST_GROUP + i;
+            floats shifted = load(values + at) * inverse + ROUNDER;
+            store_bytes(span->codes + at, (ints)((words)shifted - ROUNDER_BITS));
+            total += shifted - ROUNDER;
+        }
+        span->sums[PLN_SPAN_GROUPS + group] = sum_of_lanes(total) * scale;
+    }
+    for (int i = PLN_SPAN_GROUPS - 1; i > 0; i--)
+        span->sums[i] = span->sums[2 * i] + span->sums[2 * i + 1];
+}
+
+/* One span of the tile, ready to multiply. */
+typedef struct open_span {
+    span_factors factors;
+    code_format format;
+    pln_span span;
+    const uint8_t *codes;
+    int group_shift;
+    int biased_groups; /* 0 if every bias is zero */
+} open_span;
+
+PLN_INLINE code_range range_of(int bits, bool has_table) {
+    return has_table || bits == 8 ? WIDE : bits > 4 ? MEDIUM : NARROW;
+}
+
+/* The sums of `rows` rows by `strips` strips, in registers. */
+typedef struct patch {
+    int rows, strips, first_strip;
+    floats sums[INT8_ROWS][STREAMED_STRIPS];
+    ints partials[INT8_ROWS][STREAMED_STRIPS];
+} patch;
+
+#define FOR_PATCH(p, r, s)                                                                         \
+    PLN_UNROLL                                                                                     \
+    for (int r = 0; (r) < (p)->rows; (r)++)                                                        \
+        PLN_UNROLL                                                                                 \
+    for (int s = 0; (s) < (p)->strips; (s)++)
+
+PLN_INLINE void begin_patch(patch *p, const float *sums, int64_t stride) {
+    FOR_PATCH(p, r, s) {
+        p->sums[r][s] = load(sums + r * stride + (p->first_strip + s) * LANES);
+        p->partials[r][s] = (ints){0};
+    }
+}
+
+PLN_INLINE void end_step(patch *p, code_range range, const open_span *open, const pln_int8_span *x,
+                         int column) {
+    const floats *scales = open->factors.scales[column >> open->group_shift] + p->first_strip;
+    FOR_PATCH(p, r, s) {
+        floats scale = scales[s] * x[r].scales[(unsigned)column / PLN_CHUNK_COLUMNS];
+        floats total = to_floats(dot_total(range, p->partials[r][s]));
+        p->sums[r][s] = multiply_add(total, scale, p->sums[r][s]);
+        p->partials[r][s] = (ints){0};
+    }
+}
+
+PLN_INLINE void end_patch(patch *p, const open_span *open, const pln_int8_span *x, float *sums,
+                          int64_t stride) {
+    int first_sum = PLN_SPAN_COLUMNS >> open->group_shift;
+    for (int group = 0; group < open->biased_groups; group++) {
+        const floats *biases = open->factors.biases[group] + p->first_strip;
+        FOR_PATCH(p, r, s) {
+            floats total = splat(x[r].sums[first_sum + group]);
+            p->sums[r][s] = multiply_add(biases[s], total, p->sums[r][s]);
+        }
+    }
+    FOR_PATCH(p, r, s) {
+        store(sums + r * stride + (p->first_strip + s) * LANES, p->sums[r][s]);
+    }
+}
+
+PLN_INLINE void stream_as(const open_span *open, const pln_int8_span *x, float *sums, int bits,
+                          bool has_table) {
+    code_range range = range_of(bits, has_table);
+    bool has_half_steps = 1 << open->group_shift < PLN_CHUNK_COLUMNS;
+    for (int first = 0; first < STRIPS; first += STREAMED_STRIPS) {
+        patch p;
+        p.rows = 1, p.strips = STREAMED_STRIPS, p.first_strip = first;
+        begin_patch(&p, sums, 0);
+        for (int i = 0; i < open->span.chunks; i++) {
+            const uint8_t *chunk = open->codes + i * bits * PLN_LINE_BYTES;
+            int column = i * PLN_CHUNK_COLUMNS;
+            PLN_UNROLL
+            for (int quad = 0; quad < PLN_CHUNK_QUADS; quad++) {
+                if (quad < bits)
+                    prefetch_ahead(chunk + quad * PLN_LINE_BYTES, PLN_LINE_BYTES);
+                if (quad == PLN_CHUNK_QUADS / 2 && has_half_steps)
+                    end_step(&p, range, open, x, column);
+                words four = splat_word(x->codes + column + quad * 4);
+                FOR_PATCH(&p, r, s) {
+                    words codes =
+                        unpack_quad(&open->format, chunk, first + s, quad, bits, has_table);
+                    p.partials[r][s] = dot(range, p.partials[r][s], codes, four);
+                }
+            }
+            end_step(&p, range, open, x, column + PLN_SMALLEST_GROUP);
+        }
+        end_patch(&p, open, x, sums, 0);
+    }
+}
+
+static void stream_span(const pln_encoding *encoding, const open_span *open, const pln_int8_span *x,
+                        float *sums) {
+#define STREAM(constant_bits) stream_as(open, x, sums, constant_bits, false)
+    if (encoding->code == PLN_CODE_TABLE) {
+        stream_as(open, x, sums, 4, true);
+    } else {
+        PLN_FOR_BITS(encoding->bits, STREAM)
+    }
+}
+
+/* Two strips by `rows` rows. */
+PLN_INLINE void multiply_unpacked(code_range range, const open_span *open, words (*quads)[STRIPS],
+                                  const pln_int8_span *x, float *sums, int64_t stride, int strip,
+                                  int rows) {
+    enum { HALF_QUADS = PLN_CHUNK_QUADS / 2 };
+    bool has_half_steps = 1 << open->group_shift < PLN_CHUNK_COLUMNS;
+    patch p;
+    p.rows = rows, p.strips = 2, p.first_strip = strip;
+    begin_patch(&p, sums, stride);
+    for (int i = 0; i < open->span.chunks; i++) {
+        int column = i * PLN_CHUNK_COLUMNS;
+        PLN_UNROLL
+        for (int quad = 0; quad < PLN_CHUNK_QUADS; quad++) {
+            if (quad == HALF_QUADS && has_half_steps)
+                end_step(&p, range, open, x, column);
+            const words *codes = quads[i * PLN_CHUNK_QUADS + quad] + strip;
+            FOR_PATCH(&p, r, s) {
+                words four = splat_word(x[r].codes + column + quad * 4);
+                p.partials[r][s] = dot(range, p.partials[r][s], codes[s], four);
+            }
+        }
+        end_step(&p, range, open, x, column + PLN_SMALLEST_GROUP);
+    }
+    end_patch(&p, open, x, sums, stride);
+}
+
+/* Takes rows from `row` on, `rows` at a time, and returns the first that is left over. */
+PLN_INLINE int64_t share_among(code_range range, const open_span *open, words (*quads)[STRIPS],
+                               const pln_int8_span *x, const pln_block *sums, int64_t row,
+                               int rows) {
+    for (; row + rows <= sums->rows; row += rows) {
+        for (int strip = 0; strip < STRIPS; strip += 2) {
+            multiply_unpacked(range, open, quads, x + row, sums->values + row * sums->stride,
+                              sums->stride, strip, rows);
+        }
+    }
+    return row;
+}
+
+PLN_INLINE int64_t share_as(code_range range, const open_span *open, words (*quads)[STRIPS],
+                            const pln_int8_span *x, const pln_block *sums) {
+    int64_t row = share_among(range, open, quads, x, sums, 0, INT8_ROWS);
+    return share_among(range, open, quads, x, sums, row, 2);
+}
+
+/* Returns how many rows it took. */
+static int64_t share_span(const pln_encoding *encoding, const open_span *open,
+                          const pln_int8_span *x, const pln_block *sums) {
+    words quads[SPAN_QUADS][STRIPS];
+    unpack_chunks(encoding, &open->format, open->codes, open->span.chunks, quads);
+    code_range range = range_of(encoding->bits, encoding->code == PLN_CODE_TABLE);
+    if (DOT_HAS_RANGES && range == NARROW)
+        return share_as(NARROW, open, quads, x, sums);
+    if (DOT_HAS_RANGES && range == MEDIUM)
+        return share_as(MEDIUM, open, quads, x, sums);
+    return share_as(WIDE, open, quads, x, sums);
+}
+
+static void multiply_int8(const pln_int8_product *product) {
+    const pln_encoding *encoding = &product->weight->encoding;
+    const pln_block *sums = &product->sums;
+    const uint8_t *data = product->tile;
+    open_span open;
+    open.format = format_of(encoding, SIGNED_BYTES);
+    open.group_shift = __builtin_ctz((unsigned)encoding->group);
+    open.span = pln_span_of(encoding, PLN_SPAN_COLUMNS);
+    bool is_biased = encoding->has_bias || open.format.offset != 0;
+    for (int64_t column = 0; column < product->weight->columns; column += PLN_SPAN_COLUMNS) {
+        const pln_int8_span *x = product->x + column / PLN_SPAN_COLUMNS * product->span_stride;
+        if (product->weight->columns - column < PLN_SPAN_COLUMNS)
+            open.span = pln_span_of(encoding, product->weight->columns - column);
+        open.codes = data + open.span.codes;
+        open.biased_groups = is_biased ? open.span.groups : 0;
+        load_factors(encoding, &open.span, data, open.format.offset, &open.factors);
+        int64_t row = sums->rows > MOST_STREAMED_ROWS ? share_span(encoding, &open, x, sums) : 0;
+        for (; row < sums->rows; row++)
+            stream_span(encoding, &open, x + row, sums->values + row * sums->stride);
+        data += open.span.bytes;
+    }
+}
+
+#endif

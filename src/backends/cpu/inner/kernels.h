@@ -1,0 +1,18 @@
+/* Every inner kernel, built on the including file's primitives. */
+#ifndef PLANISH_CPU_INNER_KERNELS_H
+#define PLANISH_CPU_INNER_KERNELS_H
+
+#include "backends/cpu/inner/elements.h"
+#include "backends/cpu/inner/float_product.h"
+#include "backends/cpu/inner/int8_product.h"
+
+#define KERNELS_NAMED(isa_name)                                                                    \
+    {                                                                                              \
+        .name = (isa_name), .widen = widen, .narrow = narrow, .round = round_values,               \
+        .apply = apply, .rescale = rescale, .sum = sum, .sum_squares = sum_squares,                \
+        .largest = largest, .rotate = rotate, .weigh = weigh, .multiply_floats = multiply_floats,  \
+        .quantize = quantize, .multiply_int8 = multiply_int8, .dequantize = dequantize,            \
+        .read = read_streams,                                                                      \
+    }
+
+#endif

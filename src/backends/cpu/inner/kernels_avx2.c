@@ -1,0 +1,92 @@
+/* AVX2, with FMA and F16C. */
+#define LANES 8
+#define FLOAT_ROWS 6
+#define INT8_ROWS 4
+#define SIGNED_BYTES 1
+#define DOT_HAS_RANGES 1
+
+#include <immintrin.h>
+
+#include "backends/cpu/inner/kernels.h"
+
+PLN_INLINE floats multiply_add(floats a, floats b, floats c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+PLN_INLINE ints larger_ints(ints a, ints b) {
+    return (ints)_mm256_max_epi32((__m256i)a, (__m256i)b);
+}
+
+PLN_INLINE __m128i low_half(__m256i v) {
+    return _mm256_castsi256_si128(v);
+}
+
+PLN_INLINE __m128i high_half(__m256i v) {
+    return _mm256_extracti128_si256(v, 1);
+}
+
+PLN_INLINE float sum_of_lanes(floats v) {
+    __m128 four = _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
+    __m128 two = four + _mm_movehl_ps(four, four);
+    return two[0] + two[1];
+}
+
+PLN_INLINE int32_t largest_lane(ints v) {
+    __m128i four = _mm_max_epi32(low_half((__m256i)v), high_half((__m256i)v));
+    __m128i two = _mm_max_epi32(four, _mm_unpackhi_epi64(four, four));
+    return _mm_cvtsi128_si32(_mm_max_epi32(two, _mm_srli_epi64(two, 32)));
+}
+
+PLN_INLINE floats load_f16(const void *source) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(source));
+}
+
+PLN_INLINE void store_f16(void *target, floats v) {
+    _mm_storeu_si128(target, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+PLN_INLINE words load_halves(const void *source) {
+    return (words)_mm256_cvtepu16_epi32(_mm_loadu_si128(source));
+}
+
+PLN_INLINE words load_bytes(const void *source) {
+    return (words)_mm256_cvtepu8_epi32(_mm_loadl_epi64(source));
+}
+
+PLN_INLINE void store_halves(void *target, words v) {
+    _mm_storeu_si128(target, _mm_packus_epi32(low_half((__m256i)v), high_half((__m256i)v)));
+}
+
+PLN_INLINE void store_bytes(void *target, ints v) {
+    __m128i halves = _mm_packs_epi32(low_half((__m256i)v), high_half((__m256i)v));
+    _mm_storel_epi64(target, _mm_packs_epi16(halves, halves));
+}
+
+PLN_INLINE words look_up(const uint8_t table[16], words codes) {
+    __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
+    return (words)_mm256_shuffle_epi8(entries, (__m256i)codes);
+}
+
+PLN_INLINE ints add_pairs(__m256i halves) {
+    return (ints)_mm256_madd_epi16(halves, _mm256_set1_epi16(1));
+}
+
+/* The multiplication saturates at 16 bits. A chunk of NARROW codes fits in that, and one pair of
+ * MEDIUM codes; a pair of WIDE ones does once their signs have moved over to x. */
+PLN_INLINE ints dot(code_range range, ints partial, words codes, words x) {
+    __m256i w = (__m256i)codes;
+    __m256i pairs = range == WIDE
+                        ? _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8((__m256i)x, w))
+                        : _mm256_maddubs_epi16(w, (__m256i)x);
+    ints result = range == NARROW ? (ints)_mm256_add_epi16((__m256i)partial, pairs)
+                                  : partial + add_pairs(pairs);
+    /* Keeps the compiler from regrouping the sums, which would spill them. */
+    __asm__("" : "+x"(result));
+    return result;
+}
+
+PLN_INLINE ints dot_total(code_range range, ints partial) {
+    return range == NARROW ? add_pairs((__m256i)partial) : partial;
+}
+
+const pln_isa pln_isa_avx2 = KERNELS_NAMED("AVX2");

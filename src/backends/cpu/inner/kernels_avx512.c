@@ -1,0 +1,72 @@
+/* AVX-512 with VNNI. */
+#define LANES 16
+#define FLOAT_ROWS 8
+#define INT8_ROWS 6
+#define SIGNED_BYTES 0
+#define DOT_HAS_RANGES 0
+
+#include <immintrin.h>
+
+#include "backends/cpu/inner/kernels.h"
+
+PLN_INLINE floats multiply_add(floats a, floats b, floats c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+PLN_INLINE ints larger_ints(ints a, ints b) {
+    return (ints)_mm512_max_epi32((__m512i)a, (__m512i)b);
+}
+
+PLN_INLINE float sum_of_lanes(floats v) {
+    __m256 eight = _mm512_castps512_ps256(v) + _mm512_extractf32x8_ps(v, 1);
+    __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
+    __m128 two = four + _mm_movehl_ps(four, four);
+    return two[0] + two[1];
+}
+
+PLN_INLINE int32_t largest_lane(ints v) {
+    return _mm512_reduce_max_epi32((__m512i)v);
+}
+
+PLN_INLINE floats load_f16(const void *source) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(source));
+}
+
+PLN_INLINE void store_f16(void *target, floats v) {
+    _mm256_storeu_si256(target, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+PLN_INLINE words load_halves(const void *source) {
+    return (words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(source));
+}
+
+PLN_INLINE words load_bytes(const void *source) {
+    return (words)_mm512_cvtepu8_epi32(_mm_loadu_si128(source));
+}
+
+PLN_INLINE void store_halves(void *target, words v) {
+    _mm256_storeu_si256(target, _mm512_cvtepi32_epi16((__m512i)v));
+}
+
+PLN_INLINE void store_bytes(void *target, ints v) {
+    _mm_storeu_si128(target, _mm512_cvtepi32_epi8((__m512i)v));
+}
+
+PLN_INLINE words look_up(const uint8_t table[16], words codes) {
+    __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
+    return (words)_mm512_shuffle_epi8(entries, (__m512i)codes);
+}
+
+/* In assembly, because around the intrinsic GCC copies every sum to another register and back. */
+PLN_INLINE ints dot(code_range range, ints partial, words codes, words x) {
+    (void)range;
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(codes), "v"(x));
+    return partial;
+}
+
+PLN_INLINE ints dot_total(code_range range, ints partial) {
+    (void)range;
+    return partial;
+}
+
+const pln_isa pln_isa_avx512 = KERNELS_NAMED("AVX-512");

@@ -1,0 +1,194 @@
+/* Reading the quantised tiles of layout.h. A strip is the LANES rows that one vector holds. */
+#ifndef PLANISH_CPU_INNER_UNPACK_H
+#define PLANISH_CPU_INNER_UNPACK_H
+
+#include <math.h>
+
+#include "backends/cpu/inner/vector.h"
+
+enum { STRIPS = PLN_TILE_ROWS / LANES, SPAN_QUADS = PLN_SPAN_CHUNKS * PLN_CHUNK_QUADS };
+
+/* A span's elements are scale * byte + bias, for bytes as unpack_quad gives them. */
+typedef struct span_factors {
+    floats scales[PLN_SPAN_GROUPS][STRIPS], biases[PLN_SPAN_GROUPS][STRIPS];
+} span_factors;
+
+/* How stored codes become bytes. */
+typedef struct code_format {
+    uint8_t table[16];
+    uint32_t flip; /* turns 8-bit codes signed */
+    float offset;  /* a byte plus this is code(q) */
+} code_format;
+
+static code_format format_of(const pln_encoding *encoding, bool is_signed) {
+    code_format format = {.offset = (float)-encoding->zero_point};
+    if (encoding->code == PLN_CODE_TABLE) {
+        format.offset = is_signed ? 0 : -128;
+        for (int i = 0; i < 16; i++)
+            format.table[i] = (uint8_t)(encoding->table[i] + (is_signed ? 0 : 128));
+    } else if (encoding->bits == 8 && is_signed) {
+        format.flip = 0x80808080;
+        format.offset += 128;
+    }
+    return format;
+}
+
+PLN_INLINE words load_plane(const uint8_t *plane, int bits, int quad) {
+    words line = load_words(plane + quad * bits / 8 * PLN_LINE_BYTES);
+    return line >> (quad * bits % 8) & ((1U << bits) - 1) * 0x01010101;
+}
+
+PLN_INLINE words unpack_quad(const code_format *format, const uint8_t *chunk, int strip, int quad,
+                             int bits, bool has_table) {
+    int low = pln_low_plane_bits(bits);
+    const uint8_t *lanes = chunk + strip * LANES * 4;
+    words codes = load_plane(lanes, low, quad);
+    if (bits > low)
+        codes |= load_plane(lanes + low * PLN_LINE_BYTES, bits - low, quad) << low;
+    if (has_table)
+        return look_up(format->table, codes);
+    return bits == 8 && SIGNED_BYTES ? codes ^ format->flip : codes;
+}
+
+PLN_INLINE void prefetch_ahead(const uint8_t *data, int size) {
+    for (int line = 0; line < size; line += 64)
+        prefetch(data, PLN_PREFETCH_BYTES + line);
+}
+
+PLN_INLINE void unpack_as(const code_format *format, const uint8_t *chunk, int chunks,
+                          words (*quads)[STRIPS], int bits, bool has_table) {
+    for (; chunks > 0; chunks--, chunk += bits * PLN_LINE_BYTES, quads += PLN_CHUNK_QUADS) {
+        prefetch_ahead(chunk, bits * PLN_LINE_BYTES);
+        for (int strip = 0; strip < STRIPS; strip++) {
+            PLN_UNROLL
+            for (int quad = 0; quad < PLN_CHUNK_QUADS; quad++)
+                quads[quad][strip] = unpack_quad(format, chunk, strip, quad, bits, has_table);
+        }
+    }
+}
+
+static void unpack_chunks(const pln_encoding *encoding, const code_format *format,
+                          const uint8_t *first, int chunks, words (*quads)[STRIPS]) {
+#define UNPACK(constant_bits) unpack_as(format, first, chunks, quads, constant_bits, false)
+    if (encoding->code == PLN_CODE_TABLE) {
+        unpack_as(format, first, chunks, quads, 4, true);
+    } else {
+        PLN_FOR_BITS(encoding->bits, UNPACK)
+    }
+}
+
+PLN_INLINE floats e4m3_to_floats(words bytes) {
+    ints rest = (ints)(bytes & 0x7f);
+    floats normal = (floats)((rest << 20) + ((127 - 7) << 23));
+    floats magnitude = choose(rest < 8, to_floats(rest) * 0x1p-9f, normal);
+    return (floats)((words)choose(rest == 0x7f, splat(NAN), magnitude) | (bytes & 0x80) << 24);
+}
+
+PLN_INLINE floats e8m0_to_floats(words bytes) {
+    /* The mantissa's top bit makes 2^-127 of the byte 0, and NaN of 255. */
+    return (floats)(bytes << 23 | ((words)((bytes == 0) | (bytes == 255)) & 0x400000));
+}
+
+/* Vector `i` of a span's scales or biases. `block` has the f16 of each row, if two-level. */
+PLN_INLINE floats load_factor(pln_scale_type type, const uint8_t *array, const uint8_t *block,
+                              int group, int strip) {
+    int at = group * PLN_TILE_ROWS + strip * LANES;
+    switch (type) {
+    case PLN_SCALE_F32:
+        return load(array + at * 4);
+    case PLN_SCALE_F16:
+        return load_f16(array + at * 2);
+    case PLN_SCALE_BF16:
+        return load_as(PLN_BF16, array + at * 2);
+    case PLN_SCALE_E8M0:
+        return e8m0_to_floats(load_bytes(array + at));
+    case PLN_SCALE_E4M3:
+        return e4m3_to_floats(load_bytes(array + at));
+    default:
+        return to_floats((ints)(load_bytes(array + at) << 24) >> 24) *
+               load_f16(block + strip * LANES * 2);
+    }
+}
+
+PLN_INLINE void load_factors_as(pln_scale_type type, const pln_encoding *encoding, pln_span span,
+                                const uint8_t *data, float offset, span_factors *factors) {
+    float multiplier = encoding->multiplier;
+    bool has_bias = encoding->has_bias;
+    for (int group = 0; group < span.groups; group++) {
+        PLN_UNROLL
+        for (int strip = 0; strip < STRIPS; strip++) {
+            floats scale = load_factor(type, data + span.scales, data, group, strip) * multiplier;
+            floats bias = {0};
+            if (has_bias)
+                bias =
+                    load_factor(type, data + span.biases, data + span.block_biases, group, strip);
+            factors->scales[group][strip] = scale;
+            factors->biases[group][strip] =
+                offset != 0 ? multiply_add(scale, splat(offset), bias) : bias;
+        }
+    }
+}
+
+/* The biases take in `offset` times the scales. */
+static void load_factors(const pln_encoding *encoding, const pln_span *span, const uint8_t *data,
+                         float offset, span_factors *factors) {
+    prefetch_ahead(data, span->codes);
+#define LOAD_FACTORS(type)                                                                         \
+    case type:                                                                                     \
+        load_factors_as(type, encoding, *span, data, offset, factors);                             \
+        break
+    switch (encoding->scale_type) {
+        LOAD_FACTORS(PLN_SCALE_F32);
+        LOAD_FACTORS(PLN_SCALE_F16);
+        LOAD_FACTORS(PLN_SCALE_BF16);
+        LOAD_FACTORS(PLN_SCALE_E8M0);
+        LOAD_FACTORS(PLN_SCALE_E4M3);
+    default:
+        load_factors_as(PLN_SCALE_TWO_LEVEL, encoding, *span, data, offset, factors);
+    }
+}
+
+/* Four columns of one strip. */
+PLN_INLINE void dequantize_quad(words codes, bool is_e4m3, float offset, floats scale, floats bias,
+                                float *target) {
+    PLN_UNROLL
+    for (int i = 0; i < 4; i++) {
+        words bytes = codes >> 8 * i & 0xff;
+        floats code = is_e4m3 ? e4m3_to_floats(bytes) : to_floats((ints)bytes) + offset;
+        store(target + i * PLN_TILE_ROWS, multiply_add(scale, code, bias));
+    }
+}
+
+static void dequantize(const pln_weight *weight, const uint8_t *tile, int64_t column,
+                       float *panel) {
+    enum { PANEL_CHUNKS = PLN_PANEL_COLUMNS / PLN_CHUNK_COLUMNS };
+    const pln_encoding *encoding = &weight->encoding;
+    int inside = (int)(column % PLN_SPAN_COLUMNS), first_chunk = inside / PLN_CHUNK_COLUMNS;
+    const uint8_t *data =
+        tile + column / PLN_SPAN_COLUMNS * pln_span_of(encoding, PLN_SPAN_COLUMNS).bytes;
+    pln_span span = pln_span_of(encoding, weight->columns - (column - inside));
+    int chunks = (int)pln_least(span.chunks - first_chunk, PANEL_CHUNKS);
+
+    span_factors factors;
+    load_factors(encoding, &span, data, 0, &factors);
+    code_format format = format_of(encoding, false);
+    words quads[PANEL_CHUNKS * PLN_CHUNK_QUADS][STRIPS];
+    unpack_chunks(encoding, &format,
+                  data + span.codes + first_chunk * encoding->bits * PLN_LINE_BYTES, chunks, quads);
+
+    int shift = __builtin_ctz((unsigned)encoding->group);
+    bool is_e4m3 = encoding->code == PLN_CODE_E4M3;
+    for (int quad = 0; quad < chunks * PLN_CHUNK_QUADS; quad++) {
+        int group = (inside + quad * 4) >> shift;
+        for (int strip = 0; strip < STRIPS; strip++) {
+            floats scale = factors.scales[group][strip], bias = factors.biases[group][strip];
+            float *target = panel + quad * 4 * PLN_TILE_ROWS + strip * LANES;
+            if (is_e4m3)
+                dequantize_quad(quads[quad][strip], true, 0, scale, bias, target);
+            else
+                dequantize_quad(quads[quad][strip], false, format.offset, scale, bias, target);
+        }
+    }
+}
+
+#endif

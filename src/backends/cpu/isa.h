@@ -1,0 +1,130 @@
+/* The inner kernels: all that is compiled once for each instruction set.
+ *
+ * Arrays of floats here are padded to a multiple of PLN_PADDING, and a kernel may read and write
+ * the padding. No element's bits depend on its place in the array. */
+#ifndef PLANISH_CPU_ISA_H
+#define PLANISH_CPU_ISA_H
+
+#include "backends/cpu/layout.h"
+
+/* For loops whose bounds are constants once inlined, so that their arrays live in registers. */
+#define PLN_INLINE static inline __attribute__((always_inline))
+#if defined(__clang__)
+#define PLN_UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define PLN_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+/* Expands CALL once for each bit width, with the width as a constant. */
+#define PLN_FOR_BITS(bits, CALL)                                                                   \
+    if ((bits) == 4)                                                                               \
+        CALL(4);                                                                                   \
+    else if ((bits) == 8)                                                                          \
+        CALL(8);                                                                                   \
+    else if ((bits) == 6)                                                                          \
+        CALL(6);                                                                                   \
+    else if ((bits) == 5)                                                                          \
+        CALL(5);                                                                                   \
+    else if ((bits) == 3)                                                                          \
+        CALL(3);                                                                                   \
+    else                                                                                           \
+        CALL(2);
+
+enum {
+    PLN_PADDING = 16,
+    PLN_PANEL_COLUMNS = 128, /* the columns of a tile that are held as floats at once */
+    PLN_PREFETCH_BYTES = 2048,
+};
+
+static inline int64_t pln_padded(int64_t count) {
+    return pln_pad(count, PLN_PADDING);
+}
+
+/* A matrix of floats being worked on. */
+typedef struct pln_block {
+    float *values;
+    int64_t rows, columns;
+    int64_t stride; /* padded */
+} pln_block;
+
+/* PLN_SPAN_COLUMNS of a linear's input, rounded to int8 with a scale for each chunk. */
+typedef struct pln_int8_span {
+    _Alignas(64) int8_t codes[PLN_SPAN_COLUMNS];
+    float scales[PLN_SPAN_CHUNKS];
+    /* What a group's bias multiplies: where a whole span is n groups, their sums start at n. */
+    float sums[2 * PLN_SPAN_GROUPS];
+} pln_int8_span;
+
+/* sums += x times a quantised tile. Row r's span s is x[s * span_stride + r]. */
+typedef struct pln_int8_product {
+    const pln_weight *weight;
+    const uint8_t *tile;
+    const pln_int8_span *x;
+    int64_t span_stride;
+    pln_block sums;
+} pln_int8_product;
+
+/* sums += a times b, adding the terms of each sum one by one, in order. `sums.columns` is padded,
+ * and strides count elements. */
+typedef struct pln_float_product {
+    const void *a; /* [sums.rows, depth] */
+    int64_t a_stride;
+    const void *b; /* [depth, sums.columns] */
+    int64_t b_stride;
+    pln_dtype b_dtype;
+    int64_t depth;
+    intptr_t ahead; /* each read of b prefetches this many bytes further on, unless it is 0 */
+    pln_block sums;
+} pln_float_product;
+
+/* One query's running softmax: its largest score so far, and its weights' sum relative to that. */
+typedef struct pln_softmax_state {
+    float peak, total;
+} pln_softmax_state;
+
+typedef struct pln_isa {
+    const char *name;
+
+    /* Between a block and rows of any float dtype. `widen` zeroes the padding. */
+    void (*widen)(const pln_block *block, pln_dtype dtype, const void *source, int64_t stride);
+    void (*narrow)(const pln_block *block, pln_dtype dtype, void *target, int64_t stride);
+    void (*round)(pln_dtype dtype, float *values, int64_t count);
+
+    /* Any elementwise op. `result` may be either operand. */
+    void (*apply)(pln_op op, float *result, const float *first, const float *second, float scalar,
+                  int64_t count);
+    /* values = (values + shift) * factor */
+    void (*rescale)(float *values, int64_t count, float shift, float factor);
+    /* These two include the padding. */
+    float (*sum)(const float *values, int64_t count);
+    float (*sum_squares)(const float *values, int64_t count);
+    /* NaN if any is. It needs no padding. */
+    float (*largest)(const float *values, int64_t count);
+    /* Turns the pairs (first[i], second[i]). It needs no padding. */
+    void (*rotate)(float *first, float *second, const float *cosines, const float *sines,
+                   int64_t count);
+
+    /* Replaces a page's scores by their weights, for the keys in the mask `visible`. Returns the
+     * factor that brings earlier weights to the new peak. */
+    float (*weigh)(float *scores, uint64_t visible, float scale, pln_softmax_state *state);
+
+    /* With `a` in f32. */
+    void (*multiply_floats)(const pln_float_product *product);
+    /* With `a` in bf16 and zero in its padding, and b a bf16 tile. NULL without the hardware. */
+    void (*multiply_bf16)(const pln_float_product *product);
+    void (*quantize)(const float values[PLN_SPAN_COLUMNS], pln_int8_span *span);
+    void (*multiply_int8)(const pln_int8_product *product);
+    /* A quantised tile's columns from a multiple of PLN_PANEL_COLUMNS, as a dense f32 tile. */
+    void (*dequantize)(const pln_weight *weight, const uint8_t *tile, int64_t column, float *panel);
+
+    /* Reads memory as fast as it can, as several streams side by side. */
+    int32_t (*read)(const char *data, int64_t size, int streams);
+} pln_isa;
+
+/* The best kernels that this processor runs, no better than `cap` if that is given. */
+pln_status pln_isa_choose(const char *cap, pln_isa *isa);
+
+extern const pln_isa pln_isa_scalar, pln_isa_avx2, pln_isa_avx512, pln_isa_neon;
+void pln_multiply_bf16_avx512(const pln_float_product *product);
+
+#endif

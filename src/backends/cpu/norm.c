@@ -1,0 +1,91 @@
+/* Norms. A task is a few whole rows. */
+#include <math.h>
+
+#include "backends/cpu/block.h"
+
+enum { RUN = 1024 };
+
+static void clear_padding(float *values, int64_t count) {
+    for (int64_t i = count; i < pln_padded(count); i++)
+        values[i] = 0;
+}
+
+/* The weight, bias and gate, for up to RUN elements from `column`. */
+static void adjust(const pln_isa *isa, const pln_norm *norm, int64_t row_start, int64_t column,
+                   float *values, int64_t count) {
+    _Alignas(64) float operand[RUN];
+    if (norm->weight) {
+        pln_load_run(isa, norm->weight, column, count, operand);
+        if (norm->one_plus_weight)
+            isa->rescale(operand, count, 1, 1);
+        isa->apply(PLN_OP_MUL, values, values, operand, 0, count);
+    }
+    if (norm->bias) {
+        pln_load_run(isa, norm->bias, column, count, operand);
+        isa->apply(PLN_OP_ADD, values, values, operand, 0, count);
+    }
+    if (norm->gate) {
+        pln_load_run(isa, norm->gate, row_start + column, count, operand);
+        isa->apply(PLN_OP_SILU_MUL, values, operand, values, 0, count);
+    }
+}
+
+void pln_normalize(const pln_isa *isa, const pln_norm *norm, pln_dtype dtype, int64_t row,
+                   float *values, int64_t count) {
+    if (norm->op == PLN_OP_NONE)
+        return;
+    if (norm->op == PLN_OP_LAYER_NORM) {
+        isa->rescale(values, count, -isa->sum(values, count) / (float)count, 1);
+        clear_padding(values, count);
+    }
+    float squares = isa->sum_squares(values, count);
+    if (norm->op != PLN_OP_L2_NORM)
+        squares /= (float)count;
+    isa->apply(PLN_OP_SCALE, values, values, NULL, 1 / sqrtf(squares + norm->eps), count);
+    for (int64_t column = 0; column < count; column += RUN)
+        adjust(isa, norm, row * count, column, values + column, pln_least(RUN, count - column));
+    isa->round(dtype, values, count);
+}
+
+static void add_residual(const pln_isa *isa, const pln_norm_kernel *kernel, int64_t start,
+                         float *values, int64_t count) {
+    _Alignas(64) float residual[RUN];
+    for (int64_t column = 0; column < count; column += RUN) {
+        int64_t length = pln_least(RUN, count - column);
+        pln_load_run(isa, kernel->residual, start + column, length, residual);
+        isa->apply(PLN_OP_ADD, values + column, values + column, residual, 0, length);
+    }
+    isa->round(kernel->input_dtype, values, count);
+    if (kernel->sum)
+        pln_store_run(isa, kernel->sum, start, count, values);
+}
+
+static int64_t rows_a_task(const pln_norm_kernel *kernel) {
+    return pln_pieces(PLN_BLOCK_FLOATS, pln_shape_columns(&kernel->x->shape));
+}
+
+static void run_rows(const void *context, pln_worker *worker, int64_t task) {
+    const pln_work *work = context;
+    const pln_norm_kernel *kernel = &work->kernel->norm;
+    float *values = pln_worker_scratch(work, worker);
+    int64_t count = pln_shape_columns(&kernel->x->shape), share = rows_a_task(kernel);
+    int64_t end = pln_least((task + 1) * share, pln_shape_rows(&kernel->x->shape));
+    for (int64_t row = task * share; row < end; row++) {
+        pln_load_run(work->isa, kernel->x, row * count, count, values);
+        if (kernel->residual)
+            add_residual(work->isa, kernel, row * count, values, count);
+        pln_normalize(work->isa, &kernel->norm, kernel->input_dtype, row, values, count);
+        for (int64_t column = 0; column < count; column += PLN_BLOCK_FLOATS) {
+            pln_block block =
+                pln_row_block(values + column, pln_least(PLN_BLOCK_FLOATS, count - column));
+            pln_finish_block(work->isa, &kernel->epilogue, kernel->output, row, column, &block);
+        }
+    }
+}
+
+void pln_schedule_norm(pln_work *work) {
+    const pln_norm_kernel *kernel = &work->kernel->norm;
+    int64_t rows = pln_shape_rows(&kernel->x->shape);
+    work->worker_bytes = pln_padded(pln_shape_columns(&kernel->x->shape)) * (int64_t)sizeof(float);
+    work->stages[0] = (pln_stage){.run = run_rows, .tasks = pln_pieces(rows, rows_a_task(kernel))};
+}

@@ -1,0 +1,140 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "backends/cpu/device.h"
+#include "backends/cpu/host.h"
+#include "backends/cpu/work.h"
+#include "ops/table.h"
+
+/* The elements that make a task of a reference worth handing to another thread. */
+enum { REFERENCE_TASK_ELEMENTS = 8192 };
+
+struct pln_plan {
+    pln_team *team;
+    pln_fault fault;
+    pln_stage *stages;
+    size_t stage_count, work_count;
+    pln_work works[];
+};
+
+static void run_reference(const void *context, pln_worker *worker, int64_t task) {
+    const pln_work *work = context;
+    const pln_call *call = &work->kernel->main;
+    const pln_op_info *info = pln_op_info_of(call->op);
+    pln_workspace workspace = {pln_worker_scratch(work, worker), &worker->fault};
+    int64_t units = info->units(call), share = pln_pieces(units, work->stages[0].tasks);
+    for (int64_t unit = task * share; unit < pln_least(units, (task + 1) * share); unit++)
+        info->reference(call, unit, &workspace);
+}
+
+/* An op that no model spends time in runs its plain definition, on every thread. */
+static void schedule_reference(pln_work *work) {
+    const pln_call *call = &work->kernel->main;
+    int64_t elements = pln_most(pln_shape_elements(&call->inputs[0]->shape),
+                                pln_shape_elements(&call->outputs[0]->shape));
+    int64_t tasks = pln_least(pln_op_info_of(call->op)->units(call),
+                              pln_pieces(elements, REFERENCE_TASK_ELEMENTS));
+    work->worker_bytes = (int64_t)pln_reference_scratch_bytes(call);
+    work->stages[0] = (pln_stage){.run = run_reference, .tasks = tasks};
+}
+
+static void schedule_plain(pln_work *work) {
+    pln_op op = work->kernel->main.op;
+    if (op == PLN_OP_ATTENTION)
+        pln_schedule_attention(work);
+    else if (op == PLN_OP_ARGMAX)
+        pln_schedule_argmax(work);
+    else if (op == PLN_OP_SAMPLE)
+        pln_schedule_sample(work);
+    else
+        schedule_reference(work);
+}
+
+static pln_work schedule(const pln_device *device, const pln_kernel *kernel) {
+    static void (*const schedulers[])(pln_work *) = {
+        [PLN_FAMILY_PLAIN] = schedule_plain,         [PLN_FAMILY_MAP] = pln_schedule_map,
+        [PLN_FAMILY_NORM] = pln_schedule_norm,       [PLN_FAMILY_EMBED] = pln_schedule_embed,
+        [PLN_FAMILY_PRODUCT] = pln_schedule_product, [PLN_FAMILY_HEADS] = pln_schedule_heads,
+    };
+    const pln_cpu *cpu = device->state;
+    pln_work work = {.kernel = kernel, .isa = &cpu->isa, .threads = device->threads};
+    schedulers[kernel->family](&work);
+    work.shared_bytes = pln_pad(work.shared_bytes, PLN_MEMORY_ALIGNMENT);
+    work.worker_bytes = pln_pad(work.worker_bytes, PLN_MEMORY_ALIGNMENT);
+    return work;
+}
+
+size_t pln_cpu_scratch_bytes(const pln_device *device, const pln_kernel *kernel) {
+    pln_work work = schedule(device, kernel);
+    return (size_t)(work.shared_bytes + work.threads * work.worker_bytes);
+}
+
+/* Copies a kernel's stages that have tasks, and returns their count. */
+static size_t list_stages(const pln_work *work, pln_stage *stages) {
+    size_t count = 0;
+    for (int i = 0; i < PLN_MAX_STAGES; i++) {
+        if (work->stages[i].tasks > 0)
+            stages[count++] = (pln_stage){work->stages[i].run, work, work->stages[i].tasks};
+    }
+    return count;
+}
+
+pln_status pln_cpu_plan_new(pln_device *device, const pln_kernel *kernels, size_t count,
+                            pln_plan **plan) {
+    pln_plan *made = calloc(1, sizeof *made + count * sizeof(pln_work));
+    pln_stage *stages = calloc(count * PLN_MAX_STAGES + 1, sizeof *stages);
+    if (!made || !stages) {
+        free(made);
+        free(stages);
+        return pln_fail(PLN_ERROR_MEMORY, "cpu: out of memory for %zu kernels", count);
+    }
+    made->team = ((pln_cpu *)device->state)->team;
+    made->stages = stages;
+    made->work_count = count;
+    for (size_t i = 0; i < count; i++) {
+        made->works[i] = schedule(device, &kernels[i]);
+        made->stage_count += list_stages(&made->works[i], stages + made->stage_count);
+    }
+    *plan = made;
+    return PLN_OK;
+}
+
+void pln_cpu_plan_free(pln_plan *plan) {
+    if (plan)
+        free(plan->stages);
+    free(plan);
+}
+
+static void run_stages(pln_plan *plan, const pln_stage *stages, size_t count) {
+    pln_fault fault = pln_team_run(plan->team, stages, count);
+    if (plan->fault.kind == PLN_FAULT_NONE)
+        plan->fault = fault;
+}
+
+pln_status pln_cpu_submit(pln_plan *plan, int slot, const pln_readback *readback) {
+    (void)slot;
+    run_stages(plan, plan->stages, plan->stage_count);
+    if (readback && readback->size > 0) {
+        memmove(readback->data, pln_pointer(readback->memory->address) + readback->offset,
+                readback->size);
+    }
+    return PLN_OK;
+}
+
+pln_status pln_cpu_wait(pln_plan *plan, int slot, pln_fault *fault) {
+    (void)slot;
+    *fault = plan->fault;
+    plan->fault = (pln_fault){0};
+    return PLN_OK;
+}
+
+pln_status pln_cpu_profile(pln_plan *plan, double *seconds) {
+    for (size_t i = 0; i < plan->work_count; i++) {
+        pln_stage stages[PLN_MAX_STAGES];
+        size_t count = list_stages(&plan->works[i], stages);
+        double start = pln_host_seconds();
+        run_stages(plan, stages, count);
+        seconds[i] = pln_host_seconds() - start;
+    }
+    return PLN_OK;
+}

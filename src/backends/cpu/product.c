@@ -1,0 +1,264 @@
+/* Linears and matmuls. The input is first normalised and put in each form that a weight wants. A
+ * task then multiplies a band of its rows by a few tiles of one part, and runs the epilogue. */
+#include <string.h>
+
+#include "backends/cpu/block.h"
+
+enum {
+    /* Each thread prepares this few rows for itself, which costs less than a barrier. */
+    MOST_PRIVATE_ROWS = 2,
+    PREPARED_ROWS = 4,
+    MOST_BAND_ROWS = 96,
+    BAND_MULTIPLE = 24, /* suits every inner kernel's patch */
+    MOST_TASK_TILES = 4,
+    TASKS_A_THREAD = 8,
+    /* With more rows than this, it pays to widen a dense tile once for all of them. */
+    MOST_DIRECT_ROWS = 8,
+    SUMS_FLOATS = MOST_BAND_ROWS * PLN_TILE_ROWS,
+};
+
+typedef enum input_form { FLOATS, HALVES, SPANS } input_form;
+
+/* Never by the row count: a row's bits must not depend on the other rows. */
+static input_form form_for(const pln_work *work, const pln_buffer *weight) {
+    if (weight->dtype != PLN_PACKED || work->kernel->precision == PLN_EXACT)
+        return FLOATS;
+    const pln_encoding *encoding = &weight->weight->encoding;
+    if (!encoding->dense)
+        return encoding->code == PLN_CODE_E4M3 ? FLOATS : SPANS;
+    bool is_paired = encoding->dense == PLN_BF16 && work->isa->multiply_bf16;
+    return is_paired && work->kernel->phase == PLN_PREFILL ? HALVES : FLOATS;
+}
+
+static char *prepared_input(const pln_work *work, const pln_worker *worker) {
+    if (work->product.rows > MOST_PRIVATE_ROWS)
+        return pln_shared_scratch(work);
+    return (char *)pln_worker_scratch(work, worker) + work->product.stride * sizeof(float);
+}
+
+static void prepare_row(const pln_work *work, const pln_worker *worker, int64_t row) {
+    const pln_product_kernel *kernel = &work->kernel->product;
+    const pln_product_shape *shape = &work->product;
+    const pln_isa *isa = work->isa;
+    char *input = prepared_input(work, worker);
+    float *values = shape->floats >= 0 ? (float *)(input + shape->floats) + row * shape->stride
+                                       : pln_worker_scratch(work, worker);
+    pln_load_run(isa, kernel->x, row * shape->depth, shape->depth, values);
+    pln_normalize(isa, &kernel->norm, kernel->x->dtype, row, values, shape->depth);
+    isa->round(kernel->input_dtype, values, shape->depth);
+    memset(values + shape->depth, 0, (size_t)(shape->stride - shape->depth) * sizeof(float));
+    if (shape->halves >= 0) {
+        pln_block block = pln_row_block(values, pln_padded(shape->depth));
+        isa->narrow(&block, PLN_BF16, (uint16_t *)(input + shape->halves) + row * shape->stride, 0);
+    }
+    for (int64_t i = 0; shape->spans >= 0 && i * PLN_SPAN_COLUMNS < shape->depth; i++) {
+        pln_int8_span *spans = (pln_int8_span *)(input + shape->spans);
+        isa->quantize(values + i * PLN_SPAN_COLUMNS, spans + i * shape->rows + row);
+    }
+}
+
+static void prepare_rows(const void *context, pln_worker *worker, int64_t task) {
+    const pln_work *work = context;
+    int64_t end = pln_least((task + 1) * PREPARED_ROWS, work->product.rows);
+    for (int64_t row = task * PREPARED_ROWS; row < end; row++)
+        prepare_row(work, worker, row);
+}
+
+/* Columns `column` on of one tile of any weight, as a dense f32 tile. */
+static void fill_panel(const pln_work *work, const pln_buffer *weight, int64_t batch, int64_t tile,
+                       int64_t column, float *panel) {
+    int64_t depth = work->product.depth, first = tile * PLN_TILE_ROWS;
+    pln_block block = {panel, pln_least(PLN_PANEL_COLUMNS, depth - column), PLN_TILE_ROWS,
+                       PLN_TILE_ROWS};
+    pln_window window = {.dtype = weight->dtype, .row_stride = PLN_TILE_ROWS, .column_stride = 1};
+    if (weight->dtype == PLN_PACKED) {
+        window.dtype = weight->weight->encoding.dense;
+        if (!window.dtype) {
+            work->isa->dequantize(weight->weight, pln_tile_at(weight, tile), column, panel);
+            return;
+        }
+        window.start = (const char *)pln_tile_at(weight, tile) +
+                       column * PLN_TILE_ROWS * pln_element_bytes(window.dtype);
+    } else if (work->kernel->main.op == PLN_OP_MATMUL) {
+        int64_t width = pln_shape_columns(&weight->shape);
+        block.columns = pln_least(PLN_TILE_ROWS, width - first);
+        window.start = pln_element_at(weight, (batch * depth + column) * width + first);
+        window.row_stride = width;
+    } else {
+        block.columns = pln_least(PLN_TILE_ROWS, pln_shape_rows(&weight->shape) - first);
+        window.start = pln_element_at(weight, first * depth + column);
+        window.row_stride = 1;
+        window.column_stride = depth;
+    }
+    pln_load_window(work->isa, window, &block);
+}
+
+static void multiply_by_panels(const pln_work *work, const float *x, const pln_buffer *weight,
+                               int64_t batch, int64_t tile, const pln_block *sums) {
+    _Alignas(64) float panel[PLN_PANEL_COLUMNS * PLN_TILE_ROWS];
+    int64_t depth = work->product.depth;
+    for (int64_t column = 0; column < depth; column += PLN_PANEL_COLUMNS) {
+        fill_panel(work, weight, batch, tile, column, panel);
+        work->isa->multiply_floats(
+            &(pln_float_product){.a = x + column,
+                                 .a_stride = work->product.stride,
+                                 .b = panel,
+                                 .b_stride = PLN_TILE_ROWS,
+                                 .b_dtype = PLN_F32,
+                                 .depth = pln_least(PLN_PANEL_COLUMNS, depth - column),
+                                 .sums = *sums});
+    }
+}
+
+/* sums += the input's rows from `row`, times one tile. */
+static void multiply_tile(const pln_work *work, const char *input, int64_t row,
+                          const pln_buffer *weight, int64_t tile, const pln_block *sums) {
+    const pln_product_shape *shape = &work->product;
+    input_form form = form_for(work, weight);
+    if (form == SPANS) {
+        const pln_int8_span *x = (const pln_int8_span *)(input + shape->spans) + row;
+        work->isa->multiply_int8(
+            &(pln_int8_product){weight->weight, pln_tile_at(weight, tile), x, shape->rows, *sums});
+        return;
+    }
+    const void *x = form == HALVES ? input + shape->halves + row * shape->stride * 2
+                                   : input + shape->floats + row * shape->stride * 4;
+    pln_dtype dense = weight->dtype == PLN_PACKED ? weight->weight->encoding.dense : PLN_NO_DTYPE;
+    if (form == FLOATS && (!dense || sums->rows > MOST_DIRECT_ROWS)) {
+        multiply_by_panels(work, x, weight, row / shape->batch_rows, tile, sums);
+        return;
+    }
+    pln_float_product product = {.a = x,
+                                 .a_stride = shape->stride,
+                                 .b = pln_tile_at(weight, tile),
+                                 .b_stride = PLN_TILE_ROWS,
+                                 .b_dtype = dense,
+                                 .depth = shape->depth,
+                                 .ahead = PLN_PREFETCH_BYTES,
+                                 .sums = *sums};
+    (form == HALVES ? work->isa->multiply_bf16 : work->isa->multiply_floats)(&product);
+}
+
+/* Fills a block as wide as a whole number of tiles. */
+static void multiply_tiles(const pln_work *work, const char *input, int64_t row,
+                           const pln_buffer *weight, int64_t first_tile, pln_dtype dtype,
+                           const pln_block *block) {
+    memset(block->values, 0, (size_t)(block->rows * block->stride) * sizeof(float));
+    for (int64_t i = 0; i < block->stride / PLN_TILE_ROWS; i++) {
+        pln_block sums = {block->values + i * PLN_TILE_ROWS, block->rows, PLN_TILE_ROWS,
+                          block->stride};
+        multiply_tile(work, input, row, weight, first_tile + i, &sums);
+    }
+    work->isa->round(dtype, block->values, block->rows * block->stride);
+}
+
+static void run_part(const pln_work *work, const char *input, const pln_part *part, int64_t row,
+                     int64_t rows, int64_t first_tile) {
+    _Alignas(64) float values[SUMS_FLOATS], up[SUMS_FLOATS];
+    int64_t tile_start = first_tile * PLN_TILE_ROWS;
+    int64_t start = pln_most(tile_start, part->first_column);
+    int64_t end = pln_least(tile_start + work->product.task_tiles * PLN_TILE_ROWS,
+                            part->first_column + part->columns);
+    pln_block block = {values, rows, end - start, pln_pad(end - tile_start, PLN_TILE_ROWS)};
+    int64_t count = rows * block.stride;
+    multiply_tiles(work, input, row, part->weight, first_tile, part->dtype, &block);
+    if (part->gate != PLN_OP_NONE) {
+        multiply_tiles(work, input, row, part->up_weight, first_tile, part->dtype,
+                       &(pln_block){up, rows, block.columns, block.stride});
+        work->isa->apply(part->gate, values, values, up, 0, count);
+        work->isa->round(part->dtype, values, count);
+    }
+    int64_t skipped = start - tile_start;
+    if (skipped > 0)
+        memmove(values, values + skipped, (size_t)(count - skipped) * sizeof(float));
+    pln_finish_block(work->isa, &part->epilogue, part->output, row, start - part->first_column,
+                     &block);
+}
+
+static void run_task(const void *context, pln_worker *worker, int64_t task) {
+    const pln_work *work = context;
+    const pln_product_shape *shape = &work->product;
+    if (shape->rows <= MOST_PRIVATE_ROWS && worker->prepared < 0) {
+        for (int64_t row = 0; row < shape->rows; row++)
+            prepare_row(work, worker, row);
+        worker->prepared = 0;
+    }
+    int64_t band = task / shape->band_tasks, index = task % shape->band_tasks;
+    int64_t inside = band % shape->bands * shape->band_rows;
+    int which = 0;
+    while (index >= shape->tasks[which])
+        index -= shape->tasks[which++];
+    const pln_part *part = &work->kernel->product.parts[which];
+    run_part(work, prepared_input(work, worker), part,
+             band / shape->bands * shape->batch_rows + inside,
+             pln_least(shape->band_rows, shape->batch_rows - inside),
+             part->first_column / PLN_TILE_ROWS + index * shape->task_tiles);
+}
+
+static int64_t tiles_of(const pln_part *part) {
+    return pln_pieces(part->first_column % PLN_TILE_ROWS + part->columns, PLN_TILE_ROWS);
+}
+
+/* Returns where a form of the input starts, or -1 if no weight wants it. */
+static int64_t place_form(pln_work *work, input_form form, int64_t row_bytes) {
+    const pln_product_kernel *kernel = &work->kernel->product;
+    bool is_wanted = false;
+    for (int i = 0; i < kernel->part_count; i++) {
+        const pln_part *part = &kernel->parts[i];
+        is_wanted |= form_for(work, part->weight) == form;
+        is_wanted |= part->gate != PLN_OP_NONE && form_for(work, part->up_weight) == form;
+    }
+    if (!is_wanted)
+        return -1;
+    int64_t start = work->product.input_bytes;
+    work->product.input_bytes += pln_pad(work->product.rows * row_bytes, 64);
+    return start;
+}
+
+static void cut_into_tasks(pln_work *work) {
+    const pln_product_kernel *kernel = &work->kernel->product;
+    pln_product_shape *shape = &work->product;
+    const pln_buffer *b = kernel->parts[0].weight;
+    bool is_batched = work->kernel->main.op == PLN_OP_MATMUL;
+    shape->batch_rows =
+        shape->rows / (is_batched ? pln_shape_span(&b->shape, 0, b->shape.rank - 2) : 1);
+    int64_t even = pln_pieces(shape->batch_rows, pln_pieces(shape->batch_rows, MOST_BAND_ROWS));
+    shape->band_rows = pln_least(shape->batch_rows, pln_pad(even, BAND_MULTIPLE));
+    shape->bands = pln_pieces(shape->batch_rows, shape->band_rows);
+
+    int64_t tiles = 0;
+    for (int i = 0; i < kernel->part_count; i++)
+        tiles += tiles_of(&kernel->parts[i]);
+    int64_t most = pln_least(MOST_TASK_TILES, MOST_BAND_ROWS / shape->band_rows);
+    shape->task_tiles = pln_most(1, pln_least(most, tiles / TASKS_A_THREAD / work->threads));
+    for (int i = 0; i < kernel->part_count; i++) {
+        shape->tasks[i] = pln_pieces(tiles_of(&kernel->parts[i]), shape->task_tiles);
+        shape->band_tasks += shape->tasks[i];
+    }
+}
+
+void pln_schedule_product(pln_work *work) {
+    const pln_buffer *x = work->kernel->product.x;
+    pln_product_shape *shape = &work->product;
+    shape->rows = pln_shape_rows(&x->shape);
+    shape->depth = pln_shape_columns(&x->shape);
+    cut_into_tasks(work);
+
+    /* The extra cache line keeps a patch's rows out of each other's cache sets. */
+    int64_t spans = pln_pieces(shape->depth, PLN_SPAN_COLUMNS);
+    shape->stride = spans * PLN_SPAN_COLUMNS + 2 * PLN_PADDING;
+    shape->floats = place_form(work, FLOATS, shape->stride * 4);
+    shape->halves = place_form(work, HALVES, shape->stride * 2);
+    shape->spans = place_form(work, SPANS, spans * (int64_t)sizeof(pln_int8_span));
+
+    work->worker_bytes = shape->stride * (int64_t)sizeof(float);
+    if (shape->rows <= MOST_PRIVATE_ROWS) {
+        work->worker_bytes += shape->input_bytes;
+    } else {
+        work->shared_bytes = shape->input_bytes;
+        work->stages[0] =
+            (pln_stage){.run = prepare_rows, .tasks = pln_pieces(shape->rows, PREPARED_ROWS)};
+    }
+    int64_t bands = shape->rows / shape->batch_rows * shape->bands;
+    work->stages[1] = (pln_stage){.run = run_task, .tasks = bands * shape->band_tasks};
+}

@@ -1,0 +1,41 @@
+/* Arithmetic on sizes and addresses. */
+#ifndef PLANISH_CPU_SIZES_H
+#define PLANISH_CPU_SIZES_H
+
+#include "core/shape.h"
+
+static inline int64_t pln_least(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t pln_most(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+/* How many pieces of `piece` cover `size`. */
+static inline int64_t pln_pieces(int64_t size, int64_t piece) {
+    return (size + piece - 1) / piece;
+}
+
+static inline int64_t pln_pad(int64_t size, int64_t piece) {
+    return pln_pieces(size, piece) * piece;
+}
+
+static inline char *pln_pointer(pln_address address) {
+    return (char *)(uintptr_t)address;
+}
+
+/* pln_dtype_size, where a call would cost too much. */
+static inline int64_t pln_element_bytes(pln_dtype dtype) {
+    return dtype == PLN_F16 || dtype == PLN_BF16 ? 2 : 4;
+}
+
+static inline void *pln_element_at(const pln_buffer *buffer, int64_t index) {
+    return pln_pointer(buffer->address) + index * pln_element_bytes(buffer->dtype);
+}
+
+static inline const int32_t *pln_i32s(const pln_buffer *buffer) {
+    return pln_buffer_data(buffer);
+}
+
+#endif

@@ -1,0 +1,54 @@
+/* A kernel, cut into stages of tasks for the team. */
+#ifndef PLANISH_CPU_WORK_H
+#define PLANISH_CPU_WORK_H
+
+#include "backends/cpu/isa.h"
+#include "backends/cpu/team.h"
+#include "core/kernel.h"
+
+enum { PLN_MAX_STAGES = 3 };
+
+/* How a product is cut up. Its tasks are too short to work this out each time. */
+typedef struct pln_product_shape {
+    int64_t rows, depth;
+    int64_t batch_rows;            /* the rows that share a matmul's b: all, for a linear */
+    int64_t band_rows, bands;      /* the rows of a task, and how many such bands a batch has */
+    int64_t task_tiles;            /* the tiles of a task */
+    int64_t tasks[PLN_MAX_PARTS];  /* for each part, in one band */
+    int64_t band_tasks;            /* their sum */
+    int64_t stride;                /* between rows of the prepared input, as f32 or bf16 */
+    int64_t floats, halves, spans; /* where each form of that input starts; -1 if not needed */
+    int64_t input_bytes;
+} pln_product_shape;
+
+/* The context of every task of a kernel. */
+typedef struct pln_work {
+    const pln_kernel *kernel;
+    const pln_isa *isa;
+    int threads;
+    /* The kernel's scratch is a shared part, and then a part for each thread. */
+    int64_t shared_bytes, worker_bytes;
+    pln_stage stages[PLN_MAX_STAGES]; /* one with no tasks is skipped */
+    pln_product_shape product;
+} pln_work;
+
+static inline void *pln_shared_scratch(const pln_work *work) {
+    return pln_pointer(work->kernel->scratch);
+}
+
+static inline void *pln_worker_scratch(const pln_work *work, const pln_worker *worker) {
+    return pln_pointer(work->kernel->scratch) + work->shared_bytes +
+           worker->index * work->worker_bytes;
+}
+
+/* Each fills in the scratch sizes and the stages, from shapes alone. */
+void pln_schedule_map(pln_work *work);
+void pln_schedule_norm(pln_work *work);
+void pln_schedule_embed(pln_work *work);
+void pln_schedule_product(pln_work *work);
+void pln_schedule_heads(pln_work *work);
+void pln_schedule_attention(pln_work *work);
+void pln_schedule_argmax(pln_work *work);
+void pln_schedule_sample(pln_work *work);
+
+#endif
