@@ -68,10 +68,24 @@ static bool add_settings(json_object *config, const char *key, const quantize_se
            quantize_json_set(section, "mode", json_object_new_string("affine"));
 }
 
+static bool set_if_absent(json_object *config, const char *key, json_object *value) {
+    return !value || json_object_object_get(config, key) ||
+           quantize_json_set(config, key, json_object_get(value));
+}
+
+/* transformers 5 writes rope_parameters alone, which mlx-lm overlooks for most families. */
+static bool add_older_rope_keys(json_object *config) {
+    json_object *rope = json_object_object_get(config, "rope_parameters");
+    const char *type = json_object_get_string(json_object_object_get(rope, "rope_type"));
+    bool scaled = type && strcmp(type, "default") != 0;
+    return set_if_absent(config, "rope_theta", json_object_object_get(rope, "rope_theta")) &&
+           set_if_absent(config, "rope_scaling", scaled ? rope : NULL);
+}
+
 static pln_status write_config(json_object *config, const quantize_settings *settings,
                                const staged_folder *folder) {
     /* mlx-lm and transformers default differently on tying, so say which it is. */
-    bool complete = add_settings(config, "quantization", settings) &&
+    bool complete = add_older_rope_keys(config) && add_settings(config, "quantization", settings) &&
                     add_settings(config, "quantization_config", settings) &&
                     quantize_json_set(config, "tie_word_embeddings",
                                       json_object_new_boolean(settings->drop_head));

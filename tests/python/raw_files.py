@@ -1,0 +1,107 @@
+"""Safetensors and GGUF written byte by byte, so that any field can be wrong.
+
+Run as a script, it writes the checkpoint fuzzers' seeds: raw_files.py FOLDER
+"""
+
+import json
+import math
+import random
+import struct
+import sys
+from pathlib import Path
+
+ELEMENT_BYTES = {"F32": 4, "F16": 2, "BF16": 2, "U8": 1, "U32": 4, "I64": 8}
+# GGUF type number: (elements, bytes) of a block
+BLOCKS = {0: (1, 4), 1: (1, 2), 30: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24)}
+BLOCKS |= {8: (32, 34), 10: (256, 84), 11: (256, 110), 12: (256, 144), 13: (256, 176)}
+BLOCKS |= {14: (256, 210), 20: (32, 18), 23: (256, 136), 39: (32, 17)}
+
+
+def safetensors_header(tensors):
+    """The header for {name: (dtype, shape)}, and the size of their data."""
+    header, offset = {}, 0
+    for name, (dtype, shape) in tensors.items():
+        end = offset + ELEMENT_BYTES[dtype] * math.prod(shape)
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [offset, end]}
+        offset = end
+    return header, offset
+
+
+def safetensors_bytes(header, data=b""):
+    text = header if isinstance(header, bytes) else json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + data
+
+
+def zeros_safetensors(tensors):
+    header, size = safetensors_header(tensors)
+    return safetensors_bytes(header, bytes(size))
+
+
+def gguf_text(text):
+    return struct.pack("<Q", len(text.encode())) + text.encode()
+
+
+def gguf_value(value):
+    """A type number and a value. Bytes stand for themselves."""
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, str):
+        return struct.pack("<I", 8) + gguf_text(value)
+    if isinstance(value, list):
+        items = [gguf_value(item) for item in value]
+        head = struct.pack("<I", 9) + items[0][:4] + struct.pack("<Q", len(items))
+        return head + b"".join(item[4:] for item in items)
+    number, code = {bool: (7, "?"), int: (5, "i"), float: (6, "f")}[type(value)]
+    return struct.pack("<I" + code, number, value)
+
+
+def gguf_bytes(keys, tensors=(), data=b"", version=3):
+    """`keys` is a dict or a list of pairs; a tensor is (name, shape, type number, offset)."""
+    pairs = list(keys.items()) if isinstance(keys, dict) else keys
+    head = b"GGUF" + struct.pack("<IQQ", version, len(tensors), len(pairs))
+    head += b"".join(gguf_text(key) + gguf_value(value) for key, value in pairs)
+    for name, shape, kind, offset in tensors:
+        fields = struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape[::-1], kind, offset)
+        head += gguf_text(name) + fields
+    return head + bytes(-len(head) % 32) + data
+
+
+def gguf_seeds(rng):
+    for kind, (elements, size) in BLOCKS.items():
+        family = rng.choice(["llama", "llama", "qwen3", "qwen3moe"])
+        settings = {"embedding_length": 8, "attention.head_count": 2, "attention.key_length": 4}
+        settings |= {"rope.freq_base": 1e4, "rope.dimension_count": 2, "expert_count": 0}
+        settings |= {"rope.scaling.type": "yarn", "rope.scaling.factor": 2.5}
+        keys = {"general.architecture": family, "general.alignment": 32, "split.count": 1}
+        keys |= {f"{family}.{key}": value for key, value in settings.items()}
+        keys |= {"tokenizer.ggml.tokens": ["a", "bc"], "tokenizer.ggml.scores": [0.5, 1.0]}
+        keys |= {"tokenizer.ggml.eos_token_id": 1, "general.sampling.temp": 0.7, "flag": True}
+        tensors = [("token_embd.weight", [2, 4], 0, 0), ("blk.0.attn_q.bias", [8], 0, 32)]
+        tensors.append(("blk.0.attn_q.weight", [4, elements], kind, 64))
+        yield gguf_bytes(keys, tensors, rng.randbytes(64 + 4 * size))
+
+
+def safetensors_seeds(rng):
+    modes = [("affine", bits, 32) for bits in (2, 3, 4, 5, 6, 8)]
+    modes += [("mxfp4", 4, 32), ("nvfp4", 4, 16), ("mxfp8", 8, 32)]
+    for number, (mode, bits, group) in enumerate(modes):
+        tensors = {"a.weight": ("U32", [2, bits]), "b": ("BF16", [3]), "c": ("I64", [])}
+        for part in ["scales", "biases"] if mode == "affine" else ["scales"]:
+            tensors[f"a.{part}"] = ("F16" if mode == "affine" else "U8", [2, 32 // group])
+        header, size = safetensors_header(tensors)
+        header["__metadata__"] = {"format": "mlx"}
+        settings = {"mode": mode, "bits": bits, "group_size": group}
+        config = {"quantization": {"a": settings} if number % 2 else settings, "x": math.inf}
+        index = {"weight_map": {"b": f"model-00001-of-0000{number % 2 + 1}.safetensors"}}
+        texts = [json.dumps(config), json.dumps(index) if number % 3 else "", json.dumps(header)]
+        yield "\0".join([*texts, ""]).encode() + rng.randbytes(size)
+    config = b'{"quantization_config": {"quant_method": "awq"}}'
+    yield config + bytes(3) + zeros_safetensors({"a.qweight": ("F32", [1])})
+
+
+if __name__ == "__main__":
+    for name, seeds in [("gguf", gguf_seeds), ("safetensors", safetensors_seeds)]:
+        folder = Path(sys.argv[1]) / name
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, seed in enumerate(seeds(random.Random(0))):
+            (folder / f"seed-{number}").write_bytes(seed)
