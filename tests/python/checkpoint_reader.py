@@ -52,7 +52,9 @@ class Checkpoint:
     def __init__(self, path):
         self.lm, self.handle, self.warnings = library(), c.c_void_p(), []
         options = Options(ON_WARNING(lambda _, message: self.warnings.append(message.decode())))
-        check(self.lm.pln_checkpoint_open(os.fsencode(path), c.byref(options), c.byref(self.handle)))
+        check(
+            self.lm.pln_checkpoint_open(os.fsencode(path), c.byref(options), c.byref(self.handle))
+        )
         self.format = self.call("format").decode()
         self.config = json.loads(self.call("config"))
         self.metadata, self.shapes, self.types = {}, {}, {}
@@ -73,7 +75,9 @@ class Checkpoint:
     def rows(self, name, first, count):
         values = np.full((count, self.shapes[name][-1]), np.nan, np.float32)
         address = c.c_void_p(values.ctypes.data)
-        check(self.call("read_rows", name.encode(), c.c_int64(first), c.c_int64(count), F32, address))
+        check(
+            self.call("read_rows", name.encode(), c.c_int64(first), c.c_int64(count), F32, address)
+        )
         return values
 
     def __getitem__(self, name):
