@@ -1,0 +1,91 @@
+/* RoPE and the cache write, with their per-head norms. A block takes one row and finds its turns
+ * once; each warp takes whole heads, shared also among the blocks of grid axis y. */
+#include "batch.cuh"
+#include "heads.cuh"
+#include "heads_arguments.h"
+
+constexpr int WARPS = PLN_HEADS_THREADS / WARP;
+
+/* Calls use(number, head) on the warp's heads of a row, loading each while the last is in use. */
+template <int QUADS, typename Use>
+DEVICE void for_each_head(const pln_cuda_array &source, int heads, int size, Use use) {
+    int stride = gridDim.y * WARPS, number = blockIdx.y * WARPS + warp_index();
+    if (number >= heads)
+        return;
+    int64_t first = int64_t{blockIdx.x} * heads;
+    Head<QUADS> next = load_head<QUADS>(source, first + number, size);
+    for (; number < heads; number += stride) {
+        Head<QUADS> head = next;
+        if (number + stride < heads)
+            next = load_head<QUADS>(source, first + number + stride, size);
+        use(number, head);
+    }
+}
+
+template <int QUADS>
+DEVICE void prepare_heads(const pln_cuda_heads &args) {
+    __shared__ Turn turns[MAX_HEAD_SIZE];
+    __shared__ __align__(16) float exchanges[WARPS][128 * QUADS];
+    float *exchange = exchanges[warp_index()];
+    int64_t row = blockIdx.x;
+    int size = args.head_size;
+    begin_kernel();
+    if (args.q.is_rotated || args.k.is_rotated) {
+        find_row_turns(args, row, turns);
+        __syncthreads();
+    }
+
+    if (args.q.source.address) {
+        Head<QUADS> weights = load_head_weights<QUADS>(args.q.norm, size);
+        for_each_head<QUADS>(args.q.source, args.q.heads, size, [&](int number, Head<QUADS> &head) {
+            prepare_head(args, args.q, weights, turns, exchange, head);
+#pragma unroll
+            for (int q = 0; q < QUADS; q++)
+                round_all(args.q_dtype, head.quads[q].at);
+            store_head(args.output, row * args.q.heads + number, size, head);
+        });
+    }
+    if (!args.k.source.address)
+        return;
+
+    Place place = find_place(args, row);
+    uint64_t keys = place.table ? find_key(args, place.table, place.position, 0) : 0;
+    if (!keys)
+        return;
+    pln_dtype dtype = args.pages.layer.dtype;
+    Head<QUADS> weights = load_head_weights<QUADS>(args.k.norm, size);
+    for_each_head<QUADS>(args.k.source, args.k.heads, size, [&](int number, Head<QUADS> &head) {
+        prepare_head(args, args.k, weights, turns, exchange, head);
+        store_head({keys, dtype}, number * PLN_PAGE_TOKENS, size, head);
+    });
+    uint64_t values = keys + value_distance(args.pages);
+    for_each_head<QUADS>(args.v, args.k.heads, size, [&](int number, Head<QUADS> &head) {
+        store_head({values, dtype}, number * PLN_PAGE_TOKENS, size, head);
+    });
+}
+
+KERNEL __launch_bounds__(PLN_HEADS_THREADS) heads_128(ARGUMENTS pln_cuda_heads args) {
+    prepare_heads<1>(args);
+}
+
+KERNEL __launch_bounds__(PLN_HEADS_THREADS) heads_256(ARGUMENTS pln_cuda_heads args) {
+    prepare_heads<2>(args);
+}
+
+/* A lone RoPE of heads too long for a warp: a block takes a row, and a thread a column of it. */
+KERNEL rotate_long_heads(ARGUMENTS pln_cuda_heads args) {
+    begin_kernel();
+    int64_t row = blockIdx.x;
+    for (int column = threadIdx.x; column < args.head_size; column += blockDim.x) {
+        bool is_turned = column < 2 * args.rotation.pairs;
+        Turn turn = is_turned ? find_turn(args, row, column) : Turn{};
+        for (int head = 0; head < args.q.heads; head++) {
+            int64_t first = (row * args.q.heads + head) * args.head_size;
+            float x = load(args.q.source, first + column);
+            if (is_turned)
+                x = rotate(x, load(args.q.source, first + rope_partner(args.rotation, column)),
+                           turn);
+            store(args.output, first + column, x);
+        }
+    }
+}
