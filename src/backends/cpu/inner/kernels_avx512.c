@@ -13,6 +13,10 @@ PLN_INLINE floats multiply_add(floats a, floats b, floats c) {
     return _mm512_fmadd_ps(a, b, c);
 }
 
+PLN_INLINE floats fused_multiply_add(floats a, floats b, floats c) {
+    return multiply_add(a, b, c);
+}
+
 PLN_INLINE ints larger_ints(ints a, ints b) {
     return (ints)_mm512_max_epi32((__m512i)a, (__m512i)b);
 }

@@ -7,6 +7,7 @@
 
 #include "backends/cpu/inner/kernels.h"
 
+typedef double doubles __attribute__((vector_size(LANES * 8)));
 typedef int16_t shorts __attribute__((vector_size(LANES * 4)));
 typedef uint16_t unsigned_shorts __attribute__((vector_size(LANES * 4)));
 typedef uint16_t lane_halves __attribute__((vector_size(LANES * 2)));
@@ -15,6 +16,11 @@ typedef uint8_t lane_bytes __attribute__((vector_size(LANES)));
 /* Not fused: without the instruction, that would be done in software. */
 PLN_INLINE floats multiply_add(floats a, floats b, floats c) {
     return a * b + c;
+}
+
+PLN_INLINE floats fused_multiply_add(floats a, floats b, floats c) {
+    doubles product = __builtin_convertvector(a, doubles) * __builtin_convertvector(b, doubles);
+    return __builtin_convertvector(product + __builtin_convertvector(c, doubles), floats);
 }
 
 PLN_INLINE ints larger_ints(ints a, ints b) {

@@ -155,7 +155,7 @@ PLN_INLINE void dequantize_quad(words codes, bool is_e4m3, float offset, floats 
     for (int i = 0; i < 4; i++) {
         words bytes = codes >> 8 * i & 0xff;
         floats code = is_e4m3 ? e4m3_to_floats(bytes) : to_floats((ints)bytes) + offset;
-        store(target + i * PLN_TILE_ROWS, multiply_add(scale, code, bias));
+        store(target + i * PLN_TILE_ROWS, fused_multiply_add(scale, code, bias));
     }
 }
 

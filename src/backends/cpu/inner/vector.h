@@ -20,7 +20,9 @@ typedef uint32_t words __attribute__((vector_size(LANES * 4)));
 /* Codes of up to 4 bits, of up to 6, and whole bytes. Smaller codes allow narrower sums. */
 typedef enum code_range { NARROW, MEDIUM, WIDE } code_range;
 
+/* The first may round the product. The second never does. */
 PLN_INLINE floats multiply_add(floats a, floats b, floats c);
+PLN_INLINE floats fused_multiply_add(floats a, floats b, floats c);
 PLN_INLINE ints larger_ints(ints a, ints b);
 PLN_INLINE float sum_of_lanes(floats v);
 PLN_INLINE int32_t largest_lane(ints v);
