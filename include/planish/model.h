@@ -83,7 +83,8 @@ PLN_API void pln_context_free(pln_context *context);
 PLN_API void pln_context_cancel(pln_context *context, bool cancel);
 
 /* Lends, until the context's next call, the program that the latest step or prompt chunk ran: for
- * explain.h. Running it again repeats that work, and leaves the sequences as they are. */
+ * explain.h. Profiling it overwrites the cache where that run wrote, so rewind its sequences past
+ * those tokens, or free them. */
 PLN_API pln_status pln_context_program(pln_context *context, pln_phase phase,
                                        pln_program **program);
 

@@ -1,0 +1,217 @@
+/* The generation loop.
+ *
+ * A step leaves its chosen tokens where the next step reads its input, so on a GPU the next step is
+ * queued before this one's tokens reach the host, and the device never waits for the caller. If a
+ * token then ends its reply, the extra step has only written cache past the sequence's end.
+ *
+ * Steps come in rounds. A round serves a fixed set of replies, and ends when one of them does. */
+#include "engine/reply.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_IN_FLIGHT = 2, MIN_HISTORY = 256 };
+
+_Static_assert(PLN_MAX_BATCH * sizeof(int32_t) <= PLN_MAX_SUBMIT_READ, "a step's tokens must fit");
+
+typedef struct flight {
+    pln_ticket ticket;
+    int32_t tokens[PLN_MAX_BATCH];
+} flight;
+
+typedef struct generation {
+    pln_context *context;
+    pln_reply *rows[PLN_MAX_BATCH]; /* this round's replies */
+    size_t count;
+    pln_stage *stage;
+    size_t queued, collected; /* steps in this round */
+    flight flights[MAX_IN_FLIGHT];
+} generation;
+
+/* The width of history that these replies' penalties need now and for a while; 0 for none. */
+static int history_width(pln_reply *const *rows, size_t count) {
+    size_t width = 0;
+    for (size_t row = 0; row < count; row++)
+        while (pln_reply_has_penalty(rows[row]) && width <= rows[row]->sequence->length)
+            width = width ? 2 * width : MIN_HISTORY;
+    return (int)width;
+}
+
+/* Sends each row's last token and, for a penalty, all its tokens. */
+static pln_status send_sequences(pln_stage *stage, pln_reply *const *rows, size_t count) {
+    for (size_t row = 0; row < count; row++)
+        stage->next_tokens[row] = rows[row]->sequence->tokens[rows[row]->sequence->length - 1];
+    pln_status status = pln_stage_send_tokens(stage);
+    if (status || !stage->history)
+        return status;
+    size_t size = pln_tensor_bytes(stage->history);
+    int32_t *history = malloc(size);
+    if (!history)
+        return pln_out_of_memory();
+    memset(history, 0xff, size); /* -1, which the penalty skips */
+    for (size_t row = 0; row < count; row++)
+        if (pln_reply_has_penalty(rows[row]))
+            memcpy(history + row * (size_t)stage->key.history, rows[row]->sequence->tokens,
+                   rows[row]->sequence->length * sizeof *history);
+    status = pln_tensor_write(stage->history, history, size);
+    free(history);
+    return status;
+}
+
+/* Straight after a prompt, the first token needs only the head. */
+static pln_status choose_after_prompt(pln_reply *reply) {
+    pln_sequence *sequence = reply->sequence;
+    pln_stage *head = NULL;
+    pln_status status = pln_context_check_cancelled(sequence->context);
+    if (!status)
+        status = pln_sequence_head(sequence, history_width(&reply, 1), &head);
+    if (!status)
+        status = send_sequences(head, &reply, 1);
+    if (status)
+        return status;
+    int32_t token = 0;
+    pln_reply_set_sampling(reply, sequence->length, head, 0);
+    status = pln_stage_send_inputs(head);
+    if (!status)
+        status = pln_submit_and_read(head->program, head->tokens, &token, sizeof token, NULL);
+    if (!status)
+        status = pln_wait(head->program, 0);
+    return status ? status : pln_reply_accept(reply, token);
+}
+
+static pln_status prepare_row(generation *run, size_t row) {
+    const pln_reply *reply = run->rows[row];
+    pln_sequence *sequence = reply->sequence;
+    pln_stage *stage = run->stage;
+    size_t last = sequence->length - 1;
+    size_t position = last + run->queued - run->collected;
+    pln_reply_set_sampling(reply, position + 1, stage, row);
+    pln_status status = pln_sequence_reserve(sequence, position + 1);
+    if (!status)
+        status = pln_sequence_place(sequence, position, stage, row);
+    if (status || !pln_reply_has_penalty(reply))
+        return status;
+    size_t entry = row * (size_t)stage->key.history + last;
+    return pln_tensor_write_range(stage->history, entry * sizeof(int32_t), &sequence->tokens[last],
+                                  sizeof(int32_t));
+}
+
+static pln_status queue_step(generation *run) {
+    flight *step = &run->flights[run->queued % MAX_IN_FLIGHT];
+    pln_status status = pln_context_check_cancelled(run->context);
+    for (size_t row = 0; row < run->count && !status; row++)
+        status = prepare_row(run, row);
+    if (!status)
+        status = pln_stage_send_inputs(run->stage);
+    if (!status)
+        status = pln_submit_and_read(run->stage->program, run->stage->tokens, step->tokens,
+                                     run->count * sizeof(int32_t), &step->ticket);
+    if (!status)
+        run->queued++;
+    return status;
+}
+
+static pln_status collect_step(generation *run) {
+    const flight *step = &run->flights[run->collected++ % MAX_IN_FLIGHT];
+    pln_status status = pln_wait(run->stage->program, step->ticket);
+    for (size_t row = 0; row < run->count && !status; row++)
+        if (!run->rows[row]->done)
+            status = pln_reply_accept(run->rows[row], step->tokens[row]);
+    return status;
+}
+
+/* Whether every reply can use one more step than those in flight. */
+static bool can_queue(const generation *run) {
+    size_t in_flight = run->queued - run->collected;
+    if (in_flight == (run->context->model->on_host ? 1 : MAX_IN_FLIGHT))
+        return false;
+    for (size_t row = 0; row < run->count; row++) {
+        const pln_reply *reply = run->rows[row];
+        size_t length = reply->sequence->length;
+        if (reply->done || length + in_flight >= reply->end ||
+            (pln_reply_has_penalty(reply) && length > (size_t)run->stage->key.history))
+            return false;
+    }
+    return true;
+}
+
+/* The steps still in flight write to this call's memory, so they must end before it does. */
+static pln_status abandon_steps(generation *run, pln_status status) {
+    if (run->collected == run->queued)
+        return status;
+    char first[512];
+    strncpy(first, pln_last_error(), sizeof first - 1);
+    first[sizeof first - 1] = '\0';
+    pln_wait(run->stage->program, 0);
+    return pln_fail(status, "%s", first);
+}
+
+static pln_status run_round(generation *run) {
+    pln_stage_key key = pln_step_key(run->count);
+    key.history = history_width(run->rows, run->count);
+    run->queued = run->collected = 0;
+    pln_status status = pln_context_stage(run->context, key, &run->stage);
+    if (!status)
+        status = send_sequences(run->stage, run->rows, run->count);
+    while (!status) {
+        if (can_queue(run))
+            status = queue_step(run);
+        else if (run->collected < run->queued)
+            status = collect_step(run);
+        else
+            return PLN_OK;
+    }
+    return abandon_steps(run, status);
+}
+
+static pln_status run_replies(generation *run, pln_reply *replies, size_t count) {
+    pln_status status = PLN_OK;
+    for (size_t i = 0; i < count && !status; i++) {
+        pln_sequence *sequence = replies[i].sequence;
+        if (replies[i].done)
+            continue;
+        if (sequence->hidden_length == sequence->length)
+            status = choose_after_prompt(&replies[i]);
+        else
+            sequence->cached = sequence->length - 1; /* its logits are gone, so it runs again */
+    }
+    while (!status) {
+        run->count = 0;
+        for (size_t i = 0; i < count; i++)
+            if (!replies[i].done)
+                run->rows[run->count++] = &replies[i];
+        if (run->count == 0)
+            break;
+        status = run_round(run);
+    }
+    return status;
+}
+
+pln_status pln_generate_batch(pln_sequence *const *sequences, size_t count,
+                              const pln_generate_options *options, pln_generation *results) {
+    for (size_t i = 0; results && i < count; i++)
+        results[i] = (pln_generation){0};
+    PLN_REQUIRE(sequences);
+    pln_status status = pln_check_batch(sequences, count);
+    if (status || count == 0)
+        return status;
+    pln_reply *replies = calloc(count, sizeof *replies);
+    if (!replies)
+        return pln_out_of_memory();
+    for (size_t i = 0; i < count && !status; i++)
+        status = pln_reply_start(&replies[i], sequences[i], options ? &options[i] : NULL);
+    if (!status)
+        status = run_replies(&(generation){.context = sequences[0]->context}, replies, count);
+    for (size_t i = 0; i < count; i++) {
+        if (results)
+            results[i] = replies[i].result;
+        pln_stream_free(&replies[i].stream);
+    }
+    free(replies);
+    return status;
+}
+
+pln_status pln_generate(pln_sequence *sequence, const pln_generate_options *options,
+                        pln_generation *result) {
+    return pln_generate_batch(&sequence, 1, options, result);
+}

@@ -1,0 +1,216 @@
+#include "engine/model.h"
+
+#include "formats/checkpoint.h"
+#include "text/tokenizer/tokenizer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool pln_device_is_host(const pln_device_info *info) {
+    return strncmp(info->name, "cpu", 3) == 0 || strcmp(info->name, "reference") == 0;
+}
+
+bool pln_model_ends_with(const pln_model *model, int32_t token) {
+    for (size_t i = 0; i < model->end_token_count; i++)
+        if (model->end_tokens[i] == token)
+            return true;
+    return false;
+}
+
+static pln_status add_end_token(pln_model *model, int64_t token) {
+    if (token < 0 || token >= model->network.vocabulary ||
+        pln_model_ends_with(model, (int32_t)token))
+        return PLN_OK;
+    if (model->end_token_count == PLN_MAX_END_TOKENS)
+        return pln_fail(PLN_ERROR_LIMIT, "there are more than %d end tokens", PLN_MAX_END_TOKENS);
+    model->end_tokens[model->end_token_count++] = (int32_t)token;
+    return PLN_OK;
+}
+
+/* eos_token_id is one id or a list. */
+static pln_status add_listed_end_tokens(pln_model *model, const json_object *config) {
+    json_object *ids = pln_json_get(config, "eos_token_id");
+    bool is_list = json_object_is_type(ids, json_type_array);
+    size_t count = is_list ? pln_json_length(ids) : ids != NULL;
+    pln_status status = PLN_OK;
+    for (size_t i = 0; i < count && !status; i++) {
+        json_object *id = is_list ? json_object_array_get_idx(ids, i) : ids;
+        status = json_object_is_type(id, json_type_int)
+                     ? add_end_token(model, json_object_get_int64(id))
+                     : pln_fail(PLN_ERROR_FORMAT, "eos_token_id must be an id or a list of ids");
+    }
+    return status;
+}
+
+/* A checkpoint's files often disagree on what ends a turn, so every one of them counts. */
+static pln_status collect_end_tokens(pln_model *model, const pln_checkpoint *checkpoint) {
+    static const pln_token_role roles[] = {PLN_TOKEN_EOS, PLN_TOKEN_EOT, PLN_TOKEN_EOM};
+    pln_status status = add_listed_end_tokens(model, pln_checkpoint_config_json(checkpoint));
+    if (!status)
+        status = add_listed_end_tokens(model, pln_checkpoint_generation_json(checkpoint));
+    for (size_t i = 0; i < sizeof roles / sizeof *roles && model->tokenizer && !status; i++)
+        status = add_end_token(model, pln_tokenizer_role(model->tokenizer, roles[i]));
+    return status;
+}
+
+/* The fallbacks are transformers', except that a temperature with no do_sample beside it, as GGUF
+ * and MLX write them, asks for sampling. */
+static pln_status read_sampling(const json_object *generation, pln_sampling *sampling) {
+    pln_status status = PLN_OK;
+    pln_config config = {generation, &status};
+    sampling->repeat_penalty = (float)pln_config_number(config, "repetition_penalty", 0);
+    if (pln_config_flag(config, "do_sample", pln_json_get(generation, "temperature") != NULL)) {
+        int64_t top_k = 50; /* some write -1 for no limit */
+        sampling->temperature = (float)pln_config_number(config, "temperature", 1);
+        sampling->top_p = (float)pln_config_number(config, "top_p", 0);
+        sampling->min_p = (float)pln_config_number(config, "min_p", 0);
+        if (sampling->top_p > 1 || sampling->min_p > 1)
+            PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "top_p and min_p must be at most 1");
+        if (!status)
+            status = pln_json_get_integer(generation, "top_k", -1, INT32_MAX, &top_k);
+        sampling->top_k = top_k > 0 ? (int)top_k : 0;
+    }
+    return status;
+}
+
+/* Broken generation settings are no reason to refuse the weights. */
+static void read_default_sampling(pln_model *model, const pln_checkpoint *checkpoint,
+                                  const pln_model_options *options) {
+    if (!read_sampling(pln_checkpoint_generation_json(checkpoint), &model->sampling))
+        return;
+    model->sampling = (pln_sampling){0};
+    pln_fail(PLN_ERROR_FORMAT, "%s: ignoring the generation config's sampling settings: %s",
+             pln_checkpoint_path(checkpoint), pln_last_error());
+    if (options->on_warning)
+        options->on_warning(options->user, pln_last_error());
+}
+
+/* Keeps a failure for whoever asks for that part. Only a lack of memory stops the load. */
+static pln_status note_absence(pln_absence *absence, pln_status status) {
+    absence->status = status;
+    if (status)
+        snprintf(absence->message, sizeof absence->message, "%s", pln_last_error());
+    return status == PLN_ERROR_MEMORY ? status : PLN_OK;
+}
+
+static pln_status load_text(pln_model *model, const pln_checkpoint *checkpoint, bool no_text) {
+    pln_status status =
+        note_absence(&model->no_tokenizer,
+                     no_text ? pln_fail(PLN_ERROR_ARGUMENT, "the model was loaded with no_text")
+                             : pln_tokenizer_load(checkpoint, &model->tokenizer));
+    if (!model->tokenizer) {
+        model->no_chat_template = model->no_tokenizer;
+        return status;
+    }
+    return note_absence(
+        &model->no_chat_template,
+        pln_chat_template_load(checkpoint, model->tokenizer, &model->chat_template));
+}
+
+static pln_status check_room(pln_model *model, const char *path) {
+    pln_device_info info;
+    pln_status status = pln_device_describe(model->device, &info);
+    if (status)
+        return status;
+    model->on_host = pln_device_is_host(&info);
+    uint64_t needed = model->network.weights.device_bytes;
+    if (needed > info.free_bytes)
+        return pln_fail(PLN_ERROR_MEMORY, "%s: the weights need %llu MiB, but %s has %llu MiB free",
+                        path, pln_mebibytes(needed), info.name,
+                        (unsigned long long)(info.free_bytes >> 20));
+    return PLN_OK;
+}
+
+static pln_status load(pln_model *model, const pln_checkpoint *checkpoint,
+                       const pln_model_options *options) {
+    const char *path = pln_checkpoint_path(checkpoint);
+    pln_status status = pln_network_plan(&model->network, checkpoint, model->device);
+    if (!status)
+        status = check_room(model, path);
+    if (!status)
+        status = load_text(model, checkpoint, options->no_text);
+    if (status)
+        return status;
+    status = collect_end_tokens(model, checkpoint);
+    if (status)
+        return pln_fail(status, "%s: %s", path, pln_last_error());
+    read_default_sampling(model, checkpoint, options);
+    return pln_network_load(&model->network, options);
+}
+
+pln_status pln_model_load(pln_device *device, const char *path, const pln_model_options *options,
+                          pln_model **model) {
+    PLN_REQUIRE(model);
+    *model = NULL;
+    PLN_REQUIRE(device);
+    PLN_REQUIRE(path);
+    pln_model_options given = options ? *options : (pln_model_options){0};
+    pln_status status = PLN_CHECK_TAIL(pln_model_options, &given);
+    if (status)
+        return status;
+    pln_model *made = calloc(1, sizeof *made);
+    if (!made)
+        return pln_out_of_memory();
+    atomic_init(&made->owners, 1);
+    made->device = device;
+
+    pln_checkpoint *checkpoint = NULL;
+    pln_checkpoint_options opening = {.on_warning = given.on_warning, .user = given.user};
+    status = pln_checkpoint_open(path, &opening, &checkpoint);
+    if (!status)
+        status = load(made, checkpoint, &given);
+    pln_checkpoint_free(checkpoint);
+    if (status)
+        pln_model_free(made);
+    else
+        *model = made;
+    return status;
+}
+
+void pln_model_free(pln_model *model) {
+    if (!model || atomic_fetch_sub(&model->owners, 1) > 1)
+        return;
+    pln_chat_template_free(model->chat_template);
+    pln_tokenizer_free(model->tokenizer);
+    pln_network_free(&model->network);
+    free(model);
+}
+
+static pln_status report_absence(const pln_absence *absence) {
+    return absence->status ? pln_fail(absence->status, "%s", absence->message) : PLN_OK;
+}
+
+pln_status pln_model_tokenizer(const pln_model *model, const pln_tokenizer **tokenizer) {
+    PLN_REQUIRE(tokenizer);
+    *tokenizer = NULL;
+    PLN_REQUIRE(model);
+    *tokenizer = model->tokenizer;
+    return report_absence(&model->no_tokenizer);
+}
+
+pln_status pln_model_chat_template(const pln_model *model,
+                                   const pln_chat_template **chat_template) {
+    PLN_REQUIRE(chat_template);
+    *chat_template = NULL;
+    PLN_REQUIRE(model);
+    *chat_template = model->chat_template;
+    return report_absence(&model->no_chat_template);
+}
+
+pln_status pln_model_describe(const pln_model *model, pln_model_info *info) {
+    PLN_REQUIRE(model);
+    PLN_REQUIRE(info);
+    const pln_network *network = &model->network;
+    *info = (pln_model_info){
+        .layers = network->layer_count,
+        .vocabulary = network->vocabulary,
+        .context_length = network->rope.context_length,
+        .parameters = network->weights.parameters,
+        .weight_bytes = network->weights.device_bytes,
+        .step_bytes = pln_network_step_bytes(network),
+        .sampling = model->sampling,
+    };
+    snprintf(info->family, sizeof info->family, "%s", network->family->model_type);
+    return PLN_OK;
+}

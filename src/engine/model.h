@@ -1,0 +1,63 @@
+/* A loaded model, and the checks that the engine's entry points share. */
+#ifndef PLANISH_ENGINE_MODEL_H
+#define PLANISH_ENGINE_MODEL_H
+
+#include <planish/model.h>
+
+#include "models/network.h"
+#include "support/buffer.h"
+
+#include <stdatomic.h>
+
+enum { PLN_MAX_END_TOKENS = 64 };
+
+/* Why a model has no tokenizer, or no chat template. */
+typedef struct pln_absence {
+    pln_status status;
+    char message[512];
+} pln_absence;
+
+struct pln_model {
+    atomic_size_t owners;
+    pln_device *device; /* the weights keep it alive */
+    bool on_host;       /* the device is the CPU, where a submission returns only when done */
+    pln_network network;
+    pln_sampling sampling;
+    int32_t end_tokens[PLN_MAX_END_TOKENS];
+    size_t end_token_count;
+    pln_tokenizer *tokenizer;
+    pln_chat_template *chat_template;
+    pln_absence no_tokenizer, no_chat_template;
+};
+
+bool pln_model_ends_with(const pln_model *model, int32_t token);
+bool pln_device_is_host(const pln_device_info *info);
+
+/* Inline, so that analysers see what these return. */
+static inline pln_status pln_null_argument(const char *function, const char *argument) {
+    pln_fail(PLN_ERROR_ARGUMENT, "%s: %s is NULL", function, argument);
+    return PLN_ERROR_ARGUMENT;
+}
+
+static inline pln_status pln_check_zero_tail(const char *type, const uint64_t *tail, size_t size) {
+    for (size_t i = 0; i < size / sizeof *tail; i++)
+        if (tail[i])
+            return pln_fail(PLN_ERROR_ARGUMENT, "%s: the reserved fields must be zero", type);
+    return PLN_OK;
+}
+
+#define PLN_REQUIRE(pointer)                                                                       \
+    do {                                                                                           \
+        if (!(pointer))                                                                            \
+            return pln_null_argument(__func__, #pointer);                                          \
+    } while (0)
+
+#define PLN_CHECK_TAIL(type, options)                                                              \
+    pln_check_zero_tail(#type, (options)->reserved, sizeof(options)->reserved)
+
+/* For messages: whole mebibytes, rounded up. */
+static inline unsigned long long pln_mebibytes(uint64_t bytes) {
+    return (bytes >> 20) + ((bytes & 0xfffff) != 0);
+}
+
+#endif

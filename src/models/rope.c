@@ -1,0 +1,143 @@
+/* The arithmetic is in f32 wherever transformers' is: a frequency's last bit, times a position in
+ * the tens of thousands, is an angle that shows in the logits. */
+#include "models/rope.h"
+
+#include <math.h>
+#include <string.h>
+
+#define TURN 6.283185307179586
+
+static void scale_linear(pln_rope_table *rope, pln_config settings) {
+    float factor = (float)pln_config_positive(settings, "factor", PLN_REQUIRED);
+    for (int i = 0; i < rope->pairs; i++)
+        rope->frequencies[i] /= factor;
+}
+
+/* Slows the pairs that turn too rarely to have been learnt, keeps the fast ones, and blends those
+ * between. */
+static void scale_llama3(pln_rope_table *rope, pln_config settings, int trained_length) {
+    float factor = (float)pln_config_positive(settings, "factor", PLN_REQUIRED);
+    float low = (float)pln_config_positive(settings, "low_freq_factor", PLN_REQUIRED);
+    float high = (float)pln_config_positive(settings, "high_freq_factor", PLN_REQUIRED);
+    for (int i = 0; i < rope->pairs; i++) {
+        float frequency = rope->frequencies[i];
+        float turns = (float)trained_length / ((float)TURN / frequency);
+        if (turns <= low) {
+            rope->frequencies[i] = frequency / factor;
+        } else if (turns < high) {
+            float kept = (turns - low) / (high - low);
+            rope->frequencies[i] = (1 - kept) * frequency / factor + kept * frequency;
+        }
+    }
+}
+
+static double yarn_magnitude(double factor, double strength) {
+    return factor <= 1 ? 1 : 0.1 * strength * log(factor) + 1;
+}
+
+static double yarn_amplitude(pln_config settings, double factor) {
+    double own = pln_config_number(settings, "mscale", 0);
+    double overall = pln_config_number(settings, "mscale_all_dim", 0);
+    double implied = own > 0 && overall > 0
+                         ? yarn_magnitude(factor, own) / yarn_magnitude(factor, overall)
+                         : yarn_magnitude(factor, 1);
+    return pln_config_positive(settings, "attention_factor", implied);
+}
+
+/* The index, not a whole number, of the pair that makes `turns` turns over `length` positions. */
+static double pair_making(double turns, int length, int pairs, double theta) {
+    return pairs * log(length / (turns * TURN)) / log(theta);
+}
+
+static void scale_yarn(pln_rope_table *rope, pln_config settings, int trained_length,
+                       double theta) {
+    double factor =
+        pln_config_positive(settings, "factor", (double)rope->context_length / trained_length);
+    double fast = pln_config_positive(settings, "beta_fast", 32);
+    double slow = pln_config_positive(settings, "beta_slow", 1);
+    double first = pair_making(fast, trained_length, rope->pairs, theta);
+    double last = pair_making(slow, trained_length, rope->pairs, theta);
+    if (pln_config_flag(settings, "truncate", true)) {
+        first = floor(first);
+        last = ceil(last);
+    }
+    first = fmax(first, 0);
+    last = fmin(last, 2 * rope->pairs - 1);
+    float span = (float)(last == first ? 0.001 : last - first);
+    for (int i = 0; i < rope->pairs; i++) {
+        float frequency = rope->frequencies[i];
+        float slowed = fminf(fmaxf(((float)i - (float)first) / span, 0), 1);
+        rope->frequencies[i] = frequency / (float)factor * slowed + frequency * (1 - slowed);
+    }
+    rope->amplitude = (float)yarn_amplitude(settings, factor);
+    double extended = fmin(trained_length * factor, PLN_MAX_CONTEXT_LENGTH);
+    rope->context_length = (int)fmax(rope->context_length, extended);
+}
+
+static pln_config find_settings(pln_config config) {
+    const char *key =
+        pln_json_get(config.json, "rope_scaling") ? "rope_scaling" : "rope_parameters";
+    pln_config settings = {pln_json_object(config.json, key), config.status};
+    if (!settings.json && pln_json_get(config.json, key))
+        PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "%s must be an object", key);
+    if (pln_json_get(settings.json, "full_attention") ||
+        pln_json_get(settings.json, "sliding_attention"))
+        PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
+                        "this family does not take %s that differ by layer type", key);
+    return settings;
+}
+
+/* Some settings may stand either beside the others or at the config's root. */
+static double read_either(pln_config first, pln_config second, const char *key, double fallback) {
+    return pln_config_positive(first, key, pln_config_positive(second, key, fallback));
+}
+
+void pln_rope_configure(pln_rope_table *rope, pln_config config, double default_theta) {
+    pln_config settings = find_settings(config);
+    double theta = read_either(settings, config, "rope_theta", default_theta);
+    if (theta <= 1)
+        PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "rope_theta must be above 1");
+    if (read_either(settings, config, "partial_rotary_factor", 1) != 1)
+        PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
+                        "this family does not take a partial_rotary_factor");
+    int trained_length =
+        (int)fmin(ceil(read_either(config, settings, "original_max_position_embeddings",
+                                   rope->context_length)),
+                  PLN_MAX_CONTEXT_LENGTH);
+    const char *type =
+        pln_config_text(settings, "rope_type", pln_config_text(settings, "type", "default"));
+    if (*config.status)
+        return;
+
+    rope->amplitude = 1;
+    for (int i = 0; i < rope->pairs; i++) {
+        double exponent = (float)i / (float)rope->pairs;
+        rope->frequencies[i] = 1 / (float)pow(theta, exponent);
+    }
+    if (strcmp(type, "linear") == 0)
+        scale_linear(rope, settings);
+    else if (strcmp(type, "llama3") == 0)
+        scale_llama3(rope, settings, trained_length);
+    else if (strcmp(type, "yarn") == 0)
+        scale_yarn(rope, settings, trained_length, theta);
+    else if (strcmp(type, "default") != 0)
+        PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
+                        "the RoPE type \"%.40s\" is not one of default, linear, llama3 and yarn",
+                        type);
+}
+
+pln_status pln_rope_apply_divisors(pln_rope_table *rope, const pln_checkpoint *checkpoint) {
+    const pln_tensor_info *info = pln_checkpoint_find(checkpoint, "rope_freqs.weight");
+    if (!info)
+        return PLN_OK;
+    if (info->shape.rank != 1 || info->shape.dims[0] != rope->pairs)
+        return pln_fail(PLN_ERROR_FORMAT, "%s must hold %d numbers", info->name, rope->pairs);
+    float divisors[PLN_MAX_HEAD_SIZE / 2];
+    pln_status status = pln_checkpoint_read_rows(checkpoint, info->name, 0, 1, PLN_F32, divisors);
+    for (int i = 0; i < rope->pairs && !status; i++) {
+        if (!(divisors[i] > 0))
+            return pln_fail(PLN_ERROR_FORMAT, "%s must hold positive numbers", info->name);
+        rope->frequencies[i] /= divisors[i];
+    }
+    return status;
+}
