@@ -70,6 +70,14 @@ typedef struct cli_option {
     bool *given;     /* optional: set when the option appears */
 } cli_option;
 
+/* A row that several commands have. */
+#define CLI_MAX_CHUNK 65536
+#define CLI_CHUNK_OPTION(call)                                                                     \
+    {                                                                                              \
+        "chunk", 0, "N", "prompt tokens a run (2048 on a GPU, 256 on a CPU)",                      \
+            .integer = &(call)->context.chunk, .min = 1, .max = CLI_MAX_CHUNK                      \
+    }
+
 /* Parses the common options and those of `options`, which may be NULL, and counts the operands.
  * It exits after --help and on bad usage, so call it before acquiring anything. */
 void cli_parse(cli_call *call, const cli_option *options);

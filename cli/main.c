@@ -1,0 +1,61 @@
+#include "cli.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+static const cli_command commands[] = {
+    {"run", "MODEL [PROMPT]", 1, 2, cli_run, "stream the reply to a prompt"},
+    {"chat", "MODEL", 1, 1, cli_chat, "hold a conversation"},
+    {"tokenize", "MODEL", 1, 1, cli_tokenize, "turn standard input into token ids"},
+    {"logits", "MODEL", 1, 1, cli_logits, "write the logits of given tokens to a .npy file"},
+    {"perplexity", "MODEL FILE", 2, 2, cli_perplexity, "measure the perplexity of a text"},
+    {"quantize", "MODEL", 1, 1, cli_quantize, "write a quantised copy, in MLX's format"},
+    {"bench", "MODEL", 1, 1, cli_bench, "measure prefill and decode speed"},
+    {"explain", "MODEL", 1, 1, cli_explain, "show the kernels of a compiled step"},
+    {"inspect", "MODEL", 1, 1, cli_inspect, "show what a checkpoint holds and the memory it needs"},
+    {"devices", "", 0, 0, cli_devices, "list the devices that can run a model"},
+};
+enum { COMMAND_COUNT = sizeof commands / sizeof commands[0] };
+
+static void print_help(FILE *out) {
+    fputs("usage: planish COMMAND [ARGUMENTS]\n\n", out);
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
+        fprintf(out, "  %-12s%s\n", commands[i].name, commands[i].summary);
+    fputs(
+        "\nMODEL is a folder, a .gguf file, or a hub name (owner/name, owner/name:FILE-OR-QUANT).\n"
+        "planish COMMAND --help lists a command's options.\n",
+        out);
+}
+
+static int dispatch(int argc, char **argv) {
+    const char *name = argv[1];
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+        print_help(stdout);
+        return CLI_OK;
+    }
+    if (strcmp(name, "--version") == 0) {
+        printf("planish %s\n", pln_version());
+        return CLI_OK;
+    }
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
+        if (strcmp(name, commands[i].name) == 0)
+            return commands[i].run(&(cli_call){
+                .command = &commands[i], .operands = argv + 2, .operand_count = argc - 2});
+    cli_error("unknown command \"%s\" (see planish --help)", name);
+    return CLI_BAD_USAGE;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        print_help(stderr);
+        return CLI_BAD_USAGE;
+    }
+    int status = dispatch(argc, argv);
+    /* A result that did not reach a full disk is a failure. */
+    if (fflush(stdout) != 0 && status == CLI_OK)
+        return cli_error("cannot write the output: %s", strerror(errno));
+    if (ferror(stdout) && status == CLI_OK)
+        return cli_error("cannot write the output");
+    return status;
+}

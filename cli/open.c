@@ -1,0 +1,68 @@
+/* From a command's arguments to a model that is ready for tokens. */
+#include "cli.h"
+#include "hub.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+double cli_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+pln_status cli_open_device(const cli_call *call, pln_device **device) {
+    return pln_device_open(call->device_name, &call->device, device);
+}
+
+typedef struct progress_line {
+    double next_update; /* a quick load never shows the line */
+    bool shown;
+} progress_line;
+
+static bool show_progress(void *user, uint64_t done, uint64_t total) {
+    progress_line *line = user;
+    if (cli_seconds() >= line->next_update) {
+        fprintf(stderr, "\rloading %3.0f%%", 100.0 * (double)done / (double)total);
+        *line = (progress_line){cli_seconds() + 0.1, true};
+    }
+    return true;
+}
+
+static pln_status load_model(const char *path, cli_text_use text, cli_model *opened) {
+    double start = cli_seconds();
+    progress_line line = {.next_update = start + 0.5};
+    pln_model_options options = {.on_progress = isatty(STDERR_FILENO) ? show_progress : NULL,
+                                 .on_warning = cli_warning,
+                                 .user = &line,
+                                 .no_text = text == CLI_TOKENS_ONLY};
+    pln_status status = pln_model_load(opened->device, path, &options, &opened->model);
+    opened->load_seconds = cli_seconds() - start;
+    if (line.shown)
+        fputs("\r            \r", stderr);
+    return status ? status : pln_model_describe(opened->model, &opened->info);
+}
+
+pln_status cli_open_model(const cli_call *call, cli_text_use text, cli_model *opened) {
+    *opened = (cli_model){0};
+    char *path = NULL;
+    pln_status status = cli_open_device(call, &opened->device);
+    if (!status)
+        status = hub_resolve(call->operands[0], HUB_NEED_WEIGHTS, &path);
+    if (!status)
+        status = load_model(path, text, opened);
+    free(path);
+    if (!status)
+        status = pln_context_new(opened->model, &call->context, &opened->context);
+    return status ? status : pln_sequence_new(opened->context, &opened->sequence);
+}
+
+void cli_close_model(cli_model *opened) {
+    pln_sequence_free(opened->sequence);
+    pln_context_free(opened->context);
+    pln_model_free(opened->model);
+    pln_device_free(opened->device);
+    *opened = (cli_model){0};
+}
