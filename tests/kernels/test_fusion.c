@@ -1,0 +1,182 @@
+/* Each fusion happens, on every device, and keeps the bits. */
+#include "scene.h"
+
+enum { WIDTH = 128 };
+
+typedef struct pattern_settings {
+    int rows;
+    pln_dtype dtype;
+    int bits;
+} pattern_settings;
+
+static const pattern_settings *settings_of(const scene *s) {
+    return s->settings;
+}
+
+static pln_value matrix(scene *s) {
+    return scene_input(s, settings_of(s)->dtype, PLN_SHAPE(settings_of(s)->rows, WIDTH));
+}
+
+static pln_value vector(scene *s, int64_t length) {
+    return scene_input(s, settings_of(s)->dtype, PLN_SHAPE(length));
+}
+
+static pln_value linear(scene *s, pln_value x, int64_t columns) {
+    return pln_linear(s->g, x, scene_weight(s, settings_of(s)->bits, columns, WIDTH));
+}
+
+static void l2_norm_then_scale(scene *s) {
+    scene_output(s, pln_scale(s->g, pln_l2_norm(s->g, matrix(s), 1e-6f), 0.088f));
+}
+
+static void embed_then_scale(scene *s) {
+    pln_value table = scene_weight(s, settings_of(s)->bits, 50, WIDTH);
+    pln_value ids = scene_indices(s, PLN_SHAPE(settings_of(s)->rows), 50);
+    scene_output(s, pln_scale(s->g, pln_embed(s->g, table, ids), 11.3f));
+}
+
+static void permute_then_cast(scene *s) {
+    pln_value x = pln_reshape(s->g, matrix(s), PLN_SHAPE(-1, 4, WIDTH / 4));
+    scene_output(s, pln_cast(s->g, pln_permute(s->g, x, PLN_AXES(1, 0, 2)), PLN_F16));
+}
+
+static void transpose_then_cast(scene *s) {
+    scene_output(s, pln_cast(s->g, pln_permute(s->g, matrix(s), PLN_AXES(1, 0)), PLN_F16));
+}
+
+static void elementwise_chain(scene *s) {
+    pln_value x = pln_gelu(s->g, pln_scale(s->g, matrix(s), 3));
+    x = pln_add(s->g, vector(s, WIDTH), x);
+    scene_output(s, pln_cast(s->g, pln_silu_mul(s->g, matrix(s), x), PLN_F16));
+}
+
+static void output_slices(scene *s, pln_value product) {
+    pln_value y = pln_add(s->g, product, vector(s, 256));
+    scene_output(s, pln_slice(s->g, y, -1, 192, 64));
+    scene_output(s, pln_slice(s->g, y, -1, 0, 128));
+    scene_output(s, pln_slice(s->g, y, -1, 128, 64));
+}
+
+static void linear_into_slices(scene *s) {
+    output_slices(s, linear(s, matrix(s), 256));
+}
+
+static void matmul_into_slices(scene *s) {
+    pln_value b = scene_input(s, settings_of(s)->dtype, PLN_SHAPE(WIDTH, 256));
+    output_slices(s, pln_matmul(s->g, matrix(s), b));
+}
+
+static void linears_of_one_input(scene *s) {
+    pln_value x = matrix(s);
+    scene_output(s, linear(s, x, 128));
+    scene_output(s, pln_linear(s->g, x, scene_weight(s, 8, 64, WIDTH)));
+    scene_output(s, pln_linear(s->g, x, scene_weight(s, 4, 33, WIDTH)));
+}
+
+static void gate_and_up(scene *s) {
+    pln_value x = matrix(s), gate = linear(s, x, 96);
+    scene_output(s, pln_silu_mul(s->g, gate, linear(s, x, 96)));
+}
+
+static void bias_activation_and_residual(scene *s) {
+    pln_value y = linear(s, matrix(s), WIDTH);
+    y = pln_gelu_tanh(s->g, pln_add(s->g, y, vector(s, WIDTH)));
+    scene_output(s, pln_add(s->g, matrix(s), y));
+}
+
+static void residual_then_norm(scene *s) {
+    pln_value x = matrix(s), sum = pln_add(s->g, x, matrix(s));
+    scene_output(s, sum);
+    scene_output(s, pln_rms_norm(s->g, sum, vector(s, WIDTH), 1e-6f, NULL));
+}
+
+static void head_norm_then_rope(scene *s) {
+    pln_value x = pln_reshape(s->g, matrix(s), PLN_SHAPE(-1, 2, WIDTH / 2));
+    x = pln_rms_norm(s->g, x, vector(s, WIDTH / 2), 1e-6f, NULL);
+    pln_value positions = scene_indices(s, PLN_SHAPE(settings_of(s)->rows), 5000);
+    pln_value frequencies = scene_input(s, PLN_F32, PLN_SHAPE(WIDTH / 4));
+    scene_output(s, pln_rope(s->g, x, positions, frequencies, NULL));
+}
+
+static const struct pattern {
+    const char *name;
+    scene_builder build;
+    bool has_linear; /* PLN_FAST may round its input in a kernel before it */
+} patterns[] = {
+    {"L2 norm, then scale", l2_norm_then_scale, false},
+    {"embed, then scale", embed_then_scale, false},
+    {"permute, then cast", permute_then_cast, false},
+    {"transpose, then cast", transpose_then_cast, false},
+    {"elementwise chain", elementwise_chain, false},
+    {"linear into slices", linear_into_slices, true},
+    {"matmul into slices", matmul_into_slices, false},
+    {"linears of one input", linears_of_one_input, true},
+    {"gate and up", gate_and_up, true},
+    {"bias, activation and residual", bias_activation_and_residual, true},
+    {"residual, then norm", residual_then_norm, false},
+    {"head norm, then RoPE", head_norm_then_rope, false},
+};
+
+/* The four ways to compile. */
+static pln_compile_options mode(int index) {
+    return (pln_compile_options){.precision = index % 2 ? PLN_EXACT : PLN_FAST,
+                                 .phase = index / 2 ? PLN_DECODE : PLN_PREFILL};
+}
+
+static void each_pattern_is_one_kernel(void **state) {
+    (void)state;
+    static const pattern_settings settings[] = {
+        {1, PLN_F32, 4}, {37, PLN_F32, 16}, {5, PLN_BF16, 8}, {130, PLN_F16, 4}};
+    pln_device *device = tested_device();
+    tally result = {0};
+    for (size_t i = 0; i < sizeof patterns / sizeof patterns[0]; i++) {
+        for (int variant = 0; variant < 16; variant++) {
+            comparison test = {.name = patterns[i].name,
+                               .build = patterns[i].build,
+                               .settings = &settings[variant / 4],
+                               .seed = (uint64_t)variant,
+                               .options = mode(variant % 4)};
+            test.most_kernels =
+                patterns[i].has_linear && test.options.precision == PLN_FAST ? 2 : 1;
+            compare_fusion(device, &test, &result);
+        }
+    }
+    assert_int_equal(result.failures, 0);
+}
+
+/* A layer is five kernels with every prologue, and eight with none. Around the layers stand the
+ * embedding, the last norm and the head. */
+static void decoders_fuse_and_keep_their_bits(void **state) {
+    (void)state;
+    static const decoder_settings decoders[] = {
+        /* layers, rows, hidden, heads, key heads, size, intermediate, vocabulary, bits */
+        {2, 1, 256, 4, 2, 128, 512, 301, {4, 4}, .has_head_norm = true, .history = 130},
+        {2, 1, 192, 3, 1, 64, 544, 97, {16, 16}, .history = 0},
+        {1, 5, 128, 4, 4, 32, 96, 64, {8, 8}, .has_bias = true, .history = 64},
+        {1, 8, 256, 8, 2, 64, 256, 50, {4, 8}, true, true, .history = 70},
+        {1, 70, 128, 2, 1, 128, 256, 33, {4, 4}, false, true, 61, .is_one_sequence = true},
+        {2, 3, 96, 2, 2, 80, 160, 40, {16, 8}, true, false, 63, .is_one_sequence = true},
+    };
+    pln_device *device = tested_device();
+    tally result = {0};
+    for (size_t variant = 0; variant < 4 * sizeof decoders / sizeof decoders[0]; variant++) {
+        decoder_settings settings = decoders[variant / 4];
+        comparison test = {.name = "decoder",
+                           .build = build_decoder,
+                           .settings = &settings,
+                           .seed = variant,
+                           .options = mode((int)(variant % 4)),
+                           .most_kernels = 8 * (size_t)settings.layers + 3};
+        settings.cache_dtype = test.options.precision == PLN_EXACT ? PLN_F32 : PLN_F16;
+        compare_fusion(device, &test, &result);
+    }
+    assert_int_equal(result.failures, 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_pattern_is_one_kernel),
+        cmocka_unit_test(decoders_fuse_and_keep_their_bits),
+    };
+    return RUN_ON_DEVICES(tests);
+}

@@ -1,0 +1,106 @@
+/* Replaying a program allocates nothing, on the host or on the device. */
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "scene.h"
+
+static atomic_long allocations;
+
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define HAS_SANITIZER
+#endif
+#endif
+
+/* NOLINTBEGIN(bugprone-reserved-identifier, readability-inconsistent-declaration-parameter-name) */
+#if defined(__SANITIZE_ADDRESS__) || defined(HAS_SANITIZER)
+PLN_VISIBLE void __sanitizer_malloc_hook(const volatile void *memory, size_t size);
+
+void __sanitizer_malloc_hook(const volatile void *memory, size_t size) {
+    (void)memory;
+    (void)size;
+    allocations++;
+}
+#elif defined(__GLIBC__)
+void *__libc_malloc(size_t size);
+void *__libc_calloc(size_t count, size_t size);
+void *__libc_realloc(void *memory, size_t size);
+void *__libc_memalign(size_t alignment, size_t size);
+
+PLN_VISIBLE void *malloc(size_t size) {
+    allocations++;
+    return __libc_malloc(size);
+}
+
+PLN_VISIBLE void *calloc(size_t count, size_t size) {
+    allocations++;
+    return __libc_calloc(count, size);
+}
+
+PLN_VISIBLE void *realloc(void *memory, size_t size) {
+    allocations++;
+    return __libc_realloc(memory, size);
+}
+
+PLN_VISIBLE void *aligned_alloc(size_t alignment, size_t size) {
+    allocations++;
+    return __libc_memalign(alignment, size);
+}
+
+PLN_VISIBLE int posix_memalign(void **memory, size_t alignment, size_t size) {
+    *memory = aligned_alloc(alignment, size);
+    return *memory ? 0 : ENOMEM;
+}
+#else
+#define CANNOT_COUNT
+#endif
+/* NOLINTEND(bugprone-reserved-identifier, readability-inconsistent-declaration-parameter-name) */
+
+static void replay(pln_program *program, const pln_tensor *logits) {
+    float first_logit;
+    for (int i = 0; i < 20; i++)
+        assert_ok(pln_submit_and_read(program, logits, &first_logit, 4, NULL));
+    assert_ok(pln_run(program));
+}
+
+static void replaying_a_decoder_allocates_nothing(void **state) {
+    (void)state;
+#ifdef CANNOT_COUNT
+    skip();
+#endif
+    static const decoder_settings settings = {2, 2, 64, 2, 1, 32, 96, 40, {4, 8}, .history = 5};
+    scene s;
+    scene_open(&s, tested_device(), 1);
+    s.settings = &settings;
+    build_decoder(&s);
+    for (pln_phase phase = PLN_PREFILL; phase <= PLN_DECODE; phase++) {
+        long before_compile = allocations;
+        pln_program *program = scene_compile(&s, (pln_compile_options){.phase = phase});
+        assert_true(allocations > before_compile); /* the counter sees into the library */
+
+        pln_device_info before, after;
+        assert_ok(pln_device_describe(s.device, &before));
+        long before_replay = allocations;
+        replay(program, s.outputs[0]);
+        long count = allocations - before_replay;
+        assert_ok(pln_device_describe(s.device, &after));
+        assert_int_equal(after.used_bytes, before.used_bytes);
+        assert_int_equal(after.peak_bytes, before.peak_bytes);
+        /* A GPU's driver uses the same heap, and its allocations cannot be told from ours. */
+        if (strncmp(before.name, "cuda", 4) == 0)
+            print_message("%ld host allocations in 21 runs, the driver's included\n", count);
+        else
+            assert_int_equal(count, 0);
+        pln_program_free(program);
+    }
+    scene_close(&s);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(replaying_a_decoder_allocates_nothing),
+    };
+    return RUN_ON_DEVICES(tests);
+}
