@@ -30,7 +30,7 @@ pln_status pln_gguf_read_keys(pln_gguf_reader *reader, uint64_t count, pln_check
                               bool listed, pln_buffer *keys);
 const pln_gguf_value *pln_gguf_find(const pln_buffer *keys, const char *key);
 
-/* An element as JSON, in *json; NULL if the element is no number. A float gets the fewest digits
+/* An element as JSON, in *json; NULL if it is a string. A float gets the fewest digits
  * that name it, so that an epsilon of 1e-5 reads as it did in the config that it came from. */
 pln_status pln_gguf_number_json(const pln_gguf_value *value, size_t index, json_object **json);
 

@@ -102,8 +102,6 @@ static const char *describe_value(pln_checkpoint *checkpoint, const pln_gguf_val
     }
     if (value->type->kind == STRING)
         return value->data;
-    if (strcmp(value->type->name, "bool") == 0)
-        return value->data[0] ? "true" : "false";
 
     json_object *number;
     if (pln_gguf_number_json(value, 0, &number) != PLN_OK)
@@ -228,7 +226,8 @@ pln_status pln_gguf_number_json(const pln_gguf_value *value, size_t index, json_
     double number;
     *json = NULL;
     if (pln_gguf_integer(value, index, &integer))
-        *json = json_object_new_int64(integer);
+        *json = strcmp(value->type->name, "bool") == 0 ? json_object_new_boolean(integer != 0)
+                                                       : json_object_new_int64(integer);
     else if (pln_gguf_number(value, index, &number))
         *json = short_float_json(number, value->type->size == sizeof(float));
     else

@@ -75,6 +75,7 @@ static const renaming ROPE_SETTINGS[] = {
     {"rope.scaling.yarn_attn_factor", "attention_factor"},
     {"rope.scaling.yarn_beta_fast", "beta_fast"},
     {"rope.scaling.yarn_beta_slow", "beta_slow"},
+    {"rope.scaling.yarn_truncate", "truncate"},
 };
 
 /* Keys under "tokenizer.ggml". */
