@@ -21,6 +21,9 @@ static jinja_arguments evaluate_items(jinja_run *run, jinja_scope *scope, const 
         if (item->kind == NODE_KEYWORD)
             pln_jinja_store(run, &values.keywords, string_value(item->name),
                             pln_jinja_evaluate(run, scope, item->right));
+        else if (item->kind == NODE_SPREAD)
+            pln_jinja_extend(run, &values.positional,
+                             pln_jinja_iterate(run, pln_jinja_evaluate(run, scope, item->right)));
         else
             pln_jinja_push(run, &values.positional, pln_jinja_evaluate(run, scope, item));
     }

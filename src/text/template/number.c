@@ -89,8 +89,15 @@ static int shortest_digits(jinja_run *run, double magnitude, digits *shortest) {
         }
         int exponent = (int)strtol(c + 1, NULL, 10);
         pln_jinja_spend(run, 32);
-        if (count == 17 || scaled(shortest, exponent - count + 1) == magnitude)
+        double nearest = scaled(shortest, exponent - count + 1);
+        if (count == 17 || nearest == magnitude)
             return exponent;
+        /* Doubles lie twice as far apart above a power of two, so the next digits up may do. */
+        if (nearest < magnitude && shortest->text[count - 1] < '9') {
+            shortest->text[count - 1]++;
+            if (scaled(shortest, exponent - count + 1) == magnitude)
+                return exponent;
+        }
     }
 }
 

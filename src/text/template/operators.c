@@ -97,8 +97,7 @@ static jinja_value repeat(jinja_run *run, jinja_value v, int64_t times) {
         if (v.kind == JINJA_STRING)
             pln_jinja_append(run, &text, v.string);
         else
-            for (size_t i = 0; i < v.list.count; i++)
-                pln_jinja_push(run, &list, v.list.items[i]);
+            pln_jinja_extend(run, &list, v.list);
     }
     return v.kind == JINJA_STRING ? string_value(finished(&text)) : list_value(v.kind, list);
 }

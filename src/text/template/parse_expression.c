@@ -1,6 +1,8 @@
 /* Expressions, by recursive descent with Jinja's precedences. */
 #include "text/template/parser.h"
 
+#include <stdio.h>
+
 jinja_node *pln_jinja_node(jinja_parser *p, jinja_node_kind kind) {
     jinja_node *node = pln_jinja_allocate(p->run, 1, sizeof *node);
     if (!node)
@@ -12,21 +14,24 @@ jinja_node *pln_jinja_node(jinja_parser *p, jinja_node_kind kind) {
 void pln_jinja_unexpected(jinja_parser *p, const char *wanted) {
     jinja_string found = p->token->spelling;
     if (p->token->kind == JINJA_TOKEN_END)
-        pln_jinja_fail(p->run, PLN_ERROR_FORMAT, "expected '%s' before the end", wanted);
+        pln_jinja_fail(p->run, PLN_ERROR_FORMAT, "expected %s before the end", wanted);
     else
-        pln_jinja_fail(p->run, PLN_ERROR_FORMAT, "expected '%s', found '%.*s'", wanted,
+        pln_jinja_fail(p->run, PLN_ERROR_FORMAT, "expected %s, found '%.*s'", wanted,
                        quoted_length(found), found.bytes);
 }
 
 void pln_jinja_expect(jinja_parser *p, const char *spelling) {
-    if (!take(p, spelling))
-        pln_jinja_unexpected(p, spelling);
+    if (take(p, spelling))
+        return;
+    char quoted[32];
+    (void)snprintf(quoted, sizeof quoted, "'%s'", spelling);
+    pln_jinja_unexpected(p, quoted);
 }
 
 jinja_string pln_jinja_expect_name(jinja_parser *p) {
     jinja_string name = p->token->spelling;
     if (!sees_kind(p, JINJA_TOKEN_NAME))
-        pln_jinja_unexpected(p, "NAME");
+        pln_jinja_unexpected(p, "a name");
     advance(p);
     return name;
 }
@@ -108,15 +113,17 @@ static jinja_node *parse_primary(jinja_parser *p) {
     if (take(p, "{"))
         return parse_collection(p, NODE_DICT, "}");
     if (!sees_kind(p, JINJA_TOKEN_NAME))
-        pln_jinja_unexpected(p, "EXPRESSION");
+        pln_jinja_unexpected(p, "an expression");
     jinja_node *node = pln_jinja_node(p, NODE_NAME);
     node->name = pln_jinja_expect_name(p);
     return node;
 }
 
 static jinja_node *parse_argument(jinja_parser *p) {
-    if (sees(p, "*") || sees(p, "**"))
-        pln_jinja_fail(p->run, PLN_ERROR_UNSUPPORTED, "*arguments are not supported");
+    if (sees(p, "**"))
+        pln_jinja_fail(p->run, PLN_ERROR_UNSUPPORTED, "**arguments are not supported");
+    if (take(p, "*"))
+        return new_node(p, NODE_SPREAD, NULL, pln_jinja_parse_expression(p));
     if (!sees_kind(p, JINJA_TOKEN_NAME) || !spells(p->token->next->spelling, "="))
         return pln_jinja_parse_expression(p);
     jinja_node *keyword = pln_jinja_node(p, NODE_KEYWORD);

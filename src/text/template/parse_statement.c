@@ -3,7 +3,7 @@
 
 static void expect_close(jinja_parser *p) {
     if (!sees_kind(p, JINJA_TOKEN_CLOSE))
-        pln_jinja_unexpected(p, "END OF TAG");
+        pln_jinja_unexpected(p, "the end of the tag");
     advance(p);
 }
 
@@ -140,7 +140,7 @@ static jinja_node *parse_call_block(jinja_parser *p) {
     macro->items = take(p, "(") ? parse_parameters(p) : NULL;
     jinja_node *call = pln_jinja_parse_expression(p);
     if (call->kind != NODE_CALL)
-        pln_jinja_unexpected(p, "(");
+        pln_jinja_unexpected(p, "a call");
     macro->body = parse_sealed_body(p, "endcall");
     keyword->next = call->items;
     call->items = keyword;

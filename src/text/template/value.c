@@ -30,17 +30,23 @@ jinja_value pln_jinja_wrong_type(jinja_run *run, const char *action, jinja_value
     return JINJA_RAISE(run, "cannot %s %s", action, pln_jinja_type_name(v));
 }
 
+static void fail_expecting(jinja_run *run, const char *wanted, jinja_value v) {
+    if (v.kind == JINJA_UNDEFINED)
+        pln_jinja_wrong_type(run, "use", v);
+    pln_jinja_fail(run, PLN_ERROR_FORMAT, "expected %s, found %s", wanted, pln_jinja_type_name(v));
+}
+
 jinja_string pln_jinja_expect_string(jinja_run *run, jinja_value v) {
     if (v.kind == JINJA_STRING)
         return v.string;
-    pln_jinja_wrong_type(run, "replace a string with", v);
+    fail_expecting(run, "a string", v);
     return string_of("");
 }
 
 int64_t pln_jinja_expect_integer(jinja_run *run, jinja_value v) {
     if (is_integer(v))
         return v.integer;
-    pln_jinja_wrong_type(run, "replace an integer with", v);
+    fail_expecting(run, "an integer", v);
     return 0;
 }
 
@@ -58,6 +64,11 @@ void pln_jinja_push(jinja_run *run, jinja_list *list, jinja_value item) {
         list->capacity = capacity;
     }
     list->items[list->count++] = item;
+}
+
+void pln_jinja_extend(jinja_run *run, jinja_list *list, jinja_list more) {
+    for (size_t i = 0; i < more.count; i++)
+        pln_jinja_push(run, list, more.items[i]);
 }
 
 static jinja_value *find_entry(jinja_run *run, jinja_list dict, jinja_value key) {

@@ -127,6 +127,7 @@ jinja_string pln_jinja_expect_string(jinja_run *run, jinja_value v);
 int64_t pln_jinja_expect_integer(jinja_run *run, jinja_value v);
 
 void pln_jinja_push(jinja_run *run, jinja_list *list, jinja_value item);
+void pln_jinja_extend(jinja_run *run, jinja_list *list, jinja_list more);
 jinja_value pln_jinja_lookup(jinja_run *run, jinja_list dict, jinja_value key);
 void pln_jinja_store(jinja_run *run, jinja_list *dict, jinja_value key, jinja_value item);
 

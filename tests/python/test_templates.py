@@ -1,0 +1,113 @@
+"""The Jinja engine against transformers' own rendering."""
+
+import itertools
+import random
+import struct
+from pathlib import Path
+
+import pytest
+from chat_library import ChatError, ours, theirs
+from conversations import CONVERSATIONS, QUESTION, TOOLS, says
+
+TEMPLATES = Path(__file__).parent / "templates"
+
+# One template a line, with ⏎ for its newlines.
+SNIPPETS = (TEMPLATES / "snippets.txt").read_text("utf-8").removesuffix("\n").split("\n")
+
+
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
+@pytest.mark.parametrize("line", range(1, len(SNIPPETS) + 1))
+def test_snippet(line):
+    for newline in ("\n", "\r\n"):
+        source = SNIPPETS[line - 1].replace("⏎", newline)
+        assert ours(source, [QUESTION]) == theirs(source, [QUESTION])
+
+
+@pytest.mark.parametrize("name", [name for name in CONVERSATIONS if name != "out of turn"])
+def test_conversation(name):
+    source = (TEMPLATES / "kitchen.jinja").read_text("utf-8")
+    for case in itertools.product([None, TOOLS], [None, True, False], [True, False]):
+        tokens = {"bos_token": "<s>", "eos_token": "</s>"}
+        expected = theirs(source, CONVERSATIONS[name], *case, **tokens)
+        assert ours(source, CONVERSATIONS[name], *case, **tokens) == expected
+
+
+def test_a_template_may_reject_a_conversation():
+    source = (TEMPLATES / "kitchen.jinja").read_text("utf-8")
+    with pytest.raises(ChatError, match=r"^chat template: line \d+: Roles must take turns\.$"):
+        ours(source, CONVERSATIONS["out of turn"])
+
+
+def test_random_white_space_around_tags():
+    rng = random.Random(1)
+
+    def tag(opening, inside, closing):
+        signs = ["", "-"] if closing == "}}" else ["", "-", "+"]
+        return f"{opening}{rng.choice(['', '-', '+'])} {inside} {rng.choice(signs)}{closing}"
+
+    for _ in range(300):
+        source = ""
+        for _ in range(4):
+            source += rng.choice([tag("{{", 1, "}}"), tag("{%", "set a = 1", "%}"), ""])
+            source += rng.choice([tag("{#", "note", "#}"), ""])
+            source += "".join(rng.choices(" \t\n\n\rx\xa0", k=rng.randrange(4)))
+        assert ours(source, [QUESTION]) == theirs(source, [QUESTION]), repr(source)
+
+
+def test_random_floats_print_as_in_python():
+    rng = random.Random(2)
+    numbers = [struct.unpack("d", rng.randbytes(8))[0] for _ in range(1000)]
+    numbers += [round(rng.uniform(-1, 1), 3) * 10.0**power for power in range(-20, 20)]
+    numbers += [2.0**power for power in range(-1074, 1024)]
+    numbers += [float("inf"), float("-inf"), float("nan")]
+    source = "{{ numbers }} {{ numbers | tojson }}"
+    expected = theirs(source, [QUESTION], numbers=numbers)
+    assert ours(source, [QUESTION], numbers=numbers).split() == expected.split()
+
+
+def test_gathering_a_long_conversation_takes_linear_memory():
+    source = (
+        "{% set ns = namespace(all='') %}{% for m in messages %}"
+        "{% set ns.all = ns.all + m.content + '\n' %}{% endfor %}{{ ns.all }}"
+    )
+    line = "dough " * 100
+    assert ours(source, [says("user", line)] * 5000) == (line + "\n") * 5000
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("a\n{{ missing.x }}", "line 2: 'missing' is undefined"),
+        ("{{ 'a' + none }}", "cannot apply + to a string and none"),
+        ("{{ 1 < 'a' }}", "cannot order an integer and a string"),
+        ("{{ 1 in 'a' }}", "expected a string, found an integer"),
+        ("{{ 1 // 0 }}", "division by zero"),
+        ("{{ documents[1:] }}", "cannot slice none"),
+        ("{{ none | length }}", "cannot take the length of none"),
+        ("{{ [1] | select | length }}", "cannot take the length of a generator"),
+        ("{{ missing | tojson }}", "'missing' is undefined"),
+        ("{{ [].append(1) }}", "'append' is undefined"),
+        ("{{ ''.__class__.__mro__ }}", "'__class__' is undefined"),
+        ("{{ 1 | nothing }}", "the filter 'nothing' is not supported"),
+        ("{{ 1 is nothing }}", "the test 'nothing' is not supported"),
+        ("{% for x in none %}{% endfor %}", "cannot loop over none"),
+        ("{% set a, b = [1] %}", "too few values to unpack"),
+        ("{% set d = {} %}{% set d.x = 1 %}", "cannot set an attribute of a dict"),
+        ("{% macro m() %}{% endmacro %}{{ m(1) }}", "macro 'm' is given an argument"),
+        ("{% include 'other.jinja' %}", "the tag 'include' is not supported"),
+        ("{% if true %}\n\n", "expected 'endif' before the end"),
+        ("{% for x in y %}{% endif %}", "expected 'endfor', found 'endif'"),
+        ("{% endif %}", "'endif' is in no block"),
+        ("{% break %}", "outside a loop"),
+        ("{{ 1 2 }}", "expected the end of the tag, found '2'"),
+        ("{{ }}", "expected an expression, found '}}'"),
+        ("{{ 'a }}", "a string is never closed"),
+        ("{# a", "a comment is never closed"),
+    ],
+)
+def test_what_transformers_rejects_is_an_error(source, message):
+    with pytest.raises(Exception):  # noqa: B017 (Jinja raises whatever Python does)
+        theirs(source, [QUESTION])
+    with pytest.raises(ChatError) as error:
+        ours(source, [QUESTION])
+    assert message in str(error.value)
