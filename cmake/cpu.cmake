@@ -1,7 +1,6 @@
 # The CPU back end. A file's suffix names the instruction set that it alone is compiled for.
 file(GLOB sources CONFIGURE_DEPENDS src/backends/cpu/*.c)
 target_sources(planish_objects PRIVATE ${sources} src/backends/cpu/inner/kernels_scalar.c)
-target_compile_definitions(planish_objects PRIVATE PLN_WITH_CPU)
 
 function(planish_instruction_set suffix)
   file(GLOB sources CONFIGURE_DEPENDS src/backends/cpu/inner/*_${suffix}.c)

@@ -25,11 +25,7 @@ static const device_kind kinds[] = {
     {"cuda", NULL, true, false},
 #endif
     {"vulkan", NULL, true, false},
-#ifdef PLN_WITH_CPU
     {"cpu", &pln_cpu_backend, false, true},
-#else
-    {"cpu", NULL, false, false},
-#endif
     {"reference", &pln_reference_backend, false, false},
 };
 
