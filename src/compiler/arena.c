@@ -105,7 +105,7 @@ pln_status pln_ir_plan_arena(pln_ir *ir) {
     /* Gaps lie between live values, so there is at most one more of them, and one while joining. */
     arena self = {.gaps = calloc((size_t)ir->kernel_count * PLN_MAX_WRITES + 2, sizeof(gap))};
     if (!self.gaps)
-        return pln_ir_out_of_memory();
+        return pln_fail_host_memory("compile");
     for (int i = 0; i < ir->kernel_count && self.size <= largest; i++)
         plan_kernel(&self, ir, i);
     free(self.gaps);

@@ -9,10 +9,7 @@ static pln_status check_options(const pln_compile_options *options) {
         return pln_fail(PLN_ERROR_ARGUMENT,
                         "compile: phase is %d, expected PLN_PREFILL or PLN_DECODE",
                         (int)options->phase);
-    for (size_t i = 0; i < sizeof options->reserved / sizeof options->reserved[0]; i++)
-        if (options->reserved[i])
-            return pln_fail(PLN_ERROR_ARGUMENT, "compile: reserved options must be zero");
-    return PLN_OK;
+    return PLN_CHECK_RESERVED("compile: options", options);
 }
 
 pln_status pln_ir_compile(const pln_graph *g, const pln_goal *goal,
@@ -29,7 +26,7 @@ pln_status pln_ir_compile(const pln_graph *g, const pln_goal *goal,
     if (!ir->options.no_fusion)
         pln_ir_fuse(ir);
     if (ir->out_of_memory)
-        return pln_ir_out_of_memory();
+        return pln_fail_host_memory("compile");
 
     status = pln_ir_schedule(ir);
     return status == PLN_OK ? pln_ir_plan_arena(ir) : status;

@@ -84,7 +84,7 @@ static pln_status add_cast(pln_ir *ir, const pln_buffer *x, pln_dtype dtype,
                            const pln_buffer **result) {
     *result = pln_ir_buffer(ir, &(pln_buffer){.dtype = dtype, .shape = x->shape});
     if (!*result)
-        return pln_ir_out_of_memory();
+        return pln_fail_host_memory("compile");
     return add_op(ir, &(pln_call){.op = PLN_OP_CAST, .inputs = {x}, .outputs = {*result}});
 }
 
@@ -120,7 +120,7 @@ static pln_status import_input(importer *self, const pln_node *node) {
             description.is_steady = false;
     const pln_buffer *buffer = pln_ir_buffer(self->ir, &description);
     if (!buffer)
-        return pln_ir_out_of_memory();
+        return pln_fail_host_memory("compile");
     pln_storage *storage = pln_storage_of(buffer);
     storage->tensor = pln_tensor_retain(node->tensor);
     storage->bytes = node->tensor->bytes;
@@ -140,7 +140,7 @@ static pln_status import_op(importer *self, size_t index) {
     for (int i = 0; i < PLN_MAX_OUTPUTS && node->outputs[i]; i++) {
         call.outputs[i] = pln_ir_buffer(self->ir, &self->g->values[node->outputs[i]].buffer);
         if (!call.outputs[i])
-            return pln_ir_out_of_memory();
+            return pln_fail_host_memory("compile");
         self->buffers[node->outputs[i]] = call.outputs[i];
     }
     pln_status status = round_first_input(self->ir, &call);
@@ -155,7 +155,7 @@ static pln_status import_node(importer *self, size_t index) {
         return import_op(self, index);
     self->buffers[node->outputs[0]] = pln_ir_reshape(
         self->ir, self->buffers[node->inputs[0]], &self->g->values[node->outputs[0]].buffer.shape);
-    return self->ir->out_of_memory ? pln_ir_out_of_memory() : PLN_OK;
+    return self->ir->out_of_memory ? pln_fail_host_memory("compile") : PLN_OK;
 }
 
 static pln_status check_overwritten_inputs(const importer *self) {
@@ -229,7 +229,7 @@ pln_status pln_ir_import(pln_ir *ir, const pln_graph *g, const pln_goal *goal) {
                      .buffers = calloc(g->value_count + 1, sizeof(const pln_buffer *))};
     bool has_memory = ir->groups && ir->ops && ir->order && ir->waiting && ir->caches &&
                       ir->outputs && self.is_live && self.buffers;
-    pln_status status = has_memory ? import_all(&self) : pln_ir_out_of_memory();
+    pln_status status = has_memory ? import_all(&self) : pln_fail_host_memory("compile");
     free(self.is_live);
     free(self.buffers);
     return status;

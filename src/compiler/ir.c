@@ -74,7 +74,3 @@ void pln_ir_free(pln_ir *ir) {
     pln_device_free(ir->device);
     *ir = (pln_ir){0};
 }
-
-pln_status pln_ir_out_of_memory(void) {
-    return pln_fail(PLN_ERROR_MEMORY, "compile: out of host memory");
-}

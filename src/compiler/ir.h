@@ -5,6 +5,7 @@
 #ifndef PLANISH_COMPILER_IR_H
 #define PLANISH_COMPILER_IR_H
 
+#include "core/arguments.h"
 #include "core/backend.h"
 #include "core/shape.h"
 #include "core/tensor.h"
@@ -110,7 +111,5 @@ int pln_ir_group_of(const pln_ir *ir, int op);
 /* Frees what only the stages before scheduling need. */
 void pln_ir_drop_groups(pln_ir *ir);
 void pln_ir_free(pln_ir *ir);
-
-pln_status pln_ir_out_of_memory(void);
 
 #endif

@@ -49,6 +49,22 @@ static const char *check_values(const merge *self) {
     return NULL;
 }
 
+/* Whether only the last member has anything that depends on it, as in a plain chain. The others
+ * can then move to its place without a look at the groups between. */
+static bool is_plain_chain(const merge *self) {
+    for (int member = 0; member < self->count; member++) {
+        const pln_group *group = &self->ir->groups[self->groups[member]];
+        if (group->position == self->last)
+            continue;
+        if (group->kernel.main.params.cache)
+            return false;
+        for (int i = 0; i < self->old[member].write_count; i++)
+            if (is_needed_outside(self, pln_storage_of(self->old[member].writes[i])))
+                return false;
+    }
+    return true;
+}
+
 static bool is_awaited(const merge *self, int group, bool members_count) {
     if (group == PLN_NO_GROUP)
         return false;
@@ -100,7 +116,7 @@ static void reorder(const merge *self, int survivor) {
     int next = self->last, earlier_count = 0;
     for (int position = self->last; position >= self->first; position--) {
         int group = ir->order[position];
-        if (group == PLN_NO_GROUP || is_member(self, group))
+        if (group == PLN_NO_GROUP)
             continue;
         if (ir->groups[group].must_wait)
             place(ir, group, next--);
@@ -135,6 +151,8 @@ static void commit(const merge *self, const pln_kernel *fused) {
         ir->groups[self->groups[i]].merged_into = survivor;
     ir->groups[survivor].kernel = *fused;
     ir->groups[survivor].after = after;
+    for (int i = 0; i < self->count; i++)
+        ir->order[ir->groups[self->groups[i]].position] = PLN_NO_GROUP;
     reorder(self, survivor);
 }
 
@@ -157,6 +175,8 @@ const char *pln_merge(pln_ir *ir, pln_kernel *fused, const int *groups, int coun
         reason = ir->device->backend->refuses(ir->device, fused);
     if (reason)
         return reason;
+    if (is_plain_chain(&self))
+        self.first = self.last;
     if (mark_dependents(&self))
         commit(&self, fused);
     else

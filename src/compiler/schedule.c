@@ -48,7 +48,7 @@ static bool spoils(const pln_ir *ir, const pln_ir_output *output, const pln_stor
 static pln_status deliver_by_copy(pln_ir *ir, const pln_ir_output *output) {
     const pln_buffer *target = pln_ir_buffer(ir, output->value);
     if (!target)
-        return pln_ir_out_of_memory();
+        return pln_fail_host_memory("compile");
     pln_storage_of(target)->tensor = pln_tensor_retain(output->tensor);
     pln_storage_of(target)->is_output = true;
     pln_storage_of(output->value)->is_output = false;
@@ -80,7 +80,7 @@ static pln_status deliver_outputs(pln_ir *ir) {
         count += is_overwritten_input(view);
     const pln_storage **overwritten = calloc(count + 1, sizeof(const pln_storage *));
     if (!overwritten)
-        return pln_ir_out_of_memory();
+        return pln_fail_host_memory("compile");
     count = 0;
     for (const pln_view *view = ir->views; view; view = view->next)
         if (is_overwritten_input(view))
@@ -108,7 +108,7 @@ pln_status pln_ir_schedule(pln_ir *ir) {
         capacity += ir->order[i] != PLN_NO_GROUP;
     ir->kernels = malloc(capacity * sizeof *ir->kernels);
     if (!ir->kernels)
-        return pln_ir_out_of_memory();
+        return pln_fail_host_memory("compile");
 
     for (int i = 0; i < ir->op_count; i++) {
         int group = ir->order[i];

@@ -89,7 +89,7 @@ pln_status pln_program_profile(pln_program *program, int runs) {
                         runs);
     double *seconds = calloc(2 * (size_t)program->ir.kernel_count, sizeof *seconds);
     if (!seconds)
-        return pln_fail(PLN_ERROR_MEMORY, "program_profile: out of host memory");
+        return pln_fail_host_memory("program_profile");
     pln_program_finish(program, program->submitted);
     pln_status status = time_kernels(program, runs, seconds);
     if (status != PLN_OK) {
@@ -145,7 +145,7 @@ pln_status pln_program_explain(pln_program *program, pln_explain_format format, 
         return pln_fail(PLN_ERROR_ARGUMENT, "program_explain: a trace needs a profile first");
     char *report = write_report(program, writers[format]);
     if (!report)
-        return pln_fail(PLN_ERROR_MEMORY, "program_explain: out of host memory");
+        return pln_fail_host_memory("program_explain");
     free(program->report);
     *text = program->report = report;
     return PLN_OK;

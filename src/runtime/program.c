@@ -20,7 +20,7 @@ static pln_status compile_goal(const pln_graph *g, const pln_goal *goal,
                                const pln_compile_options *options, pln_program **result) {
     pln_program *program = calloc(1, sizeof *program);
     if (!program)
-        return pln_ir_out_of_memory();
+        return pln_fail_host_memory("compile");
     pln_status status = pln_ir_compile(g, goal, options, &program->ir);
     if (status == PLN_OK && program->ir.kernel_count == 0)
         status = pln_fail(PLN_ERROR_ARGUMENT, "compile: the graph has no output or cache write");

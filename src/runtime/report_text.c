@@ -110,7 +110,7 @@ bool pln_report_text(const pln_report *report) {
         write_row(report, i, &report->kernels[i]);
     write_totals(report, is_counted);
     write_misses(report, is_counted + ir->kernel_count);
-    fprintf(report->stream, "\nArena: %s, for intermediates that sum to %s\n",
+    fprintf(report->stream, "\nArena: %s with scratch, for intermediates that sum to %s\n",
             size_figure(ir->arena_bytes).text, size_figure(ir->intermediate_bytes).text);
     free(is_counted);
     return true;

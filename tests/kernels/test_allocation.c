@@ -1,4 +1,4 @@
-/* Replaying a program allocates nothing, on the host or on the device. */
+/* Replaying a program allocates nothing, and compiling one survives the loss of any allocation. */
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -24,29 +24,33 @@ void __sanitizer_malloc_hook(const volatile void *memory, size_t size) {
     allocations++;
 }
 #elif defined(__GLIBC__)
+#define CAN_REFUSE
+
+static atomic_long refused_allocation;
+
+static bool may_allocate(void) {
+    return ++allocations != refused_allocation;
+}
+
 void *__libc_malloc(size_t size);
 void *__libc_calloc(size_t count, size_t size);
 void *__libc_realloc(void *memory, size_t size);
 void *__libc_memalign(size_t alignment, size_t size);
 
 PLN_VISIBLE void *malloc(size_t size) {
-    allocations++;
-    return __libc_malloc(size);
+    return may_allocate() ? __libc_malloc(size) : NULL;
 }
 
 PLN_VISIBLE void *calloc(size_t count, size_t size) {
-    allocations++;
-    return __libc_calloc(count, size);
+    return may_allocate() ? __libc_calloc(count, size) : NULL;
 }
 
 PLN_VISIBLE void *realloc(void *memory, size_t size) {
-    allocations++;
-    return __libc_realloc(memory, size);
+    return may_allocate() ? __libc_realloc(memory, size) : NULL;
 }
 
 PLN_VISIBLE void *aligned_alloc(size_t alignment, size_t size) {
-    allocations++;
-    return __libc_memalign(alignment, size);
+    return may_allocate() ? __libc_memalign(alignment, size) : NULL;
 }
 
 PLN_VISIBLE int posix_memalign(void **memory, size_t alignment, size_t size) {
@@ -57,6 +61,24 @@ PLN_VISIBLE int posix_memalign(void **memory, size_t alignment, size_t size) {
 #define CANNOT_COUNT
 #endif
 /* NOLINTEND(bugprone-reserved-identifier, readability-inconsistent-declaration-parameter-name) */
+
+static void open_decoder(scene *s) {
+    static const decoder_settings settings = {2, 2, 64, 2, 1, 32, 96, 40, {4, 8}, .history = 5};
+    scene_open(s, tested_device(), 1);
+    s->settings = &settings;
+    build_decoder(s);
+}
+
+static pln_device_info device_info(void) {
+    pln_device_info info;
+    assert_ok(pln_device_describe(tested_device(), &info));
+    return info;
+}
+
+/* A GPU's driver uses the same heap, and its allocations cannot be told from ours. */
+static bool has_driver(void) {
+    return strncmp(device_info().name, "cuda", 4) == 0;
+}
 
 static void replay(pln_program *program, const pln_tensor *logits) {
     float first_logit;
@@ -70,26 +92,21 @@ static void replaying_a_decoder_allocates_nothing(void **state) {
 #ifdef CANNOT_COUNT
     skip();
 #endif
-    static const decoder_settings settings = {2, 2, 64, 2, 1, 32, 96, 40, {4, 8}, .history = 5};
     scene s;
-    scene_open(&s, tested_device(), 1);
-    s.settings = &settings;
-    build_decoder(&s);
+    open_decoder(&s);
     for (pln_phase phase = PLN_PREFILL; phase <= PLN_DECODE; phase++) {
         long before_compile = allocations;
         pln_program *program = scene_compile(&s, (pln_compile_options){.phase = phase});
         assert_true(allocations > before_compile); /* the counter sees into the library */
 
-        pln_device_info before, after;
-        assert_ok(pln_device_describe(s.device, &before));
+        pln_device_info before = device_info();
         long before_replay = allocations;
         replay(program, s.outputs[0]);
         long count = allocations - before_replay;
-        assert_ok(pln_device_describe(s.device, &after));
+        pln_device_info after = device_info();
         assert_int_equal(after.used_bytes, before.used_bytes);
         assert_int_equal(after.peak_bytes, before.peak_bytes);
-        /* A GPU's driver uses the same heap, and its allocations cannot be told from ours. */
-        if (strncmp(before.name, "cuda", 4) == 0)
+        if (has_driver())
             print_message("%ld host allocations in 21 runs, the driver's included\n", count);
         else
             assert_int_equal(count, 0);
@@ -98,9 +115,35 @@ static void replaying_a_decoder_allocates_nothing(void **state) {
     scene_close(&s);
 }
 
+static void compiling_reports_any_failed_allocation(void **state) {
+    (void)state;
+#ifdef CAN_REFUSE
+    if (has_driver())
+        skip();
+    scene s;
+    open_decoder(&s);
+    uint64_t used_bytes = device_info().used_bytes;
+    pln_status status = PLN_ERROR_MEMORY;
+    for (long nth = 1; status != PLN_OK; nth++) {
+        long start = allocations;
+        refused_allocation = start + nth;
+        pln_program *program;
+        status = pln_compile(s.g, &(pln_compile_options){.phase = PLN_DECODE}, &program);
+        refused_allocation = 0;
+        assert_int_equal(status, nth <= allocations - start ? PLN_ERROR_MEMORY : PLN_OK);
+        pln_program_free(program);
+        assert_int_equal(device_info().used_bytes, used_bytes);
+    }
+    scene_close(&s);
+#else
+    skip();
+#endif
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(replaying_a_decoder_allocates_nothing),
+        cmocka_unit_test(compiling_reports_any_failed_allocation),
     };
     return RUN_ON_DEVICES(tests);
 }
