@@ -1,0 +1,54 @@
+"""Running the planish command, and reading what it writes."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+BUILD = Path(os.environ.get("PLANISH_BUILD", Path(__file__).parents[2] / "build")).resolve()
+
+
+def planish(*arguments, status=0, **options):
+    """Runs the command and checks its exit status, unless that is None."""
+    result = subprocess.run(
+        [BUILD / "planish", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=600,
+        **options,
+    )
+    assert status is None or result.returncode == status, result.stderr
+    return result
+
+
+def refusal(*arguments, status=1, **options):
+    """The one line with which the command fails."""
+    result = planish(*arguments, status=status, **options)
+    assert result.stdout == ""
+    assert result.stderr.startswith("planish: ") and result.stderr.count("\n") == 1, result.stderr
+    return result.stderr
+
+
+def logits(model, tokens, *options):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "logits.npy")
+        planish("logits", model, "--tokens", ",".join(map(str, tokens)), "-o", path, *options)
+        return np.load(path)
+
+
+def worst_row_error(actual, expected):
+    """The largest relative L2 error of any row."""
+    assert actual.shape == expected.shape
+    return (np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()
+
+
+def log_softmax(rows):
+    rows = rows.astype(np.float64) - rows.max(axis=1, keepdims=True)
+    return rows - np.log(np.exp(rows).sum(axis=1, keepdims=True))
+
+
+def mean_kl(actual, expected):
+    p, q = log_softmax(expected), log_softmax(actual)
+    return (np.exp(p) * (p - q)).sum(axis=1).mean()

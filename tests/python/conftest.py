@@ -1,0 +1,51 @@
+"""Fixtures for running the planish command on each device, on random and real models.
+
+PLANISH_BUILD        the build folder (build/)
+PLANISH_TEST_DEVICE  devices to test, with commas between; one that is named here must be present
+PLANISH_TEST_MODELS  a folder of random models, filled in where it lacks one (see tiny_models.py)
+PLANISH_TEST_REAL    a folder to use as the real model, rather than downloading one
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+import tiny_models
+from command import BUILD, planish
+
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+NAMED_DEVICES = os.environ.get("PLANISH_TEST_DEVICE")
+
+
+@pytest.fixture(scope="session", params=(NAMED_DEVICES or "cpu,cuda").split(","))
+def device(request):
+    opened = planish("devices", "--device", request.param, status=None)
+    if opened.returncode and request.param != "cpu" and not NAMED_DEVICES:
+        pytest.skip(opened.stderr.strip())
+    assert opened.returncode == 0, opened.stderr
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def tiny_model():
+    """Gives the folder of a random model, by its name in tiny_models.RECIPES."""
+    named = os.environ.get("PLANISH_TEST_MODELS")
+    root = Path(named) if named else BUILD / f"test-models-{tiny_models.version()}"
+    return lambda name: tiny_models.find_or_make(root, name)
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    if named := os.environ.get("PLANISH_TEST_REAL"):
+        return Path(named)
+    from huggingface_hub import snapshot_download
+
+    files = ["*config.json", "model.safetensors", "tokenizer.json"]
+    for offline in (True, False):
+        try:
+            folder = snapshot_download(REAL_MODEL, allow_patterns=files, local_files_only=offline)
+        except OSError:
+            continue
+        if Path(folder, "model.safetensors").exists():
+            return Path(folder)
+    pytest.skip(f"{REAL_MODEL} is not cached and cannot be downloaded")

@@ -1,0 +1,87 @@
+"""A real chat model, against transformers in f32."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from command import log_softmax, logits, mean_kl, planish, worst_row_error
+from tiny_models import judge_logits, load_judge
+
+QUESTION = "Why does bread rise?"
+TEXT = (
+    "A lock lets a boat climb a hill. The boat enters a chamber, the gates close behind it, and "
+    "water from the upper canal flows in until the two levels match. No pump is needed: gravity "
+    "does all the work, though every passage sends a chamber of water downhill. That is why the "
+    "highest stretch of a canal needs a reservoir, and why traffic stops in a dry summer.\n"
+)
+
+
+@pytest.fixture(scope="module")
+def tokens(real_model):
+    return json.loads(planish("tokenize", real_model, input=TEXT).stdout)
+
+
+def is_quantised(folder):
+    return "quantization" in json.loads((folder / "config.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def judge(real_model):
+    if is_quantised(real_model):
+        pytest.skip("transformers cannot read MLX weights")
+    return load_judge(real_model)
+
+
+@pytest.fixture(scope="module")
+def reference(judge, tokens):
+    return judge_logits(judge, tokens)
+
+
+def test_exact_logits_match_transformers(real_model, device, tokens, reference):
+    options = ("--device", device, "--precision", "exact", "--prefill", 64, "--chunk", 40)
+    assert worst_row_error(logits(real_model, tokens, *options), reference) <= 2e-4
+
+
+def test_fast_stays_close_to_f32_in_both_phases(request, real_model, device, tokens):
+    if is_quantised(real_model):
+        expected = logits(real_model, tokens, "--device", "cpu", "--precision", "exact")
+    else:
+        expected = request.getfixturevalue("reference")
+    for prefill in (len(tokens), 1):
+        fast = logits(real_model, tokens, "--device", device, "--prefill", prefill)
+        divergence = mean_kl(fast, expected)
+        print(f"mean KL with a prompt of {prefill}: {divergence:.2e}")
+        assert divergence <= 5e-3
+
+
+@pytest.mark.parametrize("penalty", [1.0, 1.5])
+def test_greedy_tokens_equal_transformers(real_model, device, judge, penalty):
+    from transformers import AutoTokenizer
+
+    prompt = AutoTokenizer.from_pretrained(real_model).apply_chat_template(
+        [{"role": "user", "content": QUESTION}], add_generation_prompt=True, return_tensors="pt"
+    )
+    whole = judge.generate(**prompt, max_new_tokens=20, do_sample=False, repetition_penalty=penalty)
+    options = ("--precision", "exact", "--temp", 0, "--repeat-penalty", penalty, "-n", 20, "--ids")
+    reply = planish("run", real_model, QUESTION, "--device", device, *options)
+    assert json.loads(reply.stdout) == whole[0, prompt["input_ids"].shape[1] :].tolist()
+
+
+def test_the_reply_is_about_the_question(real_model, device):
+    reply = planish("run", real_model, QUESTION, "--device", device, "--temp", 0, "-n", 32).stdout
+    print(reply)
+    assert re.search("yeast|dough|ferment|gluten|flour", reply, re.IGNORECASE)
+
+
+def test_perplexity_follows_from_transformers_logits(real_model, device, judge, tokens, tmp_path):
+    window = 50
+    surprises = []
+    for start in range(0, len(tokens), window):
+        part = tokens[start : start + window]
+        surprises += list(-log_softmax(judge_logits(judge, part))[range(len(part) - 1), part[1:]])
+    (tmp_path / "text").write_text(TEXT, encoding="utf-8-sig")
+    options = ("--device", device, "--precision", "exact", "--window", window)
+    words = planish("perplexity", real_model, tmp_path / "text", *options).stdout.split()
+    assert float(words[1]) == pytest.approx(np.exp(np.mean(surprises)), rel=1e-4)
+    assert int(words[3]) == len(surprises)
