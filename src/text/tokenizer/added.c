@@ -75,11 +75,17 @@ const pln_added_token *pln_added_find(const pln_added_set *set, pln_slice spelli
     return at && node_at(set, at)->ends_token ? &node_at(set, at)->token : NULL;
 }
 
+/* Symbols by category, but alphabetic. */
+static bool is_enclosed_letter(int32_t character) {
+    return (character >= 0x24B6 && character <= 0x24E9) ||
+           (character >= 0x1F130 && character <= 0x1F189 && (character - 0x1F130) % 32 < 26);
+}
+
 static bool is_word_character(int32_t character) {
     utf8proc_category_t category = utf8proc_category(character);
     bool is_joiner = character == 0x200C || character == 0x200D;
     return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
-           category == UTF8PROC_CATEGORY_PC || is_joiner;
+           category == UTF8PROC_CATEGORY_PC || is_joiner || is_enclosed_letter(character);
 }
 
 static bool touches_word(pln_slice text, pln_range where) {

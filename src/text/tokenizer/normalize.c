@@ -57,6 +57,21 @@ static pln_status order_canonically(int32_t *characters, size_t count) {
     return PLN_OK;
 }
 
+static void swap_for(int32_t *characters, utf8proc_ssize_t count, int32_t from, int32_t to) {
+    for (utf8proc_ssize_t i = 0; i < count; i++)
+        if (characters[i] == from)
+            characters[i] = to;
+}
+
+/* utf8proc 2.8 swallows the vowel U+11A7 after a Hangul syllable, so a surrogate, which no text
+ * holds, takes its place meanwhile. */
+static utf8proc_ssize_t compose(int32_t *characters, utf8proc_ssize_t count) {
+    swap_for(characters, count, 0x11A7, 0xD800);
+    count = utf8proc_normalize_utf32(characters, count, UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+    swap_for(characters, count, 0xD800, 0x11A7);
+    return count;
+}
+
 static bool is_ascii(pln_slice text) {
     char any = 0;
     for (size_t i = 0; i < text.length; i++)
@@ -82,7 +97,7 @@ static pln_status to_unicode_form(pln_normalize_kind form, pln_slice text, pln_b
     utf8proc_ssize_t count = (utf8proc_ssize_t)(scratch->size / sizeof *characters);
     PLN_TRY(order_canonically(characters, (size_t)count));
     if (form == PLN_NORMALIZE_NFC || form == PLN_NORMALIZE_NFKC)
-        count = utf8proc_normalize_utf32(characters, count, UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+        count = compose(characters, count);
     for (utf8proc_ssize_t i = 0; i < count; i++)
         PLN_TRY(pln_append_character(out, characters[i]));
     return PLN_OK;

@@ -1,0 +1,303 @@
+"""Downloading, through the command line, from a mock hub."""
+
+import contextlib
+import fcntl
+import json
+import os
+import pty
+import random
+import resource
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+from mock_hub import REPO, MockHub, blob_name
+from tokenizer_api import BUILD, safetensors_bytes, write_gguf
+
+WEIGHTS = "model.safetensors"
+TENSOR = safetensors_bytes(data=random.Random(0).randbytes(2 << 20))
+NEEDED = {
+    "config.json": b'{"model_type": "test"}',
+    "tokenizer.json": b'{"model": {"vocab": {"a": 0, "b": 1, "ab": 2}, "merges": ["a b"]}}',
+    WEIGHTS: TENSOR,
+}
+EXTRA = ["README.md", "pytorch_model.bin", "consolidated.safetensors", "onnx/model.safetensors"]
+
+
+class User:
+    """Someone with an empty cache, whose hub is the mock."""
+
+    def __init__(self, hub, folder):
+        self.hub, self.folder, self.home = hub, folder, folder / "hf höme"
+        self.cache = self.home / "hub"
+        self.repo = self.cache / "models--owner--model"
+        self.snapshot = self.repo / "snapshots" / hub.commit
+
+    def start(self, model=REPO, command="inspect", stderr=subprocess.PIPE, before=None, **settings):
+        env = {"HF_ENDPOINT": self.hub.url, "HF_HOME": str(self.home)} | settings
+        return subprocess.Popen(
+            [BUILD.resolve() / "planish", command, model],
+            env=env,
+            cwd=self.folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            preexec_fn=before,
+            text=True,
+        )
+
+    def succeeds(self, *arguments, **settings):
+        process = self.start(*arguments, **settings)
+        output, errors = process.communicate("aba", timeout=60)
+        assert process.returncode == 0, errors
+        return output
+
+    def fails(self, *arguments, **settings):
+        process = self.start(*arguments, **settings)
+        errors = process.communicate(timeout=60)[1].splitlines()
+        assert process.returncode == 1
+        [message] = [line for line in errors if not line.startswith("downloading ")]
+        return message
+
+    def has_weights(self):
+        return (self.snapshot / WEIGHTS).exists() and self.weights() == TENSOR
+
+    def weights(self):
+        return (self.snapshot / WEIGHTS).read_bytes()
+
+
+@pytest.fixture
+def hub():
+    with MockHub(NEEDED | dict.fromkeys(EXTRA, b"not needed")) as server:
+        yield server
+
+
+@pytest.fixture
+def user(hub, tmp_path):
+    return User(hub, tmp_path)
+
+
+def test_downloads_what_is_needed_and_then_asks_nothing(hub, user):
+    user.succeeds()
+    assert hub.fetched() == set(NEEDED)
+    assert user.has_weights()
+    hub.requests.clear()
+    user.succeeds()
+    user.succeeds(HF_HUB_OFFLINE="1")
+    assert not hub.requests
+
+
+def test_tokenize_downloads(hub, user):
+    assert json.loads(user.succeeds(command="tokenize")) == [2, 0]
+    user.succeeds()
+    assert user.has_weights()
+
+
+def test_huggingface_hub_reads_our_cache(user):
+    user.succeeds()
+    path = huggingface_hub.hf_hub_download(
+        REPO, WEIGHTS, cache_dir=user.cache, endpoint=user.hub.url, local_files_only=True
+    )
+    assert Path(path).read_bytes() == TENSOR
+    scan = huggingface_hub.scan_cache_dir(user.cache)
+    assert not scan.warnings
+    assert [repo.nb_files for repo in scan.repos] == [len(NEEDED)]
+
+
+def test_we_complete_huggingface_hubs_cache(hub, user):
+    for name in ["config.json", WEIGHTS]:
+        huggingface_hub.hf_hub_download(
+            REPO, name, cache_dir=user.cache, endpoint=hub.url, token=False
+        )
+    user.succeeds(HF_HUB_OFFLINE="1")
+    hub.requests.clear()
+    user.succeeds()
+    assert hub.fetched() == {"tokenizer.json"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "cache"),
+    [
+        ({"HF_HUB_CACHE": "chosen"}, "chosen"),
+        ({"HF_HOME": "", "XDG_CACHE_HOME": "xdg"}, "xdg/huggingface/hub"),
+        ({"HF_HOME": "", "HOME": "home"}, "home/.cache/huggingface/hub"),
+        ({"HF_HOME": "~/models", "HOME": "home"}, "home/models/hub"),
+    ],
+)
+def test_where_the_cache_is(user, settings, cache):
+    user.succeeds(**settings)
+    assert (user.folder / cache / user.repo.name / "refs/main").read_text() == user.hub.commit
+
+
+def test_shards_follow_the_index(hub, user):
+    shards = {"a": "first part.safetensors", "b": "zweite#ü.safetensors"}
+    del hub.files[WEIGHTS]
+    hub.files |= {file: safetensors_bytes(tensor) for tensor, file in shards.items()}
+    hub.files["model.safetensors.index.json"] = json.dumps({"weight_map": shards}).encode()
+    user.succeeds()
+    assert {name for name in hub.fetched() if name.endswith("tensors")} == set(shards.values())
+    (user.snapshot / shards["b"]).unlink()
+    assert "HF_HUB_OFFLINE" in user.fails(HF_HUB_OFFLINE="1")
+    user.succeeds()
+
+
+@pytest.mark.parametrize(
+    ("selector", "chosen"),
+    [("", "m-Q4_K_M"), (":q4_k", "m.Q4_K"), (":F16", "sub/m-f16"), (":m-BF16.gguf", "m-BF16")],
+)
+def test_choosing_a_gguf_file(hub, user, selector, chosen):
+    data = write_gguf(user.folder / "m.gguf").read_bytes()
+    names = ["mmproj-F16", "m-BF16", "sub/m-f16", "m-UD-Q4_K_M", "m-Q4_K_M", "m.Q4_K"]
+    hub.files = {f"{name}.gguf": data for name in names}
+    user.succeeds(REPO + selector)
+    user.succeeds(REPO + selector, HF_HUB_OFFLINE="1")
+    assert hub.fetched() == {f"{chosen}.gguf"}
+    assert "m-Q4_K_M.gguf" in user.fails(REPO + ":Q2_K")
+
+
+def test_every_part_of_a_split_gguf_file_comes(hub, user):
+    hub.files = {f"Q8_0/m-Q8_0-0000{part}-of-00002.gguf": bytes([part]) for part in (1, 2)}
+    user.fails(REPO + ":Q8_0")  # at opening them
+    assert hub.fetched() == set(hub.files)
+
+
+def cut_after(count):
+    return lambda request: request.send_file(TENSOR, stop_after=count)
+
+
+def test_retries_and_resumes(hub, user):
+    hub.faults[WEIGHTS] = [lambda r: r.reply(503, b"busy"), cut_after(1000), cut_after(500)]
+    user.succeeds()
+    assert hub.headers_sent("Range", WEIGHTS) == [None, None, "bytes=1000-", "bytes=1500-"]
+    assert user.has_weights()
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda r: r.reply(200, TENSOR),
+        lambda r: r.reply(416),
+        lambda r: r.reply(206, TENSOR[7:], {"Content-Range": f"bytes 7-/{len(TENSOR)}"}),
+    ],
+    ids=["ignored", "refused", "misread"],
+)
+def test_a_server_that_cannot_resume(hub, user, answer):
+    hub.faults[WEIGHTS] = [cut_after(1000), answer]
+    user.succeeds()
+    assert user.has_weights()
+
+
+def test_a_killed_download_resumes(hub, user):
+    asked_again = threading.Event()
+    hub.faults[WEIGHTS] = [cut_after(1000), lambda r: (asked_again.set(), r.rfile.read(1))]
+    process = user.start()
+    assert asked_again.wait(60)
+    process.kill()
+    process.communicate()
+    assert not (user.snapshot / WEIGHTS).exists()
+    user.succeeds()
+    assert hub.headers_sent("Range", WEIGHTS)[-1] == "bytes=1000-"
+    assert user.has_weights()
+
+
+def test_a_full_disk_damages_nothing(user):
+    def limit_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    assert f"cannot save {REPO}/{WEIGHTS}" in user.fails(before=limit_files)
+    assert not (user.snapshot / WEIGHTS).exists()
+    user.succeeds()
+    assert user.has_weights()
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda r: r.reply(200, b"<html>Sign in to this network</html>"),
+        lambda r: r.reply(200, TENSOR + b"more", {"Content-Length": None}),
+    ],
+    ids=["short", "long"],
+)
+def test_the_size_is_checked(hub, user, answer):
+    hub.faults[WEIGHTS] = [answer]
+    assert f"should have {len(TENSOR)} bytes" in user.fails()
+    assert not list(user.repo.glob(f"blobs/{blob_name(TENSOR)}*"))
+
+
+def test_waits_for_another_download(hub, user):
+    path = user.cache / ".locks" / user.repo.name / f"{blob_name(TENSOR)}.lock"
+    path.parent.mkdir(parents=True)
+    with path.open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        process = user.start()
+        assert "waiting for another download" in process.stderr.readline()
+        (user.repo / "blobs" / blob_name(TENSOR)).write_bytes(TENSOR)
+    process.communicate(timeout=60)
+    assert process.returncode == 0
+    assert WEIGHTS not in hub.fetched()
+
+
+@pytest.mark.parametrize("source", ["variable", "file"])
+def test_the_token_goes_to_the_hub_alone(hub, user, source):
+    user.home.mkdir()
+    (user.home / "token").write_text("from-file\n")
+    with MockHub(hub.files) as storage:
+        hub.faults[WEIGHTS] = [lambda r: r.reply(302, b"", {"Location": storage.url + r.path})]
+        hub.faults["config.json"] = [lambda r: r.reply(307, b"moved", {"Location": r.path})]
+        user.succeeds(HF_TOKEN="from-variable" if source == "variable" else "")
+    assert set(hub.headers_sent("Authorization")) == {f"Bearer from-{source}"}
+    assert storage.headers_sent("Authorization") == [None]
+    assert user.has_weights()
+
+
+def test_redirects_lead_only_to_the_web(hub, user):
+    (user.folder / "local").write_bytes(TENSOR)
+    location = {"Location": (user.folder / "local").as_uri()}
+    hub.faults[WEIGHTS] = [lambda r: r.reply(302, b"", location)]
+    assert "not https" in user.fails()
+
+
+def test_names_cannot_leave_their_folder(hub, user):
+    names = ["../../out.gguf", "a/../../../out.gguf", f"{user.folder}/out.gguf"]
+    hub.files = dict.fromkeys(names, b"data")
+    for name in names:
+        assert "has no GGUF file" in user.fails(f"{REPO}:{name}")
+    hub.files, hub.blob_name = NEEDED, lambda data: "../out"
+    assert "no hash" in user.fails()
+    hub.commit = "../out"
+    assert "no valid commit" in user.fails()
+    assert not hub.fetched()
+    assert not list(user.folder.rglob("out*"))
+
+
+def test_a_terminal_gets_a_progress_bar(user):
+    ours, theirs = pty.openpty()
+    process = user.start(stderr=theirs)
+    os.close(theirs)
+    shown = b""
+    with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+        while chunk := terminal.read(4096):
+            shown += chunk
+    process.communicate(timeout=60)
+    assert b"\r100% [####################]" in shown
+
+
+@pytest.mark.parametrize("model", ["./a/b", "a", "a/b/c", "a/b.gguf", "../b", "a b/c"])
+def test_a_missing_path_is_not_looked_up(hub, user, model):
+    assert f"{model}: No such file or directory" in user.fails(model)
+    assert not hub.requests
+
+
+def test_clear_failures(hub, user):
+    assert "owner/other is not on the hub" in user.fails("owner/other")
+    hub.faults["config.json"] = [lambda r: r.reply(401)]
+    assert "HF_TOKEN" in user.fails()
+    hub.files = {"pytorch_model.bin": b"", "config.json": b"{}"}
+    assert "neither safetensors" in user.fails()
+    hub.requests.clear()
+    assert "HF_HUB_OFFLINE" in user.fails(HF_HUB_OFFLINE="true")
+    assert not hub.requests
