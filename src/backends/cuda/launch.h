@@ -62,6 +62,13 @@ pln_cuda_heads pln_cuda_heads_of(const pln_cuda_recorder *recorder, const pln_ke
 int64_t pln_cuda_columns(const pln_buffer *buffer);
 int64_t pln_cuda_rows(const pln_buffer *buffer);
 
+#include <stdlib.h>
+/* A tuning override from the environment. */
+static inline long knob(const char *name, long fallback) {
+    const char *text = getenv(name);
+    return text ? strtol(text, NULL, 10) : fallback;
+}
+
 static inline int64_t pln_cuda_blocks(int64_t count, int64_t per_block) {
     return (count + per_block - 1) / per_block;
 }

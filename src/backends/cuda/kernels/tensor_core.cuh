@@ -63,3 +63,10 @@ template <int PENDING>
 DEVICE void wait_for_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
+
+/* Asks Hopper to bring a range, aligned to 16 bytes, into L2. */
+DEVICE void prefetch_bytes(uint64_t address, int bytes) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
+}

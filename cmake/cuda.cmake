@@ -1,0 +1,56 @@
+# The CUDA back end. Each file of kernels is compiled for Hopper and for the other cards, and
+# embedded; the driver is opened at run time, so nothing of CUDA's is linked.
+if(NOT PLANISH_CUDA)
+  return()
+endif()
+find_program(PLANISH_NVCC nvcc HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES bin)
+if(NOT PLANISH_NVCC)
+  message(STATUS "nvcc was not found: building without the CUDA back end")
+  return()
+endif()
+get_filename_component(nvcc_folder ${PLANISH_NVCC} DIRECTORY)
+find_path(PLANISH_CUDA_INCLUDE cuda.h HINTS ${nvcc_folder}/../include REQUIRED)
+set(PLANISH_CUDA_TARGETS hopper portable CACHE STRING "Which cards to build kernels for")
+
+set(hopper_flags -gencode=arch=compute_90a,code=sm_90a)
+set(portable_flags -gencode=arch=compute_80,code=[sm_80,compute_80])
+set(nvcc_flags -std=c++17 -fmad=false -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src)
+if(PLANISH_WERROR)
+  list(APPEND nvcc_flags -Werror all-warnings)
+endif()
+
+file(GLOB kernel_files CONFIGURE_DEPENDS src/backends/cuda/kernels/*.cu)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/cuda)
+set(images "")
+set(embedded "")
+set(table "")
+foreach(file ${kernel_files})
+  get_filename_component(module ${file} NAME_WE)
+  foreach(target ${PLANISH_CUDA_TARGETS})
+    # A file named *_hopper.cu uses instructions that only Hopper has.
+    if(module MATCHES "_hopper$" AND NOT target STREQUAL "hopper")
+      continue()
+    endif()
+    set(image ${PROJECT_BINARY_DIR}/cuda/${module}.${target}.fatbin)
+    add_custom_command(
+      OUTPUT ${image}
+      COMMAND ${PLANISH_NVCC} -fatbin ${${target}_flags} ${nvcc_flags} -MD -MF ${image}.d
+              -MT ${image} -o ${image} ${file}
+      DEPENDS ${file}
+      DEPFILE ${image}.d
+      COMMENT "Compiling CUDA kernels ${module} (${target})"
+      VERBATIM)
+    list(APPEND images ${image})
+    string(APPEND embedded "PLN_EMBED(pln_image_${module}_${target}, \"${image}\")\n")
+    string(APPEND table "    {\"${module}\", \"${target}\", pln_image_${module}_${target}},\n")
+  endforeach()
+endforeach()
+
+set(images_source ${PROJECT_BINARY_DIR}/cuda/images.c)
+configure_file(src/backends/cuda/images.c.in ${images_source} @ONLY)
+set_source_files_properties(${images_source} PROPERTIES OBJECT_DEPENDS "${images}")
+
+file(GLOB sources CONFIGURE_DEPENDS src/backends/cuda/*.c)
+target_sources(planish_objects PRIVATE ${sources} ${images_source} ${images})
+target_include_directories(planish_objects SYSTEM PRIVATE ${PLANISH_CUDA_INCLUDE})
+target_compile_definitions(planish_objects PRIVATE PLN_WITH_CUDA)

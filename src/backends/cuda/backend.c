@@ -1,0 +1,187 @@
+/* Opening a CUDA device, and the back end's table. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backends/cuda/images.h"
+#include "backends/cuda/state.h"
+
+pln_cuda *pln_cuda_enter(const pln_device *device) {
+    pln_cuda *cuda = device->state;
+    pln_cu.cuCtxPushCurrent(cuda->context); /* a failure shows in the next call */
+    return cuda;
+}
+
+pln_status pln_cuda_leave(pln_status status) {
+    CUcontext context;
+    pln_cu.cuCtxPopCurrent(&context);
+    return status;
+}
+
+static int count_devices(void) {
+    int count = 0;
+    if (pln_cuda_driver_problem() || pln_cu.cuDeviceGetCount(&count) != CUDA_SUCCESS)
+        return 0;
+    return count;
+}
+
+static int attribute(CUdevice device, CUdevice_attribute which) {
+    int value = 0;
+    pln_cu.cuDeviceGetAttribute(&value, which, device);
+    return value;
+}
+
+static pln_status examine_card(CUdevice device, pln_cuda_card *card) {
+    int major = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+    int minor = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    if (major < 8)
+        return pln_fail(PLN_ERROR_DEVICE, "cuda: the card has compute capability %d.%d, below 8.0",
+                        major, minor);
+    const char *choice = getenv("PLANISH_CUDA");
+    bool is_portable = choice && strcmp(choice, "portable") == 0;
+    if (choice && *choice && !is_portable)
+        return pln_fail(PLN_ERROR_ARGUMENT, "PLANISH_CUDA is \"%s\", expected \"portable\"",
+                        choice);
+    card->is_hopper = major == 9 && minor == 0 && !is_portable;
+    card->processors = attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    card->shared_bytes = attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+    return PLN_OK;
+}
+
+static CUresult start_queue(pln_cuda *cuda) {
+    size_t free_bytes, counter_bytes = PLN_CUDA_COUNTERS * sizeof(uint32_t);
+    CUresult result = pln_cu.cuMemGetInfo(&free_bytes, &cuda->total_bytes);
+    if (!result)
+        result = pln_cu.cuStreamCreate(&cuda->queue, CU_STREAM_NON_BLOCKING);
+    if (!result)
+        result = pln_cu.cuMemAlloc(&cuda->counters, counter_bytes);
+    if (!result)
+        result = pln_cu.cuMemsetD8Async(cuda->counters, 0, counter_bytes, cuda->queue);
+    return result;
+}
+
+static void close_device(pln_device *device) {
+    pln_cuda *cuda = pln_cuda_enter(device);
+    if (cuda->queue) {
+        pln_cu.cuStreamSynchronize(cuda->queue);
+        pln_cu.cuStreamDestroy(cuda->queue);
+    }
+    pln_cuda_free_uploaders(cuda);
+    if (cuda->counters)
+        pln_cu.cuMemFree(cuda->counters);
+    for (size_t i = 0; cuda->modules && i < pln_cuda_image_count; i++) {
+        if (cuda->modules[i])
+            pln_cu.cuModuleUnload(cuda->modules[i]);
+    }
+    pln_cuda_leave(PLN_OK);
+    pln_cu.cuDevicePrimaryCtxRelease(cuda->device);
+    pthread_mutex_destroy(&cuda->modules_lock);
+    pthread_mutex_destroy(&cuda->uploaders_lock);
+    free(cuda->modules);
+    free(cuda);
+    device->state = NULL;
+}
+
+static pln_status find_card(int index, pln_cuda *cuda) {
+    const char *problem = pln_cuda_driver_problem();
+    if (problem)
+        return pln_fail(PLN_ERROR_DEVICE, "there is no CUDA device: %s", problem);
+    if (pln_cu.cuDeviceGet(&cuda->device, index) != CUDA_SUCCESS)
+        return pln_fail(PLN_ERROR_DEVICE, "there is no device cuda:%d: this machine has %d", index,
+                        count_devices());
+    pln_status status = examine_card(cuda->device, &cuda->card);
+    if (status != PLN_OK)
+        return status;
+    /* The primary context is the one that PyTorch and the CUDA runtime use, so memory is shared. */
+    return pln_cuda_check(pln_cu.cuDevicePrimaryCtxRetain(&cuda->context, cuda->device),
+                          "opening the device");
+}
+
+static pln_status open_device(pln_device *device, int index) {
+    pln_cuda *cuda = calloc(1, sizeof *cuda);
+    if (!cuda)
+        return pln_fail(PLN_ERROR_MEMORY, "cuda: out of host memory");
+    pln_status status = find_card(index, cuda);
+    if (status != PLN_OK) {
+        free(cuda);
+        return status;
+    }
+    pthread_mutex_init(&cuda->modules_lock, NULL);
+    pthread_mutex_init(&cuda->uploaders_lock, NULL);
+    cuda->modules = calloc(pln_cuda_image_count, sizeof(CUmodule));
+    device->state = cuda;
+
+    pln_cuda_enter(device);
+    CUresult result = cuda->modules ? start_queue(cuda) : CUDA_ERROR_OUT_OF_MEMORY;
+    status = pln_cuda_leave(pln_cuda_check(result, "opening the device"));
+    if (status != PLN_OK)
+        close_device(device);
+    return status;
+}
+
+static pln_status describe(pln_device *device, pln_device_info *info) {
+    pln_cuda *cuda = pln_cuda_enter(device);
+    char name[96] = "";
+    size_t free_bytes = 0, total_bytes = 0;
+    CUresult result = pln_cu.cuDeviceGetName(name, sizeof name, cuda->device);
+    if (!result)
+        result = pln_cu.cuMemGetInfo(&free_bytes, &total_bytes);
+    (void)snprintf(info->description, sizeof info->description, "%s, %s kernels", name,
+                   cuda->card.is_hopper ? "Hopper" : "portable");
+    info->free_bytes = free_bytes;
+    info->total_bytes = total_bytes;
+    return pln_cuda_leave(pln_cuda_check(result, "describing the device"));
+}
+
+static pln_dtype fast_input_dtype(const pln_device *device, const pln_call *call) {
+    (void)device;
+    if (call->op == PLN_OP_LINEAR && call->inputs[1]->dtype == PLN_PACKED)
+        return PLN_BF16;
+    if (call->op == PLN_OP_CACHE_ATTENTION && call->params.cache->layout.dtype != PLN_F32)
+        return call->params.cache->layout.dtype;
+    return PLN_NO_DTYPE;
+}
+
+static const char *refuses(const pln_device *device, const pln_kernel *kernel) {
+    const pln_cuda *cuda = device->state;
+    const pln_cuda_lowering *lowering = pln_cuda_choose_lowering(kernel);
+    if (!lowering)
+        return "there is no CUDA kernel for it";
+    return lowering->refuses ? lowering->refuses(&cuda->card, kernel) : NULL;
+}
+
+static size_t scratch_bytes(const pln_device *device, const pln_kernel *kernel) {
+    const pln_cuda *cuda = device->state;
+    const pln_cuda_lowering *lowering = pln_cuda_choose_lowering(kernel);
+    return lowering && lowering->scratch_bytes ? lowering->scratch_bytes(&cuda->card, kernel) : 0;
+}
+
+const pln_backend pln_cuda_backend = {
+    .name = "cuda",
+    .count = count_devices,
+    .open = open_device,
+    .close = close_device,
+    .describe = describe,
+    .measure = pln_cuda_measure,
+    .allocate = pln_cuda_allocate,
+    .release = pln_cuda_release,
+    .adopt = pln_cuda_adopt,
+    .write = pln_cuda_write,
+    .read = pln_cuda_read,
+    .copy = pln_cuda_copy,
+    .fill = pln_cuda_fill,
+    .weight_bytes = pln_cuda_weight_bytes,
+    .pack = pln_cuda_pack,
+    .cache_open = pln_cuda_cache_open,
+    .cache_close = pln_cuda_cache_close,
+    .cache_grow = pln_cuda_cache_grow,
+    .cache_copy_page = pln_cuda_cache_copy_page,
+    .fast_input_dtype = fast_input_dtype,
+    .refuses = refuses,
+    .scratch_bytes = scratch_bytes,
+    .plan_new = pln_cuda_plan_new,
+    .plan_free = pln_cuda_plan_free,
+    .submit = pln_cuda_submit,
+    .wait = pln_cuda_wait,
+    .profile = pln_cuda_profile,
+};

@@ -1,0 +1,143 @@
+/* The paged cache. It reserves addresses for the whole card and maps memory behind them as it
+ * grows, so pages never move and compiled programs stay valid. */
+#include <stdlib.h>
+
+#include "backends/cuda/state.h"
+
+typedef struct page_pool {
+    CUdeviceptr base;
+    CUdeviceptr page_count; /* an int64 that kernels check page numbers against */
+    size_t reserved, granularity;
+    size_t *mapping_ends; /* a mapping must be undone in the pieces that made it */
+    size_t mapping_count;
+} page_pool;
+
+static size_t round_up(size_t size, size_t unit) {
+    return (size + unit - 1) / unit * unit;
+}
+
+static size_t mapped_before(const page_pool *pool, size_t mapping) {
+    return mapping ? pool->mapping_ends[mapping - 1] : 0;
+}
+
+static size_t layer_bytes(const pln_cache_layout *layout) {
+    return (size_t)2 * layout->heads * PLN_PAGE_TOKENS * layout->head_size *
+           pln_dtype_size(layout->dtype);
+}
+
+static CUmemAllocationProp memory_kind(const pln_cuda *cuda) {
+    return (CUmemAllocationProp){
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = cuda->device},
+    };
+}
+
+static CUresult reserve_addresses(const pln_cuda *cuda, page_pool *pool) {
+    CUmemAllocationProp kind = memory_kind(cuda);
+    CUresult result = pln_cu.cuMemGetAllocationGranularity(&pool->granularity, &kind,
+                                                           CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    if (result)
+        return result;
+    pool->reserved = round_up(cuda->total_bytes, pool->granularity);
+    result = pln_cu.cuMemAddressReserve(&pool->base, pool->reserved, 0, 0, 0);
+    if (!result)
+        result = pln_cu.cuMemAlloc(&pool->page_count, sizeof(int64_t));
+    if (!result)
+        result = pln_cu.cuMemsetD8Async(pool->page_count, 0, sizeof(int64_t), cuda->queue);
+    return result;
+}
+
+pln_status pln_cuda_cache_open(pln_cache *cache) {
+    page_pool *pool = calloc(1, sizeof *pool);
+    if (!pool)
+        return pln_fail(PLN_ERROR_MEMORY, "cuda: out of host memory");
+    cache->state = pool;
+    cache->page_bytes = cache->layout.layers * layer_bytes(&cache->layout);
+    pln_cuda *cuda = pln_cuda_enter(cache->device);
+    pln_status status = pln_cuda_check(reserve_addresses(cuda, pool), "making a cache");
+    if (status != PLN_OK)
+        pln_cuda_cache_close(cache);
+    return pln_cuda_leave(status);
+}
+
+void pln_cuda_cache_close(pln_cache *cache) {
+    page_pool *pool = cache->state;
+    pln_cuda *cuda = pln_cuda_enter(cache->device);
+    pln_cu.cuStreamSynchronize(cuda->queue);
+    for (size_t i = 0; i < pool->mapping_count; i++) {
+        size_t start = mapped_before(pool, i);
+        pln_cu.cuMemUnmap(pool->base + start, pool->mapping_ends[i] - start);
+    }
+    if (pool->base)
+        pln_cu.cuMemAddressFree(pool->base, pool->reserved);
+    if (pool->page_count)
+        pln_cu.cuMemFree(pool->page_count);
+    pln_cuda_leave(PLN_OK);
+    free(pool->mapping_ends);
+    free(pool);
+    cache->state = NULL;
+}
+
+static CUresult map_memory(const pln_cuda *cuda, CUdeviceptr address, size_t size) {
+    CUmemAllocationProp kind = memory_kind(cuda);
+    CUmemGenericAllocationHandle memory;
+    CUresult result = pln_cu.cuMemCreate(&memory, size, &kind, 0);
+    if (result)
+        return result;
+    result = pln_cu.cuMemMap(address, size, 0, memory, 0);
+    pln_cu.cuMemRelease(memory); /* the mapping keeps it */
+    if (result)
+        return result;
+    CUmemAccessDesc access = {kind.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    result = pln_cu.cuMemSetAccess(address, size, &access, 1);
+    if (result)
+        pln_cu.cuMemUnmap(address, size);
+    return result;
+}
+
+static CUresult extend(const pln_cuda *cuda, pln_cache *cache, int64_t pages) {
+    page_pool *pool = cache->state;
+    if ((size_t)pages > pool->reserved / cache->page_bytes)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    size_t start = mapped_before(pool, pool->mapping_count);
+    size_t end = round_up(pages * cache->page_bytes, pool->granularity);
+    if (end <= start)
+        return CUDA_SUCCESS;
+    size_t *ends = realloc(pool->mapping_ends, (pool->mapping_count + 1) * sizeof *ends);
+    if (!ends)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    pool->mapping_ends = ends;
+    CUresult result = map_memory(cuda, pool->base + start, end - start);
+    if (result)
+        return result;
+    ends[pool->mapping_count++] = end;
+    if (cache->poison)
+        return pln_cu.cuMemsetD8Async(pool->base + start, 0xff, end - start, cuda->queue);
+    return CUDA_SUCCESS;
+}
+
+pln_status pln_cuda_cache_grow(pln_cache *cache, int64_t pages) {
+    const page_pool *pool = cache->state;
+    pln_cuda *cuda = pln_cuda_enter(cache->device);
+    pln_status status = pln_cuda_check(extend(cuda, cache, pages), "growing the cache");
+    if (status == PLN_OK)
+        status = pln_cuda_write_small(cuda, pool->page_count, &pages, sizeof pages);
+    return pln_cuda_leave(status);
+}
+
+pln_status pln_cuda_cache_copy_page(pln_cache *cache, int64_t target, int64_t source) {
+    const page_pool *pool = cache->state;
+    pln_memory pages = {.address = pool->base};
+    return pln_cuda_copy(cache->device, &pages, target * cache->page_bytes, &pages,
+                         source * cache->page_bytes, cache->page_bytes);
+}
+
+void pln_cuda_locate_layer(const pln_cache *cache, int layer, pln_cuda_pages *pages) {
+    const page_pool *pool = cache->state;
+    pages->layer.address = pool->base + layer * layer_bytes(&cache->layout);
+    pages->layer.dtype = cache->layout.dtype;
+    pages->page_bytes = (int64_t)cache->page_bytes;
+    pages->page_count = (const int64_t *)(uintptr_t)pool->page_count;
+    pages->heads = cache->layout.heads;
+    pages->head_size = cache->layout.head_size;
+}

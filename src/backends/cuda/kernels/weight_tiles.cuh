@@ -1,0 +1,274 @@
+/* Decoding whole tiles of a packed weight, from a record in shared memory, into bf16 fragments. */
+#pragma once
+
+#include "linear_arguments.h"
+#include "tensor_core.cuh"
+#include "weight_layout.cuh"
+
+constexpr int TILE_STEPS = PLN_TILE_COLUMNS / 16;
+
+/* What a kernel is compiled for: a kind of code, with up to TILE_GROUPS scales a row of a tile. */
+template <pln_cuda_code CODE_, int BITS_, int TILE_GROUPS_>
+struct Format {
+    static constexpr pln_cuda_code CODE = CODE_;
+    static constexpr int BITS = BITS_, TILE_GROUPS = TILE_GROUPS_;
+    static constexpr int GROUP_STEPS = TILE_STEPS / TILE_GROUPS;
+    static constexpr bool IS_DENSE = BITS >= 16;
+    static constexpr int RECORD_TILES = IS_DENSE ? 1 : 2;
+    /* What a fragment holds beyond the code itself. */
+    static constexpr float EXCESS = CODE == PLN_CUDA_INT8 ? -128 : CODE < PLN_CUDA_INT8 ? 128 : 0;
+};
+
+/* Calls work(Format). A kernel for small groups serves larger ones too, only slower, so just the
+ * common encodings have their own. */
+template <typename Work>
+DEVICE void with_format(const pln_cuda_weight &weight, Work work) {
+    int shift = weight.group_shift;
+    switch (weight.code) {
+    case PLN_CUDA_INT4:
+        return shift >= 2   ? work(Format<PLN_CUDA_INT4, 4, 1>{})
+               : shift == 1 ? work(Format<PLN_CUDA_INT4, 4, 2>{})
+                            : work(Format<PLN_CUDA_INT4, 4, 4>{});
+    case PLN_CUDA_INT2:
+        return work(Format<PLN_CUDA_INT2, 2, 4>{});
+    case PLN_CUDA_INT3:
+        return work(Format<PLN_CUDA_INT3, 3, 4>{});
+    case PLN_CUDA_INT5:
+        return work(Format<PLN_CUDA_INT5, 5, 4>{});
+    case PLN_CUDA_INT6:
+        return work(Format<PLN_CUDA_INT6, 6, 4>{});
+    case PLN_CUDA_INT8:
+        return shift ? work(Format<PLN_CUDA_INT8, 8, 2>{}) : work(Format<PLN_CUDA_INT8, 8, 4>{});
+    case PLN_CUDA_TABLE:
+        return work(Format<PLN_CUDA_TABLE, 4, 4>{});
+    case PLN_CUDA_E4M3:
+        return work(Format<PLN_CUDA_E4M3, 8, 4>{});
+    case PLN_CUDA_BF16:
+        return work(Format<PLN_CUDA_BF16, 16, 1>{});
+    case PLN_CUDA_F16:
+        return work(Format<PLN_CUDA_F16, 16, 1>{});
+    default:
+        return work(Format<PLN_CUDA_F32, 32, 1>{});
+    }
+}
+
+constexpr uint32_t BF16_ONES = 0x3f803f80, BF16_128S = 0x43004300;
+
+/* (word & mask) | set, in one instruction, which the compiler does not find for two constants. */
+DEVICE uint32_t mask_and_set(uint32_t word, uint32_t mask, uint32_t set) {
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(word), "r"(mask), "r"(set));
+    return result;
+}
+
+DEVICE uint32_t bf16_fma(uint32_t a, uint32_t b, uint32_t c) {
+    uint32_t result;
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+    return result;
+}
+
+template <int BITS>
+DEVICE void load_plane(const uint8_t *plane, uint32_t *words) {
+    const uint8_t *mine = plane + plane_word_offset(BITS, lane_index(), 0);
+    if constexpr (BITS == 1) {
+        words[0] = *reinterpret_cast<const uint32_t *>(mine);
+    } else if constexpr (BITS == 2) {
+        uint2 run = *reinterpret_cast<const uint2 *>(mine);
+        words[0] = run.x, words[1] = run.y;
+    } else {
+#pragma unroll
+        for (int i = 0; i < BITS; i += 4) {
+            uint4 run = *reinterpret_cast<const uint4 *>(mine + plane_bytes(i));
+            words[i] = run.x, words[i + 1] = run.y, words[i + 2] = run.z, words[i + 3] = run.w;
+        }
+    }
+}
+
+/* Looks up the four nibbles in the low half of `nibbles` in a table of 16 bytes. */
+DEVICE uint32_t look_up(const uint32_t (&table)[4], uint32_t nibbles) {
+    uint32_t within = nibbles & 0x7777, side = mask_and_set(nibbles >> 1, 0x4444, 0x3210);
+    return __byte_perm(__byte_perm(table[0], table[1], within),
+                       __byte_perm(table[2], table[3], within), side);
+}
+
+/* A lane's codes for one tile. */
+template <typename F>
+struct Tile {
+    static constexpr int LOW = low_plane_bits(F::BITS), HIGH = F::BITS - LOW;
+    uint32_t words[F::BITS];
+
+    DEVICE void load(const pln_cuda_weight &weight, const uint8_t *record, int tile) {
+        const uint8_t *codes = record + weight.header_bytes + tile * plane_bytes(F::BITS);
+        load_plane<LOW>(codes, words);
+        if constexpr (HIGH > 0)
+            load_plane<HIGH>(codes + plane_bytes(LOW), words + LOW);
+    }
+
+    /* Up to seven bits, set under the exponent of 128, make the bf16 128 + q. */
+    DEVICE uint32_t small_integers(int pair) const {
+        uint32_t low = words[pair * LOW / 16] >> pair * LOW % 16;
+        uint32_t result = mask_and_set(low, ((1u << LOW) - 1) * 0x10001, BF16_128S);
+        if constexpr (HIGH > 0) {
+            int shift = pair * HIGH % 16 - LOW;
+            uint32_t high = words[LOW + pair * HIGH / 16];
+            high = shift >= 0 ? high >> shift : high << -shift;
+            result = mask_and_set(high, (((1u << HIGH) - 1) << LOW) * 0x10001, result);
+        }
+        return result;
+    }
+
+    DEVICE uint32_t pair_at(int pair) const {
+        if constexpr (F::CODE == PLN_CUDA_F32) {
+            return pack_pair(PLN_BF16, __uint_as_float(words[2 * pair]),
+                             __uint_as_float(words[2 * pair + 1]));
+        } else if constexpr (F::CODE == PLN_CUDA_F16) {
+            float2 values = unpack_pair(PLN_F16, words[pair]);
+            return pack_pair(PLN_BF16, values.x, values.y);
+        } else if constexpr (F::CODE == PLN_CUDA_BF16) {
+            return words[pair];
+        } else if constexpr (F::CODE == PLN_CUDA_INT8) {
+            /* q - 128 is 128 plus the low seven bits, less 128 if the top bit is set, else 256. */
+            uint32_t bytes = words[pair / 2] >> pair % 2 * 8;
+            return bf16_fma(mask_and_set(bytes, 0x007f007f, BF16_128S), BF16_ONES,
+                            mask_and_set(~bytes, 0x00800080, 0xc300c300));
+        } else if constexpr (F::CODE == PLN_CUDA_E4M3) {
+            /* The same bits in a bf16 are smaller by 2^120, subnormals included. */
+            uint32_t bytes = words[pair / 2] << (1 - pair % 2) * 8;
+            return bf16_fma(mask_and_set(bytes >> 4, 0x07f007f0, bytes & 0x80008000), 0x7b807b80,
+                            0);
+        } else {
+            return small_integers(pair);
+        }
+    }
+
+    /* The fragment of code + F::EXCESS for 16 columns. */
+    DEVICE void fragment(const pln_cuda_weight &weight, int step, uint32_t (&a)[4]) const {
+        if constexpr (F::CODE == PLN_CUDA_TABLE) {
+            uint32_t halves[2][2];
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                uint32_t low = look_up(weight.table_low, words[step] >> 16 * half);
+                uint32_t high = look_up(weight.table_high, words[step] >> 16 * half);
+                halves[half][0] = __byte_perm(low, high, 0x5140);
+                halves[half][1] = __byte_perm(low, high, 0x7362);
+            }
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                a[i] = __byte_perm(halves[0][i / 2], halves[1][i / 2], i % 2 ? 0x7632 : 0x5410);
+        } else {
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                a[i] = pair_at(4 * step + i);
+        }
+    }
+};
+
+/* Two int8 times their f16 factors. A byte placed under the exponent of 32768 spares the slow
+ * conversion instruction, and every product here is exact. */
+DEVICE float2 two_level_pair(uint32_t bytes, float2 factors) {
+    constexpr float EXCESS = 32768.0f + 128.0f;
+    bytes ^= 0x47008080;
+    return {fmaf(__uint_as_float(__byte_perm(bytes, 0, 0x3404)), factors.x, -EXCESS * factors.x),
+            fmaf(__uint_as_float(__byte_perm(bytes, 0, 0x3414)), factors.y, -EXCESS * factors.y)};
+}
+
+/* The scales and biases of a lane's two rows (x and y), for GROUPS groups of STRIPS strips. */
+template <typename F, int STRIPS, int GROUPS>
+struct Scales {
+    float2 scale[STRIPS][GROUPS], bias[STRIPS][GROUPS];
+
+    /* `decode` gets a pair of entries and the address of their two-level factors. */
+    template <typename Entry, typename Decode>
+    DEVICE void load_as(const pln_cuda_weight &weight, const uint8_t *records, int first_step,
+                        Decode decode) {
+        auto read = [&](int offset, int block_offset, float2(&into)[STRIPS][GROUPS]) {
+#pragma unroll
+            for (int i = 0; i < STRIPS * GROUPS; i++) {
+                const uint8_t *record = records + i / GROUPS * weight.record_bytes;
+                int group = (first_step + i % GROUPS * F::GROUP_STEPS) >> weight.group_shift;
+                into[i / GROUPS][i % GROUPS] = decode(
+                    reinterpret_cast<const Entry *>(record + offset)[group * 8 + fragment_row()],
+                    reinterpret_cast<const uint32_t *>(record + block_offset) + fragment_row());
+            }
+        };
+        read(0, weight.block_offset, scale);
+        if (weight.has_bias)
+            read(weight.bias_offset, weight.block_offset + 2 * PLN_STRIP_ROWS, bias);
+    }
+
+    /* The strips' records lie one after another. */
+    DEVICE void load(const pln_cuda_weight &weight, const uint8_t *records, int first_step) {
+#pragma unroll
+        for (int i = 0; i < STRIPS * GROUPS; i++)
+            bias[i / GROUPS][i % GROUPS] = {0.0f, 0.0f};
+        using Block = const uint32_t *;
+        if (weight.scale_type == PLN_SCALE_BF16)
+            load_as<uint32_t>(weight, records, first_step,
+                              [](uint32_t pair, Block) { return unpack_pair(PLN_BF16, pair); });
+        else if (weight.scale_type == PLN_SCALE_TWO_LEVEL)
+            load_as<uint16_t>(weight, records, first_step, [](uint32_t pair, Block block) {
+                return two_level_pair(pair, unpack_pair(PLN_F16, *block));
+            });
+        else if (weight.scale_type == PLN_SCALE_F16)
+            load_as<uint32_t>(weight, records, first_step,
+                              [](uint32_t pair, Block) { return unpack_pair(PLN_F16, pair); });
+        else if (weight.scale_type == PLN_SCALE_F32)
+            load_as<float2>(weight, records, first_step, [](float2 pair, Block) { return pair; });
+        else
+            load_bytes(weight, records, first_step);
+#pragma unroll
+        for (int i = 0; i < STRIPS * GROUPS; i++) {
+            scale[i / GROUPS][i % GROUPS].x *= weight.multiplier;
+            scale[i / GROUPS][i % GROUPS].y *= weight.multiplier;
+        }
+    }
+
+    /* E8M0 and E4M3 scales, which have no bias. */
+    DEVICE void load_bytes(const pln_cuda_weight &weight, const uint8_t *records, int first_step) {
+#pragma unroll
+        for (int i = 0; i < STRIPS * GROUPS; i++) {
+            int group = (first_step + i % GROUPS * F::GROUP_STEPS) >> weight.group_shift;
+            uint32_t pair = reinterpret_cast<const uint16_t *>(
+                records + i / GROUPS * weight.record_bytes)[group * 8 + fragment_row()];
+            scale[i / GROUPS][i % GROUPS] =
+                weight.scale_type == PLN_SCALE_E8M0
+                    ? float2{decode_e8m0(pair & 0xff), decode_e8m0(pair >> 8)}
+                    : float2{decode_e4m3(pair & 0xff), decode_e4m3(pair >> 8)};
+        }
+    }
+};
+
+/* The fragments of a tile's weights themselves, rounded to bf16, as prefill multiplies them. */
+template <typename F>
+DEVICE void dequantise_tile(const pln_cuda_weight &weight, const uint8_t *record, int tile_index,
+                            uint32_t (&a)[TILE_STEPS][4]) {
+    Tile<F> tile;
+    tile.load(weight, record, tile_index);
+    if constexpr (F::IS_DENSE) {
+#pragma unroll
+        for (int step = 0; step < TILE_STEPS; step++)
+            tile.fragment(weight, step, a[step]);
+    } else {
+        Scales<F, 1, F::TILE_GROUPS> scales;
+        scales.load(weight, record, tile_index * TILE_STEPS);
+        /* Counting codes from the middle keeps the bias small, and so its rounding error too. */
+        float middle = weight.has_bias && F::EXCESS != 0 ? 1 << (F::BITS - 1) : weight.zero_point;
+        float moved = middle - weight.zero_point;
+        uint32_t centre = pack_pair(PLN_BF16, -F::EXCESS - middle, -F::EXCESS - middle);
+#pragma unroll
+        for (int step = 0; step < TILE_STEPS; step++) {
+            float2 s = scales.scale[0][step / F::GROUP_STEPS],
+                   b = scales.bias[0][step / F::GROUP_STEPS];
+            b = {fmaf(s.x, moved, b.x), fmaf(s.y, moved, b.y)};
+            uint32_t scale[2] = {pack_pair(PLN_BF16, s.x, s.x), pack_pair(PLN_BF16, s.y, s.y)};
+            uint32_t bias[2] = {pack_pair(PLN_BF16, b.x, b.x), pack_pair(PLN_BF16, b.y, b.y)};
+            tile.fragment(weight, step, a[step]);
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                uint32_t code =
+                    F::EXCESS != 0 ? bf16_fma(a[step][i], BF16_ONES, centre) : a[step][i];
+                a[step][i] = bf16_fma(code, scale[i % 2], bias[i % 2]);
+            }
+        }
+    }
+}

@@ -1,0 +1,86 @@
+#include "backends/cuda/linear_parts.h"
+
+#include <string.h>
+
+_Static_assert((int)PLN_LINEAR_PARTS == (int)PLN_MAX_PARTS, "every part must fit");
+
+enum { MAX_EXTENT = 1 << 30 }; /* so that the kernels can count rows and columns in ints */
+
+static bool have_one_layout(const pln_weight *a, const pln_weight *b) {
+    const pln_encoding *x = &a->encoding, *y = &b->encoding;
+    return x->dense == y->dense && x->bits == y->bits && x->group == y->group &&
+           x->code == y->code && x->zero_point == y->zero_point && x->scale_type == y->scale_type &&
+           x->has_bias == y->has_bias && x->multiplier == y->multiplier &&
+           memcmp(x->table, y->table, sizeof x->table) == 0;
+}
+
+const char *pln_cuda_linear_problem(const pln_product_kernel *product) {
+    if (product->input_dtype != PLN_BF16)
+        return "the input is not rounded to bf16";
+    if (pln_cuda_rows(product->x) > MAX_EXTENT || pln_cuda_columns(product->x) > MAX_EXTENT)
+        return "the input has more than 2^30 rows or columns";
+    for (int i = 0; i < product->part_count; i++) {
+        const pln_part *part = &product->parts[i];
+        if (part->columns > MAX_EXTENT)
+            return "the weight has more than 2^30 rows";
+        if (part->first_column % 4)
+            return "a slice does not start at a multiple of 4";
+        if (part->gate && !have_one_layout(part->weight->weight, part->up_weight->weight))
+            return "the gate and up weights differ in encoding";
+    }
+    return NULL;
+}
+
+static pln_cuda_part part_of(const pln_part *part) {
+    pln_cuda_part result = {
+        .weight = pln_cuda_weight_of(part->weight->weight, part->weight->address),
+        .skipped = (int)(part->first_column % PLN_STRIP_ROWS),
+        .columns = (int)part->columns,
+        .gate = part->gate,
+        .dtype = part->dtype,
+        .output = pln_cuda_array_of(part->output),
+        .epilogue = pln_cuda_epilogue_of(&part->epilogue),
+    };
+    int64_t offset = part->first_column / PLN_STRIP_ROWS * result.weight.strip_bytes;
+    result.weight.address += offset;
+    result.up_address = part->gate ? part->up_weight->address + offset : 0;
+    result.strips = (int)pln_cuda_blocks(result.skipped + result.columns, PLN_STRIP_ROWS);
+    result.items = part->gate ? result.strips : (result.strips + 1) / 2;
+    return result;
+}
+
+pln_cuda_linear pln_cuda_linear_of(const pln_product_kernel *product) {
+    pln_cuda_linear linear = {
+        .x = pln_cuda_array_of(product->x),
+        .rows = (int)pln_cuda_rows(product->x),
+        .depth = (int)pln_cuda_columns(product->x),
+        .part_count = product->part_count,
+        .norm = pln_cuda_norm_of(&product->norm),
+        .norm_is_steady = !product->norm.weight || product->norm.weight->is_steady,
+    };
+    for (int i = 0; i < product->part_count; i++)
+        linear.parts[i] = part_of(&product->parts[i]);
+    return linear;
+}
+
+int pln_cuda_deal_items(pln_cuda_linear *linear, int items) {
+    linear->blocks = 0;
+    for (int i = 0; i < linear->part_count; i++) {
+        pln_cuda_part *part = &linear->parts[i];
+        part->first_block = linear->blocks;
+        part->blocks = (int)pln_cuda_blocks(part->items, items);
+        linear->blocks += part->blocks;
+    }
+    return linear->blocks;
+}
+
+int pln_cuda_stage_bytes(const pln_cuda_linear *linear, int strips, int rows, int padding) {
+    int most = 0;
+    for (int i = 0; i < linear->part_count; i++) {
+        const pln_cuda_weight *weight = &linear->parts[i].weight;
+        int bytes = strips * weight->record_bytes +
+                    rows * (2 * weight->record_tiles * PLN_TILE_COLUMNS + padding);
+        most = bytes > most ? bytes : most;
+    }
+    return most;
+}
