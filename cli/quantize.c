@@ -104,16 +104,44 @@ static pln_status write_config(json_object *config, const quantize_settings *set
     return staged_file_close(&file, status);
 }
 
+/* As in transformers, a stored head that differs from the embeddings wins over the flag. */
+static pln_status find_whether_tied(const pln_checkpoint *checkpoint, const json_object *config,
+                                    bool *tied) {
+    const pln_tensor_info *head = pln_checkpoint_find(checkpoint, "lm_head.weight");
+    *tied = !head || json_object_get_boolean(json_object_object_get(config, "tie_word_embeddings"));
+    if (!head)
+        return PLN_OK;
+    const pln_tensor_info *table = pln_checkpoint_find(checkpoint, "model.embed_tokens.weight");
+    *tied = *tied && table && table->shape.rank == 2 && head->shape.rank == 2 &&
+            memcmp(table->shape.dims, head->shape.dims, 2 * sizeof(int64_t)) == 0;
+    if (!*tied)
+        return PLN_OK;
+
+    size_t row_bytes = (size_t)head->shape.dims[1] * sizeof(float);
+    char *rows = malloc(2 * row_bytes);
+    if (!rows)
+        return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
+    pln_status status = PLN_OK;
+    for (int64_t row = 0; *tied && row < head->shape.dims[0]; row++) {
+        status = pln_checkpoint_read_rows(checkpoint, head->name, row, 1, PLN_F32, rows);
+        if (status == PLN_OK)
+            status = pln_checkpoint_read_rows(checkpoint, table->name, row, 1, PLN_F32,
+                                              rows + row_bytes);
+        *tied = status == PLN_OK && memcmp(rows, rows + row_bytes, row_bytes) == 0;
+    }
+    free(rows);
+    return status;
+}
+
 static pln_status fill_folder(const char *source, const pln_checkpoint *checkpoint,
                               quantize_settings *settings, const staged_folder *folder,
                               uint64_t *bytes) {
     json_object *config = json_tokener_parse(pln_checkpoint_config(checkpoint));
     if (!config)
         return pln_fail(PLN_ERROR_FORMAT, "%s: config.json nests too deeply to rewrite", source);
-    settings->drop_head =
-        json_object_get_boolean(json_object_object_get(config, "tie_word_embeddings")) ||
-        !pln_checkpoint_find(checkpoint, "lm_head.weight");
-    pln_status status = write_config(config, settings, folder);
+    pln_status status = find_whether_tied(checkpoint, config, &settings->drop_head);
+    if (status == PLN_OK)
+        status = write_config(config, settings, folder);
     json_object_put(config);
 
     for (size_t i = 0; status == PLN_OK && i < sizeof COMPANION_FILES / sizeof *COMPANION_FILES;

@@ -5,11 +5,10 @@ import functools
 import json
 import os
 import sys
-from pathlib import Path
 
 import numpy as np
+from command import BUILD
 
-BUILD = Path(os.environ.get("PLANISH_BUILD", Path(__file__).parents[2] / "build"))
 F32 = 1
 ON_WARNING = c.CFUNCTYPE(None, c.c_void_p, c.c_char_p)
 

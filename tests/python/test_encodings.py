@@ -6,10 +6,8 @@ import mlx.core as mx
 import numpy as np
 import pytest
 from checkpoint_reader import Checkpoint
+from encoded_models import MLX_SETTINGS
 from gguf_files import TYPES, Type, decode, interleave, random_blocks, write_gguf
-
-AFFINE = [("affine", bits, group) for bits in (2, 3, 4, 5, 6, 8) for group in (32, 64, 128)]
-MLX_SETTINGS = [*AFFINE, ("mxfp4", 4, 32), ("nvfp4", 4, 16), ("mxfp8", 8, 32)]
 
 
 @pytest.fixture

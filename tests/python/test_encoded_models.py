@@ -1,0 +1,34 @@
+"""A model in each encoding gives transformers' logits, and takes about its file's size."""
+
+import json
+import os
+from pathlib import Path
+
+import encoded_models
+import numpy as np
+import pytest
+from command import logits, mean_kl, planish, worst_row_error
+from tiny_models import TOKENS
+
+
+@pytest.fixture(scope="module", params=encoded_models.NAMES)
+def model(request, tmp_path_factory):
+    root = os.environ.get("PLANISH_TEST_MODELS") or tmp_path_factory.mktemp("encoded")
+    return encoded_models.find_or_make(Path(root), request.param)
+
+
+def test_logits(model, device):
+    reference = np.load(model / "reference.npy")[:48]
+    options = (TOKENS[:48], "--device", device, "--prefill", 40, "--chunk", 37)
+    assert worst_row_error(logits(model, *options, "--precision", "exact"), reference) <= 2e-4
+    fast = logits(model, *options)
+    assert mean_kl(fast[:40], reference[:40]) <= 5e-3
+    assert mean_kl(fast[40:], reference[40:]) <= 5e-3
+
+
+def test_loaded_size(model, device):
+    report = json.loads(planish("inspect", model, "--device", device, "--json").stdout)
+    bits = 8 * report["file_bytes"] / report["parameters"]
+    assert (
+        1 <= report["memory"]["weight_bytes"] / report["file_bytes"] <= (1.1 if bits >= 4 else 1.25)
+    )

@@ -1,0 +1,136 @@
+"""The quantize and inspect commands."""
+
+import json
+import resource
+import shutil
+
+import numpy as np
+import pytest
+from checkpoint_reader import Checkpoint
+from command import logits, planish, refusal, worst_row_error
+from encoded_models import decode_mlx, logits_with
+from raw_files import gguf_bytes
+from tiny_models import TOKENS, load_judge
+
+mx = pytest.importorskip("mlx.core")
+
+
+def changed_copy(source, folder, change_weights=lambda weights: {}, **settings):
+    shutil.copytree(source, folder)
+    weights = mx.load(str(source / "model.safetensors"))
+    mx.save_safetensors(str(folder / "model.safetensors"), weights | change_weights(weights))
+    config = json.loads((source / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | settings))
+    return folder
+
+
+@pytest.mark.parametrize(
+    "name, bits, group",
+    [
+        ("llama", 2, 32),
+        ("llama-biases", 3, 64),
+        ("llama3", 4, 64),
+        ("qwen2", 5, 128),
+        ("qwen3", 6, 32),
+        ("qwen3", 8, 64),
+    ],
+)
+def test_mlx_lm_runs_what_quantize_writes(tiny_model, tmp_path, name, bits, group):
+    from mlx_lm import utils
+
+    source, output = tiny_model(name), tmp_path / "new folder" / "é"
+    planish("quantize", source, "--bits", bits, "--group-size", group, "-o", f"{output}/")
+    model, _ = utils.load_model(output)
+    decoded = decode_mlx(model)
+    expected = logits_with(load_judge(source), decoded)
+    assert worst_row_error(logits(output, TOKENS, "--precision", "exact"), expected) <= 2e-4
+    model.set_dtype(mx.float32)
+    assert worst_row_error(np.array(model(mx.array([TOKENS[:8]]))[0]), expected[:8]) <= 2e-4
+
+    # It is no further from the original than mlx-lm's own rounding is.
+    original, config = utils.load_model(source)
+    weights = decode_mlx(original)
+    theirs = decode_mlx(utils.quantize_model(original, config, group, bits)[0])
+    errors = [sum(((q[n] - w) ** 2).sum() for n, w in weights.items()) for q in (decoded, theirs)]
+    assert 0 < errors[0] <= errors[1] * 1.001
+
+
+def test_quantize_in_pieces_on_threads(tiny_model, tmp_path):
+    def add_tensors(weights):
+        flat = mx.repeat(mx.array([[0.0], [-3.0], [0.25]]), 64, axis=1)
+        large = mx.random.normal((9001, 64), key=mx.random.key(0))
+        return {
+            "flat.weight": flat,
+            "large.weight": large,
+            "large.other": large,
+            "one": mx.array(2.0),
+        }
+
+    source = changed_copy(tiny_model("llama"), tmp_path / "source", add_tensors)
+    (source / "chat_template.jinja").write_text("a template")
+    outputs = [tmp_path / "1", tmp_path / "3"]
+    outputs[0].mkdir()
+    for output in outputs:
+        planish("quantize", source, "--bits", 8, "-o", output, "--threads", output.name)
+    assert len({(output / "model.safetensors").read_bytes() for output in outputs}) == 1
+    assert (outputs[0] / "chat_template.jinja").read_text() == "a template"
+    before, after = Checkpoint(source), Checkpoint(outputs[0])
+    assert after.shapes == before.shapes
+    np.testing.assert_array_equal(after["flat.weight"], before["flat.weight"])
+    np.testing.assert_array_equal(after["large.other"], before["large.other"])
+    step = np.ptp(before["large.weight"], axis=1, keepdims=True) / 255
+    assert (np.abs(after["large.weight"] - before["large.weight"]) <= 1.01 * step).all()
+
+
+@pytest.mark.parametrize("same", [True, False])
+def test_quantize_drops_only_a_head_that_repeats_the_embeddings(tiny_model, tmp_path, same):
+    def set_head(weights):
+        head = mx.array(weights["model.embed_tokens.weight"])
+        head[-1, -1] += 0 if same else 1
+        return {"lm_head.weight": head}
+
+    source = changed_copy(tiny_model("llama"), tmp_path / "a", set_head, tie_word_embeddings=True)
+    planish("quantize", source, "-o", tmp_path / "b")
+    written = Checkpoint(tmp_path / "b")
+    assert written.config["tie_word_embeddings"] == same
+    assert ("lm_head.weight" in written.shapes) != same
+
+
+def test_a_failed_quantize_leaves_nothing(tiny_model, tmp_path):
+    def spoil(weights):
+        return {"lm_head.weight": weights["lm_head.weight"] / 0}
+
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20000, 20000))
+
+    good, out = tiny_model("llama"), ("-o", tmp_path / "out")
+    spoilt = changed_copy(good, tmp_path / "spoilt", spoil)
+    assert "lm_head.weight holds NaN or infinity" in refusal("quantize", spoilt, *out)
+    assert "File too large" in refusal("quantize", good, *out, preexec_fn=limit_files)
+    assert "groups of 128" in refusal("quantize", good, *out, "--group-size", 128)
+    assert "needs unquantised" in refusal("quantize", tiny_model("llama-mlx4"), *out)
+    assert "is not empty" in refusal("quantize", good, "-o", spoilt)
+    assert "--bits must be" in refusal("quantize", good, *out, "--bits", 7, status=2)
+    assert "-o DIR is required" in refusal("quantize", good, status=2)
+    assert [path.name for path in tmp_path.iterdir()] == ["spoilt"]
+
+
+def test_inspect_counts_what_the_file_holds(tiny_model):
+    folder = tiny_model("qwen3")
+    arrays = mx.load(str(folder / "model.safetensors")).values()
+    short, long = (
+        json.loads(planish("inspect", folder, "--json", "-c", n).stdout) for n in (128, 256)
+    )
+    assert short["parameters"] == sum(array.size for array in arrays)
+    assert short["bytes_by_type"] == {"bf16": sum(array.nbytes for array in arrays)}
+    keys_and_values = 2 * 2 * 2 * 128 * 2  # both, layers, heads, head size, bytes
+    assert long["memory"]["cache_bytes"] - short["memory"]["cache_bytes"] == 128 * keys_and_values
+    assert "model.norm.weight [128]" in planish("inspect", folder, "--tensors").stdout
+
+
+def test_inspect_shows_a_model_that_cannot_run(tmp_path):
+    keys = {"general.architecture": "mamba", "note": "a\x1b[2J\n\x9bb"}
+    (tmp_path / "m.gguf").write_bytes(gguf_bytes(keys, [("w", [8], 0, 0)], bytes(32)))
+    shown = planish("inspect", tmp_path, "--metadata").stdout
+    assert "note = a [2J  b\n" in shown
+    assert "mamba" in shown.split("cannot run")[1].splitlines()[0]
