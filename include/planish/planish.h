@@ -13,6 +13,7 @@
 
 #include <planish/base.h>
 #include <planish/cache.h>
+#include <planish/custom.h>
 #include <planish/device.h>
 #include <planish/explain.h>
 #include <planish/graph.h>

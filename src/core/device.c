@@ -5,6 +5,7 @@
 #include "core/arguments.h"
 #include "core/backend.h"
 #include "core/pool.h"
+#include "core/registry.h"
 #include "core/tensor.h"
 
 pln_device *pln_device_retain(pln_device *device) {
@@ -18,6 +19,7 @@ void pln_device_free(pln_device *device) {
     pln_pool_trim(device);
     device->backend->close(device);
     pln_pool_close(device);
+    pln_registry_free(device);
     free(device);
 }
 

@@ -14,6 +14,7 @@ typedef enum pln_fault_kind {
     PLN_FAULT_POSITION,
     PLN_FAULT_PAGE,
     PLN_FAULT_LOGITS, /* `value` is the row */
+    PLN_FAULT_CUSTOM, /* `value` is what the kernel returned, and `limit` its registry number */
 } pln_fault_kind;
 
 /* A run goes on after a fault, touching no memory out of range. The first fault is kept. */

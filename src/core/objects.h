@@ -22,6 +22,7 @@ struct pln_device {
     char name[32];
     int threads;           /* at least 1 */
     struct pln_pool *pool; /* memory kept for reuse, and the count of what is in use */
+    _Atomic(struct pln_registration *) registry;
 };
 
 /* What a packed tensor holds. The back end derives its layout from this alone. */

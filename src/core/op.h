@@ -32,6 +32,8 @@ typedef struct pln_params {
     int window;
     pln_cache *cache;
     int layer;
+    const struct pln_registration *custom;
+    int64_t tasks; /* a custom kernel's */
 } pln_params;
 
 enum { PLN_MAX_INPUTS = 8, PLN_MAX_OUTPUTS = 2 };

@@ -57,6 +57,8 @@ typedef enum pln_op {
     PLN_OP_HADAMARD, /* x */
     PLN_OP_RESIZE_BILINEAR,
 
+    PLN_OP_CUSTOM, /* as many inputs as the caller gave, maybe none */
+
     PLN_OP_COUNT
 } pln_op;
 

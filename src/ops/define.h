@@ -21,6 +21,7 @@ const pln_op_info *pln_layout_op(pln_op op);
 const pln_op_info *pln_reduction_op(pln_op op);
 const pln_op_info *pln_selection_op(pln_op op);
 const pln_op_info *pln_transform_op(pln_op op);
+const pln_op_info *pln_custom_op(pln_op op);
 
 /* The body of those functions, for an array of rows that each start with their op. */
 const pln_op_info *pln_find_op(const pln_op_info *rows, size_t size, pln_op op);

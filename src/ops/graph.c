@@ -16,16 +16,11 @@ static uint32_t next_graph_id(void) {
     return id;
 }
 
-/* Makes the calling thread's latest failure the graph's error. */
-static pln_value keep_error(pln_graph *g, const char *call, pln_status status) {
+pln_value pln_graph_fail(pln_graph *g, const char *call, pln_status status) {
     g->status = status;
     (void)snprintf(g->message, sizeof g->message, "%s: %s", call, pln_last_error());
     (void)pln_graph_status(g);
     return PLN_NONE;
-}
-
-static bool is_sound(const pln_graph *g) {
-    return g && g->status == PLN_OK;
 }
 
 pln_graph *pln_graph_new(pln_device *device) {
@@ -37,7 +32,7 @@ pln_graph *pln_graph_new(pln_device *device) {
     if (device)
         g->device = pln_device_retain(device);
     else
-        keep_error(g, "graph_new", PLN_REFUSE("device is NULL"));
+        pln_graph_fail(g, "graph_new", PLN_REFUSE("device is NULL"));
     return g;
 }
 
@@ -89,7 +84,7 @@ static void *with_room(void *array, size_t *capacity, size_t needed, size_t entr
 }
 
 static pln_value out_of_memory(pln_graph *g, const char *call) {
-    return keep_error(g, call, pln_fail(PLN_ERROR_MEMORY, "out of host memory"));
+    return pln_graph_fail(g, call, pln_fail(PLN_ERROR_MEMORY, "out of host memory"));
 }
 
 static pln_value append(pln_graph *g, pln_node node, const pln_buffer outputs[PLN_MAX_OUTPUTS]) {
@@ -128,10 +123,10 @@ static pln_status check_tensor(const pln_graph *g, const pln_tensor *tensor) {
 }
 
 pln_value pln_input(pln_graph *g, pln_tensor *tensor) {
-    if (!is_sound(g))
+    if (!pln_graph_is_sound(g))
         return PLN_NONE;
     if (check_tensor(g, tensor) != PLN_OK)
-        return keep_error(g, "input", PLN_ERROR_ARGUMENT);
+        return pln_graph_fail(g, "input", PLN_ERROR_ARGUMENT);
     pln_buffer outputs[PLN_MAX_OUTPUTS] = {{
         .dtype = tensor->dtype,
         .shape = tensor->shape,
@@ -141,13 +136,13 @@ pln_value pln_input(pln_graph *g, pln_tensor *tensor) {
 }
 
 pln_value pln_constant(pln_graph *g, pln_dtype dtype, pln_shape shape, const void *data) {
-    if (!is_sound(g))
+    if (!pln_graph_is_sound(g))
         return PLN_NONE;
     pln_tensor *tensor = NULL;
     pln_status status =
         data ? pln_tensor_new(g->device, dtype, shape, data, &tensor) : PLN_REFUSE("data is NULL");
     if (status != PLN_OK)
-        return keep_error(g, "constant", status);
+        return pln_graph_fail(g, "constant", status);
     pln_value value = pln_input(g, tensor);
     pln_tensor_free(tensor);
     return value;
@@ -184,12 +179,12 @@ static pln_status check_output(const pln_graph *g, const pln_tensor *tensor,
 }
 
 void pln_output(pln_graph *g, pln_tensor *tensor, pln_value value) {
-    if (!is_sound(g))
+    if (!pln_graph_is_sound(g))
         return;
     pln_value_id id;
     if (check_tensor(g, tensor) || find_operand(g, "value", value, &id) ||
         check_output(g, tensor, &g->values[id].buffer)) {
-        keep_error(g, "output", PLN_ERROR_ARGUMENT);
+        pln_graph_fail(g, "output", PLN_ERROR_ARGUMENT);
         return;
     }
     pln_graph_output *outputs =
@@ -244,14 +239,14 @@ static pln_status check_request(const pln_graph *g, const pln_request *request, 
 }
 
 pln_value pln_record(pln_graph *g, pln_op op, const pln_request *request) {
-    if (!is_sound(g))
+    if (!pln_graph_is_sound(g))
         return PLN_NONE;
     pln_node node = {.op = op};
     pln_draft draft = {
         .params = request->params, .count = request->count, .outputs = {request->output}};
     pln_status status = check_request(g, request, &node, &draft);
     if (status != PLN_OK)
-        return keep_error(g, pln_op_name(op), status);
+        return pln_graph_fail(g, pln_op_name(op), status);
     node.params = draft.params;
     return append(g, node, draft.outputs);
 }

@@ -15,6 +15,13 @@ typedef struct pln_request {
     size_t reserved_bytes;
 } pln_request;
 
+static inline bool pln_graph_is_sound(const pln_graph *g) {
+    return g && g->status == PLN_OK;
+}
+
+/* Makes the calling thread's latest failure the graph's error, and returns PLN_NONE. */
+pln_value pln_graph_fail(pln_graph *g, const char *call, pln_status status);
+
 /* Checks the request and appends its node. The result is the op's first output, if it has one, and
  * a second output is the value after it. */
 pln_value pln_record(pln_graph *g, pln_op op, const pln_request *request);

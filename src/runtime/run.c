@@ -2,9 +2,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "core/registry.h"
 #include "runtime/program.h"
 
-static pln_status fail_with_fault(const pln_fault *fault) {
+static pln_status fail_with_fault(const pln_device *device, const pln_fault *fault) {
     static const char *const subjects[] = {
         [PLN_FAULT_EMBED_ID] = "embed: id",
         [PLN_FAULT_GATHER_INDEX] = "gather_rows: index",
@@ -19,6 +20,9 @@ static pln_status fail_with_fault(const pln_fault *fault) {
                         "sample: row %" PRId32
                         " of the logits has NaN, infinity or no finite value",
                         fault->value);
+    if (fault->kind == PLN_FAULT_CUSTOM)
+        return pln_fail(PLN_ERROR_ARGUMENT, "custom: kernel \"%s\" returned %" PRId32,
+                        pln_registry_name(device, fault->limit), fault->value);
     if ((size_t)fault->kind >= sizeof subjects / sizeof subjects[0])
         return pln_fail(PLN_ERROR_DEVICE, "run: the device reported an unknown fault");
     return pln_fail(PLN_ERROR_ARGUMENT,
@@ -32,7 +36,7 @@ void pln_program_finish(pln_program *program, pln_ticket ticket) {
         pln_fault fault = {0};
         pln_status status = program->ir.device->backend->wait(program->plan, slot, &fault);
         if (status == PLN_OK && fault.kind != PLN_FAULT_NONE)
-            status = fail_with_fault(&fault);
+            status = fail_with_fault(program->ir.device, &fault);
         if (status != PLN_OK && program->failure == PLN_OK) {
             program->failure = status;
             snprintf(program->message, sizeof program->message, "%s", pln_last_error());

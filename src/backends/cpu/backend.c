@@ -95,6 +95,7 @@ static const char *refuses(const pln_device *device, const pln_kernel *kernel) {
 
 const pln_backend pln_cpu_backend = {
     .name = "cpu",
+    .runs_host_functions = true,
     .count = count_devices,
     .open = open_device,
     .close = close_device,

@@ -38,6 +38,11 @@ static void schedule_reference(pln_work *work) {
     work->stages[0] = (pln_stage){.run = run_reference, .tasks = tasks};
 }
 
+/* Only its author knows how much work a custom kernel's task is, so each stays one. */
+static void schedule_custom(pln_work *work) {
+    work->stages[0] = (pln_stage){.run = run_reference, .tasks = work->kernel->main.params.tasks};
+}
+
 static void schedule_plain(pln_work *work) {
     pln_op op = work->kernel->main.op;
     if (op == PLN_OP_ATTENTION)
@@ -46,6 +51,8 @@ static void schedule_plain(pln_work *work) {
         pln_schedule_argmax(work);
     else if (op == PLN_OP_SAMPLE)
         pln_schedule_sample(work);
+    else if (op == PLN_OP_CUSTOM)
+        schedule_custom(work);
     else
         schedule_reference(work);
 }

@@ -224,6 +224,7 @@ static pln_status profile(pln_plan *plan, double *seconds) {
 
 const pln_backend pln_reference_backend = {
     .name = "reference",
+    .runs_host_functions = true,
     .count = count_devices,
     .open = open_device,
     .close = close_device,

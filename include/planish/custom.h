@@ -1,0 +1,54 @@
+/* The caller's own kernels, as ops. A kernel is registered with a device under a name, and graphs
+ * use that name, so one graph builder serves every device that has such a kernel. */
+#ifndef PLANISH_CUSTOM_H
+#define PLANISH_CUSTOM_H
+
+#include <planish/graph.h>
+
+#define PLN_MAX_CUSTOM_INPUTS 8
+
+/* Contiguous and row-major, and aligned only to an element in general. */
+typedef struct pln_custom_operand {
+    void *data;
+    pln_dtype dtype;
+    pln_shape shape;
+} pln_custom_operand;
+
+/* One task of one run. Later versions may add fields at the end. */
+typedef struct pln_custom_call {
+    void *user;
+    const pln_custom_operand *inputs; /* to be read only */
+    size_t input_count;
+    const pln_custom_operand *output; /* it overlaps no input, and starts undefined */
+    int64_t task, task_count;
+} pln_custom_call;
+
+/* Does one task's share of the output. Tasks run in any order and on several threads at once, and
+ * must not call into the device. A result other than 0 fails the run, whose message quotes it. */
+typedef int (*pln_custom_function)(const pln_custom_call *call);
+
+/* A kernel, in each form that the caller has. A device takes the form that it can run. */
+typedef struct pln_custom_kernel {
+    pln_custom_function function; /* for the CPU */
+    void *user;                   /* must outlive every program that uses the kernel */
+    uint64_t reserved[14];
+} pln_custom_kernel;
+
+/* Makes `name`, of 1 to 63 bytes, stand for `kernel` for as long as the device lives. A name can be
+ * registered once. PLN_ERROR_UNSUPPORTED if the device can run none of the kernel's forms. Any
+ * thread may call this. */
+PLN_API pln_status pln_custom_register(pln_device *device, const char *name,
+                                       const pln_custom_kernel *kernel);
+
+typedef struct pln_custom_options {
+    int64_t tasks; /* how many independent pieces the work is cut into; 1 by default */
+    uint64_t reserved[7];
+} pln_custom_options;
+
+/* A value of the given dtype and shape that a registered kernel computes from `inputs`, which are
+ * floats or i32. Nothing fuses with it, and it is dropped if no output needs it. */
+PLN_API pln_value pln_custom(pln_graph *g, const char *name, const pln_value *inputs,
+                             size_t input_count, pln_dtype dtype, pln_shape shape,
+                             const pln_custom_options *options);
+
+#endif

@@ -1,0 +1,71 @@
+#include "core/registry.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/arguments.h"
+#include "core/backend.h"
+
+static const pln_registration *find_from(const pln_registration *entry, const char *name) {
+    while (entry && strcmp(entry->name, name) != 0)
+        entry = entry->next;
+    return entry;
+}
+
+const pln_registration *pln_registry_find(const pln_device *device, const char *name) {
+    return find_from(atomic_load(&device->registry), name);
+}
+
+const char *pln_registry_name(const pln_device *device, int64_t number) {
+    const pln_registration *entry = atomic_load(&device->registry);
+    while (entry && entry->number != number)
+        entry = entry->next;
+    return entry ? entry->name : "";
+}
+
+void pln_registry_free(pln_device *device) {
+    pln_registration *entry = atomic_load(&device->registry);
+    while (entry) {
+        pln_registration *next = entry->next;
+        free(entry);
+        entry = next;
+    }
+}
+
+/* False if the name is taken. */
+static bool insert(pln_device *device, pln_registration *entry) {
+    entry->next = atomic_load(&device->registry);
+    do {
+        if (find_from(entry->next, entry->name))
+            return false;
+        entry->number = entry->next ? entry->next->number + 1 : 0;
+    } while (!atomic_compare_exchange_weak(&device->registry, &entry->next, entry));
+    return true;
+}
+
+pln_status pln_custom_register(pln_device *device, const char *name,
+                               const pln_custom_kernel *kernel) {
+    if (!device || !name || !kernel)
+        return pln_fail_null("custom_register", !device ? "device" : !name ? "name" : "kernel");
+    pln_registration *entry;
+    size_t length = strlen(name);
+    if (length == 0 || length >= sizeof entry->name)
+        return PLN_REFUSE("custom_register: name has %zu bytes, expected 1 to %zu", length,
+                          sizeof entry->name - 1);
+    if (PLN_CHECK_RESERVED("custom_register: kernel", kernel) != PLN_OK)
+        return PLN_ERROR_ARGUMENT;
+    if (!kernel->function || !device->backend->runs_host_functions)
+        return pln_fail(PLN_ERROR_UNSUPPORTED,
+                        "custom_register: kernel \"%s\" has no form that device %s can run", name,
+                        device->name);
+
+    entry = calloc(1, sizeof *entry);
+    if (!entry)
+        return pln_fail_host_memory("custom_register");
+    memcpy(entry->name, name, length + 1);
+    entry->kernel = *kernel;
+    if (insert(device, entry))
+        return PLN_OK;
+    free(entry);
+    return PLN_REFUSE("custom_register: device %s has a kernel \"%s\" already", device->name, name);
+}

@@ -1,0 +1,85 @@
+/* The op that runs a caller's kernel. Its reference is that kernel's C function. */
+#include "core/registry.h"
+#include "ops/define.h"
+#include "ops/record.h"
+
+_Static_assert(PLN_MAX_CUSTOM_INPUTS <= PLN_MAX_INPUTS, "a node holds a custom kernel's inputs");
+
+static pln_status infer_custom(pln_draft *draft) {
+    for (int i = 0; i < draft->count; i++) {
+        if (!draft->inputs[i])
+            return PLN_REFUSE("inputs[%d] is PLN_NONE, expected a value", i);
+    }
+    if (pln_dtype_size(draft->outputs[0].dtype) == 0)
+        return PLN_REFUSE("dtype is %s, expected f32, f16, bf16 or i32",
+                          pln_dtype_name(draft->outputs[0].dtype));
+    if (draft->params.tasks == 0)
+        draft->params.tasks = 1;
+    return pln_expect_range("tasks", draft->params.tasks, 1, INT32_MAX);
+}
+
+static int64_t task_count(const pln_call *call) {
+    return call->params.tasks;
+}
+
+static pln_custom_operand operand_of(const pln_buffer *buffer) {
+    return (pln_custom_operand){pln_buffer_data(buffer), buffer->dtype, buffer->shape};
+}
+
+static void run_task(const pln_call *call, int64_t task, const pln_workspace *workspace) {
+    const pln_registration *entry = call->params.custom;
+    pln_custom_operand inputs[PLN_MAX_CUSTOM_INPUTS], output = operand_of(call->outputs[0]);
+    size_t count = 0;
+    for (; count < PLN_MAX_CUSTOM_INPUTS && call->inputs[count]; count++)
+        inputs[count] = operand_of(call->inputs[count]);
+    int result = entry->kernel.function(
+        &(pln_custom_call){entry->kernel.user, inputs, count, &output, task, task_count(call)});
+    if (result != 0 && workspace->fault->kind == PLN_FAULT_NONE)
+        *workspace->fault = (pln_fault){PLN_FAULT_CUSTOM, result, entry->number};
+}
+
+#define INPUT(index) [index] = {"inputs[" #index "]", PLN_OPERAND_PLAIN, true}
+
+const pln_op_info *pln_custom_op(pln_op op) {
+    static const pln_op_info rows[] = {
+        {PLN_OP_CUSTOM,
+         "custom",
+         {INPUT(0), INPUT(1), INPUT(2), INPUT(3), INPUT(4), INPUT(5), INPUT(6), INPUT(7)},
+         infer_custom,
+         task_count,
+         run_task,
+         NULL},
+    };
+    return pln_find_op(rows, sizeof rows, op);
+}
+
+static pln_status check_arguments(const pln_device *device, const char *name,
+                                  const pln_value *inputs, size_t input_count) {
+    if (!name || (input_count > 0 && !inputs))
+        return PLN_REFUSE("%s is NULL", name ? "inputs" : "name");
+    if (input_count > PLN_MAX_CUSTOM_INPUTS)
+        return PLN_REFUSE("input_count is %zu, expected at most %d", input_count,
+                          PLN_MAX_CUSTOM_INPUTS);
+    if (!pln_registry_find(device, name))
+        return PLN_REFUSE("no kernel \"%.64s\" is registered with device %s", name, device->name);
+    return PLN_OK;
+}
+
+pln_value pln_custom(pln_graph *g, const char *name, const pln_value *inputs, size_t input_count,
+                     pln_dtype dtype, pln_shape shape, const pln_custom_options *options) {
+    if (!pln_graph_is_sound(g))
+        return PLN_NONE;
+    if (check_arguments(g->device, name, inputs, input_count) != PLN_OK)
+        return pln_graph_fail(g, "custom", PLN_ERROR_ARGUMENT);
+    pln_custom_options given = options ? *options : (pln_custom_options){0};
+    pln_request request = {
+        .params = {.custom = pln_registry_find(g->device, name), .tasks = given.tasks},
+        .count = (int64_t)input_count,
+        .output = {.dtype = dtype, .shape = shape},
+        .reserved = given.reserved,
+        .reserved_bytes = sizeof given.reserved,
+    };
+    for (size_t i = 0; i < input_count; i++)
+        request.inputs[i] = inputs[i];
+    return pln_record(g, PLN_OP_CUSTOM, &request);
+}
