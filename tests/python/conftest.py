@@ -13,6 +13,9 @@ import pytest
 import tiny_models
 from command import BUILD, planish
 
+# PyTorch's idle threads spin, which on a busy or throttled machine slows it many times over.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NAMED_DEVICES = os.environ.get("PLANISH_TEST_DEVICE")
 

@@ -1,0 +1,52 @@
+/* A random two-layer model that the tests write for themselves, and shorthands for using it.
+ * Its tokens 0 to 255 are the bytes, so any text is its own list of ids. */
+#ifndef PLANISH_TESTS_TINY_MODEL_H
+#define PLANISH_TESTS_TINY_MODEL_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+#include <planish/lm.h>
+
+enum {
+    TINY_END_IN_CONFIG = 256,
+    TINY_END_IN_GENERATION_CONFIG,
+    TINY_END_IN_TOKENIZER,
+    TINY_VOCABULARY,
+    TINY_CONTEXT = 700,
+};
+
+#define TINY_OK(call)                                                                              \
+    do {                                                                                           \
+        if ((call) != PLN_OK)                                                                      \
+            fail_msg("%s", pln_last_error());                                                      \
+    } while (0)
+
+/* A program's main: writes the model, then runs the tests on each device that is present, or that
+ * PLANISH_TEST_DEVICE names. */
+int tiny_run_on_devices(const struct CMUnitTest *tests, size_t count);
+
+const char *tiny_folder(void);
+pln_device *tiny_device(void);
+pln_model *tiny_model(void);
+
+pln_context *tiny_context(pln_context_options options);
+
+/* Arbitrary ids below 256, from a fixed list of TINY_CONTEXT + 100. */
+const int32_t *tiny_tokens(size_t first);
+
+/* A new sequence that has been fed tiny_tokens(first) as a prompt. */
+pln_sequence *tiny_sequence(pln_context *context, size_t first, size_t length);
+
+typedef struct tiny_logits {
+    float values[TINY_VOCABULARY];
+} tiny_logits;
+
+tiny_logits tiny_step(pln_sequence *sequence, int32_t token);
+void tiny_assert_same_bits(tiny_logits a, tiny_logits b);
+void tiny_assert_same_tokens(const pln_sequence *a, const pln_sequence *b);
+
+#endif
