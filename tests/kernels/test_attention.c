@@ -254,7 +254,6 @@ static void cached_rows_are_independent(void **state) {
 
 typedef struct bad_row {
     int32_t sequence, position, page;
-    const char *text;
     bool is_write;
 } bad_row;
 
@@ -273,20 +272,16 @@ static void build_bad_row(trial *t, const void *spec) {
         pln_value q = random_input(t, PLN_F32, PLN_SHAPE(2, 4, 64), 1);
         expect(t, pln_cache_attention(t->g, cache, LAYER, rows, q, NULL), UNCHECKED);
     }
-    expect_fault(t, bad->text);
+    expect_fault(t, bad->sequence != 1 ? "sequence" : bad->page == 1 ? "position" : "page");
     pln_cache_free(cache);
 }
 
 static void cached_faults(void **state) {
     (void)state;
     static const bad_row rows[] = {
-        {2, 0, 1, "2", false},
-        {INT32_MAX, 0, 1, "2147483647", false},
-        {1, 128, 1, "128", false},
-        {1, INT32_MAX, 1, "2147483647", false},
-        {1, 5, 2, "2", false},
-        {1, 5, -1, "-1", false},
-        {1, 5, INT32_MAX, "2147483647", false},
+        {2, 0, 1, false},         {INT32_MAX, 0, 1, false}, {1, 128, 1, false},
+        {1, INT32_MAX, 1, false}, {1, 5, 2, false},         {1, 5, -1, false},
+        {1, 5, INT32_MAX, false},
     };
     for (int i = 0; i < 2 * COUNT(rows); i++) {
         bad_row bad = rows[i / 2];

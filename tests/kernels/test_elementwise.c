@@ -49,7 +49,7 @@ typedef struct map {
 } map;
 
 static void expect_op(trial *t, const map *m, pln_value a, pln_value b) {
-    expect(t, m->op->unary ? m->op->unary(t->g, a) : m->op->binary(t->g, a, b), m->op->allowed);
+    expect(t, m->op->binary ? m->op->binary(t->g, a, b) : m->op->unary(t->g, a), m->op->allowed);
 }
 
 static void build_map(trial *t, const void *spec) {

@@ -9,9 +9,9 @@ _Static_assert((int64_t)(ROWS - PERIOD) * COLUMNS > INT64_C(1) << 31, "the last 
 
 typedef struct large_op {
     const char *name;
-    int input_columns;
     pln_value (*build)(pln_graph *g, pln_value x); /* row by row */
-    float allowed;                                 /* for results within 2 or so, in bf16 */
+    int input_columns;
+    float allowed; /* for results within 2 or so, in bf16 */
 } large_op;
 
 static pln_value random_constant(pln_graph *g, pln_shape shape, float spread) {
@@ -116,14 +116,14 @@ static bool passes(const large_op *op) {
 static void beyond_two_to_the_31(void **state) {
     (void)state;
     static const large_op ops[] = {
-        {"add", COLUMNS, add_bias, 0},
-        {"silu_mul", COLUMNS, gate, 0x1p-8f},
-        {"l2_norm", COLUMNS, normalize, 0x1p-8f},
-        {"permute", COLUMNS, transpose, 0},
-        {"slice", COLUMNS, slice, 0},
-        {"mean", COLUMNS, mean, 0x1p-7f},
-        {"embed", COLUMNS, embed_last_rows, 0},
-        {"linear", DEPTH, widen, 0x1p-6f},
+        {"add", add_bias, COLUMNS, 0},
+        {"silu_mul", gate, COLUMNS, 0x1p-8f},
+        {"l2_norm", normalize, COLUMNS, 0x1p-8f},
+        {"permute", transpose, COLUMNS, 0},
+        {"slice", slice, COLUMNS, 0},
+        {"mean", mean, COLUMNS, 0x1p-7f},
+        {"embed", embed_last_rows, COLUMNS, 0},
+        {"linear", widen, DEPTH, 0x1p-6f},
     };
     if (!getenv("PLANISH_TEST_LARGE"))
         skip();

@@ -193,9 +193,10 @@ static void caches_grow_and_fork_under_a_program(void **state) {
     assert_true(fabsf(append(&a, 0, 2, 6) - 4) < 1e-6f);
 
     pln_program_free(a.program);
-    pln_tensor *tensors[] = {a.position, a.table, a.value, a.mean};
-    for (int i = 0; i < COUNT(tensors); i++)
-        pln_tensor_free(tensors[i]);
+    pln_tensor_free(a.position);
+    pln_tensor_free(a.table);
+    pln_tensor_free(a.value);
+    pln_tensor_free(a.mean);
     assert_int_equal(used_bytes(), before);
 }
 
