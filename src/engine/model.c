@@ -7,8 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The reference device is driven as a GPU is, so that machines without one test that path. */
 bool pln_device_is_host(const pln_device_info *info) {
-    return strncmp(info->name, "cpu", 3) == 0 || strcmp(info->name, "reference") == 0;
+    return strcmp(info->name, "cpu") == 0;
 }
 
 bool pln_model_ends_with(const pln_model *model, int32_t token) {

@@ -306,5 +306,6 @@ int main(void) {
         WITH_CONTEXT(generation_ends_with_the_context),
         WITH_CONTEXT(bad_requests_are_refused),
     };
-    return tiny_run_on_devices(tests, sizeof tests / sizeof *tests);
+    /* On the reference device, as on a GPU, a step is queued before the last one is read. */
+    return tiny_run_on_devices("cpu,reference,cuda", tests, sizeof tests / sizeof *tests);
 }

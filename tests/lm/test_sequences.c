@@ -289,5 +289,5 @@ int main(void) {
         cmocka_unit_test(a_model_outlives_its_handles_and_says_what_it_lacks),
         cmocka_unit_test(the_estimate_comes_from_headers),
     };
-    return tiny_run_on_devices(tests, sizeof tests / sizeof *tests);
+    return tiny_run_on_devices("cpu,cuda", tests, sizeof tests / sizeof *tests);
 }

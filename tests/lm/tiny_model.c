@@ -149,7 +149,7 @@ static int run_on(const char *name, bool required, const struct CMUnitTest *test
     return failures;
 }
 
-int tiny_run_on_devices(const struct CMUnitTest *tests, size_t count) {
+int tiny_run_on_devices(const char *devices, const struct CMUnitTest *tests, size_t count) {
     if (!mkdtemp(folder))
         return 1;
     write_model();
@@ -157,10 +157,10 @@ int tiny_run_on_devices(const struct CMUnitTest *tests, size_t count) {
         tokens[i] = (int32_t)(next_random() >> 16);
     const char *named = getenv("PLANISH_TEST_DEVICE");
     char list[128], *rest = NULL;
-    snprintf(list, sizeof list, "%s", named ? named : "cpu,cuda");
+    snprintf(list, sizeof list, "%s", named ? named : devices);
     int failures = 0;
     for (char *name = strtok_r(list, ",", &rest); name; name = strtok_r(NULL, ",", &rest))
-        failures += run_on(name, named || strcmp(name, "cpu") == 0, tests, count);
+        failures += run_on(name, named || strcmp(name, "cuda") != 0, tests, count);
     remove_model();
     return failures != 0;
 }

@@ -25,9 +25,9 @@ enum {
             fail_msg("%s", pln_last_error());                                                      \
     } while (0)
 
-/* A program's main: writes the model, then runs the tests on each device that is present, or that
- * PLANISH_TEST_DEVICE names. */
-int tiny_run_on_devices(const struct CMUnitTest *tests, size_t count);
+/* A program's main: writes the model, then runs the tests on each of `devices`, a comma list, or
+ * on those that PLANISH_TEST_DEVICE names. Unless that names it, an absent GPU is skipped. */
+int tiny_run_on_devices(const char *devices, const struct CMUnitTest *tests, size_t count);
 
 const char *tiny_folder(void);
 pln_device *tiny_device(void);
