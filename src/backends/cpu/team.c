@@ -14,7 +14,7 @@
 #include "backends/cpu/host.h"
 #include "core/threads.h"
 
-enum { CACHE_LINE = 128, SPINS = 512, STACK_BYTES = 1 << 20 };
+enum { CACHE_LINE = 128, SPINS = 4096, STACK_BYTES = 1 << 20 };
 static const double yield_seconds = 5e-4;
 
 typedef struct counter {

@@ -94,9 +94,10 @@ PLN_INLINE void store_as(pln_dtype dtype, void *target, floats v) {
         store_halves(target, bf16_bits(v));
 }
 
-/* A prefetch never faults, so the address may lie outside any object. */
+/* Into the second-level cache, which can have more reads in flight than the first. A prefetch
+ * never faults, so the address may lie outside any object. */
 PLN_INLINE void prefetch(const void *base, intptr_t offset) {
-    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset));
+    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset), 0, 2);
 }
 
 /* Adding this to a small float leaves the nearest integer in the low bits. */
