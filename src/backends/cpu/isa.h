@@ -33,7 +33,8 @@
 enum {
     PLN_PADDING = 16,
     PLN_PANEL_COLUMNS = 128, /* the columns of a tile that are held as floats at once */
-    PLN_PREFETCH_BYTES = 2048,
+    /* Nearer than this, prefetching only gets in the way of the hardware's own. */
+    PLN_PREFETCH_BYTES = 6144,
 };
 
 static inline int64_t pln_padded(int64_t count) {
@@ -117,8 +118,8 @@ typedef struct pln_isa {
     /* A quantised tile's columns from a multiple of PLN_PANEL_COLUMNS, as a dense f32 tile. */
     void (*dequantize)(const pln_weight *weight, const uint8_t *tile, int64_t column, float *panel);
 
-    /* Reads memory as fast as it can, as several streams side by side. */
-    int32_t (*read)(const char *data, int64_t size, int streams);
+    /* Reads memory as fast as it can, as streams side by side that prefetch `ahead` bytes. */
+    int32_t (*read)(const char *data, int64_t size, int streams, int ahead);
 } pln_isa;
 
 /* The best kernels that this processor runs, no better than `cap` if that is given. */

@@ -5,14 +5,20 @@
 #include "backends/cpu/device.h"
 #include "backends/cpu/host.h"
 
-enum { PIECE_BYTES = 1 << 20, MOST_PIECES = 1024, FEWEST_PIECES = 16, MOST_STREAMS = 4 };
-static const double seconds_a_trial = 0.15;
+enum { PIECE_BYTES = 1 << 20, MOST_PIECES = 1024, FEWEST_PIECES = 16 };
+static const double seconds_a_trial = 0.12;
+
+typedef struct walk {
+    int streams, ahead;
+} walk;
+
+static const walk walks[] = {{1, 0}, {1, 2048}, {1, PLN_PREFETCH_BYTES}, {2, 0}, {4, 1024}};
 
 typedef struct trial {
     const pln_isa *isa;
     char *buffer;
     int64_t pieces;
-    int streams;
+    walk walk;
 } trial;
 
 static void fill_piece(const void *context, pln_worker *worker, int64_t piece) {
@@ -22,7 +28,8 @@ static void fill_piece(const void *context, pln_worker *worker, int64_t piece) {
 
 static void read_piece(const void *context, pln_worker *worker, int64_t piece) {
     const trial *t = context;
-    worker->prepared = t->isa->read(t->buffer + piece * PIECE_BYTES, PIECE_BYTES, t->streams);
+    worker->prepared =
+        t->isa->read(t->buffer + piece * PIECE_BYTES, PIECE_BYTES, t->walk.streams, t->walk.ahead);
 }
 
 static void copy_piece(const void *context, pln_worker *worker, int64_t piece) {
@@ -58,7 +65,8 @@ pln_status pln_cpu_measure(pln_device *device, pln_device_limits *limits) {
     pln_team_run(cpu->team, &(pln_stage){fill_piece, &t, t.pieces}, 1);
 
     limits->read_bytes_per_second = limits->copy_bytes_per_second = 0;
-    for (t.streams = 1; t.streams <= MOST_STREAMS; t.streams *= 2) {
+    for (size_t i = 0; i < sizeof walks / sizeof *walks; i++) {
+        t.walk = walks[i];
         time_stage(cpu->team, (pln_stage){read_piece, &t, t.pieces}, &t,
                    &limits->read_bytes_per_second);
     }

@@ -152,6 +152,21 @@ static void multiply_tiles(const pln_work *work, const char *input, int64_t row,
     work->isa->round(dtype, block->values, block->rows * block->stride);
 }
 
+/* A band's results go to a short piece of each of many rows, a pattern that no hardware prefetcher
+ * follows. Asking for those pieces now hides their misses behind the product. */
+static void prefetch_block(const pln_access *access, int64_t row, int64_t column,
+                           const pln_block *block) {
+    if (!access->buffer || block->rows <= MOST_DIRECT_ROWS)
+        return;
+    pln_window window = pln_window_at(access, &(pln_place){2, {row, column}});
+    int64_t size = pln_element_bytes(window.dtype);
+    for (int64_t r = 0; r < block->rows && window.row_stride > 0 && window.column_stride == 1;
+         r++) {
+        for (int64_t byte = 0; byte < block->columns * size; byte += 64)
+            __builtin_prefetch(window.start + r * window.row_stride * size + byte, 0, 2);
+    }
+}
+
 static void run_part(const pln_work *work, const char *input, const pln_part *part, int64_t row,
                      int64_t rows, int64_t first_tile) {
     _Alignas(64) float values[SUMS_FLOATS], up[SUMS_FLOATS];
@@ -160,7 +175,11 @@ static void run_part(const pln_work *work, const char *input, const pln_part *pa
     int64_t end = pln_least(tile_start + work->product.task_tiles * PLN_TILE_ROWS,
                             part->first_column + part->columns);
     pln_block block = {values, rows, end - start, pln_pad(end - tile_start, PLN_TILE_ROWS)};
-    int64_t count = rows * block.stride;
+    int64_t count = rows * block.stride, column = start - part->first_column;
+    prefetch_block(&(pln_access){part->output, 0, {part->columns, 1}}, row, column, &block);
+    for (int i = 0; i < part->epilogue.count; i++)
+        prefetch_block(&part->epilogue.steps[i].operand, row, column, &block);
+
     multiply_tiles(work, input, row, part->weight, first_tile, part->dtype, &block);
     if (part->gate != PLN_OP_NONE) {
         multiply_tiles(work, input, row, part->up_weight, first_tile, part->dtype,
@@ -171,8 +190,7 @@ static void run_part(const pln_work *work, const char *input, const pln_part *pa
     int64_t skipped = start - tile_start;
     if (skipped > 0)
         memmove(values, values + skipped, (size_t)(count - skipped) * sizeof(float));
-    pln_finish_block(work->isa, &part->epilogue, part->output, row, start - part->first_column,
-                     &block);
+    pln_finish_block(work->isa, &part->epilogue, part->output, row, column, &block);
 }
 
 static void run_task(const void *context, pln_worker *worker, int64_t task) {

@@ -234,13 +234,14 @@ static float weigh(float *scores, uint64_t visible, float scale, pln_softmax_sta
     return factor;
 }
 
-static int32_t read_streams(const char *data, int64_t size, int streams) {
+static int32_t read_streams(const char *data, int64_t size, int streams, int ahead) {
     int64_t length = size / streams;
     words seen = {0};
     for (int64_t at = 0; at < length; at += 64) {
         for (int stream = 0; stream < streams; stream++) {
             const char *line = data + stream * length + at;
-            prefetch(line, PLN_PREFETCH_BYTES);
+            if (ahead)
+                prefetch(line, ahead);
             PLN_UNROLL
             for (int i = 0; i < 64; i += LANES * 4)
                 seen |= load_words(line + i);

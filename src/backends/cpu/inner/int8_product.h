@@ -66,6 +66,11 @@ typedef struct patch {
 PLN_INLINE void begin_patch(patch *p, const float *sums, int64_t stride) {
     FOR_PATCH(p, r, s) {
         p->sums[r][s] = load(sums + r * stride + (p->first_strip + s) * LANES);
+    }
+}
+
+PLN_INLINE void begin_step(patch *p) {
+    FOR_PATCH(p, r, s) {
         p->partials[r][s] = (ints){0};
     }
 }
@@ -77,8 +82,8 @@ PLN_INLINE void end_step(patch *p, code_range range, const open_span *open, cons
         floats scale = scales[s] * x[r].scales[(unsigned)column / PLN_CHUNK_COLUMNS];
         floats total = to_floats(dot_total(range, p->partials[r][s]));
         p->sums[r][s] = multiply_add(total, scale, p->sums[r][s]);
-        p->partials[r][s] = (ints){0};
     }
+    begin_step(p);
 }
 
 PLN_INLINE void end_patch(patch *p, const open_span *open, const pln_int8_span *x, float *sums,
@@ -107,6 +112,7 @@ PLN_INLINE void stream_as(const open_span *open, const pln_int8_span *x, float *
         for (int i = 0; i < open->span.chunks; i++) {
             const uint8_t *chunk = open->codes + i * bits * PLN_LINE_BYTES;
             int column = i * PLN_CHUNK_COLUMNS;
+            begin_step(&p);
             PLN_UNROLL
             for (int quad = 0; quad < PLN_CHUNK_QUADS; quad++) {
                 if (quad < bits)
@@ -147,6 +153,7 @@ PLN_INLINE void multiply_unpacked(code_range range, const open_span *open, words
     begin_patch(&p, sums, stride);
     for (int i = 0; i < open->span.chunks; i++) {
         int column = i * PLN_CHUNK_COLUMNS;
+        begin_step(&p);
         PLN_UNROLL
         for (int quad = 0; quad < PLN_CHUNK_QUADS; quad++) {
             if (quad == HALF_QUADS && has_half_steps)

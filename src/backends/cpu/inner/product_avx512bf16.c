@@ -15,7 +15,8 @@ static void pair_columns(const uint16_t *tile, int64_t columns, __m512i (*pairs)
     for (int64_t column = 0; column < columns; column += 2) {
         for (int strip = 0; strip < STRIPS; strip++) {
             const uint16_t *even = tile + column * PLN_TILE_ROWS + strip * LANES;
-            __builtin_prefetch((const void *)((uintptr_t)even + strip * 32 + PLN_PREFETCH_BYTES));
+            __builtin_prefetch((const void *)((uintptr_t)even + strip * 32 + PLN_PREFETCH_BYTES), 0,
+                               2);
             __m512i odd =
                 column + 1 < columns ? load_column(even + PLN_TILE_ROWS) : _mm512_setzero_si512();
             pairs[column / 2][strip] = load_column(even) | _mm512_slli_epi32(odd, 16);
