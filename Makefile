@@ -37,6 +37,7 @@ test: test-c test-python
 
 test-c: test-build
 	ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
+	@grep -h ' skipped: ' $(BUILD)/Testing/Temporary/LastTest.log | sort -u
 
 test-python: test-build python-env
 	PLANISH_BUILD=$(abspath $(BUILD)) $(python) -m pytest

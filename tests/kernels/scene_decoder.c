@@ -86,7 +86,9 @@ static pln_value decoder_layer(decoder *d, int layer, pln_value x) {
     pln_value seen = pln_cache_attention(g, d->cache, layer, d->rows, q, NULL);
     x = pln_add(g, x, linear(d, pln_reshape(g, seen, PLN_SHAPE(c->rows, -1)), c->hidden));
     h = norm(d, x);
-    pln_value gate = linear(d, h, c->intermediate), up = linear(d, h, c->intermediate);
+    pln_value gate = linear(d, h, c->intermediate);
+    d->weight_count--; /* a back end may fuse a gate only where its two weights are alike */
+    pln_value up = linear(d, h, c->intermediate);
     return pln_add(g, x, linear(d, pln_silu_mul(g, gate, up), c->hidden));
 }
 
