@@ -1,5 +1,5 @@
-/* A word is a linked list of symbols, and a heap holds the merges open to it, so that a word of n
- * characters takes n log n steps however few spaces a text has. */
+/* A word is a linked list of symbols, and a queue holds the merges open to it, so that time keeps
+ * in step with length however few spaces a text has. */
 #include "text/tokenizer/word.h"
 
 #include <stdio.h>
@@ -78,31 +78,6 @@ void pln_bpe_free(pln_bpe *bpe) {
     free(bpe->ranks);
 }
 
-static pln_status queue_push(pln_buffer *queue, candidate item) {
-    PLN_TRY(pln_buffer_append(queue, &item, sizeof item));
-    candidate *heap = (candidate *)queue->data;
-    size_t at = queue->size / sizeof item - 1;
-    for (; at > 0 && heap[(at - 1) / 2] > item; at = (at - 1) / 2)
-        heap[at] = heap[(at - 1) / 2];
-    heap[at] = item;
-    return PLN_OK;
-}
-
-static candidate queue_pop(pln_buffer *queue) {
-    candidate *heap = (candidate *)queue->data;
-    queue->size -= sizeof *heap;
-    size_t count = queue->size / sizeof *heap, at = 0;
-    candidate first = heap[0], last = heap[count];
-    for (size_t child = 1; child < count; at = child, child = 2 * at + 1) {
-        child += child + 1 < count && heap[child + 1] < heap[child];
-        if (last <= heap[child])
-            break;
-        heap[at] = heap[child];
-    }
-    heap[at] = last;
-    return first;
-}
-
 static pln_merge find_merge(const pln_bpe *bpe, const pln_vocabulary *vocabulary, int32_t left,
                             int32_t right) {
     if (!bpe->ranks)
@@ -125,17 +100,18 @@ static pln_status consider(const pln_bpe *bpe, pln_word_run *run, int32_t index)
         return PLN_OK;
     left->result = merge.result;
     left->rank = merge.rank;
-    return queue_push(&run->queue, (candidate)merge.rank << 32 | (uint32_t)index);
+    return pln_queue_push(&run->queue, (candidate)merge.rank << 32 | (uint32_t)index);
 }
 
 static pln_status merge_all(const pln_bpe *bpe, pln_word_run *run, int32_t count) {
     symbol *symbols = (symbol *)run->symbols.data;
     symbols[count - 1].next = -1;
-    run->queue.size = 0;
+    pln_queue_expect(&run->queue, (size_t)count);
     for (int32_t i = 0; i < count; i++)
         PLN_TRY(consider(bpe, run, i));
-    while (run->queue.size > 0) {
-        candidate best = queue_pop(&run->queue);
+    while (run->queue.count > 0) {
+        candidate best = 0;
+        PLN_TRY(pln_queue_pop(&run->queue, &best));
         int32_t index = (int32_t)(best & UINT32_MAX);
         symbol *left = &symbols[index];
         bool is_stale = left->id < 0 || left->result < 0 || left->rank != best >> 32;

@@ -122,7 +122,7 @@ pln_status pln_tokenizer_encode_guarded(const pln_tokenizer *tokenizer, const ch
     pln_normalize_scratch_free(&e.normalize);
     pln_split_run_free(&e.split);
     pln_buffer_free(&e.words.symbols);
-    pln_buffer_free(&e.words.queue);
+    pln_queue_free(&e.words.queue);
     return status;
 }
 

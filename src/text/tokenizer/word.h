@@ -3,6 +3,7 @@
 #define PLANISH_TEXT_TOKENIZER_WORD_H
 
 #include "text/tokenizer/normalize.h"
+#include "text/tokenizer/queue.h"
 #include "text/tokenizer/vocabulary.h"
 
 #define PLN_MAX_MERGES (1 << 23)
@@ -12,7 +13,8 @@ typedef struct pln_word_run {
     const pln_vocabulary *vocabulary;
     bool no_control; /* never build a control token out of text */
     pln_buffer ids;  /* of int32_t */
-    pln_buffer symbols, queue;
+    pln_buffer symbols;
+    pln_queue queue;
 } pln_word_run;
 
 static inline pln_status pln_append_id(pln_buffer *ids, int32_t id) {
