@@ -16,8 +16,8 @@ typedef struct tokenize_job {
 
 static pln_status load(tokenize_job *job, const char *model) {
     char *path = NULL;
-    const pln_checkpoint_options options = {.on_warning = cli_warning};
-    pln_status status = hub_resolve(model, HUB_NEED_WEIGHTS, &path);
+    const pln_checkpoint_options options = {.on_warning = cli_warning, .no_weights = true};
+    pln_status status = hub_resolve(model, HUB_NEED_TEXT, &path);
     if (!status)
         status = pln_checkpoint_open(path, &options, &job->checkpoint);
     free(path);

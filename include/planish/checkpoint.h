@@ -16,6 +16,7 @@ typedef void (*pln_warning_callback)(void *user, const char *message);
 typedef struct pln_checkpoint_options {
     pln_warning_callback on_warning; /* called only while opening, on the caller's thread */
     void *user;
+    bool no_weights; /* for the tokenizer and template alone: a folder need hold nothing else */
     uint64_t reserved[6];
 } pln_checkpoint_options;
 

@@ -65,6 +65,12 @@ static pln_status open_safetensors(pln_checkpoint *checkpoint, const pln_listing
     return status;
 }
 
+static void open_for_text(pln_checkpoint *checkpoint) {
+    checkpoint->folder = checkpoint->path;
+    checkpoint->format = "safetensors";
+    checkpoint->config_text = "{}";
+}
+
 static bool is_gguf_model(const char *name) {
     pln_part part;
     if (!pln_ends_with(name, ".gguf") || strstr(name, "mmproj"))
@@ -95,7 +101,10 @@ static pln_status open_folder(pln_checkpoint *checkpoint, const pln_checkpoint_o
     if (status != PLN_OK)
         return status;
 
-    if (pln_listing_find_suffix(&listing, ".safetensors"))
+    bool has_safetensors = pln_listing_find_suffix(&listing, ".safetensors");
+    if (options->no_weights && (has_safetensors || !pln_listing_find_suffix(&listing, ".gguf")))
+        open_for_text(checkpoint);
+    else if (has_safetensors)
         status = open_safetensors(checkpoint, &listing, options);
     else if (pln_listing_find_suffix(&listing, ".gguf"))
         status = open_only_gguf(checkpoint, &listing);
