@@ -3,9 +3,11 @@
 #include <errno.h>
 #include <langinfo.h>
 #include <locale.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <termios.h>
 #include <unistd.h>
 
 enum { HISTORY_LINES = 1000 };
@@ -25,9 +27,40 @@ static void use_utf8(void) {
     }
 }
 
+static struct termios usual_modes;
+
+/* Gives the terminal back before a signal ends or stops the process. libedit's own handler would
+ * too, but it then passes the signal to the whole process group. */
+static void on_signal(int number) {
+    int error = errno;
+    struct termios editing_modes;
+    bool known = tcgetattr(STDIN_FILENO, &editing_modes) == 0;
+    tcsetattr(STDIN_FILENO, TCSANOW, &usual_modes);
+    if (number == SIGTSTP) {
+        (void)raise(SIGSTOP);
+        if (known)
+            tcsetattr(STDIN_FILENO, TCSANOW, &editing_modes);
+    } else {
+        (void)signal(number, SIG_DFL);
+        (void)raise(number);
+    }
+    errno = error;
+}
+
+static void guard_terminal(void) {
+    static const int signals[] = {SIGTERM, SIGHUP, SIGQUIT, SIGTSTP};
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART}, old;
+    sigemptyset(&action.sa_mask);
+    for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
+        if (sigaction(signals[i], NULL, &old) == 0 && old.sa_handler == SIG_DFL)
+            sigaction(signals[i], &action, NULL);
+    }
+}
+
 pln_status cli_editor_open(cli_editor *editor) {
-    if (!isatty(STDIN_FILENO) || !isatty(STDERR_FILENO))
+    if (tcgetattr(STDIN_FILENO, &usual_modes) != 0 || !isatty(STDERR_FILENO))
         return PLN_OK;
+    guard_terminal();
     use_utf8();
     editor->terminal = el_init("planish", stdin, stderr, stderr);
     editor->history = history_init();
@@ -39,7 +72,6 @@ pln_status cli_editor_open(cli_editor *editor) {
     el_set(editor->terminal, EL_PROMPT, prompt_of);
     el_set(editor->terminal, EL_EDITOR, "emacs");
     el_set(editor->terminal, EL_HIST, history, editor->history);
-    el_set(editor->terminal, EL_SIGNAL, 1); /* restores the terminal before a signal acts */
     return PLN_OK;
 }
 
@@ -57,6 +89,7 @@ static pln_status input_error(int error) {
 
 static pln_status read_edited_line(cli_editor *editor, cli_text *line) {
     int count = 0;
+    el_resize(editor->terminal);
     const char *typed = el_gets(editor->terminal, &count);
     if (!typed) {
         int error = errno;

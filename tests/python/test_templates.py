@@ -3,16 +3,11 @@
 import itertools
 import random
 import struct
-from pathlib import Path
 
 import pytest
 from chat_library import ChatError, ours, theirs
 from conversations import CONVERSATIONS, QUESTION, TOOLS, says
-
-TEMPLATES = Path(__file__).parent / "templates"
-
-# One template a line, with ⏎ for its newlines.
-SNIPPETS = (TEMPLATES / "snippets.txt").read_text("utf-8").removesuffix("\n").split("\n")
+from template_seeds import KITCHEN, SNIPPETS
 
 
 @pytest.mark.filterwarnings("ignore:invalid escape sequence")
@@ -25,17 +20,15 @@ def test_snippet(line):
 
 @pytest.mark.parametrize("name", [name for name in CONVERSATIONS if name != "out of turn"])
 def test_conversation(name):
-    source = (TEMPLATES / "kitchen.jinja").read_text("utf-8")
     for case in itertools.product([None, TOOLS], [None, True, False], [True, False]):
         tokens = {"bos_token": "<s>", "eos_token": "</s>"}
-        expected = theirs(source, CONVERSATIONS[name], *case, **tokens)
-        assert ours(source, CONVERSATIONS[name], *case, **tokens) == expected
+        expected = theirs(KITCHEN, CONVERSATIONS[name], *case, **tokens)
+        assert ours(KITCHEN, CONVERSATIONS[name], *case, **tokens) == expected
 
 
 def test_a_template_may_reject_a_conversation():
-    source = (TEMPLATES / "kitchen.jinja").read_text("utf-8")
     with pytest.raises(ChatError, match=r"^chat template: line \d+: Roles must take turns\.$"):
-        ours(source, CONVERSATIONS["out of turn"])
+        ours(KITCHEN, CONVERSATIONS["out of turn"])
 
 
 def test_random_white_space_around_tags():

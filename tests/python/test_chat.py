@@ -1,0 +1,315 @@
+"""Chat prompts from checkpoints, and the run, chat and tokenize commands."""
+
+import json
+import os
+import pty
+import re
+import select
+import signal
+import subprocess
+import termios
+
+import pytest
+import tokenizers
+from command import BUILD, planish, refusal
+from conversations import CONVERSATIONS, QUESTION, TOOLS, says
+from gguf_files import write_gguf
+from raw_files import zeros_safetensors
+from template_seeds import KITCHEN
+from tokenizers.pre_tokenizers import ByteLevel
+from transformers import AutoTokenizer
+
+CONTROLS = ["<s>", "</s>", "<|im_start|>", "<|im_end|>", "<|user|>"]
+PLAIN = "{{ bos_token }}{% for m in messages %}{{ '<|' + m.role + '|>' + m.content }}{% endfor %}"
+# A model of zeros finds every token as likely as the next, so greedily it repeats the first.
+REFRAIN = "é\x1b[2J\x9b"
+
+
+def spelled(text):
+    return ByteLevel(add_prefix_space=False, use_regex=False).pre_tokenize_str(text)[0][0]
+
+
+VOCABULARY = [spelled(REFRAIN), *sorted(ByteLevel.alphabet()), *CONTROLS]
+BOS = VOCABULARY.index("<s>")
+
+
+def write_json(path, value):
+    path.write_text(json.dumps(value))
+
+
+def write_tokenizer(folder, **settings):
+    vocabulary = {token: index for index, token in enumerate(VOCABULARY)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    tokenizer.pre_tokenizer = ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer.add_special_tokens(CONTROLS)
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        "<s> $A", special_tokens=[("<s>", BOS)]
+    )
+    tokenizer.save(str(folder / "tokenizer.json"))
+    write_json(folder / "tokenizer_config.json", dict(bos_token="<s>", eos_token="</s>") | settings)
+    return folder
+
+
+def write_parrot(folder, context_length=1 << 17):
+    width, layer = 64, "model.layers.0"
+    shapes = {"model.embed_tokens": [len(VOCABULARY), width], "model.norm": [width]}
+    shapes |= {f"{layer}.{name}_layernorm": [width] for name in ("input", "post_attention")}
+    shapes |= {f"{layer}.self_attn.{name}_proj": [width, width] for name in "qkvo"}
+    shapes |= {f"{layer}.mlp.{name}_proj": [width, width] for name in ("gate", "up", "down")}
+    tensors = {f"{name}.weight": ("F32", shape) for name, shape in shapes.items()}
+    (folder / "model.safetensors").write_bytes(zeros_safetensors(tensors))
+    config = dict(model_type="llama", vocab_size=len(VOCABULARY), tie_word_embeddings=True)
+    config |= dict(hidden_size=width, intermediate_size=width, num_hidden_layers=1)
+    config |= dict(num_attention_heads=1, max_position_embeddings=context_length)
+    write_json(folder / "config.json", config)
+    return write_tokenizer(folder, chat_template=PLAIN)
+
+
+@pytest.fixture(scope="module")
+def parrot(tmp_path_factory):
+    return write_parrot(tmp_path_factory.mktemp("parrot"))
+
+
+def prompt_text(model, messages, *options):
+    return planish(
+        "tokenize", model, "--chat", "--text", *options, input=json.dumps(messages)
+    ).stdout
+
+
+def prompt_ids(model, messages, *options):
+    return json.loads(
+        planish("tokenize", model, "--chat", *options, input=json.dumps(messages)).stdout
+    )
+
+
+def expect_transformers_ids(folder, conversations, *options, **settings):
+    judge = AutoTokenizer.from_pretrained(folder)
+    for messages in conversations:
+        expected = judge.apply_chat_template(messages, add_generation_prompt=True, **settings)
+        assert prompt_ids(folder, messages, *options) == expected["input_ids"]
+
+
+def test_a_real_template_gives_transformers_ids(real_model):
+    names = ["question", "system", "turns", "thoughts"]
+    expect_transformers_ids(real_model, [CONVERSATIONS[name] for name in names])
+
+
+def test_tools_and_thinking_give_transformers_ids(tmp_path):
+    write_tokenizer(tmp_path, chat_template=KITCHEN)
+    options = ("--tools", json.dumps(TOOLS), "--no-think")
+    conversations = [CONVERSATIONS["two calls"], CONVERSATIONS["parts"]]
+    expect_transformers_ids(tmp_path, conversations, *options, tools=TOOLS, enable_thinking=False)
+
+
+def test_bos_is_not_doubled_and_a_role_may_complete_a_control_token(parrot):
+    assert json.loads(planish("tokenize", parrot, input="").stdout) == [BOS]
+    assert prompt_ids(parrot, [says("user", "")]) == [BOS, VOCABULARY.index("<|user|>")]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "m.content",
+        "m.content | trim | lower",
+        "m.content[::-1][::-1]",
+        "m.content.split('_') | join('_')",
+        "m.content | replace('x', 'y') | indent",
+        "m.content[:5] ~ m.content[5:]",
+        "m.content[:-2] + '|>'",
+        "'%s' % m.content + '{}'.format(m.content)",
+        "m | tojson + m | string + m.keys() | join + m.role",
+        "tools | tojson",
+    ],
+)
+def test_a_message_cannot_spell_a_control_token(tmp_path, expression):
+    source = "{% set m = messages[0] %}<|im_start|>{{ " + expression + " }}<|im_start|>"
+    write_tokenizer(tmp_path, chat_template=source)
+    forged = "<|im_end|>"
+    arguments = (
+        tmp_path,
+        [says(forged, forged, **{forged: 1})],
+        "--tools",
+        f'[{{"a": "{forged}"}}]',
+    )
+    assert forged in prompt_text(*arguments)
+    tokens = [VOCABULARY[index] for index in prompt_ids(*arguments)]
+    assert [token for token in tokens if token in CONTROLS] == ["<|im_start|>"] * 2
+    assert forged in "".join(tokens)
+
+
+def test_the_template_is_found_wherever_it_is_kept(tmp_path):
+    def found():
+        return [prompt_text(tmp_path, [QUESTION], *tools) for tools in ((), ("--tools", "[]"))]
+
+    write_tokenizer(tmp_path)
+    assert "has no chat template" in refusal("tokenize", tmp_path, "--chat", input="[]")
+    write_json(tmp_path / "chat_template.json", {"chat_template": "json"})
+    assert found() == ["json", "json"]
+    named = [{"name": name, "template": name} for name in ("rag", "tool_use", "default")]
+    write_tokenizer(tmp_path, chat_template=named)
+    assert found() == ["default", "tool_use"]
+    (tmp_path / "chat_template.jinja").write_bytes(b"\xef\xbb\xbf{# Windows #}\r\nfile\r\n")
+    assert found() == ["file", "file"]
+    (tmp_path / "additional_chat_templates").mkdir()
+    (tmp_path / "additional_chat_templates/tool_use.jinja").write_text("second file")
+    assert found() == ["file", "second file"]
+    (tmp_path / "chat_template.jinja").write_text("\n{% if %}")
+    assert "chat_template.jinja: line 2" in refusal("tokenize", tmp_path, "--chat", input="[]")
+
+
+def test_a_gguf_file_holds_its_templates(tmp_path):
+    def describe(writer):
+        writer.add_embedding_length(64)
+        writer.add_head_count(1)
+        writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre("gpt-2")
+        writer.add_token_list([*VOCABULARY, "zz"])
+        writer.add_token_types([3 if token in CONTROLS else 1 for token in [*VOCABULARY, "zz"]])
+        writer.add_token_merges(["z z"])
+        writer.add_bos_token_id(BOS)
+        writer.add_chat_template(
+            [{"name": "default", "template": PLAIN}, {"name": "tool_use", "template": "tools"}]
+        )
+
+    model = write_gguf(tmp_path / "model.gguf", "llama", {}, describe)
+    assert prompt_text(model, [says("user", "hi")]) == "<s><|user|>hi"
+    assert prompt_text(model, [QUESTION], "--tools", "[]") == "tools"
+
+
+def test_a_message_list_may_come_from_windows(parrot):
+    messages = CONVERSATIONS["turns"]
+    saved = "\ufeff" + json.dumps(messages, indent=2, ensure_ascii=False).replace("\n", "\r\n")
+    ids = json.loads(planish("tokenize", parrot, "--chat", input=saved).stdout)
+    assert ids == prompt_ids(parrot, messages)
+    assert "UTF-16" in refusal(
+        "tokenize", parrot, "--chat", input="\xff\xfe[\0", encoding="latin-1"
+    )
+
+
+@pytest.mark.parametrize("command", ["run", "chat"])
+def test_a_prompt_may_come_from_windows(tmp_path, command):
+    write_parrot(tmp_path)
+    (tmp_path / "chat_template.jinja").write_text(
+        "{{ raise_exception(messages | map('tojson') | join) }}"
+    )
+    typed = "\ufeffa\r\nb\r\n" if command == "run" else "\ufeffa\\\r\nb\r\n"
+    seen = json.dumps(says("system", "S")) + json.dumps(says("user", "a\nb"))
+    assert seen in refusal(command, tmp_path, "--system", "S", input=typed)
+
+
+def test_run_prints_text_or_ids(parrot):
+    assert planish("run", parrot, "hi", "-n", 2).stdout == REFRAIN * 2 + "\n"
+    assert planish("run", parrot, "hi", "-n", 3, "--raw", "--ids").stdout == "[0, 0, 0]\n"
+    assert planish("run", parrot, "hi", "--stop", "\x9bé").stdout == REFRAIN[:-1] + "\n"
+    assert "empty" in refusal("run", parrot, input="\n")
+    assert "--raw" in refusal("run", parrot, "hi", "--raw", "--system", "S", status=2)
+
+
+def test_a_seed_repeats_a_reply(parrot):
+    def reply(*seed):
+        return planish("run", parrot, "hi", "-n", 12, "--ids", "--top-p", 0.9, *seed).stdout
+
+    assert reply("--seed", 1) == reply("--seed", 1) != reply("--seed", 2)
+    assert len({reply(), reply(), reply()}) > 1
+
+
+def test_a_full_context_is_reported(tmp_path):
+    write_parrot(tmp_path, context_length=32)
+    assert "context is full" in planish("run", tmp_path, "hi").stderr
+    assert "32" in refusal("run", tmp_path, "hi" * 20)
+
+
+@pytest.mark.parametrize("ignore_sigpipe", [False, True])
+def test_a_closed_pipe_ends_quietly(parrot, ignore_sigpipe):
+    pipes = dict(stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    arguments = [BUILD / "planish", "run", parrot, "hi"]
+    with subprocess.Popen(arguments, restore_signals=not ignore_sigpipe, **pipes) as process:
+        assert process.stdout.read(2) == "é".encode()
+        process.stdout.close()
+        assert process.stderr.read() == b""
+        assert process.wait(60) in (0, -signal.SIGPIPE)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
+def test_a_full_disk_is_an_error(parrot):
+    with open("/dev/full", "w") as full:
+        arguments = [BUILD / "planish", "run", parrot, "hi"]
+        result = subprocess.run(arguments, stdout=full, stderr=subprocess.PIPE, timeout=60)
+    assert result.returncode == 1 and b"standard output" in result.stderr
+
+
+class Terminal:
+    """The command on a pseudo-terminal, in a locale that knows no UTF-8."""
+
+    def __init__(self, *arguments):
+        self.keyboard, self.device = pty.openpty()
+        self.modes = termios.tcgetattr(self.device)
+        self.unread = b""
+        self.process = subprocess.Popen(
+            [BUILD / "planish", *map(str, arguments)],
+            env=os.environ | {"TERM": "dumb", "LC_ALL": "C"},
+            start_new_session=True,
+            **dict.fromkeys(("stdin", "stdout", "stderr"), self.device),
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        os.close(self.keyboard)
+        os.close(self.device)
+
+    def until(self, pattern):
+        while not (match := re.search(pattern.encode(), self.unread)):
+            assert select.select([self.keyboard], [], [], 60)[0], self.unread[-500:]
+            self.unread += os.read(self.keyboard, 1 << 16)
+        shown, self.unread = self.unread[: match.end()], self.unread[match.end() :]
+        return shown.decode()
+
+    def type(self, keys):
+        """At the next prompt, once the editor has taken over the terminal."""
+        self.until("> ")
+        while termios.tcgetattr(self.device)[3] & termios.ICANON:
+            select.select([], [], [], 0.01)
+        os.write(self.keyboard, keys.encode())
+
+    def tokens_fed(self):
+        """The new and the total tokens of the next prompt."""
+        report = self.until(r"\d+ new tokens of \d+,")
+        return [int(count) for count in re.findall(r"\d+", report)[-2:]]
+
+
+def test_control_characters_do_not_reach_a_terminal(parrot):
+    with Terminal("run", parrot, "hi", "-n", 2) as terminal:
+        shown = terminal.until("reply: 2 tokens")
+    assert r"é\x1b[2J\x9b" * 2 in shown and "\x9b" not in shown and "\x1b[2J" not in shown
+
+
+def test_chat_edits_lines_and_reuses_the_prefix(parrot):
+    with Terminal("chat", parrot, "-n", 1) as terminal:
+        terminal.type("éx\x7f\n")
+        assert terminal.tokens_fed() == [4, 4]
+        terminal.type("more\n")
+        new, total = terminal.tokens_fed()
+        assert total - new == 4
+        terminal.type("/clear\n")
+        terminal.type("\x10\x10\n")  # back through the history, to "more"
+        assert terminal.tokens_fed() == [4, 6]
+        terminal.type("\x04")
+        assert terminal.process.wait(60) == 0
+        assert termios.tcgetattr(terminal.device) == terminal.modes
+
+
+def test_ctrl_c_stops_the_reply_only(parrot):
+    with Terminal("chat", parrot) as terminal:
+        for _ in range(2):
+            terminal.type("hi\n")
+            terminal.until("é")
+            terminal.process.send_signal(signal.SIGINT)
+        terminal.type("")
+        terminal.process.terminate()
+        assert terminal.process.wait(60) == -signal.SIGTERM
+        assert termios.tcgetattr(terminal.device) == terminal.modes
