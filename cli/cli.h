@@ -37,6 +37,7 @@ int cli_perplexity(cli_call *call);
 int cli_tokenize(cli_call *call);
 int cli_quantize(cli_call *call);
 int cli_bench(cli_call *call);
+int cli_bench_ops(cli_call *call);
 int cli_explain(cli_call *call);
 int cli_inspect(cli_call *call);
 int cli_devices(cli_call *call);

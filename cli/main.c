@@ -11,6 +11,7 @@ static const cli_command commands[] = {
     {"logits", "MODEL", 1, 1, cli_logits, "write the logits of given tokens to a .npy file"},
     {"perplexity", "MODEL FILE", 2, 2, cli_perplexity, "measure the perplexity of a text"},
     {"quantize", "MODEL", 1, 1, cli_quantize, "write a quantised copy, in MLX's format"},
+    {"bench ops", "", 0, 0, cli_bench_ops, "measure each kernel against the device's limit"},
     {"bench", "MODEL", 1, 1, cli_bench, "measure prefill and decode speed"},
     {"explain", "MODEL", 1, 1, cli_explain, "show the kernels of a compiled step"},
     {"inspect", "MODEL", 1, 1, cli_inspect, "show what a checkpoint holds and the memory it needs"},
@@ -28,6 +29,16 @@ static void print_help(FILE *out) {
         out);
 }
 
+/* How many arguments spell the command's name, which has one word or two; 0 if they do not. */
+static int matching_words(const char *name, int argc, char **argv) {
+    size_t length = strcspn(name, " ");
+    if (strlen(argv[1]) != length || strncmp(argv[1], name, length) != 0)
+        return 0;
+    if (!name[length])
+        return 1;
+    return argc > 2 && strcmp(argv[2], name + length + 1) == 0 ? 2 : 0;
+}
+
 static int dispatch(int argc, char **argv) {
     const char *name = argv[1];
     if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
@@ -38,10 +49,13 @@ static int dispatch(int argc, char **argv) {
         printf("planish %s\n", pln_version());
         return CLI_OK;
     }
-    for (size_t i = 0; i < COMMAND_COUNT; i++)
-        if (strcmp(name, commands[i].name) == 0)
-            return commands[i].run(&(cli_call){
-                .command = &commands[i], .operands = argv + 2, .operand_count = argc - 2});
+    for (size_t i = 0; i < COMMAND_COUNT; i++) {
+        int words = matching_words(commands[i].name, argc, argv);
+        if (words)
+            return commands[i].run(&(cli_call){.command = &commands[i],
+                                               .operands = argv + 1 + words,
+                                               .operand_count = argc - 1 - words});
+    }
     cli_error("unknown command \"%s\" (see planish --help)", name);
     return CLI_BAD_USAGE;
 }

@@ -139,6 +139,7 @@ def test_an_output_that_cannot_be_written(model, tmp_path):
     [
         ("fly", '"fly"'),
         ("bench", "needs MODEL"),
+        ("bench ops --only nothing", '"nothing"'),
         ("bench a b", '"b"'),
         ("bench a --speed", "--speed"),
         ("bench a -n", "needs a value"),
@@ -177,6 +178,15 @@ def test_bench_reports_in_json(model, device):
     bytes_a_second = report["decode_tok_s"] / 3 * report["weight_bytes_per_token"]
     share = bytes_a_second / report["read_bytes_s"]
     assert report["bandwidth_share"] == pytest.approx(share, rel=1e-2)
+
+
+def test_bench_ops_counts_the_bytes_moved(device):
+    options = ("--only", "cast", "--size", 1, "-r", 1, "--json", "--device", device)
+    cases = [json.loads(line) for line in planish("bench", "ops", *options).stdout.splitlines()]
+    assert {case["op"] for case in cases} == {"cast", "permute_102_cast", "permute_021_cast"}
+    for case in cases:
+        assert case["bytes"] == 2**20 * {"f32": 1.5, "bf16": 3}[case["dtype"]]
+        assert case["seconds"] > 0 and case["copy_bytes_s"] > 0
 
 
 def test_explain_in_each_format(model, device, tmp_path):
