@@ -13,13 +13,14 @@ static pln_status estimate_cache(pln_device *device, const pln_network *network,
 }
 
 /* Only compiling gives the arena's true size, and that needs the weights. At its fullest a chunk's
- * arena holds the residual stream twice and the wider of attention's and the MLP's values. */
+ * arena holds the residual stream twice and the wider of attention's and the MLP's values. A
+ * long prompt's last chunk has an arena of its own, on average half the size. */
 static uint64_t estimate_working(const pln_network *network, const pln_context_options *options) {
     uint64_t attention = 2 * (uint64_t)(network->heads + network->cache_heads) * network->head_size;
     uint64_t mlp = (uint64_t)network->mlp_size * (options->no_fusion ? 3 : 1);
     uint64_t row = 3 * (uint64_t)network->hidden_size + (attention > mlp ? attention : mlp);
     uint64_t logits = 2 * (uint64_t)network->vocabulary; /* a head's and a step's */
-    return (row * (uint64_t)options->chunk + logits) * sizeof(float);
+    return (row * (uint64_t)options->chunk * 3 / 2 + logits) * sizeof(float);
 }
 
 pln_status pln_model_estimate(pln_device *device, const pln_checkpoint *checkpoint,

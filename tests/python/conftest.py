@@ -13,8 +13,8 @@ import pytest
 import tiny_models
 from command import BUILD, planish
 
-# PyTorch's idle threads spin, which on a busy or throttled machine slows it many times over.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# On a busy or throttled machine, PyTorch spends far longer waiting for its threads than working.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NAMED_DEVICES = os.environ.get("PLANISH_TEST_DEVICE")

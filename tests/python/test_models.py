@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from command import logits, mean_kl, worst_row_error
+from command import logits, mean_kl, planish, worst_row_error
 from tiny_models import RECIPES, TOKENS, WINDOW
 
 EXACT_TOLERANCE = 2e-4
@@ -60,7 +60,30 @@ def test_prompts_around_the_sliding_window(tiny_model, device, prompt):
 
 @pytest.mark.parametrize("flag", [True, None])
 def test_a_stored_head_that_differs_is_used_whatever_the_flag(tiny_model, tmp_path, flag):
-    folder = shutil.copytree(tiny_model("llama"), tmp_path / "model")
+    folder = shutil.copytree(tiny_model("llama"), tmp_path / "model", copy_function=shutil.copyfile)
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"tie_word_embeddings": flag}))
     assert exact_error(folder, "cpu") <= EXACT_TOLERANCE
+
+
+def test_a_tied_head_that_is_stored_twice_is_loaded_once(tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model("llama"), tmp_path / "model", copy_function=shutil.copyfile)
+    stored = bytearray((folder / "model.safetensors").read_bytes())
+    start = 8 + int.from_bytes(stored[:8], "little")
+    header = json.loads(stored[8:start])
+    head, table = (
+        slice(*(start + offset for offset in header[name]["data_offsets"]))
+        for name in ("lm_head.weight", "model.embed_tokens.weight")
+    )
+    stored[head] = stored[table]
+    (folder / "model.safetensors").write_bytes(stored)
+    config = json.loads((folder / "config.json").read_text())
+    results, sizes = set(), []
+    for tied in (False, True):
+        (folder / "config.json").write_text(json.dumps(config | {"tie_word_embeddings": tied}))
+        results.add(logits(folder, TOKENS).tobytes())
+        sizes.append(
+            json.loads(planish("inspect", folder, "--json").stdout)["memory"]["weight_bytes"]
+        )
+    assert len(results) == 1
+    assert sizes[0] - sizes[1] >= head.stop - head.start

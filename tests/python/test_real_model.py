@@ -2,10 +2,11 @@
 
 import json
 import re
+import subprocess
 
 import numpy as np
 import pytest
-from command import log_softmax, logits, mean_kl, planish, worst_row_error
+from command import BUILD, log_softmax, logits, mean_kl, planish, worst_row_error
 from tiny_models import judge_logits, load_judge
 
 QUESTION = "Why does bread rise?"
@@ -107,3 +108,9 @@ def test_perplexity_follows_from_transformers_logits(real_model, device, judge, 
     words = planish("perplexity", real_model, tmp_path / "text", *options).stdout.split()
     assert float(words[1]) == pytest.approx(np.exp(np.mean(surprises)), rel=1e-4)
     assert int(words[3]) == len(surprises)
+
+
+def test_the_chat_example_prints_what_run_does(real_model):
+    question = "What is the capital of France?"
+    example = subprocess.check_output([BUILD / "examples/chat", real_model, question], text=True)
+    assert example == planish("run", real_model, question, "-n", 256).stdout
