@@ -4,6 +4,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 typedef enum level { SCALAR, NARROW_VECTORS, WIDE_VECTORS } level;
@@ -31,6 +33,22 @@ static pln_isa best_up_to(level cap) {
     if (__builtin_cpu_supports("avx512bf16"))
         isa.multiply_bf16 = pln_multiply_bf16_avx512;
     return isa;
+}
+
+#elif defined(__aarch64__)
+
+static bool has_dot_product(void) {
+#if defined(__linux__)
+    return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#elif defined(__APPLE__)
+    return true;
+#else
+    return false;
+#endif
+}
+
+static pln_isa best_up_to(level cap) {
+    return cap != SCALAR && has_dot_product() ? pln_isa_neon : pln_isa_scalar;
 }
 
 #else

@@ -56,10 +56,10 @@ typedef struct pln_int8_span {
     float sums[2 * PLN_SPAN_GROUPS];
 } pln_int8_span;
 
-/* sums += x times a quantised tile. Row r's span s is x[s * span_stride + r]. */
+/* sums += x times neighbouring quantised tiles. Row r's span s is x[s * span_stride + r]. */
 typedef struct pln_int8_product {
     const pln_weight *weight;
-    const uint8_t *tile;
+    const uint8_t *tiles;
     const pln_int8_span *x;
     int64_t span_stride;
     pln_block sums;

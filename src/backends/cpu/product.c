@@ -30,6 +30,11 @@ static input_form form_for(const pln_work *work, const pln_buffer *weight) {
     return is_paired && work->kernel->phase == PLN_PREFILL ? HALVES : FLOATS;
 }
 
+static void prefetch_bytes(const void *start, int64_t size) {
+    for (int64_t byte = 0; byte < size; byte += 64)
+        __builtin_prefetch((const char *)start + byte, 0, 2);
+}
+
 static char *prepared_input(const pln_work *work, const pln_worker *worker) {
     if (work->product.rows > MOST_PRIVATE_ROWS)
         return pln_shared_scratch(work);
@@ -110,17 +115,10 @@ static void multiply_by_panels(const pln_work *work, const float *x, const pln_b
     }
 }
 
-/* sums += the input's rows from `row`, times one tile. */
-static void multiply_tile(const pln_work *work, const char *input, int64_t row,
+/* sums += the input's rows from `row`, as floats or halves, times one tile. */
+static void multiply_tile(const pln_work *work, input_form form, const char *input, int64_t row,
                           const pln_buffer *weight, int64_t tile, const pln_block *sums) {
     const pln_product_shape *shape = &work->product;
-    input_form form = form_for(work, weight);
-    if (form == SPANS) {
-        const pln_int8_span *x = (const pln_int8_span *)(input + shape->spans) + row;
-        work->isa->multiply_int8(
-            &(pln_int8_product){weight->weight, pln_tile_at(weight, tile), x, shape->rows, *sums});
-        return;
-    }
     const void *x = form == HALVES ? input + shape->halves + row * shape->stride * 2
                                    : input + shape->floats + row * shape->stride * 4;
     pln_dtype dense = weight->dtype == PLN_PACKED ? weight->weight->encoding.dense : PLN_NO_DTYPE;
@@ -143,11 +141,18 @@ static void multiply_tile(const pln_work *work, const char *input, int64_t row,
 static void multiply_tiles(const pln_work *work, const char *input, int64_t row,
                            const pln_buffer *weight, int64_t first_tile, pln_dtype dtype,
                            const pln_block *block) {
-    memset(block->values, 0, (size_t)(block->rows * block->stride) * sizeof(float));
-    for (int64_t i = 0; i < block->stride / PLN_TILE_ROWS; i++) {
-        pln_block sums = {block->values + i * PLN_TILE_ROWS, block->rows, PLN_TILE_ROWS,
-                          block->stride};
-        multiply_tile(work, input, row, weight, first_tile + i, &sums);
+    const pln_product_shape *shape = &work->product;
+    pln_block sums = {block->values, block->rows, block->stride, block->stride};
+    memset(sums.values, 0, (size_t)(sums.rows * sums.stride) * sizeof(float));
+    input_form form = form_for(work, weight);
+    if (form == SPANS) {
+        const pln_int8_span *x = (const pln_int8_span *)(input + shape->spans) + row;
+        work->isa->multiply_int8(&(pln_int8_product){
+            weight->weight, pln_tile_at(weight, first_tile), x, shape->rows, sums});
+    } else {
+        sums.columns = PLN_TILE_ROWS;
+        for (int64_t i = 0; i < sums.stride / PLN_TILE_ROWS; i++, sums.values += PLN_TILE_ROWS)
+            multiply_tile(work, form, input, row, weight, first_tile + i, &sums);
     }
     work->isa->round(dtype, block->values, block->rows * block->stride);
 }
@@ -156,15 +161,12 @@ static void multiply_tiles(const pln_work *work, const char *input, int64_t row,
  * follows. Asking for those pieces now hides their misses behind the product. */
 static void prefetch_block(const pln_access *access, int64_t row, int64_t column,
                            const pln_block *block) {
-    if (!access->buffer || block->rows <= MOST_DIRECT_ROWS)
+    if (!access->buffer)
         return;
     pln_window window = pln_window_at(access, &(pln_place){2, {row, column}});
     int64_t size = pln_element_bytes(window.dtype);
-    for (int64_t r = 0; r < block->rows && window.row_stride > 0 && window.column_stride == 1;
-         r++) {
-        for (int64_t byte = 0; byte < block->columns * size; byte += 64)
-            __builtin_prefetch(window.start + r * window.row_stride * size + byte, 0, 2);
-    }
+    for (int64_t r = 0; r < block->rows && window.row_stride > 0 && window.column_stride == 1; r++)
+        prefetch_bytes(window.start + r * window.row_stride * size, block->columns * size);
 }
 
 static void run_part(const pln_work *work, const char *input, const pln_part *part, int64_t row,
@@ -193,24 +195,38 @@ static void run_part(const pln_work *work, const char *input, const pln_part *pa
     pln_finish_block(work->isa, &part->epilogue, part->output, row, column, &block);
 }
 
+/* All that this reads is in memory or in another core's cache, so it is asked for at once, along
+ * with the start of the weight, which no earlier tile has prefetched. */
+static void prepare_privately(const pln_work *work, const pln_worker *worker,
+                              const pln_buffer *weight, int64_t tile) {
+    const pln_product_kernel *kernel = &work->kernel->product;
+    prefetch_bytes(pln_buffer_data(kernel->x), (int64_t)pln_buffer_bytes(kernel->x));
+    if (kernel->norm.weight)
+        prefetch_bytes(pln_buffer_data(kernel->norm.weight),
+                       (int64_t)pln_buffer_bytes(kernel->norm.weight));
+    if (weight->dtype == PLN_PACKED)
+        prefetch_bytes(pln_tile_at(weight, tile),
+                       pln_least(PLN_PREFETCH_BYTES, pln_tile_bytes(weight->weight)));
+    for (int64_t row = 0; row < work->product.rows; row++)
+        prepare_row(work, worker, row);
+}
+
 static void run_task(const void *context, pln_worker *worker, int64_t task) {
     const pln_work *work = context;
     const pln_product_shape *shape = &work->product;
-    if (shape->rows <= MOST_PRIVATE_ROWS && worker->prepared < 0) {
-        for (int64_t row = 0; row < shape->rows; row++)
-            prepare_row(work, worker, row);
-        worker->prepared = 0;
-    }
     int64_t band = task / shape->band_tasks, index = task % shape->band_tasks;
     int64_t inside = band % shape->bands * shape->band_rows;
     int which = 0;
     while (index >= shape->tasks[which])
         index -= shape->tasks[which++];
     const pln_part *part = &work->kernel->product.parts[which];
+    int64_t tile = part->first_column / PLN_TILE_ROWS + index * shape->task_tiles;
+    if (shape->rows <= MOST_PRIVATE_ROWS && worker->prepared < 0)
+        prepare_privately(work, worker, part->weight, tile);
+    worker->prepared = 0;
     run_part(work, prepared_input(work, worker), part,
              band / shape->bands * shape->batch_rows + inside,
-             pln_least(shape->band_rows, shape->batch_rows - inside),
-             part->first_column / PLN_TILE_ROWS + index * shape->task_tiles);
+             pln_least(shape->band_rows, shape->batch_rows - inside), tile);
 }
 
 static int64_t tiles_of(const pln_part *part) {

@@ -9,6 +9,9 @@
 #include "backends/cpu/inner/unpack.h"
 #include "core/half.h"
 
+/* Merged into their caller, the two kernels would crowd each other out of the registers. */
+#define APART static __attribute__((noinline))
+
 enum { MOST_STREAMED_ROWS = 2, STREAMED_STRIPS = STRIPS < 4 ? STRIPS : 4 };
 
 /* NaN and infinities spread through the scale. */
@@ -132,8 +135,8 @@ PLN_INLINE void stream_as(const open_span *open, const pln_int8_span *x, float *
     }
 }
 
-static void stream_span(const pln_encoding *encoding, const open_span *open, const pln_int8_span *x,
-                        float *sums) {
+APART void stream_span(const pln_encoding *encoding, const open_span *open, const pln_int8_span *x,
+                       float *sums) {
 #define STREAM(constant_bits) stream_as(open, x, sums, constant_bits, false)
     if (encoding->code == PLN_CODE_TABLE) {
         stream_as(open, x, sums, 4, true);
@@ -189,8 +192,8 @@ PLN_INLINE int64_t share_as(code_range range, const open_span *open, words (*qua
 }
 
 /* Returns how many rows it took. */
-static int64_t share_span(const pln_encoding *encoding, const open_span *open,
-                          const pln_int8_span *x, const pln_block *sums) {
+APART int64_t share_span(const pln_encoding *encoding, const open_span *open,
+                         const pln_int8_span *x, const pln_block *sums) {
     words quads[SPAN_QUADS][STRIPS];
     unpack_chunks(encoding, &open->format, open->codes, open->span.chunks, quads);
     code_range range = range_of(encoding->bits, encoding->code == PLN_CODE_TABLE);
@@ -201,26 +204,47 @@ static int64_t share_span(const pln_encoding *encoding, const open_span *open,
     return share_as(WIDE, open, quads, x, sums);
 }
 
+/* Makes the biases take in the codes' offset, so that an element is scale * byte + bias. */
+static void fold_offset(open_span *open, bool has_bias) {
+    floats offset = splat(open->format.offset);
+    for (int group = 0; group < open->span.groups; group++) {
+        floats *scales = open->factors.scales[group], *biases = open->factors.biases[group];
+        PLN_UNROLL
+        for (int strip = 0; strip < STRIPS; strip++)
+            biases[strip] =
+                multiply_add(scales[strip], offset, has_bias ? biases[strip] : splat(0));
+    }
+}
+
+static void multiply_span(const pln_encoding *encoding, open_span *open, const uint8_t *data,
+                          const pln_int8_span *x, const pln_block *sums) {
+    load_factors(encoding, &open->span, data, &open->factors);
+    if (open->format.offset != 0)
+        fold_offset(open, encoding->has_bias);
+    open->biased_groups = encoding->has_bias || open->format.offset != 0 ? open->span.groups : 0;
+    open->codes = data + open->span.codes;
+    int64_t row = sums->rows > MOST_STREAMED_ROWS ? share_span(encoding, open, x, sums) : 0;
+    for (; row < sums->rows; row++)
+        stream_span(encoding, open, x + row, sums->values + row * sums->stride);
+}
+
 static void multiply_int8(const pln_int8_product *product) {
     const pln_encoding *encoding = &product->weight->encoding;
-    const pln_block *sums = &product->sums;
-    const uint8_t *data = product->tile;
+    int64_t columns = product->weight->columns;
+    pln_span whole = pln_span_of(encoding, PLN_SPAN_COLUMNS);
+    pln_span rest = pln_span_of(encoding, columns % PLN_SPAN_COLUMNS);
     open_span open;
     open.format = format_of(encoding, SIGNED_BYTES);
     open.group_shift = __builtin_ctz((unsigned)encoding->group);
-    open.span = pln_span_of(encoding, PLN_SPAN_COLUMNS);
-    bool is_biased = encoding->has_bias || open.format.offset != 0;
-    for (int64_t column = 0; column < product->weight->columns; column += PLN_SPAN_COLUMNS) {
-        const pln_int8_span *x = product->x + column / PLN_SPAN_COLUMNS * product->span_stride;
-        if (product->weight->columns - column < PLN_SPAN_COLUMNS)
-            open.span = pln_span_of(encoding, product->weight->columns - column);
-        open.codes = data + open.span.codes;
-        open.biased_groups = is_biased ? open.span.groups : 0;
-        load_factors(encoding, &open.span, data, open.format.offset, &open.factors);
-        int64_t row = sums->rows > MOST_STREAMED_ROWS ? share_span(encoding, &open, x, sums) : 0;
-        for (; row < sums->rows; row++)
-            stream_span(encoding, &open, x + row, sums->values + row * sums->stride);
-        data += open.span.bytes;
+    const uint8_t *data = product->tiles;
+    pln_block sums = product->sums;
+    for (int64_t tile = 0; tile < sums.columns / PLN_TILE_ROWS; tile++) {
+        for (int64_t i = 0; i * PLN_SPAN_COLUMNS < columns; i++) {
+            open.span = (i + 1) * PLN_SPAN_COLUMNS <= columns ? whole : rest;
+            multiply_span(encoding, &open, data, product->x + i * product->span_stride, &sums);
+            data += open.span.bytes;
+        }
+        sums.values += PLN_TILE_ROWS;
     }
 }
 

@@ -8,7 +8,7 @@
 
 enum { STRIPS = PLN_TILE_ROWS / LANES, SPAN_QUADS = PLN_SPAN_CHUNKS * PLN_CHUNK_QUADS };
 
-/* A span's elements are scale * byte + bias, for bytes as unpack_quad gives them. */
+/* A span's scales and biases, as floats. */
 typedef struct span_factors {
     floats scales[PLN_SPAN_GROUPS][STRIPS], biases[PLN_SPAN_GROUPS][STRIPS];
 } span_factors;
@@ -110,32 +110,37 @@ PLN_INLINE floats load_factor(pln_scale_type type, const uint8_t *array, const u
     }
 }
 
-PLN_INLINE void load_factors_as(pln_scale_type type, const pln_encoding *encoding, pln_span span,
-                                const uint8_t *data, float offset, span_factors *factors) {
-    float multiplier = encoding->multiplier;
-    bool has_bias = encoding->has_bias;
-    for (int group = 0; group < span.groups; group++) {
+/* target = array * factor, or just the array. */
+PLN_INLINE void load_array(pln_scale_type type, const uint8_t *array, const uint8_t *block,
+                           int groups, bool is_scaled, float factor, floats (*target)[STRIPS]) {
+    for (int group = 0; group < groups; group++) {
         PLN_UNROLL
         for (int strip = 0; strip < STRIPS; strip++) {
-            floats scale = load_factor(type, data + span.scales, data, group, strip) * multiplier;
-            floats bias = {0};
-            if (has_bias)
-                bias =
-                    load_factor(type, data + span.biases, data + span.block_biases, group, strip);
-            factors->scales[group][strip] = scale;
-            factors->biases[group][strip] =
-                offset != 0 ? multiply_add(scale, splat(offset), bias) : bias;
+            floats value = load_factor(type, array, block, group, strip);
+            target[group][strip] = is_scaled ? value * factor : value;
         }
     }
 }
 
-/* The biases take in `offset` times the scales. */
+PLN_INLINE void load_factors_as(pln_scale_type type, const pln_encoding *encoding,
+                                const pln_span *span, const uint8_t *data, span_factors *factors) {
+    const uint8_t *scales = data + span->scales;
+    if (encoding->multiplier == 1)
+        load_array(type, scales, data, span->groups, false, 1, factors->scales);
+    else
+        load_array(type, scales, data, span->groups, true, encoding->multiplier, factors->scales);
+    if (encoding->has_bias)
+        load_array(type, data + span->biases, data + span->block_biases, span->groups, false, 1,
+                   factors->biases);
+}
+
+/* Leaves the biases alone if the encoding has none. */
 static void load_factors(const pln_encoding *encoding, const pln_span *span, const uint8_t *data,
-                         float offset, span_factors *factors) {
+                         span_factors *factors) {
     prefetch_ahead(data, span->codes);
 #define LOAD_FACTORS(type)                                                                         \
     case type:                                                                                     \
-        load_factors_as(type, encoding, *span, data, offset, factors);                             \
+        load_factors_as(type, encoding, span, data, factors);                                      \
         break
     switch (encoding->scale_type) {
         LOAD_FACTORS(PLN_SCALE_F32);
@@ -144,7 +149,7 @@ static void load_factors(const pln_encoding *encoding, const pln_span *span, con
         LOAD_FACTORS(PLN_SCALE_E8M0);
         LOAD_FACTORS(PLN_SCALE_E4M3);
     default:
-        load_factors_as(PLN_SCALE_TWO_LEVEL, encoding, *span, data, offset, factors);
+        load_factors_as(PLN_SCALE_TWO_LEVEL, encoding, span, data, factors);
     }
 }
 
@@ -170,7 +175,7 @@ static void dequantize(const pln_weight *weight, const uint8_t *tile, int64_t co
     int chunks = (int)pln_least(span.chunks - first_chunk, PANEL_CHUNKS);
 
     span_factors factors;
-    load_factors(encoding, &span, data, 0, &factors);
+    load_factors(encoding, &span, data, &factors);
     code_format format = format_of(encoding, false);
     words quads[PANEL_CHUNKS * PLN_CHUNK_QUADS][STRIPS];
     unpack_chunks(encoding, &format,
@@ -181,7 +186,8 @@ static void dequantize(const pln_weight *weight, const uint8_t *tile, int64_t co
     for (int quad = 0; quad < chunks * PLN_CHUNK_QUADS; quad++) {
         int group = (inside + quad * 4) >> shift;
         for (int strip = 0; strip < STRIPS; strip++) {
-            floats scale = factors.scales[group][strip], bias = factors.biases[group][strip];
+            floats scale = factors.scales[group][strip];
+            floats bias = encoding->has_bias ? factors.biases[group][strip] : splat(0);
             float *target = panel + quad * 4 * PLN_TILE_ROWS + strip * LANES;
             if (is_e4m3)
                 dequantize_quad(quads[quad][strip], true, 0, scale, bias, target);
