@@ -17,3 +17,18 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   planish_instruction_set(neon -march=armv8.2-a+dotprod)
 endif()
+
+# The tests run on the best kernels that the machine has. These run again on the lesser ones.
+if(PLANISH_TESTS)
+  set(caps scalar)
+  if(avx2)
+    list(APPEND caps avx2)
+  endif()
+  foreach(cap ${caps})
+    foreach(name test_attention test_elementwise test_norms test_products test_selection)
+      add_test(NAME ${name}_${cap} COMMAND ${name})
+      set_tests_properties(${name}_${cap} PROPERTIES
+                           ENVIRONMENT "PLANISH_CPU=${cap};PLANISH_TEST_DEVICE=cpu")
+    endforeach()
+  endforeach()
+endif()
