@@ -2,7 +2,7 @@
 #include "backends/cuda/kernels/attention_arguments.h"
 #include "backends/cuda/lowerings.h"
 
-enum { PREFILL_STATIC_SHARED_BYTES = 2048 };
+enum { PREFILL_STATIC_SHARED_BYTES = 2048, HOPPER_ALIGNMENT = 1024 };
 
 static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) {
     (void)card;
@@ -19,7 +19,10 @@ static int padded_size(const pln_cuda_heads *args) {
     return args->head_size <= 64 ? 64 : args->head_size <= 128 ? 128 : 256;
 }
 
-static size_t prefill_shared_bytes(int size) {
+static size_t prefill_shared_bytes(const pln_cuda_card *card, int size) {
+    if (card->is_hopper)
+        return (size_t)(PLN_HOPPER_ATTENTION_QUERIES + 4 * PLN_PAGE_TOKENS) * size * 2 +
+               HOPPER_ALIGNMENT;
     return (size_t)(PLN_PREFILL_QUERIES(size) + 2 * PLN_PAGE_TOKENS) * PLN_PREFILL_PITCH(size);
 }
 
@@ -28,7 +31,7 @@ static bool suits_tensor_cores(const pln_cuda_card *card, const pln_cuda_heads *
     return dtype != PLN_F32 && args->q.source.dtype == dtype && args->head_size % 8 == 0 &&
            args->q.source.address % 16 == 0 && pln_cuda_starts_on_quad(args->output) &&
            args->scale > 0.0f &&
-           prefill_shared_bytes(padded_size(args)) + PREFILL_STATIC_SHARED_BYTES <=
+           prefill_shared_bytes(card, padded_size(args)) + PREFILL_STATIC_SHARED_BYTES <=
                card->shared_bytes;
 }
 
@@ -37,12 +40,14 @@ static pln_status emit_prefill(pln_cuda_recorder *recorder, pln_cuda_heads *args
                                                 {"bf16_64", "bf16_128", "bf16_256"}};
     int size = padded_size(args), key_heads = args->pages.heads;
     int64_t queries = args->rows * (args->q.heads / key_heads);
+    bool is_hopper = recorder->card->is_hopper;
+    int tile = is_hopper ? PLN_HOPPER_ATTENTION_QUERIES : PLN_PREFILL_QUERIES(size);
     pln_cuda_launch launch = {
-        .module = "prefill_attention",
+        .module = is_hopper ? "prefill_attention_hopper" : "prefill_attention",
         .function = functions[args->pages.layer.dtype == PLN_BF16][size / 128],
-        .grid = {pln_cuda_blocks(queries, PLN_PREFILL_QUERIES(size)) * key_heads},
-        .threads = PLN_PREFILL_ATTENTION_THREADS,
-        .shared_bytes = prefill_shared_bytes(size),
+        .grid = {pln_cuda_blocks(queries, tile) * key_heads},
+        .threads = is_hopper ? PLN_HOPPER_ATTENTION_THREADS : PLN_PREFILL_ATTENTION_THREADS,
+        .shared_bytes = prefill_shared_bytes(recorder->card, size),
         .arguments = args};
     return pln_cuda_emit(recorder, &launch);
 }

@@ -3,10 +3,16 @@
 
 #include "arguments.h"
 
-enum { PLN_F32_ATTENTION_THREADS = 128, PLN_PREFILL_ATTENTION_THREADS = 128 };
+enum {
+    PLN_F32_ATTENTION_THREADS = 128,
+    PLN_PREFILL_ATTENTION_THREADS = 128,
+    PLN_HOPPER_ATTENTION_THREADS = 256,
+    PLN_HOPPER_ATTENTION_QUERIES = 128,
+};
 
-/* The queries that a block of prefill attention takes, and the bytes of a row in its shared memory,
- * for a padded head size. The 16 spare bytes put neighbouring rows in different banks. */
+/* The queries that a block of portable prefill attention takes, and the bytes of a row in its
+ * shared memory, for a padded head size. The 16 spare bytes put neighbouring rows in different
+ * banks. */
 #define PLN_PREFILL_QUERIES(size) ((size) > 128 ? 64 : 128)
 #define PLN_PREFILL_PITCH(size) ((size)*2 + 16)
 

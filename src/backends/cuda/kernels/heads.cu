@@ -22,23 +22,76 @@ DEVICE void for_each_head(const pln_cuda_array &source, int heads, int size, Use
     }
 }
 
+/* prepare_head, made faster for the usual rotation, whose halves are whole quads: the lane's turns
+ * stay in registers from head to head, and its partners come as one quad. */
+template <int QUADS>
+struct Preparer {
+    const pln_cuda_heads &args;
+    const Turn *turns;
+    float *exchange;
+    Turn own[4 * QUADS];
+
+    DEVICE void take_turns() {
+#pragma unroll
+        for (int i = 0; i < 4 * QUADS; i++) {
+            int column = head_column(i / 4) + i % 4;
+            own[i] = column < 2 * args.rotation.pairs ? turns[column] : Turn{};
+        }
+    }
+
+    DEVICE void rotate_quads(pln_dtype dtype, Head<QUADS> &head) const {
+        __syncwarp();
+#pragma unroll
+        for (int q = 0; q < QUADS; q++) {
+            const float *x = head.quads[q].at;
+            *reinterpret_cast<float4 *>(exchange + head_column(q)) = {x[0], x[1], x[2], x[3]};
+        }
+        __syncwarp();
+#pragma unroll
+        for (int q = 0; q < QUADS; q++) {
+            if (head_column(q) >= 2 * args.rotation.pairs)
+                continue;
+            float4 loaded = *reinterpret_cast<const float4 *>(
+                exchange + rope_partner(args.rotation, head_column(q)));
+            float partners[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                head.quads[q].at[i] = rotate(head.quads[q].at[i], partners[i], own[4 * q + i]);
+            round_all(dtype, head.quads[q].at);
+        }
+    }
+
+    DEVICE void prepare(const pln_cuda_head_source &from, const Head<QUADS> &weights,
+                        Head<QUADS> &head) const {
+        if (from.norm.op != PLN_OP_NONE)
+            normalise_head(from, args.head_size, weights, head);
+        if (!from.is_rotated)
+            return;
+        if (args.rotation.interleaved || args.rotation.pairs % 4)
+            rotate_head(args.rotation, from.source.dtype, turns, exchange, head);
+        else
+            rotate_quads(from.source.dtype, head);
+    }
+};
+
 template <int QUADS>
 DEVICE void prepare_heads(const pln_cuda_heads &args) {
     __shared__ Turn turns[MAX_HEAD_SIZE];
     __shared__ __align__(16) float exchanges[WARPS][128 * QUADS];
-    float *exchange = exchanges[warp_index()];
+    Preparer<QUADS> preparer = {args, turns, exchanges[warp_index()]};
     int64_t row = blockIdx.x;
     int size = args.head_size;
     begin_kernel();
     if (args.q.is_rotated || args.k.is_rotated) {
         find_row_turns(args, row, turns);
         __syncthreads();
+        preparer.take_turns();
     }
 
     if (args.q.source.address) {
         Head<QUADS> weights = load_head_weights<QUADS>(args.q.norm, size);
         for_each_head<QUADS>(args.q.source, args.q.heads, size, [&](int number, Head<QUADS> &head) {
-            prepare_head(args, args.q, weights, turns, exchange, head);
+            preparer.prepare(args.q, weights, head);
 #pragma unroll
             for (int q = 0; q < QUADS; q++)
                 round_all(args.q_dtype, head.quads[q].at);
@@ -55,7 +108,7 @@ DEVICE void prepare_heads(const pln_cuda_heads &args) {
     pln_dtype dtype = args.pages.layer.dtype;
     Head<QUADS> weights = load_head_weights<QUADS>(args.k.norm, size);
     for_each_head<QUADS>(args.k.source, args.k.heads, size, [&](int number, Head<QUADS> &head) {
-        prepare_head(args, args.k, weights, turns, exchange, head);
+        preparer.prepare(args.k, weights, head);
         store_head({keys, dtype}, number * PLN_PAGE_TOKENS, size, head);
     });
     uint64_t values = keys + value_distance(args.pages);
