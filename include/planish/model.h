@@ -119,9 +119,9 @@ PLN_API const int32_t *pln_sequence_tokens(const pln_sequence *sequence);
 PLN_API pln_status pln_sequence_rewind(pln_sequence *sequence, size_t length);
 
 typedef struct pln_feed_options {
-    pln_phase phase; /* PLN_DECODE takes the tokens one step each, as generation does */
     float *logits;   /* if set, receives the last token's logits: [vocabulary] */
     bool all_logits; /* or rather every token's: [count, vocabulary] */
+    pln_phase phase; /* PLN_DECODE takes the tokens one step each, as generation does */
     uint64_t reserved[6];
 } pln_feed_options;
 
