@@ -7,19 +7,21 @@ _Static_assert((int)PLN_F32_PRODUCT_PARTS == (int)PLN_MAX_PARTS, "every part nee
 /* A large tile does about this many times the work of a small one in the same time. */
 enum { LARGE_TILE_ADVANTAGE = 6 };
 
+static bool is_alike(const pln_buffer *a, const pln_buffer *b) {
+    return (a->dtype == PLN_PACKED) == (b->dtype == PLN_PACKED) && a->shape.rank == b->shape.rank;
+}
+
 static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) {
     (void)card;
     const pln_product_kernel *product = &kernel->product;
     if (product->norm.op != PLN_OP_NONE)
         return "the f32 product has no prologue";
     const pln_buffer *first = product->parts[0].weight;
-    for (int i = 0; i < 2 * product->part_count; i++) {
-        const pln_part *part = &product->parts[i / 2];
-        const pln_buffer *weight = i % 2 ? part->up_weight : part->weight;
-        if (weight && (weight->dtype == PLN_PACKED) != (first->dtype == PLN_PACKED))
-            return "packed and plain weights do not share a launch";
-        if (weight && kernel->main.op == PLN_OP_MATMUL && weight->shape.rank != first->shape.rank)
-            return "batched and shared operands do not share a launch";
+    for (int i = 0; i < product->part_count; i++) {
+        const pln_part *part = &product->parts[i];
+        if (!is_alike(first, part->weight) ||
+            (part->up_weight && !is_alike(first, part->up_weight)))
+            return "packed and plain, or batched and shared, weights do not share a launch";
     }
     return NULL;
 }
