@@ -23,12 +23,35 @@ const char *pln_cuda_linear_problem(const pln_product_kernel *product) {
         const pln_part *part = &product->parts[i];
         if (part->columns > MAX_EXTENT)
             return "the weight has more than 2^30 rows";
-        if (part->first_column % 4)
-            return "a slice does not start at a multiple of 4";
         if (part->gate && !have_one_layout(part->weight->weight, part->up_weight->weight))
             return "the gate and up weights differ in encoding";
     }
     return NULL;
+}
+
+static int format_of(const pln_cuda_weight *weight) {
+#define MATCH(CODE, BITS, SHIFT, SCALE_TYPE, HAS_BIAS)                                             \
+    if (weight->code == (CODE) && weight->group_shift == (SHIFT) &&                                \
+        weight->scale_type == (SCALE_TYPE) && weight->has_bias == (HAS_BIAS) &&                    \
+        weight->multiplier == 1)                                                                   \
+        return PLN_FORMAT(CODE, BITS, SHIFT, SCALE_TYPE, HAS_BIAS);
+    PLN_TUNED_FORMATS(MATCH)
+#undef MATCH
+    return weight->code;
+}
+
+static bool is_addend(const pln_cuda_step *step) {
+    return step->op == PLN_OP_ADD && step->dtype == PLN_F32 && step->operand.dtype == PLN_F32 &&
+           step->operand.address % 8 == 0 && step->row_stride % 2 == 0 && step->column_stride == 1;
+}
+
+static bool is_common(const pln_cuda_part *part) {
+    int steps = part->epilogue.count;
+    if (steps && part->epilogue.steps[steps - 1].op == PLN_OP_CAST)
+        steps--; /* the store rounds just so */
+    return steps == part->has_addend && part->dtype == PLN_F32 && part->output.dtype != PLN_F16 &&
+           (part->gate == PLN_OP_NONE || part->gate == PLN_OP_SILU_MUL) &&
+           part->output.address % 8 == 0 && part->columns % 2 == 0 && part->skipped % 2 == 0;
 }
 
 static pln_cuda_part part_of(const pln_part *part) {
@@ -46,6 +69,9 @@ static pln_cuda_part part_of(const pln_part *part) {
     result.up_address = part->gate ? part->up_weight->address + offset : 0;
     result.strips = (int)pln_cuda_blocks(result.skipped + result.columns, PLN_STRIP_ROWS);
     result.items = part->gate ? result.strips : (result.strips + 1) / 2;
+    result.format = format_of(&result.weight);
+    result.has_addend = result.epilogue.count && is_addend(&result.epilogue.steps[0]);
+    result.is_common = is_common(&result);
     return result;
 }
 

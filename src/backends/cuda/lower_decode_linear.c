@@ -2,12 +2,12 @@
 #include "backends/cuda/linear_parts.h"
 
 enum {
-    THREADS = PLN_DECODE_WARPS * 32,
+    THREADS = (PLN_DECODE_WARPS + 1) * 32,
     /* Every block repeats the norm, so with more rows a kernel of its own is faster. */
     MAX_NORM_ROWS = 2,
-    MAX_NORM_DEPTH = THREADS * PLN_DECODE_NORM_QUADS * 4,
+    MAX_NORM_DEPTH = 1 << 16,
     /* Shared memory that the driver and the kernel's fixed arrays take, a block. */
-    BLOCK_OVERHEAD = 1280,
+    BLOCK_OVERHEAD = 1024 + 9 * 1024 + 256,
 };
 
 static int at_most(int value, int limit) {
@@ -19,24 +19,27 @@ static int at_most(int value, int limit) {
 static int plan_stages(const pln_cuda_card *card, pln_cuda_linear *linear) {
     bool has_norm = linear->norm.op != PLN_OP_NONE;
     int rows = at_most(linear->rows, PLN_DECODE_ROWS);
-    int other_bytes = 2 * PLN_DECODE_WARPS * rows * PLN_ITEM_PITCH * (int)sizeof(float);
+    int resident_bytes = 0;
     if (has_norm) {
         int record_columns = 2 * PLN_TILE_COLUMNS;
         linear->resident_pitch =
             2 * record_columns * (int)pln_cuda_blocks(linear->depth, record_columns) +
             PLN_ROW_PADDING;
-        other_bytes += rows * linear->resident_pitch;
+        resident_bytes = rows * linear->resident_pitch;
     }
-    linear->stage_bytes = pln_cuda_stage_bytes(linear, 2, has_norm ? 0 : rows, PLN_ROW_PADDING);
-    int layer_bytes = PLN_DECODE_WARPS * linear->stage_bytes;
-    int room = (int)card->shared_bytes - BLOCK_OVERHEAD - other_bytes;
-    int stages = (room - (int)card->shared_bytes / 2) / layer_bytes;
-    if (stages < 2)
-        stages = at_most(room / layer_bytes, 2);
-    linear->stages = at_most(stages, (int)knob("STAGES", PLN_DECODE_MAX_STAGES));
+    int staged_rows = has_norm ? 0 : rows;
+    linear->stage_bytes = PLN_DECODE_WARPS * pln_cuda_stage_bytes(linear, 2, staged_rows, 0) +
+                          staged_rows * PLN_ROW_PADDING;
+    int room = (int)card->shared_bytes - BLOCK_OVERHEAD - resident_bytes;
+    int stages = (room - (int)card->shared_bytes / 2) / linear->stage_bytes;
+    if (stages < knob("MINSTAGES", 2))
+        stages = room / linear->stage_bytes;
+    linear->stages = at_most(stages, (int)knob("STAGES", PLN_LINEAR_MAX_STAGES));
     if (card->is_hopper)
         linear->prefetched_stages = (int)knob("AHEAD", 0);
-    return other_bytes + linear->stages * layer_bytes;
+    linear->late = (int)knob("LATE", 0);
+    linear->idle_ns = (int)knob("FILL", 0);
+    return resident_bytes + linear->stages * linear->stage_bytes;
 }
 
 static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) {
@@ -53,7 +56,14 @@ static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) 
         return "the row is too long for a prologue, or not a multiple of 4";
     pln_cuda_linear linear = pln_cuda_linear_of(product);
     plan_stages(card, &linear);
-    return linear.stages ? NULL : "there is too little shared memory";
+    return linear.stages > 1 ? NULL : "there is too little shared memory";
+}
+
+/* Uses the fewest rounds of items that `places` blocks allow. */
+static void deal_blocks(pln_cuda_linear *linear, int places) {
+    int items = (int)pln_cuda_blocks(pln_cuda_deal_items(linear, 1), places);
+    while (pln_cuda_deal_items(linear, items) > places)
+        items++;
 }
 
 static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
@@ -65,13 +75,14 @@ static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     int places =
         (int)(recorder->card->processors * (row_runs > 1 ? 2 : knob("PLACES", 1)) / row_runs);
     places = places > linear.part_count ? places : linear.part_count;
-    int items = (int)pln_cuda_blocks(pln_cuda_deal_items(&linear, 1), places);
-    while (pln_cuda_deal_items(&linear, items) > places)
-        items++;
+    deal_blocks(&linear, places);
+    int64_t blocks = linear.blocks * row_runs;
+    if (linear.idle_ns && blocks < recorder->card->processors)
+        blocks = recorder->card->processors;
 
     return pln_cuda_emit(recorder, &(pln_cuda_launch){.module = "decode_linear",
                                                       .function = "decode_linear",
-                                                      .grid = {linear.blocks * row_runs},
+                                                      .grid = {blocks},
                                                       .threads = THREADS,
                                                       .shared_bytes = shared_bytes,
                                                       .arguments = &linear});

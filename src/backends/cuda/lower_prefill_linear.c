@@ -3,7 +3,6 @@
 #include "backends/cuda/linear_parts.h"
 
 enum {
-    STORE_BYTES = PLN_PREFILL_STORE_ROWS * PLN_ITEM_PITCH * sizeof(float), /* a warp */
     STAGE_ALIGNMENT = 1024,
     BLOCK_OVERHEAD = 1280, /* shared memory that the driver and the barriers take */
 };
@@ -48,12 +47,12 @@ static const patch_size *choose_patch_size(const pln_cuda_card *card, pln_cuda_l
 static int plan_stages(const pln_cuda_card *card, const patch_size *size, pln_cuda_linear *linear) {
     int bytes = pln_cuda_stage_bytes(linear, 2 * size->warps, size->rows, 0);
     linear->stage_bytes = STAGE_ALIGNMENT * (int)pln_cuda_blocks(bytes, STAGE_ALIGNMENT);
-    int other_bytes = STAGE_ALIGNMENT + size->warps * STORE_BYTES;
+    int other_bytes = STAGE_ALIGNMENT;
     int room = (int)card->shared_bytes / size->blocks - BLOCK_OVERHEAD - other_bytes;
     int stages = room / linear->stage_bytes;
-    linear->stages = stages < 2                        ? 2
-                     : stages > PLN_PREFILL_MAX_STAGES ? PLN_PREFILL_MAX_STAGES
-                                                       : stages;
+    linear->stages = stages < 2                       ? 2
+                     : stages > PLN_LINEAR_MAX_STAGES ? PLN_LINEAR_MAX_STAGES
+                                                      : stages;
     return other_bytes + linear->stages * linear->stage_bytes;
 }
 
@@ -78,12 +77,21 @@ static pln_status emit_hopper(pln_cuda_recorder *recorder, const pln_cuda_linear
     pln_status status = map_x(&mapped, size->rows);
     if (status != PLN_OK)
         return status;
-    return pln_cuda_emit(recorder, &(pln_cuda_launch){.module = size->module,
-                                                      .function = "prefill_linear",
-                                                      .grid = {patches < places ? patches : places},
-                                                      .threads = size->threads,
-                                                      .shared_bytes = shared_bytes,
-                                                      .arguments = &mapped});
+    return pln_cuda_emit(
+        recorder,
+        &(pln_cuda_launch){.module = size->module,
+                           .function =
+                               !knob("SPECIAL", 1) ? "prefill_linear"
+                               : linear->parts[0].format == PLN_CUDA_BF16 && linear->part_count == 1
+                                   ? "prefill_bf16"
+                               : linear->parts[0].format == PLN_CUDA_INT4_2_PLN_SCALE_BF16 &&
+                                       linear->part_count == 1
+                                   ? "prefill_mlx4"
+                                   : "prefill_linear",
+                           .grid = {patches < places ? patches : places},
+                           .threads = size->threads,
+                           .shared_bytes = shared_bytes,
+                           .arguments = &mapped});
 }
 
 static pln_status emit_portable(pln_cuda_recorder *recorder, pln_cuda_linear *linear) {

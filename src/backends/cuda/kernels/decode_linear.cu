@@ -1,156 +1,139 @@
 /* Linears for up to 8 rows at a time, at the speed that the weights can be read.
  *
- * A block takes one item after another. Its warps deal the item's records out among them, and each
- * streams its own through a ring of stages in shared memory, which it starts to fill before the
- * previous kernel has ended. The codes go to the tensor cores as they are, with the rows of x as
- * the narrow operand; scale and bias are applied once a group, in f32. The warps' sums are added
- * in warp order, so a result depends only on its own row and the weight's shape. */
+ * A block takes one item after another. One warp streams their records through a ring of stages,
+ * starting before the previous kernel has ended; each of the eight others multiplies one record of
+ * each strip in a stage. The codes go to the tensor cores as they are, with the rows of x as the
+ * narrow operand, and scale and bias are applied once a group, in f32. The warps' sums are added
+ * in warp order, so a result depends only on its own row and on the weight. */
+#include "decode_prologue.cuh"
 #include "linear_parts.cuh"
-#include "norm.cuh"
+#include "ring.cuh"
 
-constexpr int THREADS = PLN_DECODE_WARPS * WARP;
-static_assert(THREADS == NORM_LANES, "the prologue sums a row as the norm kernels do");
+constexpr int WARPS = PLN_DECODE_WARPS;
+static_assert(WARPS * WARP == NORM_LANES, "the prologue sums a row as the norm kernels do");
 
-/* A warp's walk over its records of the block's items. */
-struct Cursor {
-    int item, record;
-    uint64_t strips[2];
-
-    DEVICE void start_item(const pln_cuda_part &part, int index) {
-        item = index, record = warp_index();
-        strips[0] = strip_address(part, item, 0), strips[1] = strip_address(part, item, 1);
-    }
-
-    DEVICE bool has_record(const pln_cuda_part &part) const {
-        return item < part.items && record < record_count(part.weight);
-    }
-
-    DEVICE uint64_t address(const pln_cuda_part &part, int which) const {
-        return (which ? strips[1] : strips[0]) + int64_t{record} * part.weight.record_bytes;
-    }
-
-    DEVICE void advance(const pln_cuda_part &part) {
-        record += PLN_DECODE_WARPS;
-        if (record >= record_count(part.weight))
-            start_item(part, item + part.blocks);
-    }
-};
-
-/* A stage holds an item's two records, and then the matching columns of x unless x is resident. */
-struct Stream {
+/* What a block works on. A stage holds WARPS records of one strip, as many of the other, and then
+ * their columns of x, unless a prologue has left all of x in shared memory. */
+struct Task {
     const pln_cuda_linear &args;
     const pln_cuda_part &part;
-    int first_row, rows;
-    uint8_t *ring;
-    const uint8_t *resident; /* norm(x), or null */
-    Cursor next, ahead;      /* the next record to copy, and the next to bring into L2 */
-    int stage;               /* the oldest, which is used next */
+    int first_item, first_row, rows;
+    bool has_prologue;
 
-    DEVICE int record_columns() const {
-        return part.weight.record_tiles * PLN_TILE_COLUMNS;
+    DEVICE int stage_columns() const {
+        return WARPS * part.weight.record_tiles * PLN_TILE_COLUMNS;
     }
 
-    DEVICE int x_pitch() const {
-        return resident ? args.resident_pitch : 2 * record_columns() + PLN_ROW_PADDING;
+    DEVICE int staged_pitch() const {
+        return 2 * stage_columns() + PLN_ROW_PADDING;
     }
 
-    DEVICE uint8_t *records(int index) const {
-        return ring + index * args.stage_bytes;
-    }
-
-    DEVICE uint8_t *staged_x(int index) const {
-        return records(index) + 2 * part.weight.record_bytes;
-    }
-
-    DEVICE void fetch_weights(const Cursor &at, int index) const {
-        if (!at.has_record(part))
-            return;
-        uint32_t target = shared_address(records(index));
-        int bytes = part.weight.record_bytes;
-        start_record_copy(target, at.address(part, 0), bytes);
-        start_record_copy(target + bytes, at.address(part, 1), bytes);
-    }
-
-    DEVICE void fetch_x(const Cursor &at, int index) const {
-        int column = lane_index() % 16 * 8;
-        if (resident || !at.has_record(part) || column >= record_columns())
-            return;
-#pragma unroll 1
-        for (int row = lane_index() / 16; row < rows; row += 2)
-            start_x_copy(args, staged_x(index) + row * x_pitch() + 2 * column, first_row + row,
-                         at.record * record_columns() + column);
-    }
-
-    DEVICE void prefetch() {
-        if (lane_index() < 2 && ahead.has_record(part))
-            prefetch_bytes(ahead.address(part, lane_index()), part.weight.record_bytes);
-        ahead.advance(part);
-    }
-
-    /* Needs nothing from earlier kernels. */
-    DEVICE void start_weights(int first_item) {
-        next.start_item(part, first_item);
-        ahead = next;
-        for (int index = 0; index < args.stages; index++, ahead.advance(part))
-            fetch_weights(ahead, index);
-        for (int i = 0; i < args.prefetched_stages; i++)
-            prefetch();
-    }
-
-    DEVICE void start_x() {
-        for (int index = 0; index < args.stages; index++, next.advance(part)) {
-            fetch_x(next, index);
-            end_copy_group();
-        }
-    }
-
-    DEVICE void wait_for_stage() const {
-        static_assert(PLN_DECODE_MAX_STAGES == 6, "one case a ring size");
-        args.stages == 4   ? wait_for_copies<3>()
-        : args.stages == 3 ? wait_for_copies<2>()
-        : args.stages == 2 ? wait_for_copies<1>()
-        : args.stages == 5 ? wait_for_copies<4>()
-        : args.stages == 6 ? wait_for_copies<5>()
-                           : wait_for_copies<0>();
-        __syncwarp();
-    }
-
-    DEVICE void refill_stage() {
-        __syncwarp();
-        fetch_weights(next, stage);
-        fetch_x(next, stage);
-        end_copy_group();
-        next.advance(part);
-        if (args.prefetched_stages)
-            prefetch();
-        stage = stage + 1 == args.stages ? 0 : stage + 1;
-    }
-
-    /* This lane's address for load_matrices, at the record's first column. */
-    DEVICE uint32_t x_address(int record) const {
-        const uint8_t *x = resident ? resident + 2 * record * record_columns() : staged_x(stage);
-        return shared_address(x) + min(lane_index() % 8, rows - 1) * x_pitch() +
-               lane_index() / 8 * 16;
+    DEVICE int staged_x_offset() const {
+        return 2 * WARPS * part.weight.record_bytes;
     }
 };
 
-/* Adds TILES tiles of both strips, from `first_tile` of their records, to the lane's sums. */
-template <typename F, int TILES>
-DEVICE void multiply_tiles(const pln_cuda_weight &weight, const uint8_t *records, int first_tile,
-                           uint32_t x_address, float (&sums)[2][4]) {
-    uint32_t x[2 * TILES][4];
-    Tile<F> tiles[2][TILES];
-#pragma unroll
-    for (int i = 0; i < 2 * TILES; i++) {
-        load_matrices(x[i], x_address + (2 * first_tile + i) * 64);
-        tiles[i % 2][i / 2].load(weight, records + i % 2 * weight.record_bytes, first_tile + i / 2);
-    }
-    Scales<F, 2, TILES * F::TILE_GROUPS> scales;
-    if constexpr (!F::IS_DENSE)
-        scales.load(weight, records, first_tile * TILE_STEPS);
+/* The fetching warp's walk over the block's stages. */
+struct Fetcher {
+    const Task &task;
+    Ring ring;
+    int item, record = 0;
 
+    DEVICE bool has_stage() const {
+        return item < task.part.items;
+    }
+
+    DEVICE void advance() {
+        ring.advance();
+        record += WARPS;
+        if (record >= record_count(task.part.weight))
+            record = 0, item += task.part.blocks;
+    }
+
+    DEVICE int records() const {
+        return min(record_count(task.part.weight) - record, WARPS);
+    }
+
+    DEVICE uint64_t source(int strip) const {
+        return strip_address(task.part, item, strip) +
+               int64_t{record} * task.part.weight.record_bytes;
+    }
+
+    DEVICE void fetch_weights() const {
+        int bytes = task.part.weight.record_bytes;
+        ring.start_copies(0, WARPS * bytes, 2, records() * bytes,
+                          [&](int strip) { return source(strip); });
+    }
+
+    DEVICE void prefetch_weights() const {
+        if (lane_index() < 2)
+            prefetch_bytes(source(lane_index()), records() * task.part.weight.record_bytes);
+    }
+
+    /* What whole copies cannot bring, unaligned rows and the zeros past their end, goes by hand. */
+    DEVICE void fetch_x() const {
+        const pln_cuda_linear &args = task.args;
+        int record_columns = task.part.weight.record_tiles * PLN_TILE_COLUMNS;
+        int first = record * record_columns, needed = records() * record_columns;
+        int copied = is_x_aligned(args) ? min(needed, args.depth - first) : 0;
+        if (copied)
+            ring.start_copies(task.staged_x_offset(), task.staged_pitch(), task.rows, 2 * copied,
+                              [&](int row) {
+                                  return args.x.address +
+                                         2 * (int64_t{task.first_row + row} * args.depth + first);
+                              });
+        if (copied == needed)
+            return;
+#pragma unroll 1
+        for (int row = 0; row < task.rows; row++) {
+            auto *staged = reinterpret_cast<uint16_t *>(ring.stage() + task.staged_x_offset() +
+                                                        row * task.staged_pitch());
+#pragma unroll 1
+            for (int column = copied + lane_index(); column < needed; column += WARP)
+                staged[column] = x_element(args, task.first_row + row, first + column);
+        }
+        fence_copy_engine();
+    }
+};
+
+DEVICE void fetch(const Task &task, const Ring &ring) {
+    Fetcher early = {task, ring, task.first_item}, next = early;
+    int started = 0;
+    for (; started < ring.stages && early.has_stage(); started++, early.advance())
+        early.fetch_weights();
+    for (int i = 0; i < task.args.prefetched_stages && early.has_stage(); i++, early.advance())
+        early.prefetch_weights();
+    if (!task.has_prologue)
+        wait_for_inputs();
+    for (; next.has_stage(); next.advance(), started--) {
+        if (started <= 0) {
+            next.ring.wait_until_emptied();
+            next.fetch_weights();
+        }
+        if (!task.has_prologue)
+            next.fetch_x();
+        next.ring.finish_filling();
+    }
+#if __CUDA_ARCH__ < 900
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+/* Adds one tile of both strips to the lane's sums. */
+template <typename F>
+DEVICE void multiply_tile(const pln_cuda_weight &weight, const uint8_t *record, int tile,
+                          const uint32_t (&x)[2][4], float (&sums)[2][4]) {
+    Tile<F> tiles[2];
+    Scales<F> scales[2];
 #pragma unroll
-    for (int group = 0; group < TILES * F::TILE_GROUPS; group++) {
+    for (int strip = 0; strip < 2; strip++) {
+        tiles[strip].load(weight, record + strip * WARPS * weight.record_bytes, tile);
+        if constexpr (!F::IS_DENSE)
+            scales[strip].load(weight, record + strip * WARPS * weight.record_bytes, tile);
+    }
+    float excess = F::EXCESS + weight.zero_point;
+#pragma unroll
+    for (int group = 0; group < F::TILE_GROUPS; group++) {
         float products[2][4] = {}, x_sums[4] = {};
 #pragma unroll
         for (int step = group * F::GROUP_STEPS; step < (group + 1) * F::GROUP_STEPS; step++) {
@@ -161,191 +144,175 @@ DEVICE void multiply_tiles(const pln_cuda_weight &weight, const uint8_t *records
 #pragma unroll
             for (int strip = 0; strip < 2; strip++) {
                 uint32_t a[4];
-                tiles[strip][step / TILE_STEPS].fragment(weight, step % TILE_STEPS, a);
+                tiles[strip].fragment(weight, step, a);
                 multiply_add<PLN_BF16>(products[strip], a, b0, b1);
             }
         }
 #pragma unroll
         for (int i = 0; i < 8; i++) {
-            float &sum = sums[i / 4][i % 4];
+            float &sum = sums[i / 4][i % 4], product = products[i / 4][i % 4];
             if constexpr (F::IS_DENSE) {
-                sum += products[i / 4][i % 4];
+                sum += product;
             } else {
-                float2 s = scales.scale[i / 4][group], b = scales.bias[i / 4][group];
+                float2 s = scales[i / 4].scale[group], b = scales[i / 4].bias[group];
                 float scale = i % 4 < 2 ? s.x : s.y, bias = i % 4 < 2 ? b.x : b.y;
-                bias = fmaf(scale, -F::EXCESS - weight.zero_point, bias);
-                sum = fmaf(bias, x_sums[i % 2], fmaf(scale, products[i / 4][i % 4], sum));
+                sum = fmaf(scale, fmaf(-excess, x_sums[i % 2], product), sum);
+                if (weight.has_bias)
+                    sum = fmaf(bias, x_sums[i % 2], sum);
             }
         }
     }
 }
 
+/* Where a lane finds x for load_matrices: its address for the warp's first record in stage 0, and
+ * how that moves with the stage's index and with the record. */
+struct XPlace {
+    uint32_t address, stage_step, record_step;
+};
+
 template <typename F>
-DEVICE void multiply_record(const pln_cuda_weight &weight, const uint8_t *records,
-                            uint32_t x_address, float (&sums)[2][4]) {
-    /* Both tiles at once, where the registers allow it. */
-    constexpr int TILES = F::TILE_GROUPS <= 2 && F::BITS <= 4 ? 2 : 1;
+DEVICE void multiply_item(const pln_cuda_weight &weight, XPlace place, Ring &ring,
+                          float (&sums)[2][4]) {
+    int records = record_count(weight) - warp_index();
 #pragma unroll 1
-    for (int tile = 0; tile < F::RECORD_TILES; tile += TILES)
-        multiply_tiles<F, TILES>(weight, records, tile, x_address, sums);
-}
-
-using NormQuads = Quad[PLN_DECODE_NORM_QUADS];
-
-DEVICE int norm_column(int quad) {
-    return (quad * THREADS + threadIdx.x) * 4;
-}
-
-DEVICE void load_prologue_weights(const pln_cuda_linear &args, NormQuads &weights) {
+    for (int done = 0; done < record_count(weight); done += WARPS, ring.advance()) {
+        ring.wait_until_filled();
+        if (done < records) {
+            uint32_t x[F::RECORD_TILES][2][4];
+            uint32_t address =
+                place.address + ring.index * place.stage_step + done * place.record_step;
 #pragma unroll
-    for (int q = 0; q < PLN_DECODE_NORM_QUADS; q++) {
-        if (norm_column(q) < args.depth)
-            weights[q] = load_norm_weights(args.norm, norm_column(q), 4);
-    }
-}
-
-/* Every load is under way before the first is needed. */
-DEVICE void load_prologue_row(const pln_cuda_linear &args, int row, NormQuads &x) {
-    int64_t first = int64_t{row} * args.depth;
-    if (args.x.dtype == PLN_F32 && args.x.address % 16 == 0) {
-        const float4 *quads = reinterpret_cast<const float4 *>(args.x.address) + first / 4;
+            for (int i = 0; i < 2 * F::RECORD_TILES; i++)
+                load_matrices(x[i / 2][i % 2], address + 64 * i);
 #pragma unroll
-        for (int q = 0; q < PLN_DECODE_NORM_QUADS; q++) {
-            float4 quad = norm_column(q) < args.depth ? quads[norm_column(q) / 4] : float4{};
-            x[q] = {{quad.x, quad.y, quad.z, quad.w}};
+            for (int tile = 0; tile < F::RECORD_TILES; tile++)
+                multiply_tile<F>(weight, ring.stage() + warp_index() * weight.record_bytes, tile,
+                                 x[tile], sums);
         }
-        return;
-    }
-#pragma unroll
-    for (int q = 0; q < PLN_DECODE_NORM_QUADS; q++)
-        x[q] = load_quad(args.x, first + norm_column(q), args.depth - norm_column(q));
-}
-
-/* Leaves norm(x) in shared memory as bf16, padded with zeros to whole records. */
-DEVICE void normalise_rows(const pln_cuda_linear &args, uint8_t *resident) {
-    __shared__ float partials[PLN_DECODE_WARPS];
-    NormQuads weights = {}, x;
-    if (!args.norm_is_steady)
-        wait_for_inputs();
-    load_prologue_weights(args, weights);
-    wait_for_inputs();
-    for (int row = 0; row < args.rows; row++) {
-        load_prologue_row(args, row, x);
-        float squares = 0.0f;
-#pragma unroll
-        for (int q = 0; q < PLN_DECODE_NORM_QUADS; q++)
-            squares = add_squares(squares, x[q]);
-        float factor = norm_factor(args.norm, block_sum(squares, partials), args.depth);
-#pragma unroll
-        for (int q = 0; q < PLN_DECODE_NORM_QUADS; q++) {
-            if (2 * norm_column(q) >= args.resident_pitch - PLN_ROW_PADDING)
-                break;
-            float y[4];
-#pragma unroll
-            for (int i = 0; i < 4; i++)
-                y[i] = norm_column(q) < args.depth ? normalise(x[q].at[i], factor, weights[q].at[i])
-                                                   : 0;
-            apply_op(PLN_OP_CAST, y, y, 0.0f, args.x.dtype);
-            *reinterpret_cast<uint2 *>(resident + row * args.resident_pitch +
-                                       2 * norm_column(q)) = {pack_pair(PLN_BF16, y[0], y[1]),
-                                                              pack_pair(PLN_BF16, y[2], y[3])};
-        }
-        __syncthreads();
+        __syncwarp();
+        if (lane_index() == 0)
+            arrive(ring.emptied());
     }
 }
 
-/* The output that a thread finishes: its warp is the row, and its lane the item's column. */
-struct Result {
-    int64_t row;
-    int column;
-    bool exists;
-    float operand; /* of the epilogue's first step, fetched early: it is often the residual */
+/* Items are finished in batches, so that each warp has one row of one item, and each lane a
+ * column. What the common case needs is gathered before the batch, while there is time. */
+struct Output {
+    uint64_t address; /* 0 if this thread has no output */
+    int row, column;
+    float addend;
 
-    DEVICE float load_operand(const pln_cuda_step &step) const {
-        if (!exists || !step.operand.address)
-            return 0.0f;
-        return load(step.operand, row * step.row_stride + column * step.column_stride);
+    DEVICE Output(const Task &task, int first_item, int item_rows) {
+        const pln_cuda_part &part = task.part;
+        int item = first_item + warp_index() / item_rows * part.blocks,
+            within = warp_index() % item_rows;
+        row = task.first_row + within, column = item_column(part, item) + lane_index();
+        bool exists = item < part.items && within < task.rows && column >= 0 &&
+                      column < part.columns &&
+                      (part.gate == PLN_OP_NONE || lane_index() < PLN_STRIP_ROWS);
+        int64_t index = int64_t{row} * part.columns + column;
+        address = exists ? part.output.address + index * element_bytes(part.output.dtype) : 0;
+        addend = exists && part.has_addend ? *addend_at(part, row, column) : -0.0f;
     }
 
-    DEVICE Result(const Stream &stream, int item) {
-        const pln_cuda_part &part = stream.part;
-        row = stream.first_row + warp_index();
-        column = item_column(part, item) + lane_index();
-        exists = warp_index() < stream.rows && column >= 0 && column < part.columns &&
-                 (part.gate == PLN_OP_NONE || lane_index() < PLN_STRIP_ROWS);
-        operand = load_operand(part.epilogue.steps[0]);
+    DEVICE void finish(const pln_cuda_part &part, float sum) const {
+        float up = __shfl_down_sync(ALL_LANES, sum, PLN_STRIP_ROWS);
+        if (!address)
+            return;
+        if (!part.is_common)
+            return finish_output(part, sum, up, row, column);
+        if (part.gate != PLN_OP_NONE)
+            sum = silu(sum) * up;
+        store({address, part.output.dtype}, 0, sum + addend);
     }
 };
 
-/* `partials` is [warp][row][PLN_ITEM_PITCH]. */
-DEVICE void finish_item(const Stream &stream, const Result &result, const float (&sums)[2][4],
-                        float *partials) {
-#pragma unroll
-    for (int i = 0; i < 8; i++) {
-        int row = 2 * fragment_pair() + i % 2, column = i / 2 * 8 + fragment_row();
-        if (row < stream.rows)
-            partials[(warp_index() * stream.rows + row) * PLN_ITEM_PITCH + column] =
-                sums[i / 4][i % 4];
-    }
-    __syncthreads();
-    if (warp_index() >= stream.rows)
-        return;
-    float value[1] = {};
-#pragma unroll
-    for (int warp = 0; warp < PLN_DECODE_WARPS; warp++)
-        value[0] += partials[(warp * stream.rows + warp_index()) * PLN_ITEM_PITCH + lane_index()];
+/* [the warp that finishes them][the warp that made them][column], padded against bank conflicts. */
+using Partials = float[WARPS][WARPS * WARP + 8];
 
-    const pln_cuda_part &part = stream.part;
-    float other[1] = {__shfl_down_sync(ALL_LANES, value[0], PLN_STRIP_ROWS)};
-    apply_gate(part, value, other);
-#pragma unroll 1
-    for (int i = 0; i < part.epilogue.count; i++) {
-        other[0] = i ? result.load_operand(part.epilogue.steps[i]) : result.operand;
-        apply_step(part.epilogue.steps[i], value, other);
+DEVICE void save_sums(const Task &task, int first_warp, const float (&sums)[2][4],
+                      Partials &partials) {
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        int strip = i / 2, row = 2 * fragment_pair() + i % 2;
+        int column = strip * PLN_STRIP_ROWS + 2 * fragment_row();
+        if (row < task.rows)
+            *reinterpret_cast<float2 *>(
+                &partials[first_warp + row][warp_index() * WARP + column]) = {
+                sums[strip][i % 2], sums[strip][i % 2 + 2]};
     }
-    if (result.exists)
-        store(part.output, result.row * part.columns + result.column, value[0]);
 }
 
-/* Shared memory holds the rings, two buffers of partial sums used in turn, and resident x. */
-KERNEL __launch_bounds__(THREADS, 2) decode_linear(ARGUMENTS pln_cuda_linear args) {
-    extern __shared__ __align__(16) uint8_t shared[];
-    let_next_kernel_start();
-    int block = blockIdx.x % args.blocks, first_row = blockIdx.x / args.blocks * PLN_DECODE_ROWS;
-    const pln_cuda_part &part = find_part(args, block);
-    int ring_bytes = args.stages * args.stage_bytes;
-    int partial_count = PLN_DECODE_WARPS * min(args.rows, PLN_DECODE_ROWS) * PLN_ITEM_PITCH;
-    float *partials = reinterpret_cast<float *>(shared + PLN_DECODE_WARPS * ring_bytes);
-    uint8_t *resident = reinterpret_cast<uint8_t *>(partials + 2 * partial_count);
-    bool has_norm = args.norm.op != PLN_OP_NONE;
+DEVICE XPlace find_x(const Task &task, const Ring &ring, const uint8_t *resident) {
+    uint32_t record_bytes = 2 * task.part.weight.record_tiles * PLN_TILE_COLUMNS;
+    uint32_t within = warp_index() * record_bytes + lane_index() / 8 * 16;
+    int row = min(lane_index() % 8, task.rows - 1);
+    if (task.has_prologue)
+        return {shared_address(resident) + row * task.args.resident_pitch + within, 0,
+                record_bytes};
+    return {shared_address(ring.memory) + task.staged_x_offset() + row * task.staged_pitch() +
+                within,
+            static_cast<uint32_t>(ring.stage_bytes), 0};
+}
 
-    Stream stream = {args,
-                     part,
-                     first_row,
-                     min(args.rows - first_row, PLN_DECODE_ROWS),
-                     shared + warp_index() * ring_bytes,
-                     has_norm ? resident : nullptr};
-    stream.start_weights(block - part.first_block);
-    if (has_norm)
-        normalise_rows(args, resident);
+DEVICE void multiply(const Task &task, Ring ring) {
+    __shared__ __align__(16) Partials partials;
+    const pln_cuda_part &part = task.part;
+    uint8_t *resident = ring.memory + ring.stages * ring.stage_bytes;
+    XPlace place = find_x(task, ring, resident);
+    int item_rows = task.rows > 4 ? 8 : task.rows > 2 ? 4 : task.rows;
+    if (task.has_prologue)
+        Prologue{task.args, resident, partials[0]}.run();
     else
         wait_for_inputs();
-    stream.start_x();
+    if (task.args.late)
+        let_next_kernel_start();
 
-    int turn = 0;
-    for (int item = block - part.first_block; item < part.items; item += part.blocks, turn ^= 1) {
-        Result result(stream, item);
-        float sums[2][4] = {};
-        with_format(part.weight, [&](auto format) {
+    for (int item = task.first_item; item < part.items;) {
+        Output output(task, item, item_rows);
 #pragma unroll 1
-            for (int record = warp_index(); record < record_count(part.weight);
-                 record += PLN_DECODE_WARPS) {
-                stream.wait_for_stage();
-                multiply_record<decltype(format)>(part.weight, stream.records(stream.stage),
-                                                  stream.x_address(record), sums);
-                stream.refill_stage();
-            }
-        });
-        finish_item(stream, result, sums, partials + turn * partial_count);
+        for (int warp = 0; warp < WARPS && item < part.items;
+             warp += item_rows, item += part.blocks) {
+            float sums[2][4] = {};
+            with_format(part.format, part.weight, [&](auto format, const pln_cuda_weight &weight) {
+                multiply_item<decltype(format)>(weight, place, ring, sums);
+            });
+            save_sums(task, warp, sums, partials);
+        }
+        sync_lanes();
+        float sum = 0.0f;
+#pragma unroll
+        for (int warp = 0; warp < WARPS; warp++)
+            sum += partials[warp_index()][warp * WARP + lane_index()];
+        output.finish(part, sum);
+        if (item < part.items)
+            sync_lanes();
     }
+}
+
+KERNEL __launch_bounds__((WARPS + 1) * WARP, 2) decode_linear(ARGUMENTS pln_cuda_linear args) {
+    extern __shared__ __align__(128) uint8_t shared[];
+    __shared__ Barriers barriers;
+    if (!args.late)
+        let_next_kernel_start();
+    int block = blockIdx.x % args.blocks, first_row = blockIdx.x / args.blocks * PLN_DECODE_ROWS;
+    if (first_row >= args.rows) {
+        wait_for_inputs();
+        let_next_kernel_start();
+        __nanosleep(args.idle_ns);
+        return;
+    }
+    const pln_cuda_part &part = find_part(args, block);
+    Task task = {args,
+                 part,
+                 block - part.first_block,
+                 first_row,
+                 min(args.rows - first_row, PLN_DECODE_ROWS),
+                 args.norm.op != PLN_OP_NONE};
+    Ring ring = {shared, &barriers, args.stages, args.stage_bytes};
+    barriers.init(WARPS);
+    if (warp_index() == WARPS)
+        fetch(task, ring);
+    else
+        multiply(task, ring);
 }

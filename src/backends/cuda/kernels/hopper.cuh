@@ -1,48 +1,9 @@
-/* Hopper's own instructions: barriers that count bytes, the copy engine, and warpgroup products. */
+/* Hopper's own instructions: tensor maps and warpgroup products. */
 #pragma once
 
-#include "tensor_core.cuh"
+#include "ring.cuh"
 
 constexpr int WARPGROUP = 4 * WARP;
-
-DEVICE void init_barrier(uint64_t *barrier, int arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)),
-                 "r"(arrivals));
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
-DEVICE void arrive(uint64_t *barrier) {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier))
-                 : "memory");
-}
-
-/* Arrives, and makes the phase wait for that many copied bytes too. */
-DEVICE void arrive_expecting(uint64_t *barrier, int bytes) {
-    asm volatile(
-        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
-        "r"(bytes)
-        : "memory");
-}
-
-/* Waits for the end of the phase with this parity. On a new barrier, parity 1 has ended. */
-DEVICE void wait_for_phase(uint64_t *barrier, int parity) {
-    asm volatile("{\n"
-                 ".reg .pred ended;\n"
-                 "again:\n"
-                 "mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
-                 "@!ended bra again;\n"
-                 "}" ::"r"(shared_address(barrier)),
-                 "r"(parity)
-                 : "memory");
-}
-
-DEVICE void start_bulk_copy(void *target, uint64_t source, int bytes, uint64_t *barrier) {
-    asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-            "r"(shared_address(target)),
-        "l"(source), "r"(bytes), "r"(shared_address(barrier))
-        : "memory");
-}
 
 /* Copies the box of a two-dimensional tensor map that starts at (row, column). */
 DEVICE void start_box_copy(void *target, const void *map, int row, int column, uint64_t *barrier) {

@@ -9,27 +9,46 @@
 
 enum {
     PLN_LINEAR_PARTS = 4,
-    PLN_ITEM_PITCH = 36,  /* floats a row of an item's 32 sums; the 4 more avoid bank conflicts */
-    PLN_ROW_PADDING = 16, /* bytes after a row of x in shared memory, for the same reason */
+    PLN_LINEAR_MAX_STAGES = 12,
+    PLN_ROW_PADDING = 16, /* bytes after a row of x in shared memory, against bank conflicts */
 
-    PLN_DECODE_WARPS = 8,
+    PLN_DECODE_WARPS = 8, /* that multiply; one more fetches */
     PLN_DECODE_ROWS = 8,
-    PLN_DECODE_MAX_STAGES = 6,
-    PLN_DECODE_NORM_QUADS = 8, /* of a row, that one thread of the norm prologue holds */
 
     PLN_PORTABLE_ROWS = 64,
     PLN_PORTABLE_WARPS = 4,
-    PLN_PREFILL_MAX_STAGES = 8,
-    PLN_PREFILL_STORE_ROWS = 16, /* that a warp passes through shared memory at a time */
 };
+
+/* The encodings that get code of their own: code, bits, group shift, scale type, and bias. Any
+ * other runs through general code for its kind of code. */
+#define PLN_TUNED_FORMATS(F)                                                                       \
+    F(PLN_CUDA_INT4, 4, 2, PLN_SCALE_BF16, true)       /* MLX 4-bit */                             \
+    F(PLN_CUDA_INT4, 4, 2, PLN_SCALE_F16, true)        /* the same, from an f16 model */           \
+    F(PLN_CUDA_INT8, 8, 2, PLN_SCALE_BF16, true)       /* MLX 8-bit */                             \
+    F(PLN_CUDA_INT4, 4, 1, PLN_SCALE_F16, false)       /* Q4_0 */                                  \
+    F(PLN_CUDA_INT8, 8, 1, PLN_SCALE_F16, false)       /* Q8_0 */                                  \
+    F(PLN_CUDA_INT4, 4, 1, PLN_SCALE_TWO_LEVEL, true)  /* Q4_K */                                  \
+    F(PLN_CUDA_INT5, 5, 1, PLN_SCALE_TWO_LEVEL, true)  /* Q5_K */                                  \
+    F(PLN_CUDA_INT6, 6, 0, PLN_SCALE_TWO_LEVEL, false) /* Q6_K */
+
+/* The tuned formats are numbered on from the codes. */
+#define PLN_FORMAT(code, bits, shift, scale_type, has_bias) code##_##shift##_##scale_type
+#define PLN_FORMAT_ENTRY(...) PLN_FORMAT(__VA_ARGS__),
+enum { PLN_LAST_GENERAL_FORMAT = PLN_CUDA_F32, PLN_TUNED_FORMATS(PLN_FORMAT_ENTRY) };
+
+enum { PLN_ANY_FORMAT = -1 };
 
 typedef struct pln_cuda_part {
     pln_cuda_weight weight; /* from the strip that holds the part's first column */
     uint64_t up_address;    /* likewise, in the same layout */
+    int format;             /* a PLN_FORMAT, or else the weight's code */
     int strips, items;
     int skipped; /* rows of the first strip that come before the part */
     int columns;
     int first_block, blocks; /* the part's share of the blocks that work on one run of rows */
+    /* What a decoder asks for, which skips the epilogue's interpreter: f32 sums, SiLU as the gate
+     * if any, and at most an f32 addend before the store, all in aligned pairs. */
+    bool is_common, has_addend;
     pln_op gate;
     pln_dtype dtype;
     pln_cuda_array output;
@@ -43,6 +62,7 @@ typedef struct pln_cuda_linear {
     int stages, stage_bytes;
     int prefetched_stages; /* decode: how far beyond the stages L2 is filled */
     int resident_pitch;    /* decode: bytes a row of norm(x) in shared memory */
+    int late, idle_ns;
     bool norm_is_steady;
     pln_cuda_norm norm;
     pln_cuda_part parts[PLN_LINEAR_PARTS];

@@ -28,35 +28,27 @@ DEVICE int item_column(const pln_cuda_part &part, int item) {
     return item * (part.gate != PLN_OP_NONE ? 1 : 2) * PLN_STRIP_ROWS - part.skipped;
 }
 
-/* Starts copying a record to shared memory, by one warp. */
-DEVICE void start_record_copy(uint32_t target, uint64_t record, int bytes) {
-#pragma unroll 2
-    for (int offset = lane_index() * 16; offset < bytes; offset += WARP * 16)
-        start_copy(target + offset, record + offset);
+DEVICE bool is_x_aligned(const pln_cuda_linear &args) {
+    return (args.x.address | 2 * args.depth) % 16 == 0;
 }
 
-/* Starts copying 8 elements of bf16 x to shared memory, with zeros for what x lacks. */
-DEVICE void start_x_copy(const pln_cuda_linear &args, uint8_t *target, int row, int column) {
+/* An element of bf16 x, or zero for one that it lacks. */
+DEVICE uint16_t x_element(const pln_cuda_linear &args, int row, int column) {
     const uint16_t *x = reinterpret_cast<const uint16_t *>(args.x.address);
-    int64_t index = int64_t{row} * args.depth + column;
-    if ((args.x.address | 2 * args.depth) % 16 == 0) {
-        bool exists = row < args.rows && column < args.depth;
-        start_copy(shared_address(target), reinterpret_cast<uint64_t>(x + (exists ? index : 0)),
-                   exists);
-        return;
-    }
-#pragma unroll 1
-    for (int i = 0; i < 8; i++)
-        reinterpret_cast<uint16_t *>(target)[i] =
-            row < args.rows && column + i < args.depth ? x[index + i] : 0;
+    return row < args.rows && column < args.depth ? x[int64_t{row} * args.depth + column] : 0;
 }
 
-/* Rounds a part's sums and applies its gate, if it has one; `up` is spoilt. */
-template <int N>
-DEVICE void apply_gate(const pln_cuda_part &part, float (&sums)[N], float (&up)[N]) {
-    apply_op(PLN_OP_CAST, sums, sums, 0.0f, part.dtype);
-    if (part.gate == PLN_OP_NONE)
-        return;
-    apply_op(PLN_OP_CAST, up, up, 0.0f, part.dtype);
-    apply_op(part.gate, sums, up, 0.0f, part.dtype);
+/* The address of a common part's addend. */
+DEVICE const float *addend_at(const pln_cuda_part &part, int64_t row, int column) {
+    const pln_cuda_step &step = part.epilogue.steps[0];
+    return reinterpret_cast<const float *>(step.operand.address) + row * step.row_stride + column;
+}
+
+/* Rounds, gates, finishes and stores one output of any part. */
+DEVICE void finish_output(const pln_cuda_part &part, float sum, float up, int64_t row, int column) {
+    float value[1] = {round_to(part.dtype, sum)};
+    if (part.gate != PLN_OP_NONE)
+        apply_op(part.gate, value, {round_to(part.dtype, up)}, 0.0f, part.dtype);
+    store(part.output, row * part.columns + column,
+          apply_epilogue(part.epilogue, value[0], row, column));
 }

@@ -1,128 +1,131 @@
-/* The end of a prefill linear. The tensor cores leave a warp's sums spread by output column; they
- * pass through shared memory so that each lane finishes and stores quads of a row. */
+/* The end of a prefill linear: from a warp's sums to the output.
+ *
+ * sums[strip][4 * j + c] belongs to row 8 * j + 2 * fragment_pair() + c % 2 of x, and to column
+ * 2 * fragment_row() + c / 2 of the strip. */
 #pragma once
 
 #include "linear_parts.cuh"
 
-constexpr int STORE_FLOATS = PLN_PREFILL_STORE_ROWS * PLN_ITEM_PITCH;
+constexpr int RUN_ROWS = 32;
 
-/* A lane's quads: the same four columns in every fourth row. */
-struct ItemStore {
-    static constexpr int QUADS = PLN_PREFILL_STORE_ROWS / 4;
-    const pln_cuda_part &part;
-    int rows, column;
-    int count; /* how many of the four columns exist */
+/* A lane's sums for RUN_ROWS rows, as pairs of columns. */
+struct Run {
+    static constexpr int PAIRS = RUN_ROWS / 4;
+    float2 pairs[2][PAIRS];
+    int first_row, column;
 
-    DEVICE ItemStore(const pln_cuda_linear &args, const pln_cuda_part &part_, int item)
-        : part(part_), rows(args.rows), column(item_column(part_, item) + within()) {
-        bool is_up = part.gate != PLN_OP_NONE && within() >= PLN_STRIP_ROWS;
-        count = is_up || column < 0 ? 0 : min(part.columns - column, 4);
+    DEVICE int row_of(int pair) const {
+        return first_row + pair / 2 * 8 + pair % 2;
     }
 
-    static DEVICE int within() {
-        return lane_index() % 8 * 4;
-    }
-
-    static DEVICE int row_of(int first_row, int quad) {
-        return first_row + 4 * quad + lane_index() / 8;
-    }
-
-    DEVICE void load_operands(const pln_cuda_step &step, int first_row,
-                              float (&operands)[4 * QUADS]) const {
-        if (!step.operand.address || count <= 0)
-            return;
-        uint64_t first = step.operand.address + int64_t{column} * sizeof(float);
-        bool is_plain = step.operand.dtype == PLN_F32 && step.column_stride == 1 && count == 4 &&
-                        (first | step.row_stride * sizeof(float)) % 16 == 0;
+    /* Calls work(sums, row, column) for each pair that exists. */
+    template <int STRIPS, typename Work>
+    DEVICE void for_each_pair(int rows, int columns, Work work) {
 #pragma unroll
-        for (int q = 0; q < QUADS; q++) {
-            int row = min(row_of(first_row, q), rows - 1);
-            float4 &quad = reinterpret_cast<float4 *>(operands)[q];
-            if (is_plain) {
-                quad = *reinterpret_cast<const float4 *>(first +
-                                                         row * step.row_stride * sizeof(float));
-            } else {
-                Quad any = load_operand_quad(step, row, column, count);
-                quad = {any.at[0], any.at[1], any.at[2], any.at[3]};
-            }
+        for (int i = 0; i < STRIPS * PAIRS; i++) {
+            int row = row_of(i / STRIPS), at = column + i % STRIPS * PLN_STRIP_ROWS;
+            if (row < rows && static_cast<unsigned>(at) < columns)
+                work(pairs[i % STRIPS][i / STRIPS], row, at);
         }
     }
 
-    /* Finishes PLN_PREFILL_STORE_ROWS rows, given the operands of the epilogue's first step. */
-    DEVICE void finish(const float *staged, int first_row, float (&operands)[4 * QUADS]) const {
-        alignas(16) float values[4 * QUADS], up[4 * QUADS];
+    /* Loads from a valid place even for a pair that does not exist, so that no load waits on a
+     * branch, and all are under way before the first is needed. */
+    template <int STRIPS>
+    DEVICE void add_addends(const pln_cuda_part &part, int rows) {
+        float2 addends[STRIPS * PAIRS];
 #pragma unroll
-        for (int q = 0; q < QUADS; q++) {
-            const float *row = staged + row_of(0, q) * PLN_ITEM_PITCH;
-            reinterpret_cast<float4 *>(values)[q] =
-                *reinterpret_cast<const float4 *>(row + within());
-            if (part.gate != PLN_OP_NONE)
-                reinterpret_cast<float4 *>(up)[q] =
-                    *reinterpret_cast<const float4 *>(row + (within() | PLN_STRIP_ROWS));
+        for (int i = 0; i < STRIPS * PAIRS; i++) {
+            int at = max(min(column + i % STRIPS * PLN_STRIP_ROWS, part.columns - 2), 0);
+            addends[i] = *reinterpret_cast<const float2 *>(
+                addend_at(part, min(row_of(i / STRIPS), rows - 1), at));
         }
-        apply_gate(part, values, up);
+#pragma unroll
+        for (int i = 0; i < STRIPS * PAIRS; i++) {
+            pairs[i % STRIPS][i / STRIPS].x += addends[i].x;
+            pairs[i % STRIPS][i / STRIPS].y += addends[i].y;
+        }
+    }
+
+    template <int STRIPS>
+    DEVICE void store_common(const pln_cuda_part &part, int rows) {
+        if (part.has_addend)
+            add_addends<STRIPS>(part, rows);
+        int columns = part.columns;
+        uint64_t output = part.output.address;
+        if (part.output.dtype == PLN_F32)
+            for_each_pair<STRIPS>(rows, columns, [&](float2 x, int64_t row, int at) {
+                *reinterpret_cast<float2 *>(output + 4 * (row * columns + at)) = x;
+            });
+        else
+            for_each_pair<STRIPS>(rows, columns, [&](float2 x, int64_t row, int at) {
+                *reinterpret_cast<uint32_t *>(output + 2 * (row * columns + at)) =
+                    pack_pair(PLN_BF16, x.x, x.y);
+            });
+    }
+
+    DEVICE void finish_common(const pln_cuda_part &part, int rows) {
+        if (part.gate == PLN_OP_NONE)
+            return store_common<2>(part, rows);
+#pragma unroll
+        for (int i = 0; i < PAIRS; i++)
+            pairs[0][i] = {silu(pairs[0][i].x) * pairs[1][i].x,
+                           silu(pairs[0][i].y) * pairs[1][i].y};
+        store_common<1>(part, rows);
+    }
+
+    /* The pairs move up a place each turn, since registers cannot be indexed. */
+    DEVICE void finish_any(const pln_cuda_part &part, int rows) {
 #pragma unroll 1
-        for (int i = 0; i < part.epilogue.count; i++) {
-            if (i)
-                load_operands(part.epilogue.steps[i], first_row, operands);
-            apply_step(part.epilogue.steps[i], values, operands);
-        }
+        for (int pair = 0; pair < PAIRS && row_of(pair) < rows; pair++) {
+#pragma unroll 1
+            for (int i = 0; i < (part.gate == PLN_OP_NONE ? 4 : 2); i++) {
+                float2 sums = i < 2 ? pairs[0][0] : pairs[1][0], up = pairs[1][0];
+                int at = column + i / 2 * PLN_STRIP_ROWS + i % 2;
+                if (at >= 0 && at < part.columns)
+                    finish_output(part, i % 2 ? sums.y : sums.x, i % 2 ? up.y : up.x, row_of(pair),
+                                  at);
+            }
 #pragma unroll
-        for (int q = 0; q < QUADS; q++) {
-            const float *x = values + 4 * q;
-            int64_t row = row_of(first_row, q);
-            if (row < rows && count > 0)
-                store_quad(part.output, row * part.columns + column, {{x[0], x[1], x[2], x[3]}},
-                           count);
+            for (int i = 1; i < PAIRS; i++)
+                pairs[0][i - 1] = pairs[0][i], pairs[1][i - 1] = pairs[1][i];
         }
     }
 };
 
-/* Brings the first step's operand, often the residual, into L2 while the product runs. */
+/* Brings the addend, often the residual, into L2 while the product runs. */
 template <int ROWS>
-DEVICE void prefetch_operand(const pln_cuda_linear &args, const pln_cuda_part &part, int item,
-                             int first_row) {
-    const pln_cuda_step &step = part.epilogue.steps[0];
+DEVICE void prefetch_addend(const pln_cuda_linear &args, const pln_cuda_part &part, int item,
+                            int first_row) {
     int column = max(item_column(part, item), 0);
-    if (!step.operand.address || !step.row_stride || column >= part.columns)
+    if (!part.has_addend || column >= part.columns)
         return;
     for (int row = first_row + lane_index(); row < min(first_row + ROWS, args.rows); row += WARP)
-        prefetch_line(step.operand.address + (row * step.row_stride + column * step.column_stride) *
-                                                 element_bytes(step.operand.dtype));
+        prefetch_line(reinterpret_cast<uint64_t>(addend_at(part, row, column)));
 }
 
-/* sums[strip][4 * j + c] is fragment element c for rows 8 * j onwards. `staged` is the warp's own
- * STORE_FLOATS of shared memory. */
 template <int ROWS>
 DEVICE void store_item(const pln_cuda_linear &args, const pln_cuda_part &part, int item,
-                       int first_row, const float (&sums)[2][ROWS / 2], float *staged) {
-    ItemStore output(args, part, item);
-    alignas(16) float operands[4 * ItemStore::QUADS], next[4 * ItemStore::QUADS] = {};
-    output.load_operands(part.epilogue.steps[0], first_row, next);
-    int rows = min(ROWS, args.rows - first_row);
-    float *mine = staged + 2 * fragment_pair() * PLN_ITEM_PITCH + fragment_row();
+                       int first_row, const float (&sums)[2][ROWS / 2]) {
     /* Not unrolled, to keep one copy of the epilogue; only the choice of registers is. */
 #pragma unroll 1
-    for (int row = 0; row < rows; row += PLN_PREFILL_STORE_ROWS) {
-        __syncwarp();
+    for (int row = 0; row < min(ROWS, args.rows - first_row); row += RUN_ROWS) {
+        Run run;
+        run.first_row = first_row + row + 2 * fragment_pair();
+        run.column = item_column(part, item) + 2 * fragment_row();
 #pragma unroll
-        for (int run = 0; run < ROWS / PLN_PREFILL_STORE_ROWS; run++) {
-            if (run * PLN_PREFILL_STORE_ROWS != row)
+        for (int first = 0; first < ROWS; first += RUN_ROWS) {
+            if (first != 0 && first != row)
                 continue;
 #pragma unroll
-            for (int i = 0; i < 16; i++) {
-                int strip = i / 8, j = i / 4 % 2, c = i % 4;
-                mine[(8 * j + c % 2) * PLN_ITEM_PITCH + 16 * strip + c / 2 * 8] =
-                    sums[strip][8 * run + i % 8];
+            for (int i = 0; i < 2 * Run::PAIRS; i++) {
+                int strip = i % 2, pair = i / 2, at = first / 2 + pair / 2 * 4 + pair % 2;
+                run.pairs[strip][pair] = {sums[strip][at], sums[strip][at + 2]};
             }
         }
-        __syncwarp();
-#pragma unroll
-        for (int i = 0; i < 4 * ItemStore::QUADS; i++)
-            operands[i] = next[i];
-        if (row + PLN_PREFILL_STORE_ROWS < rows)
-            output.load_operands(part.epilogue.steps[0], first_row + row + PLN_PREFILL_STORE_ROWS,
-                                 next);
-        output.finish(staged, first_row + row, operands);
+        if (part.is_common)
+            run.finish_common(part, args.rows);
+        else
+            run.finish_any(part, args.rows);
     }
 }

@@ -15,13 +15,18 @@ DEVICE float add_squares(float sum, const Quad &quad) {
     return sum;
 }
 
-/* Finishes a row's sum in a block of NORM_LANES threads. `partials` is shared memory with a float
+/* A barrier for a block's first NORM_LANES threads. */
+DEVICE void sync_lanes() {
+    asm volatile("bar.sync 1, %0;" ::"n"(NORM_LANES) : "memory");
+}
+
+/* Finishes a row's sum among those threads. `partials` is shared memory with a float
  * a warp, and must not be written again before the next barrier. */
 DEVICE float block_sum(float lane_sum, float *partials) {
     float sum = warp_sum(lane_sum);
     if (lane_index() == 0)
         partials[warp_index()] = sum;
-    __syncthreads();
+    sync_lanes();
     sum = partials[0];
 #pragma unroll
     for (int warp = 1; warp < NORM_LANES / WARP; warp++)

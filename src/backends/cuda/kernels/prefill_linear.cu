@@ -15,6 +15,18 @@ DEVICE int records_offset(const pln_cuda_weight &weight) {
     return ROWS * x_pitch(weight) + 2 * warp_index() * weight.record_bytes;
 }
 
+/* Starts copying 8 elements of x, with zeros for what it lacks. */
+DEVICE void start_x_copy(const pln_cuda_linear &args, uint8_t *target, int row, int column) {
+    if (is_x_aligned(args)) {
+        bool exists = row < args.rows && column < args.depth;
+        int64_t index = exists ? int64_t{row} * args.depth + column : 0;
+        return start_copy(shared_address(target), args.x.address + 2 * index, exists);
+    }
+#pragma unroll 1
+    for (int i = 0; i < 8; i++)
+        reinterpret_cast<uint16_t *>(target)[i] = x_element(args, row, column + i);
+}
+
 DEVICE void fetch_stage(const pln_cuda_linear &args, const pln_cuda_part &part, int item,
                         int first_row, int record, uint8_t *stage) {
     const pln_cuda_weight &weight = part.weight;
@@ -24,7 +36,7 @@ DEVICE void fetch_stage(const pln_cuda_linear &args, const pln_cuda_part &part, 
             start_x_copy(args, stage + row * x_pitch(weight) + 2 * column, first_row + row,
                          record * columns + column);
         for (int which = 0; which < 2; which++)
-            start_record_copy(
+            start_warp_copy(
                 shared_address(stage) + records_offset(weight) + which * weight.record_bytes,
                 strip_address(part, item, which) + int64_t{record} * weight.record_bytes,
                 weight.record_bytes);
@@ -70,16 +82,14 @@ KERNEL __launch_bounds__(WARPS *WARP, 3) prefill_linear(ARGUMENTS pln_cuda_linea
 #pragma unroll 1
         for (int tile = 0; tile < weight.record_tiles; tile++) {
             uint32_t a[2][TILE_STEPS][4];
-            with_format(weight, [&](auto format) {
-                const uint8_t *records = stage + records_offset(weight);
-                dequantise_tile<decltype(format)>(weight, records, tile, a[0]);
-                dequantise_tile<decltype(format)>(weight, records + weight.record_bytes, tile,
+            const uint8_t *records = stage + records_offset(weight);
+            with_format(part.format, part.weight, [&](auto format, const pln_cuda_weight &layout) {
+                dequantise_tile<decltype(format)>(layout, records, tile, a[0]);
+                dequantise_tile<decltype(format)>(layout, records + layout.record_bytes, tile,
                                                   a[1]);
             });
             multiply_tile(a, x_address + tile * 2 * PLN_TILE_COLUMNS, pitch, sums);
         }
     }
-    __syncthreads();
-    store_item<ROWS>(args, part, item, first_row, sums,
-                     reinterpret_cast<float *>(shared) + warp_index() * STORE_FLOATS);
+    store_item<ROWS>(args, part, item, first_row, sums);
 }

@@ -10,19 +10,7 @@
 #include "hopper.cuh"
 #include "linear_store.cuh"
 
-/* The stages, and this thread's place in them. */
-struct Ring {
-    uint8_t *memory;
-    uint64_t *filled, *emptied;
-    int stage, parity;
-
-    DEVICE void advance(const pln_cuda_linear &args) {
-        if (++stage == args.stages)
-            stage = 0, parity ^= 1;
-    }
-};
-
-template <int ROWS, int WARPGROUPS>
+template <int ROWS, int WARPGROUPS, int FORMAT>
 struct HopperLinear {
     static constexpr int WARPS = 4 * WARPGROUPS, X_TILE_BYTES = ROWS * PLN_TILE_COLUMNS * 2;
 
@@ -42,38 +30,34 @@ struct HopperLinear {
         return {part, (block - part.first_block) * WARPS, index % row_runs(args) * ROWS};
     }
 
-    /* A lane a strip, and the last lanes a tile of x each. */
     static DEVICE void fetch_patch(const pln_cuda_mapped_linear &mapped, const Patch &patch,
                                    Ring &ring) {
-        const pln_cuda_weight &weight = patch.part.weight;
-        int lane = lane_index(), x_tile = WARP - 1 - lane,
-            x_bytes = weight.record_tiles * X_TILE_BYTES;
-        uint64_t strip = strip_address(patch.part, patch.first_item + lane / 2, lane % 2);
-        for (int record = 0; record < record_count(weight); record++, ring.advance(mapped.linear)) {
-            uint8_t *stage = ring.memory + ring.stage * mapped.linear.stage_bytes;
-            uint64_t *filled = ring.filled + ring.stage;
-            wait_for_phase(ring.emptied + ring.stage, ring.parity ^ 1);
-            if (lane == 0)
-                arrive_expecting(filled, x_bytes + 2 * WARPS * weight.record_bytes);
-            __syncwarp();
-            if (x_tile < weight.record_tiles)
-                start_box_copy(stage + x_tile * X_TILE_BYTES, mapped.x_map, patch.first_row,
-                               (record * weight.record_tiles + x_tile) * PLN_TILE_COLUMNS, filled);
-            if (lane < 2 * WARPS)
-                start_bulk_copy(stage + x_bytes + lane * weight.record_bytes,
-                                strip + int64_t{record} * weight.record_bytes, weight.record_bytes,
-                                filled);
+        int lane = lane_index(), records = record_count(patch.part.weight);
+        int tiles = patch.part.weight.record_tiles, bytes = patch.part.weight.record_bytes;
+        uint64_t source = strip_address(patch.part, patch.first_item + lane / 2, lane % 2);
+        for (int record = 0; record < records; record++, source += bytes, ring.advance()) {
+            ring.wait_until_emptied();
+            if (lane < tiles) {
+                expect_bytes(ring.filled(), X_TILE_BYTES);
+                start_box_copy(ring.stage() + lane * X_TILE_BYTES, mapped.x_map, patch.first_row,
+                               (record * tiles + lane) * PLN_TILE_COLUMNS, ring.filled());
+            }
+            ring.start_copies(tiles * X_TILE_BYTES, bytes, 2 * WARPS, bytes,
+                              [&](int) { return source; });
+            ring.finish_filling();
         }
     }
 
-    /* Leaves this product running, having waited for the one before it: the other strip's. */
-    static DEVICE void multiply_tile(const pln_cuda_weight &weight, const uint8_t *stage, int strip,
-                                     int tile, uint32_t (&a)[TILE_STEPS][4],
+    /* Leaves this product running, having waited for the one before it: the other strip's. The
+     * choice of format must enclose no product, or ptxas makes every product wait. */
+    static DEVICE void multiply_tile(const pln_cuda_part &part, int format, const uint8_t *stage,
+                                     int strip, int tile, uint32_t (&a)[TILE_STEPS][4],
                                      float (&sums)[ROWS / 2]) {
-        const uint8_t *records = stage + weight.record_tiles * X_TILE_BYTES;
-        const uint8_t *record = records + (2 * warp_index() + strip) * weight.record_bytes;
-        with_format(weight, [&](auto format) {
-            dequantise_tile<decltype(format)>(weight, record, tile, a);
+        with_format(format, part.weight, [&](auto kind, const pln_cuda_weight &weight) {
+            using F = decltype(kind);
+            const uint8_t *records = stage + F::RECORD_TILES * X_TILE_BYTES;
+            dequantise_tile<F>(weight, records + (2 * warp_index() + strip) * weight.record_bytes,
+                               tile, a);
         });
         uint64_t x = swizzled_operand(shared_address(stage) + tile * X_TILE_BYTES);
 #pragma unroll
@@ -87,23 +71,25 @@ struct HopperLinear {
         wait_for_products<1>();
     }
 
-    static DEVICE void multiply_patch(const pln_cuda_linear &args, const pln_cuda_weight &weight,
-                                      Ring &ring, float (&sums)[2][ROWS / 2]) {
+    static DEVICE void multiply_patch(const pln_cuda_part &part, Ring &ring,
+                                      float (&sums)[2][ROWS / 2]) {
+        constexpr int UNROLLED = FORMAT == PLN_ANY_FORMAT ? 1 : 2;
+        int format = FORMAT == PLN_ANY_FORMAT ? part.format : FORMAT;
+        int tiles = format >= PLN_CUDA_BF16 && format <= PLN_CUDA_F32 ? 1 : 2;
         uint32_t a[2][TILE_STEPS][4];
         uint64_t *finished = nullptr; /* the previous stage, once its last product has ended */
         pin(sums[0]), pin(sums[1]);
 #pragma unroll 1
-        for (int record = 0; record < record_count(weight); record++, ring.advance(args)) {
-            const uint8_t *stage = ring.memory + ring.stage * args.stage_bytes;
-            wait_for_phase(ring.filled + ring.stage, ring.parity);
-#pragma unroll 1
-            for (int tile = 0; tile < weight.record_tiles; tile++) {
-                multiply_tile(weight, stage, 0, tile, a[0], sums[0]);
+        for (int left = record_count(part.weight); left; left--, ring.advance()) {
+            ring.wait_until_filled();
+#pragma unroll UNROLLED
+            for (int tile = 0; tile < tiles; tile++) {
+                multiply_tile(part, format, ring.stage(), 0, tile, a[0], sums[0]);
                 if (tile == 0 && finished && lane_index() == 0)
                     arrive(finished);
-                multiply_tile(weight, stage, 1, tile, a[1], sums[1]);
+                multiply_tile(part, format, ring.stage(), 1, tile, a[1], sums[1]);
             }
-            finished = ring.emptied + ring.stage;
+            finished = ring.emptied();
         }
         wait_for_products<0>();
         pin(sums[0]), pin(sums[1]);
@@ -113,24 +99,19 @@ struct HopperLinear {
 
     static DEVICE void compute_patch(const pln_cuda_linear &args, const Patch &patch, Ring &ring) {
         int item = patch.first_item + warp_index();
-        float *staged = reinterpret_cast<float *>(ring.memory + args.stages * args.stage_bytes);
         float sums[2][ROWS / 2] = {};
-        prefetch_operand<ROWS>(args, patch.part, item, patch.first_row);
-        multiply_patch(args, patch.part.weight, ring, sums);
-        store_item<ROWS>(args, patch.part, item, patch.first_row, sums,
-                         staged + warp_index() * STORE_FLOATS);
+        prefetch_addend<ROWS>(args, patch.part, item, patch.first_row);
+        multiply_patch(patch.part, ring, sums);
+        store_item<ROWS>(args, patch.part, item, patch.first_row, sums);
     }
 
     static DEVICE void run(const pln_cuda_mapped_linear &mapped) {
         extern __shared__ uint8_t shared[];
-        __shared__ uint64_t filled[PLN_PREFILL_MAX_STAGES], emptied[PLN_PREFILL_MAX_STAGES];
+        __shared__ Barriers barriers;
         const pln_cuda_linear &args = mapped.linear;
-        Ring ring = {shared + -shared_address(shared) % 1024, filled, emptied, 0, 0};
-        if (threadIdx.x < args.stages) {
-            init_barrier(filled + threadIdx.x, 1);
-            init_barrier(emptied + threadIdx.x, WARPS);
-        }
-        __syncthreads();
+        Ring ring = {shared + -shared_address(shared) % 1024, &barriers, args.stages,
+                     args.stage_bytes};
+        barriers.init(WARPS);
         begin_kernel();
 
         /* With two warpgroups multiplying, the fetching one must hand over its registers. */
@@ -149,3 +130,8 @@ struct HopperLinear {
         }
     }
 };
+
+#define HOPPER_LINEAR(NAME, FORMAT)                                                                \
+    KERNEL __launch_bounds__(THREADS, BLOCKS) NAME(ARGUMENTS pln_cuda_mapped_linear args) {        \
+        HopperLinear<ROWS, WARPGROUPS, FORMAT>::run(args);                                         \
+    }

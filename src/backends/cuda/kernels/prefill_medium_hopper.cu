@@ -1,7 +1,8 @@
 /* One size of patch a file, so that they compile side by side and load only when used. */
 #include "prefill_linear_hopper.cuh"
 
-KERNEL __launch_bounds__(WARPGROUP + WARP, 2)
-    prefill_linear(ARGUMENTS pln_cuda_mapped_linear args) {
-    HopperLinear<64, 1>::run(args);
-}
+constexpr int ROWS = 64, WARPGROUPS = 1, THREADS = WARPGROUP + WARP, BLOCKS = 2;
+
+HOPPER_LINEAR(prefill_linear, PLN_ANY_FORMAT)
+HOPPER_LINEAR(prefill_mlx4, PLN_CUDA_INT4_2_PLN_SCALE_BF16)
+HOPPER_LINEAR(prefill_bf16, PLN_CUDA_BF16)

@@ -50,7 +50,7 @@ DEVICE uint32_t source_code(const pln_cuda_repack &args, int64_t row, int64_t co
 }
 
 DEVICE uint32_t fragment_code(const pln_cuda_repack &args, int tile, int pair, int half) {
-    int64_t row = int64_t{blockIdx.y} * PLN_STRIP_ROWS + pair % 2 * 8 + lane_index() / 4;
+    int64_t row = int64_t{blockIdx.y} * PLN_STRIP_ROWS + lane_index() / 4 * 2 + pair % 2;
     int64_t column = int64_t{tile} * PLN_TILE_COLUMNS + pair / 2 * 8 + lane_index() % 4 * 2 + half;
     return source_code(args, row, column);
 }
@@ -79,7 +79,7 @@ DEVICE void pack_entries(const pln_cuda_repack &args, const void *from, int span
         int64_t index = row * (args.columns / span) + column / span;
         bool exists = row < args.rows && column < args.columns;
         for (int byte = 0; byte < bytes; byte++)
-            target[(group * PLN_STRIP_ROWS + scale_slot(strip_row)) * bytes + byte] =
+            target[i * bytes + byte] =
                 exists ? static_cast<const uint8_t *>(from)[index * bytes + byte] : 0;
     }
 }

@@ -54,6 +54,12 @@ DEVICE void start_copy(uint32_t target, uint64_t source, bool exists = true) {
                  : "memory");
 }
 
+/* The same for a multiple of 16 bytes, by a whole warp. */
+DEVICE void start_warp_copy(uint32_t target, uint64_t source, int bytes) {
+    for (int offset = lane_index() * 16; offset < bytes; offset += WARP * 16)
+        start_copy(target + offset, source + offset);
+}
+
 DEVICE void end_copy_group() {
     asm volatile("cp.async.commit_group;" ::: "memory");
 }

@@ -5,8 +5,9 @@
  * so a shift and a mask yield a register. Codes of 3, 5 and 6 bits are split into a low and a high
  * plane. A plane of W bits takes W words a lane, stored in runs of up to four for each lane.
  *
- * A header holds scales as [group][fragment row][half of the strip], then biases likewise, then
- * for two-level scales the rows' f16 block scales and block biases. */
+ * A fragment's rows r and r + 8 are the strip's rows 2r and 2r + 1, so that a lane's sums are
+ * neighbours in the output. A header holds scales as [group][row], then biases likewise, then for
+ * two-level scales the rows' f16 block scales and block biases. */
 #pragma once
 
 #include "common.cuh"
@@ -21,11 +22,6 @@ __host__ __device__ constexpr int plane_bytes(int bits) {
 
 DEVICE int plane_word_offset(int bits, int lane, int word) {
     return word / 4 * 512 + (lane * min(bits, 4) + word % 4) * 4;
-}
-
-/* The place of a row among a group's scales. */
-DEVICE int scale_slot(int strip_row) {
-    return strip_row % 8 * 2 + strip_row / 8;
 }
 
 DEVICE int scale_bytes(pln_scale_type type) {
@@ -63,7 +59,8 @@ DEVICE float decode_scale(pln_scale_type type, const uint8_t *entries, int index
 
 DEVICE uint32_t read_plane(const uint8_t *plane, int bits, int lane, int pair, int half) {
     int word = bits == 32 ? 2 * pair + half : pair * bits / 16;
-    uint32_t value = *reinterpret_cast<const uint32_t *>(plane + plane_word_offset(bits, lane, word));
+    uint32_t value =
+        *reinterpret_cast<const uint32_t *>(plane + plane_word_offset(bits, lane, word));
     return bits == 32 ? value : value >> (pair * bits % 16 + 16 * half) & ((1u << bits) - 1);
 }
 
@@ -98,18 +95,19 @@ DEVICE float weight_element(const pln_cuda_weight &weight, int64_t row, int64_t 
                             int64_t{record_index} * weight.record_bytes;
 
     const uint8_t *codes = record + weight.header_bytes + record_tile * plane_bytes(weight.bits);
-    int lane = strip_row % 8 * 4 + within % 8 / 2, pair = within / 8 * 2 + strip_row / 8;
+    int lane = strip_row / 2 * 4 + within % 8 / 2, pair = within / 8 * 2 + strip_row % 2;
     int low_bits = low_plane_bits(weight.bits), high_bits = weight.bits - low_bits;
     uint32_t q = read_plane(codes, low_bits, lane, pair, within % 2);
     if (high_bits)
-        q |= read_plane(codes + plane_bytes(low_bits), high_bits, lane, pair, within % 2) << low_bits;
+        q |= read_plane(codes + plane_bytes(low_bits), high_bits, lane, pair, within % 2)
+             << low_bits;
     float code = decode_code(weight, q);
     if (!weight.header_bytes)
         return code;
 
     int group = (record_tile * PLN_TILE_COLUMNS + within) / 16 >> weight.group_shift;
-    int slot = scale_slot(strip_row), index = group * PLN_STRIP_ROWS + slot;
-    const uint8_t *block = record + weight.block_offset + 2 * slot;
+    int index = group * PLN_STRIP_ROWS + strip_row;
+    const uint8_t *block = record + weight.block_offset + 2 * strip_row;
     float scale = decode_scale(weight.scale_type, record, index, block) * weight.multiplier;
     float bias = 0.0f;
     if (weight.has_bias)

@@ -19,37 +19,55 @@ struct Format {
     static constexpr float EXCESS = CODE == PLN_CUDA_INT8 ? -128 : CODE < PLN_CUDA_INT8 ? 128 : 0;
 };
 
-/* Calls work(Format). A kernel for small groups serves larger ones too, only slower, so just the
- * common encodings have their own. */
+/* The weight with what a tuned format fixes written in, for the compiler to fold. */
+DEVICE pln_cuda_weight with_constants(pln_cuda_weight weight, int bits, int group_shift,
+                                      pln_scale_type scale_type, bool has_bias) {
+    int arrays = has_bias ? 2 : 1;
+    weight.group_shift = group_shift, weight.scale_type = scale_type, weight.has_bias = has_bias;
+    weight.multiplier = 1.0f;
+    weight.bias_offset = (2 * TILE_STEPS >> group_shift) * PLN_STRIP_ROWS * scale_bytes(scale_type);
+    weight.header_bytes = weight.block_offset = arrays * weight.bias_offset;
+    if (scale_type == PLN_SCALE_TWO_LEVEL)
+        weight.header_bytes += arrays * PLN_STRIP_ROWS * 2;
+    weight.record_bytes = weight.header_bytes + 2 * plane_bytes(bits);
+    return weight;
+}
+
+DEVICE pln_cuda_weight with_dense_constants(pln_cuda_weight weight, int bits) {
+    weight.header_bytes = 0, weight.record_bytes = plane_bytes(bits);
+    return weight;
+}
+
+/* Calls work(Format, weight). The general code takes a scale for every 16 columns, which serves
+ * larger groups too. */
 template <typename Work>
-DEVICE void with_format(const pln_cuda_weight &weight, Work work) {
-    int shift = weight.group_shift;
-    switch (weight.code) {
-    case PLN_CUDA_INT4:
-        return shift >= 2   ? work(Format<PLN_CUDA_INT4, 4, 1>{})
-               : shift == 1 ? work(Format<PLN_CUDA_INT4, 4, 2>{})
-                            : work(Format<PLN_CUDA_INT4, 4, 4>{});
-    case PLN_CUDA_INT2:
-        return work(Format<PLN_CUDA_INT2, 2, 4>{});
-    case PLN_CUDA_INT3:
-        return work(Format<PLN_CUDA_INT3, 3, 4>{});
-    case PLN_CUDA_INT5:
-        return work(Format<PLN_CUDA_INT5, 5, 4>{});
-    case PLN_CUDA_INT6:
-        return work(Format<PLN_CUDA_INT6, 6, 4>{});
-    case PLN_CUDA_INT8:
-        return shift ? work(Format<PLN_CUDA_INT8, 8, 2>{}) : work(Format<PLN_CUDA_INT8, 8, 4>{});
-    case PLN_CUDA_TABLE:
-        return work(Format<PLN_CUDA_TABLE, 4, 4>{});
-    case PLN_CUDA_E4M3:
-        return work(Format<PLN_CUDA_E4M3, 8, 4>{});
+DEVICE void with_format(int format, const pln_cuda_weight &weight, Work work) {
+#define TUNED(CODE, BITS, SHIFT, SCALE_TYPE, HAS_BIAS)                                             \
+    case PLN_FORMAT(CODE, BITS, SHIFT, SCALE_TYPE, HAS_BIAS):                                      \
+        return work(Format<CODE, BITS, (TILE_STEPS >> SHIFT)>{},                                   \
+                    with_constants(weight, BITS, SHIFT, SCALE_TYPE, HAS_BIAS));
+#define GENERAL(CODE, BITS)                                                                        \
+    case CODE:                                                                                     \
+        return work(Format<CODE, BITS, TILE_STEPS>{}, weight);
+    switch (format) {
+        PLN_TUNED_FORMATS(TUNED)
+        GENERAL(PLN_CUDA_INT2, 2)
+        GENERAL(PLN_CUDA_INT3, 3)
+        GENERAL(PLN_CUDA_INT4, 4)
+        GENERAL(PLN_CUDA_INT5, 5)
+        GENERAL(PLN_CUDA_INT6, 6)
+        GENERAL(PLN_CUDA_INT8, 8)
+        GENERAL(PLN_CUDA_TABLE, 4)
+        GENERAL(PLN_CUDA_E4M3, 8)
     case PLN_CUDA_BF16:
-        return work(Format<PLN_CUDA_BF16, 16, 1>{});
+        return work(Format<PLN_CUDA_BF16, 16, 1>{}, with_dense_constants(weight, 16));
     case PLN_CUDA_F16:
-        return work(Format<PLN_CUDA_F16, 16, 1>{});
+        return work(Format<PLN_CUDA_F16, 16, 1>{}, with_dense_constants(weight, 16));
     default:
-        return work(Format<PLN_CUDA_F32, 32, 1>{});
+        return work(Format<PLN_CUDA_F32, 32, 1>{}, with_dense_constants(weight, 32));
     }
+#undef TUNED
+#undef GENERAL
 }
 
 constexpr uint32_t BF16_ONES = 0x3f803f80, BF16_128S = 0x43004300;
@@ -172,69 +190,65 @@ DEVICE float2 two_level_pair(uint32_t bytes, float2 factors) {
             fmaf(__uint_as_float(__byte_perm(bytes, 0, 0x3414)), factors.y, -EXCESS * factors.y)};
 }
 
-/* The scales and biases of a lane's two rows (x and y), for GROUPS groups of STRIPS strips. */
-template <typename F, int STRIPS, int GROUPS>
+/* Branch-free, unlike decode_e4m3: the same bits in an f16 are smaller by 2^8. */
+DEVICE float2 e4m3_pair(uint32_t bytes) {
+    uint32_t spread = __byte_perm(bytes, 0, 0x1404);
+    float2 pair = unpack_pair(PLN_F16, mask_and_set(spread >> 1, 0x3f803f80, spread & 0x80008000));
+    return {pair.x * 256.0f, pair.y * 256.0f};
+}
+
+/* The scales and biases of a lane's two rows (x and y), for the groups of one tile. */
+template <typename F>
 struct Scales {
-    float2 scale[STRIPS][GROUPS], bias[STRIPS][GROUPS];
+    using Pairs = float2[F::TILE_GROUPS];
+    Pairs scale, bias;
 
-    /* `decode` gets a pair of entries and the address of their two-level factors. */
     template <typename Entry, typename Decode>
-    DEVICE void load_as(const pln_cuda_weight &weight, const uint8_t *records, int first_step,
-                        Decode decode) {
-        auto read = [&](int offset, int block_offset, float2(&into)[STRIPS][GROUPS]) {
+    static DEVICE void read_as(const pln_cuda_weight &weight, const uint8_t *entries, int tile,
+                               Pairs &pairs, Decode decode) {
 #pragma unroll
-            for (int i = 0; i < STRIPS * GROUPS; i++) {
-                const uint8_t *record = records + i / GROUPS * weight.record_bytes;
-                int group = (first_step + i % GROUPS * F::GROUP_STEPS) >> weight.group_shift;
-                into[i / GROUPS][i % GROUPS] = decode(
-                    reinterpret_cast<const Entry *>(record + offset)[group * 8 + fragment_row()],
-                    reinterpret_cast<const uint32_t *>(record + block_offset) + fragment_row());
-            }
-        };
-        read(0, weight.block_offset, scale);
-        if (weight.has_bias)
-            read(weight.bias_offset, weight.block_offset + 2 * PLN_STRIP_ROWS, bias);
+        for (int i = 0; i < F::TILE_GROUPS; i++) {
+            int group = (tile * TILE_STEPS + i * F::GROUP_STEPS) >> weight.group_shift;
+            pairs[i] = decode(reinterpret_cast<const Entry *>(entries)[group * 8 + fragment_row()]);
+        }
     }
 
-    /* The strips' records lie one after another. */
-    DEVICE void load(const pln_cuda_weight &weight, const uint8_t *records, int first_step) {
-#pragma unroll
-        for (int i = 0; i < STRIPS * GROUPS; i++)
-            bias[i / GROUPS][i % GROUPS] = {0.0f, 0.0f};
-        using Block = const uint32_t *;
-        if (weight.scale_type == PLN_SCALE_BF16)
-            load_as<uint32_t>(weight, records, first_step,
-                              [](uint32_t pair, Block) { return unpack_pair(PLN_BF16, pair); });
-        else if (weight.scale_type == PLN_SCALE_TWO_LEVEL)
-            load_as<uint16_t>(weight, records, first_step, [](uint32_t pair, Block block) {
-                return two_level_pair(pair, unpack_pair(PLN_F16, *block));
+    static DEVICE void read(const pln_cuda_weight &weight, const uint8_t *entries,
+                            const uint8_t *blocks, int tile, Pairs &pairs, bool is_bias) {
+        if (weight.scale_type == PLN_SCALE_BF16) {
+            read_as<uint32_t>(weight, entries, tile, pairs,
+                              [](uint32_t x) { return unpack_pair(PLN_BF16, x); });
+        } else if (weight.scale_type == PLN_SCALE_F16) {
+            read_as<uint32_t>(weight, entries, tile, pairs,
+                              [](uint32_t x) { return unpack_pair(PLN_F16, x); });
+        } else if (weight.scale_type == PLN_SCALE_TWO_LEVEL) {
+            float2 block =
+                unpack_pair(PLN_F16, reinterpret_cast<const uint32_t *>(blocks)[fragment_row()]);
+            read_as<uint16_t>(weight, entries, tile, pairs,
+                              [&](uint32_t x) { return two_level_pair(x, block); });
+        } else if (weight.scale_type == PLN_SCALE_F32 || is_bias) {
+            read_as<float2>(weight, entries, tile, pairs, [](float2 x) { return x; });
+        } else if (weight.scale_type == PLN_SCALE_E4M3) {
+            read_as<uint16_t>(weight, entries, tile, pairs, e4m3_pair);
+        } else {
+            read_as<uint16_t>(weight, entries, tile, pairs, [](uint32_t x) {
+                return float2{decode_e8m0(x & 0xff), decode_e8m0(x >> 8)};
             });
-        else if (weight.scale_type == PLN_SCALE_F16)
-            load_as<uint32_t>(weight, records, first_step,
-                              [](uint32_t pair, Block) { return unpack_pair(PLN_F16, pair); });
-        else if (weight.scale_type == PLN_SCALE_F32)
-            load_as<float2>(weight, records, first_step, [](float2 pair, Block) { return pair; });
-        else
-            load_bytes(weight, records, first_step);
-#pragma unroll
-        for (int i = 0; i < STRIPS * GROUPS; i++) {
-            scale[i / GROUPS][i % GROUPS].x *= weight.multiplier;
-            scale[i / GROUPS][i % GROUPS].y *= weight.multiplier;
         }
     }
 
-    /* E8M0 and E4M3 scales, which have no bias. */
-    DEVICE void load_bytes(const pln_cuda_weight &weight, const uint8_t *records, int first_step) {
+    DEVICE void load(const pln_cuda_weight &weight, const uint8_t *record, int tile) {
+        const uint8_t *blocks = record + weight.block_offset;
+        read(weight, record, blocks, tile, scale, false);
 #pragma unroll
-        for (int i = 0; i < STRIPS * GROUPS; i++) {
-            int group = (first_step + i % GROUPS * F::GROUP_STEPS) >> weight.group_shift;
-            uint32_t pair = reinterpret_cast<const uint16_t *>(
-                records + i / GROUPS * weight.record_bytes)[group * 8 + fragment_row()];
-            scale[i / GROUPS][i % GROUPS] =
-                weight.scale_type == PLN_SCALE_E8M0
-                    ? float2{decode_e8m0(pair & 0xff), decode_e8m0(pair >> 8)}
-                    : float2{decode_e4m3(pair & 0xff), decode_e4m3(pair >> 8)};
+        for (int i = 0; i < F::TILE_GROUPS; i++) {
+            if (weight.multiplier != 1.0f)
+                scale[i] = {scale[i].x * weight.multiplier, scale[i].y * weight.multiplier};
+            bias[i] = {0.0f, 0.0f};
         }
+        if (weight.has_bias)
+            read(weight, record + weight.bias_offset, blocks + 2 * PLN_STRIP_ROWS, tile, bias,
+                 true);
     }
 };
 
@@ -249,17 +263,17 @@ DEVICE void dequantise_tile(const pln_cuda_weight &weight, const uint8_t *record
         for (int step = 0; step < TILE_STEPS; step++)
             tile.fragment(weight, step, a[step]);
     } else {
-        Scales<F, 1, F::TILE_GROUPS> scales;
-        scales.load(weight, record, tile_index * TILE_STEPS);
+        Scales<F> scales;
+        scales.load(weight, record, tile_index);
         /* Counting codes from the middle keeps the bias small, and so its rounding error too. */
         float middle = weight.has_bias && F::EXCESS != 0 ? 1 << (F::BITS - 1) : weight.zero_point;
         float moved = middle - weight.zero_point;
         uint32_t centre = pack_pair(PLN_BF16, -F::EXCESS - middle, -F::EXCESS - middle);
 #pragma unroll
         for (int step = 0; step < TILE_STEPS; step++) {
-            float2 s = scales.scale[0][step / F::GROUP_STEPS],
-                   b = scales.bias[0][step / F::GROUP_STEPS];
-            b = {fmaf(s.x, moved, b.x), fmaf(s.y, moved, b.y)};
+            float2 s = scales.scale[step / F::GROUP_STEPS], b = scales.bias[step / F::GROUP_STEPS];
+            if (weight.has_bias)
+                b = {fmaf(s.x, moved, b.x), fmaf(s.y, moved, b.y)};
             uint32_t scale[2] = {pack_pair(PLN_BF16, s.x, s.x), pack_pair(PLN_BF16, s.y, s.y)};
             uint32_t bias[2] = {pack_pair(PLN_BF16, b.x, b.x), pack_pair(PLN_BF16, b.y, b.y)};
             tile.fragment(weight, step, a[step]);
