@@ -35,8 +35,8 @@ static pln_status examine_card(CUdevice device, pln_cuda_card *card) {
     int major = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
     int minor = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     if (major < 8)
-        return pln_fail(PLN_ERROR_DEVICE, "cuda: the card has compute capability %d.%d, below 8.0",
-                        major, minor);
+        return pln_fail(PLN_ERROR_UNSUPPORTED,
+                        "cuda: the card has compute capability %d.%d, below 8.0", major, minor);
     const char *choice = getenv("PLANISH_CUDA");
     bool is_portable = choice && strcmp(choice, "portable") == 0;
     if (choice && *choice && !is_portable)
@@ -51,6 +51,8 @@ static pln_status examine_card(CUdevice device, pln_cuda_card *card) {
 static CUresult start_queue(pln_cuda *cuda) {
     size_t free_bytes, counter_bytes = PLN_CUDA_COUNTERS * sizeof(uint32_t);
     CUresult result = pln_cu.cuMemGetInfo(&free_bytes, &cuda->total_bytes);
+    if (!result)
+        result = pln_cuda_open_range(cuda);
     if (!result)
         result = pln_cu.cuStreamCreate(&cuda->queue, CU_STREAM_NON_BLOCKING);
     if (!result)
@@ -67,6 +69,7 @@ static void close_device(pln_device *device) {
         pln_cu.cuStreamDestroy(cuda->queue);
     }
     pln_cuda_free_uploaders(cuda);
+    pln_cuda_close_range(cuda);
     if (cuda->counters)
         pln_cu.cuMemFree(cuda->counters);
     for (size_t i = 0; cuda->modules && i < pln_cuda_image_count; i++) {
@@ -75,6 +78,7 @@ static void close_device(pln_device *device) {
     }
     pln_cuda_leave(PLN_OK);
     pln_cu.cuDevicePrimaryCtxRelease(cuda->device);
+    pthread_mutex_destroy(&cuda->range.lock);
     pthread_mutex_destroy(&cuda->modules_lock);
     pthread_mutex_destroy(&cuda->uploaders_lock);
     free(cuda->modules);
@@ -106,6 +110,7 @@ static pln_status open_device(pln_device *device, int index) {
         free(cuda);
         return status;
     }
+    pthread_mutex_init(&cuda->range.lock, NULL);
     pthread_mutex_init(&cuda->modules_lock, NULL);
     pthread_mutex_init(&cuda->uploaders_lock, NULL);
     cuda->modules = calloc(pln_cuda_image_count, sizeof(CUmodule));

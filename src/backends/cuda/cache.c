@@ -7,14 +7,10 @@
 typedef struct page_pool {
     CUdeviceptr base;
     CUdeviceptr page_count; /* an int64 that kernels check page numbers against */
-    size_t reserved, granularity;
+    size_t reserved;
     size_t *mapping_ends; /* a mapping must be undone in the pieces that made it */
     size_t mapping_count;
 } page_pool;
-
-static size_t round_up(size_t size, size_t unit) {
-    return (size + unit - 1) / unit * unit;
-}
 
 static size_t mapped_before(const page_pool *pool, size_t mapping) {
     return mapping ? pool->mapping_ends[mapping - 1] : 0;
@@ -25,21 +21,9 @@ static size_t layer_bytes(const pln_cache_layout *layout) {
            pln_dtype_size(layout->dtype);
 }
 
-static CUmemAllocationProp memory_kind(const pln_cuda *cuda) {
-    return (CUmemAllocationProp){
-        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
-        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = cuda->device},
-    };
-}
-
 static CUresult reserve_addresses(const pln_cuda *cuda, page_pool *pool) {
-    CUmemAllocationProp kind = memory_kind(cuda);
-    CUresult result = pln_cu.cuMemGetAllocationGranularity(&pool->granularity, &kind,
-                                                           CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-    if (result)
-        return result;
-    pool->reserved = round_up(cuda->total_bytes, pool->granularity);
-    result = pln_cu.cuMemAddressReserve(&pool->base, pool->reserved, 0, 0, 0);
+    pool->reserved = pln_cuda_whole_granules(cuda, cuda->total_bytes);
+    CUresult result = pln_cu.cuMemAddressReserve(&pool->base, pool->reserved, 0, 0, 0);
     if (!result)
         result = pln_cu.cuMemAlloc(&pool->page_count, sizeof(int64_t));
     if (!result)
@@ -78,36 +62,19 @@ void pln_cuda_cache_close(pln_cache *cache) {
     cache->state = NULL;
 }
 
-static CUresult map_memory(const pln_cuda *cuda, CUdeviceptr address, size_t size) {
-    CUmemAllocationProp kind = memory_kind(cuda);
-    CUmemGenericAllocationHandle memory;
-    CUresult result = pln_cu.cuMemCreate(&memory, size, &kind, 0);
-    if (result)
-        return result;
-    result = pln_cu.cuMemMap(address, size, 0, memory, 0);
-    pln_cu.cuMemRelease(memory); /* the mapping keeps it */
-    if (result)
-        return result;
-    CUmemAccessDesc access = {kind.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    result = pln_cu.cuMemSetAccess(address, size, &access, 1);
-    if (result)
-        pln_cu.cuMemUnmap(address, size);
-    return result;
-}
-
 static CUresult extend(const pln_cuda *cuda, pln_cache *cache, int64_t pages) {
     page_pool *pool = cache->state;
     if ((size_t)pages > pool->reserved / cache->page_bytes)
         return CUDA_ERROR_OUT_OF_MEMORY;
     size_t start = mapped_before(pool, pool->mapping_count);
-    size_t end = round_up(pages * cache->page_bytes, pool->granularity);
+    size_t end = pln_cuda_whole_granules(cuda, pages * cache->page_bytes);
     if (end <= start)
         return CUDA_SUCCESS;
     size_t *ends = realloc(pool->mapping_ends, (pool->mapping_count + 1) * sizeof *ends);
     if (!ends)
         return CUDA_ERROR_OUT_OF_MEMORY;
     pool->mapping_ends = ends;
-    CUresult result = map_memory(cuda, pool->base + start, end - start);
+    CUresult result = pln_cuda_map_memory(cuda, pool->base + start, end - start);
     if (result)
         return result;
     ends[pool->mapping_count++] = end;

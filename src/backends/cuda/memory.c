@@ -8,7 +8,8 @@
 enum { QUEUED_WRITE_BYTES = 16 * PLN_CUDA_SMALL_WRITE };
 
 pln_status pln_cuda_allocate(pln_device *device, size_t size, pln_memory *memory) {
-    pln_cuda_enter(device);
+    if (pln_cuda_allocate_tightly(pln_cuda_enter(device), size, memory))
+        return pln_cuda_leave(PLN_OK);
     CUdeviceptr address = 0;
     CUresult result = pln_cu.cuMemAlloc(&address, size);
     *memory = (pln_memory){.address = address, .size = size};
@@ -21,7 +22,10 @@ pln_status pln_cuda_allocate(pln_device *device, size_t size, pln_memory *memory
 void pln_cuda_release(pln_device *device, pln_memory *memory) {
     pln_cuda *cuda = pln_cuda_enter(device);
     pln_cu.cuStreamSynchronize(cuda->queue);
-    pln_cu.cuMemFree(memory->address);
+    if (memory->handle)
+        pln_cuda_release_tight(cuda, memory);
+    else
+        pln_cu.cuMemFree(memory->address);
     pln_cuda_leave(PLN_OK);
 }
 

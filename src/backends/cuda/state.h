@@ -17,12 +17,21 @@ typedef struct pln_cuda_uploader {
 
 enum { PLN_CUDA_UPLOADERS = 16 };
 
+/* The addresses that tight_memory.c hands out. They are reused only once all are free. */
+typedef struct pln_cuda_range {
+    pthread_mutex_t lock;
+    CUdeviceptr base;
+    size_t size, used, pieces;
+    struct pln_cuda_granule *open; /* the one in which `used` ends, if it ends within one */
+} pln_cuda_range;
+
 typedef struct pln_cuda {
     CUdevice device;
     CUcontext context;
     CUstream queue; /* everything that must stay in order runs here */
     pln_cuda_card card;
-    size_t total_bytes;
+    size_t total_bytes, granularity;
+    pln_cuda_range range;
     CUdeviceptr counters;
 
     pthread_mutex_t modules_lock;
@@ -41,6 +50,16 @@ pln_cuda_recorder pln_cuda_direct(pln_cuda *cuda, CUstream stream);
 
 /* Queues a write of a few host bytes, which are copied before it returns. */
 pln_status pln_cuda_write_small(pln_cuda *cuda, CUdeviceptr target, const void *data, size_t size);
+
+/* Memory is mapped behind reserved addresses in whole granules. */
+size_t pln_cuda_whole_granules(const pln_cuda *cuda, size_t size);
+CUresult pln_cuda_map_memory(const pln_cuda *cuda, CUdeviceptr address, size_t size);
+
+CUresult pln_cuda_open_range(pln_cuda *cuda);
+void pln_cuda_close_range(pln_cuda *cuda);
+/* False if the driver should be asked instead. Such memory has a handle. */
+bool pln_cuda_allocate_tightly(pln_cuda *cuda, size_t size, pln_memory *memory);
+void pln_cuda_release_tight(pln_cuda *cuda, pln_memory *memory);
 
 void pln_cuda_free_uploaders(pln_cuda *cuda);
 

@@ -11,7 +11,7 @@
 
 using Arguments = pln_cuda_decode_attention_arguments;
 
-constexpr int THREADS = PLN_ATTEND_WARPS * WARP, WARP_POSITIONS = 16;
+constexpr int WARP_POSITIONS = 16;
 constexpr int CHUNK = PLN_ATTEND_WARPS * WARP_POSITIONS, SPLIT_STRIDE = CHUNK * PLN_ATTEND_SPLITS;
 constexpr float LOG2_E = 1.44269504f;
 
@@ -265,14 +265,14 @@ struct Attention {
         for (int i = 0; i < SIZE / 16; i++)
             keys[i % 2][i / 2] = load_eight(task, entries, start, i % 2 * 8 + fragment_row(),
                                             i / 2 * 32 + 8 * fragment_pair());
+        float scores[2][4] = {}, weights[4];
+        score(q, keys, scores);
         entries += value_distance(task.args.pages);
 #pragma unroll
         for (int i = 0; i < SIZE / 16; i++)
             values[i % 4][i / 4] =
                 load_eight(task, entries, start, offset_of(i % 4), i / 4 * 64 + 8 * fragment_row());
         uint64_t next = task.find_keys(start + SPLIT_STRIDE);
-        float scores[2][4] = {}, weights[4];
-        score(q, keys, scores);
         float factor = weigh(task, start, scores, weights);
         add_values(values, weights, factor);
         return next;
@@ -426,8 +426,9 @@ DEVICE void attend(const Arguments &arguments) {
         merge_splits(task);
 }
 
+/* 112 registers are what a block of decode_linear leaves, so the two can overlap. */
 #define ATTEND_KERNEL(NAME, DTYPE, SIZE)                                                           \
-    KERNEL __launch_bounds__(THREADS, SIZE > 128 ? 1 : 2) NAME(ARGUMENTS Arguments arguments) {    \
+    KERNEL __maxnreg__(SIZE > 128 ? 255 : 112) NAME(ARGUMENTS Arguments arguments) {               \
         attend<DTYPE, SIZE>(arguments);                                                            \
     }
 
