@@ -146,12 +146,10 @@ static void set_special_tokens(jinja_run *run, jinja_list *dict, const pln_token
 
 static void set_callers_variables(jinja_run *run, jinja_list *dict, const char *json) {
     jinja_value given = parse(run, json, "the variables");
-    if (given.kind != JINJA_DICT) {
+    if (given.kind == JINJA_DICT)
+        pln_jinja_update(run, dict, given.list);
+    else
         pln_jinja_fail(run, PLN_ERROR_ARGUMENT, "the variables must be a JSON object");
-        return;
-    }
-    for (size_t i = 0; i + 1 < given.list.count; i += 2)
-        pln_jinja_store(run, dict, given.list.items[i], given.list.items[i + 1]);
 }
 
 jinja_list pln_chat_variables(jinja_run *run, jinja_value messages, const pln_tokenizer *tokenizer,

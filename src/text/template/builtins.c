@@ -63,7 +63,7 @@ static jinja_value make_range(jinja_run *run, const jinja_call *call) {
 
 /* dict() and namespace(). */
 static jinja_value make_mapping(jinja_run *run, const jinja_call *call) {
-    jinja_list dict = {0}, sources = call->given.positional, keywords = call->given.keywords;
+    jinja_list dict = {0}, sources = call->given.positional;
     if (sources.count > 1)
         return JINJA_RAISE(run, "a dict is made from at most one other");
     if (sources.count) {
@@ -77,8 +77,7 @@ static jinja_value make_mapping(jinja_run *run, const jinja_call *call) {
             pln_jinja_store(run, &dict, pair.items[0], pair.items[1]);
         }
     }
-    for (size_t i = 0; i + 1 < keywords.count; i += 2)
-        pln_jinja_store(run, &dict, keywords.items[i], keywords.items[i + 1]);
+    pln_jinja_update(run, &dict, call->given.keywords);
     return call->variant == JINJA_DICT ? list_value(JINJA_DICT, dict)
                                        : pln_jinja_share(run, JINJA_NAMESPACE, dict);
 }

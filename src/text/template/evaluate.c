@@ -18,14 +18,19 @@ static jinja_value find_variable(jinja_run *run, const jinja_scope *scope, jinja
 static jinja_arguments evaluate_items(jinja_run *run, jinja_scope *scope, const jinja_node *node) {
     jinja_arguments values = {0};
     for (const jinja_node *item = node->items; item && !run->status; item = item->next) {
-        if (item->kind == NODE_KEYWORD)
-            pln_jinja_store(run, &values.keywords, string_value(item->name),
-                            pln_jinja_evaluate(run, scope, item->right));
+        bool marked =
+            item->kind == NODE_KEYWORD || item->kind == NODE_SPREAD || item->kind == NODE_MERGE;
+        jinja_value value = pln_jinja_evaluate(run, scope, marked ? item->right : item);
+        if (!marked)
+            pln_jinja_push(run, &values.positional, value);
+        else if (item->kind == NODE_KEYWORD)
+            pln_jinja_store(run, &values.keywords, string_value(item->name), value);
         else if (item->kind == NODE_SPREAD)
-            pln_jinja_extend(run, &values.positional,
-                             pln_jinja_iterate(run, pln_jinja_evaluate(run, scope, item->right)));
+            pln_jinja_extend(run, &values.positional, pln_jinja_iterate(run, value));
+        else if (value.kind == JINJA_DICT)
+            pln_jinja_update(run, &values.keywords, value.list);
         else
-            pln_jinja_push(run, &values.positional, pln_jinja_evaluate(run, scope, item));
+            pln_jinja_wrong_type(run, "take keywords from", value);
     }
     run->line = node->line;
     return values;

@@ -120,8 +120,8 @@ static jinja_node *parse_primary(jinja_parser *p) {
 }
 
 static jinja_node *parse_argument(jinja_parser *p) {
-    if (sees(p, "**"))
-        pln_jinja_fail(p->run, PLN_ERROR_UNSUPPORTED, "**arguments are not supported");
+    if (take(p, "**"))
+        return new_node(p, NODE_MERGE, NULL, pln_jinja_parse_expression(p));
     if (take(p, "*"))
         return new_node(p, NODE_SPREAD, NULL, pln_jinja_parse_expression(p));
     if (!sees_kind(p, JINJA_TOKEN_NAME) || !spells(p->token->next->spelling, "="))

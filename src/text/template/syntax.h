@@ -16,6 +16,7 @@ typedef enum jinja_node_kind {
     NODE_SLICE,     /* LEFT[ITEMS], always three */
     NODE_KEYWORD,   /* NAME=RIGHT, as an argument, or as a parameter where RIGHT may be NULL */
     NODE_SPREAD,    /* *RIGHT, as an argument */
+    NODE_MERGE,     /* **RIGHT, as an argument */
     NODE_CALL,      /* LEFT(ITEMS) */
     NODE_FILTER,    /* LEFT|NAME(ITEMS) */
     NODE_TEST,      /* LEFT is NAME(ITEMS) */

@@ -94,6 +94,11 @@ void pln_jinja_store(jinja_run *run, jinja_list *dict, jinja_value key, jinja_va
     pln_jinja_push(run, dict, item);
 }
 
+void pln_jinja_update(jinja_run *run, jinja_list *dict, jinja_list other) {
+    for (size_t i = 0; i + 1 < other.count; i += 2)
+        pln_jinja_store(run, dict, other.items[i], other.items[i + 1]);
+}
+
 jinja_value pln_jinja_share(jinja_run *run, jinja_kind kind, jinja_list list) {
     jinja_list *shared = pln_jinja_allocate(run, 1, sizeof *shared);
     if (!shared)

@@ -130,6 +130,7 @@ void pln_jinja_push(jinja_run *run, jinja_list *list, jinja_value item);
 void pln_jinja_extend(jinja_run *run, jinja_list *list, jinja_list more);
 jinja_value pln_jinja_lookup(jinja_run *run, jinja_list dict, jinja_value key);
 void pln_jinja_store(jinja_run *run, jinja_list *dict, jinja_value key, jinja_value item);
+void pln_jinja_update(jinja_run *run, jinja_list *dict, jinja_list other);
 
 /* Makes a generator or a namespace. */
 jinja_value pln_jinja_share(jinja_run *run, jinja_kind kind, jinja_list list);
