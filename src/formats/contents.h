@@ -15,7 +15,8 @@ enum {
     PLN_MAX_TENSORS = 1 << 18,
     PLN_MAX_NAME_BYTES = 512,
     PLN_MAX_KEYS = 1 << 16,
-    PLN_MAX_CONFIG_BYTES = 16 << 20,
+    PLN_MAX_CONFIG_BYTES = 4 << 20,
+    PLN_MAX_SHARD_HEADER_BYTES = 8 << 20,
     PLN_MAX_JSON_HEADER_BYTES = 32 << 20,
     PLN_MAX_GGUF_HEADER_BYTES = 64 << 20,
 };
@@ -48,6 +49,7 @@ struct pln_checkpoint {
     json_object *config, *generation;
     pln_file *files;
     size_t file_count;
+    size_t header_bytes; /* of the files read so far, which share one limit */
 
     /* Arrays, by their element. */
     pln_buffer tensors;     /* pln_stored_tensor */

@@ -142,9 +142,11 @@ static pln_status read_part(pln_checkpoint *checkpoint, size_t index, const char
     if (status != PLN_OK)
         return status;
 
-    pln_gguf_reader reader = {.file = file};
+    pln_gguf_reader reader = {.file = file,
+                              .limit = PLN_MAX_GGUF_HEADER_BYTES - checkpoint->header_bytes};
     pln_buffer own_keys = {0};
     status = take_header(&reader, index, checkpoint, index == 0 ? &checkpoint->keys : &own_keys);
+    checkpoint->header_bytes += reader.position;
     pln_buffer_free(&own_keys);
     pln_buffer_free(&reader.start);
     return pln_in_context(status, path);

@@ -12,7 +12,7 @@ pln_status pln_gguf_open(pln_checkpoint *checkpoint);
 typedef struct pln_gguf_reader {
     const pln_file *file;
     pln_buffer start; /* as much of the file's start as has been needed */
-    size_t position;
+    size_t position, limit;
     pln_status status;
 } pln_gguf_reader;
 

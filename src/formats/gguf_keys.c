@@ -161,7 +161,7 @@ size_t pln_gguf_count(const pln_gguf_value *value) {
 }
 
 static bool has_element(const pln_gguf_value *value, size_t index, value_kind kind) {
-    return value && index < value->count && value->type->kind == kind;
+    return value && value->data && index < value->count && value->type->kind == kind;
 }
 
 bool pln_gguf_integer(const pln_gguf_value *value, size_t index, int64_t *integer) {

@@ -23,7 +23,7 @@ const char *pln_gguf_take(pln_gguf_reader *reader, uint64_t count, size_t size) 
     if (reader->status != PLN_OK)
         return NULL;
     size_t position = reader->position;
-    if (count > (PLN_MAX_GGUF_HEADER_BYTES - position) / size)
+    if (count > (reader->limit - position) / size)
         reader->status = pln_fail(PLN_ERROR_LIMIT, "the header passes the limit of %d bytes",
                                   PLN_MAX_GGUF_HEADER_BYTES);
     else if (position + count * size > reader->file->size)

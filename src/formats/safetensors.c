@@ -129,19 +129,24 @@ static pln_status add_entries(pln_checkpoint *checkpoint, const pln_file *file, 
     return pln_checkpoint_place_tensors(checkpoint, first, data_start, file->size - data_start);
 }
 
-static pln_status read_header_size(const pln_file *file, uint64_t *size) {
+static pln_status read_header_size(pln_checkpoint *checkpoint, const pln_file *file,
+                                   uint64_t *size) {
     pln_status status = pln_file_check_download(file);
     if (status == PLN_OK)
         status = pln_file_read_at(file, 0, size, sizeof *size);
     if (status != PLN_OK)
         return status;
-    if (*size > PLN_MAX_JSON_HEADER_BYTES)
+    if (*size > PLN_MAX_SHARD_HEADER_BYTES)
         return pln_fail(PLN_ERROR_FORMAT,
                         "%s: not a safetensors file, or its header passes the limit of %d bytes",
-                        file->path, PLN_MAX_JSON_HEADER_BYTES);
+                        file->path, PLN_MAX_SHARD_HEADER_BYTES);
     if (*size + sizeof *size > file->size)
         return pln_fail(PLN_ERROR_FORMAT, "%s: the file is cut short, inside its header",
                         file->path);
+    checkpoint->header_bytes += (size_t)*size;
+    if (checkpoint->header_bytes > PLN_MAX_JSON_HEADER_BYTES)
+        return pln_fail(PLN_ERROR_LIMIT, "%s: the shards' headers pass the limit of %d bytes",
+                        file->path, PLN_MAX_JSON_HEADER_BYTES);
     return PLN_OK;
 }
 
@@ -149,7 +154,7 @@ pln_status pln_safetensors_read(pln_checkpoint *checkpoint, const pln_file *file
     uint64_t size = 0;
     pln_buffer text = {0};
     json_object *header = NULL;
-    pln_status status = read_header_size(file, &size);
+    pln_status status = read_header_size(checkpoint, file, &size);
     if (status == PLN_OK)
         status = pln_buffer_reserve(&text, (size_t)size);
     if (status == PLN_OK)

@@ -8,11 +8,11 @@
 #include <string.h>
 
 /* json-c takes about 800 bytes for an empty object, so a small text could fill the memory. */
-enum { MOST_OBJECTS = 1 << 19, MOST_VALUES = 1 << 22 };
+enum { MOST_OBJECTS = 1 << 19, MOST_MEMBERS = 1 << 20, MOST_VALUES = 1 << 22 };
 
 /* Bounds the parsed size by counting the punctuation outside strings. */
 static pln_status check_value_count(const char *text, size_t size, const char *name) {
-    size_t objects = 0, values = 0;
+    size_t objects = 0, members = 0, values = 0;
     for (size_t i = 0; i < size; i++) {
         if (text[i] == '"') {
             for (i++; i < size && text[i] != '"'; i++)
@@ -23,12 +23,14 @@ static pln_status check_value_count(const char *text, size_t size, const char *n
                             name, i);
         } else {
             objects += text[i] == '{';
+            members += text[i] == ':';
             values += text[i] == ',' || text[i] == '[';
         }
     }
-    if (objects > MOST_OBJECTS || values > MOST_VALUES)
-        return pln_fail(PLN_ERROR_LIMIT, "%s: the JSON has more than %d objects or %d values", name,
-                        MOST_OBJECTS, MOST_VALUES);
+    if (objects > MOST_OBJECTS || members > MOST_MEMBERS || values > MOST_VALUES)
+        return pln_fail(PLN_ERROR_LIMIT,
+                        "%s: the JSON has more than %d objects, %d members or %d values", name,
+                        MOST_OBJECTS, MOST_MEMBERS, MOST_VALUES);
     return PLN_OK;
 }
 

@@ -198,9 +198,21 @@ def test_what_is_no_file(tmp_path):
     assert_refused(tmp_path, "generation_config.json: No such file")
 
 
+def test_the_parts_of_a_model_share_one_header_limit(tmp_path):
+    padded = safetensors_bytes(b"{}".ljust(7 << 20))
+    shards = {f"m-0000{number}-of-00005.safetensors": padded for number in range(1, 6)}
+    assert_refused(folder(tmp_path / "a", shards), "headers pass the limit")
+    for number in range(2):
+        keys = {"split.no": number, "split.count": 2, "bytes": struct.pack("<IIQ", 9, 0, 33 << 20)}
+        path = tmp_path / f"m-0000{number + 1}-of-00002.gguf"
+        path.write_bytes(gguf_bytes(LLAMA | keys))
+        os.truncate(path, 34 << 20)
+    assert_refused(tmp_path, "00002-of-00002.gguf: bytes: the header passes the limit")
+
+
 def test_oversized_config_is_not_read(tmp_path):
     os.truncate(folder(tmp_path, {SINGLE: A}) / "config.json", 2**33)
-    assert_refused(tmp_path, "the limit is 16777216")
+    assert_refused(tmp_path, "the limit is 4194304")
 
 
 @pytest.mark.parametrize(
