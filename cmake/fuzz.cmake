@@ -6,6 +6,10 @@ endif()
 add_compile_options(-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -g1)
 add_link_options(-fsanitize=address,undefined)
 
+# No parser reaches the kernels, and instrumenting their unrolled loops takes minutes.
+file(GLOB_RECURSE kernels src/backends/*.c)
+set_source_files_properties(${kernels} PROPERTIES COMPILE_FLAGS -fno-sanitize=all)
+
 file(GLOB programs CONFIGURE_DEPENDS tests/fuzz/fuzz_*.c)
 foreach(program ${programs})
   get_filename_component(name ${program} NAME_WE)
