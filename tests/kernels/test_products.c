@@ -177,6 +177,15 @@ static void linear_large_inputs(void **state) {
     finish_cases();
 }
 
+/* Aligned bf16 operands, which a GPU may give to its tensor cores as they are. */
+static void linear_of_plain_bf16(void **state) {
+    (void)state;
+    for (int i = 0; i < COUNT(row_counts); i++)
+        check_linear(build_linear, (product){{.dense = PLN_BF16}, true, PLN_BF16, row_counts[i],
+                                             i % 2 ? 67 : 264, depths[i % 2]});
+    finish_cases();
+}
+
 /* Decoding is defined to the bit, except that a zero may have either sign. */
 #define DECODED WITHIN(0, 0x1p-150)
 
@@ -277,6 +286,7 @@ int main(void) {
         cmocka_unit_test(linear_large_inputs),
         cmocka_unit_test(linear_every_encoding),
         cmocka_unit_test(linear_dense_with_odd_depths),
+        cmocka_unit_test(linear_of_plain_bf16),
         cmocka_unit_test(linear_rows_are_independent),
         cmocka_unit_test(matmul_shapes),
     };

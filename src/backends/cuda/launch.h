@@ -48,6 +48,9 @@ const pln_cuda_lowering *pln_cuda_choose_lowering(const pln_kernel *kernel);
 /* PLN_FAST linears of packed weights, on the tensor cores. */
 extern const pln_cuda_lowering pln_cuda_decode_linear, pln_cuda_prefill_linear;
 
+/* PLN_FAST products of a plain bf16 input and a plain bf16 matrix. */
+extern const pln_cuda_lowering pln_cuda_plain_product;
+
 /* PLN_FAST attention at decode, over a 16-bit cache whose head size is a multiple of 8. */
 extern const pln_cuda_lowering pln_cuda_decode_attention;
 

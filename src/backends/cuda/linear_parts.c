@@ -40,8 +40,8 @@ static int format_of(const pln_cuda_weight *weight) {
     return weight->code;
 }
 
-static bool is_addend(const pln_cuda_step *step) {
-    return step->op == PLN_OP_ADD && step->dtype == PLN_F32 && step->operand.dtype == PLN_F32 &&
+static bool is_addend(const pln_cuda_step *step, pln_dtype dtype) {
+    return step->op == PLN_OP_ADD && step->dtype == dtype && step->operand.dtype == dtype &&
            step->operand.address % 8 == 0 && step->row_stride % 2 == 0 && step->column_stride == 1;
 }
 
@@ -49,14 +49,25 @@ static bool is_common(const pln_cuda_part *part) {
     int steps = part->epilogue.count;
     if (steps && part->epilogue.steps[steps - 1].op == PLN_OP_CAST)
         steps--; /* the store rounds just so */
-    return steps == part->has_addend && part->dtype == PLN_F32 && part->output.dtype != PLN_F16 &&
-           (part->gate == PLN_OP_NONE || part->gate == PLN_OP_SILU_MUL) &&
-           part->output.address % 8 == 0 && part->columns % 2 == 0 && part->skipped % 2 == 0;
+    bool is_f32 = part->dtype == PLN_F32 && part->output.dtype != PLN_F16 &&
+                  (!part->gate || part->gate == PLN_OP_SILU_MUL);
+    bool is_bf16 = part->dtype == PLN_BF16 && part->output.dtype == PLN_BF16 && !part->gate;
+    return (is_f32 || is_bf16) && steps == part->has_addend && part->output.address % 8 == 0 &&
+           part->columns % 2 == 0 && part->skipped % 2 == 0;
 }
 
-static pln_cuda_part part_of(const pln_part *part) {
+/* A plain weight is staged like a packed bf16 one. Its "address" counts rows of its tensor map. */
+static pln_cuda_weight layout_of(const pln_buffer *weight, int64_t depth) {
+    if (weight->dtype == PLN_PACKED)
+        return pln_cuda_weight_of(weight->weight, weight->address);
+    pln_cuda_weight layout = pln_cuda_weight_of(&(pln_weight){.encoding.dense = PLN_BF16, .columns = depth}, 0);
+    layout.strip_bytes = PLN_STRIP_ROWS;
+    return layout;
+}
+
+static pln_cuda_part part_of(const pln_part *part, int64_t depth) {
     pln_cuda_part result = {
-        .weight = pln_cuda_weight_of(part->weight->weight, part->weight->address),
+        .weight = layout_of(part->weight, depth),
         .skipped = (int)(part->first_column % PLN_STRIP_ROWS),
         .columns = (int)part->columns,
         .gate = part->gate,
@@ -70,7 +81,7 @@ static pln_cuda_part part_of(const pln_part *part) {
     result.strips = (int)pln_cuda_blocks(result.skipped + result.columns, PLN_STRIP_ROWS);
     result.items = part->gate ? result.strips : (result.strips + 1) / 2;
     result.format = format_of(&result.weight);
-    result.has_addend = result.epilogue.count && is_addend(&result.epilogue.steps[0]);
+    result.has_addend = result.epilogue.count && is_addend(&result.epilogue.steps[0], part->dtype);
     result.is_common = is_common(&result);
     return result;
 }
@@ -85,7 +96,7 @@ pln_cuda_linear pln_cuda_linear_of(const pln_product_kernel *product) {
         .norm_is_steady = !product->norm.weight || product->norm.weight->is_steady,
     };
     for (int i = 0; i < product->part_count; i++)
-        linear.parts[i] = part_of(&product->parts[i]);
+        linear.parts[i] = part_of(&product->parts[i], linear.depth);
     return linear;
 }
 

@@ -1,6 +1,7 @@
 /* Launching the prefill linears: kernels/prefill_linear_hopper.cuh, or prefill_linear.cu. */
 #include "backends/cuda/driver.h"
 #include "backends/cuda/linear_parts.h"
+#include "backends/cuda/lowerings.h"
 
 enum {
     STAGE_ALIGNMENT = 1024,
@@ -56,42 +57,52 @@ static int plan_stages(const pln_cuda_card *card, const patch_size *size, pln_cu
     return other_bytes + linear->stages * linear->stage_bytes;
 }
 
-static pln_status map_x(pln_cuda_mapped_linear *mapped, int box_rows) {
-    const pln_cuda_linear *linear = &mapped->linear;
-    cuuint64_t extents[] = {linear->depth, linear->rows}, pitch = 2 * (cuuint64_t)linear->depth;
+/* Describes a bf16 matrix to the copy engine, in boxes of `box_rows` by 64. */
+static pln_status map_matrix(uint64_t *map, const pln_buffer *matrix, int box_rows) {
+    cuuint64_t extents[] = {pln_cuda_columns(matrix), pln_cuda_rows(matrix)}, pitch = 2 * extents[0];
     cuuint32_t box[] = {PLN_TILE_COLUMNS, box_rows}, steps[] = {1, 1};
     CUresult result = pln_cu.cuTensorMapEncodeTiled(
-        (CUtensorMap *)mapped->x_map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2,
-        (void *)(uintptr_t)linear->x.address, extents, &pitch, box, steps,
-        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+        (CUtensorMap *)map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, (void *)(uintptr_t)matrix->address,
+        extents, &pitch, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
         CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    return pln_cuda_check(result, "describing a linear's input");
+    return pln_cuda_check(result, "describing a product's operand");
 }
 
-static pln_status emit_hopper(pln_cuda_recorder *recorder, const pln_cuda_linear *linear) {
-    pln_cuda_mapped_linear mapped = {.linear = *linear};
-    const patch_size *size = choose_patch_size(recorder->card, &mapped.linear);
-    int64_t patches = count_patches(&mapped.linear, size);
+static bool can_be_mapped(const pln_buffer *matrix) {
+    return matrix->address % 16 == 0 && pln_cuda_columns(matrix) % 8 == 0;
+}
+
+static pln_status emit_patches(pln_cuda_recorder *recorder, const pln_buffer *x, const patch_size *size,
+                               const char *module, const char *function, pln_cuda_mapped_linear *mapped) {
+    int64_t patches = count_patches(&mapped->linear, size);
     int64_t places = (int64_t)recorder->card->processors * size->blocks;
-    int shared_bytes = plan_stages(recorder->card, size, &mapped.linear);
-    pln_status status = map_x(&mapped, size->rows);
+    int shared_bytes = plan_stages(recorder->card, size, &mapped->linear);
+    pln_status status = map_matrix(mapped->x_map, x, size->rows);
     if (status != PLN_OK)
         return status;
-    return pln_cuda_emit(
-        recorder,
-        &(pln_cuda_launch){.module = size->module,
-                           .function =
-                               !knob("SPECIAL", 1) ? "prefill_linear"
-                               : linear->parts[0].format == PLN_CUDA_BF16 && linear->part_count == 1
-                                   ? "prefill_bf16"
-                               : linear->parts[0].format == PLN_CUDA_INT4_2_PLN_SCALE_BF16 &&
-                                       linear->part_count == 1
-                                   ? "prefill_mlx4"
-                                   : "prefill_linear",
-                           .grid = {patches < places ? patches : places},
-                           .threads = size->threads,
-                           .shared_bytes = shared_bytes,
-                           .arguments = &mapped});
+    return pln_cuda_emit(recorder, &(pln_cuda_launch){.module = module,
+                                                      .function = function,
+                                                      .grid = {patches < places ? patches : places},
+                                                      .threads = size->threads,
+                                                      .shared_bytes = shared_bytes,
+                                                      .arguments = mapped});
+}
+
+/* A kernel compiled for one format spares the choice in its inner loop. */
+static const char *hopper_function(const pln_cuda_linear *linear) {
+    int format = linear->parts[0].format;
+    for (int i = 1; i < linear->part_count; i++)
+        format = linear->parts[i].format == format ? format : PLN_ANY_FORMAT;
+    switch (knob("SPECIAL", 1) ? format : -1) {
+    case PLN_CUDA_BF16:
+        return "prefill_bf16";
+    case PLN_FORMAT(PLN_CUDA_INT4, 4, 2, PLN_SCALE_BF16, true):
+        return "prefill_mlx4";
+    case PLN_FORMAT(PLN_CUDA_INT4, 4, 1, PLN_SCALE_TWO_LEVEL, true):
+        return "prefill_q4_k";
+    default:
+        return "prefill_linear";
+    }
 }
 
 static pln_status emit_portable(pln_cuda_recorder *recorder, pln_cuda_linear *linear) {
@@ -113,11 +124,36 @@ static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) 
 }
 
 static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
-    pln_cuda_linear linear = pln_cuda_linear_of(&kernel->product);
-    bool is_aligned = linear.x.address % 16 == 0 && linear.depth % 8 == 0;
-    if (recorder->card->is_hopper && is_aligned)
-        return emit_hopper(recorder, &linear);
-    return emit_portable(recorder, &linear);
+    const pln_buffer *x = kernel->product.x;
+    pln_cuda_mapped_linear mapped = {.linear = pln_cuda_linear_of(&kernel->product)};
+    if (!recorder->card->is_hopper || !can_be_mapped(x))
+        return emit_portable(recorder, &mapped.linear);
+    const patch_size *size = choose_patch_size(recorder->card, &mapped.linear);
+    return emit_patches(recorder, x, size, size->module, hopper_function(&mapped.linear), &mapped);
 }
 
 const pln_cuda_lowering pln_cuda_prefill_linear = {.refuses = refuses, .emit = emit};
+
+/* Parts must share their weight, so that fusing cannot change which kernel serves it. */
+static const char *refuses_plain(const pln_cuda_card *card, const pln_kernel *kernel) {
+    const pln_product_kernel *product = &kernel->product;
+    for (int i = 0; i < product->part_count; i++) {
+        if (product->parts[i].gate || product->parts[i].weight != product->parts[0].weight)
+            return "a product of plain bf16 tensors takes one weight";
+    }
+    return refuses(card, kernel);
+}
+
+static pln_status emit_plain(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
+    const pln_buffer *x = kernel->product.x, *weight = kernel->product.parts[0].weight;
+    if (!recorder->card->is_hopper || !can_be_mapped(x) || !can_be_mapped(weight))
+        return pln_cuda_lower_f32_product.emit(recorder, kernel);
+    pln_cuda_mapped_linear mapped = {.linear = pln_cuda_linear_of(&kernel->product)};
+    pln_status status = map_matrix(mapped.weight_map, weight, PLN_TILE_COLUMNS);
+    if (status != PLN_OK)
+        return status;
+    const char *function = kernel->main.op == PLN_OP_MATMUL ? "plain_matmul" : "plain_linear";
+    return emit_patches(recorder, x, &patch_sizes[0], "plain_product_hopper", function, &mapped);
+}
+
+const pln_cuda_lowering pln_cuda_plain_product = {.refuses = refuses_plain, .emit = emit_plain};

@@ -1,10 +1,17 @@
 /* Which lowering runs each kernel. */
 #include "backends/cuda/lowerings.h"
 
+static bool is_plain_bf16(const pln_kernel *kernel, const pln_buffer *weight) {
+    return kernel->precision == PLN_FAST && kernel->product.input_dtype == PLN_BF16 && weight &&
+           weight->dtype == PLN_BF16 && weight->shape.rank == 2;
+}
+
 static const pln_cuda_lowering *choose_product(const pln_kernel *kernel) {
     bool is_packed = kernel->product.parts[0].weight->dtype == PLN_PACKED;
     for (int i = 0; i < kernel->product.part_count; i++) {
         const pln_part *part = &kernel->product.parts[i];
+        if (is_plain_bf16(kernel, part->weight) || is_plain_bf16(kernel, part->up_weight))
+            return &pln_cuda_plain_product;
         is_packed &= part->weight->dtype == PLN_PACKED &&
                      (!part->up_weight || part->up_weight->dtype == PLN_PACKED);
     }

@@ -212,7 +212,9 @@ struct Output {
                       (part.gate == PLN_OP_NONE || lane_index() < PLN_STRIP_ROWS);
         int64_t index = int64_t{row} * part.columns + column;
         address = exists ? part.output.address + index * element_bytes(part.output.dtype) : 0;
-        addend = exists && part.has_addend ? *addend_at(part, row, column) : -0.0f;
+        addend = -0.0f; /* which changes no sum, not even the sign of a zero */
+        if (exists && part.has_addend)
+            addend = load({addend_at(part, row, column, element_bytes(part.dtype)), part.dtype}, 0);
     }
 
     DEVICE void finish(const pln_cuda_part &part, float sum) const {
@@ -223,7 +225,7 @@ struct Output {
             return finish_output(part, sum, up, row, column);
         if (part.gate != PLN_OP_NONE)
             sum = silu(sum) * up;
-        store({address, part.output.dtype}, 0, sum + addend);
+        store({address, part.output.dtype}, 0, round_to(part.dtype, sum) + addend);
     }
 };
 

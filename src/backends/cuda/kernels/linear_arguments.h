@@ -36,7 +36,8 @@ enum {
 #define PLN_FORMAT_ENTRY(...) PLN_FORMAT(__VA_ARGS__),
 enum { PLN_LAST_GENERAL_FORMAT = PLN_CUDA_F32, PLN_TUNED_FORMATS(PLN_FORMAT_ENTRY) };
 
-enum { PLN_ANY_FORMAT = -1 };
+/* What else a Hopper kernel may be compiled for: every packed format, or a plain bf16 weight. */
+enum { PLN_ANY_FORMAT = -1, PLN_PLAIN_LINEAR = -2, PLN_PLAIN_MATMUL = -3 };
 
 typedef struct pln_cuda_part {
     pln_cuda_weight weight; /* from the strip that holds the part's first column */
@@ -46,8 +47,8 @@ typedef struct pln_cuda_part {
     int skipped; /* rows of the first strip that come before the part */
     int columns;
     int first_block, blocks; /* the part's share of the blocks that work on one run of rows */
-    /* What a decoder asks for, which skips the epilogue's interpreter: f32 sums, SiLU as the gate
-     * if any, and at most an f32 addend before the store, all in aligned pairs. */
+    /* The usual cases, which skip the epilogue's interpreter: f32 sums with SiLU as the gate if any,
+     * or bf16 sums with none; then at most an addend of that dtype; all in aligned pairs. */
     bool is_common, has_addend;
     pln_op gate;
     pln_dtype dtype;
@@ -69,7 +70,7 @@ typedef struct pln_cuda_linear {
 } pln_cuda_linear;
 
 typedef struct __attribute__((aligned(128))) pln_cuda_mapped_linear {
-    uint64_t x_map[16]; /* a CUtensorMap */
+    uint64_t x_map[16], weight_map[16]; /* CUtensorMaps; only a plain weight has one */
     pln_cuda_linear linear;
 } pln_cuda_mapped_linear;
 

@@ -39,9 +39,9 @@ DEVICE uint16_t x_element(const pln_cuda_linear &args, int row, int column) {
 }
 
 /* The address of a common part's addend. */
-DEVICE const float *addend_at(const pln_cuda_part &part, int64_t row, int column) {
+DEVICE uint64_t addend_at(const pln_cuda_part &part, int64_t row, int column, int bytes) {
     const pln_cuda_step &step = part.epilogue.steps[0];
-    return reinterpret_cast<const float *>(step.operand.address) + row * step.row_stride + column;
+    return step.operand.address + (row * step.row_stride + column) * bytes;
 }
 
 /* Rounds, gates, finishes and stores one output of any part. */

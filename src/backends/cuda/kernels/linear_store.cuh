@@ -31,26 +31,29 @@ struct Run {
 
     /* Loads from a valid place even for a pair that does not exist, so that no load waits on a
      * branch, and all are under way before the first is needed. */
-    template <int STRIPS>
+    template <int STRIPS, pln_dtype DTYPE>
     DEVICE void add_addends(const pln_cuda_part &part, int rows) {
         float2 addends[STRIPS * PAIRS];
 #pragma unroll
         for (int i = 0; i < STRIPS * PAIRS; i++) {
             int at = max(min(column + i % STRIPS * PLN_STRIP_ROWS, part.columns - 2), 0);
-            addends[i] = *reinterpret_cast<const float2 *>(
-                addend_at(part, min(row_of(i / STRIPS), rows - 1), at));
+            uint64_t address = addend_at(part, min(row_of(i / STRIPS), rows - 1), at, element_bytes(DTYPE));
+            addends[i] = DTYPE == PLN_F32 ? *reinterpret_cast<const float2 *>(address)
+                                          : unpack_pair(DTYPE, *reinterpret_cast<const uint32_t *>(address));
         }
 #pragma unroll
         for (int i = 0; i < STRIPS * PAIRS; i++) {
-            pairs[i % STRIPS][i / STRIPS].x += addends[i].x;
-            pairs[i % STRIPS][i / STRIPS].y += addends[i].y;
+            float2 &pair = pairs[i % STRIPS][i / STRIPS];
+            pair = {round_to(DTYPE, pair.x) + addends[i].x, round_to(DTYPE, pair.y) + addends[i].y};
         }
     }
 
     template <int STRIPS>
     DEVICE void store_common(const pln_cuda_part &part, int rows) {
-        if (part.has_addend)
-            add_addends<STRIPS>(part, rows);
+        if (part.has_addend && part.dtype == PLN_F32)
+            add_addends<STRIPS, PLN_F32>(part, rows);
+        else if (STRIPS == 2 && part.has_addend)
+            add_addends<STRIPS, PLN_BF16>(part, rows);
         int columns = part.columns;
         uint64_t output = part.output.address;
         if (part.output.dtype == PLN_F32)
@@ -101,7 +104,7 @@ DEVICE void prefetch_addend(const pln_cuda_linear &args, const pln_cuda_part &pa
     if (!part.has_addend || column >= part.columns)
         return;
     for (int row = first_row + lane_index(); row < min(first_row + ROWS, args.rows); row += WARP)
-        prefetch_line(reinterpret_cast<uint64_t>(addend_at(part, row, column)));
+        prefetch_line(addend_at(part, row, column, element_bytes(part.dtype)));
 }
 
 template <int ROWS>

@@ -10,9 +10,34 @@
 #include "hopper.cuh"
 #include "linear_store.cuh"
 
+/* A plain weight arrives in swizzled boxes of 64 by 64 elements, four strips each. */
+constexpr int BOX_STRIPS = 4, BOX_BYTES = 64 * 64 * 2;
+
+DEVICE uint32_t box_word(const uint8_t *box, int row, int column) {
+    return *reinterpret_cast<const uint32_t *>(box + row * 128 + (2 * column ^ row % 8 * 16));
+}
+
+template <int FORMAT>
+DEVICE void load_plain_tile(const uint8_t *boxes, int strip, uint32_t (&a)[TILE_STEPS][4]) {
+    const uint8_t *box = boxes + strip / BOX_STRIPS * BOX_BYTES;
+    int n = strip % BOX_STRIPS * PLN_STRIP_ROWS + 2 * fragment_row();
+#pragma unroll
+    for (int i = 0; i < 2 * TILE_STEPS; i++) {
+        int k = 8 * i + 2 * fragment_pair();
+        uint32_t *pairs = &a[i / 2][i % 2 * 2];
+        if constexpr (FORMAT == PLN_PLAIN_LINEAR) {
+            pairs[0] = box_word(box, n, k), pairs[1] = box_word(box, n + 1, k);
+        } else {
+            uint32_t first = box_word(box, k, n), second = box_word(box, k + 1, n);
+            pairs[0] = __byte_perm(first, second, 0x5410), pairs[1] = __byte_perm(first, second, 0x7632);
+        }
+    }
+}
+
 template <int ROWS, int WARPGROUPS, int FORMAT>
 struct HopperLinear {
     static constexpr int WARPS = 4 * WARPGROUPS, X_TILE_BYTES = ROWS * PLN_TILE_COLUMNS * 2;
+    static constexpr bool IS_PLAIN = FORMAT == PLN_PLAIN_LINEAR || FORMAT == PLN_PLAIN_MATMUL;
 
     /* Blocks that run together share weights, and take different rows. */
     struct Patch {
@@ -30,6 +55,17 @@ struct HopperLinear {
         return {part, (block - part.first_block) * WARPS, index % row_runs(args) * ROWS};
     }
 
+    static DEVICE void fetch_boxes(const pln_cuda_mapped_linear &mapped, const Patch &patch,
+                                   int record, const Ring &ring) {
+        int box = lane_index(), k = record * PLN_TILE_COLUMNS;
+        int n = patch.part.weight.address + (2 * patch.first_item + box * BOX_STRIPS) * PLN_STRIP_ROWS;
+        if (box >= 2 * WARPS / BOX_STRIPS)
+            return;
+        expect_bytes(ring.filled(), BOX_BYTES);
+        start_box_copy(ring.stage() + X_TILE_BYTES + box * BOX_BYTES, mapped.weight_map,
+                       FORMAT == PLN_PLAIN_LINEAR ? n : k, FORMAT == PLN_PLAIN_LINEAR ? k : n, ring.filled());
+    }
+
     static DEVICE void fetch_patch(const pln_cuda_mapped_linear &mapped, const Patch &patch,
                                    Ring &ring) {
         int lane = lane_index(), records = record_count(patch.part.weight);
@@ -42,6 +78,9 @@ struct HopperLinear {
                 start_box_copy(ring.stage() + lane * X_TILE_BYTES, mapped.x_map, patch.first_row,
                                (record * tiles + lane) * PLN_TILE_COLUMNS, ring.filled());
             }
+            if constexpr (IS_PLAIN)
+ fetch_boxes(mapped, patch, record, ring);
+ else
             ring.start_copies(tiles * X_TILE_BYTES, bytes, 2 * WARPS, bytes,
                               [&](int) { return source; });
             ring.finish_filling();
@@ -53,6 +92,9 @@ struct HopperLinear {
     static DEVICE void multiply_tile(const pln_cuda_part &part, int format, const uint8_t *stage,
                                      int strip, int tile, uint32_t (&a)[TILE_STEPS][4],
                                      float (&sums)[ROWS / 2]) {
+        if constexpr (IS_PLAIN)
+ load_plain_tile<FORMAT>(stage + X_TILE_BYTES, 2 * warp_index() + strip, a);
+ else
         with_format(format, part.weight, [&](auto kind, const pln_cuda_weight &weight) {
             using F = decltype(kind);
             const uint8_t *records = stage + F::RECORD_TILES * X_TILE_BYTES;
@@ -75,7 +117,7 @@ struct HopperLinear {
                                       float (&sums)[2][ROWS / 2]) {
         constexpr int UNROLLED = FORMAT == PLN_ANY_FORMAT ? 1 : 2;
         int format = FORMAT == PLN_ANY_FORMAT ? part.format : FORMAT;
-        int tiles = format >= PLN_CUDA_BF16 && format <= PLN_CUDA_F32 ? 1 : 2;
+        int tiles = IS_PLAIN || (format >= PLN_CUDA_BF16 && format <= PLN_CUDA_F32) ? 1 : 2;
         uint32_t a[2][TILE_STEPS][4];
         uint64_t *finished = nullptr; /* the previous stage, once its last product has ended */
         pin(sums[0]), pin(sums[1]);
