@@ -181,8 +181,12 @@ static void linear_large_inputs(void **state) {
 static void linear_of_plain_bf16(void **state) {
     (void)state;
     for (int i = 0; i < COUNT(row_counts); i++)
-        check_linear(build_linear, (product){{.dense = PLN_BF16}, true, PLN_BF16, row_counts[i],
-                                             i % 2 ? 67 : 264, depths[i % 2]});
+        check_linear(build_linear, (product){{.dense = PLN_BF16},
+                                             true,
+                                             PLN_BF16,
+                                             row_counts[i],
+                                             i % 2 ? 67 : 264,
+                                             depths[i % 2]});
     finish_cases();
 }
 
@@ -279,16 +283,11 @@ static void matmul_shapes(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(embed_every_encoding),
-        cmocka_unit_test(embed_refuses_bad_ids),
-        cmocka_unit_test(linear_common_encodings),
-        cmocka_unit_test(linear_model_sizes),
-        cmocka_unit_test(linear_large_inputs),
-        cmocka_unit_test(linear_every_encoding),
-        cmocka_unit_test(linear_dense_with_odd_depths),
-        cmocka_unit_test(linear_of_plain_bf16),
-        cmocka_unit_test(linear_rows_are_independent),
-        cmocka_unit_test(matmul_shapes),
+        cmocka_unit_test(embed_every_encoding),         cmocka_unit_test(embed_refuses_bad_ids),
+        cmocka_unit_test(linear_common_encodings),      cmocka_unit_test(linear_model_sizes),
+        cmocka_unit_test(linear_large_inputs),          cmocka_unit_test(linear_every_encoding),
+        cmocka_unit_test(linear_dense_with_odd_depths), cmocka_unit_test(linear_of_plain_bf16),
+        cmocka_unit_test(linear_rows_are_independent),  cmocka_unit_test(matmul_shapes),
     };
     return RUN_ON_DEVICES(tests);
 }

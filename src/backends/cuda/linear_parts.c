@@ -60,7 +60,8 @@ static bool is_common(const pln_cuda_part *part) {
 static pln_cuda_weight layout_of(const pln_buffer *weight, int64_t depth) {
     if (weight->dtype == PLN_PACKED)
         return pln_cuda_weight_of(weight->weight, weight->address);
-    pln_cuda_weight layout = pln_cuda_weight_of(&(pln_weight){.encoding.dense = PLN_BF16, .columns = depth}, 0);
+    pln_cuda_weight layout =
+        pln_cuda_weight_of(&(pln_weight){.encoding.dense = PLN_BF16, .columns = depth}, 0);
     layout.strip_bytes = PLN_STRIP_ROWS;
     return layout;
 }

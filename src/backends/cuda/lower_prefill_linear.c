@@ -59,7 +59,8 @@ static int plan_stages(const pln_cuda_card *card, const patch_size *size, pln_cu
 
 /* Describes a bf16 matrix to the copy engine, in boxes of `box_rows` by 64. */
 static pln_status map_matrix(uint64_t *map, const pln_buffer *matrix, int box_rows) {
-    cuuint64_t extents[] = {pln_cuda_columns(matrix), pln_cuda_rows(matrix)}, pitch = 2 * extents[0];
+    cuuint64_t extents[] = {pln_cuda_columns(matrix), pln_cuda_rows(matrix)},
+               pitch = 2 * extents[0];
     cuuint32_t box[] = {PLN_TILE_COLUMNS, box_rows}, steps[] = {1, 1};
     CUresult result = pln_cu.cuTensorMapEncodeTiled(
         (CUtensorMap *)map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, (void *)(uintptr_t)matrix->address,
@@ -72,8 +73,9 @@ static bool can_be_mapped(const pln_buffer *matrix) {
     return matrix->address % 16 == 0 && pln_cuda_columns(matrix) % 8 == 0;
 }
 
-static pln_status emit_patches(pln_cuda_recorder *recorder, const pln_buffer *x, const patch_size *size,
-                               const char *module, const char *function, pln_cuda_mapped_linear *mapped) {
+static pln_status emit_patches(pln_cuda_recorder *recorder, const pln_buffer *x,
+                               const patch_size *size, const char *module, const char *function,
+                               pln_cuda_mapped_linear *mapped) {
     int64_t patches = count_patches(&mapped->linear, size);
     int64_t places = (int64_t)recorder->card->processors * size->blocks;
     int shared_bytes = plan_stages(recorder->card, size, &mapped->linear);

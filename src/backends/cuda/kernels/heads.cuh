@@ -57,7 +57,8 @@ DEVICE Head<QUADS> load_head(const pln_cuda_array &source, int64_t head_index, i
     Head<QUADS> head;
 #pragma unroll
     for (int q = 0; q < QUADS; q++)
-        head.quads[q] = load_quad(source, head_index * size + head_column(q), size - head_column(q));
+        head.quads[q] =
+            load_quad(source, head_index * size + head_column(q), size - head_column(q));
     return head;
 }
 
@@ -66,7 +67,8 @@ DEVICE void store_head(const pln_cuda_array &target, int64_t head_index, int siz
                        const Head<QUADS> &head) {
 #pragma unroll
     for (int q = 0; q < QUADS; q++)
-        store_quad(target, head_index * size + head_column(q), head.quads[q], size - head_column(q));
+        store_quad(target, head_index * size + head_column(q), head.quads[q],
+                   size - head_column(q));
 }
 
 template <int QUADS>

@@ -47,8 +47,8 @@ typedef struct pln_cuda_part {
     int skipped; /* rows of the first strip that come before the part */
     int columns;
     int first_block, blocks; /* the part's share of the blocks that work on one run of rows */
-    /* The usual cases, which skip the epilogue's interpreter: f32 sums with SiLU as the gate if any,
-     * or bf16 sums with none; then at most an addend of that dtype; all in aligned pairs. */
+    /* The usual cases, which skip the epilogue's interpreter: f32 sums with SiLU as the gate if
+     * any, or bf16 sums with none; then at most an addend of that dtype; all in aligned pairs. */
     bool is_common, has_addend;
     pln_op gate;
     pln_dtype dtype;

@@ -37,9 +37,11 @@ struct Run {
 #pragma unroll
         for (int i = 0; i < STRIPS * PAIRS; i++) {
             int at = max(min(column + i % STRIPS * PLN_STRIP_ROWS, part.columns - 2), 0);
-            uint64_t address = addend_at(part, min(row_of(i / STRIPS), rows - 1), at, element_bytes(DTYPE));
-            addends[i] = DTYPE == PLN_F32 ? *reinterpret_cast<const float2 *>(address)
-                                          : unpack_pair(DTYPE, *reinterpret_cast<const uint32_t *>(address));
+            uint64_t address =
+                addend_at(part, min(row_of(i / STRIPS), rows - 1), at, element_bytes(DTYPE));
+            addends[i] = DTYPE == PLN_F32
+                             ? *reinterpret_cast<const float2 *>(address)
+                             : unpack_pair(DTYPE, *reinterpret_cast<const uint32_t *>(address));
         }
 #pragma unroll
         for (int i = 0; i < STRIPS * PAIRS; i++) {

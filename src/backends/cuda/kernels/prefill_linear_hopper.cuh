@@ -29,7 +29,8 @@ DEVICE void load_plain_tile(const uint8_t *boxes, int strip, uint32_t (&a)[TILE_
             pairs[0] = box_word(box, n, k), pairs[1] = box_word(box, n + 1, k);
         } else {
             uint32_t first = box_word(box, k, n), second = box_word(box, k + 1, n);
-            pairs[0] = __byte_perm(first, second, 0x5410), pairs[1] = __byte_perm(first, second, 0x7632);
+            pairs[0] = __byte_perm(first, second, 0x5410),
+            pairs[1] = __byte_perm(first, second, 0x7632);
         }
     }
 }
@@ -58,12 +59,14 @@ struct HopperLinear {
     static DEVICE void fetch_boxes(const pln_cuda_mapped_linear &mapped, const Patch &patch,
                                    int record, const Ring &ring) {
         int box = lane_index(), k = record * PLN_TILE_COLUMNS;
-        int n = patch.part.weight.address + (2 * patch.first_item + box * BOX_STRIPS) * PLN_STRIP_ROWS;
+        int n =
+            patch.part.weight.address + (2 * patch.first_item + box * BOX_STRIPS) * PLN_STRIP_ROWS;
         if (box >= 2 * WARPS / BOX_STRIPS)
             return;
         expect_bytes(ring.filled(), BOX_BYTES);
         start_box_copy(ring.stage() + X_TILE_BYTES + box * BOX_BYTES, mapped.weight_map,
-                       FORMAT == PLN_PLAIN_LINEAR ? n : k, FORMAT == PLN_PLAIN_LINEAR ? k : n, ring.filled());
+                       FORMAT == PLN_PLAIN_LINEAR ? n : k, FORMAT == PLN_PLAIN_LINEAR ? k : n,
+                       ring.filled());
     }
 
     static DEVICE void fetch_patch(const pln_cuda_mapped_linear &mapped, const Patch &patch,
@@ -79,10 +82,10 @@ struct HopperLinear {
                                (record * tiles + lane) * PLN_TILE_COLUMNS, ring.filled());
             }
             if constexpr (IS_PLAIN)
- fetch_boxes(mapped, patch, record, ring);
- else
-            ring.start_copies(tiles * X_TILE_BYTES, bytes, 2 * WARPS, bytes,
-                              [&](int) { return source; });
+                fetch_boxes(mapped, patch, record, ring);
+            else
+                ring.start_copies(tiles * X_TILE_BYTES, bytes, 2 * WARPS, bytes,
+                                  [&](int) { return source; });
             ring.finish_filling();
         }
     }
@@ -93,14 +96,14 @@ struct HopperLinear {
                                      int strip, int tile, uint32_t (&a)[TILE_STEPS][4],
                                      float (&sums)[ROWS / 2]) {
         if constexpr (IS_PLAIN)
- load_plain_tile<FORMAT>(stage + X_TILE_BYTES, 2 * warp_index() + strip, a);
- else
-        with_format(format, part.weight, [&](auto kind, const pln_cuda_weight &weight) {
-            using F = decltype(kind);
-            const uint8_t *records = stage + F::RECORD_TILES * X_TILE_BYTES;
-            dequantise_tile<F>(weight, records + (2 * warp_index() + strip) * weight.record_bytes,
-                               tile, a);
-        });
+            load_plain_tile<FORMAT>(stage + X_TILE_BYTES, 2 * warp_index() + strip, a);
+        else
+            with_format(format, part.weight, [&](auto kind, const pln_cuda_weight &weight) {
+                using F = decltype(kind);
+                const uint8_t *records = stage + F::RECORD_TILES * X_TILE_BYTES;
+                dequantise_tile<F>(
+                    weight, records + (2 * warp_index() + strip) * weight.record_bytes, tile, a);
+            });
         uint64_t x = swizzled_operand(shared_address(stage) + tile * X_TILE_BYTES);
 #pragma unroll
         for (int step = 0; step < TILE_STEPS; step++)
