@@ -14,7 +14,12 @@ ON_WARNING = c.CFUNCTYPE(None, c.c_void_p, c.c_char_p)
 
 
 class Options(c.Structure):
-    _fields_ = [("on_warning", ON_WARNING), ("user", c.c_void_p), ("reserved", c.c_uint64 * 6)]
+    _fields_ = [
+        ("on_warning", ON_WARNING),
+        ("user", c.c_void_p),
+        ("no_weights", c.c_bool),
+        ("reserved", c.c_uint64 * 6),
+    ]
 
 
 class TensorInfo(c.Structure):
