@@ -90,8 +90,9 @@ def test_downloads_what_is_needed_and_then_asks_nothing(hub, user):
     assert not hub.requests
 
 
-def test_tokenize_downloads(hub, user):
+def test_tokenize_needs_no_weights(hub, user):
     assert json.loads(user.succeeds(command="tokenize")) == [2, 0]
+    assert WEIGHTS not in hub.fetched()
     user.succeeds()
     assert user.has_weights()
 
