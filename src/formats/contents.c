@@ -103,12 +103,6 @@ int64_t pln_element_count(pln_shape shape) {
     return empty ? 0 : count;
 }
 
-pln_status pln_in_context(pln_status status, const char *context) {
-    if (status != PLN_OK)
-        pln_fail(status, "%s: %s", context, pln_last_error());
-    return status;
-}
-
 const char *pln_checkpoint_path(const pln_checkpoint *checkpoint) {
     return checkpoint->path;
 }

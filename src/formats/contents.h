@@ -88,7 +88,11 @@ pln_status pln_checkpoint_place_tensors(pln_checkpoint *checkpoint, size_t first
 int64_t pln_element_count(pln_shape shape);
 
 /* Puts "context: " before the calling thread's message, unless `status` is PLN_OK. */
-pln_status pln_in_context(pln_status status, const char *context);
+static inline pln_status pln_in_context(pln_status status, const char *context) {
+    if (status != PLN_OK)
+        pln_fail(status, "%s: %s", context, pln_last_error());
+    return status;
+}
 
 /* The encoding of 4-bit floats (E2M1), which GGUF and MLX share. */
 #define PLN_E2M1_ENCODING                                                                          \

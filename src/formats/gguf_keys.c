@@ -43,7 +43,7 @@ static const value_type *take_type(pln_gguf_reader *reader) {
 static pln_status take_numbers(pln_gguf_reader *reader, uint64_t count, pln_checkpoint *checkpoint,
                                pln_gguf_value *value) {
     const char *bytes = pln_gguf_take(reader, count, value->type->size);
-    if (!bytes)
+    if (reader->status != PLN_OK)
         return reader->status;
     size_t size = (size_t)count * value->type->size;
     char *data = pln_checkpoint_own(checkpoint, malloc(size + 1));
@@ -88,7 +88,9 @@ static pln_status take_value(pln_gguf_reader *reader, pln_checkpoint *checkpoint
         count = pln_gguf_take_u64(reader);
     }
     if (value->type->kind == ARRAY)
-        return pln_fail(PLN_ERROR_UNSUPPORTED, "arrays of arrays are not supported");
+        reader->status = pln_fail(PLN_ERROR_UNSUPPORTED, "arrays of arrays are not supported");
+    if (reader->status != PLN_OK)
+        return reader->status;
     value->count = (size_t)count;
     return (value->type->kind == STRING ? take_strings : take_numbers)(reader, count, checkpoint,
                                                                        value);
@@ -161,7 +163,7 @@ size_t pln_gguf_count(const pln_gguf_value *value) {
 }
 
 static bool has_element(const pln_gguf_value *value, size_t index, value_kind kind) {
-    return value && value->data && index < value->count && value->type->kind == kind;
+    return value && index < value->count && value->type->kind == kind;
 }
 
 bool pln_gguf_integer(const pln_gguf_value *value, size_t index, int64_t *integer) {
