@@ -36,3 +36,8 @@ else()
   planish_tests(unit planish_static)
 endif()
 target_include_directories(unit_support INTERFACE src)
+
+# Linking both static libraries into one program fails if they define the same internal name.
+add_executable(static_chat examples/chat.c)
+set_target_properties(static_chat PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+target_link_libraries(static_chat PRIVATE planish-lm_static)

@@ -36,7 +36,7 @@ static pln_status encode_word(void *user, pln_slice word) {
 
 /* Encodes a stretch that lies between tokens found in the raw text. */
 static pln_status encode_stretch(encoder *e, pln_slice text, bool starts_text) {
-    PLN_TRY(pln_normalize(&e->tokenizer->normalizer, &e->normalize, &text));
+    PLN_TRY(pln_normalize_text(&e->tokenizer->normalizer, &e->normalize, &text));
     const pln_added_set *set = &e->tokenizer->added_normalized;
     const pln_added_token *token;
     pln_range found = {0, 0};

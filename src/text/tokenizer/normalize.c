@@ -192,8 +192,8 @@ static pln_status apply(const pln_normalize_step *step, pln_normalize_scratch *s
     }
 }
 
-pln_status pln_normalize(const pln_normalizer *normalizer, pln_normalize_scratch *scratch,
-                         pln_slice *text) {
+pln_status pln_normalize_text(const pln_normalizer *normalizer, pln_normalize_scratch *scratch,
+                              pln_slice *text) {
     size_t original = text->length;
     for (int i = 0; i < normalizer->count && text->length > 0; i++) {
         pln_buffer *out = &scratch->texts[i % 2];

@@ -54,8 +54,8 @@ pln_status pln_normalizer_add_bert(pln_normalizer *normalizer, bool clean, bool 
 void pln_normalizer_free(pln_normalizer *normalizer);
 
 /* Replaces *text, valid UTF-8, by its normal form, which lasts until the scratch is next used. */
-pln_status pln_normalize(const pln_normalizer *normalizer, pln_normalize_scratch *scratch,
-                         pln_slice *text);
+pln_status pln_normalize_text(const pln_normalizer *normalizer, pln_normalize_scratch *scratch,
+                              pln_slice *text);
 void pln_normalize_scratch_free(pln_normalize_scratch *scratch);
 
 /* Fails if steps have made `original` bytes into unreasonably many. */

@@ -43,7 +43,7 @@ pln_status pln_tokenizer_add_token(pln_tokenizer *tokenizer, pln_added_token tok
     PLN_TRY(pln_added_insert(&tokenizer->added, spelling, token));
     if (!token.normalized)
         return PLN_OK;
-    PLN_TRY(pln_normalize(&tokenizer->normalizer, scratch, &spelling));
+    PLN_TRY(pln_normalize_text(&tokenizer->normalizer, scratch, &spelling));
     return pln_added_insert(&tokenizer->added_normalized, spelling, token);
 }
 
