@@ -345,17 +345,13 @@ void pln_schedule_attending(pln_work *work) {
     work->stages[1] = (pln_stage){.run = attend, .tasks = tasks};
 }
 
-static int64_t pages_to_copy(const geometry *g) {
-    return pln_pieces(pln_most(g->keys, g->rows), PLN_PAGE_TOKENS);
-}
-
 /* One key head's keys, values and queries, for a page's worth of rows. */
 static void copy_operands(const void *context, pln_worker *worker, int64_t task) {
     (void)worker;
     const pln_work *work = context;
     const pln_buffer *const *inputs = work->kernel->main.inputs;
     geometry g = geometry_of(work);
-    int64_t key_head = task / pages_to_copy(&g), page = task % pages_to_copy(&g);
+    int64_t key_head = task % g.key_heads, page = task / g.key_heads;
     _Alignas(64) float values[MOST_HEAD_SIZE];
     for (int64_t row = page * PLN_PAGE_TOKENS; row < (page + 1) * PLN_PAGE_TOKENS; row++) {
         int64_t first = (row * g.key_heads + key_head) * g.size;
@@ -379,5 +375,6 @@ void pln_schedule_attention(pln_work *work) {
     pln_schedule_attending(work);
     int64_t sheets = g.key_heads * pln_pieces(g.keys, PLN_PAGE_TOKENS);
     work->shared_bytes += sheets * pln_sheet_bytes(PLN_F32, g.size);
-    work->stages[0] = (pln_stage){.run = copy_operands, .tasks = g.key_heads * pages_to_copy(&g)};
+    int64_t pages = pln_pieces(pln_most(g.keys, g.rows), PLN_PAGE_TOKENS);
+    work->stages[0] = (pln_stage){.run = copy_operands, .tasks = g.key_heads * pages};
 }

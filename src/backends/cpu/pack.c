@@ -59,9 +59,8 @@ PLN_INLINE void pack_chunk(uint8_t *lane, const uint8_t *codes, int columns, int
     uint32_t words[8] = {0};
     PLN_UNROLL
     for (int quad = 0; quad < PLN_CHUNK_QUADS; quad++) {
-        if (quad * 4 >= columns)
-            break;
-        uint32_t four = (uint32_t)(spread_codes(codes + quad / 2 * bits, bits) >> quad % 2 * 32);
+        uint64_t eight = quad * 4 < columns ? spread_codes(codes + quad / 2 * bits, bits) : 0;
+        uint32_t four = (uint32_t)(eight >> quad % 2 * 32);
         add_to_plane(words, low, quad, four);
         if (bits > low)
             add_to_plane(words + low, bits - low, quad, four >> low);

@@ -121,7 +121,7 @@ static double keep_likeliest(ballot *b, const float *weights, int64_t most, doub
     double before = 0; /* the weight below `low` */
     for (int64_t low = 0, high = b->count;;) {
         random = random * 6364136223846793005U + 1442695040888963407U;
-        swap_keys(keys, low + (int64_t)((random >> 32) % (uint64_t)(high - low)), high - 1);
+        swap_keys(keys, low + (int64_t)((random >> 32) * (uint64_t)(high - low) >> 32), high - 1);
         uint64_t pivot = keys[high - 1];
         int64_t middle = low;
         for (int64_t i = low; i < high - 1; i++) {

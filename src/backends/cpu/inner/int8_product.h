@@ -53,54 +53,59 @@ PLN_INLINE code_range range_of(int bits, bool has_table) {
     return has_table || bits == 8 ? WIDE : bits > 4 ? MEDIUM : NARROW;
 }
 
-/* The sums of `rows` rows by `strips` strips, in registers. */
-typedef struct patch {
+/* Passed by value, apart from the sums, so that every compiler sees its constants. */
+typedef struct extent {
     int rows, strips, first_strip;
+} extent;
+
+/* The sums of a few rows by a few strips, in registers. */
+typedef struct patch {
     floats sums[INT8_ROWS][STREAMED_STRIPS];
     ints partials[INT8_ROWS][STREAMED_STRIPS];
 } patch;
 
-#define FOR_PATCH(p, r, s)                                                                         \
-    PLN_UNROLL                                                                                     \
-    for (int r = 0; (r) < (p)->rows; (r)++)                                                        \
-        PLN_UNROLL                                                                                 \
-    for (int s = 0; (s) < (p)->strips; (s)++)
+/* Runs the next statement for each row r and strip s. */
+// clang-format off
+#define FOR_PATCH(e)                                      \
+    PLN_UNROLL for (int r = 0; r < (e).rows; r++)         \
+        PLN_UNROLL for (int s = 0; s < (e).strips; s++)
+// clang-format on
 
-PLN_INLINE void begin_patch(patch *p, const float *sums, int64_t stride) {
-    FOR_PATCH(p, r, s) {
-        p->sums[r][s] = load(sums + r * stride + (p->first_strip + s) * LANES);
+PLN_INLINE void begin_patch(patch *p, extent e, const float *sums, int64_t stride) {
+    FOR_PATCH(e) {
+        p->sums[r][s] = load(sums + r * stride + (e.first_strip + s) * LANES);
     }
 }
 
-PLN_INLINE void begin_step(patch *p) {
-    FOR_PATCH(p, r, s) {
+PLN_INLINE void begin_step(patch *p, extent e) {
+    FOR_PATCH(e) {
         p->partials[r][s] = (ints){0};
     }
 }
 
-PLN_INLINE void end_step(patch *p, code_range range, const open_span *open, const pln_int8_span *x,
-                         int column) {
-    const floats *scales = open->factors.scales[column >> open->group_shift] + p->first_strip;
-    FOR_PATCH(p, r, s) {
+PLN_INLINE void end_step(patch *p, extent e, code_range range, const open_span *open,
+                         const pln_int8_span *x, int column) {
+    const floats *scales = open->factors.scales[column >> open->group_shift] + e.first_strip;
+    FOR_PATCH(e) {
         floats scale = scales[s] * x[r].scales[(unsigned)column / PLN_CHUNK_COLUMNS];
         floats total = to_floats(dot_total(range, p->partials[r][s]));
         p->sums[r][s] = multiply_add(total, scale, p->sums[r][s]);
     }
-    begin_step(p);
+    begin_step(p, e);
 }
 
-PLN_INLINE void end_patch(patch *p, const open_span *open, const pln_int8_span *x, float *sums,
-                          int64_t stride) {
+PLN_INLINE void end_patch(patch *p, extent e, const open_span *open, const pln_int8_span *x,
+                          float *sums, int64_t stride) {
     int first_sum = PLN_SPAN_COLUMNS >> open->group_shift;
     for (int group = 0; group < open->biased_groups; group++) {
-        const floats *biases = open->factors.biases[group] + p->first_strip;
-        FOR_PATCH(p, r, s) {
+        const floats *biases = open->factors.biases[group] + e.first_strip;
+        FOR_PATCH(e) {
             floats total = splat(x[r].sums[first_sum + group]);
             p->sums[r][s] = multiply_add(biases[s], total, p->sums[r][s]);
         }
     }
-    FOR_PATCH(p, r, s) {
-        store(sums + r * stride + (p->first_strip + s) * LANES, p->sums[r][s]);
+    FOR_PATCH(e) {
+        store(sums + r * stride + (e.first_strip + s) * LANES, p->sums[r][s]);
     }
 }
 
@@ -110,28 +115,28 @@ PLN_INLINE void stream_as(const open_span *open, const pln_int8_span *x, float *
     bool has_half_steps = 1 << open->group_shift < PLN_CHUNK_COLUMNS;
     for (int first = 0; first < STRIPS; first += STREAMED_STRIPS) {
         patch p;
-        p.rows = 1, p.strips = STREAMED_STRIPS, p.first_strip = first;
-        begin_patch(&p, sums, 0);
+        extent e = {1, STREAMED_STRIPS, first};
+        begin_patch(&p, e, sums, 0);
         for (int i = 0; i < open->span.chunks; i++) {
             const uint8_t *chunk = open->codes + i * bits * PLN_LINE_BYTES;
             int column = i * PLN_CHUNK_COLUMNS;
-            begin_step(&p);
+            begin_step(&p, e);
             PLN_UNROLL
             for (int quad = 0; quad < PLN_CHUNK_QUADS; quad++) {
                 if (quad < bits)
                     prefetch_ahead(chunk + quad * PLN_LINE_BYTES, PLN_LINE_BYTES);
                 if (quad == PLN_CHUNK_QUADS / 2 && has_half_steps)
-                    end_step(&p, range, open, x, column);
+                    end_step(&p, e, range, open, x, column);
                 words four = splat_word(x->codes + column + quad * 4);
-                FOR_PATCH(&p, r, s) {
+                FOR_PATCH(e) {
                     words codes =
                         unpack_quad(&open->format, chunk, first + s, quad, bits, has_table);
                     p.partials[r][s] = dot(range, p.partials[r][s], codes, four);
                 }
             }
-            end_step(&p, range, open, x, column + PLN_SMALLEST_GROUP);
+            end_step(&p, e, range, open, x, column + PLN_SMALLEST_GROUP);
         }
-        end_patch(&p, open, x, sums, 0);
+        end_patch(&p, e, open, x, sums, 0);
     }
 }
 
@@ -152,24 +157,24 @@ PLN_INLINE void multiply_unpacked(code_range range, const open_span *open, words
     enum { HALF_QUADS = PLN_CHUNK_QUADS / 2 };
     bool has_half_steps = 1 << open->group_shift < PLN_CHUNK_COLUMNS;
     patch p;
-    p.rows = rows, p.strips = 2, p.first_strip = strip;
-    begin_patch(&p, sums, stride);
+    extent e = {rows, 2, strip};
+    begin_patch(&p, e, sums, stride);
     for (int i = 0; i < open->span.chunks; i++) {
         int column = i * PLN_CHUNK_COLUMNS;
-        begin_step(&p);
+        begin_step(&p, e);
         PLN_UNROLL
         for (int quad = 0; quad < PLN_CHUNK_QUADS; quad++) {
             if (quad == HALF_QUADS && has_half_steps)
-                end_step(&p, range, open, x, column);
+                end_step(&p, e, range, open, x, column);
             const words *codes = quads[i * PLN_CHUNK_QUADS + quad] + strip;
-            FOR_PATCH(&p, r, s) {
+            FOR_PATCH(e) {
                 words four = splat_word(x[r].codes + column + quad * 4);
                 p.partials[r][s] = dot(range, p.partials[r][s], codes[s], four);
             }
         }
-        end_step(&p, range, open, x, column + PLN_SMALLEST_GROUP);
+        end_step(&p, e, range, open, x, column + PLN_SMALLEST_GROUP);
     }
-    end_patch(&p, open, x, sums, stride);
+    end_patch(&p, e, open, x, sums, stride);
 }
 
 /* Takes rows from `row` on, `rows` at a time, and returns the first that is left over. */
@@ -196,10 +201,11 @@ APART int64_t share_span(const pln_encoding *encoding, const open_span *open,
                          const pln_int8_span *x, const pln_block *sums) {
     words quads[SPAN_QUADS][STRIPS];
     unpack_chunks(encoding, &open->format, open->codes, open->span.chunks, quads);
-    code_range range = range_of(encoding->bits, encoding->code == PLN_CODE_TABLE);
-    if (DOT_HAS_RANGES && range == NARROW)
+    code_range range =
+        DOT_HAS_RANGES ? range_of(encoding->bits, encoding->code == PLN_CODE_TABLE) : WIDE;
+    if (range == NARROW)
         return share_as(NARROW, open, quads, x, sums);
-    if (DOT_HAS_RANGES && range == MEDIUM)
+    if (range == MEDIUM)
         return share_as(MEDIUM, open, quads, x, sums);
     return share_as(WIDE, open, quads, x, sums);
 }
