@@ -122,7 +122,9 @@ DEVICE void fetch(const Task &task, const Ring &ring) {
 /* Adds one tile of both strips to the lane's sums. */
 template <typename F>
 DEVICE void multiply_tile(const pln_cuda_weight &weight, const uint8_t *record, int tile,
-                          const uint32_t (&x)[2][4], float (&sums)[2][4]) {
+                          uint32_t x_address, float (&sums)[2][4]) {
+    uint32_t x[2][4];
+    load_matrices(x[0], x_address), load_matrices(x[1], x_address + PLN_TILE_COLUMNS);
     Tile<F> tiles[2];
     Scales<F> scales[2];
 #pragma unroll
@@ -173,26 +175,30 @@ struct XPlace {
 template <typename F>
 DEVICE void multiply_item(const pln_cuda_weight &weight, XPlace place, Ring &ring,
                           float (&sums)[2][4]) {
+    /* Both tiles at once, where the registers allow it. */
+    constexpr int UNROLLED = F::TILE_GROUPS <= 2 && F::BITS <= 4 ? 2 : 1;
     int records = record_count(weight) - warp_index();
 #pragma unroll 1
     for (int done = 0; done < record_count(weight); done += WARPS, ring.advance()) {
         ring.wait_until_filled();
         if (done < records) {
-            uint32_t x[F::RECORD_TILES][2][4];
             uint32_t address =
                 place.address + ring.index * place.stage_step + done * place.record_step;
-#pragma unroll
-            for (int i = 0; i < 2 * F::RECORD_TILES; i++)
-                load_matrices(x[i / 2][i % 2], address + 64 * i);
-#pragma unroll
+            const uint8_t *record = ring.stage() + warp_index() * weight.record_bytes;
+#pragma unroll UNROLLED
             for (int tile = 0; tile < F::RECORD_TILES; tile++)
-                multiply_tile<F>(weight, ring.stage() + warp_index() * weight.record_bytes, tile,
-                                 x[tile], sums);
+                multiply_tile<F>(weight, record, tile, address + 2 * PLN_TILE_COLUMNS * tile, sums);
         }
         __syncwarp();
         if (lane_index() == 0)
             arrive(ring.emptied());
     }
+}
+
+/* Out of line, so that each format does not carry a copy. */
+static __device__ __noinline__ void finish_uncommon(const pln_cuda_part &part, float sum, float up,
+                                                    int row, int column) {
+    finish_output(part, sum, up, row, column);
 }
 
 /* Items are finished in batches, so that each warp has one row of one item, and each lane a
@@ -204,8 +210,8 @@ struct Output {
 
     DEVICE Output(const Task &task, int first_item, int item_rows) {
         const pln_cuda_part &part = task.part;
-        int item = first_item + warp_index() / item_rows * part.blocks,
-            within = warp_index() % item_rows;
+        int item = first_item + (warp_index() >> __popc(item_rows - 1)) * part.blocks,
+            within = warp_index() & (item_rows - 1);
         row = task.first_row + within, column = item_column(part, item) + lane_index();
         bool exists = item < part.items && within < task.rows && column >= 0 &&
                       column < part.columns &&
@@ -222,7 +228,7 @@ struct Output {
         if (!address)
             return;
         if (!part.is_common)
-            return finish_output(part, sum, up, row, column);
+            return finish_uncommon(part, sum, up, row, column);
         if (part.gate != PLN_OP_NONE)
             sum = silu(sum) * up;
         store({address, part.output.dtype}, 0, round_to(part.dtype, sum) + addend);
@@ -257,28 +263,19 @@ DEVICE XPlace find_x(const Task &task, const Ring &ring, const uint8_t *resident
             static_cast<uint32_t>(ring.stage_bytes), 0};
 }
 
-DEVICE void multiply(const Task &task, Ring ring) {
-    __shared__ __align__(16) Partials partials;
+template <typename F>
+DEVICE void multiply_items(const Task &task, const pln_cuda_weight &weight, XPlace place, Ring ring,
+                           Partials &partials) {
     const pln_cuda_part &part = task.part;
-    uint8_t *resident = ring.memory + ring.stages * ring.stage_bytes;
-    XPlace place = find_x(task, ring, resident);
     int item_rows = task.rows > 4 ? 8 : task.rows > 2 ? 4 : task.rows;
-    if (task.has_prologue)
-        Prologue{task.args, resident, partials[0]}.run();
-    else
-        wait_for_inputs();
-    if (task.args.late)
-        let_next_kernel_start();
-
+#pragma unroll 1
     for (int item = task.first_item; item < part.items;) {
         Output output(task, item, item_rows);
 #pragma unroll 1
         for (int warp = 0; warp < WARPS && item < part.items;
              warp += item_rows, item += part.blocks) {
             float sums[2][4] = {};
-            with_format(part.format, part.weight, [&](auto format, const pln_cuda_weight &weight) {
-                multiply_item<decltype(format)>(weight, place, ring, sums);
-            });
+            multiply_item<F>(weight, place, ring, sums);
             save_sums(task, warp, sums, partials);
         }
         sync_lanes();
@@ -290,6 +287,24 @@ DEVICE void multiply(const Task &task, Ring ring) {
         if (item < part.items)
             sync_lanes();
     }
+}
+
+DEVICE void multiply(const Task &task, const Ring &ring) {
+    __shared__ __align__(16) Partials partials;
+    uint8_t *resident = ring.memory + ring.stages * ring.stage_bytes;
+    if (task.has_prologue)
+        Prologue{task.args, resident, partials[0]}.run();
+    else
+        wait_for_inputs();
+    if (task.args.late)
+        let_next_kernel_start();
+    /* The choice encloses the loops. Inside them, every format's invariants would be hoisted out
+     * together, and spill. */
+    with_format(task.part.format, task.part.weight,
+                [&](auto format, const pln_cuda_weight &weight) {
+                    multiply_items<decltype(format)>(task, weight, find_x(task, ring, resident),
+                                                     ring, partials);
+                });
 }
 
 KERNEL __launch_bounds__((WARPS + 1) * WARP, 2) decode_linear(ARGUMENTS pln_cuda_linear args) {
