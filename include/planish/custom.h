@@ -6,6 +6,7 @@
 #include <planish/graph.h>
 
 #define PLN_MAX_CUSTOM_INPUTS 8
+#define PLN_MAX_CUSTOM_INTEGERS 4
 
 /* Contiguous and row-major, and aligned only to an element in general. */
 typedef struct pln_custom_operand {
@@ -27,11 +28,21 @@ typedef struct pln_custom_call {
  * must not call into the device. A result other than 0 fails the run, whose message quotes it. */
 typedef int (*pln_custom_function)(const pln_custom_call *call);
 
-/* A kernel, in each form that the caller has. A device takes the form that it can run. */
+/* A kernel, in each form that the caller has. A device takes the form that it can run.
+ *
+ * On CUDA the code defines a function of the registered name. It takes a pointer to each input, a
+ * pointer to the output, and as many of the launch's integers as it wants:
+ *
+ *     extern "C" __global__ void NAME(const float *x, const float *y, float *out, long long count)
+ *
+ * The first pln_compile or pln_eval that needs the code compiles it, or fails with the compiler's
+ * message. The device keeps the result. */
 typedef struct pln_custom_kernel {
     pln_custom_function function; /* for the CPU */
     void *user;                   /* must outlive every program that uses the kernel */
-    uint64_t reserved[14];
+    const char *cuda_source;      /* copied; needs NVRTC */
+    const char *ptx;              /* copied; needs only the driver, and is preferred */
+    uint64_t reserved[12];
 } pln_custom_kernel;
 
 /* Makes `name`, of 1 to 63 bytes, stand for `kernel` for as long as the device lives. A name can be
@@ -40,8 +51,17 @@ typedef struct pln_custom_kernel {
 PLN_API pln_status pln_custom_register(pln_device *device, const char *name,
                                        const pln_custom_kernel *kernel);
 
+/* How a kernel is launched on CUDA. A size of 0 means 1. */
+typedef struct pln_custom_launch {
+    int32_t blocks[3];                         /* gridDim */
+    int32_t threads[3];                        /* blockDim */
+    int64_t shared_bytes;                      /* of dynamic shared memory */
+    int64_t integers[PLN_MAX_CUSTOM_INTEGERS]; /* the parameters after the output, such as sizes */
+} pln_custom_launch;
+
 typedef struct pln_custom_options {
-    int64_t tasks; /* how many independent pieces the work is cut into; 1 by default */
+    int64_t tasks; /* how many independent pieces the CPU cuts the work into; 1 by default */
+    pln_custom_launch launch;
     uint64_t reserved[7];
 } pln_custom_options;
 

@@ -26,6 +26,7 @@ typedef struct pln_readback {
 typedef struct pln_backend {
     const char *name;
     bool runs_host_functions; /* a custom kernel may be a C function */
+    bool runs_cuda_code;      /* or CUDA source or PTX */
 
     /* Devices. `count` is 0 without a driver; `open` then says why. */
     int (*count)(void);

@@ -34,6 +34,7 @@ typedef struct pln_params {
     int layer;
     const struct pln_registration *custom;
     int64_t tasks; /* a custom kernel's */
+    pln_custom_launch launch;
 } pln_params;
 
 enum { PLN_MAX_INPUTS = 8, PLN_MAX_OUTPUTS = 2 };

@@ -43,6 +43,20 @@ static bool insert(pln_device *device, pln_registration *entry) {
     return true;
 }
 
+/* `code` is the kernel's text that the device will use, or NULL. */
+static pln_registration *copy_kernel(const pln_custom_kernel *kernel, const char *code) {
+    size_t code_bytes = code ? strlen(code) + 1 : 0;
+    pln_registration *entry = calloc(1, sizeof *entry + code_bytes);
+    if (!entry)
+        return NULL;
+    entry->kernel = (pln_custom_kernel){.function = kernel->function, .user = kernel->user};
+    if (code) {
+        memcpy(entry->code, code, code_bytes);
+        *(kernel->ptx ? &entry->kernel.ptx : &entry->kernel.cuda_source) = entry->code;
+    }
+    return entry;
+}
+
 pln_status pln_custom_register(pln_device *device, const char *name,
                                const pln_custom_kernel *kernel) {
     if (!device || !name || !kernel)
@@ -54,16 +68,18 @@ pln_status pln_custom_register(pln_device *device, const char *name,
                           sizeof entry->name - 1);
     if (PLN_CHECK_RESERVED("custom_register: kernel", kernel) != PLN_OK)
         return PLN_ERROR_ARGUMENT;
-    if (!kernel->function || !device->backend->runs_host_functions)
+    const char *code = kernel->ptx ? kernel->ptx : kernel->cuda_source;
+    if (!device->backend->runs_cuda_code)
+        code = NULL;
+    if (!code && !(kernel->function && device->backend->runs_host_functions))
         return pln_fail(PLN_ERROR_UNSUPPORTED,
                         "custom_register: kernel \"%s\" has no form that device %s can run", name,
                         device->name);
 
-    entry = calloc(1, sizeof *entry);
+    entry = copy_kernel(kernel, code);
     if (!entry)
         return pln_fail_host_memory("custom_register");
     memcpy(entry->name, name, length + 1);
-    entry->kernel = *kernel;
     if (insert(device, entry))
         return PLN_OK;
     free(entry);

@@ -5,6 +5,22 @@
 
 _Static_assert(PLN_MAX_CUSTOM_INPUTS <= PLN_MAX_INPUTS, "a node holds a custom kernel's inputs");
 
+/* CUDA's limits hold on every device, so that a graph which records on one records on all. */
+static pln_status complete_launch(pln_custom_launch *launch) {
+    static const int32_t most_blocks[] = {INT32_MAX, 65535, 65535};
+    static const int32_t most_threads[] = {1024, 1024, 64};
+    pln_status status = pln_expect_range("launch.shared_bytes", launch->shared_bytes, 0, INT32_MAX);
+    for (int axis = 0; axis < 3 && status == PLN_OK; axis++) {
+        launch->blocks[axis] += launch->blocks[axis] == 0;
+        launch->threads[axis] += launch->threads[axis] == 0;
+        status = pln_expect_range("launch.blocks", launch->blocks[axis], 1, most_blocks[axis]);
+        if (status == PLN_OK)
+            status =
+                pln_expect_range("launch.threads", launch->threads[axis], 1, most_threads[axis]);
+    }
+    return status;
+}
+
 static pln_status infer_custom(pln_draft *draft) {
     for (int i = 0; i < draft->count; i++) {
         if (!draft->inputs[i])
@@ -15,7 +31,8 @@ static pln_status infer_custom(pln_draft *draft) {
                           pln_dtype_name(draft->outputs[0].dtype));
     if (draft->params.tasks == 0)
         draft->params.tasks = 1;
-    return pln_expect_range("tasks", draft->params.tasks, 1, INT32_MAX);
+    pln_status status = pln_expect_range("tasks", draft->params.tasks, 1, INT32_MAX);
+    return status == PLN_OK ? complete_launch(&draft->params.launch) : status;
 }
 
 static int64_t task_count(const pln_call *call) {
@@ -73,7 +90,9 @@ pln_value pln_custom(pln_graph *g, const char *name, const pln_value *inputs, si
         return pln_graph_fail(g, "custom", PLN_ERROR_ARGUMENT);
     pln_custom_options given = options ? *options : (pln_custom_options){0};
     pln_request request = {
-        .params = {.custom = pln_registry_find(g->device, name), .tasks = given.tasks},
+        .params = {.custom = pln_registry_find(g->device, name),
+                   .tasks = given.tasks,
+                   .launch = given.launch},
         .count = (int64_t)input_count,
         .output = {.dtype = dtype, .shape = shape},
         .reserved = given.reserved,

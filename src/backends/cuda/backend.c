@@ -69,6 +69,7 @@ static void close_device(pln_device *device) {
         pln_cu.cuStreamDestroy(cuda->queue);
     }
     pln_cuda_free_uploaders(cuda);
+    pln_cuda_unload_customs(cuda);
     pln_cuda_close_range(cuda);
     if (cuda->counters)
         pln_cu.cuMemFree(cuda->counters);
@@ -163,6 +164,7 @@ static size_t scratch_bytes(const pln_device *device, const pln_kernel *kernel) 
 
 const pln_backend pln_cuda_backend = {
     .name = "cuda",
+    .runs_cuda_code = true,
     .count = count_devices,
     .open = open_device,
     .close = close_device,

@@ -45,6 +45,7 @@ static const pln_cuda_lowering *const plain_lowerings[PLN_OP_COUNT] = {
     [PLN_OP_SAMPLE] = &pln_cuda_lower_sample,
     [PLN_OP_HADAMARD] = &pln_cuda_lower_hadamard,
     [PLN_OP_RESIZE_BILINEAR] = &pln_cuda_lower_resize,
+    [PLN_OP_CUSTOM] = &pln_cuda_lower_custom,
 };
 
 const pln_cuda_lowering *pln_cuda_choose_lowering(const pln_kernel *kernel) {

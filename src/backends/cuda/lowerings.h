@@ -13,6 +13,8 @@ extern const pln_cuda_lowering pln_cuda_lower_map, pln_cuda_lower_norm, pln_cuda
     pln_cuda_lower_softmax, pln_cuda_lower_line_sums, pln_cuda_lower_hadamard,
     pln_cuda_lower_resize;
 
+extern const pln_cuda_lowering pln_cuda_lower_custom;
+
 /* Copies a buffer's bits to another of its shape and dtype. */
 pln_status pln_cuda_emit_copy(pln_cuda_recorder *recorder, const pln_buffer *source,
                               const pln_buffer *target);

@@ -36,6 +36,7 @@ typedef struct pln_cuda {
 
     pthread_mutex_t modules_lock;
     CUmodule *modules; /* one an embedded image, loaded on first use */
+    struct pln_cuda_custom *customs;
 
     pthread_mutex_t uploaders_lock;
     pln_cuda_uploader uploaders[PLN_CUDA_UPLOADERS];
@@ -62,6 +63,7 @@ bool pln_cuda_allocate_tightly(pln_cuda *cuda, size_t size, pln_memory *memory);
 void pln_cuda_release_tight(pln_cuda *cuda, pln_memory *memory);
 
 void pln_cuda_free_uploaders(pln_cuda *cuda);
+void pln_cuda_unload_customs(pln_cuda *cuda);
 
 /* Where the pages of one layer of a cache are. */
 void pln_cuda_locate_layer(const pln_cache *cache, int layer, pln_cuda_pages *pages);
