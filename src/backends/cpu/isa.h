@@ -34,7 +34,7 @@ enum {
     PLN_PADDING = 16,
     PLN_PANEL_COLUMNS = 128, /* the columns of a tile that are held as floats at once */
     /* Nearer than this, prefetching only gets in the way of the hardware's own. */
-    PLN_PREFETCH_BYTES = 6144,
+    PLN_PREFETCH_BYTES = 7168,
 };
 
 static inline int64_t pln_padded(int64_t count) {
