@@ -79,7 +79,37 @@ size_t pln_wanted_bytes(const pln_weight_list *list, pln_tensor *const *slot) {
     return 0;
 }
 
+static bool is_listed(const pln_weight_list *list, const pln_tensor_info *info) {
+    for (size_t i = 0; i < list->count; i++)
+        if (list->items[i].info == info)
+            return true;
+    return false;
+}
+
+/* A tied head, RoPE's tables and the layers for speculative decoding are rightly left out. */
+static bool may_go_unlisted(const char *name) {
+    return strcmp(name, "lm_head.weight") == 0 || strcmp(name, "rope_freqs.weight") == 0 ||
+           strstr(name, "rotary_emb.") || strncmp(name, "mtp.", 4) == 0;
+}
+
+/* A config that describes less than its file holds would otherwise give nonsense unexplained. */
+static void warn_of_unlisted(const pln_weight_list *list, const pln_model_options *options) {
+    for (size_t i = 0; i < pln_checkpoint_tensor_count(list->checkpoint); i++) {
+        const pln_tensor_info *info = pln_checkpoint_tensor(list->checkpoint, i);
+        if (may_go_unlisted(info->name) || is_listed(list, info))
+            continue;
+        char message[2 * NAME_SIZE];
+        snprintf(message, sizeof message,
+                 "the checkpoint holds weights that its config does not use, such as %.*s",
+                 NAME_SIZE, info->name);
+        options->on_warning(options->user, message);
+        return;
+    }
+}
+
 pln_status pln_weight_list_load(pln_weight_list *list, const pln_model_options *options) {
+    if (options->on_warning)
+        warn_of_unlisted(list, options);
     uint64_t done = 0;
     for (size_t i = 0; i < list->count; i++) {
         const pln_wanted_weight *item = &list->items[i];

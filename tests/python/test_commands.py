@@ -130,6 +130,14 @@ def test_broken_sampling_settings_only_warn(model, tmp_path):
     assert "warning" in result.stderr and "top_p" in result.stderr
 
 
+def test_weights_that_the_config_leaves_out_are_named(model, tmp_path):
+    arguments = ("logits", model, "--tokens", "1", "-o", tmp_path / "out.npy")
+    assert planish(*arguments).stderr == ""
+    change_config(model, num_hidden_layers=1)
+    warning = planish(*arguments).stderr
+    assert "model.layers.1." in warning and warning.count("\n") == 1
+
+
 def test_an_output_that_cannot_be_written(model, tmp_path):
     assert "absent" in refusal("logits", model, "--tokens", 1, "-o", tmp_path / "absent/out.npy")
 
