@@ -55,8 +55,12 @@ void cli_parse_reply_options(cli_call *call, const cli_option *own, cli_reply_se
 pln_status cli_encode_messages(const cli_model *model, const cli_reply_settings *settings,
                                const pln_message *messages, size_t message_count, int32_t **ids,
                                size_t *count) {
+    const pln_tokenizer *tokenizer;
     const pln_chat_template *chat;
-    pln_status status = pln_model_chat_template(model->model, &chat);
+    pln_status status = pln_model_tokenizer(model->model, &tokenizer);
+    if (status)
+        return status;
+    status = pln_model_chat_template(model->model, &chat);
     if (status)
         return pln_fail(status, "%s (`run --raw` needs none)", pln_last_error());
     pln_chat_options options = {

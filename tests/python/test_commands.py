@@ -120,7 +120,8 @@ def test_nan_logits_are_an_error(model, device, prefill):
 
 
 def test_text_commands_say_that_the_tokenizer_is_missing(model):
-    assert "tokenizer" in refusal("run", model, "Hello")
+    message = refusal("run", model, "Hello")
+    assert "tokenizer" in message and "--raw" not in message
     assert "tokenizer" in refusal("perplexity", model, "-", input="Hello")
 
 
