@@ -50,6 +50,9 @@ void cli_parse_reply_options(cli_call *call, const cli_option *own, cli_reply_se
         options[count] = own[count];
     memcpy(options + count, shared, sizeof shared);
     cli_parse(call, options);
+    for (size_t i = 0; i < settings->stop.count; i++)
+        if (!settings->stop.items[i][0])
+            cli_bad_usage(call, "--stop needs text that is not empty");
 }
 
 pln_status cli_encode_messages(const cli_model *model, const cli_reply_settings *settings,
@@ -119,6 +122,9 @@ static void finish_printing(printer *p, const pln_sequence *sequence, pln_finish
 
 pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *settings,
                             const int32_t *prompt, size_t count, cli_reply *reply) {
+    if (count == (size_t)model->info.context_length)
+        return pln_fail(PLN_ERROR_LIMIT, "%zu tokens fill the context, leaving none for a reply",
+                        count);
     size_t reused = 0;
     double started = cli_seconds();
     pln_status status = pln_sequence_set_prompt(model->sequence, prompt, count, &reused);

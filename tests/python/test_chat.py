@@ -204,6 +204,7 @@ def test_run_prints_text_or_ids(parrot):
     assert planish("run", parrot, "hi", "--stop", "\x9bé").stdout == REFRAIN[:-1] + "\n"
     assert "empty" in refusal("run", parrot, input="\n")
     assert "--raw" in refusal("run", parrot, "hi", "--raw", "--system", "S", status=2)
+    assert "--stop" in refusal("run", parrot, "hi", "--stop", "", status=2)
 
 
 def test_a_seed_repeats_a_reply(parrot):
@@ -218,6 +219,7 @@ def test_a_full_context_is_reported(tmp_path):
     write_parrot(tmp_path, context_length=32)
     assert "context is full" in planish("run", tmp_path, "hi").stderr
     assert "32" in refusal("run", tmp_path, "hi" * 20)
+    assert "32 tokens fill the context" in refusal("run", tmp_path, "hi" * 15)
 
 
 @pytest.mark.parametrize("ignore_sigpipe", [False, True])
