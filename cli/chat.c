@@ -66,6 +66,7 @@ static pln_status take_turn(conversation *c, const char *message) {
         (void)fputc('\n', stderr);
     if (status)
         keep_messages(c, before);
+    c->settings.seed++; /* or asking again after /clear would always get the same reply */
     c->over = reply.output_closed;
     free(reply.text.data);
     free(ids);

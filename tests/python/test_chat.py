@@ -215,6 +215,15 @@ def test_a_seed_repeats_a_reply(parrot):
     assert len({reply(), reply(), reply()}) > 1
 
 
+def test_chat_samples_afresh_after_clear(parrot):
+    def replies():
+        options = ("-n", 12, "--top-k", 60, "--seed", 1)
+        return planish("chat", parrot, *options, input="hi\n/clear\nhi\n").stdout
+
+    both = replies()
+    assert both == replies() and both[: len(both) // 2] != both[len(both) // 2 :]
+
+
 def test_a_full_context_is_reported(tmp_path):
     write_parrot(tmp_path, context_length=32)
     assert "context is full" in planish("run", tmp_path, "hi").stderr
