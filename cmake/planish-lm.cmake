@@ -2,9 +2,6 @@
 pkg_check_modules(LM_DEPENDENCIES REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/support/*.c src/formats/*.c src/text/*.c
      src/models/*.c src/engine/*.c)
-if(NOT sources)
-  return()
-endif()
 planish_library(planish-lm ${sources})
 target_link_libraries(planish-lm_objects PUBLIC PkgConfig::LM_DEPENDENCIES)
 target_link_libraries(planish-lm PUBLIC planish)

@@ -5,5 +5,5 @@ planish_library(planish ${sources})
 target_compile_definitions(planish_objects PRIVATE PLN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(planish_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 
-include(cmake/cpu.cmake OPTIONAL)
-include(cmake/cuda.cmake OPTIONAL)
+include(cmake/cpu.cmake)
+include(cmake/cuda.cmake)
