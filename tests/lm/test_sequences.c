@@ -54,6 +54,77 @@ static void assert_close(tiny_logits a, tiny_logits b) {
         assert_true(fabsf(a.values[i] - b.values[i]) < 1e-4f);
 }
 
+static size_t random_below(uint32_t *state, size_t limit) {
+    *state = *state * 1664525u + 1013904223u;
+    return (*state >> 8) % limit;
+}
+
+/* Does one thing to `*sequence`. Lengths gather around a page's edge, where mistakes would be. */
+static void change_at_random(pln_sequence **sequence, pln_sequence *other, uint32_t *state) {
+    size_t length = pln_sequence_length(*sequence), few = 1 + random_below(state, 3);
+    size_t near_edge = PLN_PAGE_TOKENS - 2 + random_below(state, 5);
+    const int32_t *tokens = tiny_tokens(random_below(state, 2));
+    pln_sampling sampling = {.temperature = 1, .repeat_penalty = (float)few};
+    pln_generate_options reply = {.max_tokens = few, .sampling = &sampling, .seed = *state};
+    switch (random_below(state, 7)) {
+    case 0:
+        pln_sequence_free(*sequence);
+        TINY_OK(pln_sequence_fork(other, sequence));
+        break;
+    case 1:
+        TINY_OK(pln_sequence_rewind(*sequence, length > few ? length - few : length));
+        break;
+    case 2:
+        TINY_OK(pln_sequence_set_prompt(*sequence, tokens, near_edge, NULL));
+        break;
+    case 3:
+        TINY_OK(pln_sequence_feed(*sequence, tokens, few, NULL));
+        break;
+    case 4:
+        TINY_OK(pln_sequence_step((pln_sequence *[]){*sequence, other}, tokens, 2, NULL));
+        break;
+    case 5:
+        TINY_OK(pln_generate_batch((pln_sequence *[]){*sequence, other}, 2,
+                                   (pln_generate_options[]){reply, {.max_tokens = 2}}, NULL));
+        break;
+    default:
+        TINY_OK(pln_generate(*sequence, &reply, NULL));
+    }
+}
+
+/* Frees the sequence, and gives the logits that follow one more greedy token. */
+static tiny_logits finish_off(pln_sequence *sequence) {
+    TINY_OK(pln_generate(sequence, &(pln_generate_options){.max_tokens = 1}, NULL));
+    tiny_logits logits = tiny_step(sequence, 7);
+    pln_sequence_free(sequence);
+    return logits;
+}
+
+static void any_history_equals_a_fresh_prompt(void **state) {
+    (void)state;
+    enum { SEQUENCES = 3, CHANGES = 600 };
+    pln_context *context = tiny_context((pln_context_options){.precision = PLN_EXACT});
+    pln_sequence *sequences[SEQUENCES];
+    for (size_t i = 0; i < SEQUENCES; i++)
+        sequences[i] = tiny_sequence(context, 0, PLN_PAGE_TOKENS - i);
+    uint32_t random = 1;
+    for (int change = 1; change <= CHANGES; change++) {
+        size_t i = random_below(&random, SEQUENCES);
+        change_at_random(&sequences[i], sequences[(i + 1) % SEQUENCES], &random);
+        if (change % 4)
+            continue;
+        pln_sequence *fork, *fresh;
+        TINY_OK(pln_sequence_fork(sequences[i], &fork));
+        TINY_OK(pln_sequence_new(context, &fresh));
+        TINY_OK(
+            pln_sequence_feed(fresh, pln_sequence_tokens(fork), pln_sequence_length(fork), NULL));
+        assert_close(finish_off(fork), finish_off(fresh));
+    }
+    for (size_t i = 0; i < SEQUENCES; i++)
+        pln_sequence_free(sequences[i]);
+    pln_context_free(context);
+}
+
 static void last_and_all_logits_agree_in_both_phases(void **state) {
     (void)state;
     enum { COUNT = 150 };
@@ -280,6 +351,7 @@ int main(void) {
         cmocka_unit_test(a_batch_gives_each_row_the_bits_it_has_alone),
         cmocka_unit_test(last_and_all_logits_agree_in_both_phases),
         cmocka_unit_test(forks_do_not_disturb_each_other),
+        cmocka_unit_test(any_history_equals_a_fresh_prompt),
         cmocka_unit_test(a_new_prompt_reuses_the_common_prefix),
         cmocka_unit_test(mistakes_leave_a_sequence_as_it_was),
         cmocka_unit_test(a_memory_limit_holds_and_can_be_recovered_from),
