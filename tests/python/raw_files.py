@@ -79,6 +79,18 @@ def gguf_seeds(rng):
         tensors = [("token_embd.weight", [2, 4], 0, 0), ("blk.0.attn_q.bias", [8], 0, 32)]
         tensors.append(("blk.0.attn_q.weight", [4, elements], kind, 64))
         yield gguf_bytes(keys, tensors, rng.randbytes(64 + 4 * size))
+    yield from gguf_tokenizer_seeds()
+
+
+def gguf_tokenizer_seeds():
+    tokens = ["[UNK]", "[CLS]", "[SEP]", "<u>", "pad", "<0x0A>", "a", "b", "ab", "Ġ", "▁", "▁ab"]
+    fields = {"tokens": tokens, "token_type": [2, 3, 3, 4, 5, 6] + [1] * 6, "merges": ["a b"]}
+    fields |= {"scores": [-0.5 * number for number in range(len(tokens))], "add_eos_token": True}
+    fields |= {"unknown_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    kinds = [{"model": "gpt2", "pre": name} for name in ("smollm", "qwen2", "llama-bpe", "gpt-4o")]
+    for kind in [*kinds, {"model": "llama", "add_space_prefix": True}, {"model": "bert"}]:
+        keys = {f"tokenizer.ggml.{key}": value for key, value in (fields | kind).items()}
+        yield gguf_bytes(keys | {"general.architecture": "x", "text": "ab <u>Aé's 12\n[SEP] abb"})
 
 
 def safetensors_seeds(rng):
