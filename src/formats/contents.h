@@ -12,7 +12,7 @@
 /* docs/formats.md lists these. */
 enum {
     PLN_MAX_FILES = 512,
-    PLN_MAX_TENSORS = 1 << 18,
+    PLN_MAX_TENSORS = 1 << 17,
     PLN_MAX_NAME_BYTES = 512,
     PLN_MAX_KEYS = 1 << 16,
     PLN_MAX_CONFIG_BYTES = 4 << 20,
@@ -49,7 +49,8 @@ struct pln_checkpoint {
     json_object *config, *generation;
     pln_file *files;
     size_t file_count;
-    size_t header_bytes; /* of the files read so far, which share one limit */
+    size_t header_bytes;         /* of the files read so far, which share one limit */
+    pln_json_tally header_tally; /* of all the shards */
 
     /* Arrays, by their element. */
     pln_buffer tensors;     /* pln_stored_tensor */

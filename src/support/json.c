@@ -7,12 +7,12 @@
 #include <math.h>
 #include <string.h>
 
-/* json-c takes about 800 bytes for an empty object, so a small text could fill the memory. */
-enum { MOST_OBJECTS = 1 << 19, MOST_MEMBERS = 1 << 20, MOST_VALUES = 1 << 22 };
+/* json-c takes about 800 bytes for an empty object, so a small text could fill the memory,
+ * and take seconds to refuse. */
+enum { MOST_OBJECTS = 1 << 17, MOST_MEMBERS = 1 << 19, MOST_VALUES = 1 << 20 };
 
 /* Bounds the parsed size by counting the punctuation outside strings. */
-static pln_status check_value_count(const char *text, size_t size, const char *name) {
-    size_t objects = 0, members = 0, values = 0;
+pln_status pln_json_count(const char *text, size_t size, const char *name, pln_json_tally *tally) {
     for (size_t i = 0; i < size; i++) {
         if (text[i] == '"') {
             for (i++; i < size && text[i] != '"'; i++)
@@ -22,12 +22,13 @@ static pln_status check_value_count(const char *text, size_t size, const char *n
             return pln_fail(PLN_ERROR_FORMAT, "%s: invalid JSON at byte %zu: unexpected character",
                             name, i);
         } else {
-            objects += text[i] == '{';
-            members += text[i] == ':';
-            values += text[i] == ',' || text[i] == '[';
+            tally->objects += text[i] == '{';
+            tally->members += text[i] == ':';
+            tally->values += text[i] == ',' || text[i] == '[';
         }
     }
-    if (objects > MOST_OBJECTS || members > MOST_MEMBERS || values > MOST_VALUES)
+    if (tally->objects > MOST_OBJECTS || tally->members > MOST_MEMBERS ||
+        tally->values > MOST_VALUES)
         return pln_fail(PLN_ERROR_LIMIT,
                         "%s: the JSON has more than %d objects, %d members or %d values", name,
                         MOST_OBJECTS, MOST_MEMBERS, MOST_VALUES);
@@ -73,7 +74,7 @@ pln_status pln_json_parse(const char *text, size_t size, const char *name, json_
         return pln_fail(PLN_ERROR_LIMIT, "%s: the JSON is longer than 2 GB", name);
     if (is_blank(text, size))
         return pln_fail(PLN_ERROR_FORMAT, "%s: invalid JSON: the text is empty", name);
-    pln_status status = check_value_count(text, size, name);
+    pln_status status = pln_json_count(text, size, name, &(pln_json_tally){0});
     if (status != PLN_OK)
         return status;
 

@@ -8,6 +8,14 @@
 
 enum { PLN_JSON_MAX_DEPTH = 64 };
 
+typedef struct pln_json_tally {
+    size_t objects, members, values;
+} pln_json_tally;
+
+/* Adds a text to the tally, and fails once that passes what one text may hold. Parsing does this
+ * for each text alone; call it first to make several share the limits. */
+pln_status pln_json_count(const char *text, size_t size, const char *name, pln_json_tally *tally);
+
 /* Parses one value, with or without a byte-order mark. Infinity and NaN are numbers, and an integer
  * beyond 64 bits saturates. `name` stands for the text in messages. JSON's null is NULL. */
 pln_status pln_json_parse(const char *text, size_t size, const char *name, json_object **value);

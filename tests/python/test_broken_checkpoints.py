@@ -123,7 +123,7 @@ BROKEN_GGUFS = [
     (b"GGML" + bytes(60), "not a GGUF file"),
     (gguf_bytes(LLAMA, version=1), "version 1 is not supported"),
     (gguf_bytes(LLAMA, version=3 << 24), "big-endian"),
-    (b"GGUF" + struct.pack("<IQQ", 3, 2**63, 0), "tensors, and the limit is 262144"),
+    (b"GGUF" + struct.pack("<IQQ", 3, 2**63, 0), "tensors, and the limit is 131072"),
     (b"GGUF" + struct.pack("<IQQ", 3, 0, 2**63), "keys, and the limit is 65536"),
     (gguf_bytes({}), "general.architecture is missing"),
     (gguf_bytes([*LLAMA.items()] * 2), "key general.architecture appears twice"),
@@ -208,6 +208,14 @@ def test_the_parts_of_a_model_share_one_header_limit(tmp_path):
         path.write_bytes(gguf_bytes(LLAMA | keys))
         os.truncate(path, 34 << 20)
     assert_refused(tmp_path, "00002-of-00002.gguf: bytes: the header passes the limit")
+
+
+@pytest.mark.parametrize("filler, count", [({}, 70_000), (0, 600_000)], ids=["objects", "values"])
+def test_shards_share_the_json_limits(tmp_path, filler, count):
+    shard = safetensors_bytes({"__metadata__": {"filler": [filler] * count}})
+    Checkpoint(folder(tmp_path / "one", {SINGLE: shard}))
+    both = folder(tmp_path / "two", {FIRST: shard, SECOND: shard})
+    assert_refused(both, f"{SECOND}: the JSON has more than")
 
 
 def test_oversized_config_is_not_read(tmp_path):
