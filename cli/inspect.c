@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include <json-c/json.h>
 
@@ -25,7 +27,8 @@ typedef struct report {
     size_t type_count;
     pln_device_info device;
     pln_memory_estimate memory;
-    char no_estimate[512]; /* why not, if the model is one that cannot be run */
+    uint64_t program_bytes; /* the process itself, if it shares the device's memory */
+    char no_estimate[512];  /* why not, if the model is one that cannot be run */
 } report;
 
 static void add_to_total(type_total *total, const pln_tensor_info *tensor) {
@@ -59,6 +62,34 @@ static void total_by_type(report *r) {
     qsort(r->types, r->type_count, sizeof *r->types, largest_first);
 }
 
+/* This process with its libraries. Linux's ru_maxrss would count the parent's memory too. */
+static uint64_t resident_bytes(void) {
+    FILE *file = fopen("/proc/self/statm", "r");
+    if (!file) {
+        struct rusage usage; /* macOS counts in bytes */
+        return getrusage(RUSAGE_SELF, &usage) == 0 ? (uint64_t)usage.ru_maxrss : 0;
+    }
+    char line[128];
+    const char *pages = fgets(line, sizeof line, file) ? strchr(line, ' ') : NULL;
+    (void)fclose(file);
+    return pages ? strtoull(pages, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE) : 0;
+}
+
+/* A model that also takes images keeps its text model's settings apart. */
+static json_object *setting(const report *r, const char *key) {
+    json_object *value = json_object_object_get(r->config, key);
+    return value ? value
+                 : json_object_object_get(json_object_object_get(r->config, "text_config"), key);
+}
+
+/* What running adds to the process beside tensors: the compiled graphs, and the tokenizer. */
+static uint64_t program_bytes(const report *r) {
+    enum { BYTES_PER_LAYER = 256 << 10, BYTES_PER_TOKEN = 100 }; /* as measured */
+    uint64_t layers = json_object_get_uint64(setting(r, "num_hidden_layers"));
+    uint64_t tokens = json_object_get_uint64(setting(r, "vocab_size"));
+    return resident_bytes() + layers * BYTES_PER_LAYER + tokens * BYTES_PER_TOKEN;
+}
+
 static pln_status estimate_memory(const cli_call *call, report *r) {
     pln_device *device;
     pln_status status = cli_open_device(call, &device);
@@ -71,12 +102,15 @@ static pln_status estimate_memory(const cli_call *call, report *r) {
             status = PLN_OK;
         }
     }
+    if (status == PLN_OK && strcmp(r->device.name, "cpu") == 0)
+        r->program_bytes = program_bytes(r);
     pln_device_free(device);
     return status;
 }
 
-static uint64_t total_memory(const pln_memory_estimate *memory) {
-    return memory->weight_bytes + memory->cache_bytes + memory->working_bytes;
+static uint64_t total_memory(const report *r) {
+    const pln_memory_estimate *memory = &r->memory;
+    return memory->weight_bytes + memory->cache_bytes + memory->working_bytes + r->program_bytes;
 }
 
 /* Text from a file must not break the table or steer the terminal. */
@@ -116,12 +150,8 @@ static void print_settings(const report *r) {
         {"vocabulary", "vocab_size"},
         {"positions", "max_position_embeddings"},
     };
-    json_object *text_config = json_object_object_get(r->config, "text_config");
     for (size_t i = 0; i < sizeof SETTINGS / sizeof *SETTINGS; i++) {
-        json_object *value = json_object_object_get(r->config, SETTINGS[i].key);
-        if (!value)
-            value = json_object_object_get(text_config, SETTINGS[i].key);
-        const char *text = json_object_get_string(value);
+        const char *text = json_object_get_string(setting(r, SETTINGS[i].key));
         if (text)
             print_line(SETTINGS[i].label, text);
     }
@@ -149,7 +179,9 @@ static void print_memory(const report *r) {
     print_memory_line("weights", r->memory.weight_bytes);
     print_memory_line("cache", r->memory.cache_bytes);
     print_memory_line("working", r->memory.working_bytes);
-    print_memory_line("total", total_memory(&r->memory));
+    if (r->program_bytes)
+        print_memory_line("program", r->program_bytes);
+    print_memory_line("total", total_memory(r));
     print_memory_line("free now", r->device.free_bytes);
 }
 
@@ -206,9 +238,9 @@ static void print_json(const report *r) {
     }
     printf("}, \"memory\": {\"device\": \"%s\", \"context\": %d, \"weight_bytes\": %" PRIu64
            ", \"cache_bytes\": %" PRIu64 ", \"working_bytes\": %" PRIu64
-           ", \"total_bytes\": %" PRIu64 "}}\n",
+           ", \"program_bytes\": %" PRIu64 ", \"total_bytes\": %" PRIu64 "}}\n",
            r->device.name, r->memory.context_length, r->memory.weight_bytes, r->memory.cache_bytes,
-           r->memory.working_bytes, total_memory(&r->memory));
+           r->memory.working_bytes, r->program_bytes, total_memory(r));
 }
 
 int cli_inspect(cli_call *call) {
@@ -231,11 +263,12 @@ int cli_inspect(cli_call *call) {
     if (status == PLN_OK)
         status = pln_checkpoint_open(path, &(pln_checkpoint_options){.on_warning = cli_warning},
                                      &r.checkpoint);
-    if (status == PLN_OK)
+    if (status == PLN_OK) {
+        r.config = json_tokener_parse(pln_checkpoint_config(r.checkpoint));
         status = estimate_memory(call, &r);
+    }
     if (status == PLN_OK) {
         r.path = path;
-        r.config = json_tokener_parse(pln_checkpoint_config(r.checkpoint));
         total_by_type(&r);
         (json ? print_json : print_summary)(&r);
         if (metadata)

@@ -128,6 +128,13 @@ def test_inspect_counts_what_the_file_holds(tiny_model):
     assert "model.norm.weight [128]" in planish("inspect", folder, "--tensors").stdout
 
 
+def test_inspect_counts_the_process_on_the_cpu(tiny_model):
+    shown = planish("inspect", tiny_model("qwen3"), "--json", "--device", "cpu").stdout
+    memory = json.loads(shown)["memory"]
+    parts = [memory[f"{part}_bytes"] for part in ("weight", "cache", "working", "program")]
+    assert memory["program_bytes"] > 1e6 and memory["total_bytes"] == sum(parts)
+
+
 def test_inspect_shows_a_model_that_cannot_run(tmp_path):
     keys = {"general.architecture": "mamba", "note": "a\x1b[2J\n\x9bb"}
     (tmp_path / "m.gguf").write_bytes(gguf_bytes(keys, [("w", [8], 0, 0)], bytes(32)))
