@@ -113,9 +113,66 @@ PLN_API void pln_cache_write(pln_graph *g, pln_cache *cache, int layer, pln_rows
                              pln_value v);
 
 /* Attention of q [rows, heads, size] over its sequence's cache, up to and including its position.
- */
+ * With a window, a row needs no page that lies wholly before its window: the table's entry for one
+ * may be -1, and the page may serve something else. */
 PLN_API pln_value pln_cache_attention(pln_graph *g, pln_cache *cache, int layer, pln_rows rows,
                                       pln_value q, const pln_attention_options *options);
+
+/* Recurrent layers. Each op reads and advances its own state in one layer of a recurrent cache, in
+ * f32 at either precision. They run in recorded order and are never eliminated. */
+
+/* Whose state each row of a batch advances. Both are i32 [rows]. A row whose slot or position is
+ * negative is padding: it changes no state and gives zeros. A slot past the end fails the run.
+ *
+ * The rows of one slot must be adjacent, oldest first, with no padding among them. If the first of
+ * them has position 0, the state starts from zeros, whatever the slot held. */
+typedef struct pln_slot_rows {
+    pln_value slots;
+    pln_value positions;
+} pln_slot_rows;
+
+/* Causal depthwise convolution of x [rows, channels] with weight [channels, taps]. The last tap
+ * weighs the row itself, and the state is the taps - 1 rows of x before it. */
+PLN_API pln_value pln_causal_conv(pln_graph *g, pln_cache *cache, int layer, pln_slot_rows rows,
+                                  pln_value x, pln_value weight);
+
+typedef struct pln_delta_options {
+    bool tiled_heads; /* value head h uses key head h % key heads, not h / (heads / key heads) */
+    uint64_t reserved[3];
+} pln_delta_options;
+
+/* The gated delta rule, for q and k [rows, key heads, key size], v [rows, heads, value size], and
+ * log_decay (at most zero) and beta [rows, heads]. Key heads divide heads. Row by row, each head's
+ * state S [key size, value size] becomes
+ *
+ *     S = exp(log_decay) S,  then  S = S + beta k (v - S^T k)^T
+ *
+ * and the result, shaped as v, is S^T q. It neither normalises nor scales q and k. */
+PLN_API pln_value pln_gated_delta(pln_graph *g, pln_cache *cache, int layer, pln_slot_rows rows,
+                                  pln_value q, pln_value k, pln_value v, pln_value log_decay,
+                                  pln_value beta, const pln_delta_options *options);
+
+/* Experts */
+
+typedef struct pln_route_options {
+    bool renormalize; /* a row's shares sum to one */
+    uint64_t reserved[3];
+} pln_route_options;
+
+/* Picks the k largest of each row of logits [rows, experts] as pln_top_k does, for up to 1024
+ * experts and k up to 32. Their i32 indices [rows, k] go to *experts, and the result is their f32
+ * shares [rows, k] of the row's softmax. */
+PLN_API pln_value pln_route(pln_graph *g, pln_value logits, int k, pln_value *experts,
+                            const pln_route_options *options);
+
+/* For each of the i32 experts [rows, k], x times the transpose of that matrix of a packed stack
+ * [experts, N, K], where N is a multiple of 16. x is [rows, K], or [rows, k, K] for an input to
+ * each choice, and the result is [rows, k, N]. A negative expert gives zeros; one past the end
+ * gives zeros and fails the run. */
+PLN_API pln_value pln_expert_linear(pln_graph *g, pln_value x, pln_value weight, pln_value experts);
+
+/* The sum over k of x [rows, k, N] times f32 shares [rows, k], as [rows, N]. */
+PLN_API pln_value pln_expert_combine(pln_graph *g, pln_value x, pln_value shares);
 
 /* Layout. These take i32 too, and keep every bit. */
 

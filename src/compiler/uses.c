@@ -79,6 +79,43 @@ static void heads_uses(const pln_heads_kernel *heads, pln_uses *uses) {
     add_write(uses, heads->output);
 }
 
+static void experts_uses(const pln_experts_kernel *experts, pln_uses *uses) {
+    product_uses(&experts->product, uses);
+    add_read(uses, experts->shares);
+    if (experts->logits) {
+        add_read(uses, experts->logits);
+        add_write(uses, experts->experts);
+        add_write(uses, experts->routed_shares);
+    } else {
+        add_read(uses, experts->experts);
+    }
+}
+
+static void combine_uses(const pln_combine_kernel *combine, pln_uses *uses) {
+    add_read(uses, combine->x);
+    add_read(uses, combine->shares);
+    add_epilogue(uses, &combine->epilogue, pln_row_space(combine->output), combine->output);
+}
+
+static void conv_uses(const pln_conv_kernel *conv, pln_uses *uses) {
+    add_read(uses, conv->x);
+    add_read(uses, conv->weight);
+    add_read(uses, conv->slots);
+    add_read(uses, conv->positions);
+    add_epilogue(uses, &conv->epilogue, pln_row_space(conv->output), conv->output);
+}
+
+static void delta_uses(const pln_delta_kernel *delta, pln_uses *uses) {
+    add_read(uses, delta->q.source);
+    add_read(uses, delta->k.source);
+    add_read(uses, delta->v.source);
+    add_read(uses, delta->log_decay);
+    add_read(uses, delta->beta);
+    add_read(uses, delta->slots);
+    add_read(uses, delta->positions);
+    add_write(uses, delta->output);
+}
+
 static void call_uses(const pln_call *call, pln_uses *uses) {
     for (int i = 0; i < PLN_MAX_INPUTS; i++)
         add_read(uses, call->inputs[i]);
@@ -106,6 +143,18 @@ void pln_kernel_uses(const pln_kernel *kernel, pln_uses *uses) {
         break;
     case PLN_FAMILY_HEADS:
         heads_uses(&kernel->heads, uses);
+        break;
+    case PLN_FAMILY_EXPERTS:
+        experts_uses(&kernel->experts, uses);
+        break;
+    case PLN_FAMILY_COMBINE:
+        combine_uses(&kernel->combine, uses);
+        break;
+    case PLN_FAMILY_CONV:
+        conv_uses(&kernel->conv, uses);
+        break;
+    case PLN_FAMILY_DELTA:
+        delta_uses(&kernel->delta, uses);
         break;
     }
 }

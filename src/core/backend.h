@@ -56,7 +56,9 @@ typedef struct pln_backend {
                        pln_row_source source, void *user);
 
     /* Caches. `cache_open` sets state and page_bytes. `cache_grow` makes room for `pages`, after
-     * which the caller sets cache->pages. New pages read as NaN if `cache->poison` is set. */
+     * which the caller sets cache->pages. New pages read as NaN if `cache->poison` is set. A
+     * recurrent cache's slots are its pages. What lies where in a page is the back end's choice;
+     * core/cache_codes.h defines the contents of a quantised one. */
     pln_status (*cache_open)(pln_cache *cache);
     void (*cache_close)(pln_cache *cache);
     pln_status (*cache_grow)(pln_cache *cache, int64_t pages);

@@ -7,23 +7,66 @@
 #include "core/shape.h"
 #include "core/tensor.h"
 
-enum { MAX_LAYERS = 4096, MAX_HEADS = 4096 };
+enum { MAX_LAYERS = 4096, MAX_HEADS = 4096, MAX_CHANNELS = 1 << 24 };
 
-static pln_status check_size(const char *name, int value, int most) {
-    if (value < 1 || value > most)
-        return PLN_REFUSE("cache_new: %s is %d, expected 1 to %d", name, value, most);
+static pln_status check_size(const char *name, int value, int least, int most) {
+    if (value < least || value > most)
+        return PLN_REFUSE("%s is %d, expected %d to %d", name, value, least, most);
+    return PLN_OK;
+}
+
+static pln_status check_bits(const pln_cache_layout *layout) {
+    if (layout->bits != 8 && layout->bits != 4)
+        return PLN_REFUSE("bits is %d, expected 8, 4 or 0", layout->bits);
+    if (layout->dtype)
+        return PLN_REFUSE("dtype and bits are both set, expected one");
+    if (layout->head_size % 16 != 0)
+        return PLN_REFUSE("head_size is %d, expected a multiple of 16 with bits",
+                          layout->head_size);
     return PLN_OK;
 }
 
 static pln_status check_layout(const pln_cache_layout *layout) {
-    if (check_size("layers", layout->layers, MAX_LAYERS) ||
-        check_size("heads", layout->heads, MAX_HEADS) ||
-        check_size("head_size", layout->head_size, PLN_MAX_HEAD_SIZE))
+    if (check_size("layers", layout->layers, 1, MAX_LAYERS) ||
+        check_size("heads", layout->heads, 1, MAX_HEADS) ||
+        check_size("head_size", layout->head_size, 1, PLN_MAX_HEAD_SIZE) ||
+        (layout->bits && check_bits(layout)))
         return PLN_ERROR_ARGUMENT;
     if (layout->dtype && !pln_dtype_is_float(layout->dtype))
-        return PLN_REFUSE("cache_new: dtype is %s, expected f32, f16 or bf16",
-                          pln_dtype_name(layout->dtype));
-    return PLN_CHECK_RESERVED("cache_new: layout", layout);
+        return PLN_REFUSE("dtype is %s, expected f32, f16 or bf16", pln_dtype_name(layout->dtype));
+    return PLN_CHECK_RESERVED("layout", layout);
+}
+
+static pln_status check_recurrent_layout(const pln_recurrent_layout *layout) {
+    bool has_conv = layout->channels || layout->taps;
+    bool has_delta = layout->heads || layout->key_size || layout->value_size;
+    if (!has_conv && !has_delta)
+        return PLN_REFUSE("layout has neither channels nor heads");
+    if (check_size("layers", layout->layers, 1, MAX_LAYERS) ||
+        (has_conv && (check_size("channels", layout->channels, 1, MAX_CHANNELS) ||
+                      check_size("taps", layout->taps, 2, PLN_MAX_TAPS))) ||
+        (has_delta && (check_size("heads", layout->heads, 1, MAX_HEADS) ||
+                       check_size("key_size", layout->key_size, 1, PLN_MAX_HEAD_SIZE) ||
+                       check_size("value_size", layout->value_size, 1, PLN_MAX_HEAD_SIZE))))
+        return PLN_ERROR_ARGUMENT;
+    return PLN_CHECK_RESERVED("layout", layout);
+}
+
+static pln_status open_cache(const pln_cache *description, pln_cache **cache) {
+    pln_cache *made = malloc(sizeof *made);
+    if (!made)
+        return pln_fail_host_memory("cache_new");
+    *made = *description;
+    atomic_init(&made->references, 1);
+    made->poison = getenv("PLANISH_POISON") != NULL;
+    pln_status status = made->device->backend->cache_open(made);
+    if (status != PLN_OK) {
+        free(made);
+        return status;
+    }
+    pln_device_retain(made->device);
+    *cache = made;
+    return PLN_OK;
 }
 
 pln_status pln_cache_new(pln_device *device, const pln_cache_layout *layout, pln_cache **cache) {
@@ -32,27 +75,25 @@ pln_status pln_cache_new(pln_device *device, const pln_cache_layout *layout, pln
     *cache = NULL;
     if (!device || !layout)
         return pln_fail_null("cache_new", device ? "layout" : "device");
-    pln_status status = check_layout(layout);
-    if (status != PLN_OK)
-        return status;
-
-    pln_cache *made = calloc(1, sizeof *made);
-    if (!made)
-        return pln_fail_host_memory("cache_new");
-    atomic_init(&made->references, 1);
-    made->device = device;
-    made->layout = *layout;
+    if (check_layout(layout) != PLN_OK)
+        return PLN_REFUSE("cache_new: %s", pln_last_error());
+    pln_cache description = {.device = device, .layout = *layout};
     if (!layout->dtype)
-        made->layout.dtype = PLN_F16;
-    made->poison = getenv("PLANISH_POISON") != NULL;
-    status = device->backend->cache_open(made);
-    if (status != PLN_OK) {
-        free(made);
-        return status;
-    }
-    pln_device_retain(device);
-    *cache = made;
-    return PLN_OK;
+        description.layout.dtype = PLN_F16;
+    return open_cache(&description, cache);
+}
+
+pln_status pln_cache_new_recurrent(pln_device *device, const pln_recurrent_layout *layout,
+                                   pln_cache **cache) {
+    if (!cache)
+        return pln_fail_null("cache_new_recurrent", "cache");
+    *cache = NULL;
+    if (!device || !layout)
+        return pln_fail_null("cache_new_recurrent", device ? "layout" : "device");
+    if (check_recurrent_layout(layout) != PLN_OK)
+        return PLN_REFUSE("cache_new_recurrent: %s", pln_last_error());
+    return open_cache(&(pln_cache){.device = device, .is_recurrent = true, .recurrent = *layout},
+                      cache);
 }
 
 pln_cache *pln_cache_retain(pln_cache *cache) {

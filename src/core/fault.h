@@ -13,6 +13,8 @@ typedef enum pln_fault_kind {
     PLN_FAULT_SEQUENCE,
     PLN_FAULT_POSITION,
     PLN_FAULT_PAGE,
+    PLN_FAULT_SLOT,
+    PLN_FAULT_EXPERT,
     PLN_FAULT_LOGITS, /* `value` is the row */
     PLN_FAULT_CUSTOM, /* `value` is what the kernel returned, and `limit` its registry number */
 } pln_fault_kind;

@@ -121,6 +121,61 @@ typedef struct pln_heads_kernel {
     pln_dtype attention_dtype; /* attention is rounded to this, and then to the output's dtype */
 } pln_heads_kernel;
 
+/* Expert linears. `product` has one part, over all N columns of stacked weights: expert e's are
+ * the packed rows from e * N. x is [rows, K], or [rows, k, K] for an input to each choice. A choice
+ * that is out of range has zeros for its products. In order:
+ *
+ * - With `logits`, which is offered only at decode, the kernel first routes as PLN_OP_ROUTE would.
+ *   It then writes `experts` and `routed_shares`, for later kernels, and does not read them.
+ * - With a norm, likewise offered only at decode, the input is as in any product.
+ * - Each choice's product is rounded and gated as in any part.
+ * - With `shares`, a row's choices are combined as in pln_combine_kernel, so the part's epilogue
+ *   and output are over [rows, N]. Without, they are over [rows * k, N].
+ *
+ * `shares` never comes with a gate, a norm or `logits`. */
+typedef struct pln_experts_kernel {
+    pln_product_kernel product; /* first, so that it is also the kernel's `product` */
+    const pln_buffer *experts;  /* [rows, k] */
+    const pln_buffer *shares;
+    const pln_buffer *logits, *routed_shares;
+    bool renormalize;
+} pln_experts_kernel;
+
+/* output = epilogue(sum), where from zero and for j = 0, 1, ... sum = fma(shares[j], x[j], sum),
+ * which is at last rounded to x's dtype. */
+typedef struct pln_combine_kernel {
+    const pln_buffer *x, *shares;
+    pln_epilogue epilogue;
+    const pln_buffer *output;
+} pln_combine_kernel;
+
+/* output = epilogue(convolution, rounded to x's dtype). A padding row's convolution is zeros, which
+ * go through the epilogue too. The main op's parameters name the cache and layer. */
+typedef struct pln_conv_kernel {
+    const pln_buffer *x, *weight, *slots, *positions;
+    pln_epilogue epilogue;
+    const pln_buffer *output;
+} pln_conv_kernel;
+
+/* Heads on their way to the delta rule. Row r's lie end to end from element `offset + r * pitch` of
+ * the source. Each gets an L2 norm, if any, and then the scale, each rounded to the source's dtype.
+ */
+typedef struct pln_delta_heads {
+    const pln_buffer *source;
+    int64_t offset, pitch;
+    pln_norm norm;
+    float scale; /* 1 for none */
+} pln_delta_heads;
+
+/* The gated delta rule. The main op's parameters name the cache, layer and order of heads, and the
+ * cache's layout has the other sizes. */
+typedef struct pln_delta_kernel {
+    pln_delta_heads q, k, v; /* v has no norm or scale */
+    int64_t key_heads;
+    const pln_buffer *log_decay, *beta, *slots, *positions;
+    const pln_buffer *output;
+} pln_delta_kernel;
+
 typedef enum pln_family {
     PLN_FAMILY_PLAIN, /* the main op alone: nothing fuses with it */
     PLN_FAMILY_MAP,
@@ -128,6 +183,10 @@ typedef enum pln_family {
     PLN_FAMILY_EMBED,
     PLN_FAMILY_PRODUCT,
     PLN_FAMILY_HEADS,
+    PLN_FAMILY_EXPERTS,
+    PLN_FAMILY_COMBINE,
+    PLN_FAMILY_CONV,
+    PLN_FAMILY_DELTA,
 } pln_family;
 
 /* No output shares memory with an input, with two exceptions: an epilogue operand, or a map's
@@ -145,6 +204,10 @@ typedef struct pln_kernel {
         pln_embed_kernel embed;
         pln_product_kernel product;
         pln_heads_kernel heads;
+        pln_experts_kernel experts;
+        pln_combine_kernel combine;
+        pln_conv_kernel conv;
+        pln_delta_kernel delta;
     };
 } pln_kernel;
 

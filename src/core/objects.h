@@ -34,11 +34,24 @@ typedef struct pln_weight {
 struct pln_cache {
     atomic_int references;
     pln_device *device;
-    pln_cache_layout layout; /* with the dtype filled in */
-    int64_t pages;
+    bool is_recurrent;
+    /* One of these two is all zeros. The dtype is filled in, with `bits` too: there it is only what
+     * PLN_FAST may round queries and probabilities to. */
+    pln_cache_layout layout;
+    pln_recurrent_layout recurrent;
+    int64_t pages; /* or slots */
     size_t page_bytes;
     bool poison; /* PLANISH_POISON is set, for tests */
     void *state; /* the back end's own */
 };
+
+/* The floats of state that each recurrent op keeps in one layer of one slot. */
+static inline int64_t pln_conv_state_floats(const pln_recurrent_layout *layout) {
+    return (int64_t)layout->channels * (layout->taps - 1);
+}
+
+static inline int64_t pln_delta_state_floats(const pln_recurrent_layout *layout) {
+    return (int64_t)layout->heads * layout->key_size * layout->value_size;
+}
 
 #endif

@@ -28,6 +28,8 @@ typedef struct pln_params {
     bool interleaved;
     bool align_corners;
     bool full;
+    bool renormalize;
+    bool tiled_heads;
     float soft_cap;
     int window;
     pln_cache *cache;

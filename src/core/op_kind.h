@@ -39,6 +39,13 @@ typedef enum pln_op {
     PLN_OP_CACHE_WRITE,     /* k, sequences, positions, page tables, v; no output */
     PLN_OP_CACHE_ATTENTION, /* q, sequences, positions, page tables */
 
+    PLN_OP_CAUSAL_CONV, /* x, slots, positions, weight */
+    PLN_OP_GATED_DELTA, /* q, slots, positions, k, v, log_decay, beta */
+
+    PLN_OP_ROUTE,          /* logits; gives shares and experts */
+    PLN_OP_EXPERT_LINEAR,  /* x, weight, experts */
+    PLN_OP_EXPERT_COMBINE, /* x, shares */
+
     PLN_OP_PERMUTE, /* x */
     PLN_OP_SLICE,
     PLN_OP_REPEAT,

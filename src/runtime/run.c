@@ -14,6 +14,8 @@ static pln_status fail_with_fault(const pln_device *device, const pln_fault *fau
         [PLN_FAULT_SEQUENCE] = "cache: sequence",
         [PLN_FAULT_POSITION] = "cache: position",
         [PLN_FAULT_PAGE] = "cache: page",
+        [PLN_FAULT_SLOT] = "cache: slot",
+        [PLN_FAULT_EXPERT] = "expert_linear: expert",
     };
     if (fault->kind == PLN_FAULT_LOGITS)
         return pln_fail(PLN_ERROR_ARGUMENT,

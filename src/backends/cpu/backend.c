@@ -89,8 +89,7 @@ static pln_dtype fast_input_dtype(const pln_device *device, const pln_call *call
 
 static const char *refuses(const pln_device *device, const pln_kernel *kernel) {
     (void)device;
-    (void)kernel;
-    return NULL;
+    return kernel->family > PLN_FAMILY_HEADS ? "there is no CPU kernel for it" : NULL;
 }
 
 const pln_backend pln_cpu_backend = {

@@ -19,6 +19,8 @@ char *pln_cpu_cache_sheet(const pln_cache *cache, int64_t page, int layer, int64
 }
 
 pln_status pln_cpu_cache_open(pln_cache *cache) {
+    if (cache->is_recurrent || cache->layout.bits)
+        return pln_fail(PLN_ERROR_UNSUPPORTED, "device cpu has no recurrent or quantised cache");
     const pln_cache_layout *layout = &cache->layout;
     cache->state = NULL;
     if (__builtin_mul_overflow((int64_t)layout->layers * layout->heads,

@@ -32,6 +32,8 @@ static CUresult reserve_addresses(const pln_cuda *cuda, page_pool *pool) {
 }
 
 pln_status pln_cuda_cache_open(pln_cache *cache) {
+    if (cache->is_recurrent || cache->layout.bits)
+        return pln_fail(PLN_ERROR_UNSUPPORTED, "device cuda has no recurrent or quantised cache");
     page_pool *pool = calloc(1, sizeof *pool);
     if (!pool)
         return pln_fail(PLN_ERROR_MEMORY, "cuda: out of host memory");
