@@ -18,9 +18,13 @@ void pln_ir_fuse(pln_ir *ir) {
     apply(ir, pln_fuse_epilogue);
     apply(ir, pln_fuse_sibling_linears);
     apply(ir, pln_fuse_heads);
+    apply(ir, pln_fuse_combine);
+    apply(ir, pln_fuse_delta);
     /* Only the adds that no epilogue took are left. */
     apply(ir, pln_fuse_residual_norm);
-    /* By now all the linears that read a norm are one kernel. */
-    if (ir->options.phase == PLN_DECODE)
-        apply(ir, pln_fuse_norm_prologue);
+    if (ir->options.phase != PLN_DECODE)
+        return;
+    apply(ir, pln_fuse_route_prologue);
+    /* By now all the plain linears that read a norm are one kernel. */
+    apply(ir, pln_fuse_norm_prologue);
 }

@@ -14,10 +14,16 @@ const char *pln_merge(pln_ir *ir, pln_kernel *fused, const int *groups, int coun
 /* The same for two groups, noting a miss. */
 void pln_merge_pair(pln_ir *ir, pln_kernel *fused, int first, int second);
 
+/* Gives a group another kernel with the same results, which reads only values made before it. */
+void pln_replace(pln_ir *ir, int group, const pln_kernel *kernel);
+
 void pln_note_miss(pln_ir *ir, int first, int second, const char *reason);
 
 /* The kernel that writes a buffer, or NULL for an input. */
 const pln_kernel *pln_producer(const pln_ir *ir, const pln_buffer *buffer);
+
+/* A tensor that was made an input twice is still the same data. Either may be NULL. */
+bool pln_same_data(const pln_buffer *a, const pln_buffer *b);
 
 static inline int pln_writer(const pln_buffer *buffer) {
     return pln_storage_of(buffer)->writer;
@@ -39,6 +45,9 @@ void pln_fuse_product_epilogue(pln_ir *ir, int group);
 void pln_fuse_epilogue(pln_ir *ir, int group);
 void pln_fuse_sibling_linears(pln_ir *ir, int group);
 void pln_fuse_heads(pln_ir *ir, int group);
+void pln_fuse_combine(pln_ir *ir, int group);
+void pln_fuse_delta(pln_ir *ir, int group);
+void pln_fuse_route_prologue(pln_ir *ir, int group);
 void pln_fuse_residual_norm(pln_ir *ir, int group);
 void pln_fuse_norm_prologue(pln_ir *ir, int group);
 

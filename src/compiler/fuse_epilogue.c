@@ -64,7 +64,11 @@ static const char *join_source(pln_ir *ir, int group, const pln_map_kernel *map)
         reason = append_to_rows(ir, map, &fused.norm.epilogue, &fused.norm.output);
     } else if (fused.family == PLN_FAMILY_EMBED) {
         reason = append_to_rows(ir, map, &fused.embed.epilogue, &fused.embed.output);
-    } else if (fused.family == PLN_FAMILY_PRODUCT) {
+    } else if (fused.family == PLN_FAMILY_COMBINE) {
+        reason = append_to_rows(ir, map, &fused.combine.epilogue, &fused.combine.output);
+    } else if (fused.family == PLN_FAMILY_CONV) {
+        reason = append_to_rows(ir, map, &fused.conv.epilogue, &fused.conv.output);
+    } else if (fused.family == PLN_FAMILY_PRODUCT || fused.family == PLN_FAMILY_EXPERTS) {
         pln_part *part = part_writing(&fused.product, map->source.buffer);
         reason = append_to_rows(ir, map, &part->epilogue, &part->output);
     } else {
@@ -90,7 +94,7 @@ static int host_position(const pln_ir *ir, const pln_map_kernel *map, bool produ
     if (!pln_map_reads_whole(map, &map->source))
         return -1;
     const pln_kernel *host = pln_producer(ir, map->source.buffer);
-    if (!host || host->family == PLN_FAMILY_PLAIN ||
+    if (!host || host->family == PLN_FAMILY_PLAIN || host->family == PLN_FAMILY_DELTA ||
         (products_only && host->family != PLN_FAMILY_PRODUCT))
         return -1;
     return ir->groups[pln_writer(map->source.buffer)].position;

@@ -42,19 +42,10 @@ static bool find_preparation(pln_ir *ir, const pln_buffer *heads, preparation *f
     return true;
 }
 
-/* A tensor that was made an input twice is still the same data. */
-static bool same_data(const pln_buffer *a, const pln_buffer *b) {
-    if (!a || !b)
-        return a == b;
-    const pln_storage *first = pln_storage_of(a), *second = pln_storage_of(b);
-    return pln_shape_equal(&a->shape, &b->shape) &&
-           (first == second || (first->is_input && first->tensor == second->tensor));
-}
-
 static bool same_rotation(const pln_rotation *a, const pln_rotation *b) {
-    return same_data(a->positions, b->positions) && same_data(a->frequencies, b->frequencies) &&
-           same_data(a->axes, b->axes) && a->amplitude == b->amplitude &&
-           a->interleaved == b->interleaved;
+    return pln_same_data(a->positions, b->positions) &&
+           pln_same_data(a->frequencies, b->frequencies) && pln_same_data(a->axes, b->axes) &&
+           a->amplitude == b->amplitude && a->interleaved == b->interleaved;
 }
 
 static void fuse_rope(pln_ir *ir, int group) {
@@ -85,9 +76,9 @@ static int matching_write(const pln_ir *ir, int group) {
     const pln_kernel *write = &ir->groups[previous].kernel, *attention = &ir->groups[group].kernel;
     bool matches = write->main.op == PLN_OP_CACHE_WRITE &&
                    write->main.params.layer == attention->main.params.layer &&
-                   same_data(write->heads.sequences, attention->heads.sequences) &&
-                   same_data(write->heads.positions, attention->heads.positions) &&
-                   same_data(write->heads.page_tables, attention->heads.page_tables);
+                   pln_same_data(write->heads.sequences, attention->heads.sequences) &&
+                   pln_same_data(write->heads.positions, attention->heads.positions) &&
+                   pln_same_data(write->heads.page_tables, attention->heads.page_tables);
     return matches ? previous : PLN_NO_GROUP;
 }
 

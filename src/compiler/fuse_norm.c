@@ -38,21 +38,49 @@ static const char *prologue_obstacle(const pln_norm_kernel *norm, const pln_buff
     return NULL;
 }
 
+static pln_kernel with_prologue(pln_ir *ir, const pln_kernel *kernel, const pln_norm_kernel *norm) {
+    pln_kernel fused = *kernel;
+    fused.product.x = pln_ir_reshape(ir, norm->x, &kernel->product.x->shape);
+    fused.product.norm = norm->norm;
+    return fused;
+}
+
+/* A norm that feeds only a router and its experts is repeated in both, if both can take it. */
+static const char *share_with_router(pln_ir *ir, int router, int experts) {
+    int writer = pln_writer(ir->groups[experts].kernel.product.x);
+    const pln_norm_kernel *norm = &ir->groups[writer].kernel.norm;
+    const char *reason = prologue_obstacle(norm, ir->groups[router].kernel.product.x);
+    pln_kernel fused[2];
+    for (int i = 0; i < 2 && !reason; i++) {
+        fused[i] = with_prologue(ir, &ir->groups[i ? experts : router].kernel, norm);
+        fused[i].op_count += ir->groups[writer].kernel.op_count;
+        reason = ir->device->backend->refuses(ir->device, &fused[i]);
+    }
+    if (reason)
+        return reason;
+    pln_replace(ir, experts, &fused[1]);
+    return pln_merge(ir, &fused[0], (int[]){writer, router}, 2);
+}
+
 void pln_fuse_norm_prologue(pln_ir *ir, int group) {
     const pln_kernel *kernel = &ir->groups[group].kernel;
-    if (kernel->main.op != PLN_OP_LINEAR)
+    bool is_experts = kernel->family == PLN_FAMILY_EXPERTS && !kernel->experts.shares;
+    if (kernel->main.op != PLN_OP_LINEAR && !is_experts)
         return;
     const pln_buffer *x = kernel->product.x;
     const pln_kernel *producer = pln_producer(ir, x);
     if (!producer || producer->family != PLN_FAMILY_NORM)
         return;
+    const pln_storage *normed = pln_storage_of(x);
+    int writer = normed->writer;
     const char *reason = prologue_obstacle(&producer->norm, x);
-    if (reason) {
-        pln_note_miss(ir, pln_writer(x), group, reason);
-        return;
+    if (!reason && is_experts && normed->last_product != PLN_NO_GROUP && normed->reads == 2 &&
+        !normed->is_output) {
+        reason = share_with_router(ir, normed->last_product, group);
+    } else if (!reason) {
+        pln_kernel fused = with_prologue(ir, kernel, &producer->norm);
+        reason = pln_merge(ir, &fused, (int[]){writer, group}, 2);
     }
-    pln_kernel fused = *kernel;
-    fused.product.x = pln_ir_reshape(ir, producer->norm.x, &x->shape);
-    fused.product.norm = producer->norm.norm;
-    pln_merge_pair(ir, &fused, pln_writer(x), group);
+    if (reason)
+        pln_note_miss(ir, writer, group, reason);
 }

@@ -8,12 +8,22 @@ static bool is_linear(const pln_kernel *kernel) {
 }
 
 static bool is_lone_linear(const pln_kernel *kernel) {
-    return is_linear(kernel) && kernel->op_count == 1;
+    return kernel && kernel->op_count == 1 &&
+           (is_linear(kernel) || kernel->family == PLN_FAMILY_EXPERTS);
 }
 
 static bool share_input(const pln_product_kernel *a, const pln_product_kernel *b) {
     return pln_storage_of(a->x) == pln_storage_of(b->x) &&
            pln_shape_columns(&a->x->shape) == pln_shape_columns(&b->x->shape);
+}
+
+/* Whether two lone linears are both plain, or both pick the same experts from stacks of one shape.
+ */
+static bool share_experts(const pln_kernel *a, const pln_kernel *b) {
+    if (a->family != PLN_FAMILY_EXPERTS || b->family != PLN_FAMILY_EXPERTS)
+        return a->family == b->family;
+    return pln_same_data(a->experts.experts, b->experts.experts) &&
+           pln_shape_equal(&a->main.inputs[1]->shape, &b->main.inputs[1]->shape);
 }
 
 static bool is_gated_activation(pln_op op) {
@@ -28,7 +38,7 @@ void pln_fuse_gate(pln_ir *ir, int group) {
     const pln_kernel *gate = pln_producer(ir, call->inputs[0]);
     const pln_kernel *up = pln_producer(ir, call->inputs[1]);
     if (!is_lone_linear(gate) || !is_lone_linear(up) || gate == up ||
-        !share_input(&gate->product, &up->product) ||
+        !share_input(&gate->product, &up->product) || !share_experts(gate, up) ||
         gate->product.parts[0].dtype != up->product.parts[0].dtype)
         return;
 

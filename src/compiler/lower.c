@@ -120,6 +120,37 @@ static void lower_heads(const pln_call *call, pln_heads_kernel *heads) {
     }
 }
 
+static void lower_combine(const pln_call *call, pln_combine_kernel *combine) {
+    combine->x = call->inputs[0];
+    combine->shares = call->inputs[1];
+    combine->output = call->outputs[0];
+}
+
+static void lower_conv(const pln_call *call, pln_conv_kernel *conv) {
+    conv->x = call->inputs[0];
+    conv->slots = call->inputs[1];
+    conv->positions = call->inputs[2];
+    conv->weight = call->inputs[3];
+    conv->output = call->outputs[0];
+}
+
+static pln_delta_heads whole_heads(const pln_buffer *heads) {
+    return (pln_delta_heads){
+        .source = heads, .pitch = pln_shape_span(&heads->shape, 1, 3), .scale = 1};
+}
+
+static void lower_delta(const pln_call *call, pln_delta_kernel *delta) {
+    delta->q = whole_heads(call->inputs[0]);
+    delta->key_heads = call->inputs[0]->shape.dims[1];
+    delta->slots = call->inputs[1];
+    delta->positions = call->inputs[2];
+    delta->k = whole_heads(call->inputs[3]);
+    delta->v = whole_heads(call->inputs[4]);
+    delta->log_decay = call->inputs[5];
+    delta->beta = call->inputs[6];
+    delta->output = call->outputs[0];
+}
+
 void pln_lower(const pln_ir *ir, const pln_call *call, pln_kernel *kernel) {
     memset(kernel, 0, sizeof *kernel);
     kernel->main = *call;
@@ -170,6 +201,23 @@ void pln_lower(const pln_ir *ir, const pln_call *call, pln_kernel *kernel) {
     case PLN_OP_CACHE_ATTENTION:
         kernel->family = PLN_FAMILY_HEADS;
         lower_heads(call, &kernel->heads);
+        break;
+    case PLN_OP_EXPERT_LINEAR:
+        kernel->family = PLN_FAMILY_EXPERTS;
+        lower_product(call, &kernel->experts.product);
+        kernel->experts.experts = call->inputs[2];
+        break;
+    case PLN_OP_EXPERT_COMBINE:
+        kernel->family = PLN_FAMILY_COMBINE;
+        lower_combine(call, &kernel->combine);
+        break;
+    case PLN_OP_CAUSAL_CONV:
+        kernel->family = PLN_FAMILY_CONV;
+        lower_conv(call, &kernel->conv);
+        break;
+    case PLN_OP_GATED_DELTA:
+        kernel->family = PLN_FAMILY_DELTA;
+        lower_delta(call, &kernel->delta);
         break;
     default:
         kernel->family = PLN_FAMILY_PLAIN;

@@ -191,6 +191,15 @@ void pln_merge_pair(pln_ir *ir, pln_kernel *fused, int first, int second) {
         pln_note_miss(ir, first, second, reason);
 }
 
+void pln_replace(pln_ir *ir, int group, const pln_kernel *kernel) {
+    pln_uses uses;
+    pln_kernel_uses(&ir->groups[group].kernel, &uses);
+    relink(&uses, -1, group);
+    pln_kernel_uses(kernel, &uses);
+    relink(&uses, 1, group);
+    ir->groups[group].kernel = *kernel;
+}
+
 void pln_note_miss(pln_ir *ir, int first, int second, const char *reason) {
     if (ir->miss_count == ir->miss_capacity) {
         size_t capacity = 2 * ir->miss_capacity + 16;
@@ -208,4 +217,12 @@ void pln_note_miss(pln_ir *ir, int first, int second, const char *reason) {
 const pln_kernel *pln_producer(const pln_ir *ir, const pln_buffer *buffer) {
     int writer = pln_writer(buffer);
     return writer == PLN_NO_GROUP ? NULL : &ir->groups[writer].kernel;
+}
+
+bool pln_same_data(const pln_buffer *a, const pln_buffer *b) {
+    if (!a || !b)
+        return a == b;
+    const pln_storage *first = pln_storage_of(a), *second = pln_storage_of(b);
+    return pln_shape_equal(&a->shape, &b->shape) &&
+           (first == second || (first->is_input && first->tensor == second->tensor));
 }

@@ -1,5 +1,7 @@
 /* Attention, and the ops on a cache. The references see a cache whose state is one host array,
- * [pages, layers, 2, PLN_PAGE_TOKENS, heads, size], with keys before values. */
+ * [pages, layers, 2, PLN_PAGE_TOKENS, heads], with keys before values. A head is its elements, or
+ * in a quantised cache its scale and then a byte for each code. */
+#include "core/cache_codes.h"
 #include "ops/define.h"
 
 enum { Q, K, V, SEGMENTS };
@@ -43,6 +45,8 @@ static pln_status check_cache_rows(const pln_draft *draft, const char *name) {
     const pln_cache *cache = draft->params.cache;
     if (!cache)
         return PLN_REFUSE("cache is NULL");
+    if (cache->is_recurrent)
+        return PLN_REFUSE("cache is a recurrent cache, expected an attention one");
     pln_shape rows = PLN_SHAPE(in[0]->shape.dims[0]);
     if (pln_expect_range("layer", draft->params.layer, 0, cache->layout.layers - 1) ||
         pln_expect_rank(name, in[0], 3, "[rows, heads, size]") ||
@@ -88,10 +92,8 @@ static void stream_start(stream *s, const pln_call *call, int64_t unit) {
     pln_get_floats(call->inputs[Q], unit * size, size, s->query);
 }
 
-static void stream_add(stream *s, const pln_buffer *keys, const pln_buffer *values, int64_t start) {
-    float floats[PLN_MAX_HEAD_SIZE];
-    pln_get_floats(keys, start, s->size, floats);
-    double score = pln_dot(s->query, floats, s->size) * s->params->scalar;
+static void stream_add(stream *s, const float *key, const float *value) {
+    double score = pln_dot(s->query, key, s->size) * s->params->scalar;
     if (s->params->soft_cap > 0)
         score = s->params->soft_cap * tanh(score / s->params->soft_cap);
     if (score > s->largest) {
@@ -102,9 +104,8 @@ static void stream_add(stream *s, const pln_buffer *keys, const pln_buffer *valu
         s->largest = score;
     }
     double weight = exp(score - s->largest);
-    pln_get_floats(values, start, s->size, floats);
     for (int64_t i = 0; i < s->size; i++)
-        s->sums[i] += weight * floats[i];
+        s->sums[i] += weight * value[i];
     s->total += weight;
 }
 
@@ -126,8 +127,12 @@ static void attend(const pln_call *call, int64_t unit, const pln_workspace *work
     stream_start(&s, call, unit);
     for (int64_t key = 0; key < (call->params.full ? keys : position + 1); key++) {
         bool is_far = window && (key <= position - window || key >= position + window);
-        if (!is_far && (!segments || segments[key] == segments[position]))
-            stream_add(&s, in[K], in[V], (key * key_heads + key_head) * s.size);
+        if (is_far || (segments && segments[key] != segments[position]))
+            continue;
+        float k[PLN_MAX_HEAD_SIZE], v[PLN_MAX_HEAD_SIZE];
+        pln_get_floats(in[K], (key * key_heads + key_head) * s.size, s.size, k);
+        pln_get_floats(in[V], (key * key_heads + key_head) * s.size, s.size, v);
+        stream_add(&s, k, v);
     }
     stream_finish(&s, call->outputs[0], unit);
 }
@@ -146,37 +151,68 @@ static const int32_t *page_table(const pln_call *call, int64_t row,
     return pln_integers(tables) + sequence * tables->shape.dims[1];
 }
 
-/* One position's keys and values in the call's layer. False after a fault. */
-static bool find_position(const pln_call *call, const int32_t *table, int64_t position,
-                          const pln_workspace *workspace, pln_buffer *keys, pln_buffer *values) {
+size_t pln_reference_head_bytes(const pln_cache_layout *layout) {
+    size_t size = (size_t)layout->head_size;
+    return layout->bits ? sizeof(float) + size : size * pln_dtype_size(layout->dtype);
+}
+
+typedef struct cached_head {
+    char *key, *value;
+} cached_head;
+
+/* One head of one position in the call's layer. False after a fault. */
+static bool find_head(const pln_call *call, const int32_t *table, int64_t position, int64_t head,
+                      const pln_workspace *workspace, cached_head *found) {
     const pln_cache *cache = call->params.cache;
     int32_t page = table[position / PLN_PAGE_TOKENS];
     if (!pln_check_index(workspace, PLN_FAULT_PAGE, page, cache->pages))
         return false;
     size_t half_layer = cache->page_bytes / (2 * (size_t)cache->layout.layers);
-    keys->dtype = values->dtype = cache->layout.dtype;
-    keys->address = (uintptr_t)cache->state + (size_t)page * cache->page_bytes +
-                    2 * half_layer * (size_t)call->params.layer +
-                    half_layer / PLN_PAGE_TOKENS * (size_t)(position % PLN_PAGE_TOKENS);
-    values->address = keys->address + half_layer;
+    size_t index = (size_t)(position % PLN_PAGE_TOKENS * cache->layout.heads + head);
+    found->key = (char *)cache->state + (size_t)page * cache->page_bytes +
+                 2 * half_layer * (size_t)call->params.layer +
+                 index * pln_reference_head_bytes(&cache->layout);
+    found->value = found->key + half_layer;
     return true;
 }
 
-static int64_t write_units(const pln_call *call) {
-    return call->inputs[0]->shape.dims[0];
+static void store_head(const pln_cache_layout *layout, const pln_buffer *source, int64_t unit,
+                       char *target) {
+    int size = layout->head_size;
+    float head[PLN_MAX_HEAD_SIZE];
+    pln_get_floats(source, unit * size, size, head);
+    if (!layout->bits) {
+        (void)pln_convert(PLN_F32, head, layout->dtype, target, (size_t)size);
+        return;
+    }
+    pln_rotate_head(head, size);
+    float scale = pln_quantize_head(head, size, layout->bits, (int8_t *)target + sizeof scale);
+    memcpy(target, &scale, sizeof scale);
 }
 
-static void write_row(const pln_call *call, int64_t row, const pln_workspace *workspace) {
+static void load_head(const pln_cache_layout *layout, const char *source, float *head) {
+    if (!layout->bits) {
+        (void)pln_convert(layout->dtype, source, PLN_F32, head, (size_t)layout->head_size);
+        return;
+    }
+    float scale;
+    memcpy(&scale, source, sizeof scale);
+    const int8_t *codes = (const int8_t *)source + sizeof scale;
+    for (int i = 0; i < layout->head_size; i++)
+        head[i] = scale * (float)codes[i];
+    pln_rotate_head(head, layout->head_size);
+}
+
+static void write_head(const pln_call *call, int64_t unit, const pln_workspace *workspace) {
+    const pln_cache_layout *layout = &call->params.cache->layout;
+    int64_t row = unit / layout->heads;
     const int32_t *table = page_table(call, row, workspace);
     int32_t position = pln_integers(call->inputs[POSITIONS])[row];
-    pln_buffer keys, values;
-    if (!table || !find_position(call, table, position, workspace, &keys, &values))
+    cached_head head;
+    if (!table || !find_head(call, table, position, unit % layout->heads, workspace, &head))
         return;
-    int64_t count = pln_shape_span(&call->inputs[0]->shape, 1, 3);
-    for (int64_t i = 0; i < count; i++) {
-        pln_set(&keys, i, pln_get(call->inputs[0], row * count + i));
-        pln_set(&values, i, pln_get(call->inputs[CACHED_V], row * count + i));
-    }
+    store_head(layout, call->inputs[0], unit, head.key);
+    store_head(layout, call->inputs[CACHED_V], unit, head.value);
 }
 
 static void attend_to_cache(const pln_call *call, int64_t unit, const pln_workspace *workspace) {
@@ -192,10 +228,13 @@ static void attend_to_cache(const pln_call *call, int64_t unit, const pln_worksp
         return;
     for (int64_t key = window && position >= window ? position - window + 1 : 0; key <= position;
          key++) {
-        pln_buffer keys, values;
-        if (!find_position(call, table, key, workspace, &keys, &values))
+        cached_head head;
+        if (!find_head(call, table, key, key_head, workspace, &head))
             return;
-        stream_add(&s, &keys, &values, key_head * s.size);
+        float k[PLN_MAX_HEAD_SIZE], v[PLN_MAX_HEAD_SIZE];
+        load_head(&call->params.cache->layout, head.key, k);
+        load_head(&call->params.cache->layout, head.value, v);
+        stream_add(&s, k, v);
     }
     stream_finish(&s, call->outputs[0], unit);
 }
@@ -215,8 +254,8 @@ const pln_op_info *pln_attention_op(pln_op op) {
          "cache_write",
          {PLN_FLOATS("k"), CACHE_ROWS, PLN_FLOATS("v")},
          infer_cache_write,
-         write_units,
-         write_row,
+         pln_input_rows,
+         write_head,
          NULL},
         {PLN_OP_CACHE_ATTENTION,
          "cache_attention",

@@ -144,6 +144,43 @@ pln_value pln_cache_attention(pln_graph *g, pln_cache *cache, int layer, pln_row
                   .params = attention_params(&given, cache, layer), RESERVED(given));
 }
 
+pln_value pln_causal_conv(pln_graph *g, pln_cache *cache, int layer, pln_slot_rows rows,
+                          pln_value x, pln_value weight) {
+    return RECORD(CAUSAL_CONV, .inputs = {x, rows.slots, rows.positions, weight},
+                  .params = {.cache = cache, .layer = layer});
+}
+
+pln_value pln_gated_delta(pln_graph *g, pln_cache *cache, int layer, pln_slot_rows rows,
+                          pln_value q, pln_value k, pln_value v, pln_value log_decay,
+                          pln_value beta, const pln_delta_options *options) {
+    pln_delta_options given = options ? *options : (pln_delta_options){0};
+    return RECORD(GATED_DELTA, .inputs = {q, rows.slots, rows.positions, k, v, log_decay, beta},
+                  .params = {.cache = cache, .layer = layer, .tiled_heads = given.tiled_heads},
+                  RESERVED(given));
+}
+
+static pln_value second_output(pln_value first) {
+    return first.index ? (pln_value){first.graph, first.index + 1} : PLN_NONE;
+}
+
+pln_value pln_route(pln_graph *g, pln_value logits, int k, pln_value *experts,
+                    const pln_route_options *options) {
+    pln_route_options given = options ? *options : (pln_route_options){0};
+    pln_value shares = RECORD(ROUTE, .inputs = {logits}, .count = k,
+                              .params.renormalize = given.renormalize, RESERVED(given));
+    if (experts)
+        *experts = second_output(shares);
+    return shares;
+}
+
+pln_value pln_expert_linear(pln_graph *g, pln_value x, pln_value weight, pln_value experts) {
+    return RECORD(EXPERT_LINEAR, .inputs = {x, weight, experts});
+}
+
+pln_value pln_expert_combine(pln_graph *g, pln_value x, pln_value shares) {
+    return RECORD(EXPERT_COMBINE, .inputs = {x, shares});
+}
+
 pln_value pln_reshape(pln_graph *g, pln_value x, pln_shape shape) {
     return RECORD(RESHAPE, .inputs = {x}, .output.shape = shape);
 }
@@ -191,7 +228,7 @@ pln_value pln_argmax(pln_graph *g, pln_value x) {
 pln_value pln_top_k(pln_graph *g, pln_value x, int k, pln_value *indices) {
     pln_value values = RECORD(TOP_K, .inputs = {x}, .count = k);
     if (indices)
-        *indices = values.index ? (pln_value){values.graph, values.index + 1} : PLN_NONE;
+        *indices = second_output(values);
     return values;
 }
 

@@ -17,6 +17,8 @@ const pln_op_info *pln_norm_op(pln_op op);
 const pln_op_info *pln_product_op(pln_op op);
 const pln_op_info *pln_rope_op(pln_op op);
 const pln_op_info *pln_attention_op(pln_op op);
+const pln_op_info *pln_recurrent_op(pln_op op);
+const pln_op_info *pln_experts_op(pln_op op);
 const pln_op_info *pln_layout_op(pln_op op);
 const pln_op_info *pln_reduction_op(pln_op op);
 const pln_op_info *pln_selection_op(pln_op op);
@@ -35,6 +37,7 @@ const pln_op_info *pln_find_op(const pln_op_info *rows, size_t size, pln_op op);
 #define PLN_OPTIONAL_INTEGERS(name) {name, PLN_OPERAND_I32, true}
 #define PLN_PLAIN(name) {name, PLN_OPERAND_PLAIN, false}
 #define PLN_WEIGHT(name) {name, PLN_OPERAND_WEIGHT, false}
+#define PLN_PACKED_WEIGHT(name) {name, PLN_OPERAND_PACKED, false}
 // clang-format on
 
 /* Checks. Their messages leave out the op's name, which the graph adds. */
@@ -104,5 +107,14 @@ static inline void pln_get_floats(const pln_buffer *buffer, int64_t start, int64
 }
 
 double pln_dot(const float *a, const float *b, int64_t count);
+
+/* One row of a dense or packed weight. */
+void pln_weight_row(const pln_buffer *weight, int64_t row, float *values);
+
+/* The indices of a row's k largest elements, in pln_top_k's order, and the scratch that it needs
+ * for a row of the first input. */
+void pln_largest_of_row(const pln_buffer *x, int64_t row, int64_t k, void *scratch,
+                        int32_t *indices);
+size_t pln_ranking_scratch(const pln_call *call);
 
 #endif

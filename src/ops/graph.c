@@ -208,6 +208,7 @@ static pln_status check_dtype(const pln_operand *operand, pln_dtype dtype) {
         [PLN_OPERAND_I32] = {1 << PLN_I32, "i32"},
         [PLN_OPERAND_PLAIN] = {FLOATS | 1 << PLN_I32, "f32, f16, bf16 or i32"},
         [PLN_OPERAND_WEIGHT] = {FLOATS | 1 << PLN_PACKED, "f32, f16, bf16 or packed"},
+        [PLN_OPERAND_PACKED] = {1 << PLN_PACKED, "packed"},
     };
     if (kinds[operand->kind].dtypes >> dtype & 1)
         return PLN_OK;

@@ -5,7 +5,7 @@
 /* The weight rows that one unit of a linear decodes, and then uses for every row of x. */
 enum { LINEAR_BLOCK = 16 };
 
-static void weight_row(const pln_buffer *weight, int64_t row, float *values) {
+void pln_weight_row(const pln_buffer *weight, int64_t row, float *values) {
     if (weight->dtype != PLN_PACKED) {
         int64_t columns = pln_shape_columns(&weight->shape);
         pln_get_floats(weight, row * columns, columns, values);
@@ -32,7 +32,7 @@ static void embed_row(const pln_call *call, int64_t row, const pln_workspace *wo
     int64_t columns = table->shape.dims[1];
     int32_t id = pln_integers(call->inputs[1])[row];
     if (pln_check_index(workspace, PLN_FAULT_EMBED_ID, id, table->shape.dims[0]))
-        weight_row(table, id, (float *)pln_buffer_data(out) + row * columns);
+        pln_weight_row(table, id, (float *)pln_buffer_data(out) + row * columns);
     else
         pln_clear(out, row * columns, columns);
 }
@@ -63,7 +63,7 @@ static void linear_block(const pln_call *call, int64_t block, const pln_workspac
     int64_t count = outputs - first < LINEAR_BLOCK ? outputs - first : LINEAR_BLOCK;
     float *input = workspace->scratch, *weights = input + depth;
     for (int64_t n = 0; n < count; n++)
-        weight_row(weight, first + n, weights + n * depth);
+        pln_weight_row(weight, first + n, weights + n * depth);
     for (int64_t row = 0; row < pln_shape_rows(&x->shape); row++) {
         pln_get_floats(x, row * depth, depth, input);
         for (int64_t n = 0; n < count; n++)

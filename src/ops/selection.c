@@ -35,7 +35,7 @@ typedef struct ranking {
     int64_t count, heap_size;
 } ranking;
 
-static size_t ranking_scratch(const pln_call *call) {
+size_t pln_ranking_scratch(const pln_call *call) {
     return (size_t)pln_shape_columns(&call->inputs[0]->shape) * sizeof(uint64_t);
 }
 
@@ -70,6 +70,13 @@ static int32_t index_at(ranking *r, int64_t place) {
     return key_index(r->keys[r->count - 1 - place]);
 }
 
+void pln_largest_of_row(const pln_buffer *x, int64_t row, int64_t k, void *scratch,
+                        int32_t *indices) {
+    ranking order = rank_row(x, row, scratch);
+    for (int64_t place = 0; place < k; place++)
+        indices[place] = index_at(&order, place);
+}
+
 static pln_status infer_argmax(pln_draft *draft) {
     pln_shape shape = draft->inputs[0]->shape;
     shape.dims[--shape.rank] = 0;
@@ -97,12 +104,11 @@ static pln_status infer_top_k(pln_draft *draft) {
 static void top_k_row(const pln_call *call, int64_t row, const pln_workspace *workspace) {
     const pln_buffer *x = call->inputs[0];
     int64_t k = pln_shape_columns(&call->outputs[0]->shape);
-    ranking order = rank_row(x, row, workspace->scratch);
-    for (int64_t place = 0; place < k; place++) {
-        int32_t index = index_at(&order, place);
-        pln_move(call->outputs[0], row * k + place, x, row * order.count + index, 1);
-        pln_integers(call->outputs[1])[row * k + place] = index;
-    }
+    int32_t *indices = pln_integers(call->outputs[1]) + row * k;
+    pln_largest_of_row(x, row, k, workspace->scratch, indices);
+    for (int64_t place = 0; place < k; place++)
+        pln_move(call->outputs[0], row * k + place, x,
+                 row * pln_shape_columns(&x->shape) + indices[place], 1);
 }
 
 static pln_status check_logits(const pln_buffer *logits) {
@@ -239,7 +245,7 @@ const pln_op_info *pln_selection_op(pln_op op) {
          infer_top_k,
          pln_input_rows,
          top_k_row,
-         ranking_scratch},
+         pln_ranking_scratch},
         {PLN_OP_PENALIZE,
          "penalize",
          {PLN_FLOATS("logits"), PLN_INTEGERS("tokens"), PLN_F32S("penalties")},
@@ -253,7 +259,7 @@ const pln_op_info *pln_selection_op(pln_op op) {
          infer_sample,
          pln_input_rows,
          sample_row,
-         ranking_scratch},
+         pln_ranking_scratch},
     };
     return pln_find_op(rows, sizeof rows, op);
 }

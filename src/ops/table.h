@@ -28,6 +28,7 @@ typedef enum pln_operand_kind {
     PLN_OPERAND_I32,
     PLN_OPERAND_PLAIN,  /* a float or i32 */
     PLN_OPERAND_WEIGHT, /* a float or packed */
+    PLN_OPERAND_PACKED,
 } pln_operand_kind;
 
 typedef struct pln_operand {
@@ -57,6 +58,9 @@ size_t pln_reference_scratch_bytes(const pln_call *call);
 
 /* Runs every unit on the calling thread. */
 void pln_reference_run(const pln_call *call, const pln_workspace *workspace);
+
+/* What the references keep for one head of one key or value in an attention cache. */
+size_t pln_reference_head_bytes(const pln_cache_layout *layout);
 
 /* One element of an elementwise op, before rounding. A unary op ignores `second`. */
 float pln_reference_element(pln_op op, float first, float second, float scalar);

@@ -127,11 +127,17 @@ static pln_status pack(pln_device *device, const pln_weight *weight, const pln_m
     return source(user, 0, weight->rows, &rows);
 }
 
-/* A cache's state is the one array that ops/attention.c describes. */
+/* A cache's state is the one array that ops/attention.c or ops/recurrent.c describes. */
 static pln_status cache_open(pln_cache *cache) {
     const pln_cache_layout *layout = &cache->layout;
-    cache->page_bytes = pln_dtype_size(layout->dtype) * 2 * PLN_PAGE_TOKENS *
-                        (size_t)layout->layers * (size_t)layout->heads * (size_t)layout->head_size;
+    const pln_recurrent_layout *recurrent = &cache->recurrent;
+    if (cache->is_recurrent)
+        cache->page_bytes =
+            sizeof(float) * (size_t)recurrent->layers *
+            (size_t)(pln_conv_state_floats(recurrent) + pln_delta_state_floats(recurrent));
+    else
+        cache->page_bytes = pln_reference_head_bytes(layout) * 2 * PLN_PAGE_TOKENS *
+                            (size_t)layout->layers * (size_t)layout->heads;
     return PLN_OK;
 }
 
