@@ -15,14 +15,14 @@ enum {
     DECODE_TASKS = 32, /* a row, over all of its key heads */
     MOST_SPLITS = 8,
     FEWEST_SPLIT_PAGES = 4,
-    MOST_HEAD_SIZE = 256,
 };
 
 typedef struct geometry {
     const pln_params *params;
     const pln_heads_kernel *cached; /* NULL for the plain op */
     const pln_buffer *output;
-    pln_dtype dtype; /* of the sheets */
+    pln_cache_layout layout; /* of the sheets */
+    pln_sheet_layout sheet;
     int64_t rows, key_heads, group, size, width;
     int64_t keys; /* of the plain op */
     int64_t task_rows, splits;
@@ -36,15 +36,16 @@ static geometry geometry_of(const pln_work *work) {
         g.cached = &kernel->heads;
         q = &g.cached->q.source->shape;
         g.output = g.cached->output;
-        g.dtype = g.params->cache->layout.dtype;
+        g.layout = g.params->cache->layout;
         g.key_heads = g.params->cache->layout.heads;
     } else {
         q = &kernel->main.inputs[0]->shape;
         g.output = kernel->main.outputs[0];
-        g.dtype = PLN_F32;
+        g.layout = (pln_cache_layout){.dtype = PLN_F32, .head_size = (int)q->dims[2]};
         g.keys = kernel->main.inputs[1]->shape.dims[0];
         g.key_heads = kernel->main.inputs[1]->shape.dims[1];
     }
+    g.sheet = pln_sheet_layout_of(&g.layout);
     g.rows = q->dims[0];
     g.group = q->dims[1] / g.key_heads;
     g.size = q->dims[2];
@@ -77,7 +78,7 @@ static float *partial_at(const pln_work *work, const geometry *g, int64_t row, i
 
 static char *copied_sheet(const pln_work *work, const geometry *g, int64_t key_head, int64_t page) {
     int64_t index = key_head * pln_pieces(g->keys, PLN_PAGE_TOKENS) + page;
-    return (char *)queries_at(work, g, g->key_heads, 0) + index * pln_sheet_bytes(PLN_F32, g->size);
+    return (char *)queries_at(work, g, g->key_heads, 0) + index * g->sheet.bytes;
 }
 
 const int32_t *pln_page_table_of(const pln_heads_kernel *kernel, pln_worker *worker, int64_t row) {
@@ -91,25 +92,6 @@ const int32_t *pln_page_table_of(const pln_heads_kernel *kernel, pln_worker *wor
     return pln_i32s(kernel->page_tables) + sequence * dims[1];
 }
 
-void pln_store_key(const pln_isa *isa, pln_dtype dtype, char *sheet, int64_t position, float *key,
-                   int64_t size) {
-    uint32_t elements[MOST_HEAD_SIZE];
-    pln_block block = pln_row_block(key, size);
-    isa->narrow(&block, dtype, elements, 0);
-    int64_t slot = position % PLN_PAGE_TOKENS;
-    for (int64_t i = 0; dtype == PLN_F32 && i < size; i++)
-        memcpy(sheet + (i * PLN_PAGE_TOKENS + slot) * 4, &elements[i], 4);
-    for (int64_t i = 0; dtype != PLN_F32 && i < size; i++)
-        memcpy(sheet + (i * PLN_PAGE_TOKENS + slot) * 2, (char *)elements + i * 2, 2);
-}
-
-void pln_store_value(const pln_isa *isa, pln_dtype dtype, char *sheet, int64_t position,
-                     float *value, int64_t size) {
-    pln_block block = pln_row_block(value, pln_padded(size));
-    int64_t offset = position % PLN_PAGE_TOKENS * block.stride * pln_element_bytes(dtype);
-    isa->narrow(&block, dtype, sheet + pln_sheet_key_bytes(dtype, size) + offset, 0);
-}
-
 /* Neighbouring rows of one sequence, on their way through its pages. */
 typedef struct pass {
     const pln_work *work;
@@ -119,7 +101,25 @@ typedef struct pass {
     int64_t first[MOST_TASK_ROWS], end[MOST_TASK_ROWS]; /* the keys that each row may see */
     float *sums, *scores;                               /* a row for each query */
     pln_softmax_state *states;
+    char *spread; /* room for a page's 4-bit keys or values, as bytes */
 } pass;
+
+/* A sheet's keys or values, as a product reads them. */
+typedef struct operand {
+    const char *data;
+    pln_dtype dtype;
+    intptr_t ahead;
+} operand;
+
+/* Reading it prefetches `next`. At 4 bits each of its `rows` rows is spread on its own. */
+static operand operand_of(const pass *p, const char *array, const char *next, int64_t rows) {
+    const pln_cache_layout *layout = &p->g->layout;
+    intptr_t ahead = next ? (intptr_t)next - (intptr_t)array : 0;
+    if (layout->bits != 4)
+        return (operand){array, layout->bits ? PLN_SIGNED_BYTES : layout->dtype, ahead};
+    p->work->isa->spread_nibbles(array, rows, p->g->sheet.values / rows, ahead, p->spread);
+    return (operand){p->spread, PLN_SIGNED_BYTES, 0};
+}
 
 static uint64_t bits_below(int64_t count) {
     return count <= 0 ? 0 : count >= 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;
@@ -157,19 +157,18 @@ static uint64_t first_run(uint64_t mask) {
 
 /* Adds the weighted values of the keys in `mask` to the sums of `rows` rows from `r`. Other keys
  * are never touched: even at a weight of zero, a NaN among them would spread. */
-static void add_values(const pass *p, const char *values, intptr_t ahead, int64_t r, int64_t rows,
-                       uint64_t mask) {
+static void add_values(const pass *p, operand values, int64_t r, int64_t rows, uint64_t mask) {
     const geometry *g = p->g;
     for (uint64_t run; (run = first_run(mask)) != 0; mask &= ~run) {
         int key = __builtin_ctzll(run);
         p->work->isa->multiply_floats(&(pln_float_product){
             .a = p->scores + r * g->group * PLN_PAGE_TOKENS + key,
             .a_stride = PLN_PAGE_TOKENS,
-            .b = values + key * g->width * pln_element_bytes(g->dtype),
+            .b = values.data + key * g->width * pln_operand_bytes(values.dtype),
             .b_stride = g->width,
-            .b_dtype = g->dtype,
+            .b_dtype = values.dtype,
             .depth = 64 - __builtin_clzll(run) - key,
-            .ahead = ahead,
+            .ahead = values.ahead,
             .sums = {p->sums + r * g->group * g->width, rows * g->group, g->width, g->width}});
     }
 }
@@ -177,27 +176,38 @@ static void add_values(const pass *p, const char *values, intptr_t ahead, int64_
 static void score_keys(const pass *p, const char *sheet, uint64_t wanted) {
     const geometry *g = p->g;
     int64_t queries = p->rows * g->group, columns = pln_padded(64 - __builtin_clzll(wanted));
+    operand keys = operand_of(p, sheet, sheet + g->sheet.values, 1);
     memset(p->scores, 0, (size_t)queries * PLN_PAGE_TOKENS * sizeof(float));
     p->work->isa->multiply_floats(
         &(pln_float_product){.a = queries_at(p->work, g, p->key_head, p->row),
                              .a_stride = g->width,
-                             .b = sheet,
+                             .b = keys.data,
                              .b_stride = PLN_PAGE_TOKENS,
-                             .b_dtype = g->dtype,
+                             .b_dtype = keys.dtype,
                              .depth = g->size,
-                             .ahead = pln_sheet_key_bytes(g->dtype, g->size),
+                             .ahead = keys.ahead,
                              .sums = {p->scores, queries, columns, PLN_PAGE_TOKENS}});
 }
 
-static void weigh_query(const pass *p, int64_t query, uint64_t visible) {
+/* What makes up for spread codes being 16 times too large. */
+static float code_factor(const geometry *g) {
+    return g->layout.bits == 4 ? 0x1p-4f : 1;
+}
+
+static void weigh_query(const pass *p, const char *sheet, int64_t query, uint64_t visible) {
     const pln_isa *isa = p->work->isa;
     float *scores = p->scores + query * PLN_PAGE_TOKENS, *sums = p->sums + query * p->g->width;
-    float scale = p->g->params->scalar, cap = p->g->params->soft_cap;
+    const float *scales = p->g->layout.bits ? (const float *)(sheet + p->g->sheet.scales) : NULL;
+    float scale = p->g->params->scalar * code_factor(p->g), cap = p->g->params->soft_cap;
+    if (scales)
+        isa->apply(PLN_OP_MUL, scores, scores, scales, 0, PLN_PAGE_TOKENS);
     if (cap > 0) {
         isa->apply(PLN_OP_SCALE, scores, scores, NULL, scale, PLN_PAGE_TOKENS);
         isa->apply(PLN_OP_SOFT_CAP, scores, scores, NULL, cap, PLN_PAGE_TOKENS);
     }
     float factor = isa->weigh(scores, visible, cap > 0 ? 1 : scale, &p->states[query]);
+    if (scales)
+        isa->apply(PLN_OP_MUL, scores, scores, scales + PLN_PAGE_TOKENS, 0, PLN_PAGE_TOKENS);
     if (factor != 1)
         isa->apply(PLN_OP_SCALE, sums, sums, NULL, factor, p->g->width);
 }
@@ -226,23 +236,25 @@ static void attend_to_page(const pass *p, pln_worker *worker, int64_t page, bool
     score_keys(p, sheet, by_any);
     for (int64_t r = 0; r < p->rows; r++) {
         for (int64_t i = 0; visible[r] && i < p->g->group; i++)
-            weigh_query(p, r * p->g->group + i, visible[r]);
+            weigh_query(p, sheet, r * p->g->group + i, visible[r]);
     }
 
     /* The rows take the keys that they share together, and each still adds its own in order. */
-    const char *values = sheet + pln_sheet_key_bytes(p->g->dtype, p->g->size);
-    intptr_t ahead = next ? (intptr_t)next - (intptr_t)values : 0;
+    operand values = operand_of(p, sheet + p->g->sheet.values, next, PLN_PAGE_TOKENS);
     uint64_t shared = first_run(by_all), earlier = (shared & -shared) - 1;
     for (int64_t r = 0; r < p->rows; r++)
-        add_values(p, values, ahead, r, 1, visible[r] & earlier);
-    add_values(p, values, ahead, 0, p->rows, shared);
+        add_values(p, values, r, 1, visible[r] & earlier);
+    add_values(p, values, 0, p->rows, shared);
     for (int64_t r = 0; r < p->rows; r++)
-        add_values(p, values, ahead, r, 1, visible[r] & ~earlier & ~shared);
+        add_values(p, values, r, 1, visible[r] & ~earlier & ~shared);
 }
 
 static void write_head(const pln_work *work, const geometry *g, int64_t row, int64_t head,
                        float *sums, float total) {
-    work->isa->apply(PLN_OP_SCALE, sums, sums, NULL, total == 0 ? 0 : 1 / total, g->size);
+    work->isa->apply(PLN_OP_SCALE, sums, sums, NULL, total == 0 ? 0 : code_factor(g) / total,
+                     g->size);
+    if (g->layout.bits)
+        work->isa->rotate_head(sums, (int)g->size);
     if (g->cached)
         work->isa->round(g->cached->attention_dtype, sums, g->size);
     pln_store_run(work->isa, g->output, (row * g->key_heads * g->group + head) * g->size, g->size,
@@ -294,6 +306,7 @@ static void attend(const void *context, pln_worker *worker, int64_t task) {
               .sums = pln_worker_scratch(work, worker)};
     p.scores = p.sums + queries * g.width;
     p.states = (pln_softmax_state *)(p.scores + queries * PLN_PAGE_TOKENS);
+    p.spread = (char *)p.states + pln_pad(queries * (int64_t)sizeof *p.states, 64);
     for (int64_t end = pln_least(p.row + g.task_rows, g.rows); p.row < end; p.row += p.rows) {
         p.table = g.cached ? pln_page_table_of(g.cached, worker, p.row) : NULL;
         p.rows = 1;
@@ -310,7 +323,7 @@ static void merge_head(const pln_work *work, const geometry *g, int64_t row, int
         memcpy(&states[split], partial_at(work, g, row, head, split) + g->width, sizeof merged);
         merged.peak = states[split].peak > merged.peak ? states[split].peak : merged.peak;
     }
-    _Alignas(64) float sums[MOST_HEAD_SIZE];
+    _Alignas(64) float sums[PLN_MAX_HEAD_SIZE];
     memset(sums, 0, (size_t)g->width * sizeof(float));
     for (int64_t split = 0; split < g->splits; split++) {
         if (states[split].total == 0)
@@ -340,7 +353,9 @@ void pln_schedule_attending(pln_work *work) {
     }
     work->shared_bytes = floats * (int64_t)sizeof(float);
     int64_t query_bytes = (g.width + PLN_PAGE_TOKENS) * sizeof(float) + sizeof(pln_softmax_state);
-    work->worker_bytes = pln_most(work->worker_bytes, g.task_rows * g.group * query_bytes);
+    int64_t spread_bytes = g.layout.bits == 4 ? 2 * g.sheet.values : 0;
+    work->worker_bytes = pln_most(work->worker_bytes,
+                                  pln_pad(g.task_rows * g.group * query_bytes, 64) + spread_bytes);
     int64_t tasks = g.key_heads * pln_pieces(g.rows, g.task_rows) * g.splits;
     work->stages[1] = (pln_stage){.run = attend, .tasks = tasks};
 }
@@ -352,15 +367,14 @@ static void copy_operands(const void *context, pln_worker *worker, int64_t task)
     const pln_buffer *const *inputs = work->kernel->main.inputs;
     geometry g = geometry_of(work);
     int64_t key_head = task % g.key_heads, page = task / g.key_heads;
-    _Alignas(64) float values[MOST_HEAD_SIZE];
+    _Alignas(64) float key[PLN_MAX_HEAD_SIZE], value[PLN_MAX_HEAD_SIZE];
     for (int64_t row = page * PLN_PAGE_TOKENS; row < (page + 1) * PLN_PAGE_TOKENS; row++) {
         int64_t first = (row * g.key_heads + key_head) * g.size;
         if (row < g.keys) {
-            char *sheet = copied_sheet(work, &g, key_head, page);
-            pln_load_run(work->isa, inputs[1], first, g.size, values);
-            pln_store_key(work->isa, PLN_F32, sheet, row, values, g.size);
-            pln_load_run(work->isa, inputs[2], first, g.size, values);
-            pln_store_value(work->isa, PLN_F32, sheet, row, values, g.size);
+            pln_load_run(work->isa, inputs[1], first, g.size, key);
+            pln_load_run(work->isa, inputs[2], first, g.size, value);
+            pln_store_in_sheet(work->isa, &g.layout, copied_sheet(work, &g, key_head, page), row,
+                               key, value);
         }
         if (row < g.rows) {
             pln_block queries = {queries_at(work, &g, key_head, row), g.group, g.size, g.width};
@@ -374,7 +388,7 @@ void pln_schedule_attention(pln_work *work) {
     geometry g = geometry_of(work);
     pln_schedule_attending(work);
     int64_t sheets = g.key_heads * pln_pieces(g.keys, PLN_PAGE_TOKENS);
-    work->shared_bytes += sheets * pln_sheet_bytes(PLN_F32, g.size);
+    work->shared_bytes += sheets * g.sheet.bytes;
     int64_t pages = pln_pieces(pln_most(g.keys, g.rows), PLN_PAGE_TOKENS);
     work->stages[0] = (pln_stage){.run = copy_operands, .tasks = g.key_heads * pages};
 }

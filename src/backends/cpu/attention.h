@@ -13,10 +13,4 @@ float *pln_query_at(const pln_work *work, int64_t row, int64_t head);
 /* A row's page table; NULL for padding, and after a fault. */
 const int32_t *pln_page_table_of(const pln_heads_kernel *kernel, pln_worker *worker, int64_t row);
 
-/* Stores one position's key or value, given as padded floats. */
-void pln_store_key(const pln_isa *isa, pln_dtype dtype, char *sheet, int64_t position, float *key,
-                   int64_t size);
-void pln_store_value(const pln_isa *isa, pln_dtype dtype, char *sheet, int64_t position,
-                     float *value, int64_t size);
-
 #endif

@@ -89,7 +89,11 @@ static pln_dtype fast_input_dtype(const pln_device *device, const pln_call *call
 
 static const char *refuses(const pln_device *device, const pln_kernel *kernel) {
     (void)device;
-    return kernel->family > PLN_FAMILY_HEADS ? "there is no CPU kernel for it" : NULL;
+    if (kernel->family != PLN_FAMILY_EXPERTS)
+        return NULL;
+    if (kernel->experts.logits)
+        return "every thread would have to repeat the routing";
+    return kernel->experts.shares ? "a row's choices are computed by different tasks" : NULL;
 }
 
 const pln_backend pln_cpu_backend = {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backends/cpu/block.h"
 #include "backends/cpu/device.h"
 
 /* A cache's state is an array of these. Each growth is one allocation, so pages never move. */
@@ -15,17 +16,69 @@ char *pln_cpu_cache_sheet(const pln_cache *cache, int64_t page, int layer, int64
     const page_entry *entries = cache->state;
     const pln_cache_layout *layout = &cache->layout;
     int64_t sheet = (int64_t)layer * layout->heads + head;
-    return entries[page].data + sheet * pln_sheet_bytes(layout->dtype, layout->head_size);
+    return entries[page].data + sheet * pln_sheet_layout_of(layout).bytes;
+}
+
+static int64_t layer_floats(const pln_recurrent_layout *layout) {
+    return pln_conv_floats(layout) + layout->heads * pln_head_state_floats(layout);
+}
+
+float *pln_cpu_cache_state(const pln_cache *cache, int64_t slot, int layer) {
+    const page_entry *entries = cache->state;
+    return (float *)entries[slot].data + layer * layer_floats(&cache->recurrent);
+}
+
+PLN_INLINE void scatter_key(char *keys, int64_t slot, const void *key, int64_t count,
+                            int64_t size) {
+    for (int64_t i = 0; i < count; i++)
+        memcpy(keys + (i * PLN_PAGE_TOKENS + slot) * size, (const char *)key + i * size,
+               (size_t)size);
+}
+
+/* Returns the head's scale. */
+static float encode_head(const pln_isa *isa, const pln_cache_layout *layout, float *head,
+                         int8_t *codes) {
+    int size = layout->head_size;
+    isa->rotate_head(head, size);
+    float scale = isa->quantize_head(head, size, layout->bits, codes);
+    for (int i = 0; layout->bits == 4 && i < size / 2; i++)
+        codes[i] = (int8_t)((codes[i] & 15) + codes[size / 2 + i] * 16);
+    return scale;
+}
+
+void pln_store_in_sheet(const pln_isa *isa, const pln_cache_layout *layout, char *sheet,
+                        int64_t position, float *key, float *value) {
+    pln_sheet_layout parts = pln_sheet_layout_of(layout);
+    int64_t slot = position % PLN_PAGE_TOKENS, size = layout->head_size;
+    int64_t value_bytes = (parts.scales - parts.values) / PLN_PAGE_TOKENS;
+    char *value_row = sheet + parts.values + slot * value_bytes;
+    int8_t elements[PLN_MAX_HEAD_SIZE * sizeof(float)];
+    if (layout->bits) {
+        float *scales = (float *)(sheet + parts.scales) + slot;
+        scales[0] = encode_head(isa, layout, key, elements);
+        scatter_key(sheet, slot, elements, value_bytes, 1);
+        scales[PLN_PAGE_TOKENS] = encode_head(isa, layout, value, elements);
+        memcpy(value_row, elements, (size_t)value_bytes);
+        return;
+    }
+    pln_block block = pln_row_block(key, size);
+    isa->narrow(&block, layout->dtype, elements, 0);
+    if (layout->dtype == PLN_F32)
+        scatter_key(sheet, slot, elements, size, 4);
+    else
+        scatter_key(sheet, slot, elements, size, 2);
+    block = pln_row_block(value, pln_padded(size));
+    isa->narrow(&block, layout->dtype, value_row, 0);
 }
 
 pln_status pln_cpu_cache_open(pln_cache *cache) {
-    if (cache->is_recurrent || cache->layout.bits)
-        return pln_fail(PLN_ERROR_UNSUPPORTED, "device cpu has no recurrent or quantised cache");
     const pln_cache_layout *layout = &cache->layout;
+    int64_t layer_bytes = cache->is_recurrent
+                              ? layer_floats(&cache->recurrent) * (int64_t)sizeof(float)
+                              : layout->heads * pln_sheet_layout_of(layout).bytes;
     cache->state = NULL;
-    if (__builtin_mul_overflow((int64_t)layout->layers * layout->heads,
-                               pln_sheet_bytes(layout->dtype, layout->head_size),
-                               &cache->page_bytes))
+    if (__builtin_mul_overflow(cache->is_recurrent ? cache->recurrent.layers : layout->layers,
+                               layer_bytes, &cache->page_bytes))
         return pln_fail(PLN_ERROR_MEMORY, "cpu: a cache page of that layout is too large");
     return PLN_OK;
 }

@@ -1,20 +1,45 @@
 /* The paged cache. A page holds one sheet for each layer and head. A sheet is the keys as
  * [size, PLN_PAGE_TOKENS] and then the values as [PLN_PAGE_TOKENS, padded size], so that both of
- * attention's products run along vectors and neither needs a sum across lanes. */
+ * attention's products run along vectors and neither needs a sum across lanes.
+ *
+ * A quantised sheet ends with the keys' scales and the values'. At 4 bits, an element of a head's
+ * first half has the low bits of a byte, and the same element of its second half has the high.
+ *
+ * A recurrent slot holds for each layer the convolution's rows, and then each head's state as
+ * panels of [key size, PLN_STATE_COLUMNS]. */
 #ifndef PLANISH_CPU_CACHE_H
 #define PLANISH_CPU_CACHE_H
 
 #include "backends/cpu/isa.h"
 
-static inline int64_t pln_sheet_key_bytes(pln_dtype dtype, int64_t size) {
-    return size * PLN_PAGE_TOKENS * pln_element_bytes(dtype);
+/* The offsets of a sheet's arrays, and its size. */
+typedef struct pln_sheet_layout {
+    int64_t values, scales, bytes;
+} pln_sheet_layout;
+
+static inline pln_sheet_layout pln_sheet_layout_of(const pln_cache_layout *layout) {
+    int64_t bits = layout->bits ? layout->bits : 8 * pln_element_bytes(layout->dtype);
+    int64_t element_bytes = PLN_PAGE_TOKENS * bits / 8;
+    pln_sheet_layout sheet = {.values = layout->head_size * element_bytes};
+    sheet.scales = sheet.values + pln_padded(layout->head_size) * element_bytes;
+    sheet.bytes = sheet.scales + (layout->bits ? 2 * PLN_PAGE_TOKENS * 4 : 0);
+    return sheet;
 }
 
-static inline int64_t pln_sheet_bytes(pln_dtype dtype, int64_t size) {
-    return pln_sheet_key_bytes(dtype, size + pln_padded(size));
+static inline int64_t pln_conv_floats(const pln_recurrent_layout *layout) {
+    return pln_padded(layout->channels) * (layout->taps - 1);
+}
+
+static inline int64_t pln_head_state_floats(const pln_recurrent_layout *layout) {
+    return layout->key_size * pln_pad(layout->value_size, PLN_STATE_COLUMNS);
 }
 
 char *pln_cpu_cache_sheet(const pln_cache *cache, int64_t page, int layer, int64_t head);
+float *pln_cpu_cache_state(const pln_cache *cache, int64_t slot, int layer);
+
+/* Stores one position's key and value, given as padded floats, which it may change. */
+void pln_store_in_sheet(const pln_isa *isa, const pln_cache_layout *layout, char *sheet,
+                        int64_t position, float *key, float *value);
 
 pln_status pln_cpu_cache_open(pln_cache *cache);
 void pln_cpu_cache_close(pln_cache *cache);

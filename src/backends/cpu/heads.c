@@ -17,7 +17,7 @@ static int64_t pair_count(const pln_heads_kernel *kernel) {
     return is_rotated ? kernel->rotation.frequencies->shape.dims[0] : 0;
 }
 
-/* A thread's scratch is each row's cosines and sines, and then one head. */
+/* A thread's scratch is each row's cosines and sines, and then two heads. */
 static int64_t turn_floats(const pln_heads_kernel *kernel) {
     return pln_padded(2 * pair_count(kernel));
 }
@@ -75,9 +75,9 @@ static void write_to_cache(const pln_work *work, pln_worker *worker, int64_t row
         pln_cpu_cache_sheet(params->cache, table[position / PLN_PAGE_TOKENS], params->layer, head);
     int64_t index = row * layout->heads + head, size = layout->head_size;
     prepare_head(work, &kernel->k, index, turns, values);
-    pln_store_key(work->isa, layout->dtype, sheet, position, values, size);
-    pln_load_run(work->isa, kernel->v, index * size, size, values);
-    pln_store_value(work->isa, layout->dtype, sheet, position, values, size);
+    float *value = values + pln_padded(size);
+    pln_load_run(work->isa, kernel->v, index * size, size, value);
+    pln_store_in_sheet(work->isa, layout, sheet, position, values, value);
 }
 
 static void prepare_queries(const pln_work *work, int64_t row, int64_t lane, const float *turns,
@@ -92,6 +92,8 @@ static void prepare_queries(const pln_work *work, int64_t row, int64_t lane, con
         work->isa->round(kernel->q_dtype, query, size);
         if (!is_attending)
             pln_store_run(work->isa, kernel->output, (row * heads + head) * size, size, query);
+        else if (work->kernel->main.params.cache->layout.bits)
+            work->isa->rotate_head(query, (int)size);
     }
 }
 
@@ -119,7 +121,7 @@ void pln_schedule_heads(pln_work *work) {
     const pln_shape *shape = leading_shape(kernel);
     int64_t size = pln_most(shape->dims[2], kernel->q.source ? kernel->q.source->shape.dims[2] : 0);
     work->worker_bytes =
-        (TASK_ROWS * turn_floats(kernel) + pln_padded(size)) * (int64_t)sizeof(float);
+        (TASK_ROWS * turn_floats(kernel) + 2 * pln_padded(size)) * (int64_t)sizeof(float);
     int64_t tasks = pln_pieces(shape->dims[0], TASK_ROWS) * shape->dims[1];
     work->stages[0] = (pln_stage){.run = prepare_rows, .tasks = tasks};
     if (work->kernel->main.op == PLN_OP_CACHE_ATTENTION)

@@ -32,6 +32,7 @@
 
 enum {
     PLN_PADDING = 16,
+    PLN_STATE_COLUMNS = 64,  /* of a panel of the delta rule's state */
     PLN_PANEL_COLUMNS = 128, /* the columns of a tile that are held as floats at once */
     /* Nearer than this, prefetching only gets in the way of the hardware's own. */
     PLN_PREFETCH_BYTES = 7168,
@@ -65,6 +66,13 @@ typedef struct pln_int8_product {
     pln_block sums;
 } pln_int8_product;
 
+/* As a float product's `b_dtype`: the int8 codes of a quantised cache. */
+#define PLN_SIGNED_BYTES PLN_PACKED
+
+static inline int64_t pln_operand_bytes(pln_dtype dtype) {
+    return dtype == PLN_SIGNED_BYTES ? 1 : pln_element_bytes(dtype);
+}
+
 /* sums += a times b, adding the terms of each sum one by one, in order. `sums.columns` is padded,
  * and strides count elements. */
 typedef struct pln_float_product {
@@ -82,6 +90,13 @@ typedef struct pln_float_product {
 typedef struct pln_softmax_state {
     float peak, total;
 } pln_softmax_state;
+
+/* One head of one row, for the delta rule. */
+typedef struct pln_delta_token {
+    _Alignas(64) float q[PLN_MAX_HEAD_SIZE];
+    float k[PLN_MAX_HEAD_SIZE], v[PLN_MAX_HEAD_SIZE];
+    float decay, beta;
+} pln_delta_token;
 
 typedef struct pln_isa {
     const char *name;
@@ -108,6 +123,19 @@ typedef struct pln_isa {
     /* Replaces a page's scores by their weights, for the keys in the mask `visible`. Returns the
      * factor that brings earlier weights to the new peak. */
     float (*weigh)(float *scores, uint64_t visible, float scale, pln_softmax_state *state);
+
+    /* These two are as in core/cache_codes.h. */
+    void (*rotate_head)(float *head, int size);
+    float (*quantize_head)(const float *head, int size, int bits, int8_t *codes);
+    /* Makes each row of `bytes`, a multiple of 8, into its low nibbles and then its high ones, each
+     * at the top of a byte. It prefetches `ahead` bytes further on. */
+    void (*spread_nibbles)(const char *source, int64_t rows, int64_t bytes, intptr_t ahead,
+                           char *target);
+
+    /* Takes the panel of a state that starts at `column` through some tokens, and replaces those
+     * columns of their values by the results. */
+    void (*advance_state)(float *panel, int64_t key_size, int64_t column, pln_delta_token *tokens,
+                          int64_t count);
 
     /* With `a` in f32. */
     void (*multiply_floats)(const pln_float_product *product);

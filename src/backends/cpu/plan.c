@@ -62,6 +62,8 @@ static pln_work schedule(const pln_device *device, const pln_kernel *kernel) {
         [PLN_FAMILY_PLAIN] = schedule_plain,         [PLN_FAMILY_MAP] = pln_schedule_map,
         [PLN_FAMILY_NORM] = pln_schedule_norm,       [PLN_FAMILY_EMBED] = pln_schedule_embed,
         [PLN_FAMILY_PRODUCT] = pln_schedule_product, [PLN_FAMILY_HEADS] = pln_schedule_heads,
+        [PLN_FAMILY_EXPERTS] = pln_schedule_experts, [PLN_FAMILY_COMBINE] = pln_schedule_combine,
+        [PLN_FAMILY_CONV] = pln_schedule_conv,       [PLN_FAMILY_DELTA] = pln_schedule_delta,
     };
     const pln_cpu *cpu = device->state;
     pln_work work = {.kernel = kernel, .isa = &cpu->isa, .threads = device->threads};

@@ -1,20 +1,14 @@
 /* Linears and matmuls. The input is first normalised and put in each form that a weight wants. A
  * task then multiplies a band of its rows by a few tiles of one part, and runs the epilogue. */
+#include "backends/cpu/product.h"
+
 #include <string.h>
 
-#include "backends/cpu/block.h"
-
 enum {
-    /* Each thread prepares this few rows for itself, which costs less than a barrier. */
-    MOST_PRIVATE_ROWS = 2,
-    PREPARED_ROWS = 4,
-    MOST_BAND_ROWS = 96,
     BAND_MULTIPLE = 24, /* suits every inner kernel's patch */
-    MOST_TASK_TILES = 4,
     TASKS_A_THREAD = 8,
     /* With more rows than this, it pays to widen a dense tile once for all of them. */
     MOST_DIRECT_ROWS = 8,
-    SUMS_FLOATS = MOST_BAND_ROWS * PLN_TILE_ROWS,
 };
 
 typedef enum input_form { FLOATS, HALVES, SPANS } input_form;
@@ -36,20 +30,20 @@ static void prefetch_bytes(const void *start, int64_t size) {
 }
 
 static char *prepared_input(const pln_work *work, const pln_worker *worker) {
-    if (work->product.rows > MOST_PRIVATE_ROWS)
+    if (work->product.rows > PLN_MOST_PRIVATE_ROWS)
         return pln_shared_scratch(work);
     return (char *)pln_worker_scratch(work, worker) + work->product.stride * sizeof(float);
 }
 
-static void prepare_row(const pln_work *work, const pln_worker *worker, int64_t row) {
+void pln_prepare_row(const pln_work *work, const pln_worker *worker, int64_t source, int64_t row) {
     const pln_product_kernel *kernel = &work->kernel->product;
     const pln_product_shape *shape = &work->product;
     const pln_isa *isa = work->isa;
     char *input = prepared_input(work, worker);
     float *values = shape->floats >= 0 ? (float *)(input + shape->floats) + row * shape->stride
                                        : pln_worker_scratch(work, worker);
-    pln_load_run(isa, kernel->x, row * shape->depth, shape->depth, values);
-    pln_normalize(isa, &kernel->norm, kernel->x->dtype, row, values, shape->depth);
+    pln_load_run(isa, kernel->x, source * shape->depth, shape->depth, values);
+    pln_normalize(isa, &kernel->norm, kernel->x->dtype, source, values, shape->depth);
     isa->round(kernel->input_dtype, values, shape->depth);
     memset(values + shape->depth, 0, (size_t)(shape->stride - shape->depth) * sizeof(float));
     if (shape->halves >= 0) {
@@ -64,9 +58,9 @@ static void prepare_row(const pln_work *work, const pln_worker *worker, int64_t 
 
 static void prepare_rows(const void *context, pln_worker *worker, int64_t task) {
     const pln_work *work = context;
-    int64_t end = pln_least((task + 1) * PREPARED_ROWS, work->product.rows);
-    for (int64_t row = task * PREPARED_ROWS; row < end; row++)
-        prepare_row(work, worker, row);
+    int64_t end = pln_least((task + 1) * PLN_PREPARED_ROWS, work->product.rows);
+    for (int64_t row = task * PLN_PREPARED_ROWS; row < end; row++)
+        pln_prepare_row(work, worker, row, row);
 }
 
 /* Columns `column` on of one tile of any weight, as a dense f32 tile. */
@@ -169,29 +163,44 @@ static void prefetch_block(const pln_access *access, int64_t row, int64_t column
         prefetch_bytes(window.start + r * window.row_stride * size, block->columns * size);
 }
 
-static void run_part(const pln_work *work, const char *input, const pln_part *part, int64_t row,
-                     int64_t rows, int64_t first_tile) {
-    _Alignas(64) float values[SUMS_FLOATS], up[SUMS_FLOATS];
-    int64_t tile_start = first_tile * PLN_TILE_ROWS;
-    int64_t start = pln_most(tile_start, part->first_column);
+pln_block pln_band_block(const pln_work *work, const pln_band *band, float *values,
+                         int64_t *column) {
+    int64_t tile_start = band->first_tile * PLN_TILE_ROWS;
+    int64_t start = pln_most(tile_start, band->first_column);
     int64_t end = pln_least(tile_start + work->product.task_tiles * PLN_TILE_ROWS,
-                            part->first_column + part->columns);
-    pln_block block = {values, rows, end - start, pln_pad(end - tile_start, PLN_TILE_ROWS)};
-    int64_t count = rows * block.stride, column = start - part->first_column;
-    prefetch_block(&(pln_access){part->output, 0, {part->columns, 1}}, row, column, &block);
-    for (int i = 0; i < part->epilogue.count; i++)
-        prefetch_block(&part->epilogue.steps[i].operand, row, column, &block);
+                            band->first_column + band->part->columns);
+    *column = start - band->first_column;
+    return (pln_block){values, band->rows, end - start, pln_pad(end - tile_start, PLN_TILE_ROWS)};
+}
 
-    multiply_tiles(work, input, row, part->weight, first_tile, part->dtype, &block);
+void pln_multiply_band(const pln_work *work, const pln_worker *worker, const pln_band *band,
+                       const pln_block *block) {
+    const pln_part *part = band->part;
+    const char *input = prepared_input(work, worker);
+    float *values = block->values;
+    int64_t count = block->rows * block->stride;
+    multiply_tiles(work, input, band->row, part->weight, band->first_tile, part->dtype, block);
     if (part->gate != PLN_OP_NONE) {
-        multiply_tiles(work, input, row, part->up_weight, first_tile, part->dtype,
-                       &(pln_block){up, rows, block.columns, block.stride});
+        _Alignas(64) float up[PLN_BLOCK_FLOATS];
+        multiply_tiles(work, input, band->row, part->up_weight, band->first_tile, part->dtype,
+                       &(pln_block){up, block->rows, block->columns, block->stride});
         work->isa->apply(part->gate, values, values, up, 0, count);
         work->isa->round(part->dtype, values, count);
     }
-    int64_t skipped = start - tile_start;
+    int64_t skipped = band->first_column - band->first_tile * PLN_TILE_ROWS;
     if (skipped > 0)
         memmove(values, values + skipped, (size_t)(count - skipped) * sizeof(float));
+}
+
+static void run_band(const pln_work *work, const pln_worker *worker, const pln_band *band) {
+    const pln_part *part = band->part;
+    _Alignas(64) float values[PLN_BLOCK_FLOATS];
+    int64_t row = band->row, column;
+    pln_block block = pln_band_block(work, band, values, &column);
+    prefetch_block(&(pln_access){part->output, 0, {part->columns, 1}}, row, column, &block);
+    for (int i = 0; i < part->epilogue.count; i++)
+        prefetch_block(&part->epilogue.steps[i].operand, row, column, &block);
+    pln_multiply_band(work, worker, band, &block);
     pln_finish_block(work->isa, &part->epilogue, part->output, row, column, &block);
 }
 
@@ -208,7 +217,7 @@ static void prepare_privately(const pln_work *work, const pln_worker *worker,
         prefetch_bytes(pln_tile_at(weight, tile),
                        pln_least(PLN_PREFETCH_BYTES, pln_tile_bytes(weight->weight)));
     for (int64_t row = 0; row < work->product.rows; row++)
-        prepare_row(work, worker, row);
+        pln_prepare_row(work, worker, row, row);
 }
 
 static void run_task(const void *context, pln_worker *worker, int64_t task) {
@@ -221,12 +230,13 @@ static void run_task(const void *context, pln_worker *worker, int64_t task) {
         index -= shape->tasks[which++];
     const pln_part *part = &work->kernel->product.parts[which];
     int64_t tile = part->first_column / PLN_TILE_ROWS + index * shape->task_tiles;
-    if (shape->rows <= MOST_PRIVATE_ROWS && worker->prepared < 0)
+    if (shape->rows <= PLN_MOST_PRIVATE_ROWS && worker->prepared < 0)
         prepare_privately(work, worker, part->weight, tile);
     worker->prepared = 0;
-    run_part(work, prepared_input(work, worker), part,
-             band / shape->bands * shape->batch_rows + inside,
-             pln_least(shape->band_rows, shape->batch_rows - inside), tile);
+    run_band(work, worker,
+             &(pln_band){part, part->first_column, tile,
+                         band / shape->bands * shape->batch_rows + inside,
+                         pln_least(shape->band_rows, shape->batch_rows - inside)});
 }
 
 static int64_t tiles_of(const pln_part *part) {
@@ -249,6 +259,11 @@ static int64_t place_form(pln_work *work, input_form form, int64_t row_bytes) {
     return start;
 }
 
+int64_t pln_task_tiles(const pln_work *work, int64_t tiles) {
+    int64_t most = pln_least(PLN_MOST_TASK_TILES, PLN_MOST_BAND_ROWS / work->product.band_rows);
+    return pln_most(1, pln_least(most, tiles / TASKS_A_THREAD / work->threads));
+}
+
 static void cut_into_tasks(pln_work *work) {
     const pln_product_kernel *kernel = &work->kernel->product;
     pln_product_shape *shape = &work->product;
@@ -256,27 +271,24 @@ static void cut_into_tasks(pln_work *work) {
     bool is_batched = work->kernel->main.op == PLN_OP_MATMUL;
     shape->batch_rows =
         shape->rows / (is_batched ? pln_shape_span(&b->shape, 0, b->shape.rank - 2) : 1);
-    int64_t even = pln_pieces(shape->batch_rows, pln_pieces(shape->batch_rows, MOST_BAND_ROWS));
+    int64_t even = pln_pieces(shape->batch_rows, pln_pieces(shape->batch_rows, PLN_MOST_BAND_ROWS));
     shape->band_rows = pln_least(shape->batch_rows, pln_pad(even, BAND_MULTIPLE));
     shape->bands = pln_pieces(shape->batch_rows, shape->band_rows);
 
     int64_t tiles = 0;
     for (int i = 0; i < kernel->part_count; i++)
         tiles += tiles_of(&kernel->parts[i]);
-    int64_t most = pln_least(MOST_TASK_TILES, MOST_BAND_ROWS / shape->band_rows);
-    shape->task_tiles = pln_most(1, pln_least(most, tiles / TASKS_A_THREAD / work->threads));
+    shape->task_tiles = pln_task_tiles(work, tiles);
     for (int i = 0; i < kernel->part_count; i++) {
         shape->tasks[i] = pln_pieces(tiles_of(&kernel->parts[i]), shape->task_tiles);
         shape->band_tasks += shape->tasks[i];
     }
 }
 
-void pln_schedule_product(pln_work *work) {
-    const pln_buffer *x = work->kernel->product.x;
+void pln_lay_out_input(pln_work *work, int64_t rows) {
     pln_product_shape *shape = &work->product;
-    shape->rows = pln_shape_rows(&x->shape);
-    shape->depth = pln_shape_columns(&x->shape);
-    cut_into_tasks(work);
+    shape->rows = rows;
+    shape->depth = pln_shape_columns(&work->kernel->product.x->shape);
 
     /* The extra cache line keeps a patch's rows out of each other's cache sets. */
     int64_t spans = pln_pieces(shape->depth, PLN_SPAN_COLUMNS);
@@ -286,13 +298,19 @@ void pln_schedule_product(pln_work *work) {
     shape->spans = place_form(work, SPANS, spans * (int64_t)sizeof(pln_int8_span));
 
     work->worker_bytes = shape->stride * (int64_t)sizeof(float);
-    if (shape->rows <= MOST_PRIVATE_ROWS) {
+    if (rows <= PLN_MOST_PRIVATE_ROWS)
         work->worker_bytes += shape->input_bytes;
-    } else {
+    else
         work->shared_bytes = shape->input_bytes;
+}
+
+void pln_schedule_product(pln_work *work) {
+    const pln_product_shape *shape = &work->product;
+    pln_lay_out_input(work, pln_shape_rows(&work->kernel->product.x->shape));
+    cut_into_tasks(work);
+    if (shape->rows > PLN_MOST_PRIVATE_ROWS)
         work->stages[0] =
-            (pln_stage){.run = prepare_rows, .tasks = pln_pieces(shape->rows, PREPARED_ROWS)};
-    }
+            (pln_stage){.run = prepare_rows, .tasks = pln_pieces(shape->rows, PLN_PREPARED_ROWS)};
     int64_t bands = shape->rows / shape->batch_rows * shape->bands;
     work->stages[1] = (pln_stage){.run = run_task, .tasks = bands * shape->band_tasks};
 }

@@ -8,7 +8,7 @@ enum { MOST_PATCH_VECTORS = 4 };
 
 PLN_INLINE void multiply_patch(const pln_float_product *p, pln_dtype dtype, int64_t row,
                                int64_t column, int rows, int vectors) {
-    int64_t size = pln_element_bytes(dtype), a_stride = p->a_stride, b_step = p->b_stride * size;
+    int64_t size = pln_operand_bytes(dtype), a_stride = p->a_stride, b_step = p->b_stride * size;
     int64_t sums_stride = p->sums.stride;
     intptr_t ahead = p->ahead;
     const float *a = (const float *)p->a + row * a_stride;
@@ -24,7 +24,9 @@ PLN_INLINE void multiply_patch(const pln_float_product *p, pln_dtype dtype, int6
         for (int v = 0; v < vectors; v++) {
             if (v * LANES * size % 64 == 0)
                 prefetch(b + k * b_step + v * LANES * size, ahead);
-            weights[v] = load_as(dtype, b + k * b_step + v * LANES * size);
+            const char *at = b + k * b_step + v * LANES * size;
+            weights[v] =
+                dtype == PLN_SIGNED_BYTES ? to_floats(load_signed_bytes(at)) : load_as(dtype, at);
         }
         PLN_UNROLL
         for (int r = 0; r < rows; r++) {
@@ -64,7 +66,11 @@ PLN_INLINE void multiply_as(const pln_float_product *p, pln_dtype dtype) {
 
 static void multiply_floats(const pln_float_product *product) {
 #define MULTIPLY_AS(constant) multiply_as(product, constant)
-    FOR_DTYPE(product->b_dtype, MULTIPLY_AS)
+    if (product->b_dtype == PLN_SIGNED_BYTES) {
+        MULTIPLY_AS(PLN_SIGNED_BYTES);
+    } else {
+        FOR_DTYPE(product->b_dtype, MULTIPLY_AS)
+    }
 }
 
 #endif

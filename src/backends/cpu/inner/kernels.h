@@ -2,8 +2,10 @@
 #ifndef PLANISH_CPU_INNER_KERNELS_H
 #define PLANISH_CPU_INNER_KERNELS_H
 
+#include "backends/cpu/inner/delta.h"
 #include "backends/cpu/inner/elements.h"
 #include "backends/cpu/inner/float_product.h"
+#include "backends/cpu/inner/head_codes.h"
 #include "backends/cpu/inner/int8_product.h"
 
 #define KERNELS_NAMED(isa_name)                                                                    \
@@ -12,7 +14,8 @@
         .apply = apply, .rescale = rescale, .sum = sum, .sum_squares = sum_squares,                \
         .largest = largest, .rotate = rotate, .weigh = weigh, .multiply_floats = multiply_floats,  \
         .quantize = quantize, .multiply_int8 = multiply_int8, .dequantize = dequantize,            \
-        .read = read_streams,                                                                      \
+        .rotate_head = rotate_head, .quantize_head = quantize_head,                                \
+        .spread_nibbles = spread_nibbles, .advance_state = advance_state, .read = read_streams,    \
     }
 
 #endif

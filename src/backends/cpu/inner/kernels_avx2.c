@@ -66,6 +66,10 @@ PLN_INLINE void store_bytes(void *target, ints v) {
     _mm_storel_epi64(target, _mm_packs_epi16(halves, halves));
 }
 
+PLN_INLINE ints load_signed_bytes(const void *source) {
+    return (ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64(source));
+}
+
 PLN_INLINE words look_up(const uint8_t table[16], words codes) {
     __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
     return (words)_mm256_shuffle_epi8(entries, (__m256i)codes);

@@ -56,6 +56,10 @@ PLN_INLINE void store_bytes(void *target, ints v) {
     _mm_storeu_si128(target, _mm512_cvtepi32_epi8((__m512i)v));
 }
 
+PLN_INLINE ints load_signed_bytes(const void *source) {
+    return (ints)_mm512_cvtepi8_epi32(_mm_loadu_si128(source));
+}
+
 PLN_INLINE words look_up(const uint8_t table[16], words codes) {
     __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
     return (words)_mm512_shuffle_epi8(entries, (__m512i)codes);

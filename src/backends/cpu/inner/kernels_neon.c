@@ -56,6 +56,11 @@ PLN_INLINE void store_bytes(void *target, ints v) {
     memcpy(target, &bytes, LANES);
 }
 
+PLN_INLINE ints load_signed_bytes(const void *source) {
+    int8x8_t bytes = vget_low_s8((int8x16_t)splat_word(source));
+    return vmovl_s16(vget_low_s16(vmovl_s8(bytes)));
+}
+
 PLN_INLINE words look_up(const uint8_t table[16], words codes) {
     return (words)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)codes);
 }

@@ -71,6 +71,10 @@ PLN_INLINE void store_bytes(void *target, ints v) {
     memcpy(target, &bytes, sizeof bytes);
 }
 
+PLN_INLINE ints load_signed_bytes(const void *source) {
+    return (ints)(load_bytes(source) << 24) >> 24;
+}
+
 PLN_INLINE words look_up(const uint8_t table[16], words codes) {
     uint8_t bytes[sizeof codes];
     memcpy(bytes, &codes, sizeof bytes);

@@ -105,8 +105,7 @@ PLN_INLINE floats load_factor(pln_scale_type type, const uint8_t *array, const u
     case PLN_SCALE_E4M3:
         return e4m3_to_floats(load_bytes(array + at));
     default:
-        return to_floats((ints)(load_bytes(array + at) << 24) >> 24) *
-               load_f16(block + strip * LANES * 2);
+        return to_floats(load_signed_bytes(array + at)) * load_f16(block + strip * LANES * 2);
     }
 }
 

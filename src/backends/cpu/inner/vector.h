@@ -33,6 +33,7 @@ PLN_INLINE words load_halves(const void *source);
 PLN_INLINE words load_bytes(const void *source);
 PLN_INLINE void store_halves(void *target, words v);
 PLN_INLINE void store_bytes(void *target, ints v);
+PLN_INLINE ints load_signed_bytes(const void *source);
 /* Each byte of `codes`, which is below 16, replaced by its entry of the table. */
 PLN_INLINE words look_up(const uint8_t table[16], words codes);
 /* Adds to each lane the four products of its bytes of `codes` and the signed bytes of `x`. After at

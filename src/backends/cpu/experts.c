@@ -1,0 +1,163 @@
+/* Expert linears, and the sum that combines them. A choice is one row's use of one expert.
+ *
+ * Many choices are sorted by expert and prepared in that order, so that each expert's form bands
+ * of an ordinary product. With few rows, each choice is a band of its own and nothing is shared. */
+#include <string.h>
+
+#include "backends/cpu/product.h"
+
+enum { COMBINED_COLUMNS = 128 };
+
+/* Neighbours in the sorted order that have one expert. */
+typedef struct choice_band {
+    int64_t expert, first, count;
+} choice_band;
+
+static int64_t choice_count(const pln_work *work) {
+    return pln_shape_elements(&work->kernel->experts.experts->shape);
+}
+
+static int64_t expert_count(const pln_work *work) {
+    return work->kernel->product.parts[0].weight->shape.dims[0];
+}
+
+/* A choice that is out of range counts as the expert after the last. */
+static int64_t expert_of(const pln_work *work, pln_worker *worker, int64_t choice) {
+    int32_t expert = pln_i32s(work->kernel->experts.experts)[choice];
+    int64_t count = expert_count(work);
+    return expert >= 0 && pln_worker_check(worker, PLN_FAULT_EXPERT, expert, count) ? expert
+                                                                                    : count;
+}
+
+static int64_t input_row_of(const pln_work *work, int64_t choice) {
+    return choice / (choice_count(work) / pln_shape_rows(&work->kernel->product.x->shape));
+}
+
+/* After the prepared input, the shared scratch holds the bands, the sorted choices, and where each
+ * expert's end. */
+static choice_band *bands_of(const pln_work *work) {
+    return (choice_band *)((char *)pln_shared_scratch(work) + work->product.input_bytes);
+}
+
+static int64_t *sorted_choices(const pln_work *work) {
+    return (int64_t *)(bands_of(work) + work->product.bands);
+}
+
+static void sort_choices(const void *context, pln_worker *worker, int64_t task) {
+    (void)task;
+    const pln_work *work = context;
+    int64_t choices = choice_count(work), experts = expert_count(work) + 1;
+    int64_t *sorted = sorted_choices(work), *next = sorted + choices;
+    memset(next, 0, (size_t)experts * sizeof *next);
+    for (int64_t choice = 0; choice < choices; choice++)
+        next[expert_of(work, worker, choice)]++;
+
+    choice_band *band = bands_of(work);
+    memset(band, 0, (size_t)work->product.bands * sizeof *band);
+    for (int64_t expert = 0, first = 0; expert < experts; expert++) {
+        int64_t end = first + next[expert];
+        next[expert] = first;
+        for (; first < end; first += band++->count)
+            *band = (choice_band){expert, first, pln_least(work->product.band_rows, end - first)};
+    }
+    for (int64_t choice = 0; choice < choices; choice++)
+        sorted[next[expert_of(work, worker, choice)]++] = choice;
+}
+
+static void prepare_sorted(const void *context, pln_worker *worker, int64_t task) {
+    const pln_work *work = context;
+    int64_t end = pln_least((task + 1) * PLN_PREPARED_ROWS, work->product.rows);
+    for (int64_t row = task * PLN_PREPARED_ROWS; row < end; row++)
+        pln_prepare_row(work, worker, input_row_of(work, sorted_choices(work)[row]), row);
+}
+
+/* Task `index` of a band, whose results belong to `choices`. */
+static void run_band(const pln_work *work, const pln_worker *worker, choice_band rows,
+                     const int64_t *choices, int64_t index) {
+    const pln_part *part = &work->kernel->product.parts[0];
+    bool is_known = rows.expert < expert_count(work);
+    int64_t first_column = is_known ? rows.expert * part->columns : 0, column;
+    pln_band band = {part, first_column,
+                     first_column / PLN_TILE_ROWS + index * work->product.task_tiles, rows.first,
+                     rows.count};
+    _Alignas(64) float values[PLN_BLOCK_FLOATS];
+    pln_block block = pln_band_block(work, &band, values, &column);
+    if (is_known)
+        pln_multiply_band(work, worker, &band, &block);
+    else
+        memset(values, 0, (size_t)(block.rows * block.stride) * sizeof(float));
+    for (int64_t r = 0; r < rows.count; r++) {
+        pln_block row = pln_row_block(values + r * block.stride, block.columns);
+        pln_finish_block(work->isa, &part->epilogue, part->output, choices[r], column, &row);
+    }
+}
+
+static void run_sorted(const void *context, pln_worker *worker, int64_t task) {
+    const pln_work *work = context;
+    choice_band band = bands_of(work)[task / work->product.band_tasks];
+    if (band.count > 0)
+        run_band(work, worker, band, sorted_choices(work) + band.first,
+                 task % work->product.band_tasks);
+}
+
+static void run_alone(const void *context, pln_worker *worker, int64_t task) {
+    const pln_work *work = context;
+    int64_t choice = task / work->product.band_tasks, source = input_row_of(work, choice);
+    if (worker->prepared != source)
+        pln_prepare_row(work, worker, source, 0);
+    worker->prepared = source;
+    run_band(work, worker, (choice_band){expert_of(work, worker, choice), 0, 1}, &choice,
+             task % work->product.band_tasks);
+}
+
+void pln_schedule_experts(pln_work *work) {
+    pln_product_shape *shape = &work->product;
+    int64_t choices = choice_count(work), experts = expert_count(work) + 1;
+    int64_t rows = work->kernel->experts.experts->shape.dims[0];
+    bool is_sorted = rows > PLN_MOST_PRIVATE_ROWS;
+    pln_lay_out_input(work, is_sorted ? choices : 1);
+    shape->batch_rows = shape->rows;
+    shape->band_rows = is_sorted ? pln_least(rows, PLN_MOST_BAND_ROWS) : 1;
+    shape->bands = pln_least(choices, experts + choices / shape->band_rows);
+    int64_t tiles = pln_pieces(work->kernel->product.parts[0].columns, PLN_TILE_ROWS);
+    shape->task_tiles = pln_task_tiles(work, tiles * shape->bands);
+    shape->band_tasks = pln_pieces(tiles, shape->task_tiles);
+    work->stages[2] = (pln_stage){.run = is_sorted ? run_sorted : run_alone,
+                                  .tasks = shape->bands * shape->band_tasks};
+    if (!is_sorted)
+        return;
+    work->shared_bytes += shape->bands * (int64_t)sizeof(choice_band) +
+                          (choices + experts) * (int64_t)sizeof(int64_t);
+    work->stages[0] = (pln_stage){.run = sort_choices, .tasks = 1};
+    work->stages[1] =
+        (pln_stage){.run = prepare_sorted, .tasks = pln_pieces(choices, PLN_PREPARED_ROWS)};
+}
+
+static void combine_row(const void *context, pln_worker *worker, int64_t row) {
+    (void)worker;
+    const pln_work *work = context;
+    const pln_combine_kernel *kernel = &work->kernel->combine;
+    int64_t choices = kernel->x->shape.dims[1], width = kernel->x->shape.dims[2];
+    _Alignas(64) float values[PLN_MAX_CHOICES * COMBINED_COLUMNS], sums[COMBINED_COLUMNS];
+    for (int64_t column = 0; column < width; column += COMBINED_COLUMNS) {
+        pln_block block = pln_row_block(sums, pln_least(COMBINED_COLUMNS, width - column));
+        work->isa->widen(&(pln_block){values, choices, block.columns, block.stride},
+                         kernel->x->dtype,
+                         pln_element_at(kernel->x, row * choices * width + column), width);
+        memset(sums, 0, sizeof sums);
+        work->isa->multiply_floats(
+            &(pln_float_product){.a = pln_element_at(kernel->shares, row * choices),
+                                 .b = values,
+                                 .b_stride = block.stride,
+                                 .b_dtype = PLN_F32,
+                                 .depth = choices,
+                                 .sums = pln_row_block(sums, block.stride)});
+        work->isa->round(kernel->x->dtype, sums, block.stride);
+        pln_finish_block(work->isa, &kernel->epilogue, kernel->output, row, column, &block);
+    }
+}
+
+void pln_schedule_combine(pln_work *work) {
+    work->stages[0] =
+        (pln_stage){.run = combine_row, .tasks = work->kernel->combine.x->shape.dims[0]};
+}

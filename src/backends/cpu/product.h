@@ -1,0 +1,40 @@
+/* The pieces of a product, as the experts' kernel shares them with linears and matmuls. */
+#ifndef PLANISH_CPU_PRODUCT_H
+#define PLANISH_CPU_PRODUCT_H
+
+#include "backends/cpu/block.h"
+
+enum {
+    /* Each thread prepares this few rows for itself, which costs less than a barrier. */
+    PLN_MOST_PRIVATE_ROWS = 2,
+    PLN_PREPARED_ROWS = 4, /* by one task */
+    PLN_MOST_BAND_ROWS = 96,
+    PLN_MOST_TASK_TILES = 4,
+};
+
+/* What one task multiplies: prepared rows by a few tiles of a part's weight. */
+typedef struct pln_band {
+    const pln_part *part;
+    int64_t first_column; /* the weight's row that gives the part's column 0 */
+    int64_t first_tile;
+    int64_t row, rows;
+} pln_band;
+
+/* Places the forms of `rows` prepared rows, in the shared scratch unless they are few. */
+void pln_lay_out_input(pln_work *work, int64_t rows);
+
+/* The tiles of a task, where `tiles` are to be shared out. */
+int64_t pln_task_tiles(const pln_work *work, int64_t tiles);
+
+/* Makes prepared row `row` from row `source` of x. */
+void pln_prepare_row(const pln_work *work, const pln_worker *worker, int64_t source, int64_t row);
+
+/* The part's columns that a band covers, in an empty block. `column` gets the first. */
+pln_block pln_band_block(const pln_work *work, const pln_band *band, float *values,
+                         int64_t *column);
+
+/* Fills that block with the products, rounded and gated. */
+void pln_multiply_band(const pln_work *work, const pln_worker *worker, const pln_band *band,
+                       const pln_block *block);
+
+#endif
