@@ -26,7 +26,8 @@ PLN_API void pln_chat_template_free(pln_chat_template *chat);
 typedef struct pln_message {
     const char *role; /* "system", "user", "assistant", or another that the template knows */
     const char *content;
-    uint64_t reserved[4];
+    size_t images; /* how many come before the text: the template writes a token for each */
+    uint64_t reserved[3];
 } pln_message;
 
 typedef enum pln_thinking {

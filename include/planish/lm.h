@@ -1,10 +1,11 @@
-/* libplanish-lm: checkpoints, tokenizers, chat templates and models. It follows the conventions in
- * planish.h. */
+/* libplanish-lm: checkpoints, tokenizers, chat templates, images, models and embeddings. It follows
+ * the conventions in planish.h. */
 #ifndef PLANISH_LM_H
 #define PLANISH_LM_H
 
 #include <planish/chat.h>
 #include <planish/checkpoint.h>
+#include <planish/image.h>
 #include <planish/model.h>
 #include <planish/planish.h>
 #include <planish/tokenizer.h>

@@ -32,6 +32,19 @@ static void check_reserved(jinja_run *run, const uint64_t *reserved, size_t byte
     }
 }
 
+/* Content in parts, as the templates of models that take images read it. */
+static jinja_value with_images(jinja_run *run, jinja_value text, size_t images) {
+    jinja_list parts = {0};
+    for (size_t i = 0; i <= images && !run->status; i++) {
+        jinja_list part = {0};
+        set(run, &part, "type", word_value(i < images ? "image" : "text"));
+        if (i == images)
+            set(run, &part, "text", text);
+        pln_jinja_push(run, &parts, list_value(JINJA_DICT, part));
+    }
+    return list_value(JINJA_LIST, parts);
+}
+
 static jinja_value message_value(jinja_run *run, const pln_message *message) {
     jinja_list dict = {0};
     check_reserved(run, message->reserved, sizeof message->reserved);
@@ -40,7 +53,8 @@ static jinja_value message_value(jinja_run *run, const pln_message *message) {
         return JINJA_NO_VALUE;
     }
     set(run, &dict, "role", foreign_string(run, message->role, strlen(message->role)));
-    set(run, &dict, "content", foreign_string(run, message->content, strlen(message->content)));
+    jinja_value text = foreign_string(run, message->content, strlen(message->content));
+    set(run, &dict, "content", message->images ? with_images(run, text, message->images) : text);
     trust_plain_role(run, &dict);
     return list_value(JINJA_DICT, dict);
 }

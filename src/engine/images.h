@@ -1,0 +1,59 @@
+/* The images of a sequence: which tokens they fill, and what follows for prefixes and for RoPE. */
+#ifndef PLANISH_ENGINE_IMAGES_H
+#define PLANISH_ENGINE_IMAGES_H
+
+#include "engine/tower.h"
+
+typedef struct pln_image_span {
+    pln_image *image; /* kept alive, so that its tokens can be run again */
+    size_t start;     /* the position of its first token */
+    size_t count;     /* the grid's tokens, or fewer if a rewind has cut it */
+    pln_grid grid;
+} pln_image_span;
+
+/* In the order of their positions. Start from {0}. */
+typedef struct pln_image_list {
+    pln_image_span *spans;
+    size_t count;
+} pln_image_list;
+
+void pln_images_free(pln_image_list *list);
+
+/* Keeps what lies before position `length`. */
+void pln_images_cut(pln_image_list *list, size_t length);
+
+/* Replaces what the list has from position `from` on with what `other` has there. If that begins
+ * inside an image, the two must agree on it. A failure changes nothing. */
+pln_status pln_images_append(pln_image_list *list, const pln_image_list *other, size_t from);
+
+/* How many of `common` equal tokens also stand for the same pixels in both lists. */
+size_t pln_images_common(const pln_image_list *a, const pln_image_list *b, size_t common);
+
+/* Whether any of `count` positions from `first` is an image's. */
+bool pln_images_overlap(const pln_image_list *list, size_t first, size_t count);
+
+/* A position as RoPE sees it: time, row and column. Text has all three equal, and an image moves
+ * them on by its longer side. */
+void pln_images_rope(const pln_image_list *list, size_t position, int32_t axes[3]);
+
+/* For a chunk of `count` positions from `first`: copies the features of those that are images' to
+ * the same rows of `features`, f32 [planes, rows, hidden], and sets each of `indices` to its own
+ * row, or to -1 for text. */
+pln_status pln_images_send(const pln_image_list *list, pln_tower *tower, size_t first, size_t count,
+                           pln_tensor *features, int32_t *indices);
+
+/* Tokens in which each image has its full run. */
+typedef struct pln_image_prompt {
+    int32_t *tokens;
+    size_t count;
+    pln_image_list list;
+} pln_image_prompt;
+
+/* Gives each image the next run of image tokens, and expands a run of one. The tokens are to stand
+ * from position `first`. Call pln_image_prompt_free whatever this returns. */
+pln_status pln_images_place(const pln_tower *tower, const int32_t *tokens, size_t count,
+                            pln_image *const *images, size_t image_count, size_t first,
+                            pln_image_prompt *prompt);
+void pln_image_prompt_free(pln_image_prompt *prompt);
+
+#endif
