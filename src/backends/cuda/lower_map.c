@@ -45,6 +45,16 @@ static bool uses_quads(const pln_map_kernel *map, int source_axis) {
     return result;
 }
 
+/* Whether a transpose only moves 16-bit elements, in aligned runs of eight. */
+static bool moves_runs(const pln_map_kernel *map, const pln_cuda_map_arguments *args, int along) {
+    bool result = map->epilogue.count == 0 && pln_dtype_size(args->source.dtype) == 2 &&
+                  (args->source.address | args->output.address) % 16 == 0 &&
+                  (args->rows | args->columns) % 8 == 0;
+    for (int axis = 0; axis < map->rank; axis++)
+        result &= axis == along || map->source.strides[axis] % 8 == 0;
+    return result;
+}
+
 /* The axis to read the source along: the last, unless a transpose pays. */
 static int choose_source_axis(const pln_map_kernel *map) {
     int last = map->rank - 1;
@@ -98,10 +108,14 @@ static pln_status emit_map(pln_cuda_recorder *recorder, const pln_map_kernel *ma
     args.rows = map->space[source_axis];
     args.columns = map->space[last];
     args.between = pln_cuda_divisor_of(between);
-    args.row_tiles = pln_cuda_divisor_of(pln_cuda_blocks(args.rows, PLN_MAP_TILE));
-    args.column_tiles = pln_cuda_divisor_of(pln_cuda_blocks(args.columns, PLN_MAP_TILE));
+    const char *function = quads ? "transpose_quads" : "transpose_elements";
+    int side = PLN_MAP_TILE;
+    if (moves_runs(map, &args, source_axis))
+        function = "transpose_halves", side = PLN_MAP_HALVES_TILE;
+    args.row_tiles = pln_cuda_divisor_of(pln_cuda_blocks(args.rows, side));
+    args.column_tiles = pln_cuda_divisor_of(pln_cuda_blocks(args.columns, side));
     int64_t planes = args.elements / (args.rows * args.columns);
-    return pln_cuda_emit_blocks(recorder, "map", quads ? "transpose_quads" : "transpose_elements",
+    return pln_cuda_emit_blocks(recorder, "map", function,
                                 planes * args.row_tiles.value * args.column_tiles.value,
                                 PLN_MAP_THREADS, &args);
 }

@@ -23,12 +23,16 @@ static pln_cuda_selection_arguments arguments_of(const pln_kernel *kernel,
                                           .maxima = (uint64_t *)(uintptr_t)kernel->scratch};
 }
 
+static pln_status emit_maxima(pln_cuda_recorder *recorder, pln_cuda_selection_arguments *args) {
+    int64_t blocks = pln_cuda_blocks(args->rows * args->chunks.value, PLN_MAXIMA_THREADS / 32);
+    return pln_cuda_emit_blocks(recorder, "selection", "chunk_maxima", blocks, PLN_MAXIMA_THREADS,
+                                args);
+}
+
 /* Finds the chunk maxima, and then runs `function` with a block a row. */
 static pln_status emit_after_maxima(pln_cuda_recorder *recorder, const char *function, int threads,
                                     pln_cuda_selection_arguments *args) {
-    int64_t blocks = pln_cuda_blocks(args->rows * args->chunks.value, PLN_MAXIMA_THREADS / 32);
-    pln_status status = pln_cuda_emit_blocks(recorder, "selection", "chunk_maxima", blocks,
-                                             PLN_MAXIMA_THREADS, args);
+    pln_status status = emit_maxima(recorder, args);
     if (status != PLN_OK)
         return status;
     return pln_cuda_emit_blocks(recorder, "selection", function, args->rows, threads, args);
@@ -50,11 +54,28 @@ static pln_status emit_top_k(pln_cuda_recorder *recorder, const pln_kernel *kern
     return emit_after_maxima(recorder, "top_k", threads, &args);
 }
 
+static size_t sample_scratch_bytes(const pln_cuda_card *card, const pln_kernel *kernel) {
+    const pln_buffer *x = kernel->main.inputs[0];
+    int64_t tallies = pln_cuda_columns(x) > PLN_TALLY_SPAN ? pln_cuda_rows(x) : 0;
+    return maxima_bytes(card, kernel) + (size_t)tallies * sizeof(pln_cuda_tally);
+}
+
 static pln_status emit_sample(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     pln_cuda_selection_arguments args = arguments_of(kernel, kernel->main.outputs[0]);
     args.settings = pln_buffer_data(kernel->main.inputs[1]);
     args.faults = recorder->faults;
-    return emit_after_maxima(recorder, "sample", PLN_SELECTION_THREADS, &args);
+    args.spans = pln_cuda_divisor_of(pln_cuda_blocks(args.length, PLN_TALLY_SPAN));
+    if (args.spans.value > 1)
+        args.tallies = (pln_cuda_tally *)(args.maxima + args.rows * args.chunks.value);
+    pln_status status = emit_maxima(recorder, &args);
+    if (status != PLN_OK)
+        return status;
+    return pln_cuda_emit(recorder, &(pln_cuda_launch){.module = "sample",
+                                                      .function = "sample",
+                                                      .grid = {args.rows * args.spans.value},
+                                                      .threads = PLN_SELECTION_THREADS,
+                                                      .shared_bytes = sizeof(pln_cuda_tally),
+                                                      .arguments = &args});
 }
 
 static pln_status emit_penalize(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
@@ -76,6 +97,6 @@ static pln_status emit_penalize(pln_cuda_recorder *recorder, const pln_kernel *k
 const pln_cuda_lowering pln_cuda_lower_argmax = {.scratch_bytes = maxima_bytes,
                                                  .emit = emit_argmax};
 const pln_cuda_lowering pln_cuda_lower_top_k = {.scratch_bytes = maxima_bytes, .emit = emit_top_k};
-const pln_cuda_lowering pln_cuda_lower_sample = {.scratch_bytes = maxima_bytes,
+const pln_cuda_lowering pln_cuda_lower_sample = {.scratch_bytes = sample_scratch_bytes,
                                                  .emit = emit_sample};
 const pln_cuda_lowering pln_cuda_lower_penalize = {.emit = emit_penalize};

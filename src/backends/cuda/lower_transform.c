@@ -4,7 +4,7 @@
 #include "backends/cuda/kernels/transform_arguments.h"
 #include "backends/cuda/lowerings.h"
 
-enum { SHORTEST_HADAMARD_SPAN = 2048 };
+enum { SHORTEST_HADAMARD_SPAN = 2048, ENLARGED_RUN_ROWS = 8 };
 
 static pln_status emit_hadamard(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     const pln_buffer *x = kernel->main.inputs[0];
@@ -58,14 +58,15 @@ static pln_status emit_resize(pln_cuda_recorder *recorder, const pln_kernel *ker
     bool quads = args.channels % 4 == 0 && pln_cuda_starts_on_quad(args.x) &&
                  pln_cuda_starts_on_quad(args.output);
     args.pieces = pln_cuda_divisor_of(quads ? args.channels / 4 : args.channels);
-    args.groups = pln_cuda_divisor_of(pln_cuda_blocks(width, PLN_RESIZE_PIXELS));
+    args.width = pln_cuda_divisor_of(width);
+    args.run_rows = height > args.axes[0].from ? ENLARGED_RUN_ROWS : 1;
 
     pln_status status = pln_cuda_emit_blocks(recorder, "transform", "resize_taps",
                                              pln_cuda_blocks(height + width, PLN_TRANSFORM_THREADS),
                                              PLN_TRANSFORM_THREADS, &args);
     if (status != PLN_OK)
         return status;
-    int64_t threads = height * args.groups.value * args.pieces.value;
+    int64_t threads = pln_cuda_blocks(height, args.run_rows) * width * args.pieces.value;
     return pln_cuda_emit_blocks(recorder, "transform", quads ? "resize_quads" : "resize_elements",
                                 pln_cuda_blocks(threads, PLN_TRANSFORM_THREADS),
                                 PLN_TRANSFORM_THREADS, &args);

@@ -58,6 +58,19 @@ DEVICE void report_fault(pln_cuda_fault_sink *sink, pln_fault_kind kind, int val
     record->kind = kind;
 }
 
+/* Whether this block is the last of `blocks` to get here, and so sees what all of them wrote. The
+ * counter starts at zero, and the last arrival leaves it so. */
+DEVICE bool is_last_to_arrive(uint32_t *counter, uint32_t blocks) {
+    uint32_t before = blocks;
+    __syncthreads();
+    if (threadIdx.x == 0)
+        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                     : "=r"(before)
+                     : "l"(counter), "r"(blocks - 1)
+                     : "memory");
+    return __syncthreads_or(before == blocks - 1);
+}
+
 DEVICE int element_bytes(pln_dtype dtype) {
     return dtype == PLN_F16 || dtype == PLN_BF16 ? 2 : 4;
 }

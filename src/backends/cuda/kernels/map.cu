@@ -4,6 +4,7 @@
  * instead, so that no load waits on a branch, and is not stored. */
 #include "batch.cuh"
 #include "map_arguments.h"
+#include "tensor_core.cuh"
 #include "walk.cuh"
 
 using Arguments = pln_cuda_map_arguments;
@@ -84,14 +85,14 @@ struct Square {
     int rows, columns;
 };
 
-DEVICE Square find_square(const Arguments &args) {
+DEVICE Square find_square(const Arguments &args, int64_t side) {
     int64_t block = blockIdx.x;
-    int64_t column = split_off(block, args.column_tiles) * PLN_MAP_TILE;
+    int64_t column = split_off(block, args.column_tiles) * side;
     int64_t between = split_off(block, args.between);
-    int64_t row = split_off(block, args.row_tiles) * PLN_MAP_TILE;
+    int64_t row = split_off(block, args.row_tiles) * side;
     return {((block * args.rows + row) * args.between.value + between) * args.columns + column,
-            static_cast<int>(min(args.rows - row, int64_t{PLN_MAP_TILE})),
-            static_cast<int>(min(args.columns - column, int64_t{PLN_MAP_TILE}))};
+            static_cast<int>(min(args.rows - row, side)),
+            static_cast<int>(min(args.columns - column, side))};
 }
 
 /* Piece i of a thread, in a square: which line it is on, and where along that line. */
@@ -106,7 +107,7 @@ template <int WIDTH>
 DEVICE void transpose(const Arguments &args) {
     constexpr int ROUNDS = PLN_MAP_TILE * PLN_MAP_TILE / (PLN_MAP_THREADS * PIECES * WIDTH);
     __shared__ float tile[PLN_MAP_TILE][PLN_MAP_TILE + 1]; /* [column][row] */
-    Square square = find_square(args);
+    Square square = find_square(args, PLN_MAP_TILE);
     int64_t corner[1] = {square.first};
     walk(args.space, args.source_strides.along, corner);
     int64_t column_stride = args.source_strides.along[args.space.rank - 1];
@@ -145,6 +146,50 @@ DEVICE void transpose(const Arguments &args) {
                 values[i * WIDTH + j] = tile[column + j][row];
         }
         finish<WIDTH>(args, index, exists, values, fetch_operand<WIDTH>(args, 0, index));
+    }
+}
+
+/* Moves 16-bit elements in runs of eight. The square is copied to shared memory as it is, swizzled
+ * against bank conflicts, and each thread turns eight runs in its registers. */
+KERNEL __launch_bounds__(PLN_MAP_THREADS, 3) transpose_halves(ARGUMENTS Arguments args) {
+    constexpr int RUNS = PLN_MAP_HALVES_TILE / 8;
+    static_assert(RUNS * RUNS == PLN_MAP_THREADS);
+    __shared__ uint4 tile[PLN_MAP_HALVES_TILE][RUNS]; /* [column][run of rows] */
+    Square square = find_square(args, PLN_MAP_HALVES_TILE);
+    int64_t corner[1] = {square.first};
+    walk(args.space, args.source_strides.along, corner);
+    int64_t column_stride = args.source_strides.along[args.space.rank - 1];
+    int along = threadIdx.x % RUNS, across = threadIdx.x / RUNS;
+    begin_kernel();
+
+    if (8 * along < square.rows && 8 * across < square.columns) {
+#pragma unroll
+        for (int i = 0; i < 8; i++) {
+            int64_t index = corner[0] + (8 * across + i) * column_stride + 8 * along;
+            start_copy(shared_address(&tile[8 * across + i][along ^ across % 8]),
+                       args.source.address + 2 * index);
+        }
+    }
+    end_copy_group();
+    wait_for_copies<0>();
+    __syncthreads();
+
+    if (8 * across >= square.rows || 8 * along >= square.columns)
+        return;
+    uint4 runs[8];
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+        runs[i] = tile[8 * along + i][across ^ along % 8];
+#pragma unroll
+    for (int row = 0; row < 8; row++) {
+        auto pair = [&](int i) {
+            return __byte_perm((&runs[i].x)[row / 2], (&runs[i + 1].x)[row / 2],
+                               row % 2 ? 0x7632 : 0x5410);
+        };
+        int64_t index =
+            square.first + (8 * across + row) * (args.between.value * args.columns) + 8 * along;
+        *reinterpret_cast<uint4 *>(args.output.address + 2 * index) = {pair(0), pair(2), pair(4),
+                                                                       pair(6)};
     }
 }
 

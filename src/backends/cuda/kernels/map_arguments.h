@@ -6,6 +6,9 @@
 /* A thread takes PLN_MAP_PIECES quads or single elements; a transposing block takes a square. */
 enum { PLN_MAP_THREADS = 256, PLN_MAP_PIECES = 4, PLN_MAP_TILE = 64 };
 
+/* The square of a transpose that only moves 16-bit elements. */
+enum { PLN_MAP_HALVES_TILE = 128 };
+
 typedef struct pln_cuda_map_strides {
     bool is_flat; /* laid out as the output is */
     int64_t along[PLN_CUDA_MAX_AXES];

@@ -88,16 +88,16 @@ DEVICE Key largest_key(const Row &row) {
     return warp_largest(lane_index() < blockDim.x / WARP ? of_warp[lane_index()] : 0);
 }
 
-/* A key weighs unit * exp((value - largest) * steepness), or nothing if that exponential is below
- * `least`. With no unit, every key weighs 1. */
+/* A key weighs `unit` times its share. With no unit, every key weighs 1. */
 struct Scale {
-    float unit, largest, steepness, least;
+    float unit, largest, steepness;
+
+    DEVICE float share(float value) const {
+        return __expf((value - largest) * steepness);
+    }
 
     DEVICE Weight weigh(Key key) const {
-        if (unit == 0.0f)
-            return 1;
-        float share = __expf((key_value(key) - largest) * steepness);
-        return share >= least ? __float2ull_rn(share * unit) : 0;
+        return unit == 0.0f ? 1 : __float2ull_rn(fmaxf(share(key_value(key)), 0.0f) * unit);
     }
 };
 

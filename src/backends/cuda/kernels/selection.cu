@@ -1,17 +1,16 @@
-/* Argmax, top-k, sampling and the repeat penalty. For the first three, many blocks find the maximum
- * of each chunk, and then one block finishes each row. */
-#include <planish/ops.h>
-
-#include <cfloat>
-
+/* Argmax, top-k and the repeat penalty. For the first two, and for sampling, many blocks find the
+ * maximum of each chunk; then one block finishes each row. */
 #include "ranking.cuh"
 #include "walk.cuh"
 
 using Arguments = pln_cuda_selection_arguments;
 
-/* A warp takes a chunk. */
+/* A warp takes a chunk. Sampling's tallies are cleared on the way. */
 KERNEL chunk_maxima(ARGUMENTS Arguments args) {
     begin_kernel();
+    int64_t words = args.tallies ? args.rows * (sizeof(pln_cuda_tally) / sizeof(uint64_t)) : 0;
+    for (int64_t i = grid_thread(); i < words; i += int64_t{gridDim.x} * blockDim.x)
+        reinterpret_cast<uint64_t *>(args.tallies)[i] = 0;
     int64_t number = grid_thread() / WARP, row = number;
     int chunk = split_off(row, args.chunks);
     if (row >= args.rows)
@@ -69,53 +68,6 @@ KERNEL __launch_bounds__(PLN_SELECTION_THREADS, 1) top_k(ARGUMENTS Arguments arg
     int64_t place = int64_t{blockIdx.x} * args.k + rank;
     args.indices[place] = key_index(key);
     copy_element(args.values, place, row.x, key_index(key));
-}
-
-/* A key below every token whose probability is `share` of the likeliest's, or more. */
-DEVICE Key bound_for_share(float largest, float temperature, float share) {
-    return make_key(__fmaf_rd(temperature, __logf(share) - 0.01f, largest), UINT32_MAX);
-}
-
-DEVICE Key draw_token(const Row &row, Key likeliest, const float *settings) {
-    float temperature = settings[PLN_SAMPLE_TEMPERATURE], top_k = settings[PLN_SAMPLE_TOP_K];
-    float top_p = settings[PLN_SAMPLE_TOP_P], min_p = settings[PLN_SAMPLE_MIN_P];
-    if (!(temperature > 0.0f) || min_p > 1.0f)
-        return likeliest;
-    /* The unit leaves room for a whole row of likeliest tokens in 63 bits. */
-    Scale scale = {row.length < 1 << 23 ? 0x1p40f : 0x1p32f, key_value(likeliest),
-                   fminf(1.0f / temperature, FLT_MAX), 0.0f};
-    Key lowest = bound_for_share(scale.largest, temperature, 0.5f / scale.unit);
-
-    if (top_k >= 1.0f && top_k < static_cast<float>(row.length))
-        lowest = find_crossing(row, {}, {lowest, likeliest, static_cast<Weight>(top_k) - 1});
-    if (top_p > 0.0f && top_p < 1.0f) {
-        Weight enough = __double2ull_ru(double{top_p} * total_weight(row, scale, lowest));
-        lowest = find_crossing(row, scale, {lowest, likeliest, enough - 1});
-    }
-    if (min_p > 0.0f) {
-        scale.least = min_p;
-        lowest = max(lowest, bound_for_share(scale.largest, temperature, min_p));
-    }
-    Weight total = total_weight(row, scale, lowest);
-    Weight goal = __double2ull_rd(double{__saturatef(settings[PLN_SAMPLE_DRAW])} * total);
-    return find_crossing(row, scale, {lowest, likeliest, min(goal, total - 1)});
-}
-
-KERNEL __launch_bounds__(PLN_SELECTION_THREADS, 1) sample(ARGUMENTS Arguments args) {
-    Row row = find_row(args, blockIdx.x);
-    begin_kernel();
-    float settings[PLN_SAMPLE_COLUMNS];
-#pragma unroll
-    for (int i = 0; i < PLN_SAMPLE_COLUMNS; i++)
-        settings[i] = args.settings[int64_t{blockIdx.x} * PLN_SAMPLE_COLUMNS + i];
-    Key likeliest = largest_key(row);
-    bool is_sound = isfinite(key_value(likeliest));
-    int token = is_sound ? key_index(draw_token(row, likeliest, settings)) : 0;
-    if (threadIdx.x != 0)
-        return;
-    if (!is_sound)
-        report_fault(args.faults, PLN_FAULT_LOGITS, blockIdx.x, 0);
-    args.indices[blockIdx.x] = token;
 }
 
 /* A block marks which of the row's tokens fall in its span of logits, and then copies the span. */

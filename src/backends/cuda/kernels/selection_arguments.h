@@ -7,9 +7,19 @@ enum {
     PLN_SELECTION_CHUNK = 128, /* the elements that share one maximum: a quad a lane */
     PLN_SELECTION_THREADS = 1024,
     PLN_MAXIMA_THREADS = 256,
+    PLN_TALLY_BINS = 4096,
+    PLN_TALLY_SPAN = 2048, /* the tokens that one block tallies */
     PLN_PENALIZE_THREADS = 256,
     PLN_PENALIZE_SPAN = 4 * PLN_PENALIZE_THREADS,
 };
+
+/* A row's tokens by bins of logit, likeliest first. Those of no weight are left out. */
+typedef struct pln_cuda_tally {
+    uint64_t weights[PLN_TALLY_BINS];
+    uint32_t counts[PLN_TALLY_BINS];
+    uint64_t likely_weight; /* of the tokens that min-p keeps */
+    uint32_t arrivals;
+} pln_cuda_tally;
 
 typedef struct pln_cuda_selection_arguments {
     pln_cuda_array x, values;
@@ -19,6 +29,8 @@ typedef struct pln_cuda_selection_arguments {
     uint64_t *maxima;        /* [rows, chunks] */
     int k;
     const float *settings;
+    pln_cuda_divisor spans;  /* in a row */
+    pln_cuda_tally *tallies; /* [rows], if a row has several spans */
     pln_cuda_fault_sink *faults;
 } pln_cuda_selection_arguments;
 

@@ -53,56 +53,84 @@ KERNEL resize_taps(ARGUMENTS Resize args) {
     axis.taps[index] = {first, last - first + 1};
 }
 
-/* One source row's share of a pixel: its taps across. Two are loaded at a time, which is all that
- * an enlargement has. */
+/* One output column's view of the source: any row of it, blended across. */
 template <int WIDTH>
-DEVICE void blend_across(const Resize &args, int64_t first, int count, const float *weights,
-                         float (&sums)[WIDTH]) {
-    for (int tap = 0; tap < count; tap += 2) {
-        bool has_second = tap + 1 < count;
-        int64_t index[2] = {first + tap * args.channels,
-                            first + (tap + has_second) * args.channels};
-        float x[2 * WIDTH], near = weights[tap], far = weights[tap + has_second];
-        widen(args.x.dtype, fetch<WIDTH>(args.x, index), x);
-#pragma unroll
-        for (int i = 0; i < WIDTH; i++) {
-            sums[i] = fmaf(near, x[i], sums[i]);
-            if (has_second)
-                sums[i] = fmaf(far, x[WIDTH + i], sums[i]);
-        }
-    }
-}
+struct Column {
+    struct Piece {
+        float at[WIDTH];
+    };
 
-/* A thread takes a piece of the channels in a few neighbouring pixels, which share sources. */
+    pln_cuda_array x; /* from the first tap in row 0 */
+    int64_t row_stride, channels;
+    int64_t count;
+    const float *weights;
+
+    /* Two taps are loaded at a time, which is all that an enlargement has. */
+    DEVICE Piece blend(int64_t row) const {
+        Piece sums = {};
+        int64_t first = row * row_stride;
+#pragma unroll 1
+        for (int tap = 0; tap < count; tap += 2, first += 2 * channels) {
+            bool has_second = tap + 1 < count;
+            int64_t index[2] = {first, has_second ? first + channels : first};
+            float values[2 * WIDTH], near = weights[tap], far = weights[tap + has_second];
+            widen(x.dtype, fetch<WIDTH>(x, index), values);
+#pragma unroll
+            for (int i = 0; i < WIDTH; i++) {
+                sums.at[i] = fmaf(near, values[i], sums.at[i]);
+                if (has_second)
+                    sums.at[i] = fmaf(far, values[WIDTH + i], sums.at[i]);
+            }
+        }
+        return sums;
+    }
+};
+
+/* A thread takes a piece of the channels in a run of pixels down one column. It keeps the last two
+ * source rows that it has blended, since in an enlargement the next pixels need the same. */
 template <int WIDTH>
 DEVICE void resize(const Resize &args) {
     const pln_cuda_resize_axis &down = args.axes[0], &across = args.axes[1];
-    int64_t row = grid_thread(), channel = split_off(row, args.pieces) * WIDTH;
-    int64_t column = split_off(row, args.groups) * PLN_RESIZE_PIXELS;
-    int64_t end = min(column + PLN_RESIZE_PIXELS, across.to);
+    int64_t run = grid_thread(), channel = split_off(run, args.pieces) * WIDTH;
+    int64_t column = split_off(run, args.width), row = run * args.run_rows;
     begin_kernel();
     if (row >= down.to)
         return;
-    pln_cuda_taps rows = down.taps[row];
-    for (; column < end; column++) {
-        pln_cuda_taps columns = across.taps[column];
-        int64_t first = (rows.first * across.from + columns.first) * args.channels + channel;
+    pln_cuda_taps taps = across.taps[column];
+    Column<WIDTH> source = {advanced(args.x, taps.first * args.channels + channel),
+                            across.from * args.channels, args.channels, taps.count,
+                            across.weights + column * across.most_taps};
+    typename Column<WIDTH>::Piece near = {}, far = {};
+    int64_t held = -2; /* the source row of `near`; that of `far` is the next */
+    int64_t index = (row * across.to + column) * args.channels + channel;
+    const float *weights = down.weights + row * down.most_taps;
+#pragma unroll 1
+    for (int left = min(down.to - row, args.run_rows); left; left--, row++) {
+        taps = down.taps[row];
+        if (taps.first != held) {
+            near = taps.first == held + 1 ? far : source.blend(taps.first);
+            held = taps.first;
+            far = source.blend(min(held + 1, down.from - 1));
+        }
         float sums[WIDTH] = {};
-        for (int tap = 0; tap < rows.count; tap++, first += across.from * args.channels) {
-            float line[WIDTH] = {}, weight = down.weights[row * down.most_taps + tap];
-            blend_across(args, first, columns.count, across.weights + column * across.most_taps,
-                         line);
+        auto add = [&](int tap, const typename Column<WIDTH>::Piece &piece) {
 #pragma unroll
             for (int i = 0; i < WIDTH; i++)
-                sums[i] = fmaf(weight, line[i], sums[i]);
-        }
+                sums[i] = fmaf(weights[tap], piece.at[i], sums[i]);
+        };
+        add(0, near);
+        if (taps.count > 1)
+            add(1, far);
+#pragma unroll 1
+        for (int tap = 2; tap < taps.count; tap++)
+            add(tap, source.blend(held + tap));
         round_all(args.output.dtype, sums);
-        store_rounded<WIDTH, 1>(args.output, {(row * across.to + column) * args.channels + channel},
-                                {true}, sums);
+        store_rounded<WIDTH, 1>(args.output, {index}, {true}, sums);
+        index += across.to * args.channels, weights += down.most_taps;
     }
 }
 
-KERNEL resize_quads(ARGUMENTS Resize args) {
+KERNEL __launch_bounds__(PLN_TRANSFORM_THREADS, 4) resize_quads(ARGUMENTS Resize args) {
     resize<4>(args);
 }
 

@@ -3,7 +3,7 @@
 
 #include "walk_arguments.h"
 
-enum { PLN_TRANSFORM_THREADS = 256, PLN_RESIZE_PIXELS = 4 };
+enum { PLN_TRANSFORM_THREADS = 256 };
 
 typedef struct pln_cuda_hadamard_arguments {
     pln_cuda_array x, output;
@@ -27,8 +27,8 @@ typedef struct pln_cuda_resize_arguments {
     pln_cuda_array x, output;
     bool align_corners;
     pln_cuda_resize_axis axes[2];
-    int64_t channels;
-    pln_cuda_divisor pieces, groups; /* in a pixel; of PLN_RESIZE_PIXELS pixels, in a row */
+    int64_t channels, run_rows;
+    pln_cuda_divisor pieces, width; /* in a pixel; of the output */
 } pln_cuda_resize_arguments;
 
 #endif
