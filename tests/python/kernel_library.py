@@ -23,6 +23,10 @@ class Rows(c.Structure):
     _fields_ = [("sequences", Value), ("positions", Value), ("page_tables", Value)]
 
 
+class SlotRows(c.Structure):
+    _fields_ = [("slots", Value), ("positions", Value)]
+
+
 def options_type(reserved, **fields):
     members = [*fields.items(), ("reserved", c.c_uint64 * reserved)]
     return type("Options", (c.Structure,), {"_fields_": members})
@@ -34,7 +38,15 @@ RopeOptions = options_type(4, interleaved=c.c_bool, amplitude=c.c_float, axes=Va
 AttentionOptions = options_type(
     4, scale=c.c_float, soft_cap=c.c_float, window=c.c_int, full=c.c_bool, segments=Value
 )
-CacheLayout = options_type(6, layers=c.c_int, heads=c.c_int, head_size=c.c_int, dtype=c.c_int)
+RouteOptions = options_type(3, renormalize=c.c_bool)
+DeltaOptions = options_type(3, tiled_heads=c.c_bool)
+CacheLayout = options_type(
+    5, **dict.fromkeys(["layers", "heads", "head_size", "dtype", "bits"], c.c_int)
+)
+RecurrentLayout = options_type(
+    5, **dict.fromkeys(["layers", "channels", "taps", "heads", "key_size", "value_size"], c.c_int)
+)
+ROW_SOURCE = c.CFUNCTYPE(c.c_int, c.c_void_p, c.c_int64, c.c_int64, c.POINTER(c.c_void_p))
 NONE = Value()
 
 
@@ -83,10 +95,35 @@ class Graph:
         function.restype = Value
         return lambda *arguments: function(self.handle, *map(self.argument, arguments))
 
+    def packed(self, weight):
+        """A dense weight in the device's layout."""
+        rows = weight.flatten(0, -2).contiguous()
+
+        @ROW_SOURCE
+        def source(user, first, count, arrays):
+            wanted = rows[first : first + count]
+            c.memmove(arrays[0], wanted.data_ptr(), wanted.nbytes)
+            return 0
+
+        encoding = (c.c_int * 32)(DTYPES[weight.dtype])  # `dense`, and zeros for the other fields
+        tensor, shape = c.c_void_p(), shape_of(weight.shape)
+        self.check(
+            self.library.pln_weight_new(self.device, encoding, shape, source, None, c.byref(tensor))
+        )
+        value = self.input(tensor)
+        self.library.pln_tensor_free(tensor)
+        return value
+
     def new_cache(self, pages, **layout):
+        return self.open_cache(self.library.pln_cache_new, CacheLayout(**layout), pages)
+
+    def new_recurrent_cache(self, slots, **layout):
+        new = self.library.pln_cache_new_recurrent
+        return self.open_cache(new, RecurrentLayout(**layout), slots)
+
+    def open_cache(self, new, layout, pages):
         cache = c.c_void_p()
-        described = c.byref(CacheLayout(**layout))
-        self.check(self.library.pln_cache_new(self.device, described, c.byref(cache)))
+        self.check(new(self.device, c.byref(layout), c.byref(cache)))
         self.caches.append(cache)
         self.check(self.library.pln_cache_reserve(cache, c.c_int64(pages)))
         return cache

@@ -11,15 +11,19 @@ from kernel_library import (
     DTYPES,
     NONE,
     AttentionOptions,
+    DeltaOptions,
     Graph,
     NormOptions,
     ResizeOptions,
     RopeOptions,
+    RouteOptions,
     Rows,
+    SlotRows,
     Value,
 )
 from PIL import Image
 from transformers.generation import logits_process
+from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe as qwen
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 every_float = pytest.mark.parametrize("dtype", FLOATS)
@@ -206,6 +210,106 @@ def test_paged_cache(g, dtype, window):
     visible &= distance < (window or 999)
     expected = attend(q[:215], k[:215].to(dtype), v[:215].to(dtype), visible)
     assert_rounds_to(got, F.pad(expected, [0, 0, 0, 0, 0, 2]), torch.float32)
+
+
+def as_cached(heads, bits):
+    """What heads decode to, by the definition in cache.h."""
+    size = heads.shape[-1]
+    block = torch.ones(1, 1, dtype=torch.double)
+    while size % (2 * len(block)) == 0:
+        block = torch.kron(block.new_tensor([[1, 1], [1, -1]]) / math.sqrt(2), block)
+    rotation = torch.block_diag(*[block] * (size // len(block)))
+    rotated = heads.double() @ rotation
+    scale = rotated.abs().amax(-1, keepdim=True) / (2 ** (bits - 1) - 1)
+    return (rotated / scale).nan_to_num().round() * scale @ rotation
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+@pytest.mark.parametrize("size", [16, 80, 96, 128])
+def test_quantized_cache(g, bits, size):
+    q, k, v = randn(9, 4, size), randn(9, 2, size), randn(9, 2, size)
+    k[3, 0] = v[4, 1] = 0
+    cache = g.new_cache(1, layers=1, heads=2, head_size=size, bits=bits)
+    rows = Rows(*map(g.argument, map(integers, ([0] * 9, range(9), [[0]]))))
+    g.cache_write(cache, 0, rows, k, v)
+    got = g.evaluate(g.cache_attention(cache, 0, rows, q, None))
+    expected = attend(q, as_cached(k, bits), as_cached(v, bits), torch.ones(9, 9).tril().bool())
+    assert_rounds_to(got, expected, torch.float32, atol=2e-6)
+
+
+def in_two_calls(g, call, *operands):
+    """One sequence in slot 1, as two rows and then the rest, with a padding row before each."""
+    results = []
+    for span in (slice(0, 2), slice(2, None)):
+        positions = list(range(len(operands[0]))[span])
+        rows = SlotRows(
+            *map(g.argument, (integers([1] + [1] * len(positions)), integers([-1, *positions])))
+        )
+        padded = [torch.cat([x[:1] * math.nan, x[span]]) for x in operands]
+        results.append(call(rows, *padded))
+    got = g.evaluate(g.concat(*results, 0))
+    assert not got[[0, 3]].any()
+    return torch.cat([got[1:3], got[4:]])
+
+
+@every_float
+@pytest.mark.parametrize("taps", [2, 4, 8])
+def test_causal_conv(g, dtype, taps):
+    x, weight = randn(20, 7, dtype=dtype), randn(7, taps)
+    cache = g.new_recurrent_cache(2, layers=2, channels=7, taps=taps)
+    got = in_two_calls(g, lambda rows, x: g.causal_conv(cache, 1, rows, x, weight), x)
+    assert_rounds_to(got, qwen.causal_conv1d_fn(x.T[None].double(), weight.double())[0].T, dtype)
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+@pytest.mark.parametrize(
+    "rule", [qwen.torch_recurrent_gated_delta_rule, qwen.torch_chunk_gated_delta_rule]
+)
+def test_gated_delta(g, tiled, rule):
+    q, k, v = randn(70, 2, 16), randn(70, 2, 16), randn(70, 6, 9)
+    log_decay, beta = -F.softplus(randn(70, 6) - 2), randn(70, 6).sigmoid()
+    cache = g.new_recurrent_cache(2, layers=2, heads=6, key_size=16, value_size=9)
+
+    def record(rows, q, k, *rest):
+        q, k = g.scale(g.l2_norm(q, 1e-6), 0.25), g.l2_norm(k, 1e-6)
+        return g.gated_delta(cache, 1, rows, q, k, *rest, DeltaOptions(tiled_heads=tiled))
+
+    got = in_two_calls(g, record, q, k, v, log_decay, beta)
+    q, k = (x.repeat(1, 3, 1) if tiled else x.repeat_interleave(3, 1) for x in (q, k))
+    batched = (x[None] for x in (q, k, v, log_decay, beta))
+    expected, _ = rule(*batched, use_qk_l2norm_in_kernel=True)
+    torch.testing.assert_close(got, expected[0], rtol=0, atol=2e-6)  # transformers works in f32
+
+
+@pytest.mark.parametrize("renormalize", [False, True])
+def test_route(g, renormalize):
+    logits, experts = randn(5, 60, spread=3), Value()
+    logits[0, [50, 7, 31]] = 20
+    shares = g.route(logits, 4, c.byref(experts), RouteOptions(renormalize=renormalize))
+    expected, order = logits.double().softmax(-1).sort(descending=True, stable=True)
+    expected = expected[:, :4] / (expected[:, :4].sum(-1, keepdim=True) if renormalize else 1)
+    assert_same(g.evaluate(experts), order[:, :4].int())
+    assert_rounds_to(g.evaluate(shares), expected, torch.float32)
+
+
+def test_experts(g):
+    config = qwen.Qwen3_5MoeTextConfig(
+        hidden_size=32, moe_intermediate_size=48, num_experts=6, num_experts_per_tok=3
+    )
+    router, judge = qwen.Qwen3_5MoeTopKRouter(config), qwen.Qwen3_5MoeExperts(config)
+    for parameter in (*router.parameters(), *judge.parameters()):
+        parameter.requires_grad_(False).normal_(std=0.2)
+    x, experts = randn(9, 32), Value()
+
+    logits = g.linear(x, router.weight.data)
+    shares = g.route(logits, 3, c.byref(experts), RouteOptions(renormalize=True))
+    gate, up = (g.expert_linear(x, g.packed(w), experts) for w in judge.gate_up_proj.chunk(2, 1))
+    down = g.expert_linear(g.silu_mul(gate, up), g.packed(judge.down_proj), experts)
+    got = g.evaluate(g.expert_combine(down, shares))
+
+    _, expected_shares, expected_experts = router.double()(x.double())
+    expected = judge.double()(x.double(), expected_experts, expected_shares)
+    assert_rounds_to(got, expected, torch.float32, atol=2e-6)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
