@@ -96,6 +96,9 @@ void check(case_builder build, const void *spec, const char *format, ...) PLN_PR
 /* The same in both phases and both precisions, for linears and attention. */
 void check_all_modes(case_builder build, const void *spec, const char *format, ...) PLN_PRINTF(3);
 
+/* Skips the test, saying why, if the device refuses this case as unsupported. */
+void skip_unless_supported(case_builder build, const void *spec);
+
 /* Ends a test: it fails if any of its cases did. */
 void finish_cases(void);
 
@@ -131,6 +134,9 @@ void expect_twin(trial *t, pln_value value, tolerance allowed, int output, int64
 
 /* The run must fail with the reference's message, which holds `text`. */
 void expect_fault(trial *t, const char *text);
+
+/* Runs what has been recorded, and starts a new graph. */
+void trial_flush(trial *t);
 
 /* For the harness itself */
 

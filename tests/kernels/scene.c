@@ -83,16 +83,19 @@ static pln_status fill_rows(void *user, int64_t first, int64_t count, const pln_
     return PLN_OK;
 }
 
-pln_value scene_weight(scene *s, int bits, int64_t rows, int64_t columns) {
+pln_value scene_stack(scene *s, int bits, pln_shape shape) {
     pln_encoding encoding = {.dense = PLN_BF16};
     if (bits < 16)
         encoding = (pln_encoding){
             .bits = bits, .group = GROUP, .scale_type = PLN_SCALE_BF16, .has_bias = true};
-    weight_source source = {random_bits(&s->random), bits, (size_t)columns};
+    weight_source source = {random_bits(&s->random), bits, (size_t)shape.dims[shape.rank - 1]};
     pln_tensor **weight = next_tensor(s);
-    assert_ok(
-        pln_weight_new(s->device, &encoding, PLN_SHAPE(rows, columns), fill_rows, &source, weight));
+    assert_ok(pln_weight_new(s->device, &encoding, shape, fill_rows, &source, weight));
     return pln_input(s->g, *weight);
+}
+
+pln_value scene_weight(scene *s, int bits, int64_t rows, int64_t columns) {
+    return scene_stack(s, bits, PLN_SHAPE(rows, columns));
 }
 
 void scene_output_to(scene *s, pln_tensor *tensor, pln_value value) {

@@ -34,6 +34,7 @@ pln_value scene_indices(scene *s, pln_shape shape, int limit);
 
 /* A packed weight: affine in groups of 32 at 4 or 8 bits, or bf16 at 16. */
 pln_value scene_weight(scene *s, int bits, int64_t rows, int64_t columns);
+pln_value scene_stack(scene *s, int bits, pln_shape shape);
 
 void scene_output(scene *s, pln_value value);
 void scene_output_to(scene *s, pln_tensor *tensor, pln_value value);
@@ -68,8 +69,31 @@ typedef struct decoder_settings {
     int history; /* positions already in the cache */
     bool is_one_sequence;
     pln_dtype cache_dtype;
+    int cache_bits;
 } decoder_settings;
 
 void build_decoder(scene *s);
+
+/* The caller frees the cache. */
+pln_cache *scene_recurrent_cache(scene *s, pln_recurrent_layout layout, int slots);
+
+/* Runs for slots 0, 1 and so on. Among more than two rows, the last is padding. */
+pln_slot_rows scene_slot_rows(pln_graph *g, int count, int run_length, int first_position);
+
+typedef struct mixture_settings {
+    int rows, hidden, intermediate, experts, k, bits;
+    bool has_shared_expert;
+} mixture_settings;
+
+void build_mixture(scene *s);
+
+typedef struct delta_settings {
+    int rows, run_length, hidden, key_heads, heads, key_size, value_size;
+} delta_settings;
+
+void build_delta_layer(scene *s);
+
+/* Skips the test, saying why, on a device that lacks those layers' ops. */
+void need_experts_and_state(void);
 
 #endif

@@ -101,7 +101,8 @@ void build_decoder(scene *s) {
     pln_cache_layout layout = {.layers = c->layers,
                                .heads = c->key_heads,
                                .head_size = c->head_size,
-                               .dtype = c->cache_dtype};
+                               .dtype = c->cache_dtype,
+                               .bits = c->cache_bits};
     assert_ok(pln_cache_new(s->device, &layout, &d.cache));
     assert_ok(pln_cache_reserve(d.cache, d.sequences * d.pages_each));
     if (c->history > 0)

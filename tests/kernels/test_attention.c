@@ -30,6 +30,7 @@ typedef struct cached {
     pln_dtype cache_dtype, dtype;
     pln_attention_options options;
     bool checks_independence;
+    int bits; /* in place of cache_dtype */
 } cached;
 
 typedef struct places {
@@ -113,16 +114,53 @@ static void list_places(trial *t, const cached *c, places *past, places *fresh) 
     }
 }
 
+/* A head whose rotation lies within 0.3 of a step from a code, so that no device can round it
+ * another way. One head in 16 is zeros. */
+static void fill_near_codes(uint64_t *random, const cached *c, float spread, float *head) {
+    int limit = (1 << (c->bits - 1)) - 1, block = c->size & -c->size;
+    float step =
+        spread * (0.75f + random_float(random, 0.25f)) / (float)limit / sqrtf((float)block);
+    if (random_below(random, 16) == 0)
+        step = 0;
+    for (int i = 0; i < c->size; i++) {
+        int code = random_below(random, 2 * limit - 1) - limit + 1;
+        head[i] = step * ((float)code + random_float(random, 0.3f));
+    }
+    head[random_below(random, c->size)] = step * (float)(random_below(random, 2) ? limit : -limit);
+    for (int bit = 1; bit < block; bit *= 2) {
+        for (int i = 0; i < c->size; i++) {
+            if (i & bit) {
+                float sum = head[i - bit] + head[i];
+                head[i] = head[i - bit] - head[i];
+                head[i - bit] = sum;
+            }
+        }
+    }
+}
+
+static pln_value random_heads(trial *t, const cached *c, pln_shape shape, float spread) {
+    if (!c->bits)
+        return random_input(t, c->dtype, shape, spread);
+    float *values = trial_memory(t, (size_t)elements_of(shape) * sizeof *values);
+    for (int64_t start = 0; start < elements_of(shape); start += c->size)
+        fill_near_codes(&t->random, c, spread, values + start);
+    return float_input(t, c->dtype, shape, values);
+}
+
 static void write_random(trial *t, const cached *c, pln_cache *cache, int layer, pln_rows rows) {
     pln_shape shape =
         PLN_SHAPE(pln_value_shape(t->g, rows.positions).dims[0], c->key_heads, c->size);
-    pln_value k = random_input(t, c->dtype, shape, SPREAD), v = random_input(t, c->dtype, shape, 1);
+    pln_value k = random_heads(t, c, shape, SPREAD),
+              v = random_heads(t, c, shape, c->bits ? 0.7f : 1);
     pln_cache_write(t->g, cache, layer, rows, k, v);
 }
 
 static pln_cache *new_cache(trial *t, const cached *c) {
-    pln_cache_layout layout = {
-        .layers = LAYERS, .heads = c->key_heads, .head_size = c->size, .dtype = c->cache_dtype};
+    pln_cache_layout layout = {.layers = LAYERS,
+                               .heads = c->key_heads,
+                               .head_size = c->size,
+                               .dtype = c->cache_dtype,
+                               .bits = c->bits};
     pln_cache *cache;
     trial_note(t, pln_cache_new(t->device, &layout, &cache));
     return cache;
@@ -159,7 +197,10 @@ static void build_cached(trial *t, const void *spec) {
 static void check_cached(cached c) {
     check_all_modes(build_cached, &c,
                     "cached %s heads=%dx%d size=%d cache=%s x=%s window=%d cap=%g", c.batch.name,
-                    c.key_heads, c.group, c.size, pln_dtype_name(c.cache_dtype),
+                    c.key_heads, c.group, c.size,
+                    c.bits == 8 ? "8-bit"
+                    : c.bits    ? "4-bit"
+                                : pln_dtype_name(c.cache_dtype),
                     pln_dtype_name(c.dtype), c.options.window, c.options.soft_cap);
 }
 
@@ -233,6 +274,7 @@ static void cached_windows_and_caps(void **state) {
                               PLN_F32, .options.window = w});
     }
     check_cached((cached){large_batches[1], 1, 4, 64, PLN_F16, PLN_F32, .options.window = 600});
+    check_cached((cached){large_batches[3], 1, 2, 128, PLN_F16, PLN_F32, .options.window = 125});
     check_cached(
         (cached){small_batches[4], 1, 2, 64, PLN_F16, PLN_F32, .options.window = INT32_MAX});
     for (int b = 1; b < 5; b++)
@@ -250,6 +292,86 @@ static void cached_rows_are_independent(void **state) {
                               .checks_independence = true});
     }
     finish_cases();
+}
+
+static cached quantized(batch rows, int key_heads, int group, int size, int bits) {
+    return (cached){rows, key_heads, group, size, .dtype = PLN_F32, .bits = bits};
+}
+
+static void need_quantized_cache(void) {
+    cached probe = quantized(small_batches[0], 1, 1, 16, 8);
+    skip_unless_supported(build_cached, &probe);
+}
+
+static void quantized_head_sizes(void **state) {
+    (void)state;
+    static const int sizes[] = {64, 128, 16, 80, 96, 256, 32};
+    need_quantized_cache();
+    for (int b = 0; b < COUNT(small_batches); b++) {
+        for (int s = 0; s < 2 * COUNT(sizes); s++) {
+            cached c = quantized(small_batches[b], 1 + (b + s / 2) % 2, 1 + (b + s) % 5,
+                                 sizes[s / 2], s % 2 ? 4 : 8);
+            if (b == 2) /* bf16 is too coarse to stay near an 8-bit code */
+                c.dtype = c.bits == 8 ? PLN_F16 : PLN_BF16;
+            if (is_thorough() || (b + s) % 3 == 0)
+                check_cached(c);
+        }
+    }
+    check_cached(quantized(small_batches[2], 1, 33, 64, 4));
+    finish_cases();
+}
+
+static void quantized_long_sequences_and_windows(void **state) {
+    (void)state;
+    need_quantized_cache();
+    for (int i = 0; i < 2 * COUNT(large_batches); i++) {
+        cached c = quantized(large_batches[i / 2], 1, 2, is_thorough() ? 128 : 16, i % 2 ? 4 : 8);
+        if (is_thorough() || i < 2)
+            check_cached(c);
+        c.options = (pln_attention_options){.window = i % 3 ? 65 : 7, .soft_cap = i % 4 ? 0 : 1.5f};
+        c.checks_independence = true;
+        check_cached(c);
+    }
+    finish_cases();
+}
+
+/* Codes cannot hold NaN or infinity, so the scale must. Head 0 stays sound. */
+static void build_not_finite(trial *t, const void *spec) {
+    const cached *c = spec;
+    pln_cache *cache = new_cache(t, c);
+    trial_note(t, pln_cache_reserve(cache, 1));
+    places first = {(int32_t[]){0}, (int32_t[]){0}, 1};
+    pln_rows rows =
+        rows_of(t, &first, 0, 1, raw_input(t, PLN_I32, PLN_SHAPE(1, 1), first.positions));
+    pln_shape shape = PLN_SHAPE(1, 3, 16);
+    pln_value q = random_input(t, PLN_F32, shape, 1);
+    pln_value v = float_input(t, PLN_F32, shape, (float[48]){[21] = NAN, [40] = -INFINITY});
+    pln_cache_write(t->g, cache, LAYER, rows, q, v);
+    expect(t, pln_cache_attention(t->g, cache, LAYER, rows, q, NULL), attention_tolerance(t));
+    pln_cache_free(cache);
+}
+
+static void quantized_values_keep_nan(void **state) {
+    (void)state;
+    need_quantized_cache();
+    for (int bits = 4; bits <= 8; bits += 4) {
+        cached c = quantized(small_batches[0], 3, 1, 16, bits);
+        check_all_modes(build_not_finite, &c, "cached NaN %d-bit", bits);
+    }
+    finish_cases();
+}
+
+static void quantized_pages_are_small(void **state) {
+    (void)state;
+    need_quantized_cache();
+    for (int bits = 4; bits <= 8; bits += 4) {
+        pln_cache_layout layout = {.layers = 2, .heads = 8, .head_size = 128, .bits = bits};
+        pln_cache *cache;
+        assert_ok(pln_cache_new(tested_device(), &layout, &cache));
+        assert_in_range(pln_cache_page_bytes(cache), 1,
+                        2 * 8 * 2 * PLN_PAGE_TOKENS * (16 * bits + 8));
+        pln_cache_free(cache);
+    }
 }
 
 typedef struct bad_row {
@@ -355,6 +477,10 @@ int main(void) {
         cmocka_unit_test(cached_long_sequences),
         cmocka_unit_test(cached_windows_and_caps),
         cmocka_unit_test(cached_rows_are_independent),
+        cmocka_unit_test(quantized_head_sizes),
+        cmocka_unit_test(quantized_long_sequences_and_windows),
+        cmocka_unit_test(quantized_values_keep_nan),
+        cmocka_unit_test(quantized_pages_are_small),
         cmocka_unit_test(plain_attention),
         cmocka_unit_test(cached_faults),
     };

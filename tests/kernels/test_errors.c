@@ -129,6 +129,103 @@ static void cache_ops(void **state) {
             "cache_attention: full is set, but only pln_attention takes it");
 }
 
+static void assert_recurrent_refused(pln_recurrent_layout layout, const char *message) {
+    pln_cache *made = cache;
+    assert_refused(pln_cache_new_recurrent(device, &layout, &made), message);
+    assert_null(made);
+}
+
+static void recurrent_ops(void **state) {
+    (void)state;
+    assert_recurrent_refused((pln_recurrent_layout){.layers = 1},
+                             "cache_new_recurrent: layout has neither channels nor heads");
+    assert_recurrent_refused((pln_recurrent_layout){.layers = 1, .channels = 4, .taps = 1},
+                             "cache_new_recurrent: taps is 1, expected 2 to 8");
+    assert_recurrent_refused((pln_recurrent_layout){.layers = 1, .heads = 4, .key_size = 8},
+                             "cache_new_recurrent: value_size is 0, expected 1 to 256");
+
+    pln_cache *conv, *delta;
+    assert_ok(pln_cache_new_recurrent(device, &(pln_recurrent_layout){2, 6, .taps = 4}, &conv));
+    assert_ok(pln_cache_new_recurrent(
+        device, &(pln_recurrent_layout){1, .heads = 4, .key_size = 8, .value_size = 5}, &delta));
+#define ROWS(count) ((pln_slot_rows){I32(3), I32(count)})
+#define DELTA(pool, q, v, beta)                                                                    \
+    pln_gated_delta(g, pool, 0, ROWS(3), q, F32(3, 2, 8), v, F32(3, 4), beta, NULL)
+    REFUSES(pln_causal_conv(g, NULL, 0, ROWS(3), F32(3, 6), F32(6, 4)),
+            "causal_conv: cache is NULL");
+    REFUSES(pln_causal_conv(g, cache, 0, ROWS(3), F32(3, 6), F32(6, 4)),
+            "causal_conv: cache is an attention cache, expected a recurrent one");
+    REFUSES(
+        pln_cache_attention(g, conv, 0, (pln_rows){I32(3), I32(3), I32(1, 1)}, F32(3, 2, 16), NULL),
+        "cache_attention: cache is a recurrent cache, expected an attention one");
+    REFUSES(pln_causal_conv(g, delta, 0, ROWS(3), F32(3, 6), F32(6, 4)),
+            "causal_conv: the cache's layout has no channels");
+    REFUSES(pln_causal_conv(g, conv, 2, ROWS(3), F32(3, 6), F32(6, 4)),
+            "causal_conv: layer is 2, expected 0 to 1");
+    REFUSES(pln_causal_conv(g, conv, 0, ROWS(2), F32(3, 6), F32(6, 4)),
+            "causal_conv: positions has shape [2], expected [3]");
+    REFUSES(pln_causal_conv(g, conv, 0, ROWS(3), F32(3, 7), F32(6, 4)),
+            "causal_conv: x has shape [3, 7], expected [3, 6]");
+    REFUSES(pln_causal_conv(g, conv, 0, ROWS(3), F32(3, 6), F32(6, 1, 4)),
+            "causal_conv: weight has shape [6, 1, 4], expected [6, 4]");
+    REFUSES(DELTA(conv, F32(3, 2, 8), F32(3, 4, 5), F32(3, 4)),
+            "gated_delta: the cache's layout has no heads");
+    REFUSES(DELTA(delta, F32(3, 3, 8), F32(3, 4, 5), F32(3, 4)),
+            "gated_delta: q has 3 heads, expected a divisor of the cache's 4");
+    REFUSES(DELTA(delta, F32(3, 4, 8), F32(3, 4, 5), F32(3, 4)),
+            "gated_delta: k has shape [3, 2, 8], expected [3, 4, 8]");
+    REFUSES(DELTA(delta, F32(3, 2, 8), F32(3, 2, 5), F32(3, 4)),
+            "gated_delta: v has shape [3, 2, 5], expected [3, 4, 5]");
+    REFUSES(DELTA(delta, F32(3, 2, 8), F32(3, 4, 5), F32(3)),
+            "gated_delta: beta has shape [3], expected [3, 4]");
+    pln_cache_free(conv);
+    pln_cache_free(delta);
+}
+
+static pln_status leave_rows(void *user, int64_t first, int64_t count,
+                             const pln_weight_rows *rows) {
+    (void)user, (void)first, (void)count, (void)rows;
+    return PLN_OK;
+}
+
+static pln_value packed(pln_shape shape) {
+    pln_tensor *made;
+    assert_ok(
+        pln_weight_new(device, &(pln_encoding){.dense = PLN_F16}, shape, leave_rows, NULL, &made));
+    pln_value value = pln_input(g, made);
+    pln_tensor_free(made);
+    return value;
+}
+
+static void expert_ops(void **state) {
+    (void)state;
+    pln_value experts = {1, 1};
+    REFUSES(pln_route(g, F32(3, 4), 5, &experts, NULL), "route: k is 5, expected 1 to 4");
+    assert_int_equal(experts.index, 0);
+    REFUSES(pln_route(g, F32(3, 64), 33, &experts, NULL), "route: k is 33, expected 1 to 32");
+    REFUSES(pln_route(g, F32(4), 1, &experts, NULL),
+            "route: logits has shape [4], expected [rows, experts]");
+    REFUSES(pln_route(g, F32(1, 1025), 1, &experts, NULL),
+            "route: the number of experts is 1025, expected 1 to 1024");
+    REFUSES(pln_expert_linear(g, F32(3, 8), F32(4, 16, 8), I32(3, 2)),
+            "expert_linear: weight has dtype f32, expected packed");
+    REFUSES(pln_expert_linear(g, F32(3, 8), packed(PLN_SHAPE(64, 8)), I32(3, 2)),
+            "expert_linear: weight has shape [64, 8], expected [experts, N, K]");
+    REFUSES(pln_expert_linear(g, F32(3, 8), packed(PLN_SHAPE(4, 24, 8)), I32(3, 2)),
+            "expert_linear: weight has shape [4, 24, 8], expected [experts, N, K] with N a "
+            "multiple of 16");
+    REFUSES(pln_expert_linear(g, F32(3, 1, 8), packed(PLN_SHAPE(4, 16, 8)), I32(3, 2)),
+            "expert_linear: x has shape [3, 1, 8], expected [3, 2, 8]");
+    REFUSES(pln_expert_linear(g, F32(3, 8), packed(PLN_SHAPE(4, 16, 8)), I32(3)),
+            "expert_linear: experts has shape [3], expected [rows, k]");
+    REFUSES(pln_linear(g, F32(3, 8), packed(PLN_SHAPE(4, 16, 8))),
+            "linear: weight has shape [4, 16, 8], expected [N, K]");
+    REFUSES(pln_expert_combine(g, F32(3, 2, 8), F32(3, 1)),
+            "expert_combine: shares has shape [3, 1], expected [3, 2]");
+    REFUSES(pln_expert_combine(g, F32(3, 2, 8), F16(3, 2)),
+            "expert_combine: shares has dtype f16, expected f32");
+}
+
 static void layout_and_selection(void **state) {
     (void)state;
     REFUSES(pln_reshape(g, F32(4, 8), PLN_SHAPE(5, -1)),
@@ -272,6 +369,12 @@ static void weights_and_caches(void **state) {
                                  &(pln_cache_layout){.layers = 1, .heads = 1, .head_size = 512},
                                  &made),
                    "cache_new: head_size is 512, expected 1 to 256");
+    assert_refused(pln_cache_new(device, &(pln_cache_layout){1, 1, 64, .bits = 5}, &made),
+                   "cache_new: bits is 5, expected 8, 4 or 0");
+    assert_refused(pln_cache_new(device, &(pln_cache_layout){1, 1, 72, .bits = 4}, &made),
+                   "cache_new: head_size is 72, expected a multiple of 16 with bits");
+    assert_refused(pln_cache_new(device, &(pln_cache_layout){1, 1, 64, PLN_F16, .bits = 8}, &made),
+                   "cache_new: dtype and bits are both set, expected one");
     assert_refused(pln_cache_reserve(cache, -1),
                    "cache_reserve: pages is -1, expected 0 to 2147483647");
     assert_int_equal(pln_cache_reserve(cache, INT32_MAX), PLN_ERROR_MEMORY);
@@ -299,6 +402,8 @@ int main(void) {
         cmocka_unit_test(elementwise_and_norms),
         cmocka_unit_test(products_and_attention),
         cmocka_unit_test(cache_ops),
+        cmocka_unit_test(recurrent_ops),
+        cmocka_unit_test(expert_ops),
         cmocka_unit_test(layout_and_selection),
         cmocka_unit_test(inputs_and_outputs),
         cmocka_unit_test(the_first_error_sticks),

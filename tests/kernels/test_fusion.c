@@ -173,10 +173,80 @@ static void decoders_fuse_and_keep_their_bits(void **state) {
     assert_int_equal(result.failures, 0);
 }
 
+static void compare_in_every_mode(comparison test, tally *result) {
+    for (int index = 0; index < 4; index++) {
+        test.seed = (uint64_t)index;
+        test.options = mode(index);
+        compare_fusion(tested_device(), &test, result);
+    }
+}
+
+static void decoders_with_quantized_caches_keep_their_bits(void **state) {
+    (void)state;
+    static const decoder_settings decoders[] = {
+        {1, 1, 128, 4, 2, 128, 64, 33, {4, 4}, false, true, 130, .cache_bits = 8},
+        {1, 5, 64, 3, 1, 80, 64, 33, {16, 16}, true, false, 64, .cache_bits = 4},
+        {1, 70, 64, 2, 1, 64, 64, 33, {4, 4}, false, true, 61, true, .cache_bits = 4},
+    };
+    pln_cache *cache;
+    pln_cache_layout layout = {.layers = 1, .heads = 1, .head_size = 16, .bits = 8};
+    if (pln_cache_new(tested_device(), &layout, &cache) == PLN_ERROR_UNSUPPORTED)
+        skip();
+    pln_cache_free(cache);
+    tally result = {0};
+    for (int i = 0; i < COUNT(decoders); i++)
+        compare_in_every_mode(
+            (comparison){"quantised decoder", build_decoder, &decoders[i], .most_kernels = 8 + 3},
+            &result);
+    assert_int_equal(result.failures, 0);
+}
+
+/* With no optional fusion: norm, router, routing, gate and up, down, and the sum with the residual.
+ * A shared expert adds its down product. */
+static void experts_fuse_and_keep_their_bits(void **state) {
+    (void)state;
+    static const mixture_settings mixtures[] = {
+        /* rows, hidden, intermediate, experts, k, bits */
+        {1, 256, 96, 20, 8, 4, false},   {2, 96, 160, 6, 3, 8, false},
+        {1, 128, 64, 130, 2, 16, false}, {9, 128, 96, 8, 2, 4, true},
+        {70, 64, 32, 5, 4, 4, false},    {1, 128, 64, 8, 5, 4, true},
+    };
+    need_experts_and_state();
+    tally result = {0};
+    for (int i = 0; i < COUNT(mixtures); i++)
+        compare_in_every_mode((comparison){"experts", build_mixture, &mixtures[i],
+                                           .most_kernels = 6 + mixtures[i].has_shared_expert},
+                              &result);
+    assert_int_equal(result.failures, 0);
+}
+
+/* With no optional fusion: norm, projections, convolution, a slice and a norm for each of q and k,
+ * the rule, the gated norm and the output. */
+static void delta_layers_fuse_and_keep_their_bits(void **state) {
+    (void)state;
+    static const delta_settings layers[] = {
+        /* rows, run length, hidden, key heads, heads, key size, value size */
+        {1, 1, 128, 2, 4, 128, 128},
+        {5, 1, 64, 2, 2, 24, 48},
+        {70, 67, 64, 1, 2, 128, 16},
+        {12, 3, 96, 3, 6, 5, 16},
+    };
+    need_experts_and_state();
+    tally result = {0};
+    for (int i = 0; i < COUNT(layers); i++)
+        compare_in_every_mode(
+            (comparison){"delta layer", build_delta_layer, &layers[i], .most_kernels = 10},
+            &result);
+    assert_int_equal(result.failures, 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_pattern_is_one_kernel),
         cmocka_unit_test(decoders_fuse_and_keep_their_bits),
+        cmocka_unit_test(decoders_with_quantized_caches_keep_their_bits),
+        cmocka_unit_test(experts_fuse_and_keep_their_bits),
+        cmocka_unit_test(delta_layers_fuse_and_keep_their_bits),
     };
     return RUN_ON_DEVICES(tests);
 }

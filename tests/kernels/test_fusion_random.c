@@ -4,7 +4,7 @@
 
 #include "scene.h"
 
-enum { MOST_VALUES = 128, MOST_ELEMENTS = 1 << 14 };
+enum { MOST_VALUES = 256, MOST_ELEMENTS = 1 << 14 };
 
 typedef struct generator {
     scene *s;
@@ -211,6 +211,89 @@ static pln_value rope(generator *r, pln_value x, pln_shape shape) {
                     &(pln_rope_options){.interleaved = one_in(r, 2)});
 }
 
+/* Sometimes a value gets another reader, or an elementwise op, which a fusion must respect. */
+static pln_value disturb(generator *r, pln_value x) {
+    if (one_in(r, 10))
+        keep(r, x);
+    if (!one_in(r, 8))
+        return x;
+    return (one_in(r, 2) ? unary : binary)(r, x, pln_value_shape(r->g, x));
+}
+
+static pln_value as_few_rows(generator *r, pln_value x, pln_shape *shape) {
+    int64_t rows = elements_of(*shape) / columns(*shape), width = columns(*shape);
+    x = pln_reshape(r->g, x, PLN_SHAPE(rows, width));
+    *shape = PLN_SHAPE(rows > 19 ? 19 : rows, width > 160 ? 160 : width);
+    if (rows > 19)
+        x = pln_slice(r->g, x, 0, 0, 19);
+    return width > 160 ? pln_slice(r->g, x, 1, 0, 160) : x;
+}
+
+static pln_value expert_linear(generator *r, pln_value x, pln_value experts, int count, int width,
+                               int bits) {
+    int64_t depth = columns(pln_value_shape(r->g, x));
+    pln_value stack = scene_stack(r->s, depth % 32 ? 16 : bits, PLN_SHAPE(count, width, depth));
+    return disturb(r, pln_expert_linear(r->g, x, stack, experts));
+}
+
+static pln_value mixture(generator *r, pln_value x, pln_shape shape) {
+    x = as_few_rows(r, x, &shape);
+    if (one_in(r, 2))
+        x = disturb(r, norm(r, x, shape));
+    int count = 1 + scene_pick(r->s, 6), k = 1 + scene_pick(r->s, count);
+    int width = 16 * (1 + scene_pick(r->s, 4)), bits = 4 << scene_pick(r->s, 3);
+    pln_value experts, logits = pln_linear(r->g, x, any_weight(r, count, columns(shape)));
+    pln_value shares = pln_route(r->g, disturb(r, logits), k, &experts,
+                                 &(pln_route_options){.renormalize = one_in(r, 2)});
+    if (one_in(r, 8))
+        scene_output(r->s, experts);
+    pln_value y = expert_linear(r, x, experts, count, width, bits);
+    if (!one_in(r, 4)) {
+        pln_value others =
+            one_in(r, 8) ? scene_indices(r->s, PLN_SHAPE(shape.dims[0], k), count) : experts;
+        y = disturb(r, pln_silu_mul(r->g, y, expert_linear(r, x, others, count, width, bits)));
+    }
+    if (!one_in(r, 4))
+        y = expert_linear(r, y, experts, count, 16 * (1 + scene_pick(r->s, 4)), bits);
+    return pln_expert_combine(r->g, y, pln_cast(r->g, shares, PLN_F32));
+}
+
+/* Heads cut from x's columns, if it has enough. */
+static pln_value delta_heads(generator *r, pln_value x, pln_shape shape, int heads, int size) {
+    int width = heads * size, spare = (int)columns(shape) - width;
+    x = spare < 0 ? take_like(r, PLN_SHAPE(shape.dims[0], width))
+                  : disturb(r, pln_slice(r->g, x, 1, scene_pick(r->s, spare + 1), width));
+    x = pln_reshape(r->g, x, PLN_SHAPE(shape.dims[0], heads, size));
+    if (!one_in(r, 4))
+        x = disturb(r, pln_l2_norm(r->g, x, 1e-6f));
+    return one_in(r, 2) ? pln_scale(r->g, x, 0.7f) : x;
+}
+
+static pln_value recurrence(generator *r, pln_value x, pln_shape shape) {
+    x = as_few_rows(r, x, &shape);
+    int count = (int)shape.dims[0], key_heads = 1 + scene_pick(r->s, 2);
+    pln_recurrent_layout n = {.layers = 1, .channels = (int)columns(shape)};
+    n.taps = 2 + scene_pick(r->s, 3);
+    n.heads = key_heads * (1 + scene_pick(r->s, 2));
+    n.key_size = one_in(r, 2) ? 16 : 1 + scene_pick(r->s, 40);
+    n.value_size = 1 + scene_pick(r->s, 24);
+    pln_cache *cache = scene_recurrent_cache(r->s, n, count);
+    pln_slot_rows rows = scene_slot_rows(r->g, count, 1 + scene_pick(r->s, count), 0);
+    if (!one_in(r, 4)) {
+        pln_value weight = scene_input(r->s, any_dtype(r), PLN_SHAPE(n.channels, n.taps));
+        x = pln_causal_conv(r->g, cache, 0, rows, x, weight);
+        x = disturb(r, (one_in(r, 2) ? unary : binary)(r, x, shape));
+    }
+    pln_value q = delta_heads(r, x, shape, key_heads, n.key_size);
+    pln_value k = one_in(r, 8) ? q : delta_heads(r, x, shape, key_heads, n.key_size);
+    pln_value v = delta_heads(r, x, shape, n.heads, n.value_size);
+    pln_value beta = pln_sigmoid(r->g, take_like(r, PLN_SHAPE(count, n.heads)));
+    pln_value y = pln_gated_delta(r->g, cache, 0, rows, q, k, v, pln_scale(r->g, beta, -1), beta,
+                                  &(pln_delta_options){.tiled_heads = one_in(r, 2)});
+    pln_cache_free(cache);
+    return y;
+}
+
 /* An op that nothing fuses with, so that kernels must be ordered around it. */
 static pln_value barrier(generator *r, pln_value x, pln_shape shape) {
     if (one_in(r, 2))
@@ -242,6 +325,7 @@ static bool overwrite_an_input(generator *r, pln_value value, int tensor_count) 
     return false;
 }
 
+/* With any settings, it has experts and recurrent layers too. */
 static void build_random_graph(scene *s) {
     static pln_value (*const moves[])(generator *, pln_value, pln_shape) = {
         unary,   unary,  unary,           binary,        binary,        binary,  norm,
@@ -255,7 +339,10 @@ static void build_random_graph(scene *s) {
         if (shape.rank == 0)
             fail_msg("the generator made a mistake: %d, %s", pln_graph_status(s->g),
                      pln_last_error());
-        keep(&r, ONE_OF(&r, moves)(&r, x, shape));
+        if (s->settings && one_in(&r, 4))
+            keep(&r, (one_in(&r, 2) ? mixture : recurrence)(&r, x, shape));
+        else
+            keep(&r, ONE_OF(&r, moves)(&r, x, shape));
     }
     int tensor_count = s->tensor_count;
     for (int i = 0; i < r.count - 1; i++)
@@ -271,15 +358,15 @@ static uint64_t number_from_environment(const char *name, uint64_t otherwise) {
     return text ? strtoull(text, NULL, 10) : otherwise;
 }
 
-static void random_graphs_keep_their_bits(void **state) {
-    (void)state;
+static void compare_graphs(const void *settings, uint64_t count) {
     pln_device *device = tested_device();
     uint64_t only = number_from_environment("PLANISH_TEST_SEED", 0);
-    uint64_t last = only ? only : number_from_environment("PLANISH_TEST_GRAPHS", 2000);
+    uint64_t last = only ? only : number_from_environment("PLANISH_TEST_GRAPHS", count);
     tally result = {0};
     for (uint64_t seed = only ? only : 1; seed <= last && result.failures < 30; seed++) {
         comparison test = {.name = "random graph",
                            .build = build_random_graph,
+                           .settings = settings,
                            .seed = seed,
                            .options = {.precision = seed % 2 ? PLN_FAST : PLN_EXACT,
                                        .phase = seed / 2 % 2 ? PLN_DECODE : PLN_PREFILL},
@@ -291,9 +378,21 @@ static void random_graphs_keep_their_bits(void **state) {
     assert_true(only || 4 * result.fused_kernels < 3 * result.unfused_kernels);
 }
 
+static void random_graphs_keep_their_bits(void **state) {
+    (void)state;
+    compare_graphs(NULL, 2000);
+}
+
+static void random_graphs_with_experts_and_state_keep_their_bits(void **state) {
+    (void)state;
+    need_experts_and_state();
+    compare_graphs(&(bool){true}, 500);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_graphs_keep_their_bits),
+        cmocka_unit_test(random_graphs_with_experts_and_state_keep_their_bits),
     };
     return RUN_ON_DEVICES(tests);
 }

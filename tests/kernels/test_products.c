@@ -4,31 +4,12 @@
 static const int depths[] = {96, 544, 1040, 4096};
 static const int row_counts[] = {1, 2, 3, 8, 9, 33, 70, 300};
 
-/* What checkpoints mostly hold. */
-static const pln_encoding common_encodings[] = {
-    {.dense = PLN_BF16},
-    {.bits = 4, .group = 64, .scale_type = PLN_SCALE_BF16, .has_bias = true},
-    {.bits = 8, .group = 64, .scale_type = PLN_SCALE_F16, .has_bias = true},
-    {.bits = 4, .group = 32, .scale_type = PLN_SCALE_F16, .zero_point = 8},
-    {.dense = PLN_F16},
-    {.dense = PLN_F32},
-};
-
 typedef struct product {
     pln_encoding encoding;
     bool is_unpacked; /* the weight is a plain tensor of the dense dtype */
     pln_dtype dtype;
     int rows, outputs, depth;
 } product;
-
-/* For inputs within 1 and a weight row of L2 norm `norm`. Rounding errors add up as a random walk.
- * In f32 that is under sqrt(K) roundoffs. With int8 inputs its deviation is norm / 127 / sqrt(12),
- * which bf16 inputs and weights together do not reach; allow six and a half deviations. */
-static tolerance product_tolerance(pln_precision precision, int depth, double norm) {
-    double error =
-        precision == PLN_EXACT ? ROUNDOFF * (16 + 4 * sqrt(depth)) : 6.5 / 127 / sqrt(12);
-    return WITHIN(0, error * norm);
-}
 
 static pln_value weight_of(trial *t, const product *p, double *norm) {
     if (!p->is_unpacked)

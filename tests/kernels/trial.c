@@ -127,6 +127,25 @@ void expect_fault(trial *t, const char *text) {
     t->fault = text;
 }
 
+void trial_flush(trial *t) {
+    pln_program *program = NULL;
+    if (t->status == PLN_OK && trial_note(t, pln_compile(t->g, &t->options, &program)))
+        trial_note(t, pln_run(program));
+    pln_program_free(program);
+    pln_graph_free(t->g);
+    t->g = pln_graph_new(t->device);
+}
+
+void skip_unless_supported(case_builder build, const void *spec) {
+    trial probe = {.device = tested_device()};
+    trial_run(&probe, build, spec);
+    trial_free(&probe);
+    if (probe.status != PLN_ERROR_UNSUPPORTED)
+        return;
+    print_message("%s\n", probe.message);
+    skip();
+}
+
 void trial_run(trial *t, case_builder build, const void *spec) {
     t->g = pln_graph_new(t->device);
     t->options.poison = true;

@@ -2,6 +2,26 @@
 
 #include <stdio.h>
 
+const pln_encoding common_encodings[8] = {
+    {.dense = PLN_BF16},
+    {.bits = 4, .group = 64, .scale_type = PLN_SCALE_BF16, .has_bias = true},
+    {.bits = 8, .group = 64, .scale_type = PLN_SCALE_F16, .has_bias = true},
+    {.bits = 4, .group = 32, .scale_type = PLN_SCALE_F16, .zero_point = 8},
+    {.dense = PLN_F16},
+    {.dense = PLN_F32},
+    {.bits = 4, .group = 32, .scale_type = PLN_SCALE_TWO_LEVEL, .has_bias = true},
+    {.bits = 6, .group = 16, .scale_type = PLN_SCALE_TWO_LEVEL, .zero_point = 32},
+};
+
+/* For inputs within 1 and a weight row of L2 norm `norm`. Rounding errors add up as a random walk.
+ * In f32 that is under sqrt(K) roundoffs. With int8 inputs its deviation is norm / 127 / sqrt(12),
+ * which bf16 inputs and weights together do not reach; allow six and a half deviations. */
+tolerance product_tolerance(pln_precision precision, int depth, double norm) {
+    double error =
+        precision == PLN_EXACT ? ROUNDOFF * (16 + 4 * sqrt(depth)) : 6.5 / 127 / sqrt(12);
+    return WITHIN(0, error * norm);
+}
+
 static pln_encoding with_code(int variant) {
     static const int widths[] = {4, 8, 2, 3, 5, 6};
     if (variant < COUNT(widths))
@@ -151,16 +171,20 @@ static double largest_norm(trial *t, const pln_encoding *e, int64_t rows, int64_
     return sqrt(largest);
 }
 
-pln_value random_weight(trial *t, const pln_encoding *encoding, int64_t rows, int64_t columns,
-                        double *norm) {
+pln_value random_stack(trial *t, const pln_encoding *encoding, pln_shape shape, double *norm) {
+    int64_t columns = shape.dims[shape.rank - 1], rows = elements_of(shape) / columns;
     array arrays[ARRAY_COUNT] = {0};
     make_arrays(t, encoding, rows, columns, arrays);
     if (norm)
         *norm = largest_norm(t, encoding, rows, columns, arrays);
     pln_tensor *weight;
-    trial_note(t, pln_weight_new(t->device, encoding, PLN_SHAPE(rows, columns), copy_rows, arrays,
-                                 &weight));
+    trial_note(t, pln_weight_new(t->device, encoding, shape, copy_rows, arrays, &weight));
     pln_value value = pln_input(t->g, weight);
     pln_tensor_free(weight);
     return value;
+}
+
+pln_value random_weight(trial *t, const pln_encoding *encoding, int64_t rows, int64_t columns,
+                        double *norm) {
+    return random_stack(t, encoding, PLN_SHAPE(rows, columns), norm);
 }

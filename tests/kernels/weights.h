@@ -4,6 +4,9 @@
 
 #include "harness.h"
 
+/* What checkpoints mostly hold. */
+extern const pln_encoding common_encodings[8];
+
 /* Every kind of encoding: each code, bit width, group and scale type, with and without a bias. */
 enum { MAX_ENCODINGS = 400 };
 int list_encodings(pln_encoding encodings[MAX_ENCODINGS]);
@@ -17,5 +20,9 @@ int64_t fit_columns(const pln_encoding *encoding, int64_t columns);
 /* A packed weight. *norm, unless that is NULL, gets the largest L2 norm of a row. */
 pln_value random_weight(trial *t, const pln_encoding *encoding, int64_t rows, int64_t columns,
                         double *norm);
+pln_value random_stack(trial *t, const pln_encoding *encoding, pln_shape shape, double *norm);
+
+/* Of a linear's result, for inputs within 1 and that norm. */
+tolerance product_tolerance(pln_precision precision, int depth, double norm);
 
 #endif

@@ -16,7 +16,7 @@
 enum { WIDTH = 64, HEAD_SIZE = 16 };
 
 static struct {
-    bool norm_prologue, attention_prologue;
+    bool norm_prologue, attention_prologue, experts_prologue;
     pln_op op;
 } refused;
 
@@ -27,6 +27,9 @@ static const char *refuses(const pln_device *device, const pln_kernel *kernel) {
     if (refused.attention_prologue && kernel->main.op == PLN_OP_CACHE_ATTENTION &&
         (kernel->heads.k.source || kernel->heads.q.is_rotated))
         return "no attention prologue";
+    if (refused.experts_prologue && kernel->family == PLN_FAMILY_EXPERTS &&
+        (kernel->experts.logits || kernel->experts.product.norm.op))
+        return "no experts prologue";
     return kernel->main.op == refused.op ? "no such kernel" : NULL;
 }
 
@@ -171,6 +174,65 @@ static void refused_prologues_leave_what_prefill_has(void **state) {
     assert_string_equal(f->ir.misses[0].reason, "no attention prologue");
 }
 
+static pln_status zero_rows(void *user, int64_t first, int64_t count, const pln_weight_rows *rows) {
+    (void)user, (void)first;
+    memset(rows->codes, 0, (size_t)count * WIDTH * sizeof(float));
+    return PLN_OK;
+}
+
+static pln_value expert_linear(const fixture *f, pln_value x, pln_value experts) {
+    pln_tensor *stack;
+    assert_int_equal(pln_weight_new(f->device, &(pln_encoding){.dense = PLN_F32},
+                                    PLN_SHAPE(WIDTH, WIDTH, WIDTH), zero_rows, NULL, &stack),
+                     PLN_OK);
+    pln_value y = pln_expert_linear(f->g, x, pln_input(f->g, stack), experts);
+    pln_tensor_free(stack);
+    return y;
+}
+
+static void experts_are_three_kernels_at_decode(void **state) {
+    static const char five[] = "rms_norm:2 linear:1 route:1 expert_linear:4 expert_linear:3";
+    fixture *f = *state;
+    pln_value x = matrix(f), h = norm(f, x), experts;
+    pln_value shares = pln_route(f->g, linear(f, h), 8, &experts, NULL);
+    pln_value gate = expert_linear(f, h, experts);
+    pln_value y = pln_silu_mul(f->g, gate, expert_linear(f, h, experts));
+    output(f, pln_add(f->g, x, pln_expert_combine(f->g, expert_linear(f, y, experts), shares)));
+
+    expect_kernels(f, decode, "linear:3 expert_linear:7 expert_linear:3");
+    assert_int_equal(f->ir.miss_count, 0);
+    const pln_experts_kernel *first = &f->ir.kernels[1].experts, *last = &f->ir.kernels[2].experts;
+    assert_int_equal(first->product.norm.op, PLN_OP_RMS_NORM);
+    assert_ptr_equal(first->routed_shares, last->shares);
+    expect_kernels(f, prefill, five);
+    refused.experts_prologue = true;
+    expect_kernels(f, decode, five);
+    refused.experts_prologue = false, refused.norm_prologue = true;
+    expect_kernels(f, decode, "rms_norm:2 linear:1 expert_linear:5 expert_linear:3");
+}
+
+static void the_delta_rule_takes_in_slices_norms_and_scale(void **state) {
+    fixture *f = *state;
+    pln_graph *g = f->g;
+    pln_recurrent_layout layout = {1, WIDTH, 4, .heads = 4, .key_size = 8, .value_size = 8};
+    pln_cache *cache;
+    assert_int_equal(pln_cache_new_recurrent(f->device, &layout, &cache), PLN_OK);
+    pln_slot_rows rows = {zeros(f, PLN_I32, PLN_SHAPE(2)), zeros(f, PLN_I32, PLN_SHAPE(2))};
+    pln_value taps = zeros(f, PLN_F32, PLN_SHAPE(WIDTH, 4)), heads[3];
+    pln_value x = pln_silu(g, pln_causal_conv(g, cache, 0, rows, matrix(f), taps));
+    for (int64_t i = 0; i < 3; i++)
+        heads[i] = pln_reshape(g, pln_slice(g, x, 1, 16 * i, i < 2 ? 16 : 32), PLN_SHAPE(2, -1, 8));
+    pln_value q = pln_scale(g, pln_l2_norm(g, heads[0], 1e-6f), 0.25f);
+    pln_value k = pln_l2_norm(g, heads[1], 1e-6f), gates = zeros(f, PLN_F32, PLN_SHAPE(2, 4));
+    pln_gated_delta(g, cache, 0, rows, q, k, heads[2], gates, gates, NULL);
+    pln_cache_free(cache);
+
+    expect_kernels(f, decode, "causal_conv:2 gated_delta:7");
+    const pln_delta_kernel *delta = &f->ir.kernels[1].delta;
+    assert_true(delta->q.scale == 0.25f && delta->k.scale == 1);
+    assert_true(delta->k.offset == 16 && delta->v.offset == 32 && delta->v.pitch == WIDTH);
+}
+
 static void the_arena_does_not_grow_with_the_layers(void **state) {
     fixture *f = *state;
     record_decoder(f, 2);
@@ -257,6 +319,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_layer_is_five_kernels_at_decode),
         TEST(refused_prologues_leave_what_prefill_has),
+        TEST(experts_are_three_kernels_at_decode),
+        TEST(the_delta_rule_takes_in_slices_norms_and_scale),
         TEST(the_arena_does_not_grow_with_the_layers),
         TEST(scratch_overlaps_nothing_that_its_kernel_uses),
         TEST(linears_with_a_kernel_between_them_stay_apart),
