@@ -50,6 +50,11 @@ def attention(*qkv: Tensor) -> Tensor:
     return functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
 
 
+def conv_silu(x: Tensor, weight: Tensor) -> Tensor:
+    y = functional.conv1d(x.T[None], weight, padding=3, groups=len(weight))
+    return functional.silu(y[0, :, : len(x)]).T.contiguous()
+
+
 def find_twin(op: str, shape: list[int], dtype: torch.dtype, device: str) -> Twin | None:
     """The function and inputs that match one of Planish's cases, if PyTorch has a like."""
 
@@ -86,6 +91,7 @@ def find_twin(op: str, shape: list[int], dtype: torch.dtype, device: str) -> Twi
             attention,
             [random(), random(rows, KEY_HEADS, last), random(rows, KEY_HEADS, last)],
         ),
+        "conv_silu": lambda: (conv_silu, [random(), random(last, 1, 4)]),
         "sample_greedy": lambda: (lambda x: x.argmax(-1), [random()]),
     }
     return twins[op]() if op in twins else None

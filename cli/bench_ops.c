@@ -77,7 +77,8 @@ static pln_status run_case(const op_bench *b, const cli_op_case *c, pln_dtype dt
                           .g = pln_graph_new(b->device),
                           .dtype = dtype,
                           .shape = input_shape(b, c, dtype),
-                          .options = b->options};
+                          .options = b->options,
+                          .layers = 1};
     c->record(&setup);
     pln_program *program = NULL;
     pln_status status =
@@ -86,7 +87,7 @@ static pln_status run_case(const op_bench *b, const cli_op_case *c, pln_dtype dt
     if (!status)
         status = time_program(program, b->trials, &seconds);
     if (!status)
-        print_result(b, c->name, &setup, seconds);
+        print_result(b, c->name, &setup, seconds / setup.layers);
     pln_program_free(program);
     pln_graph_free(setup.g);
     return status ? pln_fail(status, "%s: %s", c->name, pln_last_error()) : PLN_OK;

@@ -1,5 +1,7 @@
 #include "op_cases.h"
 
+#include <string.h>
+
 enum { PATTERN_ELEMENTS = 4099, QKV_WIDTH = 4096, KEY_HEADS = 8 };
 
 static bool note(cli_op_setup *s, pln_status status) {
@@ -194,6 +196,161 @@ static void cache_attention(cli_op_setup *s) {
     s->operations = 2.0 * (double)(tokens * (tokens + 1) * s->shape.dims[1] * size);
 }
 
+/* Runs what has been recorded, and starts a new graph. */
+static void prepare(cli_op_setup *s) {
+    pln_program *program = NULL;
+    if (!s->status && note(s, pln_compile(s->g, NULL, &program)))
+        note(s, pln_run(program));
+    pln_program_free(program);
+    pln_graph_free(s->g);
+    s->g = pln_graph_new(s->device);
+}
+
+static pln_value integer(cli_op_setup *s, int32_t value) {
+    return pln_constant(s->g, PLN_I32, PLN_SHAPE(1), &value);
+}
+
+/* One query over a full cache. The shape is that of the keys. */
+static void attention_step(cli_op_setup *s, int bits) {
+    int64_t tokens = s->shape.dims[0], size = s->shape.dims[2], pages = tokens / PLN_PAGE_TOKENS;
+    s->layers = 8;
+    s->options.phase = PLN_DECODE;
+    pln_cache_layout layout = {
+        .layers = s->layers, .heads = KEY_HEADS, .head_size = (int)size, .bits = bits};
+    pln_cache *cache = NULL;
+    if (note(s, pln_cache_new(s->device, &layout, &cache)) &&
+        note(s, pln_cache_reserve(cache, pages))) {
+        pln_rows rows = {counting_input(s, tokens, 0), counting_input(s, tokens, 1),
+                         pln_reshape(s->g, counting_input(s, pages, 1), PLN_SHAPE(1, pages))};
+        pln_value k = main_input(s), v = main_input(s);
+        for (int layer = 0; layer < s->layers; layer++)
+            pln_cache_write(s->g, cache, layer, rows, k, v);
+        prepare(s);
+        rows = (pln_rows){integer(s, 0), integer(s, (int32_t)tokens - 1),
+                          pln_reshape(s->g, counting_input(s, pages, 1), PLN_SHAPE(1, pages))};
+        pln_value x = random_input(s, PLN_SHAPE(1, 4 * KEY_HEADS, size));
+        for (int layer = 0; layer < s->layers; layer++)
+            x = pln_cache_attention(s->g, cache, layer, rows, x, NULL);
+        output(s, x);
+    }
+    s->bytes = (double)pages * (double)pln_cache_page_bytes(cache) / s->layers;
+    pln_cache_free(cache);
+}
+
+static void attention_step_16(cli_op_setup *s) {
+    attention_step(s, 0);
+}
+
+static void attention_step_8(cli_op_setup *s) {
+    attention_step(s, 8);
+}
+
+static void attention_step_4(cli_op_setup *s) {
+    attention_step(s, 4);
+}
+
+/* Qwen3-30B-A3B's sizes. */
+enum { EXPERTS = 128, CHOICES = 8, EXPERT_WIDTH = 768, GROUP = 32 };
+
+static pln_status random_codes(void *user, int64_t first, int64_t count,
+                               const pln_weight_rows *rows) {
+    size_t elements = (size_t)(count * *(const int64_t *)user);
+    uint32_t seed = (uint32_t)first;
+    for (size_t i = 0; i < elements / 2; i += sizeof seed) {
+        seed = seed * 1664525 + 1013904223;
+        memcpy((char *)rows->codes + i, &seed, sizeof seed);
+    }
+    return fill_randomly(PLN_F16, 0.01f, seed, rows->scales, elements / GROUP);
+}
+
+/* A stack of experts, as in Q4_0. Adds the size of one expert to *bytes. */
+static pln_value expert_weights(cli_op_setup *s, int64_t rows, int64_t columns, double *bytes) {
+    pln_encoding encoding = {
+        .bits = 4, .group = GROUP, .zero_point = 8, .scale_type = PLN_SCALE_F16};
+    pln_tensor *stack = NULL;
+    if (!s->status)
+        note(s, pln_weight_new(s->device, &encoding, PLN_SHAPE(EXPERTS, rows, columns),
+                               random_codes, &columns, &stack));
+    *bytes += (double)pln_tensor_bytes(stack) / EXPERTS;
+    return take_input(s, stack);
+}
+
+/* A whole layer from its norm to its residual. At decode each layer picks other experts. */
+static void experts(cli_op_setup *s) {
+    pln_graph *g = s->g;
+    int64_t rows = s->shape.dims[0], hidden = s->shape.dims[1];
+    double expert_bytes = 0;
+    pln_value gate = expert_weights(s, EXPERT_WIDTH, hidden, &expert_bytes);
+    pln_value up = expert_weights(s, EXPERT_WIDTH, hidden, &expert_bytes);
+    pln_value down = expert_weights(s, hidden, EXPERT_WIDTH, &expert_bytes);
+    pln_value router = packed_input(s, PLN_SHAPE(EXPERTS, hidden)), x = main_input(s), chosen;
+    s->options.phase = rows == 1 ? PLN_DECODE : PLN_PREFILL;
+    s->layers = rows == 1 ? 32 : 1;
+    for (int layer = 0; layer < s->layers; layer++) {
+        pln_value h = pln_rms_norm(g, x, random_input(s, PLN_SHAPE(hidden)), 1e-6f, NULL);
+        pln_value shares = pln_route(g, pln_linear(g, h, router), CHOICES, &chosen,
+                                     &(pln_route_options){.renormalize = true});
+        pln_value gates = pln_expert_linear(g, h, gate, chosen);
+        pln_value y = pln_silu_mul(g, gates, pln_expert_linear(g, h, up, chosen));
+        x = pln_add(g, x, pln_expert_combine(g, pln_expert_linear(g, y, down, chosen), shares));
+    }
+    output(s, x);
+    s->bytes = rows == 1 ? CHOICES * expert_bytes : 0;
+    s->operations = 6.0 * (double)(rows * hidden) * CHOICES * EXPERT_WIDTH;
+}
+
+static pln_cache *recurrent_cache(cli_op_setup *s, pln_recurrent_layout layout) {
+    pln_cache *cache = NULL;
+    layout.layers = s->layers;
+    if (note(s, pln_cache_new_recurrent(s->device, &layout, &cache)))
+        note(s, pln_cache_reserve(cache, 1));
+    return cache;
+}
+
+static pln_slot_rows prompt_rows(cli_op_setup *s) {
+    return (pln_slot_rows){counting_input(s, s->shape.dims[0], 0),
+                           counting_input(s, s->shape.dims[0], 1)};
+}
+
+static void conv_silu(cli_op_setup *s) {
+    pln_recurrent_layout layout = {.channels = (int)s->shape.dims[1], .taps = 4};
+    pln_cache *cache = recurrent_cache(s, layout);
+    pln_value weight = random_input(s, PLN_SHAPE(layout.channels, layout.taps));
+    output(s,
+           pln_silu(s->g, pln_causal_conv(s->g, cache, 0, prompt_rows(s), main_input(s), weight)));
+    pln_cache_free(cache);
+}
+
+/* The shape is that of the values, which have twice as many heads as the keys. */
+static void record_delta_layers(cli_op_setup *s, pln_cache *cache, pln_slot_rows rows) {
+    const int64_t *sizes = s->shape.dims;
+    pln_shape keys = PLN_SHAPE(sizes[0], sizes[1] / 2, sizes[2]);
+    pln_value q = random_input(s, keys), k = random_input(s, keys), v = main_input(s);
+    pln_value beta = pln_sigmoid(s->g, random_input(s, PLN_SHAPE(sizes[0], sizes[1])));
+    pln_value log_decay = pln_scale(s->g, beta, -0.1f);
+    for (int layer = 0; layer < s->layers; layer++)
+        output(s, pln_gated_delta(s->g, cache, layer, rows, pln_l2_norm(s->g, q, 1e-6f),
+                                  pln_l2_norm(s->g, k, 1e-6f), v, log_decay, beta, NULL));
+}
+
+static void gated_delta(cli_op_setup *s) {
+    const int64_t *sizes = s->shape.dims;
+    bool is_step = sizes[0] == 1;
+    s->layers = is_step ? 96 : 1;
+    s->options.phase = is_step ? PLN_DECODE : PLN_PREFILL;
+    pln_cache *cache = recurrent_cache(s, (pln_recurrent_layout){.heads = (int)sizes[1],
+                                                                 .key_size = (int)sizes[2],
+                                                                 .value_size = (int)sizes[2]});
+    record_delta_layers(s, cache, prompt_rows(s));
+    if (is_step) {
+        prepare(s);
+        record_delta_layers(s, cache, (pln_slot_rows){integer(s, 0), integer(s, 1)});
+    }
+    s->bytes = is_step ? 2.0 * (double)pln_cache_page_bytes(cache) / s->layers : 0;
+    s->operations = 7.0 * (double)(sizes[0] * sizes[1] * sizes[2] * sizes[2]);
+    pln_cache_free(cache);
+}
+
 /* Nearly flat logits are the slowest case: every token has a share. */
 static void sample(cli_op_setup *s, float temperature, float top_k, float top_p) {
     float settings[PLN_SAMPLE_COLUMNS] = {[PLN_SAMPLE_TEMPERATURE] = temperature,
@@ -235,6 +392,14 @@ const cli_op_case cli_op_cases[] = {
     {"resize", resize, {3, {48, 48, 1152}}, {PLN_F32}},
     {"split_qkv", split_qkv, {2, {2048, 4096}}, {PLN_F32, PLN_BF16}},
     {"cache_attention", cache_attention, {3, {2048, 32, 128}}, {PLN_BF16}},
+    {"attention_step_16", attention_step_16, {3, {16384, KEY_HEADS, 128}}, {PLN_F32}},
+    {"attention_step_8", attention_step_8, {3, {16384, KEY_HEADS, 128}}, {PLN_F32}},
+    {"attention_step_4", attention_step_4, {3, {16384, KEY_HEADS, 128}}, {PLN_F32}},
+    {"experts", experts, {2, {1, 2048}}, {PLN_F32}},
+    {"experts", experts, {2, {512, 2048}}, {PLN_F32}},
+    {"conv_silu", conv_silu, {2, {0, 8192}}, {PLN_F32}},
+    {"gated_delta", gated_delta, {3, {1, 32, 128}}, {PLN_F32}},
+    {"gated_delta", gated_delta, {3, {2048, 32, 128}}, {PLN_F32}},
     {"sample_greedy", sample_greedy, {2, {1, 151936}}, {PLN_F32}},
     {"sample_top_k", sample_top_k, {2, {1, 151936}}, {PLN_F32}},
     {"sample_top_p", sample_top_p, {2, {1, 151936}}, {PLN_F32}},

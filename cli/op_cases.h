@@ -1,4 +1,4 @@
-/* The programs that `planish bench ops` times. bench/ops_vs_torch.py has a twin of each. */
+/* The programs that `planish bench ops` times. bench/ops_vs_torch.py has their twins in PyTorch. */
 #ifndef CLI_OP_CASES_H
 #define CLI_OP_CASES_H
 
@@ -12,6 +12,7 @@ typedef struct cli_op_setup {
     pln_shape shape; /* of the main input */
     pln_compile_options options;
     double bytes, operations; /* that a run moves and computes; 0 where that is not the limit */
+    int layers; /* copies of the case in one run, which together outgrow the device's caches */
     pln_status status;
 } cli_op_setup;
 

@@ -12,8 +12,8 @@ typedef enum pln_precision {
     PLN_EXACT = 1, /* everything computes in f32 */
 } pln_precision;
 
-/* Which kernels serve linears and attention. Either phase takes any number of rows, and within
- * one a row's bits do not depend on the other rows. */
+/* Which kernels serve linears, attention and recurrent ops. Either phase takes any number of rows,
+ * and within one a row's bits do not depend on the other rows. */
 typedef enum pln_phase {
     PLN_PREFILL = 0, /* fastest for many rows */
     PLN_DECODE = 1,  /* fastest for a few */
@@ -54,7 +54,9 @@ PLN_API pln_status pln_submit_and_read(pln_program *program, const pln_tensor *t
  * failure that the program's runs have met so far, such as an id out of range. */
 PLN_API pln_status pln_wait(pln_program *program, pln_ticket ticket);
 
-/* Compiles and runs what `value` needs, and returns it as a new tensor. */
+/* Compiles and runs what `value` needs, and returns it as a new tensor for the caller to free. That
+ * includes the earlier ops that change a cache which it uses, so those take effect again at each
+ * call. */
 PLN_API pln_status pln_eval(pln_graph *g, pln_value value, const pln_compile_options *options,
                             pln_tensor **result);
 
