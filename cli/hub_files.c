@@ -185,12 +185,20 @@ static bool has_safetensors(const hub_listing *listing) {
 }
 
 static void want_small_files(hub_listing *listing) {
-    static const char *const names[] = {
-        "config.json",           "generation_config.json", SHARD_INDEX,
-        "tokenizer.json",        "tokenizer_config.json",  "special_tokens_map.json",
-        "chat_template.jinja",   "chat_template.json",     "preprocessor_config.json",
-        "processor_config.json", "modules.json",           "sentence_bert_config.json",
-        "1_Pooling/config.json"};
+    static const char *const names[] = {"config.json",
+                                        "generation_config.json",
+                                        SHARD_INDEX,
+                                        "tokenizer.json",
+                                        "tokenizer_config.json",
+                                        "special_tokens_map.json",
+                                        "chat_template.jinja",
+                                        "chat_template.json",
+                                        "preprocessor_config.json",
+                                        "processor_config.json",
+                                        "modules.json",
+                                        "sentence_bert_config.json",
+                                        "1_Pooling/config.json",
+                                        "config_sentence_transformers.json"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         hub_file *file = hub_listing_find(listing, names[i]);
         if (file)

@@ -1,12 +1,15 @@
 #include "cli.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
 static const cli_command commands[] = {
     {"run", "MODEL [PROMPT]", 1, 2, cli_run, "stream the reply to a prompt"},
     {"chat", "MODEL", 1, 1, cli_chat, "hold a conversation"},
+    {"embed", "MODEL [TEXT...]", 1, INT_MAX, cli_embed,
+     "turn texts, or lines of input, into vectors"},
     {"tokenize", "MODEL", 1, 1, cli_tokenize, "turn standard input into token ids"},
     {"logits", "MODEL", 1, 1, cli_logits, "write the logits of given tokens to a .npy file"},
     {"perplexity", "MODEL FILE", 2, 2, cli_perplexity, "measure the perplexity of a text"},

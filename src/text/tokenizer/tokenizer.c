@@ -129,6 +129,20 @@ bool pln_tokenizer_is_control(const pln_tokenizer *tokenizer, int32_t id) {
     return id >= 0 && id < tokenizer->vocabulary.size && tokenizer->vocabulary.tokens[id].control;
 }
 
+size_t pln_tokenizer_closing_count(const pln_tokenizer *tokenizer) {
+    return tokenizer->closing.size / sizeof(int32_t);
+}
+
+pln_status pln_tokenizer_lowercase_first(pln_tokenizer *tokenizer) {
+    pln_normalizer *normalizer = &tokenizer->normalizer;
+    pln_normalize_step step = {.kind = PLN_NORMALIZE_LOWERCASE};
+    PLN_TRY(pln_normalizer_add(normalizer, step));
+    memmove(normalizer->steps + 1, normalizer->steps,
+            (size_t)(normalizer->count - 1) * sizeof step);
+    normalizer->steps[0] = step;
+    return PLN_OK;
+}
+
 pln_status pln_tokenizer_check_reserved(const uint64_t *reserved, size_t size) {
     for (size_t i = 0; i < size / sizeof *reserved; i++)
         if (reserved[i] != 0)

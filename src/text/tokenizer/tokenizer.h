@@ -26,6 +26,12 @@ const char *pln_tokenizer_spelling(const pln_tokenizer *tokenizer, int32_t id);
 
 bool pln_tokenizer_is_control(const pln_tokenizer *tokenizer, int32_t id);
 
+/* How many ids follow every text that is not encoded bare: 1 for BERT's [SEP]. */
+size_t pln_tokenizer_closing_count(const pln_tokenizer *tokenizer);
+
+/* Makes a tokenizer that nothing shares yet put text in lower case before all else. */
+pln_status pln_tokenizer_lowercase_first(pln_tokenizer *tokenizer);
+
 /* Bytes [begin, end) of a text. */
 typedef struct pln_range {
     size_t begin, end;
