@@ -81,7 +81,6 @@ static pln_status fetch_model(const hub_repo *repo, hub_client *client, hub_list
                               hub_path *path) {
     const hub_file *gguf;
     hub_path snapshot;
-    HUB_TRY(hub_api_list(client, repo, listing));
     HUB_TRY(hub_cache_snapshot(repo, listing->commit, &snapshot));
     HUB_TRY(hub_choose_model(repo, listing, &gguf));
     HUB_TRY(fetch_wanted(repo, client, listing));
@@ -101,7 +100,9 @@ static pln_status download(const hub_repo *repo, bool patient, hub_path *path) {
     hub_client *client;
     HUB_TRY(hub_client_new(patient, &client));
     hub_listing listing = {0};
-    pln_status status = fetch_model(repo, client, &listing, path);
+    pln_status status = hub_api_list(client, repo, &listing);
+    if (status == PLN_OK)
+        status = (repo->preview ? hub_preview_fetch : fetch_model)(repo, client, &listing, path);
     free(listing.files);
     hub_client_free(client);
     return status;
@@ -119,18 +120,17 @@ static pln_status resolve_name(const char *model, hub_repo *repo, hub_path *path
     if (state == CACHED_NOT)
         return download(repo, true, path);
     hub_path completed;
-    if (state == CACHED_WITHOUT_TOKENIZER && !is_offline() &&
+    if (state == CACHED_WITHOUT_TOKENIZER && !repo->preview && !is_offline() &&
         download(repo, false, &completed) == PLN_OK)
         *path = completed;
     return PLN_OK;
 }
 
-static pln_status resolve(const char *model, hub_need need, hub_path *path) {
+static pln_status resolve(const char *model, hub_repo repo, hub_path *path) {
     struct stat info;
     if (lstat(model, &info) == 0)
         return hub_format(path, "%s", model);
     int error = errno;
-    hub_repo repo = {.need = need};
     if (!parse_name(model, &repo))
         return pln_fail(PLN_ERROR_IO, "%s: %s%s", model, strerror(error),
                         strchr(model, '/') ? "" : " (a hub name looks like owner/name)");
@@ -144,10 +144,20 @@ static pln_status resolve(const char *model, hub_need need, hub_path *path) {
     return status;
 }
 
-pln_status hub_resolve(const char *model, hub_need need, char **path) {
+static pln_status resolve_to_heap(const char *model, const hub_repo *wish, char **path) {
     hub_path resolved;
     *path = NULL;
-    HUB_TRY(resolve(model, need, &resolved));
+    HUB_TRY(resolve(model, *wish, &resolved));
     *path = strdup(resolved.text);
     return *path ? PLN_OK : pln_fail(PLN_ERROR_MEMORY, "out of host memory");
+}
+
+pln_status hub_resolve(const char *model, hub_need need, char **path) {
+    return resolve_to_heap(model, &(hub_repo){.need = need}, path);
+}
+
+pln_status hub_preview_open(const char *model, hub_preview *preview) {
+    *preview = (hub_preview){0};
+    return resolve_to_heap(model, &(hub_repo){.need = HUB_NEED_WEIGHTS, .preview = preview},
+                           &preview->path);
 }

@@ -13,4 +13,14 @@ typedef enum hub_need {
  * stderr, and a failure's message to pln_last_error(). The caller frees *path with free(). */
 pln_status hub_resolve(const char *model, hub_need need, char **path);
 
+/* A checkpoint that is good for its config and headers alone. */
+typedef struct hub_preview {
+    char *path;
+    char *folder; /* temporary, around `path`; NULL if the model itself is on this machine */
+} hub_preview;
+
+/* As hub_resolve, but downloads no weights. Close the preview even after a failure. */
+pln_status hub_preview_open(const char *model, hub_preview *preview);
+void hub_preview_close(hub_preview *preview);
+
 #endif

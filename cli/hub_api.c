@@ -163,6 +163,14 @@ static void escape_path(const char *name, char escaped[3 * HUB_MAX_NAME]) {
     }
 }
 
+static pln_status file_url(const hub_client *client, const hub_repo *repo, const char *commit,
+                           const hub_file *file, hub_path *url) {
+    char escaped[3 * HUB_MAX_NAME] = "";
+    escape_path(file->name, escaped);
+    return hub_format(url, "%s/%s/resolve/%s/%s", hub_client_endpoint(client), repo->name, commit,
+                      escaped);
+}
+
 pln_status hub_api_download(hub_client *client, const hub_repo *repo, const char *commit,
                             const hub_file *file, int descriptor) {
     hub_path subject;
@@ -180,10 +188,7 @@ pln_status hub_api_download(hub_client *client, const hub_repo *repo, const char
         request.received = 0;
         HUB_TRY(discard_content(&request));
     }
-    char escaped[3 * HUB_MAX_NAME] = "";
-    escape_path(file->name, escaped);
-    HUB_TRY(hub_format(&request.url, "%s/%s/resolve/%s/%s", hub_client_endpoint(client), repo->name,
-                       commit, escaped));
+    HUB_TRY(file_url(client, repo, commit, file, &request.url));
 
     d.shows_bar = file->size >= QUIET_BYTES && isatty(STDERR_FILENO);
     if (d.shows_bar)
@@ -194,4 +199,44 @@ pln_status hub_api_download(hub_client *client, const hub_repo *repo, const char
     if (d.shows_bar)
         fputc('\n', stderr);
     return status;
+}
+
+typedef struct reading {
+    hub_start *start;
+    hub_appetite *appetite;
+    uint64_t wanted;
+} reading;
+
+/* Hangs up once there is enough. Nothing states a GGUF header's length, so no range would do. */
+static pln_status take_start(hub_request *request, const char *bytes, size_t count) {
+    reading *r = request->user;
+    hub_start *start = r->start;
+    char *grown = realloc(start->bytes, start->count + count + 1);
+    if (!grown)
+        return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
+    memcpy(grown + start->count, bytes, count);
+    *start = (hub_start){grown, start->count + count};
+    if (start->count >= r->wanted)
+        r->wanted = r->appetite(start);
+    return start->count >= r->wanted ? PLN_ERROR_CANCELLED : PLN_OK;
+}
+
+static pln_status discard_start(hub_request *request) {
+    reading *r = request->user;
+    r->start->count = r->wanted = 0;
+    return PLN_OK;
+}
+
+pln_status hub_api_read_start(hub_client *client, const hub_repo *repo, const char *commit,
+                              const hub_file *file, hub_appetite *appetite, hub_start *start) {
+    hub_path subject;
+    HUB_TRY(hub_format(&subject, "%s/%s", repo->name, file->name));
+    hub_request request = {.subject = subject.text,
+                           .size = file->size,
+                           .take = take_start,
+                           .discard = discard_start,
+                           .user = &(reading){start, appetite, 0}};
+    HUB_TRY(file_url(client, repo, commit, file, &request.url));
+    pln_status status = hub_get(client, &request);
+    return status == PLN_ERROR_CANCELLED ? PLN_OK : status;
 }

@@ -112,7 +112,7 @@ static pln_status make_parents(hub_path *path) {
     return PLN_OK;
 }
 
-static pln_status create(hub_path *path, int flags, int *descriptor) {
+pln_status hub_create(hub_path *path, int flags, int *descriptor) {
     *descriptor = -1;
     HUB_TRY(make_parents(path));
     *descriptor = open(path->text, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | flags, 0666);
@@ -128,7 +128,7 @@ pln_status hub_cache_note_absent(const hub_repo *repo, const char *commit, const
     hub_path path;
     int descriptor;
     HUB_TRY(absence_path(repo, commit, name, &path));
-    HUB_TRY(create(&path, 0, &descriptor));
+    HUB_TRY(hub_create(&path, 0, &descriptor));
     close(descriptor);
     return PLN_OK;
 }
@@ -154,7 +154,7 @@ pln_status hub_cache_set_main(const hub_repo *repo, const char *commit) {
     HUB_TRY(
         hub_format(&temporary, "%s/blobs/main.%ld.incomplete", repo->folder.text, (long)getpid()));
     HUB_TRY(make_parents(&path));
-    HUB_TRY(create(&temporary, O_TRUNC, &descriptor));
+    HUB_TRY(hub_create(&temporary, O_TRUNC, &descriptor));
     if (write(descriptor, commit, strlen(commit)) == (ssize_t)strlen(commit))
         return publish(descriptor, &temporary, &path);
     pln_status status = system_failure(temporary.text);
@@ -188,7 +188,7 @@ static pln_status download_blob(const hub_repo *repo, hub_client *client, const 
     hub_path partial;
     int descriptor;
     HUB_TRY(hub_format(&partial, "%s.incomplete", blob->text));
-    HUB_TRY(create(&partial, O_APPEND, &descriptor));
+    HUB_TRY(hub_create(&partial, O_APPEND, &descriptor));
     pln_status status = hub_api_download(client, repo, commit, file, descriptor);
     if (status == PLN_OK)
         return publish(descriptor, &partial, blob);
@@ -201,7 +201,7 @@ static pln_status download_blob(const hub_repo *repo, hub_client *client, const 
 static pln_status lock_blob(const hub_repo *repo, const hub_file *file, int *descriptor) {
     hub_path path;
     HUB_TRY(hub_format(&path, "%s/%s.lock", repo->locks.text, file->blob));
-    HUB_TRY(create(&path, 0, descriptor));
+    HUB_TRY(hub_create(&path, 0, descriptor));
     /* Any other failure means a file system without locks, where the download goes ahead. */
     if (flock(*descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
         fprintf(stderr, "waiting for another download of %s\n", file->name);

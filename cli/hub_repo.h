@@ -36,6 +36,7 @@ typedef struct hub_repo {
     char name[HUB_MAX_NAME]; /* owner/name */
     const char *selector;    /* what followed the colon, or NULL */
     hub_need need;
+    hub_preview *preview; /* to fill instead of the cache, or NULL */
     hub_path folder, locks;
 } hub_repo;
 
@@ -67,6 +68,9 @@ pln_status hub_home(hub_path *home);
 pln_status hub_cache_locate(hub_repo *repo);
 pln_status hub_cache_snapshot(const hub_repo *repo, const char *commit, hub_path *snapshot);
 
+/* Opens a file for writing, with more `flags` for open(), and makes the folders above it. */
+pln_status hub_create(hub_path *path, int flags, int *descriptor);
+
 /* Lists what is cached of the main branch, which may be nothing. */
 pln_status hub_cache_list(const hub_repo *repo, hub_listing *listing);
 
@@ -87,5 +91,24 @@ pln_status hub_api_list(hub_client *client, const hub_repo *repo, hub_listing *l
 /* Completes the file open at `descriptor`, which may hold its beginning already. */
 pln_status hub_api_download(hub_client *client, const hub_repo *repo, const char *commit,
                             const hub_file *file, int descriptor);
+
+/* The first bytes of a file. Start from {0}, and free `bytes`. */
+typedef struct hub_start {
+    char *bytes;
+    size_t count;
+} hub_start;
+
+/* Given the bytes so far, says how many to have before asking again: no more, if they will do. */
+typedef uint64_t hub_appetite(const hub_start *start);
+
+/* Reads a file until `appetite` is met or the file ends. */
+pln_status hub_api_read_start(hub_client *client, const hub_repo *repo, const char *commit,
+                              const hub_file *file, hub_appetite *appetite, hub_start *start);
+
+/* Headers without their weights: hub_preview.c */
+
+/* Makes repo->preview's folder, and in it a stand-in for each file that the model needs. */
+pln_status hub_preview_fetch(const hub_repo *repo, hub_client *client, hub_listing *listing,
+                             hub_path *path);
 
 #endif

@@ -20,7 +20,8 @@ typedef struct type_total {
 } type_total;
 
 typedef struct report {
-    const char *path;
+    hub_preview source;
+    char name[1024]; /* of the checkpoint, for people */
     pln_checkpoint *checkpoint;
     json_object *config;
     type_total whole, types[MAX_TYPES];
@@ -90,6 +91,28 @@ static uint64_t program_bytes(const report *r) {
     return resident_bytes() + layers * BYTES_PER_LAYER + tokens * BYTES_PER_TOKEN;
 }
 
+/* Copies a path or a message, with the hub's name where it has a preview's temporary folder. */
+static void as_user_knows_it(const cli_call *call, const report *r, const char *text, char *copy,
+                             size_t size) {
+    const char *model = call->operands[0], *folder = r->source.folder;
+    if (folder && strncmp(text, folder, strlen(folder)) == 0)
+        (void)snprintf(copy, size, "%.*s%s", (int)strcspn(model, ":"), model,
+                       text + strlen(folder));
+    else
+        (void)snprintf(copy, size, "%s", text);
+}
+
+static pln_status open_checkpoint(const cli_call *call, bool download, report *r) {
+    pln_status status = download ? hub_resolve(call->operands[0], HUB_NEED_WEIGHTS, &r->source.path)
+                                 : hub_preview_open(call->operands[0], &r->source);
+    if (status != PLN_OK)
+        return status;
+    const pln_checkpoint_options options = {.on_warning = cli_warning};
+    status = pln_checkpoint_open(r->source.path, &options, &r->checkpoint);
+    as_user_knows_it(call, r, status ? pln_last_error() : r->source.path, r->name, sizeof r->name);
+    return status ? pln_fail(status, "%s", r->name) : PLN_OK;
+}
+
 static pln_status estimate_memory(const cli_call *call, report *r) {
     pln_device *device;
     pln_status status = cli_open_device(call, &device);
@@ -98,7 +121,7 @@ static pln_status estimate_memory(const cli_call *call, report *r) {
     if (status == PLN_OK) {
         status = pln_model_estimate(device, r->checkpoint, &call->context, &r->memory);
         if (status == PLN_ERROR_UNSUPPORTED || status == PLN_ERROR_FORMAT) {
-            (void)snprintf(r->no_estimate, sizeof r->no_estimate, "%s", pln_last_error());
+            as_user_knows_it(call, r, pln_last_error(), r->no_estimate, sizeof r->no_estimate);
             status = PLN_OK;
         }
     }
@@ -186,7 +209,7 @@ static void print_memory(const report *r) {
 }
 
 static void print_summary(const report *r) {
-    print_line("checkpoint", r->path);
+    print_line("checkpoint", r->name);
     print_line("format", pln_checkpoint_format(r->checkpoint));
     print_settings(r);
     printf("\n%-16s%8s%16s%11s%8s\n", "type", "tensors", "parameters", "on disk", "bits");
@@ -244,31 +267,28 @@ static void print_json(const report *r) {
 }
 
 int cli_inspect(cli_call *call) {
-    bool tensors = false, metadata = false, json = false;
+    bool tensors = false, metadata = false, json = false, download = false;
     const cli_option options[] = {
         {"context", 'c', "N", "estimate the memory for N tokens (default: the model's limit)",
          .integer = &call->context.context_length, .min = 1, .max = INT_MAX},
         {"tensors", 0, NULL, "list every tensor", .flag = &tensors},
         {"metadata", 0, NULL, "list the file's own keys", .flag = &metadata},
         {"json", 0, NULL, "print the totals and the memory as one JSON object", .flag = &json},
+        {"download", 0, NULL, "fetch a hub model whole, not just its headers", .flag = &download},
         {0},
     };
     cli_parse(call, options);
     if (json && (tensors || metadata))
         cli_bad_usage(call, "--json does not go with --tensors or --metadata");
 
-    char *path = NULL;
     report r = {0};
-    pln_status status = hub_resolve(call->operands[0], HUB_NEED_WEIGHTS, &path);
-    if (status == PLN_OK)
-        status = pln_checkpoint_open(path, &(pln_checkpoint_options){.on_warning = cli_warning},
-                                     &r.checkpoint);
+    pln_status status = open_checkpoint(call, download, &r);
     if (status == PLN_OK) {
         r.config = json_tokener_parse(pln_checkpoint_config(r.checkpoint));
         status = estimate_memory(call, &r);
     }
+    hub_preview_close(&r.source); /* before printing, which a closed pipe may end */
     if (status == PLN_OK) {
-        r.path = path;
         total_by_type(&r);
         (json ? print_json : print_summary)(&r);
         if (metadata)
@@ -278,6 +298,5 @@ int cli_inspect(cli_call *call) {
     }
     json_object_put(r.config);
     pln_checkpoint_free(r.checkpoint);
-    free(path);
     return cli_exit_status(status);
 }

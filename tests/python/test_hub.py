@@ -15,8 +15,10 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 from mock_hub import REPO, MockHub, blob_name
+from raw_files import gguf_bytes
 from tokenizer_api import BUILD, safetensors_bytes, write_gguf
 
+DOWNLOAD = "inspect --download"
 WEIGHTS = "model.safetensors"
 TENSOR = safetensors_bytes(data=random.Random(0).randbytes(2 << 20))
 NEEDED = {
@@ -36,10 +38,10 @@ class User:
         self.repo = self.cache / "models--owner--model"
         self.snapshot = self.repo / "snapshots" / hub.commit
 
-    def start(self, model=REPO, command="inspect", stderr=subprocess.PIPE, before=None, **settings):
+    def start(self, model=REPO, command=DOWNLOAD, stderr=subprocess.PIPE, before=None, **settings):
         env = {"HF_ENDPOINT": self.hub.url, "HF_HOME": str(self.home)} | settings
         return subprocess.Popen(
-            [BUILD.resolve() / "planish", command, model],
+            [BUILD.resolve() / "planish", *command.split(), model],
             env=env,
             cwd=self.folder,
             stdin=subprocess.PIPE,
@@ -95,6 +97,55 @@ def test_tokenize_needs_no_weights(hub, user):
     assert WEIGHTS not in hub.fetched()
     user.succeeds()
     assert user.has_weights()
+
+
+def split_gguf():
+    """Its first header takes many reads, and holds a value of each size."""
+    keys = {"general.architecture": "test", "split.count": 2, "flag": True, "scores": [0.5] * 99}
+    keys["tokens"] = [f"token {number}" for number in range(20_000)]
+    return {
+        f"sub/m-0000{part + 1}-of-00002.gguf": gguf_bytes(
+            keys | {"split.no": part}, [(f"w{part}", [3, 1 << 18], 1, 0)], bytes(6 << 18)
+        )
+        for part in range(2)
+    }
+
+
+@pytest.mark.parametrize("files", [lambda: NEEDED, split_gguf], ids=["safetensors", "gguf"])
+def test_inspect_reads_headers_alone(hub, user, files):
+    hub.files = files()
+    for name, data in hub.files.items():
+        if len(data) > 1 << 20:  # the first reply ends inside the header, the second after it
+            stops = [20, len(data) // 2]
+            hub.faults[name] = [lambda r, d=data, n=n: r.send_file(d, n) for n in stops]
+    options = "--tensors --metadata"
+    shown = user.succeeds(command=f"inspect {options}", TMPDIR=str(user.folder))
+    assert not list(user.folder.iterdir())
+    assert "tokenizer.json" not in hub.fetched()
+    assert all(len(hub.headers_sent("Range", name)) == 2 for name in hub.faults)
+    assert shown.startswith(f"checkpoint  {REPO}") and "planish-" not in shown
+    whole = user.succeeds(command=f"{DOWNLOAD} {options}")
+    assert shown.split("\n", 1)[1] == whole.split("\n", 1)[1].replace(str(user.snapshot), REPO)
+    hub.requests.clear()
+    assert user.succeeds(command=f"inspect {options}") == whole
+    assert not hub.requests
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        (WEIGHTS, b"\xff" * 99, "not a safetensors file"),
+        (WEIGHTS, TENSOR[:-1], "the file is cut short"),
+        ("m.gguf", b"\xff" * 99, "not a GGUF file"),
+        ("m.gguf", gguf_bytes({"k": "v"})[:40], "k: the file is cut short"),
+        ("m.gguf", gguf_bytes({"k": b"\x63\0\0\0"}), "k: value type 99 is unknown"),
+    ],
+    ids=range(5),
+)
+def test_inspect_names_a_broken_file_on_the_hub(hub, user, name, data, cause):
+    hub.files = {"config.json": b"{}", name: data}
+    assert f" {REPO}/{name}: {cause}" in user.fails(command="inspect", TMPDIR=str(user.folder))
+    assert not list(user.folder.iterdir())
 
 
 def test_huggingface_hub_reads_our_cache(user):
