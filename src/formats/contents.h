@@ -17,6 +17,7 @@ enum {
     PLN_MAX_KEYS = 1 << 16,
     PLN_MAX_CONFIG_BYTES = 4 << 20,
     PLN_MAX_SHARD_HEADER_BYTES = 8 << 20,
+    PLN_MAX_INDEX_BYTES = 16 << 20,
     PLN_MAX_JSON_HEADER_BYTES = 32 << 20,
     PLN_MAX_GGUF_HEADER_BYTES = 64 << 20,
 };
@@ -50,6 +51,7 @@ struct pln_checkpoint {
     pln_file *files;
     size_t file_count;
     size_t header_bytes;         /* of the files read so far, which share one limit */
+    size_t header_keys;          /* likewise, of GGUF files */
     pln_json_tally header_tally; /* of all the shards */
 
     /* Arrays, by their element. */

@@ -120,9 +120,11 @@ static int compare_keys(const void *a, const void *b) {
 
 pln_status pln_gguf_read_keys(pln_gguf_reader *reader, uint64_t count, pln_checkpoint *checkpoint,
                               bool listed, pln_buffer *keys) {
-    if (count > PLN_MAX_KEYS)
-        return pln_fail(PLN_ERROR_LIMIT, "there are %" PRIu64 " keys, and the limit is %d", count,
-                        PLN_MAX_KEYS);
+    if (count > PLN_MAX_KEYS - checkpoint->header_keys)
+        return pln_fail(PLN_ERROR_LIMIT,
+                        "there are %" PRIu64 " keys, and the limit is %d for all parts together",
+                        count, PLN_MAX_KEYS);
+    checkpoint->header_keys += (size_t)count;
     for (size_t i = 0; i < count; i++) {
         pln_gguf_value value = {.key = pln_gguf_take_name(reader, checkpoint)};
         if (!value.key)

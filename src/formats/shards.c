@@ -138,7 +138,7 @@ pln_status pln_shards_open(pln_checkpoint *checkpoint, const pln_listing *listin
     json_object *index;
     shard_names shards = {0};
     pln_status status =
-        pln_checkpoint_read_json(checkpoint, INDEX_NAME, PLN_MAX_JSON_HEADER_BYTES, &index);
+        pln_checkpoint_read_json(checkpoint, INDEX_NAME, PLN_MAX_INDEX_BYTES, &index);
     if (status == PLN_OK)
         status = pln_in_context(choose_names(checkpoint, listing, index, options, &shards),
                                 checkpoint->folder);

@@ -9,9 +9,10 @@
 
 /* json-c takes about 800 bytes for an empty object, so a small text could fill the memory,
  * and take seconds to refuse. */
-enum { MOST_OBJECTS = 1 << 17, MOST_MEMBERS = 1 << 19, MOST_VALUES = 1 << 20 };
+enum { MOST_OBJECTS = 1 << 17, MOST_MARKS = 1000000 };
 
-/* Bounds the parsed size by counting the punctuation outside strings. */
+/* Bounds the parsed size by counting the punctuation outside strings: one mark comes before each
+ * key and each value. */
 pln_status pln_json_count(const char *text, size_t size, const char *name, pln_json_tally *tally) {
     for (size_t i = 0; i < size; i++) {
         if (text[i] == '"') {
@@ -23,15 +24,13 @@ pln_status pln_json_count(const char *text, size_t size, const char *name, pln_j
                             name, i);
         } else {
             tally->objects += text[i] == '{';
-            tally->members += text[i] == ':';
-            tally->values += text[i] == ',' || text[i] == '[';
+            tally->marks += text[i] == '{' || text[i] == '[' || text[i] == ':' || text[i] == ',';
         }
     }
-    if (tally->objects > MOST_OBJECTS || tally->members > MOST_MEMBERS ||
-        tally->values > MOST_VALUES)
+    if (tally->objects > MOST_OBJECTS || tally->marks > MOST_MARKS)
         return pln_fail(PLN_ERROR_LIMIT,
-                        "%s: the JSON has more than %d objects, %d members or %d values", name,
-                        MOST_OBJECTS, MOST_MEMBERS, MOST_VALUES);
+                        "%s: the JSON has more than %d objects or %d keys and values", name,
+                        MOST_OBJECTS, MOST_MARKS);
     return PLN_OK;
 }
 

@@ -9,7 +9,7 @@
 enum { PLN_JSON_MAX_DEPTH = 64 };
 
 typedef struct pln_json_tally {
-    size_t objects, members, values;
+    size_t objects, marks;
 } pln_json_tally;
 
 /* Adds a text to the tally, and fails once that passes what one text may hold. Parsing does this

@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* tokenizer_config.json lists every added token, so it can be large. */
-enum { MAX_CONFIG_BYTES = 64 << 20 };
+enum { MAX_CONFIG_BYTES = 16 << 20 };
 
 static const struct {
     const char *name, *file, *key;

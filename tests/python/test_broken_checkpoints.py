@@ -210,7 +210,14 @@ def test_the_parts_of_a_model_share_one_header_limit(tmp_path):
     assert_refused(tmp_path, "00002-of-00002.gguf: bytes: the header passes the limit")
 
 
-@pytest.mark.parametrize("filler, count", [({}, 70_000), (0, 600_000)], ids=["objects", "values"])
+def test_the_parts_of_a_model_share_one_key_limit(tmp_path):
+    first = gguf_bytes(LLAMA | {"split.no": 0, "split.count": 2})
+    second = b"GGUF" + struct.pack("<IQQ", 3, 0, 65_534)
+    folder(tmp_path, {"m-00001-of-00002.gguf": first, "m-00002-of-00002.gguf": second})
+    assert_refused(tmp_path, "00002-of-00002.gguf: there are 65534 keys, and the limit")
+
+
+@pytest.mark.parametrize("filler, count", [({}, 70_000), (0, 600_000)], ids=str)
 def test_shards_share_the_json_limits(tmp_path, filler, count):
     shard = safetensors_bytes({"__metadata__": {"filler": [filler] * count}})
     Checkpoint(folder(tmp_path / "one", {SINGLE: shard}))

@@ -361,6 +361,15 @@ def split_on(regex):
         ({"model": {"vocab": {"a": 10**30}, "merges": []}}, "not between 0 and"),
         ({"model": {"vocab": {"a": 0}, "merges": ["a a"]}}, "not in the vocabulary"),
         ({"added_tokens": [{"id": 0, "content": "a" * 5000}]}, "longer than 4096 bytes"),
+        ({"model": {"vocab": {"a": 1 << 20}, "merges": []}}, "not between 0 and"),
+        ({"added_tokens": [{"id": 0, "content": "a" * 4096}] * 1025}, "hold over 4194304 bytes"),
+        (
+            {
+                "normalizer": {"type": "Sequence", "normalizers": [{"type": "Lowercase"}] * 16},
+                "added_tokens": [{"id": 0, "content": "a" * 4096, "normalized": True}] * 65,
+            },
+            "normalising the added tokens",
+        ),
         (split_on("("), "does not compile"),
         (split_on("[a&&[^b]]"), "nested character classes"),
     ],
@@ -368,6 +377,14 @@ def split_on(regex):
 def test_json_refusals(tmp_path, change, message):
     with pytest.raises(PlanishError, match=f"tokenizer.json: .*{message}"):
         Tokenizer(write_checkpoint(tmp_path, json.dumps(json.loads(source("qwen2")) | change)))
+
+
+def test_added_tokens_that_differ_in_one_byte(tmp_path):
+    spellings = [f"<{chr(number)}>" for number in range(1, 0x180)]
+    random.Random(0).shuffle(spellings)
+    tokenizer = tokenizers.Tokenizer.from_str(source("qwen2"))
+    tokenizer.add_special_tokens(spellings[50:])
+    assert_same(*both(tmp_path, tokenizer.to_str()), ["".join(spellings)])
 
 
 def test_a_file_cut_short(tmp_path):

@@ -1,10 +1,11 @@
 #include "text/tokenizer/added.h"
 
-#define MAX_NODES (1 << 22)
+enum { MAX_TOKENS = 1 << 17, MAX_BYTES = 4 << 20 };
 
-/* Nodes are numbered from 1, so that 0 means none. */
+/* Nodes are numbered from 1, so that 0 means none. Siblings form a tree that branches on each bit
+ * of the byte in turn, so that finding one takes at most nine steps. */
 typedef struct node {
-    int32_t child, sibling;
+    int32_t child, siblings[2];
     char byte;
     bool ends_token;
     pln_added_token token;
@@ -14,28 +15,32 @@ static node *node_at(const pln_added_set *set, int32_t number) {
     return (node *)set->nodes.data + (number - 1);
 }
 
+/* The link to a node's child for this byte, which holds 0 if there is none. */
+static int32_t *link_to_child(const pln_added_set *set, int32_t parent, char byte) {
+    int32_t *link = &node_at(set, parent)->child;
+    for (unsigned bits = (uint8_t)byte; *link && node_at(set, *link)->byte != byte; bits >>= 1)
+        link = &node_at(set, *link)->siblings[bits & 1];
+    return link;
+}
+
 /* Parent 0 is the root. */
 static int32_t child_of(const pln_added_set *set, int32_t parent, char byte) {
-    if (parent == 0)
-        return set->first[(uint8_t)byte];
-    int32_t child = node_at(set, parent)->child;
-    while (child && node_at(set, child)->byte != byte)
-        child = node_at(set, child)->sibling;
-    return child;
+    return parent ? *link_to_child(set, parent, byte) : set->first[(uint8_t)byte];
 }
 
 static pln_status add_child(pln_added_set *set, int32_t parent, char byte) {
     int32_t number = (int32_t)(set->nodes.size / sizeof(node)) + 1;
-    if (number > MAX_NODES)
-        return pln_fail(PLN_ERROR_LIMIT, "the added tokens hold more than %d bytes", MAX_NODES);
     PLN_TRY(pln_buffer_append(&set->nodes, &(node){.byte = byte}, sizeof(node)));
-    int32_t *link = parent ? &node_at(set, parent)->child : &set->first[(uint8_t)byte];
-    node_at(set, number)->sibling = *link;
+    int32_t *link = parent ? link_to_child(set, parent, byte) : &set->first[(uint8_t)byte];
     *link = number;
     return PLN_OK;
 }
 
 pln_status pln_added_insert(pln_added_set *set, pln_slice spelling, pln_added_token token) {
+    set->bytes += spelling.length;
+    if (++set->tokens > MAX_TOKENS || set->bytes > MAX_BYTES)
+        return pln_fail(PLN_ERROR_LIMIT, "the added tokens are more than %d, or hold over %d bytes",
+                        MAX_TOKENS, MAX_BYTES);
     int32_t at = 0;
     for (size_t i = 0; i < spelling.length; i++) {
         if (!child_of(set, at, spelling.data[i]))

@@ -17,6 +17,7 @@ typedef struct pln_added_token {
 typedef struct pln_added_set {
     int32_t first[256]; /* the node for each first byte, or 0 */
     pln_buffer nodes;
+    size_t tokens, bytes; /* inserted so far */
 } pln_added_set;
 
 /* Which tokens a search sees. */

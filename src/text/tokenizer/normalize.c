@@ -200,6 +200,7 @@ pln_status pln_normalize_text(const pln_normalizer *normalizer, pln_normalize_sc
         out->size = 0;
         PLN_TRY(apply(&normalizer->steps[i], scratch, *text, out));
         PLN_TRY(pln_check_growth(original, out->size));
+        scratch->work += text->length + out->size;
         *text = pln_slice_of_buffer(out);
     }
     return PLN_OK;

@@ -45,6 +45,7 @@ typedef struct pln_normalizer {
 typedef struct pln_normalize_scratch {
     pln_buffer texts[2], characters;
     pln_matcher matcher;
+    size_t work; /* the bytes that steps have read and written */
 } pln_normalize_scratch;
 
 /* Takes the step's pattern, even on failure. */

@@ -88,10 +88,12 @@ static pln_status read_string(cursor *c, int which, pln_slice *text) {
     pln_buffer *out = &c->unescaped[which];
     pln_buffer_set_size(out, 0);
     for (size_t at = 0; at < text->length;) {
-        if (text->data[at] != '\\') {
-            PLN_TRY(pln_buffer_append_byte(out, text->data[at++]));
-            continue;
-        }
+        const char *escape = memchr(text->data + at, '\\', text->length - at);
+        size_t plain_end = escape ? (size_t)(escape - text->data) : text->length;
+        PLN_TRY(pln_slice_append(out, pln_slice_cut(*text, at, plain_end)));
+        if (!escape)
+            break;
+        at = plain_end;
         int32_t character = read_escape(*text, &at);
         if (character < 0)
             return pln_fail(PLN_ERROR_FORMAT, "invalid JSON: a string has a bad escape");

@@ -3,8 +3,9 @@
 
 #include <stdlib.h>
 
-#define MAX_TOKENIZER_BYTES (256 << 20)
+#define MAX_TOKENIZER_BYTES (64 << 20)
 #define MAX_CONFIG_BYTES (16 << 20)
+#define MAX_NORMALIZING_BYTES (8 << 20)
 
 pln_tokenizer *pln_tokenizer_new(void) {
     pln_tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
@@ -44,6 +45,10 @@ pln_status pln_tokenizer_add_token(pln_tokenizer *tokenizer, pln_added_token tok
     if (!token.normalized)
         return PLN_OK;
     PLN_TRY(pln_normalize_text(&tokenizer->normalizer, scratch, &spelling));
+    if (scratch->work > MAX_NORMALIZING_BYTES)
+        return pln_fail(PLN_ERROR_LIMIT,
+                        "normalising the added tokens goes over more than %d bytes",
+                        MAX_NORMALIZING_BYTES);
     return pln_added_insert(&tokenizer->added_normalized, spelling, token);
 }
 

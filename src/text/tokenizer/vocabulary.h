@@ -4,7 +4,7 @@
 
 #include "text/tokenizer/slice.h"
 
-#define PLN_MAX_TOKENS (1 << 22)
+#define PLN_MAX_TOKENS (1 << 20)
 #define PLN_MAX_TOKEN_BYTES 4096
 
 typedef struct pln_token {

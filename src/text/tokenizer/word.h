@@ -6,7 +6,7 @@
 #include "text/tokenizer/queue.h"
 #include "text/tokenizer/vocabulary.h"
 
-#define PLN_MAX_MERGES (1 << 23)
+#define PLN_MAX_MERGES (1 << 20)
 
 /* One thread's working memory and results. */
 typedef struct pln_word_run {
