@@ -8,6 +8,7 @@
 
 #include <planish/chat.h>
 #include <planish/checkpoint.h>
+#include <planish/image.h>
 #include <planish/program.h>
 
 typedef struct pln_model pln_model;
@@ -22,7 +23,8 @@ typedef struct pln_model_options {
     bool (*on_progress)(void *user, uint64_t done, uint64_t total);
     pln_warning_callback on_warning;
     void *user;
-    bool no_text; /* leave out the tokenizer and the chat template */
+    bool no_text;   /* leave out the tokenizer and the chat template */
+    bool no_images; /* leave out the vision tower */
     uint64_t reserved[6];
 } pln_model_options;
 
@@ -56,12 +58,15 @@ typedef struct pln_model_info {
     uint64_t weight_bytes; /* on the device */
     uint64_t step_bytes;   /* of those, what one decode step reads */
     pln_sampling sampling; /* the checkpoint's own settings; greedy if it has none */
-    uint64_t reserved[8];
+    int32_t image_token;   /* the id that stands for an image; -1 if the model takes none */
+    uint64_t reserved[7];
 } pln_model_info;
 
 PLN_API pln_status pln_model_describe(const pln_model *model, pln_model_info *info);
 
 /* Contexts */
+
+#define PLN_MAX_SNAPSHOTS 32
 
 typedef struct pln_context_options {
     pln_precision precision;
@@ -69,13 +74,23 @@ typedef struct pln_context_options {
     int chunk;             /* prompt tokens a run: by default 2,048 on a GPU and 256 on a CPU */
     int context_length;    /* the most tokens in a sequence; by default, and at most, the model's */
     uint64_t memory_limit; /* device bytes for the cache and programs; by default no limit */
-    uint64_t reserved[8];
+    int kv_bits;           /* 8 or 4 quantises the cached keys and values; 16 by default */
+    int image_tokens;      /* the most that one image takes, by shrinking it; 2,048 by default */
+
+    /* How many earlier states a sequence keeps of recurrent and sliding layers, so that a rewind
+     * runs fewer tokens again: 4 by default, at most PLN_MAX_SNAPSHOTS, and none if negative. */
+    int snapshots;
+    uint64_t reserved[6];
 } pln_context_options;
 
 /* The cache starts empty and grows with the sequences, so a long context costs nothing unused. */
 PLN_API pln_status pln_context_new(pln_model *model, const pln_context_options *options,
                                    pln_context **context);
 PLN_API void pln_context_free(pln_context *context);
+
+/* How many tokens an image takes in this context. Fails, saying why, if the model takes none. */
+PLN_API pln_status pln_context_image_tokens(const pln_context *context, const pln_image *image,
+                                            size_t *count);
 
 /* Makes the call that is feeding or generating in this context, or else the next one, fail with
  * PLN_ERROR_CANCELLED within a chunk or a step. False withdraws a request that no call has met.
@@ -90,7 +105,7 @@ PLN_API pln_status pln_context_program(pln_context *context, pln_phase phase,
 
 typedef struct pln_memory_estimate {
     uint64_t weight_bytes;
-    uint64_t cache_bytes;   /* for one sequence of context_length tokens */
+    uint64_t cache_bytes;   /* for one sequence of context_length tokens, with its snapshots */
     uint64_t working_bytes; /* programs' arenas, inputs and logits */
     int context_length;
     uint64_t reserved[6];
@@ -115,14 +130,21 @@ PLN_API size_t pln_sequence_length(const pln_sequence *sequence);
 /* Valid until the sequence next changes. */
 PLN_API const int32_t *pln_sequence_tokens(const pln_sequence *sequence);
 
-/* Keeps the first `length` tokens. */
+/* Keeps the first `length` tokens. Recurrent and sliding layers may have to return to a snapshot,
+ * and the next call that runs the sequence then runs the tokens after it again. */
 PLN_API pln_status pln_sequence_rewind(pln_sequence *sequence, size_t length);
 
 typedef struct pln_feed_options {
     float *logits;   /* if set, receives the last token's logits: [vocabulary] */
     bool all_logits; /* or rather every token's: [count, vocabulary] */
     pln_phase phase; /* PLN_DECODE takes the tokens one step each, as generation does */
-    uint64_t reserved[6];
+
+    /* Each image takes the next run of the model's image token. A run of one, as a chat template
+     * writes, is expanded, except with all_logits; any other must have the image's length. The
+     * sequence keeps the images alive. With no images, that token is like any other. */
+    pln_image *const *images;
+    size_t image_count;
+    uint64_t reserved[4];
 } pln_feed_options;
 
 /* Appends tokens and runs the model on them. */
@@ -130,9 +152,17 @@ PLN_API pln_status pln_sequence_feed(pln_sequence *sequence, const int32_t *toke
                                      const pln_feed_options *options);
 
 /* Makes the sequence hold exactly `tokens`, feeding only what follows the longest prefix that it
- * has already processed. That prefix's length goes to *reused, unless that is NULL. */
+ * has already processed and can return to. That prefix's length goes to *reused, unless that is
+ * NULL. It keeps a snapshot where the last turn starts, since a chat template may rewrite that. */
 PLN_API pln_status pln_sequence_set_prompt(pln_sequence *sequence, const int32_t *tokens,
                                            size_t count, size_t *reused);
+
+/* The same with images, as in pln_feed_options. An image is reused if its pixels are the same, and
+ * *reused counts the tokens as expanded. */
+PLN_API pln_status pln_sequence_set_prompt_with_images(pln_sequence *sequence,
+                                                       const int32_t *tokens, size_t count,
+                                                       pln_image *const *images, size_t image_count,
+                                                       size_t *reused);
 
 #define PLN_MAX_BATCH 1024
 

@@ -2,7 +2,30 @@
 
 #include <stdlib.h>
 
-enum { HOST_CHUNK = 256, GPU_CHUNK = 2048, MAX_CHUNK = 1 << 16 };
+enum { HOST_CHUNK = 256, GPU_CHUNK = 2048, MAX_CHUNK = 1 << 16, USUAL_SNAPSHOTS = 4 };
+
+static pln_status resolve_cache_options(const pln_network *network, pln_context_options *options) {
+    if (!options->kv_bits)
+        options->kv_bits = 16;
+    if (options->kv_bits != 16 && options->kv_bits != 8 && options->kv_bits != 4)
+        return pln_fail(PLN_ERROR_ARGUMENT, "kv_bits is %d, and must be 16, 8 or 4",
+                        options->kv_bits);
+    if (options->kv_bits < 16 && network->head_size % 16)
+        return pln_fail(PLN_ERROR_UNSUPPORTED,
+                        "a quantised cache needs a head size that is a multiple of 16, not %d",
+                        network->head_size);
+    if (options->snapshots > PLN_MAX_SNAPSHOTS)
+        return pln_fail(PLN_ERROR_ARGUMENT, "snapshots is %d, and must be at most %d",
+                        options->snapshots, PLN_MAX_SNAPSHOTS);
+    bool forgets = network->layers_of_kind[PLN_LAYER_RECURRENT] ||
+                   (network->layers_of_kind[PLN_LAYER_SLIDING] &&
+                    network->window < options->context_length - PLN_WINDOW_SLACK);
+    if (!forgets || options->snapshots < 0)
+        options->snapshots = 0;
+    else if (!options->snapshots)
+        options->snapshots = USUAL_SNAPSHOTS;
+    return PLN_OK;
+}
 
 pln_status pln_context_resolve_options(const pln_context_options *given, const pln_network *network,
                                        bool on_host, pln_context_options *options) {
@@ -17,20 +40,17 @@ pln_status pln_context_resolve_options(const pln_context_options *given, const p
         return pln_fail(options->context_length < 0 ? PLN_ERROR_ARGUMENT : PLN_ERROR_LIMIT,
                         "a context of %d tokens was asked for, but the model takes from 1 to %d",
                         options->context_length, longest);
+    if (options->image_tokens < 0)
+        return pln_fail(PLN_ERROR_ARGUMENT, "image_tokens is %d, and must not be negative",
+                        options->image_tokens);
     if (!options->context_length)
         options->context_length = longest;
     if (!options->chunk)
         options->chunk = on_host ? HOST_CHUNK : GPU_CHUNK;
     if (options->chunk > options->context_length)
         options->chunk = options->context_length;
-    return PLN_CHECK_TAIL(pln_context_options, options);
-}
-
-pln_cache_layout pln_context_cache_layout(const pln_network *network, pln_precision precision) {
-    return (pln_cache_layout){.layers = network->layer_count,
-                              .heads = network->cache_heads,
-                              .head_size = network->head_size,
-                              .dtype = precision == PLN_EXACT ? PLN_F32 : PLN_F16};
+    pln_status status = resolve_cache_options(network, options);
+    return status ? status : PLN_CHECK_TAIL(pln_context_options, options);
 }
 
 pln_status pln_context_new(pln_model *model, const pln_context_options *options,
@@ -47,9 +67,11 @@ pln_status pln_context_new(pln_model *model, const pln_context_options *options,
     atomic_init(&made->cancelled, false);
     pln_status status =
         pln_context_resolve_options(options, &model->network, model->on_host, &made->options);
-    pln_cache_layout layout = pln_context_cache_layout(&model->network, made->options.precision);
-    if (!status)
-        status = pln_cache_new(model->device, &layout, &made->cache);
+    pln_tower_init(&made->tower, &model->vision, &made->options, made->options.image_tokens,
+                   model->on_host);
+    for (int kind = 0; kind < PLN_LAYER_KINDS && !status; kind++)
+        status = pln_cache_for(model->device, &model->network, &made->options, kind,
+                               &made->pools[kind].cache);
     if (status)
         pln_context_free(made);
     else
@@ -63,11 +85,23 @@ void pln_context_free(pln_context *context) {
     for (int kind = 0; kind < PLN_STAGE_KINDS; kind++)
         for (int i = 0; i < PLN_KEPT_STAGES; i++)
             pln_stage_free(context->stages[kind][i]);
-    pln_cache_free(context->cache);
-    free(context->pages.owners);
-    free(context->pages.unused);
+    for (int kind = 0; kind < PLN_LAYER_KINDS; kind++)
+        pln_pool_free(&context->pools[kind]);
+    pln_tower_release(&context->tower);
     pln_model_free(context->model);
     free(context);
+}
+
+pln_status pln_context_image_tokens(const pln_context *context, const pln_image *image,
+                                    size_t *count) {
+    PLN_REQUIRE(count);
+    *count = 0;
+    PLN_REQUIRE(context);
+    PLN_REQUIRE(image);
+    pln_status status = pln_model_check_vision(context->model);
+    if (!status)
+        *count = pln_grid_tokens(pln_tower_measure(&context->tower, image));
+    return status;
 }
 
 void pln_context_cancel(pln_context *context, bool cancel) {
@@ -93,14 +127,21 @@ pln_status pln_context_program(pln_context *context, pln_phase phase, pln_progra
     return PLN_OK;
 }
 
+uint64_t pln_context_used_bytes(const pln_context *context) {
+    uint64_t used = context->tower.device_bytes;
+    for (int kind = 0; kind < PLN_LAYER_KINDS; kind++)
+        used += context->pools[kind].count * pln_cache_page_bytes(context->pools[kind].cache);
+    for (int kind = 0; kind < PLN_STAGE_KINDS; kind++)
+        for (int i = 0; i < PLN_KEPT_STAGES && context->stages[kind][i]; i++)
+            used += context->stages[kind][i]->device_bytes;
+    return used;
+}
+
 pln_status pln_context_check_limit(const pln_context *context, uint64_t extra) {
     uint64_t limit = context->options.memory_limit;
     if (!limit)
         return PLN_OK;
-    uint64_t needed = extra + context->pages.count * pln_cache_page_bytes(context->cache);
-    for (int kind = 0; kind < PLN_STAGE_KINDS; kind++)
-        for (int i = 0; i < PLN_KEPT_STAGES && context->stages[kind][i]; i++)
-            needed += context->stages[kind][i]->device_bytes;
+    uint64_t needed = extra + pln_context_used_bytes(context);
     if (needed <= limit)
         return PLN_OK;
     return pln_fail(PLN_ERROR_LIMIT, "the context needs %llu bytes, but its memory limit is %llu",
@@ -117,7 +158,8 @@ static bool drop_stages(pln_stage **kept, int first) {
 }
 
 bool pln_context_drop_idle_stages(pln_context *context) {
-    bool any = false;
+    bool any = context->tower.device_bytes > 0;
+    pln_tower_release(&context->tower);
     for (int kind = 0; kind < PLN_STAGE_KINDS; kind++)
         any |= drop_stages(context->stages[kind], 1);
     return any;
@@ -146,7 +188,7 @@ static pln_status compile_making_room(pln_context *context, pln_stage_key key, p
 }
 
 static bool same_key(pln_stage_key a, pln_stage_key b) {
-    return a.phase == b.phase && a.rows == b.rows && a.history == b.history;
+    return a.phase == b.phase && a.rows == b.rows && a.history == b.history && a.images == b.images;
 }
 
 pln_status pln_context_stage(pln_context *context, pln_stage_key key, pln_stage **stage) {

@@ -3,24 +3,54 @@
 
 static pln_status estimate_cache(pln_device *device, const pln_network *network,
                                  const pln_context_options *options, uint64_t *bytes) {
-    pln_cache_layout layout = pln_context_cache_layout(network, options->precision);
-    pln_cache *empty;
-    pln_status status = pln_cache_new(device, &layout, &empty);
-    if (!status)
-        *bytes = pln_pages_for((size_t)options->context_length) * pln_cache_page_bytes(empty);
-    pln_cache_free(empty);
+    pln_status status = PLN_OK;
+    for (int kind = 0; kind < PLN_LAYER_KINDS && !status; kind++) {
+        pln_cache *empty;
+        status = pln_cache_for(device, network, options, kind, &empty);
+        *bytes += pln_most_pages(network, options, kind) * pln_cache_page_bytes(empty);
+        pln_cache_free(empty);
+    }
     return status;
 }
 
+static uint64_t larger(uint64_t a, uint64_t b) {
+    return a > b ? a : b;
+}
+
+/* The most values that one row has alive at once, within any block. */
+static uint64_t widest_block(const pln_network *network, bool no_fusion) {
+    const pln_expert_sizes *experts = &network->experts;
+    const pln_recurrent_layout *delta = &network->delta.state;
+    uint64_t heads = (network->gated_attention ? 3 : 2) * (uint64_t)network->heads;
+    uint64_t copies = no_fusion ? 3 : 1;
+    uint64_t widest = (heads + 2 * (uint64_t)network->cache_heads) * network->head_size;
+    widest =
+        larger(widest, 2 * (uint64_t)delta->channels + (uint64_t)delta->heads * delta->value_size);
+    for (int i = 0; i < network->layer_count; i++)
+        widest =
+            larger(widest, network->layers[i].has_experts
+                               ? experts->used * (copies * experts->size + network->hidden_size)
+                               : copies * network->mlp_size);
+    return widest;
+}
+
 /* Only compiling gives the arena's true size, and that needs the weights. At its fullest a chunk's
- * arena holds the residual stream twice and the wider of attention's and the MLP's values. A
+ * arena holds the residual stream twice and the values of the widest block. A
  * long prompt's last chunk has an arena of its own, on average half the size. */
 static uint64_t estimate_working(const pln_network *network, const pln_context_options *options) {
-    uint64_t attention = 2 * (uint64_t)(network->heads + network->cache_heads) * network->head_size;
-    uint64_t mlp = (uint64_t)network->mlp_size * (options->no_fusion ? 3 : 1);
-    uint64_t row = 3 * (uint64_t)network->hidden_size + (attention > mlp ? attention : mlp);
+    uint64_t row = 3 * (uint64_t)network->hidden_size + widest_block(network, options->no_fusion);
     uint64_t logits = 2 * (uint64_t)network->vocabulary; /* a head's and a step's */
     return (row * (uint64_t)options->chunk * 3 / 2 + logits) * sizeof(float);
+}
+
+/* 0 without a tower that can be used. */
+static uint64_t vision_bytes(pln_device *device, const pln_checkpoint *checkpoint,
+                             int hidden_size) {
+    pln_vision vision = {0};
+    (void)pln_vision_plan(&vision, checkpoint, device, hidden_size);
+    uint64_t bytes = vision.weights.device_bytes;
+    pln_vision_free(&vision);
+    return bytes;
 }
 
 pln_status pln_model_estimate(pln_device *device, const pln_checkpoint *checkpoint,
@@ -41,7 +71,8 @@ pln_status pln_model_estimate(pln_device *device, const pln_checkpoint *checkpoi
     if (!status)
         status = estimate_cache(device, &network, &resolved, &estimate->cache_bytes);
     if (!status) {
-        estimate->weight_bytes = network.weights.device_bytes;
+        estimate->weight_bytes =
+            network.weights.device_bytes + vision_bytes(device, checkpoint, network.hidden_size);
         estimate->working_bytes = estimate_working(&network, &resolved);
         estimate->context_length = resolved.context_length;
     }

@@ -1,7 +1,11 @@
 /* Running the model on tokens that the caller gives: as a prompt, in chunks, or as decode steps. */
-#include "engine/sequence.h"
+#include "engine/snapshot.h"
 
 #include <string.h>
+
+/* A chat template's opening of a reply is shorter than the first. Where no turn's end is that near,
+ * the second allows for a prompt whose last word may yet be tokenized otherwise. */
+enum { LONGEST_OPENING = 32, UNSETTLED_TOKENS = 8 };
 
 static size_t smaller(size_t a, size_t b) {
     return a < b ? a : b;
@@ -24,13 +28,6 @@ static pln_status read_logits(const pln_stage *stage, size_t rows, float *logits
     return pln_tensor_read_range(stage->logits, 0, logits, rows * row_bytes);
 }
 
-/* Tokens wait in the array beyond the sequence's length until the cache has them. */
-static void mark_cached(pln_sequence *sequence, size_t count) {
-    sequence->cached += count;
-    if (sequence->length < sequence->cached)
-        sequence->length = sequence->cached;
-}
-
 /* Runs each sequence's first token that is not yet cached. */
 static pln_status run_step(pln_sequence *const *sequences, size_t count, float *logits) {
     pln_context *context = sequences[0]->context;
@@ -43,12 +40,21 @@ static pln_status run_step(pln_sequence *const *sequences, size_t count, float *
         step->next_tokens[row] = sequence->tokens[sequence->cached];
         status = pln_sequence_place(sequence, sequence->cached, step, row);
     }
+    for (size_t row = 0; row < count && !status; row++)
+        sequences[row]->submitted = sequences[row]->cached + 1;
     if (!status)
         status = pln_stage_run(step);
     if (!status && logits)
         status = read_logits(step, count, logits);
-    for (size_t row = 0; row < count && !status; row++)
-        mark_cached(sequences[row], 1);
+    /* A recurrent layer could not run this token again, should generation need its logits. */
+    for (size_t row = 0; row < count && !status && step->hidden; row++)
+        status = pln_sequence_keep_hidden(sequences[row], step, row);
+    for (size_t row = 0; row < count; row++) {
+        if (status)
+            pln_sequence_rewind(sequences[row], sequences[row]->length);
+        else
+            pln_sequence_mark_cached(sequences[row]);
+    }
     return status;
 }
 
@@ -96,43 +102,96 @@ static pln_status read_chunk_logits(pln_sequence *sequence, const pln_stage *chu
     return status;
 }
 
+static pln_status send_images(pln_sequence *sequence, pln_stage *chunk, size_t count) {
+    pln_context *context = sequence->context;
+    pln_status status = pln_images_send(&sequence->images, &context->tower, sequence->cached, count,
+                                        chunk->features, chunk->next.image_indices);
+    if (!status)
+        status = pln_context_check_limit(context, 0);
+    if (status)
+        pln_tower_release(&context->tower);
+    return status;
+}
+
 static pln_status run_chunk(pln_sequence *sequence, size_t count, logits_target target) {
     pln_context *context = sequence->context;
-    pln_stage_key key = {
-        .kind = PLN_STAGE_PROMPT, .phase = PLN_PREFILL, .rows = prompt_bucket(context, count)};
+    pln_stage_key key = {.kind = PLN_STAGE_PROMPT,
+                         .phase = PLN_PREFILL,
+                         .rows = prompt_bucket(context, count),
+                         .images = pln_images_overlap(&sequence->images, sequence->cached, count)};
     pln_stage *chunk = NULL;
     pln_status status = pln_context_check_cancelled(context);
     if (!status)
         status = pln_context_stage(context, key, &chunk);
+    if (!status)
+        status = pln_sequence_claim(sequence, sequence->cached, sequence->cached + count);
+    if (!status && key.images)
+        status = send_images(sequence, chunk, count);
     if (status)
         return status;
     for (size_t row = 0; row < count; row++) {
         chunk->next_tokens[row] = sequence->tokens[sequence->cached + row];
-        chunk->next.sequences[row] = 0;
-        chunk->next.positions[row] = (int32_t)(sequence->cached + row);
+        pln_sequence_point(sequence, sequence->cached + row, chunk, 0, row);
     }
-    status = pln_stage_send_pages(chunk, 0, sequence->pages, sequence->page_count);
-    if (!status)
-        status = pln_stage_run(chunk);
+    status = pln_stage_send_pages(chunk, 0, sequence->tables);
+    if (status)
+        return status;
+    sequence->submitted = sequence->cached + count;
+    status = pln_stage_run(chunk);
     if (!status && target.rows)
         status = read_chunk_logits(sequence, chunk, count, target);
-    size_t row_bytes = pln_tensor_bytes(sequence->hidden);
     if (!status)
-        status =
-            pln_tensor_copy(sequence->hidden, 0, chunk->hidden, (count - 1) * row_bytes, row_bytes);
-    if (!status) {
-        mark_cached(sequence, count);
-        sequence->hidden_length = sequence->cached;
-    }
+        status = pln_sequence_keep_hidden(sequence, chunk, count - 1);
+    if (!status)
+        pln_sequence_mark_cached(sequence);
     return status;
+}
+
+/* Runs the tokens up to position `end` in chunks. Those that will be kept whole get their pages
+ * first, so that a prompt with no room fails at once. */
+static pln_status run_prompt(pln_sequence *sequence, size_t end, logits_target target) {
+    pln_context *context = sequence->context;
+    pln_status status = PLN_OK;
+    if (context->pools[PLN_LAYER_FULL].cache && sequence->cached < end)
+        status = pln_table_claim(context, PLN_LAYER_FULL, &sequence->tables[PLN_LAYER_FULL],
+                                 sequence->cached / PLN_PAGE_TOKENS, pln_pages_for(end));
+    while (!status && sequence->cached < end)
+        status = run_chunk(sequence,
+                           smaller(end - sequence->cached, (size_t)context->options.chunk), target);
+    if (status)
+        pln_sequence_rewind(sequence, sequence->length); /* undoes the chunk, and frees its pages */
+    return status;
+}
+
+pln_status pln_sequence_catch_up(pln_sequence *sequence, size_t end) {
+    if (sequence->cached >= end)
+        return PLN_OK;
+    pln_status status = run_prompt(sequence, end, (logits_target){0});
+    if (!status)
+        sequence->bookmark = end;
+    return status;
+}
+
+pln_status pln_sequence_catch_up_for_step(pln_sequence *sequence) {
+    if (sequence->length == 0)
+        return PLN_OK;
+    size_t last = sequence->length - 1;
+    return pln_sequence_catch_up(sequence, last + pln_images_overlap(&sequence->images, last, 1));
+}
+
+/* A place that was rewound to once may well be again, so a long way to it is not run twice. */
+static pln_status catch_up_if_far(pln_sequence *sequence) {
+    bool is_far = sequence->length - sequence->cached > PLN_PAGE_TOKENS;
+    return is_far ? pln_sequence_catch_up(sequence, sequence->length) : PLN_OK;
 }
 
 static pln_status feed_prompt(pln_sequence *sequence, size_t end, const pln_feed_options *options) {
     logits_target every = {options->all_logits ? options->logits : NULL, sequence->length};
-    size_t chunk = (size_t)sequence->context->options.chunk;
-    pln_status status = pln_sequence_claim_pages(sequence, end);
-    while (!status && sequence->cached < end)
-        status = run_chunk(sequence, smaller(end - sequence->cached, chunk), every);
+    pln_status status = catch_up_if_far(sequence);
+    if (!status)
+        status = run_prompt(sequence, end, every);
+    if (!status)
+        sequence->bookmark = end;
     if (status || !options->logits || options->all_logits)
         return status;
     pln_stage *head = NULL;
@@ -144,9 +203,15 @@ static pln_status feed_prompt(pln_sequence *sequence, size_t end, const pln_feed
 
 static pln_status feed_steps(pln_sequence *sequence, size_t end, const pln_feed_options *options) {
     logits_target target = {options->logits, options->all_logits ? sequence->length : end - 1};
-    pln_status status = PLN_OK;
-    while (!status && sequence->cached < end)
-        status = run_step(&sequence, 1, logits_row(sequence, target, sequence->cached));
+    pln_status status = pln_sequence_catch_up_for_step(sequence);
+    while (!status && sequence->cached < end) {
+        size_t image_end = sequence->cached; /* a step takes no images */
+        while (image_end < end && pln_images_overlap(&sequence->images, image_end, 1))
+            image_end++;
+        status = image_end > sequence->cached
+                     ? run_prompt(sequence, image_end, target)
+                     : run_step(&sequence, 1, logits_row(sequence, target, sequence->cached));
+    }
     return status;
 }
 
@@ -166,11 +231,41 @@ static pln_status store_tokens(pln_sequence *sequence, size_t position, const in
     return status;
 }
 
-static pln_status feed_stored(pln_sequence *sequence, size_t end, const pln_feed_options *options) {
-    pln_status status = options->phase == PLN_DECODE ? feed_steps(sequence, end, options)
-                                                     : feed_prompt(sequence, end, options);
+static pln_status place_images(const pln_sequence *sequence, const int32_t *tokens, size_t count,
+                               pln_image *const *images, size_t image_count, size_t first,
+                               pln_image_prompt *prompt) {
+    const pln_context *context = sequence->context;
+    pln_status status = pln_model_check_vision(context->model);
+    return status ? status
+                  : pln_images_place(&context->tower, tokens, count, images, image_count, first,
+                                     prompt);
+}
+
+static pln_status feed(pln_sequence *sequence, const int32_t *tokens, size_t count,
+                       const pln_image_list *images, const pln_feed_options *options) {
+    size_t start = sequence->length;
+    pln_status status = store_tokens(sequence, start, tokens, count);
+    if (!status)
+        status = pln_images_append(&sequence->images, images, start);
     if (status)
-        pln_sequence_rewind(sequence, sequence->length); /* gives up the pages that went unused */
+        return status;
+    return (options->phase == PLN_DECODE ? feed_steps : feed_prompt)(sequence, start + count,
+                                                                     options);
+}
+
+static pln_status feed_with_images(pln_sequence *sequence, const int32_t *tokens, size_t count,
+                                   const pln_feed_options *options) {
+    pln_image_prompt prompt = {0};
+    pln_status status = place_images(sequence, tokens, count, options->images, options->image_count,
+                                     sequence->length, &prompt);
+    if (!status && options->logits && options->all_logits && prompt.count != count)
+        status = pln_fail(PLN_ERROR_ARGUMENT,
+                          "for every token's logits, each image's run must have its full length: "
+                          "%zu tokens in all, not %zu",
+                          prompt.count, count);
+    if (!status)
+        status = feed(sequence, prompt.tokens, prompt.count, &prompt.list, options);
+    pln_image_prompt_free(&prompt);
     return status;
 }
 
@@ -183,32 +278,80 @@ pln_status pln_sequence_feed(pln_sequence *sequence, const int32_t *tokens, size
         return status;
     if (given.phase != PLN_PREFILL && given.phase != PLN_DECODE)
         return pln_fail(PLN_ERROR_ARGUMENT, "the phase is neither PLN_PREFILL nor PLN_DECODE");
-    if (count == 0)
+    if (count == 0 && given.image_count == 0)
         return given.logits && !given.all_logits
                    ? pln_fail(PLN_ERROR_ARGUMENT, "logits were asked for, but no token was given")
                    : PLN_OK;
     PLN_REQUIRE(tokens);
-    status = store_tokens(sequence, sequence->length, tokens, count);
-    return status ? status : feed_stored(sequence, sequence->length + count, &given);
+    return given.image_count ? feed_with_images(sequence, tokens, count, &given)
+                             : feed(sequence, tokens, count, &(pln_image_list){0}, &given);
+}
+
+/* Where a prompt of `end` tokens opens its reply: just after the token that ends the last turn. The
+ * next prompt may differ from there on, as when a template drops the reply's thinking. */
+static size_t last_turn_start(const pln_sequence *sequence, size_t end) {
+    for (size_t start = end; start > 0 && start + LONGEST_OPENING > end; start--)
+        if (pln_model_ends_with(sequence->context->model, sequence->tokens[start - 1]))
+            return start;
+    return end - smaller(end, UNSETTLED_TOKENS);
+}
+
+/* A recurrent state exists only between runs, so the prompt stops at the last turn for a snapshot.
+ * Sliding layers' pages at the prompt's end still serve that position. */
+static pln_status feed_conversation(pln_sequence *sequence, size_t end) {
+    const pln_context *context = sequence->context;
+    bool must_stop = pln_context_is_recurrent(context) && context->options.snapshots;
+    size_t bookmark = must_stop ? last_turn_start(sequence, end) : end;
+    pln_status status = catch_up_if_far(sequence);
+    if (!status)
+        status = run_prompt(sequence, bookmark, (logits_target){0});
+    if (status)
+        return status;
+    sequence->bookmark = bookmark < sequence->cached ? sequence->cached : bookmark;
+    return run_prompt(sequence, end, (logits_target){0});
+}
+
+static pln_status set_prompt(pln_sequence *sequence, const int32_t *tokens, size_t count,
+                             const pln_image_list *images, size_t *reused) {
+    size_t common = 0;
+    while (common < count && common < sequence->length &&
+           tokens[common] == sequence->tokens[common])
+        common++;
+    common = pln_images_common(&sequence->images, images, common);
+    pln_status status =
+        common < count ? store_tokens(sequence, common, tokens + common, count - common) : PLN_OK;
+    if (!status)
+        status = pln_sequence_rewind(sequence, common);
+    if (!status)
+        status = pln_images_append(&sequence->images, images, common);
+    if (status)
+        return status;
+    if (reused)
+        *reused = sequence->cached;
+    return feed_conversation(sequence, count);
+}
+
+pln_status pln_sequence_set_prompt_with_images(pln_sequence *sequence, const int32_t *tokens,
+                                               size_t count, pln_image *const *images,
+                                               size_t image_count, size_t *reused) {
+    if (reused)
+        *reused = 0;
+    PLN_REQUIRE(sequence);
+    if (count)
+        PLN_REQUIRE(tokens);
+    pln_image_prompt prompt = {0};
+    if (image_count == 0)
+        return set_prompt(sequence, tokens, count, &prompt.list, reused);
+    pln_status status = place_images(sequence, tokens, count, images, image_count, 0, &prompt);
+    if (!status)
+        status = set_prompt(sequence, prompt.tokens, prompt.count, &prompt.list, reused);
+    pln_image_prompt_free(&prompt);
+    return status;
 }
 
 pln_status pln_sequence_set_prompt(pln_sequence *sequence, const int32_t *tokens, size_t count,
                                    size_t *reused) {
-    PLN_REQUIRE(sequence);
-    if (count)
-        PLN_REQUIRE(tokens);
-    size_t common = 0;
-    while (common < count && common < sequence->cached &&
-           tokens[common] == sequence->tokens[common])
-        common++;
-    if (reused)
-        *reused = common;
-    if (common == count)
-        return pln_sequence_rewind(sequence, count);
-    pln_status status = store_tokens(sequence, common, tokens + common, count - common);
-    if (!status)
-        status = pln_sequence_rewind(sequence, common);
-    return status ? status : feed_stored(sequence, count, &(pln_feed_options){0});
+    return pln_sequence_set_prompt_with_images(sequence, tokens, count, NULL, 0, reused);
 }
 
 pln_status pln_sequence_step(pln_sequence *const *sequences, const int32_t *tokens, size_t count,
@@ -218,8 +361,10 @@ pln_status pln_sequence_step(pln_sequence *const *sequences, const int32_t *toke
     pln_sequence *behind[PLN_MAX_BATCH]; /* those whose last token was generated, and not yet run */
     size_t behind_count = 0;
     pln_status status = pln_check_batch(sequences, count);
-    for (size_t i = 0; i < count && !status; i++) {
+    for (size_t i = 0; i < count && !status; i++)
         status = store_tokens(sequences[i], sequences[i]->length, &tokens[i], 1);
+    for (size_t i = 0; i < count && !status; i++) {
+        status = pln_sequence_catch_up_for_step(sequences[i]);
         if (sequences[i]->cached < sequences[i]->length)
             behind[behind_count++] = sequences[i];
     }

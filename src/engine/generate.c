@@ -2,10 +2,12 @@
  *
  * A step leaves its chosen tokens where the next step reads its input, so on a GPU the next step is
  * queued before this one's tokens reach the host, and the device never waits for the caller. If a
- * token then ends its reply, the extra step has only written cache past the sequence's end.
+ * token then ends its reply, the extra step has only written cache past the sequence's end. A
+ * recurrent state has taken that token in, though, so there the extra step's work is kept.
  *
  * Steps come in rounds. A round serves a fixed set of replies, and ends when one of them does. */
 #include "engine/reply.h"
+#include "engine/snapshot.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +27,7 @@ typedef struct generation {
     size_t count;
     pln_stage *stage;
     size_t queued, collected; /* steps in this round */
+    bool faulted;             /* a step has failed on the device */
     flight flights[MAX_IN_FLIGHT];
 } generation;
 
@@ -103,9 +106,13 @@ static pln_status queue_step(generation *run) {
         status = prepare_row(run, row);
     if (!status)
         status = pln_stage_send_inputs(run->stage);
-    if (!status)
-        status = pln_submit_and_read(run->stage->program, run->stage->tokens, step->tokens,
-                                     run->count * sizeof(int32_t), &step->ticket);
+    if (status)
+        return status;
+    for (size_t row = 0; row < run->count; row++)
+        run->rows[row]->sequence->submitted++;
+    status = pln_submit_and_read(run->stage->program, run->stage->tokens, step->tokens,
+                                 run->count * sizeof(int32_t), &step->ticket);
+    run->faulted |= status != PLN_OK;
     if (!status)
         run->queued++;
     return status;
@@ -114,6 +121,7 @@ static pln_status queue_step(generation *run) {
 static pln_status collect_step(generation *run) {
     const flight *step = &run->flights[run->collected++ % MAX_IN_FLIGHT];
     pln_status status = pln_wait(run->stage->program, step->ticket);
+    run->faulted |= status != PLN_OK;
     for (size_t row = 0; row < run->count && !status; row++)
         if (!run->rows[row]->done)
             status = pln_reply_accept(run->rows[row], step->tokens[row]);
@@ -142,8 +150,20 @@ static pln_status abandon_steps(generation *run, pln_status status) {
     char first[512];
     strncpy(first, pln_last_error(), sizeof first - 1);
     first[sizeof first - 1] = '\0';
-    pln_wait(run->stage->program, 0);
+    run->faulted |= pln_wait(run->stage->program, 0) != PLN_OK;
     return pln_fail(status, "%s", first);
+}
+
+/* Squares each sequence with the steps that were submitted for it. */
+static void settle_rows(const generation *run) {
+    for (size_t row = 0; row < run->count; row++) {
+        pln_sequence *sequence = run->rows[row]->sequence;
+        if (pln_context_is_recurrent(run->context) && !run->faulted &&
+            sequence->submitted == sequence->length &&
+            pln_sequence_keep_hidden(sequence, run->stage, row) == PLN_OK)
+            pln_sequence_mark_cached(sequence);
+        pln_sequence_go_back(sequence, sequence->cached);
+    }
 }
 
 static pln_status run_round(generation *run) {
@@ -159,28 +179,38 @@ static pln_status run_round(generation *run) {
         else if (run->collected < run->queued)
             status = collect_step(run);
         else
-            return PLN_OK;
+            break;
     }
-    return abandon_steps(run, status);
+    if (status)
+        status = abandon_steps(run, status);
+    settle_rows(run);
+    return status;
+}
+
+/* Leaves a reply that is over, or whose last token is the next to run. */
+static pln_status ready_for_steps(pln_reply *reply) {
+    pln_sequence *sequence = reply->sequence;
+    pln_status status;
+    if (sequence->hidden_length == sequence->length) {
+        status = pln_sequence_catch_up(sequence, sequence->length);
+    } else {
+        pln_sequence_go_back(sequence, sequence->length - 1); /* its logits are gone */
+        status = pln_sequence_catch_up_for_step(sequence);
+    }
+    return status || sequence->cached < sequence->length ? status : choose_after_prompt(reply);
 }
 
 static pln_status run_replies(generation *run, pln_reply *replies, size_t count) {
     pln_status status = PLN_OK;
-    for (size_t i = 0; i < count && !status; i++) {
-        pln_sequence *sequence = replies[i].sequence;
-        if (replies[i].done)
-            continue;
-        if (sequence->hidden_length == sequence->length)
-            status = choose_after_prompt(&replies[i]);
-        else
-            sequence->cached = sequence->length - 1; /* its logits are gone, so it runs again */
-    }
     while (!status) {
         run->count = 0;
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0; i < count && !status; i++) {
+            if (!replies[i].done)
+                status = ready_for_steps(&replies[i]);
             if (!replies[i].done)
                 run->rows[run->count++] = &replies[i];
-        if (run->count == 0)
+        }
+        if (status || run->count == 0)
             break;
         status = run_round(run);
     }

@@ -47,7 +47,10 @@ static pln_status add_listed_end_tokens(pln_model *model, const json_object *con
 /* A checkpoint's files often disagree on what ends a turn, so every one of them counts. */
 static pln_status collect_end_tokens(pln_model *model, const pln_checkpoint *checkpoint) {
     static const pln_token_role roles[] = {PLN_TOKEN_EOS, PLN_TOKEN_EOT, PLN_TOKEN_EOM};
-    pln_status status = add_listed_end_tokens(model, pln_checkpoint_config_json(checkpoint));
+    const json_object *config = pln_checkpoint_config_json(checkpoint);
+    pln_status status = add_listed_end_tokens(model, config);
+    if (!status)
+        status = add_listed_end_tokens(model, pln_json_object(config, "text_config"));
     if (!status)
         status = add_listed_end_tokens(model, pln_checkpoint_generation_json(checkpoint));
     for (size_t i = 0; i < sizeof roles / sizeof *roles && model->tokenizer && !status; i++)
@@ -109,13 +112,53 @@ static pln_status load_text(pln_model *model, const pln_checkpoint *checkpoint, 
         pln_chat_template_load(checkpoint, model->tokenizer, &model->chat_template));
 }
 
+static pln_status plan_vision(pln_model *model, const pln_checkpoint *checkpoint, bool no_images) {
+    return note_absence(&model->no_vision,
+                        no_images
+                            ? pln_fail(PLN_ERROR_ARGUMENT, "the model was loaded with no_images")
+                            : pln_vision_plan(&model->vision, checkpoint, model->device,
+                                              model->network.hidden_size));
+}
+
+static uint64_t weight_bytes(const pln_model *model) {
+    return model->network.weights.device_bytes + model->vision.weights.device_bytes;
+}
+
+/* Shows the caller the text model and the tower as one load. */
+typedef struct progress {
+    const pln_model_options *options;
+    uint64_t before, total;
+} progress;
+
+static bool report_progress(void *user, uint64_t done, uint64_t part) {
+    (void)part;
+    const progress *p = user;
+    return !p->options->on_progress ||
+           p->options->on_progress(p->options->user, p->before + done, p->total);
+}
+
+static void report_warning(void *user, const char *message) {
+    const progress *p = user;
+    if (p->options->on_warning)
+        p->options->on_warning(p->options->user, message);
+}
+
+static pln_status load_weights(pln_model *model, const pln_model_options *options) {
+    progress p = {.options = options, .total = weight_bytes(model)};
+    pln_model_options reporting = {
+        .on_progress = report_progress, .on_warning = report_warning, .user = &p};
+    pln_status status = pln_network_load(&model->network, &reporting);
+    p.before = model->network.weights.device_bytes;
+    return status || !model->vision.planes ? status : pln_vision_load(&model->vision, &reporting);
+}
+
 static pln_status check_room(pln_model *model, const char *path) {
     pln_device_info info;
     pln_status status = pln_device_describe(model->device, &info);
     if (status)
         return status;
     model->on_host = pln_device_is_host(&info);
-    uint64_t needed = model->network.weights.device_bytes;
+    uint64_t needed = weight_bytes(model);
     if (needed > info.free_bytes)
         return pln_fail(PLN_ERROR_MEMORY, "%s: the weights need %llu MiB, but %s has %llu MiB free",
                         path, pln_mebibytes(needed), info.name,
@@ -128,6 +171,8 @@ static pln_status load(pln_model *model, const pln_checkpoint *checkpoint,
     const char *path = pln_checkpoint_path(checkpoint);
     pln_status status = pln_network_plan(&model->network, checkpoint, model->device);
     if (!status)
+        status = plan_vision(model, checkpoint, options->no_images);
+    if (!status)
         status = check_room(model, path);
     if (!status)
         status = load_text(model, checkpoint, options->no_text);
@@ -137,7 +182,7 @@ static pln_status load(pln_model *model, const pln_checkpoint *checkpoint,
     if (status)
         return pln_fail(status, "%s: %s", path, pln_last_error());
     read_default_sampling(model, checkpoint, options);
-    return pln_network_load(&model->network, options);
+    return load_weights(model, options);
 }
 
 pln_status pln_model_load(pln_device *device, const char *path, const pln_model_options *options,
@@ -174,12 +219,17 @@ void pln_model_free(pln_model *model) {
         return;
     pln_chat_template_free(model->chat_template);
     pln_tokenizer_free(model->tokenizer);
+    pln_vision_free(&model->vision);
     pln_network_free(&model->network);
     free(model);
 }
 
 static pln_status report_absence(const pln_absence *absence) {
     return absence->status ? pln_fail(absence->status, "%s", absence->message) : PLN_OK;
+}
+
+pln_status pln_model_check_vision(const pln_model *model) {
+    return report_absence(&model->no_vision);
 }
 
 pln_status pln_model_tokenizer(const pln_model *model, const pln_tokenizer **tokenizer) {
@@ -207,10 +257,11 @@ pln_status pln_model_describe(const pln_model *model, pln_model_info *info) {
         .layers = network->layer_count,
         .vocabulary = network->vocabulary,
         .context_length = network->rope.context_length,
-        .parameters = network->weights.parameters,
-        .weight_bytes = network->weights.device_bytes,
+        .parameters = network->weights.parameters + model->vision.weights.parameters,
+        .weight_bytes = weight_bytes(model),
         .step_bytes = pln_network_step_bytes(network),
         .sampling = model->sampling,
+        .image_token = model->vision.planes ? model->vision.image_token : -1,
     };
     snprintf(info->family, sizeof info->family, "%s", network->family->model_type);
     return PLN_OK;

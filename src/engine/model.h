@@ -5,13 +5,14 @@
 #include <planish/model.h>
 
 #include "models/network.h"
+#include "models/vision.h"
 #include "support/buffer.h"
 
 #include <stdatomic.h>
 
 enum { PLN_MAX_END_TOKENS = 64 };
 
-/* Why a model has no tokenizer, or no chat template. */
+/* Why a model has no tokenizer, chat template or vision tower. */
 typedef struct pln_absence {
     pln_status status;
     char message[512];
@@ -22,13 +23,17 @@ struct pln_model {
     pln_device *device; /* the weights keep it alive */
     bool on_host;       /* the device is the CPU, where a submission returns only when done */
     pln_network network;
+    pln_vision vision; /* no planes if there is none */
     pln_sampling sampling;
     int32_t end_tokens[PLN_MAX_END_TOKENS];
     size_t end_token_count;
     pln_tokenizer *tokenizer;
     pln_chat_template *chat_template;
-    pln_absence no_tokenizer, no_chat_template;
+    pln_absence no_tokenizer, no_chat_template, no_vision;
 };
+
+/* Fails, saying why, if the model takes no images. */
+pln_status pln_model_check_vision(const pln_model *model);
 
 bool pln_model_ends_with(const pln_model *model, int32_t token);
 bool pln_device_is_host(const pln_device_info *info);

@@ -1,5 +1,7 @@
 #include "engine/sequence.h"
 
+#include "engine/snapshot.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,19 +24,18 @@ pln_status pln_sequence_new(pln_context *context, pln_sequence **sequence) {
     return status;
 }
 
-static void keep_pages(pln_sequence *sequence, size_t count) {
-    while (sequence->page_count > count)
-        pln_pages_release(&sequence->context->pages, sequence->pages[--sequence->page_count]);
-}
-
 void pln_sequence_free(pln_sequence *sequence) {
     if (!sequence)
         return;
-    keep_pages(sequence, 0);
+    pln_snapshots_drop_after(sequence, 0);
+    for (int kind = 0; kind < PLN_LAYER_KINDS; kind++) {
+        pln_table_keep(&sequence->context->pools[kind], &sequence->tables[kind], 0, 0);
+        free(sequence->tables[kind].pages);
+    }
+    pln_images_free(&sequence->images);
     pln_tensor_free(sequence->hidden);
     pln_context_free(sequence->context);
     free(sequence->tokens);
-    free(sequence->pages);
     free(sequence);
 }
 
@@ -58,10 +59,13 @@ pln_status pln_sequence_reserve(pln_sequence *sequence, size_t length) {
     if (!tokens)
         return pln_out_of_memory();
     sequence->tokens = tokens;
-    int32_t *pages = realloc(sequence->pages, pln_pages_for(capacity) * sizeof *pages);
-    if (!pages)
-        return pln_out_of_memory();
-    sequence->pages = pages;
+    for (int kind = 0; kind < PLN_LAYER_KINDS; kind++) {
+        pln_page_table *table = &sequence->tables[kind];
+        int32_t *pages = realloc(table->pages, pln_pages_for(capacity) * sizeof *pages);
+        if (!pages)
+            return pln_out_of_memory();
+        table->pages = pages;
+    }
     sequence->capacity = capacity;
     return PLN_OK;
 }
@@ -76,21 +80,23 @@ pln_status pln_sequence_fork(pln_sequence *sequence, pln_sequence **fork) {
         return status;
     status = pln_sequence_reserve(made, sequence->length);
     if (!status)
+        status = pln_images_append(&made->images, &sequence->images, 0);
+    if (!status)
         status = pln_tensor_copy(made->hidden, 0, sequence->hidden, 0,
                                  pln_tensor_bytes(sequence->hidden));
     if (status) {
         pln_sequence_free(made);
         return status;
     }
-    if (made->tokens) {
+    if (made->tokens)
         memcpy(made->tokens, sequence->tokens, sequence->length * sizeof *made->tokens);
-        made->page_count = pln_pages_for(sequence->cached);
-        memcpy(made->pages, sequence->pages, made->page_count * sizeof *made->pages);
-    }
-    for (size_t i = 0; i < made->page_count; i++)
-        made->context->pages.owners[made->pages[i]]++;
+    for (int kind = 0; kind < PLN_LAYER_KINDS; kind++)
+        pln_table_share(&made->context->pools[kind], &made->tables[kind], &sequence->tables[kind],
+                        pln_table_end(kind, sequence->cached));
+    pln_snapshots_share(made, sequence);
+    made->bookmark = sequence->bookmark;
     made->length = sequence->length;
-    made->cached = sequence->cached;
+    made->cached = made->submitted = sequence->cached;
     made->hidden_length = sequence->hidden_length;
     *fork = made;
     return PLN_OK;
@@ -102,50 +108,73 @@ pln_status pln_sequence_rewind(pln_sequence *sequence, size_t length) {
         return pln_fail(PLN_ERROR_ARGUMENT, "cannot rewind to %zu tokens: the sequence has %zu",
                         length, sequence->length);
     sequence->length = length;
-    if (sequence->cached > length)
-        sequence->cached = length;
+    pln_images_cut(&sequence->images, length);
     if (sequence->hidden_length > length)
         sequence->hidden_length = 0;
-    keep_pages(sequence, pln_pages_for(sequence->cached));
+    pln_sequence_go_back(sequence, length);
     return PLN_OK;
 }
 
-/* Of the pages about to be written, only the first can be shared: a fork takes no page beyond its
- * source's cached tokens, and a rewind gives such pages up. */
-static pln_status unshare_page(pln_sequence *sequence, size_t index) {
+/* Gives up the sliding layers' pages that no position from about `position` on will see. */
+static void slide_window(pln_sequence *sequence, size_t position) {
     pln_context *context = sequence->context;
-    if (index >= sequence->page_count || context->pages.owners[sequence->pages[index]] == 1)
-        return PLN_OK;
-    pln_status status = pln_pages_reserve(context, 1);
-    if (status)
-        return status;
-    int32_t shared = sequence->pages[index], own = pln_pages_take(&context->pages);
-    status = pln_cache_copy_page(context->cache, own, shared);
-    pln_pages_release(&context->pages, status ? own : shared);
-    if (!status)
-        sequence->pages[index] = own;
+    size_t kept = (size_t)context->model->network.window + PLN_WINDOW_SLACK;
+    if (position > kept)
+        pln_table_keep(&context->pools[PLN_LAYER_SLIDING], &sequence->tables[PLN_LAYER_SLIDING],
+                       (position - kept) / PLN_PAGE_TOKENS, SIZE_MAX);
+}
+
+static pln_status claim_pages(pln_sequence *sequence, size_t start, size_t end) {
+    pln_status status = PLN_OK;
+    for (int kind = 0; kind < PLN_LAYER_KINDS && !status; kind++)
+        if (sequence->context->pools[kind].cache)
+            status = pln_table_claim(sequence->context, kind, &sequence->tables[kind],
+                                     pln_table_end(kind, start + 1) - 1, pln_table_end(kind, end));
     return status;
 }
 
-pln_status pln_sequence_claim_pages(pln_sequence *sequence, size_t end) {
-    size_t needed = pln_pages_for(end);
-    pln_status status = unshare_page(sequence, sequence->cached / PLN_PAGE_TOKENS);
-    if (status || needed <= sequence->page_count)
-        return status;
-    status = pln_pages_reserve(sequence->context, needed - sequence->page_count);
-    while (!status && sequence->page_count < needed)
-        sequence->pages[sequence->page_count++] = pln_pages_take(&sequence->context->pages);
+pln_status pln_sequence_claim(pln_sequence *sequence, size_t start, size_t end) {
+    slide_window(sequence, start);
+    pln_snapshot_if_due(sequence, start);
+    pln_status status = claim_pages(sequence, start, end);
+    if (status && pln_snapshots_drop_after(sequence, 0))
+        status = claim_pages(sequence, start, end);
     return status;
+}
+
+void pln_sequence_point(const pln_sequence *sequence, size_t position, pln_stage *stage,
+                        size_t table, size_t row) {
+    const pln_page_table *state = &sequence->tables[PLN_LAYER_RECURRENT];
+    stage->next.sequences[row] = (int32_t)table;
+    stage->next.positions[row] = (int32_t)position;
+    stage->next.slots[row] = state->end ? state->pages[0] : -1;
+    int32_t axes[3];
+    pln_images_rope(&sequence->images, position, axes);
+    for (size_t axis = 0; axis < 3; axis++)
+        stage->next.rope_positions[axis * (size_t)stage->key.rows + row] = axes[axis];
 }
 
 pln_status pln_sequence_place(pln_sequence *sequence, size_t position, pln_stage *step,
                               size_t row) {
-    pln_status status = pln_sequence_claim_pages(sequence, position + 1);
+    pln_status status = pln_sequence_claim(sequence, position, position + 1);
     if (status)
         return status;
-    step->next.sequences[row] = (int32_t)row;
-    step->next.positions[row] = (int32_t)position;
-    return pln_stage_send_pages(step, row, sequence->pages, sequence->page_count);
+    pln_sequence_point(sequence, position, step, row, row);
+    return pln_stage_send_pages(step, row, sequence->tables);
+}
+
+void pln_sequence_mark_cached(pln_sequence *sequence) {
+    sequence->cached = sequence->submitted;
+    if (sequence->length < sequence->cached)
+        sequence->length = sequence->cached;
+    slide_window(sequence, sequence->cached);
+}
+
+pln_status pln_sequence_keep_hidden(pln_sequence *sequence, const pln_stage *stage, size_t row) {
+    size_t size = pln_tensor_bytes(sequence->hidden);
+    pln_status status = pln_tensor_copy(sequence->hidden, 0, stage->hidden, row * size, size);
+    sequence->hidden_length = status ? 0 : sequence->submitted;
+    return status;
 }
 
 pln_status pln_check_batch(pln_sequence *const *sequences, size_t count) {

@@ -62,6 +62,8 @@ static pln_status open_safetensors(pln_checkpoint *checkpoint, const pln_listing
         status = pln_checkpoint_sort(checkpoint);
     if (status == PLN_OK)
         status = pln_in_context(pln_mlx_join_weights(checkpoint), checkpoint->path);
+    if (status == PLN_OK)
+        status = pln_in_context(pln_safetensors_translate(checkpoint), checkpoint->path);
     return status;
 }
 

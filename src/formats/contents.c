@@ -1,6 +1,8 @@
 /* Building a checkpoint's tables, and looking things up in them. */
 #include "formats/contents.h"
 
+#include "formats/listing.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,6 +45,31 @@ pln_status pln_checkpoint_add_metadata(pln_checkpoint *checkpoint, const char *k
         return pln_fail(PLN_ERROR_LIMIT, "there are more than %d metadata keys", PLN_MAX_KEYS);
     pln_metadata entry = {key, value};
     return pln_buffer_append(&checkpoint->metadata, &entry, sizeof entry);
+}
+
+pln_status pln_checkpoint_rename(pln_checkpoint *checkpoint, pln_tensor_info *info,
+                                 const char *name) {
+    const char *copy = pln_checkpoint_copy_text(checkpoint, name);
+    if (!copy)
+        return PLN_ERROR_MEMORY;
+    info->name = copy;
+    return PLN_OK;
+}
+
+void pln_checkpoint_drop_joined(pln_checkpoint *checkpoint) {
+    pln_stored_tensor *tensors = pln_stored_tensors(checkpoint);
+    size_t kept = 0;
+    for (size_t i = 0; i < pln_checkpoint_tensor_count(checkpoint); i++) {
+        if (tensors[i].data.file)
+            tensors[kept++] = tensors[i];
+    }
+    pln_buffer_set_size(&checkpoint->tensors, kept * sizeof *tensors);
+}
+
+bool pln_is_offset_norm(const char *name) {
+    return strcmp(name, "model.norm.weight") == 0 ||
+           (strncmp(name, "model.layers.", strlen("model.layers.")) == 0 &&
+            pln_ends_with(name, "norm.weight") && !pln_ends_with(name, "linear_attn.norm.weight"));
 }
 
 static int compare_tensors(const void *a, const void *b) {

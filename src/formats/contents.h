@@ -29,13 +29,25 @@ typedef struct pln_place {
     uint64_t offset;
 } pln_place;
 
+/* What a converter did to a vector's values. */
+typedef enum pln_fold { PLN_FOLD_NONE, PLN_FOLD_PLUS_ONE, PLN_FOLD_NEGATED_EXP } pln_fold;
+
+/* How a file's elements become a tensor's: see view.h. All zero if they are the same. */
+typedef struct pln_view {
+    int64_t interleaved_head;
+    int64_t first_row, file_rows; /* each matrix is part of one that has file_rows rows */
+    bool transposed;
+    const struct pln_stored_tensor *matrices; /* of a stack that is stored a matrix at a time */
+    pln_fold fold;
+    pln_dtype folded_dtype;
+} pln_view;
+
 typedef struct pln_stored_tensor {
     pln_tensor_info info;
     pln_place data;
     pln_place scales, biases;            /* MLX keeps these apart from the codes */
     const struct pln_block_type *blocks; /* GGUF's quantised types mix all three in blocks */
-    /* If not 0, the file has heads of this many rows, with each head's halves interleaved. */
-    int64_t interleaved_head;
+    pln_view view;
 } pln_stored_tensor;
 
 typedef struct pln_metadata {
@@ -77,6 +89,16 @@ pln_status pln_checkpoint_make_files(pln_checkpoint *checkpoint, size_t count);
 pln_status pln_checkpoint_add_tensor(pln_checkpoint *checkpoint, const pln_stored_tensor *tensor);
 pln_status pln_checkpoint_add_metadata(pln_checkpoint *checkpoint, const char *key,
                                        const char *value);
+
+/* Gives a tensor a copy of `name`. The tensors then need sorting. */
+pln_status pln_checkpoint_rename(pln_checkpoint *checkpoint, pln_tensor_info *info,
+                                 const char *name);
+
+/* Removes the tensors that have become part of another, which are marked by having no file. */
+void pln_checkpoint_drop_joined(pln_checkpoint *checkpoint);
+
+/* Whether Gemma and Qwen3.5 add one to the weight of this name. */
+bool pln_is_offset_norm(const char *name);
 
 /* Sorts the tensors by name, as finding one needs, and refuses a name that is used twice. */
 pln_status pln_checkpoint_sort(pln_checkpoint *checkpoint);

@@ -38,4 +38,21 @@ pln_status pln_gguf_number_json(const pln_gguf_value *value, size_t index, json_
  * sorted, and need sorting again. */
 pln_status pln_gguf_translate(pln_checkpoint *checkpoint);
 
+typedef struct pln_renaming {
+    const char *from, *to;
+} pln_renaming;
+
+/* What the converter does to one architecture. */
+typedef struct pln_architecture {
+    const char *name, *model_type;
+    bool interleaves_heads; /* the rows of Q and K are in the order of interleaved RoPE */
+    bool offsets_norms;     /* norms hold 1 + w */
+    bool norms_outputs;     /* as Gemma does, which changes what ffn_norm names */
+    pln_status (*add_settings)(pln_checkpoint *checkpoint, const char *prefix); /* or NULL */
+} pln_architecture;
+
+/* The tensors' part of pln_gguf_translate, once the config is made. `head` is the head size. */
+pln_status pln_gguf_translate_tensors(pln_checkpoint *checkpoint,
+                                      const pln_architecture *architecture, int64_t head);
+
 #endif

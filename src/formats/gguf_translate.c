@@ -1,57 +1,18 @@
-/* Undoes what llama.cpp's converter does to a model's settings, tensor names and row order. A file
- * of an architecture that is not listed here opens too, under its own names. */
+/* Makes Hugging Face's config from the keys that llama.cpp's converter writes. A file of an
+ * architecture that is not listed here opens too, under its own tensor names. */
 #include "formats/gguf.h"
 
-#include <inttypes.h>
+#include "support/try.h"
+
 #include <stdio.h>
 #include <string.h>
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
-typedef struct architecture {
-    const char *name, *model_type;
-    bool interleaves_heads; /* the rows of Q and K are in the order of interleaved RoPE */
-    bool renormalises_top_k;
-} architecture;
-
-static const architecture ARCHITECTURES[] = {
-    {.name = "llama", .model_type = "llama", .interleaves_heads = true},
-    {.name = "qwen2", .model_type = "qwen2"},
-    {.name = "qwen3", .model_type = "qwen3"},
-    {.name = "qwen3moe", .model_type = "qwen3_moe", .renormalises_top_k = true},
-};
-
-typedef struct renaming {
-    const char *from, *to;
-} renaming;
-
-static const renaming MODEL_TENSORS[] = {
-    {"token_embd", "model.embed_tokens"},
-    {"output_norm", "model.norm"},
-    {"output", "lm_head"},
-};
-
-/* Stacks of experts take MLX's names, as Hugging Face has none for gate and up apart. */
-static const renaming LAYER_TENSORS[] = {
-    {"attn_norm", "input_layernorm"},
-    {"attn_q", "self_attn.q_proj"},
-    {"attn_k", "self_attn.k_proj"},
-    {"attn_v", "self_attn.v_proj"},
-    {"attn_output", "self_attn.o_proj"},
-    {"attn_q_norm", "self_attn.q_norm"},
-    {"attn_k_norm", "self_attn.k_norm"},
-    {"ffn_norm", "post_attention_layernorm"},
-    {"ffn_gate", "mlp.gate_proj"},
-    {"ffn_up", "mlp.up_proj"},
-    {"ffn_down", "mlp.down_proj"},
-    {"ffn_gate_inp", "mlp.gate"},
-    {"ffn_gate_exps", "mlp.switch_mlp.gate_proj"},
-    {"ffn_up_exps", "mlp.switch_mlp.up_proj"},
-    {"ffn_down_exps", "mlp.switch_mlp.down_proj"},
-};
+enum { MAX_LAYERS = 1024, GEMMA_27B_LAYERS = 62 };
 
 /* Keys under the architecture's name. */
-static const renaming SETTINGS[] = {
+static const pln_renaming SETTINGS[] = {
     {"vocab_size", "vocab_size"},
     {"block_count", "num_hidden_layers"},
     {"context_length", "max_position_embeddings"},
@@ -66,9 +27,17 @@ static const renaming SETTINGS[] = {
     {"expert_count", "num_experts"},
     {"expert_used_count", "num_experts_per_tok"},
     {"expert_feed_forward_length", "moe_intermediate_size"},
+    {"expert_shared_feed_forward_length", "shared_expert_intermediate_size"},
+    {"rope.freq_base_swa", "rope_local_base_freq"},
+    {"final_logit_softcapping", "final_logit_softcapping"},
+    {"nextn_predict_layers", "mtp_num_hidden_layers"},
+    {"ssm.conv_kernel", "linear_conv_kernel_dim"},
+    {"ssm.state_size", "linear_key_head_dim"},
+    {"ssm.group_count", "linear_num_key_heads"},
+    {"ssm.time_step_rank", "linear_num_value_heads"},
 };
 
-static const renaming ROPE_SETTINGS[] = {
+static const pln_renaming ROPE_SETTINGS[] = {
     {"rope.scale_linear", "factor"},
     {"rope.scaling.factor", "factor"},
     {"rope.scaling.original_context_length", "original_max_position_embeddings"},
@@ -79,7 +48,7 @@ static const renaming ROPE_SETTINGS[] = {
 };
 
 /* Keys under "tokenizer.ggml". */
-static const renaming TOKEN_IDS[] = {
+static const pln_renaming TOKEN_IDS[] = {
     {"bos_token_id", "bos_token_id"},
     {"eos_token_id", "eos_token_id"},
     {"padding_token_id", "pad_token_id"},
@@ -87,7 +56,7 @@ static const renaming TOKEN_IDS[] = {
 static const char *const TURN_ENDS[] = {"eos_token_id", "eot_token_id", "eom_token_id"};
 
 /* Keys under "general.sampling". */
-static const renaming SAMPLING[] = {
+static const pln_renaming SAMPLING[] = {
     {"temp", "temperature"},
     {"top_k", "top_k"},
     {"top_p", "top_p"},
@@ -104,7 +73,7 @@ static const pln_gguf_value *find_key(const pln_checkpoint *checkpoint, const ch
 
 /* Copies the keys that hold one number. A list, with a number for each layer, is left out. */
 static pln_status copy_numbers(const pln_checkpoint *checkpoint, const char *prefix,
-                               const renaming *names, size_t count, json_object *target) {
+                               const pln_renaming *names, size_t count, json_object *target) {
     for (size_t i = 0; i < count; i++) {
         const pln_gguf_value *value = find_key(checkpoint, prefix, names[i].from);
         if (pln_gguf_count(value) != 1)
@@ -153,7 +122,7 @@ static pln_status set_flag(json_object *config, const char *key, bool value) {
 }
 
 /* Settings that GGUF leaves to be seen from the tensors. */
-static pln_status add_implied_settings(pln_checkpoint *checkpoint, const architecture *known) {
+static pln_status add_implied_settings(pln_checkpoint *checkpoint) {
     json_object *config = checkpoint->config;
     const pln_tensor_info *table = pln_checkpoint_find(checkpoint, "token_embd.weight");
     pln_status status =
@@ -164,78 +133,115 @@ static pln_status add_implied_settings(pln_checkpoint *checkpoint, const archite
         status = set_flag(config, "attention_bias", true);
     if (status == PLN_OK && pln_checkpoint_find(checkpoint, "blk.0.ffn_up.bias"))
         status = set_flag(config, "mlp_bias", true);
-    if (status == PLN_OK && known->renormalises_top_k)
-        status = set_flag(config, "norm_topk_prob", true);
     return status;
 }
 
 static pln_status add_rotary_share(pln_checkpoint *checkpoint, const char *prefix, int64_t head) {
-    int64_t rotated = head;
-    pln_gguf_integer(find_key(checkpoint, prefix, "rope.dimension_count"), 0, &rotated);
-    if (head == 0 || rotated == head)
+    int64_t rotated;
+    if (head == 0 ||
+        !pln_gguf_integer(find_key(checkpoint, prefix, "rope.dimension_count"), 0, &rotated))
         return PLN_OK;
     return pln_json_set(checkpoint->config, "partial_rotary_factor",
                         json_object_new_double((double)rotated / (double)head));
 }
 
-/* The new name for a name such as "attn_q.weight", without its suffix; or NULL. */
-static const char *find_renaming(const renaming *names, size_t count, const char *name) {
-    size_t stem = strcspn(name, ".");
-    for (size_t i = 0; i < count; i++) {
-        if (strlen(names[i].from) == stem && strncmp(names[i].from, name, stem) == 0)
-            return names[i].to;
-    }
-    return NULL;
+/* 0 for a key that is absent or is no positive 32-bit integer. */
+static int64_t find_size(const pln_checkpoint *checkpoint, const char *prefix, const char *name) {
+    int64_t size = 0;
+    pln_gguf_integer(find_key(checkpoint, prefix, name), 0, &size);
+    return size > 0 && size <= INT32_MAX ? size : 0;
 }
 
-static pln_status mark_interleaved(pln_stored_tensor *tensor, int64_t head) {
-    const pln_shape *shape = &tensor->info.shape;
-    if (head < 2 || head % 2 != 0 || shape->dims[0] % head != 0 || shape->rank > 2 ||
-        (shape->rank == 1 && tensor->blocks))
-        return pln_fail(PLN_ERROR_FORMAT, "%s does not divide into heads of an even size, %" PRId64,
-                        tensor->info.name, head);
-    tensor->interleaved_head = head;
+static pln_status set_size(json_object *config, const char *key, int64_t value) {
+    return pln_json_set(config, key, json_object_new_int64(value));
+}
+
+/* Layers have the `usual` type where `flags` says so, or else all but every `interval`th. */
+static pln_status add_layer_types(json_object *config, int64_t layers, const char *usual,
+                                  const pln_gguf_value *flags, int64_t interval) {
+    json_object *types = json_object_new_array();
+    PLN_TRY(pln_json_set(config, "layer_types", types));
+    for (int64_t i = 0; i < layers && i < MAX_LAYERS; i++) {
+        int64_t is_usual = (i + 1) % interval;
+        pln_gguf_integer(flags, (size_t)i, &is_usual);
+        PLN_TRY(pln_json_push(types, json_object_new_string(is_usual ? usual : "full_attention")));
+    }
     return PLN_OK;
 }
 
-static pln_status translate_tensor(pln_checkpoint *checkpoint, const architecture *known,
-                                   int64_t head, pln_stored_tensor *tensor) {
-    const char *name = tensor->info.name, *layer = name + strnlen(name, strlen("blk."));
-    int digits = strncmp(name, "blk.", strlen("blk.")) == 0 ? (int)strspn(layer, "0123456789") : 0;
-    bool in_layer = digits > 0 && layer[digits] == '.';
-    const char *rest = in_layer ? layer + digits + 1 : name;
-    const char *stem = in_layer ? find_renaming(LAYER_TENSORS, COUNT(LAYER_TENSORS), rest)
-                                : find_renaming(MODEL_TENSORS, COUNT(MODEL_TENSORS), rest);
-    if (!stem)
-        return PLN_OK;
-
-    bool rotated = strcmp(stem, "self_attn.q_proj") == 0 || strcmp(stem, "self_attn.k_proj") == 0;
-    pln_status status =
-        rotated && known->interleaves_heads ? mark_interleaved(tensor, head) : PLN_OK;
-    if (status != PLN_OK)
-        return status;
-
-    const char *suffix = rest + strcspn(rest, ".");
-    char renamed[PLN_MAX_NAME_BYTES + 64];
-    if (in_layer)
-        (void)snprintf(renamed, sizeof renamed, "model.layers.%.*s.%s%s", digits, layer, stem,
-                       suffix);
-    else
-        (void)snprintf(renamed, sizeof renamed, "%s%s", stem, suffix);
-    tensor->info.name = pln_checkpoint_copy_text(checkpoint, renamed);
-    return tensor->info.name ? PLN_OK : PLN_ERROR_MEMORY;
+/* No key says that the chosen experts' shares are renormalised. */
+static pln_status add_qwen3_moe_settings(pln_checkpoint *checkpoint, const char *prefix) {
+    (void)prefix;
+    return set_flag(checkpoint->config, "norm_topk_prob", true);
 }
 
-static pln_status translate_model(pln_checkpoint *checkpoint, const architecture *known) {
+/* No key holds the scale of the scores. It follows from the head size, except in the 27B model. */
+static pln_status add_gemma_settings(pln_checkpoint *checkpoint, const char *prefix) {
+    json_object *config = checkpoint->config;
+    int64_t layers = find_size(checkpoint, prefix, "block_count");
+    int64_t heads = find_size(checkpoint, prefix, "attention.head_count");
+    int64_t scalar = find_size(checkpoint, prefix, "attention.key_length");
+    if (layers == GEMMA_27B_LAYERS && heads)
+        scalar = find_size(checkpoint, prefix, "embedding_length") / heads;
+    if (scalar)
+        PLN_TRY(set_size(config, "query_pre_attn_scalar", scalar));
+    int64_t causal = 1;
+    pln_gguf_integer(find_key(checkpoint, prefix, "attention.causal"), 0, &causal);
+    PLN_TRY(set_flag(config, "use_bidirectional_attention", !causal));
+
+    const char *key = "attention.sliding_window_pattern"; /* an interval, or a flag a layer */
+    const pln_gguf_value *pattern = find_key(checkpoint, prefix, key);
+    int64_t interval = find_size(checkpoint, prefix, key);
+    if (!find_size(checkpoint, prefix, "attention.sliding_window"))
+        return add_layer_types(config, layers, NULL, NULL, 1);
+    return add_layer_types(config, layers, "sliding_attention",
+                           pln_gguf_count(pattern) > 1 ? pattern : NULL, interval ? interval : 6);
+}
+
+/* The converter tiles the value heads, and with them out_proj's columns. Those cannot be put back
+ * across quantised blocks, so every tensor keeps that order and the config says so. */
+static pln_status add_qwen3_5_settings(pln_checkpoint *checkpoint, const char *prefix) {
+    json_object *config = checkpoint->config;
+    int64_t layers = find_size(checkpoint, prefix, "block_count") -
+                     find_size(checkpoint, prefix, "nextn_predict_layers");
+    int64_t heads = find_size(checkpoint, prefix, "ssm.time_step_rank");
+    int64_t interval = find_size(checkpoint, prefix, "full_attention_interval");
+    PLN_TRY(set_size(config, "num_hidden_layers", layers));
+    PLN_TRY(set_flag(config, "linear_value_heads_tiled", true));
+    if (heads)
+        PLN_TRY(set_size(config, "linear_value_head_dim",
+                         find_size(checkpoint, prefix, "ssm.inner_size") / heads));
+    return add_layer_types(config, layers, "linear_attention",
+                           find_key(checkpoint, prefix, "attention.recurrent_layers"),
+                           interval ? interval : 4);
+}
+
+static const pln_architecture ARCHITECTURES[] = {
+    {"llama", "llama", .interleaves_heads = true},
+    {"gemma3", "gemma3_text", .offsets_norms = true, .norms_outputs = true,
+     .add_settings = add_gemma_settings},
+    {"qwen2", "qwen2", .add_settings = NULL},
+    {"qwen3", "qwen3", .add_settings = NULL},
+    {"qwen3moe", "qwen3_moe", .add_settings = add_qwen3_moe_settings},
+    {"qwen3vl", "qwen3_vl_text", .add_settings = NULL},
+    {"qwen3vlmoe", "qwen3_vl_moe_text", .add_settings = NULL},
+    {"qwen35", "qwen3_5_text", .offsets_norms = true, .add_settings = add_qwen3_5_settings},
+    {"qwen35moe", "qwen3_5_moe_text", .offsets_norms = true, .add_settings = add_qwen3_5_settings},
+};
+
+static pln_status translate_model(pln_checkpoint *checkpoint, const pln_architecture *known) {
+    if (pln_checkpoint_key(checkpoint, "prism.hadamard.version"))
+        return pln_fail(PLN_ERROR_UNSUPPORTED,
+                        "weights with a Hadamard transform folded in are not supported");
     int64_t head;
     pln_status status = find_head_size(checkpoint->config, &head);
     if (status == PLN_OK)
         status = add_rotary_share(checkpoint, known->name, head);
     if (status == PLN_OK)
-        status = add_implied_settings(checkpoint, known);
-    for (size_t i = 0; status == PLN_OK && i < pln_checkpoint_tensor_count(checkpoint); i++)
-        status = translate_tensor(checkpoint, known, head, &pln_stored_tensors(checkpoint)[i]);
-    return status;
+        status = add_implied_settings(checkpoint);
+    if (status == PLN_OK && known->add_settings)
+        status = known->add_settings(checkpoint, known->name);
+    return status == PLN_OK ? pln_gguf_translate_tensors(checkpoint, known, head) : status;
 }
 
 static pln_status make_generation_config(pln_checkpoint *checkpoint) {
@@ -257,7 +263,7 @@ static pln_status make_generation_config(pln_checkpoint *checkpoint) {
     return status;
 }
 
-static const architecture *find_architecture(const char *name) {
+static const pln_architecture *find_architecture(const char *name) {
     for (size_t i = 0; i < COUNT(ARCHITECTURES); i++) {
         if (strcmp(ARCHITECTURES[i].name, name) == 0)
             return &ARCHITECTURES[i];
@@ -270,7 +276,7 @@ static const char *model_type(const pln_checkpoint *checkpoint, const char *name
     pln_gguf_integer(pln_checkpoint_key(checkpoint, "llama.expert_count"), 0, &experts);
     if (strcmp(name, "llama") == 0 && experts > 0)
         return "mixtral";
-    const architecture *known = find_architecture(name);
+    const pln_architecture *known = find_architecture(name);
     return known ? known->model_type : name;
 }
 
@@ -283,7 +289,7 @@ pln_status pln_gguf_translate(pln_checkpoint *checkpoint) {
     if (!config)
         return pln_out_of_memory();
 
-    const architecture *known = find_architecture(name);
+    const pln_architecture *known = find_architecture(name);
     pln_status status =
         pln_json_set(config, "model_type", json_object_new_string(model_type(checkpoint, name)));
     if (status == PLN_OK)

@@ -1,9 +1,11 @@
 /* Reading a checkpoint's tensors. Rows have no padding, in files or in a pln_weight_rows, so this
  * file counts in elements from a tensor's start, and a run may begin at any group or block. */
 #include "formats/blocks.h"
+#include "formats/view.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     SCRATCH_BYTES = 256 << 10, /* GGUF blocks are shuffled while they are still in the cache */
@@ -32,8 +34,8 @@ static void *skip(void *array, size_t bytes) {
     return array ? (char *)array + bytes : NULL;
 }
 
-static pln_weight_rows skip_elements(const pln_weight_rows *rows, const pln_encoding *encoding,
-                                     int64_t elements) {
+pln_weight_rows pln_skip_elements(const pln_weight_rows *rows, const pln_encoding *encoding,
+                                  int64_t elements) {
     array_bytes bytes = bytes_for(encoding, elements);
     return (pln_weight_rows){.codes = skip(rows->codes, bytes.codes),
                              .scales = skip(rows->scales, bytes.scales),
@@ -74,7 +76,7 @@ static pln_status read_blocks(const pln_stored_tensor *tensor, int64_t first, in
         int64_t now = smaller(batch, blocks - done);
         status = read_place(tensor->data, (size_t)((first_block + done) * type->bytes), scratch,
                             (size_t)(now * type->bytes));
-        pln_weight_rows target = skip_elements(rows, &type->encoding, done * type->elements);
+        pln_weight_rows target = pln_skip_elements(rows, &type->encoding, done * type->elements);
         for (int64_t i = 0; status == PLN_OK && i < now; i++)
             type->unpack(scratch + i * type->bytes, &target, (size_t)i);
     }
@@ -82,32 +84,13 @@ static pln_status read_blocks(const pln_stored_tensor *tensor, int64_t first, in
     return status;
 }
 
-static pln_status read_in_file_order(const pln_stored_tensor *tensor, int64_t first, int64_t count,
-                                     const pln_weight_rows *rows) {
+pln_status pln_read_in_file_order(const pln_stored_tensor *tensor, int64_t first, int64_t count,
+                                  const pln_weight_rows *rows) {
     return (tensor->blocks ? read_blocks : read_arrays)(tensor, first, count, rows);
 }
 
 static int64_t column_count(const pln_tensor_info *info) {
     return info->shape.rank ? info->shape.dims[info->shape.rank - 1] : 1;
-}
-
-static pln_status read_elements(const pln_stored_tensor *tensor, int64_t first, int64_t count,
-                                const pln_weight_rows *rows) {
-    int64_t head = tensor->interleaved_head, half = head / 2;
-    if (half == 0)
-        return read_in_file_order(tensor, first, count, rows);
-
-    /* A bias is interleaved as its weight is, so its rows are single elements. */
-    int64_t width = tensor->info.shape.rank == 1 ? 1 : column_count(&tensor->info);
-    pln_status status = PLN_OK;
-    for (int64_t done = 0, run; status == PLN_OK && done < count; done += run) {
-        int64_t row = (first + done) / width, column = (first + done) % width;
-        int64_t file_row = row / head * head + row % half * 2 + row % head / half;
-        run = smaller(count - done, width - column);
-        pln_weight_rows target = skip_elements(rows, &tensor->info.encoding, done);
-        status = read_in_file_order(tensor, file_row * width + column, run, &target);
-    }
-    return status;
 }
 
 /* Room for a chunk in any encoding, and for its values. */
@@ -123,7 +106,7 @@ static pln_status decode_chunk(const pln_stored_tensor *tensor, int64_t first, i
     const pln_encoding *encoding = &tensor->info.encoding;
     pln_weight_rows rows = {room->codes,        room->scales,       room->biases,
                             room->block_scales, room->block_biases, {0}};
-    pln_status status = read_elements(tensor, first, count, &rows);
+    pln_status status = pln_read_elements(tensor, first, count, &rows);
     if (status != PLN_OK)
         return status;
     if (encoding->dense)
@@ -136,7 +119,7 @@ static pln_status decode_chunk(const pln_stored_tensor *tensor, int64_t first, i
 static pln_status decode_elements(const pln_stored_tensor *tensor, int64_t first, int64_t count,
                                   pln_dtype dtype, void *values) {
     if (tensor->info.encoding.dense == dtype)
-        return read_elements(tensor, first, count, &(pln_weight_rows){.codes = values});
+        return pln_read_elements(tensor, first, count, &(pln_weight_rows){.codes = values});
 
     chunk *room = malloc(sizeof *room);
     pln_status status = room ? PLN_OK : pln_out_of_memory();
@@ -179,7 +162,36 @@ static pln_status supply_rows(void *user, int64_t first, int64_t count,
                               const pln_weight_rows *rows) {
     const pln_stored_tensor *tensor = user;
     int64_t columns = column_count(&tensor->info);
-    return read_elements(tensor, first * columns, count * columns, rows);
+    return pln_read_elements(tensor, first * columns, count * columns, rows);
+}
+
+typedef struct host_rows {
+    char *data;
+    size_t row_bytes;
+} host_rows;
+
+static pln_status supply_host_rows(void *user, int64_t first, int64_t count,
+                                   const pln_weight_rows *rows) {
+    const host_rows *host = user;
+    memcpy(rows->codes, host->data + first * host->row_bytes, count * host->row_bytes);
+    return PLN_OK;
+}
+
+/* A few rows of a transposed matrix lie all through the file's, so the whole is read at once. */
+static pln_status load_transposed(const pln_stored_tensor *stored, pln_device *device,
+                                  pln_tensor **weight) {
+    const pln_tensor_info *info = &stored->info;
+    host_rows host = {malloc(info->file_bytes),
+                      bytes_for(&info->encoding, column_count(info)).codes};
+    if (!host.data)
+        return pln_out_of_memory();
+    pln_status status = pln_read_elements(stored, 0, pln_element_count(info->shape),
+                                          &(pln_weight_rows){.codes = host.data});
+    if (status == PLN_OK)
+        status =
+            pln_weight_new(device, &info->encoding, info->shape, supply_host_rows, &host, weight);
+    free(host.data);
+    return status;
 }
 
 pln_status pln_checkpoint_load_weight(const pln_checkpoint *checkpoint, const char *name,
@@ -190,6 +202,8 @@ pln_status pln_checkpoint_load_weight(const pln_checkpoint *checkpoint, const ch
     pln_stored_tensor *stored = find_loadable(checkpoint, name, &status);
     if (!stored)
         return status;
+    if (stored->view.transposed)
+        return pln_in_context(load_transposed(stored, device, weight), name);
     return pln_in_context(pln_weight_new(device, &stored->info.encoding, stored->info.shape,
                                          supply_rows, stored, weight),
                           name);
@@ -232,6 +246,59 @@ pln_status pln_checkpoint_load_tensor(const pln_checkpoint *checkpoint, const ch
         pln_tensor_free(*tensor);
         *tensor = NULL;
     }
+    return pln_in_context(status, name);
+}
+
+typedef struct run_source {
+    const pln_stored_tensor *tensor;
+    pln_row_runs runs;
+} run_source;
+
+static pln_status supply_runs(void *user, int64_t first, int64_t count,
+                              const pln_weight_rows *rows) {
+    const run_source *source = user;
+    const pln_tensor_info *info = &source->tensor->info;
+    pln_row_runs runs = source->runs;
+    int64_t columns = column_count(info);
+    pln_status status = PLN_OK;
+    for (int64_t done = 0, now; status == PLN_OK && done < count; done += now) {
+        int64_t run = (first + done) / runs.count, within = (first + done) % runs.count;
+        now = smaller(count - done, runs.count - within);
+        pln_weight_rows target = pln_skip_elements(rows, &info->encoding, done * columns);
+        status =
+            pln_read_elements(source->tensor, (run * runs.period + runs.first + within) * columns,
+                              now * columns, &target);
+    }
+    return status;
+}
+
+static pln_status load_vector_runs(const pln_stored_tensor *stored, pln_row_runs runs,
+                                   pln_shape shape, pln_device *device, pln_tensor **tensor) {
+    int64_t count = stored->info.shape.dims[0];
+    float *values = malloc((size_t)count * sizeof *values);
+    if (!values)
+        return pln_out_of_memory();
+    pln_status status = decode_elements(stored, 0, count, PLN_F32, values);
+    for (int64_t i = 0; status == PLN_OK && i < shape.dims[0]; i++)
+        values[i] = values[i / runs.count * runs.period + runs.first + i % runs.count];
+    if (status == PLN_OK)
+        status = pln_tensor_new(device, PLN_F32, shape, values, tensor);
+    free(values);
+    return status;
+}
+
+pln_status pln_checkpoint_load_runs(const pln_checkpoint *checkpoint, const char *name,
+                                    pln_row_runs runs, pln_device *device, pln_tensor **tensor) {
+    pln_status status = PLN_OK;
+    run_source source = {find_loadable(checkpoint, name, &status), runs};
+    if (!source.tensor)
+        return status;
+    const pln_tensor_info *info = &source.tensor->info;
+    pln_shape shape = info->shape;
+    shape.dims[0] = shape.dims[0] / runs.period * runs.count;
+    status = shape.rank == 1
+                 ? load_vector_runs(source.tensor, runs, shape, device, tensor)
+                 : pln_weight_new(device, &info->encoding, shape, supply_runs, &source, tensor);
     return pln_in_context(status, name);
 }
 

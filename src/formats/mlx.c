@@ -133,7 +133,6 @@ static pln_status unpack_shape(const mlx_layer *layer) {
     return PLN_OK;
 }
 
-/* A part that has joined its weight is marked by having no file. */
 static pln_place take_part(pln_stored_tensor *weight, pln_stored_tensor *part) {
     pln_place place = part->data;
     weight->info.file_bytes += part->info.file_bytes;
@@ -191,16 +190,11 @@ static pln_status join_if_packed(pln_checkpoint *checkpoint, const json_object *
 
 pln_status pln_mlx_join_weights(pln_checkpoint *checkpoint) {
     pln_stored_tensor *tensors = pln_stored_tensors(checkpoint);
-    size_t count = pln_checkpoint_tensor_count(checkpoint), kept = 0;
+    size_t count = pln_checkpoint_tensor_count(checkpoint);
     const json_object *settings;
     pln_status status = find_settings(checkpoint->config, &settings);
     for (size_t i = 0; status == PLN_OK && i < count; i++)
         status = join_if_packed(checkpoint, settings, &tensors[i]);
-
-    for (size_t i = 0; i < count; i++) {
-        if (tensors[i].data.file)
-            tensors[kept++] = tensors[i];
-    }
-    pln_buffer_set_size(&checkpoint->tensors, kept * sizeof *tensors);
+    pln_checkpoint_drop_joined(checkpoint);
     return status;
 }

@@ -6,9 +6,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const pln_family *const families[] = {&pln_llama,   &pln_mistral, &pln_ministral,
-                                             &pln_smollm3, &pln_qwen2,   &pln_qwen3};
+static const pln_family *const families[] = {
+    &pln_llama, &pln_mistral,   &pln_ministral, &pln_smollm3,      &pln_gemma3,  &pln_qwen2,
+    &pln_qwen3, &pln_qwen3_moe, &pln_qwen3_vl,  &pln_qwen3_vl_moe, &pln_qwen3_5, &pln_qwen3_5_moe};
 enum { FAMILY_COUNT = sizeof families / sizeof families[0] };
+
+static bool is_of_family(const char *type, const pln_family *family) {
+    size_t length = strlen(family->model_type);
+    return strncmp(type, family->model_type, length) == 0 &&
+           (type[length] == '\0' || strcmp(type + length, "_text") == 0);
+}
 
 static const pln_family *find_family(pln_config config) {
     const char *type = pln_config_text(config, "model_type", NULL);
@@ -19,7 +26,7 @@ static const pln_family *find_family(pln_config config) {
     char known[32 * FAMILY_COUNT];
     size_t at = 0;
     for (size_t i = 0; i < FAMILY_COUNT; i++) {
-        if (strcmp(families[i]->model_type, type) == 0)
+        if (is_of_family(type, families[i]))
             return families[i];
         at += (size_t)snprintf(known + at, sizeof known - at, "%s%s", i ? ", " : "",
                                families[i]->model_type);
@@ -29,6 +36,18 @@ static const pln_family *find_family(pln_config config) {
     return NULL;
 }
 
+static void list_weights(pln_network *network) {
+    pln_weight_list *list = &network->weights;
+    pln_shape table = PLN_SHAPE(network->vocabulary, network->hidden_size);
+    pln_want_weight(list, "model.embed_tokens", "weight", table, &network->embedding);
+    for (int i = 0; i < network->layer_count; i++)
+        network->family->list_layer(network, i);
+    pln_want_weight(list, "model.norm", "weight", PLN_SHAPE(network->hidden_size),
+                    &network->final_norm);
+    if (!network->tied)
+        pln_want_weight(list, "lm_head", "weight", table, &network->head);
+}
+
 pln_status pln_network_plan(pln_network *network, const pln_checkpoint *checkpoint,
                             pln_device *device) {
     const char *path = pln_checkpoint_path(checkpoint);
@@ -36,12 +55,17 @@ pln_status pln_network_plan(pln_network *network, const pln_checkpoint *checkpoi
     pln_config config = {pln_checkpoint_config_json(checkpoint), &status};
     network->weights = (pln_weight_list){.checkpoint = checkpoint, .device = device};
     network->family = find_family(config);
+    if (pln_json_object(config.json, "text_config"))
+        config.json = pln_json_object(config.json, "text_config");
     if (network->family)
         network->family->configure(network, config);
     if (status || !network->family)
         return pln_fail(status, "%s: config: %s", path, pln_last_error());
 
-    network->family->list_weights(network);
+    for (int i = 0; i < network->layer_count; i++)
+        network->layers[i].cache_layer = network->layers_of_kind[network->layers[i].kind]++;
+    network->delta.state.layers = network->layers_of_kind[PLN_LAYER_RECURRENT];
+    list_weights(network);
     status = network->weights.status;
     if (!status)
         status = pln_rope_apply_divisors(&network->rope, checkpoint);
@@ -50,20 +74,31 @@ pln_status pln_network_plan(pln_network *network, const pln_checkpoint *checkpoi
 
 pln_status pln_network_load(pln_network *network, const pln_model_options *options) {
     pln_status status = pln_weight_list_load(&network->weights, options);
-    if (status)
-        return status;
-    return pln_tensor_new(network->weights.device, PLN_F32, PLN_SHAPE(network->rope.pairs),
-                          network->rope.frequencies, &network->rope_frequencies);
+    if (!status)
+        status = pln_rope_load(&network->rope, network->weights.device);
+    return status ? status : pln_rope_load(&network->sliding_rope, network->weights.device);
 }
 
 void pln_network_free(pln_network *network) {
     pln_weight_list_free(&network->weights);
-    pln_tensor_free(network->rope_frequencies);
+    pln_rope_free(&network->rope);
+    pln_rope_free(&network->sliding_rope);
     free(network->layers);
 }
 
 uint64_t pln_network_step_bytes(const pln_network *network) {
     /* Of an embedding that is not also the head, a step reads one row. */
-    size_t unread = network->tied ? 0 : pln_wanted_bytes(&network->weights, &network->embedding);
-    return network->weights.device_bytes - unread;
+    const pln_weight_list *list = &network->weights;
+    uint64_t unread = network->tied ? 0 : pln_wanted_bytes(list, &network->embedding);
+    for (int i = 0; i < network->layer_count; i++) {
+        const pln_mlp *stacks = &network->layers[i].experts;
+        if (!network->layers[i].has_experts)
+            continue;
+        uint64_t all = pln_wanted_bytes(list, &stacks->gate.weight) +
+                       pln_wanted_bytes(list, &stacks->up.weight) +
+                       pln_wanted_bytes(list, &stacks->down.weight);
+        unread += all / (uint64_t)network->experts.count *
+                  (uint64_t)(network->experts.count - network->experts.used);
+    }
+    return list->device_bytes - unread;
 }

@@ -74,16 +74,24 @@ static void scale_yarn(pln_rope_table *rope, pln_config settings, int trained_le
     rope->context_length = (int)fmax(rope->context_length, extended);
 }
 
-static pln_config find_settings(pln_config config) {
-    const char *key =
-        pln_json_get(config.json, "rope_scaling") ? "rope_scaling" : "rope_parameters";
+static bool is_sliding(const char *layer_type) {
+    return layer_type && strcmp(layer_type, "sliding_attention") == 0;
+}
+
+/* Settings that do not name a layer type are for the layers of full attention. */
+static pln_config find_settings(pln_config config, const char *layer_type) {
+    bool scaled = pln_json_get(config.json, "rope_scaling") && !is_sliding(layer_type);
+    const char *key = scaled ? "rope_scaling" : "rope_parameters";
     pln_config settings = {pln_json_object(config.json, key), config.status};
     if (!settings.json && pln_json_get(config.json, key))
         PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "%s must be an object", key);
-    if (pln_json_get(settings.json, "full_attention") ||
-        pln_json_get(settings.json, "sliding_attention"))
+    bool by_type = pln_json_get(settings.json, "full_attention") ||
+                   pln_json_get(settings.json, "sliding_attention");
+    if (by_type && !layer_type)
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
                         "this family does not take %s that differ by layer type", key);
+    else if (by_type || is_sliding(layer_type))
+        settings.json = pln_json_object(settings.json, layer_type);
     return settings;
 }
 
@@ -92,14 +100,53 @@ static double read_either(pln_config first, pln_config second, const char *key, 
     return pln_config_positive(first, key, pln_config_positive(second, key, fallback));
 }
 
-void pln_rope_configure(pln_rope_table *rope, pln_config config, double default_theta) {
-    pln_config settings = find_settings(config);
-    double theta = read_either(settings, config, "rope_theta", default_theta);
+static double read_theta(pln_config config, pln_config settings, pln_rope_defaults defaults) {
+    const char *key = is_sliding(defaults.layer_type) ? "rope_local_base_freq" : "rope_theta";
+    double theta = pln_config_positive(config, key, defaults.theta);
+    if (defaults.layer_type) { /* rope_scaling may stand beside these, without a theta */
+        const json_object *all = pln_json_object(config.json, "rope_parameters");
+        pln_config own = {pln_json_object(all, defaults.layer_type), config.status};
+        theta = pln_config_positive(own, "rope_theta", theta);
+    }
+    theta = pln_config_positive(settings, "rope_theta", theta);
     if (theta <= 1)
         PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "rope_theta must be above 1");
-    if (read_either(settings, config, "partial_rotary_factor", 1) != 1)
+    return theta;
+}
+
+static int count_pairs(pln_config config, pln_config settings, int head_size, double usual) {
+    double share = read_either(settings, config, "partial_rotary_factor", usual > 0 ? usual : 1);
+    int turned = (int)(head_size * fmin(share, 1));
+    if (share != 1 && usual == 0)
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
                         "this family does not take a partial_rotary_factor");
+    if (share > 1 || turned < 2 || turned % 2)
+        PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT,
+                        "partial_rotary_factor must leave an even number of a head's %d elements",
+                        head_size);
+    return turned / 2;
+}
+
+/* The pairs take time, height and width in turn, and time alone once the others have had theirs. */
+static void assign_axes(pln_rope_table *rope, pln_config settings, const int usual[3]) {
+    const json_object *sections = pln_json_get(settings.json, "mrope_section");
+    for (int axis = 1; axis < 3; axis++) {
+        json_object *entry = pln_json_length(sections) >= 3
+                                 ? json_object_array_get_idx(sections, (size_t)axis)
+                                 : NULL;
+        if (sections && !json_object_is_type(entry, json_type_int))
+            PLN_CONFIG_FAIL(settings, PLN_ERROR_FORMAT, "mrope_section must hold three integers");
+        int count = entry ? json_object_get_int(entry) : usual[axis];
+        for (int pair = axis; pair < rope->pairs && pair / 3 < count; pair += 3)
+            rope->axes[pair] = axis;
+    }
+}
+
+void pln_rope_configure(pln_rope_table *rope, pln_config config, int head_size,
+                        pln_rope_defaults defaults) {
+    pln_config settings = find_settings(config, defaults.layer_type);
+    double theta = read_theta(config, settings, defaults);
+    rope->pairs = count_pairs(config, settings, head_size, defaults.share);
     int trained_length =
         (int)fmin(ceil(read_either(config, settings, "original_max_position_embeddings",
                                    rope->context_length)),
@@ -109,6 +156,8 @@ void pln_rope_configure(pln_rope_table *rope, pln_config config, double default_
     if (*config.status)
         return;
 
+    if (defaults.sections[0])
+        assign_axes(rope, settings, defaults.sections);
     rope->amplitude = 1;
     for (int i = 0; i < rope->pairs; i++) {
         double exponent = (float)i / (float)rope->pairs;
@@ -140,4 +189,17 @@ pln_status pln_rope_apply_divisors(pln_rope_table *rope, const pln_checkpoint *c
         rope->frequencies[i] /= divisors[i];
     }
     return status;
+}
+
+pln_status pln_rope_load(pln_rope_table *rope, pln_device *device) {
+    if (rope->pairs == 0)
+        return PLN_OK;
+    pln_shape shape = PLN_SHAPE(rope->pairs);
+    pln_status status = pln_tensor_new(device, PLN_F32, shape, rope->frequencies, &rope->tensor);
+    return status ? status : pln_tensor_new(device, PLN_I32, shape, rope->axes, &rope->axes_tensor);
+}
+
+void pln_rope_free(pln_rope_table *rope) {
+    pln_tensor_free(rope->tensor);
+    pln_tensor_free(rope->axes_tensor);
 }

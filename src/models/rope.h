@@ -12,11 +12,26 @@ typedef struct pln_rope_table {
     int pairs;
     float frequencies[PLN_MAX_HEAD_SIZE / 2];
     float amplitude;
-    int context_length; /* the config's, or more where the scaling extends it */
+    int context_length;                  /* the config's, or more where the scaling extends it */
+    int32_t axes[PLN_MAX_HEAD_SIZE / 2]; /* which of time, height and width turns each pair */
+    pln_tensor *tensor, *axes_tensor;    /* the frequencies and the axes, once loaded */
 } pln_rope_table;
 
-/* Reads rope_parameters or rope_scaling. The caller sets `pairs` and `context_length` first. */
-void pln_rope_configure(pln_rope_table *rope, pln_config config, double default_theta);
+/* What a family assumes when its config is silent. A field left zero is a setting it refuses. */
+typedef struct pln_rope_defaults {
+    double theta;
+    double share;           /* of each head that turns */
+    int sections[3];        /* pairs for each axis of an image's positions */
+    const char *layer_type; /* which entry to take of settings that differ by layer type */
+} pln_rope_defaults;
+
+/* Reads rope_parameters or rope_scaling. The caller sets `context_length` first. */
+void pln_rope_configure(pln_rope_table *rope, pln_config config, int head_size,
+                        pln_rope_defaults defaults);
+
+/* Makes the tensors, unless there are no pairs. */
+pln_status pln_rope_load(pln_rope_table *rope, pln_device *device);
+void pln_rope_free(pln_rope_table *rope);
 
 /* Divides the frequencies by the checkpoint's rope_freqs.weight, if it has one: that is how GGUF
  * stores Llama 3's scaling. */

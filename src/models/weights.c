@@ -3,6 +3,7 @@
 #include "support/buffer.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,13 @@ static const char *shape_text(pln_shape shape, char text[SHAPE_TEXT_SIZE]) {
         at += snprintf(text + at, (size_t)(SHAPE_TEXT_SIZE - at), "%s%" PRId64, axis ? ", " : "",
                        shape.dims[axis]);
     return text;
+}
+
+static uint64_t element_count(pln_shape shape) {
+    uint64_t count = 1;
+    for (int axis = 0; axis < shape.rank; axis++)
+        count *= (uint64_t)shape.dims[axis];
+    return count;
 }
 
 static pln_status check_tensor(const pln_tensor_info *info, pln_shape shape) {
@@ -45,38 +53,77 @@ static pln_status append(pln_weight_list *list, pln_wanted_weight item) {
     return PLN_OK;
 }
 
-static pln_status want(pln_weight_list *list, const char *name, pln_shape shape,
-                       pln_tensor **slot) {
-    pln_wanted_weight item = {.info = pln_checkpoint_find(list->checkpoint, name), .slot = slot};
-    if (!item.info)
-        return pln_fail(PLN_ERROR_FORMAT, "the weight %s is missing", name);
-    pln_status status = check_tensor(item.info, shape);
-    if (status)
-        return status;
-    uint64_t elements = 1;
-    for (int axis = 0; axis < shape.rank; axis++)
-        elements *= (uint64_t)shape.dims[axis];
-    list->parameters += elements;
-    item.device_bytes = elements * sizeof(float);
-    if (shape.rank > 1)
-        status = pln_weight_size(list->device, &item.info->encoding, shape, &item.device_bytes);
-    return status ? pln_fail(status, "%s: %s", name, pln_last_error()) : append(list, item);
+static pln_status measure(const pln_weight_list *list, pln_shape shape, pln_wanted_weight *item) {
+    item->device_bytes = element_count(shape) * sizeof(float);
+    pln_status status = item->packed ? pln_weight_size(list->device, &item->info->encoding, shape,
+                                                       &item->device_bytes)
+                                     : PLN_OK;
+    return status ? pln_fail(status, "%s: %s", item->info->name, pln_last_error()) : PLN_OK;
 }
 
-void pln_want_weight(pln_weight_list *list, const char *module, const char *member, pln_shape shape,
-                     pln_tensor **slot) {
+static void want(pln_weight_list *list, const char *module, const char *member, pln_shape shape,
+                 pln_wanted_weight item) {
     if (list->status)
         return;
     char name[NAME_SIZE];
     snprintf(name, sizeof name, "%s.%s", module, member);
-    list->status = want(list, name, shape, slot);
+    item.info = pln_checkpoint_find(list->checkpoint, name);
+    if (!item.info) {
+        list->status = pln_fail(PLN_ERROR_FORMAT, "the weight %s is missing", name);
+        return;
+    }
+    list->status = check_tensor(item.info, shape);
+    if (!list->status)
+        list->status = measure(list, shape, &item);
+    if (!list->status)
+        list->status = append(list, item);
+    list->parameters += element_count(shape);
+}
+
+void pln_want_weight(pln_weight_list *list, const char *module, const char *member, pln_shape shape,
+                     pln_tensor **slot) {
+    want(list, module, member, shape, (pln_wanted_weight){.slot = slot, .packed = shape.rank > 1});
+}
+
+void pln_want_values(pln_weight_list *list, const char *module, const char *member, pln_shape shape,
+                     pln_tensor **slot) {
+    want(list, module, member, shape, (pln_wanted_weight){.slot = slot});
+}
+
+static pln_wanted_weight *find_item(const pln_weight_list *list, pln_tensor *const *slot) {
+    for (size_t i = list->count; i-- > 0;)
+        if (list->items[i].slot == slot)
+            return &list->items[i];
+    return NULL;
+}
+
+void pln_want_alternating(pln_weight_list *list, pln_tensor *const *slot, int run,
+                          pln_tensor **second) {
+    pln_wanted_weight *item = list->status ? NULL : find_item(list, slot);
+    if (!item)
+        return;
+    pln_shape half = item->info->shape;
+    half.dims[0] /= 2;
+    list->device_bytes -= item->device_bytes;
+    list->status = measure(list, half, item);
+    list->device_bytes += item->device_bytes;
+    item->runs = (pln_row_runs){.count = run, .period = 2 * run};
+    pln_wanted_weight other = *item;
+    other.slot = second;
+    other.runs.first = run;
+    if (!list->status)
+        list->status = append(list, other);
+}
+
+void pln_want_negated_exp(pln_weight_list *list, pln_tensor *const *slot) {
+    pln_wanted_weight *item = find_item(list, slot);
+    if (item)
+        item->negated_exp = true;
 }
 
 size_t pln_wanted_bytes(const pln_weight_list *list, pln_tensor *const *slot) {
-    for (size_t i = 0; i < list->count; i++)
-        if (list->items[i].slot == slot)
-            return list->items[i].device_bytes;
-    return 0;
+    const pln_wanted_weight *item = find_item(list, slot);
+    return item ? item->device_bytes : 0;
 }
 
 static bool is_listed(const pln_weight_list *list, const pln_tensor_info *info) {
@@ -86,10 +133,16 @@ static bool is_listed(const pln_weight_list *list, const pln_tensor_info *info) 
     return false;
 }
 
-/* A tied head, RoPE's tables and the layers for speculative decoding are rightly left out. */
+/* A tied head, RoPE's tables, the layers for speculative decoding and the parts that see images are
+ * rightly left out. */
 static bool may_go_unlisted(const char *name) {
-    return strcmp(name, "lm_head.weight") == 0 || strcmp(name, "rope_freqs.weight") == 0 ||
-           strstr(name, "rotary_emb.") || strncmp(name, "mtp.", 4) == 0;
+    static const char *const parts[] = {
+        "lm_head.weight", "rope_freqs.weight", "rotary_emb.",           "mtp.",
+        "visual.",        "vision_tower.",     "multi_modal_projector."};
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        if (strstr(name, parts[i]))
+            return true;
+    return false;
 }
 
 /* A config that describes less than its file holds would otherwise give nonsense unexplained. */
@@ -107,18 +160,39 @@ static void warn_of_unlisted(const pln_weight_list *list, const pln_model_option
     }
 }
 
+static pln_status apply_negated_exp(pln_tensor *vector) {
+    size_t size = pln_tensor_bytes(vector);
+    float *values = malloc(size);
+    if (!values)
+        return pln_out_of_memory();
+    pln_status status = pln_tensor_read(vector, values, size);
+    for (size_t i = 0; i < size / sizeof *values && !status; i++)
+        values[i] = -expf(values[i]);
+    if (!status)
+        status = pln_tensor_write(vector, values, size);
+    free(values);
+    return status;
+}
+
+static pln_status load_item(const pln_weight_list *list, const pln_wanted_weight *item) {
+    const char *name = item->info->name;
+    if (item->runs.count)
+        return pln_checkpoint_load_runs(list->checkpoint, name, item->runs, list->device,
+                                        item->slot);
+    if (item->packed)
+        return pln_checkpoint_load_weight(list->checkpoint, name, list->device, item->slot);
+    pln_status status =
+        pln_checkpoint_load_tensor(list->checkpoint, name, list->device, PLN_F32, item->slot);
+    return status || !item->negated_exp ? status : apply_negated_exp(*item->slot);
+}
+
 pln_status pln_weight_list_load(pln_weight_list *list, const pln_model_options *options) {
     if (options->on_warning)
         warn_of_unlisted(list, options);
     uint64_t done = 0;
     for (size_t i = 0; i < list->count; i++) {
         const pln_wanted_weight *item = &list->items[i];
-        const char *name = item->info->name;
-        pln_status status =
-            item->info->shape.rank > 1
-                ? pln_checkpoint_load_weight(list->checkpoint, name, list->device, item->slot)
-                : pln_checkpoint_load_tensor(list->checkpoint, name, list->device, PLN_F32,
-                                             item->slot);
+        pln_status status = load_item(list, item);
         if (status)
             return status;
         done += item->device_bytes;

@@ -1,0 +1,168 @@
+#include "formats/view.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { BAND_ROWS = 32 }; /* of the file, transposed at a time */
+
+static int64_t smaller(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static int row_axis(const pln_stored_tensor *tensor) {
+    return tensor->info.shape.rank > 1 ? tensor->info.shape.rank - 2 : 0;
+}
+
+int64_t pln_matrix_rows(const pln_stored_tensor *tensor) {
+    return tensor->info.shape.rank ? tensor->info.shape.dims[row_axis(tensor)] : 0;
+}
+
+/* A bias is arranged as its weight is, so its rows are single elements. */
+static int64_t row_width(const pln_stored_tensor *tensor) {
+    const pln_shape *shape = &tensor->info.shape;
+    return shape->rank > 1 ? shape->dims[shape->rank - 1] : 1;
+}
+
+static bool rows_can_move(const pln_stored_tensor *tensor) {
+    return pln_element_count(tensor->info.shape) > 0 &&
+           (tensor->info.shape.rank > 1 || tensor->info.encoding.dense);
+}
+
+pln_status pln_view_interleaved(pln_stored_tensor *tensor, int64_t head) {
+    if (head < 2 || head % 2 != 0 || pln_matrix_rows(tensor) % head != 0 ||
+        tensor->info.shape.rank > 2 || !rows_can_move(tensor))
+        return pln_fail(PLN_ERROR_FORMAT, "%s does not divide into heads of an even size, %" PRId64,
+                        tensor->info.name, head);
+    tensor->view.interleaved_head = head;
+    return PLN_OK;
+}
+
+pln_status pln_view_rows(pln_stored_tensor *tensor, int64_t first, int64_t count) {
+    int64_t rows = pln_matrix_rows(tensor);
+    if (first < 0 || count < 1 || count > rows - first || !rows_can_move(tensor))
+        return pln_fail(PLN_ERROR_FORMAT, "%s does not divide as the config implies",
+                        tensor->info.name);
+    tensor->view.first_row = first;
+    tensor->view.file_rows = rows;
+    tensor->info.shape.dims[row_axis(tensor)] = count;
+    tensor->info.file_bytes = tensor->info.file_bytes / (uint64_t)rows * (uint64_t)count;
+    return PLN_OK;
+}
+
+pln_status pln_view_transposed(pln_stored_tensor *tensor) {
+    pln_shape *shape = &tensor->info.shape;
+    if (shape->rank != 3 || !tensor->info.encoding.dense)
+        return pln_fail(PLN_ERROR_UNSUPPORTED, "%s is transposed, and is not f32, f16 or bf16",
+                        tensor->info.name);
+    *shape = PLN_SHAPE(shape->dims[0], shape->dims[2], shape->dims[1]);
+    tensor->view.transposed = true;
+    return PLN_OK;
+}
+
+pln_status pln_view_unfolded(pln_stored_tensor *tensor, pln_fold fold) {
+    if (tensor->info.shape.rank != 1 || !tensor->info.encoding.dense)
+        return pln_fail(PLN_ERROR_FORMAT, "%s must be a vector of f32, f16 or bf16",
+                        tensor->info.name);
+    tensor->view.fold = fold;
+    tensor->view.folded_dtype = tensor->info.encoding.dense;
+    tensor->info.encoding.dense = PLN_F32;
+    return PLN_OK;
+}
+
+static pln_status read_unfolded(const pln_stored_tensor *tensor, int64_t first, int64_t count,
+                                float *values) {
+    pln_dtype dtype = tensor->view.folded_dtype;
+    size_t size = pln_dtype_size(dtype);
+    void *stored = malloc((size_t)count * size);
+    if (!stored)
+        return pln_out_of_memory();
+    pln_status status = pln_file_read_at(tensor->data.file, tensor->data.offset + first * size,
+                                         stored, (size_t)count * size);
+    if (status == PLN_OK)
+        status = pln_convert(dtype, stored, PLN_F32, values, (size_t)count);
+    for (int64_t i = 0; status == PLN_OK && i < count; i++)
+        values[i] = tensor->view.fold == PLN_FOLD_PLUS_ONE ? values[i] - 1 : logf(-values[i]);
+    free(stored);
+    return status;
+}
+
+static int64_t file_rows(const pln_stored_tensor *tensor) {
+    return tensor->view.file_rows ? tensor->view.file_rows : pln_matrix_rows(tensor);
+}
+
+static void copy_strided(char *target, const char *source, int64_t count, int64_t stride,
+                         size_t size) {
+    for (int64_t i = 0; size == 2 && i < count; i++)
+        memcpy(target + 2 * i, source + 2 * i * stride, 2);
+    for (int64_t i = 0; size == 4 && i < count; i++)
+        memcpy(target + 4 * i, source + 4 * i * stride, 4);
+}
+
+/* Elements [first, first + count) of one matrix, whose columns are the file's rows. */
+static pln_status read_transposed(const pln_stored_tensor *tensor, int64_t matrix, int64_t first,
+                                  int64_t count, char *values) {
+    int64_t width = row_width(tensor), stride = file_rows(tensor), end = first + count;
+    int64_t top = first / width, bottom = (end - 1) / width + 1;
+    size_t size = pln_dtype_size(tensor->info.encoding.dense);
+    char *band = malloc((size_t)(smaller(BAND_ROWS, width) * stride) * size);
+    pln_status status = band ? PLN_OK : pln_out_of_memory();
+    for (int64_t column = 0; status == PLN_OK && column < width; column += BAND_ROWS) {
+        int64_t columns = smaller(BAND_ROWS, width - column);
+        int64_t start = (matrix * width + column) * stride + tensor->view.first_row + top;
+        status = pln_read_in_file_order(tensor, start, (columns - 1) * stride + bottom - top,
+                                        &(pln_weight_rows){.codes = band});
+        for (int64_t row = top; status == PLN_OK && row < bottom; row++) {
+            int64_t at = row * width + column, from = at > first ? at : first;
+            if (from < end)
+                copy_strided(values + (from - first) * size,
+                             band + ((from - at) * stride + row - top) * size,
+                             smaller(at + columns, end) - from, stride, size);
+        }
+    }
+    free(band);
+    return status;
+}
+
+static pln_status read_within_matrix(const pln_stored_tensor *tensor, int64_t matrix, int64_t first,
+                                     int64_t count, const pln_weight_rows *rows) {
+    const pln_view *view = &tensor->view;
+    if (view->matrices)
+        return pln_read_in_file_order(&view->matrices[matrix], first, count, rows);
+    if (view->transposed)
+        return read_transposed(tensor, matrix, first, count, rows->codes);
+    int64_t width = row_width(tensor), head = view->interleaved_head, half = head / 2;
+    int64_t start = (matrix * file_rows(tensor) + view->first_row) * width;
+    if (half == 0)
+        return pln_read_in_file_order(tensor, start + first, count, rows);
+
+    pln_status status = PLN_OK;
+    for (int64_t done = 0, run; status == PLN_OK && done < count; done += run) {
+        int64_t row = (first + done) / width, column = (first + done) % width;
+        int64_t file_row = row / head * head + row % half * 2 + row % head / half;
+        run = smaller(count - done, width - column);
+        pln_weight_rows target = pln_skip_elements(rows, &tensor->info.encoding, done);
+        status = pln_read_in_file_order(tensor, start + file_row * width + column, run, &target);
+    }
+    return status;
+}
+
+pln_status pln_read_elements(const pln_stored_tensor *tensor, int64_t first, int64_t count,
+                             const pln_weight_rows *rows) {
+    const pln_view *view = &tensor->view;
+    if (view->fold)
+        return read_unfolded(tensor, first, count, rows->codes);
+    if (!view->interleaved_head && !view->file_rows && !view->transposed && !view->matrices)
+        return pln_read_in_file_order(tensor, first, count, rows);
+
+    int64_t size = pln_matrix_rows(tensor) * row_width(tensor);
+    pln_status status = PLN_OK;
+    for (int64_t done = 0, run; status == PLN_OK && done < count; done += run) {
+        int64_t within = (first + done) % size;
+        run = smaller(count - done, size - within);
+        pln_weight_rows target = pln_skip_elements(rows, &tensor->info.encoding, done);
+        status = read_within_matrix(tensor, (first + done) / size, within, run, &target);
+    }
+    return status;
+}

@@ -1,0 +1,34 @@
+/* Views show a tensor as Hugging Face has it, where a file holds it in another arrangement. Each
+ * function here changes a stored tensor's description, and reads nothing. */
+#ifndef PLANISH_FORMATS_VIEW_H
+#define PLANISH_FORMATS_VIEW_H
+
+#include "formats/contents.h"
+
+/* The file has heads of `head` rows, with each head's halves interleaved. */
+pln_status pln_view_interleaved(pln_stored_tensor *tensor, int64_t head);
+
+/* Keeps `count` rows from row `first` of each matrix, or as many elements of a vector. */
+pln_status pln_view_rows(pln_stored_tensor *tensor, int64_t first, int64_t count);
+
+/* Swaps the last two axes of a stack of dense matrices. */
+pln_status pln_view_transposed(pln_stored_tensor *tensor);
+
+/* Undoes a fold of a dense vector, which becomes f32. */
+pln_status pln_view_unfolded(pln_stored_tensor *tensor, pln_fold fold);
+
+/* The size of the axis that pln_view_rows cuts. */
+int64_t pln_matrix_rows(const pln_stored_tensor *tensor);
+
+/* Reads `count` elements from element `first` on, as the view shows them. Both are whole groups or
+ * blocks. */
+pln_status pln_read_elements(const pln_stored_tensor *tensor, int64_t first, int64_t count,
+                             const pln_weight_rows *rows);
+
+/* These two are load.c's: the same without the view, and the arrays that follow some elements. */
+pln_status pln_read_in_file_order(const pln_stored_tensor *tensor, int64_t first, int64_t count,
+                                  const pln_weight_rows *rows);
+pln_weight_rows pln_skip_elements(const pln_weight_rows *rows, const pln_encoding *encoding,
+                                  int64_t elements);
+
+#endif
