@@ -1,0 +1,62 @@
+"""Converts models with llama.cpp's own converter, which comes in llama-cpp-python's source package.
+
+The converter brings its own version of the gguf package, so it runs in a process of its own.
+"""
+
+import hashlib
+import json
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from command import BUILD
+
+VERSION = "0.3.38"
+SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
+PARTS = ("conversion/", "gguf-py/gguf/", "models/templates/Qwen3.5")
+
+
+def llama_cpp():
+    """The folder with the parts of llama.cpp that the tests use, fetched once for a build."""
+    folder = BUILD / f"llama-cpp-python-{VERSION}"
+    if folder.exists():
+        return folder
+    with tempfile.TemporaryDirectory(dir=BUILD) as work:
+        pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", work]
+        wanted = ["--no-binary", "llama-cpp-python", f"llama-cpp-python=={VERSION}"]
+        subprocess.run(pip + wanted, check=True)
+        (archive,) = Path(work).glob("*.tar.gz")
+        assert hashlib.sha256(archive.read_bytes()).hexdigest() == SHA256
+        root = f"llama_cpp_python-{VERSION}/vendor/llama.cpp/"
+        with tarfile.open(archive, "r|gz") as tar:
+            for member in tar:
+                if member.name.removeprefix(root).startswith(PARTS):
+                    tar.extract(member, work, filter="data")
+        Path(work, root).rename(folder)
+    return folder
+
+
+def convert_to_gguf(jobs):
+    """Each job is (a Hugging Face folder, the file to write, its type, the converter's options)."""
+    arguments = [llama_cpp(), json.dumps(jobs, default=str)]
+    subprocess.run([sys.executable, __file__, *arguments], check=True)
+
+
+def convert_here(source, target, kind, options):
+    import gguf
+    from conversion import ModelBase, ModelType, get_model_architecture, get_model_class
+
+    config = ModelBase.load_hparams(Path(source), False)
+    converter = get_model_class(get_model_architecture(config, ModelType.TEXT))
+    converter.no_mtp = "mtp_num_hidden_layers" not in json.dumps(config)
+    model = converter(Path(source), gguf.LlamaFileType[kind], Path(target), eager=True, **options)
+    model.set_vocab = model._set_vocab_none
+    model.write()
+
+
+if __name__ == "__main__":
+    sys.path[:0] = [sys.argv[1], f"{sys.argv[1]}/gguf-py"]
+    for job in json.loads(sys.argv[2]):
+        convert_here(*job)

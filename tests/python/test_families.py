@@ -1,0 +1,176 @@
+"""Gemma 3, Qwen3-MoE, Qwen3-VL's text and Qwen3.5, from each kind of file, against transformers."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import family_models
+import numpy as np
+import pytest
+from command import BUILD, logits, mean_kl, planish, refusal, worst_row_error
+from family_models import RECIPES
+from model_library import DECODE, EXACT, Context, ModelError
+from tiny_models import TOKENS, WINDOW
+
+TOLERANCE = 2e-4
+FAST_KL = 5e-3
+MIXED = ("--prefill", 100, "--chunk", 37)
+ONE_OF_EACH = ["gemma3", "qwen3-moe-mlx4", "qwen3-vl", "qwen3.5-gguf", "qwen3.5-moe"]
+
+
+def model(name):
+    root = os.environ.get("PLANISH_TEST_MODELS") or BUILD / f"test-models-{family_models.version()}"
+    return family_models.find_or_make(Path(root), name)
+
+
+def reference(name):
+    return np.load(model(name) / "reference.npy")
+
+
+def altered(name, tmp_path, **changes):
+    folder = shutil.copytree(model(name), tmp_path / "model", copy_function=shutil.copyfile)
+    config = json.loads((folder / "config.json").read_text())
+    config.get("text_config", config).update(changes)
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_exact_logits_match_transformers(device, name):
+    for options in [(), MIXED]:
+        actual = logits(model(name), TOKENS, "--device", device, "--precision", "exact", *options)
+        assert worst_row_error(actual, reference(name)) <= TOLERANCE, options
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_fast_logits_are_close_and_keep_their_bits(device, name):
+    fast = logits(model(name), TOKENS, "--device", device, *MIXED, "--threads", 1)
+    assert mean_kl(fast, reference(name)) <= FAST_KL
+    for change in [("--threads", 3), ("--no-fusion",)]:
+        again = logits(model(name), TOKENS, "--device", device, *MIXED, *change)
+        assert again.tobytes() == fast.tobytes(), change
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_exact_logits_keep_their_bits(device, name):
+    options = ("--device", device, "--precision", "exact", *MIXED)
+    changes = [("--threads", 1), ("--threads", 3), ("--no-fusion",)]
+    assert len({logits(model(name), TOKENS, *options, *c).tobytes() for c in changes}) == 1
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_no_weight_is_reported_as_unused(name, tmp_path):
+    assert planish("logits", model(name), "--tokens", 1, "-o", tmp_path / "l.npy").stderr == ""
+
+
+@pytest.mark.parametrize("prompt", [WINDOW - 1, WINDOW, WINDOW + 1, 2 * WINDOW + 3])
+def test_prompts_around_gemmas_window(device, prompt):
+    for chunk in (5, WINDOW, 64):
+        options = ("--precision", "exact", "--prefill", prompt, "--chunk", chunk)
+        actual = logits(model("gemma3"), TOKENS[: prompt + 3], "--device", device, *options)
+        assert worst_row_error(actual, reference("gemma3")[: prompt + 3]) <= TOLERANCE, chunk
+
+
+@pytest.mark.parametrize("precision", [0, EXACT])
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_a_batch_gives_each_row_the_bits_it_has_alone(device, name, precision):
+    lengths = [0, 1, 30, 63, 64, 65, 100, 127, 130]
+    with Context(model(name), device, precision=precision) as context:
+        batch = [context.sequence(TOKENS[:length]) for length in lengths]
+        alone = [sequence.fork() for sequence in batch]
+        for step in range(3):
+            tokens = [TOKENS[length + step] for length in lengths]
+            rows = [context.step([s], [token]) for s, token in zip(alone, tokens, strict=True)]
+            assert context.step(batch, tokens).tobytes() == np.concatenate(rows).tobytes()
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_forks_rewinds_and_cancelled_replies_match_transformers(device, name):
+    def check(sequence, start, phase=0):
+        sequence.rewind(start)
+        actual = sequence.feed(TOKENS[start : start + 4], phase)
+        assert worst_row_error(actual, reference(name)[start : start + 4]) <= TOLERANCE, start
+
+    with Context(model(name), device, precision=EXACT, chunk=50) as context:
+        source = context.sequence(TOKENS[:70])
+        source.feed(TOKENS[70:135], DECODE)
+        source.feed(TOKENS[::-1][:100])
+        fork = source.fork()
+        for start in (135, 71, 70, 69, 3, 0):
+            check(fork, start, start % 2)
+        check(source, 130)
+        with pytest.raises(ModelError, match="cancelled"):
+            source.generate(9, context.cancel)
+        check(source, 134)
+
+
+def test_turn_ten_of_a_chat_runs_only_the_last_reply_and_the_new_message(device):
+    end_of_turn, messages, previous = 256, [], []
+    with Context(model("qwen3.5-chat"), device, precision=EXACT) as context:
+        chat = context.sequence()
+        for turn in range(10):
+            messages.append(dict(role="user", content=f"What of {turn}?"))
+            prompt = context.encode_chat(messages)
+            reused = chat.set_prompt(prompt)
+            if turn:
+                assert prompt[: len(previous)] != previous, "the template rewrites the last turn"
+                assert prompt[reused - 1] == end_of_turn
+                assert prompt[reused:].count(end_of_turn) == 2
+            latest = chat.fork()
+            chat.generate(20)
+            messages.append(dict(role="assistant", content=f"Hmm.\n</think>\n\nIt is {turn}."))
+            previous = prompt
+        fresh = context.sequence(prompt)
+        assert worst_row_error(latest.feed(TOKENS[:9]), fresh.feed(TOKENS[:9])) <= TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["gemma3", "qwen3.5"])
+def test_a_quantised_cache_is_close_and_keeps_its_bits(device, name):
+    def run(**options):
+        with Context(model(name), device, precision=EXACT, **options) as context:
+            sequence = context.sequence()
+            return np.concatenate(
+                [sequence.feed(TOKENS[:100]), sequence.feed(TOKENS[100:], DECODE)]
+            )
+
+    eight, four = (mean_kl(run(kv_bits=bits), reference(name)) for bits in (8, 4))
+    assert 0 < eight <= FAST_KL / 10 and eight < four <= 10 * FAST_KL
+    assert run(kv_bits=4, no_fusion=True).tobytes() == run(kv_bits=4).tobytes()
+
+
+def test_the_estimate_of_a_sliding_cache_stops_growing(tmp_path):
+    sliding = ["sliding_attention"] * 3
+    folder = altered("gemma3", tmp_path, max_position_embeddings=1 << 20, layer_types=sliding)
+    reports = (planish("inspect", folder, "--json", "--context", n) for n in (4096, 1 << 20))
+    short, long = (json.loads(report.stdout)["memory"]["cache_bytes"] for report in reports)
+    assert short == long
+
+
+@pytest.mark.parametrize(
+    "name, changes, cause",
+    [
+        ("gemma3", dict(hidden_activation="silu"), "hidden_activation"),
+        ("gemma3", dict(use_bidirectional_attention=True), "use_bidirectional_attention"),
+        ("gemma3", dict(rope_parameters=dict(sliding_attention=dict(rope_type="x"))), "RoPE type"),
+        ("qwen3-moe", dict(num_experts=7), "mlp.gate.weight has shape"),
+        ("qwen3-moe", dict(num_experts_per_tok=7), "of only 6 experts"),
+        ("qwen3-moe", dict(moe_intermediate_size=24), "multiples of 16"),
+        ("qwen3-moe", dict(mlp_only_layers=[1]), "mlp.gate_proj.weight is missing"),
+        ("qwen3.5", dict(linear_num_key_heads=4), "does not divide"),
+        ("qwen3.5", dict(layer_types=["mamba"] * 3), "nor linear_attention"),
+        ("qwen3.5", dict(rope_parameters=dict(mrope_section=[1])), "mrope_section"),
+        ("qwen3.5", dict(rope_parameters=dict(partial_rotary_factor=0.05)), "partial_rotary"),
+    ],
+)
+def test_a_wrong_config_is_refused_by_its_cause(tmp_path, name, changes, cause):
+    folder = altered(name, tmp_path, **changes)
+    assert cause in refusal("logits", folder, "--tokens", 1, "-o", tmp_path / "l.npy")
+
+
+def test_a_missing_expert_is_refused(tmp_path):
+    folder = altered("qwen3-moe", tmp_path)
+    stored = (folder / "model.safetensors").read_bytes()
+    (folder / "model.safetensors").write_bytes(stored.replace(b"experts.4.up", b"experts.9.up"))
+    message = refusal("logits", folder, "--tokens", 1, "-o", tmp_path / "l.npy")
+    assert "up_proj.weight has shape [4, 64, 128], but the config implies [6, 64, 128]" in message
