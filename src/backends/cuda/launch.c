@@ -68,10 +68,11 @@ pln_status pln_cuda_emit(pln_cuda_recorder *recorder, const pln_cuda_launch *lau
     /* A processor cannot change its split of shared memory and L1 while it has work, so chained
      * kernels overlap only if they all ask for the same split. */
     if (!result && recorder->is_chained)
-        result = pln_cu.cuFuncSetAttribute(
-            function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, (int)knob("CARVE", 100));
+        result = pln_cu.cuFuncSetAttribute(function,
+                                           CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100);
     if (!result)
         result = start(recorder, function, launch);
+    recorder->took_half = launch->takes_half;
     return pln_cuda_check(result, launch->function);
 }
 

@@ -22,6 +22,7 @@ typedef struct pln_cuda_recorder {
     bool is_chained; /* kernels may start before the previous one ends */
     pln_cuda_fault_sink *faults;
     uint32_t *counters; /* PLN_CUDA_COUNTERS zeros, which a kernel must leave as zeros */
+    bool took_half;     /* the last launch's takes_half */
 } pln_cuda_recorder;
 
 typedef struct pln_cuda_launch {
@@ -30,10 +31,21 @@ typedef struct pln_cuda_launch {
     int64_t grid[3];      /* 0 means 1 */
     int threads;
     size_t shared_bytes;
+    bool takes_half; /* a block takes over half of a processor's shared memory */
     void *arguments; /* the kernel's one struct, copied at once */
 } pln_cuda_launch;
 
 pln_status pln_cuda_emit(pln_cuda_recorder *recorder, const pln_cuda_launch *launch);
+
+/* Half of a processor's shared memory.
+ *
+ * A chained kernel's blocks go wherever there is room when the previous kernel lets it start. Two
+ * of them on one processor take twice as long, and all the others wait. So kernels with a block for
+ * each processor take over half of its shared memory and over half of its registers in turn: a
+ * block then fits beside one of the previous kernel, but never beside one of its own. */
+static inline size_t pln_cuda_half_shared(const pln_cuda_card *card) {
+    return (card->shared_bytes + 1024) / 2; /* the driver keeps 1 KB a block */
+}
 
 /* How one kind of kernel runs. The first two members may be NULL: see pln_backend for them. */
 typedef struct pln_cuda_lowering {
@@ -64,13 +76,6 @@ pln_cuda_heads pln_cuda_heads_of(const pln_cuda_recorder *recorder, const pln_ke
 /* A buffer's last axis, and the product of the others. */
 int64_t pln_cuda_columns(const pln_buffer *buffer);
 int64_t pln_cuda_rows(const pln_buffer *buffer);
-
-#include <stdlib.h>
-/* A tuning override from the environment. */
-static inline long knob(const char *name, long fallback) {
-    const char *text = getenv(name);
-    return text ? strtol(text, NULL, 10) : fallback;
-}
 
 static inline int64_t pln_cuda_blocks(int64_t count, int64_t per_block) {
     return (count + per_block - 1) / per_block;

@@ -9,8 +9,6 @@ static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) 
     const pln_heads_kernel *heads = &kernel->heads;
     if (heads->k.source && heads->q.source->shape.dims[0] > PLN_ATTEND_PROLOGUE_ROWS)
         return "with this many rows a separate cache write is faster";
-    if (heads->k.source && !knob("ATTPRO", 1))
-        return "knob";
     return NULL;
 }
 
@@ -33,6 +31,18 @@ static bool can_read_early(const pln_heads_kernel *heads) {
     return true;
 }
 
+static bool is_aligned_f32(pln_cuda_array array) {
+    return !array.address || (array.address % 16 == 0 && array.dtype == PLN_F32);
+}
+
+/* Whether with_usual_constants would change nothing. */
+static bool is_usual(const pln_cuda_heads *heads, int size) {
+    return is_aligned_f32(heads->q.source) && is_aligned_f32(heads->k.source) &&
+           is_aligned_f32(heads->v) && heads->output.address % 16 == 0 &&
+           heads->pages.layer.dtype == PLN_F16 && heads->q_dtype == PLN_F16 &&
+           heads->attention_dtype == PLN_F32 && heads->soft_cap == 0 && heads->head_size == size;
+}
+
 static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     pln_cuda_decode_attention_arguments arguments = {
         .heads = pln_cuda_heads_of(recorder, kernel),
@@ -48,8 +58,8 @@ static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     /* Splits get blocks of their own while processors are left, which also keeps the teams that
      * need a counter few. */
     arguments.team_blocks = PLN_ATTEND_SPLITS;
-    while (arguments.team_blocks > 1 && heads->rows * row_teams * arguments.team_blocks >
-                                            recorder->card->processors * knob("ATTPLACES", 1))
+    while (arguments.team_blocks > 1 &&
+           heads->rows * row_teams * arguments.team_blocks > recorder->card->processors)
         arguments.team_blocks /= 2;
 
     int size = heads->head_size <= 64 ? 64 : heads->head_size <= 128 ? 128 : 256;
@@ -58,7 +68,8 @@ static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     warp_floats = warp_floats > 128 ? warp_floats : 128; /* the prologue's need */
     char function[32];
     (void)snprintf(function, sizeof function, "attend_%s_%d",
-                   pln_dtype_name(heads->pages.layer.dtype), size);
+                   is_usual(heads, size) ? "usual" : pln_dtype_name(heads->pages.layer.dtype),
+                   size);
     return pln_cuda_emit(
         recorder, &(pln_cuda_launch){.module = "decode_attention",
                                      .function = function,

@@ -1,45 +1,93 @@
-/* Launching kernels/decode_linear.cu. */
+/* Launching kernels/decode_linear.cuh. */
 #include "backends/cuda/linear_parts.h"
 
 enum {
-    THREADS = (PLN_DECODE_WARPS + 1) * 32,
-    /* Every block repeats the norm, so with more rows a kernel of its own is faster. */
-    MAX_NORM_ROWS = 2,
     MAX_NORM_DEPTH = 1 << 16,
+    MAX_COPIED_ELEMENTS = 1 << 14, /* of an x without a norm, for it to be resident */
     /* Shared memory that the driver and the kernel's fixed arrays take, a block. */
-    BLOCK_OVERHEAD = 1024 + 9 * 1024 + 256,
+    BLOCK_OVERHEAD = 1024 + 9 * 1024,
+    HALF_MARGIN = 256, /* by which a block stays clear of half of the shared memory */
+    /* A ring that would be shorter in half of the shared memory takes more, for the longer one. */
+    SHORTEST_RING = 3,
+    LONGER_RING = 4,
+    /* A processor has registers for 20 warps of decode_linear_few, whose blocks need 9. */
+    FILLER_WARPS = 2,
+    /* The pace of fetch_weights, as measured best on an H100. */
+    FIRST_IN_FLIGHT_BYTES = 40 << 10,
+    IN_FLIGHT_BYTES = 60 << 10,
+    LEAD_STAGES = 4,
+    PREFETCHED_STAGES = 1,
 };
 
-static int at_most(int value, int limit) {
-    return value < limit ? value : limit;
+static int at_most(int64_t value, int limit) {
+    return value < limit ? (int)value : limit;
 }
 
-/* Chooses the ring, and returns the block's shared memory. Half a processor's is the aim, since
- * the next kernel's block can then start beside it. */
-static int plan_stages(const pln_cuda_card *card, pln_cuda_linear *linear) {
+static int at_least(int value, int limit) {
+    return value > limit ? value : limit;
+}
+
+static bool has_few_rows(const pln_cuda_linear *linear) {
+    return linear->rows <= PLN_DECODE_FEW_ROWS;
+}
+
+/* Uses the fewest rounds of items that the card's processors allow, and returns that number. All
+ * blocks run at once, so runs of rows meet the same weights in L2. */
+static int deal_blocks(const pln_cuda_card *card, pln_cuda_linear *linear) {
+    int places = card->processors / (int)pln_cuda_blocks(linear->rows, PLN_DECODE_ROWS);
+    places = at_least(places, linear->part_count);
+    int rounds = (int)pln_cuda_blocks(pln_cuda_deal_items(linear, 1), places);
+    while (pln_cuda_deal_items(linear, rounds) > places)
+        rounds++;
+    return rounds;
+}
+
+/* The most stages that one item of any part has. */
+static int64_t item_stages(const pln_cuda_linear *linear) {
+    int64_t most = 0;
+    for (int i = 0; i < linear->part_count; i++) {
+        const pln_cuda_weight *weight = &linear->parts[i].weight;
+        int64_t stages =
+            pln_cuda_blocks(weight->tiles, (int64_t)weight->record_tiles * PLN_DECODE_SHARES);
+        most = stages > most ? stages : most;
+    }
+    return most;
+}
+
+/* Sizes a stage, and returns the shared memory that a block takes beside its stages. */
+static int plan_stage(pln_cuda_linear *linear) {
     bool has_norm = linear->norm.op != PLN_OP_NONE;
     int rows = at_most(linear->rows, PLN_DECODE_ROWS);
-    int resident_bytes = 0;
-    if (has_norm) {
-        int record_columns = 2 * PLN_TILE_COLUMNS;
+    bool is_aligned = linear->x.address % 16 == 0 && linear->depth % 8 == 0;
+    bool is_resident =
+        has_norm || (is_aligned && (int64_t)rows * linear->depth <= MAX_COPIED_ELEMENTS);
+    int staged_rows = is_resident ? 0 : rows;
+    int record_columns = 2 * PLN_TILE_COLUMNS;
+    if (is_resident)
         linear->resident_pitch =
             2 * record_columns * (int)pln_cuda_blocks(linear->depth, record_columns) +
             PLN_ROW_PADDING;
-        resident_bytes = rows * linear->resident_pitch;
-    }
-    int staged_rows = has_norm ? 0 : rows;
-    linear->stage_bytes = PLN_DECODE_WARPS * pln_cuda_stage_bytes(linear, 2, staged_rows, 0) +
-                          staged_rows * PLN_ROW_PADDING;
-    int room = (int)card->shared_bytes - BLOCK_OVERHEAD - resident_bytes;
-    int stages = (room - (int)card->shared_bytes / 2) / linear->stage_bytes;
-    if (stages < knob("MINSTAGES", 2))
-        stages = room / linear->stage_bytes;
-    linear->stages = at_most(stages, (int)knob("STAGES", PLN_LINEAR_MAX_STAGES));
-    if (card->is_hopper)
-        linear->prefetched_stages = (int)knob("AHEAD", 0);
-    linear->late = (int)knob("LATE", 0);
-    linear->idle_ns = (int)knob("FILL", 0);
-    return resident_bytes + linear->stages * linear->stage_bytes;
+    int bytes = PLN_DECODE_SHARES * pln_cuda_stage_bytes(linear, 2, staged_rows, 0) +
+                staged_rows * PLN_ROW_PADDING;
+    linear->stage_bytes = 128 * (int)pln_cuda_blocks(bytes, 128);
+    return BLOCK_OVERHEAD + rows * linear->resident_pitch;
+}
+
+/* Chooses the ring, and returns all the shared memory that a block takes. */
+static int plan_ring(const pln_cuda_recorder *recorder, pln_cuda_linear *linear) {
+    int64_t needed = deal_blocks(recorder->card, linear) * item_stages(linear);
+    int other_bytes = plan_stage(linear), half = (int)pln_cuda_half_shared(recorder->card);
+    int stages = (half - HALF_MARGIN - other_bytes) / linear->stage_bytes;
+    if (stages < SHORTEST_RING)
+        stages = at_most((2 * half - other_bytes) / linear->stage_bytes, LONGER_RING);
+    linear->stages = at_most(needed, at_most(stages, PLN_LINEAR_MAX_STAGES));
+    linear->in_flight = at_most(at_least(IN_FLIGHT_BYTES / linear->stage_bytes, 2), linear->stages);
+    linear->first_in_flight =
+        at_most(at_least(FIRST_IN_FLIGHT_BYTES / linear->stage_bytes, 1), linear->stages);
+    if (!recorder->is_chained)
+        linear->first_in_flight = linear->in_flight;
+    linear->lead_stages = LEAD_STAGES, linear->prefetched_stages = PREFETCHED_STAGES;
+    return other_bytes + linear->stages * linear->stage_bytes;
 }
 
 static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) {
@@ -49,43 +97,37 @@ static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) 
         return problem;
     if (product->norm.op != PLN_OP_RMS_NORM && product->norm.op != PLN_OP_L2_NORM)
         return "only an RMS or L2 norm can be a prologue";
-    if (pln_cuda_rows(product->x) > knob("NORMROWS", MAX_NORM_ROWS))
+    if (pln_cuda_rows(product->x) > PLN_DECODE_ROWS)
         return "with this many rows a separate norm is faster";
     int64_t depth = pln_cuda_columns(product->x);
     if (depth > MAX_NORM_DEPTH || depth % 4)
         return "the row is too long for a prologue, or not a multiple of 4";
     pln_cuda_linear linear = pln_cuda_linear_of(product);
-    plan_stages(card, &linear);
-    return linear.stages > 1 ? NULL : "there is too little shared memory";
-}
-
-/* Uses the fewest rounds of items that `places` blocks allow. */
-static void deal_blocks(pln_cuda_linear *linear, int places) {
-    int items = (int)pln_cuda_blocks(pln_cuda_deal_items(linear, 1), places);
-    while (pln_cuda_deal_items(linear, items) > places)
-        items++;
+    int other_bytes = plan_stage(&linear);
+    bool has_room = other_bytes + 2 * linear.stage_bytes <= (int)card->shared_bytes;
+    return has_room ? NULL : "there is too little shared memory";
 }
 
 static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     pln_cuda_linear linear = pln_cuda_linear_of(&kernel->product);
-    int shared_bytes = plan_stages(recorder->card, &linear);
-
-    /* All blocks run at once, so runs of rows meet the same weights in L2. */
+    int bytes = plan_ring(recorder, &linear), half = (int)pln_cuda_half_shared(recorder->card);
+    bool is_few = has_few_rows(&linear);
+    int warps = (is_few ? 1 : 2) * PLN_DECODE_SHARES + 1;
+    if (recorder->is_chained && is_few && bytes < half) {
+        if (recorder->took_half)
+            warps += FILLER_WARPS;
+        else
+            bytes = half + HALF_MARGIN;
+    }
     int64_t row_runs = pln_cuda_blocks(linear.rows, PLN_DECODE_ROWS);
-    int places =
-        (int)(recorder->card->processors * (row_runs > 1 ? 2 : knob("PLACES", 1)) / row_runs);
-    places = places > linear.part_count ? places : linear.part_count;
-    deal_blocks(&linear, places);
-    int64_t blocks = linear.blocks * row_runs;
-    if (linear.idle_ns && blocks < recorder->card->processors)
-        blocks = recorder->card->processors;
-
-    return pln_cuda_emit(recorder, &(pln_cuda_launch){.module = "decode_linear",
-                                                      .function = "decode_linear",
-                                                      .grid = {blocks},
-                                                      .threads = THREADS,
-                                                      .shared_bytes = shared_bytes,
-                                                      .arguments = &linear});
+    return pln_cuda_emit(
+        recorder, &(pln_cuda_launch){.module = is_few ? "decode_linear_few" : "decode_linear",
+                                     .function = "decode_linear",
+                                     .grid = {linear.blocks * row_runs},
+                                     .threads = warps * 32,
+                                     .shared_bytes = bytes - BLOCK_OVERHEAD,
+                                     .takes_half = bytes > half,
+                                     .arguments = &linear});
 }
 
 const pln_cuda_lowering pln_cuda_decode_linear = {.refuses = refuses, .emit = emit};

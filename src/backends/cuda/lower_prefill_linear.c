@@ -34,8 +34,6 @@ static double estimate_time(const pln_cuda_card *card, pln_cuda_linear *linear,
 }
 
 static const patch_size *choose_patch_size(const pln_cuda_card *card, pln_cuda_linear *linear) {
-    if (knob("PATCH", -1) >= 0)
-        return &patch_sizes[knob("PATCH", -1)];
     const patch_size *best = &patch_sizes[0];
     for (size_t i = 1; i < sizeof patch_sizes / sizeof *patch_sizes; i++) {
         if (estimate_time(card, linear, &patch_sizes[i]) < estimate_time(card, linear, best))
@@ -95,7 +93,7 @@ static const char *hopper_function(const pln_cuda_linear *linear) {
     int format = linear->parts[0].format;
     for (int i = 1; i < linear->part_count; i++)
         format = linear->parts[i].format == format ? format : PLN_ANY_FORMAT;
-    switch (knob("SPECIAL", 1) ? format : -1) {
+    switch (format) {
     case PLN_CUDA_BF16:
         return "prefill_bf16";
     case PLN_FORMAT(PLN_CUDA_INT4, 4, 2, PLN_SCALE_BF16, true):

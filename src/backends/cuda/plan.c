@@ -48,7 +48,7 @@ static pln_status capture(const cuda_plan *plan, CUstream stream, const uint64_t
                           CUgraph *graph) {
     pln_cuda *cuda = plan->device->state;
     pln_cuda_recorder recorder = pln_cuda_direct(cuda, stream);
-    recorder.is_chained = cuda->card.is_hopper && knob("PDL", 1);
+    recorder.is_chained = cuda->card.is_hopper;
     recorder.faults = (pln_cuda_fault_sink *)(uintptr_t)plan->faults;
     recorder.counters = (uint32_t *)(uintptr_t)cuda->counters;
 

@@ -117,8 +117,7 @@ static bool map_piece(pln_cuda *cuda, size_t end, piece *own) {
 }
 
 bool pln_cuda_allocate_tightly(pln_cuda *cuda, size_t size, pln_memory *memory) {
-    piece *own =
-        size >= SMALLEST && size <= LARGEST && knob("PACK", 1) ? calloc(1, sizeof *own) : NULL;
+    piece *own = size >= SMALLEST && size <= LARGEST ? calloc(1, sizeof *own) : NULL;
     if (!own)
         return false;
     pln_cuda_range *range = &cuda->range;

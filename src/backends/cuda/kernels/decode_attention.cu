@@ -68,9 +68,10 @@ struct Task {
     }
 
     DEVICE void store_output(int head, int column, Quad sums, float total) const {
+        float share = total == 0.0f ? 0.0f : __fdividef(1.0f, total);
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            sums.at[i] = round_to(args.attention_dtype, total == 0.0f ? 0.0f : sums.at[i] / total);
+            sums.at[i] = round_to(args.attention_dtype, sums.at[i] * share);
         store_quad(args.output, head_index(head) * args.head_size + column, sums);
     }
 };
@@ -190,8 +191,9 @@ struct Attention {
                                    int column) {
         if (!task.sees(start + offset) || column >= task.args.head_size)
             return {};
-        return *reinterpret_cast<const uint4 *>(entries +
-                                                2 * (offset * task.args.head_size + column));
+        /* Streamed, so that a long sequence does not push code and weights out of L2. */
+        return __ldcs(
+            reinterpret_cast<const uint4 *>(entries + 2 * (offset * task.args.head_size + column)));
     }
 
     /* Which of the warp's positions a lane's score i, and its value i, belong to. */
@@ -426,12 +428,36 @@ DEVICE void attend(const Arguments &arguments) {
         merge_splits(task);
 }
 
-/* 112 registers are what a block of decode_linear leaves, so the two can overlap. */
+/* The arguments with what is usual in a model written in, for the compiler to fold. At short
+ * lengths the kernel's time is that of its instructions, one after another. */
+template <int SIZE>
+DEVICE Arguments with_usual_constants(Arguments arguments) {
+    pln_cuda_heads &args = arguments.heads;
+    auto fix = [](pln_cuda_array &array, pln_dtype dtype) {
+        array = {array.address & ~uint64_t{15}, dtype};
+    };
+    fix(args.q.source, PLN_F32), fix(args.k.source, PLN_F32), fix(args.v, PLN_F32);
+    fix(args.pages.layer, PLN_F16);
+    args.output.address &= ~uint64_t{15};
+    args.pages.page_bytes &= ~int64_t{15};
+    args.q_dtype = PLN_F16, args.attention_dtype = PLN_F32, args.soft_cap = 0.0f;
+    args.head_size = args.pages.head_size = SIZE;
+    return arguments;
+}
+
+/* 112 registers are what a block of decode_linear_few leaves, so the two can overlap. */
 #define ATTEND_KERNEL(NAME, DTYPE, SIZE)                                                           \
     KERNEL __maxnreg__(SIZE > 128 ? 255 : 112) NAME(ARGUMENTS Arguments arguments) {               \
         attend<DTYPE, SIZE>(arguments);                                                            \
     }
+#define USUAL_KERNEL(NAME, SIZE)                                                                   \
+    KERNEL __maxnreg__(SIZE > 128 ? 255 : 112) NAME(ARGUMENTS Arguments arguments) {               \
+        attend<PLN_F16, SIZE>(with_usual_constants<SIZE>(arguments));                              \
+    }
 
+USUAL_KERNEL(attend_usual_64, 64)
+USUAL_KERNEL(attend_usual_128, 128)
+USUAL_KERNEL(attend_usual_256, 256)
 ATTEND_KERNEL(attend_f16_64, PLN_F16, 64)
 ATTEND_KERNEL(attend_f16_128, PLN_F16, 128)
 ATTEND_KERNEL(attend_f16_256, PLN_F16, 256)

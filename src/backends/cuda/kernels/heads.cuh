@@ -110,8 +110,10 @@ DEVICE void rotate_head(const pln_cuda_rotation &rotation, pln_dtype dtype, cons
     for (int i = 0; i < 4 * QUADS; i++) {
         int column = head_column(i / 4) + i % 4;
         float &x = head.quads[i / 4].at[i % 4];
-        if (column < 2 * rotation.pairs)
-            x = round_to(dtype, rotate(x, exchange[rope_partner(rotation, column)], turns[column]));
+        /* Without a branch, so that the reads overlap. */
+        int turned = min(column, 2 * rotation.pairs - 1);
+        float result = rotate(x, exchange[rope_partner(rotation, turned)], turns[turned]);
+        x = column == turned ? round_to(dtype, result) : x;
     }
 }
 

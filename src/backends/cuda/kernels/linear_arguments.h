@@ -12,8 +12,9 @@ enum {
     PLN_LINEAR_MAX_STAGES = 12,
     PLN_ROW_PADDING = 16, /* bytes after a row of x in shared memory, against bank conflicts */
 
-    PLN_DECODE_WARPS = 8, /* that multiply; one more fetches */
+    PLN_DECODE_SHARES = 8, /* the records of a strip that are multiplied at once */
     PLN_DECODE_ROWS = 8,
+    PLN_DECODE_FEW_ROWS = 2,
 
     PLN_PORTABLE_ROWS = 64,
     PLN_PORTABLE_WARPS = 4,
@@ -61,9 +62,11 @@ typedef struct pln_cuda_linear {
     int rows, depth;
     int part_count, blocks;
     int stages, stage_bytes;
-    int prefetched_stages; /* decode: how far beyond the stages L2 is filled */
-    int resident_pitch;    /* decode: bytes a row of norm(x) in shared memory */
-    int late, idle_ns;
+    int resident_pitch; /* decode: bytes a row of x in shared memory, or 0 if the stages hold it */
+    /* decode: the stages in flight at once while the ring is first filled, and from then on */
+    int first_in_flight, in_flight;
+    int lead_stages; /* decode: how long before its last fetch it lets the next kernel start */
+    int prefetched_stages; /* decode: how far beyond a full ring L2 is filled */
     bool norm_is_steady;
     pln_cuda_norm norm;
     pln_cuda_part parts[PLN_LINEAR_PARTS];

@@ -20,6 +20,14 @@ DEVICE void sync_lanes() {
     asm volatile("bar.sync 1, %0;" ::"n"(NORM_LANES) : "memory");
 }
 
+DEVICE float add_warp_sums(const float *partials) {
+    float sum = partials[0];
+#pragma unroll
+    for (int warp = 1; warp < NORM_LANES / WARP; warp++)
+        sum += partials[warp];
+    return sum;
+}
+
 /* Finishes a row's sum among those threads. `partials` is shared memory with a float
  * a warp, and must not be written again before the next barrier. */
 DEVICE float block_sum(float lane_sum, float *partials) {
@@ -27,11 +35,7 @@ DEVICE float block_sum(float lane_sum, float *partials) {
     if (lane_index() == 0)
         partials[warp_index()] = sum;
     sync_lanes();
-    sum = partials[0];
-#pragma unroll
-    for (int warp = 1; warp < NORM_LANES / WARP; warp++)
-        sum += partials[warp];
-    return sum;
+    return add_warp_sums(partials);
 }
 
 DEVICE float norm_factor(const pln_cuda_norm &norm, float squares, int64_t length) {

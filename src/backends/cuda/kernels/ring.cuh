@@ -53,6 +53,18 @@ DEVICE void start_bulk_copy(void *target, uint64_t source, int bytes, uint64_t *
         "l"(source), "r"(bytes), "r"(shared_address(barrier))
         : "memory");
 }
+
+/* The same for data that is read once, which L2 then gives up before anything else. */
+DEVICE void start_streaming_copy(void *target, uint64_t source, int bytes, uint64_t *barrier) {
+    asm volatile("{\n"
+                 ".reg .b64 policy;\n"
+                 "createpolicy.fractional.L2::evict_first.b64 policy;\n"
+                 "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+                 "[%0], [%1], %2, [%3], policy;\n"
+                 "}" ::"r"(shared_address(target)),
+                 "l"(source), "r"(bytes), "r"(shared_address(barrier))
+                 : "memory");
+}
 #endif
 
 struct Barriers {
@@ -100,6 +112,21 @@ struct Ring {
         index++;
         parity ^= index == stages;
         index = index == stages ? 0 : index;
+    }
+
+    /* Starts copying a multiple of 16 bytes into the stage. */
+    DEVICE void start_copy(int offset, uint64_t source, int bytes, bool is_read_once) const {
+#if __CUDA_ARCH__ >= 900
+        if (lane_index() == 0) {
+            expect_bytes(filled(), bytes);
+            if (is_read_once)
+                start_streaming_copy(stage() + offset, source, bytes, filled());
+            else
+                start_bulk_copy(stage() + offset, source, bytes, filled());
+        }
+#else
+        start_warp_copy(shared_address(stage()) + offset, source, bytes);
+#endif
     }
 
     /* Starts copying `count` runs of `bytes` into the stage, `pitch` apart; all are multiples of

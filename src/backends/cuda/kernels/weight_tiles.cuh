@@ -204,42 +204,47 @@ struct Scales {
     Pairs scale, bias;
 
     template <typename Entry, typename Decode>
-    static DEVICE void read_as(const pln_cuda_weight &weight, const uint8_t *entries, int tile,
+    static DEVICE void read_as(const pln_cuda_weight &weight, const uint8_t *entries, int step,
                                Pairs &pairs, Decode decode) {
 #pragma unroll
         for (int i = 0; i < F::TILE_GROUPS; i++) {
-            int group = (tile * TILE_STEPS + i * F::GROUP_STEPS) >> weight.group_shift;
+            int group = (step + i * F::GROUP_STEPS) >> weight.group_shift;
             pairs[i] = decode(reinterpret_cast<const Entry *>(entries)[group * 8 + fragment_row()]);
         }
     }
 
     static DEVICE void read(const pln_cuda_weight &weight, const uint8_t *entries,
-                            const uint8_t *blocks, int tile, Pairs &pairs, bool is_bias) {
+                            const uint8_t *blocks, int step, Pairs &pairs, bool is_bias) {
         if (weight.scale_type == PLN_SCALE_BF16) {
-            read_as<uint32_t>(weight, entries, tile, pairs,
+            read_as<uint32_t>(weight, entries, step, pairs,
                               [](uint32_t x) { return unpack_pair(PLN_BF16, x); });
         } else if (weight.scale_type == PLN_SCALE_F16) {
-            read_as<uint32_t>(weight, entries, tile, pairs,
+            read_as<uint32_t>(weight, entries, step, pairs,
                               [](uint32_t x) { return unpack_pair(PLN_F16, x); });
         } else if (weight.scale_type == PLN_SCALE_TWO_LEVEL) {
             float2 block =
                 unpack_pair(PLN_F16, reinterpret_cast<const uint32_t *>(blocks)[fragment_row()]);
-            read_as<uint16_t>(weight, entries, tile, pairs,
+            read_as<uint16_t>(weight, entries, step, pairs,
                               [&](uint32_t x) { return two_level_pair(x, block); });
         } else if (weight.scale_type == PLN_SCALE_F32 || is_bias) {
-            read_as<float2>(weight, entries, tile, pairs, [](float2 x) { return x; });
+            read_as<float2>(weight, entries, step, pairs, [](float2 x) { return x; });
         } else if (weight.scale_type == PLN_SCALE_E4M3) {
-            read_as<uint16_t>(weight, entries, tile, pairs, e4m3_pair);
+            read_as<uint16_t>(weight, entries, step, pairs, e4m3_pair);
         } else {
-            read_as<uint16_t>(weight, entries, tile, pairs, [](uint32_t x) {
+            read_as<uint16_t>(weight, entries, step, pairs, [](uint32_t x) {
                 return float2{decode_e8m0(x & 0xff), decode_e8m0(x >> 8)};
             });
         }
     }
 
     DEVICE void load(const pln_cuda_weight &weight, const uint8_t *record, int tile) {
+        load_from_step(weight, record, tile * TILE_STEPS);
+    }
+
+    /* As if a tile began at that step of the record. */
+    DEVICE void load_from_step(const pln_cuda_weight &weight, const uint8_t *record, int step) {
         const uint8_t *blocks = record + weight.block_offset;
-        read(weight, record, blocks, tile, scale, false);
+        read(weight, record, blocks, step, scale, false);
 #pragma unroll
         for (int i = 0; i < F::TILE_GROUPS; i++) {
             if (weight.multiplier != 1.0f)
@@ -247,7 +252,7 @@ struct Scales {
             bias[i] = {0.0f, 0.0f};
         }
         if (weight.has_bias)
-            read(weight, record + weight.bias_offset, blocks + 2 * PLN_STRIP_ROWS, tile, bias,
+            read(weight, record + weight.bias_offset, blocks + 2 * PLN_STRIP_ROWS, step, bias,
                  true);
     }
 };
