@@ -1,0 +1,232 @@
+"""planish embed, against transformers and, where it is installed, sentence-transformers."""
+
+import ctypes
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from command import BUILD, planish, refusal, worst_row_error
+from embedding_models import (
+    POOLINGS,
+    POSITIONS,
+    TOKENS,
+    convert_to_gguf,
+    judge,
+    make_tokenizer,
+    quantise_with_mlx,
+    write_encoder,
+    write_json,
+    write_modules,
+)
+from image_library import Handle, LibraryError, call, pointer
+
+TOLERANCE = 2e-4
+REAL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+SENTENCE = "Why is the Café closing? Nobody there knows, and 3 of them left. "
+TEXTS = ["", "a", "Crème brûlée", "[PAD] in [SEP] it", SENTENCE[:20], SENTENCE, SENTENCE * 30]
+# Every padded length, each with several texts.
+MANY = [(SENTENCE * 3)[start : start + size] for size in range(1, 130, 4) for start in (0, 7, 9)]
+
+
+def embed(model, texts, *options):
+    lines = planish("embed", model, *options, "--", *texts).stdout.splitlines()
+    return np.array([json.loads(line) for line in lines], np.float32)
+
+
+def exact(model, texts=TEXTS, *options, device="cpu"):
+    return embed(model, texts, "--precision", "exact", "--device", device, *options)
+
+
+@pytest.fixture
+def encoder(tmp_path):
+    return write_encoder(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def real_encoder():
+    if named := os.environ.get("PLANISH_TEST_REAL_ENCODER"):
+        return Path(named)
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"]))
+    except OSError:
+        pytest.skip(f"{REAL_MODEL} is not cached and cannot be downloaded")
+
+
+@pytest.mark.parametrize(
+    "model_type, settings, length",
+    [
+        ("bert", {}, POSITIONS),
+        ("bert", dict(hidden_size=78, intermediate_size=101, num_attention_heads=3), POSITIONS),
+        ("bert", dict(hidden_act="gelu_new", layer_norm_eps=0.01), POSITIONS),
+        ("roberta", dict(type_vocab_size=1), POSITIONS - 2),
+    ],
+)
+def test_vectors_match_transformers(tmp_path, device, model_type, settings, length):
+    expected = judge(write_encoder(tmp_path, model_type, **settings), TEXTS, length=length)
+    assert worst_row_error(exact(tmp_path, device=device), expected) <= TOLERANCE
+    assert (embed(tmp_path, TEXTS, "--device", device) * expected).sum(1).min() >= 0.999
+
+
+@pytest.mark.parametrize("pooling", POOLINGS)
+def test_each_pooling_in_both_spellings(tmp_path, encoder, device, pooling):
+    expected = judge(encoder, TEXTS, pooling, normalize=False)
+    for config in ({f"pooling_mode_{POOLINGS[pooling][0]}": True}, dict(pooling_mode=pooling)):
+        write_modules(tmp_path, config, ["Pooling"])
+        assert worst_row_error(exact(tmp_path, device=device), expected) <= TOLERANCE
+
+
+def write_text_settings(folder):
+    make_tokenizer(lowercase=False).save(str(folder / "tokenizer.json"))
+    write_json(folder / "sentence_bert_config.json", dict(max_seq_length=19, do_lower_case=True))
+    prompts = dict(prompts=dict(query="the q? "), default_prompt_name="query")
+    write_json(folder / "config_sentence_transformers.json", prompts)
+
+
+def test_the_checkpoints_length_case_and_prompt(tmp_path, encoder):
+    write_text_settings(tmp_path)
+    prompted = [f"the q? {text.lower()}" for text in TEXTS[4:]]
+    expected = judge(encoder, prompted, length=19, tokenizer=make_tokenizer(lowercase=False))
+    assert worst_row_error(exact(tmp_path, TEXTS[4:]), expected) <= TOLERANCE
+    warning = planish("embed", tmp_path, "a", SENTENCE).stderr
+    assert "1 of 2 texts had to be cut to 19 tokens" in warning
+
+
+def test_options_replace_the_checkpoints_settings(tmp_path, encoder):
+    actual = exact(tmp_path, TEXTS, "--pooling", "last", "--no-normalize", "--max-tokens", 9)
+    assert worst_row_error(actual, judge(encoder, TEXTS, "lasttoken", False, 9)) <= TOLERANCE
+
+
+def test_a_bare_checkpoint_with_a_head_and_old_names(tmp_path, encoder):
+    from safetensors.torch import save_file
+
+    def old(name):
+        return name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
+
+    stored = {f"bert.{old(name)}": values for name, values in encoder.state_dict().items()}
+    save_file(stored, tmp_path / "model.safetensors")
+    (tmp_path / "modules.json").unlink()
+    assert worst_row_error(exact(tmp_path), judge(encoder, TEXTS, normalize=False)) <= TOLERANCE
+    assert "names no pooling" in planish("embed", tmp_path, "a").stderr
+
+
+@pytest.mark.parametrize("bits, group", [(4, 32), (8, 64)])
+def test_mlx_files(tmp_path, encoder, device, bits, group):
+    pytest.importorskip("mlx")
+    quantise_with_mlx(tmp_path, encoder, bits, group)
+    assert worst_row_error(exact(tmp_path, device=device), judge(encoder, TEXTS)) <= TOLERANCE
+
+
+@pytest.mark.parametrize("kind, pooling", [("F16", "mean"), ("Q8_0", "cls"), ("Q4_0", "lasttoken")])
+def test_gguf_files(tmp_path, device, kind, pooling):
+    gguf = pytest.importorskip("gguf")
+    model = write_encoder(tmp_path, layer_norm_eps=0.01)
+    stored_pooling = gguf.PoolingType[pooling.upper().removesuffix("TOKEN")]
+    path = tmp_path / "model.gguf"
+    convert_to_gguf(path, model, gguf.GGMLQuantizationType[kind], stored_pooling)
+    assert worst_row_error(exact(path, device=device), judge(model, TEXTS, pooling)) <= TOLERANCE
+
+
+@pytest.mark.parametrize("precision", ["fast", "exact"])
+def test_a_vectors_bits_depend_on_its_text_alone(tmp_path, encoder, device, precision):
+    options = ("--device", device, "--precision", precision)
+    together = embed(tmp_path, MANY, *options, "--threads", 1)
+    for change in [("--threads", 3), ("--no-fusion",)]:
+        assert embed(tmp_path, MANY, *options, *change).tobytes() == together.tobytes(), change
+    for part in [slice(None, None, -1), slice(1, None, 14), slice(50, 51)]:
+        assert embed(tmp_path, MANY[part], *options).tobytes() == together[part].tobytes(), part
+
+
+def test_lines_of_input_in_several_batches(tmp_path, encoder):
+    texts = TEXTS[:5]
+    lines = "\ufeff" + "\r\n".join(texts * 220)
+    printed = planish("embed", tmp_path, input=lines).stdout
+    assert printed == planish("embed", tmp_path, *texts).stdout * 220
+    assert planish("embed", tmp_path, input="").stdout == ""
+
+
+def test_a_line_is_answered_before_the_next_comes(tmp_path, encoder):
+    pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+    with subprocess.Popen(["timeout", "60", BUILD / "planish", "embed", tmp_path], **pipes) as child:
+        for text in TEXTS[1:3]:
+            print(text, file=child.stdin)
+            assert child.stdout.readline() == planish("embed", tmp_path, text).stdout
+
+
+def test_ids_need_no_tokenizer_and_are_checked(tmp_path, encoder):
+    expected = embed(tmp_path, [SENTENCE], "--device", "cpu")
+    (tmp_path / "tokenizer.json").unlink()
+    assert "tokenizer.json" in refusal("embed", tmp_path, "a")
+    embedder = Handle("embedder", "load", Handle("device", "open", b"cpu", None), bytes(tmp_path), None)
+
+    def embed_ids(ids):
+        row, vector = np.array(ids, np.int32), np.empty_like(expected)
+        lists = map(ctypes.byref, (pointer(row), ctypes.c_size_t(len(row))))
+        call("embedder_embed_tokens", embedder, *lists, ctypes.c_size_t(1), pointer(vector))
+        return vector
+
+    assert embed_ids(make_tokenizer().encode(SENTENCE).ids).tobytes() == expected.tobytes()
+    for ids, message in [([], "no tokens"), ([len(TOKENS)], "vocabulary"), ([5] * 101, "limit is 100")]:
+        with pytest.raises(LibraryError, match=f"text 1: .*{message}"):
+            embed_ids(ids)
+
+
+@pytest.mark.parametrize(
+    "name, change, message",
+    [
+        ("config.json", dict(model_type="mpnet"), '"mpnet" gives no embeddings'),
+        ("config.json", dict(hidden_act="relu"), '"relu" is not supported'),
+        ("config.json", dict(num_attention_heads=5), "must divide"),
+        ("config.json", dict(position_embedding_type="relative_key"), "must be absolute"),
+        ("config.json", dict(num_hidden_layers=3), "layer.2.attention.self.query.weight is missing"),
+        ("1_Pooling/config.json", dict(pooling_mode_cls_token=True), "one pooling at a time"),
+        ("1_Pooling/config.json", dict(pooling_mode="median"), '"median" is not supported'),
+    ],
+)
+def test_settings_that_cannot_be_followed_are_refused(tmp_path, encoder, name, change, message):
+    write_json(tmp_path / name, json.loads((tmp_path / name).read_text()) | change)
+    assert message in refusal("embed", tmp_path, "a")
+
+
+def test_other_refusals(tmp_path, encoder):
+    assert "text 2: " in refusal("embed", tmp_path, "a", os.fsdecode(b"\xff"))
+    assert "zero byte" in refusal("embed", tmp_path, input="a\0b\n")
+    assert "the model takes 100" in refusal("embed", tmp_path, "a", "--max-tokens", 101)
+    assert "--pooling is" in refusal("embed", tmp_path, "a", "--pooling", "x", status=2)
+    encoder.embeddings.LayerNorm.bias[3] = float("nan")
+    encoder.save_pretrained(tmp_path)
+    assert "NaN" in refusal("embed", tmp_path, "a")
+    write_modules(tmp_path, {}, ["Pooling", "Dense"])
+    assert "the module Dense is not supported" in refusal("embed", tmp_path, "a")
+    (tmp_path / "1_Pooling/config.json").unlink()
+    assert "1_Pooling/config.json is missing" in refusal("embed", tmp_path, "a")
+
+
+def test_a_real_model_matches_transformers(real_encoder, device):
+    from tokenizers import Tokenizer
+    from transformers import AutoModel
+
+    tokenizer = Tokenizer.from_file(str(real_encoder / "tokenizer.json"))
+    tokenizer.no_padding()
+    model = AutoModel.from_pretrained(real_encoder).requires_grad_(False)
+    expected = judge(model, TEXTS, length=256, tokenizer=tokenizer)
+    assert worst_row_error(exact(real_encoder, device=device), expected) <= TOLERANCE
+    assert (embed(real_encoder, TEXTS, "--device", device) * expected).sum(1).min() >= 0.999
+
+
+def test_sentence_transformers_agrees(tmp_path, encoder, real_encoder, device):
+    load = pytest.importorskip("sentence_transformers").SentenceTransformer
+    expected = load(str(real_encoder), device="cpu").encode(TEXTS)
+    assert (exact(real_encoder, device=device) * expected).sum(1).min() >= 0.9999
+    write_text_settings(tmp_path)
+    for pooling in POOLINGS:
+        write_modules(tmp_path, dict(pooling_mode=pooling), ["Pooling"])
+        theirs = load(str(tmp_path), device="cpu")
+        theirs.save(str(tmp_path / pooling))
+        expected = theirs.encode(TEXTS)
+        for folder in (tmp_path, tmp_path / pooling):
+            assert worst_row_error(exact(folder, device=device), expected) <= TOLERANCE, folder
