@@ -16,6 +16,8 @@ typedef struct conversation {
     cli_editor editor;
     pln_message *messages; /* their contents are from malloc */
     size_t count;
+    cli_images images; /* the messages', and then those that wait for the next */
+    size_t shown;      /* how many are the messages' */
     bool over;
 } conversation;
 
@@ -40,13 +42,18 @@ static pln_status add_message(conversation *c, const char *role, const char *con
     char *copy = messages ? strdup(content) : NULL;
     if (!copy)
         return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
-    c->messages[c->count++] = (pln_message){.role = role, .content = copy};
+    c->messages[c->count++] =
+        (pln_message){.role = role, .content = copy, .images = c->images.count - c->shown};
+    c->shown = c->images.count;
     return PLN_OK;
 }
 
 static void keep_messages(conversation *c, size_t count) {
-    while (c->count > count)
+    while (c->count > count) {
         free((char *)c->messages[--c->count].content);
+        c->shown -= c->messages[c->count].images;
+    }
+    cli_keep_images(&c->images, c->shown);
 }
 
 /* A reply that was interrupted stays as far as it got. A turn without any is forgotten. */
@@ -59,7 +66,7 @@ static pln_status take_turn(conversation *c, const char *message) {
     if (!status)
         status = cli_encode_messages(&c->model, &c->settings, c->messages, c->count, &ids, &count);
     if (!status)
-        status = cli_stream_reply(&c->model, &c->settings, ids, count, &reply);
+        status = cli_stream_reply(&c->model, &c->settings, ids, count, &c->images, &reply);
     if (!status || (status == PLN_ERROR_CANCELLED && reply.text.size))
         status = add_message(c, "assistant", reply.text.size ? reply.text.data : "");
     else if (status == PLN_ERROR_CANCELLED && c->editor.terminal)
@@ -73,6 +80,20 @@ static pln_status take_turn(conversation *c, const char *message) {
     return status;
 }
 
+/* A mistyped name should not end a conversation, but it should end a script. */
+static pln_status attach_image(conversation *c, const char *path) {
+    size_t before = c->images.count;
+    pln_status status = cli_add_image(&c->images, path);
+    if (!status)
+        status = cli_check_images(&c->model, &c->images);
+    if (!status)
+        return PLN_OK;
+    cli_keep_images(&c->images, before);
+    if (c->editor.terminal)
+        cli_error("%s", pln_last_error());
+    return c->editor.terminal ? PLN_OK : status;
+}
+
 static pln_status answer_next_message(conversation *c) {
     cli_text message = {0};
     pln_status status = cli_editor_read(&c->editor, &message);
@@ -81,6 +102,8 @@ static pln_status answer_next_message(conversation *c) {
             c->over = true;
         else if (strcmp(message.data, "/clear") == 0)
             keep_messages(c, c->settings.system != NULL);
+        else if (strncmp(message.data, "/image ", strlen("/image ")) == 0)
+            status = attach_image(c, message.data + strlen("/image "));
         else if (message.size)
             status = take_turn(c, message.data);
     }
@@ -93,6 +116,8 @@ static pln_status converse(conversation *c) {
         (void)fputs("Ctrl-C stops a reply, /clear starts again and Ctrl-D leaves. "
                     "End a line with \\ to go on.\n",
                     stderr);
+    if (c->editor.terminal && c->model.info.image_token >= 0)
+        (void)fputs("/image FILE adds an image to the next message.\n", stderr);
     /* A script that feeds the messages has nobody to resume it, so Ctrl-C still ends it. */
     interruptible = c->model.context;
     if (isatty(STDIN_FILENO))
@@ -114,6 +139,7 @@ static pln_status converse(conversation *c) {
 int cli_chat(cli_call *call) {
     conversation c = {0};
     cli_parse_reply_options(call, NULL, &c.settings);
+    call->needs_vision = true;
     const pln_chat_template *chat;
     pln_status status = cli_open_model(call, CLI_WITH_TEXT, &c.model);
     if (!status)

@@ -27,7 +27,9 @@ struct cli_call {
     /* The options that every command takes, set by cli_parse. */
     const char *device_name;
     pln_device_options device;
-    pln_context_options context; /* --precision and --no-fusion */
+    pln_context_options context; /* --precision, --no-fusion and --kv-bits */
+
+    bool needs_vision; /* or else cli_open_model leaves a vision tower out */
 };
 
 int cli_run(cli_call *call);

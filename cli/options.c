@@ -128,6 +128,7 @@ static void count_operands(const cli_call *call) {
 
 void cli_parse(cli_call *call, const cli_option *options) {
     const char *precision = "fast";
+    bool has_kv_bits = false;
     const cli_option common[] = {
         {"device", 0, "NAME", "auto (the default), cpu, cuda or cuda:N",
          .text = &call->device_name},
@@ -137,6 +138,8 @@ void cli_parse(cli_call *call, const cli_option *options) {
          .text = &precision},
         {"no-fusion", 0, NULL, "run one kernel an op: slower, with the same results",
          .flag = &call->context.no_fusion},
+        {"kv-bits", 0, "N", "16 (the default), or 8 or 4 to quantise the attention cache",
+         .integer = &call->context.kv_bits, .given = &has_kv_bits},
         {0},
     };
     parser p = {call, {options, common}, call->operands, call->operands + call->operand_count};
@@ -151,6 +154,9 @@ void cli_parse(cli_call *call, const cli_option *options) {
             parse_option(&p, argument);
     }
     count_operands(call);
+    int bits = call->context.kv_bits;
+    if (has_kv_bits && bits != 16 && bits != 8 && bits != 4)
+        cli_bad_usage(call, "--kv-bits is 16, 8 or 4, not %d", bits);
     if (strcmp(precision, "exact") == 0)
         call->context.precision = PLN_EXACT;
     else if (strcmp(precision, "fast") != 0)

@@ -42,6 +42,7 @@ void cli_parse_reply_options(cli_call *call, const cli_option *own, cli_reply_se
          .unsigned64 = &settings->seed},
         {"stop", 0, "TEXT", "end the reply before this text; may be repeated",
          .texts = &settings->stop},
+        CLI_IMAGE_TOKENS_OPTION(call),
         {0},
     };
     cli_option options[MAX_OWN_OPTIONS + sizeof shared / sizeof *shared];
@@ -120,14 +121,24 @@ static void finish_printing(printer *p, const pln_sequence *sequence, pln_finish
     cli_end_ids(&p->output, p->ids_printed);
 }
 
-pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *settings,
-                            const int32_t *prompt, size_t count, cli_reply *reply) {
+static pln_status check_room(const cli_model *model, size_t count) {
     if (count == (size_t)model->info.context_length)
         return pln_fail(PLN_ERROR_LIMIT, "%zu tokens fill the context, leaving none for a reply",
                         count);
+    return PLN_OK;
+}
+
+pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *settings,
+                            const int32_t *prompt, size_t count, const cli_images *images, cli_reply *reply) {
     size_t reused = 0;
     double started = cli_seconds();
-    pln_status status = pln_sequence_set_prompt(model->sequence, prompt, count, &reused);
+    pln_status status = check_room(model, count);
+    if (!status)
+        status = pln_sequence_set_prompt_with_images(model->sequence, prompt, count, images->items,
+                                                     images->count, &reused);
+    count = pln_sequence_length(model->sequence); /* with the images' tokens */
+    if (!status)
+        status = check_room(model, count);
     if (status)
         return status;
     double prompted = cli_seconds();

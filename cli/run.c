@@ -28,10 +28,10 @@ static pln_status encode_raw(const cli_model *model, const cli_text *prompt, int
 }
 
 static pln_status encode_as_chat(const cli_model *model, const cli_reply_settings *settings,
-                                 const cli_text *prompt, int32_t **ids, size_t *count) {
+                                 const cli_text *prompt, size_t images, int32_t **ids, size_t *count) {
     const pln_message messages[] = {
         {.role = "system", .content = settings->system},
-        {.role = "user", .content = prompt->data},
+        {.role = "user", .content = prompt->data, .images = images},
     };
     size_t skipped = !settings->system;
     return cli_encode_messages(model, settings, messages + skipped, 2 - skipped, ids, count);
@@ -40,7 +40,10 @@ static pln_status encode_as_chat(const cli_model *model, const cli_reply_setting
 int cli_run(cli_call *call) {
     cli_reply_settings settings;
     bool raw = false;
+    cli_texts image_paths = {0};
     const cli_option options[] = {
+        {"image", 0, "FILE", "show a JPEG, PNG or WebP image before the prompt; may be repeated",
+         .texts = &image_paths},
         {"raw", 0, NULL, "continue the prompt as it is, without the chat template", .flag = &raw},
         {"ids", 0, NULL, "print the reply as a JSON array of token ids", .flag = &settings.ids},
         {0},
@@ -49,26 +52,33 @@ int cli_run(cli_call *call) {
     if (raw && (settings.system || settings.no_think))
         cli_bad_usage(call,
                       "--system and --no-think need the chat template, which --raw leaves out");
+    call->needs_vision = image_paths.count > 0;
 
     cli_text prompt = {0};
+    cli_images images = {0};
     cli_model model = {0};
     cli_reply reply = {0};
     int32_t *ids = NULL;
     size_t count = 0;
-    pln_status status = read_prompt(call, &prompt);
-    if (!status && !raw && !prompt.size)
+    pln_status status = cli_add_images(&images, &image_paths);
+    if (!status)
+        status = read_prompt(call, &prompt);
+    if (!status && !raw && !prompt.size && !images.count)
         status = pln_fail(PLN_ERROR_ARGUMENT, "the prompt is empty");
     if (!status)
         status = cli_open_model(call, CLI_WITH_TEXT, &model);
     if (!status)
-        status = raw ? encode_raw(&model, &prompt, &ids, &count)
-                     : encode_as_chat(&model, &settings, &prompt, &ids, &count);
+        status = cli_check_images(&model, &images);
     if (!status)
-        status = cli_stream_reply(&model, &settings, ids, count, &reply);
+        status = raw ? encode_raw(&model, &prompt, &ids, &count)
+                     : encode_as_chat(&model, &settings, &prompt, images.count, &ids, &count);
+    if (!status)
+        status = cli_stream_reply(&model, &settings, ids, count, &images, &reply);
     int exit_status = cli_exit_status(status);
     free(reply.text.data);
     free(ids);
     cli_close_model(&model);
+    cli_keep_images(&images, 0);
     free(prompt.data);
     return exit_status;
 }
