@@ -32,8 +32,7 @@ static size_t split_images(int32_t image_token, const int32_t *tokens, size_t co
 }
 
 static pln_status write_logits(const cli_model *opened, const int32_t *tokens, size_t count,
-                               const cli_images *images,
-                               size_t prefill, const char *path) {
+                               const cli_images *images, size_t prefill, const char *path) {
     if (count > (size_t)opened->info.context_length)
         return pln_fail(PLN_ERROR_LIMIT, "%zu tokens do not fit the context of %d", count,
                         opened->info.context_length);
@@ -41,13 +40,17 @@ static pln_status write_logits(const cli_model *opened, const int32_t *tokens, s
     float *logits = malloc(count * vocabulary * sizeof *logits);
     if (!logits)
         return pln_fail(PLN_ERROR_MEMORY, "out of memory for %zu rows of logits", count);
-    size_t early = images->count ? split_images(opened->info.image_token, tokens, count, &prefill) : 0;
+    size_t early =
+        images->count ? split_images(opened->info.image_token, tokens, count, &prefill) : 0;
     if (early > images->count || prefill == count) /* a wrong count is for the library to report */
         early = images->count;
-    pln_feed_options prompt = {.logits = logits, .all_logits = true, .images = images->items, .image_count = early};
-    pln_feed_options steps = {
-        .phase = PLN_DECODE, .logits = logits + prefill * vocabulary, .all_logits = true,
-        .images = images->items + early, .image_count = images->count - early};
+    pln_feed_options prompt = {
+        .logits = logits, .all_logits = true, .images = images->items, .image_count = early};
+    pln_feed_options steps = {.phase = PLN_DECODE,
+                              .logits = logits + prefill * vocabulary,
+                              .all_logits = true,
+                              .images = images->items + early,
+                              .image_count = images->count - early};
     pln_status status = pln_sequence_feed(opened->sequence, tokens, prefill, &prompt);
     if (!status)
         status = pln_sequence_feed(opened->sequence, tokens + prefill, count - prefill, &steps);
@@ -67,7 +70,8 @@ int cli_logits(cli_call *call) {
         {"prefill", 0, "N", "take the first N as a prompt and the rest as decode steps",
          .integer = &prefill, .max = INT_MAX},
         CLI_CHUNK_OPTION(call),
-        {"image", 0, "FILE", "fill the next run of image tokens; may be repeated", .texts = &image_paths},
+        {"image", 0, "FILE", "fill the next run of image tokens; may be repeated",
+         .texts = &image_paths},
         CLI_IMAGE_TOKENS_OPTION(call),
         {0},
     };

@@ -31,14 +31,15 @@ static bool show_progress(void *user, uint64_t done, uint64_t total) {
     return true;
 }
 
-static pln_status load_model(const cli_call *call, const char *path, cli_text_use text, cli_model *opened) {
+static pln_status load_model(const cli_call *call, const char *path, cli_text_use text,
+                             cli_model *opened) {
     double start = cli_seconds();
     progress_line line = {.next_update = start + 0.5};
     pln_model_options options = {.on_progress = isatty(STDERR_FILENO) ? show_progress : NULL,
                                  .on_warning = cli_warning,
                                  .user = &line,
                                  .no_text = text == CLI_TOKENS_ONLY,
- .no_images = !call->needs_vision};
+                                 .no_images = !call->needs_vision};
     pln_status status = pln_model_load(opened->device, path, &options, &opened->model);
     opened->load_seconds = cli_seconds() - start;
     if (line.shown)

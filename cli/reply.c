@@ -129,7 +129,8 @@ static pln_status check_room(const cli_model *model, size_t count) {
 }
 
 pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *settings,
-                            const int32_t *prompt, size_t count, const cli_images *images, cli_reply *reply) {
+                            const int32_t *prompt, size_t count, const cli_images *images,
+                            cli_reply *reply) {
     size_t reused = 0;
     double started = cli_seconds();
     pln_status status = check_room(model, count);

@@ -32,6 +32,7 @@ typedef struct cli_reply {
 /* Feeds what the model's sequence lacks of the prompt, prints the reply as it comes, and reports
  * the speed if stderr is a terminal. */
 pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *settings,
-                            const int32_t *prompt, size_t count, const cli_images *images, cli_reply *reply);
+                            const int32_t *prompt, size_t count, const cli_images *images,
+                            cli_reply *reply);
 
 #endif

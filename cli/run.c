@@ -28,7 +28,8 @@ static pln_status encode_raw(const cli_model *model, const cli_text *prompt, int
 }
 
 static pln_status encode_as_chat(const cli_model *model, const cli_reply_settings *settings,
-                                 const cli_text *prompt, size_t images, int32_t **ids, size_t *count) {
+                                 const cli_text *prompt, size_t images, int32_t **ids,
+                                 size_t *count) {
     const pln_message messages[] = {
         {.role = "system", .content = settings->system},
         {.role = "user", .content = prompt->data, .images = images},

@@ -55,4 +55,7 @@ typedef struct pln_architecture {
 pln_status pln_gguf_translate_tensors(pln_checkpoint *checkpoint,
                                       const pln_architecture *architecture, int64_t head);
 
+/* The same for BERT, with the settings that it alone has. */
+pln_status pln_gguf_translate_bert(pln_checkpoint *checkpoint);
+
 #endif

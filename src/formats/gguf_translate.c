@@ -300,6 +300,8 @@ pln_status pln_gguf_translate(pln_checkpoint *checkpoint) {
         status = copy_numbers(checkpoint, "tokenizer.ggml", TOKEN_IDS, COUNT(TOKEN_IDS), config);
     if (status == PLN_OK && known)
         status = translate_model(checkpoint, known);
+    if (status == PLN_OK && strcmp(name, "bert") == 0)
+        status = pln_gguf_translate_bert(checkpoint);
     if (status == PLN_OK)
         status = make_generation_config(checkpoint);
     if (status != PLN_OK)

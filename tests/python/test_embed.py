@@ -151,7 +151,9 @@ def test_lines_of_input_in_several_batches(tmp_path, encoder):
 
 def test_a_line_is_answered_before_the_next_comes(tmp_path, encoder):
     pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
-    with subprocess.Popen(["timeout", "60", BUILD / "planish", "embed", tmp_path], **pipes) as child:
+    with subprocess.Popen(
+        ["timeout", "60", BUILD / "planish", "embed", tmp_path], **pipes
+    ) as child:
         for text in TEXTS[1:3]:
             print(text, file=child.stdin)
             assert child.stdout.readline() == planish("embed", tmp_path, text).stdout
@@ -161,7 +163,9 @@ def test_ids_need_no_tokenizer_and_are_checked(tmp_path, encoder):
     expected = embed(tmp_path, [SENTENCE], "--device", "cpu")
     (tmp_path / "tokenizer.json").unlink()
     assert "tokenizer.json" in refusal("embed", tmp_path, "a")
-    embedder = Handle("embedder", "load", Handle("device", "open", b"cpu", None), bytes(tmp_path), None)
+    embedder = Handle(
+        "embedder", "load", Handle("device", "open", b"cpu", None), bytes(tmp_path), None
+    )
 
     def embed_ids(ids):
         row, vector = np.array(ids, np.int32), np.empty_like(expected)
@@ -170,7 +174,11 @@ def test_ids_need_no_tokenizer_and_are_checked(tmp_path, encoder):
         return vector
 
     assert embed_ids(make_tokenizer().encode(SENTENCE).ids).tobytes() == expected.tobytes()
-    for ids, message in [([], "no tokens"), ([len(TOKENS)], "vocabulary"), ([5] * 101, "limit is 100")]:
+    for ids, message in [
+        ([], "no tokens"),
+        ([len(TOKENS)], "vocabulary"),
+        ([5] * 101, "limit is 100"),
+    ]:
         with pytest.raises(LibraryError, match=f"text 1: .*{message}"):
             embed_ids(ids)
 
@@ -182,7 +190,11 @@ def test_ids_need_no_tokenizer_and_are_checked(tmp_path, encoder):
         ("config.json", dict(hidden_act="relu"), '"relu" is not supported'),
         ("config.json", dict(num_attention_heads=5), "must divide"),
         ("config.json", dict(position_embedding_type="relative_key"), "must be absolute"),
-        ("config.json", dict(num_hidden_layers=3), "layer.2.attention.self.query.weight is missing"),
+        (
+            "config.json",
+            dict(num_hidden_layers=3),
+            "layer.2.attention.self.query.weight is missing",
+        ),
         ("1_Pooling/config.json", dict(pooling_mode_cls_token=True), "one pooling at a time"),
         ("1_Pooling/config.json", dict(pooling_mode="median"), '"median" is not supported'),
     ],

@@ -71,13 +71,19 @@ class ContextOptions(ctypes.Structure):
 
 
 def open_context(folder, device="cpu", **options):
-    model = Handle("model", "load", Handle("device", "open", device.encode(), None), bytes(folder), None)
+    model = Handle(
+        "model", "load", Handle("device", "open", device.encode(), None), bytes(folder), None
+    )
     return Handle("context", "new", model, ctypes.byref(ContextOptions(precision=1, **options)))
 
 
 def set_prompt(sequence, tokens, pictures):
     """Returns how many tokens were reused. Only the sequence keeps the images afterwards."""
-    ids, images, reused = np.array(tokens, np.int32), list(map(new_image, pictures)), ctypes.c_size_t()
+    ids, images, reused = (
+        np.array(tokens, np.int32),
+        list(map(new_image, pictures)),
+        ctypes.c_size_t(),
+    )
     handles = (ctypes.c_void_p * len(images))(*images)
     lists = (pointer(ids), ctypes.c_size_t(len(ids)), handles, ctypes.c_size_t(len(images)))
     call("sequence_set_prompt_with_images", sequence, *lists, ctypes.byref(reused))
@@ -165,7 +171,11 @@ def test_the_memory_limit_covers_the_tower(dense):
 
 
 def test_token_counts_equal_the_processors(dense):
-    processor, context, count = vision_models.make_processor(), open_context(dense), ctypes.c_size_t()
+    processor, context, count = (
+        vision_models.make_processor(),
+        open_context(dense),
+        ctypes.c_size_t(),
+    )
     sides = [3, 15, 16, 17, 48, 80, 112, 255, 272, 600, 720]
     for width, height in [(w, h) for w in sides for h in sides if max(w, h) <= 200 * min(w, h)]:
         image = new_image(np.zeros((height, width, 1), np.uint8))
@@ -173,7 +183,9 @@ def test_token_counts_equal_the_processors(dense):
         assert 4 * count.value == processor.get_number_of_image_patches(height, width, {})
 
 
-@pytest.mark.parametrize("size", [(431, 250), (80, 170), (13, 9), (1000, 1001), (2900, 17), (17, 2900)])
+@pytest.mark.parametrize(
+    "size", [(431, 250), (80, 170), (13, 9), (1000, 1001), (2900, 17), (17, 2900)]
+)
 def test_resizing_gives_the_processors_bytes(dense, tmp_path, size):
     from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_resize
 
@@ -183,7 +195,9 @@ def test_resizing_gives_the_processors_bytes(dense, tmp_path, size):
     image.resize((width, height), Image.Resampling.BICUBIC).save(tmp_path / "fitted.png")
     count = width * height // 32**2
     whole = logits(dense, [IMAGE] * count, "--image", tmp_path / "whole.png")
-    fitted = logits(dense, [IMAGE] * count, "--image", tmp_path / "fitted.png", "--image-tokens", count)
+    fitted = logits(
+        dense, [IMAGE] * count, "--image", tmp_path / "fitted.png", "--image-tokens", count
+    )
     assert whole.tobytes() == fitted.tobytes()
 
 
@@ -259,10 +273,14 @@ def test_a_broken_tower_stops_images_but_not_text(copy, name, change, message):
 def test_other_refusals(dense, tiny_model, tmp_path):
     shown = ("--image", pictures_of(dense)[0])
     output = ("-o", tmp_path / "logits.npy")
-    assert "takes no images" in refusal("logits", tiny_model("llama"), "--tokens", 1, *shown, *output)
+    assert "takes no images" in refusal(
+        "logits", tiny_model("llama"), "--tokens", 1, *shown, *output
+    )
     assert "each image needs a run" in refusal("logits", dense, "--tokens", 1, *shown, *output)
     assert "each image needs a run" in refusal("run", dense, "a", "--raw", *shown)
-    assert "config.json: this is not a JPEG" in refusal("run", dense, "a", "--image", dense / "config.json")
+    assert "config.json: this is not a JPEG" in refusal(
+        "run", dense, "a", "--image", dense / "config.json"
+    )
     assert "at least 1" in refusal("run", dense, "a", "--image-tokens", 0, status=2)
     assert "16, 8 or 4" in refusal("run", dense, "a", "--kv-bits", 5, status=2)
     # A message that spells the image token stays text, so it cannot take an image's place.

@@ -72,7 +72,11 @@ RECIPES = {
     "qwen3-vl": ("qwen3_vl", {}, DEEP | dict(hidden_size=144)),
     "qwen3-vl-moe": ("qwen3_vl_moe", EXPERTS, DEEP),
     "qwen3.5-vl": ("qwen3_5", HYBRID, {}),
-    "qwen3.5-vl-moe": ("qwen3_5_moe", HYBRID | EXPERTS | dict(shared_expert_intermediate_size=32), {}),
+    "qwen3.5-vl-moe": (
+        "qwen3_5_moe",
+        HYBRID | EXPERTS | dict(shared_expert_intermediate_size=32),
+        {},
+    ),
     "qwen3-vl-mlx4": ("qwen3_vl", {}, DEEP),
 }
 
@@ -87,7 +91,9 @@ def make_processor(**changes):
     import transformers
 
     kind = getattr(transformers, "Qwen2VLImageProcessorPil", None)
-    return (kind or transformers.Qwen2VLImageProcessor)(**json.loads(json.dumps(PROCESSOR | changes)))
+    return (kind or transformers.Qwen2VLImageProcessor)(
+        **json.loads(json.dumps(PROCESSOR | changes))
+    )
 
 
 def write_tokenizer(folder):
@@ -140,7 +146,9 @@ def convert_to_mlx(folder, judge):
 
     stored = {}
     for name, values in judge.named_parameters():
-        name = name.replace("model.visual", "vision_tower").replace("lm_head", "language_model.lm_head")
+        name = name.replace("model.visual", "vision_tower").replace(
+            "lm_head", "language_model.lm_head"
+        )
         name = name.replace("model.language_model", "language_model.model")
         stored[name] = mx.array((values.movedim(1, -1) if values.ndim == 5 else values).numpy())
         if values.ndim == 2 and values.shape[1] % 64 == 0:
@@ -177,7 +185,10 @@ def make(folder, name):
         convert_to_mlx(folder, judge)
     for path, size in zip(pictures_of(folder), PICTURES, strict=True):
         Image.fromarray(picture(*size)).save(path)
-    text, image = [zlib.crc32(bytes([i])) % 256 for i in range(40)], [VISION_START, IMAGE, VISION_END]
+    text, image = (
+        [zlib.crc32(bytes([i])) % 256 for i in range(40)],
+        [VISION_START, IMAGE, VISION_END],
+    )
     inputs = judge_inputs(text[:5] + image + text[5:12] + image + text[12:], pictures_of(folder))
     np.save(folder / "tokens.npy", inputs["input_ids"][0].numpy())
     np.save(folder / "reference.npy", judge(**inputs).logits[0].numpy())

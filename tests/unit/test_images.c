@@ -135,7 +135,8 @@ static void every_shape_fits_every_budget(void **state) {
 static pln_image_prompt place(int second_width, int second_height, size_t second_seed) {
     const pln_vision vision = {.image_token = IMAGE_TOKEN, .patching = PATCHING};
     const int32_t tokens[] = {1, IMAGE_TOKEN, 2, IMAGE_TOKEN, 3};
-    pln_image *images[] = {new_image(24, 16, 0), new_image(second_width, second_height, second_seed)};
+    pln_image *images[] = {new_image(24, 16, 0),
+                           new_image(second_width, second_height, second_seed)};
     pln_tower tower;
     pln_tower_init(&tower, &vision, &(pln_context_options){0}, 0, true);
     pln_image_prompt prompt;
@@ -148,7 +149,8 @@ static pln_image_prompt place(int second_width, int second_height, size_t second
 
 static void a_prefix_is_common_only_as_far_as_its_pixels(void **state) {
     (void)state;
-    pln_image_prompt prompts[] = {place(24, 16, 1), place(24, 16, 1), place(24, 16, 2), place(16, 24, 1)};
+    pln_image_prompt prompts[] = {place(24, 16, 1), place(24, 16, 1), place(24, 16, 2),
+                                  place(16, 24, 1)};
     pln_image_list list = {0};
     assert_int_equal(pln_images_common(&list, &prompts[0].list, 15), 1);
     assert_int_equal(pln_images_append(&list, &prompts[0].list, 0), PLN_OK);
