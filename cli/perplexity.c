@@ -115,6 +115,12 @@ static pln_status read_text(const char *path, cli_text *text) {
     if (strcmp(path, "-") != 0 && !freopen(path, "rb", stdin))
         return pln_fail(PLN_ERROR_IO, "%s: %s", path, strerror(errno));
     pln_status status = cli_read_input(text);
+    /* A text scores the same however its lines end. Unlike a prompt, it keeps its last newline. */
+    bool ends_line = !status && text->size && text->data[text->size - 1] == '\n';
+    if (!status)
+        status = cli_tidy_prompt(text);
+    if (!status && ends_line)
+        status = cli_text_append(text, "\n", 1);
     return status ? pln_fail(status, "%s: %s", path, pln_last_error()) : PLN_OK;
 }
 

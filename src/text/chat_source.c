@@ -84,5 +84,9 @@ pln_status pln_chat_find_sources(const pln_checkpoint *checkpoint, pln_chat_sour
     if (!status && !found_any(sources))
         return pln_fail(PLN_ERROR_UNSUPPORTED, "%s has no chat template",
                         pln_checkpoint_path(checkpoint));
+    for (int use = 0; use < PLN_CHAT_USES && !status; use++)
+        if (sources->text[use].data && !sources->text[use].size)
+            status = pln_fail(PLN_ERROR_FORMAT, "%s: %s: the chat template \"%s\" is empty",
+                              pln_checkpoint_path(checkpoint), sources->origin, places[use].name);
     return status;
 }

@@ -156,6 +156,8 @@ def test_the_template_is_found_wherever_it_is_kept(tmp_path):
     assert found() == ["file", "second file"]
     (tmp_path / "chat_template.jinja").write_text("\n{% if %}")
     assert "chat_template.jinja: line 2" in refusal("tokenize", tmp_path, "--chat", input="[]")
+    (tmp_path / "chat_template.jinja").write_text("")
+    assert "is empty" in refusal("tokenize", tmp_path, "--chat", input="[]")
 
 
 def test_a_gguf_file_holds_its_templates(tmp_path):
