@@ -193,6 +193,7 @@ static void want_small_files(hub_listing *listing) {
                                         "special_tokens_map.json",
                                         "chat_template.jinja",
                                         "chat_template.json",
+                                        "additional_chat_templates/tool_use.jinja",
                                         "preprocessor_config.json",
                                         "processor_config.json",
                                         "modules.json",

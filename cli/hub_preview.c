@@ -1,10 +1,10 @@
 /* A model's headers without its weights. Each file gets a stand-in in a temporary folder: its true
  * start, and then a hole up to its true size. The library opens those as it would the model. */
 #include "hub_repo.h"
+#include "remove_tree.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -153,15 +153,9 @@ pln_status hub_preview_fetch(const hub_repo *repo, hub_client *client, hub_listi
     return hub_format(path, "%s", folder);
 }
 
-static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
-    (void)facts, (void)kind, (void)place;
-    return remove(path);
-}
-
 void hub_preview_close(hub_preview *preview) {
-    enum { OPEN_FOLDERS = 8 };
     if (preview->folder)
-        (void)nftw(preview->folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+        cli_remove_tree(preview->folder);
     free(preview->folder);
     free(preview->path);
     *preview = (hub_preview){0};

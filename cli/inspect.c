@@ -193,7 +193,16 @@ static void print_memory_line(const char *label, uint64_t bytes) {
     putchar('\n');
 }
 
+static bool is_encoder(const report *r) {
+    const char *type = json_object_get_string(setting(r, "model_type"));
+    return type && (strcmp(type, "bert") == 0 || strcmp(type, "roberta") == 0);
+}
+
 static void print_memory(const report *r) {
+    if (is_encoder(r)) {
+        print_line("memory", "not estimated for an encoder, which `planish embed` runs");
+        return;
+    }
     if (r->no_estimate[0]) {
         print_line("cannot run", r->no_estimate);
         return;
@@ -256,7 +265,8 @@ static void print_json(const report *r) {
         printf("%s\"%s\": %" PRIu64, i ? ", " : "", r->types[i].type, r->types[i].bytes);
     if (r->no_estimate[0]) {
         printf("}, \"memory\": null}\n");
-        cli_warning(NULL, r->no_estimate);
+        if (!is_encoder(r))
+            cli_warning(NULL, r->no_estimate);
         return;
     }
     printf("}, \"memory\": {\"device\": \"%s\", \"context\": %d, \"weight_bytes\": %" PRIu64

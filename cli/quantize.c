@@ -19,6 +19,13 @@ static const char *const COMPANION_FILES[] = {
     "merges.txt",
     "chat_template.jinja",
     "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "modules.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+    "1_Pooling/config.json",
     "LICENSE",
     "NOTICE",
 };
@@ -73,22 +80,39 @@ static bool set_if_absent(json_object *config, const char *key, json_object *val
            quantize_json_set(config, key, json_object_get(value));
 }
 
-/* transformers 5 writes rope_parameters alone, which mlx-lm overlooks for most families. */
-static bool add_older_rope_keys(json_object *config) {
+/* transformers 5 writes these settings under new names alone, which mlx-lm mostly overlooks. */
+static bool add_older_keys(json_object *config) {
     json_object *rope = json_object_object_get(config, "rope_parameters");
+    json_object *local = json_object_object_get(rope, "sliding_attention");
+    if (local)
+        rope = json_object_object_get(rope, "full_attention");
     const char *type = json_object_get_string(json_object_object_get(rope, "rope_type"));
     bool scaled = type && strcmp(type, "default") != 0;
-    return set_if_absent(config, "rope_theta", json_object_object_get(rope, "rope_theta")) &&
-           set_if_absent(config, "rope_scaling", scaled ? rope : NULL);
+    return set_if_absent(config, "num_experts",
+                         json_object_object_get(config, "num_local_experts")) &&
+           set_if_absent(config, "rope_theta", json_object_object_get(rope, "rope_theta")) &&
+           set_if_absent(config, "rope_scaling", scaled ? rope : NULL) &&
+           set_if_absent(config, "rope_local_base_freq",
+                         json_object_object_get(local, "rope_theta"));
+}
+
+static json_object *text_settings(json_object *config) {
+    json_object *nested = json_object_object_get(config, "text_config");
+    return json_object_is_type(nested, json_type_object) ? nested : config;
+}
+
+/* mlx-lm and transformers default differently on tying, so say which it is. */
+static bool set_tied(json_object *config, bool tied) {
+    return quantize_json_set(config, "tie_word_embeddings", json_object_new_boolean(tied));
 }
 
 static pln_status write_config(json_object *config, const quantize_settings *settings,
                                const staged_folder *folder) {
-    /* mlx-lm and transformers default differently on tying, so say which it is. */
-    bool complete = add_older_rope_keys(config) && add_settings(config, "quantization", settings) &&
+    json_object *text_model = text_settings(config);
+    bool complete = add_older_keys(text_model) && add_settings(config, "quantization", settings) &&
                     add_settings(config, "quantization_config", settings) &&
-                    quantize_json_set(config, "tie_word_embeddings",
-                                      json_object_new_boolean(settings->drop_head));
+                    set_tied(config, settings->drop_head) &&
+                    set_tied(text_model, settings->drop_head);
     int style = JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
     size_t length = 0;
     const char *text = complete ? json_object_to_json_string_length(config, style, &length) : NULL;
@@ -139,6 +163,7 @@ static pln_status fill_folder(const char *source, const pln_checkpoint *checkpoi
     json_object *config = json_tokener_parse(pln_checkpoint_config(checkpoint));
     if (!config)
         return pln_fail(PLN_ERROR_FORMAT, "%s: config.json nests too deeply to rewrite", source);
+    settings->nested = text_settings(config) != config;
     pln_status status = find_whether_tied(checkpoint, config, &settings->drop_head);
     if (status == PLN_OK)
         status = write_config(config, settings, folder);

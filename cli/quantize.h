@@ -34,7 +34,7 @@ pln_status staged_file_write(const staged_file *file, uint64_t offset, const voi
                              size_t size);
 pln_status staged_file_close(staged_file *file, pln_status status);
 
-/* Copies the file of that name in `source`, if there is one. */
+/* Copies the file of that name in `source`, if there is one. It may lie one folder down. */
 pln_status staged_folder_copy(const staged_folder *folder, const char *source, const char *name);
 
 /* quantize_weights.c */
@@ -43,6 +43,7 @@ typedef struct quantize_settings {
     int bits, group;
     int threads;
     bool drop_head; /* a tied model's, which mlx-lm has no place for */
+    bool nested;    /* the text model is one part of a multimodal one */
     atomic_bool *interrupted;
 } quantize_settings;
 

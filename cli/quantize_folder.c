@@ -1,9 +1,11 @@
 /* A folder is written beside its target, under a name of its own, and then renamed. */
 #include "quantize.h"
+#include "remove_tree.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -89,14 +91,8 @@ pln_status staged_folder_commit(staged_folder *folder) {
 }
 
 void staged_folder_close(staged_folder *folder) {
-    DIR *stream = folder->path ? opendir(folder->path) : NULL;
-    if (stream) {
-        for (const char *name; (name = next_name(stream));)
-            (void)unlinkat(folder->descriptor, name, 0);
-        closedir(stream);
-    }
     if (folder->path)
-        (void)rmdir(folder->path);
+        cli_remove_tree(folder->path);
     if (folder->descriptor >= 0)
         close(folder->descriptor);
     free(folder->path);
@@ -104,6 +100,12 @@ void staged_folder_close(staged_folder *folder) {
 }
 
 pln_status staged_file_open(const staged_folder *folder, const char *name, staged_file *file) {
+    const char *slash = strchr(name, '/');
+    if (slash) {
+        char parent[NAME_MAX + 1];
+        (void)snprintf(parent, sizeof parent, "%.*s", (int)(slash - name), name);
+        (void)mkdirat(folder->descriptor, parent, 0777); /* if this fails, so does opening */
+    }
     int descriptor =
         openat(folder->descriptor, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     *file = (staged_file){folder, name, descriptor};

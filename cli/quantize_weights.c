@@ -84,35 +84,72 @@ static bool add_array(writer *w, json_object *header, const char *name, pln_dtyp
            quantize_json_set(entry, "data_offsets", integers_json(&range));
 }
 
+static pln_shape with_columns(pln_shape shape, int64_t columns) {
+    shape.dims[shape.rank - 1] = columns;
+    return shape;
+}
+
 static bool add_group_array(writer *w, json_object *header, const planned_tensor *tensor,
-                            const char *part, uint64_t *offset) {
-    const char *weight = tensor->info->name;
+                            const char *weight, const char *part, uint64_t *offset) {
     char *name;
     if (asprintf(&name, "%.*s.%s", (int)(strrchr(weight, '.') - weight), weight, part) < 0)
         return false;
-    bool added = add_array(w, header, name, tensor->info->encoding.dense,
-                           PLN_SHAPE(tensor->rows, tensor->columns / w->settings->group), offset);
+    pln_shape shape = with_columns(tensor->info->shape, tensor->columns / w->settings->group);
+    bool added = add_array(w, header, name, tensor->info->encoding.dense, shape, offset);
     free(name);
     return added;
 }
 
-/* As in mlx-lm, every matrix whose rows divide into groups is quantised, embeddings too. */
-static bool plan_tensor(writer *w, json_object *header, const pln_tensor_info *info) {
+/* A checkpoint shows a text model under its own names, and MLX wants it beside the other parts.
+ * The caller frees the name, which is NULL if memory ran out. */
+static char *written_name(const quantize_settings *settings, const char *name) {
+    static const struct {
+        const char *from, *to;
+    } PREFIXES[] = {
+        {"model.visual.", "vision_tower."},
+        {"model.vision_tower.", "vision_tower."},
+        {"model.multi_modal_projector.", "multi_modal_projector."},
+        {"model.", "language_model.model."},
+        {"lm_head.", "language_model.lm_head."},
+    };
+    for (size_t i = 0; settings->nested && i < sizeof PREFIXES / sizeof *PREFIXES; i++) {
+        size_t length = strlen(PREFIXES[i].from);
+        char *renamed;
+        if (strncmp(name, PREFIXES[i].from, length) == 0)
+            return asprintf(&renamed, "%s%s", PREFIXES[i].to, name + length) < 0 ? NULL : renamed;
+    }
+    return strdup(name);
+}
+
+/* As in mlx-lm, matrices and stacks of experts are quantised, embeddings too. Routers and vision
+ * towers are small and suffer most from rounding, so they stay as they are. */
+static bool is_worth_quantising(const char *name, int rank) {
+    static const char *const KEPT[] = {".mlp.gate.", ".shared_expert_gate.", "vision_tower.",
+                                       "multi_modal_projector."};
+    for (size_t i = 0; i < sizeof KEPT / sizeof *KEPT; i++)
+        if (strstr(name, KEPT[i]))
+            return false;
+    const char *suffix = strrchr(name, '.');
+    return suffix && strcmp(suffix, ".weight") == 0 &&
+           rank == (strstr(name, ".switch_mlp.") ? 3 : 2);
+}
+
+static bool plan_tensor(writer *w, json_object *header, const pln_tensor_info *info,
+                        const char *name) {
     planned_tensor *tensor = &w->tensors[w->count++];
     const pln_shape *shape = &info->shape;
     *tensor = (planned_tensor){.info = info, .rows = 1, .columns = 1};
     for (int axis = 0; axis < shape->rank; axis++)
         *(axis == shape->rank - 1 ? &tensor->columns : &tensor->rows) *= shape->dims[axis];
-    const char *suffix = strrchr(info->name, '.');
-    tensor->quantised = shape->rank == 2 && suffix && strcmp(suffix, ".weight") == 0 &&
-                        tensor->columns % w->settings->group == 0;
+    tensor->quantised =
+        is_worth_quantising(name, shape->rank) && tensor->columns % w->settings->group == 0;
     if (!tensor->quantised)
-        return add_array(w, header, info->name, info->encoding.dense, *shape, &tensor->data);
+        return add_array(w, header, name, info->encoding.dense, *shape, &tensor->data);
 
-    pln_shape words = PLN_SHAPE(tensor->rows, tensor->columns * w->settings->bits / 32);
-    return add_array(w, header, info->name, PLN_I32, words, &tensor->data) &&
-           add_group_array(w, header, tensor, "scales", &tensor->scales) &&
-           add_group_array(w, header, tensor, "biases", &tensor->biases);
+    pln_shape words = with_columns(*shape, tensor->columns * w->settings->bits / 32);
+    return add_array(w, header, name, PLN_I32, words, &tensor->data) &&
+           add_group_array(w, header, tensor, name, "scales", &tensor->scales) &&
+           add_group_array(w, header, tensor, name, "biases", &tensor->biases);
 }
 
 static pln_status plan_tensors(writer *w, json_object *header) {
@@ -131,7 +168,10 @@ static pln_status plan_tensors(writer *w, json_object *header) {
         if (!info->encoding.dense || info->file_bytes == 0)
             return pln_fail(PLN_ERROR_UNSUPPORTED, "%s is empty, or is not f32, f16 or bf16",
                             info->name);
-        if (!plan_tensor(w, header, info))
+        char *name = written_name(w->settings, info->name);
+        bool planned = name && plan_tensor(w, header, info, name);
+        free(name);
+        if (!planned)
             return out_of_memory();
         any_quantised |= w->tensors[w->count - 1].quantised;
     }

@@ -9,7 +9,7 @@ import pytest
 from checkpoint_reader import Checkpoint
 from command import logits, planish, refusal, worst_row_error
 from encoded_models import decode_mlx, logits_with
-from raw_files import gguf_bytes
+from raw_files import gguf_bytes, zeros_safetensors
 from tiny_models import TOKENS, load_judge
 
 mx = pytest.importorskip("mlx.core")
@@ -68,12 +68,15 @@ def test_quantize_in_pieces_on_threads(tiny_model, tmp_path):
 
     source = changed_copy(tiny_model("llama"), tmp_path / "source", add_tensors)
     (source / "chat_template.jinja").write_text("a template")
+    (source / "1_Pooling").mkdir()
+    (source / "1_Pooling/config.json").write_text("{}")
     outputs = [tmp_path / "1", tmp_path / "3"]
     outputs[0].mkdir()
     for output in outputs:
         planish("quantize", source, "--bits", 8, "-o", output, "--threads", output.name)
     assert len({(output / "model.safetensors").read_bytes() for output in outputs}) == 1
     assert (outputs[0] / "chat_template.jinja").read_text() == "a template"
+    assert (outputs[0] / "1_Pooling/config.json").read_text() == "{}"
     before, after = Checkpoint(source), Checkpoint(outputs[0])
     assert after.shapes == before.shapes
     np.testing.assert_array_equal(after["flat.weight"], before["flat.weight"])
@@ -105,6 +108,8 @@ def test_a_failed_quantize_leaves_nothing(tiny_model, tmp_path):
 
     good, out = tiny_model("llama"), ("-o", tmp_path / "out")
     spoilt = changed_copy(good, tmp_path / "spoilt", spoil)
+    (spoilt / "1_Pooling").mkdir()
+    (spoilt / "1_Pooling/config.json").write_text("{}")
     assert "lm_head.weight holds NaN or infinity" in refusal("quantize", spoilt, *out)
     assert "File too large" in refusal("quantize", good, *out, preexec_fn=limit_files)
     assert "groups of 128" in refusal("quantize", good, *out, "--group-size", 128)
@@ -141,3 +146,10 @@ def test_inspect_shows_a_model_that_cannot_run(tmp_path):
     shown = planish("inspect", tmp_path, "--metadata").stdout
     assert "note = a [2J  b\n" in shown
     assert "mamba" in shown.split("cannot run")[1].splitlines()[0]
+
+
+def test_inspect_sends_an_encoder_to_embed(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    (tmp_path / "model.safetensors").write_bytes(zeros_safetensors({"w": ("F32", [8])}))
+    shown = planish("inspect", tmp_path).stdout
+    assert "planish embed" in shown and "cannot run" not in shown
