@@ -80,6 +80,24 @@ def gguf_seeds(rng):
         tensors.append(("blk.0.attn_q.weight", [4, elements], kind, 64))
         yield gguf_bytes(keys, tensors, rng.randbytes(64 + 4 * size))
     yield from gguf_tokenizer_seeds()
+    yield from gguf_view_seeds(rng)
+
+
+def gguf_view_seeds(rng):
+    """Tensors that are joined in the file, or have a constant folded in."""
+    settings = {"block_count": 3, "nextn_predict_layers": 1, "full_attention_interval": 2}
+    settings |= {"embedding_length": 4, "attention.head_count": 2, "attention.head_count_kv": 1}
+    settings |= {"ssm.state_size": 2, "ssm.group_count": 1, "ssm.time_step_rank": 2}
+    settings |= {"ssm.inner_size": 4, "rope.dimension_sections": [1, 0, 0, 0]}
+    settings |= {"attention.sliding_window": 4, "attention.sliding_window_pattern": [True] * 3}
+    shapes = {"0.attn_qkv_gate.weight": [8, 1], "1.attn_qkv.weight": [8, 1], "0.ssm_a": [2]}
+    shapes |= {"0.ssm_beta_alpha.weight": [4, 2], "0.ffn_gate_up_exps.weight": [2, 2, 2]}
+    shapes |= {"0.ssm_conv1d.weight": [2, 4], "0.attn_norm.weight": [4], "2.ffn_norm.weight": [4]}
+    tensors = [(f"blk.{name}", shape, 0, 32 * i) for i, (name, shape) in enumerate(shapes.items())]
+    for family in ("llama", "gemma3", "qwen3vlmoe", "qwen35", "qwen35moe"):
+        keys = {f"{family}.{key}": value for key, value in settings.items()}
+        fitting = tensors if family.startswith("qwen35") else tensors[1:]
+        yield gguf_bytes(keys | {"general.architecture": family}, fitting, rng.randbytes(256))
 
 
 def gguf_tokenizer_seeds():
@@ -91,6 +109,20 @@ def gguf_tokenizer_seeds():
     for kind in [*kinds, {"model": "llama", "add_space_prefix": True}, {"model": "bert"}]:
         keys = {f"tokenizer.ggml.{key}": value for key, value in (fields | kind).items()}
         yield gguf_bytes(keys | {"general.architecture": "x", "text": "ab <u>Aé's 12\n[SEP] abb"})
+
+
+def safetensors_view_seeds(rng):
+    """Experts in each arrangement, and Qwen3.5 as MLX keeps it."""
+    for shapes in [
+        {f"a.mlp.experts.{expert}.up_proj.weight": [2, 3] for expert in range(2)},
+        {"a.mlp.experts.gate_up_proj": [2, 4, 3], "a.mlp.experts.down_proj": [2, 3, 2]},
+        {"a.mlp.experts.gate_up_proj": [2, 3, 4], "a.mlp.experts.down_proj": [2, 2, 3]},
+        {"language_model.a.conv1d.weight": [2, 4, 1], "model.language_model.norm.weight": [2]},
+    ]:
+        header, size = safetensors_header({name: ("F16", s) for name, s in shapes.items()})
+        yield f'{{"model_type": "qwen3_5"}}\0\0{json.dumps(header)}\0'.encode() + rng.randbytes(
+            size
+        )
 
 
 def safetensors_seeds(rng):
@@ -107,6 +139,7 @@ def safetensors_seeds(rng):
         index = {"weight_map": {"b": f"model-00001-of-0000{number % 2 + 1}.safetensors"}}
         texts = [json.dumps(config), json.dumps(index) if number % 3 else "", json.dumps(header)]
         yield "\0".join([*texts, ""]).encode() + rng.randbytes(size)
+    yield from safetensors_view_seeds(rng)
     config = b'{"quantization_config": {"quant_method": "awq"}}'
     yield config + bytes(3) + zeros_safetensors({"a.qweight": ("F32", [1])})
 

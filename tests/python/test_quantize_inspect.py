@@ -4,10 +4,11 @@ import json
 import resource
 import shutil
 
+import family_models
 import numpy as np
 import pytest
 from checkpoint_reader import Checkpoint
-from command import logits, planish, refusal, worst_row_error
+from command import BUILD, logits, planish, refusal, worst_row_error
 from encoded_models import decode_mlx, logits_with
 from raw_files import gguf_bytes, zeros_safetensors
 from tiny_models import TOKENS, load_judge
@@ -53,6 +54,24 @@ def test_mlx_lm_runs_what_quantize_writes(tiny_model, tmp_path, name, bits, grou
     theirs = decode_mlx(utils.quantize_model(original, config, group, bits)[0])
     errors = [sum(((q[n] - w) ** 2).sum() for n, w in weights.items()) for q in (decoded, theirs)]
     assert 0 < errors[0] <= errors[1] * 1.001
+
+
+@pytest.mark.parametrize("name", ["gemma3-multimodal", "qwen3-moe", "qwen3.5-moe"])
+def test_quantize_packs_experts_and_nests_a_text_model(tmp_path, name):
+    from mlx_lm import utils
+
+    source = family_models.find_or_make(BUILD / f"test-models-{family_models.version()}", name)
+    planish("quantize", source, "--bits", 8, "-o", tmp_path)
+    for tensor, kind in Checkpoint(tmp_path).types.items():
+        if "mlp" in tensor:
+            assert (kind == "bf16") == ("vision" in tensor or tensor.endswith("gate.weight")), (
+                tensor
+            )
+    actual = logits(tmp_path, TOKENS[:8], "--precision", "exact")
+    assert worst_row_error(actual[:1], np.load(source / "reference.npy")[:1]) <= 0.1
+    model, _ = utils.load_model(tmp_path)
+    model.set_dtype(mx.float32)
+    assert worst_row_error(actual, np.array(model(mx.array([TOKENS[:8]]))[0])) <= 2e-4
 
 
 def test_quantize_in_pieces_on_threads(tiny_model, tmp_path):
