@@ -17,8 +17,8 @@ typedef struct pln_program_info {
 PLN_API pln_status pln_program_describe(const pln_program *program, pln_program_info *info);
 
 typedef struct pln_kernel_info {
-    char ops[256]; /* their names in recorded order, as in "rms_norm + linear + add" */
-    int op_count;
+    char ops[256];  /* their names in recorded order, as in "rms_norm + linear + add" */
+    int op_count;   /* with a norm that the kernel repeats, which `ops` leaves to another */
     uint64_t bytes; /* read and written, without cache pages, whose number depends on the data */
     double seconds; /* from the latest pln_program_profile; 0 before one */
     uint64_t reserved[8];
@@ -28,8 +28,9 @@ typedef struct pln_kernel_info {
 PLN_API pln_status pln_program_kernel(const pln_program *program, size_t index,
                                       pln_kernel_info *info);
 
-/* Runs the program `runs` times, with every effect of pln_run, and keeps each kernel's shortest
- * time. Kernels are timed apart, so their sum may differ from the time of a whole run. */
+/* Times `runs` runs and keeps each kernel's shortest time, then calls pln_run once more. All of
+ * them have its effects, and it fails if one does. Kernels are timed apart, so their sum may differ
+ * from the time of a whole run. */
 PLN_API pln_status pln_program_profile(pln_program *program, int runs);
 
 typedef enum pln_explain_format {

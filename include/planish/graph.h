@@ -22,6 +22,7 @@ typedef struct pln_value {
 #define PLN_NONE ((pln_value){0, 0})
 #endif
 
+/* The caller frees the graph. It keeps its device, tensors and caches alive until then. */
 PLN_API pln_graph *pln_graph_new(pln_device *device);
 PLN_API void pln_graph_free(pln_graph *g);
 

@@ -27,7 +27,7 @@ typedef struct pln_compile_options {
     uint64_t reserved[6];
 } pln_compile_options;
 
-/* Leaves the graph as it was: it may be compiled again, or freed. */
+/* Leaves the graph as it was: it may be compiled again, or freed. The caller frees the program. */
 PLN_API pln_status pln_compile(pln_graph *g, const pln_compile_options *options,
                                pln_program **program);
 

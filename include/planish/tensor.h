@@ -1,7 +1,10 @@
 /* Tensors: contiguous row-major arrays in a device's memory.
  *
  * Writes, reads and copies queue in order with the device's programs, so none needs a barrier.
- * Any thread may call these functions. Offsets and sizes count bytes. */
+ * Any thread may call these functions. Offsets and sizes count bytes.
+ *
+ * The caller frees each tensor that it makes, at any time: views, graphs and programs keep the
+ * tensors that they use alive, and a tensor keeps its device. */
 #ifndef PLANISH_TENSOR_H
 #define PLANISH_TENSOR_H
 

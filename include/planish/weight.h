@@ -58,7 +58,8 @@ typedef pln_status (*pln_row_source)(void *user, int64_t first, int64_t count,
                                      const pln_weight_rows *rows);
 
 /* A PLN_PACKED tensor of shape [rows, columns], or [matrices, rows, columns] for a stack whose
- * rows are numbered straight through. It cannot be written, read, viewed or copied. */
+ * rows are numbered straight through. It cannot be written, read, viewed or copied. The source is
+ * not used after this returns, and the caller frees the weight with pln_tensor_free. */
 PLN_API pln_status pln_weight_new(pln_device *device, const pln_encoding *encoding, pln_shape shape,
                                   pln_row_source source, void *user, pln_tensor **weight);
 

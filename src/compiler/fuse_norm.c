@@ -65,7 +65,8 @@ static const char *share_with_router(pln_ir *ir, int router, int experts) {
 void pln_fuse_norm_prologue(pln_ir *ir, int group) {
     const pln_kernel *kernel = &ir->groups[group].kernel;
     bool is_experts = kernel->family == PLN_FAMILY_EXPERTS && !kernel->experts.shares;
-    if (kernel->main.op != PLN_OP_LINEAR && !is_experts)
+    /* A router may have been given its prologue already, by its experts. */
+    if ((kernel->main.op != PLN_OP_LINEAR && !is_experts) || kernel->product.norm.op)
         return;
     const pln_buffer *x = kernel->product.x;
     const pln_kernel *producer = pln_producer(ir, x);

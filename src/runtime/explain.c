@@ -97,6 +97,9 @@ pln_status pln_program_profile(pln_program *program, int runs) {
         return pln_fail_host_memory("program_profile");
     pln_program_finish(program, program->submitted);
     pln_status status = time_kernels(program, runs, seconds);
+    /* Only an ordinary run hands over a fault, which would otherwise fail the caller's next one. */
+    if (status == PLN_OK)
+        status = pln_run(program);
     if (status != PLN_OK) {
         free(seconds);
         return status;

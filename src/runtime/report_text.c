@@ -101,9 +101,9 @@ bool pln_report_text(const pln_report *report) {
     bool *is_counted = calloc((size_t)ir->kernel_count + ir->miss_count, sizeof *is_counted);
     if (!is_counted)
         return false;
-    fprintf(report->stream, "%d ops in %d kernel%s on %s (%s, %s)\n", ir->op_count,
-            ir->kernel_count, ir->kernel_count == 1 ? "" : "s", ir->device->name,
-            ir->options.precision == PLN_FAST ? "fast" : "exact",
+    fprintf(report->stream, "%d op%s in %d kernel%s on %s (%s, %s)\n", ir->op_count,
+            ir->op_count == 1 ? "" : "s", ir->kernel_count, ir->kernel_count == 1 ? "" : "s",
+            ir->device->name, ir->options.precision == PLN_FAST ? "fast" : "exact",
             ir->options.phase == PLN_DECODE ? "decode" : "prefill");
     write_heading(report, "kernel");
     for (int i = 0; i < ir->kernel_count; i++)

@@ -64,11 +64,18 @@ PLN_VISIBLE int posix_memalign(void **memory, size_t alignment, size_t size) {
 #endif
 /* NOLINTEND(bugprone-reserved-identifier, readability-inconsistent-declaration-parameter-name) */
 
+/* With a layer of each kind. */
 static void open_decoder(scene *s) {
     static const decoder_settings settings = {2, 2, 64, 2, 1, 32, 96, 40, {4, 8}, .history = 5};
+    need_experts_and_state();
     scene_open(s, tested_device(), 1);
     s->settings = &settings;
     build_decoder(s);
+    s->settings = &(mixture_settings){2, 32, 32, 4, 2, 4, true};
+    build_mixture(s);
+    s->settings = &(delta_settings){2, 1, 32, 1, 2, 16, 16};
+    build_delta_layer(s);
+    s->settings = NULL;
 }
 
 static pln_device_info device_info(void) {

@@ -181,6 +181,31 @@ static void compare_in_every_mode(comparison test, tally *result) {
     }
 }
 
+/* A back end may refuse a prologue where it would be slower. The CPU takes those of one row. */
+static void prologues_fuse_on_the_cpu(void **state) {
+    (void)state;
+    pln_device_info info;
+    assert_ok(pln_device_describe(tested_device(), &info));
+    if (strcmp(info.name, "cpu") != 0)
+        skip();
+    const comparison tests[] = {
+        {"decoder", build_decoder,
+         &(decoder_settings){2, 1, 64, 2, 1, 32, 96, 40, {4, 8}, true, true, .history = 5},
+         .most_kernels = 2 * 5 + 2},
+        {"experts", build_mixture, &(mixture_settings){1, 64, 32, 5, 2, 4, false},
+         .most_kernels = 5},
+        {"delta layer", build_delta_layer, &(delta_settings){1, 1, 64, 1, 2, 16, 16},
+         .most_kernels = 5},
+    };
+    tally result = {0};
+    for (int i = 0; i < COUNT(tests); i++) {
+        comparison test = tests[i];
+        test.options.phase = PLN_DECODE;
+        compare_fusion(tested_device(), &test, &result);
+    }
+    assert_int_equal(result.failures, 0);
+}
+
 static void decoders_with_quantized_caches_keep_their_bits(void **state) {
     (void)state;
     static const decoder_settings decoders[] = {
@@ -244,6 +269,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_pattern_is_one_kernel),
         cmocka_unit_test(decoders_fuse_and_keep_their_bits),
+        cmocka_unit_test(prologues_fuse_on_the_cpu),
         cmocka_unit_test(decoders_with_quantized_caches_keep_their_bits),
         cmocka_unit_test(experts_fuse_and_keep_their_bits),
         cmocka_unit_test(delta_layers_fuse_and_keep_their_bits),

@@ -304,6 +304,22 @@ static void reports_name_kernels_misses_and_times(void **state) {
     scene_close(&s);
 }
 
+static void a_profile_reports_its_own_fault(void **state) {
+    (void)state;
+    scene s;
+    scene_open(&s, tested_device(), 1);
+    pln_tensor *id;
+    assert_ok(pln_tensor_new(s.device, PLN_I32, PLN_SHAPE(1), &(int32_t){9}, &id));
+    scene_output(&s, pln_embed(s.g, scene_input(&s, PLN_F32, PLN_SHAPE(3, 8)), pln_input(s.g, id)));
+    pln_program *program = scene_compile(&s, (pln_compile_options){0});
+    expect_error(pln_program_profile(program, 2), "id 9");
+    assert_ok(pln_tensor_write(id, &(int32_t){2}, sizeof(int32_t)));
+    assert_ok(pln_run(program));
+    pln_program_free(program);
+    pln_tensor_free(id);
+    scene_close(&s);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_elementwise_op_works_in_place),
@@ -320,6 +336,7 @@ int main(void) {
         cmocka_unit_test(cache_ops_keep_their_order),
         cmocka_unit_test(bad_calls_are_errors),
         cmocka_unit_test(reports_name_kernels_misses_and_times),
+        cmocka_unit_test(a_profile_reports_its_own_fault),
     };
     return RUN_ON_DEVICES(tests);
 }

@@ -211,6 +211,16 @@ static void experts_are_three_kernels_at_decode(void **state) {
     expect_kernels(f, decode, "rms_norm:2 linear:1 expert_linear:5 expert_linear:3");
 }
 
+/* The later linear joins the router, whose kernel is then looked at after the experts'. */
+static void a_router_takes_one_prologue_only(void **state) {
+    fixture *f = *state;
+    pln_value h = norm(f, pln_l2_norm(f->g, matrix(f), 1e-6f)), experts;
+    pln_route(f->g, linear(f, h), 8, &experts, NULL);
+    output(f, expert_linear(f, h, experts));
+    output(f, linear(f, h));
+    expect_kernels(f, decode, "l2_norm:1 linear:4 expert_linear:4");
+}
+
 static void the_delta_rule_takes_in_slices_norms_and_scale(void **state) {
     fixture *f = *state;
     pln_graph *g = f->g;
@@ -320,6 +330,7 @@ int main(void) {
         TEST(a_layer_is_five_kernels_at_decode),
         TEST(refused_prologues_leave_what_prefill_has),
         TEST(experts_are_three_kernels_at_decode),
+        TEST(a_router_takes_one_prologue_only),
         TEST(the_delta_rule_takes_in_slices_norms_and_scale),
         TEST(the_arena_does_not_grow_with_the_layers),
         TEST(scratch_overlaps_nothing_that_its_kernel_uses),
