@@ -141,11 +141,14 @@ static pln_status describe(pln_device *device, pln_device_info *info) {
 
 static pln_dtype fast_input_dtype(const pln_device *device, const pln_call *call) {
     (void)device;
-    if (call->op == PLN_OP_LINEAR && call->inputs[1]->dtype == PLN_PACKED)
+    bool is_linear = call->op == PLN_OP_LINEAR || call->op == PLN_OP_EXPERT_LINEAR;
+    if (is_linear && call->inputs[1]->dtype == PLN_PACKED)
         return PLN_BF16;
-    if (call->op == PLN_OP_CACHE_ATTENTION && call->params.cache->layout.dtype != PLN_F32)
-        return call->params.cache->layout.dtype;
-    return PLN_NO_DTYPE;
+    if (call->op != PLN_OP_CACHE_ATTENTION)
+        return PLN_NO_DTYPE;
+    /* The queries of a quantised cache are rounded only once they are rotated. */
+    const pln_cache_layout *layout = &call->params.cache->layout;
+    return layout->bits || layout->dtype == PLN_F32 ? PLN_NO_DTYPE : layout->dtype;
 }
 
 static const char *refuses(const pln_device *device, const pln_kernel *kernel) {

@@ -4,6 +4,8 @@
 
 #include "backends/cuda/state.h"
 
+enum { QUAD_BYTES = 16 };
+
 typedef struct page_pool {
     CUdeviceptr base;
     CUdeviceptr page_count; /* an int64 that kernels check page numbers against */
@@ -17,8 +19,20 @@ static size_t mapped_before(const page_pool *pool, size_t mapping) {
 }
 
 static size_t layer_bytes(const pln_cache_layout *layout) {
-    return (size_t)2 * layout->heads * PLN_PAGE_TOKENS * layout->head_size *
-           pln_dtype_size(layout->dtype);
+    size_t head_bytes = layout->bits ? (size_t)layout->head_size * layout->bits / 8 + sizeof(float)
+                                     : layout->head_size * pln_dtype_size(layout->dtype);
+    return (size_t)2 * layout->heads * PLN_PAGE_TOKENS * head_bytes;
+}
+
+static size_t delta_bytes(const pln_recurrent_layout *layout) {
+    return (size_t)layout->heads * layout->value_size * pln_cuda_blocks(layout->key_size, 4) *
+           QUAD_BYTES;
+}
+
+/* A layer of a slot holds the delta rule's state and then the convolution's, in whole quads. */
+static size_t state_bytes(const pln_recurrent_layout *layout) {
+    return delta_bytes(layout) +
+           (size_t)pln_cuda_blocks(pln_conv_state_floats(layout), 4) * QUAD_BYTES;
 }
 
 static CUresult reserve_addresses(const pln_cuda *cuda, page_pool *pool) {
@@ -32,13 +46,13 @@ static CUresult reserve_addresses(const pln_cuda *cuda, page_pool *pool) {
 }
 
 pln_status pln_cuda_cache_open(pln_cache *cache) {
-    if (cache->is_recurrent || cache->layout.bits)
-        return pln_fail(PLN_ERROR_UNSUPPORTED, "device cuda has no recurrent or quantised cache");
     page_pool *pool = calloc(1, sizeof *pool);
     if (!pool)
         return pln_fail(PLN_ERROR_MEMORY, "cuda: out of host memory");
     cache->state = pool;
-    cache->page_bytes = cache->layout.layers * layer_bytes(&cache->layout);
+    cache->page_bytes = cache->is_recurrent
+                            ? cache->recurrent.layers * state_bytes(&cache->recurrent)
+                            : cache->layout.layers * layer_bytes(&cache->layout);
     pln_cuda *cuda = pln_cuda_enter(cache->device);
     pln_status status = pln_cuda_check(reserve_addresses(cuda, pool), "making a cache");
     if (status != PLN_OK)
@@ -104,9 +118,19 @@ pln_status pln_cuda_cache_copy_page(pln_cache *cache, int64_t target, int64_t so
 void pln_cuda_locate_layer(const pln_cache *cache, int layer, pln_cuda_pages *pages) {
     const page_pool *pool = cache->state;
     pages->layer.address = pool->base + layer * layer_bytes(&cache->layout);
-    pages->layer.dtype = cache->layout.dtype;
+    pages->layer.dtype = cache->layout.bits ? PLN_BF16 : cache->layout.dtype;
+    pages->bits = cache->layout.bits;
     pages->page_bytes = (int64_t)cache->page_bytes;
     pages->page_count = (const int64_t *)(uintptr_t)pool->page_count;
     pages->heads = cache->layout.heads;
     pages->head_size = cache->layout.head_size;
+}
+
+void pln_cuda_locate_state(const pln_cache *cache, int layer, bool of_conv, pln_cuda_slots *slots) {
+    const page_pool *pool = cache->state;
+    slots->state = pool->base + layer * state_bytes(&cache->recurrent);
+    if (of_conv)
+        slots->state += delta_bytes(&cache->recurrent);
+    slots->slot_bytes = (int64_t)cache->page_bytes;
+    slots->slot_count = (const int64_t *)(uintptr_t)pool->page_count;
 }

@@ -25,7 +25,7 @@ static const pln_cuda_lowering *choose_heads(const pln_kernel *kernel) {
         return &pln_cuda_lower_heads;
     const pln_cache_layout *layout = &kernel->main.params.cache->layout;
     if (kernel->precision == PLN_FAST && kernel->phase == PLN_DECODE && layout->dtype != PLN_F32 &&
-        layout->head_size % 8 == 0)
+        layout->head_size % 8 == 0 && !layout->bits)
         return &pln_cuda_decode_attention;
     return &pln_cuda_lower_attention;
 }
@@ -33,6 +33,7 @@ static const pln_cuda_lowering *choose_heads(const pln_kernel *kernel) {
 static const pln_cuda_lowering *const plain_lowerings[PLN_OP_COUNT] = {
     [PLN_OP_SOFTMAX] = &pln_cuda_lower_softmax,
     [PLN_OP_ATTENTION] = &pln_cuda_lower_attention,
+    [PLN_OP_ROUTE] = &pln_cuda_lower_route,
     [PLN_OP_CONCAT] = &pln_cuda_lower_concat,
     [PLN_OP_GATHER_ROWS] = &pln_cuda_lower_gather_rows,
     [PLN_OP_SCATTER_ROWS] = &pln_cuda_lower_scatter_rows,
@@ -60,6 +61,14 @@ const pln_cuda_lowering *pln_cuda_choose_lowering(const pln_kernel *kernel) {
         return choose_product(kernel);
     case PLN_FAMILY_HEADS:
         return choose_heads(kernel);
+    case PLN_FAMILY_EXPERTS:
+        return &pln_cuda_lower_experts;
+    case PLN_FAMILY_COMBINE:
+        return &pln_cuda_lower_combine;
+    case PLN_FAMILY_CONV:
+        return &pln_cuda_lower_conv;
+    case PLN_FAMILY_DELTA:
+        return &pln_cuda_lower_delta;
     default:
         return plain_lowerings[kernel->main.op];
     }

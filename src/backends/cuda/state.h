@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "backends/cuda/driver.h"
+#include "backends/cuda/kernels/recurrent_arguments.h"
 #include "backends/cuda/launch.h"
 
 /* What one thread needs to send part of a weight to the device. */
@@ -67,6 +68,9 @@ void pln_cuda_unload_customs(pln_cuda *cuda);
 
 /* Where the pages of one layer of a cache are. */
 void pln_cuda_locate_layer(const pln_cache *cache, int layer, pln_cuda_pages *pages);
+
+/* Where the convolution's state, or else the delta rule's, is in one layer of a recurrent cache. */
+void pln_cuda_locate_state(const pln_cache *cache, int layer, bool of_conv, pln_cuda_slots *slots);
 
 /* The members of pln_cuda_backend. */
 pln_status pln_cuda_measure(pln_device *device, pln_device_limits *limits);

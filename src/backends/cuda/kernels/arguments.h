@@ -45,7 +45,10 @@ typedef struct pln_cuda_norm {
 } pln_cuda_norm;
 
 /* One layer of a cache, and the rows that use it. A page of a layer is
- * [key or value][head][PLN_PAGE_TOKENS][head_size]. */
+ * [key or value][head][PLN_PAGE_TOKENS][head_size]. With `bits` the elements are codes, and each
+ * PLN_CODE_ROWS positions of a head are followed by their f32 scales. */
+enum { PLN_CODE_ROWS = 16 };
+
 typedef struct pln_cuda_pages {
     pln_cuda_array layer;      /* this layer's part of page 0 */
     int64_t page_bytes;        /* from one page to the next */
@@ -53,6 +56,7 @@ typedef struct pln_cuda_pages {
     const int32_t *sequences, *positions, *tables;
     int table_rows, table_columns;
     int heads, head_size;
+    int bits; /* 0, or 8 or 4; the layer's dtype is then what tensor cores get the heads in */
 } pln_cuda_pages;
 
 typedef struct pln_cuda_rotation {

@@ -4,11 +4,11 @@
  * positions; each keeps a running softmax, and the first warp merges them. */
 #include "attention_arguments.h"
 #include "batch.cuh"
-#include "heads.cuh"
+#include "cache_codes.cuh"
 
 using Arguments = pln_cuda_attention_arguments;
 constexpr int WARPS = PLN_F32_ATTENTION_THREADS / WARP, GROUP = 4;
-static_assert(PLN_PAGE_TOKENS % GROUP == 0);
+static_assert(PLN_CODE_ROWS % GROUP == 0);
 
 /* The keys that a query may see: none if last < first. */
 struct Sight {
@@ -94,6 +94,8 @@ DEVICE void attend(const Arguments &args) {
     begin_kernel();
     Sight sight = find_sight(args, blockIdx.x / heads.q.heads);
     Head<QUADS> q = load_head<QUADS>(heads.q.source, blockIdx.x, size);
+    if (heads.pages.bits)
+        turn_for_codes(size, q);
     Softmax<QUADS> softmax = {{}, -INFINITY, 0.0f};
 
     for (int64_t start = (sight.first / GROUP + warp_index()) * GROUP; start <= sight.last;
@@ -107,7 +109,11 @@ DEVICE void attend(const Arguments &args) {
         for (int i = 0; i < GROUP; i++) {
             is_seen[i] = start + i >= sight.first && start + i <= sight.last &&
                          (!args.segments || args.segments[start + i] == sight.segment);
-            if (is_seen[i]) {
+            if (is_seen[i] && heads.pages.bits) {
+                int along = i * code_bytes(heads.pages);
+                keys[i] = load_codes<QUADS>(heads.pages, group.keys.address + along, start + i);
+                values[i] = load_codes<QUADS>(heads.pages, group.values.address + along, start + i);
+            } else if (is_seen[i]) {
                 keys[i] = load_head<QUADS>(group.keys, i * group.stride, size);
                 values[i] = load_head<QUADS>(group.values, i * group.stride, size);
             }
@@ -127,6 +133,8 @@ DEVICE void attend(const Arguments &args) {
         const Softmax<QUADS> &other = partials[warp][lane_index()];
         softmax.add(other.largest, other.total, other.sum);
     }
+    if (heads.pages.bits)
+        turn_for_codes(size, softmax.sum);
 #pragma unroll
     for (Quad &quad : softmax.sum.quads) {
 #pragma unroll

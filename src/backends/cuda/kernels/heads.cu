@@ -1,7 +1,7 @@
 /* RoPE and the cache write, with their per-head norms. A block takes one row and finds its turns
  * once; each warp takes whole heads, shared also among the blocks of grid axis y. */
 #include "batch.cuh"
-#include "heads.cuh"
+#include "cache_codes.cuh"
 #include "heads_arguments.h"
 
 constexpr int WARPS = PLN_HEADS_THREADS / WARP;
@@ -105,16 +105,21 @@ DEVICE void prepare_heads(const pln_cuda_heads &args) {
     uint64_t keys = place.table ? find_key(args, place.table, place.position, 0) : 0;
     if (!keys)
         return;
-    pln_dtype dtype = args.pages.layer.dtype;
+    auto store_entry = [&](uint64_t first, int number, const Head<QUADS> &head) {
+        uint64_t entry = first + slot_offset(args.pages, number * PLN_PAGE_TOKENS);
+        if (args.pages.bits)
+            store_codes(args.pages, entry, place.position, head);
+        else
+            store_head({entry, args.pages.layer.dtype}, 0, size, head);
+    };
     Head<QUADS> weights = load_head_weights<QUADS>(args.k.norm, size);
     for_each_head<QUADS>(args.k.source, args.k.heads, size, [&](int number, Head<QUADS> &head) {
         preparer.prepare(args.k, weights, head);
-        store_head({keys, dtype}, number * PLN_PAGE_TOKENS, size, head);
+        store_entry(keys, number, head);
     });
     uint64_t values = keys + value_distance(args.pages);
-    for_each_head<QUADS>(args.v, args.k.heads, size, [&](int number, Head<QUADS> &head) {
-        store_head({values, dtype}, number * PLN_PAGE_TOKENS, size, head);
-    });
+    for_each_head<QUADS>(args.v, args.k.heads, size,
+                         [&](int number, Head<QUADS> &head) { store_entry(values, number, head); });
 }
 
 KERNEL __launch_bounds__(PLN_HEADS_THREADS) heads_128(ARGUMENTS pln_cuda_heads args) {
@@ -123,6 +128,19 @@ KERNEL __launch_bounds__(PLN_HEADS_THREADS) heads_128(ARGUMENTS pln_cuda_heads a
 
 KERNEL __launch_bounds__(PLN_HEADS_THREADS) heads_256(ARGUMENTS pln_cuda_heads args) {
     prepare_heads<2>(args);
+}
+
+/* Rotates heads as a quantised cache does, a warp each, and rounds them to `q_dtype`. Prefill
+ * attention has its queries rotated before it, and its results after. */
+KERNEL __launch_bounds__(PLN_HEADS_THREADS) turn_heads(ARGUMENTS pln_cuda_heads args) {
+    int64_t index = int64_t{blockIdx.x} * WARPS + warp_index();
+    begin_kernel();
+    if (index >= args.rows * args.q.heads)
+        return;
+    Head<2> head = load_head<2>(args.q.source, index, args.head_size);
+    turn_for_codes(args.head_size, head);
+    round_all(args.q_dtype, head.quads[0].at), round_all(args.q_dtype, head.quads[1].at);
+    store_head(args.output, index, args.head_size, head);
 }
 
 /* A lone RoPE of heads too long for a warp: a block takes a row, and a thread a column of it. */

@@ -148,6 +148,17 @@ DEVICE Place find_place(const pln_cuda_heads &args, int64_t row) {
     return {nullptr, -1};
 }
 
+DEVICE int code_bytes(const pln_cuda_pages &pages) {
+    return pages.head_size * pages.bits / 8;
+}
+
+/* From a layer's first key to the head that is `slot` on, counting positions and then heads. */
+DEVICE int64_t slot_offset(const pln_cuda_pages &pages, int slot) {
+    if (!pages.bits)
+        return int64_t{slot} * (pages.head_size * element_bytes(pages.layer.dtype));
+    return slot * code_bytes(pages) + (slot & -PLN_CODE_ROWS) * 4;
+}
+
 /* The address of a head's key at a position, or 0 after a fault. */
 DEVICE uint64_t find_key(const pln_cuda_heads &args, const int32_t *table, int position, int head) {
     const pln_cuda_pages &pages = args.pages;
@@ -157,13 +168,11 @@ DEVICE uint64_t find_key(const pln_cuda_heads &args, const int32_t *table, int p
         report_fault(args.faults, PLN_FAULT_PAGE, page, page_count);
         return 0;
     }
-    int64_t slot = int64_t{head} * PLN_PAGE_TOKENS + position % PLN_PAGE_TOKENS;
     return pages.layer.address + page * pages.page_bytes +
-           slot * pages.head_size * element_bytes(pages.layer.dtype);
+           slot_offset(pages, head * PLN_PAGE_TOKENS + position % PLN_PAGE_TOKENS);
 }
 
 /* From a key's address to its value's. */
 DEVICE int64_t value_distance(const pln_cuda_pages &pages) {
-    return int64_t{pages.heads} * PLN_PAGE_TOKENS * pages.head_size *
-           element_bytes(pages.layer.dtype);
+    return slot_offset(pages, pages.heads * PLN_PAGE_TOKENS);
 }

@@ -38,6 +38,18 @@ DEVICE uint16_t x_element(const pln_cuda_linear &args, int row, int column) {
     return row < args.rows && column < args.depth ? x[int64_t{row} * args.depth + column] : 0;
 }
 
+/* Starts copying 8 elements of x, with zeros for what it lacks. */
+DEVICE void start_x_copy(const pln_cuda_linear &args, uint8_t *target, int row, int column) {
+    if (is_x_aligned(args)) {
+        bool exists = row < args.rows && column < args.depth;
+        int64_t index = exists ? int64_t{row} * args.depth + column : 0;
+        return start_copy(shared_address(target), args.x.address + 2 * index, exists);
+    }
+#pragma unroll 1
+    for (int i = 0; i < 8; i++)
+        reinterpret_cast<uint16_t *>(target)[i] = x_element(args, row, column + i);
+}
+
 /* The address of a common part's addend. */
 DEVICE uint64_t addend_at(const pln_cuda_part &part, int64_t row, int column, int bytes) {
     const pln_cuda_step &step = part.epilogue.steps[0];

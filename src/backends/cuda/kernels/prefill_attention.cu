@@ -12,9 +12,9 @@ struct PaddedRows {
     }
 };
 
-template <pln_dtype DTYPE, int SIZE>
-struct WarpTile : Tile<DTYPE, SIZE, PaddedRows<SIZE>> {
-    using Base = Tile<DTYPE, SIZE, PaddedRows<SIZE>>;
+template <pln_dtype DTYPE, int SIZE, bool CODES>
+struct WarpTile : Tile<DTYPE, SIZE, CODES, PaddedRows<SIZE>> {
+    using Base = Tile<DTYPE, SIZE, CODES, PaddedRows<SIZE>>;
     using Base::BANDS, Base::scores, Base::shared, Base::sums;
     static constexpr int PITCH = PaddedRows<SIZE>::PITCH;
     static constexpr int KEYS_AT = Base::QUERIES * PITCH, VALUES_AT = KEYS_AT + KEYS * PITCH;
@@ -70,7 +70,7 @@ struct WarpTile : Tile<DTYPE, SIZE, PaddedRows<SIZE>> {
         for (; page_start <= run.last_key; page_start += KEYS) {
             wait_for_copies<0>();
             __syncthreads();
-            this->copy_page(VALUES_AT, keys, value_distance(this->args.pages), page_start, run);
+            this->copy_page(VALUES_AT, keys, this->all.value_distance, page_start, run);
             bool has_next = run.last_key - page_start >= KEYS;
             if (has_next)
                 keys = this->find_page(page_start + KEYS, run);
@@ -86,10 +86,10 @@ struct WarpTile : Tile<DTYPE, SIZE, PaddedRows<SIZE>> {
     }
 };
 
-#define ATTENTION(NAME, DTYPE, SIZE)                                                               \
+#define ATTENTION(NAME, DTYPE, SIZE, CODES)                                                        \
     KERNEL __launch_bounds__(PLN_PREFILL_ATTENTION_THREADS, 2)                                     \
-        NAME(ARGUMENTS pln_cuda_heads args) {                                                      \
+        NAME(ARGUMENTS pln_cuda_attention_arguments args) {                                        \
         extern __shared__ uint4 tiles[];                                                           \
-        attend_tile<WarpTile<DTYPE, SIZE>>(args, shared_address(tiles));                           \
+        attend_tile<WarpTile<DTYPE, SIZE, CODES>>(args, shared_address(tiles));                    \
     }
 FOR_EACH_PREFILL_ATTENTION(ATTENTION)

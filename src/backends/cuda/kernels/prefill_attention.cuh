@@ -1,5 +1,5 @@
-/* Attention of many rows over a 16-bit cache, after FlashAttention-2: all but the two products,
- * which each kind of tensor core does in its own way.
+/* Attention of many rows over a 16-bit or quantised cache, or over 16-bit tensors, after
+ * FlashAttention-2: all but the two products, which each kind of tensor core does in its own way.
  *
  * The queries of a key head are its rows times the heads that share it. A block takes a tile of
  * them, and each warp keeps the running softmax of one or two bands of 16 in registers. Keys come a
@@ -12,7 +12,7 @@
 
 #include "attention_arguments.h"
 #include "batch.cuh"
-#include "heads.cuh"
+#include "cache_codes.cuh"
 #include "tensor_core.cuh"
 
 constexpr int KEYS = PLN_PAGE_TOKENS;
@@ -49,13 +49,15 @@ DEVICE Run find_run(const Place *places, int start, int window) {
 }
 
 /* A Layout gives the THREADS and QUERIES of a block, and places its rows in shared memory: chunks
- * of 16 bytes by `offset`, with rows that are 8 apart also 8 * PITCH apart. */
-template <pln_dtype DTYPE, int SIZE, typename Layout>
+ * of 16 bytes by `offset`, with rows that are 8 apart also 8 * PITCH apart. With CODES the
+ * cache is quantised, and the queries and results are rotated. */
+template <pln_dtype DTYPE, int SIZE, bool CODES, typename Layout>
 struct Tile {
     static constexpr int THREADS = Layout::THREADS, QUERIES = Layout::QUERIES;
     static constexpr int BANDS = QUERIES / (THREADS / WARP) / 16, HELD = 2 * BANDS;
-    static constexpr int CHUNKS = SIZE / 8, COPIED_ROWS = THREADS / CHUNKS;
+    static constexpr int CHUNKS = PLN_WHOLE_PANELS(SIZE) / 8, COPIED_ROWS = THREADS / CHUNKS;
 
+    const pln_cuda_attention_arguments &all;
     const pln_cuda_heads &args;
     const Place *places;
     uint32_t shared;
@@ -94,6 +96,8 @@ struct Tile {
 
     DEVICE void copy_queries() const {
         int chunk = threadIdx.x % CHUNKS;
+        if (chunk >= SIZE / 8)
+            return;
 #pragma unroll 2
         for (int query = threadIdx.x / CHUNKS; query < QUERIES; query += COPIED_ROWS) {
             bool exists = row_of(query) < args.rows && chunk * 8 < args.head_size;
@@ -107,13 +111,27 @@ struct Tile {
     DEVICE void copy_page(int target, uint64_t keys, int64_t distance, int page_start,
                           const Run &run) const {
         int chunk = threadIdx.x % CHUNKS, row = threadIdx.x / CHUNKS;
-        uint64_t source = keys + distance + (row * args.head_size * 2 + chunk * 16);
+        uint32_t first = shared + target + Layout::offset(KEYS, row, chunk);
         unsigned needed = keys && chunk * 8 < args.head_size ? run.last_key - run.first_key + 1 : 0;
         unsigned place = page_start + row - run.first_key;
+        if constexpr (CODES) {
+            EightCodes codes[KEYS / COPIED_ROWS];
 #pragma unroll
-        for (int i = 0; i < KEYS; i += COPIED_ROWS)
-            start_copy(shared + target + Layout::offset(KEYS, row, chunk) + i * Layout::PITCH,
-                       source + i * args.head_size * 2, place + i < needed);
+            for (int i = 0; i < KEYS; i += COPIED_ROWS)
+                codes[i / COPIED_ROWS].fetch(args.pages,
+                                             keys + distance + slot_offset(args.pages, row + i),
+                                             row + i, chunk * 8, place + i < needed);
+#pragma unroll
+            for (int i = 0; i < KEYS; i += COPIED_ROWS)
+                store_shared(first + i * Layout::PITCH,
+                             codes[i / COPIED_ROWS].as_bf16(args.pages.bits));
+        } else if (chunk < SIZE / 8) {
+            uint64_t source = keys + distance + (row * all.key_pitch + chunk * 16);
+#pragma unroll
+            for (int i = 0; i < KEYS; i += COPIED_ROWS)
+                start_copy(first + i * Layout::PITCH, source + i * all.key_pitch,
+                           place + i < needed);
+        }
         end_copy_group();
     }
 
@@ -186,7 +204,10 @@ struct Tile {
     }
 
     DEVICE uint64_t find_page(int page_start, const Run &run) const {
-        return find_key(args, places[run.start].table, page_start, key_head());
+        if (all.is_cached)
+            return find_key(args, places[run.start].table, page_start, key_head());
+        return args.k.source.address + int64_t{page_start} * all.key_pitch +
+               key_head() * args.head_size * 2;
     }
 
     DEVICE void clear() {
@@ -239,17 +260,27 @@ struct Tile {
     }
 };
 
+/* Without a cache all rows have one table, which is never read, and with full attention they all
+ * stand at the last key. */
+DEVICE Place place_of(const pln_cuda_attention_arguments &all, int64_t row) {
+    if (all.is_cached)
+        return find_place(all.heads, row);
+    return {reinterpret_cast<const int32_t *>(all.heads.k.source.address),
+            static_cast<int>(all.keys - (all.is_full ? 1 : all.heads.rows - row))};
+}
+
 /* `Attender` is a Tile that can `attend` to a run. */
 template <typename Attender>
-DEVICE void attend_tile(const pln_cuda_heads &args, uint32_t shared) {
+DEVICE void attend_tile(const pln_cuda_attention_arguments &all, uint32_t shared) {
+    const pln_cuda_heads &args = all.heads;
     constexpr int QUERIES = Attender::QUERIES;
     __shared__ Place places[QUERIES];
-    Attender tile = {{args, places, shared}};
+    Attender tile = {{all, args, places, shared}};
     begin_kernel();
     tile.copy_queries();
     if (threadIdx.x < QUERIES) {
         int64_t row = tile.row_of(threadIdx.x);
-        places[threadIdx.x] = row < args.rows ? find_place(args, row) : Place{nullptr, -1};
+        places[threadIdx.x] = row < args.rows ? place_of(all, row) : Place{nullptr, -1};
     }
     __syncthreads();
     for (int start = 0; start < QUERIES;) {
@@ -264,10 +295,14 @@ DEVICE void attend_tile(const pln_cuda_heads &args, uint32_t shared) {
     wait_for_copies<0>();
 }
 
+/* Heads of 72 and 80 are those of vision towers. */
 #define FOR_EACH_PREFILL_ATTENTION(F)                                                              \
-    F(f16_64, PLN_F16, 64)                                                                         \
-    F(f16_128, PLN_F16, 128)                                                                       \
-    F(f16_256, PLN_F16, 256)                                                                       \
-    F(bf16_64, PLN_BF16, 64)                                                                       \
-    F(bf16_128, PLN_BF16, 128)                                                                     \
-    F(bf16_256, PLN_BF16, 256)
+    F(f16_64, PLN_F16, 64, false)                                                                  \
+    F(f16_128, PLN_F16, 128, false)                                                                \
+    F(f16_256, PLN_F16, 256, false)                                                                \
+    F(bf16_64, PLN_BF16, 64, false)                                                                \
+    F(bf16_80, PLN_BF16, 80, false)                                                                \
+    F(bf16_128, PLN_BF16, 128, false)                                                              \
+    F(bf16_256, PLN_BF16, 256, false)                                                              \
+    F(codes_128, PLN_BF16, 128, true)                                                              \
+    F(codes_256, PLN_BF16, 256, true)

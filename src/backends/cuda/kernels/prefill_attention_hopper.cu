@@ -48,6 +48,14 @@ DEVICE void continue_values(float (*sums)[4], const uint32_t (&a)[4], uint64_t b
             : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 
+/* The same for the first 16 columns of b, in bf16. */
+DEVICE void continue_last_values(float (*sums)[4], const uint32_t (&a)[4], uint64_t b) {
+    asm volatile("wgmma.mma_async.sync.aligned.m64n16k16.f32.bf16.bf16 "
+                 "{%0,%1,%2,%3,%4,%5,%6,%7}, {%8,%9,%10,%11}, %12, 1, 1, 1, 1;"
+                 : FOUR("+f", 0), FOUR("+f", 1)
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+}
+
 template <int N>
 DEVICE void pin_fragments(float (&fragments)[N][4]) {
 #pragma unroll
@@ -55,21 +63,22 @@ DEVICE void pin_fragments(float (&fragments)[N][4]) {
         pin(fragments[i]);
 }
 
-template <pln_dtype DTYPE, int SIZE>
-struct WarpgroupTile : Tile<DTYPE, SIZE, SwizzledPanels> {
-    using Base = Tile<DTYPE, SIZE, SwizzledPanels>;
+template <pln_dtype DTYPE, int SIZE, bool CODES>
+struct WarpgroupTile : Tile<DTYPE, SIZE, CODES, SwizzledPanels> {
+    using Base = Tile<DTYPE, SIZE, CODES, SwizzledPanels>;
     using Base::QUERIES, Base::scores, Base::shared, Base::sums;
-    static constexpr int PITCH = SwizzledPanels::PITCH, PAGE_BYTES = KEYS * SIZE * 2;
+    static constexpr int PITCH = SwizzledPanels::PITCH, ROW_BYTES = PLN_WHOLE_PANELS(SIZE) * 2;
+    static constexpr int PAGE_BYTES = KEYS * ROW_BYTES;
 
     /* Pages take turns at two stages, each with keys and then values. */
     static DEVICE int stage_of(int page_start) {
-        return QUERIES * SIZE * 2 + (page_start & KEYS ? 2 * PAGE_BYTES : 0);
+        return QUERIES * ROW_BYTES + (page_start & KEYS ? 2 * PAGE_BYTES : 0);
     }
 
     DEVICE void copy_stage(int page_start, const Run &run) const {
         uint64_t keys = this->find_page(page_start, run);
         this->copy_page(stage_of(page_start), keys, 0, page_start, run);
-        this->copy_page(stage_of(page_start) + PAGE_BYTES, keys, value_distance(this->args.pages),
+        this->copy_page(stage_of(page_start) + PAGE_BYTES, keys, this->all.value_distance,
                         page_start, run);
     }
 
@@ -100,6 +109,9 @@ struct WarpgroupTile : Tile<DTYPE, SIZE, SwizzledPanels> {
             for (int panel = 0; panel < SIZE / 64; panel++)
                 continue_values<DTYPE>(sums[0] + panel * 8, weights[step],
                                        values + (panel * KEYS + step * 16) * PITCH / 16);
+            if constexpr (SIZE == 80)
+                continue_last_values(sums[0] + 8, weights[step],
+                                     values + (KEYS + step * 16) * PITCH / 16);
         }
         end_product_group();
         wait_for_products<0>();
@@ -129,10 +141,11 @@ struct WarpgroupTile : Tile<DTYPE, SIZE, SwizzledPanels> {
     }
 };
 
-#define ATTENTION(NAME, DTYPE, SIZE)                                                               \
+#define ATTENTION(NAME, DTYPE, SIZE, CODES)                                                        \
     KERNEL __launch_bounds__(PLN_HOPPER_ATTENTION_THREADS, SIZE > 128 ? 1 : 2)                     \
-        NAME(ARGUMENTS pln_cuda_heads args) {                                                      \
+        NAME(ARGUMENTS pln_cuda_attention_arguments args) {                                        \
         extern __shared__ uint4 tiles[];                                                           \
-        attend_tile<WarpgroupTile<DTYPE, SIZE>>(args, (shared_address(tiles) + 1023) & ~1023);     \
+        attend_tile<WarpgroupTile<DTYPE, SIZE, CODES>>(args,                                       \
+                                                       (shared_address(tiles) + 1023) & ~1023);    \
     }
 FOR_EACH_PREFILL_ATTENTION(ATTENTION)

@@ -47,6 +47,10 @@ DEVICE void load_matrices_transposed(uint32_t (&words)[4], uint32_t row_address)
                  : "memory");
 }
 
+DEVICE void store_shared(uint32_t address, uint4 words) {
+    *static_cast<uint4 *>(__cvta_shared_to_generic(address)) = words;
+}
+
 /* Starts copying 16 aligned bytes to shared memory; zeros instead, if the source does not exist. */
 DEVICE void start_copy(uint32_t target, uint64_t source, bool exists = true) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
