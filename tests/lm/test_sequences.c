@@ -1,7 +1,6 @@
 /* Models, contexts and sequences: batches, forks, rewinds, limits and threads. */
 #include "tiny_model.h"
 
-#include <math.h>
 #include <pthread.h>
 
 static const pln_context_options defaults = {0};
@@ -12,12 +11,6 @@ static tiny_logits fresh_logits(pln_context *context, size_t first, size_t lengt
     tiny_logits logits = tiny_step(sequence, 7);
     pln_sequence_free(sequence);
     return logits;
-}
-
-static uint64_t used_bytes(void) {
-    pln_device_info info;
-    TINY_OK(pln_device_describe(tiny_device(), &info));
-    return info.used_bytes;
 }
 
 static void check_batches(pln_precision precision) {
@@ -49,24 +42,14 @@ static void a_batch_gives_each_row_the_bits_it_has_alone(void **state) {
     check_batches(PLN_EXACT);
 }
 
-static void assert_close(tiny_logits a, tiny_logits b) {
-    for (int i = 0; i < TINY_VOCABULARY; i++)
-        assert_true(fabsf(a.values[i] - b.values[i]) < 1e-4f);
-}
-
-static size_t random_below(uint32_t *state, size_t limit) {
-    *state = *state * 1664525u + 1013904223u;
-    return (*state >> 8) % limit;
-}
-
 /* Does one thing to `*sequence`. Lengths gather around a page's edge, where mistakes would be. */
 static void change_at_random(pln_sequence **sequence, pln_sequence *other, uint32_t *state) {
-    size_t length = pln_sequence_length(*sequence), few = 1 + random_below(state, 3);
-    size_t near_edge = PLN_PAGE_TOKENS - 2 + random_below(state, 5);
-    const int32_t *tokens = tiny_tokens(random_below(state, 2));
+    size_t length = pln_sequence_length(*sequence), few = 1 + tiny_random_below(state, 3);
+    size_t near_edge = PLN_PAGE_TOKENS - 2 + tiny_random_below(state, 5);
+    const int32_t *tokens = tiny_tokens(tiny_random_below(state, 2));
     pln_sampling sampling = {.temperature = 1, .repeat_penalty = (float)few};
     pln_generate_options reply = {.max_tokens = few, .sampling = &sampling, .seed = *state};
-    switch (random_below(state, 7)) {
+    switch (tiny_random_below(state, 7)) {
     case 0:
         pln_sequence_free(*sequence);
         TINY_OK(pln_sequence_fork(other, sequence));
@@ -109,7 +92,7 @@ static void any_history_equals_a_fresh_prompt(void **state) {
         sequences[i] = tiny_sequence(context, 0, PLN_PAGE_TOKENS - i);
     uint32_t random = 1;
     for (int change = 1; change <= CHANGES; change++) {
-        size_t i = random_below(&random, SEQUENCES);
+        size_t i = tiny_random_below(&random, SEQUENCES);
         change_at_random(&sequences[i], sequences[(i + 1) % SEQUENCES], &random);
         if (change % 4)
             continue;
@@ -118,7 +101,7 @@ static void any_history_equals_a_fresh_prompt(void **state) {
         TINY_OK(pln_sequence_new(context, &fresh));
         TINY_OK(
             pln_sequence_feed(fresh, pln_sequence_tokens(fork), pln_sequence_length(fork), NULL));
-        assert_close(finish_off(fork), finish_off(fresh));
+        tiny_assert_close(finish_off(fork), finish_off(fresh));
     }
     for (size_t i = 0; i < SEQUENCES; i++)
         pln_sequence_free(sequences[i]);
@@ -146,8 +129,8 @@ static void last_and_all_logits_agree_in_both_phases(void **state) {
         pln_sequence_free(sequence);
     }
     for (size_t row = 0; row < COUNT; row++)
-        assert_close(prompt[row], steps[row]);
-    assert_close(last[0], steps[COUNT - 1]);
+        tiny_assert_close(prompt[row], steps[row]);
+    tiny_assert_close(last[0], steps[COUNT - 1]);
     tiny_assert_same_bits(last[1], steps[COUNT - 1]);
     pln_context_free(context);
 }
@@ -225,7 +208,7 @@ static void mistakes_leave_a_sequence_as_it_was(void **state) {
 static void a_memory_limit_holds_and_can_be_recovered_from(void **state) {
     (void)state;
     enum { MOST = 1000 };
-    const uint64_t limit = 8 << 20, before = used_bytes();
+    const uint64_t limit = 8 << 20, before = tiny_used_bytes();
     pln_context *context = tiny_context((pln_context_options){.memory_limit = limit});
     pln_sequence *sequences[MOST] = {tiny_sequence(context, 0, 9)};
     tiny_logits expected = tiny_step(sequences[0], 7);
@@ -239,10 +222,10 @@ static void a_memory_limit_holds_and_can_be_recovered_from(void **state) {
     assert_non_null(strstr(pln_last_error(), "memory limit is 8388608"));
     while (count)
         pln_sequence_free(sequences[--count]);
-    assert_in_range(used_bytes() - before, limit / 2, limit + limit / 8);
+    assert_in_range(tiny_used_bytes() - before, limit / 2, limit + limit / 8);
     tiny_assert_same_bits(fresh_logits(context, 0, 9), expected);
     pln_context_free(context);
-    assert_int_equal(used_bytes(), before);
+    assert_int_equal(tiny_used_bytes(), before);
 }
 
 static void memory_stays_flat_as_sequences_come_and_go(void **state) {
@@ -254,9 +237,9 @@ static void memory_stays_flat_as_sequences_come_and_go(void **state) {
         TINY_OK(pln_sequence_fork(source, &fork));
         tiny_step(fork, 7);
         pln_sequence_free(fork);
-        settled = i ? settled : used_bytes();
+        settled = i ? settled : tiny_used_bytes();
     }
-    assert_int_equal(used_bytes(), settled);
+    assert_int_equal(tiny_used_bytes(), settled);
     pln_sequence_free(source);
     pln_context_free(context);
 }
@@ -295,7 +278,7 @@ static bool stop_half_way(void *calls, uint64_t done, uint64_t total) {
 
 static void loading_can_be_cancelled(void **state) {
     (void)state;
-    uint64_t before = used_bytes();
+    uint64_t before = tiny_used_bytes();
     int calls = 0;
     pln_model_options options = {.on_progress = stop_half_way, .user = &calls};
     pln_model *model;
@@ -303,7 +286,7 @@ static void loading_can_be_cancelled(void **state) {
                      PLN_ERROR_CANCELLED);
     assert_null(model);
     assert_in_range(calls, 2, 24);
-    assert_int_equal(used_bytes(), before);
+    assert_int_equal(tiny_used_bytes(), before);
 }
 
 static void a_model_outlives_its_handles_and_says_what_it_lacks(void **state) {

@@ -1,11 +1,14 @@
 #include "tiny_model.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <unistd.h>
 
-enum { LAYERS = 2, HIDDEN = 64, QUERIES = 256, KEYS = 128, HEAD = 64, MLP = 96, MAX_TENSORS = 32 };
+enum { LAYERS = 2, HIDDEN = 64, QUERIES = 256, KEYS = 128, HEAD = 64, MLP = 96 };
+enum { EXPERTS = 4, VALUES = 64, CHANNELS = 128, MAX_TENSORS = 64 };
 
-static char folder[] = "/tmp/planish-tiny-XXXXXX";
+static char folder[32];
+static tiny_family family;
 static pln_device *device;
 static pln_model *model;
 static int32_t tokens[TINY_CONTEXT + 100];
@@ -38,55 +41,103 @@ static void write_text(const char *name, const char *text) {
 }
 
 typedef struct tensor {
-    char name[64];
-    int rows, columns; /* no rows for a norm's weight */
+    char name[80];
+    int dims[3]; /* ending in zeros */
 } tensor;
 
+static size_t add_to_layer(tensor *all, size_t count, int layer, const tensor *list) {
+    for (; list->dims[0]; list++, count++) {
+        all[count] = *list;
+        snprintf(all[count].name, sizeof all->name, "model.layers.%d.%.48s", layer, list->name);
+    }
+    return count;
+}
+
 static size_t list_tensors(tensor *all) {
-    static const tensor layer[] = {
-        {"input_layernorm", 0, HIDDEN},        {"post_attention_layernorm", 0, HIDDEN},
-        {"self_attn.q_norm", 0, HEAD},         {"self_attn.k_norm", 0, HEAD},
-        {"self_attn.q_proj", QUERIES, HIDDEN}, {"self_attn.k_proj", KEYS, HIDDEN},
-        {"self_attn.v_proj", KEYS, HIDDEN},    {"self_attn.o_proj", HIDDEN, QUERIES},
-        {"mlp.gate_proj", MLP, HIDDEN},        {"mlp.up_proj", MLP, HIDDEN},
-        {"mlp.down_proj", HIDDEN, MLP},
+    const tensor norms[] = {{"input_layernorm.weight", {HIDDEN}},
+                            {"post_attention_layernorm.weight", {HIDDEN}},
+                            {"", {0}}};
+    const tensor attention[] = {
+        {"self_attn.q_norm.weight", {HEAD}},
+        {"self_attn.k_norm.weight", {HEAD}},
+        {"self_attn.q_proj.weight", {tiny_is_recurrent() ? 2 * QUERIES : QUERIES, HIDDEN}},
+        {"self_attn.k_proj.weight", {KEYS, HIDDEN}},
+        {"self_attn.v_proj.weight", {KEYS, HIDDEN}},
+        {"self_attn.o_proj.weight", {HIDDEN, QUERIES}},
+        {"", {0}},
+    };
+    const tensor delta[] = {
+        {"linear_attn.in_proj_qkv.weight", {CHANNELS, HIDDEN}},
+        {"linear_attn.in_proj_z.weight", {VALUES, HIDDEN}},
+        {"linear_attn.in_proj_a.weight", {2, HIDDEN}},
+        {"linear_attn.in_proj_b.weight", {2, HIDDEN}},
+        {"linear_attn.out_proj.weight", {HIDDEN, VALUES}},
+        {"linear_attn.conv1d.weight", {CHANNELS, 1, 4}},
+        {"linear_attn.norm.weight", {VALUES / 2}},
+        {"linear_attn.A_log", {2}},
+        {"linear_attn.dt_bias", {2}},
+        {"", {0}},
+    };
+    const tensor mlp[] = {
+        {"mlp.gate_proj.weight", {MLP, HIDDEN}},
+        {"mlp.up_proj.weight", {MLP, HIDDEN}},
+        {"mlp.down_proj.weight", {HIDDEN, MLP}},
+        {"", {0}},
+    };
+    const tensor experts[] = {
+        {"mlp.gate.weight", {EXPERTS, HIDDEN}},
+        {"mlp.experts.gate_up_proj", {EXPERTS, HIDDEN, 32}}, /* transposed */
+        {"mlp.experts.down_proj", {EXPERTS, 16, HIDDEN}},
+        {"mlp.shared_expert_gate.weight", {1, HIDDEN}},
+        {"mlp.shared_expert.gate_proj.weight", {16, HIDDEN}},
+        {"mlp.shared_expert.up_proj.weight", {16, HIDDEN}},
+        {"mlp.shared_expert.down_proj.weight", {HIDDEN, 16}},
+        {"", {0}},
     };
     size_t count = 0;
-    all[count++] = (tensor){"model.embed_tokens", TINY_VOCABULARY, HIDDEN};
-    all[count++] = (tensor){"lm_head", TINY_VOCABULARY, HIDDEN};
-    all[count++] = (tensor){"model.norm", 0, HIDDEN};
-    for (int i = 0; i < LAYERS; i++)
-        for (size_t j = 0; j < sizeof layer / sizeof *layer; j++, count++) {
-            all[count] = layer[j];
-            snprintf(all[count].name, sizeof all->name, "model.layers.%d.%.32s", i, layer[j].name);
-        }
+    all[count++] = (tensor){"model.embed_tokens.weight", {TINY_VOCABULARY, HIDDEN}};
+    all[count++] = (tensor){"lm_head.weight", {TINY_VOCABULARY, HIDDEN}};
+    all[count++] = (tensor){"model.norm.weight", {HIDDEN}};
+    for (int i = 0; i < LAYERS; i++) {
+        count = add_to_layer(all, count, i, norms);
+        count = add_to_layer(all, count, i, tiny_is_recurrent() && i ? delta : attention);
+        count = add_to_layer(all, count, i, tiny_is_recurrent() ? experts : mlp);
+    }
     return count;
 }
 
 static int element_count(const tensor *t) {
-    return (t->rows ? t->rows : 1) * t->columns;
+    return t->dims[0] * (t->dims[1] ? t->dims[1] : 1) * (t->dims[2] ? t->dims[2] : 1);
+}
+
+/* A slow decay lets a wrong recurrent state show long after. */
+static float mean_of(const tensor *t) {
+    if (strstr(t->name, "A_log"))
+        return -5;
+    bool is_offset = tiny_is_recurrent() && !strstr(t->name, "linear_attn");
+    return t->dims[1] || is_offset ? 0 : 1;
 }
 
 static void write_weights(void) {
     tensor all[MAX_TENSORS];
     size_t count = list_tensors(all);
-    const uint64_t header_size = 4096;
+    const uint64_t header_size = 8192;
     FILE *file = create("model.safetensors");
     fwrite(&header_size, sizeof header_size, 1, file);
     int written = 0, offset = 0;
     for (size_t i = 0; i < count; i++) {
         int end = offset + 2 * element_count(&all[i]);
-        written += fprintf(file, "%c\"%s.weight\":{\"dtype\":\"BF16\",\"shape\":[", i ? ',' : '{',
-                           all[i].name);
-        if (all[i].rows)
-            written += fprintf(file, "%d,", all[i].rows);
-        written += fprintf(file, "%d],\"data_offsets\":[%d,%d]}", all[i].columns, offset, end);
+        written +=
+            fprintf(file, "%c\"%s\":{\"dtype\":\"BF16\",\"shape\":", i ? ',' : '{', all[i].name);
+        for (int axis = 0; axis < 3 && all[i].dims[axis]; axis++)
+            written += fprintf(file, "%c%d", axis ? ',' : '[', all[i].dims[axis]);
+        written += fprintf(file, "],\"data_offsets\":[%d,%d]}", offset, end);
         offset = end;
     }
     fprintf(file, "%-*s", (int)header_size - written, "}");
     for (size_t i = 0; i < count; i++)
         for (int j = 0; j < element_count(&all[i]); j++) {
-            float value = ((float)next_random() * 0x1p-24f - 0.5f) / 2 + (all[i].rows ? 0.f : 1.f);
+            float value = ((float)next_random() * 0x1p-24f - 0.5f) / 2 + mean_of(&all[i]);
             uint16_t rounded;
             pln_convert(PLN_F32, &value, PLN_BF16, &rounded, 1);
             fwrite(&rounded, sizeof rounded, 1, file);
@@ -112,17 +163,28 @@ static void write_tokenizer(void) {
     fclose(file);
 }
 
-static void write_model(void) {
+static void write_model(int context_length) {
     write_weights();
     write_tokenizer();
     write_text("tokenizer_config.json", "{\"eos_token\":\"<258>\"}");
     write_text("generation_config.json",
                "{\"eos_token_id\":[257],\"do_sample\":true,\"temperature\":0.75,\"top_p\":0.875}");
-    write_text("config.json",
-               "{\"model_type\":\"qwen3\",\"vocab_size\":259,\"hidden_size\":64,\"head_dim\":64,"
-               "\"intermediate_size\":96,\"num_hidden_layers\":2,\"num_attention_heads\":4,"
-               "\"num_key_value_heads\":2,\"max_position_embeddings\":700,\"eos_token_id\":256,"
-               "\"use_sliding_window\":true,\"sliding_window\":40,\"max_window_layers\":1}");
+    FILE *file = create("config.json");
+    fprintf(file,
+            "{\"vocab_size\":259,\"hidden_size\":64,\"head_dim\":64,\"intermediate_size\":96,"
+            "\"num_hidden_layers\":2,\"num_attention_heads\":4,\"num_key_value_heads\":2,"
+            "\"max_position_embeddings\":%d,\"eos_token_id\":256,",
+            context_length);
+    fputs(tiny_is_recurrent()
+              ? "\"model_type\":\"qwen3_5_moe_text\",\"num_experts\":4,\"num_experts_per_tok\":2,"
+                "\"moe_intermediate_size\":16,\"shared_expert_intermediate_size\":16,"
+                "\"layer_types\":[\"full_attention\",\"linear_attention\"],"
+                "\"linear_num_key_heads\":1,\"linear_num_value_heads\":2,"
+                "\"linear_key_head_dim\":32,\"linear_value_head_dim\":32}"
+              : "\"model_type\":\"qwen3\",\"use_sliding_window\":true,\"sliding_window\":40,"
+                "\"max_window_layers\":1}",
+          file);
+    fclose(file);
 }
 
 static void remove_model(void) {
@@ -149,10 +211,12 @@ static int run_on(const char *name, bool required, const struct CMUnitTest *test
     return failures;
 }
 
-int tiny_run_on_devices(const char *devices, const struct CMUnitTest *tests, size_t count) {
+static int write_and_run(int context_length, const char *devices, const struct CMUnitTest *tests,
+                         size_t count) {
+    snprintf(folder, sizeof folder, "/tmp/planish-tiny-XXXXXX");
     if (!mkdtemp(folder))
         return 1;
-    write_model();
+    write_model(context_length);
     for (size_t i = 0; i < sizeof tokens / sizeof *tokens; i++)
         tokens[i] = (int32_t)(next_random() >> 16);
     const char *named = getenv("PLANISH_TEST_DEVICE");
@@ -163,6 +227,21 @@ int tiny_run_on_devices(const char *devices, const struct CMUnitTest *tests, siz
         failures += run_on(name, named || strcmp(name, "cuda") != 0, tests, count);
     remove_model();
     return failures != 0;
+}
+
+int tiny_run_on_devices(const char *devices, const struct CMUnitTest *tests, size_t count) {
+    family = TINY_QWEN3;
+    return write_and_run(TINY_CONTEXT, devices, tests, count);
+}
+
+int tiny_run_family(tiny_family chosen, const char *devices, const struct CMUnitTest *tests,
+                    size_t count) {
+    family = chosen;
+    return write_and_run(TINY_LONG_CONTEXT, devices, tests, count);
+}
+
+bool tiny_is_recurrent(void) {
+    return family == TINY_HYBRID;
 }
 
 const char *tiny_folder(void) {
@@ -194,6 +273,17 @@ pln_sequence *tiny_sequence(pln_context *context, size_t first, size_t length) {
     return sequence;
 }
 
+uint64_t tiny_used_bytes(void) {
+    pln_device_info info;
+    TINY_OK(pln_device_describe(device, &info));
+    return info.used_bytes;
+}
+
+size_t tiny_random_below(uint32_t *state, size_t limit) {
+    *state = *state * 1664525u + 1013904223u;
+    return (*state >> 8) % limit;
+}
+
 tiny_logits tiny_step(pln_sequence *sequence, int32_t token) {
     tiny_logits logits;
     TINY_OK(pln_sequence_step(&sequence, &token, 1, logits.values));
@@ -202,6 +292,11 @@ tiny_logits tiny_step(pln_sequence *sequence, int32_t token) {
 
 void tiny_assert_same_bits(tiny_logits a, tiny_logits b) {
     assert_memory_equal(a.values, b.values, sizeof a.values);
+}
+
+void tiny_assert_close(tiny_logits a, tiny_logits b) {
+    for (int i = 0; i < TINY_VOCABULARY; i++)
+        assert_true(fabsf(a.values[i] - b.values[i]) < 1e-4f);
 }
 
 void tiny_assert_same_tokens(const pln_sequence *a, const pln_sequence *b) {

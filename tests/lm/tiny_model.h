@@ -17,6 +17,8 @@ enum {
     TINY_END_IN_TOKENIZER,
     TINY_VOCABULARY,
     TINY_CONTEXT = 700,
+    TINY_LONG_CONTEXT = 9000, /* of a model that tiny_run_family writes */
+    TINY_WINDOW = 40,
 };
 
 #define TINY_OK(call)                                                                              \
@@ -28,6 +30,16 @@ enum {
 /* A program's main: writes the model, then runs the tests on each of `devices`, a comma list, or
  * on those that PLANISH_TEST_DEVICE names. Unless that names it, an absent GPU is skipped. */
 int tiny_run_on_devices(const char *devices, const struct CMUnitTest *tests, size_t count);
+
+typedef enum tiny_family {
+    TINY_QWEN3,  /* a layer of full attention, then one with a window of TINY_WINDOW */
+    TINY_HYBRID, /* Qwen3.5 with experts: a layer of full attention, then a recurrent one */
+} tiny_family;
+
+/* The same, for another model than TINY_QWEN3. */
+int tiny_run_family(tiny_family family, const char *devices, const struct CMUnitTest *tests,
+                    size_t count);
+bool tiny_is_recurrent(void);
 
 const char *tiny_folder(void);
 pln_device *tiny_device(void);
@@ -41,12 +53,18 @@ const int32_t *tiny_tokens(size_t first);
 /* A new sequence that has been fed tiny_tokens(first) as a prompt. */
 pln_sequence *tiny_sequence(pln_context *context, size_t first, size_t length);
 
+uint64_t tiny_used_bytes(void);
+
+/* A number below `limit`, from a generator whose state the caller keeps. */
+size_t tiny_random_below(uint32_t *state, size_t limit);
+
 typedef struct tiny_logits {
     float values[TINY_VOCABULARY];
 } tiny_logits;
 
 tiny_logits tiny_step(pln_sequence *sequence, int32_t token);
 void tiny_assert_same_bits(tiny_logits a, tiny_logits b);
+void tiny_assert_close(tiny_logits a, tiny_logits b);
 void tiny_assert_same_tokens(const pln_sequence *a, const pln_sequence *b);
 
 #endif
