@@ -1,8 +1,8 @@
-"""Times an image through a full-size Qwen3-VL tower with random weights, beside transformers in bf16.
+"""Times an image through a full-size Qwen3-VL tower of random weights, beside transformers.
 
     python bench/vision_vs_transformers.py [--side 1024] [--profile]
 
-transformers runs its tower alone, on patches that are already on the device. Planish's time is a
+transformers runs its tower alone, in bf16, on patches already on the device. Planish's time is a
 whole call of pln_sequence_feed: it cuts the patches, sends them, runs the tower, and takes the
 result through a thin text model to logits. Those are then checked against transformers' in f32.
 """

@@ -102,17 +102,6 @@ static pln_status read_chunk_logits(pln_sequence *sequence, const pln_stage *chu
     return status;
 }
 
-static pln_status send_images(pln_sequence *sequence, pln_stage *chunk, size_t count) {
-    pln_context *context = sequence->context;
-    pln_status status = pln_images_send(&sequence->images, &context->tower, sequence->cached, count,
-                                        chunk->features, chunk->next.image_indices);
-    if (!status)
-        status = pln_context_check_limit(context, 0);
-    if (status)
-        pln_tower_release(&context->tower);
-    return status;
-}
-
 static pln_status run_chunk(pln_sequence *sequence, size_t count, logits_target target) {
     pln_context *context = sequence->context;
     pln_stage_key key = {.kind = PLN_STAGE_PROMPT,
@@ -126,7 +115,7 @@ static pln_status run_chunk(pln_sequence *sequence, size_t count, logits_target 
     if (!status)
         status = pln_sequence_claim(sequence, sequence->cached, sequence->cached + count);
     if (!status && key.images)
-        status = send_images(sequence, chunk, count);
+        status = pln_images_send(&sequence->images, context, sequence->cached, count, chunk->features, chunk->next.image_indices);
     if (status)
         return status;
     for (size_t row = 0; row < count; row++) {

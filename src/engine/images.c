@@ -1,6 +1,6 @@
 #include "engine/images.h"
 
-#include "support/buffer.h"
+#include "engine/context.h"
 #include "support/try.h"
 
 #include <stdlib.h>
@@ -85,8 +85,21 @@ void pln_images_rope(const pln_image_list *list, size_t position, int32_t axes[3
     axes[0] = axes[1] = axes[2] = (int32_t)((int64_t)position + shift);
 }
 
-pln_status pln_images_send(const pln_image_list *list, pln_tower *tower, size_t first, size_t count,
+/* The tower's size is known once it is compiled, and a run may be long. */
+static pln_status run_within_limit(pln_context *context, pln_image *image) {
+    PLN_TRY(pln_context_check_cancelled(context));
+    PLN_TRY(pln_tower_prepare(&context->tower, image));
+    pln_status status = pln_context_check_limit(context, 0);
+    if (!status)
+        status = pln_tower_run(&context->tower, image);
+    if (status)
+        pln_tower_release(&context->tower);
+    return status;
+}
+
+pln_status pln_images_send(const pln_image_list *list, pln_context *context, size_t first, size_t count,
                            pln_tensor *features, int32_t *indices) {
+    const pln_tower *tower = &context->tower;
     size_t row_bytes = (size_t)tower->vision->output_size * sizeof(float);
     size_t plane_bytes = pln_tensor_bytes(features) / (size_t)tower->vision->planes;
     for (size_t row = 0; row < count; row++)
@@ -97,7 +110,7 @@ pln_status pln_images_send(const pln_image_list *list, pln_tower *tower, size_t 
         size_t end = smaller(end_of(span), first + count);
         if (begin >= end)
             continue;
-        PLN_TRY(pln_tower_run(tower, span->image));
+        PLN_TRY(run_within_limit(context, span->image));
         for (int plane = 0; plane < tower->vision->planes; plane++)
             PLN_TRY(pln_tensor_copy(features, plane * plane_bytes + (begin - first) * row_bytes,
                                     tower->planes[plane], (begin - span->start) * row_bytes,

@@ -103,7 +103,6 @@ pln_status pln_tower_run(pln_tower *tower, pln_image *image) {
     if (tower->image && pln_image_equal(tower->image, image))
         return PLN_OK;
     forget_image(tower);
-    PLN_TRY(pln_tower_prepare(tower, image));
     PLN_TRY(pln_cut_patches(&tower->patching, image, tower->grid, tower->host_patches));
     PLN_TRY(
         pln_tensor_write(tower->patches, tower->host_patches, pln_tensor_bytes(tower->patches)));

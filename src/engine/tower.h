@@ -36,7 +36,7 @@ pln_grid pln_tower_measure(const pln_tower *tower, const pln_image *image);
 /* Compiles for the image's size, unless that is done: device_bytes is then what running takes. */
 pln_status pln_tower_prepare(pln_tower *tower, const pln_image *image);
 
-/* Fills `planes` with the image's features, unless they are there. */
+/* Fills `planes` with the features of an image that it is prepared for, unless they are there. */
 pln_status pln_tower_run(pln_tower *tower, pln_image *image);
 
 #endif

@@ -92,7 +92,7 @@ def quantise_with_mlx(folder, model, bits, group):
 
 
 def convert_to_gguf(path, model, kind, pooling):
-    """Writes what llama.cpp's converter does, and gives the model the weights that decode from it."""
+    """Writes what llama.cpp's converter does, and gives the model what that decodes to."""
     import gguf
     import torch
     from gguf_files import decode, write_gguf

@@ -166,6 +166,8 @@ def test_the_memory_limit_covers_the_tower(dense):
     sequence = Handle("sequence", "new", open_context(dense, memory_limit=1 << 20, chunk=8))
     with pytest.raises(LibraryError, match="memory limit"):
         set_prompt(sequence, SHOWN, [picture(256, 256)])
+    with pytest.raises(LibraryError, match="memory limit"):
+        set_prompt(sequence, SHOWN * 2, [picture(256, 256), picture(64, 64)])
     set_prompt(sequence, SHOWN, [picture(64, 64)])
     assert library().pln_sequence_length(sequence) == 6
 

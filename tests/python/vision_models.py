@@ -67,7 +67,7 @@ TOWER = dict(
     num_position_embeddings=49,
 )
 DEEP = dict(deepstack_visual_indexes=[0, 1])
-# The model type, and what differs in the text model and in the tower. Heads of 72 are the real size.
+# The model type, and what differs in the text model and in the tower. Real heads have 72 values.
 RECIPES = {
     "qwen3-vl": ("qwen3_vl", {}, DEEP | dict(hidden_size=144)),
     "qwen3-vl-moe": ("qwen3_vl_moe", EXPERTS, DEEP),
