@@ -130,7 +130,7 @@ void cli_parse(cli_call *call, const cli_option *options) {
     const char *precision = "fast";
     bool has_kv_bits = false;
     const cli_option common[] = {
-        {"device", 0, "NAME", "auto (the default), cpu, cuda or cuda:N",
+        {"device", 0, "NAME", "auto (the default), cpu, cuda[:N] or vulkan[:N]",
          .text = &call->device_name},
         {"threads", 0, "N", "host threads; by default one a core", .integer = &call->device.threads,
          .min = 1, .max = 1024},

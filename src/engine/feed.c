@@ -115,7 +115,8 @@ static pln_status run_chunk(pln_sequence *sequence, size_t count, logits_target 
     if (!status)
         status = pln_sequence_claim(sequence, sequence->cached, sequence->cached + count);
     if (!status && key.images)
-        status = pln_images_send(&sequence->images, context, sequence->cached, count, chunk->features, chunk->next.image_indices);
+        status = pln_images_send(&sequence->images, context, sequence->cached, count,
+                                 chunk->features, chunk->next.image_indices);
     if (status)
         return status;
     for (size_t row = 0; row < count; row++) {

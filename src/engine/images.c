@@ -97,8 +97,8 @@ static pln_status run_within_limit(pln_context *context, pln_image *image) {
     return status;
 }
 
-pln_status pln_images_send(const pln_image_list *list, pln_context *context, size_t first, size_t count,
-                           pln_tensor *features, int32_t *indices) {
+pln_status pln_images_send(const pln_image_list *list, pln_context *context, size_t first,
+                           size_t count, pln_tensor *features, int32_t *indices) {
     const pln_tower *tower = &context->tower;
     size_t row_bytes = (size_t)tower->vision->output_size * sizeof(float);
     size_t plane_bytes = pln_tensor_bytes(features) / (size_t)tower->vision->planes;

@@ -39,8 +39,8 @@ void pln_images_rope(const pln_image_list *list, size_t position, int32_t axes[3
 /* For a chunk of `count` positions from `first`: copies the features of those that are images' to
  * the same rows of `features`, f32 [planes, rows, hidden], and sets each of `indices` to its own
  * row, or to -1 for text. */
-pln_status pln_images_send(const pln_image_list *list, pln_context *context, size_t first, size_t count,
-                           pln_tensor *features, int32_t *indices);
+pln_status pln_images_send(const pln_image_list *list, pln_context *context, size_t first,
+                           size_t count, pln_tensor *features, int32_t *indices);
 
 /* Tokens in which each image has its full run. */
 typedef struct pln_image_prompt {
