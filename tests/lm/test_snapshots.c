@@ -108,6 +108,23 @@ static void any_history_equals_a_fresh_prompt(void **state) {
     check_histories(-1, 40, 256);
 }
 
+/* A window's first page serves down to the position whose oldest key is that page's first. */
+static void a_rewind_to_the_edge_of_what_is_held_is_right(void **state) {
+    (void)state;
+    pln_context *context = tiny_context(exact);
+    pln_sequence *source = tiny_sequence(context, 0, 240), *fork;
+    const size_t edge = 2 * PLN_PAGE_TOKENS + TINY_WINDOW - 1;
+    for (size_t length = edge - 1, reused; length <= edge; length++) {
+        TINY_OK(pln_sequence_fork(source, &fork));
+        TINY_OK(pln_sequence_set_prompt(fork, tiny_tokens(0), length, &reused));
+        assert_int_equal(reused, length == edge && !tiny_is_recurrent() ? edge : 0);
+        assert_equals_a_fresh_prompt(context, fork);
+        pln_sequence_free(fork);
+    }
+    pln_sequence_free(source);
+    pln_context_free(context);
+}
+
 static void a_short_history_equals_a_fresh_prompt(void **state) {
     (void)state;
     check_histories(0, 48, 6);
@@ -129,6 +146,12 @@ static void a_stopped_or_cancelled_reply_resumes_with_the_same_bits(void **state
     assert_int_equal(pln_generate(parts, &replies[3], NULL), PLN_ERROR_CANCELLED);
     TINY_OK(pln_generate(parts, &replies[4], NULL));
     tiny_assert_same_tokens(parts, whole);
+    pln_sequence *fork;
+    size_t reused;
+    TINY_OK(pln_sequence_fork(parts, &fork));
+    TINY_OK(pln_sequence_set_prompt(fork, pln_sequence_tokens(parts), 29, &reused));
+    assert_in_range(reused, 28, 29);
+    pln_sequence_free(fork);
     tiny_assert_same_bits(tiny_step(parts, 7), tiny_step(whole, 7));
 
     /* A prompt's end has a snapshot, so the same reply can be had again. */
@@ -265,6 +288,7 @@ static void a_sequence_that_met_the_memory_limit_carries_on(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_history_equals_a_fresh_prompt),
+        cmocka_unit_test(a_rewind_to_the_edge_of_what_is_held_is_right),
         cmocka_unit_test(a_conversation_runs_only_its_last_reply_and_new_message),
         cmocka_unit_test(a_long_prompt_holds_what_was_estimated_and_rewinds_to_a_snapshot),
         cmocka_unit_test(a_quantised_cache_takes_less),
