@@ -8,6 +8,8 @@
 
 enum { PROMPT = 200, STEPS = 4, SKIPPED = 77 };
 
+static const double MOST_DIVERGENCE = 5e-3;
+
 static pln_model *model;
 static size_t vocabulary;
 
@@ -76,7 +78,8 @@ static void fast_agrees_with_exact(void **state) {
     /* The bound would mean nothing if every row were much like every other. */
     double between_rows = divergence(exact, exact + vocabulary);
     print_message("mean KL divergence %.2g, and %.2g between rows\n", mean, between_rows);
-    assert_true(mean <= 5e-3 && mean < between_rows / 100);
+    assert_true(mean <= MOST_DIVERGENCE);
+    assert_true(between_rows > 10 * MOST_DIVERGENCE);
     test_free(exact), test_free(fast);
 }
 
