@@ -63,7 +63,8 @@ extern const pln_cuda_lowering pln_cuda_decode_linear, pln_cuda_prefill_linear;
 /* PLN_FAST products of a plain bf16 input and a plain bf16 matrix. */
 extern const pln_cuda_lowering pln_cuda_plain_product;
 
-/* PLN_FAST attention at decode, over a 16-bit cache whose head size is a multiple of 8. */
+/* PLN_FAST attention at decode, over a 16-bit or quantised cache whose head size is a multiple
+ * of 8. */
 extern const pln_cuda_lowering pln_cuda_decode_attention;
 
 /* The device's form of the compiler's descriptions. A NULL buffer gives address 0. */

@@ -11,6 +11,7 @@ enum {
     MAX_NORM_ROWS = 2,      /* every block repeats the norm of every row */
     MAX_X_BYTES = 24 << 10, /* that a decode block keeps in shared memory */
     MAX_BLOCK_STRIPS = 8,
+    FILLER_WARPS = 2,         /* with which a block takes over half of a processor's registers */
     BLOCK_OVERHEAD = 2 << 10, /* shared memory that the driver and the fixed arrays take */
 };
 
@@ -122,6 +123,18 @@ static int64_t within(int64_t value, int64_t least, int64_t most) {
     return value < least ? least : value > most ? most : value;
 }
 
+/* See pln_cuda_half_shared. */
+static void keep_blocks_apart(const pln_cuda_recorder *recorder, pln_cuda_launch *launch) {
+    size_t half = pln_cuda_half_shared(recorder->card);
+    if (recorder->is_chained && launch->shared_bytes < half) {
+        if (recorder->took_half)
+            launch->threads += FILLER_WARPS * 32;
+        else
+            launch->shared_bytes = half;
+    }
+    launch->takes_half = launch->shared_bytes >= half;
+}
+
 /* One block a processor is the aim, with all its weights on their way at once, and a little over
  * half the shared memory at most, so that the next kernel's block can start beside it. */
 static pln_status emit_streamed(pln_cuda_recorder *recorder, const pln_experts_kernel *experts,
@@ -140,7 +153,8 @@ static pln_status emit_streamed(pln_cuda_recorder *recorder, const pln_experts_k
     int64_t needed = pairs * pln_cuda_blocks(records, PLN_EXPERTS_WARPS);
     int64_t other_bytes =
         x_bytes(experts) + 2 * pairs * PLN_EXPERTS_WARPS * PLN_STRIP_ROWS * (int)sizeof(float);
-    int64_t sixteenths = units * part->blocks <= card->processors ? 9 : 8;
+    bool is_one_wave = units * part->blocks <= card->processors;
+    int64_t sixteenths = is_one_wave ? 9 : 8;
     int64_t room = (int64_t)card->shared_bytes * sixteenths / 16 - BLOCK_OVERHEAD - other_bytes;
     linear->resident_pitch = (int)x_pitch(experts->product.x);
     linear->stage_bytes =
@@ -154,6 +168,8 @@ static pln_status emit_streamed(pln_cuda_recorder *recorder, const pln_experts_k
         .threads = (PLN_EXPERTS_WARPS + 1) * 32,
         .shared_bytes = (size_t)(other_bytes + (int64_t)linear->stages * linear->stage_bytes),
         .arguments = args};
+    if (is_one_wave)
+        keep_blocks_apart(recorder, &launch);
     return pln_cuda_emit(recorder, &launch);
 }
 

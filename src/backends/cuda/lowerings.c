@@ -25,7 +25,7 @@ static const pln_cuda_lowering *choose_heads(const pln_kernel *kernel) {
         return &pln_cuda_lower_heads;
     const pln_cache_layout *layout = &kernel->main.params.cache->layout;
     if (kernel->precision == PLN_FAST && kernel->phase == PLN_DECODE && layout->dtype != PLN_F32 &&
-        layout->head_size % 8 == 0 && !layout->bits)
+        layout->head_size % 8 == 0)
         return &pln_cuda_decode_attention;
     return &pln_cuda_lower_attention;
 }

@@ -106,14 +106,14 @@ struct EightCodes {
     uint2 words;
     float scale;
 
-    /* What is not wanted is not read, and decodes to zeros. */
+    /* What is not wanted is not read, and decodes to zeros. Columns past the head's end decode to
+     * numbers that are finite if the head's are. */
     DEVICE void fetch(const pln_cuda_pages &pages, uint64_t entry, int position, int column,
                       bool is_wanted) {
-        is_wanted &= column < pages.head_size;
         words = {}, scale = is_wanted ? *scale_of(pages, entry, position) : 0.0f;
-        if (is_wanted && pages.bits == 8)
+        if (is_wanted && column < pages.head_size && pages.bits == 8)
             words = *reinterpret_cast<const uint2 *>(entry + column);
-        if (is_wanted && pages.bits == 4)
+        if (is_wanted && column < pages.head_size && pages.bits == 4)
             words.x = *reinterpret_cast<const uint32_t *>(entry + column / 2);
     }
 

@@ -1,17 +1,19 @@
-/* Attention for a few rows over a 16-bit cache, with the heads' preparation as its prologue.
+/* Attention for a few rows over a 16-bit or quantised cache, with the heads' preparation as its
+ * prologue.
  *
  * A row's positions are cut into chunks of 128, which are dealt out in turn to 16 splits, and a
  * warp takes 16 positions of each chunk of a split. Keys and values go from memory straight into
  * tensor-core fragments, against all the query heads that share them. Warps are merged in order,
  * and then splits are, by whichever block ends last. The order of every sum thus follows from the
  * row's position alone. */
+#include "cache_codes.cuh"
 #include "decode_attention_arguments.h"
-#include "heads.cuh"
 #include "tensor_core.cuh"
 
 using Arguments = pln_cuda_decode_attention_arguments;
 
 constexpr int WARP_POSITIONS = 16;
+static_assert(WARP_POSITIONS == PLN_CODE_ROWS);
 constexpr int CHUNK = PLN_ATTEND_WARPS * WARP_POSITIONS, SPLIT_STRIDE = CHUNK * PLN_ATTEND_SPLITS;
 constexpr float LOG2_E = 1.44269504f;
 
@@ -59,7 +61,7 @@ struct Task {
         uint64_t keys = find_key(args, place.table, start, key_head);
         if (keys && lane_index() < 2)
             prefetch_bytes(keys + lane_index() * value_distance(args.pages),
-                           WARP_POSITIONS * args.head_size * 2);
+                           slot_offset(args.pages, WARP_POSITIONS));
         return keys;
     }
 
@@ -76,7 +78,8 @@ struct Task {
     }
 };
 
-template <int SIZE>
+/* With CODES the cache is quantised, and attention works on rotated heads. */
+template <int SIZE, bool CODES>
 struct Prologue {
     static constexpr int QUADS = SIZE > 128 ? 2 : 1;
     static constexpr int KEY_WARP = PLN_ATTEND_WARPS - 1, VALUE_WARP = PLN_ATTEND_WARPS - 2;
@@ -126,7 +129,7 @@ struct Prologue {
                                 int64_t{row} * args.pages.heads + task.key_head, args.head_size);
     }
 
-    DEVICE void store_entry(uint64_t key, Head<QUADS> entry) const {
+    DEVICE void store_entry(uint64_t key, int position, Head<QUADS> entry) const {
         const pln_cuda_heads &args = task.args;
         if (!key || warp_index() < VALUE_WARP)
             return;
@@ -134,7 +137,10 @@ struct Prologue {
             prepare_head(args, args.k, k_weights, shared.turns, exchange, entry);
         else
             key += value_distance(args.pages);
-        store_head({key, args.pages.layer.dtype}, 0, args.head_size, entry);
+        if constexpr (CODES)
+            store_codes(args.pages, key, position, entry);
+        else
+            store_head({key, args.pages.layer.dtype}, 0, args.head_size, entry);
     }
 
     DEVICE void store_query(Head<QUADS> q) const {
@@ -142,9 +148,13 @@ struct Prologue {
         if (warp_index() < task.head_count)
             prepare_head(args, args.q, q_weights, shared.turns, exchange, q);
 #pragma unroll
+        for (Quad &quad : q.quads)
+            apply_op(PLN_OP_CAST, quad.at, quad.at, 0.0f, args.q_dtype);
+        if constexpr (CODES)
+            turn_for_codes(args.head_size, q);
+#pragma unroll
         for (int i = 0; i < QUADS; i++) {
-            float(&x)[4] = q.quads[i].at;
-            apply_op(PLN_OP_CAST, x, x, 0.0f, args.q_dtype);
+            const float *x = q.quads[i].at;
             pln_dtype dtype = args.pages.layer.dtype;
             if (head_column(i) < SIZE)
                 *reinterpret_cast<uint2 *>(&shared.q[warp_index()][head_column(i)]) = {
@@ -159,7 +169,7 @@ struct Prologue {
         Head<QUADS> entry = load_entry(task.row, own_key), q = {};
         if (warp_index() < task.head_count)
             q = load_head<QUADS>(args.q.source, task.head_index(warp_index()), args.head_size);
-        store_entry(own_key, entry);
+        store_entry(own_key, task.place.position, entry);
         store_query(q);
         __syncthreads();
         for (; others; others &= others - 1) {
@@ -168,7 +178,7 @@ struct Prologue {
                 find_key(args, task.place.table, args.pages.positions[row], task.key_head);
             find_row_turns(args, row, shared.turns);
             __syncthreads();
-            store_entry(key, load_entry(row, key));
+            store_entry(key, args.pages.positions[row], load_entry(row, key));
             __syncthreads();
         }
     }
@@ -179,22 +189,46 @@ DEVICE float rescaling(float from, float to) {
     return from == -INFINITY ? 0.0f : exp2f(from - to);
 }
 
+/* Eight columns of the key or value that is `offset` on from the one at `entries` and `start`. */
+template <bool CODES>
+struct Eight {
+    uint4 words;
+
+    /* Streamed, so that a long sequence does not push code and weights out of L2. */
+    DEVICE void load(const Task &task, uint64_t entries, int start, int offset, int column) {
+        uint64_t address = entries + 2 * (offset * task.args.head_size + column);
+        words = task.sees(start + offset) && column < task.args.head_size
+                    ? __ldcs(reinterpret_cast<const uint4 *>(address))
+                    : uint4{};
+    }
+
+    DEVICE uint4 halves(int) const {
+        return words;
+    }
+};
+
+template <>
+struct Eight<true> {
+    EightCodes codes;
+
+    DEVICE void load(const Task &task, uint64_t entries, int start, int offset, int column) {
+        const pln_cuda_pages &pages = task.args.pages;
+        codes.fetch(pages, entries + offset * code_bytes(pages), offset, column,
+                    task.sees(start + offset));
+    }
+
+    DEVICE uint4 halves(int bits) const {
+        return codes.as_bf16(bits);
+    }
+};
+
 /* A warp's running attention. Lanes of one fragment row share a head's peak. The sums are the
  * transposed output: sums[4 * i + w][c] is column 64 * i + 8 * fragment_row() + 2 * w + c / 2 of
  * head 2 * fragment_pair() + c % 2. */
-template <pln_dtype DTYPE, int SIZE>
+template <pln_dtype DTYPE, int SIZE, bool CODES>
 struct Attention {
     float peak = -INFINITY, total = 0.0f;
     float sums[SIZE / 16][4] = {};
-
-    static DEVICE uint4 load_eight(const Task &task, uint64_t entries, int start, int offset,
-                                   int column) {
-        if (!task.sees(start + offset) || column >= task.args.head_size)
-            return {};
-        /* Streamed, so that a long sequence does not push code and weights out of L2. */
-        return __ldcs(
-            reinterpret_cast<const uint4 *>(entries + 2 * (offset * task.args.head_size + column)));
-    }
 
     /* Which of the warp's positions a lane's score i, and its value i, belong to. */
     static DEVICE int offset_of(int i) {
@@ -202,18 +236,17 @@ struct Attention {
     }
 
     /* Columns may meet in any order, so a lane takes eight neighbours of q and of a key. */
-    static DEVICE void score(const uint16_t (*q)[SIZE], const uint4 (&keys)[2][SIZE / 32],
-                             float (&scores)[2][4]) {
+    static DEVICE void score(int bits, const uint16_t (*q)[SIZE],
+                             const Eight<CODES> (&keys)[2][SIZE / 32], float (&scores)[2][4]) {
 #pragma unroll
         for (int i = 0; i < SIZE / 32; i++) {
             uint4 x =
                 *reinterpret_cast<const uint4 *>(&q[fragment_row()][32 * i + 8 * fragment_pair()]);
 #pragma unroll
             for (int half = 0; half < 2; half++) {
-                multiply_add<DTYPE>(scores[half], {x.x, 0, x.y, 0}, keys[half][i].x,
-                                    keys[half][i].y);
-                multiply_add<DTYPE>(scores[half], {x.z, 0, x.w, 0}, keys[half][i].z,
-                                    keys[half][i].w);
+                uint4 key = keys[half][i].halves(bits);
+                multiply_add<DTYPE>(scores[half], {x.x, 0, x.y, 0}, key.x, key.y);
+                multiply_add<DTYPE>(scores[half], {x.z, 0, x.w, 0}, key.z, key.w);
             }
         }
     }
@@ -240,15 +273,18 @@ struct Attention {
         return factor;
     }
 
-    DEVICE void add_values(const uint4 (&values)[4][SIZE / 64], const float (&weights)[4],
-                           float factor) {
+    DEVICE void add_values(int bits, const Eight<CODES> (&values)[4][SIZE / 64],
+                           const float (&weights)[4], float factor) {
         float factors[2] = {__shfl_sync(ALL_LANES, factor, 8 * fragment_pair()),
                             __shfl_sync(ALL_LANES, factor, 8 * fragment_pair() + 4)};
         uint32_t b0 = pack_pair(DTYPE, weights[0], weights[1]),
                  b1 = pack_pair(DTYPE, weights[2], weights[3]);
 #pragma unroll
         for (int tile = 0; tile < SIZE / 16; tile++) {
-            auto word = [&](int i) { return (&values[i][tile / 4].x)[tile % 4]; };
+            auto word = [&](int i) {
+                uint4 halves = values[i][tile / 4].halves(bits);
+                return (&halves.x)[tile % 4];
+            };
             uint32_t a[4];
 #pragma unroll
             for (int c = 0; c < 4; c++) {
@@ -262,21 +298,21 @@ struct Attention {
     /* Takes in the positions from `start`, and returns the keys of the warp's next ones. */
     DEVICE uint64_t add_positions(const Task &task, const uint16_t (*q)[SIZE], int start,
                                   uint64_t entries) {
-        uint4 keys[2][SIZE / 32], values[4][SIZE / 64];
+        Eight<CODES> keys[2][SIZE / 32], values[4][SIZE / 64];
 #pragma unroll
         for (int i = 0; i < SIZE / 16; i++)
-            keys[i % 2][i / 2] = load_eight(task, entries, start, i % 2 * 8 + fragment_row(),
-                                            i / 2 * 32 + 8 * fragment_pair());
+            keys[i % 2][i / 2].load(task, entries, start, i % 2 * 8 + fragment_row(),
+                                    i / 2 * 32 + 8 * fragment_pair());
         float scores[2][4] = {}, weights[4];
-        score(q, keys, scores);
+        score(task.args.pages.bits, q, keys, scores);
         entries += value_distance(task.args.pages);
 #pragma unroll
         for (int i = 0; i < SIZE / 16; i++)
-            values[i % 4][i / 4] =
-                load_eight(task, entries, start, offset_of(i % 4), i / 4 * 64 + 8 * fragment_row());
+            values[i % 4][i / 4].load(task, entries, start, offset_of(i % 4),
+                                      i / 4 * 64 + 8 * fragment_row());
         uint64_t next = task.find_keys(start + SPLIT_STRIDE);
         float factor = weigh(task, start, scores, weights);
-        add_values(values, weights, factor);
+        add_values(task.args.pages.bits, values, weights, factor);
         return next;
     }
 
@@ -346,14 +382,43 @@ DEVICE float *split_partial(const Task &task, int head, int split) {
                                    (task.args.head_size + PLN_PARTIAL_EXTRA);
 }
 
-template <int SIZE>
+/* Stores the block's output, of which result(head, column) gives each Partial. */
+template <int SIZE, bool CODES, typename Result>
+DEVICE void store_results(const Task &task, Result result) {
+    if constexpr (CODES) {
+        if (warp_index() >= task.head_count)
+            return;
+        constexpr int QUADS = SIZE > 128 ? 2 : 1;
+        Head<QUADS> head = {};
+        float total = 0.0f;
+#pragma unroll
+        for (int q = 0; q < QUADS && head_column(q) < task.args.head_size; q++) {
+            Partial merged = result(warp_index(), head_column(q));
+            head.quads[q] = merged.sums, total = merged.total;
+        }
+        turn_for_codes(task.args.head_size, head);
+#pragma unroll
+        for (int q = 0; q < QUADS && head_column(q) < task.args.head_size; q++)
+            task.store_output(warp_index(), head_column(q), head.quads[q], total);
+    } else {
+        for_each_quad(task, [&](int head, int column) {
+            Partial merged = result(head, column);
+            task.store_output(head, column, merged.sums, merged.total);
+        });
+    }
+}
+
+template <int SIZE, bool CODES>
 DEVICE void merge_warps(const Task &task, int split, const float *partials) {
     constexpr int PITCH = SIZE + PLN_PARTIAL_EXTRA;
+    auto result = [&](int head, int column) {
+        return merge<PLN_ATTEND_WARPS>(partials + head * PITCH, PLN_ATTEND_WARPS,
+                                       task.head_count * PITCH, SIZE, column);
+    };
+    if (task.splits == 1)
+        return store_results<SIZE, CODES>(task, result);
     for_each_quad(task, [&](int head, int column) {
-        Partial merged = merge<PLN_ATTEND_WARPS>(partials + head * PITCH, PLN_ATTEND_WARPS,
-                                                 task.head_count * PITCH, SIZE, column);
-        if (task.splits == 1)
-            return task.store_output(head, column, merged.sums, merged.total);
+        Partial merged = result(head, column);
         float *saved = split_partial(task, head, split);
         const float *x = merged.sums.at;
         *reinterpret_cast<float4 *>(saved + column) = {x[0], x[1], x[2], x[3]};
@@ -378,18 +443,18 @@ DEVICE bool is_last_block(const Task &task) {
     return __syncthreads_or(is_last);
 }
 
+template <int SIZE, bool CODES>
 DEVICE void merge_splits(const Task &task) {
     int size = task.args.head_size;
-    for_each_quad(task, [&](int head, int column) {
-        Partial merged = merge<PLN_ATTEND_SPLITS>(split_partial(task, head, 0), task.splits,
-                                                  size + PLN_PARTIAL_EXTRA, size, column);
-        task.store_output(head, column, merged.sums, merged.total);
+    store_results<SIZE, CODES>(task, [&](int head, int column) {
+        return merge<PLN_ATTEND_SPLITS>(split_partial(task, head, 0), task.splits,
+                                        size + PLN_PARTIAL_EXTRA, size, column);
     });
 }
 
-template <pln_dtype DTYPE, int SIZE>
+template <pln_dtype DTYPE, int SIZE, bool CODES = false>
 DEVICE void attend(const Arguments &arguments) {
-    __shared__ typename Prologue<SIZE>::Shared prepared;
+    __shared__ typename Prologue<SIZE, CODES>::Shared prepared;
     extern __shared__ __align__(16) float partials[]; /* the prologue borrows it */
     let_next_kernel_start();
     if (!arguments.is_steady)
@@ -405,13 +470,13 @@ DEVICE void attend(const Arguments &arguments) {
     }
 
     uint64_t keys = task.find_keys(task.warp_start(task.first_split));
-    Prologue<SIZE> prologue = {task, prepared, partials + warp_index() * max(SIZE, 128)};
+    Prologue<SIZE, CODES> prologue = {task, prepared, partials + warp_index() * max(SIZE, 128)};
     prologue.start();
     wait_for_inputs();
     prologue.finish();
 
     for (int split = task.first_split; split < task.splits; split += arguments.team_blocks) {
-        Attention<DTYPE, SIZE> attention;
+        Attention<DTYPE, SIZE, CODES> attention;
         for (int start = task.warp_start(split); start <= task.place.position;
              start += SPLIT_STRIDE)
             keys = keys ? attention.add_positions(task, prepared.q, start, keys)
@@ -421,11 +486,11 @@ DEVICE void attend(const Arguments &arguments) {
         attention.save(task,
                        partials + warp_index() * task.head_count * (SIZE + PLN_PARTIAL_EXTRA));
         __syncthreads();
-        merge_warps<SIZE>(task, split, partials);
+        merge_warps<SIZE, CODES>(task, split, partials);
         __syncthreads();
     }
     if (task.splits > 1 && is_last_block(task))
-        merge_splits(task);
+        merge_splits<SIZE, CODES>(task);
 }
 
 /* The arguments with what is usual in a model written in, for the compiler to fold. At short
@@ -441,14 +506,14 @@ DEVICE Arguments with_usual_constants(Arguments arguments) {
     args.output.address &= ~uint64_t{15};
     args.pages.page_bytes &= ~int64_t{15};
     args.q_dtype = PLN_F16, args.attention_dtype = PLN_F32, args.soft_cap = 0.0f;
-    args.head_size = args.pages.head_size = SIZE;
+    args.head_size = args.pages.head_size = SIZE, args.pages.bits = 0;
     return arguments;
 }
 
 /* 112 registers are what a block of decode_linear_few leaves, so the two can overlap. */
-#define ATTEND_KERNEL(NAME, DTYPE, SIZE)                                                           \
+#define ATTEND_KERNEL(NAME, DTYPE, SIZE, CODES)                                                    \
     KERNEL __maxnreg__(SIZE > 128 ? 255 : 112) NAME(ARGUMENTS Arguments arguments) {               \
-        attend<DTYPE, SIZE>(arguments);                                                            \
+        attend<DTYPE, SIZE, CODES>(arguments);                                                     \
     }
 #define USUAL_KERNEL(NAME, SIZE)                                                                   \
     KERNEL __maxnreg__(SIZE > 128 ? 255 : 112) NAME(ARGUMENTS Arguments arguments) {               \
@@ -458,9 +523,11 @@ DEVICE Arguments with_usual_constants(Arguments arguments) {
 USUAL_KERNEL(attend_usual_64, 64)
 USUAL_KERNEL(attend_usual_128, 128)
 USUAL_KERNEL(attend_usual_256, 256)
-ATTEND_KERNEL(attend_f16_64, PLN_F16, 64)
-ATTEND_KERNEL(attend_f16_128, PLN_F16, 128)
-ATTEND_KERNEL(attend_f16_256, PLN_F16, 256)
-ATTEND_KERNEL(attend_bf16_64, PLN_BF16, 64)
-ATTEND_KERNEL(attend_bf16_128, PLN_BF16, 128)
-ATTEND_KERNEL(attend_bf16_256, PLN_BF16, 256)
+ATTEND_KERNEL(attend_f16_64, PLN_F16, 64, false)
+ATTEND_KERNEL(attend_f16_128, PLN_F16, 128, false)
+ATTEND_KERNEL(attend_f16_256, PLN_F16, 256, false)
+ATTEND_KERNEL(attend_bf16_64, PLN_BF16, 64, false)
+ATTEND_KERNEL(attend_bf16_128, PLN_BF16, 128, false)
+ATTEND_KERNEL(attend_bf16_256, PLN_BF16, 256, false)
+ATTEND_KERNEL(attend_codes_128, PLN_BF16, 128, true)
+ATTEND_KERNEL(attend_codes_256, PLN_BF16, 256, true)

@@ -86,14 +86,16 @@ DEVICE void fetch(const Task &task, Ring ring, Job *jobs) {
     int own = min(lane_index(), task.jobs - 1), expert = choose_expert(task, own);
     uint64_t own_strip = task.strip_of(own, max(expert, 0));
     float share = task.args.combines ? task.args.routing.shares[task.choice_index(own)] : 0.0f;
+    bool is_read_once = task.args.routing.rows == 1;
     for (int job = 0; job < task.jobs; job += 2) {
         uint64_t first = __shfl_sync(ALL_LANES, own_strip, job);
         uint64_t second = __shfl_sync(ALL_LANES, own_strip, job + 1);
         for (int record = 0; record < record_count(weight); record += WARPS, ring.advance()) {
             int bytes = weight.record_bytes, records = min(record_count(weight) - record, WARPS);
             ring.wait_until_emptied();
-            ring.start_copies(0, ring.stage_bytes / 2, 2, records * bytes,
-                              [&](int which) { return (which ? second : first) + record * bytes; });
+            ring.start_copy(0, first + record * bytes, records * bytes, is_read_once);
+            ring.start_copy(ring.stage_bytes / 2, second + record * bytes, records * bytes,
+                            is_read_once);
             if (job == 0 && record == 0)
                 jobs[lane_index()] = {share, expert >= 0};
             ring.finish_filling();
@@ -150,13 +152,11 @@ DEVICE void multiply_record(const pln_cuda_weight &weight, const uint8_t *record
     } else {
         multiply_add<PLN_BF16>(x_sums, {BF16_ONES, BF16_ONES, BF16_ONES, BF16_ONES}, b0, b1);
         float excess = F::EXCESS + weight.zero_point;
-        /* With groups four times as long, a tile's number finds the scales of that step. */
-        pln_cuda_weight by_steps = weight;
-        by_steps.group_shift += 2;
 #pragma unroll
         for (int i = 0; i < 2; i++) {
             Scales<Format<F::CODE, F::BITS, 1>> scales;
-            scales.load(by_steps, record, 2 * fragment_pair() + (weight.group_shift ? 0 : i));
+            scales.load_from_step(weight, record,
+                                  2 * fragment_pair() + (weight.group_shift ? 0 : i));
             float2 scale = scales.scale[0], bias = scales.bias[0];
             sums[0] = fmaf(scale.x, fmaf(-excess, x_sums[i], products[i]), sums[0]);
             sums[1] = fmaf(scale.y, fmaf(-excess, x_sums[i], products[2 + i]), sums[1]);
@@ -250,7 +250,8 @@ struct Output {
     }
 };
 
-KERNEL __launch_bounds__(THREADS + WARP, 2) decode_experts(ARGUMENTS pln_cuda_experts args) {
+/* Any warps after the fetching one only take up room: see pln_cuda_half_shared. */
+KERNEL __maxnreg__(96) decode_experts(ARGUMENTS pln_cuda_experts args) {
     extern __shared__ __align__(128) uint8_t shared[];
     __shared__ Barriers barriers;
     __shared__ Job jobs[PLN_EXPERTS_JOBS];
@@ -260,7 +261,9 @@ KERNEL __launch_bounds__(THREADS + WARP, 2) decode_experts(ARGUMENTS pln_cuda_ex
     Ring ring = {shared, &barriers, linear.stages, linear.stage_bytes};
     barriers.init(WARPS);
     if (warp_index() == WARPS)
-        return fetch(task, ring, jobs);
+        fetch(task, ring, jobs);
+    if (warp_index() >= WARPS)
+        return;
 
     Partials *partials = reinterpret_cast<Partials *>(shared + linear.stages * linear.stage_bytes);
     uint8_t *resident = reinterpret_cast<uint8_t *>(partials + (task.jobs + 1) / 2 * 2);
