@@ -14,8 +14,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   planish_instruction_set(avx2 ${avx2})
   planish_instruction_set(avx512 ${avx512})
   planish_instruction_set(avx512bf16 ${avx512} -mavx512bf16)
+  planish_instruction_set(amx ${avx512} -mavx512bf16 -mamx-tile -mamx-bf16)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   planish_instruction_set(neon -march=armv8.2-a+dotprod)
+  planish_instruction_set(i8mm -march=armv8.2-a+dotprod+i8mm)
 endif()
 
 # The tests run on the best kernels that the machine has. These run again on the lesser ones.

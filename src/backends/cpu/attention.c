@@ -1,6 +1,6 @@
 /* A task takes a few rows' queries for one key head through the keys, a page at a time, with a
  * running softmax. At decode each row's pages are also split among tasks, by its position alone,
- * and a last stage merges them. The plain op first copies its keys and values into sheets. */
+ * and the last to finish merges them. The plain op first copies its keys and values into sheets. */
 #include "backends/cpu/attention.h"
 
 #include <math.h>
@@ -17,16 +17,7 @@ enum {
     FEWEST_SPLIT_PAGES = 4,
 };
 
-typedef struct geometry {
-    const pln_params *params;
-    const pln_heads_kernel *cached; /* NULL for the plain op */
-    const pln_buffer *output;
-    pln_cache_layout layout; /* of the sheets */
-    pln_sheet_layout sheet;
-    int64_t rows, key_heads, group, size, width;
-    int64_t keys; /* of the plain op */
-    int64_t task_rows, splits;
-} geometry;
+typedef pln_attention_shape geometry;
 
 static geometry geometry_of(const pln_work *work) {
     const pln_kernel *kernel = work->kernel;
@@ -53,6 +44,7 @@ static geometry geometry_of(const pln_work *work) {
     g.task_rows = pln_least(MOST_TASK_ROWS, pln_pieces(TASK_QUERIES, g.group));
     if (g.cached && kernel->phase == PLN_DECODE) {
         g.task_rows = 1;
+        g.is_lone = g.rows == 1;
         g.splits = pln_least(MOST_SPLITS, pln_pieces(DECODE_TASKS, g.key_heads));
     }
     return g;
@@ -60,25 +52,21 @@ static geometry geometry_of(const pln_work *work) {
 
 /* The shared scratch holds the queries as [key heads, rows, group, width], and after them either
  * the splits' partial results or the plain op's sheets. */
-static float *queries_at(const pln_work *work, const geometry *g, int64_t key_head, int64_t row) {
+float *pln_queries_at(const pln_work *work, int64_t key_head, int64_t row) {
+    const geometry *g = &work->attention;
     return (float *)pln_shared_scratch(work) + (key_head * g->rows + row) * g->group * g->width;
-}
-
-float *pln_query_at(const pln_work *work, int64_t row, int64_t head) {
-    geometry g = geometry_of(work);
-    return queries_at(work, &g, head / g.group, row) + head % g.group * g.width;
 }
 
 /* One split of one query: its weighted sum of values, and then its softmax state. */
 static float *partial_at(const pln_work *work, const geometry *g, int64_t row, int64_t head,
                          int64_t split) {
     int64_t index = (row * g->key_heads * g->group + head) * g->splits + split;
-    return queries_at(work, g, g->key_heads, 0) + index * (g->width + PLN_PADDING);
+    return pln_queries_at(work, g->key_heads, 0) + index * (g->width + PLN_PADDING);
 }
 
 static char *copied_sheet(const pln_work *work, const geometry *g, int64_t key_head, int64_t page) {
     int64_t index = key_head * pln_pieces(g->keys, PLN_PAGE_TOKENS) + page;
-    return (char *)queries_at(work, g, g->key_heads, 0) + index * g->sheet.bytes;
+    return (char *)pln_queries_at(work, g->key_heads, 0) + index * g->sheet.bytes;
 }
 
 const int32_t *pln_page_table_of(const pln_heads_kernel *kernel, pln_worker *worker, int64_t row) {
@@ -99,7 +87,7 @@ typedef struct pass {
     const int32_t *table;
     int64_t key_head, row, rows;
     int64_t first[MOST_TASK_ROWS], end[MOST_TASK_ROWS]; /* the keys that each row may see */
-    float *sums, *scores;                               /* a row for each query */
+    float *queries, *sums, *scores;                     /* a row for each query */
     pln_softmax_state *states;
     char *spread; /* room for a page's 4-bit keys or values, as bytes */
 } pass;
@@ -179,7 +167,7 @@ static void score_keys(const pass *p, const char *sheet, uint64_t wanted) {
     operand keys = operand_of(p, sheet, sheet + g->sheet.values, 1);
     memset(p->scores, 0, (size_t)queries * PLN_PAGE_TOKENS * sizeof(float));
     p->work->isa->multiply_floats(
-        &(pln_float_product){.a = queries_at(p->work, g, p->key_head, p->row),
+        &(pln_float_product){.a = p->queries,
                              .a_stride = g->width,
                              .b = keys.data,
                              .b_stride = PLN_PAGE_TOKENS,
@@ -261,71 +249,16 @@ static void write_head(const pln_work *work, const geometry *g, int64_t row, int
                   sums);
 }
 
-static void run_pass(pass *p, pln_worker *worker, int64_t split) {
-    const geometry *g = p->g;
-    int64_t queries = p->rows * g->group, first = INT64_MAX, end = 0;
-    memset(p->sums, 0, (size_t)(queries * g->width) * sizeof(float));
-    for (int64_t i = 0; i < queries; i++)
-        p->states[i] = (pln_softmax_state){-INFINITY, 0};
-    bool is_padding = g->cached && !p->table;
-    for (int64_t r = 0; !is_padding && r < p->rows; r++) {
-        find_keys(g, p->row + r, &p->first[r], &p->end[r]);
-        first = pln_least(first, p->first[r] / PLN_PAGE_TOKENS);
-        end = pln_most(end, pln_pieces(p->end[r], PLN_PAGE_TOKENS));
-    }
-    if (!is_padding) {
-        int64_t share = pln_most(FEWEST_SPLIT_PAGES, pln_pieces(end - first, g->splits));
-        first += split * share;
-        end = pln_least(end, first + share);
-    }
-    for (int64_t page = first; page < end; page++)
-        attend_to_page(p, worker, page, page + 1 == end);
-
-    for (int64_t i = 0; i < queries; i++) {
-        int64_t row = p->row + i / g->group, head = p->key_head * g->group + i % g->group;
-        float *sums = p->sums + i * g->width;
-        if (g->splits == 1) {
-            write_head(p->work, g, row, head, sums, p->states[i].total);
-        } else {
-            float *partial = partial_at(p->work, g, row, head, split);
-            if (p->states[i].total != 0)
-                memcpy(partial, sums, (size_t)g->width * sizeof(float));
-            memcpy(partial + g->width, &p->states[i], sizeof p->states[i]);
-        }
-    }
-}
-
-static void attend(const void *context, pln_worker *worker, int64_t task) {
-    const pln_work *work = context;
-    geometry g = geometry_of(work);
-    int64_t bands = pln_pieces(g.rows, g.task_rows), queries = g.task_rows * g.group;
-    pass p = {.work = work,
-              .g = &g,
-              .key_head = task / g.splits / bands,
-              .row = task / g.splits % bands * g.task_rows,
-              .sums = pln_worker_scratch(work, worker)};
-    p.scores = p.sums + queries * g.width;
-    p.states = (pln_softmax_state *)(p.scores + queries * PLN_PAGE_TOKENS);
-    p.spread = (char *)p.states + pln_pad(queries * (int64_t)sizeof *p.states, 64);
-    for (int64_t end = pln_least(p.row + g.task_rows, g.rows); p.row < end; p.row += p.rows) {
-        p.table = g.cached ? pln_page_table_of(g.cached, worker, p.row) : NULL;
-        p.rows = 1;
-        while (p.row + p.rows < end &&
-               (!g.cached || pln_page_table_of(g.cached, worker, p.row + p.rows) == p.table))
-            p.rows++;
-        run_pass(&p, worker, task % g.splits);
-    }
-}
-
-static void merge_head(const pln_work *work, const geometry *g, int64_t row, int64_t head) {
+static void merge_head(const pln_work *work, const geometry *g, int64_t row, int64_t head,
+                       int64_t splits) {
     pln_softmax_state states[MOST_SPLITS], merged = {-INFINITY, 0};
-    for (int64_t split = 0; split < g->splits; split++) {
+    for (int64_t split = 0; split < splits; split++) {
         memcpy(&states[split], partial_at(work, g, row, head, split) + g->width, sizeof merged);
         merged.peak = states[split].peak > merged.peak ? states[split].peak : merged.peak;
     }
     _Alignas(64) float sums[PLN_MAX_HEAD_SIZE];
     memset(sums, 0, (size_t)g->width * sizeof(float));
-    for (int64_t split = 0; split < g->splits; split++) {
+    for (int64_t split = 0; split < splits; split++) {
         if (states[split].total == 0)
             continue;
         float *partial = partial_at(work, g, row, head, split);
@@ -337,25 +270,109 @@ static void merge_head(const pln_work *work, const geometry *g, int64_t row, int
     write_head(work, g, row, head, sums, merged.total);
 }
 
-static void merge_splits(const void *context, pln_worker *worker, int64_t task) {
-    (void)worker;
-    geometry g = geometry_of(context);
-    for (int64_t i = 0; i < g.group; i++)
-        merge_head(context, &g, task % g.rows, task / g.rows * g.group + i);
+static void finish_split(const pass *p, int64_t split, int64_t splits) {
+    const geometry *g = p->g;
+    for (int64_t i = 0; i < g->group; i++) {
+        float *partial = partial_at(p->work, g, p->row, p->key_head * g->group + i, split);
+        memcpy(partial, p->sums + i * g->width, (size_t)g->width * sizeof(float));
+        memcpy(partial + g->width, &p->states[i], sizeof p->states[i]);
+    }
+    atomic_int *finished = &p->work->counters[p->row * g->key_heads + p->key_head];
+    if (atomic_fetch_add(finished, 1) + 1 < splits)
+        return;
+    atomic_store(finished, 0);
+    for (int64_t i = 0; i < g->group; i++)
+        merge_head(p->work, g, p->row, p->key_head * g->group + i, splits);
+}
+
+/* The pages that any row sees. Padding sees none. */
+static void find_pages(pass *p, int64_t *first, int64_t *end) {
+    *first = *end = 0;
+    for (int64_t r = 0; (!p->g->cached || p->table) && r < p->rows; r++) {
+        find_keys(p->g, p->row + r, &p->first[r], &p->end[r]);
+        *first = pln_least(r == 0 ? INT64_MAX : *first, p->first[r] / PLN_PAGE_TOKENS);
+        *end = pln_most(*end, pln_pieces(p->end[r], PLN_PAGE_TOKENS));
+    }
+}
+
+static void run_pass(pass *p, pln_worker *worker, int64_t split) {
+    const geometry *g = p->g;
+    int64_t queries = p->rows * g->group, first, end;
+    find_pages(p, &first, &end);
+    int64_t share = pln_most(FEWEST_SPLIT_PAGES, pln_pieces(end - first, g->splits));
+    int64_t splits = pln_most(1, pln_pieces(end - first, share));
+    if (split >= splits)
+        return;
+    first += split * share;
+    end = pln_least(end, first + share);
+    if (g->is_lone)
+        pln_prepare_lone_row(p->work, worker, p->key_head, split + 1 == splits, p->queries);
+    else
+        p->queries = pln_queries_at(p->work, p->key_head, p->row);
+
+    memset(p->sums, 0, (size_t)(queries * g->width) * sizeof(float));
+    for (int64_t i = 0; i < queries; i++)
+        p->states[i] = (pln_softmax_state){-INFINITY, 0};
+    for (int64_t page = first; page < end; page++)
+        attend_to_page(p, worker, page, page + 1 == end);
+    if (splits > 1)
+        finish_split(p, split, splits);
+    for (int64_t i = 0; splits == 1 && i < queries; i++)
+        write_head(p->work, g, p->row + i / g->group, p->key_head * g->group + i % g->group,
+                   p->sums + i * g->width, p->states[i].total);
+}
+
+/* Where a pass's arrays start in a thread's scratch, and where they end. */
+typedef struct pass_layout {
+    int64_t queries, sums, scores, states, spread, bytes;
+} pass_layout;
+
+static pass_layout lay_out_pass(const geometry *g) {
+    int64_t queries = g->task_rows * g->group, head_bytes = g->width * (int64_t)sizeof(float);
+    pass_layout at = {.queries = g->is_lone ? pln_preparing_bytes(g->cached) : 0};
+    at.sums = at.queries + (g->is_lone ? queries * head_bytes : 0);
+    at.scores = at.sums + queries * head_bytes;
+    at.states = at.scores + queries * PLN_PAGE_TOKENS * (int64_t)sizeof(float);
+    at.spread = at.states + pln_pad(queries * (int64_t)sizeof(pln_softmax_state), 64);
+    at.bytes = at.spread + (g->layout.bits == 4 ? 2 * g->sheet.values : 0);
+    return at;
+}
+
+static void attend(const void *context, pln_worker *worker, int64_t task) {
+    const pln_work *work = context;
+    const geometry *g = &work->attention;
+    int64_t bands = pln_pieces(g->rows, g->task_rows);
+    char *scratch = pln_worker_scratch(work, worker);
+    pass_layout at = lay_out_pass(g);
+    pass p = {.work = work,
+              .g = g,
+              .key_head = task / g->splits / bands,
+              .row = task / g->splits % bands * g->task_rows,
+              .queries = (float *)(scratch + at.queries),
+              .sums = (float *)(scratch + at.sums),
+              .scores = (float *)(scratch + at.scores),
+              .states = (pln_softmax_state *)(scratch + at.states),
+              .spread = scratch + at.spread};
+    for (int64_t end = pln_least(p.row + g->task_rows, g->rows); p.row < end; p.row += p.rows) {
+        p.table = g->cached ? pln_page_table_of(g->cached, worker, p.row) : NULL;
+        p.rows = 1;
+        while (p.row + p.rows < end &&
+               (!g->cached || pln_page_table_of(g->cached, worker, p.row + p.rows) == p.table))
+            p.rows++;
+        run_pass(&p, worker, task % g->splits);
+    }
 }
 
 void pln_schedule_attending(pln_work *work) {
     geometry g = geometry_of(work);
+    work->attention = g;
     int64_t heads = g.rows * g.key_heads * g.group, floats = heads * g.width;
     if (g.splits > 1) {
         floats += heads * g.splits * (g.width + PLN_PADDING);
-        work->stages[2] = (pln_stage){.run = merge_splits, .tasks = g.rows * g.key_heads};
+        work->counter_count = g.rows * g.key_heads;
     }
     work->shared_bytes = floats * (int64_t)sizeof(float);
-    int64_t query_bytes = (g.width + PLN_PAGE_TOKENS) * sizeof(float) + sizeof(pln_softmax_state);
-    int64_t spread_bytes = g.layout.bits == 4 ? 2 * g.sheet.values : 0;
-    work->worker_bytes = pln_most(work->worker_bytes,
-                                  pln_pad(g.task_rows * g.group * query_bytes, 64) + spread_bytes);
+    work->worker_bytes = pln_most(work->worker_bytes, lay_out_pass(&g).bytes);
     int64_t tasks = g.key_heads * pln_pieces(g.rows, g.task_rows) * g.splits;
     work->stages[1] = (pln_stage){.run = attend, .tasks = tasks};
 }
@@ -365,7 +382,7 @@ static void copy_operands(const void *context, pln_worker *worker, int64_t task)
     (void)worker;
     const pln_work *work = context;
     const pln_buffer *const *inputs = work->kernel->main.inputs;
-    geometry g = geometry_of(work);
+    geometry g = work->attention;
     int64_t key_head = task % g.key_heads, page = task / g.key_heads;
     _Alignas(64) float key[PLN_MAX_HEAD_SIZE], value[PLN_MAX_HEAD_SIZE];
     for (int64_t row = page * PLN_PAGE_TOKENS; row < (page + 1) * PLN_PAGE_TOKENS; row++) {
@@ -377,7 +394,7 @@ static void copy_operands(const void *context, pln_worker *worker, int64_t task)
                                key, value);
         }
         if (row < g.rows) {
-            pln_block queries = {queries_at(work, &g, key_head, row), g.group, g.size, g.width};
+            pln_block queries = {pln_queries_at(work, key_head, row), g.group, g.size, g.width};
             work->isa->widen(&queries, inputs[0]->dtype, pln_element_at(inputs[0], first * g.group),
                              g.size);
         }

@@ -18,8 +18,8 @@ PLN_INLINE void gather(char *target, const char *source, int64_t count, int64_t 
         memcpy(target + i * size, source + i * stride * size, (size_t)size);
 }
 
-void pln_copy_window(pln_window window, int64_t rows, int64_t columns, void *target,
-                     int64_t stride) {
+static void copy_rows(pln_window window, int64_t rows, int64_t columns, void *target,
+                      int64_t stride) {
     int64_t size = pln_element_bytes(window.dtype);
     for (int64_t row = 0; row < rows; row++) {
         const char *from = window.start + row * window.row_stride * size;
@@ -33,13 +33,36 @@ void pln_copy_window(pln_window window, int64_t rows, int64_t columns, void *tar
     }
 }
 
+void pln_copy_window(const pln_isa *isa, pln_window window, int64_t rows, int64_t columns,
+                     void *target, int64_t stride) {
+    int64_t size = pln_element_bytes(window.dtype), whole_rows = 0;
+    if (window.row_stride == 1 && window.column_stride > 1) {
+        int64_t whole_columns = columns / PLN_PADDING * PLN_PADDING;
+        whole_rows = rows / PLN_PADDING * PLN_PADDING;
+        isa->transpose(
+            &(pln_rows_in){window.dtype, window.start, window.column_stride, rows * size},
+            whole_columns, whole_rows, target, stride);
+        if (whole_columns < columns) {
+            pln_window rest = window;
+            rest.start += whole_columns * window.column_stride * size;
+            copy_rows(rest, whole_rows, columns - whole_columns,
+                      (char *)target + whole_columns * size, stride);
+        }
+    }
+    if (whole_rows < rows) {
+        window.start += whole_rows * size;
+        copy_rows(window, rows - whole_rows, columns, (char *)target + whole_rows * stride * size,
+                  stride);
+    }
+}
+
 void pln_load_window(const pln_isa *isa, pln_window window, const pln_block *block) {
     if (window.column_stride == 1) {
         isa->widen(block, window.dtype, window.start, window.row_stride);
         return;
     }
     uint32_t gathered[PLN_BLOCK_FLOATS];
-    pln_copy_window(window, block->rows, block->columns, gathered, block->columns);
+    pln_copy_window(isa, window, block->rows, block->columns, gathered, block->columns);
     isa->widen(block, window.dtype, gathered, block->columns);
 }
 

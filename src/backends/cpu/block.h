@@ -28,8 +28,8 @@ static inline pln_block pln_row_block(float *values, int64_t count) {
 pln_window pln_window_at(const pln_access *access, const pln_place *place);
 
 /* Copies elements, bits unchanged, to rows that are `stride` elements apart. */
-void pln_copy_window(pln_window window, int64_t rows, int64_t columns, void *target,
-                     int64_t stride);
+void pln_copy_window(const pln_isa *isa, pln_window window, int64_t rows, int64_t columns,
+                     void *target, int64_t stride);
 
 void pln_load_window(const pln_isa *isa, pln_window window, const pln_block *block);
 

@@ -1,7 +1,7 @@
 /* Rows of a table. A task is one id. */
 #include <string.h>
 
-#include "backends/cpu/block.h"
+#include "backends/cpu/chain.h"
 
 /* The columns of a table's row that fill `block`. */
 static void fetch(const pln_isa *isa, const pln_buffer *table, int64_t id, int64_t column,
@@ -25,6 +25,25 @@ static void fetch(const pln_isa *isa, const pln_buffer *table, int64_t id, int64
     pln_load_window(isa, lane, block);
 }
 
+/* A known row of a plain table. Its reads prefetch the next id's row. */
+static bool run_as_chain(const pln_work *work, int64_t row) {
+    const pln_embed_kernel *kernel = &work->kernel->embed;
+    const pln_buffer *table = kernel->table;
+    const int32_t *ids = pln_i32s(kernel->ids);
+    int64_t count = pln_shape_columns(&table->shape);
+    pln_chain chain;
+    if (table->dtype == PLN_PACKED ||
+        !pln_begin_chain(&chain, kernel->output, row * count, count, 1, count) ||
+        !pln_link_epilogue(&chain, &kernel->epilogue, &(pln_place){2, {row, 0}}))
+        return false;
+    int64_t next = row + 1 < work->stages[0].tasks ? ids[row + 1] : 0;
+    next = next >= 0 && next < pln_shape_rows(&table->shape) ? next : 0;
+    chain.source = (pln_rows_in){table->dtype, pln_element_at(table, ids[row] * count), 0,
+                                 (next - ids[row]) * count * pln_element_bytes(table->dtype)};
+    work->isa->run_chain(&chain);
+    return true;
+}
+
 static void run_row(const void *context, pln_worker *worker, int64_t row) {
     const pln_work *work = context;
     const pln_embed_kernel *kernel = &work->kernel->embed;
@@ -32,6 +51,8 @@ static void run_row(const void *context, pln_worker *worker, int64_t row) {
     int32_t id = pln_i32s(kernel->ids)[row];
     bool is_known =
         pln_worker_check(worker, PLN_FAULT_EMBED_ID, id, pln_shape_rows(&kernel->table->shape));
+    if (is_known && run_as_chain(work, row))
+        return;
     _Alignas(64) float values[PLN_PANEL_COLUMNS];
     for (int64_t column = 0; column < count; column += PLN_PANEL_COLUMNS) {
         pln_block block = pln_row_block(values, pln_least(PLN_PANEL_COLUMNS, count - column));

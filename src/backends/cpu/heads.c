@@ -12,6 +12,15 @@ static const pln_shape *leading_shape(const pln_heads_kernel *kernel) {
     return &(kernel->k.source ? kernel->k.source : kernel->q.source)->shape;
 }
 
+static bool is_attending(const pln_work *work) {
+    return work->kernel->main.op == PLN_OP_CACHE_ATTENTION;
+}
+
+static int64_t lane_count(const pln_work *work) {
+    return is_attending(work) ? work->attention.key_heads
+                              : leading_shape(&work->kernel->heads)->dims[1];
+}
+
 static int64_t pair_count(const pln_heads_kernel *kernel) {
     bool is_rotated = kernel->q.is_rotated || kernel->k.is_rotated;
     return is_rotated ? kernel->rotation.frequencies->shape.dims[0] : 0;
@@ -80,50 +89,87 @@ static void write_to_cache(const pln_work *work, pln_worker *worker, int64_t row
     pln_store_in_sheet(work->isa, layout, sheet, position, values, value);
 }
 
+/* They go to `queries` if the kernel attends, and otherwise through there to the output. */
 static void prepare_queries(const pln_work *work, int64_t row, int64_t lane, const float *turns,
-                            float *values) {
+                            float *queries) {
     const pln_heads_kernel *kernel = &work->kernel->heads;
     int64_t heads = kernel->q.source->shape.dims[1], size = kernel->q.source->shape.dims[2];
-    int64_t lanes = leading_shape(kernel)->dims[1];
-    bool is_attending = work->kernel->main.op == PLN_OP_CACHE_ATTENTION;
+    int64_t lanes = lane_count(work);
     for (int64_t head = heads * lane / lanes; head < heads * (lane + 1) / lanes; head++) {
-        float *query = is_attending ? pln_query_at(work, row, head) : values;
-        prepare_head(work, &kernel->q, row * heads + head, turns, query);
-        work->isa->round(kernel->q_dtype, query, size);
-        if (!is_attending)
-            pln_store_run(work->isa, kernel->output, (row * heads + head) * size, size, query);
-        else if (work->kernel->main.params.cache->layout.bits)
-            work->isa->rotate_head(query, (int)size);
+        prepare_head(work, &kernel->q, row * heads + head, turns, queries);
+        work->isa->round(kernel->q_dtype, queries, size);
+        if (!is_attending(work)) {
+            pln_store_run(work->isa, kernel->output, (row * heads + head) * size, size, queries);
+            continue;
+        }
+        if (work->attention.layout.bits)
+            work->isa->rotate_head(queries, (int)size);
+        queries += pln_padded(size);
     }
+}
+
+/* A lane's heads are a short piece of each row, a pattern that no hardware prefetcher follows. */
+static void prefetch_lane(const pln_heads_kernel *kernel, int64_t row, int64_t lane,
+                          int64_t lanes) {
+    const pln_buffer *sources[] = {kernel->q.source, kernel->k.source, kernel->v};
+    for (size_t i = 0; i < sizeof sources / sizeof(pln_buffer *); i++) {
+        if (!sources[i])
+            continue;
+        const int64_t *dims = sources[i]->shape.dims;
+        int64_t bytes = dims[1] * dims[2] / lanes * pln_element_bytes(sources[i]->dtype);
+        pln_prefetch_bytes(pln_buffer_data(sources[i]), (row * lanes + lane) * bytes, bytes);
+    }
+}
+
+void pln_prepare_lone_row(const pln_work *work, pln_worker *worker, int64_t key_head, bool writes,
+                          float *queries) {
+    const pln_heads_kernel *kernel = &work->kernel->heads;
+    float *turns = pln_worker_scratch(work, worker);
+    prefetch_lane(kernel, 0, key_head, work->attention.key_heads);
+    if (worker->prepared < 0)
+        find_turns(kernel, worker, 0, turns);
+    worker->prepared = 0;
+    if (writes && kernel->k.source)
+        write_to_cache(work, worker, 0, key_head, turns, turns + turn_floats(kernel));
+    prepare_queries(work, 0, key_head, turns, queries);
 }
 
 static void prepare_rows(const void *context, pln_worker *worker, int64_t task) {
     const pln_work *work = context;
     const pln_heads_kernel *kernel = &work->kernel->heads;
     const pln_shape *shape = leading_shape(kernel);
-    int64_t band = task / shape->dims[1], lane = task % shape->dims[1];
+    int64_t lanes = lane_count(work), band = task / lanes, lane = task % lanes;
     float *turns = pln_worker_scratch(work, worker);
     float *values = turns + TASK_ROWS * turn_floats(kernel);
     int64_t end = pln_least((band + 1) * TASK_ROWS, shape->dims[0]);
     for (int64_t row = band * TASK_ROWS; row < end; row++, turns += turn_floats(kernel)) {
+        if (row + 2 < end)
+            prefetch_lane(kernel, row + 2, lane, lanes);
+        else
+            prefetch_lane(kernel, row + 2 - TASK_ROWS, lane + 1, lanes);
         if (worker->prepared != band)
             find_turns(kernel, worker, row, turns);
         if (kernel->k.source)
             write_to_cache(work, worker, row, lane, turns, values);
         if (kernel->q.source)
-            prepare_queries(work, row, lane, turns, values);
+            prepare_queries(work, row, lane, turns,
+                            is_attending(work) ? pln_queries_at(work, lane, row) : values);
     }
     worker->prepared = band;
 }
 
+int64_t pln_preparing_bytes(const pln_heads_kernel *kernel) {
+    int64_t size = leading_shape(kernel)->dims[2];
+    size = pln_most(size, kernel->q.source ? kernel->q.source->shape.dims[2] : 0);
+    return (TASK_ROWS * turn_floats(kernel) + 2 * pln_padded(size)) * (int64_t)sizeof(float);
+}
+
 void pln_schedule_heads(pln_work *work) {
     const pln_heads_kernel *kernel = &work->kernel->heads;
-    const pln_shape *shape = leading_shape(kernel);
-    int64_t size = pln_most(shape->dims[2], kernel->q.source ? kernel->q.source->shape.dims[2] : 0);
-    work->worker_bytes =
-        (TASK_ROWS * turn_floats(kernel) + 2 * pln_padded(size)) * (int64_t)sizeof(float);
-    int64_t tasks = pln_pieces(shape->dims[0], TASK_ROWS) * shape->dims[1];
-    work->stages[0] = (pln_stage){.run = prepare_rows, .tasks = tasks};
-    if (work->kernel->main.op == PLN_OP_CACHE_ATTENTION)
+    work->worker_bytes = pln_preparing_bytes(kernel);
+    if (is_attending(work))
         pln_schedule_attending(work);
+    int64_t tasks = pln_pieces(leading_shape(kernel)->dims[0], TASK_ROWS) * lane_count(work);
+    if (!work->attention.is_lone)
+        work->stages[0] = (pln_stage){.run = prepare_rows, .tasks = tasks};
 }

@@ -4,11 +4,16 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif defined(__aarch64__) && defined(__linux__)
+#endif
+#if defined(__linux__)
 #include <sys/auxv.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
 #endif
 
-typedef enum level { SCALAR, NARROW_VECTORS, WIDE_VECTORS } level;
+typedef enum level { SCALAR, NARROW_VECTORS, WIDE_VECTORS, MATRICES } level;
 
 #if defined(__x86_64__)
 
@@ -24,14 +29,31 @@ static bool has_avx512(void) {
            __builtin_cpu_supports("avx512vnni");
 }
 
+/* Linux lends the tile registers only to a process that asks for them. */
+static bool claim_amx(void) {
+#if defined(__linux__)
+    enum { BF16_AND_TILE = 1 << 22 | 1 << 24, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & BF16_AND_TILE) == BF16_AND_TILE &&
+           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+#else
+    return false;
+#endif
+}
+
 static pln_isa best_up_to(level cap) {
     if (cap == SCALAR || !has_avx2())
         return pln_isa_scalar;
-    if (cap == NARROW_VECTORS || !has_avx512())
-        return pln_isa_avx2;
-    pln_isa isa = pln_isa_avx512;
-    if (__builtin_cpu_supports("avx512bf16"))
+    bool is_wide = cap >= WIDE_VECTORS && has_avx512();
+    pln_isa isa = is_wide ? pln_isa_avx512 : pln_isa_avx2;
+    isa.bypasses_cache = __builtin_cpu_is("amd");
+    if (is_wide && __builtin_cpu_supports("avx512bf16"))
         isa.multiply_bf16 = pln_multiply_bf16_avx512;
+    if (isa.multiply_bf16 && cap == MATRICES && claim_amx()) {
+        isa.name = "AVX-512 and AMX";
+        isa.multiply_bf16 = pln_multiply_bf16_amx;
+        isa.rounds_weights = true;
+    }
     return isa;
 }
 
@@ -47,8 +69,28 @@ static bool has_dot_product(void) {
 #endif
 }
 
+static bool has_i8mm(void) {
+#if defined(__linux__)
+    enum { I8MM = 1 << 13 }; /* HWCAP2_I8MM, which older headers lack */
+    return (getauxval(AT_HWCAP2) & I8MM) != 0;
+#elif defined(__APPLE__)
+    int value = 0;
+    size_t size = sizeof value;
+    return sysctlbyname("hw.optional.arm.FEAT_I8MM", &value, &size, NULL, 0) == 0 && value;
+#else
+    return false;
+#endif
+}
+
 static pln_isa best_up_to(level cap) {
-    return cap != SCALAR && has_dot_product() ? pln_isa_neon : pln_isa_scalar;
+    if (cap == SCALAR || !has_dot_product())
+        return pln_isa_scalar;
+    pln_isa isa = pln_isa_neon;
+    if (cap >= WIDE_VECTORS && has_i8mm()) {
+        isa.name = "NEON and i8mm";
+        isa.multiply_int8 = pln_multiply_int8_i8mm;
+    }
+    return isa;
 }
 
 #else
@@ -63,12 +105,15 @@ static pln_isa best_up_to(level cap) {
 pln_status pln_isa_choose(const char *cap, pln_isa *isa) {
     if (!cap || !*cap || strcmp(cap, "avx512") == 0)
         *isa = best_up_to(WIDE_VECTORS);
+    else if (strcmp(cap, "amx") == 0 || strcmp(cap, "i8mm") == 0)
+        *isa = best_up_to(MATRICES);
     else if (strcmp(cap, "avx2") == 0 || strcmp(cap, "neon") == 0)
         *isa = best_up_to(NARROW_VECTORS);
     else if (strcmp(cap, "scalar") == 0)
         *isa = best_up_to(SCALAR);
     else
         return pln_fail(PLN_ERROR_ARGUMENT,
-                        "PLANISH_CPU is \"%s\", expected scalar, avx2, avx512 or neon", cap);
+                        "PLANISH_CPU is \"%s\", expected scalar, avx2, avx512, amx, neon or i8mm",
+                        cap);
     return PLN_OK;
 }

@@ -6,6 +6,7 @@
 #define PLANISH_CPU_ISA_H
 
 #include "backends/cpu/layout.h"
+#include "core/kernel.h"
 
 /* For loops whose bounds are constants once inlined, so that their arrays live in registers. */
 #define PLN_INLINE static inline __attribute__((always_inline))
@@ -35,11 +36,29 @@ enum {
     PLN_STATE_COLUMNS = 64,  /* of a panel of the delta rule's state */
     PLN_PANEL_COLUMNS = 128, /* the columns of a tile that are held as floats at once */
     /* Nearer than this, prefetching only gets in the way of the hardware's own. */
-    PLN_PREFETCH_BYTES = 7168,
+    PLN_PREFETCH_BYTES = 12288,
+    PLN_CHAIN_COLUMNS = 64, /* a chain's rows are a multiple of this long */
+    PLN_MOST_LINKS = PLN_MAX_STEPS + 2,
+    PLN_BF16_ROWS = 32, /* a bf16 product may run on to a multiple of this many rows */
 };
 
 static inline int64_t pln_padded(int64_t count) {
     return pln_pad(count, PLN_PADDING);
+}
+
+/* Into the second-level cache, which can have more reads in flight than the first; or as data that
+ * is not worth keeping. A prefetch never faults, so the address may lie outside any object. */
+PLN_INLINE void pln_prefetch(const void *base, intptr_t offset, bool bypasses_cache) {
+    const void *address = (const void *)((uintptr_t)base + (uintptr_t)offset);
+    if (bypasses_cache)
+        __builtin_prefetch(address, 0, 0);
+    else
+        __builtin_prefetch(address, 0, 2);
+}
+
+static inline void pln_prefetch_bytes(const void *base, intptr_t offset, int64_t size) {
+    for (int64_t byte = 0; byte < size; byte += 64)
+        pln_prefetch(base, offset + byte, false);
 }
 
 /* A matrix of floats being worked on. */
@@ -49,13 +68,55 @@ typedef struct pln_block {
     int64_t stride; /* padded */
 } pln_block;
 
-/* PLN_SPAN_COLUMNS of a linear's input, rounded to int8 with a scale for each chunk. */
+/* Rows in memory. The stride counts elements, and each read prefetches `ahead` bytes further on. */
+typedef struct pln_rows_in {
+    pln_dtype dtype;
+    const char *start;
+    int64_t stride;
+    intptr_t ahead;
+} pln_rows_in;
+
+/* A cast, scale, add, multiply or SiLU gate of a running value, which is then rounded to `dtype`.
+ */
+typedef struct pln_link {
+    pln_op op;
+    pln_dtype dtype;
+    float factor;
+    const float *row_factors; /* if not NULL, in place of `factor` */
+    pln_rows_in operand;
+} pln_link;
+
+/* target = links(source), with no intermediate leaving the registers. */
+typedef struct pln_chain {
+    int64_t rows, columns;
+    pln_rows_in source;
+    int count;
+    pln_link links[PLN_MOST_LINKS];
+    pln_dtype dtype;
+    char *target;
+    int64_t stride;
+    bool is_streamed; /* the target's rows are whole cache lines, to be written without reading */
+} pln_chain;
+
+/* PLN_SPAN_COLUMNS of a linear's input. A huge activation would cost its neighbours most of
+ * their bits, so the largest stays a float. Any other is code * 2^-k * unit, with a k for each
+ * chunk.
+ */
 typedef struct pln_int8_span {
     _Alignas(64) int8_t codes[PLN_SPAN_COLUMNS];
-    float scales[PLN_SPAN_CHUNKS];
-    /* What a group's bias multiplies: where a whole span is n groups, their sums start at n. */
-    float sums[2 * PLN_SPAN_GROUPS];
+    float sums[2 * PLN_SPAN_GROUPS]; /* of code * 2^-k, over groups of each size */
+    float zeros[PLN_SPAN_CHUNKS];    /* 1.5 * 2^(23 - k) */
+    float unit;
+    float outlier;
+    uint32_t outlier_quad; /* the quad that it is in, */
+    int8_t pick[16];       /* and a 1 at its place there */
 } pln_int8_span;
+
+/* Where a group's sum is, if a whole span is `groups` groups. Halves of chunks go first halves
+ * first, so that they line up with `zeros`. */
+static inline int pln_sum_index(int groups, int group) {
+    return groups + (groups > PLN_SPAN_CHUNKS ? group % 2 * PLN_SPAN_CHUNKS + group / 2 : group);
+}
 
 /* sums += x times neighbouring quantised tiles. Row r's span s is x[s * span_stride + r]. */
 typedef struct pln_int8_product {
@@ -64,7 +125,17 @@ typedef struct pln_int8_product {
     const pln_int8_span *x;
     int64_t span_stride;
     pln_block sums;
+    bool bypasses_cache;
 } pln_int8_product;
+
+/* sums += x times one tile. x is bf16, with zeros up to a multiple of PLN_CHUNK_COLUMNS. */
+typedef struct pln_bf16_product {
+    const pln_weight *weight;
+    const uint8_t *tile;
+    const uint16_t *x;
+    int64_t x_stride;
+    pln_block sums;
+} pln_bf16_product;
 
 /* As a float product's `b_dtype`: the int8 codes of a quantised cache. */
 #define PLN_SIGNED_BYTES PLN_PACKED
@@ -76,13 +147,14 @@ static inline int64_t pln_operand_bytes(pln_dtype dtype) {
 /* sums += a times b, adding the terms of each sum one by one, in order. `sums.columns` is padded,
  * and strides count elements. */
 typedef struct pln_float_product {
-    const void *a; /* [sums.rows, depth] */
+    const float *a; /* [sums.rows, depth] */
     int64_t a_stride;
     const void *b; /* [depth, sums.columns] */
     int64_t b_stride;
     pln_dtype b_dtype;
     int64_t depth;
     intptr_t ahead; /* each read of b prefetches this many bytes further on, unless it is 0 */
+    bool bypasses_cache;
     pln_block sums;
 } pln_float_product;
 
@@ -100,11 +172,20 @@ typedef struct pln_delta_token {
 
 typedef struct pln_isa {
     const char *name;
+    /* Whether weights read once should pass the caches by. On AMD's processors that costs no
+     * bandwidth, and leaves the second-level cache to everything else. */
+    bool bypasses_cache;
+    bool rounds_weights; /* multiply_bf16 takes quantised weights too, and is the quicker way */
 
     /* Between a block and rows of any float dtype. `widen` zeroes the padding. */
     void (*widen)(const pln_block *block, pln_dtype dtype, const void *source, int64_t stride);
     void (*narrow)(const pln_block *block, pln_dtype dtype, void *target, int64_t stride);
     void (*round)(pln_dtype dtype, float *values, int64_t count);
+
+    /* Moves bits unchanged. The counts are the source's, and multiples of PLN_PADDING. */
+    void (*transpose)(const pln_rows_in *source, int64_t rows, int64_t columns, char *target,
+                      int64_t stride);
+    void (*run_chain)(const pln_chain *chain);
 
     /* Any elementwise op. `result` may be either operand. */
     void (*apply)(pln_op op, float *result, const float *first, const float *second, float scalar,
@@ -113,7 +194,7 @@ typedef struct pln_isa {
     void (*rescale)(float *values, int64_t count, float shift, float factor);
     /* These two include the padding. */
     float (*sum)(const float *values, int64_t count);
-    float (*sum_squares)(const float *values, int64_t count);
+    float (*sum_squares)(pln_dtype dtype, const void *values, int64_t count);
     /* NaN if any is. It needs no padding. */
     float (*largest)(const float *values, int64_t count);
     /* Turns the pairs (first[i], second[i]). It needs no padding. */
@@ -137,23 +218,24 @@ typedef struct pln_isa {
     void (*advance_state)(float *panel, int64_t key_size, int64_t column, pln_delta_token *tokens,
                           int64_t count);
 
-    /* With `a` in f32. */
     void (*multiply_floats)(const pln_float_product *product);
-    /* With `a` in bf16 and zero in its padding, and b a bf16 tile. NULL without the hardware. */
-    void (*multiply_bf16)(const pln_float_product *product);
-    void (*quantize)(const float values[PLN_SPAN_COLUMNS], pln_int8_span *span);
+    void (*multiply_bf16)(const pln_bf16_product *product); /* NULL without the hardware */
+    /* It writes to `values`, but leaves them as they were. */
+    void (*quantize)(float values[PLN_SPAN_COLUMNS], pln_int8_span *span);
     void (*multiply_int8)(const pln_int8_product *product);
     /* A quantised tile's columns from a multiple of PLN_PANEL_COLUMNS, as a dense f32 tile. */
     void (*dequantize)(const pln_weight *weight, const uint8_t *tile, int64_t column, float *panel);
 
     /* Reads memory as fast as it can, as streams side by side that prefetch `ahead` bytes. */
-    int32_t (*read)(const char *data, int64_t size, int streams, int ahead);
+    int32_t (*read)(const char *data, int64_t size, int streams, int ahead, bool bypasses_cache);
 } pln_isa;
 
 /* The best kernels that this processor runs, no better than `cap` if that is given. */
 pln_status pln_isa_choose(const char *cap, pln_isa *isa);
 
 extern const pln_isa pln_isa_scalar, pln_isa_avx2, pln_isa_avx512, pln_isa_neon;
-void pln_multiply_bf16_avx512(const pln_float_product *product);
+void pln_multiply_bf16_avx512(const pln_bf16_product *product);
+void pln_multiply_bf16_amx(const pln_bf16_product *product);
+void pln_multiply_int8_i8mm(const pln_int8_product *product);
 
 #endif

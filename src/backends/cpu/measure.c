@@ -28,8 +28,8 @@ static void fill_piece(const void *context, pln_worker *worker, int64_t piece) {
 
 static void read_piece(const void *context, pln_worker *worker, int64_t piece) {
     const trial *t = context;
-    worker->prepared =
-        t->isa->read(t->buffer + piece * PIECE_BYTES, PIECE_BYTES, t->walk.streams, t->walk.ahead);
+    worker->prepared = t->isa->read(t->buffer + piece * PIECE_BYTES, PIECE_BYTES, t->walk.streams,
+                                    t->walk.ahead, t->isa->bypasses_cache);
 }
 
 static void copy_piece(const void *context, pln_worker *worker, int64_t piece) {

@@ -1,7 +1,7 @@
 /* Norms. A task is a few whole rows. */
 #include <math.h>
 
-#include "backends/cpu/block.h"
+#include "backends/cpu/chain.h"
 
 enum { RUN = 1024 };
 
@@ -30,6 +30,12 @@ static void adjust(const pln_isa *isa, const pln_norm *norm, int64_t row_start, 
     }
 }
 
+static float factor_of(const pln_isa *isa, const pln_norm *norm, pln_dtype dtype, const void *row,
+                       int64_t count) {
+    float squares = isa->sum_squares(dtype, row, count);
+    return 1 / sqrtf((norm->op == PLN_OP_L2_NORM ? squares : squares / (float)count) + norm->eps);
+}
+
 void pln_normalize(const pln_isa *isa, const pln_norm *norm, pln_dtype dtype, int64_t row,
                    float *values, int64_t count) {
     if (norm->op == PLN_OP_NONE)
@@ -38,10 +44,8 @@ void pln_normalize(const pln_isa *isa, const pln_norm *norm, pln_dtype dtype, in
         isa->rescale(values, count, -isa->sum(values, count) / (float)count, 1);
         clear_padding(values, count);
     }
-    float squares = isa->sum_squares(values, count);
-    if (norm->op != PLN_OP_L2_NORM)
-        squares /= (float)count;
-    isa->apply(PLN_OP_SCALE, values, values, NULL, 1 / sqrtf(squares + norm->eps), count);
+    isa->apply(PLN_OP_SCALE, values, values, NULL, factor_of(isa, norm, PLN_F32, values, count),
+               count);
     for (int64_t column = 0; column < count; column += RUN)
         adjust(isa, norm, row * count, column, values + column, pln_least(RUN, count - column));
     isa->round(dtype, values, count);
@@ -60,8 +64,42 @@ static void add_residual(const pln_isa *isa, const pln_norm_kernel *kernel, int6
         pln_store_run(isa, kernel->sum, start, count, values);
 }
 
+/* Rows `first` to `end` of an L2 or plain RMS norm. False if it is any other. */
+static bool run_as_chain(const pln_work *work, int64_t first, int64_t end) {
+    const pln_norm_kernel *kernel = &work->kernel->norm;
+    const pln_norm *norm = &kernel->norm;
+    if (kernel->residual || norm->op == PLN_OP_LAYER_NORM || norm->one_plus_weight || norm->bias ||
+        norm->gate)
+        return false;
+    int64_t count = pln_shape_columns(&kernel->x->shape), share = pln_pieces(RUN, count);
+    float factors[RUN / PLN_CHAIN_COLUMNS];
+    for (int64_t row = first; row < end; row += share) {
+        pln_chain chain;
+        if (!pln_begin_chain(&chain, kernel->output, row * count, count,
+                             pln_least(share, end - row), count))
+            return false;
+        chain.links[chain.count++] = (pln_link){PLN_OP_SCALE, PLN_F32, .row_factors = factors};
+        if (norm->weight)
+            chain.links[chain.count++] = (pln_link){
+                PLN_OP_MUL, .operand = {norm->weight->dtype, pln_buffer_data(norm->weight), 0, 0}};
+        chain.links[chain.count - 1].dtype = kernel->input_dtype;
+        if (!pln_link_epilogue(&chain, &kernel->epilogue, &(pln_place){2, {row, 0}}))
+            return false;
+        /* The rows are in the cache by now, so the reads prefetch later ones. */
+        int64_t bytes = share * count * pln_element_bytes(kernel->x->dtype);
+        chain.source = (pln_rows_in){kernel->x->dtype, pln_element_at(kernel->x, row * count),
+                                     count, bytes + PLN_PREFETCH_BYTES};
+        for (int64_t i = 0; i < chain.rows; i++)
+            factors[i] = factor_of(work->isa, norm, kernel->x->dtype,
+                                   pln_element_at(kernel->x, (row + i) * count), count);
+        work->isa->run_chain(&chain);
+    }
+    return true;
+}
+
 static int64_t rows_a_task(const pln_norm_kernel *kernel) {
-    return pln_pieces(PLN_BLOCK_FLOATS, pln_shape_columns(&kernel->x->shape));
+    return pln_pieces(pln_is_large(kernel->output) ? PLN_LARGE_TASK : PLN_BLOCK_FLOATS,
+                      pln_shape_columns(&kernel->x->shape));
 }
 
 static void run_rows(const void *context, pln_worker *worker, int64_t task) {
@@ -70,6 +108,8 @@ static void run_rows(const void *context, pln_worker *worker, int64_t task) {
     float *values = pln_worker_scratch(work, worker);
     int64_t count = pln_shape_columns(&kernel->x->shape), share = rows_a_task(kernel);
     int64_t end = pln_least((task + 1) * share, pln_shape_rows(&kernel->x->shape));
+    if (run_as_chain(work, task * share, end))
+        return;
     for (int64_t row = task * share; row < end; row++) {
         pln_load_run(work->isa, kernel->x, row * count, count, values);
         if (kernel->residual)

@@ -13,6 +13,7 @@ struct pln_plan {
     pln_team *team;
     pln_fault fault;
     pln_stage *stages;
+    atomic_int *counters;
     size_t stage_count, work_count;
     pln_work works[];
 };
@@ -88,6 +89,16 @@ static size_t list_stages(const pln_work *work, pln_stage *stages) {
     return count;
 }
 
+static bool give_counters(pln_plan *plan) {
+    int64_t most = 1;
+    for (size_t i = 0; i < plan->work_count; i++)
+        most = pln_most(most, plan->works[i].counter_count);
+    plan->counters = calloc((size_t)most, sizeof *plan->counters);
+    for (size_t i = 0; i < plan->work_count; i++)
+        plan->works[i].counters = plan->counters;
+    return plan->counters != NULL;
+}
+
 pln_status pln_cpu_plan_new(pln_device *device, const pln_kernel *kernels, size_t count,
                             pln_plan **plan) {
     pln_plan *made = calloc(1, sizeof *made + count * sizeof(pln_work));
@@ -104,13 +115,19 @@ pln_status pln_cpu_plan_new(pln_device *device, const pln_kernel *kernels, size_
         made->works[i] = schedule(device, &kernels[i]);
         made->stage_count += list_stages(&made->works[i], stages + made->stage_count);
     }
+    if (!give_counters(made)) {
+        pln_cpu_plan_free(made);
+        return pln_fail(PLN_ERROR_MEMORY, "cpu: out of memory for %zu kernels", count);
+    }
     *plan = made;
     return PLN_OK;
 }
 
 void pln_cpu_plan_free(pln_plan *plan) {
-    if (plan)
+    if (plan) {
         free(plan->stages);
+        free(plan->counters);
+    }
     free(plan);
 }
 

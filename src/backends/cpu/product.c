@@ -18,15 +18,17 @@ static input_form form_for(const pln_work *work, const pln_buffer *weight) {
     if (weight->dtype != PLN_PACKED || work->kernel->precision == PLN_EXACT)
         return FLOATS;
     const pln_encoding *encoding = &weight->weight->encoding;
-    if (!encoding->dense)
-        return encoding->code == PLN_CODE_E4M3 ? FLOATS : SPANS;
-    bool is_paired = encoding->dense == PLN_BF16 && work->isa->multiply_bf16;
-    return is_paired && work->kernel->phase == PLN_PREFILL ? HALVES : FLOATS;
+    bool may_pair = work->kernel->phase == PLN_PREFILL && work->isa->multiply_bf16;
+    if (encoding->dense)
+        return may_pair && encoding->dense == PLN_BF16 ? HALVES : FLOATS;
+    /* An expert has too few rows to repay rounding its weight. */
+    if (may_pair && work->isa->rounds_weights && work->kernel->family != PLN_FAMILY_EXPERTS)
+        return HALVES;
+    return encoding->code == PLN_CODE_E4M3 ? FLOATS : SPANS;
 }
 
-static void prefetch_bytes(const void *start, int64_t size) {
-    for (int64_t byte = 0; byte < size; byte += 64)
-        __builtin_prefetch((const char *)start + byte, 0, 2);
+static bool bypasses_cache(const pln_work *work) {
+    return work->isa->bypasses_cache && work->kernel->phase == PLN_DECODE;
 }
 
 static char *prepared_input(const pln_work *work, const pln_worker *worker) {
@@ -47,11 +49,16 @@ void pln_prepare_row(const pln_work *work, const pln_worker *worker, int64_t sou
     isa->round(kernel->input_dtype, values, shape->depth);
     memset(values + shape->depth, 0, (size_t)(shape->stride - shape->depth) * sizeof(float));
     if (shape->halves >= 0) {
-        pln_block block = pln_row_block(values, pln_padded(shape->depth));
+        pln_block block = pln_row_block(values, pln_pad(shape->depth, PLN_CHUNK_COLUMNS));
         isa->narrow(&block, PLN_BF16, (uint16_t *)(input + shape->halves) + row * shape->stride, 0);
     }
     for (int64_t i = 0; shape->spans >= 0 && i * PLN_SPAN_COLUMNS < shape->depth; i++) {
         pln_int8_span *spans = (pln_int8_span *)(input + shape->spans);
+        /* The next row comes from further away than this cache, and has time to. */
+        int64_t bytes = PLN_SPAN_COLUMNS * pln_element_bytes(kernel->x->dtype);
+        if (shape->rows > PLN_MOST_PRIVATE_ROWS)
+            pln_prefetch_bytes(pln_element_at(kernel->x, (source + 1) * shape->depth), i * bytes,
+                               bytes);
         isa->quantize(values + i * PLN_SPAN_COLUMNS, spans + i * shape->rows + row);
     }
 }
@@ -113,10 +120,15 @@ static void multiply_by_panels(const pln_work *work, const float *x, const pln_b
 static void multiply_tile(const pln_work *work, input_form form, const char *input, int64_t row,
                           const pln_buffer *weight, int64_t tile, const pln_block *sums) {
     const pln_product_shape *shape = &work->product;
-    const void *x = form == HALVES ? input + shape->halves + row * shape->stride * 2
-                                   : input + shape->floats + row * shape->stride * 4;
+    if (form == HALVES) {
+        const uint16_t *x = (const uint16_t *)(input + shape->halves) + row * shape->stride;
+        work->isa->multiply_bf16(&(pln_bf16_product){weight->weight, pln_tile_at(weight, tile), x,
+                                                     shape->stride, *sums});
+        return;
+    }
+    const float *x = (const float *)(input + shape->floats) + row * shape->stride;
     pln_dtype dense = weight->dtype == PLN_PACKED ? weight->weight->encoding.dense : PLN_NO_DTYPE;
-    if (form == FLOATS && (!dense || sums->rows > MOST_DIRECT_ROWS)) {
+    if (!dense || sums->rows > MOST_DIRECT_ROWS) {
         multiply_by_panels(work, x, weight, row / shape->batch_rows, tile, sums);
         return;
     }
@@ -127,8 +139,9 @@ static void multiply_tile(const pln_work *work, input_form form, const char *inp
                                  .b_dtype = dense,
                                  .depth = shape->depth,
                                  .ahead = PLN_PREFETCH_BYTES,
+                                 .bypasses_cache = bypasses_cache(work),
                                  .sums = *sums};
-    (form == HALVES ? work->isa->multiply_bf16 : work->isa->multiply_floats)(&product);
+    work->isa->multiply_floats(&product);
 }
 
 /* Fills a block as wide as a whole number of tiles. */
@@ -141,8 +154,9 @@ static void multiply_tiles(const pln_work *work, const char *input, int64_t row,
     input_form form = form_for(work, weight);
     if (form == SPANS) {
         const pln_int8_span *x = (const pln_int8_span *)(input + shape->spans) + row;
-        work->isa->multiply_int8(&(pln_int8_product){
-            weight->weight, pln_tile_at(weight, first_tile), x, shape->rows, sums});
+        work->isa->multiply_int8(&(pln_int8_product){weight->weight,
+                                                     pln_tile_at(weight, first_tile), x,
+                                                     shape->rows, sums, bypasses_cache(work)});
     } else {
         sums.columns = PLN_TILE_ROWS;
         for (int64_t i = 0; i < sums.stride / PLN_TILE_ROWS; i++, sums.values += PLN_TILE_ROWS)
@@ -160,7 +174,7 @@ static void prefetch_block(const pln_access *access, int64_t row, int64_t column
     pln_window window = pln_window_at(access, &(pln_place){2, {row, column}});
     int64_t size = pln_element_bytes(window.dtype);
     for (int64_t r = 0; r < block->rows && window.row_stride > 0 && window.column_stride == 1; r++)
-        prefetch_bytes(window.start + r * window.row_stride * size, block->columns * size);
+        pln_prefetch_bytes(window.start, r * window.row_stride * size, block->columns * size);
 }
 
 pln_block pln_band_block(const pln_work *work, const pln_band *band, float *values,
@@ -209,13 +223,13 @@ static void run_band(const pln_work *work, const pln_worker *worker, const pln_b
 static void prepare_privately(const pln_work *work, const pln_worker *worker,
                               const pln_buffer *weight, int64_t tile) {
     const pln_product_kernel *kernel = &work->kernel->product;
-    prefetch_bytes(pln_buffer_data(kernel->x), (int64_t)pln_buffer_bytes(kernel->x));
+    pln_prefetch_bytes(pln_buffer_data(kernel->x), 0, (int64_t)pln_buffer_bytes(kernel->x));
     if (kernel->norm.weight)
-        prefetch_bytes(pln_buffer_data(kernel->norm.weight),
-                       (int64_t)pln_buffer_bytes(kernel->norm.weight));
+        pln_prefetch_bytes(pln_buffer_data(kernel->norm.weight), 0,
+                           (int64_t)pln_buffer_bytes(kernel->norm.weight));
     if (weight->dtype == PLN_PACKED)
-        prefetch_bytes(pln_tile_at(weight, tile),
-                       pln_least(PLN_PREFETCH_BYTES, pln_tile_bytes(weight->weight)));
+        pln_prefetch_bytes(pln_tile_at(weight, tile), 0,
+                           pln_least(PLN_PREFETCH_BYTES, pln_tile_bytes(weight->weight)));
     for (int64_t row = 0; row < work->product.rows; row++)
         pln_prepare_row(work, worker, row, row);
 }
@@ -255,12 +269,13 @@ static int64_t place_form(pln_work *work, input_form form, int64_t row_bytes) {
     if (!is_wanted)
         return -1;
     int64_t start = work->product.input_bytes;
-    work->product.input_bytes += pln_pad(work->product.rows * row_bytes, 64);
+    int64_t rows = work->product.rows + (form == HALVES ? PLN_BF16_ROWS - 1 : 0);
+    work->product.input_bytes += pln_pad(rows * row_bytes, 64);
     return start;
 }
 
 int64_t pln_task_tiles(const pln_work *work, int64_t tiles) {
-    int64_t most = pln_least(PLN_MOST_TASK_TILES, PLN_MOST_BAND_ROWS / work->product.band_rows);
+    int64_t most = PLN_MOST_BAND_ROWS / pln_pad(work->product.band_rows, PLN_BF16_ROWS);
     return pln_most(1, pln_least(most, tiles / TASKS_A_THREAD / work->threads));
 }
 
@@ -272,7 +287,8 @@ static void cut_into_tasks(pln_work *work) {
     shape->batch_rows =
         shape->rows / (is_batched ? pln_shape_span(&b->shape, 0, b->shape.rank - 2) : 1);
     int64_t even = pln_pieces(shape->batch_rows, pln_pieces(shape->batch_rows, PLN_MOST_BAND_ROWS));
-    shape->band_rows = pln_least(shape->batch_rows, pln_pad(even, BAND_MULTIPLE));
+    shape->band_rows =
+        pln_least(pln_least(shape->batch_rows, PLN_MOST_BAND_ROWS), pln_pad(even, BAND_MULTIPLE));
     shape->bands = pln_pieces(shape->batch_rows, shape->band_rows);
 
     int64_t tiles = 0;

@@ -8,8 +8,7 @@ enum {
     /* Each thread prepares this few rows for itself, which costs less than a barrier. */
     PLN_MOST_PRIVATE_ROWS = 2,
     PLN_PREPARED_ROWS = 4, /* by one task */
-    PLN_MOST_BAND_ROWS = 96,
-    PLN_MOST_TASK_TILES = 4,
+    PLN_MOST_BAND_ROWS = PLN_BLOCK_FLOATS / PLN_TILE_ROWS,
 };
 
 /* What one task multiplies: prepared rows by a few tiles of a part's weight. */

@@ -46,6 +46,13 @@ struct pln_team {
     member members[];
 };
 
+/* x86's streaming stores are not ordered by an atomic operation's release. */
+static void finish_stores(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_sfence();
+#endif
+}
+
 static void relax(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
@@ -121,6 +128,7 @@ static bool run_share(pln_team *team, const pln_stage *stage, int64_t first, int
     }
     if (count == 0)
         return atomic_load(&team->finished.value) >= stage_end;
+    finish_stores();
     if (atomic_fetch_add(&team->finished.value, count) + count < stage_end)
         return false;
     wake_sleepers(team);

@@ -2,7 +2,9 @@
 #ifndef PLANISH_CPU_WORK_H
 #define PLANISH_CPU_WORK_H
 
-#include "backends/cpu/isa.h"
+#include <stdatomic.h>
+
+#include "backends/cpu/cache.h"
 #include "backends/cpu/team.h"
 #include "core/kernel.h"
 
@@ -21,6 +23,19 @@ typedef struct pln_product_shape {
     int64_t input_bytes;
 } pln_product_shape;
 
+/* The same for attention. */
+typedef struct pln_attention_shape {
+    const pln_params *params;
+    const pln_heads_kernel *cached; /* NULL for the plain op */
+    const pln_buffer *output;
+    pln_cache_layout layout; /* of the sheets */
+    pln_sheet_layout sheet;
+    int64_t rows, key_heads, group, size, width;
+    int64_t keys; /* of the plain op */
+    int64_t task_rows, splits;
+    bool is_lone; /* one row at decode, whose tasks prepare their own heads */
+} pln_attention_shape;
+
 /* The context of every task of a kernel. */
 typedef struct pln_work {
     const pln_kernel *kernel;
@@ -29,7 +44,13 @@ typedef struct pln_work {
     /* The kernel's scratch is a shared part, and then a part for each thread. */
     int64_t shared_bytes, worker_bytes;
     pln_stage stages[PLN_MAX_STAGES]; /* one with no tasks is skipped */
-    pln_product_shape product;
+    /* Unlike the scratch, these start at zero, and a kernel must leave them so. */
+    int64_t counter_count;
+    atomic_int *counters;
+    union {
+        pln_product_shape product;
+        pln_attention_shape attention;
+    };
 } pln_work;
 
 static inline void *pln_shared_scratch(const pln_work *work) {

@@ -55,17 +55,14 @@ static void narrow(const pln_block *block, pln_dtype dtype, void *target, int64_
 
 static void round_values(pln_dtype dtype, float *values, int64_t count) {
     for (int64_t i = 0; dtype == PLN_BF16 && i < count; i += LANES)
-        store(values + i, (floats)(bf16_bits(load(values + i)) << 16));
-    for (int64_t i = 0; dtype == PLN_F16 && i < count; i += LANES) {
-        uint16_t halves[LANES];
-        store_f16(halves, load(values + i));
-        store(values + i, load_f16(halves));
-    }
+        store(values + i, round_to_bf16(load(values + i)));
+    for (int64_t i = 0; dtype == PLN_F16 && i < count; i += LANES)
+        store(values + i, round_to_f16(load(values + i)));
 }
 
 /* e^x as 2^n * e^r with |r| <= ln(2) / 2, to about one unit in the last place. */
 PLN_INLINE floats exponential(floats x) {
-    x = choose(x > 89.0f, splat(89), choose(x < -104.0f, splat(-104), x));
+    x = clamp(x, -104, 89);
     floats shifted = multiply_add(x, splat(1.44269504f), splat(ROUNDER)), n = shifted - ROUNDER;
     floats r = multiply_add(n, splat(2.12194440e-4f), multiply_add(n, splat(-0.693359375f), x));
     floats series = multiply_add(r, splat(1.0f / 5040), splat(1.0f / 720));
@@ -86,6 +83,10 @@ PLN_INLINE floats minus_magnitude(floats x) {
 PLN_INLINE floats sigmoid(floats x) {
     floats small = exponential(minus_magnitude(x));
     return choose(x < 0.0f, small, splat(1)) / (1.0f + small);
+}
+
+PLN_INLINE floats silu(floats x) {
+    return x * sigmoid(x);
 }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2u). */
@@ -116,7 +117,7 @@ static void apply(pln_op op, float *result, const float *first, const float *sec
     case PLN_OP_MUL:
         EACH(x * load(second + i));
     case PLN_OP_SILU_MUL:
-        EACH(x * sigmoid(x) * load(second + i));
+        EACH(silu(x) * load(second + i));
     case PLN_OP_SIGMOID_MUL:
         EACH(sigmoid(x) * load(second + i));
     case PLN_OP_GELU_TANH_MUL:
@@ -126,7 +127,7 @@ static void apply(pln_op op, float *result, const float *first, const float *sec
     case PLN_OP_CAST:
         EACH(x);
     case PLN_OP_SILU:
-        EACH(x * sigmoid(x));
+        EACH(silu(x));
     case PLN_OP_SIGMOID:
         EACH(sigmoid(x));
     case PLN_OP_GELU_TANH:
@@ -147,27 +148,32 @@ static void rescale(float *values, int64_t count, float shift, float factor) {
 }
 
 /* Short runs are summed in floats and those sums in a double, so long rows lose no accuracy. */
-PLN_INLINE float sum_powers(const float *values, int64_t count, bool is_squared) {
-    enum { RUN = 32 * LANES };
+PLN_INLINE float sum_powers(pln_dtype dtype, const char *values, int64_t count, bool is_squared) {
+    enum { CHAINS = 4, RUN = 32 * CHAINS * LANES };
     double total = 0;
     for (int64_t start = 0; start < count; start += RUN) {
-        floats sums = {0};
-        for (int64_t i = start; i < pln_least(count, start + RUN); i += LANES) {
-            floats x = load(values + i);
-            sums = is_squared ? multiply_add(x, x, sums) : sums + x;
+        floats sums[CHAINS] = {0};
+        for (int64_t i = start; i < pln_least(count, start + RUN); i += CHAINS * LANES) {
+            PLN_UNROLL
+            for (int j = 0; j < CHAINS; j++) {
+                int64_t at = i + j * LANES;
+                floats x =
+                    at < count ? load_as(dtype, values + at * pln_element_bytes(dtype)) : splat(0);
+                sums[j] = is_squared ? multiply_add(x, x, sums[j]) : sums[j] + x;
+            }
         }
-        total += sum_of_lanes(sums);
+        total += sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
     }
     return (float)total;
 }
 
 static float sum(const float *values, int64_t count) {
-    return sum_powers(values, count, false);
+    return sum_powers(PLN_F32, (const char *)values, count, false);
 }
 
-static float sum_squares(const float *values, int64_t count) {
-    return sum_powers(values, count, true);
-}
+static float sum_squares(pln_dtype dtype, const void *values, int64_t count){
+#define SUM_SQUARES(constant) return sum_powers(constant, values, count, true)
+    FOR_DTYPE(dtype, SUM_SQUARES)}
 
 /* Integers that order as the floats do, with NaN above everything. */
 PLN_INLINE ints rank_of(floats x) {
@@ -234,14 +240,15 @@ static float weigh(float *scores, uint64_t visible, float scale, pln_softmax_sta
     return factor;
 }
 
-static int32_t read_streams(const char *data, int64_t size, int streams, int ahead) {
+static int32_t read_streams(const char *data, int64_t size, int streams, int ahead,
+                            bool bypasses_cache) {
     int64_t length = size / streams;
     words seen = {0};
     for (int64_t at = 0; at < length; at += 64) {
         for (int stream = 0; stream < streams; stream++) {
             const char *line = data + stream * length + at;
             if (ahead)
-                prefetch(line, ahead);
+                pln_prefetch(line, ahead, bypasses_cache);
             PLN_UNROLL
             for (int i = 0; i < 64; i += LANES * 4)
                 seen |= load_words(line + i);

@@ -11,7 +11,8 @@ PLN_INLINE void multiply_patch(const pln_float_product *p, pln_dtype dtype, int6
     int64_t size = pln_operand_bytes(dtype), a_stride = p->a_stride, b_step = p->b_stride * size;
     int64_t sums_stride = p->sums.stride;
     intptr_t ahead = p->ahead;
-    const float *a = (const float *)p->a + row * a_stride;
+    bool bypasses_cache = rows <= 2 && p->bypasses_cache;
+    const float *a = p->a + row * a_stride;
     const char *b = (const char *)p->b + column * size;
     float *target = p->sums.values + row * sums_stride + column;
     floats sums[FLOAT_ROWS][MOST_PATCH_VECTORS], weights[MOST_PATCH_VECTORS];
@@ -23,7 +24,7 @@ PLN_INLINE void multiply_patch(const pln_float_product *p, pln_dtype dtype, int6
         PLN_UNROLL
         for (int v = 0; v < vectors; v++) {
             if (v * LANES * size % 64 == 0)
-                prefetch(b + k * b_step + v * LANES * size, ahead);
+                pln_prefetch(b + k * b_step + v * LANES * size, ahead, bypasses_cache);
             const char *at = b + k * b_step + v * LANES * size;
             weights[v] =
                 dtype == PLN_SIGNED_BYTES ? to_floats(load_signed_bytes(at)) : load_as(dtype, at);

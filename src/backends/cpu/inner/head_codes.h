@@ -11,11 +11,10 @@
 /* The transform of one vector: element j is negated in the lanes that share an odd number of bits
  * with j. */
 PLN_INLINE floats hadamard_of_lanes(const float *values) {
-    static const uint32_t lanes[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     floats total = {0};
     PLN_UNROLL
     for (uint32_t j = 0; j < LANES; j++) {
-        words shared = load_words(lanes) & j;
+        words shared = lane_numbers() & j;
         shared ^= shared >> 2;
         total += (floats)((words)splat(values[j]) ^ (shared ^ shared >> 1) << 31);
     }
@@ -47,8 +46,7 @@ static float quantize_head(const float *head, int size, int bits, int8_t *codes)
         return scale == 0 ? 0 : NAN;
     }
     for (int i = 0; i < size; i += LANES) {
-        floats code = load(head + i) / scale;
-        code = choose(code > limit, splat(limit), choose(code < -limit, splat(-limit), code));
+        floats code = clamp(load(head + i) / scale, -limit, limit);
         store_bytes(codes + i, (ints)((words)(code + ROUNDER) - ROUNDER_BITS));
     }
     return scale;
@@ -59,7 +57,7 @@ static void spread_nibbles(const char *source, int64_t rows, int64_t bytes, intp
     for (int64_t row = 0; row < rows; row++, source += bytes, target += 2 * bytes) {
         int64_t i = 0;
         for (; i + LANES * 4 <= bytes; i += LANES * 4) {
-            prefetch(source + i, ahead);
+            pln_prefetch(source + i, ahead, false);
             store(target + i, (floats)(load_words(source + i) << 4 & 0xf0f0f0f0));
             store(target + bytes + i, (floats)(load_words(source + i) & 0xf0f0f0f0));
         }

@@ -1,43 +1,25 @@
 /* Products of int8 inputs and quantised tiles. A step is a chunk, or half of one with groups of
  * 16: the longest run of columns in which neither scale changes, and so sums stay integers.
  *
+ * A step's integer sum starts from the bits of the chunk's `zeros`, a float whose last place is
+ * worth 2^-k. Read as a float again, it needs only a subtraction to be converted, scaled by 2^-k
+ * and rid of the codes' zero point, which leaves the multipliers free for the dot products.
+ *
  * A lone row streams the tile straight through registers. Many rows share a span that is unpacked
  * once. Both add the same terms in the same order, so a row's bits do not depend on which ran. */
 #ifndef PLANISH_CPU_INNER_INT8_PRODUCT_H
 #define PLANISH_CPU_INNER_INT8_PRODUCT_H
 
 #include "backends/cpu/inner/unpack.h"
-#include "core/half.h"
 
 /* Merged into their caller, the two kernels would crowd each other out of the registers. */
 #define APART static __attribute__((noinline))
 
-enum { MOST_STREAMED_ROWS = 2, STREAMED_STRIPS = STRIPS < 4 ? STRIPS : 4 };
-
-/* NaN and infinities spread through the scale. */
-static void quantize(const float values[PLN_SPAN_COLUMNS], pln_int8_span *span) {
-    for (int chunk = 0; chunk < PLN_SPAN_CHUNKS; chunk++) {
-        ints magnitudes = {0};
-        for (int i = 0; i < PLN_CHUNK_COLUMNS; i += LANES) {
-            ints bits = (ints)load(values + chunk * PLN_CHUNK_COLUMNS + i);
-            magnitudes = larger_ints(magnitudes, bits & 0x7fffffff);
-        }
-        span->scales[chunk] = pln_f32_from_bits((uint32_t)largest_lane(magnitudes)) / 127;
-    }
-    for (int group = 0; group < PLN_SPAN_GROUPS; group++) {
-        float scale = span->scales[group / 2], inverse = scale > 1e-37f ? 1 / scale : 0;
-        floats total = {0};
-        for (int i = 0; i < PLN_SMALLEST_GROUP; i += LANES) {
-            int at = group * PLN_SMALLEST_GROUP + i;
-            floats shifted = load(values + at) * inverse + ROUNDER;
-            store_bytes(span->codes + at, (ints)((words)shifted - ROUNDER_BITS));
-            total += shifted - ROUNDER;
-        }
-        span->sums[PLN_SPAN_GROUPS + group] = sum_of_lanes(total) * scale;
-    }
-    for (int i = PLN_SPAN_GROUPS - 1; i > 0; i--)
-        span->sums[i] = span->sums[2 * i] + span->sums[2 * i + 1];
-}
+enum {
+    MOST_STREAMED_ROWS = 2,
+    STREAMED_STRIPS = STRIPS < 4 ? STRIPS : 4,
+    HALF_QUADS = PLN_CHUNK_QUADS / 2,
+};
 
 /* One span of the tile, ready to multiply. */
 typedef struct open_span {
@@ -46,16 +28,29 @@ typedef struct open_span {
     pln_span span;
     const uint8_t *codes;
     int group_shift;
-    int biased_groups; /* 0 if every bias is zero */
+    bool has_bias;
 } open_span;
+
+/* A span's codes as bytes. */
+typedef struct unpacked_span {
+    words quads[SPAN_QUADS][STRIPS];
+#if DOT_PAIRS_ROWS
+    words octets[SPAN_QUADS][STRIPS];
+#endif
+} unpacked_span;
 
 PLN_INLINE code_range range_of(int bits, bool has_table) {
     return has_table || bits == 8 ? WIDE : bits > 4 ? MEDIUM : NARROW;
 }
 
+PLN_INLINE bool has_half_steps(const open_span *open) {
+    return 1 << open->group_shift < PLN_CHUNK_COLUMNS;
+}
+
 /* Passed by value, apart from the sums, so that every compiler sees its constants. */
 typedef struct extent {
     int rows, strips, first_strip;
+    code_range range;
 } extent;
 
 /* The sums of a few rows by a few strips, in registers. */
@@ -64,6 +59,11 @@ typedef struct patch {
     ints partials[INT8_ROWS][STREAMED_STRIPS];
 } patch;
 
+/* What the steps of a row that end at each half of each chunk subtract. */
+typedef struct step_bases {
+    float at[2][PLN_SPAN_CHUNKS];
+} step_bases;
+
 /* Runs the next statement for each row r and strip s. */
 // clang-format off
 #define FOR_PATCH(e)                                      \
@@ -71,39 +71,73 @@ typedef struct patch {
         PLN_UNROLL for (int s = 0; s < (e).strips; s++)
 // clang-format on
 
-PLN_INLINE void begin_patch(patch *p, extent e, const float *sums, int64_t stride) {
+/* Nothing here rounds. */
+PLN_INLINE void find_bases(const pln_int8_span *x, float offset, int first_sum,
+                           float *restrict bases) {
+    for (int chunk = 0; chunk < PLN_SPAN_CHUNKS; chunk++)
+        bases[chunk] = x->zeros[chunk] - offset * x->sums[first_sum + chunk];
+}
+
+PLN_INLINE void begin_patch(patch *p, extent e, const open_span *open, const pln_int8_span *x,
+                            step_bases *bases) {
+    int last_sums = pln_sum_index(has_half_steps(open) ? PLN_SPAN_GROUPS : PLN_SPAN_CHUNKS,
+                                  has_half_steps(open));
+    for (int r = 0; r < e.rows; r++) {
+        if (has_half_steps(open))
+            find_bases(&x[r], open->format.offset, PLN_SPAN_GROUPS, bases[r].at[0]);
+        find_bases(&x[r], open->format.offset, last_sums, bases[r].at[1]);
+    }
     FOR_PATCH(e) {
-        p->sums[r][s] = load(sums + r * stride + (e.first_strip + s) * LANES);
+        p->sums[r][s] = (floats){0};
     }
 }
 
-PLN_INLINE void begin_step(patch *p, extent e) {
+PLN_INLINE void begin_step(patch *p, extent e, const pln_int8_span *x, int chunk) {
     FOR_PATCH(e) {
-        p->partials[r][s] = (ints){0};
+        p->partials[r][s] = dot_start(e.range, (ints)splat(x[r].zeros[chunk]));
     }
 }
 
-PLN_INLINE void end_step(patch *p, extent e, code_range range, const open_span *open,
-                         const pln_int8_span *x, int column) {
-    const floats *scales = open->factors.scales[column >> open->group_shift] + e.first_strip;
+PLN_INLINE void end_step(patch *p, extent e, const open_span *open, const pln_int8_span *x,
+                         const step_bases *bases, int chunk, int half) {
+    int group = (chunk * PLN_CHUNK_COLUMNS + half * PLN_SMALLEST_GROUP) >> open->group_shift;
+    const floats *scales = open->factors.scales[group] + e.first_strip;
     FOR_PATCH(e) {
-        floats scale = scales[s] * x[r].scales[(unsigned)column / PLN_CHUNK_COLUMNS];
-        floats total = to_floats(dot_total(range, p->partials[r][s]));
-        p->sums[r][s] = multiply_add(total, scale, p->sums[r][s]);
+        ints total = dot_total(e.range, p->partials[r][s], (ints)splat(x[r].zeros[chunk]));
+        p->sums[r][s] =
+            multiply_add((floats)total - bases[r].at[half][chunk], scales[s], p->sums[r][s]);
     }
-    begin_step(p, e);
 }
 
+/* Adds the biases, brings the sums out of the span's unit, and adds the earlier spans'. */
 PLN_INLINE void end_patch(patch *p, extent e, const open_span *open, const pln_int8_span *x,
-                          float *sums, int64_t stride) {
-    int first_sum = PLN_SPAN_COLUMNS >> open->group_shift;
-    for (int group = 0; group < open->biased_groups; group++) {
+                          const float *sums, int64_t stride) {
+    for (int group = 0; open->has_bias && group < open->span.groups; group++) {
         const floats *biases = open->factors.biases[group] + e.first_strip;
+        int at = pln_sum_index(PLN_SPAN_COLUMNS >> open->group_shift, group);
         FOR_PATCH(e) {
-            floats total = splat(x[r].sums[first_sum + group]);
-            p->sums[r][s] = multiply_add(biases[s], total, p->sums[r][s]);
+            p->sums[r][s] = multiply_add(biases[s], splat(x[r].sums[at]), p->sums[r][s]);
         }
     }
+    FOR_PATCH(e) {
+        floats earlier = load(sums + r * stride + (e.first_strip + s) * LANES);
+        p->sums[r][s] = multiply_add(p->sums[r][s], splat(x[r].unit), earlier);
+    }
+}
+
+/* Adds a row's outlier times one strip's weights, given the quad that holds them. */
+PLN_INLINE floats add_outlier(const open_span *open, code_range range, const pln_int8_span *x,
+                              words quad, int strip, floats sums) {
+    uint32_t group = x->outlier_quad * 4 >> open->group_shift;
+    ints zero = (ints)splat(ROUNDER);
+    ints bytes = dot_total(range, dot(range, dot_start(range, zero), quad, x->pick, 0), zero);
+    floats weights =
+        multiply_add((floats)bytes - (ROUNDER - open->format.offset),
+                     open->factors.scales[group][strip], open->factors.biases[group][strip]);
+    return multiply_add(weights, splat(x->outlier), sums);
+}
+
+PLN_INLINE void store_patch(const patch *p, extent e, float *sums, int64_t stride) {
     FOR_PATCH(e) {
         store(sums + r * stride + (e.first_strip + s) * LANES, p->sums[r][s]);
     }
@@ -111,32 +145,41 @@ PLN_INLINE void end_patch(patch *p, extent e, const open_span *open, const pln_i
 
 PLN_INLINE void stream_as(const open_span *open, const pln_int8_span *x, float *sums, int bits,
                           bool has_table) {
-    code_range range = range_of(bits, has_table);
-    bool has_half_steps = 1 << open->group_shift < PLN_CHUNK_COLUMNS;
     for (int first = 0; first < STRIPS; first += STREAMED_STRIPS) {
         patch p;
-        extent e = {1, STREAMED_STRIPS, first};
-        begin_patch(&p, e, sums, 0);
+        step_bases bases;
+        extent e = {1, STREAMED_STRIPS, first, range_of(bits, has_table)};
+        begin_patch(&p, e, open, x, &bases);
         for (int i = 0; i < open->span.chunks; i++) {
             const uint8_t *chunk = open->codes + i * bits * PLN_LINE_BYTES;
-            int column = i * PLN_CHUNK_COLUMNS;
-            begin_step(&p, e);
+            begin_step(&p, e, x, i);
             PLN_UNROLL
             for (int quad = 0; quad < PLN_CHUNK_QUADS; quad++) {
-                if (quad < bits)
-                    prefetch_ahead(chunk + quad * PLN_LINE_BYTES, PLN_LINE_BYTES);
-                if (quad == PLN_CHUNK_QUADS / 2 && has_half_steps)
-                    end_step(&p, e, range, open, x, column);
-                words four = splat_word(x->codes + column + quad * 4);
+                if (first == 0 && quad % HALF_QUADS == 0)
+                    prefetch_ahead(&open->format, chunk + quad * bits * 16,
+                                   bits * PLN_LINE_BYTES / 2);
+                if (quad == HALF_QUADS && has_half_steps(open)) {
+                    end_step(&p, e, open, x, &bases, i, 0);
+                    begin_step(&p, e, x, i);
+                }
                 FOR_PATCH(e) {
                     words codes =
                         unpack_quad(&open->format, chunk, first + s, quad, bits, has_table);
-                    p.partials[r][s] = dot(range, p.partials[r][s], codes, four);
+                    p.partials[r][s] = dot(e.range, p.partials[r][s], codes,
+                                           x->codes + i * PLN_CHUNK_COLUMNS, quad);
                 }
             }
-            end_step(&p, e, range, open, x, column + PLN_SMALLEST_GROUP);
+            end_step(&p, e, open, x, &bases, i, 1);
         }
         end_patch(&p, e, open, x, sums, 0);
+        const uint8_t *chunk =
+            open->codes + x->outlier_quad / PLN_CHUNK_QUADS * bits * PLN_LINE_BYTES;
+        FOR_PATCH(e) {
+            words quad = unpack_quad(&open->format, chunk, first + s,
+                                     x->outlier_quad % PLN_CHUNK_QUADS, bits, has_table);
+            p.sums[r][s] = add_outlier(open, e.range, x, quad, first + s, p.sums[r][s]);
+        }
+        store_patch(&p, e, sums, 0);
     }
 }
 
@@ -150,84 +193,97 @@ APART void stream_span(const pln_encoding *encoding, const open_span *open, cons
     }
 }
 
-/* Two strips by `rows` rows. */
-PLN_INLINE void multiply_unpacked(code_range range, const open_span *open, words (*quads)[STRIPS],
-                                  const pln_int8_span *x, float *sums, int64_t stride, int strip,
-                                  int rows) {
-    enum { HALF_QUADS = PLN_CHUNK_QUADS / 2 };
-    bool has_half_steps = 1 << open->group_shift < PLN_CHUNK_COLUMNS;
+#if DOT_PAIRS_ROWS
+#include "backends/cpu/inner/paired_rows.h"
+#else
+
+PLN_INLINE void dot_half_chunk(patch *p, extent e, const unpacked_span *span,
+                               const pln_int8_span *x, int chunk, int half) {
+    PLN_UNROLL
+    for (int quad = half * HALF_QUADS; quad < (half + 1) * HALF_QUADS; quad++) {
+        const words *codes = span->quads[chunk * PLN_CHUNK_QUADS + quad] + e.first_strip;
+        FOR_PATCH(e) {
+            p->partials[r][s] = dot(e.range, p->partials[r][s], codes[s],
+                                    x[r].codes + chunk * PLN_CHUNK_COLUMNS, quad);
+        }
+    }
+}
+
+PLN_INLINE void transpose_pairs(patch *p, extent e) {
+    (void)p;
+    (void)e;
+}
+
+#endif
+
+PLN_INLINE void multiply_unpacked(extent e, const open_span *open, const unpacked_span *span,
+                                  const pln_int8_span *x, float *sums, int64_t stride) {
     patch p;
-    extent e = {rows, 2, strip};
-    begin_patch(&p, e, sums, stride);
+    step_bases bases[INT8_ROWS];
+    begin_patch(&p, e, open, x, bases);
     for (int i = 0; i < open->span.chunks; i++) {
-        int column = i * PLN_CHUNK_COLUMNS;
-        begin_step(&p, e);
         PLN_UNROLL
-        for (int quad = 0; quad < PLN_CHUNK_QUADS; quad++) {
-            if (quad == HALF_QUADS && has_half_steps)
-                end_step(&p, e, range, open, x, column);
-            const words *codes = quads[i * PLN_CHUNK_QUADS + quad] + strip;
-            FOR_PATCH(e) {
-                words four = splat_word(x[r].codes + column + quad * 4);
-                p.partials[r][s] = dot(range, p.partials[r][s], codes[s], four);
+        for (int half = 0; half < 2; half++) {
+            if (half == 0 || has_half_steps(open)) {
+                begin_step(&p, e, x, i);
+                transpose_pairs(&p, e);
+            }
+            dot_half_chunk(&p, e, span, x, i, half);
+            if (half == 1 || has_half_steps(open)) {
+                transpose_pairs(&p, e);
+                end_step(&p, e, open, x, bases, i, half);
             }
         }
-        end_step(&p, e, range, open, x, column + PLN_SMALLEST_GROUP);
     }
     end_patch(&p, e, open, x, sums, stride);
+    FOR_PATCH(e) {
+        int strip = e.first_strip + s;
+        p.sums[r][s] = add_outlier(open, e.range, &x[r], span->quads[x[r].outlier_quad][strip],
+                                   strip, p.sums[r][s]);
+    }
+    store_patch(&p, e, sums, stride);
 }
 
 /* Takes rows from `row` on, `rows` at a time, and returns the first that is left over. */
-PLN_INLINE int64_t share_among(code_range range, const open_span *open, words (*quads)[STRIPS],
+PLN_INLINE int64_t share_among(code_range range, const open_span *open, const unpacked_span *span,
                                const pln_int8_span *x, const pln_block *sums, int64_t row,
                                int rows) {
     for (; row + rows <= sums->rows; row += rows) {
         for (int strip = 0; strip < STRIPS; strip += 2) {
-            multiply_unpacked(range, open, quads, x + row, sums->values + row * sums->stride,
-                              sums->stride, strip, rows);
+            multiply_unpacked((extent){rows, 2, strip, range}, open, span, x + row,
+                              sums->values + row * sums->stride, sums->stride);
         }
     }
     return row;
 }
 
-PLN_INLINE int64_t share_as(code_range range, const open_span *open, words (*quads)[STRIPS],
+PLN_INLINE int64_t share_as(code_range range, const open_span *open, const unpacked_span *span,
                             const pln_int8_span *x, const pln_block *sums) {
-    int64_t row = share_among(range, open, quads, x, sums, 0, INT8_ROWS);
-    return share_among(range, open, quads, x, sums, row, 2);
+    int64_t row = share_among(range, open, span, x, sums, 0, INT8_ROWS);
+    return INT8_ROWS > 2 ? share_among(range, open, span, x, sums, row, 2) : row;
 }
 
 /* Returns how many rows it took. */
 APART int64_t share_span(const pln_encoding *encoding, const open_span *open,
                          const pln_int8_span *x, const pln_block *sums) {
-    words quads[SPAN_QUADS][STRIPS];
-    unpack_chunks(encoding, &open->format, open->codes, open->span.chunks, quads);
+    unpacked_span span;
+    unpack_chunks(encoding, &open->format, open->codes, open->span.chunks, span.quads);
+#if DOT_PAIRS_ROWS
+    make_octets(&span, open->span.chunks);
+#endif
     code_range range =
         DOT_HAS_RANGES ? range_of(encoding->bits, encoding->code == PLN_CODE_TABLE) : WIDE;
     if (range == NARROW)
-        return share_as(NARROW, open, quads, x, sums);
+        return share_as(NARROW, open, &span, x, sums);
     if (range == MEDIUM)
-        return share_as(MEDIUM, open, quads, x, sums);
-    return share_as(WIDE, open, quads, x, sums);
-}
-
-/* Makes the biases take in the codes' offset, so that an element is scale * byte + bias. */
-static void fold_offset(open_span *open, bool has_bias) {
-    floats offset = splat(open->format.offset);
-    for (int group = 0; group < open->span.groups; group++) {
-        floats *scales = open->factors.scales[group], *biases = open->factors.biases[group];
-        PLN_UNROLL
-        for (int strip = 0; strip < STRIPS; strip++)
-            biases[strip] =
-                multiply_add(scales[strip], offset, has_bias ? biases[strip] : splat(0));
-    }
+        return share_as(MEDIUM, open, &span, x, sums);
+    return share_as(WIDE, open, &span, x, sums);
 }
 
 static void multiply_span(const pln_encoding *encoding, open_span *open, const uint8_t *data,
                           const pln_int8_span *x, const pln_block *sums) {
+    prefetch_ahead(&open->format, data, open->span.codes);
     load_factors(encoding, &open->span, data, &open->factors);
-    if (open->format.offset != 0)
-        fold_offset(open, encoding->has_bias);
-    open->biased_groups = encoding->has_bias || open->format.offset != 0 ? open->span.groups : 0;
     open->codes = data + open->span.codes;
     int64_t row = sums->rows > MOST_STREAMED_ROWS ? share_span(encoding, open, x, sums) : 0;
     for (; row < sums->rows; row++)
@@ -241,7 +297,11 @@ static void multiply_int8(const pln_int8_product *product) {
     pln_span rest = pln_span_of(encoding, columns % PLN_SPAN_COLUMNS);
     open_span open;
     open.format = format_of(encoding, SIGNED_BYTES);
+    open.format.bypasses_cache = product->bypasses_cache;
     open.group_shift = __builtin_ctz((unsigned)encoding->group);
+    open.has_bias = encoding->has_bias;
+    if (!open.has_bias)
+        memset(open.factors.biases, 0, (size_t)whole.groups * sizeof *open.factors.biases);
     const uint8_t *data = product->tiles;
     pln_block sums = product->sums;
     for (int64_t tile = 0; tile < sums.columns / PLN_TILE_ROWS; tile++) {

@@ -2,10 +2,13 @@
 #ifndef PLANISH_CPU_INNER_KERNELS_H
 #define PLANISH_CPU_INNER_KERNELS_H
 
+#include "backends/cpu/inner/chain.h"
 #include "backends/cpu/inner/delta.h"
+#include "backends/cpu/inner/dequantize.h"
 #include "backends/cpu/inner/elements.h"
 #include "backends/cpu/inner/float_product.h"
 #include "backends/cpu/inner/head_codes.h"
+#include "backends/cpu/inner/int8_input.h"
 #include "backends/cpu/inner/int8_product.h"
 
 #define KERNELS_NAMED(isa_name)                                                                    \
@@ -15,7 +18,8 @@
         .largest = largest, .rotate = rotate, .weigh = weigh, .multiply_floats = multiply_floats,  \
         .quantize = quantize, .multiply_int8 = multiply_int8, .dequantize = dequantize,            \
         .rotate_head = rotate_head, .quantize_head = quantize_head,                                \
-        .spread_nibbles = spread_nibbles, .advance_state = advance_state, .read = read_streams,    \
+        .spread_nibbles = spread_nibbles, .advance_state = advance_state, .transpose = transpose,  \
+        .run_chain = run_chain, .read = read_streams,                                              \
     }
 
 #endif

@@ -4,6 +4,7 @@
 #define INT8_ROWS 4
 #define SIGNED_BYTES 1
 #define DOT_HAS_RANGES 1
+#define DOT_PAIRS_ROWS 0
 
 #include <immintrin.h>
 
@@ -15,6 +16,14 @@ PLN_INLINE floats multiply_add(floats a, floats b, floats c) {
 
 PLN_INLINE floats fused_multiply_add(floats a, floats b, floats c) {
     return multiply_add(a, b, c);
+}
+
+PLN_INLINE floats if_nan(floats v, floats yes, floats no) {
+    return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(v, v, _CMP_UNORD_Q));
+}
+
+PLN_INLINE floats clamp(floats v, float lowest, float highest) {
+    return _mm256_min_ps(splat(highest), _mm256_max_ps(splat(lowest), v));
 }
 
 PLN_INLINE ints larger_ints(ints a, ints b) {
@@ -70,6 +79,22 @@ PLN_INLINE ints load_signed_bytes(const void *source) {
     return (ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64(source));
 }
 
+PLN_INLINE void store_streaming(void *target, words v) {
+    _mm256_stream_si256(target, (__m256i)v);
+}
+
+PLN_INLINE words high_halves(words a, words b) {
+    __m256i mixed = _mm256_packus_epi32((__m256i)(a >> 16), (__m256i)(b >> 16));
+    return (words)_mm256_permute4x64_epi64(mixed, 0xd8);
+}
+
+PLN_INLINE words zip(words a, words b, int half) {
+    __m256i low = _mm256_unpacklo_epi32((__m256i)a, (__m256i)b),
+            high = _mm256_unpackhi_epi32((__m256i)a, (__m256i)b);
+    return (words)(half ? _mm256_permute2x128_si256(low, high, 0x31)
+                        : _mm256_permute2x128_si256(low, high, 0x20));
+}
+
 PLN_INLINE words look_up(const uint8_t table[16], words codes) {
     __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
     return (words)_mm256_shuffle_epi8(entries, (__m256i)codes);
@@ -81,11 +106,11 @@ PLN_INLINE ints add_pairs(__m256i halves) {
 
 /* The multiplication saturates at 16 bits. A chunk of NARROW codes fits in that, and one pair of
  * MEDIUM codes; a pair of WIDE ones does once their signs have moved over to x. */
-PLN_INLINE ints dot(code_range range, ints partial, words codes, words x) {
-    __m256i w = (__m256i)codes;
+PLN_INLINE ints dot(code_range range, ints partial, words codes, const int8_t *x, int quad) {
+    __m256i w = (__m256i)codes, four = (__m256i)splat_word(x + quad * 4);
     __m256i pairs = range == WIDE
-                        ? _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8((__m256i)x, w))
-                        : _mm256_maddubs_epi16(w, (__m256i)x);
+                        ? _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(four, w))
+                        : _mm256_maddubs_epi16(w, four);
     ints result = range == NARROW ? (ints)_mm256_add_epi16((__m256i)partial, pairs)
                                   : partial + add_pairs(pairs);
     /* Keeps the compiler from regrouping the sums, which would spill them. */
@@ -93,8 +118,12 @@ PLN_INLINE ints dot(code_range range, ints partial, words codes, words x) {
     return result;
 }
 
-PLN_INLINE ints dot_total(code_range range, ints partial) {
-    return range == NARROW ? add_pairs((__m256i)partial) : partial;
+PLN_INLINE ints dot_start(code_range range, ints start) {
+    return range == NARROW ? (ints){0} : start;
+}
+
+PLN_INLINE ints dot_total(code_range range, ints partial, ints start) {
+    return range == NARROW ? start + add_pairs((__m256i)partial) : partial;
 }
 
 const pln_isa pln_isa_avx2 = KERNELS_NAMED("AVX2");

@@ -4,6 +4,7 @@
 #define INT8_ROWS 6
 #define SIGNED_BYTES 0
 #define DOT_HAS_RANGES 0
+#define DOT_PAIRS_ROWS 0
 
 #include <immintrin.h>
 
@@ -15,6 +16,14 @@ PLN_INLINE floats multiply_add(floats a, floats b, floats c) {
 
 PLN_INLINE floats fused_multiply_add(floats a, floats b, floats c) {
     return multiply_add(a, b, c);
+}
+
+PLN_INLINE floats if_nan(floats v, floats yes, floats no) {
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(v, v, _CMP_UNORD_Q), no, yes);
+}
+
+PLN_INLINE floats clamp(floats v, float lowest, float highest) {
+    return _mm512_min_ps(splat(highest), _mm512_max_ps(splat(lowest), v));
 }
 
 PLN_INLINE ints larger_ints(ints a, ints b) {
@@ -60,20 +69,29 @@ PLN_INLINE ints load_signed_bytes(const void *source) {
     return (ints)_mm512_cvtepi8_epi32(_mm_loadu_si128(source));
 }
 
+PLN_INLINE void store_streaming(void *target, words v) {
+    _mm512_stream_si512(target, (__m512i)v);
+}
+
+PLN_INLINE words high_halves(words a, words b) {
+    words odd = lane_numbers() * 0x40004 + 0x30001;
+    return (words)_mm512_permutex2var_epi16((__m512i)a, (__m512i)odd, (__m512i)b);
+}
+
+PLN_INLINE words zip(words a, words b, int half) {
+    words from = (lane_numbers() >> 1) + (lane_numbers() & 1) * LANES + (uint32_t)half * LANES / 2;
+    return (words)_mm512_permutex2var_epi32((__m512i)a, (__m512i)from, (__m512i)b);
+}
+
 PLN_INLINE words look_up(const uint8_t table[16], words codes) {
     __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
     return (words)_mm512_shuffle_epi8(entries, (__m512i)codes);
 }
 
 /* In assembly, because around the intrinsic GCC copies every sum to another register and back. */
-PLN_INLINE ints dot(code_range range, ints partial, words codes, words x) {
+PLN_INLINE ints dot(code_range range, ints partial, words codes, const int8_t *x, int quad) {
     (void)range;
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(codes), "v"(x));
-    return partial;
-}
-
-PLN_INLINE ints dot_total(code_range range, ints partial) {
-    (void)range;
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(codes), "v"(splat_word(x + quad * 4)));
     return partial;
 }
 

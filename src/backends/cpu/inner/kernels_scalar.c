@@ -4,6 +4,7 @@
 #define INT8_ROWS 2
 #define SIGNED_BYTES 1
 #define DOT_HAS_RANGES 0
+#define DOT_PAIRS_ROWS 0
 
 #include "backends/cpu/inner/kernels.h"
 
@@ -21,6 +22,14 @@ PLN_INLINE floats multiply_add(floats a, floats b, floats c) {
 PLN_INLINE floats fused_multiply_add(floats a, floats b, floats c) {
     doubles product = __builtin_convertvector(a, doubles) * __builtin_convertvector(b, doubles);
     return __builtin_convertvector(product + __builtin_convertvector(c, doubles), floats);
+}
+
+PLN_INLINE floats if_nan(floats v, floats yes, floats no) {
+    return choose(((ints)v & 0x7fffffff) > 0x7f800000, yes, no);
+}
+
+PLN_INLINE floats clamp(floats v, float lowest, float highest) {
+    return choose(v > highest, splat(highest), choose(v < lowest, splat(lowest), v));
 }
 
 PLN_INLINE ints larger_ints(ints a, ints b) {
@@ -75,6 +84,21 @@ PLN_INLINE ints load_signed_bytes(const void *source) {
     return (ints)(load_bytes(source) << 24) >> 24;
 }
 
+PLN_INLINE void store_streaming(void *target, words v) {
+    store(target, (floats)v);
+}
+
+PLN_INLINE words high_halves(words a, words b) {
+    uint16_t halves[2 * LANES];
+    store_halves(halves, a >> 16);
+    store_halves(halves + LANES, b >> 16);
+    return load_words(halves);
+}
+
+PLN_INLINE words zip(words a, words b, int half) {
+    return (words){a[2 * half], b[2 * half], a[2 * half + 1], b[2 * half + 1]};
+}
+
 PLN_INLINE words look_up(const uint8_t table[16], words codes) {
     uint8_t bytes[sizeof codes];
     memcpy(bytes, &codes, sizeof bytes);
@@ -88,15 +112,12 @@ PLN_INLINE shorts even_bytes(words v) {
 }
 
 /* Two products of signed bytes fit in 16 bits, because x is never -128. */
-PLN_INLINE ints dot(code_range range, ints partial, words codes, words x) {
+PLN_INLINE ints dot(code_range range, ints partial, words codes, const int8_t *x, int quad) {
     (void)range;
-    shorts pairs = even_bytes(codes) * even_bytes(x) + ((shorts)codes >> 8) * ((shorts)x >> 8);
+    words four = splat_word(x + quad * 4);
+    shorts pairs =
+        even_bytes(codes) * even_bytes(four) + ((shorts)codes >> 8) * ((shorts)four >> 8);
     return partial + ((ints)((words)pairs << 16) >> 16) + ((ints)pairs >> 16);
-}
-
-PLN_INLINE ints dot_total(code_range range, ints partial) {
-    (void)range;
-    return partial;
 }
 
 const pln_isa pln_isa_scalar = KERNELS_NAMED("portable");

@@ -2,30 +2,12 @@
 #include <immintrin.h>
 #include <string.h>
 
-#include "backends/cpu/isa.h"
+#include "backends/cpu/inner/bf16_pairs.h"
 
-enum { LANES = 16, STRIPS = PLN_TILE_ROWS / LANES, PAIRS = 128, MOST_ROWS = 8 };
+enum { LANES = PAIR_LANES, STRIPS = PAIR_STRIPS, MOST_ROWS = 8 };
 
-static __m512i load_column(const uint16_t *strip) {
-    return _mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)strip));
-}
-
-/* Puts each row's neighbouring columns side by side. */
-static void pair_columns(const uint16_t *tile, int64_t columns, __m512i (*pairs)[STRIPS]) {
-    for (int64_t column = 0; column < columns; column += 2) {
-        for (int strip = 0; strip < STRIPS; strip++) {
-            const uint16_t *even = tile + column * PLN_TILE_ROWS + strip * LANES;
-            __builtin_prefetch((const void *)((uintptr_t)even + strip * 32 + PLN_PREFETCH_BYTES), 0,
-                               2);
-            __m512i odd =
-                column + 1 < columns ? load_column(even + PLN_TILE_ROWS) : _mm512_setzero_si512();
-            pairs[column / 2][strip] = load_column(even) | _mm512_slli_epi32(odd, 16);
-        }
-    }
-}
-
-PLN_INLINE void multiply_rows(const pln_float_product *p, const uint16_t *a,
-                              __m512i (*pairs)[STRIPS], int64_t count, float *target, int rows) {
+PLN_INLINE void multiply_rows(const pln_bf16_product *p, const uint16_t *a,
+                              const column_pair *pairs, int64_t count, float *target, int rows) {
     __m512 sums[MOST_ROWS][STRIPS];
     PLN_UNROLL
     for (int i = 0; i < rows * STRIPS; i++)
@@ -35,10 +17,10 @@ PLN_INLINE void multiply_rows(const pln_float_product *p, const uint16_t *a,
         PLN_UNROLL
         for (int r = 0; r < rows; r++) {
             int32_t two;
-            memcpy(&two, a + r * p->a_stride + pair * 2, sizeof two);
+            memcpy(&two, a + r * p->x_stride + pair * 2, sizeof two);
             __m512bh x = (__m512bh)_mm512_set1_epi32(two);
-            sums[r][0] = _mm512_dpbf16_ps(sums[r][0], (__m512bh)pairs[pair][0], x);
-            sums[r][1] = _mm512_dpbf16_ps(sums[r][1], (__m512bh)pairs[pair][1], x);
+            sums[r][0] = _mm512_dpbf16_ps(sums[r][0], (__m512bh)pairs[pair].strips[0], x);
+            sums[r][1] = _mm512_dpbf16_ps(sums[r][1], (__m512bh)pairs[pair].strips[1], x);
         }
     }
     PLN_UNROLL
@@ -47,15 +29,15 @@ PLN_INLINE void multiply_rows(const pln_float_product *p, const uint16_t *a,
                          sums[i / STRIPS][i % STRIPS]);
 }
 
-void pln_multiply_bf16_avx512(const pln_float_product *product) {
+void pln_multiply_bf16_avx512(const pln_bf16_product *product) {
     const pln_block *sums = &product->sums;
-    __m512i pairs[PAIRS][STRIPS];
-    for (int64_t column = 0; column < product->depth; column += 2 * PAIRS) {
-        int64_t columns = pln_least(product->depth - column, 2 * PAIRS);
+    column_pair pairs[PAIRED_COLUMNS / 2];
+    for (int64_t column = 0; column < product->weight->columns; column += PAIRED_COLUMNS) {
+        int64_t columns = pln_least(product->weight->columns - column, PAIRED_COLUMNS);
         int64_t count = pln_pieces(columns, 2);
-        pair_columns((const uint16_t *)product->b + column * PLN_TILE_ROWS, columns, pairs);
+        pair_columns(product->tile, column, columns, pairs);
         for (int64_t row = 0, rows; row < sums->rows; row += rows) {
-            const uint16_t *a = (const uint16_t *)product->a + row * product->a_stride + column;
+            const uint16_t *a = product->x + row * product->x_stride + column;
             float *target = sums->values + row * sums->stride;
             rows = sums->rows - row >= MOST_ROWS ? MOST_ROWS : sums->rows - row >= 3 ? 3 : 1;
             if (rows == MOST_ROWS)

@@ -18,6 +18,7 @@ typedef struct code_format {
     uint8_t table[16];
     uint32_t flip; /* turns 8-bit codes signed */
     float offset;  /* a byte plus this is code(q) */
+    bool bypasses_cache;
 } code_format;
 
 static code_format format_of(const pln_encoding *encoding, bool is_signed) {
@@ -50,15 +51,22 @@ PLN_INLINE words unpack_quad(const code_format *format, const uint8_t *chunk, in
     return bits == 8 && SIGNED_BYTES ? codes ^ format->flip : codes;
 }
 
-PLN_INLINE void prefetch_ahead(const uint8_t *data, int size) {
-    for (int line = 0; line < size; line += 64)
-        prefetch(data, PLN_PREFETCH_BYTES + line);
+PLN_INLINE void prefetch_lines(const uint8_t *data, int size, bool bypasses_cache) {
+    _Pragma("GCC unroll 16") for (int line = 0; line < size; line += 64)
+        pln_prefetch(data, PLN_PREFETCH_BYTES + line, bypasses_cache);
+}
+
+PLN_INLINE void prefetch_ahead(const code_format *format, const uint8_t *data, int size) {
+    if (format->bypasses_cache)
+        prefetch_lines(data, size, true);
+    else
+        prefetch_lines(data, size, false);
 }
 
 PLN_INLINE void unpack_as(const code_format *format, const uint8_t *chunk, int chunks,
                           words (*quads)[STRIPS], int bits, bool has_table) {
     for (; chunks > 0; chunks--, chunk += bits * PLN_LINE_BYTES, quads += PLN_CHUNK_QUADS) {
-        prefetch_ahead(chunk, bits * PLN_LINE_BYTES);
+        prefetch_ahead(format, chunk, bits * PLN_LINE_BYTES);
         for (int strip = 0; strip < STRIPS; strip++) {
             PLN_UNROLL
             for (int quad = 0; quad < PLN_CHUNK_QUADS; quad++)
@@ -136,7 +144,6 @@ PLN_INLINE void load_factors_as(pln_scale_type type, const pln_encoding *encodin
 /* Leaves the biases alone if the encoding has none. */
 static void load_factors(const pln_encoding *encoding, const pln_span *span, const uint8_t *data,
                          span_factors *factors) {
-    prefetch_ahead(data, span->codes);
 #define LOAD_FACTORS(type)                                                                         \
     case type:                                                                                     \
         load_factors_as(type, encoding, span, data, factors);                                      \
@@ -149,50 +156,6 @@ static void load_factors(const pln_encoding *encoding, const pln_span *span, con
         LOAD_FACTORS(PLN_SCALE_E4M3);
     default:
         load_factors_as(PLN_SCALE_TWO_LEVEL, encoding, span, data, factors);
-    }
-}
-
-/* Four columns of one strip. */
-PLN_INLINE void dequantize_quad(words codes, bool is_e4m3, float offset, floats scale, floats bias,
-                                float *target) {
-    PLN_UNROLL
-    for (int i = 0; i < 4; i++) {
-        words bytes = codes >> 8 * i & 0xff;
-        floats code = is_e4m3 ? e4m3_to_floats(bytes) : to_floats((ints)bytes) + offset;
-        store(target + i * PLN_TILE_ROWS, fused_multiply_add(scale, code, bias));
-    }
-}
-
-static void dequantize(const pln_weight *weight, const uint8_t *tile, int64_t column,
-                       float *panel) {
-    enum { PANEL_CHUNKS = PLN_PANEL_COLUMNS / PLN_CHUNK_COLUMNS };
-    const pln_encoding *encoding = &weight->encoding;
-    int inside = (int)(column % PLN_SPAN_COLUMNS), first_chunk = inside / PLN_CHUNK_COLUMNS;
-    const uint8_t *data =
-        tile + column / PLN_SPAN_COLUMNS * pln_span_of(encoding, PLN_SPAN_COLUMNS).bytes;
-    pln_span span = pln_span_of(encoding, weight->columns - (column - inside));
-    int chunks = (int)pln_least(span.chunks - first_chunk, PANEL_CHUNKS);
-
-    span_factors factors;
-    load_factors(encoding, &span, data, &factors);
-    code_format format = format_of(encoding, false);
-    words quads[PANEL_CHUNKS * PLN_CHUNK_QUADS][STRIPS];
-    unpack_chunks(encoding, &format,
-                  data + span.codes + first_chunk * encoding->bits * PLN_LINE_BYTES, chunks, quads);
-
-    int shift = __builtin_ctz((unsigned)encoding->group);
-    bool is_e4m3 = encoding->code == PLN_CODE_E4M3;
-    for (int quad = 0; quad < chunks * PLN_CHUNK_QUADS; quad++) {
-        int group = (inside + quad * 4) >> shift;
-        for (int strip = 0; strip < STRIPS; strip++) {
-            floats scale = factors.scales[group][strip];
-            floats bias = encoding->has_bias ? factors.biases[group][strip] : splat(0);
-            float *target = panel + quad * 4 * PLN_TILE_ROWS + strip * LANES;
-            if (is_e4m3)
-                dequantize_quad(quads[quad][strip], true, 0, scale, bias, target);
-            else
-                dequantize_quad(quads[quad][strip], false, format.offset, scale, bias, target);
-        }
     }
 }
 

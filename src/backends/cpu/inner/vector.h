@@ -5,7 +5,8 @@
  *   FLOAT_ROWS     rows of two vectors that a float product keeps in registers
  *   INT8_ROWS      the same for an int8 product
  *   SIGNED_BYTES   1 if dot() takes WIDE codes as signed bytes, 0 if as unsigned
- *   DOT_HAS_RANGES 1 if dot() is quicker for some ranges than for WIDE */
+ *   DOT_HAS_RANGES 1 if dot() is quicker for some ranges than for WIDE
+ *   DOT_PAIRS_ROWS 1 to multiply many rows as paired_rows.h does */
 #ifndef PLANISH_CPU_INNER_VECTOR_H
 #define PLANISH_CPU_INNER_VECTOR_H
 
@@ -23,6 +24,9 @@ typedef enum code_range { NARROW, MEDIUM, WIDE } code_range;
 /* The first may round the product. The second never does. */
 PLN_INLINE floats multiply_add(floats a, floats b, floats c);
 PLN_INLINE floats fused_multiply_add(floats a, floats b, floats c);
+PLN_INLINE floats if_nan(floats v, floats yes, floats no);
+/* `v` brought within the limits. NaN stays. */
+PLN_INLINE floats clamp(floats v, float lowest, float highest);
 PLN_INLINE ints larger_ints(ints a, ints b);
 PLN_INLINE float sum_of_lanes(floats v);
 PLN_INLINE int32_t largest_lane(ints v);
@@ -34,12 +38,34 @@ PLN_INLINE words load_bytes(const void *source);
 PLN_INLINE void store_halves(void *target, words v);
 PLN_INLINE void store_bytes(void *target, ints v);
 PLN_INLINE ints load_signed_bytes(const void *source);
+/* To an aligned address, past the caches if that can be done. */
+PLN_INLINE void store_streaming(void *target, words v);
+/* The high 16 bits of each lane of `a`, and then of `b`. */
+PLN_INLINE words high_halves(words a, words b);
+/* The lanes of the first (0) or second (1) halves of `a` and `b`, in turn. */
+PLN_INLINE words zip(words a, words b, int half);
 /* Each byte of `codes`, which is below 16, replaced by its entry of the table. */
 PLN_INLINE words look_up(const uint8_t table[16], words codes);
-/* Adds to each lane the four products of its bytes of `codes` and the signed bytes of `x`. After at
- * most PLN_CHUNK_QUADS of those from zero, dot_total gives the sums as integers. */
-PLN_INLINE ints dot(code_range range, ints partial, words codes, words x);
-PLN_INLINE ints dot_total(code_range range, ints partial);
+/* Adds to each lane the four products of its bytes of `codes` and quad `quad` of the signed bytes
+ * `x`, which are a multiple of 16. After at most PLN_CHUNK_QUADS of those from dot_start, dot_total
+ * gives `start` plus the sums. */
+PLN_INLINE ints dot(code_range range, ints partial, words codes, const int8_t *x, int quad);
+
+#if DOT_HAS_RANGES
+PLN_INLINE ints dot_start(code_range range, ints start);
+PLN_INLINE ints dot_total(code_range range, ints partial, ints start);
+#else
+PLN_INLINE ints dot_start(code_range range, ints start) {
+    (void)range;
+    return start;
+}
+
+PLN_INLINE ints dot_total(code_range range, ints partial, ints start) {
+    (void)range;
+    (void)start;
+    return partial;
+}
+#endif
 
 PLN_INLINE floats splat(float value) {
     return value - (floats){0};
@@ -57,6 +83,11 @@ PLN_INLINE words load_words(const void *source) {
     words v;
     memcpy(&v, source, sizeof v);
     return v;
+}
+
+PLN_INLINE words lane_numbers(void) {
+    static const uint32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return load_words(numbers);
 }
 
 PLN_INLINE words splat_word(const void *source) {
@@ -79,11 +110,20 @@ PLN_INLINE floats load_as(pln_dtype dtype, const void *source) {
     return dtype == PLN_F16 ? load_f16(source) : (floats)(load_halves(source) << 16);
 }
 
-PLN_INLINE words bf16_bits(floats v) {
-    words bits = (words)v;
-    ints is_nan = (ints)(bits & 0x7fffffff) > 0x7f800000;
-    words rounded = bits + 0x7fff + (bits >> 16 & 1);
-    return (words)choose(is_nan, (floats)(bits | 0x400000), (floats)rounded) >> 16;
+/* The low half is left with whatever the rounding makes of it. */
+PLN_INLINE words bf16_in_high_half(floats v) {
+    words bits = (words)v, rounded = bits + 0x7fff + (bits >> 16 & 1);
+    return (words)if_nan(v, (floats)(bits | 0x400000), (floats)rounded);
+}
+
+PLN_INLINE floats round_to_bf16(floats v) {
+    return (floats)(bf16_in_high_half(v) & 0xffff0000);
+}
+
+PLN_INLINE floats round_to_f16(floats v) {
+    uint16_t halves[LANES];
+    store_f16(halves, v);
+    return load_f16(halves);
 }
 
 PLN_INLINE void store_as(pln_dtype dtype, void *target, floats v) {
@@ -92,13 +132,7 @@ PLN_INLINE void store_as(pln_dtype dtype, void *target, floats v) {
     else if (dtype == PLN_F16)
         store_f16(target, v);
     else
-        store_halves(target, bf16_bits(v));
-}
-
-/* Into the second-level cache, which can have more reads in flight than the first. A prefetch
- * never faults, so the address may lie outside any object. */
-PLN_INLINE void prefetch(const void *base, intptr_t offset) {
-    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset), 0, 2);
+        store_halves(target, bf16_in_high_half(v) >> 16);
 }
 
 /* Adding this to a small float leaves the nearest integer in the low bits. */
