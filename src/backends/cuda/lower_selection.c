@@ -54,19 +54,28 @@ static pln_status emit_top_k(pln_cuda_recorder *recorder, const pln_kernel *kern
     return emit_after_maxima(recorder, "top_k", threads, &args);
 }
 
+static int64_t spans_a_row(const pln_buffer *x) {
+    return pln_cuda_blocks(pln_cuda_columns(x), PLN_TALLY_SPAN);
+}
+
 static size_t sample_scratch_bytes(const pln_cuda_card *card, const pln_kernel *kernel) {
     const pln_buffer *x = kernel->main.inputs[0];
-    int64_t tallies = pln_cuda_columns(x) > PLN_TALLY_SPAN ? pln_cuda_rows(x) : 0;
-    return maxima_bytes(card, kernel) + (size_t)tallies * sizeof(pln_cuda_tally);
+    size_t row_bytes = (size_t)pln_cuda_columns(x) * sizeof(uint64_t), spans = spans_a_row(x);
+    if (spans > 1)
+        row_bytes += sizeof(pln_cuda_tally) + spans * PLN_TALLY_BINS * sizeof(uint32_t);
+    return maxima_bytes(card, kernel) + (size_t)pln_cuda_rows(x) * row_bytes;
 }
 
 static pln_status emit_sample(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     pln_cuda_selection_arguments args = arguments_of(kernel, kernel->main.outputs[0]);
     args.settings = pln_buffer_data(kernel->main.inputs[1]);
     args.faults = recorder->faults;
-    args.spans = pln_cuda_divisor_of(pln_cuda_blocks(args.length, PLN_TALLY_SPAN));
-    if (args.spans.value > 1)
-        args.tallies = (pln_cuda_tally *)(args.maxima + args.rows * args.chunks.value);
+    args.spans = pln_cuda_divisor_of(spans_a_row(kernel->main.inputs[0]));
+    args.filed = args.maxima + args.rows * args.chunks.value;
+    if (args.spans.value > 1) {
+        args.tallies = (pln_cuda_tally *)(args.filed + args.rows * args.length);
+        args.ends = (uint32_t *)(args.tallies + args.rows);
+    }
     pln_status status = emit_maxima(recorder, &args);
     if (status != PLN_OK)
         return status;

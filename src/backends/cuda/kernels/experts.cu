@@ -58,7 +58,7 @@ KERNEL __launch_bounds__(PLN_EXPERTS_MOST) sort_choices(ARGUMENTS pln_cuda_exper
 
     /* The patches are counted in the high half of the sums, and the choices in the low. */
     int count = places[threadIdx.x], patches = (count + PLN_PORTABLE_ROWS - 1) / PLN_PORTABLE_ROWS;
-    Sums sums = block_sums(static_cast<Weight>(patches) << 32 | count);
+    Sums<Weight> sums = block_sums(static_cast<Weight>(patches) << 32 | count);
     places[threadIdx.x] = static_cast<int>(sums.before);
     cut(threadIdx.x, places[threadIdx.x], count, sums.before >> 32);
     if (threadIdx.x == 0) {

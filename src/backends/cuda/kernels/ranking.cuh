@@ -103,29 +103,32 @@ struct Scale {
 
 /* The rest is for blocks of PLN_SELECTION_THREADS. */
 
-DEVICE Weight warp_running_sum(Weight weight) {
+template <typename Number>
+DEVICE Number warp_running_sum(Number number) {
 #pragma unroll
     for (int distance = 1; distance < WARP; distance *= 2) {
-        Weight earlier = __shfl_up_sync(ALL_LANES, weight, distance);
-        weight += lane_index() >= distance ? earlier : 0;
+        Number earlier = __shfl_up_sync(ALL_LANES, number, distance);
+        number += lane_index() >= distance ? earlier : 0;
     }
-    return weight;
+    return number;
 }
 
+template <typename Number>
 struct Sums {
-    Weight before, total; /* of the earlier threads, and of all */
+    Number before, total; /* of the earlier threads, and of all */
 };
 
-DEVICE Sums block_sums(Weight weight) {
-    __shared__ Weight of_warp[WARP];
-    Weight through = warp_running_sum(weight);
+template <typename Number>
+DEVICE Sums<Number> block_sums(Number number) {
+    __shared__ Number of_warp[WARP];
+    Number through = warp_running_sum(number);
     __syncthreads();
     if (lane_index() == WARP - 1)
         of_warp[warp_index()] = through;
     __syncthreads();
-    Weight warps = warp_running_sum(of_warp[lane_index()]);
-    Weight earlier = __shfl_sync(ALL_LANES, warps, warp_index()) - of_warp[warp_index()];
-    return {earlier + through - weight, __shfl_sync(ALL_LANES, warps, WARP - 1)};
+    Number warps = warp_running_sum(of_warp[lane_index()]);
+    Number earlier = __shfl_sync(ALL_LANES, warps, warp_index()) - of_warp[warp_index()];
+    return {earlier + through - number, __shfl_sync(ALL_LANES, warps, WARP - 1)};
 }
 
 DEVICE Weight total_weight(const Row &row, const Scale &scale, Key lowest) {

@@ -1,11 +1,10 @@
 /* Sampling. Top-k, top-p and the draw each ask where, in falling order, a running count or weight
- * passes a goal. Many blocks tally a row's tokens in bins of logit; the one that ends last finds
- * each goal's bin, and sorts only that. */
+ * passes a goal. Many blocks tally a row's tokens in bins of logit, and file their spans of it by
+ * bin. The one that ends last finds each goal's bin, and sorts only that. */
 #include <planish/ops.h>
 
 #include <cfloat>
 
-#include "batch.cuh"
 #include "ranking.cuh"
 #include "walk.cuh"
 
@@ -17,6 +16,15 @@ constexpr int THREADS = PLN_SELECTION_THREADS, BINS = PLN_TALLY_BINS, OWN_BINS =
 /* Shared memory adds 32 bits at a time, so a block sums a weight's low and high bits apart. */
 constexpr int LOW_BITS = 21;
 static_assert(PLN_TALLY_SPAN <= 1 << (32 - LOW_BITS));
+
+DEVICE void add_halves(Weight &sum, uint32_t low, uint32_t high) {
+    atomicAdd(reinterpret_cast<uint32_t *>(&sum), low);
+    atomicAdd(reinterpret_cast<uint32_t *>(&sum) + 1, high);
+}
+
+DEVICE void join_halves(Weight &sum) {
+    sum = (sum >> 32 << LOW_BITS) + static_cast<uint32_t>(sum);
+}
 
 /* A row's tokens, with their weights and bins. */
 struct Odds {
@@ -35,74 +43,101 @@ struct Odds {
         slope = fminf(scale.steepness * (BINS / 29), FLT_MAX);
     }
 
-    /* Its whole part is the bin. */
-    DEVICE float depth(float logit) const {
+    DEVICE int bin_of(float logit) const {
         return (scale.largest - logit) * slope;
     }
 };
 
-DEVICE void tally_span(const Odds &odds, int span, float min_p, Tally &tally) {
-    for (int bin = threadIdx.x; bin < BINS; bin += THREADS)
-        tally.weights[bin] = tally.counts[bin] = 0;
-    __syncthreads();
-    Weight likely = 0;
+/* One of a thread's tokens. Its bin is -1 if it has no weight. */
+struct Token {
+    Key key;
+    int bin, place; /* within the span's tokens of that bin */
+};
+
+using Tokens = Token[PLN_TALLY_SPAN / THREADS];
+
+DEVICE void load_tokens(const Row &row, int span, Tokens &tokens) {
 #pragma unroll
-    for (int i = 0; i < PLN_TALLY_SPAN; i += THREADS) {
-        int64_t index = int64_t{span} * PLN_TALLY_SPAN + i + threadIdx.x;
-        float logit = index < odds.row.length ? load(odds.row.x, index) : -INFINITY;
-        Weight weight = odds.scale.weigh(make_key(logit, 0));
+    for (int i = 0; i < PLN_TALLY_SPAN / THREADS; i++) {
+        unsigned index = static_cast<unsigned>(span) * PLN_TALLY_SPAN + i * THREADS + threadIdx.x;
+        tokens[i].key = make_key(index < row.length ? load(row.x, index) : -INFINITY, index);
+    }
+}
+
+/* The tally must be zeros. */
+DEVICE void tally_tokens(const Odds &odds, float min_p, Tokens &tokens, Tally &tally) {
+    uint32_t likely_low = 0, likely_high = 0;
+#pragma unroll
+    for (Token &token : tokens) {
+        Weight weight = odds.scale.weigh(token.key);
+        uint32_t low = weight % (1 << LOW_BITS), high = weight >> LOW_BITS;
+        token.bin = weight ? odds.bin_of(key_value(token.key)) : -1;
         if (!weight)
             continue;
-        int bin = odds.depth(logit);
-        uint32_t *halves = reinterpret_cast<uint32_t *>(&tally.weights[bin]);
-        atomicAdd(&halves[0], static_cast<uint32_t>(weight % (1 << LOW_BITS)));
-        atomicAdd(&halves[1], static_cast<uint32_t>(weight >> LOW_BITS));
-        atomicAdd(&tally.counts[bin], 1u);
-        likely += odds.scale.share(logit) >= min_p ? weight : 0;
+        add_halves(tally.weights[token.bin], low, high);
+        token.place = atomicAdd(&tally.counts[token.bin], 1u);
+        if (odds.scale.share(key_value(token.key)) >= min_p)
+            likely_low += low, likely_high += high;
     }
-    likely = block_sums(likely).total;
-    if (threadIdx.x == 0)
-        tally.likely_weight = likely;
-    for (int bin = threadIdx.x; bin < BINS; bin += THREADS) {
-        uint2 halves = *reinterpret_cast<const uint2 *>(&tally.weights[bin]);
-        tally.weights[bin] = (Weight{halves.y} << LOW_BITS) + halves.x;
-    }
+    likely_low = __reduce_add_sync(ALL_LANES, likely_low);
+    likely_high = __reduce_add_sync(ALL_LANES, likely_high);
+    if (lane_index() == 0)
+        add_halves(tally.likely_weight, likely_low, likely_high);
     __syncthreads();
+    for (int bin = threadIdx.x; bin < BINS; bin += THREADS)
+        join_halves(tally.weights[bin]);
+    if (threadIdx.x == 0)
+        join_halves(tally.likely_weight);
+}
+
+template <typename Number>
+DEVICE void make_running_sums(Number (&bins)[BINS]) {
+    Number *own = bins + threadIdx.x * OWN_BINS, sum = 0;
+    __syncthreads();
+    for (int i = 0; i < OWN_BINS; i++)
+        sum += own[i];
+    sum = block_sums(sum).before;
+    for (int i = 0; i < OWN_BINS; i++)
+        own[i] = sum += own[i];
+    __syncthreads();
+}
+
+/* Stores a span's keys bin after bin, and leaves the tally's counts as running sums. */
+DEVICE void file_tokens(const Tokens &tokens, Tally &tally, Key *filed) {
+    make_running_sums(tally.counts);
+#pragma unroll
+    for (const Token &token : tokens) {
+        if (token.bin >= 0)
+            filed[tally.counts[token.bin] - 1 - token.place] = token.key;
+    }
 }
 
 DEVICE void add_weight(Weight *sum, Weight weight) {
     atomicAdd(reinterpret_cast<unsigned long long *>(sum), weight);
 }
 
-/* Adds a block's tally to the row's. The last block to do so takes the sum back, and gets true. */
-DEVICE bool pool_tallies(Tally &own, Tally &pooled, int spans) {
+/* Adds a block's tally to the row's, and stores where its bins end. The last block to do so takes
+ * the sum back, and gets true. */
+DEVICE bool pool_tallies(Tally &own, Tally &pooled, uint32_t *ends, int spans) {
     for (int bin = threadIdx.x; bin < BINS; bin += THREADS) {
-        if (!own.counts[bin])
+        ends[bin] = own.counts[bin];
+        if (!own.weights[bin])
             continue;
         add_weight(&pooled.weights[bin], own.weights[bin]);
-        atomicAdd(&pooled.counts[bin], own.counts[bin]);
+        atomicAdd(&pooled.counts[bin], own.counts[bin] - (bin ? own.counts[bin - 1] : 0));
     }
     if (threadIdx.x == 0)
         add_weight(&pooled.likely_weight, own.likely_weight);
     if (!is_last_to_arrive(&pooled.arrivals, spans))
         return false;
-    for (int bin = threadIdx.x; bin < BINS; bin += THREADS)
-        own.weights[bin] = pooled.weights[bin], own.counts[bin] = pooled.counts[bin];
+#pragma unroll
+    for (int i = 0; i < BINS; i += THREADS)
+        own.weights[i + threadIdx.x] = pooled.weights[i + threadIdx.x],
+                        own.counts[i + threadIdx.x] = pooled.counts[i + threadIdx.x];
     if (threadIdx.x == 0)
         own.likely_weight = pooled.likely_weight;
-    __syncthreads();
+    make_running_sums(own.counts);
     return true;
-}
-
-template <typename Number>
-DEVICE void make_running_sums(Number (&bins)[BINS]) {
-    Number *own = bins + threadIdx.x * OWN_BINS;
-    Weight sum = 0;
-    for (int i = 0; i < OWN_BINS; i++)
-        sum += own[i];
-    sum = block_sums(sum).before;
-    for (int i = 0; i < OWN_BINS; i++)
-        own[i] = sum += own[i];
 }
 
 /* The first of a power of two of running sums that passes the goal, which the last one does. */
@@ -122,53 +157,31 @@ struct SortedBin {
     int bin, count;
 };
 
-/* A warp lists the bin's keys among some chunks, whose loads are all under way together. */
-template <int CHUNKS>
-DEVICE void list_chunks(const Odds &odds, const int (&chunks)[CHUNKS], SortedBin &list) {
-    auto place = [&](int i) {
-        return static_cast<unsigned>(chunks[i / 4]) * PLN_SELECTION_CHUNK + i % 4 * WARP +
-               lane_index();
-    };
-    unsigned index[4 * CHUNKS], length = odds.row.length;
-    float logits[4 * CHUNKS], bin = list.bin;
-#pragma unroll
-    for (int i = 0; i < 4 * CHUNKS; i++)
-        index[i] = min(place(i), length - 1);
-    widen(odds.row.x.dtype, fetch<1>(odds.row.x, index), logits);
-#pragma unroll
-    for (int i = 0; i < 4 * CHUNKS; i++) {
-        float depth = odds.depth(logits[i]);
-        if (!(depth >= bin && depth < bin + 1.0f) || place(i) >= length)
-            continue;
-        Key key = make_key(logits[i], place(i));
-        if (odds.scale.weigh(key))
-            list.keys[atomicAdd(&list.count, 1)] = key;
+/* A row's keys as they were filed. */
+struct Files {
+    const Key *keys;
+    const uint32_t *ends; /* [spans][BINS] */
+    int spans;
+};
+
+/* A few threads take each span. */
+DEVICE void list_bin(const Files &files, int bin, SortedBin &list) {
+    constexpr int TEAM = 8;
+    for (int64_t span = threadIdx.x / TEAM; span < files.spans; span += THREADS / TEAM) {
+        const uint32_t *end = files.ends + span * BINS + bin;
+        for (uint32_t i = (bin ? end[-1] : 0) + threadIdx.x % TEAM, last = *end; i < last;
+             i += TEAM)
+            list.keys[atomicAdd(&list.count, 1)] = files.keys[span * PLN_TALLY_SPAN + i];
     }
 }
 
-DEVICE void list_bin(const Odds &odds, SortedBin &list) {
-    const Row &row = odds.row;
-    for (int first = warp_index(); first < row.chunks; first += THREADS) {
-        int chunk = first + lane_index() * (THREADS / WARP);
-        unsigned wanted =
-            __ballot_sync(ALL_LANES, chunk < row.chunks &&
-                                         odds.depth(key_value(row.maxima[chunk])) < list.bin + 1);
-        while (wanted) {
-            int chunks[4];
-#pragma unroll
-            for (int i = 0; i < 4; i++, wanted &= wanted - 1)
-                chunks[i] = wanted ? first + (__ffs(wanted) - 1) * (THREADS / WARP) : row.chunks;
-            list_chunks(odds, chunks, list);
-        }
-    }
-}
-
-DEVICE void sort_bin(const Odds &odds, int bin, Weight before, SortedBin &list) {
+DEVICE void sort_bin(const Odds &odds, const Files &files, int bin, Weight before,
+                     SortedBin &list) {
     __syncthreads();
     if (threadIdx.x == 0)
         list.bin = bin, list.count = 0;
     __syncthreads();
-    list_bin(odds, list);
+    list_bin(files, bin, list);
     __syncthreads();
     int count = list.count, rank = 0;
     Key key = threadIdx.x < count ? list.keys[threadIdx.x] : 0;
@@ -190,8 +203,8 @@ struct Crossing {
 };
 
 /* Where the running count, or weight, passes a goal that is below its total. */
-static __device__ __noinline__ Crossing find(Odds odds, const Tally &sums, SortedBin &list,
-                                             bool is_count, Weight goal) {
+static __device__ __noinline__ Crossing find(Odds odds, Files files, const Tally &sums,
+                                             SortedBin &list, bool is_count, Weight goal) {
     int bin = is_count ? first_beyond(sums.counts, goal) : first_beyond(sums.weights, goal);
     uint32_t earlier = bin ? sums.counts[bin - 1] : 0;
     if (sums.counts[bin] - earlier > THREADS) {
@@ -200,28 +213,27 @@ static __device__ __noinline__ Crossing find(Odds odds, const Tally &sums, Sorte
         return {key, total_weight(odds.row, odds.scale, key)};
     }
     if (list.bin != bin)
-        sort_bin(odds, bin, bin ? sums.weights[bin - 1] : 0, list);
+        sort_bin(odds, files, bin, bin ? sums.weights[bin - 1] : 0, list);
     int index = is_count ? goal - earlier : first_beyond(list.through, goal);
     return {list.keys[index], list.through[index]};
 }
 
 /* Each rule keeps the likeliest tokens, so all that it changes is their total weight. */
-DEVICE Key draw_token(const Odds &odds, Tally &tally, const float *settings) {
+DEVICE Key draw_token(const Odds &odds, const Files &files, Tally &tally, const float *settings) {
     __shared__ SortedBin list;
     if (threadIdx.x == 0)
         list.bin = -1;
     make_running_sums(tally.weights);
-    make_running_sums(tally.counts);
-    __syncthreads();
     float top_k = settings[PLN_SAMPLE_TOP_K], top_p = settings[PLN_SAMPLE_TOP_P];
     Weight total = tally.weights[BINS - 1];
     if (top_k >= 1.0f && top_k < static_cast<float>(tally.counts[BINS - 1]))
-        total = find(odds, tally, list, true, static_cast<Weight>(top_k) - 1).through;
+        total = find(odds, files, tally, list, true, static_cast<Weight>(top_k) - 1).through;
     if (top_p > 0.0f && top_p < 1.0f)
-        total = find(odds, tally, list, false, __double2ull_ru(double{top_p} * total) - 1).through;
+        total = find(odds, files, tally, list, false, __double2ull_ru(double{top_p} * total) - 1)
+                    .through;
     total = min(total, tally.likely_weight);
     Weight goal = __double2ull_rd(double{__saturatef(settings[PLN_SAMPLE_DRAW])} * total);
-    return find(odds, tally, list, false, min(goal, total - 1)).key;
+    return find(odds, files, tally, list, false, min(goal, total - 1)).key;
 }
 
 KERNEL __launch_bounds__(THREADS, 1) sample(ARGUMENTS Arguments args) {
@@ -229,20 +241,30 @@ KERNEL __launch_bounds__(THREADS, 1) sample(ARGUMENTS Arguments args) {
     int64_t number = blockIdx.x;
     int span = split_off(number, args.spans), spans = args.spans.value;
     Row row = find_row(args, number);
-    begin_kernel();
+    let_next_kernel_start();
+    for (int i = threadIdx.x; i < sizeof(Tally) / sizeof(uint64_t); i += THREADS)
+        reinterpret_cast<uint64_t *>(tally)[i] = 0;
+    __syncthreads();
+    wait_for_inputs();
     float settings[PLN_SAMPLE_COLUMNS];
 #pragma unroll
     for (int i = 0; i < PLN_SAMPLE_COLUMNS; i++)
         settings[i] = args.settings[number * PLN_SAMPLE_COLUMNS + i];
+    Tokens tokens;
+    load_tokens(row, span, tokens);
     Key key = largest_key(row);
     float temperature = settings[PLN_SAMPLE_TEMPERATURE], min_p = settings[PLN_SAMPLE_MIN_P];
     bool is_sound = isfinite(key_value(key));
     if (is_sound && temperature > 0.0f && !(min_p > 1.0f)) {
         Odds odds(row, key, temperature);
-        tally_span(odds, span, fmaxf(min_p, 0.0f), *tally);
-        if (spans > 1 && !pool_tallies(*tally, args.tallies[number], spans))
+        Key *filed = args.filed + number * args.length;
+        tally_tokens(odds, fmaxf(min_p, 0.0f), tokens, *tally);
+        file_tokens(tokens, *tally, filed + int64_t{span} * PLN_TALLY_SPAN);
+        if (spans > 1 && !pool_tallies(*tally, args.tallies[number],
+                                       args.ends + int64_t{blockIdx.x} * BINS, spans))
             return;
-        key = draw_token(odds, *tally, settings);
+        const uint32_t *ends = spans > 1 ? args.ends + number * spans * BINS : tally->counts;
+        key = draw_token(odds, {filed, ends, spans}, *tally, settings);
     } else if (span != 0) {
         return;
     }

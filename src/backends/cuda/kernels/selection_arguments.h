@@ -29,8 +29,11 @@ typedef struct pln_cuda_selection_arguments {
     uint64_t *maxima;        /* [rows, chunks] */
     int k;
     const float *settings;
-    pln_cuda_divisor spans;  /* in a row */
-    pln_cuda_tally *tallies; /* [rows], if a row has several spans */
+    pln_cuda_divisor spans; /* in a row */
+    uint64_t *filed;        /* [rows, length]: each span's keys, by bin */
+    /* These two only if a row has several spans. */
+    pln_cuda_tally *tallies; /* [rows] */
+    uint32_t *ends;          /* [rows, spans, bins]: where each bin's keys end */
     pln_cuda_fault_sink *faults;
 } pln_cuda_selection_arguments;
 
