@@ -146,7 +146,9 @@ static pln_status check_tokens(const pln_embedder *embedder, const int32_t *toke
 }
 
 static pln_status in_text(pln_status status, size_t index) {
-    return status ? pln_fail(status, "text %zu: %s", index + 1, pln_last_error()) : PLN_OK;
+    if (status)
+        pln_fail(status, "text %zu: %s", index + 1, pln_last_error());
+    return status;
 }
 
 pln_status pln_embedder_embed_tokens(pln_embedder *embedder, const int32_t *const *tokens,
@@ -165,7 +167,7 @@ pln_status pln_embedder_embed_tokens(pln_embedder *embedder, const int32_t *cons
 static pln_status encode(const pln_embedder *embedder, const char *text, int32_t **ids,
                          size_t *count) {
     if (!text)
-        return pln_fail(PLN_ERROR_ARGUMENT, "it is NULL");
+        return pln_null_argument("pln_embedder_embed", "the text");
     const pln_buffer *prompt = &embedder->settings.prompt;
     pln_buffer whole = {0};
     pln_status status =

@@ -123,7 +123,10 @@ def write_model(folder, name):
     for weight, values in model.named_parameters():
         inputs = values.shape[-1] if "experts" in weight else values[0].numel()
         spread = inputs**-0.5 if values.ndim > 1 and "pos_embed" not in weight else 0.3
-        values.data.normal_(1.0 if "norm" in weight and "weight" in weight else 0.0, spread)
+        # Qwen3.5 adds the one itself. A router that is unsure would turn on mere rounding.
+        adds_one = "3_5" in model_type and "language" in weight and "linear_attn" not in weight
+        is_scale = "norm" in weight and "weight" in weight and not adds_one
+        values.data.normal_(float(is_scale), spread * (4 if ".gate." in weight else 1))
     model.bfloat16().save_pretrained(folder)
     make_processor().save_pretrained(folder)
     write_tokenizer(folder)
