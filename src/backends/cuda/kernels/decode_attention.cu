@@ -196,10 +196,11 @@ struct Eight {
 
     /* Streamed, so that a long sequence does not push code and weights out of L2. */
     DEVICE void load(const Task &task, uint64_t entries, int start, int offset, int column) {
-        uint64_t address = entries + 2 * (offset * task.args.head_size + column);
-        words = task.sees(start + offset) && column < task.args.head_size
-                    ? __ldcs(reinterpret_cast<const uint4 *>(address))
-                    : uint4{};
+        words = {};
+        if (!task.sees(start + offset) || column >= task.args.head_size)
+            return;
+        words = __ldcs(
+            reinterpret_cast<const uint4 *>(entries + 2 * (offset * task.args.head_size + column)));
     }
 
     DEVICE uint4 halves(int) const {

@@ -153,9 +153,9 @@ DEVICE int code_bytes(const pln_cuda_pages &pages) {
 }
 
 /* From a layer's first key to the head that is `slot` on, counting positions and then heads. */
-DEVICE int64_t slot_offset(const pln_cuda_pages &pages, int slot) {
+DEVICE int64_t slot_offset(const pln_cuda_pages &pages, int64_t slot) {
     if (!pages.bits)
-        return int64_t{slot} * (pages.head_size * element_bytes(pages.layer.dtype));
+        return slot * pages.head_size * element_bytes(pages.layer.dtype);
     return slot * code_bytes(pages) + (slot & -PLN_CODE_ROWS) * 4;
 }
 
@@ -169,10 +169,10 @@ DEVICE uint64_t find_key(const pln_cuda_heads &args, const int32_t *table, int p
         return 0;
     }
     return pages.layer.address + page * pages.page_bytes +
-           slot_offset(pages, head * PLN_PAGE_TOKENS + position % PLN_PAGE_TOKENS);
+           slot_offset(pages, int64_t{head} * PLN_PAGE_TOKENS + position % PLN_PAGE_TOKENS);
 }
 
 /* From a key's address to its value's. */
 DEVICE int64_t value_distance(const pln_cuda_pages &pages) {
-    return slot_offset(pages, pages.heads * PLN_PAGE_TOKENS);
+    return slot_offset(pages, int64_t{pages.heads} * PLN_PAGE_TOKENS);
 }
