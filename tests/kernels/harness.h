@@ -96,9 +96,6 @@ void check(case_builder build, const void *spec, const char *format, ...) PLN_PR
 /* The same in both phases and both precisions, for linears and attention. */
 void check_all_modes(case_builder build, const void *spec, const char *format, ...) PLN_PRINTF(3);
 
-/* Skips the test, saying why, if the device refuses this case as unsupported. */
-void skip_unless_supported(case_builder build, const void *spec);
-
 /* Ends a test: it fails if any of its cases did. */
 void finish_cases(void);
 

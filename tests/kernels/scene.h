@@ -93,7 +93,4 @@ typedef struct delta_settings {
 
 void build_delta_layer(scene *s);
 
-/* Skips the test, saying why, on a device that lacks those layers' ops. */
-void need_experts_and_state(void);
-
 #endif

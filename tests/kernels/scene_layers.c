@@ -106,24 +106,3 @@ void build_delta_layer(scene *s) {
     scene_output(s, delta_layer(s, cache, d->run_length));
     pln_cache_free(cache);
 }
-
-void need_experts_and_state(void) {
-    pln_cache *cache;
-    pln_recurrent_layout layout = {.layers = 1, .channels = 1, .taps = 2};
-    pln_status status = pln_cache_new_recurrent(tested_device(), &layout, &cache);
-    pln_cache_free(cache);
-    if (status == PLN_OK) {
-        scene s;
-        scene_open(&s, tested_device(), 1);
-        s.settings = &(mixture_settings){1, 32, 32, 2, 1, 16, false};
-        build_mixture(&s);
-        pln_program *program;
-        status = pln_compile(s.g, NULL, &program);
-        pln_program_free(program);
-        scene_close(&s);
-    }
-    if (status == PLN_ERROR_UNSUPPORTED) {
-        print_message("%s\n", pln_last_error());
-        skip();
-    }
-}

@@ -67,7 +67,6 @@ PLN_VISIBLE int posix_memalign(void **memory, size_t alignment, size_t size) {
 /* With a layer of each kind. */
 static void open_decoder(scene *s) {
     static const decoder_settings settings = {2, 2, 64, 2, 1, 32, 96, 40, {4, 8}, .history = 5};
-    need_experts_and_state();
     scene_open(s, tested_device(), 1);
     s->settings = &settings;
     build_decoder(s);

@@ -298,15 +298,9 @@ static cached quantized(batch rows, int key_heads, int group, int size, int bits
     return (cached){rows, key_heads, group, size, .dtype = PLN_F32, .bits = bits};
 }
 
-static void need_quantized_cache(void) {
-    cached probe = quantized(small_batches[0], 1, 1, 16, 8);
-    skip_unless_supported(build_cached, &probe);
-}
-
 static void quantized_head_sizes(void **state) {
     (void)state;
     static const int sizes[] = {64, 128, 16, 80, 96, 256, 32};
-    need_quantized_cache();
     for (int b = 0; b < COUNT(small_batches); b++) {
         for (int s = 0; s < 2 * COUNT(sizes); s++) {
             cached c = quantized(small_batches[b], 1 + (b + s / 2) % 2, 1 + (b + s) % 5,
@@ -323,7 +317,6 @@ static void quantized_head_sizes(void **state) {
 
 static void quantized_long_sequences_and_windows(void **state) {
     (void)state;
-    need_quantized_cache();
     for (int i = 0; i < 2 * COUNT(large_batches); i++) {
         cached c = quantized(large_batches[i / 2], 1, 2, is_thorough() ? 128 : 16, i % 2 ? 4 : 8);
         if (is_thorough() || i < 2)
@@ -353,7 +346,6 @@ static void build_not_finite(trial *t, const void *spec) {
 
 static void quantized_values_keep_nan(void **state) {
     (void)state;
-    need_quantized_cache();
     for (int bits = 4; bits <= 8; bits += 4) {
         cached c = quantized(small_batches[0], 3, 1, 16, bits);
         check_all_modes(build_not_finite, &c, "cached NaN %d-bit", bits);
@@ -363,7 +355,6 @@ static void quantized_values_keep_nan(void **state) {
 
 static void quantized_pages_are_small(void **state) {
     (void)state;
-    need_quantized_cache();
     for (int bits = 4; bits <= 8; bits += 4) {
         pln_cache_layout layout = {.layers = 2, .heads = 8, .head_size = 128, .bits = bits};
         pln_cache *cache;

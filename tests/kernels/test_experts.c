@@ -31,7 +31,6 @@ static void routes(void **state) {
     static const int sizes[][2] = {{1, 1},   {4, 2},   {8, 8},    {33, 32},  {60, 4},
                                    {128, 8}, {256, 8}, {512, 10}, {1024, 32}};
     static const int row_counts[] = {1, 5, 70, 9};
-    skip_unless_supported(build_route, &(routing){PLN_F32, 1, 4, 2, false});
     for (int i = 0; i < 4 * COUNT(sizes); i++) {
         routing r = {CYCLE(float_dtypes, i), CYCLE(row_counts, i + i / 4), sizes[i / 4][0],
                      sizes[i / 4][1], i % 2};
@@ -103,11 +102,6 @@ static void check_experts(choices c) {
                     c.outputs, c.depth, c.has_input_each ? " each" : "", spreads[c.spread]);
 }
 
-static void need_expert_linear(void) {
-    skip_unless_supported(build_expert_linear,
-                          &(choices){{.dense = PLN_BF16}, PLN_F32, 1, 1, 1, 16, .depth = 64});
-}
-
 static void expert_linear_common_encodings(void **state) {
     (void)state;
     /* rows, k, experts, N, K */
@@ -115,7 +109,6 @@ static void expert_linear_common_encodings(void **state) {
         {1, 1, 1, 16, 96},  {1, 8, 12, 48, 544}, {2, 2, 3, 144, 1040}, {5, 3, 130, 16, 96},
         {9, 32, 5, 16, 40}, {33, 2, 4, 80, 256}, {150, 2, 3, 48, 96},
     };
-    need_expert_linear();
     for (int e = 0; e < COUNT(common_encodings); e++) {
         for (int s = 0; s < COUNT(sizes); s++) {
             const int *n = sizes[s];
@@ -132,7 +125,6 @@ static void expert_linear_every_encoding(void **state) {
     static const int row_counts[] = {1, 3, 20};
     pln_encoding encodings[MAX_ENCODINGS];
     int count = list_encodings(encodings);
-    need_expert_linear();
     for (int e = 0; e < count; e += is_thorough() ? 1 : 7)
         check_experts((choices){encodings[e], CYCLE(float_dtypes, e), CYCLE(row_counts, e / 3), 2,
                                 3, 48, 96, .has_input_each = e % 2});
@@ -146,7 +138,6 @@ static void expert_linear_model_sizes(void **state) {
                                    {3, 8, 16, 2048, 768},
                                    {200, 4, 8, 272, 512},
                                    {8200, 8, 128, 16, 64}};
-    need_expert_linear();
     for (int i = 0; i < COUNT(sizes) && is_thorough(); i++) {
         const int *n = sizes[i];
         check_experts((choices){common_encodings[i % 2 ? 1 : 6], PLN_F32, n[0], n[1], n[2], n[3],
@@ -158,7 +149,6 @@ static void expert_linear_model_sizes(void **state) {
 
 static void expert_rows_are_independent(void **state) {
     (void)state;
-    need_expert_linear();
     for (int e = 0; e < 4; e++)
         check_experts((choices){common_encodings[2 * e + (e == 1)], PLN_F32, 40, 2, 3, 48, 288,
                                 e % 2, WITH_GAPS, .checks_independence = true});
@@ -167,7 +157,6 @@ static void expert_rows_are_independent(void **state) {
 
 static void expert_faults(void **state) {
     (void)state;
-    need_expert_linear();
     for (int rows = 1; rows < 30; rows += 9)
         check_experts((choices){common_encodings[1], PLN_F32, rows, 2, 3, 48, 64, rows > 10,
                                 .spread = PAST_THE_END});
@@ -193,7 +182,6 @@ static void combines(void **state) {
     const pln_shape shapes[] = {PLN_SHAPE(1, 1, 1),     PLN_SHAPE(1, 8, 2048),
                                 PLN_SHAPE(3, 32, 33),   PLN_SHAPE(70, 2, 96),
                                 PLN_SHAPE(5, 10, 1043), PLN_SHAPE(66000, 2, 1)};
-    skip_unless_supported(build_combine, &(weighted){PLN_F32, shapes[0]});
     for (int i = 0; i < 3 * COUNT(shapes) - 2; i++) {
         weighted w = {CYCLE(float_dtypes, i), shapes[i / 3]};
         check(build_combine, &w, "combine %s %s", pln_dtype_name(w.dtype), shape_name(w.shape));

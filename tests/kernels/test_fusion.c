@@ -213,11 +213,6 @@ static void decoders_with_quantized_caches_keep_their_bits(void **state) {
         {1, 5, 64, 3, 1, 80, 64, 33, {16, 16}, true, false, 64, .cache_bits = 4},
         {1, 70, 64, 2, 1, 64, 64, 33, {4, 4}, false, true, 61, true, .cache_bits = 4},
     };
-    pln_cache *cache;
-    pln_cache_layout layout = {.layers = 1, .heads = 1, .head_size = 16, .bits = 8};
-    if (pln_cache_new(tested_device(), &layout, &cache) == PLN_ERROR_UNSUPPORTED)
-        skip();
-    pln_cache_free(cache);
     tally result = {0};
     for (int i = 0; i < COUNT(decoders); i++)
         compare_in_every_mode(
@@ -236,7 +231,6 @@ static void experts_fuse_and_keep_their_bits(void **state) {
         {1, 128, 64, 130, 2, 16, false}, {9, 128, 96, 8, 2, 4, true},
         {70, 64, 32, 5, 4, 4, false},    {1, 128, 64, 8, 5, 4, true},
     };
-    need_experts_and_state();
     tally result = {0};
     for (int i = 0; i < COUNT(mixtures); i++)
         compare_in_every_mode((comparison){"experts", build_mixture, &mixtures[i],
@@ -256,7 +250,6 @@ static void delta_layers_fuse_and_keep_their_bits(void **state) {
         {70, 67, 64, 1, 2, 128, 16},
         {12, 3, 96, 3, 6, 5, 16},
     };
-    need_experts_and_state();
     tally result = {0};
     for (int i = 0; i < COUNT(layers); i++)
         compare_in_every_mode(

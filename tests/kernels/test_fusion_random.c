@@ -4,7 +4,7 @@
 
 #include "scene.h"
 
-enum { MOST_VALUES = 256, MOST_ELEMENTS = 1 << 14 };
+enum { MOST_VALUES = 256, MOST_ELEMENTS = 1 << 14, MOST_ROWS = 19, MOST_EXPERTS = 6 };
 
 typedef struct generator {
     scene *s;
@@ -223,9 +223,9 @@ static pln_value disturb(generator *r, pln_value x) {
 static pln_value as_few_rows(generator *r, pln_value x, pln_shape *shape) {
     int64_t rows = elements_of(*shape) / columns(*shape), width = columns(*shape);
     x = pln_reshape(r->g, x, PLN_SHAPE(rows, width));
-    *shape = PLN_SHAPE(rows > 19 ? 19 : rows, width > 160 ? 160 : width);
-    if (rows > 19)
-        x = pln_slice(r->g, x, 0, 0, 19);
+    *shape = PLN_SHAPE(rows > MOST_ROWS ? MOST_ROWS : rows, width > 160 ? 160 : width);
+    if (rows > MOST_ROWS)
+        x = pln_slice(r->g, x, 0, 0, MOST_ROWS);
     return width > 160 ? pln_slice(r->g, x, 1, 0, 160) : x;
 }
 
@@ -236,21 +236,30 @@ static pln_value expert_linear(generator *r, pln_value x, pln_value experts, int
     return disturb(r, pln_expert_linear(r->g, x, stack, experts));
 }
 
+/* Choices that no router makes: some are -1, and some repeat. */
+static pln_value given_experts(generator *r, int64_t rows, int k, int count) {
+    int32_t experts[MOST_ROWS * MOST_EXPERTS];
+    for (int64_t i = 0; i < rows * k; i++)
+        experts[i] = scene_pick(r->s, count + 1) - 1;
+    return pln_constant(r->g, PLN_I32, PLN_SHAPE(rows, k), experts);
+}
+
 static pln_value mixture(generator *r, pln_value x, pln_shape shape) {
     x = as_few_rows(r, x, &shape);
     if (one_in(r, 2))
         x = disturb(r, norm(r, x, shape));
-    int count = 1 + scene_pick(r->s, 6), k = 1 + scene_pick(r->s, count);
+    int count = 1 + scene_pick(r->s, MOST_EXPERTS), k = 1 + scene_pick(r->s, count);
     int width = 16 * (1 + scene_pick(r->s, 4)), bits = 4 << scene_pick(r->s, 3);
     pln_value experts, logits = pln_linear(r->g, x, any_weight(r, count, columns(shape)));
     pln_value shares = pln_route(r->g, disturb(r, logits), k, &experts,
                                  &(pln_route_options){.renormalize = one_in(r, 2)});
     if (one_in(r, 8))
         scene_output(r->s, experts);
+    if (one_in(r, 6))
+        experts = given_experts(r, shape.dims[0], k, count);
     pln_value y = expert_linear(r, x, experts, count, width, bits);
     if (!one_in(r, 4)) {
-        pln_value others =
-            one_in(r, 8) ? scene_indices(r->s, PLN_SHAPE(shape.dims[0], k), count) : experts;
+        pln_value others = one_in(r, 8) ? given_experts(r, shape.dims[0], k, count) : experts;
         y = disturb(r, pln_silu_mul(r->g, y, expert_linear(r, x, others, count, width, bits)));
     }
     if (!one_in(r, 4))
@@ -385,7 +394,6 @@ static void random_graphs_keep_their_bits(void **state) {
 
 static void random_graphs_with_experts_and_state_keep_their_bits(void **state) {
     (void)state;
-    need_experts_and_state();
     compare_graphs(&(bool){true}, 500);
 }
 

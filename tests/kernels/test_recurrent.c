@@ -185,14 +185,9 @@ static recurrence delta_case(int story_index, const int sizes[4], pln_dtype dtyp
 
 static const int small_delta[] = {2, 4, 16, 24}, model_delta[] = {1, 2, 128, 128};
 
-static void need(recurrence r) {
-    skip_unless_supported(build_story, &r);
-}
-
 static void convolutions(void **state) {
     (void)state;
     static const int sizes[][2] = {{1, 2}, {33, 4}, {96, 3}, {130, 8}, {1040, 4}};
-    need(conv_case(0, 1, 2, PLN_F32));
     for (int s = 0; s < COUNT(stories); s++) {
         for (int i = 0; i < COUNT(sizes) - (s == SHORT_STORIES && !is_thorough() ? 3 : 0); i++)
             check_recurrence(build_story,
@@ -206,7 +201,6 @@ static void delta_rules(void **state) {
     (void)state;
     static const int sizes[][4] = {{1, 1, 1, 1},   {2, 6, 16, 16},   {3, 3, 5, 33},
                                    {2, 4, 64, 40}, {1, 2, 128, 128}, {1, 1, 256, 256}};
-    need(delta_case(0, small_delta, PLN_F32));
     for (int s = 0; s < COUNT(stories); s++) {
         int affordable = s <= BATCHED_STEPS ? COUNT(sizes) : s == PROMPT ? 5 : s == MIXED ? 4 : 2;
         for (int i = 0; i < (is_thorough() ? COUNT(sizes) : affordable); i++) {
@@ -226,7 +220,6 @@ static void delta_rules(void **state) {
 
 static void delta_rules_with_extreme_decay(void **state) {
     (void)state;
-    need(delta_case(0, small_delta, PLN_F32));
     for (int i = 0; i < (is_thorough() ? 8 : 4); i++) {
         recurrence r = delta_case(i / 2 % 2 ? SHORT_STORIES : PROMPT,
                                   i < 4 ? small_delta : model_delta, PLN_F32);
@@ -268,8 +261,6 @@ static void build_fork(trial *t, const void *spec) {
 
 static void slots_fork_and_rows_are_independent(void **state) {
     (void)state;
-    need(conv_case(0, 1, 2, PLN_F32));
-    need(delta_case(0, small_delta, PLN_F32));
     for (int s = 0; s <= PROMPT; s += PROMPT) {
         check_recurrence(build_fork, conv_case(s, 130, 4, PLN_F32));
         check_recurrence(build_fork, delta_case(s, small_delta, PLN_F32));
@@ -302,8 +293,6 @@ static void build_growth(trial *t, const void *spec) {
 
 static void programs_outlast_growth(void **state) {
     (void)state;
-    need(conv_case(0, 1, 2, PLN_F32));
-    need(delta_case(0, small_delta, PLN_F32));
     check_recurrence(build_growth, conv_case(0, 33, 4, PLN_F32));
     check_recurrence(build_growth, delta_case(0, small_delta, PLN_F32));
     finish_cases();
@@ -321,8 +310,6 @@ static void build_bad_slot(trial *t, const void *spec) {
 
 static void slot_faults(void **state) {
     (void)state;
-    need(conv_case(0, 1, 2, PLN_F32));
-    need(delta_case(0, small_delta, PLN_F32));
     for (int s = 0; s <= PROMPT; s += PROMPT) {
         check_recurrence(build_bad_slot, conv_case(s, 33, 4, PLN_F32));
         check_recurrence(build_bad_slot, delta_case(s, small_delta, PLN_F32));

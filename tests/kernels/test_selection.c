@@ -159,7 +159,7 @@ static void settle_draws(sampling *s, uint64_t *random) {
     }
 }
 
-static void check_sampling(pln_shape shape, pln_dtype dtype, int first_recipe) {
+static void check_sampling(pln_shape shape, pln_dtype dtype, int first_recipe, bool has_ties) {
     /* Temperature, top k, top p, min p. */
     static const float recipes[][4] = {
         {0, 0, 0, 0},
@@ -178,6 +178,8 @@ static void check_sampling(pln_shape shape, pln_dtype dtype, int first_recipe) {
     sampling s = {shape, dtype, .logits = malloc((size_t)elements_of(shape) * sizeof(float))};
     assert_non_null(s.logits);
     fill_logits(&random, s.logits, elements_of(shape));
+    for (int64_t i = 0; has_ties && i < elements_of(shape); i++)
+        s.logits[i] = fminf(s.logits[i], 0);
     for (int row = 0; row < shape.dims[0]; row++) {
         memcpy(s.settings[row], CYCLE(recipes, first_recipe + row), sizeof *recipes);
         s.settings[row][PLN_SAMPLE_DRAW] = row == 12 ? 0 : 0.5f + random_float(&random, 0.499f);
@@ -191,9 +193,11 @@ static void check_sampling(pln_shape shape, pln_dtype dtype, int first_recipe) {
 static void samples(void **state) {
     (void)state;
     for (int i = 0; i < 3 * (COUNT(shapes) - 1); i++)
-        check_sampling(shapes[i / 3], CYCLE(float_dtypes, i), i);
+        check_sampling(shapes[i / 3], CYCLE(float_dtypes, i), i, false);
+    /* Thousands of tokens share the top, which no split by value can thin out. */
+    check_sampling(PLN_SHAPE(8, 5003), PLN_F32, 1, true);
     for (int recipe = 0; recipe < (is_thorough() ? 11 : 4); recipe++)
-        check_sampling(shapes[COUNT(shapes) - 1], PLN_F32, recipe);
+        check_sampling(shapes[COUNT(shapes) - 1], PLN_F32, recipe, false);
     finish_cases();
 }
 

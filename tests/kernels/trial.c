@@ -136,16 +136,6 @@ void trial_flush(trial *t) {
     t->g = pln_graph_new(t->device);
 }
 
-void skip_unless_supported(case_builder build, const void *spec) {
-    trial probe = {.device = tested_device()};
-    trial_run(&probe, build, spec);
-    trial_free(&probe);
-    if (probe.status != PLN_ERROR_UNSUPPORTED)
-        return;
-    print_message("%s\n", probe.message);
-    skip();
-}
-
 void trial_run(trial *t, case_builder build, const void *spec) {
     t->g = pln_graph_new(t->device);
     t->options.poison = true;
