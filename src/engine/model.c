@@ -55,6 +55,9 @@ static pln_status collect_end_tokens(pln_model *model, const pln_checkpoint *che
         status = add_listed_end_tokens(model, pln_checkpoint_generation_json(checkpoint));
     for (size_t i = 0; i < sizeof roles / sizeof *roles && model->tokenizer && !status; i++)
         status = add_end_token(model, pln_tokenizer_role(model->tokenizer, roles[i]));
+    if (!status && model->tokenizer && model->network.end_of_turn)
+        status =
+            add_end_token(model, pln_tokenizer_find(model->tokenizer, model->network.end_of_turn));
     return status;
 }
 

@@ -41,7 +41,7 @@ pln_status pln_view_interleaved(pln_stored_tensor *tensor, int64_t head) {
 
 pln_status pln_view_rows(pln_stored_tensor *tensor, int64_t first, int64_t count) {
     int64_t rows = pln_matrix_rows(tensor);
-    if (first < 0 || count < 1 || count > rows - first || !rows_can_move(tensor))
+    if (rows < 1 || first < 0 || count < 1 || count > rows - first || !rows_can_move(tensor))
         return pln_fail(PLN_ERROR_FORMAT, "%s does not divide as the config implies",
                         tensor->info.name);
     tensor->view.first_row = first;
@@ -153,10 +153,11 @@ pln_status pln_read_elements(const pln_stored_tensor *tensor, int64_t first, int
     const pln_view *view = &tensor->view;
     if (view->fold)
         return read_unfolded(tensor, first, count, rows->codes);
-    if (!view->interleaved_head && !view->file_rows && !view->transposed && !view->matrices)
+    int64_t size = pln_matrix_rows(tensor) * row_width(tensor);
+    if (size == 0 ||
+        !(view->interleaved_head || view->file_rows || view->transposed || view->matrices))
         return pln_read_in_file_order(tensor, first, count, rows);
 
-    int64_t size = pln_matrix_rows(tensor) * row_width(tensor);
     pln_status status = PLN_OK;
     for (int64_t done = 0, run; status == PLN_OK && done < count; done += run) {
         int64_t within = (first + done) % size;

@@ -45,10 +45,10 @@ void pln_want_projection(pln_network *network, int layer, const char *module, pl
 void pln_want_mlp(pln_network *network, int layer, const char *module, int experts, int size,
                   pln_mlp *slot);
 
-void pln_attention_list(pln_network *network, int layer);
-void pln_experts_list(pln_network *network, int layer);
-void pln_feed_forward_list(pln_network *network, int layer); /* an MLP or experts */
-void pln_decoder_list_layer(pln_network *network, int layer);
+void pln_attention_list(pln_network *network, int index);
+void pln_experts_list(pln_network *network, int index);
+void pln_feed_forward_list(pln_network *network, int index); /* an MLP or experts */
+void pln_decoder_list_layer(pln_network *network, int index);
 
 /* Maths. Every value is f32: the compiler decides what may be rounded. */
 
@@ -63,7 +63,7 @@ pln_value pln_mlp_block(const pln_pass *pass, const pln_mlp *mlp, pln_value x);
 pln_value pln_experts_block(const pln_pass *pass, const pln_layer *layer, pln_value x);
 
 /* The second half of a pre-norm layer: x plus its MLP or experts. */
-pln_value pln_add_feed_forward(const pln_pass *pass, int layer, pln_value x);
+pln_value pln_add_feed_forward(const pln_pass *pass, int index, pln_value x);
 
 pln_value pln_decoder_body(const pln_pass *pass, pln_value tokens);
 

@@ -6,6 +6,7 @@
 
 static void configure(pln_network *network, pln_config config) {
     network->gelu = network->offset_norms = network->head_norms = true;
+    network->end_of_turn = "<end_of_turn>"; /* GGUF files name only <eos> */
     pln_decoder_configure(network, config,
                           (pln_decoder_defaults){
                               .context_length = 131072,

@@ -68,9 +68,10 @@ typedef struct pln_network {
     float norm_eps;
     float score_scale, logit_cap; /* 0 for the usual scale, and for no cap */
     bool qkv_bias, output_bias, mlp_bias, head_norms, tied;
-    bool offset_norms;    /* norms multiply by 1 + weight */
-    bool gated_attention; /* a sigmoid gate on attention's result */
-    bool gelu;            /* rather than SiLU */
+    bool offset_norms;       /* norms multiply by 1 + weight */
+    bool gated_attention;    /* a sigmoid gate on attention's result */
+    bool gelu;               /* rather than SiLU */
+    const char *end_of_turn; /* a token that ends a reply though no file may say so; or NULL */
     pln_expert_sizes experts;
     pln_delta_sizes delta;
     pln_rope_table rope;

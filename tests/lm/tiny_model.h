@@ -37,7 +37,7 @@ typedef enum tiny_family {
 } tiny_family;
 
 /* The same, for another model than TINY_QWEN3. */
-int tiny_run_family(tiny_family family, const char *devices, const struct CMUnitTest *tests,
+int tiny_run_family(tiny_family chosen, const char *devices, const struct CMUnitTest *tests,
                     size_t count);
 bool tiny_is_recurrent(void);
 

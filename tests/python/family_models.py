@@ -70,6 +70,8 @@ GEMMA_TEXT = Recipe("gemma3_text", GEMMA | dict(final_logit_softcapping=3.0))
 GEMMA_MULTIMODAL = Recipe("gemma3", GEMMA, multimodal=True, old_config=True)
 # GGUF has no key for Gemma's pattern of layers, and takes every sixth to be global.
 GEMMA_SIXTH = dict(num_hidden_layers=6, sliding_window_pattern=6, intermediate_size=32)
+# Nor for the scale of its scores, which in the model of 62 layers is not by the head size.
+GEMMA_27B = dict(num_hidden_layers=62, hidden_size=32, head_dim=16, query_pre_attn_scalar=8)
 MOE = Recipe(
     "qwen3_moe",
     EXPERTS | dict(norm_topk_prob=True, decoder_sparse_step=1, mlp_only_layers=[]),
@@ -87,6 +89,7 @@ RECIPES = {
     "gemma3-multimodal": GEMMA_MULTIMODAL,
     "gemma3-mlx4": replace(GEMMA_MULTIMODAL, target="mlx4"),
     "gemma3-gguf": replace(GEMMA_TEXT, settings=GEMMA_TEXT.settings | GEMMA_SIXTH, target="Q8_0"),
+    "gemma3-gguf-62": replace(GEMMA_TEXT, settings=GEMMA | GEMMA_SIXTH | GEMMA_27B, target="F32"),
     "qwen3-moe": MOE,
     "qwen3-moe-stacked": Recipe(
         "qwen3_moe",

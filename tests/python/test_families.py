@@ -125,6 +125,18 @@ def test_turn_ten_of_a_chat_runs_only_the_last_reply_and_the_new_message(device)
         assert worst_row_error(latest.feed(TOKENS[:9]), fresh.feed(TOKENS[:9])) <= TOLERANCE
 
 
+def test_gemmas_end_of_turn_ends_a_reply_though_no_file_says_so(tmp_path):
+    folder = altered("gemma3", tmp_path, eos_token_id=None)
+    (folder / "generation_config.json").unlink()
+    vocabulary = {"a": 0, "<end_of_turn>": 5} | {f"t{i}": i for i in range(1, 5)}
+    tokenizer = dict(model=dict(type="BPE", vocab=vocabulary, merges=[]))
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    options = ("--raw", "--ids", "--temp", 100, "--seed")
+    replies = [json.loads(planish("run", folder, "a", *options, i).stdout) for i in range(4)]
+    assert any(5 in reply for reply in replies)
+    assert not any(5 in reply[:-1] for reply in replies)
+
+
 @pytest.mark.parametrize("name", ["gemma3", "qwen3.5"])
 def test_a_quantised_cache_is_close_and_keeps_its_bits(device, name):
     def run(**options):
