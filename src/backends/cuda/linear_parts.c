@@ -40,6 +40,23 @@ static int format_of(const pln_cuda_weight *weight) {
     return weight->code;
 }
 
+int pln_cuda_decode_format(const pln_cuda_weight *weight) {
+    int format = format_of(weight);
+    bool may_multiply =
+        weight->scale_type == PLN_SCALE_E8M0 || weight->scale_type == PLN_SCALE_E4M3;
+    if (format > PLN_LAST_GENERAL_FORMAT || (weight->multiplier != 1 && !may_multiply))
+        return format;
+    bool is_bf16 = weight->scale_type == PLN_SCALE_BF16 && weight->has_bias;
+    int wanted = PLN_DECODE_FORMAT(weight->code, weight->group_shift == 3 ? 2 : weight->group_shift,
+                                   is_bf16 ? PLN_SCALE_F16 : weight->scale_type, weight->has_bias);
+#define MATCH(CODE, BITS, SHIFT, SCALE_TYPE, HAS_BIAS)                                             \
+    if (wanted == PLN_DECODE_FORMAT(CODE, SHIFT, SCALE_TYPE, HAS_BIAS))                            \
+        return wanted;
+    PLN_DECODE_FORMATS(MATCH)
+#undef MATCH
+    return format;
+}
+
 static bool is_addend(const pln_cuda_step *step, pln_dtype dtype) {
     return step->op == PLN_OP_ADD && step->dtype == dtype && step->operand.dtype == dtype &&
            step->operand.address % 8 == 0 && step->row_stride % 2 == 0 && step->column_stride == 1;

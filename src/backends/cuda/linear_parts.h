@@ -18,4 +18,7 @@ int pln_cuda_deal_items(pln_cuda_linear *linear, int items);
  * `padding` bytes after each row. */
 int pln_cuda_stage_bytes(const pln_cuda_linear *linear, int strips, int rows, int padding);
 
+/* A part's format for with_decode_format. */
+int pln_cuda_decode_format(const pln_cuda_weight *weight);
+
 #endif

@@ -3,7 +3,10 @@
 
 enum {
     MAX_NORM_DEPTH = 1 << 16,
-    MAX_COPIED_ELEMENTS = 1 << 14, /* of an x without a norm, for it to be resident */
+    /* An x without a norm is resident if it is this small, and a block has stages enough to pace.
+     */
+    MAX_COPIED_ELEMENTS = 1 << 14,
+    MIN_PACED_STAGES = 4,
     /* Shared memory that the driver and the kernel's fixed arrays take, a block. */
     BLOCK_OVERHEAD = 1024 + 9 * 1024,
     HALF_MARGIN = 256, /* by which a block stays clear of half of the shared memory */
@@ -15,8 +18,6 @@ enum {
     /* The pace of fetch_weights, as measured best on an H100. */
     FIRST_IN_FLIGHT_BYTES = 40 << 10,
     IN_FLIGHT_BYTES = 60 << 10,
-    LEAD_STAGES = 4,
-    PREFETCHED_STAGES = 1,
 };
 
 static int at_most(int64_t value, int limit) {
@@ -55,12 +56,12 @@ static int64_t item_stages(const pln_cuda_linear *linear) {
 }
 
 /* Sizes a stage, and returns the shared memory that a block takes beside its stages. */
-static int plan_stage(pln_cuda_linear *linear) {
+static int plan_stage(pln_cuda_linear *linear, bool is_paced) {
     bool has_norm = linear->norm.op != PLN_OP_NONE;
     int rows = at_most(linear->rows, PLN_DECODE_ROWS);
     bool is_aligned = linear->x.address % 16 == 0 && linear->depth % 8 == 0;
-    bool is_resident =
-        has_norm || (is_aligned && (int64_t)rows * linear->depth <= MAX_COPIED_ELEMENTS);
+    bool is_resident = has_norm || (is_paced && is_aligned &&
+                                    (int64_t)rows * linear->depth <= MAX_COPIED_ELEMENTS);
     int staged_rows = is_resident ? 0 : rows;
     int record_columns = 2 * PLN_TILE_COLUMNS;
     if (is_resident)
@@ -76,7 +77,8 @@ static int plan_stage(pln_cuda_linear *linear) {
 /* Chooses the ring, and returns all the shared memory that a block takes. */
 static int plan_ring(const pln_cuda_recorder *recorder, pln_cuda_linear *linear) {
     int64_t needed = deal_blocks(recorder->card, linear) * item_stages(linear);
-    int other_bytes = plan_stage(linear), half = (int)pln_cuda_half_shared(recorder->card);
+    int other_bytes = plan_stage(linear, needed >= MIN_PACED_STAGES),
+        half = (int)pln_cuda_half_shared(recorder->card);
     int stages = (half - HALF_MARGIN - other_bytes) / linear->stage_bytes;
     if (stages < SHORTEST_RING)
         stages = at_most((2 * half - other_bytes) / linear->stage_bytes, LONGER_RING);
@@ -86,7 +88,6 @@ static int plan_ring(const pln_cuda_recorder *recorder, pln_cuda_linear *linear)
         at_most(at_least(FIRST_IN_FLIGHT_BYTES / linear->stage_bytes, 1), linear->stages);
     if (!recorder->is_chained)
         linear->first_in_flight = linear->in_flight;
-    linear->lead_stages = LEAD_STAGES, linear->prefetched_stages = PREFETCHED_STAGES;
     return other_bytes + linear->stages * linear->stage_bytes;
 }
 
@@ -103,7 +104,7 @@ static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) 
     if (depth > MAX_NORM_DEPTH || depth % 4)
         return "the row is too long for a prologue, or not a multiple of 4";
     pln_cuda_linear linear = pln_cuda_linear_of(product);
-    int other_bytes = plan_stage(&linear);
+    int other_bytes = plan_stage(&linear, false);
     bool has_room = other_bytes + 2 * linear.stage_bytes <= (int)card->shared_bytes;
     return has_room ? NULL : "there is too little shared memory";
 }
@@ -119,6 +120,8 @@ static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
         else
             bytes = half + HALF_MARGIN;
     }
+    for (int i = 0; i < linear.part_count; i++)
+        linear.parts[i].format = pln_cuda_decode_format(&linear.parts[i].weight);
     int64_t row_runs = pln_cuda_blocks(linear.rows, PLN_DECODE_ROWS);
     return pln_cuda_emit(
         recorder, &(pln_cuda_launch){.module = is_few ? "decode_linear_few" : "decode_linear",

@@ -6,6 +6,7 @@
 #include "ring.cuh"
 
 constexpr int SHARES = PLN_DECODE_SHARES;
+constexpr int LEAD_STAGES = 5; /* still to be fetched when the next kernel may start */
 
 /* What a block works on. A stage holds SHARES records of one strip, as many of the other, and then
  * their columns of x, unless all of x is resident in shared memory. */
@@ -65,12 +66,6 @@ struct Fetcher {
         ring.start_copy(SHARES * bytes, sources[1], records() * bytes, is_read_once);
     }
 
-    DEVICE void prefetch_weights() const {
-        if (lane_index() < 2)
-            prefetch_bytes(lane_index() ? sources[1] : sources[0],
-                           records() * task.part.weight.record_bytes);
-    }
-
     /* What whole copies cannot bring, unaligned rows and the zeros past their end, goes by hand. */
     DEVICE void fetch_x() const {
         const pln_cuda_linear &args = task.args;
@@ -107,17 +102,11 @@ DEVICE void fetch_weights(const Task &task, const Ring &ring) {
     int items = (task.part.items - task.first_item + task.part.blocks - 1) / task.part.blocks;
     int stages = items * ((record_count(task.part.weight) + SHARES - 1) / SHARES);
     for (int stage = 0, landed = 0; stage < stages; stage++, next.advance()) {
-        if (stages - stage <= task.args.lead_stages)
+        if (stages - stage <= LEAD_STAGES)
             let_next_kernel_start();
-        int most = stage <= ring.stages ? task.args.first_in_flight : task.args.in_flight;
+        int most = stage < ring.stages ? task.args.first_in_flight : task.args.in_flight;
         for (; stage - landed >= most; landed++, landing.advance())
             landing.wait_until_filled();
-        if (stage == ring.stages) {
-            Fetcher ahead = next;
-            for (int i = 0; i < task.args.prefetched_stages && ahead.has_stage();
-                 i++, ahead.advance())
-                ahead.prefetch_weights();
-        }
         next.ring.wait_until_emptied();
         next.fetch_weights();
         next.ring.finish_filling();

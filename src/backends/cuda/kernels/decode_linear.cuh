@@ -194,19 +194,19 @@ struct DecodeLinear {
         }
         /* The choice encloses the loops. Inside them, every format's invariants would be hoisted
          * out together, and spill. */
-        with_format(task.part.format, task.part.weight,
-                    [&](auto format, const pln_cuda_weight &weight) {
+        with_decode_format(task.part.format, task.part.weight,
+                           [&](auto format, const pln_cuda_weight &weight) {
 #pragma unroll 1
-                        for (int item = task.first_item;;) {
-                            output.fetch_addend();
-                            item = multiply_batch<decltype(format)>(weight, place, item);
-                            if (item >= task.part.items)
-                                break;
-                            finish_batch(output);
-                            sync_teams<TEAMS>();
-                            output = Output(task, item, item_rows());
-                        }
-                    });
+                               for (int item = task.first_item;;) {
+                                   output.fetch_addend();
+                                   item = multiply_batch<decltype(format)>(weight, place, item);
+                                   if (item >= task.part.items)
+                                       break;
+                                   finish_batch(output);
+                                   sync_teams<TEAMS>();
+                                   output = Output(task, item, item_rows());
+                               }
+                           });
         finish_batch(output);
     }
 

@@ -32,10 +32,34 @@ enum {
     F(PLN_CUDA_INT5, 5, 1, PLN_SCALE_TWO_LEVEL, true)  /* Q5_K */                                  \
     F(PLN_CUDA_INT6, 6, 0, PLN_SCALE_TWO_LEVEL, false) /* Q6_K */
 
-/* The tuned formats are numbered on from the codes. */
+/* Decode cannot spread the work on scales over many rows, so there every encoding that files use
+ * has code of its own. To keep the list short, PLN_SCALE_F16 here also stands for PLN_SCALE_BF16,
+ * and a shift of 2 for larger ones. */
+#define PLN_DECODE_FORMATS(F)                                                                      \
+    F(PLN_CUDA_INT2, 2, 1, PLN_SCALE_F16, true) /* MLX, Q4_1 and Q5_1 */                           \
+    F(PLN_CUDA_INT3, 3, 1, PLN_SCALE_F16, true)                                                    \
+    F(PLN_CUDA_INT4, 4, 1, PLN_SCALE_F16, true)                                                    \
+    F(PLN_CUDA_INT5, 5, 1, PLN_SCALE_F16, true)                                                    \
+    F(PLN_CUDA_INT6, 6, 1, PLN_SCALE_F16, true)                                                    \
+    F(PLN_CUDA_INT2, 2, 2, PLN_SCALE_F16, true)                                                    \
+    F(PLN_CUDA_INT3, 3, 2, PLN_SCALE_F16, true)                                                    \
+    F(PLN_CUDA_INT4, 4, 2, PLN_SCALE_F16, true)                                                    \
+    F(PLN_CUDA_INT5, 5, 2, PLN_SCALE_F16, true)                                                    \
+    F(PLN_CUDA_INT6, 6, 2, PLN_SCALE_F16, true)                                                    \
+    F(PLN_CUDA_INT5, 5, 1, PLN_SCALE_F16, false)        /* Q5_0 */                                 \
+    F(PLN_CUDA_INT2, 2, 0, PLN_SCALE_TWO_LEVEL, true)   /* Q2_K */                                 \
+    F(PLN_CUDA_INT3, 3, 0, PLN_SCALE_TWO_LEVEL, false)  /* Q3_K */                                 \
+    F(PLN_CUDA_TABLE, 4, 1, PLN_SCALE_F16, false)       /* IQ4_NL */                               \
+    F(PLN_CUDA_TABLE, 4, 1, PLN_SCALE_TWO_LEVEL, false) /* IQ4_XS */                               \
+    F(PLN_CUDA_TABLE, 4, 1, PLN_SCALE_E8M0, false)      /* MXFP4 */                                \
+    F(PLN_CUDA_TABLE, 4, 0, PLN_SCALE_E4M3, false)      /* NVFP4 */
+
+/* The tuned formats are numbered on from the codes, and the decode formats from those. */
 #define PLN_FORMAT(code, bits, shift, scale_type, has_bias) code##_##shift##_##scale_type
 #define PLN_FORMAT_ENTRY(...) PLN_FORMAT(__VA_ARGS__),
-enum { PLN_LAST_GENERAL_FORMAT = PLN_CUDA_F32, PLN_TUNED_FORMATS(PLN_FORMAT_ENTRY) };
+enum { PLN_LAST_GENERAL_FORMAT = PLN_CUDA_F32, PLN_TUNED_FORMATS(PLN_FORMAT_ENTRY) PLN_FORMAT_END };
+#define PLN_DECODE_FORMAT(code, shift, scale_type, has_bias)                                       \
+    (PLN_FORMAT_END + (((code)*4 + (shift)) * 8 + (scale_type)) * 2 + (has_bias))
 
 /* What else a Hopper kernel may be compiled for: every packed format, or a plain bf16 weight. */
 enum { PLN_ANY_FORMAT = -1, PLN_PLAIN_LINEAR = -2, PLN_PLAIN_MATMUL = -3 };
@@ -65,8 +89,6 @@ typedef struct pln_cuda_linear {
     int resident_pitch; /* decode: bytes a row of x in shared memory, or 0 if the stages hold it */
     /* decode: the stages in flight at once while the ring is first filled, and from then on */
     int first_in_flight, in_flight;
-    int lead_stages; /* decode: how long before its last fetch it lets the next kernel start */
-    int prefetched_stages; /* decode: how far beyond a full ring L2 is filled */
     bool norm_is_steady;
     pln_cuda_norm norm;
     pln_cuda_part parts[PLN_LINEAR_PARTS];

@@ -70,6 +70,33 @@ DEVICE void with_format(int format, const pln_cuda_weight &weight, Work work) {
 #undef GENERAL
 }
 
+/* The same for one of PLN_DECODE_FORMATS, which fix less. */
+DEVICE pln_cuda_weight with_decode_constants(const pln_cuda_weight &weight, int bits,
+                                             int group_shift, pln_scale_type scale_type,
+                                             bool has_bias) {
+    if (scale_type == PLN_SCALE_F16 && has_bias && weight.scale_type == PLN_SCALE_BF16)
+        scale_type = PLN_SCALE_BF16;
+    if (group_shift == 2 && weight.group_shift == 3)
+        group_shift = 3;
+    pln_cuda_weight result = with_constants(weight, bits, group_shift, scale_type, has_bias);
+    if (scale_type == PLN_SCALE_E8M0 || scale_type == PLN_SCALE_E4M3)
+        result.multiplier = weight.multiplier;
+    return result;
+}
+
+/* with_format, for formats from pln_cuda_decode_format. */
+template <typename Work>
+DEVICE void with_decode_format(int format, const pln_cuda_weight &weight, Work work) {
+#define TUNED(CODE, BITS, SHIFT, SCALE_TYPE, HAS_BIAS)                                             \
+    case PLN_DECODE_FORMAT(CODE, SHIFT, SCALE_TYPE, HAS_BIAS):                                     \
+        return work(Format<CODE, BITS, (TILE_STEPS >> SHIFT)>{},                                   \
+                    with_decode_constants(weight, BITS, SHIFT, SCALE_TYPE, HAS_BIAS));
+    if (format < PLN_FORMAT_END)
+        return with_format(format, weight, work);
+    switch (format) { PLN_DECODE_FORMATS(TUNED) }
+#undef TUNED
+}
+
 constexpr uint32_t BF16_ONES = 0x3f803f80, BF16_128S = 0x43004300;
 
 /* (word & mask) | set, in one instruction, which the compiler does not find for two constants. */
