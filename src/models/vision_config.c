@@ -71,9 +71,12 @@ static pln_status read_tower(pln_vision *vision, const json_object *root) {
     pln_status status = PLN_OK;
     pln_config model = {root, &status}, tower = {pln_json_object(root, "vision_config"), &status};
     const char *type = pln_config_text(model, "model_type", "");
-    for (size_t i = 0; tower.json && i < sizeof known / sizeof *known; i++) {
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
         if (strcmp(known[i].model_type, type) != 0)
             continue;
+        if (!tower.json)
+            return pln_fail(PLN_ERROR_UNSUPPORTED,
+                            "the checkpoint takes no images: its config has no vision_config");
         vision->image_token =
             pln_config_count(model, "image_token_id", known[i].image_token, INT32_MAX);
         read_sizes(vision, tower);

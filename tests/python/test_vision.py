@@ -272,6 +272,11 @@ def test_a_broken_tower_stops_images_but_not_text(copy, name, change, message):
     assert planish("chat", copy, "-n", 2, input="a\n").stdout
 
 
+def test_a_copy_without_its_tower_says_so(copy):
+    edit(copy / "config.json", lambda config: config | dict(vision_config=None))
+    assert "has no vision_config" in refusal("run", copy, "a", "--image", pictures_of(copy)[0])
+
+
 def test_other_refusals(dense, tiny_model, tmp_path):
     shown = ("--image", pictures_of(dense)[0])
     output = ("-o", tmp_path / "logits.npy")
