@@ -67,9 +67,6 @@ pln_status pln_infer_same(pln_draft *draft);
 int64_t pln_input_rows(const pln_call *call);
 int64_t pln_output_rows(const pln_call *call);
 
-/* Where row `row` of `whole` starts in an operand that broadcasts to it. */
-int64_t pln_broadcast_row(const pln_shape *whole, const pln_shape *operand, int64_t row);
-
 /* False, with the fault recorded, unless 0 <= index < limit. */
 bool pln_check_index(const pln_workspace *workspace, pln_fault_kind kind, int32_t index,
                      int64_t limit);

@@ -65,4 +65,7 @@ size_t pln_reference_head_bytes(const pln_cache_layout *layout);
 /* One element of an elementwise op, before rounding. A unary op ignores `second`. */
 float pln_reference_element(pln_op op, float first, float second, float scalar);
 
+/* Where row `row` of `whole` starts in an operand that broadcasts to it. */
+int64_t pln_broadcast_row(const pln_shape *whole, const pln_shape *operand, int64_t row);
+
 #endif

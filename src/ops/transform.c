@@ -1,5 +1,6 @@
 /* The Walsh-Hadamard transform, and resizing. */
 #include "ops/define.h"
+#include "ops/tent.h"
 
 enum { MAX_HADAMARD_SIZE = 8192 };
 
@@ -46,27 +47,6 @@ static pln_status infer_resize(pln_draft *draft) {
     return PLN_OK;
 }
 
-/* The sources that one output index draws on along an axis: a triangle around `centre`. */
-typedef struct tent {
-    double centre, radius;
-    int64_t first, last;
-} tent;
-
-static tent tent_at(const pln_call *call, int axis, int64_t index) {
-    double from = (double)call->inputs[0]->shape.dims[axis];
-    double to = (double)call->outputs[0]->shape.dims[axis];
-    tent t = {.centre = ((double)index + 0.5) * from / to - 0.5, .radius = fmax(1, from / to)};
-    if (call->params.align_corners)
-        t = (tent){.centre = to > 1 ? (double)index * (from - 1) / (to - 1) : 0, .radius = 1};
-    t.first = (int64_t)fmax(0, floor(t.centre - t.radius));
-    t.last = (int64_t)fmin(from - 1, ceil(t.centre + t.radius));
-    return t;
-}
-
-static double tent_weight(const tent *t, int64_t source) {
-    return fmax(0, 1 - fabs((double)source - t->centre) / t->radius);
-}
-
 static void resize_pixel(const pln_call *call, int64_t pixel, const pln_workspace *workspace) {
     const pln_buffer *x = call->inputs[0], *out = call->outputs[0];
     int64_t channels = x->shape.dims[2], width = out->shape.dims[1];
@@ -74,12 +54,13 @@ static void resize_pixel(const pln_call *call, int64_t pixel, const pln_workspac
         pln_move(out, pixel * channels, x, pixel * channels, channels);
         return;
     }
-    tent down = tent_at(call, 0, pixel / width), across = tent_at(call, 1, pixel % width);
+    pln_tent down = pln_tent_at(call, 0, pixel / width),
+             across = pln_tent_at(call, 1, pixel % width);
     double *sums = workspace->scratch, total = 0;
     memset(sums, 0, row_scratch(call));
     for (int64_t row = down.first; row <= down.last; row++) {
         for (int64_t column = across.first; column <= across.last; column++) {
-            double weight = tent_weight(&down, row) * tent_weight(&across, column);
+            double weight = pln_tent_weight(&down, row) * pln_tent_weight(&across, column);
             int64_t start = (row * x->shape.dims[1] + column) * channels;
             for (int64_t c = 0; c < channels && weight > 0; c++)
                 sums[c] += weight * pln_get(x, start + c);

@@ -1,7 +1,9 @@
 /* What only the CPU promises: its choice of kernels, any thread count, and compact weights. */
 #include "scene.h"
 
-static const char *const instruction_sets[] = {"scalar", "avx2", "avx512"};
+#include <time.h>
+
+static const char *const instruction_sets[] = {"scalar", "avx2", ""};
 
 static pln_status open_cpu(const char *cap, int threads, pln_device **device) {
     assert_int_equal(setenv("PLANISH_CPU", cap, 1), 0);
@@ -51,10 +53,10 @@ static char *run_decoder(const char *cap, int threads, const decoder_settings *s
     return bytes;
 }
 
-static void compare_thread_counts(const char *cap, pln_compile_options options) {
+static void compare_thread_counts(const char *cap, int rows, pln_compile_options options) {
     bool is_decode = options.phase == PLN_DECODE;
     decoder_settings settings = {.layers = 1,
-                                 .rows = is_decode ? 2 : 101,
+                                 .rows = rows,
                                  .hidden = 96,
                                  .heads = 4,
                                  .key_heads = 2,
@@ -81,11 +83,82 @@ static void compare_thread_counts(const char *cap, pln_compile_options options) 
 static void bits_ignore_the_thread_count(void **state) {
     (void)state;
     for (int i = 0; i < COUNT(instruction_sets) * 4; i++) {
-        compare_thread_counts(instruction_sets[i / 4],
+        compare_thread_counts(instruction_sets[i / 4], i & 2 ? 1 + (i / 4 + i) % 2 : 101,
                               (pln_compile_options){.precision = i & 1 ? PLN_EXACT : PLN_FAST,
                                                     .phase = i & 2 ? PLN_DECODE : PLN_PREFILL,
                                                     .poison = true});
     }
+}
+
+static uint16_t element_number(int64_t index) {
+    return (uint16_t)(0x3000 + index % 8191); /* as bf16, an ordinary number */
+}
+
+/* Outputs too large for the caches take their own way: staged reads and streaming stores. */
+static void check_large_transpose(pln_device *device, pln_shape shape, pln_dtype dtype) {
+    int64_t count = elements_of(shape), rows = shape.dims[1], columns = shape.dims[2];
+    size_t size = pln_dtype_size(dtype);
+    uint16_t *source = malloc((size_t)count * 2), *result = malloc((size_t)count * size);
+    assert_true(source && result);
+    for (int64_t i = 0; i < count; i++)
+        source[i] = element_number(i);
+    pln_tensor *x, *y;
+    assert_ok(pln_tensor_new(device, PLN_BF16, shape, source, &x));
+    pln_graph *g = pln_graph_new(device);
+    assert_ok(pln_eval(g, pln_cast(g, pln_permute(g, pln_input(g, x), PLN_AXES(0, 2, 1)), dtype),
+                       NULL, &y));
+    assert_ok(pln_tensor_read(y, result, (size_t)count * size));
+
+    int64_t wrong = 0;
+    const uint16_t *high_half = result + size / 2 - 1;
+    for (int64_t line = 0; line < count / rows; line++) {
+        int64_t start = line / columns * rows * columns + line % columns;
+        for (int64_t row = 0; row < rows; row++, high_half += size / 2)
+            wrong += *high_half != element_number(start + row * columns);
+    }
+    assert_int_equal(wrong, 0);
+    pln_graph_free(g);
+    pln_tensor_free(x);
+    pln_tensor_free(y);
+    free(source);
+    free(result);
+}
+
+static void large_transposes_move_every_element(void **state) {
+    (void)state;
+    pln_device *device;
+    assert_ok(open_cpu("", 3, &device));
+    check_large_transpose(device, PLN_SHAPE(3, 4128, 1403), PLN_BF16);
+    check_large_transpose(device, PLN_SHAPE(2, 4099, 1100), PLN_F32);
+    pln_device_free(device);
+}
+
+static double process_seconds(void) {
+    struct timespec time;
+    assert_int_equal(clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time), 0);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+/* Helpers poll for a moment after a run, so the first naps may not be quiet. */
+static void an_idle_device_uses_no_cpu(void **state) {
+    (void)state;
+    pln_device *device;
+    pln_tensor *x, *y;
+    assert_ok(open_cpu("", 2, &device));
+    assert_ok(pln_tensor_new(device, PLN_F32, PLN_SHAPE(64, 1024), NULL, &x));
+    pln_graph *g = pln_graph_new(device);
+    assert_ok(pln_eval(g, pln_scale(g, pln_input(g, x), 2), NULL, &y));
+    double used = 1;
+    for (int nap = 0; nap < 10 && used > 1e-3; nap++) {
+        double before = process_seconds();
+        nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
+        used = process_seconds() - before;
+    }
+    assert_true(used <= 1e-3);
+    pln_graph_free(g);
+    pln_tensor_free(x);
+    pln_tensor_free(y);
+    pln_device_free(device);
 }
 
 static void packed_weights_stay_near_their_file_size(void **state) {
@@ -123,7 +196,11 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_instruction_set_can_be_capped),
         cmocka_unit_test(bits_ignore_the_thread_count),
+        cmocka_unit_test(large_transposes_move_every_element),
+        cmocka_unit_test(an_idle_device_uses_no_cpu),
         cmocka_unit_test(packed_weights_stay_near_their_file_size),
     };
+    if (getenv("PLANISH_TEST_NAME"))
+        cmocka_set_test_filter(getenv("PLANISH_TEST_NAME"));
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

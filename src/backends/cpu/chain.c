@@ -47,16 +47,3 @@ bool pln_link_epilogue(pln_chain *chain, const pln_epilogue *epilogue, const pln
         chain->links[chain->count - 1].dtype = PLN_F32;
     return true;
 }
-
-bool pln_make_copy(pln_chain *chain) {
-    if (pln_element_bytes(chain->dtype) == 2) {
-        if (chain->columns % (2 * PLN_CHAIN_COLUMNS) != 0 ||
-            (chain->rows > 1 && (chain->stride | chain->source.stride) % 2 != 0))
-            return false;
-        chain->columns /= 2;
-        chain->stride /= 2;
-        chain->source.stride /= 2;
-    }
-    chain->dtype = chain->source.dtype = PLN_F32;
-    return true;
-}

@@ -5,25 +5,25 @@
 
 #include "backends/cpu/block.h"
 
-/* A task is this much, in elements, when an output is too large to stay in the caches. */
-enum { PLN_LARGE_TASK = 16 * PLN_BLOCK_FLOATS };
-
+/* Too large to stay in the caches. */
 static inline bool pln_is_large(const pln_buffer *output) {
     return pln_shape_elements(&output->shape) * pln_element_bytes(output->dtype) >= 32 << 20;
+}
+
+static inline int64_t pln_task_elements(const pln_buffer *output) {
+    return pln_is_large(output) ? 16 * PLN_BLOCK_FLOATS : PLN_BLOCK_FLOATS;
 }
 
 /* A window whose columns are neighbours, `columns` wide. */
 pln_rows_in pln_rows_of(pln_window window, int64_t columns);
 
-/* Starts a chain with no links, which writes from element `offset` of `output`, in rows that are
- * `stride` apart. The caller gives it a source. False if it cannot take such rows. */
+/* Starts a chain with no links, which moves bits unchanged if its dtypes agree. It writes from
+ * element `offset` of `output`, in rows that are `stride` apart. The caller gives it a source.
+ * False if it cannot take such rows. */
 bool pln_begin_chain(pln_chain *chain, const pln_buffer *output, int64_t offset, int64_t stride,
                      int64_t rows, int64_t columns);
 
 /* False if a step is not one for a chain. */
 bool pln_link_epilogue(pln_chain *chain, const pln_epilogue *epilogue, const pln_place *place);
-
-/* Makes a chain with no links move its source's bits unchanged. False if the rows are too short. */
-bool pln_make_copy(pln_chain *chain);
 
 #endif

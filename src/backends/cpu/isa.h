@@ -37,7 +37,8 @@ enum {
     PLN_PANEL_COLUMNS = 128, /* the columns of a tile that are held as floats at once */
     /* Nearer than this, prefetching only gets in the way of the hardware's own. */
     PLN_PREFETCH_BYTES = 12288,
-    PLN_CHAIN_COLUMNS = 64, /* a chain's rows are a multiple of this long */
+    PLN_SQUARE = 32,         /* a transpose's sides are multiples of this */
+    PLN_CHAIN_COLUMNS = 128, /* a chain's rows are a multiple of this long */
     PLN_MOST_LINKS = PLN_MAX_STEPS + 2,
     PLN_BF16_ROWS = 32, /* a bf16 product may run on to a multiple of this many rows */
 };
@@ -75,6 +76,9 @@ typedef struct pln_rows_in {
     int64_t stride;
     intptr_t ahead;
 } pln_rows_in;
+
+/* As a link's op: adds the operand times the factor. */
+#define PLN_ADD_SCALED PLN_OP_RESIZE_BILINEAR
 
 /* A cast, scale, add, multiply or SiLU gate of a running value, which is then rounded to `dtype`.
  */
@@ -182,7 +186,7 @@ typedef struct pln_isa {
     void (*narrow)(const pln_block *block, pln_dtype dtype, void *target, int64_t stride);
     void (*round)(pln_dtype dtype, float *values, int64_t count);
 
-    /* Moves bits unchanged. The counts are the source's, and multiples of PLN_PADDING. */
+    /* Moves bits unchanged. The counts are the source's, and multiples of PLN_SQUARE. */
     void (*transpose)(const pln_rows_in *source, int64_t rows, int64_t columns, char *target,
                       int64_t stride);
     void (*run_chain)(const pln_chain *chain);
@@ -225,6 +229,9 @@ typedef struct pln_isa {
     void (*multiply_int8)(const pln_int8_product *product);
     /* A quantised tile's columns from a multiple of PLN_PANEL_COLUMNS, as a dense f32 tile. */
     void (*dequantize)(const pln_weight *weight, const uint8_t *tile, int64_t column, float *panel);
+    /* sums = one row times a tile of e4m3 codes, with the bits that its panels would give. */
+    void (*stream_e4m3)(const pln_weight *weight, const uint8_t *tile, const float *x,
+                        bool bypasses_cache, float *sums);
 
     /* Reads memory as fast as it can, as streams side by side that prefetch `ahead` bytes. */
     int32_t (*read)(const char *data, int64_t size, int streams, int ahead, bool bypasses_cache);

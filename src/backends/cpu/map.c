@@ -1,14 +1,16 @@
 /* Elementwise ops and layout changes. A task is a few blocks of the space's last two axes. */
+#include <string.h>
+
 #include "backends/cpu/chain.h"
 
-/* A transposing read uses whole cache lines only if its blocks are about square. */
-enum { TRANSPOSE_COLUMNS = 64 };
+enum { STAGED_AHEAD = 4 };
 
 typedef struct tiling {
     int64_t rows, columns;
     int64_t block_rows, block_columns;
     int64_t blocks, task_blocks;
     int inner_axis; /* along which one block follows another */
+    bool is_staged;
 } tiling;
 
 static bool is_transposing(const pln_map_kernel *map) {
@@ -26,16 +28,17 @@ static tiling tiling_of(const pln_map_kernel *map) {
                 .inner_axis = map->rank - 1};
     int64_t widest = PLN_BLOCK_FLOATS;
     if (t.rows > 1 && is_transposing(map)) {
-        /* Reads follow the source's rows. */
+        /* Narrow blocks use whole cache lines of the source, and follow each other along it. */
         t.inner_axis = map->rank - 2;
-        widest = TRANSPOSE_COLUMNS;
+        widest = PLN_CHAIN_COLUMNS;
+        t.is_staged = pln_is_large(map->output) && map->source.strides[t.inner_axis] == 1;
     }
     t.block_columns = pln_least(pln_padded(t.columns), widest);
     t.block_rows = PLN_BLOCK_FLOATS / t.block_columns;
     t.blocks = pln_pieces(t.rows, t.block_rows) * pln_pieces(t.columns, t.block_columns);
     for (int axis = 0; axis < map->rank - 2; axis++)
         t.blocks *= map->space[axis];
-    t.task_blocks = pln_is_large(map->output) ? PLN_LARGE_TASK / PLN_BLOCK_FLOATS : 1;
+    t.task_blocks = pln_task_elements(map->output) / PLN_BLOCK_FLOATS;
     return t;
 }
 
@@ -54,7 +57,8 @@ static void advance(const pln_map_kernel *map, const tiling *t, int64_t blocks, 
     }
 }
 
-static void run_block(const pln_work *work, const tiling *t, const pln_place *place) {
+static void run_block(const pln_work *work, const tiling *t, const pln_place *place,
+                      pln_window source) {
     const pln_map_kernel *map = &work->kernel->map;
     int64_t offset = 0;
     for (int axis = 0; axis < map->rank; axis++)
@@ -64,19 +68,16 @@ static void run_block(const pln_work *work, const tiling *t, const pln_place *pl
     int64_t columns = pln_least(t->block_columns, t->columns - offset % t->columns);
 
     _Alignas(64) float values[PLN_BLOCK_FLOATS];
-    pln_window source = pln_window_at(&map->source, place);
     pln_chain chain;
     if (pln_begin_chain(&chain, map->output, offset, t->columns, rows, columns) &&
         pln_link_epilogue(&chain, &map->epilogue, place)) {
         bool is_gathered = source.column_stride != 1;
         chain.source = is_gathered ? (pln_rows_in){source.dtype, (const char *)values, columns, 0}
                                    : pln_rows_of(source, columns);
-        if (chain.count > 0 || pln_make_copy(&chain)) {
-            if (is_gathered)
-                pln_copy_window(work->isa, source, rows, columns, values, columns);
-            work->isa->run_chain(&chain);
-            return;
-        }
+        if (is_gathered)
+            pln_copy_window(work->isa, source, rows, columns, values, columns);
+        work->isa->run_chain(&chain);
+        return;
     }
     void *target = pln_element_at(map->output, offset);
     if (map->epilogue.count == 0) {
@@ -89,20 +90,51 @@ static void run_block(const pln_work *work, const tiling *t, const pln_place *pl
     work->isa->narrow(&block, map->output->dtype, target, t->columns);
 }
 
+/* The elements between the columns of a staged window. The extra line spreads them over the sets.
+ */
+static int64_t staged_stride(const tiling *t) {
+    return t->task_blocks * t->block_rows + PLN_SQUARE;
+}
+
+/* Memory is slow to give a line or two of many rows. So a large transpose first copies what the
+ * next few blocks need, in long runs, to where they find it in the cache. */
+static pln_window stage(const tiling *t, pln_window source, const pln_place *place, int64_t blocks,
+                        char *scratch) {
+    int64_t size = pln_element_bytes(source.dtype), step = source.column_stride * size;
+    int64_t bytes =
+        size * pln_least(blocks * t->block_rows, t->rows - place->index[place->rank - 2]);
+    int64_t columns = pln_least(t->block_columns, t->columns - place->index[place->rank - 1]);
+    for (int64_t column = 0; column < columns; column++) {
+        pln_prefetch_bytes(source.start, (column + STAGED_AHEAD) * step, bytes);
+        memcpy(scratch + column * staged_stride(t) * size, source.start + column * step,
+               (size_t)bytes);
+    }
+    return (pln_window){source.dtype, scratch, 1, staged_stride(t)};
+}
+
 static void run_blocks(const void *context, pln_worker *worker, int64_t task) {
-    (void)worker;
     const pln_work *work = context;
     const pln_map_kernel *map = &work->kernel->map;
     tiling t = tiling_of(map);
     pln_place place = {.rank = map->rank};
-    int64_t first = task * t.task_blocks;
-    for (int64_t block = first; block < pln_least(first + t.task_blocks, t.blocks); block++) {
+    pln_window source = {0};
+    int64_t first = task * t.task_blocks, end = pln_least(first + t.task_blocks, t.blocks);
+    for (int64_t block = first; block < end; block++) {
         advance(map, &t, block == first ? first : 1, &place);
-        run_block(work, &t, &place);
+        if (!t.is_staged)
+            source = pln_window_at(&map->source, &place);
+        else if (block == first || place.index[t.inner_axis] == 0)
+            source = stage(&t, pln_window_at(&map->source, &place), &place, end - block,
+                           pln_worker_scratch(work, worker));
+        else
+            source.start += t.block_rows * pln_element_bytes(source.dtype);
+        run_block(work, &t, &place, source);
     }
 }
 
 void pln_schedule_map(pln_work *work) {
     tiling t = tiling_of(&work->kernel->map);
+    if (t.is_staged)
+        work->worker_bytes = t.block_columns * staged_stride(&t) * (int64_t)sizeof(float);
     work->stages[0] = (pln_stage){.run = run_blocks, .tasks = pln_pieces(t.blocks, t.task_blocks)};
 }

@@ -98,8 +98,7 @@ static bool run_as_chain(const pln_work *work, int64_t first, int64_t end) {
 }
 
 static int64_t rows_a_task(const pln_norm_kernel *kernel) {
-    return pln_pieces(pln_is_large(kernel->output) ? PLN_LARGE_TASK : PLN_BLOCK_FLOATS,
-                      pln_shape_columns(&kernel->x->shape));
+    return pln_pieces(pln_task_elements(kernel->output), pln_shape_columns(&kernel->x->shape));
 }
 
 static void run_rows(const void *context, pln_worker *worker, int64_t task) {

@@ -48,13 +48,15 @@ static void schedule_plain(pln_work *work) {
     pln_op op = work->kernel->main.op;
     if (op == PLN_OP_ATTENTION)
         pln_schedule_attention(work);
+    else if (op == PLN_OP_SOFTMAX)
+        pln_schedule_softmax(work);
     else if (op == PLN_OP_ARGMAX)
         pln_schedule_argmax(work);
     else if (op == PLN_OP_SAMPLE)
         pln_schedule_sample(work);
     else if (op == PLN_OP_CUSTOM)
         schedule_custom(work);
-    else
+    else if (op != PLN_OP_RESIZE_BILINEAR || !pln_schedule_resize(work))
         schedule_reference(work);
 }
 

@@ -127,7 +127,13 @@ static void multiply_tile(const pln_work *work, input_form form, const char *inp
         return;
     }
     const float *x = (const float *)(input + shape->floats) + row * shape->stride;
-    pln_dtype dense = weight->dtype == PLN_PACKED ? weight->weight->encoding.dense : PLN_NO_DTYPE;
+    const pln_encoding *encoding = weight->dtype == PLN_PACKED ? &weight->weight->encoding : NULL;
+    if (encoding && encoding->code == PLN_CODE_E4M3 && sums->rows == 1) {
+        work->isa->stream_e4m3(weight->weight, pln_tile_at(weight, tile), x, bypasses_cache(work),
+                               sums->values);
+        return;
+    }
+    pln_dtype dense = encoding ? encoding->dense : PLN_NO_DTYPE;
     if (!dense || sums->rows > MOST_DIRECT_ROWS) {
         multiply_by_panels(work, x, weight, row / shape->batch_rows, tile, sums);
         return;

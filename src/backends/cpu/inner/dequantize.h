@@ -1,4 +1,4 @@
-/* Quantised tiles as floats. */
+/* Quantised tiles as floats, for `exact` and for codes that are floats themselves. */
 #ifndef PLANISH_CPU_INNER_DEQUANTIZE_H
 #define PLANISH_CPU_INNER_DEQUANTIZE_H
 
@@ -46,6 +46,59 @@ static void dequantize(const pln_weight *weight, const uint8_t *tile, int64_t co
             else
                 dequantize_quad(quads[quad][strip], false, format.offset, scale, bias, target);
         }
+    }
+}
+
+/* Byte `i` of each word, unless it is NaN. Its bits, moved down, are a float 2^120 times smaller.
+ */
+PLN_INLINE floats finite_e4m3(words quad, int i) {
+    return (floats)((words)((ints)(quad << (24 - 8 * i)) >> 4) & 0x87f00000) * 0x1p120f;
+}
+
+typedef struct e4m3_sums {
+    floats sums[STRIPS];
+    words carries[STRIPS]; /* the top bit of a byte is set once a NaN has been there */
+} e4m3_sums;
+
+PLN_INLINE void add_e4m3_quad(e4m3_sums *row, const uint8_t *line, const floats *scales,
+                              const floats *biases, const float *x) {
+    PLN_UNROLL
+    for (int strip = 0; strip < STRIPS; strip++) {
+        words quad = load_words(line + strip * LANES * 4);
+        row->carries[strip] |= (quad & 0x7f7f7f7f) + 0x01010101;
+        PLN_UNROLL
+        for (int i = 0; i < 4; i++) {
+            floats weights = fused_multiply_add(scales[strip], finite_e4m3(quad, i), biases[strip]);
+            row->sums[strip] = multiply_add(splat(x[i]), weights, row->sums[strip]);
+        }
+    }
+}
+
+static void stream_e4m3(const pln_weight *weight, const uint8_t *data, const float *x,
+                        bool bypasses_cache, float *sums) {
+    const pln_encoding *encoding = &weight->encoding;
+    code_format format = {.bypasses_cache = bypasses_cache};
+    int shift = __builtin_ctz((unsigned)encoding->group);
+    span_factors factors;
+    memset(factors.biases, 0, sizeof factors.biases);
+    e4m3_sums row = {0};
+    for (int64_t first = 0; first < weight->columns; first += PLN_SPAN_COLUMNS) {
+        pln_span span = pln_span_of(encoding, weight->columns - first);
+        prefetch_ahead(&format, data, span.codes);
+        load_factors(encoding, &span, data, &factors);
+        int columns = (int)pln_least(weight->columns - first, PLN_SPAN_COLUMNS);
+        for (int column = 0; column < columns; column += 4) {
+            const uint8_t *line = data + span.codes + column / 4 * PLN_LINE_BYTES;
+            prefetch_ahead(&format, line, PLN_LINE_BYTES);
+            add_e4m3_quad(&row, line, factors.scales[column >> shift],
+                          factors.biases[column >> shift], x + first + column);
+        }
+        data += span.bytes;
+    }
+    PLN_UNROLL
+    for (int strip = 0; strip < STRIPS; strip++) {
+        ints is_finite = (row.carries[strip] & 0x80808080) == 0;
+        store(sums + strip * LANES, choose(is_finite, row.sums[strip], splat(NAN)));
     }
 }
 

@@ -65,15 +65,18 @@ PLN_INLINE floats exponential(floats x) {
     x = clamp(x, -104, 89);
     floats shifted = multiply_add(x, splat(1.44269504f), splat(ROUNDER)), n = shifted - ROUNDER;
     floats r = multiply_add(n, splat(2.12194440e-4f), multiply_add(n, splat(-0.693359375f), x));
-    floats series = multiply_add(r, splat(1.0f / 5040), splat(1.0f / 720));
-    series = multiply_add(series, r, splat(1.0f / 120));
-    series = multiply_add(series, r, splat(1.0f / 24));
-    series = multiply_add(series, r, splat(1.0f / 6));
-    series = multiply_add(series, r, splat(0.5f));
-    series = multiply_add(multiply_add(series, r, splat(1)), r, splat(1));
+    /* The terms go in pairs, for a shorter chain of dependent steps. */
+    floats square = r * r, series = multiply_add(r, splat(1.0f / 5040), splat(1.0f / 720));
+    series = multiply_add(series, square, multiply_add(r, splat(1.0f / 120), splat(1.0f / 24)));
+    series = multiply_add(series, square, multiply_add(r, splat(1.0f / 6), splat(0.5f)));
+    series = multiply_add(series, square, r) + 1.0f;
+#if defined(__AVX512F__)
+    return _mm512_scalef_ps(series, n);
+#else
     /* 2^n comes in two factors, so that the result can overflow or be subnormal. */
     words whole = (words)shifted - ROUNDER_BITS, half = (words)((ints)whole >> 1);
     return series * (floats)((half + 127) << 23) * (floats)((whole - half + 127) << 23);
+#endif
 }
 
 PLN_INLINE floats minus_magnitude(floats x) {
@@ -87,6 +90,19 @@ PLN_INLINE floats sigmoid(floats x) {
 
 PLN_INLINE floats silu(floats x) {
     return x * sigmoid(x);
+}
+
+/* The normal distribution's tail is e^(-x^2 / 2) times a slowly changing factor. These are a
+ * least-squares fit to that factor, within 5e-7 of it. */
+PLN_INLINE floats gelu(floats x) {
+    static const float terms[] = {0.0358182643f, -0.157799029f, 0.207361181f, -0.0545748333f,
+                                  0.1290015f,    0.0997943277f, 0.120769987f, 0.119628496f};
+    floats t = 1.0f / multiply_add(minus_magnitude(x), splat(-0.3f), splat(1)), factor = {0};
+    PLN_UNROLL
+    for (size_t i = 0; i < sizeof terms / sizeof *terms; i++)
+        factor = multiply_add(factor, t, splat(terms[i]));
+    floats tail = factor * t * exponential(-0.5f * x * x);
+    return x * choose(x < 0.0f, tail, 1.0f - tail);
 }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2u). */
@@ -120,6 +136,8 @@ static void apply(pln_op op, float *result, const float *first, const float *sec
         EACH(silu(x) * load(second + i));
     case PLN_OP_SIGMOID_MUL:
         EACH(sigmoid(x) * load(second + i));
+    case PLN_OP_GELU_MUL:
+        EACH(gelu(x) * load(second + i));
     case PLN_OP_GELU_TANH_MUL:
         EACH(gelu_tanh(x) * load(second + i));
     case PLN_OP_SCALE:
@@ -130,6 +148,8 @@ static void apply(pln_op op, float *result, const float *first, const float *sec
         EACH(silu(x));
     case PLN_OP_SIGMOID:
         EACH(sigmoid(x));
+    case PLN_OP_GELU:
+        EACH(gelu(x));
     case PLN_OP_GELU_TANH:
         EACH(gelu_tanh(x));
     case PLN_OP_EXP:

@@ -19,7 +19,7 @@
         .quantize = quantize, .multiply_int8 = multiply_int8, .dequantize = dequantize,            \
         .rotate_head = rotate_head, .quantize_head = quantize_head,                                \
         .spread_nibbles = spread_nibbles, .advance_state = advance_state, .transpose = transpose,  \
-        .run_chain = run_chain, .read = read_streams,                                              \
+        .run_chain = run_chain, .stream_e4m3 = stream_e4m3, .read = read_streams,                  \
     }
 
 #endif

@@ -18,6 +18,10 @@ PLN_INLINE floats fused_multiply_add(floats a, floats b, floats c) {
     return multiply_add(a, b, c);
 }
 
+PLN_INLINE bool has_nan(floats v) {
+    return _mm512_cmp_ps_mask(v, v, _CMP_UNORD_Q) != 0;
+}
+
 PLN_INLINE floats if_nan(floats v, floats yes, floats no) {
     return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(v, v, _CMP_UNORD_Q), no, yes);
 }

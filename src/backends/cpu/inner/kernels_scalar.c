@@ -24,6 +24,10 @@ PLN_INLINE floats fused_multiply_add(floats a, floats b, floats c) {
     return __builtin_convertvector(product + __builtin_convertvector(c, doubles), floats);
 }
 
+PLN_INLINE bool has_nan(floats v) {
+    return largest_lane((ints)v & 0x7fffffff) > 0x7f800000;
+}
+
 PLN_INLINE floats if_nan(floats v, floats yes, floats no) {
     return choose(((ints)v & 0x7fffffff) > 0x7f800000, yes, no);
 }

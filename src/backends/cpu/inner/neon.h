@@ -20,6 +20,10 @@ PLN_INLINE floats fused_multiply_add(floats a, floats b, floats c) {
     return multiply_add(a, b, c);
 }
 
+PLN_INLINE bool has_nan(floats v) {
+    return vminvq_u32(vceqq_f32(v, v)) == 0;
+}
+
 PLN_INLINE floats if_nan(floats v, floats yes, floats no) {
     return vbslq_f32(vceqq_f32(v, v), no, yes);
 }

@@ -24,6 +24,7 @@ typedef enum code_range { NARROW, MEDIUM, WIDE } code_range;
 /* The first may round the product. The second never does. */
 PLN_INLINE floats multiply_add(floats a, floats b, floats c);
 PLN_INLINE floats fused_multiply_add(floats a, floats b, floats c);
+PLN_INLINE bool has_nan(floats v);
 PLN_INLINE floats if_nan(floats v, floats yes, floats no);
 /* `v` brought within the limits. NaN stays. */
 PLN_INLINE floats clamp(floats v, float lowest, float highest);
@@ -110,10 +111,13 @@ PLN_INLINE floats load_as(pln_dtype dtype, const void *source) {
     return dtype == PLN_F16 ? load_f16(source) : (floats)(load_halves(source) << 16);
 }
 
-/* The low half is left with whatever the rounding makes of it. */
+/* Rounds to nearest even. The low half is left with whatever that makes of it. */
+PLN_INLINE words carry_into_high_half(words bits) {
+    return bits + 0x7fff + (bits >> 16 & 1);
+}
+
 PLN_INLINE words bf16_in_high_half(floats v) {
-    words bits = (words)v, rounded = bits + 0x7fff + (bits >> 16 & 1);
-    return (words)if_nan(v, (floats)(bits | 0x400000), (floats)rounded);
+    return (words)if_nan(v, (floats)((words)v | 0x400000), (floats)carry_into_high_half((words)v));
 }
 
 PLN_INLINE floats round_to_bf16(floats v) {
