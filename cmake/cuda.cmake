@@ -27,8 +27,8 @@ set(table "")
 foreach(file ${kernel_files})
   get_filename_component(module ${file} NAME_WE)
   foreach(target ${PLANISH_CUDA_TARGETS})
-    # A file named *_hopper.cu uses instructions that only Hopper has.
-    if(module MATCHES "_hopper$" AND NOT target STREQUAL "hopper")
+    # A file named *_hopper.cu or *_portable.cu is for that target alone.
+    if(module MATCHES "_(hopper|portable)$" AND NOT module MATCHES "_${target}$")
       continue()
     endif()
     set(image ${PROJECT_BINARY_DIR}/cuda/${module}.${target}.fatbin)

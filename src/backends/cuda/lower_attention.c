@@ -91,7 +91,7 @@ static pln_status emit_prefill(pln_cuda_recorder *recorder, pln_cuda_attention_a
     (void)snprintf(function, sizeof function, "%s_%d",
                    heads->pages.bits ? "codes" : pln_dtype_name(key_dtype(args)), size);
     pln_cuda_launch launch = {
-        .module = is_hopper ? "prefill_attention_hopper" : "prefill_attention",
+        .module = is_hopper ? "prefill_attention_hopper" : "prefill_attention_portable",
         .function = function,
         .grid = {pln_cuda_blocks(queries, tile) * key_heads},
         .threads = is_hopper ? PLN_HOPPER_ATTENTION_THREADS : PLN_PREFILL_ATTENTION_THREADS,

@@ -62,9 +62,7 @@ static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
            heads->rows * row_teams * arguments.team_blocks > recorder->card->processors)
         arguments.team_blocks /= 2;
 
-    int size = heads->head_size <= 64 && !heads->pages.bits ? 64
-               : heads->head_size <= 128                    ? 128
-                                                            : 256;
+    int size = is_usual(heads, 64) ? 64 : heads->head_size <= 128 ? 128 : 256;
     int team_heads = group < PLN_ATTEND_HEADS ? group : PLN_ATTEND_HEADS;
     int warp_floats = team_heads * (size + PLN_PARTIAL_EXTRA);
     warp_floats = warp_floats > 128 ? warp_floats : 128; /* the prologue's need */

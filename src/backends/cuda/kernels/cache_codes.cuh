@@ -1,10 +1,11 @@
 /* The heads of a quantised cache, as core/cache_codes.h defines them.
  *
- * A code is stored plus half its range, so that it has no sign. At 4 bits a word holds eight: the
- * first four in the low halves of its bytes, and the next four in the high halves. */
+ * A code is stored plus half its range, so that it has no sign. As in a packed weight, a word holds
+ * pairs of neighbours, one in each of its halves, from the lowest bits up. */
 #pragma once
 
 #include "heads.cuh"
+#include "tensor_core.cuh"
 
 /* The rotation, by a warp. The columns past `size` must be zeros, and stay so. */
 template <int QUADS>
@@ -44,6 +45,20 @@ DEVICE float *scale_of(const pln_cuda_pages &pages, uint64_t entry, int position
     return reinterpret_cast<float *>(entry + (PLN_CODE_ROWS - row) * code_bytes(pages)) + row;
 }
 
+/* Which byte of a word holds element i of a quad of 8-bit codes. */
+DEVICE int byte_of(int i) {
+    return i / 2 + i % 2 * 2;
+}
+
+/* Between such a word and the first quad of a word of 4-bit codes; the second lies 8 bits up. */
+DEVICE uint32_t to_nibbles(uint32_t bytes) {
+    return (bytes | bytes >> 4) & 0x00ff00ff;
+}
+
+DEVICE uint32_t to_bytes(uint32_t nibbles) {
+    return (nibbles & 0x000f000f) | (nibbles << 4 & 0x0f000f00);
+}
+
 /* Rotates, quantises and stores a head, by a warp. */
 template <int QUADS>
 DEVICE void store_codes(const pln_cuda_pages &pages, uint64_t entry, int position,
@@ -65,10 +80,11 @@ DEVICE void store_codes(const pln_cuda_pages &pages, uint64_t entry, int positio
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             int code = scale > 0.0f ? __float2int_rn(head.quads[q].at[i] / scale) : 0;
-            word |= static_cast<uint32_t>(max(min(code, limit), -limit) + limit + 1) << 8 * i;
+            word |= static_cast<uint32_t>(max(min(code, limit), -limit) + limit + 1)
+                    << 8 * byte_of(i);
         }
         if (pages.bits == 4)
-            word |= __shfl_down_sync(ALL_LANES, word, 1) << 4;
+            word = to_nibbles(word) | to_nibbles(__shfl_down_sync(ALL_LANES, word, 1)) << 8;
         if (head_column(q) < pages.head_size && head_column(q) * pages.bits % 32 == 0)
             reinterpret_cast<uint32_t *>(entry)[head_column(q) * pages.bits / 32] = word;
     }
@@ -80,7 +96,8 @@ DEVICE Quad decode_quad(uint32_t bytes, int bits, float scale) {
     Quad quad;
 #pragma unroll
     for (int i = 0; i < 4; i++)
-        quad.at[i] = (__uint_as_float(__byte_perm(bytes, 0x4b000000, 0x7440 + i)) - zero) * scale;
+        quad.at[i] =
+            (__uint_as_float(__byte_perm(bytes, 0x4b000000, 0x7440 + byte_of(i))) - zero) * scale;
     return quad;
 }
 
@@ -94,7 +111,7 @@ DEVICE Head<QUADS> load_codes(const pln_cuda_pages &pages, uint64_t entry, int p
             continue;
         uint32_t word = reinterpret_cast<const uint32_t *>(entry)[head_column(q) * pages.bits / 32];
         if (pages.bits == 4)
-            word = word >> lane_index() % 2 * 4 & 0x0f0f0f0f;
+            word = to_bytes(word >> lane_index() % 2 * 8);
         head.quads[q] = decode_quad(word, pages.bits, *scale_of(pages, entry, position));
     }
     return head;
@@ -102,24 +119,39 @@ DEVICE Head<QUADS> load_codes(const pln_cuda_pages &pages, uint64_t entry, int p
 
 /* Eight neighbouring codes. Fetching is apart from decoding, so that many loads can be under way.
  */
+template <int BITS>
 struct EightCodes {
-    uint2 words;
-    float scale;
+    uint32_t words[BITS / 4];
 
-    /* What is not wanted is not read, and decodes to zeros. Columns past the head's end decode to
-     * numbers that are finite if the head's are. */
-    DEVICE void fetch(const pln_cuda_pages &pages, uint64_t entry, int position, int column,
-                      bool is_wanted) {
-        words = {}, scale = is_wanted ? *scale_of(pages, entry, position) : 0.0f;
-        if (is_wanted && column < pages.head_size && pages.bits == 8)
-            words = *reinterpret_cast<const uint2 *>(entry + column);
-        if (is_wanted && column < pages.head_size && pages.bits == 4)
-            words.x = *reinterpret_cast<const uint32_t *>(entry + column / 2);
+    /* Any code is a small number, so those that are unwritten, or that stand in for columns past
+     * the head's end, do no harm where they are multiplied by zero. */
+    DEVICE void fetch(uint64_t entry, int size, int column) {
+        uint64_t address = entry + static_cast<unsigned>(min(column, size - 8)) / (8 / BITS);
+        if constexpr (BITS == 8) {
+            uint2 both = *reinterpret_cast<const uint2 *>(address);
+            words[0] = both.x, words[1] = both.y;
+        } else {
+            words[0] = *reinterpret_cast<const uint32_t *>(address);
+        }
     }
 
-    DEVICE uint4 as_bf16(int bits) const {
-        uint2 bytes = bits == 8 ? words : uint2{words.x & 0x0f0f0f0f, words.x >> 4 & 0x0f0f0f0f};
-        Quad low = decode_quad(bytes.x, bits, scale), high = decode_quad(bytes.y, bits, scale);
+    /* The codes themselves as bf16, which is exact. */
+    DEVICE uint4 halves() const {
+        auto pair = [&](int i) {
+            constexpr uint32_t LESS_136 = 0xc308c308;
+            if constexpr (BITS == 8)
+                return centred_bytes(words[i / 2] >> i % 2 * 8);
+            else
+                return bf16_fma(mask_and_set(words[0] >> 4 * i, 0x000f000f, BF16_128S), BF16_ONES,
+                                LESS_136);
+        };
+        return {pair(0), pair(1), pair(2), pair(3)};
+    }
+
+    /* What they decode to, rounded to bf16. */
+    DEVICE uint4 times(float scale) const {
+        Quad low = decode_quad(BITS == 8 ? words[0] : to_bytes(words[0]), BITS, scale);
+        Quad high = decode_quad(BITS == 8 ? words[BITS / 8] : to_bytes(words[0] >> 8), BITS, scale);
         return {pack_pair(PLN_BF16, low.at[0], low.at[1]),
                 pack_pair(PLN_BF16, low.at[2], low.at[3]),
                 pack_pair(PLN_BF16, high.at[0], high.at[1]),

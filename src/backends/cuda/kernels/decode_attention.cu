@@ -189,12 +189,12 @@ DEVICE float rescaling(float from, float to) {
     return from == -INFINITY ? 0.0f : exp2f(from - to);
 }
 
-/* Eight columns of the key or value that is `offset` on from the one at `entries` and `start`. */
-template <bool CODES>
-struct Eight {
+/* Eight columns of a 16-bit key or value, as EightCodes is of a quantised one. */
+struct EightHalves {
     uint4 words;
 
-    /* Streamed, so that a long sequence does not push code and weights out of L2. */
+    /* Of the entry that is `offset` on from the one at `entries` and `start`. Streamed, so that a
+     * long sequence does not push code and weights out of L2. */
     DEVICE void load(const Task &task, uint64_t entries, int start, int offset, int column) {
         words = {};
         if (!task.sees(start + offset) || column >= task.args.head_size)
@@ -203,30 +203,15 @@ struct Eight {
             reinterpret_cast<const uint4 *>(entries + 2 * (offset * task.args.head_size + column)));
     }
 
-    DEVICE uint4 halves(int) const {
+    DEVICE uint4 halves() const {
         return words;
-    }
-};
-
-template <>
-struct Eight<true> {
-    EightCodes codes;
-
-    DEVICE void load(const Task &task, uint64_t entries, int start, int offset, int column) {
-        const pln_cuda_pages &pages = task.args.pages;
-        codes.fetch(pages, entries + offset * code_bytes(pages), offset, column,
-                    task.sees(start + offset));
-    }
-
-    DEVICE uint4 halves(int bits) const {
-        return codes.as_bf16(bits);
     }
 };
 
 /* A warp's running attention. Lanes of one fragment row share a head's peak. The sums are the
  * transposed output: sums[4 * i + w][c] is column 64 * i + 8 * fragment_row() + 2 * w + c / 2 of
  * head 2 * fragment_pair() + c % 2. */
-template <pln_dtype DTYPE, int SIZE, bool CODES>
+template <pln_dtype DTYPE, int SIZE>
 struct Attention {
     float peak = -INFINITY, total = 0.0f;
     float sums[SIZE / 16][4] = {};
@@ -237,15 +222,16 @@ struct Attention {
     }
 
     /* Columns may meet in any order, so a lane takes eight neighbours of q and of a key. */
-    static DEVICE void score(int bits, const uint16_t (*q)[SIZE],
-                             const Eight<CODES> (&keys)[2][SIZE / 32], float (&scores)[2][4]) {
+    template <typename Eight>
+    static DEVICE void score(const uint16_t (*q)[SIZE], const Eight (&keys)[2][SIZE / 32],
+                             float (&scores)[2][4]) {
 #pragma unroll
         for (int i = 0; i < SIZE / 32; i++) {
             uint4 x =
                 *reinterpret_cast<const uint4 *>(&q[fragment_row()][32 * i + 8 * fragment_pair()]);
 #pragma unroll
             for (int half = 0; half < 2; half++) {
-                uint4 key = keys[half][i].halves(bits);
+                uint4 key = keys[half][i].halves();
                 multiply_add<DTYPE>(scores[half], {x.x, 0, x.y, 0}, key.x, key.y);
                 multiply_add<DTYPE>(scores[half], {x.z, 0, x.w, 0}, key.z, key.w);
             }
@@ -274,8 +260,9 @@ struct Attention {
         return factor;
     }
 
-    DEVICE void add_values(int bits, const Eight<CODES> (&values)[4][SIZE / 64],
-                           const float (&weights)[4], float factor) {
+    template <typename Eight>
+    DEVICE void add_values(const Eight (&values)[4][SIZE / 64], const float (&weights)[4],
+                           float factor) {
         float factors[2] = {__shfl_sync(ALL_LANES, factor, 8 * fragment_pair()),
                             __shfl_sync(ALL_LANES, factor, 8 * fragment_pair() + 4)};
         uint32_t b0 = pack_pair(DTYPE, weights[0], weights[1]),
@@ -283,7 +270,7 @@ struct Attention {
 #pragma unroll
         for (int tile = 0; tile < SIZE / 16; tile++) {
             auto word = [&](int i) {
-                uint4 halves = values[i][tile / 4].halves(bits);
+                uint4 halves = values[i][tile / 4].halves();
                 return (&halves.x)[tile % 4];
             };
             uint32_t a[4];
@@ -299,13 +286,13 @@ struct Attention {
     /* Takes in the positions from `start`, and returns the keys of the warp's next ones. */
     DEVICE uint64_t add_positions(const Task &task, const uint16_t (*q)[SIZE], int start,
                                   uint64_t entries) {
-        Eight<CODES> keys[2][SIZE / 32], values[4][SIZE / 64];
+        EightHalves keys[2][SIZE / 32], values[4][SIZE / 64];
 #pragma unroll
         for (int i = 0; i < SIZE / 16; i++)
             keys[i % 2][i / 2].load(task, entries, start, i % 2 * 8 + fragment_row(),
                                     i / 2 * 32 + 8 * fragment_pair());
         float scores[2][4] = {}, weights[4];
-        score(task.args.pages.bits, q, keys, scores);
+        score(q, keys, scores);
         entries += value_distance(task.args.pages);
 #pragma unroll
         for (int i = 0; i < SIZE / 16; i++)
@@ -313,8 +300,55 @@ struct Attention {
                                       i / 4 * 64 + 8 * fragment_row());
         uint64_t next = task.find_keys(start + SPLIT_STRIDE);
         float factor = weigh(task, start, scores, weights);
-        add_values(task.args.pages.bits, values, weights, factor);
+        add_values(values, weights, factor);
         return next;
+    }
+
+    /* The same from a quantised cache. The codes go to the tensor cores as they are: a key's scale
+     * multiplies its score, and a value's its weight. */
+    template <int BITS>
+    DEVICE uint64_t add_codes(const Task &task, const uint16_t (*q)[SIZE], int start,
+                              uint64_t entries) {
+        int size = task.args.head_size, pitch = size * BITS / 8;
+        uint64_t value_entries = entries + value_distance(task.args.pages);
+        EightCodes<BITS> keys[2][SIZE / 32], values[4][SIZE / 64];
+        float key_scales[4], value_scales[4];
+#pragma unroll
+        for (int i = 0; i < SIZE / 16; i++)
+            keys[i % 2][i / 2].fetch(entries + (i % 2 * 8 + fragment_row()) * pitch, size,
+                                     i / 2 * 32 + 8 * fragment_pair());
+#pragma unroll
+        for (int i = 0; i < SIZE / 16; i++)
+            values[i % 4][i / 4].fetch(value_entries + offset_of(i % 4) * pitch, size,
+                                       i / 4 * 64 + 8 * fragment_row());
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            key_scales[i] = scale_of(task.args.pages, entries, 0)[offset_of(i)];
+            value_scales[i] = scale_of(task.args.pages, value_entries, 0)[offset_of(i)];
+        }
+        uint64_t next = task.find_keys(start + SPLIT_STRIDE);
+
+        float scores[2][4] = {}, weights[4];
+        score(q, keys, scores);
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            scores[i / 2][i % 2] *= key_scales[i];
+        float factor = weigh(task, start, scores, weights);
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            weights[i] *= task.sees(start + offset_of(i)) ? value_scales[i] : 0.0f;
+        add_values(values, weights, factor);
+        return next;
+    }
+
+    template <bool CODES>
+    DEVICE uint64_t add(const Task &task, const uint16_t (*q)[SIZE], int start, uint64_t entries) {
+        if constexpr (!CODES)
+            return add_positions(task, q, start, entries);
+        else if (task.args.pages.bits == 8)
+            return add_codes<8>(task, q, start, entries);
+        else
+            return add_codes<4>(task, q, start, entries);
     }
 
     /* Leaves a partial result a head, SIZE + PLN_PARTIAL_EXTRA floats apart. */
@@ -477,10 +511,10 @@ DEVICE void attend(const Arguments &arguments) {
     prologue.finish();
 
     for (int split = task.first_split; split < task.splits; split += arguments.team_blocks) {
-        Attention<DTYPE, SIZE, CODES> attention;
+        Attention<DTYPE, SIZE> attention;
         for (int start = task.warp_start(split); start <= task.place.position;
              start += SPLIT_STRIDE)
-            keys = keys ? attention.add_positions(task, prepared.q, start, keys)
+            keys = keys ? attention.template add<CODES>(task, prepared.q, start, keys)
                         : task.find_keys(start + SPLIT_STRIDE);
         if (split + arguments.team_blocks < task.splits)
             keys = task.find_keys(task.warp_start(split + arguments.team_blocks));
@@ -524,10 +558,8 @@ DEVICE Arguments with_usual_constants(Arguments arguments) {
 USUAL_KERNEL(attend_usual_64, 64)
 USUAL_KERNEL(attend_usual_128, 128)
 USUAL_KERNEL(attend_usual_256, 256)
-ATTEND_KERNEL(attend_f16_64, PLN_F16, 64, false)
 ATTEND_KERNEL(attend_f16_128, PLN_F16, 128, false)
 ATTEND_KERNEL(attend_f16_256, PLN_F16, 256, false)
-ATTEND_KERNEL(attend_bf16_64, PLN_BF16, 64, false)
 ATTEND_KERNEL(attend_bf16_128, PLN_BF16, 128, false)
 ATTEND_KERNEL(attend_bf16_256, PLN_BF16, 256, false)
 ATTEND_KERNEL(attend_codes_128, PLN_BF16, 128, true)

@@ -31,6 +31,10 @@ struct Task {
         return part.gate != PLN_OP_NONE;
     }
 
+    DEVICE bool saves_routing() const {
+        return first_choice == 0 && first_strip == 0;
+    }
+
     DEVICE int choice_of(int job) const {
         return args.combines ? job : first_choice;
     }
@@ -76,7 +80,7 @@ DEVICE int choose_expert(const Task &task, int job) {
     }
     wait_for_inputs();
     Choice choice = route_row(routing, task.row);
-    if (task.first_choice == 0 && task.first_strip == 0)
+    if (task.saves_routing())
         save_choice(routing, task.row, choice);
     return __shfl_sync(ALL_LANES, choice.expert, task.first_choice);
 }
@@ -102,7 +106,8 @@ DEVICE void fetch(const Task &task, Ring ring, Job *jobs) {
         }
     }
     if (task.args.routing.logits.address) {
-        __threadfence();
+        if (task.saves_routing())
+            __threadfence();
         let_next_kernel_start();
     }
 #if __CUDA_ARCH__ < 900

@@ -107,6 +107,26 @@ struct Tile {
         }
     }
 
+    /* The thread's part of copy_page, from a quantised cache. */
+    template <int BITS, typename IsNeeded>
+    DEVICE void decode_page(uint32_t target, uint64_t entries, IsNeeded is_needed) const {
+        constexpr int COUNT = KEYS / COPIED_ROWS;
+        EightCodes<BITS> codes[COUNT] = {};
+        float scales[COUNT] = {};
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            int row = threadIdx.x / CHUNKS + i * COPIED_ROWS;
+            uint64_t entry = entries + slot_offset(args.pages, row);
+            if (is_needed(i * COPIED_ROWS)) {
+                codes[i].fetch(entry, args.head_size, threadIdx.x % CHUNKS * 8);
+                scales[i] = *scale_of(args.pages, entry, row);
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            store_shared(target + i * COPIED_ROWS * Layout::PITCH, codes[i].times(scales[i]));
+    }
+
     /* Copies a page's keys or values; those that the run does not need become zeros. */
     DEVICE void copy_page(int target, uint64_t keys, int64_t distance, int page_start,
                           const Run &run) const {
@@ -115,16 +135,11 @@ struct Tile {
         unsigned needed = keys && chunk * 8 < args.head_size ? run.last_key - run.first_key + 1 : 0;
         unsigned place = page_start + row - run.first_key;
         if constexpr (CODES) {
-            EightCodes codes[KEYS / COPIED_ROWS];
-#pragma unroll
-            for (int i = 0; i < KEYS; i += COPIED_ROWS)
-                codes[i / COPIED_ROWS].fetch(args.pages,
-                                             keys + distance + slot_offset(args.pages, row + i),
-                                             row + i, chunk * 8, place + i < needed);
-#pragma unroll
-            for (int i = 0; i < KEYS; i += COPIED_ROWS)
-                store_shared(first + i * Layout::PITCH,
-                             codes[i / COPIED_ROWS].as_bf16(args.pages.bits));
+            auto is_needed = [&](int i) { return place + i < needed; };
+            if (args.pages.bits == 8)
+                decode_page<8>(first, keys + distance, is_needed);
+            else
+                decode_page<4>(first, keys + distance, is_needed);
         } else if (chunk < SIZE / 8) {
             uint64_t source = keys + distance + (row * all.key_pitch + chunk * 16);
 #pragma unroll

@@ -28,6 +28,35 @@ DEVICE void multiply_add(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, u
 #undef MMA
 }
 
+constexpr uint32_t BF16_ONES = 0x3f803f80, BF16_128S = 0x43004300;
+
+/* (word & mask) | set, in one instruction, which the compiler does not find for two constants. */
+DEVICE uint32_t mask_and_set(uint32_t word, uint32_t mask, uint32_t set) {
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(word), "r"(mask), "r"(set));
+    return result;
+}
+
+/* Likewise (word & mask) ^ flipped. */
+DEVICE uint32_t mask_and_flip(uint32_t word, uint32_t mask, uint32_t flipped) {
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(result) : "r"(word), "r"(mask), "r"(flipped));
+    return result;
+}
+
+DEVICE uint32_t bf16_fma(uint32_t a, uint32_t b, uint32_t c) {
+    uint32_t result;
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+    return result;
+}
+
+/* q - 128 as a bf16, for the low byte q of each half. That is 128 plus the low seven bits, less 128
+ * if the top bit is set, else 256. */
+DEVICE uint32_t centred_bytes(uint32_t bytes) {
+    return bf16_fma(mask_and_set(bytes, 0x007f007f, BF16_128S), BF16_ONES,
+                    mask_and_flip(bytes, 0x00800080, 0xc380c380));
+}
+
 DEVICE uint32_t shared_address(const void *pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }

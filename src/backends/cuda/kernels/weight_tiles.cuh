@@ -97,21 +97,6 @@ DEVICE void with_decode_format(int format, const pln_cuda_weight &weight, Work w
 #undef TUNED
 }
 
-constexpr uint32_t BF16_ONES = 0x3f803f80, BF16_128S = 0x43004300;
-
-/* (word & mask) | set, in one instruction, which the compiler does not find for two constants. */
-DEVICE uint32_t mask_and_set(uint32_t word, uint32_t mask, uint32_t set) {
-    uint32_t result;
-    asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(word), "r"(mask), "r"(set));
-    return result;
-}
-
-DEVICE uint32_t bf16_fma(uint32_t a, uint32_t b, uint32_t c) {
-    uint32_t result;
-    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
-    return result;
-}
-
 template <int BITS>
 DEVICE void load_plane(const uint8_t *plane, uint32_t *words) {
     const uint8_t *mine = plane + plane_word_offset(BITS, lane_index(), 0);
@@ -172,10 +157,7 @@ struct Tile {
         } else if constexpr (F::CODE == PLN_CUDA_BF16) {
             return words[pair];
         } else if constexpr (F::CODE == PLN_CUDA_INT8) {
-            /* q - 128 is 128 plus the low seven bits, less 128 if the top bit is set, else 256. */
-            uint32_t bytes = words[pair / 2] >> pair % 2 * 8;
-            return bf16_fma(mask_and_set(bytes, 0x007f007f, BF16_128S), BF16_ONES,
-                            mask_and_set(~bytes, 0x00800080, 0xc300c300));
+            return centred_bytes(words[pair / 2] >> pair % 2 * 8);
         } else if constexpr (F::CODE == PLN_CUDA_E4M3) {
             /* The same bits in a bf16 are smaller by 2^120, subnormals included. */
             uint32_t bytes = words[pair / 2] << (1 - pair % 2) * 8;
