@@ -2,7 +2,7 @@
 
     python bench/gpu_figures.py FOLDER [--chart docs/performance.svg]
 
-FOLDER holds the random-weight checkpoints, about 26 GB, and is filled in where it lacks one.
+FOLDER holds the random-weight checkpoints, about 50 GB, and is filled in where it lacks one.
 """
 
 import argparse
@@ -44,9 +44,13 @@ CASES = [
     Case("8B Q4_K_M, decode after 16,384 tokens", "8b", "q4_k_m", 184, depth=16384),
     Case("8B bf16, decode", "8b", "bf16", 160),
     Case("0.6B Q4_K_M, decode", "0.6b", "q4_k_m", 698),
+    Case("30B-A3B Q4_K_M, decode", "30b-a3b", "q4_k_m", 284),
+    Case("Qwen3.5 9B MLX 4-bit, decode", "9b", "mlx4", None),
     Case("8B MLX 4-bit, prefill of 2,048", "8b", "mlx4", 11260, prompt=2048),
     Case("8B Q4_K_M, prefill of 2,048", "8b", "q4_k_m", 10040, prompt=2048),
     Case("8B bf16, prefill of 2,048", "8b", "bf16", 21630, prompt=2048),
+    Case("30B-A3B Q4_K_M, prefill of 512", "30b-a3b", "q4_k_m", 9840, prompt=512),
+    Case("Qwen3.5 9B MLX 4-bit, prefill of 2,048", "9b", "mlx4", None, prompt=2048),
 ]
 
 
@@ -60,12 +64,20 @@ def find_checkpoint(folder: Path, case: Case) -> Path:
 
 def measure(planish: Path, folder: Path, case: Case) -> tuple[float, str]:
     """Tokens a second, and their share of the limit."""
-    command = [str(planish), "bench", str(find_checkpoint(folder, case)), "--json", *case.options()]
+    command = [
+        str(planish),
+        "bench",
+        str(find_checkpoint(folder, case)),
+        "--json",
+        "--device",
+        "cuda",
+    ]
+    command += case.options()
     result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     if case.prompt:
         rate = result["prefill_tok_s"]
         flops = 2 * rate * (LAYER_WEIGHTS + PAIR_PRODUCTS * case.prompt / 2)
-        return rate, f"{flops / CUBLAS_FLOPS:.0%} of cuBLAS"
+        return rate, f"{flops / CUBLAS_FLOPS:.0%} of cuBLAS" if case.shape == "8b" else ""
     rate = result["decode_tok_s"]
     step_bytes = result["weight_bytes_per_token"] + case.depth * POSITION_BYTES
     return rate, f"{rate / case.batch * step_bytes / result['read_bytes_s']:.0%} of bandwidth"

@@ -6,7 +6,8 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { PROMPT = 200, STEPS = 4, SKIPPED = 77 };
+/* A prompt fills a chunk, and gives each split of decode attention a second turn. */
+enum { PROMPT = 2200, STEPS = 4, SKIPPED = 77 };
 
 static const double MOST_DIVERGENCE = 5e-3;
 
@@ -91,18 +92,20 @@ static void fused_equals_unfused(void **state) {
     test_free(fused), test_free(unfused);
 }
 
-/* Steps `count` new sequences together, and gives the first one's logits in row 0. */
-static float *step_together(pln_context *context, size_t count) {
+/* Steps a long sequence as the last row of a batch, and gives its logits. */
+static float *step_among(pln_context *context, size_t others) {
     pln_sequence *sequences[PLN_MAX_BATCH];
     int32_t tokens[PLN_MAX_BATCH];
-    for (size_t i = 0; i < count; i++) {
-        sequences[i] = new_sequence(context, i, PROMPT - i * 37 % (PROMPT - 1), NULL);
-        tokens[i] = token_at(i);
+    for (size_t row = 0; row <= others; row++) {
+        size_t seed = others - row;
+        sequences[row] = new_sequence(context, seed, seed ? 1 + seed * 37 % 200 : PROMPT, NULL);
+        tokens[row] = token_at(seed);
     }
-    float *logits = new_rows(count);
-    TINY_OK(pln_sequence_step(sequences, tokens, count, logits));
-    for (size_t i = 0; i < count; i++)
-        pln_sequence_free(sequences[i]);
+    float *logits = new_rows(others + 1);
+    TINY_OK(pln_sequence_step(sequences, tokens, others + 1, logits));
+    memmove(logits, logits + others * vocabulary, vocabulary * sizeof *logits);
+    for (size_t row = 0; row <= others; row++)
+        pln_sequence_free(sequences[row]);
     return logits;
 }
 
@@ -110,9 +113,9 @@ static void a_sequence_has_the_same_bits_among_others(void **state) {
     (void)state;
     static const size_t others[] = {1, 2, 7, 8, 33};
     pln_context *context = new_context((pln_context_options){0});
-    float *alone = step_together(context, 1);
+    float *alone = step_among(context, 0);
     for (size_t i = 0; i < sizeof others / sizeof *others; i++) {
-        float *together = step_together(context, 1 + others[i]);
+        float *together = step_among(context, others[i]);
         if (memcmp(alone, together, vocabulary * sizeof(float)) != 0)
             fail_msg("the logits differ among %zu others", others[i]);
         test_free(together);

@@ -56,29 +56,36 @@ static int64_t item_stages(const pln_cuda_linear *linear) {
 }
 
 /* Sizes a stage, and returns the shared memory that a block takes beside its stages. */
-static int plan_stage(pln_cuda_linear *linear, bool is_paced) {
-    bool has_norm = linear->norm.op != PLN_OP_NONE;
-    int rows = at_most(linear->rows, PLN_DECODE_ROWS);
-    bool is_aligned = linear->x.address % 16 == 0 && linear->depth % 8 == 0;
-    bool is_resident = has_norm || (is_paced && is_aligned &&
-                                    (int64_t)rows * linear->depth <= MAX_COPIED_ELEMENTS);
-    int staged_rows = is_resident ? 0 : rows;
+static int plan_stage(pln_cuda_linear *linear, bool is_x_resident) {
+    int rows = at_most(linear->rows, PLN_DECODE_ROWS), staged_rows = is_x_resident ? 0 : rows;
     int record_columns = 2 * PLN_TILE_COLUMNS;
-    if (is_resident)
-        linear->resident_pitch =
-            2 * record_columns * (int)pln_cuda_blocks(linear->depth, record_columns) +
-            PLN_ROW_PADDING;
+    int records = (int)pln_cuda_blocks(linear->depth, record_columns);
+    linear->resident_pitch = is_x_resident ? 2 * record_columns * records + PLN_ROW_PADDING : 0;
     int bytes = PLN_DECODE_SHARES * pln_cuda_stage_bytes(linear, 2, staged_rows, 0) +
                 staged_rows * PLN_ROW_PADDING;
     linear->stage_bytes = 128 * (int)pln_cuda_blocks(bytes, 128);
     return BLOCK_OVERHEAD + rows * linear->resident_pitch;
 }
 
+static bool has_room_for_x(const pln_cuda_card *card, pln_cuda_linear linear) {
+    int other_bytes = plan_stage(&linear, true);
+    return other_bytes + 2 * linear.stage_bytes <= (int)card->shared_bytes;
+}
+
+static bool keeps_x(const pln_cuda_card *card, const pln_cuda_linear *linear, int64_t stages) {
+    if (linear->norm.op != PLN_OP_NONE)
+        return true;
+    bool is_aligned = linear->x.address % 16 == 0 && linear->depth % 8 == 0;
+    int64_t elements = (int64_t)at_most(linear->rows, PLN_DECODE_ROWS) * linear->depth;
+    return is_aligned && stages >= MIN_PACED_STAGES && elements <= MAX_COPIED_ELEMENTS &&
+           has_room_for_x(card, *linear);
+}
+
 /* Chooses the ring, and returns all the shared memory that a block takes. */
 static int plan_ring(const pln_cuda_recorder *recorder, pln_cuda_linear *linear) {
     int64_t needed = deal_blocks(recorder->card, linear) * item_stages(linear);
-    int other_bytes = plan_stage(linear, needed >= MIN_PACED_STAGES),
-        half = (int)pln_cuda_half_shared(recorder->card);
+    int other_bytes = plan_stage(linear, keeps_x(recorder->card, linear, needed));
+    int half = (int)pln_cuda_half_shared(recorder->card);
     int stages = (half - HALF_MARGIN - other_bytes) / linear->stage_bytes;
     if (stages < SHORTEST_RING)
         stages = at_most((2 * half - other_bytes) / linear->stage_bytes, LONGER_RING);
@@ -103,15 +110,15 @@ static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) 
     int64_t depth = pln_cuda_columns(product->x);
     if (depth > MAX_NORM_DEPTH || depth % 4)
         return "the row is too long for a prologue, or not a multiple of 4";
-    pln_cuda_linear linear = pln_cuda_linear_of(product);
-    int other_bytes = plan_stage(&linear, false);
-    bool has_room = other_bytes + 2 * linear.stage_bytes <= (int)card->shared_bytes;
+    bool has_room = has_room_for_x(card, pln_cuda_linear_of(product));
     return has_room ? NULL : "there is too little shared memory";
 }
 
 static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     pln_cuda_linear linear = pln_cuda_linear_of(&kernel->product);
     int bytes = plan_ring(recorder, &linear), half = (int)pln_cuda_half_shared(recorder->card);
+    if (linear.stages < 1)
+        return pln_fail(PLN_ERROR_LIMIT, "cuda: linear: the card has too little shared memory");
     bool is_few = has_few_rows(&linear);
     int warps = (is_few ? 1 : 2) * PLN_DECODE_SHARES + 1;
     if (recorder->is_chained && is_few && bytes < half) {
