@@ -7,3 +7,4 @@ target_link_libraries(planish_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS}
 
 include(cmake/cpu.cmake)
 include(cmake/cuda.cmake)
+include(cmake/vulkan.cmake)

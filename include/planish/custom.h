@@ -35,6 +35,9 @@ typedef int (*pln_custom_function)(const pln_custom_call *call);
  *
  *     extern "C" __global__ void NAME(const float *x, const float *y, float *out, long long count)
  *
+ * On Vulkan the code is a compute shader with the entry point main. Its push constants are the same
+ * parameters, as 64-bit buffer addresses and integers, and it has no descriptors.
+ *
  * The first pln_compile or pln_eval that needs the code compiles it, or fails with the compiler's
  * message. The device keeps the result. */
 typedef struct pln_custom_kernel {
@@ -42,7 +45,9 @@ typedef struct pln_custom_kernel {
     void *user;                   /* must outlive every program that uses the kernel */
     const char *cuda_source;      /* copied; needs NVRTC */
     const char *ptx;              /* copied; needs only the driver, and is preferred */
-    uint64_t reserved[12];
+    const void *spirv;            /* copied; for Vulkan 1.2, and it must be valid */
+    size_t spirv_bytes;
+    uint64_t reserved[10];
 } pln_custom_kernel;
 
 /* Makes `name`, of 1 to 63 bytes, stand for `kernel` for as long as the device lives. A name can be
@@ -51,11 +56,11 @@ typedef struct pln_custom_kernel {
 PLN_API pln_status pln_custom_register(pln_device *device, const char *name,
                                        const pln_custom_kernel *kernel);
 
-/* How a kernel is launched on CUDA. A size of 0 means 1. */
+/* How a kernel is launched on a GPU. A size of 0 means 1. */
 typedef struct pln_custom_launch {
-    int32_t blocks[3];                         /* gridDim */
-    int32_t threads[3];                        /* blockDim */
-    int64_t shared_bytes;                      /* of dynamic shared memory */
+    int32_t blocks[3];                         /* gridDim, or the work groups */
+    int32_t threads[3];                        /* blockDim, or specialisation constants 0 to 2 */
+    int64_t shared_bytes;                      /* of dynamic shared memory, on CUDA */
     int64_t integers[PLN_MAX_CUSTOM_INTEGERS]; /* the parameters after the output, such as sizes */
 } pln_custom_launch;
 

@@ -11,8 +11,10 @@ typedef struct pln_device_options {
     uint64_t reserved[7];
 } pln_device_options;
 
-/* Opens "cpu", "cuda", "cuda:N", or "auto" (also NULL) for the fastest one present. "reference" is
- * a slow device that runs each op's plain definition, to check the others against. */
+/* Opens "cpu", "cuda", "cuda:N", "vulkan", "vulkan:N", or "auto" (also NULL) for CUDA, else a
+ * Vulkan GPU, else the CPU. "reference" is a slow device that runs each op's plain definition, to
+ * check the others against. It, and a software Vulkan device, are never listed and open only by
+ * name. */
 PLN_API pln_status pln_device_open(const char *name, const pln_device_options *options,
                                    pln_device **device);
 PLN_API void pln_device_free(pln_device *device);

@@ -27,9 +27,12 @@ typedef struct pln_backend {
     const char *name;
     bool runs_host_functions; /* a custom kernel may be a C function */
     bool runs_cuda_code;      /* or CUDA source or PTX */
+    bool runs_spirv;
 
     /* Devices. `count` is 0 without a driver; `open` then says why. */
     int (*count)(void);
+    /* Optional: how many of the first of them are not emulated, and so worth choosing unasked. */
+    int (*count_hardware)(void);
     pln_status (*open)(pln_device *device, int index); /* sets device->state */
     void (*close)(pln_device *device);
     /* Fills description, total_bytes and free_bytes. */
@@ -88,6 +91,7 @@ typedef struct pln_backend {
 
 extern const pln_backend pln_reference_backend;
 extern const pln_backend pln_cpu_backend;
-extern const pln_backend pln_cuda_backend; /* with PLN_WITH_CUDA */
+extern const pln_backend pln_cuda_backend;   /* with PLN_WITH_CUDA */
+extern const pln_backend pln_vulkan_backend; /* with PLN_WITH_VULKAN */
 
 #endif

@@ -43,15 +43,23 @@ static bool insert(pln_device *device, pln_registration *entry) {
     return true;
 }
 
-/* `code` is the kernel's text that the device will use, or NULL. */
-static pln_registration *copy_kernel(const pln_custom_kernel *kernel, const char *code) {
-    size_t code_bytes = code ? strlen(code) + 1 : 0;
+/* `code` is the kernel's text or SPIR-V that the device will use, or NULL. */
+static pln_registration *copy_kernel(const pln_custom_kernel *kernel, const char *code,
+                                     bool is_spirv) {
+    size_t code_bytes = !code ? 0 : is_spirv ? kernel->spirv_bytes : strlen(code) + 1;
+    if (code_bytes > SIZE_MAX / 2)
+        return NULL;
     pln_registration *entry = calloc(1, sizeof *entry + code_bytes);
     if (!entry)
         return NULL;
     entry->kernel = (pln_custom_kernel){.function = kernel->function, .user = kernel->user};
-    if (code) {
-        memcpy(entry->code, code, code_bytes);
+    if (!code)
+        return entry;
+    memcpy(entry->code, code, code_bytes);
+    if (is_spirv) {
+        entry->kernel.spirv = entry->code;
+        entry->kernel.spirv_bytes = code_bytes;
+    } else {
         *(kernel->ptx ? &entry->kernel.ptx : &entry->kernel.cuda_source) = entry->code;
     }
     return entry;
@@ -70,13 +78,13 @@ pln_status pln_custom_register(pln_device *device, const char *name,
         return PLN_ERROR_ARGUMENT;
     const char *code = kernel->ptx ? kernel->ptx : kernel->cuda_source;
     if (!device->backend->runs_cuda_code)
-        code = NULL;
+        code = device->backend->runs_spirv ? kernel->spirv : NULL;
     if (!code && !(kernel->function && device->backend->runs_host_functions))
         return pln_fail(PLN_ERROR_UNSUPPORTED,
                         "custom_register: kernel \"%s\" has no form that device %s can run", name,
                         device->name);
 
-    entry = copy_kernel(kernel, code);
+    entry = copy_kernel(kernel, code, device->backend->runs_spirv);
     if (!entry)
         return pln_fail_host_memory("custom_register");
     memcpy(entry->name, name, length + 1);

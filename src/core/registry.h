@@ -9,8 +9,8 @@ typedef struct pln_registration {
     struct pln_registration *next;
     int64_t number; /* how a fault names it */
     char name[64];
-    pln_custom_kernel kernel; /* at most one of its texts is set, and points at `code` */
-    char code[];
+    pln_custom_kernel kernel; /* at most one of its codes is set, and points at `code` */
+    _Alignas(uint32_t) char code[];
 } pln_registration;
 
 /* NULL if there is none. */

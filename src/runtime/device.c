@@ -24,7 +24,11 @@ static const device_kind kinds[] = {
 #else
     {"cuda", NULL, true, false},
 #endif
+#ifdef PLN_WITH_VULKAN
+    {"vulkan", &pln_vulkan_backend, true, true},
+#else
     {"vulkan", NULL, true, false},
+#endif
     {"cpu", &pln_cpu_backend, false, true},
     {"reference", &pln_reference_backend, false, false},
 };
@@ -64,11 +68,17 @@ static pln_status open_device(const device_kind *kind, int index, int threads,
     return PLN_OK;
 }
 
+static int count_listed(const device_kind *kind) {
+    if (!kind->is_listed)
+        return 0;
+    return kind->backend->count_hardware ? kind->backend->count_hardware() : kind->backend->count();
+}
+
 /* A card that is too old is passed over. One that should work but fails is reported, since falling
  * back would only look like a mysteriously slow GPU. */
 static pln_status open_fastest(int threads, pln_device **device) {
     for (const device_kind *kind = kinds; kind < kinds + KIND_COUNT; kind++) {
-        int count = kind->is_listed ? kind->backend->count() : 0;
+        int count = count_listed(kind);
         for (int index = 0; index < count; index++) {
             pln_status status = open_device(kind, index, threads, device);
             if (status != PLN_ERROR_UNSUPPORTED)
@@ -115,7 +125,7 @@ pln_status pln_device_open(const char *name, const pln_device_options *options,
         if (index >= 0)
             return open_device(kind, index, threads, device);
     }
-    return PLN_REFUSE("unknown device \"%.64s\": expected auto, cpu or cuda[:N]", name);
+    return PLN_REFUSE("unknown device \"%.64s\": expected auto, cpu, cuda[:N] or vulkan[:N]", name);
 }
 
 /* A device that will not open is still listed, with the reason as its description. */
@@ -137,7 +147,7 @@ pln_status pln_device_list(pln_device_info *infos, size_t capacity, size_t *coun
         return pln_fail_null("device_list", count ? "infos" : "count");
     *count = 0;
     for (const device_kind *kind = kinds; kind < kinds + KIND_COUNT; kind++) {
-        int present = kind->is_listed ? kind->backend->count() : 0;
+        int present = count_listed(kind);
         for (int index = 0; index < present; index++, ++*count) {
             if (*count < capacity)
                 describe(kind, index, &infos[*count]);

@@ -3,12 +3,13 @@
 
 #include <stdio.h>
 
-enum { MAX_LINES_A_TEST = 12 };
+enum { MAX_LINES_A_TEST = 12, MAX_LISTED = 32 };
 
 const pln_dtype float_dtypes[3] = {PLN_F32, PLN_F16, PLN_BF16};
 
 static pln_device *tested, *reference;
 static const char *tested_name;
+static bool is_real_gpu;
 static int case_count, failure_count;
 
 pln_device *tested_device(void) {
@@ -19,8 +20,29 @@ pln_device *reference_device(void) {
     return reference;
 }
 
+bool is_device(const char *kind) {
+    return strncmp(tested_name, kind, strlen(kind)) == 0;
+}
+
+bool has_driver(void) {
+    return is_device("cuda") || is_device("vulkan");
+}
+
+/* A software Vulkan device is not listed. */
+static bool has_vulkan_gpu(void) {
+    pln_device_info infos[MAX_LISTED];
+    size_t count = 0;
+    (void)pln_device_list(infos, MAX_LISTED, &count);
+    for (size_t i = 0; i < count && i < MAX_LISTED; i++) {
+        if (strncmp(infos[i].name, "vulkan", 6) == 0)
+            return true;
+    }
+    return false;
+}
+
 bool is_thorough(void) {
-    return strncmp(tested_name, "cuda", 4) == 0 || getenv("PLANISH_TEST_THOROUGH");
+    const char *asked = getenv("PLANISH_TEST_THOROUGH");
+    return asked ? strcmp(asked, "0") != 0 : is_real_gpu;
 }
 
 void assert_status_ok(pln_status status, const char *file, int line) {
@@ -42,6 +64,9 @@ static int run_on_device(const char *name, bool is_required, const struct CMUnit
         const struct CMUnitTest absent[] = {cmocka_unit_test(absent_device)};
         return cmocka_run_group_tests_name(name, absent, NULL, NULL) + is_required;
     }
+    pln_device_info info;
+    is_real_gpu = has_driver() && pln_device_describe(tested, &info) == PLN_OK &&
+                  !strstr(info.description, "in software");
     print_message("device %s\n", name);
     int failures = _cmocka_run_group_tests(name, tests, count, NULL, NULL);
     pln_device_free(tested);
@@ -59,6 +84,8 @@ int run_on_devices(const struct CMUnitTest *tests, size_t count) {
     int failures = run_on_device(only ? only : "cpu", true, tests, count);
     if (!only)
         failures += run_on_device("cuda", false, tests, count);
+    if (!only && has_vulkan_gpu())
+        failures += run_on_device("vulkan", false, tests, count);
     pln_device_free(reference);
     return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -35,6 +35,12 @@ int run_on_devices(const struct CMUnitTest *tests, size_t count);
 pln_device *tested_device(void);
 pln_device *reference_device(void);
 
+/* Whether the tested device is of this kind, such as "cuda". */
+bool is_device(const char *kind);
+
+/* Whether it works through a GPU's driver, and so cannot reach the host's memory or functions. */
+bool has_driver(void);
+
 /* Whether to run the cases too slow for a small CI machine: on a GPU, or when asked. */
 bool is_thorough(void);
 

@@ -83,11 +83,6 @@ static pln_device_info device_info(void) {
     return info;
 }
 
-/* A GPU's driver uses the same heap, and its allocations cannot be told from ours. */
-static bool has_driver(void) {
-    return strncmp(device_info().name, "cuda", 4) == 0;
-}
-
 static void replay(pln_program *program, const pln_tensor *logits) {
     float first_logit;
     for (int i = 0; i < 20; i++)
@@ -114,6 +109,7 @@ static void replaying_a_decoder_allocates_nothing(void **state) {
         pln_device_info after = device_info();
         assert_int_equal(after.used_bytes, before.used_bytes);
         assert_int_equal(after.peak_bytes, before.peak_bytes);
+        /* A GPU's driver uses the same heap, and its allocations cannot be told from ours. */
         if (has_driver())
             print_message("%ld host allocations in 21 runs, the driver's included\n", count);
         else

@@ -35,11 +35,9 @@ static bool runs_functions;
 static void registering(void **state) {
     (void)state;
     static float addend = 0.5f;
-    pln_device_info info;
     pln_device *device = tested_device();
-    assert_ok(pln_device_describe(device, &info));
     pln_custom_kernel kernel = {.function = multiply_add, .user = &addend};
-    runs_functions = strncmp(info.name, "cuda", 4) != 0;
+    runs_functions = !has_driver();
     if (!runs_functions) {
         assert_int_equal(pln_custom_register(device, "madd", &kernel), PLN_ERROR_UNSUPPORTED);
         return;
@@ -129,7 +127,8 @@ static void failures_are_named(void **state) {
 
 static void launch_sizes_are_checked(void **state) {
     (void)state;
-    pln_custom_kernel kernel = {.function = count_up, .ptx = "never compiled"};
+    pln_custom_kernel kernel = {
+        .function = count_up, .ptx = "never compiled", .spirv = "nor this", .spirv_bytes = 8};
     assert_ok(pln_custom_register(tested_device(), "sized", &kernel));
     const pln_custom_launch launches[] = {
         {.blocks = {1, 65536}}, {.threads = {-1}}, {.shared_bytes = -1}};
@@ -150,7 +149,7 @@ static void launch_sizes_are_checked(void **state) {
 
 /* The device must keep a copy of the text, so this one is freed at once. */
 static void register_code(const char *name, const char *code) {
-    if (runs_functions)
+    if (!is_device("cuda"))
         skip();
     char *copy = strdup(code);
     assert_non_null(copy);
@@ -165,7 +164,7 @@ static void cuda_code_alone_is_refused_elsewhere(void **state) {
     (void)state;
     pln_custom_kernel kernel = {.cuda_source = KERNEL "idle(int *out) {}"};
     assert_int_equal(pln_custom_register(tested_device(), "idle", &kernel),
-                     runs_functions ? PLN_ERROR_UNSUPPORTED : PLN_OK);
+                     is_device("cuda") ? PLN_OK : PLN_ERROR_UNSUPPORTED);
 }
 
 static void source_gets_its_launch(void **state) {

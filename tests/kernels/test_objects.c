@@ -85,12 +85,10 @@ static void handles_free_in_any_order(void **state) {
 
 static void wrapped_host_memory(void **state) {
     (void)state;
-    pln_device_info info;
-    assert_ok(pln_device_describe(tested_device(), &info));
     float values[3] = {1, 2, 3};
     pln_tensor *x;
     pln_status status = pln_tensor_wrap(tested_device(), PLN_F32, PLN_SHAPE(2), values + 1, &x);
-    if (strncmp(info.name, "cuda", 4) == 0) { /* which cannot address pageable memory */
+    if (has_driver()) { /* which cannot address pageable memory */
         assert_int_not_equal(status, PLN_OK);
         return;
     }

@@ -20,7 +20,13 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NAMED_DEVICES = os.environ.get("PLANISH_TEST_DEVICE")
 
 
-@pytest.fixture(scope="session", params=(NAMED_DEVICES or "cpu,cuda").split(","))
+def default_devices():
+    """Vulkan joins them only with a real GPU: `planish devices` lists no software one."""
+    has_vulkan = (BUILD / "planish").exists() and "vulkan:" in planish("devices").stdout
+    return "cpu,cuda,vulkan" if has_vulkan else "cpu,cuda"
+
+
+@pytest.fixture(scope="session", params=(NAMED_DEVICES or default_devices()).split(","))
 def device(request):
     opened = planish("devices", "--device", request.param, status=None)
     if opened.returncode and request.param != "cpu" and not NAMED_DEVICES:

@@ -1,0 +1,68 @@
+# The Vulkan back end. Each shader is compiled to SPIR-V and embedded; the loader is opened at run
+# time, so only Vulkan's headers are needed.
+option(PLANISH_VULKAN "Build the Vulkan back end if glslc and Vulkan's headers are present" OFF)
+if(NOT PLANISH_VULKAN)
+  return()
+endif()
+find_program(PLANISH_GLSLC glslc HINTS ENV VULKAN_SDK PATH_SUFFIXES bin)
+if(NOT PLANISH_GLSLC)
+  message(STATUS "glslc was not found: building without the Vulkan back end")
+  return()
+endif()
+get_filename_component(glslc_folder ${PLANISH_GLSLC} DIRECTORY)
+find_path(PLANISH_VULKAN_INCLUDE vulkan/vulkan_core.h HINTS ${glslc_folder}/../include)
+if(NOT PLANISH_VULKAN_INCLUDE)
+  message(STATUS "Vulkan's headers were not found: building without the Vulkan back end")
+  return()
+endif()
+
+set(folder ${PROJECT_BINARY_DIR}/vulkan)
+set(glslc ${PLANISH_GLSLC} --target-env=vulkan1.2 $<$<BOOL:${PLANISH_WERROR}>:-Werror>)
+file(GLOB shaders CONFIGURE_DEPENDS src/backends/vulkan/shaders/*.comp)
+
+# A shader named *_matrices.comp needs cooperative matrices, which came to both tools in 2023.
+file(WRITE ${folder}/probe.comp
+     "#version 460\n#extension GL_KHR_cooperative_matrix : require\nvoid main() {}\n")
+execute_process(COMMAND ${PLANISH_GLSLC} --target-env=vulkan1.2 -o - ${folder}/probe.comp
+                RESULT_VARIABLE lacks_matrices OUTPUT_QUIET ERROR_QUIET)
+file(STRINGS ${PLANISH_VULKAN_INCLUDE}/vulkan/vulkan_core.h declares_matrices
+     REGEX "define VK_KHR_cooperative_matrix ")
+set(definitions "")
+if(lacks_matrices OR NOT declares_matrices)
+  message(STATUS "glslc or Vulkan's headers are too old: building without cooperative matrices")
+  list(FILTER shaders EXCLUDE REGEX "_matrices\\.comp$")
+else()
+  set(definitions PLN_VK_WITH_MATRICES)
+endif()
+
+set(modules "")
+set(embedded "")
+set(table "")
+foreach(shader ${shaders})
+  get_filename_component(name ${shader} NAME_WE)
+  set(module ${folder}/${name}.spv)
+  add_custom_command(
+    OUTPUT ${module}
+    COMMAND ${glslc} -MD -MF ${module}.d -o ${module} ${shader}
+    DEPENDS ${shader}
+    DEPFILE ${module}.d
+    COMMENT "Compiling shader ${name}"
+    COMMAND_EXPAND_LISTS VERBATIM)
+  list(APPEND modules ${module})
+  string(APPEND embedded "PLN_EMBED(${name}, \"${module}\")\n")
+  string(APPEND table "    {\"${name}\", ${name}_words, ${name}_end},\n")
+endforeach()
+configure_file(src/backends/vulkan/shaders.c.in ${folder}/shaders.c @ONLY)
+set_source_files_properties(${folder}/shaders.c PROPERTIES OBJECT_DEPENDS "${modules}")
+
+file(GLOB sources CONFIGURE_DEPENDS src/backends/vulkan/*.c)
+target_sources(planish_objects PRIVATE ${sources} ${folder}/shaders.c)
+# Other libraries' headers may lie beside Vulkan's, so only these files get that folder.
+set(header_flags "")
+if(NOT PLANISH_VULKAN_INCLUDE IN_LIST CMAKE_C_IMPLICIT_INCLUDE_DIRECTORIES)
+  set(header_flags -isystem ${PLANISH_VULKAN_INCLUDE})
+endif()
+set_source_files_properties(${sources} ${folder}/shaders.c PROPERTIES
+                            COMPILE_OPTIONS "${header_flags}"
+                            COMPILE_DEFINITIONS "${definitions}")
+set_property(SOURCE src/runtime/device.c APPEND PROPERTY COMPILE_DEFINITIONS PLN_WITH_VULKAN)

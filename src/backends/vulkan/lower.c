@@ -1,0 +1,137 @@
+/* Which lowering runs each kernel, and where the barriers go. */
+#include "backends/vulkan/lower.h"
+
+#include "compiler/uses.h"
+#include "core/tensor.h"
+
+/* A pipeline takes a tenth of a second or so to compile. Programs that move fewer bytes than this
+ * would never win that back, and share a few general ones. */
+enum { LARGE_PROGRAM_BYTES = 24 << 20 };
+
+static pln_vk_lowering *choose_lowering(const pln_kernel *kernel) {
+    static pln_vk_lowering *const families[] = {
+        [PLN_FAMILY_MAP] = pln_vk_lower_map,         [PLN_FAMILY_NORM] = pln_vk_lower_norm,
+        [PLN_FAMILY_EMBED] = pln_vk_lower_embed,     [PLN_FAMILY_PRODUCT] = pln_vk_lower_product,
+        [PLN_FAMILY_HEADS] = pln_vk_lower_heads,     [PLN_FAMILY_EXPERTS] = pln_vk_lower_product,
+        [PLN_FAMILY_COMBINE] = pln_vk_lower_combine, [PLN_FAMILY_CONV] = pln_vk_lower_conv,
+        [PLN_FAMILY_DELTA] = pln_vk_lower_delta,
+    };
+    static pln_vk_lowering *const plain_ops[PLN_OP_COUNT] = {
+        [PLN_OP_SOFTMAX] = pln_vk_lower_softmax,
+        [PLN_OP_ATTENTION] = pln_vk_lower_attention,
+        [PLN_OP_ROUTE] = pln_vk_lower_top_k,
+        [PLN_OP_CONCAT] = pln_vk_lower_concat,
+        [PLN_OP_GATHER_ROWS] = pln_vk_lower_gather,
+        [PLN_OP_SCATTER_ROWS] = pln_vk_lower_scatter,
+        [PLN_OP_SUM] = pln_vk_lower_lines,
+        [PLN_OP_MEAN] = pln_vk_lower_lines,
+        [PLN_OP_CUMSUM] = pln_vk_lower_lines,
+        [PLN_OP_ARGMAX] = pln_vk_lower_sample,
+        [PLN_OP_TOP_K] = pln_vk_lower_top_k,
+        [PLN_OP_PENALIZE] = pln_vk_lower_penalize,
+        [PLN_OP_SAMPLE] = pln_vk_lower_sample,
+        [PLN_OP_HADAMARD] = pln_vk_lower_hadamard,
+        [PLN_OP_RESIZE_BILINEAR] = pln_vk_lower_resize,
+        [PLN_OP_CUSTOM] = pln_vk_lower_custom,
+    };
+    if (kernel->family == PLN_FAMILY_PLAIN)
+        return plain_ops[kernel->main.op];
+    return kernel->family < sizeof families / sizeof *families ? families[kernel->family] : NULL;
+}
+
+const char *pln_vk_refuses(const pln_device *device, const pln_kernel *kernel) {
+    (void)device;
+    pln_vk_lowering *lowering = choose_lowering(kernel);
+    return !lowering                          ? "there is no Vulkan shader for it"
+           : lowering == pln_vk_lower_product ? pln_vk_refuses_product(kernel)
+           : lowering == pln_vk_lower_heads   ? pln_vk_refuses_heads(kernel)
+                                              : NULL;
+}
+
+static size_t scratch_of(pln_vk *vk, const pln_kernel *kernel) {
+    pln_vk_recorder dry = {.vk = vk, .is_dry = true, .kernel = kernel};
+    choose_lowering(kernel)(&dry, kernel);
+    return dry.scratch_bytes;
+}
+
+size_t pln_vk_scratch_bytes(const pln_device *device, const pln_kernel *kernel) {
+    return scratch_of(device->state, kernel);
+}
+
+typedef struct range {
+    pln_address address;
+    size_t size;
+    bool is_written;
+} range;
+
+enum { KERNEL_RANGES = PLN_MAX_READS + PLN_MAX_WRITES + 2 };
+
+/* The memory that one kernel touches, or all those since the last barrier. */
+typedef struct footprint {
+    int count;
+    range ranges[4 * KERNEL_RANGES];
+} footprint;
+
+static void add_range(footprint *f, pln_address address, size_t size, bool is_written) {
+    if (size > 0)
+        f->ranges[f->count++] = (range){address, size, is_written};
+}
+
+/* No buffer lies at address 0, so the first byte stands for every cache. */
+static void find_footprint(const pln_vk_recorder *r, const pln_kernel *kernel, footprint *f) {
+    pln_uses uses;
+    pln_kernel_uses(kernel, &uses);
+    f->count = 0;
+    for (int i = 0; i < uses.read_count; i++)
+        add_range(f, uses.reads[i].buffer->address, pln_buffer_bytes(uses.reads[i].buffer), false);
+    for (int i = 0; i < uses.write_count; i++)
+        add_range(f, uses.writes[i]->address, pln_buffer_bytes(uses.writes[i]), true);
+    add_range(f, kernel->scratch, scratch_of(r->vk, kernel), true);
+    add_range(f, 0, kernel->main.params.cache != NULL, true);
+}
+
+static bool depends_on(const footprint *later, const footprint *earlier) {
+    for (const range *a = later->ranges; a < later->ranges + later->count; a++) {
+        for (const range *b = earlier->ranges; b < earlier->ranges + earlier->count; b++) {
+            if ((a->is_written || b->is_written) &&
+                pln_ranges_overlap(a->address, a->size, b->address, b->size))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool is_large(const pln_kernel *kernels, size_t count) {
+    size_t bytes = 0;
+    for (size_t k = 0; k < count && bytes < LARGE_PROGRAM_BYTES; k++) {
+        pln_uses uses;
+        pln_kernel_uses(&kernels[k], &uses);
+        for (int i = 0; i < uses.read_count; i++) {
+            const pln_buffer *read = uses.reads[i].buffer;
+            bytes += read->dtype == PLN_PACKED ? pln_vk_weight_bytes(NULL, read->weight)
+                                               : pln_buffer_bytes(read);
+        }
+        for (int i = 0; i < uses.write_count; i++)
+            bytes += pln_buffer_bytes(uses.writes[i]);
+    }
+    return bytes >= LARGE_PROGRAM_BYTES;
+}
+
+void pln_vk_lower_all(pln_vk_recorder *r, const pln_kernel *kernels, size_t count) {
+    pln_vk_tuning tuning = r->vk->can.tuning;
+    r->specializes =
+        tuning == PLN_VK_TUNE_ALL || (tuning == PLN_VK_TUNE_LARGE && is_large(kernels, count));
+    footprint running = {0}, own;
+    for (const pln_kernel *kernel = kernels; kernel < kernels + count && r->status == PLN_OK;
+         kernel++) {
+        find_footprint(r, kernel, &own);
+        r->needs_barrier = running.count > 3 * KERNEL_RANGES || depends_on(&own, &running);
+        if (r->needs_barrier)
+            running.count = 0;
+        for (int i = 0; i < own.count; i++)
+            running.ranges[running.count++] = own.ranges[i];
+        r->kernel = kernel;
+        r->scratch_bytes = 0;
+        choose_lowering(kernel)(r, kernel);
+    }
+}

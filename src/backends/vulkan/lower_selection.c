@@ -1,0 +1,71 @@
+/* Argmax, sampling, top-k, routing and the repeat penalty. */
+#include "backends/vulkan/lower.h"
+
+enum { MAX_LISTED = 1024 }; /* top_k ranks a row this short directly */
+
+_Static_assert((int)PLN_MAX_EXPERTS <= (int)MAX_LISTED, "routing sees every expert");
+_Static_assert(PLN_SAMPLE_TEMPERATURE == 0 && PLN_SAMPLE_TOP_K == 1 && PLN_SAMPLE_TOP_P == 2 &&
+                   PLN_SAMPLE_MIN_P == 3 && PLN_SAMPLE_DRAW == 4 && PLN_SAMPLE_COLUMNS == 8,
+               "sample.comp knows the settings by number");
+
+static pln_vk_selection_arguments arguments_of(pln_vk_dispatch *d, const pln_buffer *x) {
+    int64_t columns = pln_shape_columns(&x->shape);
+    d->groups = pln_shape_rows(&x->shape);
+    return (pln_vk_selection_arguments){
+        .x = pln_vk_fixed(d, PLN_VK_X, pln_vk_array_of(x, 1)),
+        .rows = (uint32_t)d->groups,
+        .columns = (uint32_t)columns,
+        .chunks = (uint32_t)pln_vk_divide_up(columns, PLN_VK_RANKING_CHUNK)};
+}
+
+static void find_maxima(pln_vk_recorder *r, pln_vk_dispatch *next, pln_vk_selection_arguments *a) {
+    int64_t chunks = (int64_t)a->rows * a->chunks;
+    pln_vk_dispatch d = *next;
+    d.shader = "chunk_maxima";
+    d.groups = pln_vk_groups_for(8 * chunks);
+    a->maxima = pln_vk_take_scratch(r, (size_t)chunks * sizeof(uint64_t));
+    pln_vk_emit(r, &d, a, sizeof *a);
+    pln_vk_then(r);
+    pln_vk_fix(next, PLN_VK_COLUMNS, a->chunks);
+}
+
+void pln_vk_lower_sample(pln_vk_recorder *r, const pln_kernel *kernel) {
+    pln_vk_dispatch d = {.shader = "sample"};
+    pln_vk_selection_arguments a = arguments_of(&d, kernel->main.inputs[0]);
+    a.settings = pln_vk_address(kernel->main.inputs[1]);
+    a.indices = kernel->main.outputs[0]->address;
+    find_maxima(r, &d, &a);
+    pln_vk_emit(r, &d, &a, sizeof a);
+}
+
+void pln_vk_lower_top_k(pln_vk_recorder *r, const pln_kernel *kernel) {
+    const pln_call *call = &kernel->main;
+    pln_vk_dispatch d = {.shader = "top_k"};
+    pln_vk_selection_arguments a = arguments_of(&d, call->inputs[0]);
+    a.values = pln_vk_array_of(call->outputs[0], 1);
+    a.values.form = pln_vk_raw_form(a.values.form);
+    a.indices = call->outputs[1]->address;
+    a.k = (uint32_t)pln_shape_columns(&call->outputs[0]->shape);
+    a.routes = call->op == PLN_OP_ROUTE;
+    a.renormalizes = call->params.renormalize;
+    if (a.columns > MAX_LISTED)
+        find_maxima(r, &d, &a);
+    pln_vk_fix(&d, PLN_VK_MODE, a.routes);
+    pln_vk_emit(r, &d, &a, sizeof a);
+}
+
+void pln_vk_lower_penalize(pln_vk_recorder *r, const pln_kernel *kernel) {
+    const pln_buffer *const *in = kernel->main.inputs;
+    const int64_t *sizes = in[0]->shape.dims;
+    pln_vk_dispatch d = {.shader = "penalize",
+                         .groups = sizes[0] * pln_vk_divide_up(sizes[1], PLN_VK_PENALIZE_SPAN)};
+    pln_vk_penalize_arguments a = {
+        .logits = pln_vk_fixed(&d, PLN_VK_X, pln_vk_array_of(in[0], 1)),
+        .result = pln_vk_array_of(kernel->main.outputs[0], 1),
+        .tokens = in[1]->address,
+        .penalties = in[2]->address,
+        .vocabulary = (uint32_t)sizes[1],
+        .token_count = (uint32_t)in[1]->shape.dims[1],
+    };
+    pln_vk_emit(r, &d, &a, sizeof a);
+}

@@ -1,0 +1,232 @@
+/* Device memory. Drivers allow few allocations and round each far up, so small ones share blocks.
+ */
+#include <stdlib.h>
+
+#include "backends/vulkan/state.h"
+#include "core/arguments.h"
+
+enum { SHARED_BLOCK_BYTES = 64 << 20, LARGEST_SHARING = 16 << 20 };
+
+#define MAPPABLE (VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT)
+
+/* The first of the allowed types with these flags, or -1. Drivers list the plainest first. */
+static int find_type(const pln_vk *vk, uint32_t allowed, VkMemoryPropertyFlags flags) {
+    for (uint32_t i = 0; i < vk->memory_types.memoryTypeCount; i++) {
+        if (allowed >> i & 1 && (vk->memory_types.memoryTypes[i].propertyFlags & flags) == flags)
+            return (int)i;
+    }
+    return -1;
+}
+
+static int choose_type(const pln_vk *vk, uint32_t allowed, bool is_on_host) {
+    VkMemoryPropertyFlags flags = is_on_host ? 0 : VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+    if (!is_on_host && !vk->can.is_unified)
+        return find_type(vk, allowed, flags);
+    int cached = find_type(vk, allowed, flags | MAPPABLE | VK_MEMORY_PROPERTY_HOST_CACHED_BIT);
+    return cached >= 0 ? cached : find_type(vk, allowed, flags | MAPPABLE);
+}
+
+static uint32_t heap_of(const pln_vk *vk, int type) {
+    return vk->memory_types.memoryTypes[type < 0 ? 0 : type].heapIndex;
+}
+
+void pln_vk_open_memory(pln_vk *vk) {
+    VkPhysicalDeviceMemoryProperties2 properties = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2};
+    pln_vk_api.vkGetPhysicalDeviceMemoryProperties2(vk->physical, &properties);
+    vk->memory_types = properties.memoryProperties;
+    /* Some drivers let the host map only a small window, in a heap of its own. */
+    vk->heap = heap_of(vk, find_type(vk, UINT32_MAX, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT));
+    int type = choose_type(vk, UINT32_MAX, false);
+    vk->can.is_unified &= type >= 0 && heap_of(vk, type) == vk->heap;
+}
+
+static size_t unallocated_bytes(const pln_vk *vk) {
+    size_t total = vk->memory_types.memoryHeaps[vk->heap].size;
+    return total > vk->allocated_bytes ? total - vk->allocated_bytes : 0;
+}
+
+size_t pln_vk_free_bytes(pln_vk *vk) {
+    pthread_mutex_lock(&vk->memory_lock);
+    size_t bytes = unallocated_bytes(vk);
+    pthread_mutex_unlock(&vk->memory_lock);
+    if (!vk->can.has_budget)
+        return bytes;
+    VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
+    VkPhysicalDeviceMemoryProperties2 properties = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2, .pNext = &budget};
+    pln_vk_api.vkGetPhysicalDeviceMemoryProperties2(vk->physical, &properties);
+    size_t most = budget.heapBudget[vk->heap], used = budget.heapUsage[vk->heap];
+    size_t left = most > used ? most - used : 0;
+    return left < bytes ? left : bytes;
+}
+
+void pln_vk_block_free(pln_vk *vk, pln_vk_block *block) {
+    pln_vk_api.vkDestroyBuffer(vk->device, block->buffer, NULL);
+    pln_vk_api.vkFreeMemory(vk->device, block->memory, NULL);
+    *block = (pln_vk_block){0};
+}
+
+static VkResult back_buffer(pln_vk *vk, bool is_on_host, pln_vk_block *block) {
+    VkMemoryRequirements needs;
+    pln_vk_api.vkGetBufferMemoryRequirements(vk->device, block->buffer, &needs);
+    int type = choose_type(vk, needs.memoryTypeBits, is_on_host);
+    if (type < 0)
+        return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    VkMemoryAllocateFlagsInfo flags = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
+                                       .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
+    VkMemoryAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
+                                 .pNext = is_on_host ? NULL : &flags,
+                                 .allocationSize = needs.size,
+                                 .memoryTypeIndex = (uint32_t)type};
+    VkDeviceMemory memory;
+    VkResult result = pln_vk_api.vkAllocateMemory(vk->device, &info, NULL, &memory);
+    if (result != VK_SUCCESS)
+        return result;
+    block->memory = memory;
+    result = pln_vk_api.vkBindBufferMemory(vk->device, block->buffer, memory, 0);
+    if (result == VK_SUCCESS && (is_on_host || vk->can.is_unified))
+        result = pln_vk_api.vkMapMemory(vk->device, memory, 0, VK_WHOLE_SIZE, 0,
+                                        (void **)&block->mapped);
+    return result;
+}
+
+static VkResult create_block(pln_vk *vk, size_t size, bool is_on_host, pln_vk_block *block) {
+    VkBufferUsageFlags for_shaders = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
+                                     VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
+                                     VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+    VkBufferCreateInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                               .size = size,
+                               .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                                        VK_BUFFER_USAGE_TRANSFER_DST_BIT |
+                                        (is_on_host ? 0 : for_shaders)};
+    VkBuffer buffer;
+    VkResult result = pln_vk_api.vkCreateBuffer(vk->device, &info, NULL, &buffer);
+    if (result != VK_SUCCESS)
+        return result;
+    *block = (pln_vk_block){.buffer = buffer, .size = size};
+    result = back_buffer(vk, is_on_host, block);
+    if (result != VK_SUCCESS)
+        pln_vk_block_free(vk, block);
+    else if (!is_on_host)
+        block->address = pln_vk_api.vkGetBufferDeviceAddress(
+            vk->device,
+            &(VkBufferDeviceAddressInfo){.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
+                                         .buffer = buffer});
+    return result;
+}
+
+pln_status pln_vk_host_block_new(pln_vk *vk, size_t size, pln_vk_block *block) {
+    return pln_vk_check(create_block(vk, size, true, block), "making room for transfers");
+}
+
+/* Puts the piece in the first gap that holds it. */
+static bool place_in(pln_vk_block *block, pln_vk_piece *piece) {
+    size_t offset = pln_vk_align(block->address) - block->address;
+    pln_vk_piece **link = &block->pieces;
+    for (; *link && (*link)->offset - offset < piece->size; link = &(*link)->next)
+        offset = (*link)->offset + (*link)->size;
+    if (block->size - offset < piece->size)
+        return false;
+    *piece = (pln_vk_piece){*link, block, offset, piece->size};
+    *link = piece;
+    return true;
+}
+
+/* Some drivers would hand out more than they have, and fail only when it is touched. */
+static VkResult place_in_new_block(pln_vk *vk, size_t size, pln_vk_piece *piece) {
+    if (size > unallocated_bytes(vk))
+        return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    pln_vk_block *block = malloc(sizeof *block);
+    VkResult result = block ? create_block(vk, size, false, block) : VK_ERROR_OUT_OF_HOST_MEMORY;
+    if (result != VK_SUCCESS) {
+        free(block);
+        return result;
+    }
+    block->next = vk->blocks;
+    vk->blocks = block;
+    vk->allocated_bytes += size;
+    return place_in(block, piece) ? VK_SUCCESS : VK_ERROR_OUT_OF_DEVICE_MEMORY;
+}
+
+static VkResult place(pln_vk *vk, pln_vk_piece *piece) {
+    if (piece->size <= LARGEST_SHARING) {
+        for (pln_vk_block *block = vk->blocks; block; block = block->next) {
+            if (place_in(block, piece))
+                return VK_SUCCESS;
+        }
+        if (SHARED_BLOCK_BYTES <= vk->can.largest_allocation &&
+            place_in_new_block(vk, SHARED_BLOCK_BYTES, piece) == VK_SUCCESS)
+            return VK_SUCCESS;
+    }
+    return place_in_new_block(vk, piece->size + PLN_MEMORY_ALIGNMENT, piece);
+}
+
+pln_status pln_vk_allocate(pln_device *device, size_t size, pln_memory *memory) {
+    pln_vk *vk = device->state;
+    size_t most = vk->can.largest_allocation - 2 * PLN_MEMORY_ALIGNMENT;
+    if (size > most)
+        return pln_fail(PLN_ERROR_MEMORY,
+                        "device %s has no memory for %zu bytes: it allocates at most %zu at once",
+                        device->name, size, most);
+    pln_vk_piece *piece = calloc(1, sizeof *piece);
+    if (!piece)
+        return pln_fail_host_memory("allocating device memory");
+    piece->size = pln_vk_align(size);
+    pthread_mutex_lock(&vk->memory_lock);
+    VkResult result = place(vk, piece);
+    pthread_mutex_unlock(&vk->memory_lock);
+    if (result == VK_SUCCESS) {
+        *memory = (pln_memory){piece->block->address + piece->offset, size, piece};
+        return PLN_OK;
+    }
+    free(piece);
+    if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY)
+        return pln_fail(PLN_ERROR_MEMORY, "device %s has no memory for %zu bytes", device->name,
+                        size);
+    return pln_vk_check(result, "allocating device memory");
+}
+
+static void remove_block(pln_vk *vk, pln_vk_block *block) {
+    pln_vk_block **link = &vk->blocks;
+    while (*link != block)
+        link = &(*link)->next;
+    *link = block->next;
+    vk->allocated_bytes -= block->size;
+    pln_vk_block_free(vk, block);
+    free(block);
+}
+
+/* A piece can be used again at once, since the queue is in order, but a block must be idle before
+ * it goes. The last shared one stays, or every small tensor could cost a block's life. */
+void pln_vk_release(pln_device *device, pln_memory *memory) {
+    pln_vk *vk = device->state;
+    pln_vk_piece *piece = memory->handle;
+    if (!piece)
+        return;
+    pln_vk_block *block = piece->block;
+    pthread_mutex_lock(&vk->memory_lock);
+    pln_vk_piece **link = &block->pieces;
+    while (*link != piece)
+        link = &(*link)->next;
+    *link = piece->next;
+    bool stays = block->size == SHARED_BLOCK_BYTES && vk->allocated_bytes == block->size;
+    if (!block->pieces && !stays) {
+        pln_vk_drain(vk);
+        remove_block(vk, block);
+    }
+    pthread_mutex_unlock(&vk->memory_lock);
+    free(piece);
+    *memory = (pln_memory){0};
+}
+
+void pln_vk_close_memory(pln_vk *vk) {
+    while (vk->blocks)
+        remove_block(vk, vk->blocks);
+}
+
+char *pln_vk_mapped(const pln_memory *memory) {
+    const pln_vk_piece *piece = memory->handle;
+    return piece->block->mapped ? piece->block->mapped + piece->offset : NULL;
+}

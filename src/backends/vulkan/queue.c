@@ -1,0 +1,304 @@
+/* The device's one queue. Transfers gather in a batch, with their data in its share of a staging
+ * block, and go with the next submission, or sooner if the host needs their result. */
+#include <string.h>
+
+#include "backends/vulkan/state.h"
+
+enum { STAGING_BYTES = 2 << 20, STAGING_ALIGNMENT = 16 };
+
+static VkResult create_objects(pln_vk *vk) {
+    pln_vk_queue *q = &vk->queue;
+    VkSemaphoreTypeCreateInfo type = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
+                                      .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
+    VkSemaphoreCreateInfo semaphore = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO,
+                                       .pNext = &type};
+    VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                    .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
+                                    .queueFamilyIndex = vk->can.family};
+    VkResult result = pln_vk_api.vkCreateSemaphore(vk->device, &semaphore, NULL, &q->timeline);
+    if (result == VK_SUCCESS)
+        result = pln_vk_api.vkCreateCommandPool(vk->device, &pool, NULL, &q->pool);
+    for (int i = 0; i < PLN_VK_BATCHES && result == VK_SUCCESS; i++) {
+        VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                            .commandPool = q->pool,
+                                            .commandBufferCount = 2};
+        VkCommandBuffer pair[2] = {0};
+        result = pln_vk_api.vkAllocateCommandBuffers(vk->device, &info, pair);
+        q->batches[i] = (pln_vk_batch){pair[0], pair[1], 0};
+    }
+    return result;
+}
+
+pln_status pln_vk_open_queue(pln_vk *vk) {
+    pln_vk_api.vkGetDeviceQueue(vk->device, vk->can.family, 0, &vk->queue.queue);
+    pln_status status = pln_vk_check(create_objects(vk), "opening the device");
+    if (status != PLN_OK)
+        return status;
+    return pln_vk_host_block_new(vk, (size_t)PLN_VK_BATCHES * STAGING_BYTES, &vk->queue.staging);
+}
+
+void pln_vk_close_queue(pln_vk *vk) {
+    (void)pln_vk_api.vkDeviceWaitIdle(vk->device);
+    pln_vk_api.vkDestroyCommandPool(vk->device, vk->queue.pool, NULL);
+    pln_vk_api.vkDestroySemaphore(vk->device, vk->queue.timeline, NULL);
+    pln_vk_block_free(vk, &vk->queue.staging);
+}
+
+void pln_vk_full_barrier(VkCommandBuffer commands) {
+    VkPipelineStageFlags stages =
+        VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+    VkAccessFlags writes = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
+    VkMemoryBarrier barrier = {.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
+                               .srcAccessMask = writes,
+                               .dstAccessMask =
+                                   writes | VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_UNIFORM_READ_BIT |
+                                   VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_HOST_READ_BIT};
+    pln_vk_api.vkCmdPipelineBarrier(commands, stages, stages | VK_PIPELINE_STAGE_HOST_BIT, 0, 1,
+                                    &barrier, 0, NULL, 0, NULL);
+}
+
+static VkResult wait_for(pln_vk *vk, uint64_t serial) {
+    VkSemaphoreWaitInfo info = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
+                                .semaphoreCount = 1,
+                                .pSemaphores = &vk->queue.timeline,
+                                .pValues = &serial};
+    return pln_vk_api.vkWaitSemaphores(vk->device, &info, UINT64_MAX);
+}
+
+/* The functions down to `leave` need the lock, and do nothing after a failure. */
+
+static bool succeeds(pln_vk_queue *q, VkResult result) {
+    if (q->failure == VK_SUCCESS)
+        q->failure = result;
+    return q->failure == VK_SUCCESS;
+}
+
+static pln_vk_batch *next_batch(pln_vk_queue *q) {
+    return &q->batches[q->submitted % PLN_VK_BATCHES];
+}
+
+static size_t staging_offset(const pln_vk_queue *q) {
+    return q->submitted % PLN_VK_BATCHES * STAGING_BYTES + q->staged_bytes;
+}
+
+static bool begin(pln_vk *vk, VkCommandBuffer commands) {
+    pln_vk_queue *q = &vk->queue;
+    VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
+                                     .flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT};
+    return q->failure == VK_SUCCESS && succeeds(q, wait_for(vk, next_batch(q)->serial)) &&
+           succeeds(q, pln_vk_api.vkBeginCommandBuffer(commands, &info));
+}
+
+/* Everything that is queued ends with a barrier, so nothing needs to start with one. */
+static void record_copy(VkCommandBuffer commands, VkBuffer target, size_t target_offset,
+                        VkBuffer source, size_t source_offset, size_t size) {
+    VkBufferCopy region = {source_offset, target_offset, size};
+    pln_vk_api.vkCmdCopyBuffer(commands, source, target, 1, &region);
+}
+
+static VkCommandBuffer open_batch(pln_vk *vk) {
+    pln_vk_queue *q = &vk->queue;
+    if (!q->is_open)
+        q->is_open = begin(vk, next_batch(q)->before);
+    return q->failure == VK_SUCCESS ? next_batch(q)->before : NULL;
+}
+
+/* Submits the open batch, and then whichever of these are not NULL. */
+static void submit(pln_vk *vk, VkCommandBuffer commands, VkCommandBuffer after) {
+    pln_vk_queue *q = &vk->queue;
+    VkCommandBuffer all[3];
+    uint32_t count = 0;
+    if (q->is_open && q->failure == VK_SUCCESS &&
+        succeeds(q, pln_vk_api.vkEndCommandBuffer(next_batch(q)->before)))
+        all[count++] = next_batch(q)->before;
+    if (commands)
+        all[count++] = commands;
+    if (after)
+        all[count++] = after;
+    q->is_open = false;
+    q->staged_bytes = 0;
+
+    uint64_t serial = q->submitted + 1;
+    VkTimelineSemaphoreSubmitInfo signal = {.sType =
+                                                VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
+                                            .signalSemaphoreValueCount = 1,
+                                            .pSignalSemaphoreValues = &serial};
+    VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                         .pNext = &signal,
+                         .commandBufferCount = count,
+                         .pCommandBuffers = all,
+                         .signalSemaphoreCount = 1,
+                         .pSignalSemaphores = &q->timeline};
+    if (count > 0 && q->failure == VK_SUCCESS &&
+        succeeds(q, pln_vk_api.vkQueueSubmit(q->queue, 1, &info, VK_NULL_HANDLE))) {
+        next_batch(q)->serial = serial;
+        q->submitted = serial;
+    }
+}
+
+/* It waits after a failure too, so that nothing is freed under work that still runs. */
+static bool finish(pln_vk *vk) {
+    submit(vk, NULL, NULL);
+    return succeeds(&vk->queue, wait_for(vk, vk->queue.submitted));
+}
+
+static bool is_idle(pln_vk *vk) {
+    pln_vk_queue *q = &vk->queue;
+    uint64_t finished = 0;
+    return !q->is_open &&
+           succeeds(q, pln_vk_api.vkGetSemaphoreCounterValue(vk->device, q->timeline, &finished)) &&
+           finished == q->submitted;
+}
+
+/* Opens a batch with room for some of `*size` bytes, and says how many. */
+static VkCommandBuffer make_room(pln_vk *vk, size_t *size) {
+    *size = *size < STAGING_BYTES ? *size : STAGING_BYTES;
+    if (vk->queue.staged_bytes + *size > STAGING_BYTES)
+        submit(vk, NULL, NULL);
+    return open_batch(vk);
+}
+
+static void stage_write(pln_vk *vk, const pln_vk_piece *piece, size_t offset, const char *data,
+                        size_t size) {
+    pln_vk_queue *q = &vk->queue;
+    for (size_t done = 0, step = 0; done < size; done += step) {
+        step = size - done;
+        VkCommandBuffer commands = make_room(vk, &step);
+        if (!commands)
+            return;
+        memcpy(q->staging.mapped + staging_offset(q), data + done, step);
+        record_copy(commands, piece->block->buffer, piece->offset + offset + done,
+                    q->staging.buffer, staging_offset(q), step);
+        pln_vk_full_barrier(commands);
+        q->staged_bytes += (step + STAGING_ALIGNMENT - 1) / STAGING_ALIGNMENT * STAGING_ALIGNMENT;
+    }
+}
+
+static void stage_read(pln_vk *vk, const pln_vk_piece *piece, size_t offset, char *data,
+                       size_t size) {
+    pln_vk_queue *q = &vk->queue;
+    for (size_t done = 0, step = 0; done < size; done += step) {
+        step = size - done;
+        VkCommandBuffer commands = make_room(vk, &step);
+        if (!commands)
+            return;
+        size_t place = staging_offset(q);
+        record_copy(commands, q->staging.buffer, place, piece->block->buffer,
+                    piece->offset + offset + done, step);
+        pln_vk_full_barrier(commands);
+        if (finish(vk))
+            memcpy(data + done, q->staging.mapped + place, step);
+    }
+}
+
+static pln_vk *enter(pln_vk *vk) {
+    pthread_mutex_lock(&vk->queue.lock);
+    return vk;
+}
+
+static pln_status leave(pln_vk *vk, const char *doing) {
+    VkResult failure = vk->queue.failure;
+    pthread_mutex_unlock(&vk->queue.lock);
+    return pln_vk_check(failure, doing);
+}
+
+pln_status pln_vk_write(pln_device *device, const pln_memory *memory, size_t offset,
+                        const void *data, size_t size) {
+    pln_vk *vk = enter(device->state);
+    char *mapped = pln_vk_mapped(memory);
+    if (mapped && (size > STAGING_BYTES ? finish(vk) : is_idle(vk)))
+        memcpy(mapped + offset, data, size);
+    else
+        stage_write(vk, memory->handle, offset, data, size);
+    return leave(vk, "writing a tensor");
+}
+
+pln_status pln_vk_read(pln_device *device, const pln_memory *memory, size_t offset, void *data,
+                       size_t size) {
+    pln_vk *vk = enter(device->state);
+    const char *mapped = pln_vk_mapped(memory);
+    if (!mapped)
+        stage_read(vk, memory->handle, offset, data, size);
+    else if (finish(vk))
+        memcpy(data, mapped + offset, size);
+    return leave(vk, "reading a tensor");
+}
+
+pln_status pln_vk_copy(pln_device *device, const pln_memory *target, size_t target_offset,
+                       const pln_memory *source, size_t source_offset, size_t size) {
+    pln_vk *vk = enter(device->state);
+    const pln_vk_piece *to = target->handle, *from = source->handle;
+    VkCommandBuffer commands = size > 0 ? open_batch(vk) : NULL;
+    if (commands) {
+        record_copy(commands, to->block->buffer, to->offset + target_offset, from->block->buffer,
+                    from->offset + source_offset, size);
+        pln_vk_full_barrier(commands);
+    }
+    return leave(vk, "copying a tensor");
+}
+
+/* The device fills only whole words. */
+pln_status pln_vk_fill(pln_device *device, const pln_memory *memory, size_t offset, uint8_t byte,
+                       size_t size) {
+    pln_vk *vk = enter(device->state);
+    const pln_vk_piece *piece = memory->handle;
+    uint32_t word = byte * 0x01010101u;
+    size_t head = -offset % 4 < size ? -offset % 4 : size, tail = (size - head) % 4;
+    stage_write(vk, piece, offset, (const char *)&word, head);
+    stage_write(vk, piece, offset + size - tail, (const char *)&word, tail);
+    VkCommandBuffer commands = size > head + tail ? open_batch(vk) : NULL;
+    if (commands) {
+        pln_vk_api.vkCmdFillBuffer(commands, piece->block->buffer, piece->offset + offset + head,
+                                   size - head - tail, word);
+        pln_vk_full_barrier(commands);
+    }
+    return leave(vk, "filling a tensor");
+}
+
+static void record_fetches(VkCommandBuffer commands, const pln_vk_fetch *fetches, size_t count) {
+    for (const pln_vk_fetch *f = fetches; f < fetches + count; f++) {
+        const pln_vk_piece *piece = f->source->handle;
+        record_copy(commands, f->target->buffer, f->target_offset, piece->block->buffer,
+                    piece->offset + f->source_offset, f->size);
+    }
+    pln_vk_full_barrier(commands);
+    for (const pln_vk_fetch *f = fetches; f < fetches + count; f++) {
+        const pln_vk_piece *piece = f->source->handle;
+        if (!f->clears_source)
+            continue;
+        pln_vk_api.vkCmdFillBuffer(commands, piece->block->buffer, piece->offset + f->source_offset,
+                                   f->size, 0);
+        pln_vk_full_barrier(commands);
+    }
+}
+
+pln_status pln_vk_enqueue(pln_vk *vk, VkCommandBuffer commands, const pln_vk_fetch *fetches,
+                          size_t fetch_count, uint64_t *serial) {
+    pln_vk_queue *q = &enter(vk)->queue;
+    VkCommandBuffer after = next_batch(q)->after;
+    if (begin(vk, after)) {
+        record_fetches(after, fetches, fetch_count);
+        succeeds(q, pln_vk_api.vkEndCommandBuffer(after));
+    }
+    submit(vk, commands, after);
+    *serial = q->submitted;
+    return leave(vk, "submitting a program");
+}
+
+pln_status pln_vk_await(pln_vk *vk, uint64_t serial) {
+    VkResult result = wait_for(vk, serial);
+    if (result == VK_SUCCESS)
+        return PLN_OK;
+    succeeds(&enter(vk)->queue, result);
+    return leave(vk, "running a program");
+}
+
+pln_status pln_vk_finish(pln_vk *vk) {
+    finish(enter(vk));
+    return leave(vk, "waiting for its work");
+}
+
+void pln_vk_drain(pln_vk *vk) {
+    finish(enter(vk));
+    pthread_mutex_unlock(&vk->queue.lock);
+}

@@ -1,0 +1,17 @@
+// The first half of argmax, top-k and sampling: eight threads find the largest key of each chunk.
+#version 460
+#include "common.glsl"
+#include "keys.glsl"
+
+void main() {
+    uint number = grid_thread() / 8, row = number, lane = thread_index() % 8;
+    uint first = split_off(row, args.chunks) * PLN_VK_RANKING_CHUNK;
+    Key largest = 0;
+    [[unroll]] for (uint i = 0; i < unrolled(PLN_VK_RANKING_CHUNK); i += 8)
+        largest = max(largest, key_at(min(row, args.rows - 1), min(first + i + lane, args.columns - 1)));
+    largest = largest_key(largest, 8);
+    if (row < args.rows && lane == 0) {
+        LongTarget target = LongTarget(at(args.maxima, number, 8));
+        target.value = largest;
+    }
+}

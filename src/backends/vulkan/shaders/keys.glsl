@@ -1,0 +1,41 @@
+// A key orders a row's elements: by value, with NaN the largest, and then by lower index. None is 0.
+
+ARGUMENTS(pln_vk_selection_arguments);
+
+#define Key uint64_t
+
+Key make_key(float value, uint index) {
+    uint bits = floatBitsToUint(value), magnitude = bits & 0x7fffffffu;
+    uint order = magnitude > 0x7f800000u ? 0xffffffffu : bits > 0x80000000u ? ~bits : bits | 0x80000000u;
+    return packUint2x32(uvec2(~index, order));
+}
+
+float key_value(Key key) {
+    uint order = uint(key >> 32);
+    return uintBitsToFloat(order >= 0x80000000u ? order & 0x7fffffffu : ~order);
+}
+
+uint key_index(Key key) {
+    return ~uint(key);
+}
+
+Key key_at(uint row, uint index) {
+    return make_key(load(trait(X_TRAIT, args.x), row * args.columns + index), index);
+}
+
+shared Key team_keys[THREADS];
+
+// The largest key of a team, which the whole group must ask for together.
+Key largest_key(Key key, uint team) {
+    uint thread = thread_index(), width = min(team, WIDTH);
+    for (uint distance = 1; distance < width; distance *= 2)
+        key = max(key, packUint2x32(subgroupShuffleXor(unpackUint2x32(key), distance)));
+    if (team <= WIDTH)
+        return key;
+    barrier();
+    team_keys[thread] = key;
+    barrier();
+    for (uint i = 0; i < team; i += width)
+        key = max(key, team_keys[thread / team * team + i]);
+    return key;
+}

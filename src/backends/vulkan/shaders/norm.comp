@@ -1,0 +1,47 @@
+// A residual add, a norm and an epilogue. A team takes a row, and reads it again from the caches
+// once it has the statistics. X is x, Y the residual and Z their sum.
+#version 460
+#include "common.glsl"
+
+ARGUMENTS(pln_vk_norm_arguments);
+#define EPILOGUE args.epilogue
+#include "epilogue.glsl"
+#include "team.glsl"
+#include "norm.glsl"
+
+vec4 load_norm_input(uint index, uint count) {
+    pln_vk_array residual = trait(Y_TRAIT, args.residual);
+    precise vec4 x = load_quad(trait(X_TRAIT, args.x), index, count);
+    if (residual.form != 0)
+        x = round_to(trait(DTYPE_TRAIT, args.dtype), x + load_quad(residual, index, count));
+    return x;
+}
+
+void main() {
+    uint columns = trait(COLUMNS_TRAIT, args.columns), team = row_team(columns);
+    uint row = group_index() * (THREADS / team) + thread_index() / team;
+    uint start = min(row, args.rows - 1) * columns;
+    pln_vk_norm norm = trait(NORM_TRAIT, args.norm);
+    vec2 statistics = norm_statistics(norm, start, columns);
+    if (row >= args.rows)
+        return;
+
+    pln_vk_array sum = trait(Z_TRAIT, args.sum);
+    for (uint first = thread_index() % team * 4; first < columns; first += 16 * team) {
+        mat4 inputs, results;
+        [[unroll]] for (uint i = 0; i < unrolled(4); i++) {
+            uint column = min(first + 4 * i * team, (columns - 1) & ~3u), count = columns - column;
+            inputs[i] = load_norm_input(start + column, count);
+            results[i] = normalize_quad(norm, statistics, inputs[i], start, column, count);
+        }
+        [[unroll]] for (uint i = 0; i < unrolled(4); i++) {
+            uint column = first + 4 * i * team, count = columns - column;
+            if (column >= columns)
+                continue;
+            finish_quad(trait(OUTPUT_TRAIT, args.result), columns, row, column, count,
+                        round_to(trait(DTYPE_TRAIT, args.dtype), results[i]));
+            if (sum.form != 0)
+                store_quad(sum, start + column, count, inputs[i]);
+        }
+    }
+}
