@@ -349,6 +349,19 @@ def split_on(regex):
     return {"pre_tokenizer": {"type": "Split", "pattern": {"Regex": regex}, "behavior": "Isolated"}}
 
 
+def replace_in_added(pattern, content, count, before=()):
+    replace = {"type": "Replace", "pattern": pattern, "content": "x"}
+    return {
+        "normalizer": {"type": "Sequence", "normalizers": [*before, replace]},
+        "added_tokens": [{"id": 0, "content": content, "normalized": True}] * count,
+    }
+
+
+def splits_on(regex, count):
+    steps = [split_on(regex)["pre_tokenizer"]] * count
+    return {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -370,6 +383,13 @@ def split_on(regex):
             },
             "normalising the added tokens",
         ),
+        # Each stays within PCRE2's own limit, and would take from seconds to minutes.
+        (replace_in_added({"Regex": r"(a|aa)+\d"}, "a" * 18, 20_000), "patterns take over"),
+        (replace_in_added({"Regex": r"(?:(?=.*+$).)*+\d"}, "a" * 4096, 1), "patterns take over"),
+        (replace_in_added({"String": "a" * 999 + "baa"}, "a" * 4096, 1000), "patterns take over"),
+        (splits_on("(?i)" + "[!-\U0010ffff]" * 32, 16), "patterns take over"),
+        (split_on("(?i)" + "[!-\U0010ffff]" * 2000), "ignores case has more than 32 hyphens"),
+        (replace_in_added({"String": "a"}, "\ufdfa" * 1000, 1, [{"type": "NFKD"}]), "grows past"),
         (split_on("("), "does not compile"),
         (split_on("[a&&[^b]]"), "nested character classes"),
     ],
@@ -390,6 +410,15 @@ def test_added_tokens_that_differ_in_one_byte(tmp_path):
 def test_a_file_cut_short(tmp_path):
     with pytest.raises(PlanishError, match="tokenizer.json: the JSON is cut short"):
         Tokenizer(write_checkpoint(tmp_path, source("qwen2")[:9000]))
+
+
+def test_many_added_tokens_pass_through_a_cheap_pattern(tmp_path):
+    tokenizer = tokenizers.Tokenizer.from_str(source("qwen2"))
+    tokenizer.normalizer = tokenizers.normalizers.Replace(tokenizers.Regex(r"\s+"), " ")
+    tokenizer.add_tokens([f"<added \t token {number}>" for number in range(5000)])
+    ours, judge = both(tmp_path, tokenizer.to_str())
+    text = "a<added token\n7>  <added token 4999>"
+    assert ours.encode(text) == judge.encode(text).ids
 
 
 def test_a_runaway_pattern_is_an_error(tmp_path):

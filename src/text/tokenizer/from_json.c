@@ -92,9 +92,10 @@ static pln_status read_added_token(pln_tokenizer *tokenizer, const json_object *
 static pln_status read_root(pln_tokenizer *tokenizer, const json_object *root,
                             const pln_tables *tables) {
     PLN_TRY(read_model(tokenizer, pln_json_object(root, "model"), tables));
-    PLN_TRY(pln_tokenizer_read_stages(tokenizer, root));
+    pln_pattern_budget budget = pln_pattern_budget_start();
+    PLN_TRY(pln_tokenizer_read_stages(tokenizer, root, &budget));
     const json_object *added = pln_json_array(root, "added_tokens");
-    pln_normalize_scratch scratch = {0};
+    pln_normalize_scratch scratch = {.matcher.budget = &budget};
     pln_status status = PLN_OK;
     for (size_t i = 0; i < pln_json_length(added) && status == PLN_OK; i++)
         status = read_added_token(tokenizer, json_object_array_get_idx(added, i), &scratch);

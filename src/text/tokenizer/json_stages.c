@@ -3,6 +3,7 @@
 /* One component of a stage, as it is being read. */
 typedef struct component {
     pln_tokenizer *tokenizer;
+    const pln_pattern_budget *budget;
     const json_object *json;
     const char *stage, *type;
     bool after_fuse; /* an earlier decoder has joined the tokens into one text */
@@ -31,14 +32,15 @@ static pln_status read_affix(const component *c, const char *key, pln_affix *aff
     return text ? pln_affix_set(affix, text) : lacks(c, key);
 }
 
-static pln_status read_pattern(const component *c, pln_pattern **pattern) {
+static pln_status read_pattern(const component *c, int flags, pln_pattern **pattern) {
     const json_object *json = pln_json_object(c->json, "pattern");
     bool literal = pln_json_string(json, "String") != NULL;
     json_object *source = pln_json_get(json, literal ? "String" : "Regex");
     if (!json_object_is_type(source, json_type_string))
         return lacks(c, "pattern");
     pln_slice text = {json_object_get_string(source), (size_t)json_object_get_string_len(source)};
-    return pln_pattern_compile(text, literal, pattern);
+    PLN_TRY(pln_pattern_budget_check(c->budget));
+    return pln_pattern_compile(text, literal ? flags | PLN_PATTERN_LITERAL : flags, pattern);
 }
 
 static pln_status add_normalizer(const component *c, pln_normalize_kind kind) {
@@ -47,7 +49,7 @@ static pln_status add_normalizer(const component *c, pln_normalize_kind kind) {
         PLN_TRY(read_affix(c, "prepend", &step.affix));
     if (kind == PLN_NORMALIZE_REPLACE) {
         PLN_TRY(read_affix(c, "content", &step.affix));
-        PLN_TRY(read_pattern(c, &step.pattern));
+        PLN_TRY(read_pattern(c, PLN_PATTERN_BUDGETED, &step.pattern));
     }
     return pln_normalizer_add(&c->tokenizer->normalizer, step);
 }
@@ -117,7 +119,7 @@ static pln_status read_metaspace_splitter(const component *c, pln_splitter *spli
     if (!flag(c, "split", true))
         return PLN_OK;
     step.kind = PLN_SPLIT_MERGED_WITH_NEXT;
-    PLN_TRY(pln_pattern_compile(pln_slice_of(step.affix.text), true, &step.pattern));
+    PLN_TRY(pln_pattern_compile(pln_slice_of(step.affix.text), PLN_PATTERN_LITERAL, &step.pattern));
     return pln_splitter_add(splitter, step);
 }
 
@@ -152,7 +154,7 @@ static pln_status read_pre_tokenizer(component *c) {
         return pln_splitter_add_regex(splitter, step.kind, PLN_PUNCTUATION_PATTERN);
     if (!same(c->type, "Split"))
         return unsupported(c, "");
-    PLN_TRY(read_pattern(c, &step.pattern));
+    PLN_TRY(read_pattern(c, 0, &step.pattern));
     return pln_splitter_add(splitter, step);
 }
 
@@ -274,14 +276,15 @@ static pln_status read_component(const stage *s, const json_object *json, compon
     return PLN_OK;
 }
 
-pln_status pln_tokenizer_read_stages(pln_tokenizer *tokenizer, const json_object *root) {
+pln_status pln_tokenizer_read_stages(pln_tokenizer *tokenizer, const json_object *root,
+                                     const pln_pattern_budget *budget) {
     static const stage stages[] = {{"normalizer", "normalizers", read_normalizer},
                                    {"pre_tokenizer", "pretokenizers", read_pre_tokenizer},
                                    {"post_processor", "processors", read_post_processor},
                                    {"decoder", "decoders", read_decoder}};
     for (size_t i = 0; i < sizeof stages / sizeof *stages; i++) {
         const json_object *json = pln_json_get(root, stages[i].name);
-        component c = {.tokenizer = tokenizer, .stage = stages[i].name};
+        component c = {.tokenizer = tokenizer, .budget = budget, .stage = stages[i].name};
         if (json)
             PLN_TRY(read_component(&stages[i], json, &c));
     }

@@ -1,6 +1,13 @@
 #include "text/tokenizer/pattern.h"
 
+#include <time.h>
+
 #define MAX_PATTERN_BYTES 16384
+#define MAX_CASELESS_HYPHENS 32
+#define MAX_JIT_BYTES 8192 /* of a compiled pattern; the JIT takes quadratic time on some */
+#define MAX_BUDGETED_TEXT_BYTES 4096 /* so that no one item of a pattern runs for long */
+#define BUDGET_SECONDS 0.25
+#define WORK_BETWEEN_CHECKS (1 << 16)
 
 /* Unicode's White_Space. PCRE2's own \s takes in U+180E as well. */
 #define SPACES "\\t-\\r\\x{85}\\p{Z}"
@@ -61,26 +68,95 @@ static pln_status compile(pln_slice source, uint32_t options, pln_pattern **patt
     if (!*pattern)
         return engine_failure("a pattern does not compile", code);
     /* Where the system forbids a JIT, matching falls to the interpreter. */
-    pcre2_jit_compile(*pattern, PCRE2_JIT_COMPLETE);
+    size_t size = 0;
+    pcre2_pattern_info(*pattern, PCRE2_INFO_SIZE, &size);
+    if (size <= MAX_JIT_BYTES)
+        pcre2_jit_compile(*pattern, PCRE2_JIT_COMPLETE);
     return PLN_OK;
 }
 
-pln_status pln_pattern_compile(pln_slice source, bool literal, pln_pattern **pattern) {
+/* Where case is ignored, PCRE2 visits every character of a range to compile it, and there may be a
+ * million. This counts too many rather than parse the pattern. */
+static pln_status check_caseless_ranges(pln_slice source) {
+    bool in_options = false, is_caseless = false;
+    size_t hyphens = 0;
+    for (size_t at = 1; at < source.length; at++) {
+        char c = source.data[at];
+        if (c == '?' && source.data[at - 1] == '(')
+            in_options = true;
+        else if (c == ':' || c == ')')
+            in_options = false;
+        is_caseless |= in_options && c == 'i';
+        hyphens += c == '-';
+    }
+    if (is_caseless && hyphens > MAX_CASELESS_HYPHENS)
+        return pln_fail(PLN_ERROR_LIMIT, "a pattern that ignores case has more than %d hyphens",
+                        MAX_CASELESS_HYPHENS);
+    return PLN_OK;
+}
+
+pln_status pln_pattern_compile(pln_slice source, int flags, pln_pattern **pattern) {
     if (source.length > MAX_PATTERN_BYTES)
         return pln_fail(PLN_ERROR_LIMIT, "a pattern is longer than %d bytes", MAX_PATTERN_BYTES);
-    if (literal)
-        return compile(source, PCRE2_LITERAL, pattern);
+    uint32_t options = flags & PLN_PATTERN_BUDGETED ? PCRE2_AUTO_CALLOUT : 0;
+    if (flags & PLN_PATTERN_LITERAL)
+        return compile(source, options | PCRE2_LITERAL, pattern);
+    PLN_TRY(check_caseless_ranges(source));
     pln_buffer translated = {0};
     pln_status status = translate(source, &translated);
     if (status == PLN_OK)
         status = compile(pln_slice_of_buffer(&translated),
-                         PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, pattern);
+                         options | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, pattern);
     pln_buffer_free(&translated);
     return status;
 }
 
 void pln_pattern_free(pln_pattern *pattern) {
     pcre2_code_free(pattern);
+}
+
+static double thread_seconds(void) {
+    struct timespec now = {0};
+    (void)clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+pln_pattern_budget pln_pattern_budget_start(void) {
+    return (pln_pattern_budget){.deadline = thread_seconds() + BUDGET_SECONDS};
+}
+
+pln_status pln_pattern_budget_check(const pln_pattern_budget *budget) {
+    if (thread_seconds() <= budget->deadline)
+        return PLN_OK;
+    return pln_fail(PLN_ERROR_LIMIT,
+                    "the patterns take over %d ms to compile and to apply to the added tokens",
+                    (int)(1000 * BUDGET_SECONDS));
+}
+
+/* Called before each item of a budgeted pattern. The clock costs far more than most items do. */
+static int spend_budget(pcre2_callout_block *step, void *user) {
+    pln_pattern_budget *budget = user;
+    budget->unchecked += 64 + step->subject_length * step->next_item_length;
+    if (budget->unchecked < WORK_BETWEEN_CHECKS)
+        return 0;
+    budget->unchecked = 0;
+    return pln_pattern_budget_check(budget) == PLN_OK ? 0 : PCRE2_ERROR_CALLOUT;
+}
+
+static uint32_t at_most_32_bits(uint64_t value) {
+    return value > UINT32_MAX ? UINT32_MAX : (uint32_t)value;
+}
+
+/* Room to backtrack over the whole text a few times, and no more. */
+static pln_status set_limits(pln_matcher *matcher, uint64_t length) {
+    if (matcher->budget && length > MAX_BUDGETED_TEXT_BYTES)
+        return pln_fail(PLN_ERROR_LIMIT, "an added token grows past %d bytes before a pattern",
+                        MAX_BUDGETED_TEXT_BYTES);
+    uint64_t heap_kibibytes = (64 << 10) + length;
+    pcre2_set_match_limit(matcher->context, at_most_32_bits(100000 + 16 * length));
+    pcre2_set_heap_limit(matcher->context, at_most_32_bits(heap_kibibytes));
+    pcre2_set_callout(matcher->context, matcher->budget ? spend_budget : NULL, matcher->budget);
+    return PLN_OK;
 }
 
 void pln_matcher_free(pln_matcher *matcher) {
@@ -98,9 +174,7 @@ static pln_status search(pln_scan *scan, size_t from, bool *found) {
     if (!matcher->data || !matcher->context)
         return pln_out_of_memory();
 
-    /* Room to backtrack over the whole text a few times, and no more. */
-    uint64_t steps = 100000 + 16 * (uint64_t)scan->text.length;
-    pcre2_set_match_limit(matcher->context, steps > UINT32_MAX ? UINT32_MAX : (uint32_t)steps);
+    PLN_TRY(set_limits(matcher, scan->text.length));
     uint32_t options = PCRE2_NO_UTF_CHECK | (scan->has_matched ? PCRE2_NOTEMPTY_ATSTART : 0);
     PCRE2_SPTR text = (PCRE2_SPTR)scan->text.data;
     int code = pcre2_match(scan->pattern, text, scan->text.length, from, options, matcher->data,
@@ -109,6 +183,8 @@ static pln_status search(pln_scan *scan, size_t from, bool *found) {
         code = pcre2_match(scan->pattern, text, scan->text.length, from, options | PCRE2_NO_JIT,
                            matcher->data, matcher->context);
     *found = code >= 0;
+    if (code == PCRE2_ERROR_CALLOUT)
+        return PLN_ERROR_LIMIT; /* spend_budget has said why */
     if (!*found)
         return code == PCRE2_ERROR_NOMATCH ? PLN_OK
                                            : engine_failure("the tokenizer's pattern failed", code);

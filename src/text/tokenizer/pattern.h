@@ -10,14 +10,30 @@
 
 typedef pcre2_code pln_pattern;
 
-/* `source` is in Oniguruma's syntax, or plain text if `literal`. */
-pln_status pln_pattern_compile(pln_slice source, bool literal, pln_pattern **pattern);
+enum {
+    PLN_PATTERN_LITERAL = 1,  /* the source is plain text, not Oniguruma's syntax */
+    PLN_PATTERN_BUDGETED = 2, /* a matcher's budget can stop it in mid-search */
+};
+
+pln_status pln_pattern_compile(pln_slice source, int flags, pln_pattern **pattern);
 void pln_pattern_free(pln_pattern *pattern);
+
+/* The processor time that one thread gives a file's patterns while loading it. PCRE2's count of
+ * steps cannot bound that: it starts afresh at each position, and a step may scan the whole text.
+ */
+typedef struct pln_pattern_budget {
+    double deadline;
+    size_t unchecked; /* roughly the most work done since the clock was read */
+} pln_pattern_budget;
+
+pln_pattern_budget pln_pattern_budget_start(void);
+pln_status pln_pattern_budget_check(const pln_pattern_budget *budget);
 
 /* One thread's working memory, for any pattern. Start from {0}. */
 typedef struct pln_matcher {
     pcre2_match_data *data;
     pcre2_match_context *context;
+    pln_pattern_budget *budget; /* or NULL */
 } pln_matcher;
 
 void pln_matcher_free(pln_matcher *matcher);

@@ -98,7 +98,7 @@ pln_status pln_splitter_add(pln_splitter *splitter, pln_split_step step) {
 
 pln_status pln_splitter_add_regex(pln_splitter *splitter, pln_split_kind kind, const char *regex) {
     pln_split_step step = {.kind = kind};
-    PLN_TRY(pln_pattern_compile(pln_slice_of(regex), false, &step.pattern));
+    PLN_TRY(pln_pattern_compile(pln_slice_of(regex), 0, &step.pattern));
     return pln_splitter_add(splitter, step);
 }
 
