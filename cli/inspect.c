@@ -113,13 +113,59 @@ static pln_status open_checkpoint(const cli_call *call, bool download, report *r
     return status ? pln_fail(status, "%s", r->name) : PLN_OK;
 }
 
+static bool is_encoder(const report *r) {
+    const char *type = json_object_get_string(setting(r, "model_type"));
+    return type && (strcmp(type, "bert") == 0 || strcmp(type, "roberta") == 0);
+}
+
+static uint64_t size_setting(const report *r, const char *key, int fallback) {
+    int size = json_object_get_int(setting(r, key));
+    return (uint64_t)(size > 0 ? size : fallback);
+}
+
+/* An embedder leaves out a pooler and any head for training. */
+static pln_status add_encoder_weight(pln_device *device, const pln_tensor_info *tensor,
+                                     uint64_t *total) {
+    if ((!strstr(tensor->name, "embeddings.") && !strstr(tensor->name, "encoder.layer.")) ||
+        strstr(tensor->name, "_ids"))
+        return PLN_OK;
+    size_t bytes = (size_t)tensor->shape.dims[0] * sizeof(float);
+    if (tensor->shape.rank > 1) {
+        pln_status status = pln_weight_size(device, &tensor->encoding, tensor->shape, &bytes);
+        if (status != PLN_OK)
+            return pln_fail(PLN_ERROR_UNSUPPORTED, "%s: %s", tensor->name, pln_last_error());
+    }
+    *total += bytes;
+    return PLN_OK;
+}
+
+/* For one text. An encoder has no cache, and its arena is fullest in attention or in the MLP. */
+static pln_status estimate_encoder(pln_device *device, int asked_length, report *r) {
+    uint64_t length = size_setting(r, "max_position_embeddings", 512);
+    if (asked_length && (uint64_t)asked_length < length)
+        length = (uint64_t)asked_length;
+    uint64_t width = size_setting(r, "hidden_size", 768);
+    uint64_t attention = 3 * width + 2 * size_setting(r, "num_attention_heads", 12) * length;
+    uint64_t mlp = 2 * width + size_setting(r, "intermediate_size", 3072);
+    r->memory = (pln_memory_estimate){
+        .working_bytes = length * (attention > mlp ? attention : mlp) * sizeof(float),
+        .context_length = (int)length};
+    pln_status status = PLN_OK;
+    for (size_t i = 0; i < pln_checkpoint_tensor_count(r->checkpoint) && status == PLN_OK; i++)
+        status = add_encoder_weight(device, pln_checkpoint_tensor(r->checkpoint, i),
+                                    &r->memory.weight_bytes);
+    return status;
+}
+
 static pln_status estimate_memory(const cli_call *call, report *r) {
     pln_device *device;
     pln_status status = cli_open_device(call, &device);
     if (status == PLN_OK)
         status = pln_device_describe(device, &r->device);
     if (status == PLN_OK) {
-        status = pln_model_estimate(device, r->checkpoint, &call->context, &r->memory);
+        status = is_encoder(r)
+                     ? estimate_encoder(device, call->context.context_length, r)
+                     : pln_model_estimate(device, r->checkpoint, &call->context, &r->memory);
         if (status == PLN_ERROR_UNSUPPORTED || status == PLN_ERROR_FORMAT) {
             as_user_knows_it(call, r, pln_last_error(), r->no_estimate, sizeof r->no_estimate);
             status = PLN_OK;
@@ -193,21 +239,13 @@ static void print_memory_line(const char *label, uint64_t bytes) {
     putchar('\n');
 }
 
-static bool is_encoder(const report *r) {
-    const char *type = json_object_get_string(setting(r, "model_type"));
-    return type && (strcmp(type, "bert") == 0 || strcmp(type, "roberta") == 0);
-}
-
 static void print_memory(const report *r) {
-    if (is_encoder(r)) {
-        print_line("memory", "not estimated for an encoder, which `planish embed` runs");
-        return;
-    }
     if (r->no_estimate[0]) {
         print_line("cannot run", r->no_estimate);
         return;
     }
-    printf("memory on %s, for a context of %d tokens\n", r->device.name, r->memory.context_length);
+    printf("memory on %s, for %s of %d tokens\n", r->device.name,
+           is_encoder(r) ? "`planish embed` on one text" : "a context", r->memory.context_length);
     print_memory_line("weights", r->memory.weight_bytes);
     print_memory_line("cache", r->memory.cache_bytes);
     print_memory_line("working", r->memory.working_bytes);
@@ -265,8 +303,7 @@ static void print_json(const report *r) {
         printf("%s\"%s\": %" PRIu64, i ? ", " : "", r->types[i].type, r->types[i].bytes);
     if (r->no_estimate[0]) {
         printf("}, \"memory\": null}\n");
-        if (!is_encoder(r))
-            cli_warning(NULL, r->no_estimate);
+        cli_warning(NULL, r->no_estimate);
         return;
     }
     printf("}, \"memory\": {\"device\": \"%s\", \"context\": %d, \"weight_bytes\": %" PRIu64

@@ -3,6 +3,9 @@
 import json
 import resource
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import family_models
 import numpy as np
@@ -10,7 +13,8 @@ import pytest
 from checkpoint_reader import Checkpoint
 from command import BUILD, logits, planish, refusal, worst_row_error
 from encoded_models import decode_mlx, logits_with
-from raw_files import gguf_bytes, zeros_safetensors
+from raw_files import gguf_bytes
+from test_embed import real_encoder  # noqa: F401
 from tiny_models import TOKENS, load_judge
 
 mx = pytest.importorskip("mlx.core")
@@ -167,8 +171,16 @@ def test_inspect_shows_a_model_that_cannot_run(tmp_path):
     assert "mamba" in shown.split("cannot run")[1].splitlines()[0]
 
 
-def test_inspect_sends_an_encoder_to_embed(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
-    (tmp_path / "model.safetensors").write_bytes(zeros_safetensors({"w": ("F32", [8])}))
-    shown = planish("inspect", tmp_path).stdout
-    assert "planish embed" in shown and "cannot run" not in shown
+@pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
+def test_inspect_estimates_an_encoders_peak(real_encoder):  # noqa: F811
+    shown = planish("inspect", real_encoder, "--json", "--device", "cpu").stdout
+    memory = json.loads(shown)["memory"]
+    command = [BUILD / "planish", "embed", real_encoder, "--device", "cpu", "--threads", "1"]
+    command += ["--max-tokens", str(memory["context"])]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as run:
+        print("word " * memory["context"], file=run.stdin, flush=True)
+        assert json.loads(run.stdout.readline())
+        status = Path(f"/proc/{run.pid}/status").read_text()
+    peak = 1024 * int(status.split("VmHWM:")[1].split()[0])
+    assert memory["total_bytes"] == pytest.approx(peak, rel=0.1)
+    assert "`planish embed` on one text of 64" in planish("inspect", real_encoder, "-c", 64).stdout
