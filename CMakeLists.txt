@@ -26,7 +26,7 @@ if(PLANISH_WERROR)
   add_compile_options(-Werror)
 endif()
 if(PLANISH_SANITIZE)
-  add_compile_options(-fsanitize=${PLANISH_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_compile_options(-fsanitize=${PLANISH_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
   add_link_options(-fsanitize=${PLANISH_SANITIZE})
 endif()
 

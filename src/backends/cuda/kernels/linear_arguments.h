@@ -32,9 +32,9 @@ enum {
     F(PLN_CUDA_INT5, 5, 1, PLN_SCALE_TWO_LEVEL, true)  /* Q5_K */                                  \
     F(PLN_CUDA_INT6, 6, 0, PLN_SCALE_TWO_LEVEL, false) /* Q6_K */
 
-/* Decode cannot spread the work on scales over many rows, so there every encoding that files use
- * has code of its own. To keep the list short, PLN_SCALE_F16 here also stands for PLN_SCALE_BF16,
- * and a shift of 2 for larger ones. */
+/* Decode cannot spread the work on scales over many rows, so there every encoding below 8 bits that
+ * files use has code of its own. To keep the list short, PLN_SCALE_F16 with a bias here also stands
+ * for PLN_SCALE_BF16, and a shift of 2 for 3. */
 #define PLN_DECODE_FORMATS(F)                                                                      \
     F(PLN_CUDA_INT2, 2, 1, PLN_SCALE_F16, true) /* MLX, Q4_1 and Q5_1 */                           \
     F(PLN_CUDA_INT3, 3, 1, PLN_SCALE_F16, true)                                                    \
