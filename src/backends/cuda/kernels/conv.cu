@@ -55,7 +55,7 @@ struct Channel {
                     operand[i] = load(step.operand,
                                       (first + i) * step.row_stride + index * step.column_stride);
             }
-            apply_step(step, sums, operand);
+            apply_step<ROWS, true>(step, sums, operand);
         }
         int64_t places[ROWS];
         bool exists[ROWS];

@@ -16,9 +16,30 @@ DEVICE float gelu(float x) {
 }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2u), which neither cancels nor overflows into NaN. */
-DEVICE float gelu_tanh(float x) {
-    return x * sigmoid(1.59576912f * x * fmaf(0.044715f * x, x, 1.0f));
+DEVICE float gelu_tanh_logit(float x) {
+    return 1.59576912f * x * fmaf(0.044715f * x, x, 1.0f);
 }
+
+DEVICE float gelu_tanh(float x) {
+    return x * sigmoid(gelu_tanh_logit(x));
+}
+
+/* The ops that are a sigmoid times other factors, as one formula without a branch. A factor of 1
+ * changes no bits. */
+struct SigmoidOp {
+    bool is_gelu, is_bare, is_gate, exists;
+
+    DEVICE explicit SigmoidOp(pln_op op)
+        : is_gelu(op == PLN_OP_GELU_TANH || op == PLN_OP_GELU_TANH_MUL),
+          is_bare(op == PLN_OP_SIGMOID || op == PLN_OP_SIGMOID_MUL),
+          is_gate(op == PLN_OP_GELU_TANH_MUL || op == PLN_OP_SIGMOID_MUL),
+          exists(is_gelu || is_bare || op == PLN_OP_SILU) {}
+
+    DEVICE float operator()(float a, float b) const {
+        return (is_bare ? 1.0f : a) * sigmoid(is_gelu ? gelu_tanh_logit(a) : a) *
+               (is_gate ? b : 1.0f);
+    }
+};
 
 DEVICE float soft_cap(float x, float cap) {
     return cap * tanhf(x / cap);
@@ -52,8 +73,9 @@ static __device__ __noinline__ float apply_uncommon_op(pln_op op, float a, float
     }
 }
 
-/* a = op(a, b), rounded to `dtype`, choosing the op once for all N elements. */
-template <int N>
+/* a = op(a, b), rounded to `dtype`, choosing the op once for all N elements. A kernel with few
+ * warps to hide a call's latency asks for SIGMOIDS_INLINE. */
+template <int N, bool SIGMOIDS_INLINE = false>
 DEVICE void apply_op(pln_op op, float (&a)[N], const float (&b)[N], float scalar, pln_dtype dtype) {
     auto each = [&](auto function) {
 #pragma unroll
@@ -68,6 +90,8 @@ DEVICE void apply_op(pln_op op, float (&a)[N], const float (&b)[N], float scalar
         each([](float x, float y) { return silu(x) * y; });
     else if (op == PLN_OP_SCALE)
         each([&](float x, float) { return x * scalar; });
+    else if (SIGMOIDS_INLINE && SigmoidOp(op).exists)
+        each(SigmoidOp(op));
     else if (op != PLN_OP_CAST)
         each([&](float x, float y) { return apply_uncommon_op(op, x, y, scalar); });
 
@@ -78,7 +102,7 @@ DEVICE void apply_op(pln_op op, float (&a)[N], const float (&b)[N], float scalar
 }
 
 /* One step of an epilogue, given its operand's elements. */
-template <int N>
+template <int N, bool SIGMOIDS_INLINE = false>
 DEVICE void apply_step(const pln_cuda_step &step, float (&x)[N], float (&operand)[N]) {
     if (step.operand_is_first) {
 #pragma unroll
@@ -88,7 +112,7 @@ DEVICE void apply_step(const pln_cuda_step &step, float (&x)[N], float (&operand
             x[i] = first;
         }
     }
-    apply_op(step.op, x, operand, step.scalar, step.dtype);
+    apply_op<N, SIGMOIDS_INLINE>(step.op, x, operand, step.scalar, step.dtype);
 }
 
 DEVICE float apply_epilogue(const pln_cuda_epilogue &epilogue, float x, int64_t row,

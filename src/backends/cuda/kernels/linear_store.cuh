@@ -4,6 +4,7 @@
  * 2 * fragment_row() + c / 2 of the strip. */
 #pragma once
 
+#include "batch.cuh"
 #include "linear_parts.cuh"
 
 constexpr int RUN_ROWS = 32;
@@ -79,34 +80,67 @@ struct Run {
         store_common<1>(part, rows);
     }
 
-    /* The pairs move up a place each turn, since registers cannot be indexed. */
+    /* Any gate and epilogue, on the first half of the first strip at once, so that the operands'
+     * loads overlap. The gate is a step before the first, whose operand is the second strip. */
+    DEVICE void finish_quarter(const pln_cuda_part &part, int rows) const {
+        constexpr int COUNT = PAIRS;
+        float values[COUNT], operand[COUNT];
+        int64_t index[COUNT];
+        bool exists[COUNT];
+        auto place = [&](int64_t row_stride, int64_t column_stride) {
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) {
+                int row = min(row_of(i / 2), rows - 1),
+                    at = max(min(column + i % 2, part.columns - 1), 0);
+                index[i] = row * row_stride + at * column_stride;
+                exists[i] = row == row_of(i / 2) && at == column + i % 2;
+            }
+        };
+        memcpy(values, pairs[0], sizeof values), memcpy(operand, pairs[1], sizeof operand);
+        round_all(part.dtype, values), round_all(part.dtype, operand);
+        const pln_cuda_step gate = {{}, 0, 0, part.gate, part.dtype};
+#pragma unroll 1
+        for (int s = part.gate == PLN_OP_NONE ? 0 : -1; s < part.epilogue.count; s++) {
+            const pln_cuda_step step = s < 0 ? gate : part.epilogue.steps[s];
+            if (step.operand.address) {
+                place(step.row_stride, step.column_stride);
+                widen(step.operand.dtype, fetch<1>(step.operand, index), operand);
+            }
+            apply_step<COUNT, true>(step, values, operand);
+        }
+        place(part.columns, 1);
+        store_rounded<1>(part.output, index, exists, values);
+    }
+
+    /* The pairs move up a quarter each turn, since registers cannot be indexed. */
     DEVICE void finish_any(const pln_cuda_part &part, int rows) {
 #pragma unroll 1
-        for (int pair = 0; pair < PAIRS && row_of(pair) < rows; pair++) {
-#pragma unroll 1
-            for (int i = 0; i < (part.gate == PLN_OP_NONE ? 4 : 2); i++) {
-                float2 sums = i < 2 ? pairs[0][0] : pairs[1][0], up = pairs[1][0];
-                int at = column + i / 2 * PLN_STRIP_ROWS + i % 2;
-                if (at >= 0 && at < part.columns)
-                    finish_output(part, i % 2 ? sums.y : sums.x, i % 2 ? up.y : up.x, row_of(pair),
-                                  at);
-            }
+        for (int quarter = 0; quarter < (part.gate == PLN_OP_NONE ? 4 : 2); quarter++) {
+            finish_quarter(part, rows);
+            first_row += quarter % 2 ? -RUN_ROWS / 2 : RUN_ROWS / 2;
+            column += quarter % 2 * PLN_STRIP_ROWS;
 #pragma unroll
-            for (int i = 1; i < PAIRS; i++)
-                pairs[0][i - 1] = pairs[0][i], pairs[1][i - 1] = pairs[1][i];
+            for (int to = 0, from = PAIRS / 2; from < 2 * PAIRS; to++, from++)
+                pairs[to / PAIRS][to % PAIRS] = pairs[from / PAIRS][from % PAIRS];
         }
     }
 };
 
-/* Brings the addend, often the residual, into L2 while the product runs. */
+/* Brings the operands that differ from row to row, such as the residual, into L2 while the product
+ * runs. */
 template <int ROWS>
-DEVICE void prefetch_addend(const pln_cuda_linear &args, const pln_cuda_part &part, int item,
-                            int first_row) {
-    int column = max(item_column(part, item), 0);
-    if (!part.has_addend || column >= part.columns)
-        return;
-    for (int row = first_row + lane_index(); row < min(first_row + ROWS, args.rows); row += WARP)
-        prefetch_line(addend_at(part, row, column, element_bytes(part.dtype)));
+DEVICE void prefetch_operands(const pln_cuda_linear &args, const pln_cuda_part &part, int item,
+                              int first_row) {
+    int column = max(item_column(part, item), 0), end = min(first_row + ROWS, args.rows);
+#pragma unroll 1
+    for (int s = 0; s < part.epilogue.count && column < part.columns; s++) {
+        const pln_cuda_step &step = part.epilogue.steps[s];
+        if (!step.operand.address || step.row_stride == 0 || step.column_stride != 1)
+            continue;
+#pragma unroll 1
+        for (int row = first_row + lane_index(); row < end; row += WARP)
+            prefetch_line(advanced(step.operand, row * step.row_stride + column).address);
+    }
 }
 
 template <int ROWS>

@@ -145,7 +145,7 @@ struct HopperLinear {
     static DEVICE void compute_patch(const pln_cuda_linear &args, const Patch &patch, Ring &ring) {
         int item = patch.first_item + warp_index();
         float sums[2][ROWS / 2] = {};
-        prefetch_addend<ROWS>(args, patch.part, item, patch.first_row);
+        prefetch_operands<ROWS>(args, patch.part, item, patch.first_row);
         multiply_patch(patch.part, ring, sums);
         store_item<ROWS>(args, patch.part, item, patch.first_row, sums);
     }
