@@ -52,7 +52,8 @@ CUresult pln_cuda_open_range(pln_cuda *cuda) {
     CUmemAllocationProp kind = memory_kind(cuda);
     CUresult result = pln_cu.cuMemGetAllocationGranularity(&cuda->granularity, &kind,
                                                            CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-    if (result)
+    /* With no range, every allocation is the driver's own, whose bounds a memory checker knows. */
+    if (result || getenv("PLANISH_CUDA_SEPARATE"))
         return result;
     cuda->range.size = pln_cuda_whole_granules(cuda, 2 * cuda->total_bytes);
     return pln_cu.cuMemAddressReserve(&cuda->range.base, cuda->range.size, 0, 0, 0);
