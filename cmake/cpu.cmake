@@ -27,7 +27,8 @@ if(PLANISH_TESTS)
     list(APPEND caps avx2)
   endif()
   foreach(cap ${caps})
-    foreach(name test_attention test_elementwise test_norms test_products test_selection)
+    foreach(name test_attention test_elementwise test_layout test_norms test_products test_recurrent
+                 test_selection)
       add_test(NAME ${name}_${cap} COMMAND ${name})
       set_tests_properties(${name}_${cap} PROPERTIES
                            ENVIRONMENT "PLANISH_CPU=${cap};PLANISH_TEST_DEVICE=cpu")

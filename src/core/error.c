@@ -17,7 +17,8 @@ pln_status pln_fail(pln_status status, const char *format, ...) {
     char message[MESSAGE_BYTES] = "";
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(message, sizeof message, format ? format : "", arguments);
+    if (format)
+        (void)vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
 
     /* Messages quote names from files, which must not break the line or steer a terminal. */

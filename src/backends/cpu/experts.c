@@ -80,14 +80,13 @@ static void run_band(const pln_work *work, const pln_worker *worker, choice_band
     pln_band band = {part, first_column,
                      first_column / PLN_TILE_ROWS + index * work->product.task_tiles, rows.first,
                      rows.count};
-    _Alignas(64) float values[PLN_BLOCK_FLOATS];
-    pln_block block = pln_band_block(work, &band, values, &column);
+    pln_block block = pln_band_block(work, worker, &band, &column);
     if (is_known)
         pln_multiply_band(work, worker, &band, &block);
     else
-        memset(values, 0, (size_t)(block.rows * block.stride) * sizeof(float));
+        memset(block.values, 0, (size_t)(block.rows * block.stride) * sizeof(float));
     for (int64_t r = 0; r < rows.count; r++) {
-        pln_block row = pln_row_block(values + r * block.stride, block.columns);
+        pln_block row = pln_row_block(block.values + r * block.stride, block.columns);
         pln_finish_block(work->isa, &part->epilogue, part->output, choices[r], column, &row);
     }
 }
@@ -119,9 +118,7 @@ void pln_schedule_experts(pln_work *work) {
     shape->batch_rows = shape->rows;
     shape->band_rows = is_sorted ? pln_least(rows, PLN_MOST_BAND_ROWS) : 1;
     shape->bands = pln_least(choices, experts + choices / shape->band_rows);
-    int64_t tiles = pln_pieces(work->kernel->product.parts[0].columns, PLN_TILE_ROWS);
-    shape->task_tiles = pln_task_tiles(work, tiles * shape->bands);
-    shape->band_tasks = pln_pieces(tiles, shape->task_tiles);
+    pln_cut_bands(work, shape->bands);
     work->stages[2] = (pln_stage){.run = is_sorted ? run_sorted : run_alone,
                                   .tasks = shape->bands * shape->band_tasks};
     if (!is_sorted)

@@ -86,7 +86,7 @@ static pln_isa best_up_to(level cap) {
     if (cap == SCALAR || !has_dot_product())
         return pln_isa_scalar;
     pln_isa isa = pln_isa_neon;
-    if (cap >= WIDE_VECTORS && has_i8mm()) {
+    if (cap == MATRICES && has_i8mm()) {
         isa.name = "NEON and i8mm";
         isa.multiply_int8 = pln_multiply_int8_i8mm;
     }
@@ -103,10 +103,10 @@ static pln_isa best_up_to(level cap) {
 #endif
 
 pln_status pln_isa_choose(const char *cap, pln_isa *isa) {
-    if (!cap || !*cap || strcmp(cap, "avx512") == 0)
-        *isa = best_up_to(WIDE_VECTORS);
-    else if (strcmp(cap, "amx") == 0 || strcmp(cap, "i8mm") == 0)
+    if (!cap || !*cap || strcmp(cap, "amx") == 0 || strcmp(cap, "i8mm") == 0)
         *isa = best_up_to(MATRICES);
+    else if (strcmp(cap, "avx512") == 0)
+        *isa = best_up_to(WIDE_VECTORS);
     else if (strcmp(cap, "avx2") == 0 || strcmp(cap, "neon") == 0)
         *isa = best_up_to(NARROW_VECTORS);
     else if (strcmp(cap, "scalar") == 0)

@@ -122,24 +122,15 @@ static inline int pln_sum_index(int groups, int group) {
     return groups + (groups > PLN_SPAN_CHUNKS ? group % 2 * PLN_SPAN_CHUNKS + group / 2 : group);
 }
 
-/* sums += x times neighbouring quantised tiles. Row r's span s is x[s * span_stride + r]. */
-typedef struct pln_int8_product {
+/* sums += x times neighbouring tiles, over the columns from `first`, where a span starts, to `end`.
+ */
+typedef struct pln_tile_product {
     const pln_weight *weight;
     const uint8_t *tiles;
-    const pln_int8_span *x;
-    int64_t span_stride;
+    int64_t first, end;
     pln_block sums;
     bool bypasses_cache;
-} pln_int8_product;
-
-/* sums += x times one tile. x is bf16, with zeros up to a multiple of PLN_CHUNK_COLUMNS. */
-typedef struct pln_bf16_product {
-    const pln_weight *weight;
-    const uint8_t *tile;
-    const uint16_t *x;
-    int64_t x_stride;
-    pln_block sums;
-} pln_bf16_product;
+} pln_tile_product;
 
 /* As a float product's `b_dtype`: the int8 codes of a quantised cache. */
 #define PLN_SIGNED_BYTES PLN_PACKED
@@ -157,7 +148,7 @@ typedef struct pln_float_product {
     int64_t b_stride;
     pln_dtype b_dtype;
     int64_t depth;
-    intptr_t ahead; /* each read of b prefetches this many bytes further on, unless it is 0 */
+    intptr_t ahead; /* reading b prefetches as many bytes, from this far past its start */
     bool bypasses_cache;
     pln_block sums;
 } pln_float_product;
@@ -223,10 +214,13 @@ typedef struct pln_isa {
                           int64_t count);
 
     void (*multiply_floats)(const pln_float_product *product);
-    void (*multiply_bf16)(const pln_bf16_product *product); /* NULL without the hardware */
+    /* Row r's chunk c starts at x[c * stride + r * PLN_CHUNK_COLUMNS], and is padded with zeros.
+     * NULL without the hardware. */
+    void (*multiply_bf16)(const pln_tile_product *product, const uint16_t *x, int64_t stride);
     /* It writes to `values`, but leaves them as they were. */
     void (*quantize)(float values[PLN_SPAN_COLUMNS], pln_int8_span *span);
-    void (*multiply_int8)(const pln_int8_product *product);
+    /* Row r's span s is x[s * stride + r]. */
+    void (*multiply_int8)(const pln_tile_product *product, const pln_int8_span *x, int64_t stride);
     /* A quantised tile's columns from a multiple of PLN_PANEL_COLUMNS, as a dense f32 tile. */
     void (*dequantize)(const pln_weight *weight, const uint8_t *tile, int64_t column, float *panel);
     /* sums = one row times a tile of e4m3 codes, with the bits that its panels would give. */
@@ -241,8 +235,9 @@ typedef struct pln_isa {
 pln_status pln_isa_choose(const char *cap, pln_isa *isa);
 
 extern const pln_isa pln_isa_scalar, pln_isa_avx2, pln_isa_avx512, pln_isa_neon;
-void pln_multiply_bf16_avx512(const pln_bf16_product *product);
-void pln_multiply_bf16_amx(const pln_bf16_product *product);
-void pln_multiply_int8_i8mm(const pln_int8_product *product);
+void pln_multiply_bf16_avx512(const pln_tile_product *product, const uint16_t *x, int64_t stride);
+void pln_multiply_bf16_amx(const pln_tile_product *product, const uint16_t *x, int64_t stride);
+void pln_multiply_int8_i8mm(const pln_tile_product *product, const pln_int8_span *x,
+                            int64_t stride);
 
 #endif

@@ -8,8 +8,29 @@ enum {
     /* Each thread prepares this few rows for itself, which costs less than a barrier. */
     PLN_MOST_PRIVATE_ROWS = 2,
     PLN_PREPARED_ROWS = 4, /* by one task */
-    PLN_MOST_BAND_ROWS = PLN_BLOCK_FLOATS / PLN_TILE_ROWS,
+    PLN_MOST_BAND_ROWS = 128,
 };
+
+/* product_input.c */
+
+typedef enum pln_input_form { PLN_FLOATS_FORM, PLN_HALVES_FORM, PLN_SPANS_FORM } pln_input_form;
+
+pln_input_form pln_form_for(const pln_work *work, const pln_buffer *weight);
+
+/* Places the forms of `rows` prepared rows, in the shared scratch unless they are few. */
+void pln_lay_out_input(pln_work *work, int64_t rows);
+
+char *pln_prepared_input(const pln_work *work, const pln_worker *worker);
+
+/* The elements from one chunk of columns to the next, in the form of halves. */
+static inline int64_t pln_halves_stride(const pln_product_shape *shape) {
+    return (shape->rows + PLN_BF16_ROWS - 1) * PLN_CHUNK_COLUMNS;
+}
+
+/* Makes prepared row `row` from row `source` of x. */
+void pln_prepare_row(const pln_work *work, const pln_worker *worker, int64_t source, int64_t row);
+
+/* band.c */
 
 /* What one task multiplies: prepared rows by a few tiles of a part's weight. */
 typedef struct pln_band {
@@ -19,17 +40,12 @@ typedef struct pln_band {
     int64_t row, rows;
 } pln_band;
 
-/* Places the forms of `rows` prepared rows, in the shared scratch unless they are few. */
-void pln_lay_out_input(pln_work *work, int64_t rows);
+/* Given the input's layout and `band_rows`, cuts each of `bands` bands into tasks. */
+void pln_cut_bands(pln_work *work, int64_t bands);
 
-/* The tiles of a task, where `tiles` are to be shared out. */
-int64_t pln_task_tiles(const pln_work *work, int64_t tiles);
-
-/* Makes prepared row `row` from row `source` of x. */
-void pln_prepare_row(const pln_work *work, const pln_worker *worker, int64_t source, int64_t row);
-
-/* The part's columns that a band covers, in an empty block. `column` gets the first. */
-pln_block pln_band_block(const pln_work *work, const pln_band *band, float *values,
+/* The part's columns that a band covers, as an empty block in the thread's scratch. `column` gets
+ * the first. */
+pln_block pln_band_block(const pln_work *work, const pln_worker *worker, const pln_band *band,
                          int64_t *column);
 
 /* Fills that block with the products, rounded and gated. */

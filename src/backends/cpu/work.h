@@ -13,14 +13,16 @@ enum { PLN_MAX_STAGES = 3 };
 /* How a product is cut up. Its tasks are too short to work this out each time. */
 typedef struct pln_product_shape {
     int64_t rows, depth;
-    int64_t batch_rows;            /* the rows that share a matmul's b: all, for a linear */
-    int64_t band_rows, bands;      /* the rows of a task, and how many such bands a batch has */
-    int64_t task_tiles;            /* the tiles of a task */
-    int64_t tasks[PLN_MAX_PARTS];  /* for each part, in one band */
-    int64_t band_tasks;            /* their sum */
-    int64_t stride;                /* between rows of the prepared input, as f32 or bf16 */
-    int64_t floats, halves, spans; /* where each form of that input starts; -1 if not needed */
-    int64_t input_bytes;
+    int64_t batch_rows;             /* the rows that share a matmul's b: all, for a linear */
+    int64_t band_rows, bands;       /* the rows of a task, and how many such bands a batch has */
+    int64_t task_tiles;             /* the tiles of a task */
+    int64_t tasks[PLN_MAX_PARTS];   /* for each part, in one band */
+    int64_t band_tasks;             /* their sum */
+    int64_t stride;                 /* between rows of the prepared input, as f32 */
+    int64_t floats, halves, spans;  /* where each form of that input starts; -1 if not needed */
+    int64_t input_bytes, row_bytes; /* of all forms; of one row of the largest */
+    int64_t slab_columns;
+    int64_t sums; /* where they start in a thread's scratch */
 } pln_product_shape;
 
 /* The same for attention. */

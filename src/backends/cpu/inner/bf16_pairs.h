@@ -2,31 +2,27 @@
 #ifndef PLANISH_CPU_INNER_BF16_PAIRS_H
 #define PLANISH_CPU_INNER_BF16_PAIRS_H
 
-#include <immintrin.h>
+#include "backends/cpu/inner/avx512.h"
 
-#include "backends/cpu/isa.h"
+#include "backends/cpu/inner/unpack.h"
 
-enum { PAIR_LANES = 16, PAIR_STRIPS = PLN_TILE_ROWS / PAIR_LANES, PAIRED_COLUMNS = 256 };
+enum { CHUNK_PAIRS = PLN_CHUNK_COLUMNS / 2, SPAN_PAIRS = PLN_SPAN_COLUMNS / 2 };
 
 typedef struct column_pair {
-    __m512i strips[PAIR_STRIPS];
+    words strips[STRIPS];
 } column_pair;
 
-PLN_INLINE __m512i load_column(const uint16_t *strip) {
-    return _mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)strip));
-}
-
-/* Pairs a dense tile's columns from `first`. */
-static inline void pair_columns(const void *tile, int64_t first, int64_t columns,
+/* Pairs a dense tile's columns from `first`, with zeros to the end of the last chunk. */
+static inline void pair_columns(const uint8_t *tile, int64_t first, int64_t columns,
                                 column_pair *pairs) {
-    for (int64_t column = 0; column < columns; column += 2) {
-        for (int strip = 0; strip < PAIR_STRIPS; strip++) {
-            const uint16_t *even =
-                (const uint16_t *)tile + (first + column) * PLN_TILE_ROWS + strip * PAIR_LANES;
-            pln_prefetch(even, strip * 32 + PLN_PREFETCH_BYTES, false);
-            __m512i odd =
-                column + 1 < columns ? load_column(even + PLN_TILE_ROWS) : _mm512_setzero_si512();
-            pairs[column / 2].strips[strip] = load_column(even) | _mm512_slli_epi32(odd, 16);
+    for (int64_t column = 0; column < pln_pad(columns, PLN_CHUNK_COLUMNS); column += 2) {
+        for (int strip = 0; strip < STRIPS; strip++) {
+            int64_t at = ((first + column) * PLN_TILE_ROWS + strip * LANES) * 2;
+            pln_prefetch(tile, at + strip * 32 + PLN_PREFETCH_BYTES, false);
+            words even = column < columns ? load_halves(tile + at) : (words){0};
+            words odd =
+                column + 1 < columns ? load_halves(tile + at + PLN_TILE_ROWS * 2) : (words){0};
+            pairs[column / 2].strips[strip] = even | odd << 16;
         }
     }
 }

@@ -10,10 +10,11 @@ PLN_INLINE void multiply_patch(const pln_float_product *p, pln_dtype dtype, int6
                                int64_t column, int rows, int vectors) {
     int64_t size = pln_operand_bytes(dtype), a_stride = p->a_stride, b_step = p->b_stride * size;
     int64_t sums_stride = p->sums.stride;
-    intptr_t ahead = p->ahead;
+    /* Whatever order the patches read b in, they prefetch its like from start to end. */
+    intptr_t ahead = p->ahead + column * p->depth * size;
     bool bypasses_cache = rows <= 2 && p->bypasses_cache;
     const float *a = p->a + row * a_stride;
-    const char *b = (const char *)p->b + column * size;
+    const char *start = p->b, *b = start + column * size;
     float *target = p->sums.values + row * sums_stride + column;
     floats sums[FLOAT_ROWS][MOST_PATCH_VECTORS], weights[MOST_PATCH_VECTORS];
     PLN_UNROLL
@@ -24,7 +25,7 @@ PLN_INLINE void multiply_patch(const pln_float_product *p, pln_dtype dtype, int6
         PLN_UNROLL
         for (int v = 0; v < vectors; v++) {
             if (v * LANES * size % 64 == 0)
-                pln_prefetch(b + k * b_step + v * LANES * size, ahead, bypasses_cache);
+                pln_prefetch(start, ahead + (k * vectors + v) * LANES * size, bypasses_cache);
             const char *at = b + k * b_step + v * LANES * size;
             weights[v] =
                 dtype == PLN_SIGNED_BYTES ? to_floats(load_signed_bytes(at)) : load_as(dtype, at);
@@ -48,7 +49,7 @@ PLN_INLINE int64_t multiply_bands(const pln_float_product *p, pln_dtype dtype, i
                                   int rows) {
     for (; row + rows <= p->sums.rows; row += rows) {
         int64_t column = 0, columns = p->sums.columns;
-        for (; rows <= 2 && column + 4 * LANES <= columns; column += 4 * LANES)
+        for (; rows <= FLOAT_ROWS / 2 && column + 4 * LANES <= columns; column += 4 * LANES)
             multiply_patch(p, dtype, row, column, rows, 4);
         for (; column + 2 * LANES <= columns; column += 2 * LANES)
             multiply_patch(p, dtype, row, column, rows, 2);

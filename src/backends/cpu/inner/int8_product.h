@@ -290,7 +290,7 @@ static void multiply_span(const pln_encoding *encoding, open_span *open, const u
         stream_span(encoding, open, x + row, sums->values + row * sums->stride);
 }
 
-static void multiply_int8(const pln_int8_product *product) {
+static void multiply_int8(const pln_tile_product *product, const pln_int8_span *x, int64_t stride) {
     const pln_encoding *encoding = &product->weight->encoding;
     int64_t columns = product->weight->columns;
     pln_span whole = pln_span_of(encoding, PLN_SPAN_COLUMNS);
@@ -302,13 +302,13 @@ static void multiply_int8(const pln_int8_product *product) {
     open.has_bias = encoding->has_bias;
     if (!open.has_bias)
         memset(open.factors.biases, 0, (size_t)whole.groups * sizeof *open.factors.biases);
-    const uint8_t *data = product->tiles;
+    int64_t first = product->first / PLN_SPAN_COLUMNS, tile_bytes = pln_tile_bytes(product->weight);
     pln_block sums = product->sums;
     for (int64_t tile = 0; tile < sums.columns / PLN_TILE_ROWS; tile++) {
-        for (int64_t i = 0; i * PLN_SPAN_COLUMNS < columns; i++) {
+        for (int64_t i = first; i * PLN_SPAN_COLUMNS < product->end; i++) {
             open.span = (i + 1) * PLN_SPAN_COLUMNS <= columns ? whole : rest;
-            multiply_span(encoding, &open, data, product->x + i * product->span_stride, &sums);
-            data += open.span.bytes;
+            multiply_span(encoding, &open, product->tiles + tile * tile_bytes + i * whole.bytes,
+                          x + i * stride, &sums);
         }
         sums.values += PLN_TILE_ROWS;
     }

@@ -1,51 +1,66 @@
 /* Products of bf16 inputs and bf16 tiles, with the instruction that takes two columns at once. */
-#include <immintrin.h>
-#include <string.h>
-
 #include "backends/cpu/inner/bf16_pairs.h"
 
-enum { LANES = PAIR_LANES, STRIPS = PAIR_STRIPS, MOST_ROWS = 8 };
+enum { MOST_ROWS = 8 };
 
-PLN_INLINE void multiply_rows(const pln_bf16_product *p, const uint16_t *a,
-                              const column_pair *pairs, int64_t count, float *target, int rows) {
+/* One span of a tile, and the same columns of the input. */
+typedef struct paired_span {
+    column_pair pairs[SPAN_PAIRS];
+    int64_t chunks;
+    const uint16_t *x;
+    int64_t stride;
+} paired_span;
+
+PLN_INLINE void multiply_rows(const paired_span *span, const pln_block *block, int64_t row,
+                              int rows) {
+    float *target = block->values + row * block->stride;
     __m512 sums[MOST_ROWS][STRIPS];
     PLN_UNROLL
     for (int i = 0; i < rows * STRIPS; i++)
         sums[i / STRIPS][i % STRIPS] =
-            _mm512_loadu_ps(target + i / STRIPS * p->sums.stride + i % STRIPS * LANES);
-    for (int64_t pair = 0; pair < count; pair++) {
-        PLN_UNROLL
-        for (int r = 0; r < rows; r++) {
-            int32_t two;
-            memcpy(&two, a + r * p->x_stride + pair * 2, sizeof two);
-            __m512bh x = (__m512bh)_mm512_set1_epi32(two);
-            sums[r][0] = _mm512_dpbf16_ps(sums[r][0], (__m512bh)pairs[pair].strips[0], x);
-            sums[r][1] = _mm512_dpbf16_ps(sums[r][1], (__m512bh)pairs[pair].strips[1], x);
+            load(target + i / STRIPS * block->stride + i % STRIPS * LANES);
+    for (int64_t chunk = 0; chunk < span->chunks; chunk++) {
+        const uint16_t *x = span->x + chunk * span->stride + row * PLN_CHUNK_COLUMNS;
+        for (int pair = 0; pair < CHUNK_PAIRS; pair++) {
+            const words *weights = span->pairs[chunk * CHUNK_PAIRS + pair].strips;
+            /* The next patch's rows of this chunk follow these. */
+            __builtin_prefetch(x + (rows + pair / 2) * PLN_CHUNK_COLUMNS);
+            PLN_UNROLL
+            for (int i = 0; i < rows * STRIPS; i++) {
+                words two = splat_word(x + i / STRIPS * PLN_CHUNK_COLUMNS + pair * 2);
+                sums[i / STRIPS][i % STRIPS] = _mm512_dpbf16_ps(
+                    sums[i / STRIPS][i % STRIPS], (__m512bh)weights[i % STRIPS], (__m512bh)two);
+            }
         }
     }
     PLN_UNROLL
     for (int i = 0; i < rows * STRIPS; i++)
-        _mm512_storeu_ps(target + i / STRIPS * p->sums.stride + i % STRIPS * LANES,
-                         sums[i / STRIPS][i % STRIPS]);
+        store(target + i / STRIPS * block->stride + i % STRIPS * LANES,
+              sums[i / STRIPS][i % STRIPS]);
 }
 
-void pln_multiply_bf16_avx512(const pln_bf16_product *product) {
-    const pln_block *sums = &product->sums;
-    column_pair pairs[PAIRED_COLUMNS / 2];
-    for (int64_t column = 0; column < product->weight->columns; column += PAIRED_COLUMNS) {
-        int64_t columns = pln_least(product->weight->columns - column, PAIRED_COLUMNS);
-        int64_t count = pln_pieces(columns, 2);
-        pair_columns(product->tile, column, columns, pairs);
-        for (int64_t row = 0, rows; row < sums->rows; row += rows) {
-            const uint16_t *a = product->x + row * product->x_stride + column;
-            float *target = sums->values + row * sums->stride;
-            rows = sums->rows - row >= MOST_ROWS ? MOST_ROWS : sums->rows - row >= 3 ? 3 : 1;
-            if (rows == MOST_ROWS)
-                multiply_rows(product, a, pairs, count, target, MOST_ROWS);
-            else if (rows == 3)
-                multiply_rows(product, a, pairs, count, target, 3);
-            else
-                multiply_rows(product, a, pairs, count, target, 1);
+static void multiply_span(const paired_span *span, const pln_block *sums) {
+    int64_t row = 0;
+    for (; row + MOST_ROWS <= sums->rows; row += MOST_ROWS)
+        multiply_rows(span, sums, row, MOST_ROWS);
+    for (; row + 3 <= sums->rows; row += 3)
+        multiply_rows(span, sums, row, 3);
+    for (; row < sums->rows; row++)
+        multiply_rows(span, sums, row, 1);
+}
+
+void pln_multiply_bf16_avx512(const pln_tile_product *product, const uint16_t *x, int64_t stride) {
+    paired_span span;
+    span.stride = stride;
+    pln_block sums = product->sums;
+    for (int64_t i = 0; i < sums.columns / PLN_TILE_ROWS; i++, sums.values += PLN_TILE_ROWS) {
+        const uint8_t *tile = product->tiles + i * pln_tile_bytes(product->weight);
+        for (int64_t first = product->first; first < product->end; first += PLN_SPAN_COLUMNS) {
+            int64_t columns = pln_least(product->end - first, PLN_SPAN_COLUMNS);
+            pair_columns(tile, first, columns, span.pairs);
+            span.chunks = pln_pieces(columns, PLN_CHUNK_COLUMNS);
+            span.x = x + first / PLN_CHUNK_COLUMNS * stride;
+            multiply_span(&span, &sums);
         }
     }
 }

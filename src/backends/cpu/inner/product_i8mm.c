@@ -5,6 +5,7 @@
 
 #include "backends/cpu/inner/int8_product.h"
 
-void pln_multiply_int8_i8mm(const pln_int8_product *product) {
-    multiply_int8(product);
+void pln_multiply_int8_i8mm(const pln_tile_product *product, const pln_int8_span *x,
+                            int64_t stride) {
+    multiply_int8(product, x, stride);
 }

@@ -21,7 +21,7 @@ typedef struct code_format {
     bool bypasses_cache;
 } code_format;
 
-static code_format format_of(const pln_encoding *encoding, bool is_signed) {
+static inline code_format format_of(const pln_encoding *encoding, bool is_signed) {
     code_format format = {.offset = (float)-encoding->zero_point};
     if (encoding->code == PLN_CODE_TABLE) {
         format.offset = is_signed ? 0 : -128;
@@ -75,8 +75,8 @@ PLN_INLINE void unpack_as(const code_format *format, const uint8_t *chunk, int c
     }
 }
 
-static void unpack_chunks(const pln_encoding *encoding, const code_format *format,
-                          const uint8_t *first, int chunks, words (*quads)[STRIPS]) {
+static inline void unpack_chunks(const pln_encoding *encoding, const code_format *format,
+                                 const uint8_t *first, int chunks, words (*quads)[STRIPS]) {
 #define UNPACK(constant_bits) unpack_as(format, first, chunks, quads, constant_bits, false)
     if (encoding->code == PLN_CODE_TABLE) {
         unpack_as(format, first, chunks, quads, 4, true);
@@ -142,8 +142,8 @@ PLN_INLINE void load_factors_as(pln_scale_type type, const pln_encoding *encodin
 }
 
 /* Leaves the biases alone if the encoding has none. */
-static void load_factors(const pln_encoding *encoding, const pln_span *span, const uint8_t *data,
-                         span_factors *factors) {
+static inline void load_factors(const pln_encoding *encoding, const pln_span *span,
+                                const uint8_t *data, span_factors *factors) {
 #define LOAD_FACTORS(type)                                                                         \
     case type:                                                                                     \
         load_factors_as(type, encoding, span, data, factors);                                      \
