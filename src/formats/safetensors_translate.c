@@ -14,7 +14,8 @@ static const char *after(const char *name, const char *prefix) {
     return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
 }
 
-/* A multimodal checkpoint nests its text model in one of two ways. */
+/* A multimodal checkpoint nests its text model in one of two ways. Some versions of transformers
+ * saved Qwen3.5 nested three times over, and many fine-tuned models are published so. */
 static pln_status unnest_text_model(pln_checkpoint *checkpoint) {
     for (size_t i = 0; i < pln_checkpoint_tensor_count(checkpoint); i++) {
         pln_tensor_info *info = &pln_stored_tensors(checkpoint)[i].info;
@@ -23,6 +24,8 @@ static pln_status unnest_text_model(pln_checkpoint *checkpoint) {
         if (outer) {
             info->name = outer;
         } else if (inner) {
+            while (after(inner, "language_model."))
+                inner = after(inner, "language_model.");
             char name[NAME_SIZE];
             (void)snprintf(name, sizeof name, "model.%s", inner);
             PLN_TRY(pln_checkpoint_rename(checkpoint, info, name));

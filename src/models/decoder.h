@@ -12,9 +12,9 @@ enum { PLN_MAX_HEADS = 1024, PLN_MAX_WIDTH = 1 << 20 };
 /* What a family assumes when its config is silent. */
 typedef struct pln_decoder_defaults {
     int context_length;
-    int vocabulary, heads; /* 0 where the config must say */
-    int cache_heads;       /* 0 for as many as the heads */
-    int head_size;         /* 0 for the hidden size over the heads */
+    int heads;       /* 0 where the config must say */
+    int cache_heads; /* 0 for as many as the heads */
+    int head_size;   /* 0 for the hidden size over the heads */
     pln_rope_defaults rope;
 } pln_decoder_defaults;
 

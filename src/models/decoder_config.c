@@ -12,13 +12,24 @@ static int size_or(int given, int otherwise) {
     return given ? given : otherwise;
 }
 
+/* Gemma's configs leave the size out, and MLX conversions of it leave out the table's padding. */
+static int read_vocabulary(const pln_network *network, pln_config config) {
+    const pln_tensor_info *table =
+        pln_checkpoint_find(network->weights.checkpoint, "model.embed_tokens.weight");
+    int64_t rows = table && table->shape.rank == 2 ? table->shape.dims[0] : 0;
+    int stored = rows <= MAX_VOCABULARY ? (int)rows : 0;
+    int given =
+        pln_config_size(config, "vocab_size", size_or(stored, PLN_REQUIRED), MAX_VOCABULARY);
+    return given > stored ? given : stored;
+}
+
 static void read_sizes(pln_network *network, pln_config config, pln_decoder_defaults defaults) {
-    network->vocabulary = pln_config_size(
-        config, "vocab_size", size_or(defaults.vocabulary, PLN_REQUIRED), MAX_VOCABULARY);
+    network->vocabulary = read_vocabulary(network, config);
     network->hidden_size = pln_config_size(config, "hidden_size", PLN_REQUIRED, PLN_MAX_WIDTH);
     bool may_lack_mlp = pln_json_get(config.json, "moe_intermediate_size");
-    network->mlp_size = pln_config_size(config, "intermediate_size",
-                                        may_lack_mlp ? 0 : PLN_REQUIRED, PLN_MAX_WIDTH);
+    network->mlp_size =
+        may_lack_mlp ? pln_config_count(config, "intermediate_size", 0, PLN_MAX_WIDTH)
+                     : pln_config_size(config, "intermediate_size", PLN_REQUIRED, PLN_MAX_WIDTH);
     int heads = pln_config_size(config, "num_attention_heads",
                                 size_or(defaults.heads, PLN_REQUIRED), PLN_MAX_HEADS);
     int cache_heads = pln_config_size(config, "num_key_value_heads",

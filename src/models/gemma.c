@@ -10,7 +10,6 @@ static void configure(pln_network *network, pln_config config) {
     pln_decoder_configure(network, config,
                           (pln_decoder_defaults){
                               .context_length = 131072,
-                              .vocabulary = 262208,
                               .heads = 8,
                               .cache_heads = 4,
                               .head_size = 256,

@@ -103,6 +103,9 @@ RECIPES = {
     "qwen3-vl-gguf": replace(VL, target="F32", options=dict(fuse_qkv=True)),
     "qwen3-vl-moe": replace(VL_MOE, settings=VL_MOE.settings | dict(moe_intermediate_size=48)),
     "qwen3-vl-moe-square": VL_MOE,
+    "qwen3-vl-moe-mlx4": replace(
+        VL_MOE, settings=VL_MOE.settings | MOE.settings, target="mlx4", old_config=True
+    ),
     "qwen3-vl-moe-gguf": replace(VL_MOE, target="Q8_0"),
     "qwen3.5": HYBRID,
     "qwen3.5-text": Recipe(

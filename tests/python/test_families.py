@@ -125,6 +125,19 @@ def test_turn_ten_of_a_chat_runs_only_the_last_reply_and_the_new_message(device)
         assert worst_row_error(latest.feed(TOKENS[:9]), fresh.feed(TOKENS[:9])) <= TOLERANCE
 
 
+@pytest.mark.parametrize(
+    "name, changes",
+    [
+        ("gemma3-multimodal", dict(vocab_size=None)),
+        ("gemma3-mlx4", dict(vocab_size=200)),
+        ("qwen3.5-moe", dict(intermediate_size=0)),
+    ],
+)
+def test_sizes_as_published_configs_give_them(tmp_path, name, changes):
+    actual = logits(altered(name, tmp_path, **changes), TOKENS[:9], "--precision", "exact")
+    assert worst_row_error(actual, reference(name)[:9]) <= TOLERANCE
+
+
 def test_gemmas_end_of_turn_ends_a_reply_though_no_file_says_so(tmp_path):
     folder = altered("gemma3", tmp_path, eos_token_id=None)
     (folder / "generation_config.json").unlink()
@@ -165,6 +178,7 @@ def test_the_estimate_of_a_sliding_cache_stops_growing(tmp_path):
         ("gemma3", dict(hidden_activation="silu"), "hidden_activation"),
         ("gemma3", dict(use_bidirectional_attention=True), "use_bidirectional_attention"),
         ("gemma3", dict(rope_parameters=dict(sliding_attention=dict(rope_type="x"))), "RoPE type"),
+        ("gemma3", dict(vocab_size=9999), "embed_tokens.weight has shape"),
         ("qwen3-moe", dict(num_experts=7), "mlp.gate.weight has shape"),
         ("qwen3-moe", dict(num_experts_per_tok=7), "of only 6 experts"),
         ("qwen3-moe", dict(moe_intermediate_size=24), "multiples of 16"),
