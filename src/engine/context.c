@@ -67,8 +67,6 @@ pln_status pln_context_new(pln_model *model, const pln_context_options *options,
     atomic_init(&made->cancelled, false);
     pln_status status =
         pln_context_resolve_options(options, &model->network, model->on_host, &made->options);
-    pln_tower_init(&made->tower, &model->vision, &made->options, made->options.image_tokens,
-                   model->on_host);
     for (int kind = 0; kind < PLN_LAYER_KINDS && !status; kind++)
         status = pln_cache_for(model->device, &model->network, &made->options, kind,
                                &made->pools[kind].cache);
@@ -100,7 +98,7 @@ pln_status pln_context_image_tokens(const pln_context *context, const pln_image 
     PLN_REQUIRE(image);
     pln_status status = pln_model_check_vision(context->model);
     if (!status)
-        *count = pln_grid_tokens(pln_tower_measure(&context->tower, image));
+        *count = pln_grid_tokens(pln_tower_measure(context, image));
     return status;
 }
 

@@ -5,7 +5,6 @@
 #include "support/try.h"
 #include "text/tokenizer/tokenizer.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,8 +33,6 @@ static pln_status choose_settings(pln_embedder *embedder, const pln_embedder_opt
         settings->max_tokens = longest;
     if (options->normalization)
         settings->normalized = options->normalization == PLN_NORMALIZATION_ON;
-    if (options->pooling)
-        settings->pooling = options->pooling;
     if (!settings->pooling && options->on_warning)
         options->on_warning(options->user, "the checkpoint names no pooling, so the mean is used");
     if (!settings->pooling)
@@ -43,42 +40,28 @@ static pln_status choose_settings(pln_embedder *embedder, const pln_embedder_opt
     return PLN_OK;
 }
 
-static pln_status check_room(pln_embedder *embedder) {
-    const pln_weight_list *weights = &embedder->bert.weights;
-    pln_device_info info;
-    PLN_TRY(pln_device_describe(weights->device, &info));
-    embedder->on_host = pln_device_is_host(&info);
-    if (weights->device_bytes > info.free_bytes)
-        return pln_fail(PLN_ERROR_MEMORY, "the weights need %llu MiB, but %s has %llu MiB free",
-                        pln_mebibytes(weights->device_bytes), info.name,
-                        (unsigned long long)(info.free_bytes >> 20));
-    return PLN_OK;
-}
-
 static pln_status plan(pln_embedder *embedder, const pln_checkpoint *checkpoint, pln_device *device,
                        const pln_embedder_options *options) {
     PLN_TRY(pln_bert_plan(&embedder->bert, checkpoint, device));
+    embedder->settings.pooling = options->pooling;
     PLN_TRY(pln_sentence_read(checkpoint, &embedder->settings));
     PLN_TRY(choose_settings(embedder, options));
-    return check_room(embedder);
+    return pln_check_room(device, embedder->bert.weights.device_bytes, &embedder->on_host);
 }
 
 /* Ids can be embedded without a tokenizer, so a failure waits for whoever brings text. */
 static pln_status load_tokenizer(pln_embedder *embedder, const pln_checkpoint *checkpoint) {
-    pln_absence *absence = &embedder->no_tokenizer;
-    absence->status = pln_tokenizer_load(checkpoint, &embedder->tokenizer);
-    if (!absence->status && embedder->settings.lowercase)
-        absence->status = pln_tokenizer_lowercase_first(embedder->tokenizer);
-    if (absence->status)
-        snprintf(absence->message, sizeof absence->message, "%s", pln_last_error());
-    return absence->status == PLN_ERROR_MEMORY ? PLN_ERROR_MEMORY : PLN_OK;
+    pln_status status = pln_tokenizer_load(checkpoint, &embedder->tokenizer);
+    if (!status && embedder->settings.lowercase)
+        status = pln_tokenizer_lowercase_first(embedder->tokenizer);
+    return pln_note_absence(&embedder->no_tokenizer, status);
 }
 
 static pln_status load(pln_embedder *embedder, const pln_checkpoint *checkpoint, pln_device *device,
                        const pln_embedder_options *options) {
     pln_status status = plan(embedder, checkpoint, device, options);
     if (status)
-        return pln_fail(status, "%s: %s", pln_checkpoint_path(checkpoint), pln_last_error());
+        return pln_in_context(status, pln_checkpoint_path(checkpoint));
     PLN_TRY(load_tokenizer(embedder, checkpoint));
     /* No warning of unused weights: a pooler or a head for training is usual. */
     return pln_weight_list_load(&embedder->bert.weights, &(pln_model_options){0});
@@ -138,11 +121,7 @@ static pln_status check_tokens(const pln_embedder *embedder, const int32_t *toke
     if (count > (size_t)embedder->settings.max_tokens)
         return pln_fail(PLN_ERROR_LIMIT, "it has %zu tokens, and the limit is %d", count,
                         embedder->settings.max_tokens);
-    for (size_t i = 0; i < count; i++)
-        if (tokens[i] < 0 || tokens[i] >= embedder->bert.vocabulary)
-            return pln_fail(PLN_ERROR_ARGUMENT, "the token id %d is outside the vocabulary of %d",
-                            (int)tokens[i], embedder->bert.vocabulary);
-    return PLN_OK;
+    return pln_check_tokens(tokens, count, embedder->bert.vocabulary);
 }
 
 static pln_status in_text(pln_status status, size_t index) {
@@ -199,8 +178,7 @@ pln_status pln_embedder_embed(pln_embedder *embedder, const char *const *texts, 
         return PLN_OK;
     PLN_REQUIRE(texts);
     PLN_REQUIRE(vectors);
-    if (embedder->no_tokenizer.status)
-        return pln_fail(embedder->no_tokenizer.status, "%s", embedder->no_tokenizer.message);
+    PLN_TRY(pln_report_absence(&embedder->no_tokenizer));
     int32_t **ids = calloc(count, sizeof *ids);
     size_t *lengths = calloc(count, sizeof *lengths);
     pln_status status = ids && lengths ? PLN_OK : pln_out_of_memory();

@@ -7,20 +7,8 @@
  * the second allows for a prompt whose last word may yet be tokenized otherwise. */
 enum { LONGEST_OPENING = 32, UNSETTLED_TOKENS = 8 };
 
-static size_t smaller(size_t a, size_t b) {
-    return a < b ? a : b;
-}
-
 static size_t vocabulary_of(const pln_sequence *sequence) {
     return (size_t)sequence->context->model->network.vocabulary;
-}
-
-static pln_status check_tokens(const pln_sequence *sequence, const int32_t *tokens, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (tokens[i] < 0 || (size_t)tokens[i] >= vocabulary_of(sequence))
-            return pln_fail(PLN_ERROR_ARGUMENT, "the token id %d is outside the vocabulary of %zu",
-                            (int)tokens[i], vocabulary_of(sequence));
-    return PLN_OK;
 }
 
 static pln_status read_logits(const pln_stage *stage, size_t rows, float *logits) {
@@ -77,7 +65,7 @@ static int prompt_bucket(const pln_context *context, size_t count) {
     while (multiple * 16 < count)
         multiple *= 2;
     size_t rows = (count + multiple - 1) / multiple * multiple;
-    return (int)smaller(rows, (size_t)context->options.chunk);
+    return (int)pln_smaller(rows, (size_t)context->options.chunk);
 }
 
 /* Runs the head on the wanted rows of a chunk that starts at the sequence's `cached`. */
@@ -87,7 +75,7 @@ static pln_status read_chunk_logits(pln_sequence *sequence, const pln_stage *chu
     size_t row = target.first > sequence->cached ? target.first - sequence->cached : 0;
     pln_status status = PLN_OK;
     for (; row < count && !status; row += PLN_HEAD_ROWS) {
-        size_t rows = smaller(count - row, PLN_HEAD_ROWS);
+        size_t rows = pln_smaller(count - row, PLN_HEAD_ROWS);
         pln_stage_key key = {.kind = PLN_STAGE_HEAD, .phase = PLN_PREFILL, .rows = (int)rows};
         pln_stage *head = NULL;
         status = pln_context_stage(sequence->context, key, &head);
@@ -146,8 +134,8 @@ static pln_status run_prompt(pln_sequence *sequence, size_t end, logits_target t
         status = pln_table_claim(context, PLN_LAYER_FULL, &sequence->tables[PLN_LAYER_FULL],
                                  sequence->cached / PLN_PAGE_TOKENS, pln_pages_for(end));
     while (!status && sequence->cached < end)
-        status = run_chunk(sequence,
-                           smaller(end - sequence->cached, (size_t)context->options.chunk), target);
+        status = run_chunk(
+            sequence, pln_smaller(end - sequence->cached, (size_t)context->options.chunk), target);
     if (status)
         pln_sequence_rewind(sequence, sequence->length); /* undoes the chunk, and frees its pages */
     return status;
@@ -210,25 +198,15 @@ static pln_status store_tokens(pln_sequence *sequence, size_t position, const in
                                size_t count) {
     uintptr_t offset = (uintptr_t)tokens - (uintptr_t)sequence->tokens;
     bool own = offset < sequence->capacity * sizeof *tokens;
-    pln_status status = pln_sequence_reserve(sequence, position + smaller(count, SIZE_MAX / 2));
+    pln_status status = pln_sequence_reserve(sequence, position + pln_smaller(count, SIZE_MAX / 2));
     if (status)
         return status;
     if (own)
         tokens = sequence->tokens + offset / sizeof *tokens;
-    status = check_tokens(sequence, tokens, count);
+    status = pln_check_tokens(tokens, count, (int)vocabulary_of(sequence));
     if (!status && count)
         memmove(sequence->tokens + position, tokens, count * sizeof *tokens);
     return status;
-}
-
-static pln_status place_images(const pln_sequence *sequence, const int32_t *tokens, size_t count,
-                               pln_image *const *images, size_t image_count, size_t first,
-                               pln_image_prompt *prompt) {
-    const pln_context *context = sequence->context;
-    pln_status status = pln_model_check_vision(context->model);
-    return status ? status
-                  : pln_images_place(&context->tower, tokens, count, images, image_count, first,
-                                     prompt);
 }
 
 static pln_status feed(pln_sequence *sequence, const int32_t *tokens, size_t count,
@@ -246,8 +224,8 @@ static pln_status feed(pln_sequence *sequence, const int32_t *tokens, size_t cou
 static pln_status feed_with_images(pln_sequence *sequence, const int32_t *tokens, size_t count,
                                    const pln_feed_options *options) {
     pln_image_prompt prompt = {0};
-    pln_status status = place_images(sequence, tokens, count, options->images, options->image_count,
-                                     sequence->length, &prompt);
+    pln_status status = pln_images_place(sequence->context, tokens, count, options->images,
+                                         options->image_count, sequence->length, &prompt);
     if (!status && options->logits && options->all_logits && prompt.count != count)
         status = pln_fail(PLN_ERROR_ARGUMENT,
                           "for every token's logits, each image's run must have its full length: "
@@ -283,7 +261,7 @@ static size_t last_turn_start(const pln_sequence *sequence, size_t end) {
     for (size_t start = end; start > 0 && start + LONGEST_OPENING > end; start--)
         if (pln_model_ends_with(sequence->context->model, sequence->tokens[start - 1]))
             return start;
-    return end - smaller(end, UNSETTLED_TOKENS);
+    return end - pln_smaller(end, UNSETTLED_TOKENS);
 }
 
 /* A recurrent state exists only between runs, so the prompt stops at the last turn for a snapshot.
@@ -332,7 +310,8 @@ pln_status pln_sequence_set_prompt_with_images(pln_sequence *sequence, const int
     pln_image_prompt prompt = {0};
     if (image_count == 0)
         return set_prompt(sequence, tokens, count, &prompt.list, reused);
-    pln_status status = place_images(sequence, tokens, count, images, image_count, 0, &prompt);
+    pln_status status =
+        pln_images_place(sequence->context, tokens, count, images, image_count, 0, &prompt);
     if (!status)
         status = set_prompt(sequence, prompt.tokens, prompt.count, &prompt.list, reused);
     pln_image_prompt_free(&prompt);

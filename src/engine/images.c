@@ -6,10 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static size_t smaller(size_t a, size_t b) {
-    return a < b ? a : b;
-}
-
 static size_t end_of(const pln_image_span *span) {
     return span->start + span->count;
 }
@@ -19,7 +15,7 @@ void pln_images_cut(pln_image_list *list, size_t length) {
         pln_image_free(list->spans[--list->count].image);
     if (list->count) {
         pln_image_span *last = &list->spans[list->count - 1];
-        last->count = smaller(last->count, length - last->start);
+        last->count = pln_smaller(last->count, length - last->start);
     }
 }
 
@@ -50,13 +46,13 @@ pln_status pln_images_append(pln_image_list *list, const pln_image_list *other, 
 size_t pln_images_common(const pln_image_list *a, const pln_image_list *b, size_t common) {
     for (size_t i = 0; i < a->count || i < b->count; i++) {
         if (i >= a->count || i >= b->count)
-            return smaller(common, (i < a->count ? a : b)->spans[i].start);
+            return pln_smaller(common, (i < a->count ? a : b)->spans[i].start);
         const pln_image_span *x = &a->spans[i], *y = &b->spans[i];
-        size_t start = smaller(x->start, y->start);
+        size_t start = pln_smaller(x->start, y->start);
         if (start >= common || x->start != y->start || !pln_image_equal(x->image, y->image))
-            return smaller(common, start);
+            return pln_smaller(common, start);
         if (x->count != y->count)
-            return smaller(common, start + smaller(x->count, y->count));
+            return pln_smaller(common, start + pln_smaller(x->count, y->count));
     }
     return common;
 }
@@ -85,35 +81,23 @@ void pln_images_rope(const pln_image_list *list, size_t position, int32_t axes[3
     axes[0] = axes[1] = axes[2] = (int32_t)((int64_t)position + shift);
 }
 
-/* The tower's size is known once it is compiled, and a run may be long. */
-static pln_status run_within_limit(pln_context *context, pln_image *image) {
-    PLN_TRY(pln_context_check_cancelled(context));
-    PLN_TRY(pln_tower_prepare(&context->tower, image));
-    pln_status status = pln_context_check_limit(context, 0);
-    if (!status)
-        status = pln_tower_run(&context->tower, image);
-    if (status)
-        pln_tower_release(&context->tower);
-    return status;
-}
-
 pln_status pln_images_send(const pln_image_list *list, pln_context *context, size_t first,
                            size_t count, pln_tensor *features, int32_t *indices) {
-    const pln_tower *tower = &context->tower;
-    size_t row_bytes = (size_t)tower->vision->output_size * sizeof(float);
-    size_t plane_bytes = pln_tensor_bytes(features) / (size_t)tower->vision->planes;
+    const pln_vision *vision = &context->model->vision;
+    size_t row_bytes = (size_t)vision->output_size * sizeof(float);
+    size_t plane_bytes = pln_tensor_bytes(features) / (size_t)vision->planes;
     for (size_t row = 0; row < count; row++)
         indices[row] = -1;
     for (size_t i = 0; i < list->count; i++) {
         const pln_image_span *span = &list->spans[i];
         size_t begin = span->start > first ? span->start : first;
-        size_t end = smaller(end_of(span), first + count);
+        size_t end = pln_smaller(end_of(span), first + count);
         if (begin >= end)
             continue;
-        PLN_TRY(run_within_limit(context, span->image));
-        for (int plane = 0; plane < tower->vision->planes; plane++)
+        PLN_TRY(pln_tower_run(context, span->image));
+        for (int plane = 0; plane < vision->planes; plane++)
             PLN_TRY(pln_tensor_copy(features, plane * plane_bytes + (begin - first) * row_bytes,
-                                    tower->planes[plane], (begin - span->start) * row_bytes,
+                                    context->tower.planes[plane], (begin - span->start) * row_bytes,
                                     (end - begin) * row_bytes));
         for (size_t row = begin - first; row < end - first; row++)
             indices[row] = (int32_t)row;
@@ -142,7 +126,7 @@ static pln_status check_run_count(const int32_t *tokens, size_t count, int32_t t
 }
 
 /* Makes the spans, with no starts yet, and room for the tokens. */
-static pln_status measure_images(const pln_tower *tower, pln_image *const *images,
+static pln_status measure_images(const pln_context *context, pln_image *const *images,
                                  size_t image_count, size_t token_count, pln_image_prompt *prompt) {
     prompt->list.spans = calloc(image_count + 1, sizeof *prompt->list.spans);
     if (!prompt->list.spans)
@@ -150,7 +134,7 @@ static pln_status measure_images(const pln_tower *tower, pln_image *const *image
     for (size_t i = 0; i < image_count; i++) {
         if (!images || !images[i])
             return pln_fail(PLN_ERROR_ARGUMENT, "image %zu is NULL", i + 1);
-        pln_grid grid = pln_tower_measure(tower, images[i]);
+        pln_grid grid = pln_tower_measure(context, images[i]);
         prompt->list.spans[prompt->list.count++] = (pln_image_span){
             .image = pln_image_retain(images[i]), .count = pln_grid_tokens(grid), .grid = grid};
         token_count += pln_grid_tokens(grid);
@@ -159,13 +143,14 @@ static pln_status measure_images(const pln_tower *tower, pln_image *const *image
     return prompt->tokens ? PLN_OK : pln_out_of_memory();
 }
 
-pln_status pln_images_place(const pln_tower *tower, const int32_t *tokens, size_t count,
+pln_status pln_images_place(const pln_context *context, const int32_t *tokens, size_t count,
                             pln_image *const *images, size_t image_count, size_t first,
                             pln_image_prompt *prompt) {
     *prompt = (pln_image_prompt){0};
-    int32_t token = tower->vision->image_token;
+    PLN_TRY(pln_model_check_vision(context->model));
+    int32_t token = context->model->vision.image_token;
     PLN_TRY(check_run_count(tokens, count, token, image_count));
-    PLN_TRY(measure_images(tower, images, image_count, count, prompt));
+    PLN_TRY(measure_images(context, images, image_count, count, prompt));
     pln_image_span *span = prompt->list.spans;
     for (size_t at = 0; at < count;) {
         size_t run = run_length(tokens + at, count - at, token);
@@ -176,7 +161,8 @@ pln_status pln_images_place(const pln_tower *tower, const int32_t *tokens, size_
         if (run != 1 && run != span->count)
             return pln_fail(PLN_ERROR_ARGUMENT,
                             "image %td takes %zu tokens within a budget of %d, but its run has %zu",
-                            span - prompt->list.spans + 1, span->count, tower->budget, run);
+                            span - prompt->list.spans + 1, span->count, pln_tower_budget(context),
+                            run);
         span->start = first + prompt->count;
         for (size_t i = 0; i < span->count; i++)
             prompt->tokens[prompt->count++] = token;

@@ -51,7 +51,7 @@ typedef struct pln_image_prompt {
 
 /* Gives each image the next run of image tokens, and expands a run of one. The tokens are to stand
  * from position `first`. Call pln_image_prompt_free whatever this returns. */
-pln_status pln_images_place(const pln_tower *tower, const int32_t *tokens, size_t count,
+pln_status pln_images_place(const pln_context *context, const int32_t *tokens, size_t count,
                             pln_image *const *images, size_t image_count, size_t first,
                             pln_image_prompt *prompt);
 void pln_image_prompt_free(pln_image_prompt *prompt);

@@ -1,6 +1,7 @@
 #include "engine/model.h"
 
 #include "formats/checkpoint.h"
+#include "support/try.h"
 #include "text/tokenizer/tokenizer.h"
 
 #include <stdio.h>
@@ -17,6 +18,14 @@ bool pln_model_ends_with(const pln_model *model, int32_t token) {
         if (model->end_tokens[i] == token)
             return true;
     return false;
+}
+
+pln_status pln_check_tokens(const int32_t *tokens, size_t count, int vocabulary) {
+    for (size_t i = 0; i < count; i++)
+        if (tokens[i] < 0 || tokens[i] >= vocabulary)
+            return pln_fail(PLN_ERROR_ARGUMENT, "the token id %d is outside the vocabulary of %d",
+                            (int)tokens[i], vocabulary);
+    return PLN_OK;
 }
 
 static pln_status add_end_token(pln_model *model, int64_t token) {
@@ -93,8 +102,7 @@ static void read_default_sampling(pln_model *model, const pln_checkpoint *checkp
         options->on_warning(options->user, pln_last_error());
 }
 
-/* Keeps a failure for whoever asks for that part. Only a lack of memory stops the load. */
-static pln_status note_absence(pln_absence *absence, pln_status status) {
+pln_status pln_note_absence(pln_absence *absence, pln_status status) {
     absence->status = status;
     if (status)
         snprintf(absence->message, sizeof absence->message, "%s", pln_last_error());
@@ -103,24 +111,24 @@ static pln_status note_absence(pln_absence *absence, pln_status status) {
 
 static pln_status load_text(pln_model *model, const pln_checkpoint *checkpoint, bool no_text) {
     pln_status status =
-        note_absence(&model->no_tokenizer,
-                     no_text ? pln_fail(PLN_ERROR_ARGUMENT, "the model was loaded with no_text")
-                             : pln_tokenizer_load(checkpoint, &model->tokenizer));
+        pln_note_absence(&model->no_tokenizer,
+                         no_text ? pln_fail(PLN_ERROR_ARGUMENT, "the model was loaded with no_text")
+                                 : pln_tokenizer_load(checkpoint, &model->tokenizer));
     if (!model->tokenizer) {
         model->no_chat_template = model->no_tokenizer;
         return status;
     }
-    return note_absence(
+    return pln_note_absence(
         &model->no_chat_template,
         pln_chat_template_load(checkpoint, model->tokenizer, &model->chat_template));
 }
 
 static pln_status plan_vision(pln_model *model, const pln_checkpoint *checkpoint, bool no_images) {
-    return note_absence(&model->no_vision,
-                        no_images
-                            ? pln_fail(PLN_ERROR_ARGUMENT, "the model was loaded with no_images")
-                            : pln_vision_plan(&model->vision, checkpoint, model->device,
-                                              model->network.hidden_size));
+    return pln_note_absence(
+        &model->no_vision, no_images
+                               ? pln_fail(PLN_ERROR_ARGUMENT, "the model was loaded with no_images")
+                               : pln_vision_plan(&model->vision, checkpoint, model->device,
+                                                 model->network.hidden_size));
 }
 
 static uint64_t weight_bytes(const pln_model *model) {
@@ -155,16 +163,15 @@ static pln_status load_weights(pln_model *model, const pln_model_options *option
     return status || !model->vision.planes ? status : pln_vision_load(&model->vision, &reporting);
 }
 
-static pln_status check_room(pln_model *model, const char *path) {
+pln_status pln_check_room(pln_device *device, uint64_t weight_bytes, bool *on_host) {
     pln_device_info info;
-    pln_status status = pln_device_describe(model->device, &info);
+    pln_status status = pln_device_describe(device, &info);
     if (status)
         return status;
-    model->on_host = pln_device_is_host(&info);
-    uint64_t needed = weight_bytes(model);
-    if (needed > info.free_bytes)
-        return pln_fail(PLN_ERROR_MEMORY, "%s: the weights need %llu MiB, but %s has %llu MiB free",
-                        path, pln_mebibytes(needed), info.name,
+    *on_host = pln_device_is_host(&info);
+    if (weight_bytes > info.free_bytes)
+        return pln_fail(PLN_ERROR_MEMORY, "the weights need %llu MiB, but %s has %llu MiB free",
+                        pln_mebibytes(weight_bytes), info.name,
                         (unsigned long long)(info.free_bytes >> 20));
     return PLN_OK;
 }
@@ -176,14 +183,15 @@ static pln_status load(pln_model *model, const pln_checkpoint *checkpoint,
     if (!status)
         status = plan_vision(model, checkpoint, options->no_images);
     if (!status)
-        status = check_room(model, path);
+        status = pln_in_context(pln_check_room(model->device, weight_bytes(model), &model->on_host),
+                                path);
     if (!status)
         status = load_text(model, checkpoint, options->no_text);
     if (status)
         return status;
     status = collect_end_tokens(model, checkpoint);
     if (status)
-        return pln_fail(status, "%s: %s", path, pln_last_error());
+        return pln_in_context(status, path);
     read_default_sampling(model, checkpoint, options);
     return load_weights(model, options);
 }
@@ -227,12 +235,12 @@ void pln_model_free(pln_model *model) {
     free(model);
 }
 
-static pln_status report_absence(const pln_absence *absence) {
+pln_status pln_report_absence(const pln_absence *absence) {
     return absence->status ? pln_fail(absence->status, "%s", absence->message) : PLN_OK;
 }
 
 pln_status pln_model_check_vision(const pln_model *model) {
-    return report_absence(&model->no_vision);
+    return pln_report_absence(&model->no_vision);
 }
 
 pln_status pln_model_tokenizer(const pln_model *model, const pln_tokenizer **tokenizer) {
@@ -240,7 +248,7 @@ pln_status pln_model_tokenizer(const pln_model *model, const pln_tokenizer **tok
     *tokenizer = NULL;
     PLN_REQUIRE(model);
     *tokenizer = model->tokenizer;
-    return report_absence(&model->no_tokenizer);
+    return pln_report_absence(&model->no_tokenizer);
 }
 
 pln_status pln_model_chat_template(const pln_model *model,
@@ -249,7 +257,7 @@ pln_status pln_model_chat_template(const pln_model *model,
     *chat_template = NULL;
     PLN_REQUIRE(model);
     *chat_template = model->chat_template;
-    return report_absence(&model->no_chat_template);
+    return pln_report_absence(&model->no_chat_template);
 }
 
 pln_status pln_model_describe(const pln_model *model, pln_model_info *info) {

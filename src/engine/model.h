@@ -35,6 +35,15 @@ struct pln_model {
 /* Fails, saying why, if the model takes no images. */
 pln_status pln_model_check_vision(const pln_model *model);
 
+/* Keeps a failure for whoever asks for that part. Only a lack of memory is passed on. */
+pln_status pln_note_absence(pln_absence *absence, pln_status status);
+pln_status pln_report_absence(const pln_absence *absence);
+
+/* Fails if the device lacks room for weights of that size. */
+pln_status pln_check_room(pln_device *device, uint64_t weight_bytes, bool *on_host);
+
+pln_status pln_check_tokens(const int32_t *tokens, size_t count, int vocabulary);
+
 bool pln_model_ends_with(const pln_model *model, int32_t token);
 bool pln_device_is_host(const pln_device_info *info);
 
@@ -59,6 +68,10 @@ static inline pln_status pln_check_zero_tail(const char *type, const uint64_t *t
 
 #define PLN_CHECK_TAIL(type, options)                                                              \
     pln_check_zero_tail(#type, (options)->reserved, sizeof(options)->reserved)
+
+static inline size_t pln_smaller(size_t a, size_t b) {
+    return a < b ? a : b;
+}
 
 /* For messages: whole mebibytes, rounded up. */
 static inline unsigned long long pln_mebibytes(uint64_t bytes) {

@@ -4,6 +4,7 @@
 
 #include "formats/checkpoint.h"
 #include "support/file.h"
+#include "support/try.h"
 
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "Checkpoints are little-endian, and are read without swapping bytes"
@@ -111,13 +112,6 @@ pln_status pln_checkpoint_place_tensors(pln_checkpoint *checkpoint, size_t first
 
 /* The product of the sizes, or -1 if one is negative or it passes PLN_MAX_ELEMENTS. */
 int64_t pln_element_count(pln_shape shape);
-
-/* Puts "context: " before the calling thread's message, unless `status` is PLN_OK. */
-static inline pln_status pln_in_context(pln_status status, const char *context) {
-    if (status != PLN_OK)
-        pln_fail(status, "%s: %s", context, pln_last_error());
-    return status;
-}
 
 /* The encoding of 4-bit floats (E2M1), which GGUF and MLX share. */
 #define PLN_E2M1_ENCODING                                                                          \

@@ -70,13 +70,11 @@ static pln_status decode_file(const pln_file *file, pln_image **image) {
     if (!status)
         status = pln_buffer_reserve(&bytes, (size_t)file->size);
     if (status)
-        return pln_fail(status, "%s: %s", file->path, pln_last_error());
+        return pln_in_context(status, file->path);
     status = pln_file_read_at(file, 0, bytes.data, (size_t)file->size);
-    if (!status) {
-        status = pln_image_decode(bytes.data, (size_t)file->size, image);
-        if (status)
-            pln_fail(status, "%s: %s", file->path, pln_last_error());
-    }
+    if (!status)
+        status =
+            pln_in_context(pln_image_decode(bytes.data, (size_t)file->size, image), file->path);
     pln_buffer_free(&bytes);
     return status;
 }

@@ -1,6 +1,7 @@
 #include "models/network.h"
 
 #include "formats/checkpoint.h"
+#include "support/try.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -69,7 +70,7 @@ pln_status pln_network_plan(pln_network *network, const pln_checkpoint *checkpoi
     status = network->weights.status;
     if (!status)
         status = pln_rope_apply_divisors(&network->rope, checkpoint);
-    return status ? pln_fail(status, "%s: %s", path, pln_last_error()) : PLN_OK;
+    return pln_in_context(status, path);
 }
 
 pln_status pln_network_load(pln_network *network, const pln_model_options *options) {

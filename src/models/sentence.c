@@ -23,7 +23,7 @@ static pln_status read_file(const reader *r, const char *name,
     if (json)
         read(r->settings, (pln_config){json, &status});
     json_object_put(json);
-    return status ? pln_fail(status, "%s: %s", name, pln_last_error()) : PLN_OK;
+    return pln_in_context(status, name);
 }
 
 /* Newer files name the mode, and older ones have a flag for each. */
@@ -80,13 +80,18 @@ static void read_encoder_settings(pln_sentence_settings *settings, pln_config co
     settings->lowercase = pln_config_flag(config, "do_lower_case", false);
 }
 
+/* MLX conversions often keep modules.json but not the folder that it names. */
 static pln_status read_pooling_module(const reader *r, const char *folder) {
     char name[128];
     if (!folder[0] || folder[0] == '.' || strchr(folder, '/') ||
         snprintf(name, sizeof name, "%s/config.json", folder) >= (int)sizeof name)
         return pln_fail(PLN_ERROR_FORMAT, "modules.json: the pooling's path must name a subfolder");
     PLN_TRY(read_file(r, name, read_pooling));
-    return r->settings->pooling ? PLN_OK : pln_fail(PLN_ERROR_IO, "%s is missing", name);
+    if (!r->settings->pooling)
+        return pln_fail(PLN_ERROR_IO,
+                        "%s is missing, so choose the pooling: the original model's card names it",
+                        name);
+    return PLN_OK;
 }
 
 static pln_status read_module(const reader *r, const json_object *module) {
@@ -95,7 +100,7 @@ static pln_status read_module(const reader *r, const json_object *module) {
         return pln_fail(PLN_ERROR_FORMAT, "modules.json: a module needs a type and a path");
     const char *kind = strrchr(type, '.') ? strrchr(type, '.') + 1 : type;
     if (strcmp(kind, "Pooling") == 0)
-        return read_pooling_module(r, folder);
+        return r->settings->pooling ? PLN_OK : read_pooling_module(r, folder);
     if (strcmp(kind, "Normalize") == 0)
         r->settings->normalized = true;
     else if (strcmp(kind, "Transformer") != 0)
@@ -126,7 +131,7 @@ pln_status pln_sentence_read(const pln_checkpoint *checkpoint, pln_sentence_sett
         /* Of all these settings, GGUF keeps the pooling alone. Nearly every model normalises. */
         pln_status status = PLN_OK;
         pln_config config = {pln_checkpoint_config_json(checkpoint), &status};
-        if (pln_config_mentions(config, "pooling_mode"))
+        if (!settings->pooling && pln_config_mentions(config, "pooling_mode"))
             read_pooling(settings, config);
         settings->normalized = true;
         return status;

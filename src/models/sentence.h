@@ -13,7 +13,8 @@ typedef struct pln_sentence_settings {
     pln_buffer prompt; /* goes before every text */
 } pln_sentence_settings;
 
-/* Fills in zeroed settings. Free their prompt whatever this returns. */
+/* Fills in settings that are zero, but for a pooling that the caller has chosen. Free their prompt
+ * whatever this returns. */
 pln_status pln_sentence_read(const pln_checkpoint *checkpoint, pln_sentence_settings *settings);
 
 #endif

@@ -44,7 +44,7 @@ static pln_value embed(const pln_vision_pass *pass) {
     table = pln_reshape(g, table, PLN_SHAPE(height, merge, width, -1));
     table = pln_permute(g, table, PLN_AXES(0, 2, 1, 3));
 
-    pln_value x = pln_mul(g, pass->patches, by_channel(g, vision, vision->scales));
+    pln_value x = pln_mul(g, pass->input, by_channel(g, vision, vision->scales));
     x = pln_add(g, x, by_channel(g, vision, vision->shifts));
     x = pln_affine_linear(g, x, vision->patch_embedding);
     return pln_add(g, x, pln_reshape(g, table, PLN_SHAPE(-1, vision->hidden_size)));
@@ -81,12 +81,12 @@ static pln_value merge(const pln_vision_pass *pass, const pln_merger *merger, pl
     return mlp(g, x, merger->up, pln_gelu, merger->down);
 }
 
-void pln_vision_record(const pln_vision_pass *pass, pln_value planes[PLN_MAX_PLANES]) {
+pln_value pln_vision_record(const pln_vision_pass *pass, pln_value planes[PLN_MAX_PLANES]) {
     pln_graph *g = pass->g;
     const pln_vision *vision = pass->vision;
     rotation turn = make_rotation(g, vision);
-    pln_value x = embed(pass);
-    for (int i = 0; i < vision->depth; i++) {
+    pln_value x = pass->first ? pass->input : embed(pass);
+    for (int i = pass->first; i < pass->end; i++) {
         const pln_vision_block *block = &vision->blocks[i];
         pln_value normed = pln_affine_norm(g, x, block->attention_norm, NORM_EPS);
         x = pln_add(g, x, attention(pass, block, &turn, normed));
@@ -96,4 +96,5 @@ void pln_vision_record(const pln_vision_pass *pass, pln_value planes[PLN_MAX_PLA
             if (vision->mergers[plane].block == i)
                 planes[plane] = merge(pass, &vision->mergers[plane], x);
     }
+    return x;
 }

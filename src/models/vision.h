@@ -55,16 +55,20 @@ static inline int pln_patch_size(const pln_vision *vision) {
     return vision->patching.patch * vision->patching.patch * PLN_RGB;
 }
 
-/* One recording of a tower. See patches.h for `patches` and `places`. */
+/* One recording of a tower's blocks from `first` up to `end`. See patches.h for the patches and
+ * their places. */
 typedef struct pln_vision_pass {
     pln_graph *g;
     const pln_vision *vision;
     pln_grid grid;
     pln_dtype attention_dtype; /* of queries, keys and values, as a cache has one */
-    pln_value patches, places;
+    int first, end;
+    pln_value input; /* the patches for block 0, and else the result of the block before */
+    pln_value places;
 } pln_vision_pass;
 
-/* Gives f32 [tokens, output size] for each plane. */
-void pln_vision_record(const pln_vision_pass *pass, pln_value planes[PLN_MAX_PLANES]);
+/* Returns the last block's result, f32 [patches, hidden size], and gives f32 [tokens, output size]
+ * for each plane that is merged from these blocks. */
+pln_value pln_vision_record(const pln_vision_pass *pass, pln_value planes[PLN_MAX_PLANES]);
 
 #endif

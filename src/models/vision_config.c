@@ -174,5 +174,5 @@ pln_status pln_vision_configure(pln_vision *vision, const pln_checkpoint *checkp
     else
         assume_processor(vision);
     json_object_put(file);
-    return status ? pln_fail(status, "%s: %s", name, pln_last_error()) : PLN_OK;
+    return pln_in_context(status, name);
 }

@@ -122,7 +122,7 @@ pln_status pln_vision_plan(pln_vision *vision, const pln_checkpoint *checkpoint,
     if (!status)
         return PLN_OK;
     pln_vision_free(vision);
-    return pln_fail(status, "%s: %s", pln_checkpoint_path(checkpoint), pln_last_error());
+    return pln_in_context(status, pln_checkpoint_path(checkpoint));
 }
 
 typedef struct patch_source {

@@ -1,6 +1,7 @@
 #include "models/weights.h"
 
 #include "support/buffer.h"
+#include "support/try.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -58,7 +59,7 @@ static pln_status measure(const pln_weight_list *list, pln_shape shape, pln_want
     pln_status status = item->packed ? pln_weight_size(list->device, &item->info->encoding, shape,
                                                        &item->device_bytes)
                                      : PLN_OK;
-    return status ? pln_fail(status, "%s: %s", item->info->name, pln_last_error()) : PLN_OK;
+    return pln_in_context(status, item->info->name);
 }
 
 static void want(pln_weight_list *list, const char *module, const char *member, pln_shape shape,

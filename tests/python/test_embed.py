@@ -218,6 +218,13 @@ def test_other_refusals(tmp_path, encoder):
     assert "1_Pooling/config.json is missing" in refusal("embed", tmp_path, "a")
 
 
+def test_a_chosen_pooling_stands_in_for_a_folder_that_was_not_copied(tmp_path, encoder):
+    write_modules(tmp_path, dict(pooling_mode_cls_token=True), ["Pooling", "Normalize"])
+    expected = planish("embed", tmp_path, "a b").stdout
+    (tmp_path / "1_Pooling/config.json").unlink()
+    assert planish("embed", tmp_path, "a b", "--pooling", "cls").stdout == expected
+
+
 def test_a_real_model_matches_transformers(real_encoder, device):
     from tokenizers import Tokenizer
     from transformers import AutoModel

@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import shutil
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -160,6 +161,46 @@ def test_forks_rewinds_and_batches_keep_their_images(vision_model, device, name)
     call("sequence_rewind", forks[2], ctypes.c_size_t(6))
     assert set_prompt(forks[2], tokens, pictures) <= 6
     assert worst_row_error(step(forks[2]), expected) <= TOLERANCE
+
+
+def test_a_cpu_runs_the_tower_in_parts_with_the_same_bits(dense):
+    whole = prompt_logits(dense, "--device", "cpu").tobytes()
+    for chunk in (7, 30):  # one block a program for the first image, and then two
+        assert prompt_logits(dense, "--device", "cpu", "--chunk", chunk).tobytes() == whole
+
+
+def test_an_image_that_was_cancelled_at_any_moment_runs_again(dense):
+    context, shown = open_context(dense, chunk=16), [picture(256, 256)]
+    sequence, rows = Handle("sequence", "new", context), set()
+    for seconds in (0, 0.001, 0.002, 0.004, 0.008, 60):
+        set_prompt(sequence, SHOWN, [picture(256, 256, seed=1)])
+        timer = threading.Timer(seconds, library().pln_context_cancel, (context, True))
+        timer.start()
+        try:
+            set_prompt(sequence, SHOWN, shown)
+        except LibraryError as error:
+            assert str(error) == "cancelled"
+        timer.cancel()
+        timer.join()
+        library().pln_context_cancel(context, False)
+        set_prompt(sequence, SHOWN, shown)
+        rows.add(step(sequence).tobytes())
+    assert len(rows) == 1
+
+
+def test_a_checkpoint_that_was_saved_nested_three_times(vision_model, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    source = vision_model("qwen3.5-vl")
+    folder = shutil.copytree(source, tmp_path / "model", copy_function=shutil.copyfile)
+    tensors = {
+        name.replace("language_model.", "language_model." * 3).replace(
+            "visual.", "language_model.visual."
+        ): values
+        for name, values in load_file(source / "model.safetensors").items()
+    }
+    save_file(tensors, folder / "model.safetensors")
+    assert prompt_logits(folder).tobytes() == prompt_logits(source).tobytes()
 
 
 def test_the_memory_limit_covers_the_tower(dense):

@@ -1,5 +1,6 @@
 /* What the sanitizers should watch: damaged files, extreme shapes, and who keeps an image alive.
  * The pixels themselves are compared with Pillow's in tests/python. */
+#include "engine/context.h"
 #include "engine/images.h"
 #include "image/decode.h"
 
@@ -133,14 +134,13 @@ static void every_shape_fits_every_budget(void **state) {
 
 /* Tokens 1 to 6 are the first image, and 8 to 13 the second. The prompt alone keeps them alive. */
 static pln_image_prompt place(int second_width, int second_height, size_t second_seed) {
-    const pln_vision vision = {.image_token = IMAGE_TOKEN, .patching = PATCHING};
+    pln_model model = {.vision = {.image_token = IMAGE_TOKEN, .patching = PATCHING}};
+    const pln_context context = {.model = &model};
     const int32_t tokens[] = {1, IMAGE_TOKEN, 2, IMAGE_TOKEN, 3};
     pln_image *images[] = {new_image(24, 16, 0),
                            new_image(second_width, second_height, second_seed)};
-    pln_tower tower;
-    pln_tower_init(&tower, &vision, &(pln_context_options){0}, 0, true);
     pln_image_prompt prompt;
-    assert_int_equal(pln_images_place(&tower, tokens, 5, images, 2, 0, &prompt), PLN_OK);
+    assert_int_equal(pln_images_place(&context, tokens, 5, images, 2, 0, &prompt), PLN_OK);
     assert_int_equal(prompt.count, 15);
     pln_image_free(images[0]);
     pln_image_free(images[1]);
