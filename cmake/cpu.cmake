@@ -1,6 +1,9 @@
 # The CPU back end. A file's suffix names the instruction set that it alone is compiled for.
 file(GLOB sources CONFIGURE_DEPENDS src/backends/cpu/*.c)
 target_sources(planish_objects PRIVATE ${sources} src/backends/cpu/inner/kernels_scalar.c)
+if(PLANISH_SANITIZE OR PLANISH_FUZZ)
+  target_compile_definitions(planish_objects PRIVATE PLN_SANITIZED)
+endif()
 
 function(planish_instruction_set suffix)
   file(GLOB sources CONFIGURE_DEPENDS src/backends/cpu/inner/*_${suffix}.c)

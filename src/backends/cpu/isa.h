@@ -8,12 +8,18 @@
 #include "backends/cpu/layout.h"
 #include "core/kernel.h"
 
-/* For loops whose bounds are constants once inlined, so that their arrays live in registers. */
+/* For loops whose bounds are constants once inlined, so that their arrays live in registers. With a
+ * sanitizer's checks in every copy, that would take minutes to compile. */
+#if defined(PLN_SANITIZED)
+#define PLN_INLINE static inline
+#define PLN_UNROLL
+#else
 #define PLN_INLINE static inline __attribute__((always_inline))
 #if defined(__clang__)
 #define PLN_UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define PLN_UNROLL _Pragma("GCC unroll 16")
+#endif
 #endif
 
 /* Expands CALL once for each bit width, with the width as a constant. */
