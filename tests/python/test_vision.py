@@ -213,6 +213,21 @@ def test_the_memory_limit_covers_the_tower(dense):
     assert library().pln_sequence_length(sequence) == 6
 
 
+def test_idle_programs_make_room_for_the_tower(dense):
+    def fits(limit, earlier_prompts):
+        sequence = Handle("sequence", "new", open_context(dense, memory_limit=limit, chunk=64))
+        try:
+            for length in earlier_prompts:
+                set_prompt(sequence, [length] * length, [])
+            set_prompt(sequence, SHOWN, [picture(256, 224)])
+        except LibraryError:
+            return False
+        return True
+
+    least = next(limit for limit in range(1 << 20, 1 << 23, 1 << 17) if fits(limit, []))
+    assert fits(least, [64, 60, 56])
+
+
 def test_token_counts_equal_the_processors(dense):
     processor, context, count = (
         vision_models.make_processor(),
