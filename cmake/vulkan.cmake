@@ -1,6 +1,6 @@
 # The Vulkan back end. Each shader is compiled to SPIR-V and embedded; the loader is opened at run
 # time, so only Vulkan's headers are needed.
-option(PLANISH_VULKAN "Build the Vulkan back end if glslc and Vulkan's headers are present" OFF)
+option(PLANISH_VULKAN "Build the Vulkan back end if glslc and Vulkan's headers are present" ON)
 if(NOT PLANISH_VULKAN)
   return()
 endif()

@@ -280,13 +280,14 @@ static void large_grids_are_split(void **state) {
 
 static void small_tensors_share_allocations(void **state) {
     (void)state;
-    static pln_tensor *tensors[5000];
+    enum { TENSORS = 5000 };
+    static pln_tensor *tensors[TENSORS];
     pln_device *device = open_device();
     int before = seen.allocations;
-    for (int32_t i = 0; i < COUNT(tensors); i++)
+    for (int32_t i = 0; i < TENSORS; i++)
         assert_ok(pln_tensor_new(device, PLN_I32, PLN_SHAPE(1), &i, &tensors[i]));
     assert_int_equal(seen.allocations, before + 1);
-    for (int32_t i = 0, found; i < COUNT(tensors); i++) {
+    for (int32_t i = 0, found; i < TENSORS; i++) {
         assert_ok(i % 50 ? PLN_OK : pln_tensor_read(tensors[i], &found, sizeof found));
         assert_true(i % 50 || found == i);
         pln_tensor_free(tensors[i]);

@@ -77,6 +77,7 @@ static void emit(pln_vk_recorder *r, pln_vk_dispatch d, const char *shader, int6
     d.groups = groups;
     pln_vk_fix(&d, PLN_VK_OUTPUT, a->result.form);
     pln_vk_fix(&d, PLN_VK_DTYPE, a->attention_dtype);
+    pln_vk_fix(&d, PLN_VK_OPTION, a->soft_cap > 0);
     pln_vk_fix(&d, PLN_VK_CACHE, a->cache_form);
     pln_vk_fix(&d, PLN_VK_MODE, a->sources[KEYS].count > 0);
     pln_vk_emit(r, &d, a, sizeof *a);

@@ -55,6 +55,11 @@ static pln_vk_part part_of(pln_vk_dispatch *d, const pln_kernel *kernel, const p
         .dtype = given->dtype,
         .gate = given->gate != PLN_OP_NONE ? pln_vk_step_code(given->gate, given->dtype) : 0,
     };
+    part.is_aligned = given->first_column % PLN_VK_STRIP_ROWS == 0 &&
+                      given->weight->dtype == PLN_PACKED &&
+                      (!part.gate || given->up_weight->dtype == PLN_PACKED);
+    if (is_decode(kernel))
+        pln_vk_fix(d, PLN_VK_OPTION, part.is_aligned);
     pln_vk_fix(d, PLN_VK_FORMAT, part.weight.format);
     if (part.gate)
         pln_vk_fix(d, PLN_VK_FORMAT, part.up_weight.format);

@@ -1,13 +1,10 @@
-/* The rates at which the device reads and copies its memory. */
+/* The rates at which the device reads and copies its memory. A shader does the copying too, since a
+ * driver's own copy may go to a slower engine. */
 #include <time.h>
 
 #include "backends/vulkan/lower.h"
 
-enum { GROUP_BYTES = PLN_VK_GROUP_THREADS * 8 * 16, TRIALS = 3, MAX_REPEATS = 20 };
-
-/* Times `count` passes over the memory. */
-typedef pln_status (*stream)(pln_device *device, const pln_memory *memory, int count,
-                             double *seconds);
+enum { GROUP_BYTES = PLN_VK_GROUP_THREADS * 4 * 16, TRIALS = 3, MAX_REPEATS = 20 };
 
 static double now(void) {
     struct timespec time;
@@ -15,12 +12,14 @@ static double now(void) {
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-static pln_status time_reads(pln_device *device, const pln_memory *memory, int count,
-                             double *seconds) {
+static pln_status time_passes(pln_device *device, const pln_memory *memory, bool copies, int count,
+                              double *seconds) {
+    size_t bytes = copies ? memory->size / 2 : memory->size;
     pln_vk_recorder recorder = {.vk = device->state};
-    pln_vk_dispatch dispatch = {.shader = "stream_read",
-                                .groups = (int64_t)(memory->size / GROUP_BYTES)};
-    pln_vk_rows_arguments arguments = {.source = memory->address, .target = memory->address};
+    pln_vk_dispatch dispatch = {
+        .shader = "stream", .tile = copies, .groups = (int64_t)(bytes / GROUP_BYTES)};
+    pln_vk_rows_arguments arguments = {.source = memory->address,
+                                       .target = memory->address + memory->size - bytes};
     for (int i = 0; i < count; i++) {
         pln_vk_emit(&recorder, &dispatch, &arguments, sizeof arguments);
         pln_vk_then(&recorder);
@@ -38,26 +37,13 @@ static pln_status time_reads(pln_device *device, const pln_memory *memory, int c
     return status;
 }
 
-static pln_status time_copies(pln_device *device, const pln_memory *memory, int count,
-                              double *seconds) {
-    size_t half = memory->size / 2;
-    double start = now();
-    pln_status status = PLN_OK;
-    for (int i = 0; i < count && status == PLN_OK; i++)
-        status = pln_vk_copy(device, memory, half, memory, 0, half);
-    if (status == PLN_OK)
-        status = pln_vk_finish(device->state);
-    *seconds = now() - start;
-    return status;
-}
-
 /* The best trial counts. The first, of one pass, warms up and shows how many fit in the time. */
-static pln_status best_rate(pln_device *device, const pln_memory *memory, stream passes,
+static pln_status best_rate(pln_device *device, const pln_memory *memory, bool copies,
                             double *rate) {
     pln_status status = PLN_OK;
     for (int trial = 0, count = 1; trial < TRIALS && status == PLN_OK; trial++) {
         double seconds = 1;
-        status = passes(device, memory, count, &seconds);
+        status = time_passes(device, memory, copies, count, &seconds);
         double measured = (double)memory->size * count / seconds,
                affordable = 0.2 * count / seconds;
         *rate = measured > *rate ? measured : *rate;
@@ -76,9 +62,9 @@ pln_status pln_vk_measure(pln_device *device, pln_device_limits *limits) {
     if (status == PLN_OK)
         status = pln_vk_fill(device, &memory, 0, 0x5a, memory.size);
     if (status == PLN_OK)
-        status = best_rate(device, &memory, time_reads, &limits->read_bytes_per_second);
+        status = best_rate(device, &memory, false, &limits->read_bytes_per_second);
     if (status == PLN_OK)
-        status = best_rate(device, &memory, time_copies, &limits->copy_bytes_per_second);
+        status = best_rate(device, &memory, true, &limits->copy_bytes_per_second);
     pln_vk_release(device, &memory);
     return status;
 }

@@ -45,10 +45,11 @@
 #define PLN_VK_DTYPE 20
 #define PLN_VK_COLUMNS 21
 #define PLN_VK_RANK 22
-#define PLN_VK_MODE 23 /* a choice that each shader explains */
-#define PLN_VK_CACHE 24
-#define PLN_VK_LOCAL_SIZE 25 /* no trait: the threads again, for the group's own size */
-#define PLN_VK_CONSTANTS 26
+#define PLN_VK_MODE 23   /* a choice that each shader explains */
+#define PLN_VK_OPTION 24 /* and a second */
+#define PLN_VK_CACHE 25
+#define PLN_VK_LOCAL_SIZE 26 /* no trait: the threads again, for the group's own size */
+#define PLN_VK_CONSTANTS 27
 
 /* An array's form is its dtype, or 0 if it is absent. With PLN_VK_WIDE, every quad that the shader
  * touches is whole, contiguous and aligned. */
@@ -224,7 +225,8 @@ PLN_VK_STRUCT(pln_vk_part) {
     uint32_t first_row, columns; /* the weight's rows, which are the result's columns */
     uint32_t first_tile;         /* among the tiles of columns of all parts */
     int32_t dtype;
-    int32_t gate, unused; /* a step's code, or 0 */
+    int32_t gate;       /* a step's code, or 0 */
+    int32_t is_aligned; /* the weights are packed, and the first row starts a strip */
 };
 
 /* The rows of x come in batches, each with a matrix of its own; an expert's rows are listed. */

@@ -19,7 +19,8 @@ SumMatrix sums[TILE / N];
 float largest, total;
 
 void sync_subgroup() {
-    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
+    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared,
+                   gl_SemanticsAcquireRelease);
 }
 
 uvec4 load_octet(uint64_t page, uint which, uint key, uint octet) {
@@ -42,7 +43,8 @@ void stage_block(Span span, uint base) {
         octets[i] = uvec4(0);
     if (page != 0) {
         [[unroll]] for (uint i = 0; i < unrolled(2 * SHARE); i++)
-            octets[i] = load_octet(page, KEYS + i / SHARE, base + line, min(i % SHARE * KEY_LANES + lane, OCTETS - 1));
+            octets[i] = load_octet(page, KEYS + i / SHARE, base + line,
+                                   min(i % SHARE * KEY_LANES + lane, OCTETS - 1));
     }
     barrier();
     [[unroll]] for (uint i = 0; i < unrolled(2 * SHARE); i++) {
@@ -74,7 +76,8 @@ void find_probabilities(Query query, Span span, uint base) {
     float new_largest = largest;
     [[unroll]] for (uint i = 0; i < unrolled(SHARE); i++) {
         uint quad = lane * SHARE + i;
-        scores[i] = finish_scores(uintBitsToFloat(lines[line + quad]), sees(query, span, base + 4 * quad));
+        scores[i] =
+            finish_scores(uintBitsToFloat(lines[line + quad]), sees(query, span, base + 4 * quad));
         new_largest = max(new_largest, largest_of(scores[i]));
     }
     [[unroll]] for (uint distance = 1; distance < LANES; distance *= 2)
@@ -125,7 +128,8 @@ void store_results(Query query) {
         for (uint quad = thread_index() % LANES; quad < N / 4; quad += LANES) {
             vec4 sum = uintBitsToFloat(lines[thread_index() / LANES * LINE + quad]);
             if (query.exists && j * N + 4 * quad < head_size())
-                store_attention(query.row, query.head, j * N + 4 * quad, divide_by_total(sum, whole));
+                store_attention(query.row, query.head, j * N + 4 * quad,
+                                divide_by_total(sum, whole));
         }
     }
 }
@@ -134,7 +138,8 @@ void main() {
     uint index = thread_index() / LANES;
     Query query = find_query(index);
     for (uint octet = thread_index() % LANES; octet < OCTETS; octet += LANES)
-        staged[index * PITCH + octet] = to_halves(mat2x4(load_query(query, 8 * octet), load_query(query, 8 * octet + 4)));
+        staged[index * PITCH + octet] =
+            to_halves(mat2x4(load_query(query, 8 * octet), load_query(query, 8 * octet + 4)));
     barrier();
     [[unroll]] for (uint i = 0; i < unrolled(TILE / K); i++)
         coopMatLoad(q[i], staged, gl_SubgroupID * M * PITCH + i * K / 8, PITCH, BY_ROWS);
@@ -143,7 +148,8 @@ void main() {
     largest = -INFINITY;
     total = 0;
 
-    for (Span span = find_span(0); span.sequence != NO_SEQUENCE; span = find_span(span.sequence + 1)) {
+    for (Span span = find_span(0); span.sequence != NO_SEQUENCE;
+         span = find_span(span.sequence + 1)) {
         for (uint base = span.first / BLOCK * BLOCK; base <= span.last; base += BLOCK) {
             stage_block(span, base);
             find_products();

@@ -36,15 +36,16 @@ Query find_query(uint index) {
     uint group = args.sources[Q].count / args.key_heads, tile = group_index();
     key_head = split_off(tile, args.key_heads);
     uint number = (divide_up(args.rows * group, QUERIES) - 1 - tile) * QUERIES + index;
-    Query query = Query(number / group, key_head * group + number % group, number < args.rows * group,
-                        NO_SEQUENCE, 0, 0, 0);
+    Query query = Query(number / group, key_head * group + number % group,
+                        number < args.rows * group, NO_SEQUENCE, 0, 0, 0);
     uint sequence = 0, position = args.keys - args.rows + query.row;
     if (query.exists && (!has_cache() || find_place(query.row, sequence, position))) {
         query.sequence = sequence;
         query.first = first_in_window(position);
         query.last = position;
         if (args.is_full != 0)
-            query.last = args.window != 0 ? position + min(args.window, args.keys - position) - 1 : args.keys - 1;
+            query.last = args.window != 0 ? position + min(args.window, args.keys - position) - 1
+                                          : args.keys - 1;
         if (args.segments != 0)
             query.segment = load_integer(args.segments, position);
     }
@@ -96,7 +97,8 @@ vec4 load_key(uint64_t page, uint which, uint key, uint column) {
     if (has_cache())
         return load_cached(cached_head(page, which, key_head), key, column);
     return load_quad(trait(which == KEYS ? Y_TRAIT : Z_TRAIT, args.sources[which].source),
-                     (key * args.key_heads + key_head) * head_size() + column, head_size() - column);
+                     (key * args.key_heads + key_head) * head_size() + column,
+                     head_size() - column);
 }
 
 // Four keys from `key` on.

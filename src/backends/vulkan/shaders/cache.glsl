@@ -19,7 +19,10 @@ int cache_form() {
 // The bytes of one head's elements in a page.
 uint element_bytes() {
     int form = cache_form();
-    uint bits = form == PLN_VK_INT4_CACHE ? 4 : form == PLN_VK_INT8_CACHE ? 8 : dtype_of(form) == PLN_VK_F32 ? 32 : 16;
+    uint bits = form == PLN_VK_INT4_CACHE      ? 4
+                : form == PLN_VK_INT8_CACHE    ? 8
+                : dtype_of(form) == PLN_VK_F32 ? 32
+                                               : 16;
     return PLN_VK_PAGE_TOKENS / 8 * head_size() * bits;
 }
 
@@ -74,7 +77,8 @@ pln_vk_array source_of(uint which) {
 
 void store_attention(uint row, uint head, uint column, vec4 quad) {
     pln_vk_array result = trait(OUTPUT_TRAIT, args.result);
-    quad = round_to(dtype_of(result.form), round_to(trait(DTYPE_TRAIT, args.attention_dtype), quad));
+    quad =
+        round_to(dtype_of(result.form), round_to(trait(DTYPE_TRAIT, args.attention_dtype), quad));
     store_quad(result, (row * args.sources[Q].count + head) * head_size() + column,
                head_size() - column, quad);
 }

@@ -8,7 +8,8 @@ void main() {
     uint first = split_off(row, args.chunks) * PLN_VK_RANKING_CHUNK;
     Key largest = 0;
     [[unroll]] for (uint i = 0; i < unrolled(PLN_VK_RANKING_CHUNK); i += 8)
-        largest = max(largest, key_at(min(row, args.rows - 1), min(first + i + lane, args.columns - 1)));
+        largest =
+            max(largest, key_at(min(row, args.rows - 1), min(first + i + lane, args.columns - 1)));
     largest = largest_key(largest, 8);
     if (row < args.rows && lane == 0) {
         LongTarget target = LongTarget(at(args.maxima, number, 8));

@@ -31,6 +31,7 @@ TRAIT(PLN_VK_DTYPE, DTYPE_TRAIT);
 TRAIT(PLN_VK_COLUMNS, COLUMNS_TRAIT);
 TRAIT(PLN_VK_RANK, RANK_TRAIT);
 TRAIT(PLN_VK_MODE, MODE_TRAIT);
+TRAIT(PLN_VK_OPTION, OPTION_TRAIT);
 
 int trait(int constant, int given) {
     return constant != 0 ? constant - 1 : given;
@@ -48,7 +49,10 @@ layout(push_constant, scalar) uniform Push {
     pln_vk_push push;
 };
 
-#define ARGUMENTS(type) layout(binding = 0, scalar) uniform Arguments { type args; }
+#define ARGUMENTS(type)                                                                            \
+    layout(binding = 0, scalar) uniform Arguments {                                                \
+        type args;                                                                                 \
+    }
 
 // A loop bound that only a specialised pipeline knows. A general one has every branch in the loop's
 // body, and would take seconds to compile if that were unrolled.
@@ -77,6 +81,19 @@ uint divide_up(uint count, uint unit) {
     return count / unit + (count % unit != 0 ? 1 : 0);
 }
 
+// The least power of two from `count` up, but at most 256. It bounds loops that must be unrolled, so
+// it uses only what any compiler folds early.
+uint power_of_two(uint count) {
+    return count <= 2     ? count
+           : count <= 4   ? 4
+           : count <= 8   ? 8
+           : count <= 16  ? 16
+           : count <= 32  ? 32
+           : count <= 64  ? 64
+           : count <= 128 ? 128
+                          : 256;
+}
+
 // Takes the lowest digit off a number in a mixed radix.
 uint split_off(inout uint number, uint radix) {
     uint digit = number % radix;
@@ -86,9 +103,9 @@ uint split_off(inout uint number, uint radix) {
 
 // Memory
 
-#define POINTER(name, access, type, alignment) \
-    layout(buffer_reference, scalar, buffer_reference_align = alignment) access buffer name { \
-        type value; \
+#define POINTER(name, access, type, alignment)                                                     \
+    layout(buffer_reference, scalar, buffer_reference_align = alignment) access buffer name {      \
+        type value;                                                                                \
     }
 
 POINTER(HalfSource, readonly, uint16_t, 2);

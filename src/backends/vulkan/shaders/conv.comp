@@ -19,7 +19,9 @@ float load_x(uint row) {
 float input_before(uint row, uint back, uint first, uint64_t state) {
     if (back <= row - first)
         return load_x(row - back);
-    return starts_from_zeros(first) ? 0 : load_float(state, (taps - 1 - back + row - first) * args.channels + channel);
+    return starts_from_zeros(first)
+               ? 0
+               : load_float(state, (taps - 1 - back + row - first) * args.channels + channel);
 }
 
 uint last_of_run(uint first, int slot) {

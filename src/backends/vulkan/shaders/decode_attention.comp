@@ -1,6 +1,6 @@
-// Attention for a few rows. Pages are dealt round to a fixed number of shares, and a group takes one
-// share for up to four query heads of one key head; merge_attention joins the shares. Four threads
-// score a key, and then each takes a quad of some of the values.
+// Attention for a few rows. Pages are dealt round to a fixed number of shares, and a group takes
+// one share for up to four query heads of one key head; merge_attention joins the shares. Four
+// threads score a key, and then each takes a quad of some of the values.
 //
 // The group prepares its queries. For a single row it also prepares the new key and value (the mode
 // says so), which it uses from shared memory as it stores them.
@@ -32,20 +32,21 @@ uvec2 listed_head(uint slot) {
 
 // Threads abreast over the values, a quad each.
 uint value_lanes() {
-    return head_size() <= 16 ? 4 : 2u << findMSB((head_size() - 1) / 4);
+    return max(power_of_two(divide_up(head_size(), 4)), 4);
 }
 
 void prepare(uint row, uint64_t own_page) {
     uint slots = has_new_key() ? QUERIES + 2 : QUERIES, padded = 4 * value_lanes();
+    uint column = thread_index() % padded;
+    Turn turn = turn_of(row, min(column, head_size() - 1));
     find_statistics(row, slots);
     [[unroll]] for (uint first = 0; first < unrolled(slots * padded); first += THREADS) {
-        uint slot = first + thread_index(), column = split_off(slot, padded);
-        if (slot >= slots)
-            continue;
-        float x = column < head_size() ? prepared_element(row, slot, column) : 0;
+        uint slot = (first + thread_index()) / padded;
+        float x = prepared_element(row, min(slot, slots - 1), turn);
         if (slot >= QUERIES)
             x = round_to(dtype_of(cache_form()), x);
-        prepared[slot * MAX_SIZE + column] = x;
+        if (slot < slots)
+            prepared[slot * MAX_SIZE + column] = column < head_size() ? x : 0;
     }
     barrier();
     for (uint i = 0; i < 2 && own_page != 0 && thread_index() < head_size(); i++)
@@ -60,7 +61,9 @@ vec4 prepared_quad(uint slot, uint column) {
 
 vec4 load_key(uint64_t page, uint which, uint key, uint column) {
     vec4 quad = load_cached(cached_head(page, which, key_head), key, column);
-    return has_new_key() && key == position ? prepared_quad(QUERIES + which - KEYS, column) : quad;
+    if (!has_new_key())
+        return quad;
+    return mix(quad, prepared_quad(QUERIES + which - KEYS, column), bvec4(key == position));
 }
 
 vec4 score(uint64_t page, uint key) {
@@ -83,11 +86,15 @@ void take_page(uint64_t page, uint base, uint first, uint last) {
     uint thread = thread_index(), lanes = value_lanes(), subsets = THREADS / lanes;
     uint column = min(thread % lanes * 4, head_size() - 1 & ~3u);
     vec4 values[16];
-    [[unroll]] for (uint i = 0; i < unrolled(PLN_VK_PAGE_TOKENS / subsets); i++)
-        values[i] = load_key(page, VALUES, clamp(base + i * subsets + thread / lanes, first, last), column);
+    [[unroll]] for (uint i = 0; i < unrolled(16); i++) {
+        if (i * subsets < PLN_VK_PAGE_TOKENS)
+            values[i] = load_key(page, VALUES,
+                                 clamp(base + i * subsets + thread / lanes, first, last), column);
+    }
 
     uint key = base + thread / 4;
-    vec4 scores = finish_scores(score(page, clamp(key, first, last)), bvec4(key >= first && key <= last));
+    vec4 scores =
+        finish_scores(score(page, clamp(key, first, last)), bvec4(key >= first && key <= last));
     vec4 new_largest = max(largest, team_max(scores, THREADS));
     if (thread % 4 == 0)
         probabilities[thread / 4] = weight_beside(scores, new_largest);
@@ -96,8 +103,11 @@ void take_page(uint64_t page, uint base, uint first, uint last) {
     vec4 shrink = weight_beside(largest, new_largest);
     largest = new_largest;
     precise vec4 new_total = total * shrink;
-    precise mat4 new_sums = mat4(sums[0] * shrink.x, sums[1] * shrink.y, sums[2] * shrink.z, sums[3] * shrink.w);
-    [[unroll]] for (uint i = 0; i < unrolled(PLN_VK_PAGE_TOKENS / subsets); i++) {
+    precise mat4 new_sums =
+        mat4(sums[0] * shrink.x, sums[1] * shrink.y, sums[2] * shrink.z, sums[3] * shrink.w);
+    [[unroll]] for (uint i = 0; i < unrolled(16); i++) {
+        if (i * subsets >= PLN_VK_PAGE_TOKENS)
+            continue;
         vec4 weights = probabilities[i * subsets + thread / lanes];
         new_total += weights;
         [[unroll]] for (uint j = 0; j < QUERIES; j++)
@@ -127,7 +137,8 @@ void store_partials(uint row, uint share) {
     uint start = (head * args.shares + share) * (quads + 1);
     store_words(args.partials, start + 1 + quad, floatBitsToUint(sum));
     if (quad == 0)
-        store_words(args.partials, start, floatBitsToUint(vec4(largest[query], totals[query], 0, 0)));
+        store_words(args.partials, start,
+                    floatBitsToUint(vec4(largest[query], totals[query], 0, 0)));
 }
 
 void main() {

@@ -15,12 +15,20 @@ const uint PARTIALS = THREADS / (WIDTH > 4 ? WIDTH : 4);
 shared vec4 staged[TILE * LANES * PITCH];
 shared float octet_sums[TILE * THREADS];
 
-uint columns, count;
+uint columns, count, first_row, first_column;
 uint starts[TILE];
 vec2 statistics[TILE];
 
 vec4 load_norm_input(uint index, uint left) {
     return load_quad(trait(X_TRAIT, args.x), index, left);
+}
+
+// A whole strip can be read even if the part ends inside it. The option says that it is one.
+Row own_row(uint r) {
+    uint lane = thread_index() % 4;
+    if (trait(OPTION_TRAIT, PART.is_aligned) != 0)
+        return Row((first_row + first_column) / PLN_VK_STRIP_ROWS, lane, 4 * r);
+    return row_at(first_row + min(first_column + lane + 4 * r, PART.columns - 1));
 }
 
 // A thread stages eight columns of each row.
@@ -54,7 +62,7 @@ float dot_octet(mat2x4 codes, mat2x4 x, float sum) {
     return result;
 }
 
-void accumulate(pln_vk_weight weight, Chunk chunks[4], uvec4 rows, inout vec4 sums[TILE]) {
+void accumulate(pln_vk_weight weight, Chunk chunks[4], inout vec4 sums[TILE]) {
     uint lane = thread_index() / 4;
     vec4 dots[TILE];
     precise float totals[TILE];
@@ -78,7 +86,7 @@ void accumulate(pln_vk_weight weight, Chunk chunks[4], uvec4 rows, inout vec4 su
             [[unroll]] for (uint t = 0; t < TILE; t++)
                 dots[t][r] = dot_octet(codes, x[t], dots[t][r]);
             if (ends_group && is_quantized(weight)) {
-                vec2 factors = decode_factors(weight, chunk, rows[r], octet);
+                vec2 factors = decode_factors(weight, chunk, own_row(r), octet);
                 scales[r] = factors.x;
                 biases[r] = factors.y;
             }
@@ -119,46 +127,42 @@ vec4 reduce(vec4 sums[TILE]) {
     return quad;
 }
 
-Chunk[4] fetch_chunks(pln_vk_weight weight, uvec4 rows, uint pass) {
-    uint last = (columns - 1) / PLN_VK_CHUNK_COLUMNS;
+Chunk[4] fetch_chunks(bool is_up, uint pass) {
+    uint index = min(pass * LANES + thread_index() / 4, (columns - 1) / PLN_VK_CHUNK_COLUMNS);
     Chunk chunks[4];
     [[unroll]] for (uint r = 0; r < unrolled(4); r++)
-        chunks[r] = fetch_chunk(weight, columns, rows[r], min(pass * LANES + thread_index() / 4, last));
+        chunks[r] = fetch_chunk(weight_of(is_up), columns, own_row(r), index);
     return chunks;
 }
 
-// The products with the weight and, if there is a gate, with the up weight.
-mat2x4 multiply(uvec4 rows) {
-    uint passes = divide_up(columns, 8 * THREADS), rounds = is_gated() ? 2 * passes : passes;
-    Chunk next[4] = fetch_chunks(weight_of(false), rows, 0);
+// The products with the weight and, if there is a gate, with the up weight. The two take turns at
+// each pass. Loads come back in order, so x is staged before the next weights are asked for.
+mat2x4 multiply() {
+    uint passes = divide_up(columns, 8 * THREADS), turns = is_gated() ? 2 : 1;
+    Chunk next[4] = fetch_chunks(false, 0);
     pln_vk_norm norm = trait(NORM_TRAIT, args.norm);
-    vec4 sums[TILE];
+    vec4 sums[2][TILE];
     [[unroll]] for (uint t = 0; t < unrolled(TILE); t++) {
         if (norm.code != 0)
             statistics[t] = norm_statistics(norm, starts[t], columns);
-        sums[t] = vec4(0);
+        sums[0][t] = sums[1][t] = vec4(0);
     }
-
-    // The up weight's rounds go from the first pass too, for the bits of a lone linear.
-    mat2x4 results = mat2x4(0);
-    [[dont_unroll]] for (uint round = 0; round < rounds; round++) {
-        uint pass = round % passes;
-        Chunk chunks[4] = next;
-        if (round + 1 < rounds)
-            next = fetch_chunks(weight_of(round + 1 >= passes), rows, (round + 1) % passes);
+    [[dont_unroll]] for (uint pass = 0; pass < passes; pass++) {
         stage_inputs(pass);
         barrier();
-        if (PLN_VK_CHUNK_COLUMNS * (pass * LANES + thread_index() / 4) < columns)
-            accumulate(weight_of(round >= passes), chunks, rows, sums);
+        [[unroll]] for (uint turn = 0; turn < unrolled(turns); turn++) {
+            Chunk chunks[4] = next;
+            bool is_last = turn + 1 == turns;
+            if (!is_last || pass + 1 < passes)
+                next = fetch_chunks(!is_last, is_last ? pass + 1 : pass);
+            if (PLN_VK_CHUNK_COLUMNS * (pass * LANES + thread_index() / 4) < columns)
+                accumulate(weight_of(turn == 1), chunks, sums[turn]);
+        }
         barrier();
-        if (pass + 1 < passes)
-            continue;
-        results[1] = reduce(sums);
-        if (round < passes)
-            results[0] = results[1];
-        [[unroll]] for (uint t = 0; t < TILE; t++)
-            sums[t] = vec4(0);
     }
+    mat2x4 results = mat2x4(0);
+    [[unroll]] for (uint turn = 0; turn < unrolled(turns); turn++)
+        results[turn] = reduce(sums[turn]);
     return results;
 }
 
@@ -166,15 +170,15 @@ mat2x4 multiply(uvec4 rows) {
 void main() {
     uint thread = thread_index(), strip = group_index();
     uint first = split_off(strip, args.row_tiles), step = TILE;
-    uint first_column = find_part(strip) * PLN_VK_STRIP_ROWS;
-    uvec4 rows = min(first_column + thread % 4 + uvec4(0, 4, 8, 12), PART.columns - 1) + PART.first_row;
+    first_column = find_part(strip) * PLN_VK_STRIP_ROWS;
+    first_row = PART.first_row;
     columns = trait(COLUMNS_TRAIT, args.columns);
 
     bool has_weights = true, has_experts = trait(Z_TRAIT, args.expert_count > 0 ? 1 : 0) != 0;
     if (has_experts) {
         int expert = load_integer(args.experts, first);
         has_weights = expert >= 0 && check_index(PLN_VK_FAULT_EXPERT, expert, args.expert_count);
-        rows += expert * PART.columns;
+        first_row += expert * PART.columns;
         step = 1;
     }
     first *= step;
@@ -184,7 +188,7 @@ void main() {
         starts[t] = (has_experts ? row / args.choices_an_input : row) * columns;
     }
 
-    mat2x4 results = has_weights ? multiply(rows) : mat2x4(0);
+    mat2x4 results = has_weights ? multiply() : mat2x4(0);
     if (thread < 4 * count)
         finish_sums(first + thread / 4, first_column + thread % 4 * 4, results[0], results[1]);
 }

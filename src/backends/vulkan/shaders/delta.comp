@@ -34,7 +34,8 @@ mat4 load_head(pln_vk_delta_heads heads, uint row) {
     [[unroll]] for (uint i = 0; i < unrolled(4); i++) {
         if (quad_column(i) >= key_size)
             continue;
-        precise vec4 x = load_norm_input(start + quad_column(i), key_size - quad_column(i)) * factor;
+        precise vec4 x =
+            load_norm_input(start + quad_column(i), key_size - quad_column(i)) * factor;
         x = round_to(dtype, x) * heads.scale;
         quads[i] = round_to(dtype, x);
     }
@@ -48,17 +49,20 @@ float team_dot(mat4 a, mat4 b) {
 
 void store_result(uint row, float value) {
     if (column < args.value_size && thread_index() % team == 0)
-        store_rounded(trait(OUTPUT_TRAIT, args.result), (row * args.heads + head) * args.value_size + column, value);
+        store_rounded(trait(OUTPUT_TRAIT, args.result),
+                      (row * args.heads + head) * args.value_size + column, value);
 }
 
 // Returns the row after the run.
 uint take_run(uint row, int slot, uint64_t address) {
     uint own = head * args.value_size + min(column, args.value_size - 1);
-    pln_vk_array stored = pln_vk_array(address, key_size % 4 == 0 ? PLN_VK_WIDE + PLN_VK_F32 : PLN_VK_F32, 0);
+    pln_vk_array stored =
+        pln_vk_array(address, key_size % 4 == 0 ? PLN_VK_WIDE + PLN_VK_F32 : PLN_VK_F32, 0);
     precise mat4 state = mat4(0);
     [[unroll]] for (uint i = 0; i < unrolled(4); i++) {
         if (quad_column(i) < key_size && column < args.value_size && !starts_from_zeros(row))
-            state[i] = load_quad(stored, own * key_size + quad_column(i), key_size - quad_column(i));
+            state[i] =
+                load_quad(stored, own * key_size + quad_column(i), key_size - quad_column(i));
     }
     for (bool goes_on = true; goes_on; row++) {
         goes_on = slot_of(row + 1) == slot;
@@ -74,7 +78,8 @@ uint take_run(uint row, int slot, uint64_t address) {
     }
     [[unroll]] for (uint i = 0; i < unrolled(4); i++) {
         if (quad_column(i) < key_size && column < args.value_size)
-            store_quad(stored, own * key_size + quad_column(i), key_size - quad_column(i), state[i]);
+            store_quad(stored, own * key_size + quad_column(i), key_size - quad_column(i),
+                       state[i]);
     }
     return row;
 }
@@ -83,7 +88,8 @@ void main() {
     key_size = trait(COLUMNS_TRAIT, args.key_size);
     team = row_team(key_size);
     uint span = group_index();
-    column = split_off(span, divide_up(args.value_size, THREADS / team)) * (THREADS / team) + thread_index() / team;
+    column = split_off(span, divide_up(args.value_size, THREADS / team)) * (THREADS / team) +
+             thread_index() / team;
     head = split_off(span, args.heads);
     for (uint row = span * args.span, end = min(row + args.span, args.slots.rows); row < end;) {
         int slot = slot_of(row);

@@ -35,10 +35,10 @@ void main() {
     int id = load_integer(args.ids, row);
     mat2x4 elements = mat2x4(0);
     if (check_index(PLN_VK_FAULT_EMBED_ID, id, args.table_rows)) {
-        Chunk chunk = fetch_chunk(table, args.columns, id, octet / 4);
+        Chunk chunk = fetch_chunk(table, args.columns, row_at(id), octet / 4);
         elements = decode_octet(table, chunk, octet % 4);
         if (is_quantized(table)) {
-            vec2 factors = decode_factors(table, chunk, id, octet % 4);
+            vec2 factors = decode_factors(table, chunk, row_at(id), octet % 4);
             elements[0] = scale_and_bias(elements[0], factors);
             elements[1] = scale_and_bias(elements[1], factors);
         }

@@ -1,4 +1,5 @@
-// The Walsh-Hadamard transform. A group holds TILE elements, of one row or several, in shared memory.
+// The Walsh-Hadamard transform. A group holds TILE elements, of one row or several, in shared
+// memory.
 #version 460
 #include "common.glsl"
 

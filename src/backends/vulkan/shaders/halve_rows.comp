@@ -23,9 +23,11 @@ void main() {
         store_word(args.scales, row, exponent << 23);
 
     uint pitch = divide_up(columns, PLN_VK_MATRIX_DEPTH) * PLN_VK_MATRIX_DEPTH;
-    pln_vk_array halves = pln_vk_array(at(args.halves, row, 2 * pitch), PLN_VK_WIDE + PLN_VK_F16, 0);
+    pln_vk_array halves =
+        pln_vk_array(at(args.halves, row, 2 * pitch), PLN_VK_WIDE + PLN_VK_F16, 0);
     for (uint column = first; column < pitch; column += 4 * team) {
         vec4 quad = column < columns ? load_quad(x, start + column, columns - column) : vec4(0);
-        store_quad(halves, column, 4, round_to(PLN_VK_F16, quad * uintBitsToFloat(254 - exponent << 23)));
+        store_quad(halves, column, 4,
+                   round_to(PLN_VK_F16, quad * uintBitsToFloat(254 - exponent << 23)));
     }
 }

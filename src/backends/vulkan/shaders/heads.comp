@@ -23,13 +23,16 @@ void main() {
         page = page_of(sequence, position);
     find_statistics(row, slots);
 
-    for (uint index = thread_index(); index < slots * size; index += THREADS) {
-        uint slot = index / size, column = index % size;
-        uvec2 head = listed_head(slot);
-        float x = prepared_element(row, slot, column);
-        if (head.x == Q)
-            store_rounded(trait(OUTPUT_TRAIT, args.result), head_start(row, head) + column, x);
-        else if (page != 0)
-            store_cached(cached_head(page, head.x, head.y), position, column, x);
+    uint lanes = power_of_two(size);
+    for (uint column = thread_index() % lanes; column < size; column += lanes) {
+        Turn turn = turn_of(row, column);
+        for (uint slot = thread_index() / lanes; slot < slots; slot += THREADS / lanes) {
+            uvec2 head = listed_head(slot);
+            float x = prepared_element(row, slot, turn);
+            if (head.x == Q)
+                store_rounded(trait(OUTPUT_TRAIT, args.result), head_start(row, head) + column, x);
+            else if (page != 0)
+                store_cached(cached_head(page, head.x, head.y), position, column, x);
+        }
     }
 }

@@ -46,36 +46,45 @@ float normalized_element(uint row, uint slot, uint column) {
     uvec2 head = listed_head(slot);
     pln_vk_array source = source_of(head.x);
     float x = load(source, head_start(row, head) + column);
-    pln_vk_norm norm = norm_of(head.x);
-    if (head.x == VALUES || norm.code == 0)
+    pln_vk_norm norm = norm_of(min(head.x, KEYS));
+    if (norm.code == 0)
         return x;
+    // Values borrow the keys' norm and then ignore it, which keeps a branch from between the loads.
     norm.code &= ~((1 << 3 * PLN_VK_FORM_BITS) - PLN_VK_WIDE); // only a weight, read singly
-    return round_to(dtype_of(source.form), normalize_quad(norm, head_statistics[slot], vec4(x), 0, column, 1).x);
+    float normalized = normalize_quad(norm, head_statistics[slot], vec4(x), 0, column, 1).x;
+    return head.x == VALUES ? x : round_to(dtype_of(source.form), normalized);
 }
 
-vec2 rotation_of(uint row, uint pair) {
+// What RoPE does to one column of every head: its own share, and that of its partner.
+struct Turn {
+    uint column, partner; // equal if the column passes through
+    vec2 shares;
+};
+
+Turn turn_of(uint row, uint column) {
+    if (column >= 2 * args.pairs)
+        return Turn(column, column, vec2(1, 0));
+    bool is_interleaved = args.is_interleaved != 0;
+    bool is_second = is_interleaved ? column % 2 == 1 : column >= args.pairs;
+    uint distance = is_interleaved ? 1 : args.pairs, first = is_second ? column - distance : column;
+    uint pair = is_interleaved ? first / 2 : first;
     int axis = args.axes != 0 ? load_integer(args.axes, pair) : 0;
     precise float angle = 0;
     if (args.axes == 0 || check_index(PLN_VK_FAULT_ROPE_AXIS, axis, args.axis_count))
         angle = float(load_integer(args.angle_positions, axis * args.rows + row)) *
                 load_float(args.frequencies, pair);
-    precise vec2 rotation = cosine_and_sine(angle) * args.amplitude;
-    return rotation;
+    precise vec2 shares = cosine_and_sine(angle) * args.amplitude;
+    return Turn(column, is_second ? first : first + distance,
+                vec2(shares.x, is_second ? shares.y : -shares.y));
 }
 
 // Rounded to the source's dtype, and then a query to its own.
-float prepared_element(uint row, uint slot, uint column) {
+float prepared_element(uint row, uint slot, Turn turn) {
     uint which = listed_head(slot).x;
-    precise float x = normalized_element(row, slot, column);
-    if (args.sources[which].is_rotated != 0 && column < 2 * args.pairs) {
-        bool is_interleaved = args.is_interleaved != 0;
-        bool is_second = is_interleaved ? column % 2 == 1 : column >= args.pairs;
-        uint distance = is_interleaved ? 1 : args.pairs;
-        uint first = is_second ? column - distance : column;
-        float other = normalized_element(row, slot, is_second ? first : first + distance);
-        vec2 rotation = rotation_of(row, is_interleaved ? first / 2 : first);
-        x = x * rotation.x + (is_second ? other : -other) * rotation.y;
-        x = round_to(dtype_of(source_of(which).form), x);
-    }
+    float x = normalized_element(row, slot, turn.column);
+    precise float turned =
+        x * turn.shares.x + normalized_element(row, slot, turn.partner) * turn.shares.y;
+    if (args.sources[which].is_rotated != 0 && turn.partner != turn.column)
+        x = round_to(dtype_of(source_of(which).form), turned);
     return which == Q ? round_to(args.q_dtype, x) : x;
 }

@@ -1,4 +1,5 @@
-// A key orders a row's elements: by value, with NaN the largest, and then by lower index. None is 0.
+// A key orders a row's elements: by value, with NaN the largest, and then by lower index. None is
+// 0.
 
 ARGUMENTS(pln_vk_selection_arguments);
 
@@ -6,7 +7,9 @@ ARGUMENTS(pln_vk_selection_arguments);
 
 Key make_key(float value, uint index) {
     uint bits = floatBitsToUint(value), magnitude = bits & 0x7fffffffu;
-    uint order = magnitude > 0x7f800000u ? 0xffffffffu : bits > 0x80000000u ? ~bits : bits | 0x80000000u;
+    uint order = magnitude > 0x7f800000u ? 0xffffffffu
+                 : bits > 0x80000000u    ? ~bits
+                                         : bits | 0x80000000u;
     return packUint2x32(uvec2(~index, order));
 }
 

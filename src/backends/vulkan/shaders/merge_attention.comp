@@ -27,7 +27,8 @@ void main() {
     bvec4 is_used = bvec4(false);
     if (find_place(unit / heads, sequence, position)) {
         uint first_page = first_in_window(position) / PLN_VK_PAGE_TOKENS;
-        uvec4 numbers = first_page + (shares + args.shares - first_page % args.shares) % args.shares;
+        uvec4 numbers =
+            first_page + (shares + args.shares - first_page % args.shares) % args.shares;
         numbers = mix(uvec4(-1), numbers, lessThan(shares, uvec4(args.shares)));
         is_used = lessThanEqual(numbers, uvec4(position / PLN_VK_PAGE_TOKENS));
     }

@@ -1,5 +1,5 @@
-// A residual add, a norm and an epilogue. A team takes a row, and reads it again from the caches
-// once it has the statistics. X is x, Y the residual and Z their sum.
+// A residual add, a norm and an epilogue. A team takes a row, and reads a long one again from the
+// caches once it has the statistics. X is x, Y the residual and Z their sum.
 #version 460
 #include "common.glsl"
 
@@ -27,11 +27,13 @@ void main() {
         return;
 
     pln_vk_array sum = trait(Z_TRAIT, args.sum);
-    for (uint first = thread_index() % team * 4; first < columns; first += 16 * team) {
+    for (uint block = 0; block < columns; block += 16 * team) {
+        uint first = block + thread_index() % team * 4;
         mat4 inputs, results;
         [[unroll]] for (uint i = 0; i < unrolled(4); i++) {
-            uint column = min(first + 4 * i * team, (columns - 1) & ~3u), count = columns - column;
-            inputs[i] = load_norm_input(start + column, count);
+            uint column = norm_column(first + 4 * i * team, columns), count = columns - column;
+            inputs[i] =
+                columns <= 16 * team ? norm_inputs[i] : load_norm_input(start + column, count);
             results[i] = normalize_quad(norm, statistics, inputs[i], start, column, count);
         }
         [[unroll]] for (uint i = 0; i < unrolled(4); i++) {

@@ -9,6 +9,14 @@ pln_vk_norm trait(int constant, pln_vk_norm given) {
     return given;
 }
 
+// The last four quads that the thread read, which are all of its share in a row of up to 4096.
+mat4 norm_inputs;
+
+// The column of a thread's quad; past the end of the row, that of the last.
+uint norm_column(uint wanted, uint columns) {
+    return min(wanted, (columns - 1) & ~3u);
+}
+
 // The mean of the row from element `start`, and the factor on its centred elements. The whole group
 // calls this together, and each row_team of it may have a row of its own.
 vec2 norm_statistics(pln_vk_norm norm, uint start, uint columns) {
@@ -19,12 +27,12 @@ vec2 norm_statistics(pln_vk_norm norm, uint start, uint columns) {
         precise vec4 sums = vec4(0);
         for (uint first = 0; first < columns; first += 16 * team) {
             [[unroll]] for (uint i = 0; i < unrolled(4); i++) {
-                uint column = first + 4 * (i * team + lane);
-                if (column < columns) {
-                    precise vec4 x = load_norm_input(start + column, columns - column) - mean;
-                    x = first_of(x, columns - column, 0);
-                    sums = fma(x, pass == 0 ? vec4(1) : x, sums);
-                }
+                uint wanted = first + 4 * (i * team + lane), column = norm_column(wanted, columns);
+                norm_inputs[i] = load_norm_input(start + column, columns - column);
+                precise vec4 x = norm_inputs[i] - mean;
+                if (columns % (16 * team) != 0)
+                    x = first_of(x, wanted < columns ? columns - column : 0, 0);
+                sums = fma(x, pass == 0 ? vec4(1) : x, sums);
             }
         }
         total = team_sum(sum_of(sums), team);

@@ -21,7 +21,8 @@ float divide_exactly(float a, float b) {
 
 void main() {
     uint thread = thread_index(), row = group_index();
-    uint first = split_off(row, divide_up(args.vocabulary, PLN_VK_PENALIZE_SPAN)) * PLN_VK_PENALIZE_SPAN;
+    uint first =
+        split_off(row, divide_up(args.vocabulary, PLN_VK_PENALIZE_SPAN)) * PLN_VK_PENALIZE_SPAN;
     if (thread < PLN_VK_PENALIZE_SPAN / 32)
         marks[thread] = 0;
     barrier();
@@ -32,7 +33,8 @@ void main() {
     }
     barrier();
     float penalty = load_float(args.penalties, row);
-    for (uint place = thread; place < min(args.vocabulary - first, PLN_VK_PENALIZE_SPAN); place += THREADS) {
+    for (uint place = thread; place < min(args.vocabulary - first, PLN_VK_PENALIZE_SPAN);
+         place += THREADS) {
         uint index = row * args.vocabulary + first + place;
         float logit = load(trait(X_TRAIT, args.logits), index);
         if ((marks[place / 32] >> place % 32 & 1) != 0)

@@ -41,7 +41,8 @@ void finish_slab(Tile tile, uint slab) {
             continue;
         [[unroll]] for (uint j = 0; j < ACROSS; j++)
             coopMatStore(sums[i * ACROSS + j], staged,
-                         row % SLAB_ROWS * SLAB_PITCH + (first_column + j * N) / 4, SLAB_PITCH, BY_ROWS);
+                         row % SLAB_ROWS * SLAB_PITCH + (first_column + j * N) / 4, SLAB_PITCH,
+                         BY_ROWS);
     }
     barrier();
     uint quad = thread_index() % 16;
@@ -65,9 +66,10 @@ void main() {
     [[unroll]] for (uint i = 0; i < DOWN * ACROSS; i++)
         sums[i] = SumMatrix(0);
 
-    uint steps = divide_up(columns, PLN_VK_MATRIX_DEPTH), own_half = thread / 128, row;
+    uint steps = divide_up(columns, PLN_VK_MATRIX_DEPTH), own_half = thread / 128;
     uint chunks = divide_up(columns, PLN_VK_CHUNK_COLUMNS);
     pln_vk_weight weight;
+    Row row;
     find_weight_row(tile, thread % 128, weight, row);
     uint sources[LOADS];
     [[unroll]] for (uint i = 0; i < LOADS; i++)

@@ -44,15 +44,16 @@ uint input_row(Tile tile, uint index) {
 }
 
 // The weight and row that make one of the tile's 128 columns. False if the part ends before it.
-bool find_weight_row(Tile tile, uint index, out pln_vk_weight weight, out uint row) {
+bool find_weight_row(Tile tile, uint index, out pln_vk_weight weight, out Row row) {
     bool is_up = is_gated() && index >= HALF_TILE;
     uint column = tile.first_column + index - (is_up ? HALF_TILE : 0);
     weight = weight_of(is_up);
-    row = PART.first_row + min(column, PART.columns - 1);
+    uint number = PART.first_row + min(column, PART.columns - 1);
     if (args.experts != 0)
-        row += tile.matrix * PART.columns;
+        number += tile.matrix * PART.columns;
     else
         weight.codes = at(weight.codes, tile.matrix * weight.batch_stride, bits_of(weight) / 8);
+    row = row_at(number);
     return column < PART.columns;
 }
 
@@ -62,5 +63,6 @@ void finish_halves(Tile tile, uint index, uint column, vec4 first, vec4 second) 
         return;
     uint row = result_row(tile, index);
     [[unroll]] for (uint i = 0; i < unrolled(is_gated() ? 1 : 2); i++)
-        finish_sums(row, tile.first_column + i * HALF_TILE + column, i == 0 ? first : second, second);
+        finish_sums(row, tile.first_column + i * HALF_TILE + column, i == 0 ? first : second,
+                    second);
 }

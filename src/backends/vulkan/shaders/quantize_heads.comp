@@ -34,13 +34,15 @@ void main() {
         return;
     find_statistics(row, 1);
     vec2 x = vec2(0);
+    Turn turn = turn_of(row, thread);
     for (uint slot = 0; slot < unrolled(2) && thread < head_size(); slot++)
-        x[slot] = prepared_element(row, slot, thread);
+        x[slot] = prepared_element(row, slot, turn);
     x = rotate(x);
 
     uint bits = cache_form() == PLN_VK_INT8_CACHE ? 8 : 4, codes_a_word = 32 / bits;
     vec2 largest = team_max(mix(abs(x), vec2(INFINITY), isnan(x)).xyxy, THREADS).xy;
-    precise vec2 scales = mix(largest / float((1 << bits - 1) - 1 + push.zero), vec2(NAN), isinf(largest));
+    precise vec2 scales =
+        mix(largest / float((1 << bits - 1) - 1 + push.zero), vec2(NAN), isinf(largest));
     precise vec2 codes = roundEven(x / scales);
     elements[thread] = mix(vec2(0), codes, greaterThan(scales, vec2(0)));
     barrier();

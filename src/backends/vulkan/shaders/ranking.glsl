@@ -1,6 +1,6 @@
 // Finding a place in a row's falling order without sorting it. A group takes a row, and narrows a
-// range of keys by weighing them into one bin a thread. Weights are whole numbers, whose sums do not
-// depend on the order of the atomics.
+// range of keys by weighing them into one bin a thread. Weights are whole numbers, whose sums do
+// not depend on the order of the atomics.
 
 #include "keys.glsl"
 
@@ -71,7 +71,9 @@ u64vec2 weigh_bins(Scale scale, Range range, uint shift, bool maxima_only) {
     for (uint chunk = thread; chunk < args.chunks; chunk += THREADS) {
         Key maximum = chunk_maximum(chunk);
         uint first = chunk * PLN_VK_RANKING_CHUNK;
-        uint count = maximum < range.lowest ? 0 : maxima_only ? 1 : min(args.columns - first, PLN_VK_RANKING_CHUNK);
+        uint count = maximum < range.lowest ? 0
+                     : maxima_only          ? 1
+                                            : min(args.columns - first, PLN_VK_RANKING_CHUNK);
         for (uint i = 0; i < count; i++)
             add_to_bin(scale, range, shift, maxima_only ? maximum : key_at(own_row, first + i));
     }

@@ -10,11 +10,13 @@ uvec2 sources_of(pln_vk_tent tent, uint index) {
     float step = float(tent.source_step), radius = float(tent.reach) / step;
     float centre = float(tent.result_step * int64_t(index) + tent.shift) / step;
     float slack = (abs(centre) + radius) * 1e-6;
-    return uvec2(uint(max(ceil(centre - radius - slack), 0)), min(uint(centre + radius + slack), tent.sources - 1));
+    return uvec2(uint(max(ceil(centre - radius - slack), 0)),
+                 min(uint(centre + radius + slack), tent.sources - 1));
 }
 
 float weight_of(pln_vk_tent tent, uint index, uint source) {
-    int64_t distance = tent.source_step * int64_t(source) - tent.result_step * int64_t(index) - tent.shift;
+    int64_t distance =
+        tent.source_step * int64_t(source) - tent.result_step * int64_t(index) - tent.shift;
     return max(float(tent.reach - abs(distance)), 0);
 }
 
@@ -34,12 +36,14 @@ void main() {
             float weight = weight_of(args.across, x, column);
             uint index = (row * args.across.sources + column) * args.channels + channel;
             if (weight > 0)
-                row_sum = fma(vec4(weight), load_quad(trait(X_TRAIT, args.x), index, count), row_sum);
+                row_sum =
+                    fma(vec4(weight), load_quad(trait(X_TRAIT, args.x), index, count), row_sum);
             row_total += weight;
         }
         sum = fma(vec4(row_weight), row_sum, sum);
         total = fma(row_weight, row_total, total);
     }
     pln_vk_array result = trait(OUTPUT_TRAIT, args.result);
-    store_quad(result, pixel * args.channels + channel, count, round_to(dtype_of(result.form), sum / total));
+    store_quad(result, pixel * args.channels + channel, count,
+               round_to(dtype_of(result.form), sum / total));
 }

@@ -9,7 +9,8 @@ ARGUMENTS(pln_vk_rows_arguments);
 void move(uint64_t source, uint from, uint to) {
     int bytes = trait(X_TRAIT, args.unit_bytes);
     if (bytes == 16) {
-        store_words(args.target, to, source != 0 ? QuadSource(at(source, from, 16)).value : uvec4(0));
+        store_words(args.target, to,
+                    source != 0 ? QuadSource(at(source, from, 16)).value : uvec4(0));
     } else if (bytes == 4) {
         store_word(args.target, to, source != 0 ? load_word(source, from) : 0);
     } else {

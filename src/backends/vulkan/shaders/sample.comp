@@ -34,7 +34,8 @@ Key draw_token(Key likeliest) {
         // Top-p keeps tokens until their weight reaches its share, where a draw must pass it.
         float share = stage == DRAW ? clamp(setting(4), 0, 1) : max(top_p, 1 / scale.unit);
         Weight count = stage <= TOP_K ? Weight(top_k) - 1 : stage == TOP_P ? 1 : 0;
-        range.lowest = find_crossing(stage <= TOP_K ? COUNTING : scale, range, count, share, stage == TOP_K_OF_MAXIMA);
+        range.lowest = find_crossing(stage <= TOP_K ? COUNTING : scale, range, count, share,
+                                     stage == TOP_K_OF_MAXIMA);
     }
     return range.lowest;
 }

@@ -1,8 +1,8 @@
-// The running softmax of attention. Scores are in units of log 2.
+// The running softmax of attention. Scores are in units of log 2. The option is the soft cap.
 
 vec4 finish_scores(vec4 products, bvec4 is_seen) {
     precise vec4 scores = products * args.scale;
-    if (args.soft_cap > 0)
+    if (trait(OPTION_TRAIT, args.soft_cap > 0 ? 1 : 0) != 0)
         scores = soft_cap(scores, args.soft_cap);
     scores *= LOG2_E;
     return mix(vec4(-INFINITY), scores, is_seen);

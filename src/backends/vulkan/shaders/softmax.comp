@@ -40,6 +40,7 @@ void main() {
     pln_vk_array result = trait(OUTPUT_TRAIT, args.result);
     for (uint column = first; column < columns && row < args.rows; column += 4 * team) {
         precise vec4 shares = exp(scores_at(column) - largest) * factor;
-        store_quad(result, start + column, columns - column, round_to(dtype_of(result.form), shares));
+        store_quad(result, start + column, columns - column,
+                   round_to(dtype_of(result.form), shares));
     }
 }

@@ -37,7 +37,8 @@ void main() {
     for (uint expert = first; expert < end; expert++) {
         uint count = places[expert];
         for (uint done = 0; done < count; done += TILE)
-            store_words(args.tiles, before.y++, uvec4(expert, before.x + done, min(count - done, TILE), 0));
+            store_words(args.tiles, before.y++,
+                        uvec4(expert, before.x + done, min(count - done, TILE), 0));
         places[expert] = before.x;
         before.x += count;
     }

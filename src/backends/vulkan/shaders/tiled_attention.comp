@@ -44,7 +44,8 @@ void take_four_keys(uint line, bvec4 is_seen) {
     }
     for (uint j = 0; j < unrolled(4); j++) {
         [[unroll]] for (uint i = 0; i < TILE; i++) {
-            precise vec4 sum = fma(weights.xxxx, staged[(BLOCK + line + j) * QUADS + 4 * i + lane], sums[i]);
+            precise vec4 sum =
+                fma(weights.xxxx, staged[(BLOCK + line + j) * QUADS + 4 * i + lane], sums[i]);
             sums[i] = sum;
         }
         weights = weights.yzwx;
@@ -60,7 +61,8 @@ void main() {
     }
     largest = -INFINITY;
     total = 0;
-    for (Span span = find_span(0); span.sequence != NO_SEQUENCE; span = find_span(span.sequence + 1)) {
+    for (Span span = find_span(0); span.sequence != NO_SEQUENCE;
+         span = find_span(span.sequence + 1)) {
         for (uint base = span.first / BLOCK * BLOCK; base <= span.last; base += BLOCK) {
             stage_block(span, base);
             barrier();

@@ -20,7 +20,7 @@ void stage_inputs(Tile tile, uint start, uint first_column) {
     }
 }
 
-void stage_weights(pln_vk_weight weight, Chunk chunk, uint row) {
+void stage_weights(pln_vk_weight weight, Chunk chunk, Row row) {
     [[unroll]] for (uint octet = 0; octet < unrolled(4); octet++) {
         mat2x4 elements = decode_elements(weight, chunk, row, octet);
         weights[thread_index() * PITCH + 2 * octet] = elements[0];
@@ -31,7 +31,8 @@ void stage_weights(pln_vk_weight weight, Chunk chunk, uint row) {
 // Staged row 16 * i + lane is column 4 * lane + i of its half of the tile.
 mat4 staged_block(uint first, uint quad) {
     return transpose(mat4(weights[first * PITCH + quad], weights[(first + 16) * PITCH + quad],
-                          weights[(first + 32) * PITCH + quad], weights[(first + 48) * PITCH + quad]));
+                          weights[(first + 32) * PITCH + quad],
+                          weights[(first + 48) * PITCH + quad]));
 }
 
 vec4 accumulate(vec4 sums, mat4 block, vec4 x) {
@@ -45,9 +46,11 @@ void main() {
     if (tile.count == 0)
         return;
     uint thread = thread_index(), lane = thread % 16, first_row = thread / 16 * 8;
-    uint start = input_row(tile, thread / 2) * tile.columns, row;
+    uint start = input_row(tile, thread / 2) * tile.columns;
+    Row row;
     pln_vk_weight weight;
-    bool has_row = find_weight_row(tile, (thread & HALF_TILE) + 4 * lane + thread / 16 % 4, weight, row);
+    bool has_row =
+        find_weight_row(tile, (thread & HALF_TILE) + 4 * lane + thread / 16 % 4, weight, row);
     bool has_sums = first_row < tile.count && tile.first_column + 4 * lane < PART.columns;
 
     vec4 left[8], right[8];

@@ -1,5 +1,5 @@
-// Top-k, and with the mode set, routing. A group lists the k largest keys of a row, or all of a short
-// one, and then each thread counts the keys above its own. The values move as bits.
+// Top-k, and with the mode set, routing. A group lists the k largest keys of a row, or all of a
+// short one, and then each thread counts the keys above its own. The values move as bits.
 #version 460
 #include "common.glsl"
 #include "ranking.glsl"
@@ -18,7 +18,8 @@ void list_largest() {
         range.lowest = find_crossing(COUNTING, range, args.k - 1, 0, stage == 0);
     barrier();
     for (uint index = thread_index(); index < args.columns; index += THREADS) {
-        if (chunk_maximum(index / PLN_VK_RANKING_CHUNK) >= range.lowest && key_at(own_row, index) >= range.lowest)
+        if (chunk_maximum(index / PLN_VK_RANKING_CHUNK) >= range.lowest &&
+            key_at(own_row, index) >= range.lowest)
             listed[atomicAdd(listed_count, 1)] = key_at(own_row, index);
     }
 }

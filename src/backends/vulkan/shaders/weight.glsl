@@ -52,7 +52,10 @@ bool has_two_groups(pln_vk_weight w) {
 
 uint factor_bytes(pln_vk_weight w) {
     uint type = scale_type_of(w);
-    return (type == PLN_VK_SCALE_F32 ? 4 : type <= PLN_VK_SCALE_BF16 ? 2 : 1) * (has_bias(w) ? 2 : 1);
+    return (type == PLN_VK_SCALE_F32    ? 4
+            : type <= PLN_VK_SCALE_BF16 ? 2
+                                        : 1) *
+           (has_bias(w) ? 2 : 1);
 }
 
 // Quantised words as they were loaded. Nothing looks at them until they are decoded, so a shader
@@ -65,31 +68,45 @@ struct Chunk {
     uint columns_left;
 };
 
-uvec2 fetch_factors(uint64_t entries, uint bytes, uint row, uint entry, uint entries_a_row) {
-    uint index = row / PLN_VK_STRIP_ROWS * entries_a_row + entry;
-    uint64_t address =
-        at(entries, index, PLN_VK_STRIP_ROWS * bytes) + row % PLN_VK_STRIP_ROWS * bytes;
+// A row is a strip, a slot in it, and a step further on. Where rows differ only by constant steps,
+// their loads share one address.
+struct Row {
+    uint strip, slot, step;
+};
+
+Row row_at(uint row) {
+    return Row(row / PLN_VK_STRIP_ROWS, row % PLN_VK_STRIP_ROWS, 0);
+}
+
+// The step is a multiple of four.
+uint64_t own_place(uint64_t first, Row row, uint bytes) {
+    return first + (row.slot * bytes & ~3u) + row.step * bytes;
+}
+
+uvec2 fetch_factors(uint64_t entries, uint bytes, Row row, uint entry, uint entries_a_row) {
+    uint64_t first = at(entries, row.strip * entries_a_row + entry, PLN_VK_STRIP_ROWS * bytes);
     if (bytes == 8)
-        return PairSource(address).value;
-    return uvec2(WordSource(address & ~3ul).value, 0);
+        return PairSource(own_place(first, row, bytes)).value;
+    return uvec2(WordSource(own_place(first, row, bytes)).value, 0);
 }
 
 // Entries that are shorter than a word were fetched with their neighbours.
-uint own_entry(uint word, uint bytes, uint row) {
-    return word >> (row * bytes % 4 * 8);
+uint own_entry(uint word, uint bytes, Row row) {
+    return word >> (row.slot * bytes % 4 * 8);
 }
 
-Chunk fetch_chunk(pln_vk_weight w, uint columns, uint row, uint index) {
+Chunk fetch_chunk(pln_vk_weight w, uint columns, Row row, uint index) {
     Chunk chunk = Chunk(uvec4(0), uvec4(0), uvec2(0), uvec2(0), 0, 0, 0);
-    uint column = index * PLN_VK_CHUNK_COLUMNS, bits = bits_of(w), slot = row % PLN_VK_STRIP_ROWS;
+    uint column = index * PLN_VK_CHUNK_COLUMNS, bits = bits_of(w);
     if (kind_of(w) == PLN_VK_UNPACKED) {
-        chunk.address = at(w.codes, row * w.row_stride + column * w.column_stride, bits / 8);
+        uint number = row.strip * PLN_VK_STRIP_ROWS + row.slot + row.step;
+        chunk.address = at(w.codes, number * w.row_stride + column * w.column_stride, bits / 8);
         chunk.columns_left = columns - column;
         return chunk;
     }
     uint chunks = divide_up(columns, PLN_VK_CHUNK_COLUMNS);
-    uint64_t strip = at(w.codes, row / PLN_VK_STRIP_ROWS * chunks + index, 64 * bits);
-    chunk.address = strip + 16 * slot;
+    uint64_t strip = at(w.codes, row.strip * chunks + index, 64 * bits);
+    chunk.address = own_place(strip, row, 16);
     if (!is_quantized(w))
         return chunk;
 
@@ -99,7 +116,7 @@ Chunk fetch_chunk(pln_vk_weight w, uint columns, uint row, uint index) {
         chunk.high = QuadSource(chunk.address + 256).value;
     uvec4 singles = uvec4(0);
     [[unroll]] for (uint i = 0; i < bits % 4; i++)
-        singles[i] = load_word(strip + bits / 4 * 256, PLN_VK_STRIP_ROWS * i + slot);
+        singles[i] = load_word(own_place(strip, row, 4) + bits / 4 * 256, PLN_VK_STRIP_ROWS * i);
     if (bits < 4)
         chunk.low = singles;
     else if (bits < 8)
@@ -123,7 +140,7 @@ vec4 decode_e4m3(uvec4 bytes) {
 }
 
 // The scale and bias of an octet, one of a chunk's four runs of eight columns.
-vec2 decode_factors(pln_vk_weight w, Chunk chunk, uint row, uint octet) {
+vec2 decode_factors(pln_vk_weight w, Chunk chunk, Row row, uint octet) {
     uvec2 words = has_two_groups(w) && octet >= 2 ? chunk.second_factors : chunk.factors;
     uint entry = own_entry(words.x, factor_bytes(w), row), type = scale_type_of(w);
     precise vec2 factors;
@@ -151,7 +168,8 @@ uint chunk_word(Chunk chunk, uint index) {
 
 vec4 decode_table(pln_vk_weight w, uvec4 codes) {
     uvec4 table = uvec4(unpackUint2x32(w.table_low), unpackUint2x32(w.table_high));
-    uvec4 words = uvec4(table[codes.x / 4], table[codes.y / 4], table[codes.z / 4], table[codes.w / 4]);
+    uvec4 words =
+        uvec4(table[codes.x / 4], table[codes.y / 4], table[codes.z / 4], table[codes.w / 4]);
     return vec4(ivec4(words << 24 - codes % 4 * 8) >> 24);
 }
 
@@ -173,7 +191,8 @@ vec4 decode_quad(pln_vk_weight w, Chunk chunk, uint quad) {
         windows.zw >>= places.z;
         places.zw = places.xy;
     }
-    uvec4 powers = 150 - places << 23;
+    // The zero keeps the powers in registers, since an instruction takes only one constant.
+    uvec4 powers = (150 - places << 23) + push.zero;
     return uintBitsToFloat(windows & uvec4((1 << bits) - 1) << places | powers) -
            (uintBitsToFloat(powers) + w.zero_point);
 }
@@ -201,7 +220,7 @@ mat2x4 decode_octet(pln_vk_weight w, Chunk chunk, uint octet) {
     return codes;
 }
 
-mat2x4 decode_elements(pln_vk_weight w, Chunk chunk, uint row, uint octet) {
+mat2x4 decode_elements(pln_vk_weight w, Chunk chunk, Row row, uint octet) {
     precise mat2x4 elements = decode_octet(w, chunk, octet);
     if (is_quantized(w)) {
         vec2 factors = decode_factors(w, chunk, row, octet);
