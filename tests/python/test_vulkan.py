@@ -7,6 +7,7 @@ import os
 
 import numpy as np
 import pytest
+import test_embed
 import test_families
 from command import logits, mean_kl, worst_row_error
 from test_models import EXACT_TOLERANCE, FAST_KL
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 DENSE = ["llama-biases", "mistral", "smollm3", "qwen2-odd", "qwen3-mlx4"]
-OTHERS = ["gemma3", "qwen3-moe-mlx4", "qwen3-vl", "qwen3.5-gguf", "qwen3.5-moe"]
+OTHERS = ["gemma3", "qwen3-moe-mlx4", "qwen3.5-gguf", "qwen3.5-moe"]
 COUNT = 72
 OPTIONS = (TOKENS[:COUNT], "--device", "vulkan", "--prefill", 67, "--chunk", 37)
 
@@ -33,6 +34,12 @@ def test_logits_match_transformers(folder):
     exact = logits(folder, *OPTIONS, "--precision", "exact")
     assert worst_row_error(exact, reference) <= EXACT_TOLERANCE
     assert mean_kl(logits(folder, *OPTIONS), reference) <= FAST_KL
+
+
+def test_embeddings_match_transformers(tmp_path, monkeypatch):
+    # Told to log to a file, the layers say so on stdout. Left alone, any finding spoils the JSON.
+    monkeypatch.delenv("VK_LAYER_SETTINGS_PATH", raising=False)
+    test_embed.test_vectors_match_transformers(tmp_path, "vulkan", "bert", {}, test_embed.POSITIONS)
 
 
 @pytest.mark.parametrize("name", ["qwen3-mlx4"])

@@ -255,6 +255,9 @@ pln_status pln_vk_create_device(pln_vk *vk) {
                                .pQueueCreateInfos = &queue,
                                .enabledExtensionCount = count,
                                .ppEnabledExtensionNames = extensions};
-    return pln_vk_check(pln_vk_api.vkCreateDevice(vk->physical, &info, NULL, &vk->device),
-                        "opening the device");
+    VkDevice device;
+    VkResult result = pln_vk_api.vkCreateDevice(vk->physical, &info, NULL, &device);
+    if (result == VK_SUCCESS)
+        vk->device = device;
+    return pln_vk_check(result, "opening the device");
 }

@@ -107,12 +107,12 @@ static bool suits_matrices(const pln_vk_recorder *r, const pln_vk_heads_argument
            shared_bytes <= can->properties.limits.maxComputeSharedMemorySize;
 }
 
-/* General pipelines pad heads to one of three sizes, so that there are few of them. */
+/* General pipelines pad heads to one of two sizes, so that there are few of them. */
 static void emit_prefill(pln_vk_recorder *r, pln_vk_dispatch d, const pln_vk_heads_arguments *a) {
     const pln_vk_abilities *can = &r->vk->can;
     uint32_t padded = (uint32_t)pln_vk_divide_up(a->size, 16) * 16;
     if (!r->specializes)
-        padded = padded <= 64 ? 64 : padded <= 128 ? 128 : 256;
+        padded = padded <= 128 ? 128 : 256;
     int64_t queries = (int64_t)a->rows * (a->sources[Q].count / a->key_heads);
     int64_t groups = pln_vk_divide_up(queries, PLN_VK_QUERY_TILE) * a->key_heads;
     if (suits_matrices(r, a, padded)) {
