@@ -1,6 +1,7 @@
 # make         builds the libraries and build/planish
 # make demo    installs what is missing, builds, and asks a small model a question
 # make test    installs what is missing and runs the tests (test-c and test-python are its halves)
+# make test-vulkan   tests the Vulkan back end on a software driver (see docs/vulkan.md)
 # make lint    checks format, static analysis and types
 #
 # PYTHON_ENV names a Python environment that already has tests/requirements.txt and PyTorch.
@@ -20,7 +21,7 @@ define build
 	cmake --build $(BUILD) --parallel $(JOBS)
 endef
 
-.PHONY: all setup demo test test-c test-python test-build python-env lint clean
+.PHONY: all setup demo test test-c test-python test-vulkan test-build python-env lint clean
 .NOTPARALLEL:
 
 all:
@@ -28,7 +29,7 @@ all:
 	$(call build)
 
 setup:
-	@scripts/system-packages build
+	@scripts/system-packages build vulkan
 
 demo: setup all
 	$(BUILD)/planish run HuggingFaceTB/SmolLM2-135M-Instruct "Why does bread rise?"
@@ -41,6 +42,10 @@ test-c: test-build
 
 test-python: test-build python-env
 	PLANISH_BUILD=$(abspath $(BUILD)) $(python) -m pytest
+
+test-vulkan: test-build python-env
+	@scripts/system-packages vulkan metal
+	@scripts/test-vulkan $(BUILD) $(python)
 
 test-build:
 	@scripts/system-packages build test
@@ -58,4 +63,4 @@ lint: test-build python-env
 	@scripts/tidy $(BUILD) $(JOBS)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-sanitize
+	rm -rf $(BUILD) $(BUILD)-sanitize build-aarch64 build-threads
