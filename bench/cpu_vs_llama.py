@@ -36,7 +36,7 @@ def model_path(options: argparse.Namespace, form: str) -> Path:
     if not path.exists():
         options.models.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, HERE / "synth_model.py", options.shape, form, path]
-        subprocess.run(command, check=True, stdout=sys.stderr)
+        subprocess.run([str(word) for word in command], check=True, stdout=sys.stderr)
     return path
 
 

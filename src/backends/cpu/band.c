@@ -73,9 +73,10 @@ static void multiply_floats(const slab *s, int64_t tile, const pln_block *sums) 
     const pln_work *work = s->work;
     const pln_product_shape *shape = &work->product;
     const float *x = (const float *)(s->input + shape->floats) + s->row * shape->stride;
-    const pln_weight *packed = s->weight->dtype == PLN_PACKED ? s->weight->weight : NULL;
-    pln_dtype dense = packed ? packed->encoding.dense : PLN_NO_DTYPE;
-    if (packed && packed->encoding.code == PLN_CODE_E4M3 && sums->rows == 1 &&
+    const pln_weight *packed = s->weight->weight;
+    bool is_packed = s->weight->dtype == PLN_PACKED;
+    pln_dtype dense = is_packed ? packed->encoding.dense : PLN_NO_DTYPE;
+    if (is_packed && packed->encoding.code == PLN_CODE_E4M3 && sums->rows == 1 &&
         s->end - s->first == shape->depth) {
         work->isa->stream_e4m3(packed, pln_tile_at(s->weight, tile), x, bypasses_cache(work),
                                sums->values);

@@ -13,7 +13,7 @@
 #include <sys/sysctl.h>
 #endif
 
-typedef enum level { SCALAR, NARROW_VECTORS, WIDE_VECTORS, MATRICES } level;
+typedef enum level { SCALAR, NARROW_VECTORS, NARROW_DOTS, WIDE_VECTORS, MATRICES } level;
 
 #if defined(__x86_64__)
 
@@ -27,6 +27,11 @@ static bool has_avx512(void) {
     return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
            __builtin_cpu_supports("avx512vnni");
+}
+
+static bool has_avx_vnni(void) {
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & 1 << 4);
 }
 
 /* Linux lends the tile registers only to a process that asks for them. */
@@ -47,6 +52,10 @@ static pln_isa best_up_to(level cap) {
     bool is_wide = cap >= WIDE_VECTORS && has_avx512();
     pln_isa isa = is_wide ? pln_isa_avx512 : pln_isa_avx2;
     isa.bypasses_cache = __builtin_cpu_is("amd");
+    if (!is_wide && cap >= NARROW_DOTS && has_avx_vnni()) {
+        isa.name = "AVX2 and VNNI";
+        isa.multiply_int8 = pln_multiply_int8_avxvnni;
+    }
     if (is_wide && __builtin_cpu_supports("avx512bf16"))
         isa.multiply_bf16 = pln_multiply_bf16_avx512;
     if (isa.multiply_bf16 && cap == MATRICES && claim_amx()) {
@@ -103,17 +112,19 @@ static pln_isa best_up_to(level cap) {
 #endif
 
 pln_status pln_isa_choose(const char *cap, pln_isa *isa) {
-    if (!cap || !*cap || strcmp(cap, "amx") == 0 || strcmp(cap, "i8mm") == 0)
-        *isa = best_up_to(MATRICES);
-    else if (strcmp(cap, "avx512") == 0)
-        *isa = best_up_to(WIDE_VECTORS);
-    else if (strcmp(cap, "avx2") == 0 || strcmp(cap, "neon") == 0)
-        *isa = best_up_to(NARROW_VECTORS);
-    else if (strcmp(cap, "scalar") == 0)
-        *isa = best_up_to(SCALAR);
-    else
-        return pln_fail(PLN_ERROR_ARGUMENT,
-                        "PLANISH_CPU is \"%s\", expected scalar, avx2, avx512, amx, neon or i8mm",
-                        cap);
-    return PLN_OK;
+    static const struct {
+        const char *name;
+        level level;
+    } caps[] = {{"", MATRICES},           {"scalar", SCALAR},       {"avx2", NARROW_VECTORS},
+                {"avxvnni", NARROW_DOTS}, {"avx512", WIDE_VECTORS}, {"amx", MATRICES},
+                {"neon", NARROW_VECTORS}, {"i8mm", MATRICES}};
+    for (size_t i = 0; i < sizeof caps / sizeof *caps; i++) {
+        if (strcmp(cap ? cap : "", caps[i].name) == 0) {
+            *isa = best_up_to(caps[i].level);
+            return PLN_OK;
+        }
+    }
+    return pln_fail(
+        PLN_ERROR_ARGUMENT,
+        "PLANISH_CPU is \"%s\", expected scalar, avx2, avxvnni, avx512, amx, neon or i8mm", cap);
 }

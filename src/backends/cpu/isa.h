@@ -243,6 +243,8 @@ pln_status pln_isa_choose(const char *cap, pln_isa *isa);
 extern const pln_isa pln_isa_scalar, pln_isa_avx2, pln_isa_avx512, pln_isa_neon;
 void pln_multiply_bf16_avx512(const pln_tile_product *product, const uint16_t *x, int64_t stride);
 void pln_multiply_bf16_amx(const pln_tile_product *product, const uint16_t *x, int64_t stride);
+void pln_multiply_int8_avxvnni(const pln_tile_product *product, const pln_int8_span *x,
+                               int64_t stride);
 void pln_multiply_int8_i8mm(const pln_tile_product *product, const pln_int8_span *x,
                             int64_t stride);
 

@@ -51,6 +51,7 @@ PLN_INLINE bool has_half_steps(const open_span *open) {
 typedef struct extent {
     int rows, strips, first_strip;
     code_range range;
+    bool has_half_steps;
 } extent;
 
 /* The sums of a few rows by a few strips, in registers. */
@@ -80,10 +81,9 @@ PLN_INLINE void find_bases(const pln_int8_span *x, float offset, int first_sum,
 
 PLN_INLINE void begin_patch(patch *p, extent e, const open_span *open, const pln_int8_span *x,
                             step_bases *bases) {
-    int last_sums = pln_sum_index(has_half_steps(open) ? PLN_SPAN_GROUPS : PLN_SPAN_CHUNKS,
-                                  has_half_steps(open));
+    int last_sums = e.has_half_steps ? pln_sum_index(PLN_SPAN_GROUPS, 1) : PLN_SPAN_CHUNKS;
     for (int r = 0; r < e.rows; r++) {
-        if (has_half_steps(open))
+        if (e.has_half_steps)
             find_bases(&x[r], open->format.offset, PLN_SPAN_GROUPS, bases[r].at[0]);
         find_bases(&x[r], open->format.offset, last_sums, bases[r].at[1]);
     }
@@ -109,16 +109,30 @@ PLN_INLINE void end_step(patch *p, extent e, const open_span *open, const pln_in
     }
 }
 
+/* They are summed apart, because with few registers a patch's sums live in memory. */
+PLN_INLINE void add_biases(patch *p, extent e, const open_span *open, const pln_int8_span *x) {
+    floats totals[INT8_ROWS][STREAMED_STRIPS];
+    FOR_PATCH(e) {
+        totals[r][s] = (floats){0};
+    }
+    for (int group = 0; group < open->span.groups; group++) {
+        const floats *biases = open->factors.biases[group] + e.first_strip;
+        int at = e.has_half_steps ? pln_sum_index(PLN_SPAN_GROUPS, group)
+                                  : (PLN_SPAN_COLUMNS >> open->group_shift) + group;
+        FOR_PATCH(e) {
+            totals[r][s] = multiply_add(biases[s], splat(x[r].sums[at]), totals[r][s]);
+        }
+    }
+    FOR_PATCH(e) {
+        p->sums[r][s] += totals[r][s];
+    }
+}
+
 /* Adds the biases, brings the sums out of the span's unit, and adds the earlier spans'. */
 PLN_INLINE void end_patch(patch *p, extent e, const open_span *open, const pln_int8_span *x,
                           const float *sums, int64_t stride) {
-    for (int group = 0; open->has_bias && group < open->span.groups; group++) {
-        const floats *biases = open->factors.biases[group] + e.first_strip;
-        int at = pln_sum_index(PLN_SPAN_COLUMNS >> open->group_shift, group);
-        FOR_PATCH(e) {
-            p->sums[r][s] = multiply_add(biases[s], splat(x[r].sums[at]), p->sums[r][s]);
-        }
-    }
+    if (open->has_bias)
+        add_biases(p, e, open, x);
     FOR_PATCH(e) {
         floats earlier = load(sums + r * stride + (e.first_strip + s) * LANES);
         p->sums[r][s] = multiply_add(p->sums[r][s], splat(x[r].unit), earlier);
@@ -148,7 +162,7 @@ PLN_INLINE void stream_as(const open_span *open, const pln_int8_span *x, float *
     for (int first = 0; first < STRIPS; first += STREAMED_STRIPS) {
         patch p;
         step_bases bases;
-        extent e = {1, STREAMED_STRIPS, first, range_of(bits, has_table)};
+        extent e = {1, STREAMED_STRIPS, first, range_of(bits, has_table), has_half_steps(open)};
         begin_patch(&p, e, open, x, &bases);
         for (int i = 0; i < open->span.chunks; i++) {
             const uint8_t *chunk = open->codes + i * bits * PLN_LINE_BYTES;
@@ -158,7 +172,7 @@ PLN_INLINE void stream_as(const open_span *open, const pln_int8_span *x, float *
                 if (first == 0 && quad % HALF_QUADS == 0)
                     prefetch_ahead(&open->format, chunk + quad * bits * 16,
                                    bits * PLN_LINE_BYTES / 2);
-                if (quad == HALF_QUADS && has_half_steps(open)) {
+                if (quad == HALF_QUADS && e.has_half_steps) {
                     end_step(&p, e, open, x, &bases, i, 0);
                     begin_step(&p, e, x, i);
                 }
@@ -224,12 +238,12 @@ PLN_INLINE void multiply_unpacked(extent e, const open_span *open, const unpacke
     for (int i = 0; i < open->span.chunks; i++) {
         PLN_UNROLL
         for (int half = 0; half < 2; half++) {
-            if (half == 0 || has_half_steps(open)) {
+            if (half == 0 || e.has_half_steps) {
                 begin_step(&p, e, x, i);
                 transpose_pairs(&p, e);
             }
             dot_half_chunk(&p, e, span, x, i, half);
-            if (half == 1 || has_half_steps(open)) {
+            if (half == 1 || e.has_half_steps) {
                 transpose_pairs(&p, e);
                 end_step(&p, e, open, x, bases, i, half);
             }
@@ -250,8 +264,13 @@ PLN_INLINE int64_t share_among(code_range range, const open_span *open, const un
                                int rows) {
     for (; row + rows <= sums->rows; row += rows) {
         for (int strip = 0; strip < STRIPS; strip += 2) {
-            multiply_unpacked((extent){rows, 2, strip, range}, open, span, x + row,
-                              sums->values + row * sums->stride, sums->stride);
+            float *target = sums->values + row * sums->stride;
+            if (has_half_steps(open))
+                multiply_unpacked((extent){rows, 2, strip, range, true}, open, span, x + row,
+                                  target, sums->stride);
+            else
+                multiply_unpacked((extent){rows, 2, strip, range, false}, open, span, x + row,
+                                  target, sums->stride);
         }
     }
     return row;
