@@ -77,7 +77,7 @@ static VkResult back_buffer(pln_vk *vk, bool is_on_host, pln_vk_block *block) {
     VkMemoryAllocateFlagsInfo flags = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
                                        .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
     VkMemoryAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
-                                 .pNext = is_on_host ? NULL : &flags,
+                                 .pNext = &flags,
                                  .allocationSize = needs.size,
                                  .memoryTypeIndex = (uint32_t)type};
     VkDeviceMemory memory;
@@ -93,14 +93,12 @@ static VkResult back_buffer(pln_vk *vk, bool is_on_host, pln_vk_block *block) {
 }
 
 static VkResult create_block(pln_vk *vk, size_t size, bool is_on_host, pln_vk_block *block) {
-    VkBufferUsageFlags for_shaders = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
-                                     VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
-                                     VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
-    VkBufferCreateInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
-                               .size = size,
-                               .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
-                                        VK_BUFFER_USAGE_TRANSFER_DST_BIT |
-                                        (is_on_host ? 0 : for_shaders)};
+    VkBufferCreateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+        .size = size,
+        .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
+                 VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
+                 VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT};
     VkBuffer buffer;
     VkResult result = pln_vk_api.vkCreateBuffer(vk->device, &info, NULL, &buffer);
     if (result != VK_SUCCESS)
@@ -109,7 +107,7 @@ static VkResult create_block(pln_vk *vk, size_t size, bool is_on_host, pln_vk_bl
     result = back_buffer(vk, is_on_host, block);
     if (result != VK_SUCCESS)
         pln_vk_block_free(vk, block);
-    else if (!is_on_host)
+    else
         block->address = pln_vk_api.vkGetBufferDeviceAddress(
             vk->device,
             &(VkBufferDeviceAddressInfo){.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,

@@ -1,5 +1,5 @@
 /* A plan is one command buffer, recorded once, and one piece of device memory with every dispatch's
- * arguments and then the fault. */
+ * arguments. Its fault lies in the host's memory, so a run that has none pays nothing for it. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,11 +17,10 @@ _Static_assert(PLN_VK_FAULT_EMBED_ID == PLN_FAULT_EMBED_ID &&
                    PLN_VK_FAULT_LOGITS == PLN_FAULT_LOGITS,
                "shaders report the core's own faults");
 
-/* What comes back from one submission. */
-typedef struct reply {
-    pln_fault fault;
-    char data[PLN_MAX_SUBMIT_READ];
-} reply;
+typedef struct replies {
+    volatile pln_fault fault;
+    char data[PLN_QUEUE_DEPTH][PLN_MAX_SUBMIT_READ];
+} replies;
 
 struct pln_plan {
     pln_device *device;
@@ -65,7 +64,7 @@ static void record_dispatch(const pln_plan *plan, VkCommandBuffer commands,
     pln_vk_api.vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1,
                                        &plan->set, 1, &c->arguments);
     uint32_t most = vk->can.properties.limits.maxComputeWorkGroupCount[0];
-    pln_vk_push push = {.fault = plan->arguments.address + plan->recorded.argument_bytes};
+    pln_vk_push push = {.fault = plan->replies.address + offsetof(replies, fault)};
     while (push.first_group < c->groups[0]) {
         uint32_t left = c->groups[0] - push.first_group, groups = left < most ? left : most;
         pln_vk_api.vkCmdPushConstants(commands, layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof push,
@@ -137,7 +136,7 @@ static VkResult create_set(pln_plan *plan) {
     return VK_SUCCESS;
 }
 
-/* The slack after the last arguments, which the descriptor's range needs, holds the fault. */
+/* The descriptor's range needs slack after the last arguments. */
 static pln_status build(pln_plan *plan) {
     pln_device *device = plan->device;
     pln_vk *vk = device->state;
@@ -146,11 +145,10 @@ static pln_status build(pln_plan *plan) {
     if (status == PLN_OK)
         status = pln_vk_write(device, &plan->arguments, 0, plan->recorded.arguments, size);
     if (status == PLN_OK)
-        status = pln_vk_write(device, &plan->arguments, size, &(pln_fault){0}, sizeof(pln_fault));
-    if (status == PLN_OK)
-        status = pln_vk_host_block_new(vk, PLN_QUEUE_DEPTH * sizeof(reply), &plan->replies);
+        status = pln_vk_host_block_new(vk, sizeof(replies), &plan->replies);
     if (status != PLN_OK)
         return status;
+    memset(plan->replies.mapped, 0, sizeof(pln_fault));
     VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                     .queueFamilyIndex = vk->can.family};
     VkResult result = create_set(plan);
@@ -204,16 +202,11 @@ void pln_vk_plan_free(pln_plan *plan) {
 
 pln_status pln_vk_submit(pln_plan *plan, int slot, const pln_readback *readback) {
     pln_readback wanted = readback ? *readback : (pln_readback){0};
-    size_t place = (size_t)slot * sizeof(reply);
-    pln_vk_fetch fetches[] = {
-        {&plan->arguments, plan->recorded.argument_bytes, sizeof(pln_fault), &plan->replies, place,
-         true},
-        {wanted.memory, wanted.offset, wanted.size, &plan->replies, place + offsetof(reply, data),
-         false},
-    };
+    pln_vk_fetch fetch = {wanted.memory, wanted.offset, wanted.size, &plan->replies,
+                          offsetof(replies, data) + (size_t)slot * PLN_MAX_SUBMIT_READ};
     plan->slots[slot].data = wanted.data;
     plan->slots[slot].size = wanted.size;
-    return pln_vk_enqueue(plan->device->state, plan->commands, fetches, wanted.size ? 2 : 1,
+    return pln_vk_enqueue(plan->device->state, plan->commands, wanted.size ? &fetch : NULL,
                           &plan->slots[slot].serial);
 }
 
@@ -221,11 +214,16 @@ pln_status pln_vk_wait(pln_plan *plan, int slot, pln_fault *fault) {
     pln_status status = pln_vk_await(plan->device->state, plan->slots[slot].serial);
     if (status != PLN_OK)
         return status;
-    const reply *answer = (const reply *)plan->replies.mapped + slot;
-    *fault = answer->fault;
+    replies *answers = (replies *)plan->replies.mapped;
     if (plan->slots[slot].size)
-        memcpy(plan->slots[slot].data, answer->data, plan->slots[slot].size);
-    return PLN_OK;
+        memcpy(plan->slots[slot].data, answers->data[slot], plan->slots[slot].size);
+    if (answers->fault.kind == PLN_FAULT_NONE)
+        return PLN_OK;
+    /* A later run may be the one that is writing it. */
+    status = pln_vk_finish(plan->device->state);
+    *fault = answers->fault;
+    answers->fault = (pln_fault){0};
+    return status;
 }
 
 static pln_status run_timed(pln_plan *plan, VkQueryPool times, uint64_t *stamps) {
@@ -235,7 +233,7 @@ static pln_status run_timed(pln_plan *plan, VkQueryPool times, uint64_t *stamps)
     uint32_t count = (uint32_t)plan->kernel_count + 1;
     pln_status status = pln_vk_check(record(plan, times, &commands), "profiling");
     if (status == PLN_OK)
-        status = pln_vk_enqueue(vk, commands, NULL, 0, &serial);
+        status = pln_vk_enqueue(vk, commands, NULL, &serial);
     if (status == PLN_OK)
         status = pln_vk_await(vk, serial);
     if (status == PLN_OK)

@@ -1,5 +1,6 @@
 /* The device's one queue. Transfers gather in a batch, with their data in its share of a staging
- * block, and go with the next submission, or sooner if the host needs their result. */
+ * block, and go with the next submission, or sooner if the host needs their result. Everything that
+ * is queued ends with a barrier, so nothing needs to start with one. */
 #include <string.h>
 
 #include "backends/vulkan/state.h"
@@ -89,7 +90,6 @@ static bool begin(pln_vk *vk, VkCommandBuffer commands) {
            succeeds(q, pln_vk_api.vkBeginCommandBuffer(commands, &info));
 }
 
-/* Everything that is queued ends with a barrier, so nothing needs to start with one. */
 static void record_copy(VkCommandBuffer commands, VkBuffer target, size_t target_offset,
                         VkBuffer source, size_t source_offset, size_t size) {
     VkBufferCopy region = {source_offset, target_offset, size};
@@ -255,29 +255,15 @@ pln_status pln_vk_fill(pln_device *device, const pln_memory *memory, size_t offs
     return leave(vk, "filling a tensor");
 }
 
-static void record_fetches(VkCommandBuffer commands, const pln_vk_fetch *fetches, size_t count) {
-    for (const pln_vk_fetch *f = fetches; f < fetches + count; f++) {
-        const pln_vk_piece *piece = f->source->handle;
-        record_copy(commands, f->target->buffer, f->target_offset, piece->block->buffer,
-                    piece->offset + f->source_offset, f->size);
-    }
-    pln_vk_full_barrier(commands);
-    for (const pln_vk_fetch *f = fetches; f < fetches + count; f++) {
-        const pln_vk_piece *piece = f->source->handle;
-        if (!f->clears_source)
-            continue;
-        pln_vk_api.vkCmdFillBuffer(commands, piece->block->buffer, piece->offset + f->source_offset,
-                                   f->size, 0);
-        pln_vk_full_barrier(commands);
-    }
-}
-
-pln_status pln_vk_enqueue(pln_vk *vk, VkCommandBuffer commands, const pln_vk_fetch *fetches,
-                          size_t fetch_count, uint64_t *serial) {
+pln_status pln_vk_enqueue(pln_vk *vk, VkCommandBuffer commands, const pln_vk_fetch *fetch,
+                          uint64_t *serial) {
     pln_vk_queue *q = &enter(vk)->queue;
-    VkCommandBuffer after = next_batch(q)->after;
-    if (begin(vk, after)) {
-        record_fetches(after, fetches, fetch_count);
+    VkCommandBuffer after = fetch ? next_batch(q)->after : NULL;
+    if (fetch && begin(vk, after)) {
+        const pln_vk_piece *piece = fetch->source->handle;
+        record_copy(after, fetch->target->buffer, fetch->target_offset, piece->block->buffer,
+                    piece->offset + fetch->source_offset, fetch->size);
+        pln_vk_full_barrier(after);
         succeeds(q, pln_vk_api.vkEndCommandBuffer(after));
     }
     submit(vk, commands, after);

@@ -55,7 +55,7 @@ typedef struct pln_vk_piece {
     size_t offset, size;
 } pln_vk_piece;
 
-/* The transfers before a submission, and those that fetch its results. */
+/* The transfers before a submission, and the one that fetches its result. */
 typedef struct pln_vk_batch {
     VkCommandBuffer before, after;
     uint64_t serial;
@@ -138,12 +138,11 @@ typedef struct pln_vk_fetch {
     size_t source_offset, size;
     const pln_vk_block *target;
     size_t target_offset;
-    bool clears_source;
 } pln_vk_fetch;
 
-/* Queues `commands` and then the fetches, and gives the serial number to wait for. */
-pln_status pln_vk_enqueue(pln_vk *vk, VkCommandBuffer commands, const pln_vk_fetch *fetches,
-                          size_t fetch_count, uint64_t *serial);
+/* Queues `commands` and then the fetch, unless that is NULL, and gives the serial to wait for. */
+pln_status pln_vk_enqueue(pln_vk *vk, VkCommandBuffer commands, const pln_vk_fetch *fetch,
+                          uint64_t *serial);
 pln_status pln_vk_await(pln_vk *vk, uint64_t serial);
 /* Waits for everything that has been queued. */
 pln_status pln_vk_finish(pln_vk *vk);
