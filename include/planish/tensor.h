@@ -18,7 +18,8 @@ PLN_API pln_status pln_tensor_new(pln_device *device, pln_dtype dtype, pln_shape
 
 /* A tensor around memory that the caller owns and the device can address, aligned to an element:
  * host memory on the CPU; on CUDA, device or page-locked host memory of the primary context. The
- * memory must outlive the tensor and every graph and program that uses it. */
+ * memory must outlive the tensor and every graph and program that uses it. On Vulkan this is
+ * PLN_ERROR_UNSUPPORTED. */
 PLN_API pln_status pln_tensor_wrap(pln_device *device, pln_dtype dtype, pln_shape shape,
                                    void *memory, pln_tensor **tensor);
 
