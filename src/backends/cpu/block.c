@@ -39,9 +39,8 @@ void pln_copy_window(const pln_isa *isa, pln_window window, int64_t rows, int64_
     if (window.row_stride == 1 && window.column_stride > 1) {
         int64_t whole_columns = columns / PLN_SQUARE * PLN_SQUARE;
         whole_rows = rows / PLN_SQUARE * PLN_SQUARE;
-        isa->transpose(
-            &(pln_rows_in){window.dtype, window.start, window.column_stride, 2 * rows * size},
-            whole_columns, whole_rows, target, stride);
+        isa->transpose(&(pln_rows_in){window.dtype, window.start, window.column_stride, 0},
+                       whole_columns, whole_rows, target, stride);
         if (whole_columns < columns) {
             pln_window rest = window;
             rest.start += whole_columns * window.column_stride * size;

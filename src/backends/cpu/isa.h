@@ -183,7 +183,8 @@ typedef struct pln_isa {
     void (*narrow)(const pln_block *block, pln_dtype dtype, void *target, int64_t stride);
     void (*round)(pln_dtype dtype, float *values, int64_t count);
 
-    /* Moves bits unchanged. The counts are the source's, and multiples of PLN_SQUARE. */
+    /* Moves bits unchanged. The counts are the source's, and multiples of PLN_SQUARE. It
+     * chooses what to prefetch itself. */
     void (*transpose)(const pln_rows_in *source, int64_t rows, int64_t columns, char *target,
                       int64_t stride);
     void (*run_chain)(const pln_chain *chain);

@@ -1,9 +1,8 @@
 /* Elementwise ops and layout changes. A task is a few blocks of the space's last two axes. */
-#include <string.h>
-
 #include "backends/cpu/chain.h"
 
-enum { STAGED_AHEAD = 4 };
+/* The extra line spreads the rows over the cache's sets. */
+enum { STAGED_STRIDE = PLN_CHAIN_COLUMNS + PLN_SQUARE };
 
 typedef struct tiling {
     int64_t rows, columns;
@@ -90,26 +89,16 @@ static void run_block(const pln_work *work, const tiling *t, const pln_place *pl
     work->isa->narrow(&block, map->output->dtype, target, t->columns);
 }
 
-/* The elements between the columns of a staged window. The extra line spreads them over the sets.
- */
-static int64_t staged_stride(const tiling *t) {
-    return t->task_blocks * t->block_rows + PLN_SQUARE;
-}
-
-/* Memory is slow to give a line or two of many rows. So a large transpose first copies what the
- * next few blocks need, in long runs, to where they find it in the cache. */
-static pln_window stage(const tiling *t, pln_window source, const pln_place *place, int64_t blocks,
-                        char *scratch) {
-    int64_t size = pln_element_bytes(source.dtype), step = source.column_stride * size;
-    int64_t bytes =
-        size * pln_least(blocks * t->block_rows, t->rows - place->index[place->rank - 2]);
-    int64_t columns = pln_least(t->block_columns, t->columns - place->index[place->rank - 1]);
-    for (int64_t column = 0; column < columns; column++) {
-        pln_prefetch_bytes(source.start, (column + STAGED_AHEAD) * step, bytes);
-        memcpy(scratch + column * staged_stride(t) * size, source.start + column * step,
-               (size_t)bytes);
-    }
-    return (pln_window){source.dtype, scratch, 1, staged_stride(t)};
+/* Memory is slow to give a line or two of many rows. So a large transpose turns what the next few
+ * blocks need at once, reading long runs, and leaves it where they find it in the cache. */
+static pln_window stage(const pln_work *work, const tiling *t, const pln_place *place,
+                        int64_t blocks, char *scratch) {
+    pln_window source = pln_window_at(&work->kernel->map.source, place);
+    pln_copy_window(work->isa, source,
+                    pln_least(blocks * t->block_rows, t->rows - place->index[place->rank - 2]),
+                    pln_least(t->block_columns, t->columns - place->index[place->rank - 1]),
+                    scratch, STAGED_STRIDE);
+    return (pln_window){source.dtype, scratch, STAGED_STRIDE, 1};
 }
 
 static void run_blocks(const void *context, pln_worker *worker, int64_t task) {
@@ -124,10 +113,9 @@ static void run_blocks(const void *context, pln_worker *worker, int64_t task) {
         if (!t.is_staged)
             source = pln_window_at(&map->source, &place);
         else if (block == first || place.index[t.inner_axis] == 0)
-            source = stage(&t, pln_window_at(&map->source, &place), &place, end - block,
-                           pln_worker_scratch(work, worker));
+            source = stage(work, &t, &place, end - block, pln_worker_scratch(work, worker));
         else
-            source.start += t.block_rows * pln_element_bytes(source.dtype);
+            source.start += t.block_rows * STAGED_STRIDE * pln_element_bytes(source.dtype);
         run_block(work, &t, &place, source);
     }
 }
@@ -135,6 +123,6 @@ static void run_blocks(const void *context, pln_worker *worker, int64_t task) {
 void pln_schedule_map(pln_work *work) {
     tiling t = tiling_of(&work->kernel->map);
     if (t.is_staged)
-        work->worker_bytes = t.block_columns * staged_stride(&t) * (int64_t)sizeof(float);
+        work->worker_bytes = t.task_blocks * t.block_rows * STAGED_STRIDE * (int64_t)sizeof(float);
     work->stages[0] = (pln_stage){.run = run_blocks, .tasks = pln_pieces(t.blocks, t.task_blocks)};
 }

@@ -153,13 +153,17 @@ static void transpose(const pln_rows_in *restrict source, int64_t rows, int64_t 
                       char *target, int64_t stride) {
     int64_t size = pln_element_bytes(source->dtype), side = LANES * 4 / size;
     for (int64_t row = 0; row < rows; row += side) {
+        /* Each band of rows prefetches the next, and the last what a later call will start with. */
+        bool goes_down = row + side < rows || columns == source->stride;
+        intptr_t ahead =
+            size * (goes_down ? side * source->stride : columns - row * source->stride);
         for (int64_t column = 0; column < columns; column += side) {
             const char *from = source->start + (row * source->stride + column) * size;
             char *to = target + (column * stride + row) * size;
             if (size == 2)
-                transpose_square(from, source->stride * 2, source->ahead, to, stride * 2, true);
+                transpose_square(from, source->stride * 2, ahead, to, stride * 2, true);
             else
-                transpose_square(from, source->stride * 4, source->ahead, to, stride * 4, false);
+                transpose_square(from, source->stride * 4, ahead, to, stride * 4, false);
         }
     }
 }
