@@ -85,7 +85,7 @@ def measure(planish: Path, folder: Path, case: Case) -> tuple[float, str]:
 
 def draw_chart(rates: dict[Case, float]) -> str:
     """Two bars a case, on a scale where llama.cpp's is the same length throughout."""
-    left, unit, pitch, top = 270, 110, 36, 58
+    left, unit, pitch, top = 290, 110, 36, 58
     rows = [(case, case.peer, rate) for case, rate in rates.items() if case.peer]
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="800" height="{top + pitch * len(rows)}" '
