@@ -77,6 +77,21 @@ def test_fast_stays_close_to_f32_in_both_phases(real_model, device, tokens, refe
         assert divergence <= 5e-3
 
 
+def test_fast_stays_close_to_exact_at_four_bits(real_model, device, tokens, quantisation, tmp_path):
+    """Only quantised weights make a CPU round its inputs to int8."""
+    folder = real_model
+    if not quantisation:
+        folder = tmp_path / "quantised"
+        planish("quantize", real_model, "--bits", 4, "-o", folder)
+    exact = logits(folder, tokens, "--device", device, "--precision", "exact")
+    for prefill in (len(tokens), 1):
+        divergence = mean_kl(
+            logits(folder, tokens, "--device", device, "--prefill", prefill), exact
+        )
+        print(f"mean KL with a prompt of {prefill}: {divergence:.2e}")
+        assert divergence <= 5e-3
+
+
 @pytest.mark.parametrize("penalty", [1.0, 1.5])
 def test_greedy_tokens_equal_transformers(real_model, device, judge, penalty):
     from transformers import AutoTokenizer
