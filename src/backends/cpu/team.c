@@ -1,7 +1,7 @@
 /* Tasks are numbered straight through the team's life, and one counter says how many have
  * finished. A stage opens when that counter reaches its first task, so a barrier waits for work and
- * never for a thread: one that is asleep or descheduled holds nobody up, and loses its share to
- * the others. */
+ * never for a thread: one that is asleep or descheduled loses its share to the others. Only the
+ * end of a run waits for every thread that joined it. */
 #include "backends/cpu/team.h"
 
 #include <pthread.h>
