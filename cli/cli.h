@@ -43,6 +43,7 @@ int cli_bench(cli_call *call);
 int cli_bench_ops(cli_call *call);
 int cli_explain(cli_call *call);
 int cli_inspect(cli_call *call);
+int cli_download(cli_call *call);
 int cli_devices(cli_call *call);
 
 /* Options */

@@ -92,6 +92,14 @@ def test_downloads_what_is_needed_and_then_asks_nothing(hub, user):
     assert not hub.requests
 
 
+def test_download_prints_the_path_alone(hub, user):
+    assert user.succeeds(command="download") == f"{user.snapshot}\n"
+    assert user.has_weights()
+    assert user.succeeds(user.snapshot, command="download") == f"{user.snapshot}\n"
+    hub.files = {"m-Q8_0.gguf": b"data"}
+    assert user.succeeds(f"{REPO}:q8_0", command="download") == f"{user.snapshot}/m-Q8_0.gguf\n"
+
+
 def test_tokenize_needs_no_weights(hub, user):
     assert json.loads(user.succeeds(command="tokenize")) == [2, 0]
     assert WEIGHTS not in hub.fetched()
