@@ -19,6 +19,13 @@ PLN_API pln_status pln_device_open(const char *name, const pln_device_options *o
                                    pln_device **device);
 PLN_API void pln_device_free(pln_device *device);
 
+typedef enum pln_device_kind {
+    PLN_DEVICE_CPU = 1,
+    PLN_DEVICE_CUDA = 2,
+    PLN_DEVICE_VULKAN = 3,
+    PLN_DEVICE_REFERENCE = 4,
+} pln_device_kind;
+
 typedef struct pln_device_info {
     char name[32];         /* what pln_device_open takes */
     char description[128]; /* the hardware, and the kernels chosen for it */
@@ -27,13 +34,27 @@ typedef struct pln_device_info {
     uint64_t used_bytes; /* held by this handle's tensors, caches and programs */
     uint64_t peak_bytes; /* the most that used_bytes has been */
     int threads;
-    uint64_t reserved[8];
+    pln_device_kind kind;
+    int index; /* the N of "cuda:N", which is CUDA's own ordinal, or of "vulkan:N"; else 0 */
+    uint64_t reserved[7];
 } pln_device_info;
 
 PLN_API pln_status pln_device_describe(pln_device *device, pln_device_info *info);
 
 /* Describes up to `capacity` of the devices present, fastest first; *count is how many exist. */
 PLN_API pln_status pln_device_list(pln_device_info *infos, size_t capacity, size_t *count);
+
+/* Blocks until the work queued so far has ended. A run's own failure is left for pln_wait. */
+PLN_API pln_status pln_device_wait(pln_device *device);
+
+/* These order a CUDA device's work against the caller's, without blocking. After the first, work
+ * given to the device starts once all that is now in `stream` has ended. After the second, work
+ * given to `stream` starts once all that is now queued on the device has.
+ *
+ * `stream` is a cudaStream_t or CUstream of the primary context, and NULL is the legacy default
+ * stream. On any other device they give PLN_ERROR_UNSUPPORTED. */
+PLN_API pln_status pln_device_after_stream(pln_device *device, void *stream);
+PLN_API pln_status pln_device_before_stream(pln_device *device, void *stream);
 
 typedef struct pln_device_limits {
     double read_bytes_per_second;

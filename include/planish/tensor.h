@@ -35,6 +35,12 @@ PLN_API pln_shape pln_tensor_shape(const pln_tensor *tensor);
 /* The device memory that the elements take. */
 PLN_API size_t pln_tensor_bytes(const pln_tensor *tensor);
 
+/* Lends the address of the elements, for as long as the tensor lives: host memory on the CPU, and
+ * device memory on CUDA. Order your own use of it with pln_device_wait or pln_device_before_stream,
+ * and the device's later work, which may reuse a freed tensor, with pln_device_after_stream. A
+ * packed weight has none, and on Vulkan this is PLN_ERROR_UNSUPPORTED. */
+PLN_API pln_status pln_tensor_memory(pln_tensor *tensor, void **memory);
+
 /* Replace or fetch the whole tensor; `size` is the host buffer's, and must be enough. A write has
  * copied `data` when it returns. A read waits for the work queued before it. */
 PLN_API pln_status pln_tensor_write(pln_tensor *tensor, const void *data, size_t size);

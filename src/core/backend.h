@@ -38,6 +38,10 @@ typedef struct pln_backend {
     /* Fills description, total_bytes and free_bytes. */
     pln_status (*describe)(pln_device *device, pln_device_info *info);
     pln_status (*measure)(pln_device *device, pln_device_limits *limits);
+    /* Optional, where work is queued: waits for all of it. */
+    pln_status (*finish)(pln_device *device);
+    /* Optional: makes the device's queue wait for the caller's CUDA stream, or the reverse. */
+    pln_status (*order)(pln_device *device, void *stream, bool stream_first);
 
     /* Memory, aligned to PLN_MEMORY_ALIGNMENT. `release` may be called with work still queued. */
     pln_status (*allocate)(pln_device *device, size_t size, pln_memory *memory);

@@ -26,7 +26,8 @@ void pln_device_free(pln_device *device) {
 pln_status pln_device_describe(pln_device *device, pln_device_info *info) {
     if (!device || !info)
         return pln_fail_null("device_describe", device ? "info" : "device");
-    *info = (pln_device_info){.threads = device->threads};
+    *info =
+        (pln_device_info){.threads = device->threads, .kind = device->kind, .index = device->index};
     (void)snprintf(info->name, sizeof info->name, "%s", device->name);
     pln_status status = device->backend->describe(device, info);
     if (status != PLN_OK)
@@ -38,6 +39,29 @@ pln_status pln_device_describe(pln_device *device, pln_device_info *info) {
     if (info->free_bytes > info->total_bytes)
         info->free_bytes = info->total_bytes;
     return PLN_OK;
+}
+
+pln_status pln_device_wait(pln_device *device) {
+    if (!device)
+        return pln_fail_null("device_wait", "device");
+    return device->backend->finish ? device->backend->finish(device) : PLN_OK;
+}
+
+static pln_status order(const char *call, pln_device *device, void *stream, bool stream_first) {
+    if (!device)
+        return pln_fail_null(call, "device");
+    if (!device->backend->order)
+        return pln_fail(PLN_ERROR_UNSUPPORTED, "%s: device %s has no CUDA streams", call,
+                        device->name);
+    return device->backend->order(device, stream, stream_first);
+}
+
+pln_status pln_device_after_stream(pln_device *device, void *stream) {
+    return order("device_after_stream", device, stream, true);
+}
+
+pln_status pln_device_before_stream(pln_device *device, void *stream) {
+    return order("device_before_stream", device, stream, false);
 }
 
 pln_status pln_device_measure(pln_device *device, pln_device_limits *limits) {

@@ -20,6 +20,8 @@ struct pln_device {
     const struct pln_backend *backend;
     void *state; /* the back end's own */
     char name[32];
+    pln_device_kind kind;
+    int index;
     int threads;           /* at least 1 */
     struct pln_pool *pool; /* memory kept for reuse, and the count of what is in use */
     _Atomic(struct pln_registration *) registry;

@@ -151,6 +151,21 @@ size_t pln_tensor_bytes(const pln_tensor *tensor) {
     return tensor ? tensor->bytes : 0;
 }
 
+pln_status pln_tensor_memory(pln_tensor *tensor, void **memory) {
+    if (!memory)
+        return pln_fail_null("tensor_memory", "memory");
+    *memory = NULL;
+    pln_status status = check_range("tensor_memory", "tensor", tensor, 0, 0);
+    if (status != PLN_OK)
+        return status;
+    if (tensor->device->kind == PLN_DEVICE_VULKAN)
+        return pln_fail(PLN_ERROR_UNSUPPORTED,
+                        "tensor_memory: the caller cannot address the memory of device %s",
+                        tensor->device->name);
+    *memory = (void *)(uintptr_t)pln_tensor_address(tensor);
+    return PLN_OK;
+}
+
 pln_status pln_tensor_write_range(pln_tensor *tensor, size_t offset, const void *data,
                                   size_t size) {
     pln_status status = check_range("tensor_write", "tensor", tensor, offset, size);

@@ -10,7 +10,7 @@
 
 /* The reference device is driven as a GPU is, so that machines without one test that path. */
 bool pln_device_is_host(const pln_device_info *info) {
-    return strcmp(info->name, "cpu") == 0;
+    return info->kind == PLN_DEVICE_CPU;
 }
 
 bool pln_model_ends_with(const pln_model *model, int32_t token) {

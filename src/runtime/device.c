@@ -12,6 +12,7 @@ enum { MAX_THREADS = 1024, MAX_INDEX = 9999 };
 
 typedef struct device_kind {
     const char *name;
+    pln_device_kind id;
     const pln_backend *backend; /* NULL if this build lacks it */
     bool is_numbered;
     bool is_listed;
@@ -20,17 +21,17 @@ typedef struct device_kind {
 /* Fastest first. */
 static const device_kind kinds[] = {
 #ifdef PLN_WITH_CUDA
-    {"cuda", &pln_cuda_backend, true, true},
+    {"cuda", PLN_DEVICE_CUDA, &pln_cuda_backend, true, true},
 #else
-    {"cuda", NULL, true, false},
+    {"cuda", PLN_DEVICE_CUDA, NULL, true, false},
 #endif
 #ifdef PLN_WITH_VULKAN
-    {"vulkan", &pln_vulkan_backend, true, true},
+    {"vulkan", PLN_DEVICE_VULKAN, &pln_vulkan_backend, true, true},
 #else
-    {"vulkan", NULL, true, false},
+    {"vulkan", PLN_DEVICE_VULKAN, NULL, true, false},
 #endif
-    {"cpu", &pln_cpu_backend, false, true},
-    {"reference", &pln_reference_backend, false, false},
+    {"cpu", PLN_DEVICE_CPU, &pln_cpu_backend, false, true},
+    {"reference", PLN_DEVICE_REFERENCE, &pln_reference_backend, false, false},
 };
 
 enum { KIND_COUNT = sizeof kinds / sizeof *kinds };
@@ -50,6 +51,8 @@ static pln_status open_device(const device_kind *kind, int index, int threads,
         return pln_fail_host_memory("device_open");
     atomic_init(&device->references, 1);
     device->backend = kind->backend;
+    device->kind = kind->id;
+    device->index = index;
     device->threads = threads ? threads : pln_available_cores();
     if (kind->is_numbered)
         (void)snprintf(device->name, sizeof device->name, "%s:%d", kind->name, index);
@@ -133,7 +136,7 @@ static void describe(const device_kind *kind, int index, pln_device_info *info) 
     pln_device *device = NULL;
     if (open_device(kind, index, 0, &device) != PLN_OK ||
         pln_device_describe(device, info) != PLN_OK) {
-        *info = (pln_device_info){0};
+        *info = (pln_device_info){.kind = kind->id, .index = index};
         (void)snprintf(info->name, sizeof info->name, kind->is_numbered ? "%s:%d" : "%s",
                        kind->name, index);
         (void)snprintf(info->description, sizeof info->description, "unusable: %.110s",

@@ -139,6 +139,25 @@ static pln_status describe(pln_device *device, pln_device_info *info) {
     return pln_cuda_leave(pln_cuda_check(result, "describing the device"));
 }
 
+static pln_status finish(pln_device *device) {
+    CUresult result = pln_cu.cuStreamSynchronize(pln_cuda_enter(device)->queue);
+    return pln_cuda_leave(pln_cuda_check(result, "waiting for its work"));
+}
+
+/* The driver keeps a destroyed event for as long as a stream waits on it. */
+static pln_status order(pln_device *device, void *stream, bool stream_first) {
+    CUstream queue = pln_cuda_enter(device)->queue;
+    CUevent event = NULL;
+    CUresult result = pln_cu.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+    if (!result)
+        result = pln_cu.cuEventRecord(event, stream_first ? stream : queue);
+    if (!result)
+        result = pln_cu.cuStreamWaitEvent(stream_first ? queue : stream, event, 0);
+    if (event)
+        pln_cu.cuEventDestroy(event);
+    return pln_cuda_leave(pln_cuda_check(result, "ordering its work with a stream's"));
+}
+
 static pln_dtype fast_input_dtype(const pln_device *device, const pln_call *call) {
     (void)device;
     bool is_linear = call->op == PLN_OP_LINEAR || call->op == PLN_OP_EXPERT_LINEAR;
@@ -173,6 +192,8 @@ const pln_backend pln_cuda_backend = {
     .close = close_device,
     .describe = describe,
     .measure = pln_cuda_measure,
+    .finish = finish,
+    .order = order,
     .allocate = pln_cuda_allocate,
     .release = pln_cuda_release,
     .adopt = pln_cuda_adopt,

@@ -21,6 +21,7 @@
     F(cuStreamCreate)                                                                              \
     F(cuStreamDestroy)                                                                             \
     F(cuStreamSynchronize)                                                                         \
+    F(cuStreamWaitEvent)                                                                           \
     F(cuStreamBeginCapture)                                                                        \
     F(cuStreamEndCapture)                                                                          \
     F(cuEventCreate)                                                                               \

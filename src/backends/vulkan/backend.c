@@ -52,6 +52,10 @@ static pln_status describe(pln_device *device, pln_device_info *info) {
     return PLN_OK;
 }
 
+static pln_status finish(pln_device *device) {
+    return pln_vk_finish(device->state);
+}
+
 static pln_status adopt(pln_device *device, void *pointer, size_t size, pln_memory *memory) {
     (void)pointer, (void)size, (void)memory;
     return pln_fail(PLN_ERROR_UNSUPPORTED,
@@ -73,6 +77,7 @@ const pln_backend pln_vulkan_backend = {
     .close = close_device,
     .describe = describe,
     .measure = pln_vk_measure,
+    .finish = finish,
     .allocate = pln_vk_allocate,
     .release = pln_vk_release,
     .adopt = adopt,
