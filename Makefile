@@ -1,4 +1,5 @@
 # make         builds the libraries and build/planish
+# make install   installs under PREFIX (/usr/local), staged in DESTDIR; make uninstall undoes it
 # make demo    installs what is missing, builds, and asks a small model a question
 # make test    installs what is missing and runs the tests (test-c and test-python are its halves)
 # make test-vulkan   tests the Vulkan back end on a software driver (see docs/vulkan.md)
@@ -10,6 +11,7 @@ BUILD ?= build
 CMAKE_FLAGS ?=
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 PYTHON_ENV ?= .venv
+PREFIX ?= /usr/local
 
 python = $(PYTHON_ENV)/bin/python
 sources = $(shell find $(wildcard include src cli tests examples bench) \
@@ -21,12 +23,19 @@ define build
 	cmake --build $(BUILD) --parallel $(JOBS)
 endef
 
-.PHONY: all setup demo test test-c test-python test-vulkan test-build python-env lint clean
+.PHONY: all install uninstall setup demo lint clean
+.PHONY: test test-c test-python test-vulkan test-build python-env
 .NOTPARALLEL:
 
 all:
 	@scripts/system-packages --check build
 	$(call build)
+
+install: all
+	@scripts/install "$(BUILD)" "$(PREFIX)"
+
+uninstall:
+	@scripts/install --undo "$(PREFIX)"
 
 setup:
 	@scripts/system-packages build vulkan

@@ -1,7 +1,11 @@
 # The planish command, on the public headers alone.
-pkg_check_modules(CLI_DEPENDENCIES REQUIRED IMPORTED_TARGET libcurl libedit json-c)
+pkg_check_modules(PLANISH_CLI_NEEDS REQUIRED IMPORTED_TARGET libcurl libedit json-c)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(planish_cli ${sources})
 set_target_properties(planish_cli PROPERTIES OUTPUT_NAME planish)
 target_include_directories(planish_cli PRIVATE cli)
-target_link_libraries(planish_cli PRIVATE planish-lm PkgConfig::CLI_DEPENDENCIES m)
+target_link_libraries(planish_cli PRIVATE planish-lm PkgConfig::PLANISH_CLI_NEEDS m)
+
+# The libraries lie beside it in the build folder, and in their own folder once installed.
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+planish_search_path(planish_cli ${origin} ${origin}/${bin_to_lib})

@@ -57,5 +57,7 @@ set_source_files_properties(${images_source} PROPERTIES OBJECT_DEPENDS "${images
 
 file(GLOB sources CONFIGURE_DEPENDS src/backends/cuda/*.c)
 target_sources(planish_objects PRIVATE ${sources} ${images_source} ${images})
-target_include_directories(planish_objects SYSTEM PRIVATE ${PLANISH_CUDA_INCLUDE})
-target_compile_definitions(planish_objects PRIVATE PLN_WITH_CUDA)
+if(NOT PLANISH_CUDA_INCLUDE IN_LIST CMAKE_C_IMPLICIT_INCLUDE_DIRECTORIES)
+  set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS -isystem ${PLANISH_CUDA_INCLUDE})
+endif()
+set_property(SOURCE src/runtime/device.c APPEND PROPERTY COMPILE_DEFINITIONS PLN_WITH_CUDA)

@@ -1,9 +1,10 @@
 # libplanish: tensors, ops, the compiler and the back ends.
+set(system_libraries m pthread ${CMAKE_DL_LIBS})
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/core/*.c src/ops/*.c src/compiler/*.c
      src/runtime/*.c src/backends/reference/*.c)
-planish_library(planish ${sources})
-target_compile_definitions(planish_objects PRIVATE PLN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(planish_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+planish_library(planish AS planish SOURCES ${sources} NEEDS ${system_libraries})
+set_property(SOURCE src/core/base.c APPEND PROPERTY COMPILE_DEFINITIONS
+             PLN_VERSION_TEXT="${PROJECT_VERSION}")
 
 include(cmake/cpu.cmake)
 include(cmake/cuda.cmake)

@@ -4,7 +4,7 @@
 #   tests/unit     internals of either library
 # The other C files in a folder are shared by that folder's programs.
 enable_testing()
-pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+find_package(Threads REQUIRED)
 
 function(planish_tests folder)
   file(GLOB programs CONFIGURE_DEPENDS tests/${folder}/test_*.c)
@@ -29,15 +29,8 @@ function(planish_tests folder)
 endfunction()
 
 planish_tests(kernels planish)
-if(TARGET planish-lm)
+if(PLANISH_LM)
   planish_tests(lm planish-lm)
-  planish_tests(unit planish-lm_static PkgConfig::LM_DEPENDENCIES)
-else()
-  planish_tests(unit planish_static)
+  planish_tests(unit planish-lm_internal)
+  target_include_directories(unit_support INTERFACE src)
 endif()
-target_include_directories(unit_support INTERFACE src)
-
-# Linking both static libraries into one program fails if they define the same internal name.
-add_executable(static_chat examples/chat.c)
-set_target_properties(static_chat PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
-target_link_libraries(static_chat PRIVATE planish-lm_static)

@@ -69,7 +69,6 @@ set_property(SOURCE src/runtime/device.c APPEND PROPERTY COMPILE_DEFINITIONS PLN
 
 # This test needs a Vulkan device, so scripts/test-vulkan runs it rather than ctest.
 if(PLANISH_TESTS)
-  pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
   set(shader ${PROJECT_SOURCE_DIR}/tests/vulkan/flip.comp)
   add_custom_command(OUTPUT ${folder}/flip.inc DEPENDS ${shader}
                      COMMAND ${glslc} -mfmt=num -o ${folder}/flip.inc ${shader}
@@ -78,5 +77,5 @@ if(PLANISH_TESTS)
   set_target_properties(test_vulkan PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
   target_include_directories(test_vulkan PRIVATE src ${folder})
   target_compile_options(test_vulkan PRIVATE ${header_flags})
-  target_link_libraries(test_vulkan PRIVATE planish_static PkgConfig::CMOCKA)
+  target_link_libraries(test_vulkan PRIVATE planish_internal PkgConfig::CMOCKA)
 endif()

@@ -2,6 +2,8 @@
 #ifndef PLANISH_BASE_H
 #define PLANISH_BASE_H
 
+#include <planish/version.h>
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>

@@ -3,7 +3,7 @@
 #include "core/shape.h"
 
 const char *pln_version(void) {
-    return PLN_VERSION;
+    return PLN_VERSION_TEXT;
 }
 
 size_t pln_dtype_size(pln_dtype dtype) {

@@ -1,0 +1,31 @@
+# How everything here is compiled. None of it reaches a project that includes this one.
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+elseif(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  # A project that chose no build type would get unoptimised kernels.
+  add_compile_options(-O2)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_UNITY_BUILD OFF)
+
+# Whatever flags came before, fused and unfused kernels must round alike.
+add_compile_options(-fno-fast-math -ffp-contract=off -fno-math-errno)
+# Link-time code cannot be merged into the static libraries, and loses the embedded GPU kernels.
+add_compile_options(-fno-lto)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
+if(PLANISH_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(PLANISH_SANITIZE)
+  add_compile_options(-fsanitize=${PLANISH_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
+  add_link_options(-fsanitize=${PLANISH_SANITIZE})
+endif()
