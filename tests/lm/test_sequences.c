@@ -1,7 +1,5 @@
-/* Models, contexts and sequences: batches, forks, rewinds, limits and threads. */
+/* Models, contexts and sequences: batches, forks, rewinds and limits. */
 #include "tiny_model.h"
-
-#include <pthread.h>
 
 static const pln_context_options defaults = {0};
 
@@ -244,33 +242,6 @@ static void memory_stays_flat_as_sequences_come_and_go(void **state) {
     pln_context_free(context);
 }
 
-static void *feed_in_own_context(void *logits) {
-    pln_context *context = NULL;
-    pln_sequence *sequence = NULL;
-    bool failed = pln_context_new(tiny_model(), NULL, &context) ||
-                  pln_sequence_new(context, &sequence) ||
-                  pln_sequence_feed(sequence, tiny_tokens(0), 70, NULL) ||
-                  pln_generate(sequence, &(pln_generate_options){.max_tokens = 9}, NULL) ||
-                  pln_sequence_step(&sequence, tiny_tokens(0), 1, logits);
-    pln_sequence_free(sequence);
-    pln_context_free(context);
-    return failed ? NULL : logits;
-}
-
-static void threads_share_a_model(void **state) {
-    (void)state;
-    enum { THREADS = 8 };
-    pthread_t threads[THREADS];
-    tiny_logits alone, logits[THREADS] = {0};
-    assert_non_null(feed_in_own_context(alone.values));
-    for (int i = 0; i < THREADS; i++)
-        assert_int_equal(pthread_create(&threads[i], NULL, feed_in_own_context, &logits[i]), 0);
-    for (int i = 0; i < THREADS; i++)
-        pthread_join(threads[i], NULL);
-    for (int i = 0; i < THREADS; i++)
-        tiny_assert_same_bits(logits[i], alone);
-}
-
 static bool stop_half_way(void *calls, uint64_t done, uint64_t total) {
     ++*(int *)calls;
     return 2 * done < total;
@@ -339,7 +310,6 @@ int main(void) {
         cmocka_unit_test(mistakes_leave_a_sequence_as_it_was),
         cmocka_unit_test(a_memory_limit_holds_and_can_be_recovered_from),
         cmocka_unit_test(memory_stays_flat_as_sequences_come_and_go),
-        cmocka_unit_test(threads_share_a_model),
         cmocka_unit_test(loading_can_be_cancelled),
         cmocka_unit_test(a_model_outlives_its_handles_and_says_what_it_lacks),
         cmocka_unit_test(the_estimate_comes_from_headers),

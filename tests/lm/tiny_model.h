@@ -21,6 +21,14 @@ enum {
     TINY_WINDOW = 40,
 };
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define TINY_SANITIZED 1
+#elif defined(__has_feature)
+#define TINY_SANITIZED (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer))
+#else
+#define TINY_SANITIZED 0
+#endif
+
 #define TINY_OK(call)                                                                              \
     do {                                                                                           \
         if ((call) != PLN_OK)                                                                      \

@@ -1,0 +1,192 @@
+/* Threads that share a model, and cancelling from another thread. scripts/test-threads runs this
+ * under ThreadSanitizer. PLANISH_TEST_MODEL may name a checkpoint to share in the tiny one's place.
+ */
+#include "tiny_model.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+enum { THREADS = 8, CHUNK = 32 };
+
+/* One thread's conversation. Every result that it sees goes into the digest. */
+typedef struct talk {
+    int number;
+    pln_model *model;
+    const pln_chat_template *chat;
+    uint64_t digest;
+    size_t pieces;
+    char error[256];
+} talk;
+
+static void digest(talk *t, const void *bytes, size_t size) {
+    for (size_t i = 0; i < size; i++)
+        t->digest = (t->digest ^ ((const uint8_t *)bytes)[i]) * 0x100000001b3;
+}
+
+static bool take_piece(void *user, const pln_piece *piece) {
+    talk *t = user;
+    digest(t, &piece->token, sizeof piece->token);
+    digest(t, piece->text, piece->size);
+    t->pieces++;
+    return true;
+}
+
+static pln_status take_turn(talk *t, pln_sequence *sequence, size_t message_count) {
+    char question[64];
+    snprintf(question, sizeof question, "Thread %d asks: %.*s?", t->number, 3 * t->number,
+             "why does the bread rise so");
+    const pln_message messages[] = {{.role = "user", .content = question},
+                                    {.role = "assistant", .content = "Yeast, café au lait."},
+                                    {.role = "user", .content = "And then?"}};
+    pln_generate_options options = {
+        .on_piece = take_piece,
+        .user = t,
+        .max_tokens = 8,
+        .sampling = &(pln_sampling){.temperature = 0.9f, .top_k = 40, .repeat_penalty = 1.2f},
+        .seed = (uint64_t)t->number,
+        .stop = (const char *[]){"never said"},
+        .stop_count = 1,
+        .ignore_end = true};
+    int32_t *ids = NULL;
+    size_t count = 0;
+    pln_status status = pln_chat_encode(t->chat, messages, message_count, NULL, &ids, &count);
+    digest(t, ids, count * sizeof *ids);
+    if (!status)
+        status = pln_sequence_set_prompt(sequence, ids, count, NULL);
+    free(ids);
+    return status ? status : pln_generate(sequence, &options, NULL);
+}
+
+static pln_status step_with_fork(talk *t, pln_sequence *sequence) {
+    pln_model_info info;
+    pln_status status = pln_model_describe(t->model, &info);
+    size_t size = 2 * (size_t)info.vocabulary * sizeof(float);
+    float *logits = calloc(1, size);
+    pln_sequence *both[2] = {sequence};
+    if (!status)
+        status = pln_sequence_fork(sequence, &both[1]);
+    if (!status)
+        status = pln_sequence_step(both, (int32_t[]){7, 8}, 2, logits);
+    digest(t, logits, size);
+    pln_sequence_free(both[1]);
+    free(logits);
+    return status;
+}
+
+/* The threads' options differ, so that they compile and run different kernels at once. */
+static void *converse(void *argument) {
+    talk *t = argument;
+    pln_context_options options = {.precision = t->number % 4 == 3 ? PLN_EXACT : PLN_FAST,
+                                   .no_fusion = t->number == 5,
+                                   .kv_bits = t->number == 6 ? 8 : 0,
+                                   .chunk = CHUNK};
+    pln_context *context = NULL;
+    pln_sequence *sequence = NULL;
+    if (pln_context_new(t->model, &options, &context) || pln_sequence_new(context, &sequence) ||
+        take_turn(t, sequence, 1) || take_turn(t, sequence, 3) || step_with_fork(t, sequence))
+        snprintf(t->error, sizeof t->error, "%s", pln_last_error());
+    pln_sequence_free(sequence);
+    pln_context_free(context);
+    return NULL;
+}
+
+/* The threads go first, on a new model, so that they meet whatever is made on first use. */
+static void eight_threads_get_the_bits_that_one_does(void **state) {
+    (void)state;
+    const char *path = getenv("PLANISH_TEST_MODEL");
+    uint64_t before = tiny_used_bytes();
+    pln_model *model;
+    const pln_tokenizer *tokenizer;
+    pln_chat_template *chat;
+    TINY_OK(pln_model_load(tiny_device(), path ? path : tiny_folder(), NULL, &model));
+    TINY_OK(pln_model_tokenizer(model, &tokenizer));
+    TINY_OK(pln_chat_template_new("{% for m in messages %}{{ m.role | upper }}: "
+                                  "{{ m.content | trim }}{{ eos_token }}{% endfor %}ASSISTANT:",
+                                  tokenizer, &chat));
+    pthread_t threads[THREADS];
+    talk together[THREADS];
+    for (int i = 0; i < THREADS; i++) {
+        together[i] = (talk){.number = i, .model = model, .chat = chat};
+        assert_int_equal(pthread_create(&threads[i], NULL, converse, &together[i]), 0);
+    }
+    for (int i = 0; i < THREADS; i++)
+        assert_int_equal(pthread_join(threads[i], NULL), 0);
+    for (int i = 0; i < THREADS; i++) {
+        talk alone = {.number = i, .model = model, .chat = chat};
+        converse(&alone);
+        assert_string_equal(together[i].error, "");
+        assert_string_equal(alone.error, "");
+        assert_true(alone.pieces >= 16);
+        assert_int_equal(together[i].digest, alone.digest);
+        assert_int_not_equal(together[i].digest, together[(i + 1) % THREADS].digest);
+    }
+    pln_chat_template_free(chat);
+    pln_model_free(model);
+    assert_int_equal(tiny_used_bytes(), before);
+}
+
+/* The engine runs each chunk of a prompt with one pln_run, which this program replaces in order to
+ * count them. The chosen run does not return until the other thread has cancelled. */
+static atomic_int runs, chosen_run;
+static atomic_bool has_cancelled;
+
+pln_status pln_run(pln_program *program) {
+    bool is_chosen = ++runs == chosen_run;
+    pln_status status = pln_submit(program, NULL);
+    while (is_chosen && !has_cancelled)
+        sched_yield();
+    return status ? status : pln_wait(program, 0);
+}
+
+static void *cancel_during_chosen_run(void *context) {
+    while (runs < chosen_run)
+        sched_yield();
+    pln_context_cancel(context, true);
+    has_cancelled = true;
+    return NULL;
+}
+
+static void a_cancel_stops_a_long_prompt_within_a_chunk(void **state) {
+    (void)state;
+    enum { PROMPT = 20 * CHUNK, CHOSEN = 5 };
+    pln_context *context = tiny_context((pln_context_options){.chunk = CHUNK});
+    runs = chosen_run = 0;
+    pln_sequence *fresh = tiny_sequence(context, 0, PROMPT);
+    pln_sequence *sequence = tiny_sequence(context, 0, 0);
+#ifdef __APPLE__
+    skip(); /* there a program cannot replace a function that a library calls */
+#endif
+    assert_int_equal(runs, PROMPT / CHUNK);
+
+    runs = 0;
+    chosen_run = CHOSEN;
+    has_cancelled = false;
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, cancel_during_chosen_run, context), 0);
+    assert_int_equal(pln_sequence_feed(sequence, tiny_tokens(0), PROMPT, NULL),
+                     PLN_ERROR_CANCELLED);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    assert_int_equal(runs, CHOSEN);
+    size_t kept = pln_sequence_length(sequence);
+    assert_int_equal(kept, CHOSEN * CHUNK);
+
+    TINY_OK(pln_sequence_feed(sequence, tiny_tokens(kept), PROMPT - kept, NULL));
+    assert_int_equal(runs, PROMPT / CHUNK);
+    tiny_assert_same_bits(tiny_step(sequence, 7), tiny_step(fresh, 7));
+    pln_sequence_free(sequence);
+    pln_sequence_free(fresh);
+    pln_context_free(context);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(eight_threads_get_the_bits_that_one_does),
+        cmocka_unit_test(a_cancel_stops_a_long_prompt_within_a_chunk),
+    };
+    int failures = 0;
+    for (int family = TINY_QWEN3; family <= TINY_HYBRID; family++)
+        failures += tiny_run_family(family, "cpu,cuda", tests, sizeof tests / sizeof *tests);
+    return failures != 0;
+}
