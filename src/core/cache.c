@@ -60,6 +60,8 @@ static pln_status open_cache(const pln_cache *description, pln_cache **cache) {
     atomic_init(&made->references, 1);
     made->poison = getenv("PLANISH_POISON") != NULL;
     pln_status status = made->device->backend->cache_open(made);
+    if (status == PLN_ERROR_MEMORY && pln_pool_trim(made->device))
+        status = made->device->backend->cache_open(made);
     if (status != PLN_OK) {
         free(made);
         return status;

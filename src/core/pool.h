@@ -19,7 +19,8 @@ pln_status pln_pool_allocate(pln_device *device, size_t size, pln_memory *memory
 /* Zeroes `memory`, and does nothing if it is zeroed already. */
 void pln_pool_release(pln_device *device, pln_memory *memory);
 
-/* Hands the kept blocks back to the device; false if there were none. */
+/* Hands the kept blocks back to the device; false if there were none. Whatever makes a back end
+ * allocate by itself calls this when memory runs out, and tries again. */
 bool pln_pool_trim(pln_device *device);
 
 /* Counts memory that a back end allocates by itself. Cache pages are counted so by cache.c. */

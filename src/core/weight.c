@@ -4,6 +4,7 @@
 #include "core/arguments.h"
 #include "core/backend.h"
 #include "core/encoding.h"
+#include "core/pool.h"
 #include "core/shape.h"
 #include "core/tensor.h"
 
@@ -87,6 +88,8 @@ pln_status pln_weight_new(pln_device *device, const pln_encoding *encoding, pln_
     pln_tensor *tensor = NULL;
     status = pln_tensor_create(&description, &tensor);
     if (status == PLN_OK)
+        status = device->backend->pack(device, &tensor->weight, &tensor->memory, source, user);
+    if (tensor && status == PLN_ERROR_MEMORY && pln_pool_trim(device))
         status = device->backend->pack(device, &tensor->weight, &tensor->memory, source, user);
     if (status == PLN_OK)
         *weight = tensor;

@@ -6,14 +6,20 @@
 #include "compiler/compile.h"
 #include "core/pool.h"
 
+static pln_status make_plan(pln_program *program) {
+    const pln_ir *ir = &program->ir;
+    return ir->device->backend->plan_new(ir->device, ir->kernels, (size_t)ir->kernel_count,
+                                         &program->plan);
+}
+
 static pln_status load(pln_program *program) {
     pln_ir *ir = &program->ir;
     pln_status status = pln_pool_allocate(ir->device, ir->arena_bytes, &program->arena);
     if (status != PLN_OK)
         return pln_fail(status, "compile: no arena: %s", pln_last_error());
     pln_ir_bind(ir, program->arena.address);
-    return ir->device->backend->plan_new(ir->device, ir->kernels, (size_t)ir->kernel_count,
-                                         &program->plan);
+    status = make_plan(program);
+    return status == PLN_ERROR_MEMORY && pln_pool_trim(ir->device) ? make_plan(program) : status;
 }
 
 static pln_status compile_goal(const pln_graph *g, const pln_goal *goal,

@@ -127,14 +127,19 @@ static void compiling_reports_any_failed_allocation(void **state) {
     scene s;
     open_decoder(&s);
     uint64_t used_bytes = device_info().used_bytes;
-    pln_status status = PLN_ERROR_MEMORY;
-    for (long nth = 1; status != PLN_OK; nth++) {
+    int second_tries = 0; /* one can follow, when the device gives back the blocks that it kept */
+    bool was_refused = true;
+    for (long nth = 1; was_refused; nth++) {
         long start = allocations;
         refused_allocation = start + nth;
         pln_program *program;
-        status = pln_compile(s.g, &(pln_compile_options){.phase = PLN_DECODE}, &program);
+        pln_status status = pln_compile(s.g, &(pln_compile_options){.phase = PLN_DECODE}, &program);
         refused_allocation = 0;
-        assert_int_equal(status, nth <= allocations - start ? PLN_ERROR_MEMORY : PLN_OK);
+        was_refused = nth <= allocations - start;
+        if (was_refused && status == PLN_OK)
+            assert_int_equal(++second_tries, 1);
+        else
+            assert_int_equal(status, was_refused ? PLN_ERROR_MEMORY : PLN_OK);
         pln_program_free(program);
         assert_int_equal(device_info().used_bytes, used_bytes);
     }
