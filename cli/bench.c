@@ -80,9 +80,9 @@ static pln_status time_decode(bench *b) {
     if (status)
         return status;
     b->decode_rate = (double)b->tokens * b->batch / median(seconds + 1, b->runs);
-    pln_device_limits limits = {0};
-    status = pln_device_measure(b->opened.device, &limits);
-    b->read_bandwidth = limits.read_bytes_per_second;
+    pln_device_speed speed = {0};
+    status = pln_device_measure(b->opened.device, &speed);
+    b->read_bandwidth = speed.read_bytes_per_second;
     return status;
 }
 

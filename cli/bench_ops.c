@@ -102,11 +102,11 @@ static bool is_wanted(const op_bench *b, const cli_op_case *c) {
 
 static pln_status run_cases(op_bench *b) {
     pln_device_info info;
-    pln_device_limits limits;
+    pln_device_speed speed;
     pln_status status = pln_device_describe(b->device, &info);
-    if (status || (status = pln_device_measure(b->device, &limits)))
+    if (status || (status = pln_device_measure(b->device, &speed)))
         return status;
-    b->copy_rate = limits.copy_bytes_per_second;
+    b->copy_rate = speed.copy_bytes_per_second;
     if (!b->json)
         printf("%s: %s; copies at %.1f GB/s, read plus written\n", info.name, info.description,
                b->copy_rate / 1e9);

@@ -43,7 +43,7 @@ static pln_status add_message(conversation *c, const char *role, const char *con
     if (!copy)
         return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
     c->messages[c->count++] =
-        (pln_message){.role = role, .content = copy, .images = c->images.count - c->shown};
+        (pln_message){.role = role, .content = copy, .image_count = c->images.count - c->shown};
     c->shown = c->images.count;
     return PLN_OK;
 }
@@ -51,7 +51,7 @@ static pln_status add_message(conversation *c, const char *role, const char *con
 static void keep_messages(conversation *c, size_t count) {
     while (c->count > count) {
         free((char *)c->messages[--c->count].content);
-        c->shown -= c->messages[c->count].images;
+        c->shown -= c->messages[c->count].image_count;
     }
     cli_keep_images(&c->images, c->shown);
 }
@@ -76,7 +76,7 @@ static pln_status take_turn(conversation *c, const char *message) {
     c->settings.seed++; /* or asking again after /clear would always get the same reply */
     c->over = reply.output_closed;
     free(reply.text.data);
-    free(ids);
+    pln_free(ids);
     return status;
 }
 

@@ -39,7 +39,8 @@ static pln_status print_vector(embed_job *job, const float *vector) {
 
 static pln_status embed_batch(embed_job *job, const char *const *texts, size_t count) {
     size_t lengths[BATCH_TEXTS];
-    pln_status status = pln_embedder_embed(job->embedder, texts, count, job->vectors, lengths);
+    pln_embedding_options options = {.token_counts = lengths};
+    pln_status status = pln_embedder_embed(job->embedder, texts, count, &options, job->vectors);
     if (status && job->done)
         return pln_fail(status, "after the first %zu texts, %s", job->done, pln_last_error());
     for (size_t i = 0; i < count && !status; i++) {

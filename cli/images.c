@@ -3,7 +3,7 @@
 pln_status cli_add_image(cli_images *images, const char *path) {
     if (images->count == CLI_MAX_TEXTS)
         return pln_fail(PLN_ERROR_LIMIT, "there may be at most %d images", CLI_MAX_TEXTS);
-    pln_status status = pln_image_load(path, &images->items[images->count]);
+    pln_status status = pln_image_load(path, NULL, &images->items[images->count]);
     images->count += !status;
     return status;
 }

@@ -131,7 +131,7 @@ static pln_status add_encoder_weight(pln_device *device, const pln_tensor_info *
         return PLN_OK;
     size_t bytes = (size_t)tensor->shape.dims[0] * sizeof(float);
     if (tensor->shape.rank > 1) {
-        pln_status status = pln_weight_size(device, &tensor->encoding, tensor->shape, &bytes);
+        pln_status status = pln_weight_bytes(device, &tensor->encoding, tensor->shape, &bytes);
         if (status != PLN_OK)
             return pln_fail(PLN_ERROR_UNSUPPORTED, "%s: %s", tensor->name, pln_last_error());
     }

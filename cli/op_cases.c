@@ -185,8 +185,10 @@ static void cache_attention(cli_op_setup *s) {
     pln_cache *cache = NULL;
     if (note(s, pln_cache_new(s->device, &layout, &cache)) &&
         note(s, pln_cache_reserve(cache, pages))) {
-        pln_rows rows = {counting_input(s, tokens, 0), counting_input(s, tokens, 1),
-                         pln_reshape(s->g, counting_input(s, pages, 1), PLN_SHAPE(1, pages))};
+        pln_rows rows = {.sequences = counting_input(s, tokens, 0),
+                         .positions = counting_input(s, tokens, 1),
+                         .page_tables =
+                             pln_reshape(s->g, counting_input(s, pages, 1), PLN_SHAPE(1, pages))};
         pln_shape keys = PLN_SHAPE(tokens, KEY_HEADS, size);
         pln_cache_write(s->g, cache, 0, rows, random_input(s, keys), random_input(s, keys));
         output(s, pln_cache_attention(s->g, cache, 0, rows, main_input(s), NULL));
@@ -220,14 +222,18 @@ static void attention_step(cli_op_setup *s, int bits) {
     pln_cache *cache = NULL;
     if (note(s, pln_cache_new(s->device, &layout, &cache)) &&
         note(s, pln_cache_reserve(cache, pages))) {
-        pln_rows rows = {counting_input(s, tokens, 0), counting_input(s, tokens, 1),
-                         pln_reshape(s->g, counting_input(s, pages, 1), PLN_SHAPE(1, pages))};
+        pln_rows rows = {.sequences = counting_input(s, tokens, 0),
+                         .positions = counting_input(s, tokens, 1),
+                         .page_tables =
+                             pln_reshape(s->g, counting_input(s, pages, 1), PLN_SHAPE(1, pages))};
         pln_value k = main_input(s), v = main_input(s);
         for (int layer = 0; layer < s->layers; layer++)
             pln_cache_write(s->g, cache, layer, rows, k, v);
         prepare(s);
-        rows = (pln_rows){integer(s, 0), integer(s, (int32_t)tokens - 1),
-                          pln_reshape(s->g, counting_input(s, pages, 1), PLN_SHAPE(1, pages))};
+        rows = (pln_rows){.sequences = integer(s, 0),
+                          .positions = integer(s, (int32_t)tokens - 1),
+                          .page_tables =
+                              pln_reshape(s->g, counting_input(s, pages, 1), PLN_SHAPE(1, pages))};
         pln_value x = random_input(s, PLN_SHAPE(1, 4 * KEY_HEADS, size));
         for (int layer = 0; layer < s->layers; layer++)
             x = pln_cache_attention(s->g, cache, layer, rows, x, NULL);
@@ -308,8 +314,8 @@ static pln_cache *recurrent_cache(cli_op_setup *s, pln_recurrent_layout layout) 
 }
 
 static pln_slot_rows prompt_rows(cli_op_setup *s) {
-    return (pln_slot_rows){counting_input(s, s->shape.dims[0], 0),
-                           counting_input(s, s->shape.dims[0], 1)};
+    return (pln_slot_rows){.slot_ids = counting_input(s, s->shape.dims[0], 0),
+                           .positions = counting_input(s, s->shape.dims[0], 1)};
 }
 
 static void conv_silu(cli_op_setup *s) {
@@ -344,7 +350,8 @@ static void gated_delta(cli_op_setup *s) {
     record_delta_layers(s, cache, prompt_rows(s));
     if (is_step) {
         prepare(s);
-        record_delta_layers(s, cache, (pln_slot_rows){integer(s, 0), integer(s, 1)});
+        record_delta_layers(s, cache,
+                            (pln_slot_rows){.slot_ids = integer(s, 0), .positions = integer(s, 1)});
     }
     s->bytes = is_step ? 2.0 * (double)pln_cache_page_bytes(cache) / s->layers : 0;
     s->operations = 7.0 * (double)(sizes[0] * sizes[1] * sizes[2] * sizes[2]);

@@ -83,8 +83,8 @@ static pln_status find_start_token(const pln_tokenizer *tokenizer, int32_t *toke
         status = pln_tokenizer_encode(tokenizer, "a", 1, &(pln_encode_options){.bare = true}, &bare,
                                       &bare_count);
     *token = !status && whole_count && bare_count && whole[0] != bare[0] ? whole[0] : -1;
-    free(whole);
-    free(bare);
+    pln_free(whole);
+    pln_free(bare);
     return status;
 }
 
@@ -104,7 +104,7 @@ static pln_status report(const cli_model *opened, const cli_text *text, int wind
                                       &(pln_encode_options){.bare = true}, &ids, &count);
     if (!status)
         status = score_text(&s, ids, count, (size_t)window);
-    free(ids);
+    pln_free(ids);
     if (!status)
         printf("perplexity %.4f over %zu tokens, in windows of %d\n",
                exp(s.surprise / (double)s.scored), s.scored, window);

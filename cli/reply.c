@@ -100,11 +100,11 @@ typedef struct printer {
 
 static bool print_piece(void *user, const pln_piece *piece) {
     printer *p = user;
-    p->status = cli_text_append(p->text, piece->text, piece->size);
+    p->status = cli_text_append(p->text, piece->text, piece->length);
     if (p->status)
         return false;
     if (!p->ids)
-        return cli_print(&p->output, piece->text, piece->size);
+        return cli_print(&p->output, piece->text, piece->length);
     return piece->token < 0 || cli_print_ids(&p->output, p->ids_printed++, &piece->token, 1);
 }
 
@@ -131,12 +131,12 @@ static pln_status check_room(const cli_model *model, size_t count) {
 pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *settings,
                             const int32_t *prompt, size_t count, const cli_images *images,
                             cli_reply *reply) {
+    pln_prompt_options shown = {.images = images->items, .image_count = images->count};
     size_t reused = 0;
     double started = cli_seconds();
     pln_status status = check_room(model, count);
     if (!status)
-        status = pln_sequence_set_prompt_with_images(model->sequence, prompt, count, images->items,
-                                                     images->count, &reused);
+        status = pln_sequence_set_prompt(model->sequence, prompt, count, &shown, &reused);
     count = pln_sequence_length(model->sequence); /* with the images' tokens */
     if (!status)
         status = check_room(model, count);

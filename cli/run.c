@@ -32,7 +32,7 @@ static pln_status encode_as_chat(const cli_model *model, const cli_reply_setting
                                  size_t *count) {
     const pln_message messages[] = {
         {.role = "system", .content = settings->system},
-        {.role = "user", .content = prompt->data, .images = images},
+        {.role = "user", .content = prompt->data, .image_count = images},
     };
     size_t skipped = !settings->system;
     return cli_encode_messages(model, settings, messages + skipped, 2 - skipped, ids, count);
@@ -77,7 +77,7 @@ int cli_run(cli_call *call) {
         status = cli_stream_reply(&model, &settings, ids, count, &images, &reply);
     int exit_status = cli_exit_status(status);
     free(reply.text.data);
-    free(ids);
+    pln_free(ids);
     cli_close_model(&model);
     cli_keep_images(&images, 0);
     free(prompt.data);

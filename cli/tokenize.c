@@ -41,7 +41,7 @@ static pln_status print_ids(const tokenize_job *job) {
     cli_output output = {0};
     cli_print_ids(&output, 0, ids, count);
     cli_end_ids(&output, count);
-    free(ids);
+    pln_free(ids);
     return output.status;
 }
 
@@ -54,7 +54,7 @@ static pln_status print_prompt(const tokenize_job *job) {
         return status;
     cli_output output = {0};
     cli_print(&output, text, size);
-    free(text);
+    pln_free(text);
     return output.status;
 }
 

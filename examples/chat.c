@@ -28,11 +28,11 @@ int main(int argc, char **argv) {
                   pln_model_chat_template(model, &chat) ||
                   pln_chat_encode(chat, &question, 1, NULL, &prompt, &length) ||
                   pln_context_new(model, NULL, &context) || pln_sequence_new(context, &sequence) ||
-                  pln_sequence_set_prompt(sequence, prompt, length, NULL) ||
+                  pln_sequence_set_prompt(sequence, prompt, length, NULL, NULL) ||
                   pln_generate(sequence, &reply, NULL);
     fprintf(failed ? stderr : stdout, "%s\n", failed ? pln_last_error() : "");
 
-    free(prompt);
+    pln_free(prompt);
     pln_sequence_free(sequence);
     pln_context_free(context);
     pln_model_free(model);

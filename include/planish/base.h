@@ -9,8 +9,9 @@
 #include <stdint.h>
 
 #if defined(__GNUC__)
-#define PLN_VISIBLE __attribute__((visibility("default")))
-#define PLN_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#define PLN_VISIBLE __attribute__((__visibility__("default")))
+#define PLN_PRINTF(format_index)                                                                   \
+    __attribute__((__format__(__printf__, format_index, (format_index) + 1)))
 #else
 #define PLN_VISIBLE
 #define PLN_PRINTF(format_index)
@@ -37,12 +38,17 @@ typedef enum pln_status {
 /* The library's version, as "major.minor.patch". */
 PLN_API const char *pln_version(void);
 
-/* One line on the calling thread's latest failure, valid until that thread's next one. */
+/* Lends one line on the calling thread's latest failure, or "" before any. It is meant for people,
+ * so its words may change. Read it straight after the call that failed: any later call on that
+ * thread may replace it. */
 PLN_API const char *pln_last_error(void);
 
 /* Sets the calling thread's message and returns `status`: how a callback reports a failure.
  * pln_last_error() may be among the arguments, to add context to a message. */
 PLN_API pln_status pln_fail(pln_status status, const char *format, ...) PLN_PRINTF(2);
+
+/* Frees ids or text that a call has handed to the caller. It accepts NULL. */
+PLN_API void pln_free(void *result);
 
 typedef enum pln_dtype {
     PLN_NO_DTYPE = 0,
@@ -56,7 +62,7 @@ typedef enum pln_dtype {
 /* Bytes an element; 0 for PLN_PACKED and for what is no dtype. */
 PLN_API size_t pln_dtype_size(pln_dtype dtype);
 
-/* "f32", "f16", "bf16", "i32", "packed" or "invalid". */
+/* A static string: "f32", "f16", "bf16", "i32", "packed" or "invalid". */
 PLN_API const char *pln_dtype_name(pln_dtype dtype);
 
 /* Converts host elements between the float dtypes, rounding to nearest even. The arrays need no
@@ -76,7 +82,7 @@ typedef struct pln_shape {
 typedef pln_shape pln_axes;
 
 #ifdef __cplusplus
-template <typename... Sizes>
+extern "C++" template <typename... Sizes>
 inline pln_shape pln_shape_of(Sizes... sizes) {
     return pln_shape{static_cast<int>(sizeof...(sizes)), {static_cast<int64_t>(sizes)...}};
 }

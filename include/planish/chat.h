@@ -2,7 +2,8 @@
  * apply_chat_template does it.
  *
  * A template never changes, so any number of threads may share one. It cannot read files, and its
- * time and memory are bounded: see docs/chat-templates.md. Text is UTF-8. */
+ * time and memory are bounded: see docs/chat-templates.md. Text is UTF-8. The caller frees a
+ * template that it loads or makes, and the template keeps its tokenizer alive. */
 #ifndef PLANISH_CHAT_H
 #define PLANISH_CHAT_H
 
@@ -26,7 +27,7 @@ PLN_API void pln_chat_template_free(pln_chat_template *chat);
 typedef struct pln_message {
     const char *role; /* "system", "user", "assistant", or another that the template knows */
     const char *content;
-    size_t images; /* how many come before the text: the template writes a token for each */
+    size_t image_count; /* how many come before the text: the template writes a token for each */
     uint64_t reserved[3];
 } pln_message;
 
@@ -45,14 +46,15 @@ typedef struct pln_chat_options {
     uint64_t reserved[6];
 } pln_chat_options;
 
-/* Renders the prompt as text. *text ends with a NUL, and the caller frees it with free(). `length`
- * may be NULL. A conversation that the template rejects gives PLN_ERROR_ARGUMENT. */
+/* Renders the prompt as text. *text ends with a NUL, and the caller frees it with pln_free.
+ * `length` may be NULL. A conversation that the template rejects gives PLN_ERROR_ARGUMENT. */
 PLN_API pln_status pln_chat_render(const pln_chat_template *chat, const pln_message *messages,
                                    size_t message_count, const pln_chat_options *options,
                                    char **text, size_t *length);
 
-/* Renders the prompt as token ids, which the caller frees with free(). Prefer this to encoding the
- * rendered text: it adds no second BOS, and a message that spells a control token stays text. */
+/* Renders the prompt as token ids, which the caller frees with pln_free. Prefer this to encoding
+ * the rendered text: it adds no second BOS, and a message that spells a control token stays text.
+ */
 PLN_API pln_status pln_chat_encode(const pln_chat_template *chat, const pln_message *messages,
                                    size_t message_count, const pln_chat_options *options,
                                    int32_t **ids, size_t *count);

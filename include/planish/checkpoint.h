@@ -2,7 +2,8 @@
  *
  * Whatever the file, the config and the tensors' names, shapes and row order are Hugging Face's.
  * Opening reads headers alone. An open checkpoint never changes, so any number of threads may use
- * it at once. The strings and structs that it returns are its own, and last until it is freed. */
+ * it at once. It lends the strings and structs that it returns, until it is freed. What is loaded
+ * from it is the caller's to free, and does not need it any more. */
 #ifndef PLANISH_CHECKPOINT_H
 #define PLANISH_CHECKPOINT_H
 
@@ -10,8 +11,11 @@
 
 typedef struct pln_checkpoint pln_checkpoint;
 
-/* Receives one line about something odd that is not an error. */
+/* Receives one line about something odd that is not an error, lent until it returns. */
 typedef void (*pln_warning_callback)(void *user, const char *message);
+
+/* Counts the bytes of weights that have been loaded, and cancels the load by returning false. */
+typedef bool (*pln_progress_callback)(void *user, uint64_t done, uint64_t total);
 
 typedef struct pln_checkpoint_options {
     pln_warning_callback on_warning; /* called only while opening, on the caller's thread */
@@ -32,19 +36,26 @@ PLN_API const char *pln_checkpoint_format(const pln_checkpoint *checkpoint);
 /* The text of config.json, or the same settings drawn from a GGUF file's keys. */
 PLN_API const char *pln_checkpoint_config(const pln_checkpoint *checkpoint);
 
+/* One setting of that config, or `fallback` if it is absent or of another type. A dot in `key`
+ * enters an object, as in "text_config.hidden_size". True and false are the numbers 1 and 0. */
+PLN_API double pln_checkpoint_config_number(const pln_checkpoint *checkpoint, const char *key,
+                                            double fallback);
+PLN_API const char *pln_checkpoint_config_string(const pln_checkpoint *checkpoint, const char *key,
+                                                 const char *fallback);
+
 /* The file's own keys, in its order. A value is text: a string as it is, a number in decimal, and
  * an array as its element type and length. Both calls give NULL for an index out of range. */
 PLN_API size_t pln_checkpoint_metadata_count(const pln_checkpoint *checkpoint);
 PLN_API const char *pln_checkpoint_metadata_key(const pln_checkpoint *checkpoint, size_t index);
 PLN_API const char *pln_checkpoint_metadata_value(const pln_checkpoint *checkpoint, size_t index);
 
-/* Only a checkpoint makes one of these, and later versions may add fields at the end. */
 typedef struct pln_tensor_info {
     const char *name;      /* a quantised weight's scales and biases are part of it, not listed */
     const char *type;      /* for people: "bf16", "Q4_K", "affine4/g64" */
     pln_shape shape;       /* in elements, however they are packed */
     pln_encoding encoding; /* all zero for a type that cannot be loaded, such as integers */
     uint64_t file_bytes;
+    uint64_t reserved[4];
 } pln_tensor_info;
 
 /* Tensors are sorted by name. NULL means that there is no such tensor, and sets no error. */
@@ -54,9 +65,19 @@ PLN_API const pln_tensor_info *pln_checkpoint_tensor(const pln_checkpoint *check
 PLN_API const pln_tensor_info *pln_checkpoint_find(const pln_checkpoint *checkpoint,
                                                    const char *name);
 
+typedef struct pln_load_options {
+    bool transposed; /* swap the last two axes of a dense weight that is stored as [K, N] */
+
+    /* The rows to take from each matrix, after any transposing: how a joined weight, such as one
+     * for queries, keys and values, is split. By default all from `first_row` on. */
+    int64_t first_row, row_count;
+    uint64_t reserved[5];
+} pln_load_options;
+
 /* Loads a matrix, or a stack of them, as a packed weight in the encoding that it has on disk. */
 PLN_API pln_status pln_checkpoint_load_weight(const pln_checkpoint *checkpoint, const char *name,
-                                              pln_device *device, pln_tensor **weight);
+                                              pln_device *device, const pln_load_options *options,
+                                              pln_tensor **weight);
 
 /* Loads a tensor as plain elements of a float dtype, decoding it if it is quantised. */
 PLN_API pln_status pln_checkpoint_load_tensor(const pln_checkpoint *checkpoint, const char *name,

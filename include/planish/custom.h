@@ -1,5 +1,6 @@
 /* The caller's own kernels, as ops. A kernel is registered with a device under a name, and graphs
- * use that name, so one graph builder serves every device that has such a kernel. */
+ * use that name, so one graph builder serves every device that has such a kernel. Any thread may
+ * register one, and pln_custom is a builder like any other: see graph.h. */
 #ifndef PLANISH_CUSTOM_H
 #define PLANISH_CUSTOM_H
 
@@ -13,15 +14,17 @@ typedef struct pln_custom_operand {
     void *data;
     pln_dtype dtype;
     pln_shape shape;
+    uint64_t reserved[5];
 } pln_custom_operand;
 
-/* One task of one run. Later versions may add fields at the end. */
+/* One task of one run. All that it points to is lent until the function returns. */
 typedef struct pln_custom_call {
     void *user;
     const pln_custom_operand *inputs; /* to be read only */
     size_t input_count;
     const pln_custom_operand *output; /* it overlaps no input, and starts undefined */
     int64_t task, task_count;
+    uint64_t reserved[6];
 } pln_custom_call;
 
 /* Does one task's share of the output. Tasks run in any order and on several threads at once, and
@@ -51,8 +54,7 @@ typedef struct pln_custom_kernel {
 } pln_custom_kernel;
 
 /* Makes `name`, of 1 to 63 bytes, stand for `kernel` for as long as the device lives. A name can be
- * registered once. PLN_ERROR_UNSUPPORTED if the device can run none of the kernel's forms. Any
- * thread may call this. */
+ * registered once. PLN_ERROR_UNSUPPORTED if the device can run none of the kernel's forms. */
 PLN_API pln_status pln_custom_register(pln_device *device, const char *name,
                                        const pln_custom_kernel *kernel);
 

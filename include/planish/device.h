@@ -1,4 +1,5 @@
-/* Devices. Any number of threads may share one: its work runs in the order that it was queued. */
+/* Devices. Any thread may call these functions, and any number may share a device: its work runs
+ * in the order that it was queued. */
 #ifndef PLANISH_DEVICE_H
 #define PLANISH_DEVICE_H
 
@@ -14,7 +15,7 @@ typedef struct pln_device_options {
 /* Opens "cpu", "cuda", "cuda:N", "vulkan", "vulkan:N", or "auto" (also NULL) for CUDA, else a
  * Vulkan GPU, else the CPU. "reference" is a slow device that runs each op's plain definition, to
  * check the others against. It, and a software Vulkan device, are never listed and open only by
- * name. */
+ * name. The caller frees the device; whatever is made on it keeps it alive. */
 PLN_API pln_status pln_device_open(const char *name, const pln_device_options *options,
                                    pln_device **device);
 PLN_API void pln_device_free(pln_device *device);
@@ -56,13 +57,13 @@ PLN_API pln_status pln_device_wait(pln_device *device);
 PLN_API pln_status pln_device_after_stream(pln_device *device, void *stream);
 PLN_API pln_status pln_device_before_stream(pln_device *device, void *stream);
 
-typedef struct pln_device_limits {
+typedef struct pln_device_speed {
     double read_bytes_per_second;
     double copy_bytes_per_second; /* bytes read plus bytes written */
     uint64_t reserved[6];
-} pln_device_limits;
+} pln_device_speed;
 
 /* Times streaming over buffers far larger than the device's caches. Takes about a second. */
-PLN_API pln_status pln_device_measure(pln_device *device, pln_device_limits *limits);
+PLN_API pln_status pln_device_measure(pln_device *device, pln_device_speed *speed);
 
 #endif

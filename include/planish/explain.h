@@ -39,7 +39,7 @@ typedef enum pln_explain_format {
     PLN_EXPLAIN_PERFETTO = 2, /* the profile as trace-event JSON; needs pln_program_profile */
 } pln_explain_format;
 
-/* A report, which the program owns. It stays valid until the next report or pln_program_free. */
+/* Lends a report, until the next one or pln_program_free. */
 PLN_API pln_status pln_program_explain(pln_program *program, pln_explain_format format,
                                        const char **text);
 

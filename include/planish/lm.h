@@ -5,7 +5,7 @@
 
 #include <planish/chat.h>
 #include <planish/checkpoint.h>
-#include <planish/embed.h>
+#include <planish/embedder.h>
 #include <planish/image.h>
 #include <planish/model.h>
 #include <planish/planish.h>

@@ -2,7 +2,9 @@
  *
  * A model is immutable, and any number of threads may share it. A context holds the compiled
  * programs and the attention cache of one model. A sequence is a list of tokens in a context. A
- * context and its sequences are for one thread at a time. */
+ * context and its sequences are for one thread at a time, and making or freeing a sequence counts.
+ *
+ * The caller frees all three. A sequence keeps its context alive, and a context its model. */
 #ifndef PLANISH_MODEL_H
 #define PLANISH_MODEL_H
 
@@ -18,9 +20,7 @@ typedef struct pln_sequence pln_sequence;
 /* Models */
 
 typedef struct pln_model_options {
-    /* Both are called on the loading thread. `on_progress` counts the weights' bytes, and cancels
-     * the load by returning false. */
-    bool (*on_progress)(void *user, uint64_t done, uint64_t total);
+    pln_progress_callback on_progress; /* both are called only while loading, on that thread */
     pln_warning_callback on_warning;
     void *user;
     bool no_text;   /* leave out the tokenizer and the chat template */
@@ -33,8 +33,9 @@ PLN_API pln_status pln_model_load(pln_device *device, const char *path,
                                   const pln_model_options *options, pln_model **model);
 PLN_API void pln_model_free(pln_model *model);
 
-/* These lend what the model owns. A checkpoint loads without them, and they then fail, saying what
- * was missing or wrong. */
+/* These lend what the model owns, for as long as it or one of its contexts lives. A decoder or a
+ * template made from the tokenizer may outlive that. A checkpoint loads without these parts, and
+ * the calls then fail, saying what was missing or wrong. */
 PLN_API pln_status pln_model_tokenizer(const pln_model *model, const pln_tokenizer **tokenizer);
 PLN_API pln_status pln_model_chat_template(const pln_model *model,
                                            const pln_chat_template **chat_template);
@@ -46,7 +47,7 @@ typedef struct pln_sampling {
     float top_p;
     float min_p;
     float repeat_penalty; /* on every token already in the sequence, the prompt included */
-    uint64_t reserved[4];
+    uint64_t reserved[9];
 } pln_sampling;
 
 typedef struct pln_model_info {
@@ -55,11 +56,13 @@ typedef struct pln_model_info {
     int vocabulary;     /* logits a row */
     int context_length; /* the positions that the model was made for */
     uint64_t parameters;
-    uint64_t weight_bytes; /* on the device */
-    uint64_t step_bytes;   /* of those, what one decode step reads */
-    pln_sampling sampling; /* the checkpoint's own settings; greedy if it has none */
-    int32_t image_token;   /* the id that stands for an image; -1 if the model takes none */
-    uint64_t reserved[7];
+    uint64_t weight_bytes;     /* on the device */
+    uint64_t step_bytes;       /* of those, what one decode step reads */
+    pln_sampling sampling;     /* the checkpoint's own settings; greedy if it has none */
+    int32_t image_token;       /* the id that stands for an image; -1 if the model takes none */
+    const int32_t *end_tokens; /* the ids that end a reply, lent as the tokenizer is */
+    size_t end_token_count;
+    uint64_t reserved[12];
 } pln_model_info;
 
 PLN_API pln_status pln_model_describe(const pln_model *model, pln_model_info *info);
@@ -127,7 +130,7 @@ PLN_API pln_status pln_sequence_fork(pln_sequence *sequence, pln_sequence **fork
 
 PLN_API size_t pln_sequence_length(const pln_sequence *sequence);
 
-/* Valid until the sequence next changes. */
+/* Lends the tokens, until the next call that may change the sequence. */
 PLN_API const int32_t *pln_sequence_tokens(const pln_sequence *sequence);
 
 /* Keeps the first `length` tokens. Recurrent and sliding layers may have to return to a snapshot,
@@ -151,18 +154,19 @@ typedef struct pln_feed_options {
 PLN_API pln_status pln_sequence_feed(pln_sequence *sequence, const int32_t *tokens, size_t count,
                                      const pln_feed_options *options);
 
-/* Makes the sequence hold exactly `tokens`, feeding only what follows the longest prefix that it
- * has already processed and can return to. That prefix's length goes to *reused, unless that is
- * NULL. It keeps a snapshot where the last turn starts, since a chat template may rewrite that. */
-PLN_API pln_status pln_sequence_set_prompt(pln_sequence *sequence, const int32_t *tokens,
-                                           size_t count, size_t *reused);
+typedef struct pln_prompt_options {
+    pln_image *const *images; /* as in pln_feed_options; one is reused if its pixels are the same */
+    size_t image_count;
+    uint64_t reserved[6];
+} pln_prompt_options;
 
-/* The same with images, as in pln_feed_options. An image is reused if its pixels are the same, and
- * *reused counts the tokens as expanded. */
-PLN_API pln_status pln_sequence_set_prompt_with_images(pln_sequence *sequence,
-                                                       const int32_t *tokens, size_t count,
-                                                       pln_image *const *images, size_t image_count,
-                                                       size_t *reused);
+/* Makes the sequence hold exactly `tokens`, feeding only what follows the longest prefix that it
+ * has already processed and can return to. That prefix's length, with images expanded, goes to
+ * *reused unless that is NULL. It keeps a snapshot where the last turn starts, since a chat
+ * template may rewrite that. */
+PLN_API pln_status pln_sequence_set_prompt(pln_sequence *sequence, const int32_t *tokens,
+                                           size_t count, const pln_prompt_options *options,
+                                           size_t *reused);
 
 #define PLN_MAX_BATCH 1024
 
@@ -173,16 +177,19 @@ PLN_API pln_status pln_sequence_step(pln_sequence *const *sequences, const int32
 
 /* Generation */
 
+/* Lent, with its text, until the callback returns. */
 typedef struct pln_piece {
     int32_t token;    /* -1 for a last piece that only releases text held back */
     const char *text; /* whole UTF-8 characters, NUL-terminated; empty without a tokenizer */
-    size_t size;
+    size_t length;    /* in bytes */
+    uint64_t reserved[5];
 } pln_piece;
 
 typedef struct pln_generate_options {
     /* Gets each token as it is chosen, except the end token, and stops by returning false. Text is
      * held back while it may be part of a character or of a stop string, and a stop string is never
-     * delivered. It must not use the context, other than to cancel. */
+     * delivered. It runs on the calling thread, and must not use the context other than to cancel.
+     */
     bool (*on_piece)(void *user, const pln_piece *piece);
     void *user;
     size_t max_tokens;            /* by default, until the context is full */
@@ -191,7 +198,7 @@ typedef struct pln_generate_options {
     const char *const *stop;      /* strings that end the text */
     size_t stop_count;
     bool ignore_end; /* treat the model's end tokens as any other */
-    uint64_t reserved[8];
+    uint64_t reserved[16];
 } pln_generate_options;
 
 typedef enum pln_finish {

@@ -1,6 +1,9 @@
 /* The ops. Unless it says otherwise an op takes f32, f16 and bf16 operands in any mix, computes in
  * f32 and rounds once, to nearest even, into its first operand's dtype. A negative axis counts
- * from the end. */
+ * from the end.
+ *
+ * Each is a builder, under the rules in graph.h: it is for its graph's thread, its result belongs
+ * to the graph, and the graph keeps alive any cache that it names. */
 #ifndef PLANISH_OPS_H
 #define PLANISH_OPS_H
 
@@ -105,6 +108,7 @@ typedef struct pln_rows {
     pln_value sequences;   /* [rows]: a row of page_tables */
     pln_value positions;   /* [rows] */
     pln_value page_tables; /* [sequences, pages a sequence] */
+    uint64_t reserved[3];
 } pln_rows;
 
 /* Stores k and v [rows, heads, size] in one layer of a cache. No two rows may share a place. Ops
@@ -127,8 +131,9 @@ PLN_API pln_value pln_cache_attention(pln_graph *g, pln_cache *cache, int layer,
  * The rows of one slot must be adjacent, oldest first, with no padding among them. If the first of
  * them has position 0, the state starts from zeros, whatever the slot held. */
 typedef struct pln_slot_rows {
-    pln_value slots;
+    pln_value slot_ids;
     pln_value positions;
+    uint64_t reserved[2];
 } pln_slot_rows;
 
 /* Causal depthwise convolution of x [rows, channels] with weight [channels, taps]. The last tap

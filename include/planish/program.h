@@ -1,5 +1,6 @@
 /* Programs: compiled graphs that replay with one submission and no allocation. A program is for
- * one thread at a time, and keeps alive the tensors and caches that it uses. */
+ * one thread at a time, and keeps alive the tensors and caches that it uses. Different threads may
+ * compile different graphs, and run different programs, at once. */
 #ifndef PLANISH_PROGRAM_H
 #define PLANISH_PROGRAM_H
 
@@ -23,7 +24,7 @@ typedef struct pln_compile_options {
     pln_precision precision;
     pln_phase phase;
     bool no_fusion; /* one kernel an op: slower, with the same bits */
-    bool poison;    /* for tests: fill the arena with NaN before every run */
+    bool poison;    /* fill the arena with NaN before every run, to expose a faulty custom kernel */
     uint64_t reserved[6];
 } pln_compile_options;
 
@@ -59,8 +60,5 @@ PLN_API pln_status pln_wait(pln_program *program, pln_ticket ticket);
  * call. */
 PLN_API pln_status pln_eval(pln_graph *g, pln_value value, const pln_compile_options *options,
                             pln_tensor **result);
-
-/* The device memory that the program holds for intermediates. */
-PLN_API size_t pln_program_arena_bytes(const pln_program *program);
 
 #endif

@@ -1,7 +1,8 @@
 /* Tensors: contiguous row-major arrays in a device's memory.
  *
  * Writes, reads and copies queue in order with the device's programs, so none needs a barrier.
- * Any thread may call these functions. Offsets and sizes count bytes.
+ * Any thread may call these functions, but two that use the same bytes, one of them to write, must
+ * take turns. Offsets and sizes count bytes.
  *
  * The caller frees each tensor that it makes, at any time: views, graphs and programs keep the
  * tensors that they use alive, and a tensor keeps its device. */
@@ -18,8 +19,8 @@ PLN_API pln_status pln_tensor_new(pln_device *device, pln_dtype dtype, pln_shape
 
 /* A tensor around memory that the caller owns and the device can address, aligned to an element:
  * host memory on the CPU; on CUDA, device or page-locked host memory of the primary context. The
- * memory must outlive the tensor and every graph and program that uses it. On Vulkan this is
- * PLN_ERROR_UNSUPPORTED. */
+ * memory must outlive the tensor, its views, and every graph, program and queued copy or write that
+ * uses them. On Vulkan this is PLN_ERROR_UNSUPPORTED. */
 PLN_API pln_status pln_tensor_wrap(pln_device *device, pln_dtype dtype, pln_shape shape,
                                    void *memory, pln_tensor **tensor);
 

@@ -5,12 +5,12 @@
 #ifndef PLANISH_TOKENIZER_H
 #define PLANISH_TOKENIZER_H
 
-#include <planish/base.h>
+#include <planish/checkpoint.h>
 
-typedef struct pln_checkpoint pln_checkpoint;
 typedef struct pln_tokenizer pln_tokenizer;
 
-/* Loads the checkpoint's tokenizer.json, or the tokenizer inside a GGUF file. */
+/* Loads the checkpoint's tokenizer.json, or the tokenizer inside a GGUF file. The caller frees it;
+ * decoders and chat templates keep it alive. */
 PLN_API pln_status pln_tokenizer_load(const pln_checkpoint *checkpoint, pln_tokenizer **tokenizer);
 PLN_API void pln_tokenizer_free(pln_tokenizer *tokenizer);
 
@@ -26,7 +26,7 @@ typedef struct pln_encode_options {
     uint64_t reserved[4];
 } pln_encode_options;
 
-/* Encodes `length` bytes; invalid UTF-8 is an error. The caller frees *ids with free(). */
+/* Encodes `length` bytes; invalid UTF-8 is an error. The caller frees *ids with pln_free. */
 PLN_API pln_status pln_tokenizer_encode(const pln_tokenizer *tokenizer, const char *text,
                                         size_t length, const pln_encode_options *options,
                                         int32_t **ids, size_t *count);
@@ -38,21 +38,22 @@ typedef struct pln_decode_options {
 } pln_decode_options;
 
 /* Decodes to valid UTF-8, with U+FFFD for broken characters. An id that has no token decodes to
- * nothing. *text ends with a NUL, and the caller frees it with free(). `length` may be NULL. */
+ * nothing. *text ends with a NUL, and the caller frees it with pln_free. `length` may be NULL. */
 PLN_API pln_status pln_tokenizer_decode(const pln_tokenizer *tokenizer, const int32_t *ids,
                                         size_t count, const pln_decode_options *options,
                                         char **text, size_t *length);
 
 /* Decodes a token at a time, holding back the bytes of a character until it is whole. The pieces
- * add up to what pln_tokenizer_decode gives. For one thread at a time. */
+ * add up to what pln_tokenizer_decode gives. It is for one thread at a time, and the caller frees
+ * it. */
 typedef struct pln_decoder pln_decoder;
 
 PLN_API pln_status pln_decoder_new(const pln_tokenizer *tokenizer,
                                    const pln_decode_options *options, pln_decoder **decoder);
 PLN_API void pln_decoder_free(pln_decoder *decoder);
 
-/* Gives the characters that `id` completes, perhaps none. *text ends with a NUL and belongs to the
- * decoder, until its next call. `length` may be NULL. */
+/* Lends, until the decoder's next call, the characters that `id` completes, perhaps none. *text
+ * ends with a NUL. `length` may be NULL. */
 PLN_API pln_status pln_decoder_push(pln_decoder *decoder, int32_t id, const char **text,
                                     size_t *length);
 

@@ -53,7 +53,8 @@ typedef struct pln_weight_rows {
 } pln_weight_rows;
 
 /* Fills `rows` with `count` rows from row `first`. It may be called from several threads at once
- * and in any order, and must not call into the device. It reports a failure through pln_fail. */
+ * and in any order, and must not call into the device. The arrays are lent until it returns. It
+ * reports a failure through pln_fail. */
 typedef pln_status (*pln_row_source)(void *user, int64_t first, int64_t count,
                                      const pln_weight_rows *rows);
 
@@ -64,8 +65,8 @@ PLN_API pln_status pln_weight_new(pln_device *device, const pln_encoding *encodi
                                   pln_row_source source, void *user, pln_tensor **weight);
 
 /* The device memory that such a weight would take. */
-PLN_API pln_status pln_weight_size(pln_device *device, const pln_encoding *encoding,
-                                   pln_shape shape, size_t *bytes);
+PLN_API pln_status pln_weight_bytes(pln_device *device, const pln_encoding *encoding,
+                                    pln_shape shape, size_t *bytes);
 
 /* Decodes `count` rows on the host into `values`, which holds count * columns floats. */
 PLN_API pln_status pln_weight_decode(const pln_encoding *encoding, const pln_weight_rows *rows,

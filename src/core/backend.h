@@ -37,7 +37,7 @@ typedef struct pln_backend {
     void (*close)(pln_device *device);
     /* Fills description, total_bytes and free_bytes. */
     pln_status (*describe)(pln_device *device, pln_device_info *info);
-    pln_status (*measure)(pln_device *device, pln_device_limits *limits);
+    pln_status (*measure)(pln_device *device, pln_device_speed *speed);
     /* Optional, where work is queued: waits for all of it. */
     pln_status (*finish)(pln_device *device);
     /* Optional: makes the device's queue wait for the caller's CUDA stream, or the reverse. */

@@ -1,9 +1,15 @@
+#include <stdlib.h>
+
 #include "core/arguments.h"
 #include "core/half.h"
 #include "core/shape.h"
 
 const char *pln_version(void) {
     return PLN_VERSION_TEXT;
+}
+
+void pln_free(void *result) {
+    free(result);
 }
 
 size_t pln_dtype_size(pln_dtype dtype) {

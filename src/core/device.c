@@ -64,9 +64,9 @@ pln_status pln_device_before_stream(pln_device *device, void *stream) {
     return order("device_before_stream", device, stream, false);
 }
 
-pln_status pln_device_measure(pln_device *device, pln_device_limits *limits) {
-    if (!device || !limits)
-        return pln_fail_null("device_measure", device ? "limits" : "device");
-    *limits = (pln_device_limits){0};
-    return device->backend->measure(device, limits);
+pln_status pln_device_measure(pln_device *device, pln_device_speed *speed) {
+    if (!device || !speed)
+        return pln_fail_null("device_measure", device ? "speed" : "device");
+    *speed = (pln_device_speed){0};
+    return device->backend->measure(device, speed);
 }

@@ -98,12 +98,12 @@ pln_status pln_weight_new(pln_device *device, const pln_encoding *encoding, pln_
     return status;
 }
 
-pln_status pln_weight_size(pln_device *device, const pln_encoding *encoding, pln_shape shape,
-                           size_t *bytes) {
+pln_status pln_weight_bytes(pln_device *device, const pln_encoding *encoding, pln_shape shape,
+                            size_t *bytes) {
     if (!device || !bytes)
-        return pln_fail_null("weight_size", device ? "bytes" : "device");
+        return pln_fail_null("weight_bytes", device ? "bytes" : "device");
     pln_weight weight;
-    pln_status status = describe("weight_size", encoding, shape, &weight);
+    pln_status status = describe("weight_bytes", encoding, shape, &weight);
     *bytes = status == PLN_OK ? device->backend->weight_bytes(device, &weight) : 0;
     return status;
 }

@@ -64,7 +64,8 @@ static pln_status load(pln_embedder *embedder, const pln_checkpoint *checkpoint,
         return pln_in_context(status, pln_checkpoint_path(checkpoint));
     PLN_TRY(load_tokenizer(embedder, checkpoint));
     /* No warning of unused weights: a pooler or a head for training is usual. */
-    return pln_weight_list_load(&embedder->bert.weights, &(pln_model_options){0});
+    pln_model_options loading = {.on_progress = options->on_progress, .user = options->user};
+    return pln_weight_list_load(&embedder->bert.weights, &loading);
 }
 
 pln_status pln_embedder_load(pln_device *device, const char *path,
@@ -172,8 +173,10 @@ static size_t cut(const pln_embedder *embedder, int32_t *ids, size_t count) {
 }
 
 pln_status pln_embedder_embed(pln_embedder *embedder, const char *const *texts, size_t count,
-                              float *vectors, size_t *token_counts) {
+                              const pln_embedding_options *options, float *vectors) {
     PLN_REQUIRE(embedder);
+    pln_embedding_options given = options ? *options : (pln_embedding_options){0};
+    PLN_TRY(PLN_CHECK_TAIL(pln_embedding_options, &given));
     if (!count)
         return PLN_OK;
     PLN_REQUIRE(texts);
@@ -184,8 +187,8 @@ pln_status pln_embedder_embed(pln_embedder *embedder, const char *const *texts, 
     pln_status status = ids && lengths ? PLN_OK : pln_out_of_memory();
     for (size_t i = 0; i < count && !status; i++) {
         status = in_text(encode(embedder, texts[i], &ids[i], &lengths[i]), i);
-        if (token_counts)
-            token_counts[i] = lengths[i];
+        if (given.token_counts)
+            given.token_counts[i] = lengths[i];
         lengths[i] = status ? 0 : cut(embedder, ids[i], lengths[i]);
     }
     if (!status)

@@ -1,5 +1,6 @@
 /* Running the model on tokens that the caller gives: as a prompt, in chunks, or as decode steps. */
 #include "engine/snapshot.h"
+#include "support/try.h"
 
 #include <string.h>
 
@@ -299,28 +300,24 @@ static pln_status set_prompt(pln_sequence *sequence, const int32_t *tokens, size
     return feed_conversation(sequence, count);
 }
 
-pln_status pln_sequence_set_prompt_with_images(pln_sequence *sequence, const int32_t *tokens,
-                                               size_t count, pln_image *const *images,
-                                               size_t image_count, size_t *reused) {
+pln_status pln_sequence_set_prompt(pln_sequence *sequence, const int32_t *tokens, size_t count,
+                                   const pln_prompt_options *options, size_t *reused) {
     if (reused)
         *reused = 0;
     PLN_REQUIRE(sequence);
     if (count)
         PLN_REQUIRE(tokens);
+    pln_prompt_options given = options ? *options : (pln_prompt_options){0};
+    PLN_TRY(PLN_CHECK_TAIL(pln_prompt_options, &given));
     pln_image_prompt prompt = {0};
-    if (image_count == 0)
+    if (given.image_count == 0)
         return set_prompt(sequence, tokens, count, &prompt.list, reused);
-    pln_status status =
-        pln_images_place(sequence->context, tokens, count, images, image_count, 0, &prompt);
+    pln_status status = pln_images_place(sequence->context, tokens, count, given.images,
+                                         given.image_count, 0, &prompt);
     if (!status)
         status = set_prompt(sequence, prompt.tokens, prompt.count, &prompt.list, reused);
     pln_image_prompt_free(&prompt);
     return status;
-}
-
-pln_status pln_sequence_set_prompt(pln_sequence *sequence, const int32_t *tokens, size_t count,
-                                   size_t *reused) {
-    return pln_sequence_set_prompt_with_images(sequence, tokens, count, NULL, 0, reused);
 }
 
 pln_status pln_sequence_step(pln_sequence *const *sequences, const int32_t *tokens, size_t count,

@@ -273,6 +273,8 @@ pln_status pln_model_describe(const pln_model *model, pln_model_info *info) {
         .step_bytes = pln_network_step_bytes(network),
         .sampling = model->sampling,
         .image_token = model->vision.planes ? model->vision.image_token : -1,
+        .end_tokens = model->end_tokens,
+        .end_token_count = model->end_token_count,
     };
     snprintf(info->family, sizeof info->family, "%s", network->family->model_type);
     return PLN_OK;

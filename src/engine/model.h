@@ -2,11 +2,13 @@
 #ifndef PLANISH_ENGINE_MODEL_H
 #define PLANISH_ENGINE_MODEL_H
 
+#include <planish/explain.h>
 #include <planish/model.h>
 
 #include "models/network.h"
 #include "models/vision.h"
 #include "support/buffer.h"
+#include "support/reserved.h"
 
 #include <stdatomic.h>
 
@@ -53,24 +55,19 @@ static inline pln_status pln_null_argument(const char *function, const char *arg
     return PLN_ERROR_ARGUMENT;
 }
 
-static inline pln_status pln_check_zero_tail(const char *type, const uint64_t *tail, size_t size) {
-    for (size_t i = 0; i < size / sizeof *tail; i++)
-        if (tail[i])
-            return pln_fail(PLN_ERROR_ARGUMENT, "%s: the reserved fields must be zero", type);
-    return PLN_OK;
-}
-
 #define PLN_REQUIRE(pointer)                                                                       \
     do {                                                                                           \
         if (!(pointer))                                                                            \
             return pln_null_argument(__func__, #pointer);                                          \
     } while (0)
 
-#define PLN_CHECK_TAIL(type, options)                                                              \
-    pln_check_zero_tail(#type, (options)->reserved, sizeof(options)->reserved)
-
 static inline size_t pln_smaller(size_t a, size_t b) {
     return a < b ? a : b;
+}
+
+static inline size_t pln_arena_bytes(const pln_program *program) {
+    pln_program_info info;
+    return program && pln_program_describe(program, &info) == PLN_OK ? info.arena_bytes : 0;
 }
 
 /* For messages: whole mebibytes, rounded up. */

@@ -104,7 +104,7 @@ static pln_status finish_and_flush(pln_reply *reply, pln_finish reason) {
     pln_status status = pln_stream_push(&reply->stream, -1, &rest);
     if (status)
         return status;
-    if (rest.size)
+    if (rest.length)
         deliver(reply, &rest);
     finish(reply, reason);
     return PLN_OK;

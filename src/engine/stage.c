@@ -100,8 +100,11 @@ static void describe_rows(builder *b, pln_pass *pass) {
     for (int kind = 0; kind < PLN_LAYER_RECURRENT; kind++)
         if (pass->caches[kind])
             pass->rows[kind] =
-                (pln_rows){sequences, positions, pln_input(b->g, b->stage->page_tables[kind])};
-    pass->slot_rows = (pln_slot_rows){input_view(b, SLOTS_AT, PLN_I32, rows), positions};
+                (pln_rows){.sequences = sequences,
+                           .positions = positions,
+                           .page_tables = pln_input(b->g, b->stage->page_tables[kind])};
+    pass->slot_rows =
+        (pln_slot_rows){.slot_ids = input_view(b, SLOTS_AT, PLN_I32, rows), .positions = positions};
     pass->rope_positions = b->context->model->vision.planes
                                ? input_view(b, ROPE_POSITIONS_AT, PLN_I32, rows)
                                : positions;
@@ -154,7 +157,7 @@ static pln_status compile(pln_context *context, pln_stage *stage) {
     if (!b.status)
         b.status = pln_compile(b.g, &options, &stage->program);
     if (!b.status)
-        stage->device_bytes += pln_program_arena_bytes(stage->program);
+        stage->device_bytes += pln_arena_bytes(stage->program);
     pln_graph_free(b.g);
     return b.status;
 }

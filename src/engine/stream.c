@@ -48,7 +48,7 @@ pln_status pln_stream_push(pln_stream *stream, int32_t token, pln_piece *piece) 
     memmove(held->data, held->data + safe, held->size - safe);
     pln_buffer_set_size(held, held->size - safe);
     piece->text = stream->released.data;
-    piece->size = safe;
+    piece->length = safe;
     return PLN_OK;
 }
 

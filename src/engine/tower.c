@@ -14,7 +14,7 @@ static void forget_image(pln_tower *tower) {
 }
 
 static void drop_program(pln_tower *tower) {
-    tower->device_bytes -= pln_program_arena_bytes(tower->program);
+    tower->device_bytes -= pln_arena_bytes(tower->program);
     pln_program_free(tower->program);
     tower->program = NULL;
 }
@@ -113,7 +113,7 @@ static pln_status compile(pln_context *context, int first) {
     pln_graph_free(g);
     if (status)
         return status;
-    tower->device_bytes += pln_program_arena_bytes(tower->program);
+    tower->device_bytes += pln_arena_bytes(tower->program);
     return pln_context_check_limit(context, 0);
 }
 

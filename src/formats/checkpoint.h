@@ -28,7 +28,7 @@ pln_status pln_checkpoint_read_json(const pln_checkpoint *checkpoint, const char
 
 /* Of every `period` rows, the `count` from `first` on. */
 typedef struct pln_row_runs {
-    int first, count, period;
+    int64_t first, count, period;
 } pln_row_runs;
 
 /* Loads those rows of a matrix as a packed weight, or those elements of a vector as f32. */

@@ -142,6 +142,39 @@ const char *pln_checkpoint_config(const pln_checkpoint *checkpoint) {
     return checkpoint ? checkpoint->config_text : NULL;
 }
 
+/* The member that a path such as "text_config.hidden_size" names, or NULL. */
+static json_object *find_setting(const pln_checkpoint *checkpoint, const char *path) {
+    json_object *found = checkpoint && path ? checkpoint->config : NULL;
+    while (found) {
+        char key[PLN_MAX_NAME_BYTES];
+        size_t length = strcspn(path, ".");
+        if (length >= sizeof key)
+            return NULL;
+        memcpy(key, path, length);
+        key[length] = '\0';
+        found = pln_json_get(found, key);
+        if (!path[length])
+            break;
+        path += length + 1;
+    }
+    return found;
+}
+
+double pln_checkpoint_config_number(const pln_checkpoint *checkpoint, const char *key,
+                                    double fallback) {
+    json_object *setting = find_setting(checkpoint, key);
+    json_type type = json_object_get_type(setting);
+    bool is_number = type == json_type_int || type == json_type_double || type == json_type_boolean;
+    return is_number ? json_object_get_double(setting) : fallback;
+}
+
+const char *pln_checkpoint_config_string(const pln_checkpoint *checkpoint, const char *key,
+                                         const char *fallback) {
+    json_object *setting = find_setting(checkpoint, key);
+    return json_object_is_type(setting, json_type_string) ? json_object_get_string(setting)
+                                                          : fallback;
+}
+
 json_object *pln_checkpoint_config_json(const pln_checkpoint *checkpoint) {
     return checkpoint->config;
 }

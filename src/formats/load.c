@@ -2,6 +2,7 @@
  * file counts in elements from a tensor's start, and a run may begin at any group or block. */
 #include "formats/blocks.h"
 #include "formats/view.h"
+#include "support/reserved.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -158,55 +159,110 @@ static pln_status check_float(pln_dtype dtype, const char *call) {
                     pln_dtype_name(dtype));
 }
 
-static pln_status supply_rows(void *user, int64_t first, int64_t count,
+typedef struct run_source {
+    const pln_stored_tensor *tensor;
+    pln_row_runs runs;
+} run_source;
+
+static pln_status supply_runs(void *user, int64_t first, int64_t count,
                               const pln_weight_rows *rows) {
-    const pln_stored_tensor *tensor = user;
-    int64_t columns = column_count(&tensor->info);
-    return pln_read_elements(tensor, first * columns, count * columns, rows);
+    const run_source *source = user;
+    const pln_tensor_info *info = &source->tensor->info;
+    pln_row_runs runs = source->runs;
+    int64_t columns = column_count(info);
+    pln_status status = PLN_OK;
+    for (int64_t done = 0, now; status == PLN_OK && done < count; done += now) {
+        int64_t run = (first + done) / runs.count, within = (first + done) % runs.count;
+        now = smaller(count - done, runs.count - within);
+        pln_weight_rows target = pln_skip_elements(rows, &info->encoding, done * columns);
+        status =
+            pln_read_elements(source->tensor, (run * runs.period + runs.first + within) * columns,
+                              now * columns, &target);
+    }
+    return status;
 }
 
-typedef struct host_rows {
-    char *data;
-    size_t row_bytes;
-} host_rows;
+/* A dense stack in host memory, and the rows of each matrix, or of its transpose, to supply. */
+typedef struct host_source {
+    const char *data;
+    size_t element_bytes;
+    int64_t columns; /* of the weight that is made */
+    pln_row_runs runs;
+    bool transposed;
+} host_source;
 
 static pln_status supply_host_rows(void *user, int64_t first, int64_t count,
                                    const pln_weight_rows *rows) {
-    const host_rows *host = user;
-    memcpy(rows->codes, host->data + first * host->row_bytes, count * host->row_bytes);
+    const host_source *host = user;
+    pln_row_runs runs = host->runs;
+    size_t size = host->element_bytes, row_bytes = (size_t)host->columns * size;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t matrix = (first + i) / runs.count, row = runs.first + (first + i) % runs.count;
+        const char *start = host->data + matrix * runs.period * row_bytes;
+        char *target = (char *)rows->codes + i * row_bytes;
+        if (host->transposed)
+            pln_copy_strided(target, start + row * size, host->columns, runs.period, size);
+        else
+            memcpy(target, start + row * row_bytes, row_bytes);
+    }
     return PLN_OK;
 }
 
 /* A few rows of a transposed matrix lie all through the file's, so the whole is read at once. */
-static pln_status load_transposed(const pln_stored_tensor *stored, pln_device *device,
-                                  pln_tensor **weight) {
+static pln_status load_through_host(const pln_stored_tensor *stored, pln_row_runs runs,
+                                    bool transposed, pln_shape shape, pln_device *device,
+                                    pln_tensor **weight) {
     const pln_tensor_info *info = &stored->info;
-    host_rows host = {malloc(info->file_bytes),
-                      bytes_for(&info->encoding, column_count(info)).codes};
-    if (!host.data)
+    int64_t elements = pln_element_count(info->shape);
+    size_t size = pln_dtype_size(info->encoding.dense);
+    char *data = malloc((size_t)elements * size);
+    if (!data)
         return pln_out_of_memory();
-    pln_status status = pln_read_elements(stored, 0, pln_element_count(info->shape),
-                                          &(pln_weight_rows){.codes = host.data});
+    host_source host = {data, size, shape.dims[shape.rank - 1], runs, transposed};
+    pln_status status = pln_read_elements(stored, 0, elements, &(pln_weight_rows){.codes = data});
     if (status == PLN_OK)
-        status =
-            pln_weight_new(device, &info->encoding, info->shape, supply_host_rows, &host, weight);
-    free(host.data);
+        status = pln_weight_new(device, &info->encoding, shape, supply_host_rows, &host, weight);
+    free(data);
     return status;
 }
 
+static pln_status load_weight(const pln_stored_tensor *stored, pln_device *device,
+                              const pln_load_options *options, pln_tensor **weight) {
+    const pln_encoding *encoding = &stored->info.encoding;
+    pln_shape shape = stored->info.shape;
+    if (shape.rank < 2)
+        return pln_fail(PLN_ERROR_ARGUMENT, "it is no matrix: load it as a plain tensor");
+    if (options->transposed && !encoding->dense)
+        return pln_fail(PLN_ERROR_UNSUPPORTED,
+                        "it is %s, and only f32, f16 and bf16 can be transposed",
+                        stored->info.type);
+    int64_t *size = shape.dims + shape.rank - 2;
+    int64_t rows = size[options->transposed], first = options->first_row;
+    if (first < 0 || first >= rows || options->row_count < 0 || options->row_count > rows - first)
+        return pln_fail(PLN_ERROR_ARGUMENT,
+                        "%" PRId64 " rows from row %" PRId64 " are not among its %" PRId64,
+                        options->row_count, first, rows);
+    pln_row_runs runs = {.first = first,
+                         .count = options->row_count ? options->row_count : rows - first,
+                         .period = rows};
+    size[1] = size[!options->transposed];
+    size[0] = runs.count;
+
+    if (options->transposed || stored->view.transposed)
+        return load_through_host(stored, runs, options->transposed, shape, device, weight);
+    return pln_weight_new(device, encoding, shape, supply_runs, &(run_source){stored, runs},
+                          weight);
+}
+
 pln_status pln_checkpoint_load_weight(const pln_checkpoint *checkpoint, const char *name,
-                                      pln_device *device, pln_tensor **weight) {
+                                      pln_device *device, const pln_load_options *options,
+                                      pln_tensor **weight) {
     if (weight)
         *weight = NULL;
-    pln_status status = PLN_OK;
-    pln_stored_tensor *stored = find_loadable(checkpoint, name, &status);
-    if (!stored)
-        return status;
-    if (stored->view.transposed)
-        return pln_in_context(load_transposed(stored, device, weight), name);
-    return pln_in_context(pln_weight_new(device, &stored->info.encoding, stored->info.shape,
-                                         supply_rows, stored, weight),
-                          name);
+    pln_load_options given = options ? *options : (pln_load_options){0};
+    pln_status status = PLN_CHECK_TAIL(pln_load_options, &given);
+    pln_stored_tensor *stored = status == PLN_OK ? find_loadable(checkpoint, name, &status) : NULL;
+    return stored ? pln_in_context(load_weight(stored, device, &given, weight), name) : status;
 }
 
 static pln_status fill_tensor(const pln_stored_tensor *stored, pln_dtype dtype,
@@ -247,29 +303,6 @@ pln_status pln_checkpoint_load_tensor(const pln_checkpoint *checkpoint, const ch
         *tensor = NULL;
     }
     return pln_in_context(status, name);
-}
-
-typedef struct run_source {
-    const pln_stored_tensor *tensor;
-    pln_row_runs runs;
-} run_source;
-
-static pln_status supply_runs(void *user, int64_t first, int64_t count,
-                              const pln_weight_rows *rows) {
-    const run_source *source = user;
-    const pln_tensor_info *info = &source->tensor->info;
-    pln_row_runs runs = source->runs;
-    int64_t columns = column_count(info);
-    pln_status status = PLN_OK;
-    for (int64_t done = 0, now; status == PLN_OK && done < count; done += now) {
-        int64_t run = (first + done) / runs.count, within = (first + done) % runs.count;
-        now = smaller(count - done, runs.count - within);
-        pln_weight_rows target = pln_skip_elements(rows, &info->encoding, done * columns);
-        status =
-            pln_read_elements(source->tensor, (run * runs.period + runs.first + within) * columns,
-                              now * columns, &target);
-    }
-    return status;
 }
 
 static pln_status load_vector_runs(const pln_stored_tensor *stored, pln_row_runs runs,

@@ -92,8 +92,8 @@ static int64_t file_rows(const pln_stored_tensor *tensor) {
     return tensor->view.file_rows ? tensor->view.file_rows : pln_matrix_rows(tensor);
 }
 
-static void copy_strided(char *target, const char *source, int64_t count, int64_t stride,
-                         size_t size) {
+void pln_copy_strided(char *target, const char *source, int64_t count, int64_t stride,
+                      size_t size) {
     for (int64_t i = 0; size == 2 && i < count; i++)
         memcpy(target + 2 * i, source + 2 * i * stride, 2);
     for (int64_t i = 0; size == 4 && i < count; i++)
@@ -116,9 +116,9 @@ static pln_status read_transposed(const pln_stored_tensor *tensor, int64_t matri
         for (int64_t row = top; status == PLN_OK && row < bottom; row++) {
             int64_t at = row * width + column, from = at > first ? at : first;
             if (from < end)
-                copy_strided(values + (from - first) * size,
-                             band + ((from - at) * stride + row - top) * size,
-                             smaller(at + columns, end) - from, stride, size);
+                pln_copy_strided(values + (from - first) * size,
+                                 band + ((from - at) * stride + row - top) * size,
+                                 smaller(at + columns, end) - from, stride, size);
         }
     }
     free(band);

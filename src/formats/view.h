@@ -25,6 +25,9 @@ int64_t pln_matrix_rows(const pln_stored_tensor *tensor);
 pln_status pln_read_elements(const pln_stored_tensor *tensor, int64_t first, int64_t count,
                              const pln_weight_rows *rows);
 
+/* Gathers `count` elements of 2 or 4 bytes that lie `stride` elements apart. */
+void pln_copy_strided(char *target, const char *source, int64_t count, int64_t stride, size_t size);
+
 /* These two are load.c's: the same without the view, and the arrays that follow some elements. */
 pln_status pln_read_in_file_order(const pln_stored_tensor *tensor, int64_t first, int64_t count,
                                   const pln_weight_rows *rows);

@@ -2,13 +2,19 @@
 #include "image/decode.h"
 
 #include "support/file.h"
+#include "support/reserved.h"
 #include "support/try.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 pln_status pln_raster_allocate(pln_raster *raster, int64_t width, int64_t height, int channels) {
     PLN_TRY(pln_image_check_size(width, height));
+    if (raster->max_pixels && width * height > raster->max_pixels)
+        return pln_fail(PLN_ERROR_LIMIT,
+                        "the image is %" PRId64 "x%" PRId64 ", and max_pixels is %" PRId64, width,
+                        height, raster->max_pixels);
     raster->width = (int)width;
     raster->height = (int)height;
     raster->channels = channels;
@@ -44,13 +50,18 @@ static pln_status check_file_size(uint64_t size) {
     return size ? PLN_OK : pln_fail(PLN_ERROR_FORMAT, "the image file is empty");
 }
 
-pln_status pln_image_decode(const void *bytes, size_t size, pln_image **image) {
+pln_status pln_image_decode(const void *bytes, size_t size, const pln_image_options *options,
+                            pln_image **image) {
     if (image)
         *image = NULL;
     if (!bytes || !image)
         return pln_fail(PLN_ERROR_ARGUMENT, "pln_image_decode: an argument is NULL");
+    pln_image_options given = options ? *options : (pln_image_options){0};
+    PLN_TRY(PLN_CHECK_TAIL(pln_image_options, &given));
+    if (given.max_pixels < 0)
+        return pln_fail(PLN_ERROR_ARGUMENT, "max_pixels is negative");
     PLN_TRY(check_file_size(size));
-    pln_raster raster = {0};
+    pln_raster raster = {.max_pixels = given.max_pixels};
     pln_status status = decode_raster(bytes, size, &raster);
     if (!status && raster.channels == PLN_RGBA)
         pln_flatten_pixels(raster.pixels, PLN_RGBA, (size_t)raster.width * raster.height,
@@ -63,7 +74,8 @@ pln_status pln_image_decode(const void *bytes, size_t size, pln_image **image) {
     return status;
 }
 
-static pln_status decode_file(const pln_file *file, pln_image **image) {
+static pln_status decode_file(const pln_file *file, const pln_image_options *options,
+                              pln_image **image) {
     pln_buffer bytes = {0};
     PLN_TRY(pln_file_check_download(file));
     pln_status status = check_file_size(file->size);
@@ -73,13 +85,13 @@ static pln_status decode_file(const pln_file *file, pln_image **image) {
         return pln_in_context(status, file->path);
     status = pln_file_read_at(file, 0, bytes.data, (size_t)file->size);
     if (!status)
-        status =
-            pln_in_context(pln_image_decode(bytes.data, (size_t)file->size, image), file->path);
+        status = pln_in_context(pln_image_decode(bytes.data, (size_t)file->size, options, image),
+                                file->path);
     pln_buffer_free(&bytes);
     return status;
 }
 
-pln_status pln_image_load(const char *path, pln_image **image) {
+pln_status pln_image_load(const char *path, const pln_image_options *options, pln_image **image) {
     if (image)
         *image = NULL;
     if (!path || !image)
@@ -87,7 +99,7 @@ pln_status pln_image_load(const char *path, pln_image **image) {
     pln_file file;
     pln_status status = pln_file_open(path, &file);
     if (!status)
-        status = decode_file(&file, image);
+        status = decode_file(&file, options, image);
     pln_file_close(&file);
     return status;
 }

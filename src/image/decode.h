@@ -8,8 +8,9 @@
 typedef struct pln_raster {
     uint8_t *pixels;
     int width, height;
-    int channels;    /* PLN_RGB or PLN_RGBA */
-    int orientation; /* EXIF's, from 1 to 8, or 0 if the file has none */
+    int channels;       /* PLN_RGB or PLN_RGBA */
+    int orientation;    /* EXIF's, from 1 to 8, or 0 if the file has none */
+    int64_t max_pixels; /* the caller's limit, or 0 */
 } pln_raster;
 
 /* Checks the size against the limits, and makes the pixels, all zero. */

@@ -2,7 +2,7 @@
 #ifndef PLANISH_MODELS_SENTENCE_H
 #define PLANISH_MODELS_SENTENCE_H
 
-#include <planish/embed.h>
+#include <planish/embedder.h>
 
 #include "support/buffer.h"
 

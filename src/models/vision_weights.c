@@ -58,8 +58,8 @@ static pln_status count_embeddings(pln_vision *vision) {
                         " is missing, or lacks the shape that the config implies",
                         vision->prefix);
     size_t bytes = 0;
-    PLN_TRY(pln_weight_size(vision->weights.device, &PLAIN_F32,
-                            PLN_SHAPE(width, pln_patch_size(vision)), &bytes));
+    PLN_TRY(pln_weight_bytes(vision->weights.device, &PLAIN_F32,
+                             PLN_SHAPE(width, pln_patch_size(vision)), &bytes));
     vision->weights.device_bytes += bytes + (uint64_t)(positions * width) * sizeof(float);
     vision->weights.parameters += (positions + vision->frames * pln_patch_size(vision)) * width;
     return PLN_OK;

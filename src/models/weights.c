@@ -56,8 +56,8 @@ static pln_status append(pln_weight_list *list, pln_wanted_weight item) {
 
 static pln_status measure(const pln_weight_list *list, pln_shape shape, pln_wanted_weight *item) {
     item->device_bytes = element_count(shape) * sizeof(float);
-    pln_status status = item->packed ? pln_weight_size(list->device, &item->info->encoding, shape,
-                                                       &item->device_bytes)
+    pln_status status = item->packed ? pln_weight_bytes(list->device, &item->info->encoding, shape,
+                                                        &item->device_bytes)
                                      : PLN_OK;
     return pln_in_context(status, item->info->name);
 }
@@ -181,7 +181,7 @@ static pln_status load_item(const pln_weight_list *list, const pln_wanted_weight
         return pln_checkpoint_load_runs(list->checkpoint, name, item->runs, list->device,
                                         item->slot);
     if (item->packed)
-        return pln_checkpoint_load_weight(list->checkpoint, name, list->device, item->slot);
+        return pln_checkpoint_load_weight(list->checkpoint, name, list->device, NULL, item->slot);
     pln_status status =
         pln_checkpoint_load_tensor(list->checkpoint, name, list->device, PLN_F32, item->slot);
     return status || !item->negated_exp ? status : apply_negated_exp(*item->slot);

@@ -3,6 +3,8 @@
 
 #define RECORD(op, ...) pln_record(g, PLN_OP_##op, &(pln_request){__VA_ARGS__})
 #define RESERVED(options) .reserved = (options).reserved, .reserved_bytes = sizeof(options).reserved
+#define ROWS_RESERVED(rows)                                                                        \
+    .rows_reserved = (rows).reserved, .rows_reserved_bytes = sizeof(rows).reserved
 
 pln_value pln_add(pln_graph *g, pln_value a, pln_value b) {
     return RECORD(ADD, .inputs = {a, b});
@@ -133,7 +135,7 @@ pln_value pln_attention(pln_graph *g, pln_value q, pln_value k, pln_value v,
 void pln_cache_write(pln_graph *g, pln_cache *cache, int layer, pln_rows rows, pln_value k,
                      pln_value v) {
     RECORD(CACHE_WRITE, .inputs = {k, rows.sequences, rows.positions, rows.page_tables, v},
-           .params = {.cache = cache, .layer = layer});
+           ROWS_RESERVED(rows), .params = {.cache = cache, .layer = layer});
 }
 
 pln_value pln_cache_attention(pln_graph *g, pln_cache *cache, int layer, pln_rows rows, pln_value q,
@@ -141,20 +143,22 @@ pln_value pln_cache_attention(pln_graph *g, pln_cache *cache, int layer, pln_row
     pln_attention_options given = options ? *options : (pln_attention_options){0};
     return RECORD(CACHE_ATTENTION,
                   .inputs = {q, rows.sequences, rows.positions, rows.page_tables, given.segments},
-                  .params = attention_params(&given, cache, layer), RESERVED(given));
+                  ROWS_RESERVED(rows), .params = attention_params(&given, cache, layer),
+                  RESERVED(given));
 }
 
 pln_value pln_causal_conv(pln_graph *g, pln_cache *cache, int layer, pln_slot_rows rows,
                           pln_value x, pln_value weight) {
-    return RECORD(CAUSAL_CONV, .inputs = {x, rows.slots, rows.positions, weight},
-                  .params = {.cache = cache, .layer = layer});
+    return RECORD(CAUSAL_CONV, .inputs = {x, rows.slot_ids, rows.positions, weight},
+                  ROWS_RESERVED(rows), .params = {.cache = cache, .layer = layer});
 }
 
 pln_value pln_gated_delta(pln_graph *g, pln_cache *cache, int layer, pln_slot_rows rows,
                           pln_value q, pln_value k, pln_value v, pln_value log_decay,
                           pln_value beta, const pln_delta_options *options) {
     pln_delta_options given = options ? *options : (pln_delta_options){0};
-    return RECORD(GATED_DELTA, .inputs = {q, rows.slots, rows.positions, k, v, log_decay, beta},
+    return RECORD(GATED_DELTA, .inputs = {q, rows.slot_ids, rows.positions, k, v, log_decay, beta},
+                  ROWS_RESERVED(rows),
                   .params = {.cache = cache, .layer = layer, .tiled_heads = given.tiled_heads},
                   RESERVED(given));
 }

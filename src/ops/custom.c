@@ -40,7 +40,8 @@ static int64_t task_count(const pln_call *call) {
 }
 
 static pln_custom_operand operand_of(const pln_buffer *buffer) {
-    return (pln_custom_operand){pln_buffer_data(buffer), buffer->dtype, buffer->shape};
+    return (pln_custom_operand){
+        .data = pln_buffer_data(buffer), .dtype = buffer->dtype, .shape = buffer->shape};
 }
 
 static void run_task(const pln_call *call, int64_t task, const pln_workspace *workspace) {
@@ -49,8 +50,12 @@ static void run_task(const pln_call *call, int64_t task, const pln_workspace *wo
     size_t count = 0;
     for (; count < PLN_MAX_CUSTOM_INPUTS && call->inputs[count]; count++)
         inputs[count] = operand_of(call->inputs[count]);
-    int result = entry->kernel.function(
-        &(pln_custom_call){entry->kernel.user, inputs, count, &output, task, task_count(call)});
+    int result = entry->kernel.function(&(pln_custom_call){.user = entry->kernel.user,
+                                                           .inputs = inputs,
+                                                           .input_count = count,
+                                                           .output = &output,
+                                                           .task = task,
+                                                           .task_count = task_count(call)});
     if (result != 0 && workspace->fault->kind == PLN_FAULT_NONE)
         *workspace->fault = (pln_fault){PLN_FAULT_CUSTOM, result, entry->number};
 }

@@ -233,6 +233,7 @@ static pln_status check_request(const pln_graph *g, const pln_request *request, 
     }
     const pln_cache *cache = request->params.cache;
     if (pln_check_reserved("options", request->reserved, request->reserved_bytes) ||
+        pln_check_reserved("rows", request->rows_reserved, request->rows_reserved_bytes) ||
         (cache && check_device(g, "cache", cache->device)) || info->infer(draft))
         return PLN_ERROR_ARGUMENT;
     return draft->outputs[0].dtype ? pln_shape_check("the result", &draft->outputs[0].shape)

@@ -13,6 +13,8 @@ typedef struct pln_request {
     pln_buffer output; /* likewise */
     const uint64_t *reserved;
     size_t reserved_bytes;
+    const uint64_t *rows_reserved; /* the tail of a pln_rows or a pln_slot_rows */
+    size_t rows_reserved_bytes;
 } pln_request;
 
 static inline bool pln_graph_is_sound(const pln_graph *g) {

@@ -94,7 +94,3 @@ pln_status pln_eval(pln_graph *g, pln_value value, const pln_compile_options *op
         pln_tensor_free(output.tensor);
     return status;
 }
-
-size_t pln_program_arena_bytes(const pln_program *program) {
-    return program ? program->ir.arena_bytes : 0;
-}

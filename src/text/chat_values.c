@@ -54,7 +54,8 @@ static jinja_value message_value(jinja_run *run, const pln_message *message) {
     }
     set(run, &dict, "role", foreign_string(run, message->role, strlen(message->role)));
     jinja_value text = foreign_string(run, message->content, strlen(message->content));
-    set(run, &dict, "content", message->images ? with_images(run, text, message->images) : text);
+    set(run, &dict, "content",
+        message->image_count ? with_images(run, text, message->image_count) : text);
     trust_plain_role(run, &dict);
     return list_value(JINJA_DICT, dict);
 }

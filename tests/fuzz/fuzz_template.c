@@ -26,7 +26,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     char *text = NULL;
     if (pln_chat_template_new(source, NULL, &chat) == PLN_OK)
         pln_chat_render_json(chat, messages, &options, &text, NULL);
-    free(text);
+    pln_free(text);
     pln_chat_template_free(chat);
     free(source);
     return 0;

@@ -13,7 +13,7 @@ static void decode(const pln_tokenizer *tokenizer, const int32_t *ids, size_t co
         return;
     if (pln_slice_valid_length((pln_slice){text, length}) != length)
         abort();
-    free(text);
+    pln_free(text);
 }
 
 static void exercise_tokenizer(const pln_tokenizer *tokenizer, pln_slice text) {
@@ -24,7 +24,7 @@ static void exercise_tokenizer(const pln_tokenizer *tokenizer, pln_slice text) {
         if (pln_tokenizer_encode_guarded(tokenizer, text.data, text.length, &plain, ranges, NULL,
                                          &ids, &count) == PLN_OK)
             decode(tokenizer, ids, count);
-        free(ids);
+        pln_free(ids);
     }
     int32_t any_ids[32] = {0};
     for (size_t i = 0; i < 32 && i < text.length; i++)

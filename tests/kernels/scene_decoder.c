@@ -25,9 +25,10 @@ static pln_rows make_rows(const decoder *d, pln_graph *g, int count, int sequenc
         sequences[count - 2] = -1; /* padding */
     for (int i = 0; i < page_count; i++)
         pages[i] = page_count - 1 - i;
-    return (pln_rows){pln_constant(g, PLN_I32, PLN_SHAPE(count), sequences),
-                      pln_constant(g, PLN_I32, PLN_SHAPE(count), positions),
-                      pln_constant(g, PLN_I32, PLN_SHAPE(d->sequences, d->pages_each), pages)};
+    return (pln_rows){.sequences = pln_constant(g, PLN_I32, PLN_SHAPE(count), sequences),
+                      .positions = pln_constant(g, PLN_I32, PLN_SHAPE(count), positions),
+                      .page_tables =
+                          pln_constant(g, PLN_I32, PLN_SHAPE(d->sequences, d->pages_each), pages)};
 }
 
 static void write_history(const decoder *d) {

@@ -17,8 +17,8 @@ pln_slot_rows scene_slot_rows(pln_graph *g, int count, int run_length, int first
         slots[row] = row == count - 1 && count > 2 ? -1 : row / run_length;
         positions[row] = first_position + row % run_length;
     }
-    return (pln_slot_rows){pln_constant(g, PLN_I32, PLN_SHAPE(count), slots),
-                           pln_constant(g, PLN_I32, PLN_SHAPE(count), positions)};
+    return (pln_slot_rows){.slot_ids = pln_constant(g, PLN_I32, PLN_SHAPE(count), slots),
+                           .positions = pln_constant(g, PLN_I32, PLN_SHAPE(count), positions)};
 }
 
 static pln_value vector(scene *s, int64_t length) {

@@ -185,7 +185,7 @@ static void packed_weights_stay_near_their_file_size(void **state) {
                                  .scale_type = formats[i].scale_type,
                                  .has_bias = formats[i].has_bias};
         size_t bytes;
-        assert_ok(pln_weight_size(device, &encoding, PLN_SHAPE(ROWS, COLUMNS), &bytes));
+        assert_ok(pln_weight_bytes(device, &encoding, PLN_SHAPE(ROWS, COLUMNS), &bytes));
         double file_bytes = formats[i].file_bytes * ROWS * COLUMNS / 256;
         assert_true((double)bytes <= file_bytes * (formats[i].bits >= 4 ? 1.1 : 1.25));
     }

@@ -109,7 +109,7 @@ static void products_and_attention(void **state) {
 }
 
 static pln_rows three_rows(void) {
-    return (pln_rows){I32(3), I32(3), I32(1, 4)};
+    return (pln_rows){.sequences = I32(3), .positions = I32(3), .page_tables = I32(1, 4)};
 }
 
 static void cache_ops(void **state) {
@@ -148,16 +148,18 @@ static void recurrent_ops(void **state) {
     assert_ok(pln_cache_new_recurrent(device, &(pln_recurrent_layout){2, 6, .taps = 4}, &conv));
     assert_ok(pln_cache_new_recurrent(
         device, &(pln_recurrent_layout){1, .heads = 4, .key_size = 8, .value_size = 5}, &delta));
-#define ROWS(count) ((pln_slot_rows){I32(3), I32(count)})
+#define ROWS(count) ((pln_slot_rows){.slot_ids = I32(3), .positions = I32(count)})
 #define DELTA(pool, q, v, beta)                                                                    \
     pln_gated_delta(g, pool, 0, ROWS(3), q, F32(3, 2, 8), v, F32(3, 4), beta, NULL)
     REFUSES(pln_causal_conv(g, NULL, 0, ROWS(3), F32(3, 6), F32(6, 4)),
             "causal_conv: cache is NULL");
     REFUSES(pln_causal_conv(g, cache, 0, ROWS(3), F32(3, 6), F32(6, 4)),
             "causal_conv: cache is an attention cache, expected a recurrent one");
-    REFUSES(
-        pln_cache_attention(g, conv, 0, (pln_rows){I32(3), I32(3), I32(1, 1)}, F32(3, 2, 16), NULL),
-        "cache_attention: cache is a recurrent cache, expected an attention one");
+    REFUSES(pln_cache_attention(
+                g, conv, 0,
+                (pln_rows){.sequences = I32(3), .positions = I32(3), .page_tables = I32(1, 1)},
+                F32(3, 2, 16), NULL),
+            "cache_attention: cache is a recurrent cache, expected an attention one");
     REFUSES(pln_causal_conv(g, delta, 0, ROWS(3), F32(3, 6), F32(6, 4)),
             "causal_conv: the cache's layout has no channels");
     REFUSES(pln_causal_conv(g, conv, 2, ROWS(3), F32(3, 6), F32(6, 4)),
@@ -338,9 +340,9 @@ static void tensors(void **state) {
 
 static void assert_encoding_refused(pln_encoding encoding, const char *message) {
     size_t size;
-    assert_int_equal(pln_weight_size(device, &encoding, PLN_SHAPE(4, 96), &size),
+    assert_int_equal(pln_weight_bytes(device, &encoding, PLN_SHAPE(4, 96), &size),
                      PLN_ERROR_ARGUMENT);
-    assert_string_equal(pln_last_error() + strlen("weight_size: "), message);
+    assert_string_equal(pln_last_error() + strlen("weight_bytes: "), message);
 }
 
 static void weights_and_caches(void **state) {

@@ -119,7 +119,7 @@ static void weights_report_size_and_failure(void **state) {
     uint64_t before = used_bytes();
     size_t size;
     pln_tensor *weight;
-    assert_ok(pln_weight_size(tested_device(), &dense, shape, &size));
+    assert_ok(pln_weight_bytes(tested_device(), &dense, shape, &size));
     assert_ok(pln_weight_new(tested_device(), &dense, shape, zero_rows, &(int64_t){-1}, &weight));
     assert_int_equal(pln_tensor_dtype(weight), PLN_PACKED);
     assert_int_equal(pln_tensor_bytes(weight), size);
@@ -148,8 +148,9 @@ static averager new_averager(pln_cache *cache) {
                   new_tensor(PLN_I32, PLN_SHAPE(1, 2), NULL), new_tensor(PLN_F32, head, NULL),
                   new_tensor(PLN_F32, head, NULL), NULL};
     pln_graph *g = pln_graph_new(tested_device());
-    pln_rows rows = {pln_constant(g, PLN_I32, PLN_SHAPE(1), &(int32_t){0}),
-                     pln_input(g, a.position), pln_input(g, a.table)};
+    pln_rows rows = {.sequences = pln_constant(g, PLN_I32, PLN_SHAPE(1), &(int32_t){0}),
+                     .positions = pln_input(g, a.position),
+                     .page_tables = pln_input(g, a.table)};
     pln_value zeros = pln_constant(g, PLN_F32, head, (float[HEAD_SIZE]){0});
     pln_cache_write(g, cache, 1, rows, zeros, pln_input(g, a.value));
     pln_output(g, a.mean, pln_cache_attention(g, cache, 1, rows, zeros, NULL));

@@ -133,7 +133,9 @@ static void unused_ops_and_reshapes_cost_nothing(void **state) {
     scene_output(&s, pln_reshape(s.g, y, PLN_SHAPE(2, 12)));
     pln_program *program = scene_compile(&s, (pln_compile_options){.no_fusion = true});
     assert_int_equal(kernel_count(program), 1);
-    assert_int_equal(pln_program_arena_bytes(program), 0);
+    pln_program_info info;
+    assert_ok(pln_program_describe(program, &info));
+    assert_int_equal(info.arena_bytes, 0);
     pln_program_free(program);
     scene_close(&s);
 }
@@ -227,7 +229,9 @@ static void cache_ops_keep_their_order(void **state) {
     assert_ok(pln_cache_new(s.device, &layout, &cache));
     assert_ok(pln_cache_reserve(cache, 1));
     pln_value zero = scene_indices(&s, PLN_SHAPE(1), 1), seen = PLN_NONE;
-    pln_rows rows = {zero, zero, pln_reshape(s.g, zero, PLN_SHAPE(1, 1))};
+    pln_rows rows = {.sequences = zero,
+                     .positions = zero,
+                     .page_tables = pln_reshape(s.g, zero, PLN_SHAPE(1, 1))};
     pln_value q = scene_input(&s, PLN_F32, PLN_SHAPE(1, 1, 16));
     float values[3][16] = {{1, 2}, {3, 4}, {5, 6}};
     for (int i = 0; i < 3; i++) {

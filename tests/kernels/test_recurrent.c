@@ -55,13 +55,13 @@ static pln_slot_rows rows_of(trial *t, const run *runs, int run_count) {
             positions[row] = runs[i].position < 0 ? -1 : runs[i].position + step;
         }
     }
-    pln_slot_rows rows = {.slots = raw_input(t, PLN_I32, PLN_SHAPE(count), slots)};
+    pln_slot_rows rows = {.slot_ids = raw_input(t, PLN_I32, PLN_SHAPE(count), slots)};
     rows.positions = raw_input(t, PLN_I32, PLN_SHAPE(count), positions);
     return rows;
 }
 
 static int64_t row_count(const trial *t, pln_slot_rows rows) {
-    return pln_value_shape(t->g, rows.slots).dims[0];
+    return pln_value_shape(t->g, rows.slot_ids).dims[0];
 }
 
 /* The weight comes first, so that the same random state gives a longer batch the same first rows.

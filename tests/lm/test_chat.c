@@ -27,7 +27,7 @@ static void expect_text(const char *source, const pln_chat_options *options, con
     char *text;
     assert_int_equal(render(source, options, &text), PLN_OK);
     assert_string_equal(text, expected);
-    free(text);
+    pln_free(text);
 }
 
 static void expect_message(const char *words) {
@@ -155,7 +155,7 @@ static void *render_often(void *chat) {
         char *text;
         same = pln_chat_render(chat, hello, 2, NULL, &text, NULL) == PLN_OK &&
                strcmp(text, "<|system<|user") == 0;
-        free(text);
+        pln_free(text);
     }
     return same ? chat : NULL;
 }

@@ -111,7 +111,7 @@ static void loads_plain_tensors(void **state) {
 static void a_weight_outlives_its_checkpoint(void **state) {
     fixture *f = *state;
     pln_tensor *w, *ids, *rows;
-    assert_false(pln_checkpoint_load_weight(f->checkpoint, "w.weight", f->device, &w));
+    assert_false(pln_checkpoint_load_weight(f->checkpoint, "w.weight", f->device, NULL, &w));
     pln_checkpoint_free(f->checkpoint);
     f->checkpoint = NULL;
 
@@ -136,10 +136,10 @@ static void refuses_wrong_calls(void **state) {
         PLN_ERROR_ARGUMENT);
 
     pln_tensor *tensor;
-    assert_int_equal(pln_checkpoint_load_weight(f->checkpoint, "x", f->device, &tensor),
+    assert_int_equal(pln_checkpoint_load_weight(f->checkpoint, "x", f->device, NULL, &tensor),
                      PLN_ERROR_FORMAT);
     assert_non_null(strstr(pln_last_error(), "tensor x is missing"));
-    assert_int_equal(pln_checkpoint_load_weight(f->checkpoint, "norm", f->device, &tensor),
+    assert_int_equal(pln_checkpoint_load_weight(f->checkpoint, "norm", f->device, NULL, &tensor),
                      PLN_ERROR_ARGUMENT);
     assert_int_equal(pln_checkpoint_load_tensor(f->checkpoint, "norm", f->device, PLN_I32, &tensor),
                      PLN_ERROR_ARGUMENT);
@@ -158,7 +158,7 @@ static void a_file_cut_while_open_is_an_error(void **state) {
     const fixture *f = *state;
     assert_int_equal(truncate(f->weights, sizeof HEADER + 40), 0);
     pln_tensor *w;
-    assert_int_equal(pln_checkpoint_load_weight(f->checkpoint, "w.weight", f->device, &w),
+    assert_int_equal(pln_checkpoint_load_weight(f->checkpoint, "w.weight", f->device, NULL, &w),
                      PLN_ERROR_FORMAT);
     assert_null(w);
     assert_non_null(strstr(pln_last_error(), "model.safetensors: the file is cut short"));

@@ -123,10 +123,10 @@ typedef struct listener {
 
 static bool listen_to(void *user, const pln_piece *piece) {
     listener *l = user;
-    assert_int_equal(piece->text[piece->size], 0);
+    assert_int_equal(piece->text[piece->length], 0);
     assert_int_not_equal(piece->text[0] & 0xc0, 0x80); /* a character's later byte */
-    memcpy(l->text + l->size, piece->text, piece->size);
-    l->size += piece->size;
+    memcpy(l->text + l->size, piece->text, piece->length);
+    l->size += piece->length;
     l->tokens += piece->token >= 0;
     if (l->tokens != l->stop_after)
         return true;
@@ -168,7 +168,7 @@ static void the_pieces_add_up_to_the_decoded_text(void **state) {
                                  &(pln_decode_options){.skip_control = true}, &text, &size));
     assert_int_equal(l.size, size);
     assert_memory_equal(l.text, text, size);
-    free(text);
+    pln_free(text);
     pln_sequence_free(sequence);
 }
 
@@ -255,7 +255,7 @@ static void a_prompt_can_be_cancelled_from_another_thread(void **state) {
 
     pln_context_cancel(*state, true);
     pln_context_cancel(*state, false);
-    TINY_OK(pln_sequence_set_prompt(sequence, tiny_tokens(0), 300, &reused));
+    TINY_OK(pln_sequence_set_prompt(sequence, tiny_tokens(0), 300, NULL, &reused));
     assert_int_equal(reused, finished);
     tiny_assert_same_bits(tiny_step(sequence, 7), tiny_step(fresh, 7));
     pln_sequence_free(sequence);

@@ -56,7 +56,7 @@ static void change_at_random(pln_sequence **sequence, pln_sequence *other, uint3
         TINY_OK(pln_sequence_rewind(*sequence, length > few ? length - few : length));
         break;
     case 2:
-        TINY_OK(pln_sequence_set_prompt(*sequence, tokens, near_edge, NULL));
+        TINY_OK(pln_sequence_set_prompt(*sequence, tokens, near_edge, NULL, NULL));
         break;
     case 3:
         TINY_OK(pln_sequence_feed(*sequence, tokens, few, NULL));
@@ -163,10 +163,10 @@ static void a_new_prompt_reuses_the_common_prefix(void **state) {
     TINY_OK(pln_sequence_feed(sequence, &other, 1, NULL));
     TINY_OK(pln_sequence_feed(sequence, pln_sequence_tokens(sequence), 71, NULL));
     size_t reused;
-    TINY_OK(pln_sequence_set_prompt(sequence, tiny_tokens(0), 100, &reused));
+    TINY_OK(pln_sequence_set_prompt(sequence, tiny_tokens(0), 100, NULL, &reused));
     assert_int_equal(reused, 70);
     tiny_assert_same_bits(tiny_step(sequence, 7), fresh_logits(context, 0, 100));
-    TINY_OK(pln_sequence_set_prompt(sequence, tiny_tokens(0), 30, &reused));
+    TINY_OK(pln_sequence_set_prompt(sequence, tiny_tokens(0), 30, NULL, &reused));
     assert_int_equal(reused, 30);
     tiny_assert_same_bits(tiny_step(sequence, 7), fresh_logits(context, 0, 30));
     pln_sequence_free(sequence);
@@ -180,11 +180,12 @@ static void mistakes_leave_a_sequence_as_it_was(void **state) {
     pln_sequence *sequence = tiny_sequence(context, 0, 20), *stranger = tiny_sequence(other, 0, 1);
     const int32_t bad[] = {1, TINY_VOCABULARY};
     assert_int_equal(pln_sequence_feed(sequence, bad, 2, NULL), PLN_ERROR_ARGUMENT);
-    assert_int_equal(pln_sequence_set_prompt(sequence, bad, 2, NULL), PLN_ERROR_ARGUMENT);
+    assert_int_equal(pln_sequence_set_prompt(sequence, bad, 2, NULL, NULL), PLN_ERROR_ARGUMENT);
     assert_int_equal(pln_sequence_feed(sequence, NULL, 1, NULL), PLN_ERROR_ARGUMENT);
     assert_int_equal(pln_sequence_feed(sequence, tiny_tokens(0), 61, NULL), PLN_ERROR_LIMIT);
     assert_string_equal(pln_last_error(), "81 tokens do not fit the context of 80");
-    assert_int_equal(pln_sequence_set_prompt(sequence, tiny_tokens(1), 81, NULL), PLN_ERROR_LIMIT);
+    assert_int_equal(pln_sequence_set_prompt(sequence, tiny_tokens(1), 81, NULL, NULL),
+                     PLN_ERROR_LIMIT);
     assert_int_equal(pln_sequence_rewind(sequence, 21), PLN_ERROR_ARGUMENT);
     pln_sequence *batches[][2] = {{sequence, sequence}, {sequence, stranger}, {sequence, NULL}};
     for (size_t i = 0; i < 3; i++)

@@ -60,7 +60,7 @@ static void change_at_random(pln_context *context, pln_sequence **sequence, pln_
         TINY_OK(pln_sequence_rewind(*sequence, length > many ? length - many : length));
         break;
     case 3:
-        TINY_OK(pln_sequence_set_prompt(*sequence, tokens, many, NULL));
+        TINY_OK(pln_sequence_set_prompt(*sequence, tokens, many, NULL, NULL));
         break;
     case 4:
         TINY_OK(pln_sequence_feed(*sequence, tokens, length < span ? many : few, NULL));
@@ -116,7 +116,7 @@ static void a_rewind_to_the_edge_of_what_is_held_is_right(void **state) {
     const size_t edge = 2 * PLN_PAGE_TOKENS + TINY_WINDOW - 1;
     for (size_t length = edge - 1, reused; length <= edge; length++) {
         TINY_OK(pln_sequence_fork(source, &fork));
-        TINY_OK(pln_sequence_set_prompt(fork, tiny_tokens(0), length, &reused));
+        TINY_OK(pln_sequence_set_prompt(fork, tiny_tokens(0), length, NULL, &reused));
         assert_int_equal(reused, length == edge && !tiny_is_recurrent() ? edge : 0);
         assert_equals_a_fresh_prompt(context, fork);
         pln_sequence_free(fork);
@@ -149,7 +149,7 @@ static void a_stopped_or_cancelled_reply_resumes_with_the_same_bits(void **state
     pln_sequence *fork;
     size_t reused;
     TINY_OK(pln_sequence_fork(parts, &fork));
-    TINY_OK(pln_sequence_set_prompt(fork, pln_sequence_tokens(parts), 29, &reused));
+    TINY_OK(pln_sequence_set_prompt(fork, pln_sequence_tokens(parts), 29, NULL, &reused));
     assert_in_range(reused, 28, 29);
     pln_sequence_free(fork);
     tiny_assert_same_bits(tiny_step(parts, 7), tiny_step(whole, 7));
@@ -188,7 +188,7 @@ static void a_conversation_runs_only_its_last_reply_and_new_message(void **state
         for (size_t end = MESSAGE; end <= opening; end += TURN)
             prompt[end - 1] = TINY_END_IN_CONFIG;
         prompt[opening + OPENING] = prompt[opening + OPENING + 1] = 255 - prompt[opening + OPENING];
-        TINY_OK(pln_sequence_set_prompt(chat, prompt, opening + OPENING + 2, &reused));
+        TINY_OK(pln_sequence_set_prompt(chat, prompt, opening + OPENING + 2, NULL, &reused));
         if (turn)
             assert_int_equal(reused, opening - TURN + (tiny_is_recurrent() ? 0 : OPENING));
         if (turn == TURNS - 1)
@@ -223,7 +223,7 @@ static void a_long_prompt_holds_what_was_estimated_and_rewinds_to_a_snapshot(voi
     assert_in_range(estimate, LAYER_BYTES, LAYER_BYTES * 5 / 4); /* of two layers */
     assert_in_range(tiny_used_bytes() - before, estimate * 9 / 10, estimate + PROGRAM_BYTES);
     size_t reused;
-    TINY_OK(pln_sequence_set_prompt(sequence, prompt, 2100, &reused));
+    TINY_OK(pln_sequence_set_prompt(sequence, prompt, 2100, NULL, &reused));
     assert_int_equal(reused, 2048);
     pln_sequence_free(sequence);
     pln_context_free(context);

@@ -53,7 +53,7 @@ def ours(source, messages, tools=None, thinking=None, prompt=True, **variables):
         check(lm.pln_chat_render_json(chat, json.dumps(messages).encode(), *results))
         return ctypes.string_at(text, length.value).decode()
     finally:
-        lm.free(text)
+        lm.pln_free(text)
         lm.pln_chat_template_free(chat)
 
 

@@ -53,7 +53,7 @@ def pixels_of(image):
 
 
 def decode(data):
-    return pixels_of(Handle("image", "decode", data, ctypes.c_size_t(len(data))))
+    return pixels_of(Handle("image", "decode", data, ctypes.c_size_t(len(data)), None))
 
 
 def picture(width, height, channels=3, seed=0):

@@ -17,7 +17,7 @@ class ModelError(Exception):
 
 def structure(*fields):
     """The leading fields of an option struct, and zeros enough for the rest."""
-    all_fields = [*fields, ("rest", c_uint64 * 16)]
+    all_fields = [*fields, ("rest", c_uint64 * 32)]
     return type("Options", (ctypes.Structure,), {"_fields_": all_fields})
 
 
@@ -101,7 +101,7 @@ class Context:
         text = json.dumps(messages).encode()
         call("pln_chat_encode_json", template, text, None, byref(tokens), byref(count))
         result = ctypes.cast(tokens, ctypes.POINTER(ctypes.c_int32))[: count.value]
-        library().free(tokens)
+        library().pln_free(tokens)
         return result
 
 
@@ -130,7 +130,7 @@ class Sequence:
     def set_prompt(self, tokens):
         """Returns how many tokens were reused."""
         reused = c_size_t()
-        call("pln_sequence_set_prompt", self.handle, *ids(tokens), byref(reused))
+        call("pln_sequence_set_prompt", self.handle, *ids(tokens), None, byref(reused))
         return reused.value
 
     def generate(self, count, on_piece=lambda: None):

@@ -168,4 +168,4 @@ def test_other_files_are_named_and_refused(tmp_path, content, message):
     if content is not None:
         (tmp_path / "a.png").write_bytes(content)
     with pytest.raises(LibraryError, match=f"a.png: .*{message}"):
-        Handle("image", "load", bytes(tmp_path / "a.png"))
+        Handle("image", "load", bytes(tmp_path / "a.png"), None)

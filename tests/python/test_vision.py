@@ -86,8 +86,9 @@ def set_prompt(sequence, tokens, pictures):
         ctypes.c_size_t(),
     )
     handles = (ctypes.c_void_p * len(images))(*images)
-    lists = (pointer(ids), ctypes.c_size_t(len(ids)), handles, ctypes.c_size_t(len(images)))
-    call("sequence_set_prompt_with_images", sequence, *lists, ctypes.byref(reused))
+    options = (ctypes.c_uint64 * 8)(ctypes.addressof(handles), len(images))
+    prompt = (pointer(ids), ctypes.c_size_t(len(ids)))
+    call("sequence_set_prompt", sequence, *prompt, options, ctypes.byref(reused))
     return reused.value
 
 

@@ -58,7 +58,7 @@ class Tokenizer:
         arguments = data, c.c_size_t(len(data)), c.byref(Options(bare, control_as_text))
         check(self.lib.pln_tokenizer_encode(self.handle, *arguments, c.byref(ids), c.byref(count)))
         result = ids[: count.value] if ids else []
-        self.lib.free(ids)
+        self.lib.pln_free(ids)
         return result
 
     def decode(self, ids, skip_control=False):
@@ -68,7 +68,7 @@ class Tokenizer:
             self.lib.pln_tokenizer_decode(self.handle, *arguments, c.byref(text), c.byref(length))
         )
         result = c.string_at(text, length.value).decode()
-        self.lib.free(text)
+        self.lib.pln_free(text)
         return result
 
     def stream(self, ids):

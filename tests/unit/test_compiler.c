@@ -104,8 +104,9 @@ static void output(const fixture *f, pln_value value) {
 
 static void record_decoder(const fixture *f, int layers) {
     pln_graph *g = f->g;
-    pln_rows rows = {zeros(f, PLN_I32, PLN_SHAPE(2)), zeros(f, PLN_I32, PLN_SHAPE(2)),
-                     zeros(f, PLN_I32, PLN_SHAPE(1, 1))};
+    pln_rows rows = {.sequences = zeros(f, PLN_I32, PLN_SHAPE(2)),
+                     .positions = zeros(f, PLN_I32, PLN_SHAPE(2)),
+                     .page_tables = zeros(f, PLN_I32, PLN_SHAPE(1, 1))};
     pln_value frequencies = zeros(f, PLN_F32, PLN_SHAPE(HEAD_SIZE / 2)), x = matrix(f);
     for (int layer = 0; layer < layers; layer++) {
         pln_value h = norm(f, x), qkv[3];
@@ -227,7 +228,8 @@ static void the_delta_rule_takes_in_slices_norms_and_scale(void **state) {
     pln_recurrent_layout layout = {1, WIDTH, 4, .heads = 4, .key_size = 8, .value_size = 8};
     pln_cache *cache;
     assert_int_equal(pln_cache_new_recurrent(f->device, &layout, &cache), PLN_OK);
-    pln_slot_rows rows = {zeros(f, PLN_I32, PLN_SHAPE(2)), zeros(f, PLN_I32, PLN_SHAPE(2))};
+    pln_slot_rows rows = {.slot_ids = zeros(f, PLN_I32, PLN_SHAPE(2)),
+                          .positions = zeros(f, PLN_I32, PLN_SHAPE(2))};
     pln_value taps = zeros(f, PLN_F32, PLN_SHAPE(WIDTH, 4)), heads[3];
     pln_value x = pln_silu(g, pln_causal_conv(g, cache, 0, rows, matrix(f), taps));
     for (int64_t i = 0; i < 3; i++)

@@ -42,7 +42,7 @@ static bool decodes(const uint8_t *bytes, size_t size) {
     assert_non_null(copy);
     memcpy(copy, bytes, size);
     pln_image *image;
-    pln_status status = pln_image_decode(copy, size, &image);
+    pln_status status = pln_image_decode(copy, size, NULL, &image);
     assert_true(status ? !image && pln_last_error()[0] : pln_image_pixels(image) != NULL);
     pln_image_free(image);
     free(copy);
@@ -178,9 +178,9 @@ static void refuses_bad_arguments(void **state) {
     assert_int_equal(pln_image_new(noise, 1, 1, 5, 0, &image), PLN_ERROR_ARGUMENT);
     assert_int_equal(pln_image_new(noise, 2, 2, 3, 5, &image), PLN_ERROR_ARGUMENT);
     assert_int_equal(pln_image_new(noise, 1 << 14, 1 << 14, 3, 0, &image), PLN_ERROR_LIMIT);
-    assert_int_equal(pln_image_decode(noise, SIZE_MAX, &image), PLN_ERROR_LIMIT);
-    assert_int_equal(pln_image_decode(noise, 9, NULL), PLN_ERROR_ARGUMENT);
-    assert_int_equal(pln_image_load(NULL, &image), PLN_ERROR_ARGUMENT);
+    assert_int_equal(pln_image_decode(noise, SIZE_MAX, NULL, &image), PLN_ERROR_LIMIT);
+    assert_int_equal(pln_image_decode(noise, 9, NULL, NULL), PLN_ERROR_ARGUMENT);
+    assert_int_equal(pln_image_load(NULL, NULL, &image), PLN_ERROR_ARGUMENT);
     assert_null(image);
 }
 

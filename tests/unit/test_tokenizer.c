@@ -48,7 +48,7 @@ static void expect_ids(const pln_tokenizer *tokenizer, const char *text, pln_ran
         PLN_OK);
     assert_int_equal(count, expected_count);
     assert_memory_equal(ids, expected, count * sizeof *ids);
-    free(ids);
+    pln_free(ids);
 }
 
 static void control_tokens_in_plain_ranges_stay_text(void **state) {
@@ -119,7 +119,7 @@ static void refuses_bad_arguments(void **state) {
                      PLN_ERROR_ARGUMENT);
     assert_int_equal(pln_tokenizer_encode(*state, NULL, 0, NULL, &ids, &count), PLN_OK);
     assert_int_equal(count, 0);
-    free(ids);
+    pln_free(ids);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, load, unload)

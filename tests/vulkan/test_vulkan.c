@@ -316,9 +316,10 @@ static void only_a_cache_may_pass_the_largest_allocation(void **state) {
     for (int32_t pass = 0; pass < 2; pass++) {
         pln_graph *g = pln_graph_new(device);
         pln_value zero = pln_constant(g, PLN_I32, PLN_SHAPE(1), &(int32_t){0});
-        pln_rows rows = {
-            zero, zero,
-            pln_constant(g, PLN_I32, PLN_SHAPE(1, 1), &(int32_t){pass ? 100 : PAGES - 1})};
+        pln_rows rows = {.sequences = zero,
+                         .positions = zero,
+                         .page_tables = pln_constant(g, PLN_I32, PLN_SHAPE(1, 1),
+                                                     &(int32_t){pass ? 100 : PAGES - 1})};
         pln_value x = pln_constant(g, PLN_F32, PLN_SHAPE(1, 1, SIZE), value);
         if (pass == 0)
             pln_cache_write(g, cache, 0, rows, x, x);

@@ -27,7 +27,7 @@ void pln_cpu_release(pln_device *device, pln_memory *memory);
 void pln_cpu_drop_reserve(pln_reserve *reserve);
 
 /* measure.c */
-pln_status pln_cpu_measure(pln_device *device, pln_device_limits *limits);
+pln_status pln_cpu_measure(pln_device *device, pln_device_speed *speed);
 
 /* pack.c */
 size_t pln_cpu_weight_bytes(const pln_device *device, const pln_weight *weight);

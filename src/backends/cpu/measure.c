@@ -50,7 +50,7 @@ static void time_stage(pln_team *team, pln_stage stage, const trial *t, double *
     }
 }
 
-pln_status pln_cpu_measure(pln_device *device, pln_device_limits *limits) {
+pln_status pln_cpu_measure(pln_device *device, pln_device_speed *speed) {
     pln_cpu *cpu = device->state;
     uint64_t total_bytes, free_bytes;
     pln_host_memory(&total_bytes, &free_bytes);
@@ -64,14 +64,14 @@ pln_status pln_cpu_measure(pln_device *device, pln_device_limits *limits) {
     t.buffer = pln_pointer(memory.address);
     pln_team_run(cpu->team, &(pln_stage){fill_piece, &t, t.pieces}, 1);
 
-    limits->read_bytes_per_second = limits->copy_bytes_per_second = 0;
+    speed->read_bytes_per_second = speed->copy_bytes_per_second = 0;
     for (size_t i = 0; i < sizeof walks / sizeof *walks; i++) {
         t.walk = walks[i];
         time_stage(cpu->team, (pln_stage){read_piece, &t, t.pieces}, &t,
-                   &limits->read_bytes_per_second);
+                   &speed->read_bytes_per_second);
     }
     time_stage(cpu->team, (pln_stage){copy_piece, &t, t.pieces / 2}, &t,
-               &limits->copy_bytes_per_second);
+               &speed->copy_bytes_per_second);
     pln_cpu_release(device, &memory);
     return PLN_OK;
 }

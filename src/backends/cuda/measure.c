@@ -48,7 +48,7 @@ static pln_status best_rate(pln_cuda *cuda, const pln_memory *memory, stream_pas
     return status;
 }
 
-pln_status pln_cuda_measure(pln_device *device, pln_device_limits *limits) {
+pln_status pln_cuda_measure(pln_device *device, pln_device_speed *speed) {
     pln_memory memory;
     pln_status status = PLN_ERROR_MEMORY;
     for (size_t size = (size_t)4 << 30; status == PLN_ERROR_MEMORY && size >= 256 << 20; size /= 2)
@@ -58,9 +58,9 @@ pln_status pln_cuda_measure(pln_device *device, pln_device_limits *limits) {
     status = pln_cuda_fill(device, &memory, 0, 0x5a, memory.size);
     pln_cuda *cuda = pln_cuda_enter(device);
     if (status == PLN_OK)
-        status = best_rate(cuda, &memory, read_pass, &limits->read_bytes_per_second);
+        status = best_rate(cuda, &memory, read_pass, &speed->read_bytes_per_second);
     if (status == PLN_OK)
-        status = best_rate(cuda, &memory, copy_pass, &limits->copy_bytes_per_second);
+        status = best_rate(cuda, &memory, copy_pass, &speed->copy_bytes_per_second);
     pln_cuda_release(device, &memory);
     return pln_cuda_leave(status);
 }

@@ -73,7 +73,7 @@ void pln_cuda_locate_layer(const pln_cache *cache, int layer, pln_cuda_pages *pa
 void pln_cuda_locate_state(const pln_cache *cache, int layer, bool of_conv, pln_cuda_slots *slots);
 
 /* The members of pln_cuda_backend. */
-pln_status pln_cuda_measure(pln_device *device, pln_device_limits *limits);
+pln_status pln_cuda_measure(pln_device *device, pln_device_speed *speed);
 
 pln_status pln_cuda_allocate(pln_device *device, size_t size, pln_memory *memory);
 void pln_cuda_release(pln_device *device, pln_memory *memory);

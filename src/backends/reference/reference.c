@@ -61,8 +61,8 @@ static pln_status describe(pln_device *device, pln_device_info *info) {
     return PLN_OK;
 }
 
-static pln_status measure(pln_device *device, pln_device_limits *limits) {
-    (void)device, (void)limits;
+static pln_status measure(pln_device *device, pln_device_speed *speed) {
+    (void)device, (void)speed;
     return pln_fail(PLN_ERROR_UNSUPPORTED, "device reference has no speed limits to measure");
 }
 

@@ -52,7 +52,7 @@ static pln_status best_rate(pln_device *device, const pln_memory *memory, bool c
     return status;
 }
 
-pln_status pln_vk_measure(pln_device *device, pln_device_limits *limits) {
+pln_status pln_vk_measure(pln_device *device, pln_device_speed *speed) {
     const pln_vk *vk = device->state;
     pln_memory memory = {0};
     pln_status status = PLN_ERROR_MEMORY;
@@ -62,9 +62,9 @@ pln_status pln_vk_measure(pln_device *device, pln_device_limits *limits) {
     if (status == PLN_OK)
         status = pln_vk_fill(device, &memory, 0, 0x5a, memory.size);
     if (status == PLN_OK)
-        status = best_rate(device, &memory, false, &limits->read_bytes_per_second);
+        status = best_rate(device, &memory, false, &speed->read_bytes_per_second);
     if (status == PLN_OK)
-        status = best_rate(device, &memory, true, &limits->copy_bytes_per_second);
+        status = best_rate(device, &memory, true, &speed->copy_bytes_per_second);
     pln_vk_release(device, &memory);
     return status;
 }

@@ -193,6 +193,6 @@ pln_status pln_vk_wait(pln_plan *plan, int slot, pln_fault *fault);
 pln_status pln_vk_profile(pln_plan *plan, double *seconds);
 
 /* measure.c */
-pln_status pln_vk_measure(pln_device *device, pln_device_limits *limits);
+pln_status pln_vk_measure(pln_device *device, pln_device_speed *speed);
 
 #endif

@@ -2,9 +2,10 @@
  * computes it.
  *
  * An embedder holds the weights, the tokenizer and its compiled programs, and is for one thread at
- * a time. On one device and precision, a vector's bits depend on its own text alone. */
-#ifndef PLANISH_EMBED_H
-#define PLANISH_EMBED_H
+ * a time. The caller frees it. On one device and precision, a vector's bits depend on its own text
+ * alone. */
+#ifndef PLANISH_EMBEDDER_H
+#define PLANISH_EMBEDDER_H
 
 #include <planish/checkpoint.h>
 #include <planish/program.h>
@@ -34,7 +35,8 @@ typedef struct pln_embedder_options {
     pln_pooling pooling;
     pln_normalization normalization;
     int max_tokens; /* of a text, with [CLS] and [SEP]; by default the checkpoint's */
-    pln_warning_callback on_warning; /* called only while loading, on the caller's thread */
+    pln_progress_callback on_progress; /* both are called only while loading, on that thread */
+    pln_warning_callback on_warning;
     void *user;
     uint64_t reserved[8];
 } pln_embedder_options;
@@ -54,11 +56,16 @@ typedef struct pln_embedder_info {
 
 PLN_API pln_status pln_embedder_describe(const pln_embedder *embedder, pln_embedder_info *info);
 
+typedef struct pln_embedding_options {
+    size_t *token_counts; /* if set, receives each text's length before it is cut: [count] */
+    uint64_t reserved[7];
+} pln_embedding_options;
+
 /* Embeds NUL-terminated UTF-8 texts into `vectors` [count, dimensions]. Pass many at once: they run
- * in batches. A text is cut to max_tokens; unless `token_counts` is NULL, it receives each one's
- * length before that. */
+ * in batches. A text is cut to max_tokens. */
 PLN_API pln_status pln_embedder_embed(pln_embedder *embedder, const char *const *texts,
-                                      size_t count, float *vectors, size_t *token_counts);
+                                      size_t count, const pln_embedding_options *options,
+                                      float *vectors);
 
 /* The same for lists of from 1 to max_tokens ids, taken as they are. It needs no tokenizer. */
 PLN_API pln_status pln_embedder_embed_tokens(pln_embedder *embedder, const int32_t *const *tokens,
