@@ -35,8 +35,9 @@ typedef enum pln_status {
     PLN_ERROR_CANCELLED = 8,
 } pln_status;
 
-/* The library's version, as "major.minor.patch". */
+/* The running library's version, as a static "major.minor.patch" and as a PLN_VERSION_NUMBER. */
 PLN_API const char *pln_version(void);
+PLN_API int pln_version_number(void);
 
 /* Lends one line on the calling thread's latest failure, or "" before any. It is meant for people,
  * so its words may change. Read it straight after the call that failed: any later call on that

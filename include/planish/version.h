@@ -7,4 +7,8 @@
 #define PLN_VERSION_MINOR 1
 #define PLN_VERSION_PATCH 0
 
+/* One number that grows with each release: 1.2.3 is 1002003. */
+#define PLN_VERSION_NUMBER                                                                         \
+    (PLN_VERSION_MAJOR * 1000000 + PLN_VERSION_MINOR * 1000 + PLN_VERSION_PATCH)
+
 #endif

@@ -8,6 +8,10 @@ const char *pln_version(void) {
     return PLN_VERSION_TEXT;
 }
 
+int pln_version_number(void) {
+    return PLN_VERSION_NUMBER;
+}
+
 void pln_free(void *result) {
     free(result);
 }

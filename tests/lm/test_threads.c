@@ -28,7 +28,7 @@ static void digest(talk *t, const void *bytes, size_t size) {
 static bool take_piece(void *user, const pln_piece *piece) {
     talk *t = user;
     digest(t, &piece->token, sizeof piece->token);
-    digest(t, piece->text, piece->size);
+    digest(t, piece->text, piece->length);
     t->pieces++;
     return true;
 }
@@ -54,8 +54,8 @@ static pln_status take_turn(talk *t, pln_sequence *sequence, size_t message_coun
     pln_status status = pln_chat_encode(t->chat, messages, message_count, NULL, &ids, &count);
     digest(t, ids, count * sizeof *ids);
     if (!status)
-        status = pln_sequence_set_prompt(sequence, ids, count, NULL);
-    free(ids);
+        status = pln_sequence_set_prompt(sequence, ids, count, NULL, NULL);
+    pln_free(ids);
     return status ? status : pln_generate(sequence, &options, NULL);
 }
 

@@ -10,6 +10,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "backends/cpu/host.h"
 #include "core/threads.h"
@@ -40,6 +41,7 @@ struct pln_team {
     int64_t fault_task;
 
     int threads, started, spins;
+    pid_t process; /* the one that the helpers live in */
     atomic_bool is_closing;
     pthread_mutex_t turn, mutex;
     pthread_cond_t changed;
@@ -168,6 +170,41 @@ static void *help(void *argument) {
     }
 }
 
+/* Helpers block every signal, which leaves the host program's handlers to its own threads. */
+static int start_helpers(pln_team *team) {
+    pthread_attr_t attributes;
+    int error = pthread_attr_init(&attributes);
+    if (error)
+        return error;
+    (void)pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    while (!error && team->started + 1 < team->threads) {
+        member *helper = &team->members[team->started + 1];
+        helper->team = team;
+        error = pthread_create(&helper->thread, &attributes, help, helper);
+        team->started += !error;
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    pthread_attr_destroy(&attributes);
+    return error;
+}
+
+/* A forked child has none of the helpers, only the marks that they left while they waited. */
+static bool forget_helpers_if_forked(pln_team *team) {
+    pid_t process = getpid();
+    if (team->process == process)
+        return false;
+    team->process = process;
+    team->started = 0;
+    atomic_store(&team->sleepers.value, 0);
+    atomic_store(&team->helpers_inside.value, 0);
+    team->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    team->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    return true;
+}
+
 static bool is_parallel(const pln_stage *stages, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (stages[i].tasks > 1)
@@ -178,6 +215,8 @@ static bool is_parallel(const pln_stage *stages, size_t count) {
 
 pln_fault pln_team_run(pln_team *team, const pln_stage *stages, size_t count) {
     pthread_mutex_lock(&team->turn);
+    if (forget_helpers_if_forked(team))
+        (void)start_helpers(team); /* the caller does the share of any that cannot start */
     team->stages = stages;
     team->stage_count = count;
     team->fault = (pln_fault){0};
@@ -200,27 +239,6 @@ pln_fault pln_team_run(pln_team *team, const pln_stage *stages, size_t count) {
     return fault;
 }
 
-/* Helpers block every signal, which leaves the host program's handlers to its own threads. */
-static int start_helpers(pln_team *team) {
-    pthread_attr_t attributes;
-    int error = pthread_attr_init(&attributes);
-    if (error)
-        return error;
-    (void)pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    while (!error && team->started + 1 < team->threads) {
-        member *helper = &team->members[team->started + 1];
-        helper->team = team;
-        error = pthread_create(&helper->thread, &attributes, help, helper);
-        team->started += !error;
-    }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    pthread_attr_destroy(&attributes);
-    return error;
-}
-
 pln_status pln_team_new(int threads, pln_team **team) {
     *team = NULL;
     size_t size = sizeof(pln_team) + (size_t)threads * sizeof(member);
@@ -229,6 +247,7 @@ pln_status pln_team_new(int threads, pln_team **team) {
         return pln_fail(PLN_ERROR_MEMORY, "cpu: out of memory for %d threads", threads);
     memset(made, 0, size);
     made->threads = threads;
+    made->process = getpid();
     made->spins = threads <= pln_available_cores() ? SPINS : 0;
     made->turn = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     made->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
@@ -246,6 +265,7 @@ pln_status pln_team_new(int threads, pln_team **team) {
 void pln_team_free(pln_team *team) {
     if (!team)
         return;
+    forget_helpers_if_forked(team);
     atomic_store(&team->is_closing, true);
     atomic_fetch_add(&team->epoch.value, 1);
     wake_sleepers(team);
