@@ -1,5 +1,5 @@
 # libplanish-lm: checkpoints, text, images, models and the engine, on libplanish's public headers.
-set(lm_modules json-c libpcre2-8 libutf8proc libjpeg libpng libwebp libwebpdemux)
+set(lm_modules libpcre2-8 libutf8proc libjpeg libpng libwebp libwebpdemux)
 find_package(PkgConfig)
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(PLANISH_LM_NEEDS IMPORTED_TARGET ${lm_modules})

@@ -39,15 +39,15 @@ static pln_status add_end_token(pln_model *model, int64_t token) {
 }
 
 /* eos_token_id is one id or a list. */
-static pln_status add_listed_end_tokens(pln_model *model, const json_object *config) {
-    json_object *ids = pln_json_get(config, "eos_token_id");
-    bool is_list = json_object_is_type(ids, json_type_array);
+static pln_status add_listed_end_tokens(pln_model *model, const pln_json *config) {
+    pln_json *ids = pln_json_get(config, "eos_token_id");
+    bool is_list = pln_json_is(ids, PLN_JSON_ARRAY);
     size_t count = is_list ? pln_json_length(ids) : ids != NULL;
     pln_status status = PLN_OK;
     for (size_t i = 0; i < count && !status; i++) {
-        json_object *id = is_list ? json_object_array_get_idx(ids, i) : ids;
-        status = json_object_is_type(id, json_type_int)
-                     ? add_end_token(model, json_object_get_int64(id))
+        pln_json *id = is_list ? pln_json_at(ids, i) : ids;
+        status = pln_json_is(id, PLN_JSON_INTEGER)
+                     ? add_end_token(model, pln_json_as_integer(id))
                      : pln_fail(PLN_ERROR_FORMAT, "eos_token_id must be an id or a list of ids");
     }
     return status;
@@ -56,7 +56,7 @@ static pln_status add_listed_end_tokens(pln_model *model, const json_object *con
 /* A checkpoint's files often disagree on what ends a turn, so every one of them counts. */
 static pln_status collect_end_tokens(pln_model *model, const pln_checkpoint *checkpoint) {
     static const pln_token_role roles[] = {PLN_TOKEN_EOS, PLN_TOKEN_EOT, PLN_TOKEN_EOM};
-    const json_object *config = pln_checkpoint_config_json(checkpoint);
+    const pln_json *config = pln_checkpoint_config_json(checkpoint);
     pln_status status = add_listed_end_tokens(model, config);
     if (!status)
         status = add_listed_end_tokens(model, pln_json_object(config, "text_config"));
@@ -72,7 +72,7 @@ static pln_status collect_end_tokens(pln_model *model, const pln_checkpoint *che
 
 /* The fallbacks are transformers', except that a temperature with no do_sample beside it, as GGUF
  * and MLX write them, asks for sampling. */
-static pln_status read_sampling(const json_object *generation, pln_sampling *sampling) {
+static pln_status read_sampling(const pln_json *generation, pln_sampling *sampling) {
     pln_status status = PLN_OK;
     pln_config config = {generation, &status};
     sampling->repeat_penalty = (float)pln_config_number(config, "repetition_penalty", 0);

@@ -19,7 +19,7 @@ pln_status pln_checkpoint_read_file(const pln_checkpoint *checkpoint, const char
 }
 
 pln_status pln_checkpoint_read_json(const pln_checkpoint *checkpoint, const char *name,
-                                    size_t limit, json_object **json) {
+                                    size_t limit, pln_json **json) {
     *json = NULL;
     if (!checkpoint->folder)
         return PLN_OK;
@@ -160,8 +160,8 @@ void pln_checkpoint_free(pln_checkpoint *checkpoint) {
         return;
     for (size_t i = 0; i < checkpoint->file_count; i++)
         pln_file_close(&checkpoint->files[i]);
-    json_object_put(checkpoint->config);
-    json_object_put(checkpoint->generation);
+    pln_json_free(checkpoint->config);
+    pln_json_free(checkpoint->generation);
     void **blocks = (void **)checkpoint->allocations.data;
     for (size_t i = 0; i < checkpoint->allocations.size / sizeof *blocks; i++)
         free(blocks[i]);

@@ -13,8 +13,8 @@ const char *pln_checkpoint_path(const pln_checkpoint *checkpoint);
 /* Parsed objects that the checkpoint owns. Threads share them, so only read them: taking a
  * reference or serialising one writes to it. For GGUF, the config has the bos, eos and pad ids, and
  * the generation config has every id that ends a turn, in eos_token_id. */
-json_object *pln_checkpoint_config_json(const pln_checkpoint *checkpoint);
-json_object *pln_checkpoint_generation_json(const pln_checkpoint *checkpoint); /* or NULL */
+pln_json *pln_checkpoint_config_json(const pln_checkpoint *checkpoint);
+pln_json *pln_checkpoint_generation_json(const pln_checkpoint *checkpoint); /* or NULL */
 
 /* Reads a file that lies beside the weights, such as "tokenizer.json", into an empty buffer that
  * the caller frees. If there is no such file, as with every GGUF checkpoint, this succeeds and
@@ -24,7 +24,7 @@ pln_status pln_checkpoint_read_file(const pln_checkpoint *checkpoint, const char
 
 /* The same, parsed. The caller releases *json, which is NULL if there is no such file. */
 pln_status pln_checkpoint_read_json(const pln_checkpoint *checkpoint, const char *name,
-                                    size_t limit, json_object **json);
+                                    size_t limit, pln_json **json);
 
 /* Of every `period` rows, the `count` from `first` on. */
 typedef struct pln_row_runs {

@@ -20,6 +20,13 @@ const char *pln_checkpoint_copy_text(pln_checkpoint *checkpoint, const char *tex
     return pln_checkpoint_own(checkpoint, strdup(text));
 }
 
+const char *pln_checkpoint_copy_json(pln_checkpoint *checkpoint, const pln_json *value) {
+    pln_buffer text = {0};
+    if (pln_json_write(value, &text) != PLN_OK)
+        pln_buffer_free(&text);
+    return pln_checkpoint_own(checkpoint, text.data);
+}
+
 pln_status pln_checkpoint_make_files(pln_checkpoint *checkpoint, size_t count) {
     if (count == 0 || count > PLN_MAX_FILES)
         return pln_fail(PLN_ERROR_LIMIT, "%s: the weights are in %zu files, and the limit is %d",
@@ -143,8 +150,8 @@ const char *pln_checkpoint_config(const pln_checkpoint *checkpoint) {
 }
 
 /* The member that a path such as "text_config.hidden_size" names, or NULL. */
-static json_object *find_setting(const pln_checkpoint *checkpoint, const char *path) {
-    json_object *found = checkpoint && path ? checkpoint->config : NULL;
+static pln_json *find_setting(const pln_checkpoint *checkpoint, const char *path) {
+    pln_json *found = checkpoint && path ? checkpoint->config : NULL;
     while (found) {
         char key[PLN_MAX_NAME_BYTES];
         size_t length = strcspn(path, ".");
@@ -162,24 +169,23 @@ static json_object *find_setting(const pln_checkpoint *checkpoint, const char *p
 
 double pln_checkpoint_config_number(const pln_checkpoint *checkpoint, const char *key,
                                     double fallback) {
-    json_object *setting = find_setting(checkpoint, key);
-    json_type type = json_object_get_type(setting);
-    bool is_number = type == json_type_int || type == json_type_double || type == json_type_boolean;
-    return is_number ? json_object_get_double(setting) : fallback;
+    pln_json *setting = find_setting(checkpoint, key);
+    pln_json_kind kind = pln_json_kind_of(setting);
+    bool is_number = kind == PLN_JSON_INTEGER || kind == PLN_JSON_REAL || kind == PLN_JSON_BOOL;
+    return is_number ? pln_json_as_number(setting) : fallback;
 }
 
 const char *pln_checkpoint_config_string(const pln_checkpoint *checkpoint, const char *key,
                                          const char *fallback) {
-    json_object *setting = find_setting(checkpoint, key);
-    return json_object_is_type(setting, json_type_string) ? json_object_get_string(setting)
-                                                          : fallback;
+    const char *text = pln_json_as_text(find_setting(checkpoint, key));
+    return text ? text : fallback;
 }
 
-json_object *pln_checkpoint_config_json(const pln_checkpoint *checkpoint) {
+pln_json *pln_checkpoint_config_json(const pln_checkpoint *checkpoint) {
     return checkpoint->config;
 }
 
-json_object *pln_checkpoint_generation_json(const pln_checkpoint *checkpoint) {
+pln_json *pln_checkpoint_generation_json(const pln_checkpoint *checkpoint) {
     return checkpoint->generation;
 }
 

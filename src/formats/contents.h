@@ -60,7 +60,7 @@ struct pln_checkpoint {
     const char *folder; /* of the companion files; NULL for GGUF */
     const char *format;
     const char *config_text;
-    json_object *config, *generation;
+    pln_json *config, *generation;
     pln_file *files;
     size_t file_count;
     size_t header_bytes;         /* of the files read so far, which share one limit */
@@ -82,6 +82,7 @@ static inline pln_stored_tensor *pln_stored_tensors(const pln_checkpoint *checkp
  * over a block from malloc, or NULL, even when it fails. */
 void *pln_checkpoint_own(pln_checkpoint *checkpoint, void *block);
 const char *pln_checkpoint_copy_text(pln_checkpoint *checkpoint, const char *text);
+const char *pln_checkpoint_copy_json(pln_checkpoint *checkpoint, const pln_json *value);
 
 /* Makes `count` files that are not yet open. Called once. */
 pln_status pln_checkpoint_make_files(pln_checkpoint *checkpoint, size_t count);

@@ -32,7 +32,7 @@ const pln_gguf_value *pln_gguf_find(const pln_buffer *keys, const char *key);
 
 /* An element as JSON, in *json; NULL if it is a string. A float gets the fewest digits
  * that name it, so that an epsilon of 1e-5 reads as it did in the config that it came from. */
-pln_status pln_gguf_number_json(const pln_gguf_value *value, size_t index, json_object **json);
+pln_status pln_gguf_number_json(const pln_gguf_value *value, size_t index, pln_json **json);
 
 /* Gives the checkpoint Hugging Face's config, tensor names and row order. The tensors must be
  * sorted, and need sorting again. */

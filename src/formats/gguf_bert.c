@@ -51,7 +51,7 @@ static pln_status add_row_count(pln_checkpoint *checkpoint, const char *name, co
     pln_shape *shape = &table->info.shape;
     if (shape->rank == 1) /* some writers drop the axis of a table that has one row */
         *shape = PLN_SHAPE(1, shape->dims[0]);
-    return pln_json_set(checkpoint->config, key, json_object_new_int64(shape->dims[0]));
+    return pln_json_set(checkpoint->config, key, pln_json_new_integer(shape->dims[0]));
 }
 
 static pln_status add_settings(pln_checkpoint *checkpoint) {
@@ -61,10 +61,10 @@ static pln_status add_settings(pln_checkpoint *checkpoint) {
     if (pooling) {
         bool is_known = (uint64_t)pooling < sizeof poolings / sizeof *poolings;
         PLN_TRY(pln_json_set(checkpoint->config, "pooling_mode",
-                             json_object_new_string(is_known ? poolings[pooling] : "unknown")));
+                             pln_json_new_string(is_known ? poolings[pooling] : "unknown")));
     }
     const pln_gguf_value *key = pln_checkpoint_key(checkpoint, "bert.attention.layer_norm_epsilon");
-    json_object *eps = NULL;
+    pln_json *eps = NULL;
     if (pln_gguf_count(key) == 1)
         PLN_TRY(pln_gguf_number_json(key, 0, &eps));
     if (eps)

@@ -2,7 +2,6 @@
 #include "formats/gguf.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -105,12 +104,11 @@ static const char *describe_value(pln_checkpoint *checkpoint, const pln_gguf_val
     if (value->type->kind == STRING)
         return value->data;
 
-    json_object *number;
+    pln_json *number;
     if (pln_gguf_number_json(value, 0, &number) != PLN_OK)
         return NULL;
-    const char *text = json_object_to_json_string(number);
-    text = text ? pln_checkpoint_copy_text(checkpoint, text) : NULL;
-    json_object_put(number);
+    const char *text = pln_checkpoint_copy_json(checkpoint, number);
+    pln_json_free(number);
     return text;
 }
 
@@ -204,36 +202,15 @@ const char *pln_gguf_string(const pln_gguf_value *value, size_t index, size_t *l
     return value->data + value->starts[index];
 }
 
-static json_object *short_float_json(double number, bool single) {
-    if (!isfinite(number))
-        return json_object_new_double(number);
-    char local[48], text[48];
-    for (int digits = 7; digits <= 17; digits++) {
-        (void)snprintf(local, sizeof local, "%.*g", digits, number);
-        if (single ? strtof(local, NULL) == (float)number : strtod(local, NULL) == number)
-            break;
-    }
-    /* Those two agree on the host's decimal mark, which may be several bytes long. */
-    size_t length = 0;
-    for (const char *c = local; *c; c++) {
-        if (strchr("0123456789e+-", *c))
-            text[length++] = *c;
-        else if (length > 0 && text[length - 1] != '.')
-            text[length++] = '.';
-    }
-    text[length] = '\0';
-    return json_object_new_double_s(strtod(local, NULL), text);
-}
-
-pln_status pln_gguf_number_json(const pln_gguf_value *value, size_t index, json_object **json) {
+pln_status pln_gguf_number_json(const pln_gguf_value *value, size_t index, pln_json **json) {
     int64_t integer;
     double number;
     *json = NULL;
     if (pln_gguf_integer(value, index, &integer))
-        *json = strcmp(value->type->name, "bool") == 0 ? json_object_new_boolean(integer != 0)
-                                                       : json_object_new_int64(integer);
+        *json = strcmp(value->type->name, "bool") == 0 ? pln_json_new_bool(integer != 0)
+                                                       : pln_json_new_integer(integer);
     else if (pln_gguf_number(value, index, &number))
-        *json = short_float_json(number, value->type->size == sizeof(float));
+        *json = pln_json_new_real(number, value->type->size == sizeof(float));
     else
         return PLN_OK;
     return *json ? PLN_OK : pln_out_of_memory();

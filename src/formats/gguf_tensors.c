@@ -85,15 +85,14 @@ static bool has_stem(tensor_name name, const char *stem) {
 
 /* 0 if the config has no such positive size. */
 static int64_t setting(const translation *t, const char *key) {
-    json_object *value = pln_json_get(t->checkpoint->config, key);
-    int32_t size = json_object_is_type(value, json_type_int) ? json_object_get_int(value) : 0;
+    pln_json *value = pln_json_get(t->checkpoint->config, key);
+    int32_t size = pln_json_is(value, PLN_JSON_INTEGER) ? pln_json_as_int(value) : 0;
     return size > 0 ? size : 0;
 }
 
 static bool is_recurrent(const translation *t, long layer) {
-    const json_object *types = pln_json_array(t->checkpoint->config, "layer_types");
-    const char *type =
-        types ? json_object_get_string(json_object_array_get_idx(types, (size_t)layer)) : NULL;
+    const pln_json *types = pln_json_array(t->checkpoint->config, "layer_types");
+    const char *type = pln_json_as_text(pln_json_at(types, (size_t)layer));
     return type && strcmp(type, "linear_attention") == 0;
 }
 

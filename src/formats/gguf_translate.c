@@ -73,12 +73,12 @@ static const pln_gguf_value *find_key(const pln_checkpoint *checkpoint, const ch
 
 /* Copies the keys that hold one number. A list, with a number for each layer, is left out. */
 static pln_status copy_numbers(const pln_checkpoint *checkpoint, const char *prefix,
-                               const pln_renaming *names, size_t count, json_object *target) {
+                               const pln_renaming *names, size_t count, pln_json *target) {
     for (size_t i = 0; i < count; i++) {
         const pln_gguf_value *value = find_key(checkpoint, prefix, names[i].from);
         if (pln_gguf_count(value) != 1)
             continue;
-        json_object *number;
+        pln_json *number;
         pln_status status = pln_gguf_number_json(value, 0, &number);
         if (status == PLN_OK)
             status = number ? pln_json_set(target, names[i].to, number)
@@ -98,17 +98,17 @@ static pln_status add_rope_scaling(pln_checkpoint *checkpoint, const char *prefi
     if (type ? strcmp(type, "none") == 0 : factor == 0)
         return PLN_OK;
 
-    json_object *scaling = json_object_new_object();
+    pln_json *scaling = pln_json_new_object();
     pln_status status = pln_json_set(checkpoint->config, "rope_scaling", scaling);
     if (status == PLN_OK)
-        status = pln_json_set(scaling, "rope_type", json_object_new_string(type ? type : "linear"));
+        status = pln_json_set(scaling, "rope_type", pln_json_new_string(type ? type : "linear"));
     if (status == PLN_OK)
         status = copy_numbers(checkpoint, prefix, ROPE_SETTINGS, COUNT(ROPE_SETTINGS), scaling);
     return status;
 }
 
 /* *size stays 0 if the config does not tell. */
-static pln_status find_head_size(const json_object *config, int64_t *size) {
+static pln_status find_head_size(const pln_json *config, int64_t *size) {
     int64_t hidden = 0, heads = 0;
     pln_status status = pln_json_get_integer(config, "hidden_size", 1, INT32_MAX, &hidden);
     if (status == PLN_OK)
@@ -117,18 +117,18 @@ static pln_status find_head_size(const json_object *config, int64_t *size) {
     return status == PLN_OK ? pln_json_get_integer(config, "head_dim", 1, INT32_MAX, size) : status;
 }
 
-static pln_status set_flag(json_object *config, const char *key, bool value) {
-    return pln_json_set(config, key, json_object_new_boolean(value));
+static pln_status set_flag(pln_json *config, const char *key, bool value) {
+    return pln_json_set(config, key, pln_json_new_bool(value));
 }
 
 /* Settings that GGUF leaves to be seen from the tensors. */
 static pln_status add_implied_settings(pln_checkpoint *checkpoint) {
-    json_object *config = checkpoint->config;
+    pln_json *config = checkpoint->config;
     const pln_tensor_info *table = pln_checkpoint_find(checkpoint, "token_embd.weight");
     pln_status status =
         set_flag(config, "tie_word_embeddings", !pln_checkpoint_find(checkpoint, "output.weight"));
     if (status == PLN_OK && table)
-        status = pln_json_set(config, "vocab_size", json_object_new_int64(table->shape.dims[0]));
+        status = pln_json_set(config, "vocab_size", pln_json_new_integer(table->shape.dims[0]));
     if (status == PLN_OK && pln_checkpoint_find(checkpoint, "blk.0.attn_output.bias"))
         status = set_flag(config, "attention_bias", true);
     if (status == PLN_OK && pln_checkpoint_find(checkpoint, "blk.0.ffn_up.bias"))
@@ -142,7 +142,7 @@ static pln_status add_rotary_share(pln_checkpoint *checkpoint, const char *prefi
         !pln_gguf_integer(find_key(checkpoint, prefix, "rope.dimension_count"), 0, &rotated))
         return PLN_OK;
     return pln_json_set(checkpoint->config, "partial_rotary_factor",
-                        json_object_new_double((double)rotated / (double)head));
+                        pln_json_new_real((double)rotated / (double)head, false));
 }
 
 /* 0 for a key that is absent or is no positive 32-bit integer. */
@@ -152,19 +152,19 @@ static int64_t find_size(const pln_checkpoint *checkpoint, const char *prefix, c
     return size > 0 && size <= INT32_MAX ? size : 0;
 }
 
-static pln_status set_size(json_object *config, const char *key, int64_t value) {
-    return pln_json_set(config, key, json_object_new_int64(value));
+static pln_status set_size(pln_json *config, const char *key, int64_t value) {
+    return pln_json_set(config, key, pln_json_new_integer(value));
 }
 
 /* Layers have the `usual` type where `flags` says so, or else all but every `interval`th. */
-static pln_status add_layer_types(json_object *config, int64_t layers, const char *usual,
+static pln_status add_layer_types(pln_json *config, int64_t layers, const char *usual,
                                   const pln_gguf_value *flags, int64_t interval) {
-    json_object *types = json_object_new_array();
+    pln_json *types = pln_json_new_array();
     PLN_TRY(pln_json_set(config, "layer_types", types));
     for (int64_t i = 0; i < layers && i < MAX_LAYERS; i++) {
         int64_t is_usual = (i + 1) % interval;
         pln_gguf_integer(flags, (size_t)i, &is_usual);
-        PLN_TRY(pln_json_push(types, json_object_new_string(is_usual ? usual : "full_attention")));
+        PLN_TRY(pln_json_push(types, pln_json_new_string(is_usual ? usual : "full_attention")));
     }
     return PLN_OK;
 }
@@ -177,7 +177,7 @@ static pln_status add_qwen3_moe_settings(pln_checkpoint *checkpoint, const char 
 
 /* No key holds the scale of the scores. It follows from the head size, except in the 27B model. */
 static pln_status add_gemma_settings(pln_checkpoint *checkpoint, const char *prefix) {
-    json_object *config = checkpoint->config;
+    pln_json *config = checkpoint->config;
     int64_t layers = find_size(checkpoint, prefix, "block_count");
     int64_t heads = find_size(checkpoint, prefix, "attention.head_count");
     int64_t scalar = find_size(checkpoint, prefix, "attention.key_length");
@@ -201,7 +201,7 @@ static pln_status add_gemma_settings(pln_checkpoint *checkpoint, const char *pre
 /* The converter tiles the value heads, and with them out_proj's columns. Those cannot be put back
  * across quantised blocks, so every tensor keeps that order and the config says so. */
 static pln_status add_qwen3_5_settings(pln_checkpoint *checkpoint, const char *prefix) {
-    json_object *config = checkpoint->config;
+    pln_json *config = checkpoint->config;
     int64_t layers = find_size(checkpoint, prefix, "block_count") -
                      find_size(checkpoint, prefix, "nextn_predict_layers");
     int64_t heads = find_size(checkpoint, prefix, "ssm.time_step_rank");
@@ -245,20 +245,20 @@ static pln_status translate_model(pln_checkpoint *checkpoint, const pln_architec
 }
 
 static pln_status make_generation_config(pln_checkpoint *checkpoint) {
-    json_object *generation = checkpoint->generation = json_object_new_object();
+    pln_json *generation = checkpoint->generation = pln_json_new_object();
     if (!generation)
         return pln_out_of_memory();
-    json_object *ends = json_object_new_array();
+    pln_json *ends = pln_json_new_array();
     pln_status status = pln_json_set(generation, "eos_token_id", ends);
     for (size_t i = 0; status == PLN_OK && i < COUNT(TURN_ENDS); i++) {
         int64_t id;
         if (pln_gguf_integer(find_key(checkpoint, "tokenizer.ggml", TURN_ENDS[i]), 0, &id))
-            status = pln_json_push(ends, json_object_new_int64(id));
+            status = pln_json_push(ends, pln_json_new_integer(id));
     }
     if (status == PLN_OK)
         status =
             copy_numbers(checkpoint, "general.sampling", SAMPLING, COUNT(SAMPLING), generation);
-    if (status == PLN_OK && json_object_object_length(generation) > 1)
+    if (status == PLN_OK && pln_json_member_count(generation) > 1)
         status = set_flag(generation, "do_sample", true);
     return status;
 }
@@ -285,13 +285,13 @@ pln_status pln_gguf_translate(pln_checkpoint *checkpoint) {
         pln_gguf_string(pln_checkpoint_key(checkpoint, "general.architecture"), 0, NULL);
     if (!name)
         return pln_fail(PLN_ERROR_FORMAT, "general.architecture is missing, or is not a string");
-    json_object *config = checkpoint->config = json_object_new_object();
+    pln_json *config = checkpoint->config = pln_json_new_object();
     if (!config)
         return pln_out_of_memory();
 
     const pln_architecture *known = find_architecture(name);
     pln_status status =
-        pln_json_set(config, "model_type", json_object_new_string(model_type(checkpoint, name)));
+        pln_json_set(config, "model_type", pln_json_new_string(model_type(checkpoint, name)));
     if (status == PLN_OK)
         status = copy_numbers(checkpoint, name, SETTINGS, COUNT(SETTINGS), config);
     if (status == PLN_OK)
@@ -307,8 +307,6 @@ pln_status pln_gguf_translate(pln_checkpoint *checkpoint) {
     if (status != PLN_OK)
         return status;
 
-    const char *text =
-        json_object_to_json_string_ext(config, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED);
-    checkpoint->config_text = text ? pln_checkpoint_copy_text(checkpoint, text) : NULL;
+    checkpoint->config_text = pln_checkpoint_copy_json(checkpoint, config);
     return checkpoint->config_text ? PLN_OK : pln_out_of_memory();
 }

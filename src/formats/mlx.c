@@ -24,13 +24,13 @@ typedef struct mlx_layer {
     pln_stored_tensor *codes, *scales, *biases;
 } mlx_layer;
 
-static json_object *find_section(const json_object *config, const char *key) {
-    json_object *section = pln_json_object(config, key);
+static pln_json *find_section(const pln_json *config, const char *key) {
+    pln_json *section = pln_json_object(config, key);
     return section ? section : pln_json_object(pln_json_object(config, "text_config"), key);
 }
 
 /* *settings is NULL for a model that is not quantised. */
-static pln_status find_settings(const json_object *config, const json_object **settings) {
+static pln_status find_settings(const pln_json *config, const pln_json **settings) {
     *settings = find_section(config, "quantization");
     if (*settings)
         return PLN_OK;
@@ -62,7 +62,7 @@ static bool mode_allows(const mlx_mode *mode, int64_t bits, int64_t group) {
 }
 
 /* As in mlx-lm, a layer's own settings replace the model's whole, and inherit nothing. */
-static pln_status apply_settings(pln_checkpoint *checkpoint, const json_object *settings,
+static pln_status apply_settings(pln_checkpoint *checkpoint, const pln_json *settings,
                                  pln_tensor_info *info) {
     const char *name = MODES[0].name;
     pln_status status = pln_json_get_string(settings, "mode", &name);
@@ -140,14 +140,14 @@ static pln_place take_part(pln_stored_tensor *weight, pln_stored_tensor *part) {
     return place;
 }
 
-static pln_status join_layer(pln_checkpoint *checkpoint, const json_object *settings,
+static pln_status join_layer(pln_checkpoint *checkpoint, const pln_json *settings,
                              const mlx_layer *layer) {
     if (!layer->scales)
         return pln_fail(PLN_ERROR_FORMAT, "the weight is packed, but has no scales");
     if (!settings)
         return pln_fail(PLN_ERROR_FORMAT,
                         "the weight is packed, but config.json has no quantization settings");
-    const json_object *own = pln_json_object(settings, layer->name);
+    const pln_json *own = pln_json_object(settings, layer->name);
     pln_stored_tensor *weight = layer->codes;
     pln_status status = apply_settings(checkpoint, own ? own : settings, &weight->info);
     if (status == PLN_OK)
@@ -171,7 +171,7 @@ static pln_stored_tensor *find_part(const pln_checkpoint *checkpoint, const mlx_
     return pln_checkpoint_find_stored(checkpoint, name);
 }
 
-static pln_status join_if_packed(pln_checkpoint *checkpoint, const json_object *settings,
+static pln_status join_if_packed(pln_checkpoint *checkpoint, const pln_json *settings,
                                  pln_stored_tensor *tensor) {
     const pln_tensor_info *info = &tensor->info;
     if (pln_ends_with(info->name, ".qweight"))
@@ -191,7 +191,7 @@ static pln_status join_if_packed(pln_checkpoint *checkpoint, const json_object *
 pln_status pln_mlx_join_weights(pln_checkpoint *checkpoint) {
     pln_stored_tensor *tensors = pln_stored_tensors(checkpoint);
     size_t count = pln_checkpoint_tensor_count(checkpoint);
-    const json_object *settings;
+    const pln_json *settings;
     pln_status status = find_settings(checkpoint->config, &settings);
     for (size_t i = 0; status == PLN_OK && i < count; i++)
         status = join_if_packed(checkpoint, settings, &tensors[i]);

@@ -41,20 +41,20 @@ static const element_type *find_type(const char *stored) {
 }
 
 /* Reads a list of at most PLN_MAX_RANK integers, none negative. */
-static bool read_sizes(const json_object *list, pln_shape *sizes) {
+static bool read_sizes(const pln_json *list, pln_shape *sizes) {
     if (!list || pln_json_length(list) > PLN_MAX_RANK)
         return false;
     sizes->rank = (int)pln_json_length(list);
     for (int i = 0; i < sizes->rank; i++) {
-        const json_object *size = json_object_array_get_idx(list, (size_t)i);
-        if (!json_object_is_type(size, json_type_int) || json_object_get_int64(size) < 0)
+        const pln_json *size = pln_json_at(list, (size_t)i);
+        if (!pln_json_is(size, PLN_JSON_INTEGER) || pln_json_as_integer(size) < 0)
             return false;
-        sizes->dims[i] = json_object_get_int64(size);
+        sizes->dims[i] = pln_json_as_integer(size);
     }
     return true;
 }
 
-static pln_status describe_tensor(const json_object *entry, pln_stored_tensor *tensor) {
+static pln_status describe_tensor(const pln_json *entry, pln_stored_tensor *tensor) {
     const char *dtype = pln_json_string(entry, "dtype");
     if (!dtype)
         return pln_fail(PLN_ERROR_FORMAT, "dtype must be a string");
@@ -85,7 +85,7 @@ static pln_status describe_tensor(const json_object *entry, pln_stored_tensor *t
 }
 
 static pln_status add_tensor(pln_checkpoint *checkpoint, const pln_file *file, const char *name,
-                             const json_object *entry) {
+                             const pln_json *entry) {
     if (strlen(name) > PLN_MAX_NAME_BYTES)
         return pln_fail(PLN_ERROR_LIMIT, "a tensor's name is longer than %d bytes",
                         PLN_MAX_NAME_BYTES);
@@ -97,32 +97,30 @@ static pln_status add_tensor(pln_checkpoint *checkpoint, const pln_file *file, c
     return tensor.info.name ? pln_checkpoint_add_tensor(checkpoint, &tensor) : PLN_ERROR_MEMORY;
 }
 
-static pln_status add_metadata(pln_checkpoint *checkpoint, json_object *metadata) {
-    if (!json_object_is_type(metadata, json_type_object))
-        return PLN_OK;
-    json_object_iter entry;
-    json_object_object_foreachC (metadata, entry) {
-        if (!json_object_is_type(entry.val, json_type_string))
+static pln_status add_metadata(pln_checkpoint *checkpoint, pln_json *metadata) {
+    for (size_t i = 0; i < pln_json_member_count(metadata); i++) {
+        const char *value = pln_json_as_text(pln_json_at(metadata, i));
+        if (!value)
             continue;
         pln_status status = pln_checkpoint_add_metadata(
-            checkpoint, pln_checkpoint_copy_text(checkpoint, entry.key),
-            pln_checkpoint_copy_text(checkpoint, json_object_get_string(entry.val)));
+            checkpoint, pln_checkpoint_copy_text(checkpoint, pln_json_key_at(metadata, i)),
+            pln_checkpoint_copy_text(checkpoint, value));
         if (status != PLN_OK)
             return status;
     }
     return PLN_OK;
 }
 
-static pln_status add_entries(pln_checkpoint *checkpoint, const pln_file *file, json_object *header,
+static pln_status add_entries(pln_checkpoint *checkpoint, const pln_file *file, pln_json *header,
                               uint64_t data_start) {
     size_t first = pln_checkpoint_tensor_count(checkpoint);
-    json_object_iter entry;
-    json_object_object_foreachC (header, entry) {
+    for (size_t i = 0; i < pln_json_member_count(header); i++) {
+        const char *name = pln_json_key_at(header, i);
         pln_status status = PLN_OK;
-        if (strcmp(entry.key, "__metadata__") != 0)
-            status = add_tensor(checkpoint, file, entry.key, entry.val);
+        if (strcmp(name, "__metadata__") != 0)
+            status = add_tensor(checkpoint, file, name, pln_json_at(header, i));
         else if (file == checkpoint->files)
-            status = add_metadata(checkpoint, entry.val);
+            status = add_metadata(checkpoint, pln_json_at(header, i));
         if (status != PLN_OK)
             return status;
     }
@@ -153,7 +151,7 @@ static pln_status read_header_size(pln_checkpoint *checkpoint, const pln_file *f
 pln_status pln_safetensors_read(pln_checkpoint *checkpoint, const pln_file *file) {
     uint64_t size = 0;
     pln_buffer text = {0};
-    json_object *header = NULL;
+    pln_json *header = NULL;
     pln_status status = read_header_size(checkpoint, file, &size);
     if (status == PLN_OK)
         status = pln_buffer_reserve(&text, (size_t)size);
@@ -167,6 +165,6 @@ pln_status pln_safetensors_read(pln_checkpoint *checkpoint, const pln_file *file
     if (status == PLN_OK)
         status =
             pln_in_context(add_entries(checkpoint, file, header, sizeof size + size), file->path);
-    json_object_put(header);
+    pln_json_free(header);
     return status;
 }

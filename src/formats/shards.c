@@ -25,18 +25,18 @@ static pln_status add_name(shard_names *shards, const char *name) {
     return PLN_OK;
 }
 
-static pln_status names_from_index(const json_object *index, shard_names *shards) {
-    json_object *map = pln_json_object(index, "weight_map");
-    if (!map || json_object_object_length(map) == 0)
+static pln_status names_from_index(const pln_json *index, shard_names *shards) {
+    pln_json *map = pln_json_object(index, "weight_map");
+    if (pln_json_member_count(map) == 0)
         return pln_fail(PLN_ERROR_FORMAT, "weight_map is missing or empty");
-    if (json_object_object_length(map) > PLN_MAX_TENSORS)
+    if (pln_json_member_count(map) > PLN_MAX_TENSORS)
         return pln_fail(PLN_ERROR_LIMIT, "there are more than %d tensors", PLN_MAX_TENSORS);
 
-    json_object_iter entry;
-    json_object_object_foreachC (map, entry) {
-        if (!json_object_is_type(entry.val, json_type_string))
-            return pln_fail(PLN_ERROR_FORMAT, "the shard of %s is not a string", entry.key);
-        const char *name = json_object_get_string(entry.val);
+    for (size_t i = 0; i < pln_json_member_count(map); i++) {
+        const char *name = pln_json_as_text(pln_json_at(map, i));
+        if (!name)
+            return pln_fail(PLN_ERROR_FORMAT, "the shard of %s is not a string",
+                            pln_json_key_at(map, i));
         if (strpbrk(name, "/\\") || !pln_ends_with(name, SUFFIX))
             return pln_fail(PLN_ERROR_FORMAT,
                             "shard \"%s\" is not the name of a safetensors file in this folder",
@@ -112,7 +112,7 @@ static pln_status replace_stale_names(pln_checkpoint *checkpoint, const pln_list
 }
 
 static pln_status choose_names(pln_checkpoint *checkpoint, const pln_listing *listing,
-                               const json_object *index, const pln_checkpoint_options *options,
+                               const pln_json *index, const pln_checkpoint_options *options,
                                shard_names *shards) {
     if (!index)
         return names_from_listing(checkpoint, listing, shards);
@@ -135,7 +135,7 @@ static pln_status open_shard(const char *folder, const char *name, pln_file *fil
 
 pln_status pln_shards_open(pln_checkpoint *checkpoint, const pln_listing *listing,
                            const pln_checkpoint_options *options) {
-    json_object *index;
+    pln_json *index;
     shard_names shards = {0};
     pln_status status =
         pln_checkpoint_read_json(checkpoint, INDEX_NAME, PLN_MAX_INDEX_BYTES, &index);
@@ -146,6 +146,6 @@ pln_status pln_shards_open(pln_checkpoint *checkpoint, const pln_listing *listin
         status = pln_checkpoint_make_files(checkpoint, shards.count);
     for (size_t i = 0; status == PLN_OK && i < shards.count; i++)
         status = open_shard(checkpoint->folder, shards.names[i], &checkpoint->files[i]);
-    json_object_put(index);
+    pln_json_free(index);
     return status;
 }

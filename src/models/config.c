@@ -56,5 +56,5 @@ const char *pln_config_text(pln_config config, const char *key, const char *fall
 }
 
 bool pln_config_mentions(pln_config config, const char *key) {
-    return json_object_object_get_ex(config.json, key, NULL);
+    return pln_json_has(config.json, key);
 }

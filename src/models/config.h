@@ -6,7 +6,7 @@
 #include "support/json.h"
 
 typedef struct pln_config {
-    const json_object *json;
+    const pln_json *json;
     pln_status *status; /* shared with the readers of nested objects */
 } pln_config;
 

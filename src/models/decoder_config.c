@@ -115,10 +115,9 @@ void pln_decoder_configure(pln_network *network, pln_config config, pln_decoder_
         *config.status = pln_out_of_memory();
 }
 
-static bool has_type(pln_config config, const json_object *types, int layer, const char *wanted) {
-    json_object *entry = json_object_array_get_idx(types, (size_t)layer);
-    const char *type =
-        json_object_is_type(entry, json_type_string) ? json_object_get_string(entry) : "";
+static bool has_type(pln_config config, const pln_json *types, int layer, const char *wanted) {
+    pln_json *entry = pln_json_at(types, (size_t)layer);
+    const char *type = pln_json_is(entry, PLN_JSON_STRING) ? pln_json_as_text(entry) : "";
     bool matches = strcmp(type, wanted) == 0;
     if (!matches && strcmp(type, "full_attention") != 0)
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
@@ -129,7 +128,7 @@ static bool has_type(pln_config config, const json_object *types, int layer, con
 void pln_decoder_configure_kinds(pln_network *network, pln_config config, pln_layer_kind kind,
                                  int first, int interval) {
     const char *type = kind == PLN_LAYER_RECURRENT ? "linear_attention" : "sliding_attention";
-    const json_object *types = pln_json_array(config.json, "layer_types");
+    const pln_json *types = pln_json_array(config.json, "layer_types");
     for (int i = 0; i < network->layer_count; i++)
         if (types ? has_type(config, types, i, type)
                   : i >= first && (interval == 0 || (i + 1) % interval != 0))

@@ -4,9 +4,9 @@
 
 enum { MAX_EXPERTS = 1024, MAX_USED = 32, ROW_MULTIPLE = 16 };
 
-static bool is_listed(const json_object *list, int layer) {
+static bool is_listed(const pln_json *list, int layer) {
     for (size_t i = 0; i < pln_json_length(list); i++)
-        if (json_object_get_int(json_object_array_get_idx(list, i)) == layer)
+        if (pln_json_as_int(pln_json_at(list, i)) == layer)
             return true;
     return false;
 }
@@ -28,7 +28,7 @@ void pln_experts_configure(pln_network *network, pln_config config) {
             "with experts, moe_intermediate_size and hidden_size must be multiples of %d",
             ROW_MULTIPLE);
     int step = pln_config_size(config, "decoder_sparse_step", 1, INT32_MAX);
-    const json_object *dense = pln_json_array(config.json, "mlp_only_layers");
+    const pln_json *dense = pln_json_array(config.json, "mlp_only_layers");
     for (int i = 0; i < network->layer_count; i++)
         network->layers[i].has_experts = (i + 1) % step == 0 && !is_listed(dense, i);
 }

@@ -27,13 +27,13 @@ static void configure_smollm3(pln_network *network, pln_config config) {
     if (pln_config_flag(config, "use_sliding_window", false))
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "SmolLM3 does not take use_sliding_window");
     int interval = pln_config_size(config, "no_rope_layer_interval", 4, INT32_MAX);
-    const json_object *uses_rope = pln_json_array(config.json, "no_rope_layers");
+    const pln_json *uses_rope = pln_json_array(config.json, "no_rope_layers");
     if (uses_rope && pln_json_length(uses_rope) < (size_t)network->layer_count)
         PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "no_rope_layers needs an entry for each layer");
     for (int i = 0; i < network->layer_count; i++)
-        network->layers[i].no_rope =
-            uses_rope ? !json_object_get_boolean(json_object_array_get_idx(uses_rope, (size_t)i))
-                      : (i + 1) % interval == 0;
+        network->layers[i].no_rope = uses_rope
+                                         ? !pln_json_is_true(pln_json_at(uses_rope, (size_t)i))
+                                         : (i + 1) % interval == 0;
 }
 
 const pln_family pln_llama = PLN_DECODER_FAMILY("llama", configure_llama);

@@ -104,7 +104,7 @@ static double read_theta(pln_config config, pln_config settings, pln_rope_defaul
     const char *key = is_sliding(defaults.layer_type) ? "rope_local_base_freq" : "rope_theta";
     double theta = pln_config_positive(config, key, defaults.theta);
     if (defaults.layer_type) { /* rope_scaling may stand beside these, without a theta */
-        const json_object *all = pln_json_object(config.json, "rope_parameters");
+        const pln_json *all = pln_json_object(config.json, "rope_parameters");
         pln_config own = {pln_json_object(all, defaults.layer_type), config.status};
         theta = pln_config_positive(own, "rope_theta", theta);
     }
@@ -129,14 +129,13 @@ static int count_pairs(pln_config config, pln_config settings, int head_size, do
 
 /* The pairs take time, height and width in turn, and time alone once the others have had theirs. */
 static void assign_axes(pln_rope_table *rope, pln_config settings, const int usual[3]) {
-    const json_object *sections = pln_json_get(settings.json, "mrope_section");
+    const pln_json *sections = pln_json_get(settings.json, "mrope_section");
     for (int axis = 1; axis < 3; axis++) {
-        json_object *entry = pln_json_length(sections) >= 3
-                                 ? json_object_array_get_idx(sections, (size_t)axis)
-                                 : NULL;
-        if (sections && !json_object_is_type(entry, json_type_int))
+        pln_json *entry =
+            pln_json_length(sections) >= 3 ? pln_json_at(sections, (size_t)axis) : NULL;
+        if (sections && !pln_json_is(entry, PLN_JSON_INTEGER))
             PLN_CONFIG_FAIL(settings, PLN_ERROR_FORMAT, "mrope_section must hold three integers");
-        int count = entry ? json_object_get_int(entry) : usual[axis];
+        int count = entry ? pln_json_as_int(entry) : usual[axis];
         for (int pair = axis; pair < rope->pairs && pair / 3 < count; pair += 3)
             rope->axes[pair] = axis;
     }

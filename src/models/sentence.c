@@ -17,12 +17,12 @@ typedef struct reader {
 /* Gives a file, if there is one, to `read`, and names it in a failure. */
 static pln_status read_file(const reader *r, const char *name,
                             void (*read)(pln_sentence_settings *settings, pln_config config)) {
-    json_object *json = NULL;
+    pln_json *json = NULL;
     PLN_TRY(pln_checkpoint_read_json(r->checkpoint, name, MAX_FILE_BYTES, &json));
     pln_status status = PLN_OK;
     if (json)
         read(r->settings, (pln_config){json, &status});
-    json_object_put(json);
+    pln_json_free(json);
     return pln_in_context(status, name);
 }
 
@@ -94,7 +94,7 @@ static pln_status read_pooling_module(const reader *r, const char *folder) {
     return PLN_OK;
 }
 
-static pln_status read_module(const reader *r, const json_object *module) {
+static pln_status read_module(const reader *r, const pln_json *module) {
     const char *type = pln_json_string(module, "type"), *folder = pln_json_string(module, "path");
     if (!type || !folder)
         return pln_fail(PLN_ERROR_FORMAT, "modules.json: a module needs a type and a path");
@@ -111,7 +111,7 @@ static pln_status read_module(const reader *r, const json_object *module) {
 
 static pln_status read_modules(const reader *r) {
     pln_buffer text = {0};
-    json_object *modules = NULL;
+    pln_json *modules = NULL;
     pln_status status =
         pln_checkpoint_read_file(r->checkpoint, "modules.json", MAX_FILE_BYTES, &text);
     if (!status && text.data)
@@ -119,8 +119,8 @@ static pln_status read_modules(const reader *r) {
     if (!status && text.data && !pln_json_length(modules))
         status = pln_fail(PLN_ERROR_FORMAT, "modules.json must hold a list of modules");
     for (size_t i = 0; i < pln_json_length(modules) && !status; i++)
-        status = read_module(r, json_object_array_get_idx(modules, i));
-    json_object_put(modules);
+        status = read_module(r, pln_json_at(modules, i));
+    pln_json_free(modules);
     pln_buffer_free(&text);
     return status;
 }

@@ -12,17 +12,17 @@ enum { MAX_DEPTH = 1024, MAX_SIZE = 1 << 20, MAX_PROCESSOR_BYTES = 1 << 20, BICU
 
 static void read_deep_stack(pln_vision *vision, pln_config config) {
     static const int usual[] = {8, 16, 24};
-    json_object *listed = pln_json_get(config.json, "deepstack_visual_indexes");
+    pln_json *listed = pln_json_get(config.json, "deepstack_visual_indexes");
     size_t count = listed ? pln_json_length(listed) : sizeof usual / sizeof *usual;
-    if (count >= PLN_MAX_PLANES || (listed && !json_object_is_type(listed, json_type_array)))
+    if (count >= PLN_MAX_PLANES || (listed && !pln_json_is(listed, PLN_JSON_ARRAY)))
         PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT,
                         "deepstack_visual_indexes must be a list of at most %d blocks",
                         PLN_MAX_PLANES - 1);
     for (size_t i = 0, least = 0; i < count && !*config.status; i++) {
-        json_object *entry = listed ? json_object_array_get_idx(listed, i) : NULL;
-        int block = !listed                                     ? usual[i]
-                    : json_object_is_type(entry, json_type_int) ? json_object_get_int(entry)
-                                                                : -1;
+        pln_json *entry = pln_json_at(listed, i);
+        int block = !listed                                ? usual[i]
+                    : pln_json_is(entry, PLN_JSON_INTEGER) ? pln_json_as_int(entry)
+                                                           : -1;
         if (block < (int)least)
             PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT,
                             "deepstack_visual_indexes must hold rising block numbers");
@@ -59,7 +59,7 @@ static void read_sizes(pln_vision *vision, pln_config config) {
     vision->mergers[0].block = vision->depth - 1;
 }
 
-static pln_status read_tower(pln_vision *vision, const json_object *root) {
+static pln_status read_tower(pln_vision *vision, const pln_json *root) {
     static const struct {
         const char *model_type;
         int image_token;
@@ -92,15 +92,14 @@ static pln_status read_tower(pln_vision *vision, const json_object *root) {
 
 /* The setting is one number, or one for each channel. */
 static double channel_setting(pln_config config, const char *key, size_t channel, double fallback) {
-    json_object *value = pln_json_get(config.json, key);
+    pln_json *value = pln_json_get(config.json, key);
     if (!value)
         return fallback;
     if (pln_json_length(value) == PLN_RGB)
-        value = json_object_array_get_idx(value, channel);
-    bool is_number =
-        json_object_is_type(value, json_type_double) || json_object_is_type(value, json_type_int);
-    if (is_number && isfinite(json_object_get_double(value)))
-        return json_object_get_double(value);
+        value = pln_json_at(value, channel);
+    bool is_number = pln_json_is(value, PLN_JSON_REAL) || pln_json_is(value, PLN_JSON_INTEGER);
+    if (is_number && isfinite(pln_json_as_number(value)))
+        return pln_json_as_number(value);
     PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "%s must be one number or three", key);
     return fallback;
 }
@@ -158,11 +157,11 @@ static void assume_processor(pln_vision *vision) {
 pln_status pln_vision_configure(pln_vision *vision, const pln_checkpoint *checkpoint) {
     PLN_TRY(read_tower(vision, pln_checkpoint_config_json(checkpoint)));
     const char *name = "processor_config.json";
-    json_object *file = NULL;
+    pln_json *file = NULL;
     pln_status status = pln_checkpoint_read_json(checkpoint, name, MAX_PROCESSOR_BYTES, &file);
     pln_config config = {pln_json_object(file, "image_processor"), &status};
     if (!status && !config.json) {
-        json_object_put(file);
+        pln_json_free(file);
         name = "preprocessor_config.json";
         status = pln_checkpoint_read_json(checkpoint, name, MAX_PROCESSOR_BYTES, &file);
         config.json = file;
@@ -173,6 +172,6 @@ pln_status pln_vision_configure(pln_vision *vision, const pln_checkpoint *checkp
         read_processor(vision, config);
     else
         assume_processor(vision);
-    json_object_put(file);
+    pln_json_free(file);
     return pln_in_context(status, name);
 }

@@ -1,156 +1,248 @@
-#include "support/json.h"
-
-#include "support/file.h"
+/* JSON values: making them and reading them. */
+#include "support/json_value.h"
+#include "support/try.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
-/* json-c takes about 800 bytes for an empty object, so a small text could fill the memory,
- * and take seconds to refuse. */
-enum { MOST_OBJECTS = 1 << 17, MOST_MARKS = 1000000 };
+pln_json_kind pln_json_kind_of(const pln_json *value) {
+    return value ? value->kind : PLN_JSON_NULL;
+}
 
-/* Bounds the parsed size by counting the punctuation outside strings: one mark comes before each
- * key and each value. */
-pln_status pln_json_count(const char *text, size_t size, const char *name, pln_json_tally *tally) {
-    for (size_t i = 0; i < size; i++) {
-        if (text[i] == '"') {
-            for (i++; i < size && text[i] != '"'; i++)
-                i += text[i] == '\\';
-        } else if (text[i] == '\'' || text[i] == '/') {
-            /* json-c would take these as strings and comments, which can hide a quote. */
-            return pln_fail(PLN_ERROR_FORMAT, "%s: invalid JSON at byte %zu: unexpected character",
-                            name, i);
-        } else {
-            tally->objects += text[i] == '{';
-            tally->marks += text[i] == '{' || text[i] == '[' || text[i] == ':' || text[i] == ',';
+static size_t entry_count(const pln_json *value) {
+    return pln_json_length(value) + pln_json_member_count(value);
+}
+
+pln_json *pln_json_new(pln_json_kind kind, const char *text, size_t size) {
+    pln_json *value = calloc(1, sizeof *value + size + 1);
+    if (!value) {
+        pln_out_of_memory();
+        return NULL;
+    }
+    value->kind = kind;
+    value->count = size;
+    memcpy(value->text, text, size);
+    return value;
+}
+
+static void free_entry(pln_json_entry entry) {
+    free(entry.key);
+    pln_json_free(entry.value);
+}
+
+void pln_json_free(pln_json *value) {
+    if (pln_json_kind_of(value) >= PLN_JSON_ARRAY) {
+        for (size_t i = 0; i < value->count; i++)
+            free_entry(value->entries[i]);
+        free(value->entries);
+        free((void *)value->by_key);
+    }
+    free(value);
+}
+
+pln_status pln_json_append(pln_json *container, pln_json_entry entry) {
+    size_t count = container->count;
+    if ((count & (count - 1)) == 0) {
+        pln_json_entry *more = realloc(container->entries, (count ? 2 * count : 1) * sizeof *more);
+        if (!more) {
+            free_entry(entry);
+            return pln_out_of_memory();
         }
+        container->entries = more;
     }
-    if (tally->objects > MOST_OBJECTS || tally->marks > MOST_MARKS)
-        return pln_fail(PLN_ERROR_LIMIT,
-                        "%s: the JSON has more than %d objects or %d keys and values", name,
-                        MOST_OBJECTS, MOST_MARKS);
+    container->entries[container->count++] = entry;
     return PLN_OK;
 }
 
-static bool is_blank(const char *text, size_t size) {
-    for (size_t i = 0; i < size; i++) {
-        if (text[i] != ' ' && text[i] != '\t' && text[i] != '\r' && text[i] != '\n')
-            return false;
-    }
-    return true;
+static int by_key_then_place(const void *a, const void *b) {
+    const pln_json_entry *x = *(pln_json_entry *const *)a, *y = *(pln_json_entry *const *)b;
+    int order = strcmp(x->key, y->key);
+    return order ? order : (x > y) - (x < y);
 }
 
-static pln_status run_tokener(json_tokener *tokener, const char *text, size_t size,
-                              const char *name, json_object **value) {
-    *value = json_tokener_parse_ex(tokener, text, (int)size);
-    size_t end = json_tokener_get_parse_end(tokener);
-    /* A number at the very end is not complete until the tokener sees a zero byte. */
-    if (json_tokener_get_error(tokener) == json_tokener_continue)
-        *value = json_tokener_parse_ex(tokener, "", 1);
-
-    enum json_tokener_error error = json_tokener_get_error(tokener);
-    if (error == json_tokener_error_depth)
-        return pln_fail(PLN_ERROR_LIMIT, "%s: the JSON nests more than %d deep", name,
-                        PLN_JSON_MAX_DEPTH);
-    if (error != json_tokener_success)
-        return pln_fail(PLN_ERROR_FORMAT, "%s: invalid JSON at byte %zu: %s", name, end,
-                        json_tokener_error_desc(error));
-    if (end < size && !is_blank(text + end, size - end))
-        return pln_fail(PLN_ERROR_FORMAT, "%s: invalid JSON at byte %zu: text after the end", name,
-                        end);
-    return PLN_OK;
+static void sort_keys(pln_json *object) {
+    for (size_t i = 0; i < object->count; i++)
+        object->by_key[i] = &object->entries[i];
+    qsort((void *)object->by_key, object->count, sizeof(pln_json_entry *), by_key_then_place);
 }
 
-pln_status pln_json_parse(const char *text, size_t size, const char *name, json_object **value) {
-    *value = NULL;
-    if (size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) {
-        text += 3;
-        size -= 3;
+/* Says whether any key was repeated, which leaves the sorted list stale. */
+static bool merge_repeats(pln_json *object) {
+    size_t count = object->count;
+    for (size_t i = count; i-- > 1;) {
+        pln_json_entry *earlier = object->by_key[i - 1], *later = object->by_key[i];
+        if (strcmp(earlier->key, later->key) != 0)
+            continue;
+        free_entry((pln_json_entry){later->key, earlier->value});
+        earlier->value = later->value;
+        later->key = NULL;
     }
-    if (size >= INT_MAX)
-        return pln_fail(PLN_ERROR_LIMIT, "%s: the JSON is longer than 2 GB", name);
-    if (is_blank(text, size))
-        return pln_fail(PLN_ERROR_FORMAT, "%s: invalid JSON: the text is empty", name);
-    pln_status status = pln_json_count(text, size, name, &(pln_json_tally){0});
-    if (status != PLN_OK)
-        return status;
+    object->count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (object->entries[i].key)
+            object->entries[object->count++] = object->entries[i];
+    return object->count < count;
+}
 
-    json_tokener *tokener = json_tokener_new_ex(PLN_JSON_MAX_DEPTH);
-    if (!tokener)
+/* Sorting, unlike hashing, takes no longer for keys that were chosen to be slow. */
+pln_status pln_json_index(pln_json *object) {
+    free((void *)object->by_key);
+    object->by_key = (pln_json_entry **)calloc(object->count + 1, sizeof(pln_json_entry *));
+    if (!object->by_key)
         return pln_out_of_memory();
-    status = run_tokener(tokener, text, size, name, value);
-    json_tokener_free(tokener);
-    if (status != PLN_OK) {
-        json_object_put(*value);
-        *value = NULL;
+    sort_keys(object);
+    if (merge_repeats(object))
+        sort_keys(object);
+    return PLN_OK;
+}
+
+pln_json *pln_json_new_integer(int64_t value) {
+    pln_json *made = pln_json_new(PLN_JSON_INTEGER, "", 0);
+    if (made)
+        made->integer = value;
+    return made;
+}
+
+pln_json *pln_json_new_bool(bool value) {
+    pln_json *made = pln_json_new_integer(value);
+    if (made)
+        made->kind = PLN_JSON_BOOL;
+    return made;
+}
+
+pln_json *pln_json_new_string(const char *text) {
+    return pln_json_new(PLN_JSON_STRING, text, strlen(text));
+}
+
+pln_json *pln_json_new_array(void) {
+    return pln_json_new(PLN_JSON_ARRAY, "", 0);
+}
+
+pln_json *pln_json_new_object(void) {
+    return pln_json_new(PLN_JSON_OBJECT, "", 0);
+}
+
+pln_status pln_json_set(pln_json *object, const char *key, pln_json *value) {
+    char *copy = value ? strdup(key) : NULL;
+    if (!copy) {
+        pln_json_free(value);
+        return pln_out_of_memory();
     }
-    return status;
+    PLN_TRY(pln_json_append(object, (pln_json_entry){copy, value}));
+    return pln_json_index(object);
 }
 
-pln_status pln_json_parse_object(const char *text, size_t size, const char *name,
-                                 json_object **object) {
-    pln_status status = pln_json_parse(text, size, name, object);
-    if (status != PLN_OK || json_object_is_type(*object, json_type_object))
-        return status;
-    json_object_put(*object);
-    *object = NULL;
-    return pln_fail(PLN_ERROR_FORMAT, "%s: the JSON is not an object", name);
+pln_status pln_json_push(pln_json *array, pln_json *value) {
+    return value ? pln_json_append(array, (pln_json_entry){.value = value}) : pln_out_of_memory();
 }
 
-pln_status pln_json_read_object(const char *path, size_t limit, json_object **object) {
-    *object = NULL;
-    pln_buffer text = {0};
-    pln_status status = pln_file_read_text(path, limit, &text);
-    if (status == PLN_OK)
-        status = pln_json_parse_object(text.data, text.size, path, object);
-    pln_buffer_free(&text);
-    return status;
+int64_t pln_json_as_integer(const pln_json *value) {
+    if (pln_json_is(value, PLN_JSON_INTEGER) || pln_json_is(value, PLN_JSON_BOOL))
+        return value->integer;
+    if (!pln_json_is(value, PLN_JSON_REAL) || isnan(value->real))
+        return 0;
+    return fabs(value->real) < 0x1p63 ? (int64_t)value->real
+           : value->real > 0          ? INT64_MAX
+                                      : INT64_MIN;
 }
 
-json_object *pln_json_get(const json_object *object, const char *key) {
-    json_object *member = NULL;
-    return json_object_object_get_ex(object, key, &member) ? member : NULL;
+int32_t pln_json_as_int(const pln_json *value) {
+    int64_t wide = pln_json_as_integer(value);
+    return wide > INT32_MAX ? INT32_MAX : wide < INT32_MIN ? INT32_MIN : (int32_t)wide;
 }
 
-static json_object *member_of_type(const json_object *object, const char *key, json_type type) {
-    json_object *member = pln_json_get(object, key);
-    return json_object_is_type(member, type) ? member : NULL;
+double pln_json_as_number(const pln_json *value) {
+    return pln_json_is(value, PLN_JSON_REAL) ? value->real : (double)pln_json_as_integer(value);
 }
 
-json_object *pln_json_object(const json_object *object, const char *key) {
-    return member_of_type(object, key, json_type_object);
+bool pln_json_is_saturated(const pln_json *value) {
+    return value && value->is_saturated;
 }
 
-json_object *pln_json_array(const json_object *object, const char *key) {
-    return member_of_type(object, key, json_type_array);
+bool pln_json_is_true(const pln_json *value) {
+    return pln_json_as_number(value) != 0 || pln_json_text_size(value) || entry_count(value);
 }
 
-const char *pln_json_string(const json_object *object, const char *key) {
-    return json_object_get_string(member_of_type(object, key, json_type_string));
+const char *pln_json_as_text(const pln_json *value) {
+    return pln_json_is(value, PLN_JSON_STRING) ? value->text : NULL;
 }
 
-size_t pln_json_length(const json_object *array) {
-    return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
+size_t pln_json_text_size(const pln_json *value) {
+    return pln_json_is(value, PLN_JSON_STRING) ? value->count : 0;
+}
+
+size_t pln_json_length(const pln_json *array) {
+    return pln_json_is(array, PLN_JSON_ARRAY) ? array->count : 0;
+}
+
+size_t pln_json_member_count(const pln_json *object) {
+    return pln_json_is(object, PLN_JSON_OBJECT) ? object->count : 0;
+}
+
+pln_json *pln_json_at(const pln_json *container, size_t index) {
+    return index < entry_count(container) ? container->entries[index].value : NULL;
+}
+
+const char *pln_json_key_at(const pln_json *object, size_t index) {
+    return index < pln_json_member_count(object) ? object->entries[index].key : NULL;
+}
+
+static int key_against_entry(const void *key, const void *entry) {
+    return strcmp(key, (*(pln_json_entry *const *)entry)->key);
+}
+
+static const pln_json_entry *find(const pln_json *object, const char *key) {
+    if (pln_json_member_count(object) == 0 || !object->by_key)
+        return NULL;
+    pln_json_entry **found = (pln_json_entry **)bsearch(
+        key, (void *)object->by_key, object->count, sizeof(pln_json_entry *), key_against_entry);
+    return found ? *found : NULL;
+}
+
+pln_json *pln_json_get(const pln_json *object, const char *key) {
+    const pln_json_entry *entry = find(object, key);
+    return entry ? entry->value : NULL;
+}
+
+bool pln_json_has(const pln_json *object, const char *key) {
+    return find(object, key) != NULL;
+}
+
+static pln_json *member_of_kind(const pln_json *object, const char *key, pln_json_kind kind) {
+    pln_json *member = pln_json_get(object, key);
+    return pln_json_is(member, kind) ? member : NULL;
+}
+
+pln_json *pln_json_object(const pln_json *object, const char *key) {
+    return member_of_kind(object, key, PLN_JSON_OBJECT);
+}
+
+pln_json *pln_json_array(const pln_json *object, const char *key) {
+    return member_of_kind(object, key, PLN_JSON_ARRAY);
+}
+
+const char *pln_json_string(const pln_json *object, const char *key) {
+    return pln_json_as_text(pln_json_get(object, key));
 }
 
 /* Configs write some integers as 4096.0. */
-static bool is_whole(const json_object *value) {
-    if (!json_object_is_type(value, json_type_double))
-        return json_object_is_type(value, json_type_int);
-    double number = json_object_get_double(value);
+static bool is_whole(const pln_json *value) {
+    if (!pln_json_is(value, PLN_JSON_REAL))
+        return pln_json_is(value, PLN_JSON_INTEGER);
+    double number = pln_json_as_number(value);
     return fabs(number) < 0x1p53 && number == (double)(int64_t)number;
 }
 
-pln_status pln_json_get_integer(const json_object *object, const char *key, int64_t least,
+pln_status pln_json_get_integer(const pln_json *object, const char *key, int64_t least,
                                 int64_t most, int64_t *value) {
-    const json_object *member = pln_json_get(object, key);
+    const pln_json *member = pln_json_get(object, key);
     if (!member)
         return PLN_OK;
     if (!is_whole(member))
         return pln_fail(PLN_ERROR_FORMAT, "%s must be an integer", key);
-    int64_t integer = json_object_get_int64(member);
+    int64_t integer = pln_json_as_integer(member);
     if (integer < least || integer > most)
         return pln_fail(PLN_ERROR_FORMAT,
                         "%s is %" PRId64 ", and must be from %" PRId64 " to %" PRId64, key, integer,
@@ -159,48 +251,33 @@ pln_status pln_json_get_integer(const json_object *object, const char *key, int6
     return PLN_OK;
 }
 
-pln_status pln_json_get_number(const json_object *object, const char *key, double *value) {
-    const json_object *member = pln_json_get(object, key);
+pln_status pln_json_get_number(const pln_json *object, const char *key, double *value) {
+    const pln_json *member = pln_json_get(object, key);
     if (!member)
         return PLN_OK;
-    bool numeric =
-        json_object_is_type(member, json_type_int) || json_object_is_type(member, json_type_double);
-    if (!numeric || !isfinite(json_object_get_double(member)))
+    bool numeric = pln_json_is(member, PLN_JSON_INTEGER) || pln_json_is(member, PLN_JSON_REAL);
+    if (!numeric || !isfinite(pln_json_as_number(member)))
         return pln_fail(PLN_ERROR_FORMAT, "%s must be a finite number", key);
-    *value = json_object_get_double(member);
+    *value = pln_json_as_number(member);
     return PLN_OK;
 }
 
-pln_status pln_json_get_bool(const json_object *object, const char *key, bool *value) {
-    const json_object *member = pln_json_get(object, key);
+pln_status pln_json_get_bool(const pln_json *object, const char *key, bool *value) {
+    const pln_json *member = pln_json_get(object, key);
     if (!member)
         return PLN_OK;
-    if (!json_object_is_type(member, json_type_boolean))
+    if (!pln_json_is(member, PLN_JSON_BOOL))
         return pln_fail(PLN_ERROR_FORMAT, "%s must be true or false", key);
-    *value = json_object_get_boolean(member);
+    *value = pln_json_is_true(member);
     return PLN_OK;
 }
 
-pln_status pln_json_get_string(const json_object *object, const char *key, const char **value) {
-    json_object *member = pln_json_get(object, key);
+pln_status pln_json_get_string(const pln_json *object, const char *key, const char **value) {
+    pln_json *member = pln_json_get(object, key);
     if (!member)
         return PLN_OK;
-    if (!json_object_is_type(member, json_type_string))
+    if (!pln_json_is(member, PLN_JSON_STRING))
         return pln_fail(PLN_ERROR_FORMAT, "%s must be a string", key);
-    *value = json_object_get_string(member);
+    *value = pln_json_as_text(member);
     return PLN_OK;
-}
-
-pln_status pln_json_set(json_object *object, const char *key, json_object *value) {
-    if (value && json_object_object_add(object, key, value) == 0)
-        return PLN_OK;
-    json_object_put(value);
-    return pln_out_of_memory();
-}
-
-pln_status pln_json_push(json_object *array, json_object *value) {
-    if (value && json_object_array_add(array, value) == 0)
-        return PLN_OK;
-    json_object_put(value);
-    return pln_out_of_memory();
 }

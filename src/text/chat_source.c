@@ -41,13 +41,13 @@ static pln_status find_in_files(const pln_checkpoint *checkpoint, pln_chat_sourc
 }
 
 /* The entry is one template, a list of {"name", "template"}, or an object from names to texts. */
-static json_object *named_template(json_object *entry, int use) {
-    if (json_object_is_type(entry, json_type_object))
+static pln_json *named_template(pln_json *entry, int use) {
+    if (pln_json_is(entry, PLN_JSON_OBJECT))
         return pln_json_get(entry, places[use].name);
-    if (!json_object_is_type(entry, json_type_array))
+    if (!pln_json_is(entry, PLN_JSON_ARRAY))
         return use == PLN_CHAT_DEFAULT ? entry : NULL;
     for (size_t i = pln_json_length(entry); i-- > 0;) {
-        json_object *item = json_object_array_get_idx(entry, i);
+        pln_json *item = pln_json_at(entry, i);
         const char *name = pln_json_string(item, "name");
         if (name && strcmp(name, places[use].name) == 0)
             return pln_json_get(item, "template");
@@ -57,19 +57,19 @@ static json_object *named_template(json_object *entry, int use) {
 
 static pln_status find_in_json(const pln_checkpoint *checkpoint, const char *file,
                                pln_chat_sources *sources) {
-    json_object *json = NULL;
+    pln_json *json = NULL;
     pln_status status = pln_checkpoint_read_json(checkpoint, file, MAX_CONFIG_BYTES, &json);
     sources->origin = file;
     for (int use = 0; use < PLN_CHAT_USES && !status; use++) {
-        json_object *text = named_template(pln_json_get(json, "chat_template"), use);
-        if (json_object_is_type(text, json_type_string))
-            status = pln_buffer_append(&sources->text[use], json_object_get_string(text),
-                                       (size_t)json_object_get_string_len(text));
+        pln_json *text = named_template(pln_json_get(json, "chat_template"), use);
+        if (pln_json_is(text, PLN_JSON_STRING))
+            status = pln_buffer_append(&sources->text[use], pln_json_as_text(text),
+                                       pln_json_text_size(text));
         else if (text)
             status = pln_fail(PLN_ERROR_FORMAT, "%s: %s: chat_template is not text",
                               pln_checkpoint_path(checkpoint), file);
     }
-    json_object_put(json);
+    pln_json_free(json);
     return status;
 }
 

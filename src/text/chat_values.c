@@ -70,40 +70,37 @@ jinja_value pln_chat_messages(jinja_run *run, const pln_message *messages, size_
     return list_value(JINJA_LIST, list);
 }
 
-static jinja_value from_json(jinja_run *run, json_object *json);
+static jinja_value from_json(jinja_run *run, pln_json *json);
 
-static jinja_value from_json_object(jinja_run *run, json_object *object) {
+static jinja_value from_json_object(jinja_run *run, pln_json *object) {
     jinja_list dict = {0};
-    struct json_object_iterator at = json_object_iter_begin(object);
-    struct json_object_iterator end = json_object_iter_end(object);
-    for (; !json_object_iter_equal(&at, &end) && !run->status; json_object_iter_next(&at)) {
-        const char *key = json_object_iter_peek_name(&at);
+    for (size_t i = 0; i < pln_json_member_count(object) && !run->status; i++) {
+        const char *key = pln_json_key_at(object, i);
         pln_jinja_push(run, &dict, foreign_string(run, key, strlen(key)));
-        pln_jinja_push(run, &dict, from_json(run, json_object_iter_peek_value(&at)));
+        pln_jinja_push(run, &dict, from_json(run, pln_json_at(object, i)));
     }
     return list_value(JINJA_DICT, dict);
 }
 
 /* The JSON parser has bounded the depth. */
-static jinja_value from_json(jinja_run *run, json_object *json) {
+static jinja_value from_json(jinja_run *run, pln_json *json) {
     jinja_list list = {0};
-    switch (json_object_get_type(json)) {
-    case json_type_boolean:
-        return bool_value(json_object_get_boolean(json));
-    case json_type_int:
-        if (json_object_get_uint64(json) > INT64_MAX)
+    switch (pln_json_kind_of(json)) {
+    case PLN_JSON_BOOL:
+        return bool_value(pln_json_is_true(json));
+    case PLN_JSON_INTEGER:
+        if (pln_json_is_saturated(json))
             return JINJA_REFUSE(run, "an integer does not fit 64 bits");
-        return int_value(json_object_get_int64(json));
-    case json_type_double:
-        return float_value(json_object_get_double(json));
-    case json_type_string:
-        return foreign_string(run, json_object_get_string(json),
-                              (size_t)json_object_get_string_len(json));
-    case json_type_object:
+        return int_value(pln_json_as_integer(json));
+    case PLN_JSON_REAL:
+        return float_value(pln_json_as_number(json));
+    case PLN_JSON_STRING:
+        return foreign_string(run, pln_json_as_text(json), pln_json_text_size(json));
+    case PLN_JSON_OBJECT:
         return from_json_object(run, json);
-    case json_type_array:
+    case PLN_JSON_ARRAY:
         for (size_t i = 0; i < pln_json_length(json) && !run->status; i++)
-            pln_jinja_push(run, &list, from_json(run, json_object_array_get_idx(json, i)));
+            pln_jinja_push(run, &list, from_json(run, pln_json_at(json, i)));
         return list_value(JINJA_LIST, list);
     default:
         return none_value();
@@ -111,13 +108,13 @@ static jinja_value from_json(jinja_run *run, json_object *json) {
 }
 
 static jinja_value parse(jinja_run *run, const char *text, const char *name) {
-    json_object *json = NULL;
+    pln_json *json = NULL;
     if (!run->status)
         run->status = pln_json_parse(text, strlen(text), name, &json);
     if (run->status)
         return JINJA_NO_VALUE;
     jinja_value value = from_json(run, json);
-    json_object_put(json);
+    pln_json_free(json);
     if (run->status)
         pln_fail(run->status, "%s: %s", name, pln_last_error());
     return value;

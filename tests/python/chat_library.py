@@ -38,11 +38,11 @@ def check(status):
         raise ChatError(library().pln_last_error().decode())
 
 
-def ours(source, messages, tools=None, thinking=None, prompt=True, **variables):
+def ours(source, messages, tools=None, thinking=None, prompt=True, variables_text="", **variables):
     lm = library()
     options = Options(
         tools=None if tools is None else json.dumps(tools).encode(),
-        variables=json.dumps(variables).encode(),
+        variables=(variables_text or json.dumps(variables)).encode(),
         thinking={None: 0, True: 1, False: 2}[thinking],
         no_generation_prompt=not prompt,
     )

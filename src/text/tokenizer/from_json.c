@@ -5,7 +5,7 @@
 #define MAX_SETTINGS_BYTES (16 << 20)
 #define MAX_WORDPIECE_CHARACTERS 1024
 
-static pln_status read_bpe(pln_tokenizer *tokenizer, const json_object *model,
+static pln_status read_bpe(pln_tokenizer *tokenizer, const pln_json *model,
                            const pln_tables *tables) {
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     for (size_t i = 0; i < sizeof affixes / sizeof *affixes; i++) {
@@ -29,7 +29,7 @@ static pln_status read_bpe(pln_tokenizer *tokenizer, const json_object *model,
     return pln_tables_read_merges(tables, &tokenizer->vocabulary, bpe);
 }
 
-static pln_status read_wordpiece(pln_tokenizer *tokenizer, const json_object *model,
+static pln_status read_wordpiece(pln_tokenizer *tokenizer, const pln_json *model,
                                  const pln_tables *tables) {
     const char *prefix = "##", *unknown = "[UNK]";
     int64_t max_characters = 100;
@@ -47,7 +47,7 @@ static pln_status read_wordpiece(pln_tokenizer *tokenizer, const json_object *mo
 }
 
 /* Older files leave the type to be told from the fields. */
-static const char *model_type(const json_object *model, const pln_tables *tables) {
+static const char *model_type(const pln_json *model, const pln_tables *tables) {
     const char *type = pln_json_string(model, "type");
     if (type)
         return type;
@@ -58,7 +58,7 @@ static const char *model_type(const json_object *model, const pln_tables *tables
     return tables->vocabulary.json.data[0] == '[' ? "Unigram" : "WordLevel";
 }
 
-static pln_status read_model(pln_tokenizer *tokenizer, const json_object *model,
+static pln_status read_model(pln_tokenizer *tokenizer, const pln_json *model,
                              const pln_tables *tables) {
     if (!model)
         return pln_fail(PLN_ERROR_FORMAT, "there is no model");
@@ -70,12 +70,12 @@ static pln_status read_model(pln_tokenizer *tokenizer, const json_object *model,
     return pln_fail(PLN_ERROR_UNSUPPORTED, "the tokenizer model %s is not supported", type);
 }
 
-static pln_status read_added_token(pln_tokenizer *tokenizer, const json_object *json,
+static pln_status read_added_token(pln_tokenizer *tokenizer, const pln_json *json,
                                    pln_normalize_scratch *scratch) {
     int64_t id = -1;
-    json_object *content = pln_json_get(json, "content");
+    pln_json *content = pln_json_get(json, "content");
     PLN_TRY(pln_json_get_integer(json, "id", 0, PLN_MAX_TOKENS - 1, &id));
-    if (id < 0 || !json_object_is_type(content, json_type_string))
+    if (id < 0 || !pln_json_is(content, PLN_JSON_STRING))
         return pln_fail(PLN_ERROR_FORMAT, "an added token has no id or no content");
     pln_added_token token = {.id = (int32_t)id};
     PLN_TRY(pln_json_get_bool(json, "special", &token.control));
@@ -83,22 +83,21 @@ static pln_status read_added_token(pln_tokenizer *tokenizer, const json_object *
     PLN_TRY(pln_json_get_bool(json, "single_word", &token.single_word));
     PLN_TRY(pln_json_get_bool(json, "lstrip", &token.lstrip));
     PLN_TRY(pln_json_get_bool(json, "rstrip", &token.rstrip));
-    pln_slice spelling = {json_object_get_string(content),
-                          (size_t)json_object_get_string_len(content)};
+    pln_slice spelling = {pln_json_as_text(content), pln_json_text_size(content)};
     PLN_TRY(pln_vocabulary_set(&tokenizer->vocabulary, id, spelling));
     return pln_tokenizer_add_token(tokenizer, token, scratch);
 }
 
-static pln_status read_root(pln_tokenizer *tokenizer, const json_object *root,
+static pln_status read_root(pln_tokenizer *tokenizer, const pln_json *root,
                             const pln_tables *tables) {
     PLN_TRY(read_model(tokenizer, pln_json_object(root, "model"), tables));
     pln_pattern_budget budget = pln_pattern_budget_start();
     PLN_TRY(pln_tokenizer_read_stages(tokenizer, root, &budget));
-    const json_object *added = pln_json_array(root, "added_tokens");
+    const pln_json *added = pln_json_array(root, "added_tokens");
     pln_normalize_scratch scratch = {.matcher.budget = &budget};
     pln_status status = PLN_OK;
     for (size_t i = 0; i < pln_json_length(added) && status == PLN_OK; i++)
-        status = read_added_token(tokenizer, json_object_array_get_idx(added, i), &scratch);
+        status = read_added_token(tokenizer, pln_json_at(added, i), &scratch);
     pln_normalize_scratch_free(&scratch);
     return status;
 }
@@ -106,7 +105,7 @@ static pln_status read_root(pln_tokenizer *tokenizer, const json_object *root,
 pln_status pln_tokenizer_read_json(pln_tokenizer *tokenizer, pln_slice json) {
     pln_tables tables;
     pln_buffer settings = {0};
-    json_object *root = NULL;
+    pln_json *root = NULL;
     pln_status status = pln_tables_cut(json, &tables, &settings);
     if (status == PLN_OK && settings.size > MAX_SETTINGS_BYTES)
         status = pln_fail(PLN_ERROR_LIMIT, "there are over %d MiB beside the vocab and merges",
@@ -115,7 +114,7 @@ pln_status pln_tokenizer_read_json(pln_tokenizer *tokenizer, pln_slice json) {
         status = pln_json_parse_object(settings.data, settings.size, "its settings", &root);
     if (status == PLN_OK)
         status = read_root(tokenizer, root, &tables);
-    json_object_put(root);
+    pln_json_free(root);
     pln_buffer_free(&settings);
     return status;
 }

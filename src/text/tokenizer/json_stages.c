@@ -4,7 +4,7 @@
 typedef struct component {
     pln_tokenizer *tokenizer;
     const pln_pattern_budget *budget;
-    const json_object *json;
+    const pln_json *json;
     const char *stage, *type;
     bool after_fuse; /* an earlier decoder has joined the tokens into one text */
 } component;
@@ -14,8 +14,8 @@ static bool same(const char *text, const char *other) {
 }
 
 static bool flag(const component *c, const char *key, bool fallback) {
-    json_object *value = pln_json_get(c->json, key);
-    return value ? json_object_get_boolean(value) : fallback;
+    pln_json *value = pln_json_get(c->json, key);
+    return value ? pln_json_is_true(value) : fallback;
 }
 
 static pln_status unsupported(const component *c, const char *detail) {
@@ -33,12 +33,12 @@ static pln_status read_affix(const component *c, const char *key, pln_affix *aff
 }
 
 static pln_status read_pattern(const component *c, int flags, pln_pattern **pattern) {
-    const json_object *json = pln_json_object(c->json, "pattern");
+    const pln_json *json = pln_json_object(c->json, "pattern");
     bool literal = pln_json_string(json, "String") != NULL;
-    json_object *source = pln_json_get(json, literal ? "String" : "Regex");
-    if (!json_object_is_type(source, json_type_string))
+    pln_json *source = pln_json_get(json, literal ? "String" : "Regex");
+    if (!pln_json_is(source, PLN_JSON_STRING))
         return lacks(c, "pattern");
-    pln_slice text = {json_object_get_string(source), (size_t)json_object_get_string_len(source)};
+    pln_slice text = {pln_json_as_text(source), pln_json_text_size(source)};
     PLN_TRY(pln_pattern_budget_check(c->budget));
     return pln_pattern_compile(text, literal ? flags | PLN_PATTERN_LITERAL : flags, pattern);
 }
@@ -158,30 +158,30 @@ static pln_status read_pre_tokenizer(component *c) {
     return pln_splitter_add(splitter, step);
 }
 
-static pln_status append_special(const component *c, const json_object *list, size_t index,
+static pln_status append_special(const component *c, const pln_json *list, size_t index,
                                  pln_buffer *ids) {
-    json_object *id = index < pln_json_length(list) ? json_object_array_get_idx(list, index) : NULL;
-    if (!json_object_is_type(id, json_type_int) || json_object_get_int64(id) < 0 ||
-        json_object_get_int64(id) >= PLN_MAX_TOKENS)
+    pln_json *id = pln_json_at(list, index);
+    if (!pln_json_is(id, PLN_JSON_INTEGER) || pln_json_as_integer(id) < 0 ||
+        pln_json_as_integer(id) >= PLN_MAX_TOKENS)
         return lacks(c, "id for a special token");
     if (ids->size / sizeof(int32_t) == PLN_MAX_STEPS)
         return pln_fail(PLN_ERROR_LIMIT, "the post_processor adds over %d tokens at one end",
                         PLN_MAX_STEPS);
-    return pln_append_id(ids, json_object_get_int(id));
+    return pln_append_id(ids, pln_json_as_int(id));
 }
 
 static pln_status read_template(const component *c) {
-    const json_object *pieces = pln_json_array(c->json, "single");
-    const json_object *specials = pln_json_object(c->json, "special_tokens");
+    const pln_json *pieces = pln_json_array(c->json, "single");
+    const pln_json *specials = pln_json_object(c->json, "special_tokens");
     int sequences = 0;
     for (size_t i = 0; i < pln_json_length(pieces); i++) {
-        const json_object *piece = json_object_array_get_idx(pieces, i);
+        const pln_json *piece = pln_json_at(pieces, i);
         if (pln_json_object(piece, "Sequence")) {
             sequences++;
             continue;
         }
         const char *name = pln_json_string(pln_json_object(piece, "SpecialToken"), "id");
-        const json_object *ids = name ? pln_json_array(pln_json_get(specials, name), "ids") : NULL;
+        const pln_json *ids = name ? pln_json_array(pln_json_get(specials, name), "ids") : NULL;
         if (!ids)
             return lacks(c, "id for a special token");
         for (size_t k = 0; k < pln_json_length(ids); k++)
@@ -245,7 +245,7 @@ static pln_status read_decoder(component *c) {
     } else if (same(c->type, "ByteFallback") && !c->after_fuse) {
         decoding->byte_fallback = true;
     } else if (same(c->type, "Strip") && c->after_fuse && !decoding->strip_space) {
-        int64_t start = json_object_get_int64(pln_json_get(c->json, "start"));
+        int64_t start = pln_json_as_integer(pln_json_get(c->json, "start"));
         if (!same(pln_json_string(c->json, "content"), " ") || start > 1 || flag(c, "stop", false))
             return unsupported(c, " except for one leading space");
         decoding->strip_space = start == 1;
@@ -261,29 +261,29 @@ typedef struct stage {
     pln_status (*read)(component *c);
 } stage;
 
-static pln_status read_component(const stage *s, const json_object *json, component *c) {
+static pln_status read_component(const stage *s, const pln_json *json, component *c) {
     c->json = json;
     c->type = pln_json_string(json, "type");
     if (!c->type)
         return pln_fail(PLN_ERROR_FORMAT, "a %s has no type", s->name);
     if (!same(c->type, "Sequence"))
         return s->read(c);
-    const json_object *members = pln_json_array(json, s->members);
+    const pln_json *members = pln_json_array(json, s->members);
     if (!members)
         return lacks(c, s->members);
     for (size_t i = 0; i < pln_json_length(members); i++)
-        PLN_TRY(read_component(s, json_object_array_get_idx(members, i), c));
+        PLN_TRY(read_component(s, pln_json_at(members, i), c));
     return PLN_OK;
 }
 
-pln_status pln_tokenizer_read_stages(pln_tokenizer *tokenizer, const json_object *root,
+pln_status pln_tokenizer_read_stages(pln_tokenizer *tokenizer, const pln_json *root,
                                      const pln_pattern_budget *budget) {
     static const stage stages[] = {{"normalizer", "normalizers", read_normalizer},
                                    {"pre_tokenizer", "pretokenizers", read_pre_tokenizer},
                                    {"post_processor", "processors", read_post_processor},
                                    {"decoder", "decoders", read_decoder}};
     for (size_t i = 0; i < sizeof stages / sizeof *stages; i++) {
-        const json_object *json = pln_json_get(root, stages[i].name);
+        const pln_json *json = pln_json_get(root, stages[i].name);
         component c = {.tokenizer = tokenizer, .budget = budget, .stage = stages[i].name};
         if (json)
             PLN_TRY(read_component(&stages[i], json, &c));

@@ -6,7 +6,7 @@
 #include "text/tokenizer/pipeline.h"
 
 /* Reads the normalizer, pre_tokenizer, post_processor and decoder. */
-pln_status pln_tokenizer_read_stages(pln_tokenizer *tokenizer, const json_object *root,
+pln_status pln_tokenizer_read_stages(pln_tokenizer *tokenizer, const pln_json *root,
                                      const pln_pattern_budget *budget);
 
 #endif

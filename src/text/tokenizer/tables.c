@@ -1,6 +1,6 @@
 #include "text/tokenizer/tables.h"
 
-#include <stdlib.h>
+#include "support/json.h"
 
 typedef struct cursor {
     const char *at, *end;
@@ -53,34 +53,6 @@ static pln_status skip_string(cursor *c, pln_slice *inside) {
     return expect(c, "\"");
 }
 
-/* The UTF-16 unit that a \uXXXX at byte `at` names, or -1. */
-static int32_t escaped_unit(pln_slice text, size_t at) {
-    char digits[5] = {0};
-    if (text.length - at < 6 || memcmp(text.data + at, "\\u", 2) != 0)
-        return -1;
-    memcpy(digits, text.data + at + 2, 4);
-    return strspn(digits, "0123456789abcdefABCDEF") == 4 ? (int32_t)strtol(digits, NULL, 16) : -1;
-}
-
-/* The character that the escape at byte *at names, or -1. */
-static int32_t read_escape(pln_slice text, size_t *at) {
-    static const char letters[8] = {'"', '\\', '/', 'b', 'f', 'n', 'r', 't'};
-    const char *letter = memchr(letters, text.data[*at + 1], sizeof letters);
-    if (letter) {
-        *at += 2;
-        return "\"\\/\b\f\n\r\t"[letter - letters];
-    }
-    int32_t unit = escaped_unit(text, *at);
-    *at += 6;
-    if (unit < 0xD800 || unit > 0xDFFF)
-        return unit;
-    int32_t low = escaped_unit(text, *at);
-    *at += 6;
-    if (unit > 0xDBFF || low < 0xDC00 || low > 0xDFFF)
-        return -1;
-    return 0x10000 + ((unit - 0xD800) << 10) + (low - 0xDC00);
-}
-
 static pln_status read_string(cursor *c, int which, pln_slice *text) {
     PLN_TRY(skip_string(c, text));
     if (!memchr(text->data, '\\', text->length))
@@ -94,8 +66,8 @@ static pln_status read_string(cursor *c, int which, pln_slice *text) {
         if (!escape)
             break;
         at = plain_end;
-        int32_t character = read_escape(*text, &at);
-        if (character < 0)
+        int32_t character = pln_json_read_escape(text->data, text->length, &at);
+        if (!utf8proc_codepoint_valid(character))
             return pln_fail(PLN_ERROR_FORMAT, "invalid JSON: a string has a bad escape");
         PLN_TRY(pln_append_character(out, character));
     }

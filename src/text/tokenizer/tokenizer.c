@@ -59,16 +59,16 @@ static pln_status read_roles(pln_tokenizer *tokenizer, const pln_checkpoint *che
                                        [PLN_TOKEN_EOS] = "eos_token",
                                        [PLN_TOKEN_UNK] = "unk_token",
                                        [PLN_TOKEN_PAD] = "pad_token"};
-    json_object *config;
+    pln_json *config;
     PLN_TRY(pln_checkpoint_read_json(checkpoint, file, MAX_CONFIG_BYTES, &config));
     for (size_t role = 0; role < sizeof keys / sizeof *keys; role++) {
-        const json_object *described = pln_json_object(config, keys[role]);
+        const pln_json *described = pln_json_object(config, keys[role]);
         const char *spelling =
             described ? pln_json_string(described, "content") : pln_json_string(config, keys[role]);
         if (tokenizer->roles[role] < 0)
             tokenizer->roles[role] = pln_tokenizer_find(tokenizer, spelling);
     }
-    json_object_put(config);
+    pln_json_free(config);
     return PLN_OK;
 }
 
