@@ -1,4 +1,5 @@
 /* Describing and profiling a compiled program. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -122,23 +123,21 @@ static pln_kernel_info *describe_kernels(const pln_program *program) {
 }
 
 /* NULL if memory ran out. */
-static char *write_report(const pln_program *program, bool (*writer)(const pln_report *)) {
-    char *text = NULL;
-    size_t length;
+static char *write_report(const pln_program *program, void (*writer)(pln_report *)) {
     pln_kernel_info *kernels = describe_kernels(program);
-    FILE *stream = kernels ? open_memstream(&text, &length) : NULL;
-    bool is_written = stream && writer(&(pln_report){program, kernels, stream}) && !ferror(stream);
-    if (stream && fclose(stream) != 0)
-        is_written = false;
+    if (!kernels)
+        return NULL;
+    pln_report report = {.program = program, .kernels = kernels};
+    writer(&report);
     free(kernels);
-    if (is_written)
-        return text;
-    free(text);
+    if (!report.lacks_memory)
+        return report.text;
+    free(report.text);
     return NULL;
 }
 
 pln_status pln_program_explain(pln_program *program, pln_explain_format format, const char **text) {
-    static bool (*const writers[])(const pln_report *) = {
+    static void (*const writers[])(pln_report *) = {
         [PLN_EXPLAIN_TEXT] = pln_report_text,
         [PLN_EXPLAIN_DOT] = pln_report_dot,
         [PLN_EXPLAIN_PERFETTO] = pln_report_perfetto,

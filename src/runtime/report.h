@@ -3,19 +3,20 @@
 #ifndef PLANISH_RUNTIME_REPORT_H
 #define PLANISH_RUNTIME_REPORT_H
 
-#include <stdio.h>
-
 #include "runtime/program.h"
 
 typedef struct pln_report {
     const pln_program *program;
     const pln_kernel_info *kernels;
-    FILE *stream;
+    char *text;
+    size_t length, capacity;
+    bool lacks_memory; /* and so the text is not whole */
 } pln_report;
 
-/* Each returns false if memory ran out. */
-bool pln_report_text(const pln_report *report);
-bool pln_report_dot(const pln_report *report);
-bool pln_report_perfetto(const pln_report *report);
+void pln_report_add(pln_report *report, const char *format, ...) PLN_PRINTF(2);
+
+void pln_report_text(pln_report *report);
+void pln_report_dot(pln_report *report);
+void pln_report_perfetto(pln_report *report);
 
 #endif

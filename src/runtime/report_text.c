@@ -1,5 +1,6 @@
 /* The report for people. A model repeats its layers, so totals and misses are listed by kind. */
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,25 +27,25 @@ static figure size_figure(uint64_t bytes) {
     return with_unit(value, units[unit]);
 }
 
-static void write_heading(const pln_report *report, const char *first_column) {
-    fprintf(report->stream, "\n%6s %11s", first_column, "moves");
+static void write_heading(pln_report *report, const char *first_column) {
+    pln_report_add(report, "\n%6s %11s", first_column, "moves");
     if (report->program->seconds)
-        fprintf(report->stream, " %12s %13s", "time", "bandwidth");
-    fputs("  ops\n", report->stream);
+        pln_report_add(report, " %12s %13s", "time", "bandwidth");
+    pln_report_add(report, "  ops\n");
 }
 
-static void write_row(const pln_report *report, int number, const pln_kernel_info *row) {
-    fprintf(report->stream, "%6d %11s", number, size_figure(row->bytes).text);
+static void write_row(pln_report *report, int number, const pln_kernel_info *row) {
+    pln_report_add(report, "%6d %11s", number, size_figure(row->bytes).text);
     if (report->program->seconds) {
         double rate = row->seconds > 0 ? (double)row->bytes / row->seconds : 0;
-        fprintf(report->stream, " %12s %13s", with_unit(row->seconds * 1e6, "us").text,
-                with_unit(rate / 1e9, "GB/s").text);
+        pln_report_add(report, " %12s %13s", with_unit(row->seconds * 1e6, "us").text,
+                       with_unit(rate / 1e9, "GB/s").text);
     }
-    fprintf(report->stream, "  %s\n", row->ops);
+    pln_report_add(report, "  %s\n", row->ops);
 }
 
 /* One row for all the kernels that hold the same ops. */
-static void write_totals(const pln_report *report, bool *is_counted) {
+static void write_totals(pln_report *report, bool *is_counted) {
     int kernel_count = report->program->ir.kernel_count;
     pln_kernel_info all = {.ops = "(all)"};
     write_heading(report, "count");
@@ -73,10 +74,10 @@ static bool are_alike(const pln_ir *ir, const pln_miss *a, const pln_miss *b) {
            ir->ops[a->second].op == ir->ops[b->second].op && strcmp(a->reason, b->reason) == 0;
 }
 
-static void write_misses(const pln_report *report, bool *is_counted) {
+static void write_misses(pln_report *report, bool *is_counted) {
     const pln_ir *ir = &report->program->ir;
     const char *none = ir->options.no_fusion ? " all, since fusion is off" : " none";
-    fprintf(report->stream, "\nFusions missed:%s\n", ir->miss_count ? "" : none);
+    pln_report_add(report, "\nFusions missed:%s\n", ir->miss_count ? "" : none);
     for (size_t first = 0; first < ir->miss_count; first++) {
         if (is_counted[first])
             continue;
@@ -88,30 +89,31 @@ static void write_misses(const pln_report *report, bool *is_counted) {
                 others++;
             }
         }
-        fprintf(report->stream, "  kernels %d and %d", ir->ops[miss->first].kernel,
-                ir->ops[miss->second].kernel);
+        pln_report_add(report, "  kernels %d and %d", ir->ops[miss->first].kernel,
+                       ir->ops[miss->second].kernel);
         if (others > 0)
-            fprintf(report->stream, " (and %zu more like them)", others);
-        fprintf(report->stream, ": %s\n", miss->reason);
+            pln_report_add(report, " (and %zu more like them)", others);
+        pln_report_add(report, ": %s\n", miss->reason);
     }
 }
 
-bool pln_report_text(const pln_report *report) {
+void pln_report_text(pln_report *report) {
     const pln_ir *ir = &report->program->ir;
     bool *is_counted = calloc((size_t)ir->kernel_count + ir->miss_count, sizeof *is_counted);
-    if (!is_counted)
-        return false;
-    fprintf(report->stream, "%d op%s in %d kernel%s on %s (%s, %s)\n", ir->op_count,
-            ir->op_count == 1 ? "" : "s", ir->kernel_count, ir->kernel_count == 1 ? "" : "s",
-            ir->device->name, ir->options.precision == PLN_FAST ? "fast" : "exact",
-            ir->options.phase == PLN_DECODE ? "decode" : "prefill");
+    if (!is_counted) {
+        report->lacks_memory = true;
+        return;
+    }
+    pln_report_add(report, "%d op%s in %d kernel%s on %s (%s, %s)\n", ir->op_count,
+                   ir->op_count == 1 ? "" : "s", ir->kernel_count, ir->kernel_count == 1 ? "" : "s",
+                   ir->device->name, ir->options.precision == PLN_FAST ? "fast" : "exact",
+                   ir->options.phase == PLN_DECODE ? "decode" : "prefill");
     write_heading(report, "kernel");
     for (int i = 0; i < ir->kernel_count; i++)
         write_row(report, i, &report->kernels[i]);
     write_totals(report, is_counted);
     write_misses(report, is_counted + ir->kernel_count);
-    fprintf(report->stream, "\nArena: %s with scratch, for intermediates that sum to %s\n",
-            size_figure(ir->arena_bytes).text, size_figure(ir->intermediate_bytes).text);
+    pln_report_add(report, "\nArena: %s with scratch, for intermediates that sum to %s\n",
+                   size_figure(ir->arena_bytes).text, size_figure(ir->intermediate_bytes).text);
     free(is_counted);
-    return true;
 }
