@@ -1,7 +1,6 @@
 /* planish bench: prefill and decode speed, and how near decode comes to the device's bandwidth. */
+#include "terminal.h"
 #include "workload.h"
-
-#include <json-c/json.h>
 
 #include <limits.h>
 #include <stdio.h>
@@ -123,16 +122,10 @@ static void print_text(const bench *b) {
            (double)info->step_bytes / 1e6, 100 * bandwidth_share(b), b->read_bandwidth / 1e9);
 }
 
-static void print_json_text(const char *key, const char *text) {
-    json_object *string = json_object_new_string(text);
-    printf("\"%s\": %s, ", key, json_object_to_json_string(string));
-    json_object_put(string);
-}
-
 static void print_json(const bench *b) {
     printf("{");
-    print_json_text("device", b->device.name);
-    print_json_text("description", b->device.description);
+    cli_print_json_text("device", b->device.name);
+    cli_print_json_text("description", b->device.description);
     printf("\"threads\": %d, \"runs\": %d, \"depth\": %d, \"load_s\": %.3f, \"prefill\": [",
            b->device.threads, b->runs, b->depth, b->opened.load_seconds);
     for (size_t i = 0; i < b->prompt_count; i++)

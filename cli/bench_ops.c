@@ -1,7 +1,9 @@
 /* planish bench ops: each kernel's speed beside the rate at which the device copies memory. */
 #include "cli.h"
 #include "op_cases.h"
+#include "terminal.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -49,8 +51,8 @@ static pln_shape input_shape(const op_bench *b, const cli_op_case *c, pln_dtype 
     return shape;
 }
 
-static void print_result(const op_bench *b, const char *name, const cli_op_setup *s,
-                         double seconds) {
+static pln_status print_result(const op_bench *b, const char *name, const cli_op_setup *s,
+                               double seconds) {
     char shape[PLN_MAX_RANK * 24] = "";
     for (int axis = 0; axis < s->shape.rank; axis++)
         snprintf(shape + strlen(shape), sizeof shape - strlen(shape), "%s%lld", axis ? ", " : "",
@@ -69,7 +71,7 @@ static void print_result(const op_bench *b, const char *name, const cli_op_setup
             printf("%9.2f TFLOP/s", s->operations / seconds / 1e12);
     }
     putchar('\n');
-    fflush(stdout);
+    return fflush(stdout) == 0 ? PLN_OK : cli_output_error(errno);
 }
 
 static pln_status run_case(const op_bench *b, const cli_op_case *c, pln_dtype dtype) {
@@ -86,11 +88,10 @@ static pln_status run_case(const op_bench *b, const cli_op_case *c, pln_dtype dt
     double seconds = 0;
     if (!status)
         status = time_program(program, b->trials, &seconds);
-    if (!status)
-        print_result(b, c->name, &setup, seconds / setup.layers);
     pln_program_free(program);
     pln_graph_free(setup.g);
-    return status ? pln_fail(status, "%s: %s", c->name, pln_last_error()) : PLN_OK;
+    return status ? pln_fail(status, "%s: %s", c->name, pln_last_error())
+                  : print_result(b, c->name, &setup, seconds / setup.layers);
 }
 
 static bool is_wanted(const op_bench *b, const cli_op_case *c) {

@@ -2,8 +2,8 @@
  * earlier turns, and the sequence keeps whatever prefix has not changed. */
 #include "editor.h"
 #include "reply.h"
+#include "signals.h"
 
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,13 +26,6 @@ static _Atomic(pln_context *) interruptible;
 static void on_interrupt(int signal_number) {
     (void)signal_number;
     pln_context_cancel(interruptible, true);
-}
-
-/* Without SA_RESTART, so that Ctrl-C also abandons a line that is being typed. */
-static void set_interrupt_handler(void (*handler)(int)) {
-    struct sigaction action = {.sa_handler = handler};
-    sigemptyset(&action.sa_mask);
-    sigaction(SIGINT, &action, NULL);
 }
 
 static pln_status add_message(conversation *c, const char *role, const char *content) {
@@ -60,22 +53,21 @@ static void keep_messages(conversation *c, size_t count) {
 static pln_status take_turn(conversation *c, const char *message) {
     size_t before = c->count, count = 0;
     int32_t *ids = NULL;
-    cli_reply reply = {0};
+    cli_text reply = {0};
     pln_context_cancel(c->model.context, false);
     pln_status status = add_message(c, "user", message);
     if (!status)
         status = cli_encode_messages(&c->model, &c->settings, c->messages, c->count, &ids, &count);
     if (!status)
         status = cli_stream_reply(&c->model, &c->settings, ids, count, &c->images, &reply);
-    if (!status || (status == PLN_ERROR_CANCELLED && reply.text.size))
-        status = add_message(c, "assistant", reply.text.size ? reply.text.data : "");
+    if (!status || (status == PLN_ERROR_CANCELLED && reply.size))
+        status = add_message(c, "assistant", reply.size ? reply.data : "");
     else if (status == PLN_ERROR_CANCELLED && c->editor.terminal)
         (void)fputc('\n', stderr);
     if (status)
         keep_messages(c, before);
     c->settings.seed++; /* or asking again after /clear would always get the same reply */
-    c->over = reply.output_closed;
-    free(reply.text.data);
+    free(reply.data);
     pln_free(ids);
     return status;
 }
@@ -120,8 +112,10 @@ static pln_status converse(conversation *c) {
         (void)fputs("/image FILE adds an image to the next message.\n", stderr);
     /* A script that feeds the messages has nobody to resume it, so Ctrl-C still ends it. */
     interruptible = c->model.context;
-    if (isatty(STDIN_FILENO))
-        set_interrupt_handler(on_interrupt);
+    if (isatty(STDIN_FILENO)) {
+        (void)signal(SIGINT, SIG_DFL); /* someone is there to press it, even if it was ignored */
+        cli_handle_signal(SIGINT, on_interrupt);
+    }
     pln_status status = PLN_OK;
     while (!status && !c->over) {
         status = answer_next_message(c);
@@ -132,7 +126,7 @@ static pln_status converse(conversation *c) {
             status = PLN_OK;
         }
     }
-    set_interrupt_handler(SIG_DFL);
+    cli_handle_signal(SIGINT, SIG_DFL);
     return status;
 }
 

@@ -99,6 +99,17 @@ _Noreturn void cli_bad_usage(const cli_call *call, const char *format, ...) PLN_
 /* Returns CLI_FAILED. */
 int cli_error(const char *format, ...) PLN_PRINTF(1);
 
+/* Says what is happening, without the program's name. */
+void cli_note(const char *format, ...) PLN_PRINTF(1);
+
+/* Draws over the last progress line, if stderr is a terminal. Any message erases it too. */
+void cli_progress(const char *format, ...) PLN_PRINTF(1);
+void cli_progress_end(void);
+
+/* Flushes stdout. A result that did not reach it, as on a full disk, turns CLI_OK into a failure.
+ */
+int cli_finish_output(int exit_status);
+
 /* CLI_OK for PLN_OK; otherwise prints pln_last_error() and returns CLI_FAILED. */
 int cli_exit_status(pln_status status);
 
@@ -110,7 +121,7 @@ void cli_warning(void *unused, const char *message);
 typedef struct cli_model {
     pln_device *device;
     pln_model *model;
-    pln_model_info info;
+    pln_model_info info; /* with the context's length, where that is shorter */
     pln_context *context;
     pln_sequence *sequence; /* empty */
     double load_seconds;

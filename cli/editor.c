@@ -1,14 +1,15 @@
 #include "editor.h"
 
+#include "keyboard.h"
+
 #include <errno.h>
 #include <langinfo.h>
 #include <locale.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <termios.h>
 #include <unistd.h>
+#include <wchar.h>
 
 enum { HISTORY_LINES = 1000 };
 
@@ -27,40 +28,62 @@ static void use_utf8(void) {
     }
 }
 
-static struct termios usual_modes;
-
-/* Gives the terminal back before a signal ends or stops the process. libedit's own handler would
- * too, but it then passes the signal to the whole process group. */
-static void on_signal(int number) {
-    int error = errno;
-    struct termios editing_modes;
-    bool known = tcgetattr(STDIN_FILENO, &editing_modes) == 0;
-    tcsetattr(STDIN_FILENO, TCSANOW, &usual_modes);
-    if (number == SIGTSTP) {
-        (void)raise(SIGSTOP);
-        if (known)
-            tcsetattr(STDIN_FILENO, TCSANOW, &editing_modes);
-    } else {
-        (void)signal(number, SIG_DFL);
-        (void)raise(number);
+/* As libedit reads by itself, but with the line drawn again after Ctrl-Z. */
+static int read_character(EditLine *terminal, wchar_t *character) {
+    mbstate_t state = {0};
+    for (;;) {
+        char byte;
+        ssize_t got = read(STDIN_FILENO, &byte, 1);
+        if (got < 0 && errno == EINTR && cli_keyboard_resumed()) {
+            el_set(terminal, EL_REFRESH);
+            continue;
+        }
+        if (got <= 0)
+            return (int)got;
+        size_t length = mbrtowc(character, &byte, 1, &state);
+        if (length == (size_t)-1)
+            state = (mbstate_t){0};
+        else if (length != (size_t)-2)
+            return 1;
     }
-    errno = error;
 }
 
-static void guard_terminal(void) {
-    static const int signals[] = {SIGTERM, SIGHUP, SIGQUIT, SIGTSTP};
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART}, old;
-    sigemptyset(&action.sa_mask);
-    for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
-        if (sigaction(signals[i], NULL, &old) == 0 && old.sa_handler == SIG_DFL)
-            sigaction(signals[i], &action, NULL);
+/* A terminal sends a pasted line break as CR, LF or both, and in its editing modes swaps the two.
+ */
+static void unify_line_breaks(char *text) {
+    char *kept = text;
+    for (; *text; text++) {
+        bool breaks = *text == '\r' || *text == '\n';
+        if (strncmp(text, "\r\n", 2) == 0 || strncmp(text, "\n\r", 2) == 0)
+            text++;
+        *kept++ = breaks ? '\n' : *text;
     }
+    *kept = '\0';
+}
+
+/* Pasted text goes into the line as it is: no character of it acts as a key. */
+static unsigned char insert_paste(EditLine *terminal, wint_t key) {
+    (void)key;
+    const size_t mark = strlen(CLI_PASTE_END);
+    cli_text paste = {0};
+    pln_status status = cli_text_append(&paste, "", 0);
+    for (char byte; !status && read(STDIN_FILENO, &byte, 1) == 1;) {
+        status = cli_text_append(&paste, &byte, byte != '\0');
+        if (paste.size >= mark && strcmp(paste.data + paste.size - mark, CLI_PASTE_END) == 0) {
+            paste.data[paste.size - mark] = '\0';
+            break;
+        }
+    }
+    if (!status)
+        unify_line_breaks(paste.data);
+    bool inserted = !status && (!paste.data[0] || el_insertstr(terminal, paste.data) == 0);
+    free(paste.data);
+    return inserted ? CC_REFRESH : CC_REFRESH_BEEP;
 }
 
 pln_status cli_editor_open(cli_editor *editor) {
-    if (tcgetattr(STDIN_FILENO, &usual_modes) != 0 || !isatty(STDERR_FILENO))
+    if (!isatty(STDIN_FILENO) || !isatty(STDERR_FILENO))
         return PLN_OK;
-    guard_terminal();
     use_utf8();
     editor->terminal = el_init("planish", stdin, stderr, stderr);
     editor->history = history_init();
@@ -72,6 +95,9 @@ pln_status cli_editor_open(cli_editor *editor) {
     el_set(editor->terminal, EL_PROMPT, prompt_of);
     el_set(editor->terminal, EL_EDITOR, "emacs");
     el_set(editor->terminal, EL_HIST, history, editor->history);
+    el_wset(editor->terminal, EL_GETCFN, read_character);
+    el_wset(editor->terminal, EL_ADDFN, L"paste", L"Insert pasted text", insert_paste);
+    el_wset(editor->terminal, EL_BIND, CLI_PASTE_START, L"paste", NULL);
     return PLN_OK;
 }
 
@@ -90,9 +116,11 @@ static pln_status input_error(int error) {
 static pln_status read_edited_line(cli_editor *editor, cli_text *line) {
     int count = 0;
     el_resize(editor->terminal);
+    cli_keyboard_take();
     const char *typed = el_gets(editor->terminal, &count);
+    int error = errno;
+    cli_keyboard_give_back();
     if (!typed) {
-        int error = errno;
         (void)fputc('\n', stderr);
         return count < 0 ? input_error(error) : PLN_OK;
     }

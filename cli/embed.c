@@ -53,7 +53,7 @@ static pln_status embed_batch(embed_job *job, const char *const *texts, size_t c
 
 static pln_status embed_operands(embed_job *job, const char *const *texts, size_t count) {
     pln_status status = PLN_OK;
-    for (size_t i = 0; i < count && !status && !job->output.closed; i += BATCH_TEXTS)
+    for (size_t i = 0; i < count && !status; i += BATCH_TEXTS)
         status = embed_batch(job, texts + i, count - i < BATCH_TEXTS ? count - i : BATCH_TEXTS);
     return status;
 }
@@ -84,7 +84,7 @@ static pln_status embed_lines(embed_job *job, cli_text *input) {
     size_t count = 0;
     char *line = input->data;
     pln_status status = PLN_OK;
-    for (char *end; !status && !job->output.closed && (end = strchr(line, '\n')); line = end + 1) {
+    for (char *end; !status && (end = strchr(line, '\n')); line = end + 1) {
         end[end > line && end[-1] == '\r' ? -1 : 0] = '\0';
         bool is_marked = job->done + count == 0 && strncmp(line, "\xef\xbb\xbf", 3) == 0;
         lines[count++] = line + (is_marked ? 3 : 0);
@@ -107,7 +107,7 @@ static pln_status embed_input(embed_job *job) {
         (void)fputs("Type one text a line, then Ctrl-D.\n", stderr);
     cli_text input = {0};
     pln_status status = cli_text_append(&input, "", 0);
-    for (bool ended = false; !status && !ended && !job->output.closed;) {
+    for (bool ended = false; !status && !ended;) {
         status = read_ready_input(&input, &ended);
         if (!status && ended && input.size && input.data[input.size - 1] != '\n')
             status = cli_text_append(&input, "\n", 1);

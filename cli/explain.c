@@ -25,6 +25,8 @@ static pln_status report(pln_context *context, pln_phase phase, const request *w
         if (!status)
             status = cli_write_file(wanted->trace, "", 0, text, strlen(text));
     }
+    if (wanted->trace && strcmp(wanted->trace, "-") == 0)
+        return status;
     if (!status)
         status =
             pln_program_explain(program, wanted->dot ? PLN_EXPLAIN_DOT : PLN_EXPLAIN_TEXT, &text);

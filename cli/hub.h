@@ -19,7 +19,8 @@ typedef struct hub_preview {
     char *folder; /* temporary, around `path`; NULL if the model itself is on this machine */
 } hub_preview;
 
-/* As hub_resolve, but downloads no weights. Close the preview even after a failure. */
+/* As hub_resolve, but downloads no weights. Close the preview even after a failure: signals are
+ * held until then. */
 pln_status hub_preview_open(const char *model, hub_preview *preview);
 void hub_preview_close(hub_preview *preview);
 

@@ -1,13 +1,13 @@
 /* The hub's two services: listing a repository, and sending a file. */
 #include "hub_http.h"
+#include "output_file.h"
+#include "signals.h"
 
 #include <errno.h>
 #include <json-c/json.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { MAX_REPLY_BYTES = 32 << 20, MAX_PAGES = 100, QUIET_BYTES = 1 << 20, BAR_CELLS = 20 };
@@ -105,30 +105,18 @@ pln_status hub_api_list(hub_client *client, const hub_repo *repo, hub_listing *l
 
 typedef struct download {
     int descriptor;
-    const char *name;
     bool shows_bar;
     double started, drawn; /* seconds */
     int64_t fetched;       /* in this run */
 } download;
 
-static double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
-/* The line is cut to the terminal's width, since one that wraps cannot be drawn over. */
 static void draw_bar(download *d, int64_t done, int64_t size) {
-    d->drawn = seconds_now();
+    d->drawn = cli_seconds();
     double fraction = (double)done / (double)size;
     int filled = (int)(fraction * BAR_CELLS);
-    char line[256];
-    snprintf(line, sizeof line, "%3d%% [%-*.*s] %.0f/%.0f MB %5.1f MB/s  %s", (int)(100 * fraction),
-             BAR_CELLS, filled, "####################", 1e-6 * (double)done, 1e-6 * (double)size,
-             1e-6 * (double)d->fetched / (d->drawn - d->started + 1e-3), d->name);
-    struct winsize window = {0};
-    ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
-    fprintf(stderr, "\r%.*s\033[K", window.ws_col ? window.ws_col - 1 : 79, line);
+    cli_progress("%3d%% [%-*.*s] %.0f/%.0f MB %5.1f MB/s", (int)(100 * fraction), BAR_CELLS, filled,
+                 "####################", 1e-6 * (double)done, 1e-6 * (double)size,
+                 1e-6 * (double)d->fetched / (d->drawn - d->started + 1e-3));
 }
 
 static pln_status cannot_save(const hub_request *request) {
@@ -137,15 +125,12 @@ static pln_status cannot_save(const hub_request *request) {
 
 static pln_status take_content(hub_request *request, const char *bytes, size_t count) {
     download *d = request->user;
-    for (size_t done = 0; done < count;) {
-        ssize_t written = write(d->descriptor, bytes + done, count - done);
-        if (written < 0 && errno != EINTR)
-            return cannot_save(request);
-        done += written > 0 ? (size_t)written : 0;
-    }
+    errno = cli_write_all(d->descriptor, bytes, count);
+    if (errno)
+        return cannot_save(request);
     d->fetched += (int64_t)count;
     int64_t done = request->received + (int64_t)count;
-    if (d->shows_bar && (done == request->size || seconds_now() > d->drawn + 0.1))
+    if (d->shows_bar && (done == request->size || cli_seconds() > d->drawn + 0.1))
         draw_bar(d, done, request->size);
     return PLN_OK;
 }
@@ -175,7 +160,7 @@ pln_status hub_api_download(hub_client *client, const hub_repo *repo, const char
                             const hub_file *file, int descriptor) {
     hub_path subject;
     HUB_TRY(hub_format(&subject, "%s/%s", repo->name, file->name));
-    download d = {.descriptor = descriptor, .name = file->name, .started = seconds_now()};
+    download d = {.descriptor = descriptor, .started = cli_seconds()};
     hub_request request = {.subject = subject.text,
                            .size = file->size,
                            .received = lseek(descriptor, 0, SEEK_END),
@@ -190,14 +175,13 @@ pln_status hub_api_download(hub_client *client, const hub_repo *repo, const char
     }
     HUB_TRY(file_url(client, repo, commit, file, &request.url));
 
-    d.shows_bar = file->size >= QUIET_BYTES && isatty(STDERR_FILENO);
-    if (d.shows_bar)
+    d.shows_bar = file->size >= QUIET_BYTES;
+    if (d.shows_bar) {
+        cli_note("downloading %s (%.0f MB)", subject.text, 1e-6 * (double)file->size);
         draw_bar(&d, request.received, file->size);
-    else if (file->size >= QUIET_BYTES)
-        fprintf(stderr, "downloading %s (%.0f MB)\n", subject.text, 1e-6 * (double)file->size);
+    }
     pln_status status = hub_get(client, &request);
-    if (d.shows_bar)
-        fputc('\n', stderr);
+    cli_progress_end();
     return status;
 }
 
@@ -238,5 +222,5 @@ pln_status hub_api_read_start(hub_client *client, const hub_repo *repo, const ch
                            .user = &(reading){start, appetite, 0}};
     HUB_TRY(file_url(client, repo, commit, file, &request.url));
     pln_status status = hub_get(client, &request);
-    return status == PLN_ERROR_CANCELLED ? PLN_OK : status;
+    return status == PLN_ERROR_CANCELLED ? cli_check_signals() : status;
 }

@@ -7,6 +7,7 @@
  *
  * Whoever writes a blob holds .locks/models--OWNER--NAME/HASH.lock. */
 #include "hub_repo.h"
+#include "output_file.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -138,12 +139,15 @@ bool hub_cache_knows_absent(const hub_repo *repo, const char *commit, const char
     return absence_path(repo, commit, name, &path) == PLN_OK && access(path.text, F_OK) == 0;
 }
 
-/* Closes a file that was written under a temporary name, and gives it its own. */
+/* Closes a file that was written under a temporary name, and gives it its own. If the disk did not
+ * take all of it, nobody can tell which part is good. */
 static pln_status publish(int descriptor, const hub_path *temporary, const hub_path *path) {
     pln_status status = fsync(descriptor) == 0 ? PLN_OK : system_failure(temporary->text);
     close(descriptor);
     if (status == PLN_OK && rename(temporary->text, path->text) != 0)
-        return system_failure(path->text);
+        status = system_failure(path->text);
+    if (status != PLN_OK)
+        unlink(temporary->text);
     return status;
 }
 
@@ -155,7 +159,8 @@ pln_status hub_cache_set_main(const hub_repo *repo, const char *commit) {
         hub_format(&temporary, "%s/blobs/main.%ld.incomplete", repo->folder.text, (long)getpid()));
     HUB_TRY(make_parents(&path));
     HUB_TRY(hub_create(&temporary, O_TRUNC, &descriptor));
-    if (write(descriptor, commit, strlen(commit)) == (ssize_t)strlen(commit))
+    errno = cli_write_all(descriptor, commit, strlen(commit));
+    if (errno == 0)
         return publish(descriptor, &temporary, &path);
     pln_status status = system_failure(temporary.text);
     close(descriptor);
@@ -183,18 +188,31 @@ static pln_status link_blob(const hub_file *file, const hub_path *blob, hub_path
     return system_failure(link->text);
 }
 
+/* Keeps a partial file that the next try can go on from, and no other. */
+static pln_status complete_blob(const hub_repo *repo, hub_client *client, const char *commit,
+                                const hub_file *file, hub_path *partial, const hub_path *blob) {
+    int descriptor;
+    HUB_TRY(hub_create(partial, O_APPEND, &descriptor));
+    pln_status status = hub_api_download(client, repo, commit, file, descriptor);
+    if (status == PLN_OK)
+        status = hub_check_hash(repo, file, partial->text);
+    if (status == PLN_OK)
+        return publish(descriptor, partial, blob);
+    close(descriptor);
+    if (status == PLN_ERROR_FORMAT || has_size(partial, 0))
+        unlink(partial->text);
+    return status;
+}
+
 static pln_status download_blob(const hub_repo *repo, hub_client *client, const char *commit,
                                 const hub_file *file, const hub_path *blob) {
     hub_path partial;
-    int descriptor;
     HUB_TRY(hub_format(&partial, "%s.incomplete", blob->text));
-    HUB_TRY(hub_create(&partial, O_APPEND, &descriptor));
-    pln_status status = hub_api_download(client, repo, commit, file, descriptor);
-    if (status == PLN_OK)
-        return publish(descriptor, &partial, blob);
-    close(descriptor);
-    if (has_size(&partial, 0))
-        unlink(partial.text);
+    bool resumes = access(partial.text, F_OK) == 0;
+    pln_status status = complete_blob(repo, client, commit, file, &partial, blob);
+    /* The damage may lie in what an earlier run left, as after a power cut. */
+    if (status == PLN_ERROR_FORMAT && resumes)
+        status = complete_blob(repo, client, commit, file, &partial, blob);
     return status;
 }
 
@@ -204,7 +222,7 @@ static pln_status lock_blob(const hub_repo *repo, const hub_file *file, int *des
     HUB_TRY(hub_create(&path, 0, descriptor));
     /* Any other failure means a file system without locks, where the download goes ahead. */
     if (flock(*descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-        fprintf(stderr, "waiting for another download of %s\n", file->name);
+        cli_note("waiting for another download of %s", file->name);
         while (flock(*descriptor, LOCK_EX) != 0 && errno == EINTR)
             continue;
     }

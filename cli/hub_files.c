@@ -1,4 +1,6 @@
 /* Which of a repository's files a model needs. */
+#include "companions.h"
+#include "harmless.h"
 #include "hub_repo.h"
 
 #include <json-c/json.h>
@@ -30,15 +32,10 @@ bool hub_is_hash(const char *text) {
 }
 
 bool hub_is_safe_name(const char *name) {
-    if (strlen(name) >= HUB_MAX_NAME || !name[0])
+    if (strlen(name) >= HUB_MAX_NAME || !name[0] || !cli_is_printable(name))
         return false;
-    for (const unsigned char *c = (const unsigned char *)name; *c; c++) {
-        bool is_control = *c < ' ' || *c == 0x7F || (*c == 0xC2 && c[1] < 0xA0);
-        bool starts_component = (const char *)c == name || c[-1] == '/';
-        if (is_control || *c == '\\' || (starts_component && (*c == '.' || *c == '/')))
-            return false;
-    }
-    return true;
+    return name[0] != '.' && name[0] != '/' && !strstr(name, "/.") && !strstr(name, "//") &&
+           !strchr(name, '\\');
 }
 
 pln_status hub_listing_add(hub_listing *listing, const char *name, const char *blob, int64_t size) {
@@ -184,27 +181,18 @@ static bool has_safetensors(const hub_listing *listing) {
     return false;
 }
 
+static void want_if_listed(hub_listing *listing, const char *name) {
+    hub_file *file = hub_listing_find(listing, name);
+    if (file)
+        file->wanted = true;
+}
+
 static void want_small_files(hub_listing *listing) {
-    static const char *const names[] = {"config.json",
-                                        "generation_config.json",
-                                        SHARD_INDEX,
-                                        "tokenizer.json",
-                                        "tokenizer_config.json",
-                                        "special_tokens_map.json",
-                                        "chat_template.jinja",
-                                        "chat_template.json",
-                                        "additional_chat_templates/tool_use.jinja",
-                                        "preprocessor_config.json",
-                                        "processor_config.json",
-                                        "modules.json",
-                                        "sentence_bert_config.json",
-                                        "1_Pooling/config.json",
-                                        "config_sentence_transformers.json"};
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
-        hub_file *file = hub_listing_find(listing, names[i]);
-        if (file)
-            file->wanted = true;
-    }
+    want_if_listed(listing, "config.json");
+    want_if_listed(listing, SHARD_INDEX);
+    for (const cli_companion *file = cli_companions; file->name; file++)
+        if (file->is_read)
+            want_if_listed(listing, file->name);
 }
 
 pln_status hub_choose_model(const hub_repo *repo, hub_listing *listing, const hub_file **gguf) {

@@ -1,12 +1,13 @@
 #include "hub_http.h"
 
+#include "signals.h"
+
 #include <curl/curl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <time.h>
-#include <unistd.h>
 
 enum {
     MAX_REDIRECTS = 10,
@@ -72,6 +73,13 @@ static void trust_certificates(CURL *curl) {
         curl_easy_setopt(curl, CURLOPT_CAPATH, hub_setting("SSL_CERT_DIR"));
 }
 
+/* libcurl calls this at least once a second, even while the hub is silent. */
+static int is_interrupted(void *user, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
+                          curl_off_t sent) {
+    (void)user, (void)to_get, (void)got, (void)to_send, (void)sent;
+    return cli_check_signals() != PLN_OK;
+}
+
 static pln_status configure(hub_client *client) {
     const char *endpoint = hub_setting("HF_ENDPOINT");
     HUB_TRY(hub_format(&client->endpoint, "%s", endpoint ? endpoint : "https://huggingface.co"));
@@ -93,6 +101,8 @@ static pln_status configure(hub_client *client) {
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, stall > 0 ? stall : (long)STALL_SECONDS);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L * 1024);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, is_interrupted);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
     trust_certificates(curl);
     return read_token(client);
 }
@@ -228,7 +238,7 @@ static pln_status exchange(attempt *a, const char *url) {
     if (code == CURLE_OK || a->failure != PLN_OK)
         return a->failure;
     a->may_retry = code != CURLE_PEER_FAILED_VERIFICATION && code != CURLE_SSL_CACERT_BADFILE &&
-                   code != CURLE_URL_MALFORMAT;
+                   code != CURLE_URL_MALFORMAT && code != CURLE_ABORTED_BY_CALLBACK;
     return pln_fail(PLN_ERROR_IO, "cannot download %s: %s", a->request->subject,
                     curl_easy_strerror(code));
 }
@@ -276,8 +286,7 @@ static void wait_to_retry(const hub_client *client, int failures) {
     if (asked > milliseconds / 1000)
         milliseconds = 1000 * (long)(asked < LONGEST_ASKED_WAIT_S ? asked : LONGEST_ASKED_WAIT_S);
     if (milliseconds >= 1000)
-        fprintf(stderr, "%s%s; trying again in %ld s\n", isatty(STDERR_FILENO) ? "\r\033[K" : "",
-                pln_last_error(), milliseconds / 1000);
+        cli_note("%s; trying again in %ld s", pln_last_error(), milliseconds / 1000);
     nanosleep(&(struct timespec){milliseconds / 1000, milliseconds % 1000 * 1000000}, NULL);
 }
 
@@ -285,6 +294,7 @@ pln_status hub_get(hub_client *client, hub_request *request) {
     int64_t furthest = request->received;
     for (int failures = 1;; failures++) {
         attempt a = {.client = client, .request = request};
+        HUB_TRY(cli_check_signals());
         pln_status status = try_once(&a);
         if (status == PLN_OK || !a.may_retry)
             return status;

@@ -1,7 +1,9 @@
 /* A model's headers without its weights. Each file gets a stand-in in a temporary folder: its true
  * start, and then a hole up to its true size. The library opens those as it would the model. */
 #include "hub_repo.h"
+#include "output_file.h"
 #include "remove_tree.h"
+#include "signals.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -99,10 +101,8 @@ static pln_status write_stand_in(const char *folder, const hub_file *file, const
     int descriptor;
     HUB_TRY(hub_format(&path, "%s/%s", folder, file->name));
     HUB_TRY(hub_create(&path, O_TRUNC, &descriptor));
-    ssize_t wrote = 0;
-    for (size_t done = 0; wrote >= 0 && done < start->count; done += (size_t)wrote)
-        wrote = write(descriptor, start->bytes + done, start->count - done);
-    pln_status status = wrote >= 0 && ftruncate(descriptor, file->size) == 0
+    errno = cli_write_all(descriptor, start->bytes, start->count);
+    pln_status status = errno == 0 && ftruncate(descriptor, file->size) == 0
                             ? PLN_OK
                             : pln_fail(PLN_ERROR_IO, "%s: %s", path.text, strerror(errno));
     close(descriptor);
@@ -130,6 +130,7 @@ static pln_status make_folder(hub_preview *preview) {
     const char *parent = hub_setting("TMPDIR");
     hub_path folder;
     HUB_TRY(hub_format(&folder, "%s/planish-XXXXXX", parent ? parent : "/tmp"));
+    cli_hold_signals();
     if (!mkdtemp(folder.text))
         return pln_fail(PLN_ERROR_IO, "%s: %s", folder.text, strerror(errno));
     preview->folder = strdup(folder.text);
@@ -156,6 +157,7 @@ pln_status hub_preview_fetch(const hub_repo *repo, hub_client *client, hub_listi
 void hub_preview_close(hub_preview *preview) {
     if (preview->folder)
         cli_remove_tree(preview->folder);
+    cli_release_signals();
     free(preview->folder);
     free(preview->path);
     *preview = (hub_preview){0};

@@ -3,6 +3,7 @@
 #ifndef PLANISH_CLI_HUB_REPO_H
 #define PLANISH_CLI_HUB_REPO_H
 
+#include "cli.h"
 #include "hub.h"
 
 #define HUB_TRY(call)                                                                              \
@@ -83,6 +84,11 @@ typedef struct hub_client hub_client;
 pln_status hub_cache_fetch(const hub_repo *repo, hub_client *client, const char *commit,
                            const hub_file *file);
 pln_status hub_cache_set_main(const hub_repo *repo, const char *commit);
+
+/* Hashes: hub_hash.c */
+
+/* PLN_ERROR_FORMAT if the hub gave the file a SHA-256 that the content at `path` does not have. */
+pln_status hub_check_hash(const hub_repo *repo, const hub_file *file, const char *path);
 
 /* The hub's interface: hub_api.c */
 

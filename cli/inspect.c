@@ -1,5 +1,6 @@
 /* planish inspect: what a checkpoint holds and the memory it will need, from its headers alone. */
 #include "cli.h"
+#include "harmless.h"
 #include "hub.h"
 
 #include <inttypes.h>
@@ -183,21 +184,21 @@ static uint64_t total_memory(const report *r) {
 }
 
 /* Text from a file must not break the table or steer the terminal. */
-static void print_plainly(const char *text, size_t most) {
-    size_t i = 0;
-    for (; text[i] && (i < most || (text[i] & 0xc0) == 0x80); i++) {
-        unsigned char byte = (unsigned char)text[i], next = (unsigned char)text[i + 1];
-        bool high_control = byte == 0xc2 && next >= 0x80 && next < 0xa0;
-        putchar(byte < ' ' || byte == 0x7f || high_control ? ' ' : byte);
-        i += high_control;
-    }
-    if (text[i])
-        printf("...");
+static void print_plainly(const char *text) {
+    char shown[256];
+    for (size_t at = 0, size = strlen(text); at < size; fputs(shown, stdout))
+        at += cli_make_harmless(text + at, size - at, CLI_ONE_LINE, shown, sizeof shown);
+}
+
+static void print_start(const char *text) {
+    char shown[MAX_TEXT_SHOWN + 1];
+    size_t taken = cli_make_harmless(text, strlen(text), CLI_ONE_LINE, shown, sizeof shown);
+    printf("%s%s", shown, text[taken] ? "..." : "");
 }
 
 static void print_line(const char *label, const char *text) {
     printf("%-12s", label);
-    print_plainly(text, SIZE_MAX);
+    print_plainly(text);
     putchar('\n');
 }
 
@@ -271,9 +272,9 @@ static void print_metadata(const pln_checkpoint *checkpoint) {
     printf("\nmetadata\n");
     for (size_t i = 0; i < pln_checkpoint_metadata_count(checkpoint); i++) {
         printf("  ");
-        print_plainly(pln_checkpoint_metadata_key(checkpoint, i), MAX_TEXT_SHOWN);
+        print_start(pln_checkpoint_metadata_key(checkpoint, i));
         printf(" = ");
-        print_plainly(pln_checkpoint_metadata_value(checkpoint, i), MAX_TEXT_SHOWN);
+        print_start(pln_checkpoint_metadata_value(checkpoint, i));
         putchar('\n');
     }
 }
@@ -285,7 +286,7 @@ static void print_tensors(const pln_checkpoint *checkpoint) {
         printf("  %-14s", tensor->type);
         print_size(tensor->file_bytes);
         printf("  ");
-        print_plainly(tensor->name, SIZE_MAX);
+        print_plainly(tensor->name);
         printf(" [");
         for (int axis = 0; axis < tensor->shape.rank; axis++)
             printf("%s%" PRId64, axis ? ", " : "", tensor->shape.dims[axis]);

@@ -66,7 +66,8 @@ int cli_logits(cli_call *call) {
     cli_texts image_paths = {0};
     const cli_option options[] = {
         {"tokens", 0, "1,2,3", "the token ids", .text = &list},
-        {"output", 'o', "FILE", "where to write the f32 array [tokens, vocabulary]", .text = &path},
+        {"output", 'o', "FILE", "the f32 array [tokens, vocabulary] to write; - for stdout",
+         .text = &path},
         {"prefill", 0, "N", "take the first N as a prompt and the rest as decode steps",
          .integer = &prefill, .max = INT_MAX},
         CLI_CHUNK_OPTION(call),

@@ -1,9 +1,11 @@
 #include "cli.h"
 
-#include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 static const cli_command commands[] = {
     {"run", "MODEL [PROMPT]", 1, 2, cli_run, "stream the reply to a prompt"},
@@ -45,6 +47,11 @@ static int matching_words(const char *name, int argc, char **argv) {
 
 static int dispatch(int argc, char **argv) {
     const char *name = argv[1];
+    if (strcmp(name, "help") == 0 && argc > 2) {
+        memmove(argv + 1, argv + 2, (size_t)(argc - 2) * sizeof *argv);
+        argv[argc - 1] = "--help";
+        name = argv[1];
+    }
     if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
         print_help(stdout);
         return CLI_OK;
@@ -64,16 +71,21 @@ static int dispatch(int argc, char **argv) {
     return CLI_BAD_USAGE;
 }
 
+/* A file that took a closed stream's number would have messages written into it. Each stand-in is
+ * opened the wrong way round, so that using it still fails. */
+static void fill_closed_streams(void) {
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0)
+            (void)open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 int main(int argc, char **argv) {
+    fill_closed_streams();
+    (void)signal(SIGPIPE, SIG_DFL); /* a closed pipe ends us quietly, whatever the parent chose */
+    (void)signal(SIGXFSZ, SIG_IGN); /* a limit on file sizes is an error, as a full disk is */
     if (argc < 2) {
         print_help(stderr);
         return CLI_BAD_USAGE;
     }
-    int status = dispatch(argc, argv);
-    /* A result that did not reach a full disk is a failure. */
-    if (fflush(stdout) != 0 && status == CLI_OK)
-        return cli_error("cannot write the output: %s", strerror(errno));
-    if (ferror(stdout) && status == CLI_OK)
-        return cli_error("cannot write the output");
-    return status;
+    return cli_finish_output(dispatch(argc, argv));
 }

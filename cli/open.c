@@ -2,10 +2,8 @@
 #include "cli.h"
 #include "hub.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
-#include <unistd.h>
 
 double cli_seconds(void) {
     struct timespec now;
@@ -17,16 +15,11 @@ pln_status cli_open_device(const cli_call *call, pln_device **device) {
     return pln_device_open(call->device_name, &call->device, device);
 }
 
-typedef struct progress_line {
-    double next_update; /* a quick load never shows the line */
-    bool shown;
-} progress_line;
-
 static bool show_progress(void *user, uint64_t done, uint64_t total) {
-    progress_line *line = user;
-    if (cli_seconds() >= line->next_update) {
-        fprintf(stderr, "\rloading %3.0f%%", 100.0 * (double)done / (double)total);
-        *line = (progress_line){cli_seconds() + 0.1, true};
+    double *next_update = user;
+    if (cli_seconds() >= *next_update) {
+        cli_progress("loading %3.0f%%", 100.0 * (double)done / (double)total);
+        *next_update = cli_seconds() + 0.1;
     }
     return true;
 }
@@ -34,16 +27,15 @@ static bool show_progress(void *user, uint64_t done, uint64_t total) {
 static pln_status load_model(const cli_call *call, const char *path, cli_text_use text,
                              cli_model *opened) {
     double start = cli_seconds();
-    progress_line line = {.next_update = start + 0.5};
-    pln_model_options options = {.on_progress = isatty(STDERR_FILENO) ? show_progress : NULL,
+    double next_update = start + 0.5; /* a quick load never shows its progress */
+    pln_model_options options = {.on_progress = show_progress,
                                  .on_warning = cli_warning,
-                                 .user = &line,
+                                 .user = &next_update,
                                  .no_text = text == CLI_TOKENS_ONLY,
                                  .no_images = !call->needs_vision};
     pln_status status = pln_model_load(opened->device, path, &options, &opened->model);
     opened->load_seconds = cli_seconds() - start;
-    if (line.shown)
-        fputs("\r            \r", stderr);
+    cli_progress_end();
     return status ? status : pln_model_describe(opened->model, &opened->info);
 }
 
@@ -58,6 +50,8 @@ pln_status cli_open_model(const cli_call *call, cli_text_use text, cli_model *op
     free(path);
     if (!status)
         status = pln_context_new(opened->model, &call->context, &opened->context);
+    if (call->context.context_length && call->context.context_length < opened->info.context_length)
+        opened->info.context_length = call->context.context_length;
     return status ? status : pln_sequence_new(opened->context, &opened->sequence);
 }
 

@@ -34,7 +34,7 @@ static _Noreturn void print_help(const parser *p) {
            toupper((unsigned char)command->summary[0]), command->summary + 1);
     print_options(p->tables[0]);
     print_options(p->tables[1]);
-    exit(CLI_OK);
+    exit(cli_finish_output(CLI_OK));
 }
 
 /* Finds the option of "--name", "--name=value", "-x" or "-xvalue". */

@@ -3,12 +3,12 @@
 #include "terminal.h"
 
 #include <errno.h>
+#include <float.h>
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { DEFAULT_WINDOW = 2048, LOGIT_ROWS = 256 };
 
@@ -60,15 +60,12 @@ static pln_status score_text(scorer *s, const int32_t *ids, size_t count, size_t
     s->logits = malloc(LOGIT_ROWS * (size_t)s->opened->info.vocabulary * sizeof *s->logits);
     if (!s->logits)
         return pln_fail(PLN_ERROR_MEMORY, "out of memory");
-    bool show_progress = isatty(STDERR_FILENO);
     pln_status status = PLN_OK;
     for (size_t at = 0; at < count && !status; at += window) {
-        if (show_progress)
-            fprintf(stderr, "\rscoring %3.0f%%", 100.0 * (double)at / (double)count);
+        cli_progress("scoring %3.0f%%", 100.0 * (double)at / (double)count);
         status = score_window(s, ids + at, count - at < window ? count - at : window);
     }
-    if (show_progress)
-        fputs("\r            \r", stderr);
+    cli_progress_end();
     free(s->logits);
     if (!status && s->scored == 0)
         return pln_fail(PLN_ERROR_ARGUMENT, "the text is too short to have a token to predict");
@@ -88,7 +85,7 @@ static pln_status find_start_token(const pln_tokenizer *tokenizer, int32_t *toke
     return status;
 }
 
-static pln_status report(const cli_model *opened, const cli_text *text, int window) {
+static pln_status report(const cli_model *opened, const cli_text *text, int window, bool json) {
     if (window == 0)
         window = opened->info.context_length < DEFAULT_WINDOW ? opened->info.context_length
                                                               : DEFAULT_WINDOW;
@@ -105,10 +102,14 @@ static pln_status report(const cli_model *opened, const cli_text *text, int wind
     if (!status)
         status = score_text(&s, ids, count, (size_t)window);
     pln_free(ids);
-    if (!status)
-        printf("perplexity %.4f over %zu tokens, in windows of %d\n",
-               exp(s.surprise / (double)s.scored), s.scored, window);
-    return status;
+    if (status)
+        return status;
+    /* JSON has no infinity. */
+    double perplexity = fmin(exp(s.surprise / (double)s.scored), DBL_MAX);
+    printf(json ? "{\"perplexity\": %.9g, \"tokens\": %zu, \"window\": %d}\n"
+                : "perplexity %.4f over %zu tokens, in windows of %d\n",
+           perplexity, s.scored, window);
+    return PLN_OK;
 }
 
 static pln_status read_text(const char *path, cli_text *text) {
@@ -125,9 +126,12 @@ static pln_status read_text(const char *path, cli_text *text) {
 }
 
 int cli_perplexity(cli_call *call) {
+    bool json = false;
     const cli_option options[] = {
         {"window", 0, "N", "tokens a window (2048, or the model's context if that is less)",
          .integer = &call->context.context_length, .min = 2, .max = INT_MAX},
+        CLI_CHUNK_OPTION(call),
+        {"json", 0, NULL, "print one JSON object", .flag = &json},
         {0},
     };
     cli_parse(call, options);
@@ -137,7 +141,7 @@ int cli_perplexity(cli_call *call) {
     if (!status)
         status = cli_open_model(call, CLI_WITH_TEXT, &opened);
     if (!status)
-        status = report(&opened, &text, call->context.context_length);
+        status = report(&opened, &text, call->context.context_length, json);
     cli_close_model(&opened);
     free(text.data);
     return cli_exit_status(status);

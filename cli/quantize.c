@@ -1,50 +1,12 @@
 /* planish quantize: writes an unquantised checkpoint as an MLX folder. */
 #include "quantize.h"
 #include "cli.h"
+#include "companions.h"
 #include "hub.h"
+#include "signals.h"
 
-#include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-static const char *const COMPANION_FILES[] = {
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "tokenizer.model",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "merges.txt",
-    "chat_template.jinja",
-    "chat_template.json",
-    "additional_chat_templates/tool_use.jinja",
-    "preprocessor_config.json",
-    "processor_config.json",
-    "modules.json",
-    "sentence_bert_config.json",
-    "config_sentence_transformers.json",
-    "1_Pooling/config.json",
-    "LICENSE",
-    "NOTICE",
-};
-
-static atomic_bool interrupted;
-
-static void note_interrupt(int signal_number) {
-    (void)signal_number;
-    atomic_store(&interrupted, true);
-}
-
-/* A signal, or a limit on file sizes, becomes an error, so that the partial folder is removed. */
-static void catch_signals(void) {
-    struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = SA_RESTART};
-    sigemptyset(&action.sa_mask);
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    (void)signal(SIGXFSZ, SIG_IGN);
-}
 
 /* The estimate checks that the family is known and that its tensors are all there. */
 static pln_status check_source(const cli_call *call, const char *path,
@@ -169,15 +131,14 @@ static pln_status fill_folder(const char *source, const pln_checkpoint *checkpoi
         status = write_config(config, settings, folder);
     json_object_put(config);
 
-    for (size_t i = 0; status == PLN_OK && i < sizeof COMPANION_FILES / sizeof *COMPANION_FILES;
-         i++)
-        status = staged_folder_copy(folder, source, COMPANION_FILES[i]);
+    for (const cli_companion *file = cli_companions; status == PLN_OK && file->name; file++)
+        status = staged_folder_copy(folder, source, file->name);
     return status == PLN_OK ? quantize_weights(checkpoint, settings, folder, bytes) : status;
 }
 
 static pln_status write_folder(const char *source, const pln_checkpoint *checkpoint,
                                quantize_settings *settings, const char *output) {
-    catch_signals();
+    cli_hold_signals();
     staged_folder folder;
     uint64_t bytes = 0;
     pln_status status = staged_folder_open(output, &folder);
@@ -186,14 +147,15 @@ static pln_status write_folder(const char *source, const pln_checkpoint *checkpo
     if (status == PLN_OK)
         status = staged_folder_commit(&folder);
     staged_folder_close(&folder);
+    cli_release_signals();
     if (status == PLN_OK)
-        (void)fprintf(stderr, "wrote %s: %.1f MB of weights\n", output, (double)bytes / 1e6);
+        cli_note("wrote %s: %.1f MB of weights", output, (double)bytes / 1e6);
     return status;
 }
 
 int cli_quantize(cli_call *call) {
     const char *output = NULL;
-    quantize_settings settings = {.bits = 4, .group = 64, .interrupted = &interrupted};
+    quantize_settings settings = {.bits = 4, .group = 64};
     const cli_option options[] = {
         {"output", 'o', "DIR", "the folder to make", .text = &output},
         {"bits", 0, "N", "2, 3, 4, 5, 6 or 8 bits a weight (default 4)", .integer = &settings.bits},

@@ -4,8 +4,6 @@
 
 #include <planish/checkpoint.h>
 
-#include <stdatomic.h>
-
 #include <json-c/json.h>
 
 /* quantize_folder.c: a folder that appears under its name only once it is whole and on disk. */
@@ -44,7 +42,6 @@ typedef struct quantize_settings {
     int threads;
     bool drop_head; /* a tied model's, which mlx-lm has no place for */
     bool nested;    /* the text model is one part of a multimodal one */
-    atomic_bool *interrupted;
 } quantize_settings;
 
 /* Writes model.safetensors in MLX's affine format, a few rows at a time. */

@@ -1,4 +1,5 @@
 /* A folder is written beside its target, under a name of its own, and then renamed. */
+#include "output_file.h"
 #include "quantize.h"
 #include "remove_tree.h"
 
@@ -64,19 +65,20 @@ static char *own_name(const char *target) {
 pln_status staged_folder_open(const char *target, staged_folder *folder) {
     *folder = (staged_folder){.target = own_name(target), .descriptor = -1};
     char *path;
-    if (!folder->target || asprintf(&path, "%s.partial-%ld", folder->target, (long)getpid()) < 0)
+    if (!folder->target || asprintf(&path, "%s.partial-XXXXXX", folder->target) < 0)
         return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
 
     pln_status status = check_unused(target);
     if (status == PLN_OK)
         status = make_parents(path);
-    if (status == PLN_OK && mkdir(path, 0777) != 0)
-        status = fail_system(path);
+    if (status == PLN_OK && !mkdtemp(path))
+        status = fail_system(folder->target);
     if (status != PLN_OK) {
         free(path);
         return status;
     }
     folder->path = path;
+    (void)chmod(path, cli_usual_mode(0777)); /* some file systems have no modes */
     folder->descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return folder->descriptor < 0 ? fail_system(path) : PLN_OK;
 }

@@ -1,13 +1,14 @@
 /* Writes MLX's affine format. The header is laid out first, so that threads can each take a few
  * rows, quantise them and write them straight to their place. */
+#include "cli.h"
 #include "quantize.h"
+#include "signals.h"
 
 #include <math.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { PIECE_ELEMENTS = 1 << 18, MAX_THREADS = 64 };
 
@@ -188,12 +189,16 @@ static pln_status write_header(writer *w, json_object *header) {
         return out_of_memory();
     uint64_t padded = (length + 7) / 8 * 8;
     w->data_start = sizeof padded + padded;
-    pln_status status = staged_file_write(&w->file, 0, &padded, sizeof padded);
-    if (status == PLN_OK)
-        status = staged_file_write(&w->file, sizeof padded, text, length);
+    pln_status status = staged_file_write(&w->file, sizeof padded, text, length);
     if (status == PLN_OK)
         status = staged_file_write(&w->file, sizeof padded + length, "       ", padded - length);
     return status;
+}
+
+/* The file's first word goes last, so that what a killed run leaves cannot pass for a model. */
+static pln_status write_header_length(const writer *w) {
+    uint64_t length = w->data_start - sizeof length;
+    return staged_file_write(&w->file, 0, &length, sizeof length);
 }
 
 /* The numbers */
@@ -290,24 +295,16 @@ static pln_status copy_piece(const writer *w, piece p, void *room) {
 
 /* The threads */
 
-static void show_progress(const writer *w) {
-    if (isatty(STDERR_FILENO))
-        (void)fprintf(stderr,
-                      w->next_tensor < w->count ? "\rquantising: %zu of %zu tensors" : "\r\033[K",
-                      w->next_tensor, w->count);
-}
-
 /* Records how the caller's last piece went, and hands out the next; none after a failure. */
 static piece next_piece(writer *w, pln_status last) {
-    if (last == PLN_OK && atomic_load(w->settings->interrupted))
-        last = pln_fail(PLN_ERROR_CANCELLED, "interrupted: nothing was written");
+    if (last == PLN_OK)
+        last = cli_check_signals();
     piece p = {0};
     pthread_mutex_lock(&w->lock);
     if (last != PLN_OK && w->status == PLN_OK) {
         w->status = last;
         (void)snprintf(w->message, sizeof w->message, "%s", pln_last_error());
         w->next_tensor = w->count;
-        show_progress(w);
     }
     if (w->next_tensor < w->count) {
         const planned_tensor *tensor = &w->tensors[w->next_tensor];
@@ -317,7 +314,7 @@ static piece next_piece(writer *w, pln_status last) {
         if (p.rows == left) {
             w->next_tensor++;
             w->next_row = 0;
-            show_progress(w);
+            cli_progress("quantising: %zu of %zu tensors", w->next_tensor, w->count);
         }
     }
     pthread_mutex_unlock(&w->lock);
@@ -361,6 +358,8 @@ pln_status quantize_weights(const pln_checkpoint *checkpoint, const quantize_set
         status = write_header(&w, header);
     if (status == PLN_OK)
         status = write_tensors(&w);
+    if (status == PLN_OK)
+        status = write_header_length(&w);
     *bytes = w.data_start + w.data_bytes;
     json_object_put(header);
     free(w.tensors);

@@ -42,6 +42,10 @@ void cli_parse_reply_options(cli_call *call, const cli_option *own, cli_reply_se
          .unsigned64 = &settings->seed},
         {"stop", 0, "TEXT", "end the reply before this text; may be repeated",
          .texts = &settings->stop},
+        {"context", 'c', "N",
+         "the most tokens in the prompt and reply (default: the model's limit)",
+         .integer = &call->context.context_length, .min = 2, .max = INT_MAX},
+        CLI_CHUNK_OPTION(call),
         CLI_IMAGE_TOKENS_OPTION(call),
         {0},
     };
@@ -130,7 +134,7 @@ static pln_status check_room(const cli_model *model, size_t count) {
 
 pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *settings,
                             const int32_t *prompt, size_t count, const cli_images *images,
-                            cli_reply *reply) {
+                            cli_text *reply) {
     pln_prompt_options shown = {.images = images->items, .image_count = images->count};
     size_t reused = 0;
     double started = cli_seconds();
@@ -144,7 +148,7 @@ pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *se
         return status;
     double prompted = cli_seconds();
 
-    printer p = {.ids = settings->ids, .text = &reply->text};
+    printer p = {.ids = settings->ids, .text = reply};
     pln_sampling sampling = choose_sampling(model->info.sampling, &settings->sampling);
     pln_generate_options options = {
         .on_piece = print_piece,
@@ -159,10 +163,9 @@ pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *se
     status = pln_generate(model->sequence, &options, &result);
     double ended = cli_seconds();
     finish_printing(&p, model->sequence, result.finish);
-    reply->output_closed = p.output.closed;
     if (!status)
         status = p.status ? p.status : p.output.status;
-    if (status || p.output.closed)
+    if (status)
         return status;
 
     if (result.finish == PLN_FINISH_CONTEXT_FULL)

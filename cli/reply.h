@@ -23,16 +23,11 @@ pln_status cli_encode_messages(const cli_model *model, const cli_reply_settings 
                                const pln_message *messages, size_t message_count, int32_t **ids,
                                size_t *count);
 
-/* Start from {0}, and free text.data. */
-typedef struct cli_reply {
-    cli_text text; /* all that was generated, even if the call fails */
-    bool output_closed;
-} cli_reply;
-
 /* Feeds what the model's sequence lacks of the prompt, prints the reply as it comes, and reports
- * the speed if stderr is a terminal. */
+ * the speed if stderr is a terminal. `reply` gets all that was generated, even if the call fails.
+ */
 pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *settings,
                             const int32_t *prompt, size_t count, const cli_images *images,
-                            cli_reply *reply);
+                            cli_text *reply);
 
 #endif

@@ -58,7 +58,7 @@ int cli_run(cli_call *call) {
     cli_text prompt = {0};
     cli_images images = {0};
     cli_model model = {0};
-    cli_reply reply = {0};
+    cli_text reply = {0};
     int32_t *ids = NULL;
     size_t count = 0;
     pln_status status = cli_add_images(&images, &image_paths);
@@ -76,7 +76,7 @@ int cli_run(cli_call *call) {
     if (!status)
         status = cli_stream_reply(&model, &settings, ids, count, &images, &reply);
     int exit_status = cli_exit_status(status);
-    free(reply.text.data);
+    free(reply.data);
     pln_free(ids);
     cli_close_model(&model);
     cli_keep_images(&images, 0);

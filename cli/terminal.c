@@ -1,11 +1,16 @@
 #include "terminal.h"
 
+#include "harmless.h"
+#include "output_file.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include <json-c/json.h>
 
 enum { MAX_INPUT_BYTES = 256 << 20 };
 
@@ -69,46 +74,26 @@ pln_status cli_tidy_prompt(cli_text *text) {
     return PLN_OK;
 }
 
-static bool write_all(cli_output *output, const char *bytes, size_t size) {
-    while (size && !output->closed && !output->status) {
-        ssize_t written = write(STDOUT_FILENO, bytes, size);
-        if (written >= 0) {
-            bytes += written;
-            size -= (size_t)written;
-        } else if (errno == EPIPE) {
-            output->closed = true;
-        } else if (errno != EINTR) {
-            output->status = pln_fail(PLN_ERROR_IO, "standard output: %s", strerror(errno));
-        }
-    }
-    return !output->closed && !output->status;
+pln_status cli_output_error(int error) {
+    return pln_fail(PLN_ERROR_IO, "standard output: %s", strerror(error));
 }
 
-/* The bytes in the control character that starts `text`, or 0. U+0080 to U+009F count too: some
- * terminals obey them. */
-static size_t control_length(const unsigned char *text, size_t size) {
-    if (text[0] == 0xc2 && size > 1 && text[1] < 0xa0)
-        return 2;
-    return text[0] == 0x7f || (text[0] < ' ' && text[0] != '\n' && text[0] != '\t');
+static bool write_all(cli_output *output, const char *bytes, size_t size) {
+    int error = output->status ? 0 : cli_write_all(STDOUT_FILENO, bytes, size);
+    if (error)
+        output->status = cli_output_error(error);
+    return !output->status;
 }
 
 bool cli_print(cli_output *output, const char *text, size_t size) {
-    const unsigned char *bytes = (const unsigned char *)text;
-    bool terminal = isatty(STDOUT_FILENO);
-    size_t begin = 0;
-    for (size_t at = 0; terminal && at < size; at++) {
-        size_t length = control_length(bytes + at, size - at);
-        if (!length)
-            continue;
-        write_all(output, text + begin, at - begin);
-        at += length - 1;
-        begin = at + 1;
-        char spelled[8];
-        (void)snprintf(spelled, sizeof spelled, "\\x%02x", bytes[at]);
-        if (bytes[at] != '\r') /* nearly always half of a line break */
-            write_all(output, spelled, strlen(spelled));
+    if (!isatty(STDOUT_FILENO))
+        return write_all(output, text, size);
+    for (size_t at = 0; at < size;) {
+        char shown[1 << 12];
+        at += cli_make_harmless(text + at, size - at, CLI_KEEP_LINES, shown, sizeof shown);
+        write_all(output, shown, strlen(shown));
     }
-    return write_all(output, text + begin, size - begin);
+    return !output->status;
 }
 
 enum { ID_BYTES = 16 };
@@ -133,4 +118,10 @@ bool cli_print_ids(cli_output *output, size_t first, const int32_t *ids, size_t 
 void cli_end_ids(cli_output *output, size_t count) {
     const char *end = count ? "]\n" : "[]\n";
     write_all(output, end, strlen(end));
+}
+
+void cli_print_json_text(const char *key, const char *text) {
+    json_object *string = json_object_new_string(text);
+    printf("\"%s\": %s, ", key, json_object_to_json_string(string));
+    json_object_put(string);
 }

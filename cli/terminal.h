@@ -1,5 +1,5 @@
 /* Text between the user and a model: standard input as editors save it, and standard output that
- * may be a terminal or a pipe that closes. */
+ * may be a terminal. */
 #ifndef CLI_TERMINAL_H
 #define CLI_TERMINAL_H
 
@@ -21,10 +21,12 @@ pln_status cli_read_input(cli_text *text);
  */
 pln_status cli_tidy_prompt(cli_text *text);
 
+/* The failure of a write to standard output, from its errno. */
+pln_status cli_output_error(int error);
+
 /* Standard output, unbuffered. Start from {0}. */
 typedef struct cli_output {
-    bool closed;       /* the reader has gone, which is no error */
-    pln_status status; /* of the first write that failed otherwise */
+    pln_status status; /* of the first write that failed */
 } cli_output;
 
 /* Writes UTF-8. On a terminal, control characters other than newline and tab are spelled out.
@@ -34,5 +36,8 @@ bool cli_print(cli_output *output, const char *text, size_t size);
 /* Print a JSON array of ids: `count` elements from index `first`, and then the end of them all. */
 bool cli_print_ids(cli_output *output, size_t first, const int32_t *ids, size_t count);
 void cli_end_ids(cli_output *output, size_t count);
+
+/* Prints `"key": "text", ` to stdout, through its buffer. */
+void cli_print_json_text(const char *key, const char *text);
 
 #endif

@@ -1,5 +1,6 @@
 # The planish command, on the public headers alone.
-pkg_check_modules(PLANISH_CLI_NEEDS REQUIRED IMPORTED_TARGET libcurl libedit json-c)
+pkg_check_modules(PLANISH_CLI_NEEDS REQUIRED IMPORTED_TARGET
+    libcurl libcrypto libedit libutf8proc json-c)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(planish_cli ${sources})
 set_target_properties(planish_cli PROPERTIES OUTPUT_NAME planish)

@@ -2,7 +2,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 
 enum { MESSAGE_BYTES = 1024 };
 
@@ -22,10 +21,12 @@ pln_status pln_fail(pln_status status, const char *format, ...) {
     va_end(arguments);
 
     /* Messages quote names from files, which must not break the line or steer a terminal. */
-    for (char *c = message; *c; c++) {
-        if ((unsigned char)*c < ' ' || *c == 0x7f)
-            *c = ' ';
+    char *kept = last_message;
+    for (const unsigned char *c = (const unsigned char *)message; *c; c++) {
+        bool is_c1 = c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0;
+        *kept++ = *c < ' ' || *c == 0x7f || is_c1 ? ' ' : (char)*c;
+        c += is_c1;
     }
-    memcpy(last_message, message, sizeof message);
+    *kept = '\0';
     return status;
 }

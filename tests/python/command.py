@@ -1,6 +1,8 @@
 """Running the planish command, and reading what it writes."""
 
 import os
+import resource
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -8,6 +10,19 @@ from pathlib import Path
 import numpy as np
 
 BUILD = Path(os.environ.get("PLANISH_BUILD", Path(__file__).parents[2] / "build")).resolve()
+ENDING_SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
+
+
+def usual_signals():
+    """For preexec_fn: tests that run in the background would pass on ignored signals."""
+    for number in [*ENDING_SIGNALS, signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTOU, signal.SIGTTIN]:
+        signal.signal(number, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def file_limit(size):
+    """For preexec_fn: a disk that is full once a file has this many bytes."""
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
 def planish(*arguments, status=0, **options):

@@ -44,6 +44,13 @@ def tiny_model():
 
 
 @pytest.fixture(scope="session")
+def parrot(tmp_path_factory):
+    from parrot_model import write_parrot
+
+    return write_parrot(tmp_path_factory.mktemp("parrot"))
+
+
+@pytest.fixture(scope="session")
 def real_model():
     if named := os.environ.get("PLANISH_TEST_REAL"):
         return Path(named)

@@ -1,74 +1,23 @@
 """Chat prompts from checkpoints, and the run, chat and tokenize commands."""
 
 import json
-import os
-import pty
-import re
-import select
-import signal
-import subprocess
-import termios
 
 import pytest
-import tokenizers
-from command import BUILD, planish, refusal
+from command import planish, refusal
 from conversations import CONVERSATIONS, QUESTION, TOOLS, says
 from gguf_files import write_gguf
-from raw_files import zeros_safetensors
+from parrot_model import (
+    BOS,
+    CONTROLS,
+    PLAIN,
+    REFRAIN,
+    VOCABULARY,
+    write_json,
+    write_parrot,
+    write_tokenizer,
+)
 from template_seeds import KITCHEN
-from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoTokenizer
-
-CONTROLS = ["<s>", "</s>", "<|im_start|>", "<|im_end|>", "<|user|>"]
-PLAIN = "{{ bos_token }}{% for m in messages %}{{ '<|' + m.role + '|>' + m.content }}{% endfor %}"
-# A model of zeros finds every token as likely as the next, so greedily it repeats the first.
-REFRAIN = "é\x1b[2J\x9b"
-
-
-def spelled(text):
-    return ByteLevel(add_prefix_space=False, use_regex=False).pre_tokenize_str(text)[0][0]
-
-
-VOCABULARY = [spelled(REFRAIN), *sorted(ByteLevel.alphabet()), *CONTROLS]
-BOS = VOCABULARY.index("<s>")
-
-
-def write_json(path, value):
-    path.write_text(json.dumps(value))
-
-
-def write_tokenizer(folder, **settings):
-    vocabulary = {token: index for index, token in enumerate(VOCABULARY)}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
-    tokenizer.pre_tokenizer = ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    tokenizer.add_special_tokens(CONTROLS)
-    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
-        "<s> $A", special_tokens=[("<s>", BOS)]
-    )
-    tokenizer.save(str(folder / "tokenizer.json"))
-    write_json(folder / "tokenizer_config.json", dict(bos_token="<s>", eos_token="</s>") | settings)
-    return folder
-
-
-def write_parrot(folder, context_length=1 << 17):
-    width, layer = 64, "model.layers.0"
-    shapes = {"model.embed_tokens": [len(VOCABULARY), width], "model.norm": [width]}
-    shapes |= {f"{layer}.{name}_layernorm": [width] for name in ("input", "post_attention")}
-    shapes |= {f"{layer}.self_attn.{name}_proj": [width, width] for name in "qkvo"}
-    shapes |= {f"{layer}.mlp.{name}_proj": [width, width] for name in ("gate", "up", "down")}
-    tensors = {f"{name}.weight": ("F32", shape) for name, shape in shapes.items()}
-    (folder / "model.safetensors").write_bytes(zeros_safetensors(tensors))
-    config = dict(model_type="llama", vocab_size=len(VOCABULARY), tie_word_embeddings=True)
-    config |= dict(hidden_size=width, intermediate_size=width, num_hidden_layers=1)
-    config |= dict(num_attention_heads=1, max_position_embeddings=context_length)
-    write_json(folder / "config.json", config)
-    return write_tokenizer(folder, chat_template=PLAIN)
-
-
-@pytest.fixture(scope="module")
-def parrot(tmp_path_factory):
-    return write_parrot(tmp_path_factory.mktemp("parrot"))
 
 
 def prompt_text(model, messages, *options):
@@ -231,98 +180,5 @@ def test_a_full_context_is_reported(tmp_path):
     assert "context is full" in planish("run", tmp_path, "hi").stderr
     assert "32" in refusal("run", tmp_path, "hi" * 20)
     assert "32 tokens fill the context" in refusal("run", tmp_path, "hi" * 15)
-
-
-@pytest.mark.parametrize("ignore_sigpipe", [False, True])
-def test_a_closed_pipe_ends_quietly(parrot, ignore_sigpipe):
-    pipes = dict(stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-    arguments = [BUILD / "planish", "run", parrot, "hi"]
-    with subprocess.Popen(arguments, restore_signals=not ignore_sigpipe, **pipes) as process:
-        assert process.stdout.read(2) == "é".encode()
-        process.stdout.close()
-        assert process.stderr.read() == b""
-        assert process.wait(60) in (0, -signal.SIGPIPE)
-
-
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
-def test_a_full_disk_is_an_error(parrot):
-    with open("/dev/full", "w") as full:
-        arguments = [BUILD / "planish", "run", parrot, "hi"]
-        result = subprocess.run(arguments, stdout=full, stderr=subprocess.PIPE, timeout=60)
-    assert result.returncode == 1 and b"standard output" in result.stderr
-
-
-class Terminal:
-    """The command on a pseudo-terminal, in a locale that knows no UTF-8."""
-
-    def __init__(self, *arguments):
-        self.keyboard, self.device = pty.openpty()
-        self.modes = termios.tcgetattr(self.device)
-        self.unread = b""
-        self.process = subprocess.Popen(
-            [BUILD / "planish", *map(str, arguments)],
-            env=os.environ | {"TERM": "dumb", "LC_ALL": "C"},
-            start_new_session=True,
-            **dict.fromkeys(("stdin", "stdout", "stderr"), self.device),
-        )
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.process.kill()
-        self.process.wait()
-        os.close(self.keyboard)
-        os.close(self.device)
-
-    def until(self, pattern):
-        while not (match := re.search(pattern.encode(), self.unread)):
-            assert select.select([self.keyboard], [], [], 60)[0], self.unread[-500:]
-            self.unread += os.read(self.keyboard, 1 << 16)
-        shown, self.unread = self.unread[: match.end()], self.unread[match.end() :]
-        return shown.decode()
-
-    def type(self, keys):
-        """At the next prompt, once the editor has taken over the terminal."""
-        self.until("> ")
-        while termios.tcgetattr(self.device)[3] & termios.ICANON:
-            select.select([], [], [], 0.01)
-        os.write(self.keyboard, keys.encode())
-
-    def tokens_fed(self):
-        """The new and the total tokens of the next prompt."""
-        report = self.until(r"\d+ new tokens of \d+,")
-        return [int(count) for count in re.findall(r"\d+", report)[-2:]]
-
-
-def test_control_characters_do_not_reach_a_terminal(parrot):
-    with Terminal("run", parrot, "hi", "-n", 2) as terminal:
-        shown = terminal.until("reply: 2 tokens")
-    assert r"é\x1b[2J\x9b" * 2 in shown and "\x9b" not in shown and "\x1b[2J" not in shown
-
-
-def test_chat_edits_lines_and_reuses_the_prefix(parrot):
-    with Terminal("chat", parrot, "-n", 1) as terminal:
-        terminal.type("éx\x7f\n")
-        assert terminal.tokens_fed() == [4, 4]
-        terminal.type("more\n")
-        new, total = terminal.tokens_fed()
-        assert total - new == 4
-        terminal.type("/clear\n")
-        terminal.type("\x10\x10\n")  # back through the history, to "more"
-        assert terminal.tokens_fed() == [4, 6]
-        terminal.type("\x04")
-        assert terminal.process.wait(60) == 0
-        assert termios.tcgetattr(terminal.device) == terminal.modes
-
-
-def test_ctrl_c_stops_the_reply_only(parrot):
-    with Terminal("chat", parrot) as terminal:
-        for _ in range(2):
-            terminal.type("hi\n")
-            terminal.until("é")
-            terminal.process.send_signal(signal.SIGINT)
-        terminal.type("")
-        terminal.process.terminate()
-        assert terminal.process.wait(60) == -signal.SIGTERM
-        assert termios.tcgetattr(terminal.device) == terminal.modes
+    assert "16 tokens fill the context" in refusal("run", tmp_path, "hi" * 7, "--context", 16)
+    assert planish("run", tmp_path, "hi", "-c", 7, "--chunk", 2, "--ids").stdout == "[0, 0, 0]\n"

@@ -173,10 +173,19 @@ def test_every_command_has_help():
     assert {"run", "chat", "logits", "tokenize", "bench", "devices"} <= set(commands)
     for command in commands:
         assert planish(command, "--help").stdout.startswith(f"usage: planish {command} ")
+    assert planish("help", "bench", "ops").stdout == planish("bench", "ops", "-h").stdout
 
 
 def test_devices_lists_the_cpu():
     assert "cpu" in [line.split()[0] for line in planish("devices").stdout.splitlines()]
+    cpu = json.loads(planish("devices", "--device", "cpu", "--json").stdout)
+    assert cpu["device"] == "cpu" and 0 < cpu["free_bytes"] <= cpu["total_bytes"]
+
+
+def test_a_model_that_knows_nothing_is_as_perplexed_as_its_vocabulary(parrot):
+    report = json.loads(planish("perplexity", parrot, "-", "--json", input="abc").stdout)
+    size = json.loads((parrot / "config.json").read_text())["vocab_size"]
+    assert report == dict(perplexity=pytest.approx(size), tokens=3, window=2048)
 
 
 def test_bench_reports_in_json(model, device):

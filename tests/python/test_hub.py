@@ -1,12 +1,9 @@
 """Downloading, through the command line, from a mock hub."""
 
-import contextlib
 import fcntl
 import json
 import os
-import pty
 import random
-import resource
 import signal
 import subprocess
 import threading
@@ -14,8 +11,10 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
+from command import ENDING_SIGNALS, file_limit, usual_signals
 from mock_hub import REPO, MockHub, blob_name
 from raw_files import gguf_bytes
+from terminal import BLANKED, HOSTILE, Terminal, is_harmless
 from tokenizer_api import BUILD, safetensors_bytes, write_gguf
 
 DOWNLOAD = "inspect --download"
@@ -250,25 +249,62 @@ def test_a_server_that_cannot_resume(hub, user, answer):
     assert user.has_weights()
 
 
-def test_a_killed_download_resumes(hub, user):
-    asked_again = threading.Event()
-    hub.faults[WEIGHTS] = [cut_after(1000), lambda r: (asked_again.set(), r.rfile.read(1))]
-    process = user.start()
+def stall(hub, name):
+    """Leaves the file's next request unanswered, and gives an event for its coming."""
+    asked = threading.Event()
+    hub.faults.setdefault(name, []).append(lambda r: (asked.set(), r.rfile.read(1)))
+    return asked
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, *ENDING_SIGNALS], ids=lambda n: n.name)
+def test_a_killed_download_resumes(hub, user, number):
+    hub.faults[WEIGHTS] = [cut_after(1000)]
+    asked_again = stall(hub, WEIGHTS)
+    process = user.start(command="download", before=usual_signals)
     assert asked_again.wait(60)
-    process.kill()
-    process.communicate()
+    process.send_signal(number)
+    assert process.communicate(timeout=60)[0] == "" and process.returncode == -number
     assert not (user.snapshot / WEIGHTS).exists()
+    assert "HF_HUB_OFFLINE" in user.fails(HF_HUB_OFFLINE="1")
     user.succeeds()
     assert hub.headers_sent("Range", WEIGHTS)[-1] == "bytes=1000-"
     assert user.has_weights()
 
 
-def test_a_full_disk_damages_nothing(user):
-    def limit_files():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+def test_an_interrupted_inspect_leaves_nothing(hub, user):
+    asked = stall(hub, WEIGHTS)
+    process = user.start(command="inspect", before=usual_signals, TMPDIR=str(user.folder))
+    assert asked.wait(60) and list(user.folder.glob("planish-*/config.json"))
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=30) == ("", "") and process.returncode == -signal.SIGINT
+    assert not list(user.folder.iterdir())
 
-    assert f"cannot save {REPO}/{WEIGHTS}" in user.fails(before=limit_files)
+
+def test_damaged_content_is_not_kept(hub, user):
+    hub.faults[WEIGHTS] = [lambda r: r.reply(200, TENSOR[:-1] + bytes([TENSOR[-1] ^ 1]))]
+    message = user.fails()
+    assert f"{WEIGHTS} came damaged" in message and blob_name(TENSOR) in message
+    assert not list(user.repo.glob(f"blobs/{blob_name(TENSOR)}*"))
+    user.succeeds()
+    assert user.has_weights()
+
+
+@pytest.mark.parametrize("size", [1000, len(TENSOR)])
+def test_a_partial_file_that_a_power_cut_spoilt_is_fetched_afresh(user, size):
+    (user.repo / "blobs").mkdir(parents=True)
+    (user.repo / f"blobs/{blob_name(TENSOR)}.incomplete").write_bytes(bytes(size))
+    user.succeeds()
+    assert user.has_weights()
+
+
+def test_closed_streams_put_no_message_in_a_file(user):
+    user.start(command="download", before=lambda: os.closerange(0, 3)).communicate(timeout=60)
+    assert user.has_weights()
+    assert not any(path.read_bytes() for path in user.cache.rglob("*.lock"))
+
+
+def test_a_full_disk_damages_nothing(user):
+    assert f"cannot save {REPO}/{WEIGHTS}" in user.fails(before=file_limit(100_000))
     assert not (user.snapshot / WEIGHTS).exists()
     user.succeeds()
     assert user.has_weights()
@@ -334,16 +370,29 @@ def test_names_cannot_leave_their_folder(hub, user):
     assert not list(user.folder.rglob("out*"))
 
 
+def shown_by(user, *arguments, status=0):
+    settings = dict(HF_ENDPOINT=user.hub.url, HF_HOME=str(user.home))
+    with Terminal(*arguments, **settings) as terminal:
+        return terminal.rest(status)
+
+
 def test_a_terminal_gets_a_progress_bar(user):
-    ours, theirs = pty.openpty()
-    process = user.start(stderr=theirs)
-    os.close(theirs)
-    shown = b""
-    with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as terminal:
-        while chunk := terminal.read(4096):
-            shown += chunk
-    process.communicate(timeout=60)
-    assert b"\r100% [####################]" in shown
+    assert "\r100% [####################]" in shown_by(user, "download", REPO)
+
+
+def test_the_hub_cannot_drive_a_terminal(hub, user):
+    names = ["a\x1b[2J", "b\x9b2J", "c\x7f", "d\udc9b", "plain-1", "plain-2"]
+    entries = [dict(type="file", path=f"{name}.gguf", size=1) for name in names]
+    listing = json.dumps(entries, ensure_ascii=False).encode(errors="surrogateescape")
+    tree = f"/api/models/{REPO}/tree/{hub.commit}?recursive=true"
+    hub.faults[tree] = [lambda r: r.reply(200, listing)]
+    shown = shown_by(user, "download", REPO, status=1)
+    assert shown.endswith(": plain-1.gguf, plain-2.gguf\r\n") and is_harmless(shown)
+
+    index = dict(weight_map=dict(a=WEIGHTS, b=HOSTILE))
+    hub.files = NEEDED | {"model.safetensors.index.json": json.dumps(index).encode()}
+    shown = shown_by(user, "download", REPO, status=1)
+    assert f"lacks {BLANKED}" in shown and is_harmless(shown)
 
 
 @pytest.mark.parametrize("model", ["./a/b", "a", "a/b/c", "a/b.gguf", "../b", "a b/c"])
