@@ -67,15 +67,18 @@ set_source_files_properties(${sources} ${folder}/shaders.c PROPERTIES
                             COMPILE_DEFINITIONS "${definitions}")
 set_property(SOURCE src/runtime/device.c APPEND PROPERTY COMPILE_DEFINITIONS PLN_WITH_VULKAN)
 
-# This test needs a Vulkan device, so scripts/test-vulkan runs it rather than ctest.
+# These tests need a Vulkan device, so scripts/test-vulkan runs them rather than ctest.
 if(PLANISH_TESTS)
   set(shader ${PROJECT_SOURCE_DIR}/tests/vulkan/flip.comp)
   add_custom_command(OUTPUT ${folder}/flip.inc DEPENDS ${shader}
                      COMMAND ${glslc} -mfmt=num -o ${folder}/flip.inc ${shader}
                      COMMAND_EXPAND_LISTS VERBATIM)
-  add_executable(test_vulkan tests/vulkan/test_vulkan.c ${folder}/flip.inc)
-  set_target_properties(test_vulkan PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
-  target_include_directories(test_vulkan PRIVATE src ${folder})
-  target_compile_options(test_vulkan PRIVATE ${header_flags})
-  target_link_libraries(test_vulkan PRIVATE planish_internal PkgConfig::CMOCKA)
+  foreach(test test_vulkan test_vulkan_drivers)
+    add_executable(${test} tests/vulkan/${test}.c)
+    set_target_properties(${test} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+    target_include_directories(${test} PRIVATE src ${folder})
+    target_compile_options(${test} PRIVATE ${header_flags})
+    target_link_libraries(${test} PRIVATE planish_internal PkgConfig::CMOCKA)
+  endforeach()
+  target_sources(test_vulkan PRIVATE ${folder}/flip.inc)
 endif()

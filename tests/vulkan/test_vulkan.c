@@ -37,7 +37,7 @@ static pln_vk_functions real;
 static struct {
     int calls, failing_call;
     VkResult failure;
-    int allocations, barriers, dispatches;
+    int allocations, submissions, barriers, dispatches;
     uint32_t most_groups;
     size_t cached_bytes;
 } seen;
@@ -73,6 +73,7 @@ typedef const VkAllocationCallbacks *Allocator;
 #define CREATES(type) (VkDevice d, const Vk##type##CreateInfo *i, Allocator a, Vk##type *o)
 #define DEFINE_FALLIBLE(name, parameters, arguments)                                               \
     static VkResult fallible_##name parameters {                                                   \
+        seen.submissions += strcmp(#name, "vkQueueSubmit") == 0;                                   \
         seen.allocations += strcmp(#name, "vkAllocateMemory") == 0;                                \
         return ++seen.calls == seen.failing_call ? seen.failure : real.name arguments;             \
     }
@@ -275,6 +276,58 @@ static void large_grids_are_split(void **state) {
     assert_line(g, pln_scale(g, ramp(g), 5), 5, 0);
     assert_true(seen.dispatches > 1 && seen.most_groups == 1);
     pln_graph_free(g);
+    pln_device_free(device);
+}
+
+/* The first product is too long for one submission, and the second must wait for all its pieces. */
+static void long_programs_are_cut(void **state) {
+    (void)state;
+    enum { WIDE = 300 * PLN_VK_PRODUCT_COLUMNS };
+    static float row[WIDE];
+    float expected = 0, found = 0;
+    for (int i = 0; i < WIDE; i++) {
+        row[i] = (float)(i % 7);
+        expected += FACTOR * row[i] * row[i];
+    }
+    pln_device *device = open_device();
+    abilities_of(device)->submission_work = 1;
+    pln_graph *g = pln_graph_new(device);
+    pln_tensor *result;
+    pln_program *program;
+    assert_ok(pln_tensor_new(device, PLN_F32, PLN_SHAPE(1, 1), NULL, &result));
+    pln_value x = pln_constant(g, PLN_F32, PLN_SHAPE(1, 1), &(float){FACTOR});
+    x = pln_matmul(g, x, pln_constant(g, PLN_F32, PLN_SHAPE(1, WIDE), row));
+    pln_output(g, result, pln_matmul(g, x, pln_constant(g, PLN_F32, PLN_SHAPE(WIDE, 1), row)));
+    assert_ok(pln_compile(g, &(pln_compile_options){.poison = true}, &program));
+
+    seen.submissions = 0;
+    assert_ok(pln_submit_and_read(program, result, &found, sizeof found, NULL));
+    assert_int_equal(seen.submissions, 4);
+    assert_ok(pln_wait(program, 0));
+    assert_true(found == expected);
+    assert_ok(pln_program_profile(program, 1));
+
+    /* The layers would object if the pieces that did go were freed as they ran. */
+    seen.failing_call = seen.calls + 3;
+    seen.failure = VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    assert_error(pln_submit(program, NULL), PLN_ERROR_MEMORY, "submitting");
+    pln_program_free(program);
+    pln_tensor_free(result);
+    pln_graph_free(g);
+    pln_device_free(device);
+}
+
+static void a_small_piece_keeps_no_large_block_alive(void **state) {
+    (void)state;
+    enum { LARGE = 128 << 20 };
+    pln_device *device = open_device();
+    const pln_vk *vk = device->state;
+    pln_memory large, small;
+    assert_ok(pln_vk_allocate(device, LARGE, &large));
+    assert_ok(pln_vk_allocate(device, 4, &small));
+    pln_vk_release(device, &large);
+    assert_true(vk->allocated_bytes < LARGE);
+    pln_vk_release(device, &small);
     pln_device_free(device);
 }
 
@@ -497,6 +550,8 @@ int main(void) {
         cmocka_unit_test_setup(bad_spirv_is_named, intercept),
         cmocka_unit_test_setup(barriers_stand_only_between_dependent_kernels, intercept),
         cmocka_unit_test_setup(large_grids_are_split, intercept),
+        cmocka_unit_test_setup(long_programs_are_cut, intercept),
+        cmocka_unit_test_setup(a_small_piece_keeps_no_large_block_alive, intercept),
         cmocka_unit_test_setup(small_tensors_share_allocations, intercept),
         cmocka_unit_test_setup(only_a_cache_may_pass_the_largest_allocation, intercept),
         cmocka_unit_test_setup(every_failure_of_the_driver_is_an_error_value, intercept),

@@ -7,6 +7,15 @@
 
 enum { MAX_FAMILIES = 32, MAX_MATRIX_SHAPES = 256, MAX_WIDTH = 64 };
 
+/* Before 1.3 MoltenVK ignores the constants that size arrays, and before 1.4 it compiles with fast
+ * maths whatever a shader asks. Either gives wrong results without an error. */
+enum { LEAST_MOLTENVK = 10400, VENDOR_APPLE = 0x106b };
+
+/* A desktop resets a GPU that spends about two seconds on one submission. These are under a second
+ * of f32 multiply-adds at 0.3 TFLOPS, and at 1.2. */
+#define INTEGRATED_SUBMISSION_WORK (INT64_C(1) << 37)
+#define DISCRETE_SUBMISSION_WORK (INT64_C(1) << 39)
+
 /* Shaders index elements, of two bytes or more, with 32 bits. */
 #define MAX_ALLOCATION ((UINT64_C(1) << 33) - (1 << 20))
 
@@ -61,6 +70,7 @@ static pln_status find_extensions(pln_vk *vk, bool *has_matrices) {
     for (uint32_t i = 0; i < count && result == VK_SUCCESS; i++) {
         const char *name = extensions[i].extensionName;
         vk->can.has_budget |= strcmp(name, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME) == 0;
+        vk->can.has_buffer_limit |= strcmp(name, VK_KHR_MAINTENANCE_4_EXTENSION_NAME) == 0;
         vk->can.has_subgroup_control |=
             strcmp(name, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME) == 0;
         vk->can.is_portability_subset |= strcmp(name, PORTABILITY_SUBSET) == 0;
@@ -85,20 +95,34 @@ static bool find_family(pln_vk *vk) {
     return false;
 }
 
-/* Shuffles need to know which threads share a subgroup, which only full subgroups promise. */
+/* Shuffles need to know which threads share a subgroup, which only full subgroups promise. The
+ * narrowest leaves each thread the most registers: at 32 an Intel GPU spills in every product. */
 static void choose_width(pln_vk_abilities *can, const feature_chain *has,
                          const VkPhysicalDeviceSubgroupSizeControlPropertiesEXT *sizes) {
     can->width = 1;
     if (!has->subgroups.subgroupSizeControl || !has->subgroups.computeFullSubgroups ||
         sizes->maxSubgroupSize > 128 || is_asked("no-subgroups"))
         return;
-    can->width = sizes->minSubgroupSize < MAX_WIDTH ? sizes->minSubgroupSize : MAX_WIDTH;
-    uint32_t size = sizes->minSubgroupSize > 32   ? sizes->minSubgroupSize
-                    : sizes->maxSubgroupSize < 32 ? sizes->maxSubgroupSize
-                                                  : 32;
+    /* MoltenVK guesses that Apple's subgroups may be as narrow as 4, but they are always 32. */
+    uint32_t size =
+        can->properties.vendorID == VENDOR_APPLE ? sizes->maxSubgroupSize : sizes->minSubgroupSize;
+    can->width = size < MAX_WIDTH ? size : MAX_WIDTH;
     if (sizes->requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT && size <= MAX_WIDTH &&
-        size * sizes->maxComputeWorkgroupSubgroups >= PLN_VK_GROUP_THREADS)
-        can->width = can->pinned_size = size;
+        (uint64_t)size * sizes->maxComputeWorkgroupSubgroups >= PLN_VK_GROUP_THREADS)
+        can->pinned_size = size;
+}
+
+/* A buffer spans each allocation, and may have a lower limit of its own. */
+static size_t largest_allocation(const pln_vk *vk, uint64_t bytes) {
+    VkPhysicalDeviceMaintenance4PropertiesKHR buffers = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES_KHR,
+        .maxBufferSize = bytes};
+    VkPhysicalDeviceProperties2 properties = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &buffers};
+    if (vk->can.has_buffer_limit)
+        pln_vk_api.vkGetPhysicalDeviceProperties2(vk->physical, &properties);
+    bytes = buffers.maxBufferSize < bytes ? buffers.maxBufferSize : bytes;
+    return bytes < MAX_ALLOCATION ? bytes : MAX_ALLOCATION;
 }
 
 #ifdef PLN_VK_WITH_MATRICES
@@ -142,6 +166,9 @@ static const char *missing_ability(pln_vk *vk, const feature_chain *has,
         bool is_present;
         const char *name;
     } needs[] = {
+        {v12->driverID != VK_DRIVER_ID_MOLTENVK ||
+             vk->can.properties.driverVersion >= LEAST_MOLTENVK,
+         "MoltenVK 1.4 or later"},
         {has->v12.bufferDeviceAddress, "bufferDeviceAddress"},
         {has->v12.scalarBlockLayout, "scalarBlockLayout"},
         {has->v12.timelineSemaphore, "timelineSemaphore"},
@@ -199,12 +226,13 @@ static pln_status find_abilities(pln_vk *vk) {
 #ifdef PLN_VK_WITH_MATRICES
     choose_matrices(vk, &has);
 #endif
-    can->largest_allocation =
-        v11.maxMemoryAllocationSize < MAX_ALLOCATION ? v11.maxMemoryAllocationSize : MAX_ALLOCATION;
+    can->largest_allocation = largest_allocation(vk, v11.maxMemoryAllocationSize);
     VkPhysicalDeviceType type = can->properties.deviceType;
     bool is_software = type == VK_PHYSICAL_DEVICE_TYPE_CPU;
-    can->is_unified =
-        (is_software || type == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU) && !is_asked("staged");
+    can->is_integrated = is_software || type == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+    can->is_mapped = can->is_integrated && !is_asked("staged");
+    can->submission_work =
+        can->is_integrated ? INTEGRATED_SUBMISSION_WORK : DISCRETE_SUBMISSION_WORK;
     can->tuning = is_asked("specialized")              ? PLN_VK_TUNE_ALL
                   : is_software || is_asked("general") ? PLN_VK_TUNE_NONE
                                                        : PLN_VK_TUNE_LARGE;

@@ -9,9 +9,9 @@
 typedef struct pln_vk_command {
     VkPipeline pipeline;
     const pln_kernel *kernel; /* that it is a part of */
-    bool follows_barrier;
+    bool follows_barrier, follows_cut;
     bool is_custom; /* its arguments are push constants, and its grid has three axes */
-    uint32_t groups[3];
+    uint32_t first_group, groups[3];
     uint32_t arguments; /* their offset */
 } pln_vk_command;
 
@@ -24,6 +24,8 @@ typedef struct pln_vk_recorder {
     const pln_kernel *kernel;
     size_t scratch_bytes; /* that the kernel has taken */
     bool needs_barrier;
+    uint32_t cuts; /* between submissions */
+    int64_t work;  /* since the last of those */
     pln_vk_command *commands;
     size_t command_count, command_capacity;
     char *arguments;
@@ -35,6 +37,7 @@ typedef struct pln_vk_dispatch {
     uint32_t threads; /* PLN_VK_GROUP_THREADS by default */
     uint32_t tile;
     int64_t groups;
+    int64_t group_work; /* the most multiply-adds of one group; 0 if they are too few to matter */
     uint32_t traits[PLN_VK_CONSTANTS];
 } pln_vk_dispatch;
 
@@ -52,6 +55,11 @@ void pln_vk_recorder_free(pln_vk_recorder *r);
 /* The kernel's next dispatch reads what its earlier ones wrote. */
 static inline void pln_vk_then(pln_vk_recorder *r) {
     r->needs_barrier = true;
+}
+
+/* Matrix units count as four times as fast, which is about the least that they are. */
+static inline int64_t pln_vk_work_of(int64_t multiply_adds, bool on_matrices) {
+    return on_matrices ? multiply_adds / 4 : multiply_adds;
 }
 
 static inline int64_t pln_vk_groups_for(int64_t threads) {

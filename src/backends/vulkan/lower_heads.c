@@ -107,6 +107,13 @@ static bool suits_matrices(const pln_vk_recorder *r, const pln_vk_heads_argument
            shared_bytes <= can->properties.limits.maxComputeSharedMemorySize;
 }
 
+/* How many keys one query may see. */
+static int64_t most_keys(const pln_vk_heads_arguments *a) {
+    int64_t keys = a->keys ? a->keys : (int64_t)a->table_columns * PLN_VK_PAGE_TOKENS;
+    int64_t reach = (int64_t)a->window * (a->is_full ? 2 : 1);
+    return reach > 0 && reach < keys ? reach : keys;
+}
+
 /* General pipelines pad heads to one of two sizes, so that there are few of them. */
 static void emit_prefill(pln_vk_recorder *r, pln_vk_dispatch d, const pln_vk_heads_arguments *a) {
     const pln_vk_abilities *can = &r->vk->can;
@@ -115,7 +122,9 @@ static void emit_prefill(pln_vk_recorder *r, pln_vk_dispatch d, const pln_vk_hea
         padded = padded <= 128 ? 128 : 256;
     int64_t queries = (int64_t)a->rows * (a->sources[Q].count / a->key_heads);
     int64_t groups = pln_vk_divide_up(queries, PLN_VK_QUERY_TILE) * a->key_heads;
-    if (suits_matrices(r, a, padded)) {
+    bool has_matrices = suits_matrices(r, a, padded);
+    d.group_work = pln_vk_work_of(most_keys(a) * PLN_VK_QUERY_TILE * 2 * padded, has_matrices);
+    if (has_matrices) {
         d.tile = padded;
         d.threads = PLN_VK_QUERY_TILE / can->matrix[0] * can->width;
         emit(r, d, "attention_matrices", groups, a);

@@ -112,6 +112,7 @@ static void shape_decode(const pln_vk_recorder *r, pln_vk_dispatch *d,
               : a->rows > 2 && holds_four       ? 4
                                                 : 2;
     a->row_tiles = a->expert_count ? a->rows : (uint32_t)pln_vk_divide_up(a->rows, d->tile);
+    d->group_work = (int64_t)d->tile * PLN_VK_STRIP_ROWS * a->columns;
     pln_vk_fix(d, PLN_VK_Y, a->input_dtype);
     pln_vk_fix(d, PLN_VK_Z, a->expert_count > 0);
 }
@@ -152,6 +153,8 @@ static void shape_prefill(pln_vk_recorder *r, pln_vk_dispatch *d, pln_vk_product
     d->shader = has_matrices ? "product_matrices" : "tiled_product";
     d->threads = has_matrices ? PLN_VK_GROUP_THREADS : PLN_VK_PRODUCT_COLUMNS;
     d->tile = tile;
+    d->group_work =
+        pln_vk_work_of((int64_t)tile * PLN_VK_PRODUCT_COLUMNS * a->columns, has_matrices);
     a->row_tiles = a->rows / a->batch_rows * (uint32_t)pln_vk_divide_up(a->batch_rows, tile);
     if (a->expert_count)
         sort_choices(r, tile, a);

@@ -56,7 +56,7 @@ pln_status pln_vk_measure(pln_device *device, pln_device_speed *speed) {
     const pln_vk *vk = device->state;
     pln_memory memory = {0};
     pln_status status = PLN_ERROR_MEMORY;
-    for (size_t size = (size_t)(vk->can.is_unified ? 256 : 2048) << 20;
+    for (size_t size = (size_t)(vk->can.is_integrated ? 256 : 2048) << 20;
          status == PLN_ERROR_MEMORY && size >= 128 << 20; size /= 2)
         status = pln_vk_allocate(device, size, &memory);
     if (status == PLN_OK)

@@ -8,6 +8,7 @@
 enum { SHARED_BLOCK_BYTES = 64 << 20, LARGEST_SHARING = 16 << 20 };
 
 #define MAPPABLE (VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT)
+#define CACHED (MAPPABLE | VK_MEMORY_PROPERTY_HOST_CACHED_BIT)
 
 /* The first of the allowed types with these flags, or -1. Drivers list the plainest first. */
 static int find_type(const pln_vk *vk, uint32_t allowed, VkMemoryPropertyFlags flags) {
@@ -19,11 +20,11 @@ static int find_type(const pln_vk *vk, uint32_t allowed, VkMemoryPropertyFlags f
 }
 
 static int choose_type(const pln_vk *vk, uint32_t allowed, bool is_on_host) {
-    VkMemoryPropertyFlags flags = is_on_host ? 0 : VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
-    if (!is_on_host && !vk->can.is_unified)
-        return find_type(vk, allowed, flags);
-    int cached = find_type(vk, allowed, flags | MAPPABLE | VK_MEMORY_PROPERTY_HOST_CACHED_BIT);
-    return cached >= 0 ? cached : find_type(vk, allowed, flags | MAPPABLE);
+    if (!is_on_host)
+        return find_type(vk, allowed,
+                         VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT | (vk->can.is_mapped ? CACHED : 0));
+    int cached = find_type(vk, allowed, CACHED);
+    return cached >= 0 ? cached : find_type(vk, allowed, MAPPABLE);
 }
 
 static uint32_t heap_of(const pln_vk *vk, int type) {
@@ -35,10 +36,11 @@ void pln_vk_open_memory(pln_vk *vk) {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2};
     pln_vk_api.vkGetPhysicalDeviceMemoryProperties2(vk->physical, &properties);
     vk->memory_types = properties.memoryProperties;
-    /* Some drivers let the host map only a small window, in a heap of its own. */
+    /* Some drivers let the host map only a small window, in a heap of its own. Others, as AMD's,
+     * map it all but uncached, where reads and scattered writes are far slower than staging. */
     vk->heap = heap_of(vk, find_type(vk, UINT32_MAX, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT));
     int type = choose_type(vk, UINT32_MAX, false);
-    vk->can.is_unified &= type >= 0 && heap_of(vk, type) == vk->heap;
+    vk->can.is_mapped &= type >= 0 && heap_of(vk, type) == vk->heap;
 }
 
 static size_t unallocated_bytes(const pln_vk *vk) {
@@ -86,7 +88,7 @@ static VkResult back_buffer(pln_vk *vk, bool is_on_host, pln_vk_block *block) {
         return result;
     block->memory = memory;
     result = pln_vk_api.vkBindBufferMemory(vk->device, block->buffer, memory, 0);
-    if (result == VK_SUCCESS && (is_on_host || vk->can.is_unified))
+    if (result == VK_SUCCESS && (is_on_host || vk->can.is_mapped))
         result = pln_vk_api.vkMapMemory(vk->device, memory, 0, VK_WHOLE_SIZE, 0,
                                         (void **)&block->mapped);
     return result;
@@ -133,7 +135,8 @@ static bool place_in(pln_vk_block *block, pln_vk_piece *piece) {
 }
 
 /* Some drivers would hand out more than they have, and fail only when it is touched. */
-static VkResult place_in_new_block(pln_vk *vk, size_t size, pln_vk_piece *piece) {
+static VkResult place_in_new_block(pln_vk *vk, bool is_shared, pln_vk_piece *piece) {
+    size_t size = is_shared ? SHARED_BLOCK_BYTES : piece->size + PLN_MEMORY_ALIGNMENT;
     if (size > unallocated_bytes(vk))
         return VK_ERROR_OUT_OF_DEVICE_MEMORY;
     pln_vk_block *block = malloc(sizeof *block);
@@ -142,6 +145,7 @@ static VkResult place_in_new_block(pln_vk *vk, size_t size, pln_vk_piece *piece)
         free(block);
         return result;
     }
+    block->is_shared = is_shared;
     block->next = vk->blocks;
     vk->blocks = block;
     vk->allocated_bytes += size;
@@ -151,14 +155,14 @@ static VkResult place_in_new_block(pln_vk *vk, size_t size, pln_vk_piece *piece)
 static VkResult place(pln_vk *vk, pln_vk_piece *piece) {
     if (piece->size <= LARGEST_SHARING) {
         for (pln_vk_block *block = vk->blocks; block; block = block->next) {
-            if (place_in(block, piece))
+            if (block->is_shared && place_in(block, piece))
                 return VK_SUCCESS;
         }
         if (SHARED_BLOCK_BYTES <= vk->can.largest_allocation &&
-            place_in_new_block(vk, SHARED_BLOCK_BYTES, piece) == VK_SUCCESS)
+            place_in_new_block(vk, true, piece) == VK_SUCCESS)
             return VK_SUCCESS;
     }
-    return place_in_new_block(vk, piece->size + PLN_MEMORY_ALIGNMENT, piece);
+    return place_in_new_block(vk, false, piece);
 }
 
 pln_status pln_vk_allocate(pln_device *device, size_t size, pln_memory *memory) {
@@ -209,7 +213,7 @@ void pln_vk_release(pln_device *device, pln_memory *memory) {
     while (*link != piece)
         link = &(*link)->next;
     *link = piece->next;
-    bool stays = block->size == SHARED_BLOCK_BYTES && vk->allocated_bytes == block->size;
+    bool stays = block->is_shared && vk->allocated_bytes == block->size;
     if (!block->pieces && !stays) {
         pln_vk_drain(vk);
         remove_block(vk, block);

@@ -1,5 +1,7 @@
 /* A plan is one command buffer, recorded once, and one piece of device memory with every dispatch's
- * arguments. Its fault lies in the host's memory, so a run that has none pays nothing for it. */
+ * arguments. A plan that might run for seconds is cut into several buffers, across which barriers
+ * hold as they do within one. Its fault lies in the host's memory, so a run that has none pays
+ * nothing for it. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,7 +34,7 @@ struct pln_plan {
     VkDescriptorPool descriptors;
     VkDescriptorSet set;
     VkCommandPool pool;
-    VkCommandBuffer commands;
+    VkCommandBuffer *commands;
     struct {
         uint64_t serial;
         void *data;
@@ -63,49 +65,60 @@ static void record_dispatch(const pln_plan *plan, VkCommandBuffer commands,
     }
     pln_vk_api.vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1,
                                        &plan->set, 1, &c->arguments);
-    uint32_t most = vk->can.properties.limits.maxComputeWorkGroupCount[0];
-    pln_vk_push push = {.fault = plan->replies.address + offsetof(replies, fault)};
-    while (push.first_group < c->groups[0]) {
-        uint32_t left = c->groups[0] - push.first_group, groups = left < most ? left : most;
-        pln_vk_api.vkCmdPushConstants(commands, layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof push,
-                                      &push);
-        pln_vk_api.vkCmdDispatch(commands, groups, 1, 1);
-        push.first_group += groups;
-    }
+    pln_vk_push push = {.fault = plan->replies.address + offsetof(replies, fault),
+                        .first_group = c->first_group};
+    pln_vk_api.vkCmdPushConstants(commands, layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof push,
+                                  &push);
+    pln_vk_api.vkCmdDispatch(commands, c->groups[0], 1, 1);
+}
+
+static uint32_t buffer_count(const pln_plan *plan) {
+    return plan->recorded.cuts + 1;
 }
 
 /* With `times`, each kernel runs alone between two timestamps. */
-static VkResult record(const pln_plan *plan, VkQueryPool times, VkCommandBuffer *recorded) {
-    const pln_vk *vk = plan->device->state;
-    VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-                                        .commandPool = plan->pool,
-                                        .commandBufferCount = 1};
-    VkCommandBufferBeginInfo begin = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
-                                      .flags = VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT};
-    VkResult result = pln_vk_api.vkAllocateCommandBuffers(vk->device, &info, recorded);
-    if (result == VK_SUCCESS)
-        result = pln_vk_api.vkBeginCommandBuffer(*recorded, &begin);
-    if (result != VK_SUCCESS)
-        return result;
-    VkCommandBuffer commands = *recorded;
+static void record_commands(const pln_plan *plan, VkQueryPool times,
+                            const VkCommandBuffer *buffer) {
     uint32_t stamps = 0;
     if (times)
-        pln_vk_api.vkCmdResetQueryPool(commands, times, 0, (uint32_t)plan->kernel_count + 1);
+        pln_vk_api.vkCmdResetQueryPool(*buffer, times, 0, (uint32_t)plan->kernel_count + 1);
     for (size_t i = 0; i < plan->recorded.command_count; i++) {
         const pln_vk_command *c = &plan->recorded.commands[i];
+        buffer += c->follows_cut;
         bool is_timed = times && c->kernel == plan->kernels + stamps;
         if (is_timed)
-            pln_vk_api.vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, times,
+            pln_vk_api.vkCmdWriteTimestamp(*buffer, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, times,
                                            stamps++);
         if (c->follows_barrier || is_timed)
-            record_barrier(commands);
-        record_dispatch(plan, commands, c);
+            record_barrier(*buffer);
+        record_dispatch(plan, *buffer, c);
     }
     if (times)
-        pln_vk_api.vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, times,
+        pln_vk_api.vkCmdWriteTimestamp(*buffer, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, times,
                                        stamps);
-    pln_vk_full_barrier(commands);
-    return pln_vk_api.vkEndCommandBuffer(commands);
+    pln_vk_full_barrier(*buffer);
+}
+
+/* The caller frees `*recorded`, also on failure. */
+static VkResult record(const pln_plan *plan, VkQueryPool times, VkCommandBuffer **recorded) {
+    const pln_vk *vk = plan->device->state;
+    uint32_t count = buffer_count(plan);
+    VkCommandBuffer *buffers = *recorded = calloc(count, sizeof(VkCommandBuffer));
+    if (!buffers)
+        return VK_ERROR_OUT_OF_HOST_MEMORY;
+    VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                        .commandPool = plan->pool,
+                                        .commandBufferCount = count};
+    VkCommandBufferBeginInfo begin = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
+                                      .flags = VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT};
+    VkResult result = pln_vk_api.vkAllocateCommandBuffers(vk->device, &info, buffers);
+    for (uint32_t i = 0; i < count && result == VK_SUCCESS; i++)
+        result = pln_vk_api.vkBeginCommandBuffer(buffers[i], &begin);
+    if (result == VK_SUCCESS)
+        record_commands(plan, times, buffers);
+    for (uint32_t i = 0; i < count && result == VK_SUCCESS; i++)
+        result = pln_vk_api.vkEndCommandBuffer(buffers[i]);
+    return result;
 }
 
 static VkResult create_set(pln_plan *plan) {
@@ -197,6 +210,7 @@ void pln_vk_plan_free(pln_plan *plan) {
     pln_vk_block_free(vk, &plan->replies);
     pln_vk_release(plan->device, &plan->arguments);
     pln_vk_recorder_free(&plan->recorded);
+    free(plan->commands);
     free(plan);
 }
 
@@ -206,8 +220,8 @@ pln_status pln_vk_submit(pln_plan *plan, int slot, const pln_readback *readback)
                           offsetof(replies, data) + (size_t)slot * PLN_MAX_SUBMIT_READ};
     plan->slots[slot].data = wanted.data;
     plan->slots[slot].size = wanted.size;
-    return pln_vk_enqueue(plan->device->state, plan->commands, wanted.size ? &fetch : NULL,
-                          &plan->slots[slot].serial);
+    return pln_vk_enqueue(plan->device->state, plan->commands, buffer_count(plan),
+                          wanted.size ? &fetch : NULL, &plan->slots[slot].serial);
 }
 
 pln_status pln_vk_wait(pln_plan *plan, int slot, pln_fault *fault) {
@@ -228,12 +242,12 @@ pln_status pln_vk_wait(pln_plan *plan, int slot, pln_fault *fault) {
 
 static pln_status run_timed(pln_plan *plan, VkQueryPool times, uint64_t *stamps) {
     pln_vk *vk = plan->device->state;
-    VkCommandBuffer commands = NULL;
+    VkCommandBuffer *commands = NULL;
     uint64_t serial = 0;
     uint32_t count = (uint32_t)plan->kernel_count + 1;
     pln_status status = pln_vk_check(record(plan, times, &commands), "profiling");
     if (status == PLN_OK)
-        status = pln_vk_enqueue(vk, commands, NULL, &serial);
+        status = pln_vk_enqueue(vk, commands, buffer_count(plan), NULL, &serial);
     if (status == PLN_OK)
         status = pln_vk_await(vk, serial);
     if (status == PLN_OK)
@@ -242,7 +256,9 @@ static pln_status run_timed(pln_plan *plan, VkQueryPool times, uint64_t *stamps)
                              vk->device, times, 0, count, count * sizeof *stamps, stamps,
                              sizeof *stamps, VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
                          "profiling");
-    pln_vk_api.vkFreeCommandBuffers(vk->device, plan->pool, 1, &commands);
+    if (commands)
+        pln_vk_api.vkFreeCommandBuffers(vk->device, plan->pool, buffer_count(plan), commands);
+    free(commands);
     return status;
 }
 

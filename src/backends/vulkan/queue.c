@@ -1,6 +1,6 @@
 /* The device's one queue. Transfers gather in a batch, with their data in its share of a staging
- * block, and go with the next submission, or sooner if the host needs their result. Everything that
- * is queued ends with a barrier, so nothing needs to start with one. */
+ * block, and go with the next submission, or sooner if the host needs their result. Every transfer
+ * and program ends with a barrier, so nothing needs to start with one. */
 #include <string.h>
 
 #include "backends/vulkan/state.h"
@@ -75,11 +75,11 @@ static bool succeeds(pln_vk_queue *q, VkResult result) {
 }
 
 static pln_vk_batch *next_batch(pln_vk_queue *q) {
-    return &q->batches[q->submitted % PLN_VK_BATCHES];
+    return &q->batches[q->used_batches % PLN_VK_BATCHES];
 }
 
 static size_t staging_offset(const pln_vk_queue *q) {
-    return q->submitted % PLN_VK_BATCHES * STAGING_BYTES + q->staged_bytes;
+    return q->used_batches % PLN_VK_BATCHES * STAGING_BYTES + q->staged_bytes;
 }
 
 static bool begin(pln_vk *vk, VkCommandBuffer commands) {
@@ -108,6 +108,7 @@ static void submit(pln_vk *vk, VkCommandBuffer commands, VkCommandBuffer after) 
     pln_vk_queue *q = &vk->queue;
     VkCommandBuffer all[3];
     uint32_t count = 0;
+    bool uses_batch = q->is_open || after;
     if (q->is_open && q->failure == VK_SUCCESS &&
         succeeds(q, pln_vk_api.vkEndCommandBuffer(next_batch(q)->before)))
         all[count++] = next_batch(q)->before;
@@ -131,8 +132,9 @@ static void submit(pln_vk *vk, VkCommandBuffer commands, VkCommandBuffer after) 
                          .pSignalSemaphores = &q->timeline};
     if (count > 0 && q->failure == VK_SUCCESS &&
         succeeds(q, pln_vk_api.vkQueueSubmit(q->queue, 1, &info, VK_NULL_HANDLE))) {
-        next_batch(q)->serial = serial;
         q->submitted = serial;
+        if (uses_batch)
+            q->batches[q->used_batches++ % PLN_VK_BATCHES].serial = serial;
     }
 }
 
@@ -255,9 +257,12 @@ pln_status pln_vk_fill(pln_device *device, const pln_memory *memory, size_t offs
     return leave(vk, "filling a tensor");
 }
 
-pln_status pln_vk_enqueue(pln_vk *vk, VkCommandBuffer commands, const pln_vk_fetch *fetch,
-                          uint64_t *serial) {
+/* Each is a call of its own, since a driver may join the submissions of one call. */
+pln_status pln_vk_enqueue(pln_vk *vk, const VkCommandBuffer *commands, uint32_t count,
+                          const pln_vk_fetch *fetch, uint64_t *serial) {
     pln_vk_queue *q = &enter(vk)->queue;
+    for (uint32_t i = 0; i + 1 < count; i++)
+        submit(vk, commands[i], NULL);
     VkCommandBuffer after = fetch ? next_batch(q)->after : NULL;
     if (fetch && begin(vk, after)) {
         const pln_vk_piece *piece = fetch->source->handle;
@@ -266,7 +271,10 @@ pln_status pln_vk_enqueue(pln_vk *vk, VkCommandBuffer commands, const pln_vk_fet
         pln_vk_full_barrier(after);
         succeeds(q, pln_vk_api.vkEndCommandBuffer(after));
     }
-    submit(vk, commands, after);
+    submit(vk, commands[count - 1], after);
+    /* Nobody else will wait for a program that was submitted in part. */
+    if (q->failure != VK_SUCCESS)
+        finish(vk);
     *serial = q->submitted;
     return leave(vk, "submitting a program");
 }

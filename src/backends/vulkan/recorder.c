@@ -6,6 +6,10 @@
 
 #define CONFLICT UINT32_MAX
 
+/* Attention's work is that of a full page table, however short the sequence is. A grid is cut no
+ * finer than this, so that each piece still fills a GPU. */
+enum { LEAST_PIECE_GROUPS = 128 };
+
 void pln_vk_fix(pln_vk_dispatch *dispatch, int trait, int64_t value) {
     uint32_t *fixed = &dispatch->traits[trait], constant = (uint32_t)value + 1;
     *fixed = value < INT32_MAX && (*fixed == 0 || *fixed == constant) ? constant : CONFLICT;
@@ -48,6 +52,31 @@ void pln_vk_add_command(pln_vk_recorder *r, pln_vk_command command, const void *
     r->needs_barrier = false;
 }
 
+static int64_t groups_a_piece(const pln_vk_abilities *can, int64_t group_work) {
+    int64_t most = can->properties.limits.maxComputeWorkGroupCount[0];
+    int64_t affordable = group_work > 0 ? can->submission_work / group_work : most;
+    affordable = affordable > LEAST_PIECE_GROUPS ? affordable : LEAST_PIECE_GROUPS;
+    return affordable < most ? affordable : most;
+}
+
+/* A grid that is too large for one dispatch, or too long for one submission, goes in pieces. */
+static void add_pieces(pln_vk_recorder *r, const pln_vk_dispatch *dispatch, VkPipeline pipeline,
+                       const void *arguments, size_t size) {
+    int64_t step = groups_a_piece(&r->vk->can, dispatch->group_work);
+    for (int64_t first = 0; first < dispatch->groups && r->status == PLN_OK; first += step) {
+        int64_t groups = dispatch->groups - first < step ? dispatch->groups - first : step;
+        int64_t work = groups * dispatch->group_work;
+        pln_vk_command command = {.pipeline = pipeline,
+                                  .follows_cut = r->work > 0 && work > 0 &&
+                                                 r->work + work > r->vk->can.submission_work,
+                                  .first_group = (uint32_t)first,
+                                  .groups = {(uint32_t)groups, 1, 1}};
+        r->cuts += command.follows_cut;
+        r->work = command.follows_cut ? work : r->work + work;
+        pln_vk_add_command(r, command, arguments, size);
+    }
+}
+
 void pln_vk_emit(pln_vk_recorder *r, const pln_vk_dispatch *dispatch, const void *arguments,
                  size_t size) {
     if (r->is_dry || r->status != PLN_OK)
@@ -71,10 +100,10 @@ void pln_vk_emit(pln_vk_recorder *r, const pln_vk_dispatch *dispatch, const void
     constants[PLN_VK_TILE] = dispatch->tile;
     memcpy(&constants[PLN_VK_MATRIX_M], can->matrix, sizeof can->matrix);
 
-    pln_vk_command command = {.groups = {(uint32_t)dispatch->groups, 1, 1}};
-    r->status = pln_vk_find_pipeline(r->vk, shader, true, constants, &command.pipeline);
+    VkPipeline pipeline;
+    r->status = pln_vk_find_pipeline(r->vk, shader, true, constants, &pipeline);
     if (r->status == PLN_OK)
-        pln_vk_add_command(r, command, arguments, size);
+        add_pieces(r, dispatch, pipeline, arguments, size);
 }
 
 void pln_vk_recorder_free(pln_vk_recorder *r) {

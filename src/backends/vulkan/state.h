@@ -32,9 +32,11 @@ typedef struct pln_vk_abilities {
     uint32_t pinned_size; /* the subgroup size to ask for; 0 if it must be left to vary */
     uint32_t matrix[3];   /* M, N and K; zeros without cooperative matrices */
     size_t largest_allocation;
+    int64_t submission_work; /* the multiply-adds after which a program is cut */
     pln_vk_tuning tuning;
-    bool is_unified; /* the host maps the device's memory */
-    bool has_budget, has_subgroup_control, is_portability_subset;
+    bool is_integrated;
+    bool is_mapped; /* the host works in the device's memory, through its caches */
+    bool has_budget, has_buffer_limit, has_subgroup_control, is_portability_subset;
 } pln_vk_abilities;
 
 /* One allocation of the driver's, with one buffer over all of it. */
@@ -46,6 +48,7 @@ typedef struct pln_vk_block {
     pln_address address;
     char *mapped; /* or NULL */
     size_t size;
+    bool is_shared; /* or it was made for one piece, and goes with that */
 } pln_vk_block;
 
 /* What a pln_memory's handle points to. */
@@ -66,7 +69,7 @@ typedef struct pln_vk_queue {
     VkQueue queue;
     VkCommandPool pool;
     VkSemaphore timeline; /* counts the finished submissions */
-    uint64_t submitted;
+    uint64_t submitted, used_batches;
     pln_vk_block staging;
     pln_vk_batch batches[PLN_VK_BATCHES];
     bool is_open; /* the next batch has commands */
@@ -117,7 +120,7 @@ void pln_vk_release(pln_device *device, pln_memory *memory);
 /* A mapped block in the host's memory. Freeing takes one that is all zeros too. */
 pln_status pln_vk_host_block_new(pln_vk *vk, size_t size, pln_vk_block *block);
 void pln_vk_block_free(pln_vk *vk, pln_vk_block *block);
-/* NULL unless the memory is unified. */
+/* NULL unless the device's memory is mapped. */
 char *pln_vk_mapped(const pln_memory *memory);
 
 /* queue.c */
@@ -140,9 +143,10 @@ typedef struct pln_vk_fetch {
     size_t target_offset;
 } pln_vk_fetch;
 
-/* Queues `commands` and then the fetch, unless that is NULL, and gives the serial to wait for. */
-pln_status pln_vk_enqueue(pln_vk *vk, VkCommandBuffer commands, const pln_vk_fetch *fetch,
-                          uint64_t *serial);
+/* Queues each of `commands` as a submission of its own, and then the fetch, unless that is NULL.
+ * Gives the serial to wait for. */
+pln_status pln_vk_enqueue(pln_vk *vk, const VkCommandBuffer *commands, uint32_t count,
+                          const pln_vk_fetch *fetch, uint64_t *serial);
 pln_status pln_vk_await(pln_vk *vk, uint64_t serial);
 /* Waits for everything that has been queued. */
 pln_status pln_vk_finish(pln_vk *vk);

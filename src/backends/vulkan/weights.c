@@ -1,5 +1,5 @@
 /* Packing weights into the layout that shaders/weight.glsl describes. Several threads each fetch a
- * run of rows and interleave them: straight into unified memory, or else on their way to the queue.
+ * run of rows and interleave them: straight into mapped memory, or else on their way to the queue.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -120,7 +120,7 @@ typedef struct packing {
     pln_row_source source;
     void *user;
     size_t fetched_bytes, buffer_bytes;
-    char *buffers[MAX_PACKERS]; /* the rows as fetched and then, unless memory is unified, as packed
+    char *buffers[MAX_PACKERS]; /* the rows as fetched and then, unless memory is mapped, as packed
                                  */
 } packing;
 
