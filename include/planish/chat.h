@@ -2,7 +2,7 @@
  * apply_chat_template does it.
  *
  * A template never changes, so any number of threads may share one. It cannot read files, and its
- * time and memory are bounded: see docs/chat-templates.md. Text is UTF-8. The caller frees a
+ * time and memory are bounded: see docs/limits.md. Text is UTF-8. The caller frees a
  * template that it loads or makes, and the template keeps its tokenizer alive. */
 #ifndef PLANISH_CHAT_H
 #define PLANISH_CHAT_H

@@ -16,7 +16,7 @@ typedef struct pln_image_options {
 } pln_image_options;
 
 /* Decodes a JPEG, PNG or WebP file, or the bytes of one, and applies its EXIF orientation. An
- * animation gives its first frame. docs/images.md has the limits. */
+ * animation gives its first frame. docs/limits.md has the limits. */
 PLN_API pln_status pln_image_load(const char *path, const pln_image_options *options,
                                   pln_image **image);
 PLN_API pln_status pln_image_decode(const void *bytes, size_t size,

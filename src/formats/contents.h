@@ -10,7 +10,7 @@
 #error "Checkpoints are little-endian, and are read without swapping bytes"
 #endif
 
-/* docs/formats.md lists these. */
+/* docs/limits.md lists these. */
 enum {
     PLN_MAX_FILES = 512,
     PLN_MAX_TENSORS = 1 << 17,

@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-/* docs/images.md lists these. */
+/* docs/limits.md lists these. */
 enum {
     PLN_MAX_IMAGE_SIDE = 65535,
     PLN_MAX_IMAGE_PIXELS = 1 << 27,

@@ -7,7 +7,7 @@
 
 #include <planish/base.h>
 
-/* docs/chat-templates.md lists these. */
+/* docs/limits.md lists these. */
 enum {
     JINJA_MAX_SOURCE = 1 << 20,
     JINJA_MAX_NAME = 256,
