@@ -1,38 +1,93 @@
-/* Streams a model's reply to one question: chat MODEL QUESTION */
-#include <planish/lm.h>
-
+/* A streaming chat. Each line of input is a turn, and Ctrl-C stops the reply under way.
+ *
+ *     chat MODEL [QUESTION]
+ *
+ * With a question, it answers that and ends. */
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-static bool print_piece(void *out, const pln_piece *piece) {
-    return fputs(piece->text, out) >= 0 && fflush(out) == 0;
+#include <planish/lm.h>
+
+enum { MAX_MESSAGES = 256, MAX_TEXT_BYTES = 1 << 14, MAX_REPLY_TOKENS = 256 };
+
+static pln_context *context;
+static pln_message messages[MAX_MESSAGES];
+static char texts[MAX_MESSAGES][MAX_TEXT_BYTES];
+static size_t message_count;
+
+static void stop_reply(int signal_number) {
+    (void)signal_number;
+    pln_context_cancel(context, true); /* NOLINT(bugprone-signal-handler): made for this */
+}
+
+/* Starts a message, and returns the room for its text. */
+static char *add_message(const char *role) {
+    messages[message_count] = (pln_message){.role = role, .content = texts[message_count]};
+    return texts[message_count++];
+}
+
+/* Shows a piece, and keeps it for the next turn's prompt. */
+static bool take_piece(void *reply, const pln_piece *piece) {
+    size_t length = strlen(reply);
+    if (piece->length >= MAX_TEXT_BYTES - length)
+        return false;
+    memcpy((char *)reply + length, piece->text, piece->length + 1);
+    return fputs(piece->text, stdout) >= 0 && fflush(stdout) == 0;
+}
+
+/* The whole conversation is encoded each turn, but the sequence runs only what is new to it. */
+static pln_status answer(const pln_chat_template *chat, pln_sequence *sequence, const char *line) {
+    if (message_count == MAX_MESSAGES)
+        return pln_fail(PLN_ERROR_LIMIT, "the conversation is too long");
+    (void)snprintf(add_message("user"), MAX_TEXT_BYTES, "%s", line);
+    int32_t *ids;
+    size_t count;
+    pln_status status = pln_chat_encode(chat, messages, message_count, NULL, &ids, &count);
+    pln_generate_options reply = {
+        .on_piece = take_piece, .user = add_message("assistant"), .max_tokens = MAX_REPLY_TOKENS};
+
+    pln_context_cancel(context, false); /* forgets a Ctrl-C that came too late for the last reply */
+    (void)signal(SIGINT, stop_reply);
+    if (status == PLN_OK)
+        status = pln_sequence_set_prompt(sequence, ids, count, NULL, NULL);
+    if (status == PLN_OK)
+        status = pln_generate(sequence, &reply, NULL);
+    (void)signal(SIGINT, SIG_DFL);
+    pln_free(ids);
+    (void)putchar('\n');
+    (void)fflush(stdout);
+    return status == PLN_ERROR_CANCELLED ? PLN_OK : status;
+}
+
+static pln_status converse(const pln_chat_template *chat, pln_sequence *sequence) {
+    static char line[MAX_TEXT_BYTES];
+    pln_status status = PLN_OK;
+    while (status == PLN_OK && fputs("> ", stderr) >= 0 && fgets(line, sizeof line, stdin)) {
+        line[strcspn(line, "\n")] = '\0';
+        status = answer(chat, sequence, line);
+    }
+    return status;
 }
 
 int main(int argc, char **argv) {
-    if (argc != 3) {
-        fputs("usage: chat MODEL QUESTION\n", stderr);
+    if (argc != 2 && argc != 3) {
+        (void)fputs("usage: chat MODEL [QUESTION]\n", stderr);
         return 2;
     }
     pln_device *device = NULL;
     pln_model *model = NULL;
-    pln_context *context = NULL;
     pln_sequence *sequence = NULL;
     const pln_chat_template *chat;
-    pln_message question = {.role = "user", .content = argv[2]};
-    pln_generate_options reply = {.on_piece = print_piece, .user = stdout, .max_tokens = 256};
-    int32_t *prompt = NULL;
-    size_t length;
-
     bool failed = pln_device_open("auto", NULL, &device) ||
                   pln_model_load(device, argv[1], NULL, &model) ||
-                  pln_model_chat_template(model, &chat) ||
-                  pln_chat_encode(chat, &question, 1, NULL, &prompt, &length) ||
-                  pln_context_new(model, NULL, &context) || pln_sequence_new(context, &sequence) ||
-                  pln_sequence_set_prompt(sequence, prompt, length, NULL, NULL) ||
-                  pln_generate(sequence, &reply, NULL);
-    fprintf(failed ? stderr : stdout, "%s\n", failed ? pln_last_error() : "");
+                  pln_model_chat_template(model, &chat) || pln_context_new(model, NULL, &context) ||
+                  pln_sequence_new(context, &sequence) ||
+                  (argc == 3 ? answer(chat, sequence, argv[2]) : converse(chat, sequence));
+    if (failed)
+        (void)fprintf(stderr, "%s\n", pln_last_error());
 
-    pln_free(prompt);
     pln_sequence_free(sequence);
     pln_context_free(context);
     pln_model_free(model);
