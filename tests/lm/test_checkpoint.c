@@ -14,7 +14,8 @@
 
 enum { ROWS = 3, COLUMNS = 32, PATH_BYTES = 256 };
 
-static const char CONFIG[] = "{\"quantization\": {\"bits\": 8, \"group_size\": 32}}";
+static const char CONFIG[] = "{\"quantization\": {\"bits\": 8, \"group_size\": 32},"
+                             " \"name\": \"7\", \"eps\": 0.25, \"tied\": true, \"none\": null}";
 static const char HEADER[] =
     "{\"__metadata__\": {\"format\": \"mlx\"},"
     " \"w.scales\": {\"dtype\": \"F32\", \"shape\": [3, 1], \"data_offsets\": [0, 12]},"
@@ -111,12 +112,14 @@ static void loads_plain_tensors(void **state) {
 static void a_weight_outlives_its_checkpoint(void **state) {
     fixture *f = *state;
     pln_tensor *w, *ids, *rows;
-    assert_false(pln_checkpoint_load_weight(f->checkpoint, "w.weight", f->device, NULL, &w));
+    pln_load_options part = {.first_row = 1};
+    assert_false(pln_checkpoint_load_weight(f->checkpoint, "w.weight", f->device, &part, &w));
+    assert_int_equal(pln_tensor_shape(w).dims[0], ROWS - 1);
     pln_checkpoint_free(f->checkpoint);
     f->checkpoint = NULL;
 
     float values[2 * COLUMNS];
-    assert_false(pln_tensor_new(f->device, PLN_I32, PLN_SHAPE(2), (int32_t[]){1, 2}, &ids));
+    assert_false(pln_tensor_new(f->device, PLN_I32, PLN_SHAPE(2), (int32_t[]){0, 1}, &ids));
     pln_graph *g = pln_graph_new(f->device);
     assert_false(pln_eval(g, pln_embed(g, pln_input(g, w), pln_input(g, ids)), NULL, &rows));
     assert_false(pln_tensor_read(rows, values, sizeof values));
@@ -125,6 +128,38 @@ static void a_weight_outlives_its_checkpoint(void **state) {
     pln_tensor_free(rows);
     pln_tensor_free(ids);
     pln_tensor_free(w);
+}
+
+static void reads_settings(void **state) {
+    const pln_checkpoint *checkpoint = ((fixture *)*state)->checkpoint;
+    assert_true(pln_checkpoint_config_number(checkpoint, "quantization.group_size", -1) == 32);
+    assert_true(pln_checkpoint_config_number(checkpoint, "eps", -1) == 0.25);
+    assert_true(pln_checkpoint_config_number(checkpoint, "tied", -1) == 1);
+    const char *const others[] = {"name", "none", "quantization", "eps.x", "eps.", "bits",
+                                  "",     NULL};
+    for (size_t i = 0; i < sizeof others / sizeof *others; i++)
+        assert_true(pln_checkpoint_config_number(checkpoint, others[i], -1) == -1);
+    assert_string_equal(pln_checkpoint_config_string(checkpoint, "name", NULL), "7");
+    assert_string_equal(pln_checkpoint_config_string(checkpoint, "eps", "other"), "other");
+}
+
+static void refuses_parts_that_a_weight_lacks(void **state) {
+    const fixture *f = *state;
+    const pln_load_options parts[] = {{.first_row = -1},
+                                      {.first_row = ROWS},
+                                      {.row_count = -1},
+                                      {.first_row = 1, .row_count = ROWS},
+                                      {.first_row = 1, .row_count = INT64_MAX}};
+    pln_tensor *w;
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
+        assert_int_equal(
+            pln_checkpoint_load_weight(f->checkpoint, "w.weight", f->device, &parts[i], &w),
+            PLN_ERROR_ARGUMENT);
+        assert_non_null(strstr(pln_last_error(), "are not among its 3"));
+    }
+    assert_int_equal(pln_checkpoint_load_weight(f->checkpoint, "w.weight", f->device,
+                                                &(pln_load_options){.transposed = true}, &w),
+                     PLN_ERROR_UNSUPPORTED);
 }
 
 static void refuses_wrong_calls(void **state) {
@@ -171,8 +206,12 @@ static void a_file_cut_while_open_is_an_error(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(lists_tensors_and_metadata),        TEST(loads_plain_tensors),
-        TEST(a_weight_outlives_its_checkpoint),  TEST(refuses_wrong_calls),
+        TEST(lists_tensors_and_metadata),
+        TEST(loads_plain_tensors),
+        TEST(a_weight_outlives_its_checkpoint),
+        TEST(refuses_wrong_calls),
+        TEST(reads_settings),
+        TEST(refuses_parts_that_a_weight_lacks),
         TEST(a_file_cut_while_open_is_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -20,11 +20,16 @@ class Value(c.Structure):
 
 
 class Rows(c.Structure):
-    _fields_ = [("sequences", Value), ("positions", Value), ("page_tables", Value)]
+    _fields_ = [
+        ("sequences", Value),
+        ("positions", Value),
+        ("page_tables", Value),
+        ("reserved", c.c_uint64 * 3),
+    ]
 
 
 class SlotRows(c.Structure):
-    _fields_ = [("slots", Value), ("positions", Value)]
+    _fields_ = [("slot_ids", Value), ("positions", Value), ("reserved", c.c_uint64 * 2)]
 
 
 def options_type(reserved, **fields):

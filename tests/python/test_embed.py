@@ -249,3 +249,21 @@ def test_sentence_transformers_agrees(tmp_path, encoder, real_encoder, device):
         expected = theirs.encode(TEXTS)
         for folder in (tmp_path, tmp_path / pooling):
             assert worst_row_error(exact(folder, device=device), expected) <= TOLERANCE, folder
+
+
+def test_progress_is_reported_and_cancels_the_load(tmp_path, encoder):
+    device, reports = Handle("device", "open", b"cpu", None), []
+
+    def load(go_on):
+        kind = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_uint64)
+        on_progress = kind(lambda _, done, total: reports.append((done, total)) or go_on)
+        options = (ctypes.c_void_p * 14)(0, 0, 0, ctypes.cast(on_progress, ctypes.c_void_p))
+        return Handle("embedder", "load", device, bytes(tmp_path), options)
+
+    embedder = load(True)
+    assert reports == sorted(reports) and reports[0][0] < reports[-1][0] == reports[-1][1]
+    with pytest.raises(LibraryError, match="cancelled"):
+        load(False)
+    set_tail = (ctypes.c_uint64 * 8)(0, 1)
+    with pytest.raises(LibraryError, match="reserved"):
+        call("embedder_embed", embedder, None, ctypes.c_size_t(0), set_tail, None)

@@ -1,5 +1,6 @@
 """Decoding images, against Pillow."""
 
+import ctypes
 import io
 import struct
 import zlib
@@ -169,3 +170,16 @@ def test_other_files_are_named_and_refused(tmp_path, content, message):
         (tmp_path / "a.png").write_bytes(content)
     with pytest.raises(LibraryError, match=f"a.png: .*{message}"):
         Handle("image", "load", bytes(tmp_path / "a.png"), None)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_the_caller_limits_the_pixels(tmp_path, kind):
+    (tmp_path / "a").write_bytes(encode(Image.fromarray(picture(30, 20)), kind))
+
+    def load(max_pixels):
+        return Handle("image", "load", bytes(tmp_path / "a"), (ctypes.c_int64 * 6)(max_pixels))
+
+    load(600)
+    for max_pixels, message in [(599, "is 30x20, and max_pixels is 599"), (-1, "negative")]:
+        with pytest.raises(LibraryError, match=message):
+            load(max_pixels)
