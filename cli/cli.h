@@ -19,10 +19,14 @@ typedef struct cli_command {
     const char *summary;
 } cli_command;
 
+/* How many of the words spell the command's name, which has one word or two; 0 if they do not. */
+int cli_matching_words(const cli_command *command, char **words, int count);
+
 struct cli_call {
     const cli_command *command;
     char **operands; /* every argument after the command; cli_parse leaves only the operands */
     int operand_count;
+    bool is_completing; /* cli_parse answers a shell instead: see complete.h */
 
     /* The options that every command takes, set by cli_parse. */
     const char *device_name;

@@ -47,14 +47,19 @@ pln_status hub_home(hub_path *home) {
     return expand(home, caches ? caches : "~/.cache", "/huggingface");
 }
 
-pln_status hub_cache_locate(hub_repo *repo) {
-    hub_path home, cache, folder;
+pln_status hub_cache_root(hub_path *cache) {
+    hub_path home;
     const char *chosen = hub_setting("HF_HUB_CACHE");
     if (!chosen)
         chosen = hub_setting("HUGGINGFACE_HUB_CACHE");
     if (!chosen)
         HUB_TRY(hub_home(&home));
-    HUB_TRY(chosen ? expand(&cache, chosen, "") : hub_format(&cache, "%s/hub", home.text));
+    return chosen ? expand(cache, chosen, "") : hub_format(cache, "%s/hub", home.text);
+}
+
+pln_status hub_cache_locate(hub_repo *repo) {
+    hub_path cache, folder;
+    HUB_TRY(hub_cache_root(&cache));
     int owner = (int)strcspn(repo->name, "/");
     HUB_TRY(hub_format(&folder, "models--%.*s--%s", owner, repo->name, repo->name + owner + 1));
     HUB_TRY(hub_format(&repo->folder, "%s/%s", cache.text, folder.text));

@@ -66,6 +66,7 @@ pln_status hub_choose_weights(const hub_repo *repo, hub_listing *listing, const 
 const char *hub_setting(const char *name);
 
 pln_status hub_home(hub_path *home);
+pln_status hub_cache_root(hub_path *cache);
 pln_status hub_cache_locate(hub_repo *repo);
 pln_status hub_cache_snapshot(const hub_repo *repo, const char *commit, hub_path *snapshot);
 

@@ -1,4 +1,5 @@
 #include "cli.h"
+#include "complete.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -35,14 +36,14 @@ static void print_help(FILE *out) {
         out);
 }
 
-/* How many arguments spell the command's name, which has one word or two; 0 if they do not. */
-static int matching_words(const char *name, int argc, char **argv) {
+int cli_matching_words(const cli_command *command, char **words, int count) {
+    const char *name = command->name;
     size_t length = strcspn(name, " ");
-    if (strlen(argv[1]) != length || strncmp(argv[1], name, length) != 0)
+    if (strlen(words[0]) != length || strncmp(words[0], name, length) != 0)
         return 0;
     if (!name[length])
         return 1;
-    return argc > 2 && strcmp(argv[2], name + length + 1) == 0 ? 2 : 0;
+    return count > 1 && strcmp(words[1], name + length + 1) == 0 ? 2 : 0;
 }
 
 static int dispatch(int argc, char **argv) {
@@ -56,12 +57,14 @@ static int dispatch(int argc, char **argv) {
         print_help(stdout);
         return CLI_OK;
     }
+    if (strcmp(name, "__complete") == 0)
+        return cli_complete(commands, COMMAND_COUNT, argv + 2, argc - 2);
     if (strcmp(name, "--version") == 0) {
         printf("planish %s\n", pln_version());
         return CLI_OK;
     }
     for (size_t i = 0; i < COMMAND_COUNT; i++) {
-        int words = matching_words(commands[i].name, argc, argv);
+        int words = cli_matching_words(&commands[i], argv + 1, argc - 1);
         if (words)
             return commands[i].run(&(cli_call){.command = &commands[i],
                                                .operands = argv + 1 + words,

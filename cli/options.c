@@ -1,5 +1,6 @@
 /* Parses a command's arguments against its table of options, and prints its help. */
 #include "cli.h"
+#include "complete.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -143,6 +144,8 @@ void cli_parse(cli_call *call, const cli_option *options) {
         {0},
     };
     parser p = {call, {options, common}, call->operands, call->operands + call->operand_count};
+    if (call->is_completing)
+        cli_complete_arguments(call, p.tables);
     call->operand_count = 0;
     for (bool only_operands = false; p.next < p.end;) {
         char *argument = *p.next++;
