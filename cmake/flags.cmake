@@ -6,7 +6,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 elseif(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   # A project that chose no build type would get unoptimised kernels.
-  add_compile_options(-O2)
+  string(PREPEND CMAKE_C_FLAGS "-O2 ")
 endif()
 set(CMAKE_C_FLAGS_RELEASE "-O2")
 set(CMAKE_C_STANDARD 11)

@@ -27,7 +27,9 @@ function(planish_install_library name)
 endfunction()
 
 install(DIRECTORY include/planish DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/planish)
+set(manual ${CMAKE_INSTALL_DATAROOTDIR}/doc/planish)
+install(FILES LICENSE README.md DESTINATION ${manual})
+install(DIRECTORY docs examples DESTINATION ${manual} PATTERN __pycache__ EXCLUDE)
 planish_install_library(planish)
 if(PLANISH_LM)
   planish_install_library(planish-lm)
@@ -41,4 +43,11 @@ install(FILES ${generated}/planish-config.cmake ${generated}/planish-config-vers
 
 if(TARGET planish_cli)
   install(TARGETS planish_cli)
+  configure_file(cli/planish.1.in ${generated}/planish.1 @ONLY)
+  install(FILES ${generated}/planish.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+  set(data ${CMAKE_INSTALL_DATAROOTDIR})
+  install(FILES cli/completion/planish.bash DESTINATION ${data}/bash-completion/completions
+          RENAME planish)
+  install(FILES cli/completion/planish.zsh DESTINATION ${data}/zsh/site-functions RENAME _planish)
+  install(FILES cli/completion/planish.fish DESTINATION ${data}/fish/vendor_completions.d)
 endif()

@@ -9,6 +9,7 @@ PLANISH_TEST_REAL    a folder to use as the real model, rather than downloading 
 import os
 from pathlib import Path
 
+import installed
 import pytest
 import tiny_models
 from command import BUILD, planish
@@ -65,3 +66,11 @@ def real_model():
         if Path(folder, "model.safetensors").exists():
             return Path(folder)
     pytest.skip(f"{REAL_MODEL} is not cached and cannot be downloaded")
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """An installed copy, which has since been moved."""
+    folder = tmp_path_factory.mktemp("installed")
+    installed.make("install", PREFIX=folder / "first")
+    return (folder / "first").rename(folder / "moved")
