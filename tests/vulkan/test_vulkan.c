@@ -307,10 +307,16 @@ static void long_programs_are_cut(void **state) {
     assert_true(found == expected);
     assert_ok(pln_program_profile(program, 1));
 
-    /* The layers would object if the pieces that did go were freed as they ran. */
-    seen.failing_call = seen.calls + 3;
+    /* After a failure the pieces that did go must end, or they could be freed as they run. */
+    seen.submissions = 0;
+    seen.failing_call = seen.calls + 5; /* the poison takes two calls */
     seen.failure = VK_ERROR_OUT_OF_DEVICE_MEMORY;
     assert_error(pln_submit(program, NULL), PLN_ERROR_MEMORY, "submitting");
+    assert_int_equal(seen.submissions, 3);
+    const pln_vk *vk = device->state;
+    uint64_t finished = 0;
+    assert_int_equal(real.vkGetSemaphoreCounterValue(vk->device, vk->queue.timeline, &finished), 0);
+    assert_int_equal(finished, vk->queue.submitted);
     pln_program_free(program);
     pln_tensor_free(result);
     pln_graph_free(g);
