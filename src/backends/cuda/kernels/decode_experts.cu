@@ -195,9 +195,7 @@ DEVICE void multiply_jobs(const Task &task, const pln_cuda_weight &weight, Ring 
                                        resident + task.x_row_of(job + i) * pitch + record * X_BYTES,
                                        sums[i]);
             }
-            __syncwarp();
-            if (lane_index() == 0)
-                arrive(ring.emptied());
+            arrive(ring.emptied());
         }
         /* Each of a fragment row's four lanes ends with one of the four sums. */
         bool is_second = fragment_pair() / 2, is_odd = fragment_pair() % 2;

@@ -132,9 +132,7 @@ struct DecodeLinear {
                                 place.address + ring.index * place.stage_step +
                                     done * place.record_step,
                                 zeros);
-            __syncwarp();
-            if (lane_index() == 0)
-                arrive(ring.emptied());
+            arrive(ring.emptied());
         }
         sums.finish([&](int row, int strip, float2 pair) {
             int column = (first_strip() + strip) * PLN_STRIP_ROWS + 2 * fragment_row();

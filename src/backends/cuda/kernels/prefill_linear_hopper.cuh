@@ -130,7 +130,7 @@ struct HopperLinear {
 #pragma unroll UNROLLED
             for (int tile = 0; tile < tiles; tile++) {
                 multiply_tile(part, format, ring.stage(), 0, tile, a[0], sums[0]);
-                if (tile == 0 && finished && lane_index() == 0)
+                if (tile == 0 && finished)
                     arrive(finished);
                 multiply_tile(part, format, ring.stage(), 1, tile, a[1], sums[1]);
             }
@@ -138,8 +138,7 @@ struct HopperLinear {
         }
         wait_for_products<0>();
         pin(sums[0]), pin(sums[1]);
-        if (lane_index() == 0)
-            arrive(finished);
+        arrive(finished);
     }
 
     static DEVICE void compute_patch(const pln_cuda_linear &args, const Patch &patch, Ring &ring) {

@@ -70,11 +70,12 @@ DEVICE void start_streaming_copy(void *target, uint64_t source, int bytes, uint6
 struct Barriers {
     uint64_t filled[PLN_LINEAR_MAX_STAGES], emptied[PLN_LINEAR_MAX_STAGES];
 
-    /* By the whole block. A stage is filled on one arrival, and emptied on one a reading warp. */
-    DEVICE void init(int readers) {
+    /* By the whole block. A stage is filled on one arrival, and emptied when every lane that reads
+     * it has arrived: racecheck does not let one lane answer for its warp's reads. */
+    DEVICE void init(int reading_warps) {
         if (threadIdx.x < PLN_LINEAR_MAX_STAGES) {
             init_barrier(filled + threadIdx.x, 1);
-            init_barrier(emptied + threadIdx.x, readers);
+            init_barrier(emptied + threadIdx.x, WARP * reading_warps);
             fence_copy_engine();
         }
         __syncthreads();
