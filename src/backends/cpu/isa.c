@@ -56,8 +56,10 @@ static pln_isa best_up_to(level cap) {
         isa.name = "AVX2 and VNNI";
         isa.multiply_int8 = pln_multiply_int8_avxvnni;
     }
-    if (is_wide && __builtin_cpu_supports("avx512bf16"))
+    if (is_wide && __builtin_cpu_supports("avx512bf16")) {
         isa.multiply_bf16 = pln_multiply_bf16_avx512;
+        isa.run_chain = pln_run_chain_avx512bf16;
+    }
     if (isa.multiply_bf16 && cap == MATRICES && claim_amx()) {
         isa.name = "AVX-512 and AMX";
         isa.multiply_bf16 = pln_multiply_bf16_amx;

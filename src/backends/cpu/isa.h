@@ -194,9 +194,11 @@ typedef struct pln_isa {
                   int64_t count);
     /* values = (values + shift) * factor */
     void (*rescale)(float *values, int64_t count, float shift, float factor);
-    /* These two include the padding. */
+    /* These two include the padding. A row's factor is 1 / sqrt(sum of squares / divisor + eps),
+     * and the rows have no gaps between them. */
     float (*sum)(const float *values, int64_t count);
-    float (*sum_squares)(pln_dtype dtype, const void *values, int64_t count);
+    void (*norm_factors)(const pln_rows_in *source, int64_t rows, float divisor, float eps,
+                         float *factors);
     /* NaN if any is. It needs no padding. */
     float (*largest)(const float *values, int64_t count);
     /* Turns the pairs (first[i], second[i]). It needs no padding. */
@@ -242,6 +244,7 @@ typedef struct pln_isa {
 pln_status pln_isa_choose(const char *cap, pln_isa *isa);
 
 extern const pln_isa pln_isa_scalar, pln_isa_avx2, pln_isa_avx512, pln_isa_neon;
+void pln_run_chain_avx512bf16(const pln_chain *chain);
 void pln_multiply_bf16_avx512(const pln_tile_product *product, const uint16_t *x, int64_t stride);
 void pln_multiply_bf16_amx(const pln_tile_product *product, const uint16_t *x, int64_t stride);
 void pln_multiply_int8_avxvnni(const pln_tile_product *product, const pln_int8_span *x,

@@ -1,9 +1,7 @@
 /* Norms. A task is a few whole rows. */
-#include <math.h>
-
 #include "backends/cpu/chain.h"
 
-enum { RUN = 1024 };
+enum { RUN = 1024, CHAIN_RUN = 2048 };
 
 static void clear_padding(float *values, int64_t count) {
     for (int64_t i = count; i < pln_padded(count); i++)
@@ -30,10 +28,10 @@ static void adjust(const pln_isa *isa, const pln_norm *norm, int64_t row_start, 
     }
 }
 
-static float factor_of(const pln_isa *isa, const pln_norm *norm, pln_dtype dtype, const void *row,
-                       int64_t count) {
-    float squares = isa->sum_squares(dtype, row, count);
-    return 1 / sqrtf((norm->op == PLN_OP_L2_NORM ? squares : squares / (float)count) + norm->eps);
+static void find_factors(const pln_isa *isa, const pln_norm *norm, const pln_rows_in *source,
+                         int64_t rows, float *factors) {
+    float divisor = norm->op == PLN_OP_L2_NORM ? 1 : (float)source->stride;
+    isa->norm_factors(source, rows, divisor, norm->eps, factors);
 }
 
 void pln_normalize(const pln_isa *isa, const pln_norm *norm, pln_dtype dtype, int64_t row,
@@ -44,8 +42,9 @@ void pln_normalize(const pln_isa *isa, const pln_norm *norm, pln_dtype dtype, in
         isa->rescale(values, count, -isa->sum(values, count) / (float)count, 1);
         clear_padding(values, count);
     }
-    isa->apply(PLN_OP_SCALE, values, values, NULL, factor_of(isa, norm, PLN_F32, values, count),
-               count);
+    float factor;
+    find_factors(isa, norm, &(pln_rows_in){PLN_F32, (const char *)values, count, 0}, 1, &factor);
+    isa->apply(PLN_OP_SCALE, values, values, NULL, factor, count);
     for (int64_t column = 0; column < count; column += RUN)
         adjust(isa, norm, row * count, column, values + column, pln_least(RUN, count - column));
     isa->round(dtype, values, count);
@@ -71,8 +70,8 @@ static bool run_as_chain(const pln_work *work, int64_t first, int64_t end) {
     if (kernel->residual || norm->op == PLN_OP_LAYER_NORM || norm->one_plus_weight || norm->bias ||
         norm->gate)
         return false;
-    int64_t count = pln_shape_columns(&kernel->x->shape), share = pln_pieces(RUN, count);
-    float factors[RUN / PLN_CHAIN_COLUMNS];
+    int64_t count = pln_shape_columns(&kernel->x->shape), share = pln_pieces(CHAIN_RUN, count);
+    float factors[CHAIN_RUN / PLN_CHAIN_COLUMNS];
     for (int64_t row = first; row < end; row += share) {
         pln_chain chain;
         if (!pln_begin_chain(&chain, kernel->output, row * count, count,
@@ -89,9 +88,7 @@ static bool run_as_chain(const pln_work *work, int64_t first, int64_t end) {
         int64_t bytes = share * count * pln_element_bytes(kernel->x->dtype);
         chain.source = (pln_rows_in){kernel->x->dtype, pln_element_at(kernel->x, row * count),
                                      count, bytes + PLN_PREFETCH_BYTES};
-        for (int64_t i = 0; i < chain.rows; i++)
-            factors[i] = factor_of(work->isa, norm, kernel->x->dtype,
-                                   pln_element_at(kernel->x, (row + i) * count), count);
+        find_factors(work->isa, norm, &chain.source, chain.rows, factors);
         work->isa->run_chain(&chain);
     }
     return true;

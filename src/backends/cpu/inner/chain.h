@@ -1,12 +1,13 @@
-/* Kernels for data that is only passing through: chains of elementwise ops, and transposes. */
+/* Chains of elementwise ops, whose values stay in registers from the load to the store. */
 #ifndef PLANISH_CPU_INNER_CHAIN_H
 #define PLANISH_CPU_INNER_CHAIN_H
 
-#include "backends/cpu/inner/elements.h"
+#include "backends/cpu/inner/activations.h"
 
 enum { GROUP_VECTORS = LANES < 16 ? 4 : PLN_CHAIN_COLUMNS / LANES, GROUP = GROUP_VECTORS * LANES };
 
 #define FOR_GROUP PLN_UNROLL for (int v = 0; v < GROUP_VECTORS; v++)
+#define FOR_PAIRS PLN_UNROLL for (int v = 0; v < GROUP_VECTORS; v += 2)
 
 PLN_INLINE void load_group_as(pln_dtype dtype, const char *start, intptr_t ahead, floats *group) {
     FOR_GROUP {
@@ -24,6 +25,30 @@ PLN_INLINE void load_group(const pln_rows_in *rows, int64_t row, int64_t column,
     FOR_DTYPE(rows->dtype, LOAD_GROUP)
 }
 
+#if defined(__AVX512BF16__)
+/* Each value's nearest bf16, two vectors' in one. The instruction takes subnormals for zero. */
+PLN_INLINE void pack_bf16(const floats *group, words *pairs) {
+    enum { SUBNORMAL = 0x20 };
+    __mmask16 subnormals = 0;
+    FOR_GROUP subnormals = _kor_mask16(subnormals, _mm512_fpclass_ps_mask(group[v], SUBNORMAL));
+    if (__builtin_expect(subnormals != 0, 0))
+        FOR_PAIRS pairs[v / 2] =
+            high_halves(bf16_in_high_half(group[v]), bf16_in_high_half(group[v + 1]));
+    else
+        FOR_PAIRS pairs[v / 2] = (words)_mm512_cvtne2ps_pbh(group[v + 1], group[v]);
+}
+
+PLN_INLINE void unpack_bf16(const words *pairs, floats *group) {
+    FOR_GROUP group[v] = (floats)_mm512_maskz_permutexvar_epi16(
+        0xaaaaaaaa, (__m512i)((lane_numbers() + v % 2 * LANES) << 16), (__m512i)pairs[v / 2]);
+}
+
+PLN_INLINE void round_group_to_bf16(floats *group) {
+    words pairs[GROUP_VECTORS / 2];
+    pack_bf16(group, pairs);
+    unpack_bf16(pairs, group);
+}
+#else
 /* Leaves each value's nearest bf16 in its high half. One test finds the rare NaN in any. */
 PLN_INLINE void carry_to_bf16(floats *group) {
     floats total = group[0] + group[1];
@@ -33,6 +58,17 @@ PLN_INLINE void carry_to_bf16(floats *group) {
     else
         FOR_GROUP group[v] = (floats)carry_into_high_half((words)group[v]);
 }
+
+PLN_INLINE void pack_bf16(floats *group, words *pairs) {
+    carry_to_bf16(group);
+    FOR_PAIRS pairs[v / 2] = high_halves((words)group[v], (words)group[v + 1]);
+}
+
+PLN_INLINE void round_group_to_bf16(floats *group) {
+    carry_to_bf16(group);
+    FOR_GROUP group[v] = (floats)((words)group[v] & 0xffff0000);
+}
+#endif
 
 PLN_INLINE void apply_link(const pln_link *link, int64_t row, int64_t column, floats *group) {
     if (link->op == PLN_OP_SCALE) {
@@ -50,12 +86,10 @@ PLN_INLINE void apply_link(const pln_link *link, int64_t row, int64_t column, fl
         else
             FOR_GROUP group[v] = silu(group[v]) * operand[v];
     }
-    if (link->dtype == PLN_BF16) {
-        carry_to_bf16(group);
-        FOR_GROUP group[v] = (floats)((words)group[v] & 0xffff0000);
-    } else if (link->dtype == PLN_F16) {
+    if (link->dtype == PLN_BF16)
+        round_group_to_bf16(group);
+    else if (link->dtype == PLN_F16)
         FOR_GROUP group[v] = round_to_f16(group[v]);
-    }
 }
 
 PLN_INLINE void put(void *target, words v, bool is_streamed) {
@@ -72,10 +106,9 @@ PLN_INLINE void store_group(pln_dtype dtype, char *start, int64_t at, bool is_st
     } else if (dtype == PLN_F16) {
         FOR_GROUP store_f16(start + (at + v * LANES) * 2, group[v]);
     } else {
-        carry_to_bf16(group);
-        FOR_GROUP if (v % 2 == 0)
-            put(start + (at + v * LANES) * 2, high_halves((words)group[v], (words)group[v + 1]),
-                is_streamed);
+        words pairs[GROUP_VECTORS / 2];
+        pack_bf16(group, pairs);
+        FOR_PAIRS put(start + (at + v * LANES) * 2, pairs[v / 2], is_streamed);
     }
 }
 
@@ -104,66 +137,6 @@ static void run_chain(const pln_chain *restrict chain) {
                 apply_link(&chain->links[i], row, column, group);
             store_group(chain->dtype, chain->target, row * chain->stride + column,
                         chain->is_streamed, group);
-        }
-    }
-}
-
-/* The stride counts bytes. */
-PLN_INLINE void store_transposed(words lines[LANES], char *target, int64_t stride) {
-    words next[LANES];
-    PLN_UNROLL
-    for (int round = 0; round < __builtin_ctz(LANES); round++) {
-        PLN_UNROLL
-        for (int i = 0; i < LANES; i++)
-            next[i] = zip(lines[i / 2], lines[LANES / 2 + i / 2], i % 2);
-        PLN_UNROLL
-        for (int i = 0; i < LANES; i++)
-            lines[i] = next[i];
-    }
-    PLN_UNROLL
-    for (int i = 0; i < LANES; i++)
-        store(target + i * stride, (floats)lines[i]);
-}
-
-PLN_INLINE words load_line(const char *line, intptr_t ahead) {
-    pln_prefetch(line, ahead, false);
-    return load_words(line);
-}
-
-/* A square one vector wide. Halves of two rows pair up, as words for the even columns and the odd.
- */
-PLN_INLINE void transpose_square(const char *source, int64_t stride, intptr_t ahead, char *target,
-                                 int64_t target_stride, bool has_halves) {
-    words lines[LANES], odd[LANES];
-    PLN_UNROLL
-    for (int i = 0; i < LANES; i++) {
-        lines[i] = load_line(source + (i << has_halves) * stride, ahead);
-        if (has_halves) {
-            words lower = load_line(source + (2 * i + 1) * stride, ahead);
-            odd[i] = lines[i] >> 16 | (lower & 0xffff0000);
-            lines[i] = (lines[i] & 0xffff) | lower << 16;
-        }
-    }
-    store_transposed(lines, target, target_stride << has_halves);
-    if (has_halves)
-        store_transposed(odd, target + target_stride, 2 * target_stride);
-}
-
-static void transpose(const pln_rows_in *restrict source, int64_t rows, int64_t columns,
-                      char *target, int64_t stride) {
-    int64_t size = pln_element_bytes(source->dtype), side = LANES * 4 / size;
-    for (int64_t row = 0; row < rows; row += side) {
-        /* Each band of rows prefetches the next, and the last what a later call will start with. */
-        bool goes_down = row + side < rows || columns == source->stride;
-        intptr_t ahead =
-            size * (goes_down ? side * source->stride : columns - row * source->stride);
-        for (int64_t column = 0; column < columns; column += side) {
-            const char *from = source->start + (row * source->stride + column) * size;
-            char *to = target + (column * stride + row) * size;
-            if (size == 2)
-                transpose_square(from, source->stride * 2, ahead, to, stride * 2, true);
-            else
-                transpose_square(from, source->stride * 4, ahead, to, stride * 4, false);
         }
     }
 }

@@ -4,17 +4,9 @@
 
 #include <math.h>
 
-#include "backends/cpu/inner/vector.h"
+#include "backends/cpu/inner/activations.h"
 #include "core/half.h"
 #include "ops/table.h"
-
-#define FOR_DTYPE(dtype, CALL)                                                                     \
-    if ((dtype) == PLN_F32)                                                                        \
-        CALL(PLN_F32);                                                                             \
-    else if ((dtype) == PLN_F16)                                                                   \
-        CALL(PLN_F16);                                                                             \
-    else                                                                                           \
-        CALL(PLN_BF16);
 
 PLN_INLINE void widen_row(pln_dtype dtype, float *values, const char *source, int64_t count,
                           int64_t padded) {
@@ -58,65 +50,6 @@ static void round_values(pln_dtype dtype, float *values, int64_t count) {
         store(values + i, round_to_bf16(load(values + i)));
     for (int64_t i = 0; dtype == PLN_F16 && i < count; i += LANES)
         store(values + i, round_to_f16(load(values + i)));
-}
-
-/* e^x as 2^n * e^r with |r| <= ln(2) / 2, to about one unit in the last place. */
-PLN_INLINE floats exponential(floats x) {
-    x = clamp(x, -104, 89);
-    floats shifted = multiply_add(x, splat(1.44269504f), splat(ROUNDER)), n = shifted - ROUNDER;
-    floats r = multiply_add(n, splat(2.12194440e-4f), multiply_add(n, splat(-0.693359375f), x));
-    /* The terms go in pairs, for a shorter chain of dependent steps. */
-    floats square = r * r, series = multiply_add(r, splat(1.0f / 5040), splat(1.0f / 720));
-    series = multiply_add(series, square, multiply_add(r, splat(1.0f / 120), splat(1.0f / 24)));
-    series = multiply_add(series, square, multiply_add(r, splat(1.0f / 6), splat(0.5f)));
-    series = multiply_add(series, square, r) + 1.0f;
-#if defined(__AVX512F__)
-    return _mm512_scalef_ps(series, n);
-#else
-    /* 2^n comes in two factors, so that the result can overflow or be subnormal. */
-    words whole = (words)shifted - ROUNDER_BITS, half = (words)((ints)whole >> 1);
-    return series * (floats)((half + 127) << 23) * (floats)((whole - half + 127) << 23);
-#endif
-}
-
-PLN_INLINE floats minus_magnitude(floats x) {
-    return (floats)((words)x | 0x80000000);
-}
-
-PLN_INLINE floats sigmoid(floats x) {
-    floats small = exponential(minus_magnitude(x));
-    return choose(x < 0.0f, small, splat(1)) / (1.0f + small);
-}
-
-PLN_INLINE floats silu(floats x) {
-    return x * sigmoid(x);
-}
-
-/* The normal distribution's tail is e^(-x^2 / 2) times a slowly changing factor. These are a
- * least-squares fit to that factor, within 5e-7 of it. */
-PLN_INLINE floats gelu(floats x) {
-    static const float terms[] = {0.0358182643f, -0.157799029f, 0.207361181f, -0.0545748333f,
-                                  0.1290015f,    0.0997943277f, 0.120769987f, 0.119628496f};
-    floats t = 1.0f / multiply_add(minus_magnitude(x), splat(-0.3f), splat(1)), factor = {0};
-    PLN_UNROLL
-    for (size_t i = 0; i < sizeof terms / sizeof *terms; i++)
-        factor = multiply_add(factor, t, splat(terms[i]));
-    floats tail = factor * t * exponential(-0.5f * x * x);
-    return x * choose(x < 0.0f, tail, 1.0f - tail);
-}
-
-/* (1 + tanh(u)) / 2 is sigmoid(2u). */
-PLN_INLINE floats gelu_tanh(floats x) {
-    return x * sigmoid(1.5957691216f * multiply_add(0.044715f * x * x, x, x));
-}
-
-/* Near zero the exponentials would cancel, so the Taylor series takes over. */
-PLN_INLINE floats hyperbolic_tangent(floats x) {
-    floats square = x * x, small = exponential(2.0f * minus_magnitude(x));
-    floats series = multiply_add(square, splat(62.0f / 2835), splat(-17.0f / 315));
-    series = multiply_add(multiply_add(series, square, splat(2.0f / 15)), square, splat(-1.0f / 3));
-    floats far = (floats)((words)((1.0f - small) / (1.0f + small)) | ((words)x & 0x80000000));
-    return choose(square < 0.0625f, x * multiply_add(series, square, splat(1)), far);
 }
 
 static void apply(pln_op op, float *result, const float *first, const float *second, float scalar,
@@ -167,23 +100,38 @@ static void rescale(float *values, int64_t count, float shift, float factor) {
         store(values + i, (load(values + i) + shift) * factor);
 }
 
+enum { SUM_CHAINS = 4, SUM_STEP = SUM_CHAINS * LANES, SUM_RUN = 32 * SUM_STEP };
+
+PLN_INLINE floats add_power(floats sums, pln_dtype dtype, const char *values, int64_t at,
+                            bool is_squared) {
+    floats x = load_as(dtype, values + at * pln_element_bytes(dtype));
+    return is_squared ? multiply_add(x, x, sums) : sums + x;
+}
+
+PLN_INLINE float sum_run(pln_dtype dtype, const char *values, int64_t count, bool is_squared) {
+    floats sums[SUM_CHAINS] = {0};
+    int64_t at = 0;
+    for (; at + SUM_STEP <= count; at += SUM_STEP) {
+        PLN_UNROLL
+        for (int i = 0; i < SUM_CHAINS; i++)
+            sums[i] = add_power(sums[i], dtype, values, at + i * LANES, is_squared);
+    }
+    PLN_UNROLL
+    for (int i = 0; i < SUM_CHAINS; i++) {
+        if (at + i * LANES < count)
+            sums[i] = add_power(sums[i], dtype, values, at + i * LANES, is_squared);
+    }
+    return sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
 /* Short runs are summed in floats and those sums in a double, so long rows lose no accuracy. */
 PLN_INLINE float sum_powers(pln_dtype dtype, const char *values, int64_t count, bool is_squared) {
-    enum { CHAINS = 4, RUN = 32 * CHAINS * LANES };
+    if (count <= SUM_RUN)
+        return sum_run(dtype, values, count, is_squared);
     double total = 0;
-    for (int64_t start = 0; start < count; start += RUN) {
-        floats sums[CHAINS] = {0};
-        for (int64_t i = start; i < pln_least(count, start + RUN); i += CHAINS * LANES) {
-            PLN_UNROLL
-            for (int j = 0; j < CHAINS; j++) {
-                int64_t at = i + j * LANES;
-                floats x =
-                    at < count ? load_as(dtype, values + at * pln_element_bytes(dtype)) : splat(0);
-                sums[j] = is_squared ? multiply_add(x, x, sums[j]) : sums[j] + x;
-            }
-        }
-        total += sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
-    }
+    for (int64_t start = 0; start < count; start += SUM_RUN)
+        total += sum_run(dtype, values + start * pln_element_bytes(dtype),
+                         pln_least(SUM_RUN, count - start), is_squared);
     return (float)total;
 }
 
@@ -191,9 +139,19 @@ static float sum(const float *values, int64_t count) {
     return sum_powers(PLN_F32, (const char *)values, count, false);
 }
 
-static float sum_squares(pln_dtype dtype, const void *values, int64_t count){
-#define SUM_SQUARES(constant) return sum_powers(constant, values, count, true)
-    FOR_DTYPE(dtype, SUM_SQUARES)}
+PLN_INLINE void sum_squares_as(pln_dtype dtype, const char *values, int64_t rows, int64_t count,
+                               float *sums) {
+    for (int64_t row = 0; row < rows; row++)
+        sums[row] = sum_powers(dtype, values + row * count * pln_element_bytes(dtype), count, true);
+}
+
+static void norm_factors(const pln_rows_in *source, int64_t rows, float divisor, float eps,
+                         float *factors) {
+#define SUM_SQUARES(constant) sum_squares_as(constant, source->start, rows, source->stride, factors)
+    FOR_DTYPE(source->dtype, SUM_SQUARES)
+    for (int64_t row = 0; row < rows; row++)
+        factors[row] = 1 / sqrtf(factors[row] / divisor + eps);
+}
 
 /* Integers that order as the floats do, with NaN above everything. */
 PLN_INLINE ints rank_of(floats x) {

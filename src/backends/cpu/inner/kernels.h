@@ -10,11 +10,12 @@
 #include "backends/cpu/inner/head_codes.h"
 #include "backends/cpu/inner/int8_input.h"
 #include "backends/cpu/inner/int8_product.h"
+#include "backends/cpu/inner/transpose.h"
 
 #define KERNELS_NAMED(isa_name)                                                                    \
     {                                                                                              \
         .name = (isa_name), .widen = widen, .narrow = narrow, .round = round_values,               \
-        .apply = apply, .rescale = rescale, .sum = sum, .sum_squares = sum_squares,                \
+        .apply = apply, .rescale = rescale, .sum = sum, .norm_factors = norm_factors,              \
         .largest = largest, .rotate = rotate, .weigh = weigh, .multiply_floats = multiply_floats,  \
         .quantize = quantize, .multiply_int8 = multiply_int8, .dequantize = dequantize,            \
         .rotate_head = rotate_head, .quantize_head = quantize_head,                                \

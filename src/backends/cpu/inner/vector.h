@@ -105,6 +105,14 @@ PLN_INLINE void store(void *target, floats v) {
     memcpy(target, &v, sizeof v);
 }
 
+#define FOR_DTYPE(dtype, CALL)                                                                     \
+    if ((dtype) == PLN_F32)                                                                        \
+        CALL(PLN_F32);                                                                             \
+    else if ((dtype) == PLN_F16)                                                                   \
+        CALL(PLN_F16);                                                                             \
+    else                                                                                           \
+        CALL(PLN_BF16);
+
 PLN_INLINE floats load_as(pln_dtype dtype, const void *source) {
     if (dtype == PLN_F32)
         return load(source);
