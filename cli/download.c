@@ -7,9 +7,16 @@
 #include <string.h>
 
 int cli_download(cli_call *call) {
-    cli_parse(call, NULL);
+    bool no_weights = false;
+    const cli_option options[] = {
+        {"no-weights", 0, NULL, "fetch only what the tokenizer and template need",
+         .flag = &no_weights},
+        {0},
+    };
+    cli_parse(call, options);
     char *path;
-    pln_status status = hub_resolve(call->operands[0], HUB_NEED_WEIGHTS, &path);
+    pln_status status =
+        hub_resolve(call->operands[0], no_weights ? HUB_NEED_TEXT : HUB_NEED_WEIGHTS, &path);
     if (status)
         return cli_exit_status(status);
     cli_output output = {0};
