@@ -14,7 +14,7 @@ PYTHON_ENV ?= .venv
 PREFIX ?= /usr/local
 
 python = $(PYTHON_ENV)/bin/python
-sources = $(shell find $(wildcard include src cli tests examples bench) \
+sources = $(shell find $(wildcard include src cli tests examples bench python) \
 	-name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 typed_python = $(shell find $(wildcard bench examples python scripts) -name '*.py')
 
@@ -58,7 +58,7 @@ test-vulkan: test-build python-env
 
 test-build:
 	@scripts/system-packages build test
-	$(call build,-DPLANISH_TESTS=ON)
+	$(call build,-DPLANISH_TESTS=ON -DPLANISH_PYTHON=ON)
 
 python-env:
 	@$(if $(filter .venv,$(PYTHON_ENV)),scripts/python-env .venv)

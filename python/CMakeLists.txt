@@ -1,0 +1,41 @@
+# The Python package. A wheel takes the component "python". Any other build lays the same files out
+# as links in python/ of the build folder, for PYTHONPATH.
+if(NOT TARGET planish_cli)
+  message(FATAL_ERROR "The Python package needs PLANISH_LM and PLANISH_CLI")
+endif()
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+
+# It keeps to the stable ABI, so one build serves every CPython from 3.10 on.
+Python_add_library(planish_dlpack MODULE dlpack.c)
+target_include_directories(planish_dlpack PRIVATE ${PROJECT_SOURCE_DIR}/include)
+set_target_properties(planish_dlpack PROPERTIES OUTPUT_NAME _dlpack SUFFIX .abi3.so
+                                                LIBRARY_OUTPUT_DIRECTORY planish)
+
+file(GLOB modules CONFIGURE_DEPENDS planish/*.py planish/*.pyi planish/py.typed)
+set(native planish planish-lm planish_cli)
+
+if(SKBUILD)
+  install(FILES _planish_command.py DESTINATION . COMPONENT python)
+  install(FILES ${modules} DESTINATION planish COMPONENT python)
+  install(TARGETS planish_dlpack DESTINATION planish COMPONENT python)
+  install(TARGETS ${native} DESTINATION planish/_native COMPONENT python)
+  return()
+endif()
+
+# The links are relative, so that the checkout can be moved with its build folder.
+function(link_into folder file)
+  get_filename_component(name ${file} NAME)
+  file(MAKE_DIRECTORY ${folder})
+  file(RELATIVE_PATH target ${folder} ${file})
+  file(CREATE_LINK ${target} ${folder}/${name} SYMBOLIC)
+endfunction()
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/planish)
+link_into(${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/_planish_command.py)
+foreach(module ${modules})
+  link_into(${package} ${module})
+endforeach()
+foreach(name libplanish.so libplanish-lm.so planish)
+  link_into(${package}/_native ${PROJECT_BINARY_DIR}/${name})
+endforeach()
+add_custom_target(planish_python DEPENDS planish_dlpack ${native})

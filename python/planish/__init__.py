@@ -1,0 +1,80 @@
+"""Transformer inference on CUDA, Vulkan and the CPU.
+
+    model = planish.load("HuggingFaceTB/SmolLM2-135M-Instruct")
+    for piece in model.stream_chat("Why does bread rise?"):
+        print(piece, end="", flush=True)
+
+`load`, `load_embedder` and `load_tokenizer` open checkpoints. `Graph` records ops on NumPy arrays,
+PyTorch tensors and `Tensor`s, and compiles them into a `Program`.
+"""
+
+from . import _c
+from ._cache import PAGE_TOKENS, Cache
+from ._checkpoint import Checkpoint, TensorInfo
+from ._conversation import Conversation
+from ._device import Device, DeviceInfo, devices
+from ._embedder import Embedder, load_embedder
+from ._errors import (
+    ArgumentError,
+    DeviceError,
+    Error,
+    FileError,
+    FormatError,
+    LimitError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+from ._graph import Graph, Value
+from ._hub import download
+from ._image import Image
+from ._model import Model, load
+from ._options import ChatOptions, GenerateOptions
+from ._program import KernelInfo, Program
+from ._stream import Piece, Reply, Stream
+from ._tensor import Tensor, from_dlpack, tensor, zeros
+from ._tokenizer import Tokenizer, load_tokenizer
+from ._weight import pack_quantized, pack_weight
+
+__version__: str = _c.version().decode()
+
+__all__ = [
+    "PAGE_TOKENS",
+    "ArgumentError",
+    "Cache",
+    "ChatOptions",
+    "Checkpoint",
+    "Conversation",
+    "Device",
+    "DeviceError",
+    "DeviceInfo",
+    "Embedder",
+    "Error",
+    "FileError",
+    "FormatError",
+    "GenerateOptions",
+    "Graph",
+    "Image",
+    "KernelInfo",
+    "LimitError",
+    "Model",
+    "OutOfMemoryError",
+    "Piece",
+    "Program",
+    "Reply",
+    "Stream",
+    "Tensor",
+    "TensorInfo",
+    "Tokenizer",
+    "UnsupportedError",
+    "Value",
+    "devices",
+    "download",
+    "from_dlpack",
+    "load",
+    "load_embedder",
+    "load_tokenizer",
+    "pack_quantized",
+    "pack_weight",
+    "tensor",
+    "zeros",
+]

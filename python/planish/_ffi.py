@@ -1,0 +1,107 @@
+"""Calling the libraries through ctypes, which releases the GIL, with the checks that it lacks."""
+
+import ctypes
+import operator
+import os
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from _planish_command import NATIVE
+
+from ._errors import BY_STATUS, ArgumentError, Error
+
+T = TypeVar("T")
+
+_LIBRARIES = [
+    ctypes.CDLL(os.path.join(NATIVE, name)) for name in ("libplanish.so", "libplanish-lm.so")
+]
+_RANGES = {
+    ctypes.c_int32: range(-(2**31), 2**31),
+    ctypes.c_int64: range(-(2**63), 2**63),
+    ctypes.c_uint64: range(2**64),
+}
+
+
+class Status(ctypes.c_int):
+    """A pln_status, which becomes an exception unless it is PLN_OK."""
+
+
+def encode(text: str) -> bytes:
+    """Text for a parameter that ends at the first NUL."""
+    if not isinstance(text, str):
+        raise TypeError(f"expected a str, not {type(text).__name__}")
+    if "\0" in text:
+        raise ArgumentError("the text holds a NUL character")
+    return text.encode()
+
+
+def decode(text: bytes) -> str:
+    """The libraries quote paths and names from files, which need not be UTF-8."""
+    return text.decode(errors="replace")
+
+
+def _convert(kind: Any, value: Any, name: str) -> Any:
+    """ctypes would silently keep only the low bits of an integer that is too large."""
+    if kind in _RANGES:
+        try:
+            value = operator.index(value)
+        except TypeError:
+            raise TypeError(f"{name} must be an integer, not {type(value).__name__}") from None
+        if value not in _RANGES[kind]:
+            raise ArgumentError(f"{name} is {value}, which is out of range")
+    elif kind is ctypes.c_char_p and isinstance(value, str):
+        return encode(value)
+    elif kind is ctypes.c_float:
+        return ctypes.c_float(value)
+    return value
+
+
+class Struct(ctypes.Structure):
+    """A C struct whose fields refuse what does not fit them."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        kind = next(field[1] for field in self._fields_ if field[0] == name)
+        super().__setattr__(name, _convert(kind, value, name))
+
+
+class Function:
+    """The C function pln_NAME."""
+
+    def __init__(self, name: str, result: Any, *parameters: Any) -> None:
+        self.name = name
+        self.raw = getattr(_LIBRARIES[-1], f"pln_{name}")
+        self.raw.restype = result
+        self.raw.argtypes = parameters
+        self._names = [f"{name}: argument {place + 1}" for place in range(len(parameters))]
+
+    def __call__(self, *arguments: Any) -> Any:
+        result = self.raw(*map(_convert, self.raw.argtypes, arguments, self._names))
+        # An exception's traceback holds this frame, and must not hold the handles with it.
+        del arguments
+        if isinstance(result, Status) and result.value:
+            raise BY_STATUS.get(result.value, Error)(decode(last_error()))
+        return result
+
+
+last_error = Function("last_error", ctypes.c_char_p)
+
+
+def choose(name: str, choice: Any, choices: Mapping[Any, T]) -> T:
+    """What an option's value stands for."""
+    if choice not in choices:
+        raise ArgumentError(f"{name} is {choice!r}, expected {' or '.join(map(repr, choices))}")
+    return choices[choice]
+
+
+def positive(name: str, value: float | None) -> Any:
+    """An option for which C takes zero as the default, where Python has None."""
+    if value is not None and not value > 0:
+        raise ArgumentError(f"{name} is {value}, and must be positive or None")
+    return value or 0
+
+
+def nonzero(name: str, value: float | None) -> float:
+    """The same for an option that may be negative."""
+    if value == 0:
+        raise ArgumentError(f"{name} must not be zero")
+    return value or 0.0

@@ -1,0 +1,304 @@
+"""Language models."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _arrays, _c, _messages, _options, _structs
+from ._arrays import Tokens
+from ._conversation import Conversation
+from ._device import Device, DeviceLike, own_device
+from ._engine import Context, Request
+from ._errors import ArgumentError
+from ._ffi import choose, decode, positive
+from ._generator import Generator
+from ._handle import Handle, made_by
+from ._hub import Source, resolve
+from ._image import Image, ImageLike, as_images
+from ._job import Job, interruptibly
+from ._loading import Progress, load_interruptibly
+from ._messages import Message, Messages
+from ._options import ChatOptions, GenerateOptions
+from ._recorder import PRECISIONS, Precision
+from ._stream import Reply, Stream
+from ._tokenizer import Part, Tokenizer
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Prompt = str | Tokens
+
+
+class Model(Generator):
+    """A language model, with its tokenizer and chat template.
+
+    Any number of threads may use it at once, and each call then gets a cache of its own. A call
+    skips the start of its prompt if the call before had the same, which changes no result.
+    """
+
+    _device: Device | None
+    _info: _structs.pln_model_info
+    _end_tokens: tuple[int, ...]
+    _context_options: _structs.pln_context_options
+    _text_parts: tuple[Part, Part] | None
+
+    def __init__(self) -> None:
+        raise made_by(Model, "planish.load")
+
+    @staticmethod
+    def _around(handle: Handle, device: Device, options: _structs.pln_context_options) -> Model:
+        self = Model.__new__(Model)
+        self._device, self._context_options = device, options
+        self._info = info = _structs.pln_model_info()
+        _c.model_describe(handle, info)
+        ends = ctypes.cast(info.end_tokens, ctypes.POINTER(ctypes.c_int32))
+        self._end_tokens = tuple(ends[: info.end_token_count])
+        self._text_parts = (
+            Part(Handle(None, handle), _c.model_tokenizer, handle),
+            Part(Handle(None, handle), _c.model_chat_template, handle),
+        )
+        self._open(handle, options)
+        return self
+
+    def close(self) -> None:
+        """Frees it, with its streams, conversations and tokenizer.
+
+        A call that another thread is waiting for ends first. Any later use raises ArgumentError.
+        """
+        self._device = self._text_parts = None
+        self._close_dependants()
+
+    @property
+    def device(self) -> Device:
+        """Where it runs."""
+        if device := self._device:
+            return device
+        raise ArgumentError("the model is closed")
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """Its tokenizer, which closes with it. If the checkpoint has none, this raises why."""
+        if not (parts := self._text_parts):
+            raise ArgumentError("the model is closed")
+        tokenizer = Tokenizer._around(parts[0].use(), parts[1])
+        self._adopt(tokenizer)
+        return tokenizer
+
+    @property
+    def family(self) -> str:
+        """Such as "llama" or "qwen3"."""
+        return decode(self._info.family)
+
+    @property
+    def parameter_count(self) -> int:
+        """How many numbers its weights hold."""
+        return int(self._info.parameters)
+
+    @property
+    def weight_bytes(self) -> int:
+        """The device memory that its weights take."""
+        return int(self._info.weight_bytes)
+
+    @property
+    def vocab_size(self) -> int:
+        """How many logits a token has."""
+        return int(self._info.vocabulary)
+
+    @property
+    def context_length(self) -> int:
+        """The most tokens in a prompt and its reply."""
+        return int(self._context_options.context_length or self._info.context_length)
+
+    @property
+    def eos_token_ids(self) -> tuple[int, ...]:
+        """The ids that end a reply."""
+        return self._end_tokens
+
+    def _request(
+        self, prompt: Prompt, images: Iterable[ImageLike], options: Mapping[str, Any]
+    ) -> Request:
+        _options.check_names(options, GenerateOptions)
+        if isinstance(prompt, list) and prompt and isinstance(prompt[0], Mapping):
+            raise TypeError("a prompt is text or token ids: Model.chat takes messages")
+        tokens = self.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt
+        settings = _options.for_c(options, self._info.sampling)
+        return Request(_arrays.token_array(tokens), as_images(images), settings)
+
+    def _chat_request(
+        self, messages: Messages, images: Iterable[ImageLike], options: Mapping[str, Any]
+    ) -> Request:
+        _options.check_names(options, ChatOptions)
+        rest, whole = dict(options), _messages.with_images(messages, images)
+        template = {name: rest.pop(name, None) for name in ("tools", "thinking", "variables")}
+        shown = _messages.images_in(whole)
+        if shown and self._info.image_token < 0:
+            self._explain_no_images(shown[0])
+        return self._request(self.tokenizer.encode_chat(whole, **template), shown, rest)
+
+    def _explain_no_images(self, image: Image) -> None:
+        """The library knows why, where the template would only trip over content in parts."""
+        context = Context(self._use(), self._context_options)
+        _c.context_image_tokens(context.handle, image._handle, ctypes.c_size_t())
+
+    def generate(
+        self,
+        prompt: Prompt,
+        /,
+        *,
+        images: Iterable[ImageLike] = (),
+        **options: Unpack[GenerateOptions],
+    ) -> Reply:
+        """Continues a text, or token ids, with no chat template.
+
+        Each of `images` takes the next image token in the prompt.
+        """
+        return self._replies([self._request(prompt, images, options)])[0]
+
+    def stream_generate(
+        self,
+        prompt: Prompt,
+        /,
+        *,
+        images: Iterable[ImageLike] = (),
+        **options: Unpack[GenerateOptions],
+    ) -> Stream:
+        """`generate`, a piece at a time."""
+        return self._stream(self._request(prompt, images, options))
+
+    def generate_batch(
+        self, prompts: Iterable[Prompt], /, **options: Unpack[GenerateOptions]
+    ) -> list[Reply]:
+        """Continues several prompts together. Each gets the reply that it would get alone."""
+        self._use()
+        if isinstance(prompts, str):
+            raise TypeError("prompts must be a list of prompts")
+        requests = [self._request(prompt, (), options) for prompt in prompts]
+        starts = range(0, len(requests), _c.MAX_BATCH)
+        return [
+            x for start in starts for x in self._replies(requests[start : start + _c.MAX_BATCH])
+        ]
+
+    def chat(
+        self,
+        messages: Messages,
+        /,
+        *,
+        images: Iterable[ImageLike] = (),
+        **options: Unpack[ChatOptions],
+    ) -> Reply:
+        """Replies to the user's text, or to messages as transformers takes them.
+
+        A message's content may be in parts, with `{"type": "image", "image": ...}` among them.
+        `images` fill the parts that name none, or else go before the user's last text. An image is
+        an `Image`, or anything that one is made from.
+        """
+        return self._replies([self._chat_request(messages, images, options)])[0]
+
+    def stream_chat(
+        self,
+        messages: Messages,
+        /,
+        *,
+        images: Iterable[ImageLike] = (),
+        **options: Unpack[ChatOptions],
+    ) -> Stream:
+        """`chat`, a piece at a time."""
+        return self._stream(self._chat_request(messages, images, options))
+
+    def conversation(
+        self,
+        messages: Iterable[Message] = (),
+        /,
+        *,
+        system: str | None = None,
+        **options: Unpack[ChatOptions],
+    ) -> Conversation:
+        """Starts a chat that remembers its turns, from a system message and any earlier ones.
+
+        `options` are the defaults of each turn.
+        """
+        first = [] if system is None else [{"role": "system", "content": system}]
+        return Conversation._start(self, first + _messages.with_images(messages, ()), options)
+
+    def logits(
+        self, prompt: Prompt, /, *, images: Iterable[ImageLike] = (), last_only: bool = False
+    ) -> NDArray[np.float32]:
+        """The logits after each token, as [tokens, vocab_size]. An image counts for all its tokens.
+
+        With `last_only` they are the last token's, as [vocab_size].
+        """
+        request, pool = self._request(prompt, images, {}), self._use_pool()
+
+        def work(job: Job[NDArray[np.float32]]) -> NDArray[np.float32]:
+            with pool.lease(job) as context:
+                return context.logits(request, self._info, self.context_length, last_only)
+
+        return interruptibly(work)
+
+    def __repr__(self) -> str:
+        return (
+            f"<planish.Model {self.family}, {f'on {self._device}' if self._device else 'closed'}>"
+        )
+
+
+def load(
+    source: Source,
+    /,
+    *,
+    device: DeviceLike = "auto",
+    threads: int | None = None,
+    precision: Precision = "fast",
+    fusion: bool = True,
+    context_length: int | None = None,
+    chunk: int | None = None,
+    kv_bits: Literal[4, 8, 16] = 16,
+    memory_limit: int | None = None,
+    snapshots: int | None = None,
+    vision: bool = True,
+    image_tokens: int | None = None,
+    on_progress: Progress | None = None,
+) -> Model:
+    """Loads a language model.
+
+    Args:
+        source: A folder, a GGUF file, or a hub name as `download` takes it.
+        device: A name as `Device` takes it, or a Device.
+        threads: Host threads; by default the cores that the process may use.
+        precision: "fast", or "exact" to compute in float32.
+        fusion: False gives one kernel an op: slower, with the same bits.
+        context_length: By default, and at most, the model's. What is unused costs nothing.
+        chunk: Prompt tokens a run; by default 2,048 on a GPU and 256 on a CPU.
+        kv_bits: 8 or 4 quantises the cached keys and values.
+        memory_limit: Device bytes for each cache and its programs.
+        snapshots: Earlier states kept of recurrent and sliding layers; 4 by default.
+        vision: False leaves out the vision tower.
+        image_tokens: The most that one image takes, by shrinking it; 2,048 by default.
+        on_progress: Gets the bytes of weights loaded and their total, perhaps on another thread.
+            An exception from it ends the load.
+    """
+    options = _structs.pln_context_options(
+        precision=choose("precision", precision, PRECISIONS),
+        no_fusion=not fusion,
+        context_length=positive("context_length", context_length),
+        chunk=positive("chunk", chunk),
+        kv_bits=choose("kv_bits", kv_bits, {4: 4, 8: 8, 16: 16}),
+        memory_limit=positive("memory_limit", memory_limit),
+        snapshots=-1 if snapshots == 0 else positive("snapshots", snapshots),
+        image_tokens=positive("image_tokens", image_tokens),
+    )
+    target = own_device(device, threads)
+    path, handle = resolve(source), Handle(_c.model_free, target._use())
+
+    def load_model(report: Any, warn: Any) -> None:
+        wishes = _structs.pln_model_options(
+            on_progress=report, on_warning=warn, no_images=not vision
+        )
+        _c.model_load(target._use(), path, wishes, ctypes.byref(handle))
+
+    load_interruptibly(load_model, on_progress)
+    return Model._around(handle, target, options)

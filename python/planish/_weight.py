@@ -1,0 +1,150 @@
+"""Weights in a device's own layout."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _arrays, _c, _structs
+from ._arrays import DTYPES, DTypeLike
+from ._device import Device, DeviceLike, shared_device
+from ._errors import ArgumentError
+from ._ffi import choose, nonzero, positive
+from ._handle import Handle
+from ._job import Job, interruptibly
+from ._tensor import Tensor
+
+_CODES = {"integer": _c.CODE_INTEGER, "e4m3": _c.CODE_E4M3}
+_FLOAT_SCALES = {"float32": _c.SCALE_F32, "float16": _c.SCALE_F16, "bfloat16": _c.SCALE_BF16}
+_BYTE_SCALES = {"e8m0": _c.SCALE_E8M0, "e4m3": _c.SCALE_E4M3}
+
+
+def _pack(
+    device: Device,
+    encoding: _structs.pln_encoding,
+    shape: tuple[int, ...],
+    arrays: dict[str, NDArray[Any]],
+) -> Tensor:
+    """`arrays` are contiguous, and named as the fields of pln_weight_rows."""
+
+    def work(job: Job[Tensor]) -> Tensor:
+        def fill(user: object, first: int, count: int, rows: Any) -> int:
+            if job.cancelled:
+                return _c.ERROR_CANCELLED
+            for field, array in arrays.items():
+                row_bytes = array.shape[-1] * array.itemsize
+                start = array.ctypes.data + first * row_bytes
+                ctypes.memmove(getattr(rows.contents, field), start, count * row_bytes)
+            return 0
+
+        handle = Handle(_c.tensor_free, device._use())
+        source = _structs.pln_row_source(fill)
+        sizes = _arrays.c_shape(shape)
+        _c.weight_new(device._use(), encoding, sizes, source, None, ctypes.byref(handle))
+        return Tensor._around(handle, device)
+
+    return interruptibly(work)
+
+
+def _check_rank(name: str, array: NDArray[Any]) -> None:
+    if array.ndim not in (2, 3):
+        raise ArgumentError(f"{name} has shape {array.shape}, expected a matrix or a stack of them")
+
+
+def pack_weight(matrix: Any, /, *, dtype: DTypeLike = None, device: DeviceLike = "cpu") -> Tensor:
+    """Copies a float matrix [rows, columns], or a stack of them, into the device's own layout.
+
+    `Graph.linear` and `Graph.embed` are faster on the result, and `Graph.expert_linear` needs it.
+    """
+    array, name = _arrays.elements(matrix, dtype)
+    _check_rank("the weight", array)
+    encoding = _structs.pln_encoding(dense=DTYPES[name])
+    return _pack(shared_device(device), encoding, array.shape, {"codes": array})
+
+
+def _bytes_of(name: str, data: Any, itemsize: int | None = None) -> NDArray[Any]:
+    array = np.ascontiguousarray(_arrays.on_host(data)[0])
+    if array.dtype.kind not in "iu" or itemsize not in (None, array.itemsize):
+        wanted = "8-bit integers" if itemsize else "integers"
+        raise ArgumentError(f"{name} is {array.dtype}, expected {wanted}")
+    return array
+
+
+def pack_quantized(
+    codes: Any,
+    scales: Any,
+    biases: Any = None,
+    /,
+    *,
+    bits: int,
+    group_size: int,
+    zero_point: int = 0,
+    code: Literal["integer", "e4m3"] | Sequence[int] = "integer",
+    scale_type: Literal["e8m0", "e4m3"] | None = None,
+    block_scales: Any = None,
+    block_biases: Any = None,
+    multiplier: float = 1.0,
+    device: DeviceLike = "cpu",
+) -> Tensor:
+    """Packs a quantised matrix, or a stack of them, whose elements are `scale * code + bias`.
+
+    Args:
+        codes: Integers [rows, n] whose bytes hold each element in `bits` bits, from the lowest bit
+            up. MLX's `quantize` gives this form.
+        scales: [rows, columns / group_size], as floats.
+        biases: The same, or None.
+        bits: 2, 3, 4, 5, 6 or 8.
+        group_size: 16, 32, 64 or 128 columns.
+        zero_point: What an integer code has subtracted from it.
+        code: How the bits are read: as an integer, as an 8-bit float, or as an index into this
+            table of 16 values from -128 to 127.
+        scale_type: Makes `scales` bytes that hold this kind of 8-bit float.
+        block_scales: float16 [rows, columns / 256]. Each scale is then an int8 times its block's.
+        block_biases: Likewise for the biases.
+        multiplier: A factor on every scale.
+    """
+    encoding = _structs.pln_encoding(
+        bits=positive("bits", bits),
+        group=positive("group_size", group_size),
+        zero_point=zero_point,
+        has_bias=biases is not None,
+        multiplier=nonzero("multiplier", multiplier),
+    )
+    if isinstance(code, str):
+        encoding.code = choose("code", code, _CODES)
+    elif len(code) == 16 and all(-128 <= entry < 128 for entry in code):
+        encoding.code, encoding.table = _c.CODE_TABLE, tuple(map(int, code))
+    else:
+        raise ArgumentError("a table of codes must hold 16 values from -128 to 127")
+
+    groups = {"scales": scales} | ({} if biases is None else {"biases": biases})
+    blocks = {"block_scales": block_scales, "block_biases": block_biases}
+    blocks = {name: data for name, data in blocks.items() if data is not None}
+    if blocks and (scale_type or set(blocks) != {f"block_{name}" for name in groups}):
+        raise ArgumentError("give block_scales with no scale_type, and block_biases with biases")
+    if blocks or scale_type:
+        encoding.scale_type = (
+            _c.SCALE_TWO_LEVEL if blocks else choose("scale_type", scale_type, _BYTE_SCALES)
+        )
+        arrays = {name: _bytes_of(name, data, itemsize=1) for name, data in groups.items()}
+    else:
+        dtype = _arrays.elements(scales)[1]
+        encoding.scale_type = choose("the dtype of scales", dtype, _FLOAT_SCALES)
+        arrays = {name: _arrays.elements(data, dtype)[0] for name, data in groups.items()}
+    arrays |= {name: _arrays.elements(data, "float16")[0] for name, data in blocks.items()}
+    arrays["codes"] = _bytes_of("codes", codes)
+
+    _check_rank("scales", arrays["scales"])
+    *rows, group_count = arrays["scales"].shape
+    columns = group_count * group_size
+    widths = dict.fromkeys(groups, group_count) | dict.fromkeys(blocks, columns // _c.BLOCK_COLUMNS)
+    widths["codes"] = math.ceil(columns * bits / 8 / arrays["codes"].itemsize)
+    for name, array in arrays.items():
+        if array.shape != (*rows, widths[name]):
+            raise ArgumentError(f"{name} has shape {array.shape}, expected {(*rows, widths[name])}")
+    if columns * bits % (8 * arrays["codes"].itemsize):
+        raise ArgumentError("a row of codes must fill its integers exactly: pass them as uint8")
+    return _pack(shared_device(device), encoding, (*rows, columns), arrays)
