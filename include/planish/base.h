@@ -40,8 +40,7 @@ PLN_API const char *pln_version(void);
 PLN_API int pln_version_number(void);
 
 /* Lends one line on the calling thread's latest failure, or "" before any. It is meant for people,
- * so its words may change. Read it straight after the call that failed: any later call on that
- * thread may replace it. */
+ * so its words may change. Any later call on that thread may replace it, except one that frees. */
 PLN_API const char *pln_last_error(void);
 
 /* Sets the calling thread's message and returns `status`: how a callback reports a failure.

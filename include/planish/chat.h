@@ -53,8 +53,7 @@ PLN_API pln_status pln_chat_render(const pln_chat_template *chat, const pln_mess
                                    char **text, size_t *length);
 
 /* Renders the prompt as token ids, which the caller frees with pln_free. Prefer this to encoding
- * the rendered text: it adds no second BOS, and a message that spells a control token stays text.
- */
+ * the rendered text: it adds no second BOS, and a control token in a message stays text. */
 PLN_API pln_status pln_chat_encode(const pln_chat_template *chat, const pln_message *messages,
                                    size_t message_count, const pln_chat_options *options,
                                    int32_t **ids, size_t *count);

@@ -1,4 +1,4 @@
-/* Images, to show to a model that takes them: see pln_feed_options in model.h.
+/* Images, to show to a model that takes them: see pln_prompt_options in model.h.
  *
  * An image is upright 8-bit RGB, at the size that it came in. It never changes, so any number of
  * threads and sequences may share one. The caller frees it; a sequence keeps those that it holds

@@ -188,8 +188,7 @@ typedef struct pln_piece {
 typedef struct pln_generate_options {
     /* Gets each token as it is chosen, except the end token, and stops by returning false. Text is
      * held back while it may be part of a character or of a stop string, and a stop string is never
-     * delivered. It runs on the calling thread, and must not use the context other than to cancel.
-     */
+     * delivered. It runs on the calling thread, and may use the context only to cancel. */
     bool (*on_piece)(void *user, const pln_piece *piece);
     void *user;
     size_t max_tokens;            /* by default, until the context is full */

@@ -44,8 +44,7 @@ PLN_API pln_status pln_tokenizer_decode(const pln_tokenizer *tokenizer, const in
                                         char **text, size_t *length);
 
 /* Decodes a token at a time, holding back the bytes of a character until it is whole. The pieces
- * add up to what pln_tokenizer_decode gives. It is for one thread at a time, and the caller frees
- * it. */
+ * add up to what pln_tokenizer_decode gives. For one thread at a time; the caller frees it. */
 typedef struct pln_decoder pln_decoder;
 
 PLN_API pln_status pln_decoder_new(const pln_tokenizer *tokenizer,

@@ -5,7 +5,7 @@
  *     scale[group] * code(q) + bias[group]
  *
  * The device repacks the rows, once and without loss, into a layout of its own. Any thread may
- * call these functions. */
+ * call these functions, and any number may share a weight. */
 #ifndef PLANISH_WEIGHT_H
 #define PLANISH_WEIGHT_H
 

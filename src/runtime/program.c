@@ -1,6 +1,7 @@
 /* Making and freeing programs. */
 #include "runtime/program.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "compiler/compile.h"
@@ -50,12 +51,20 @@ pln_status pln_compile(pln_graph *g, const pln_compile_options *options, pln_pro
     return compile_goal(g, &goal, options, program);
 }
 
+/* Nobody is left to hear of a fault in these runs, and it must not displace the caller's error. */
+static void finish_unheard(pln_program *program) {
+    char message[1024];
+    (void)snprintf(message, sizeof message, "%s", pln_last_error());
+    pln_program_finish(program, program->submitted);
+    (void)pln_fail(PLN_OK, "%s", message);
+}
+
 void pln_program_free(pln_program *program) {
     if (!program)
         return;
     pln_device *device = program->ir.device;
     if (program->plan) {
-        pln_program_finish(program, program->submitted);
+        finish_unheard(program);
         device->backend->plan_free(program->plan);
     }
     pln_pool_release(device, &program->arena);

@@ -319,7 +319,13 @@ static void a_profile_reports_its_own_fault(void **state) {
     expect_error(pln_program_profile(program, 2), "id 9");
     assert_ok(pln_tensor_write(id, &(int32_t){2}, sizeof(int32_t)));
     assert_ok(pln_run(program));
+
+    /* A fault that only the freeing meets leaves the caller's message alone. */
+    assert_ok(pln_tensor_write(id, &(int32_t){9}, sizeof(int32_t)));
+    assert_ok(pln_submit(program, NULL));
+    pln_fail(PLN_ERROR_IO, "an earlier failure");
     pln_program_free(program);
+    assert_string_equal(pln_last_error(), "an earlier failure");
     pln_tensor_free(id);
     scene_close(&s);
 }
