@@ -22,7 +22,8 @@ MOST_NOT_RUN = 5
 ALWAYS_REAL = ["openai-community/gpt2"]
 SAMPLES = [s for page in PAGES for s in samples_of(page) if s.language not in DATA_LANGUAGES]
 FUNCTION = re.compile(r"^static [^;=]*?\) \{$.*?^\}$", re.MULTILINE | re.DOTALL)
-COMPILE = "cc -std=c11 -Wall -Wextra -Werror {} sample.c -o sample $(pkg-config {} planish-lm) -lm"
+COMPILE = "cc -std=c11 -Wall -Wextra -Werror sample.c -o sample -lm"
+LINK = "$(pkg-config --cflags --libs planish-lm) -Wl,-rpath,$(pkg-config --variable=libdir planish)"
 
 
 class Reader:
@@ -53,7 +54,7 @@ class Reader:
             parts["FUNCTIONS"] = "\n".join(FUNCTION.findall(f"{setup}\n{code}"))
             source = re.sub(r"@(\w+)@", lambda name: parts[name[1]], source)
         (self.folder / "sample.c").write_text(source)
-        self.run_sh(COMPILE.format(flags, "--cflags --libs"), "./sample MODEL")
+        self.run_sh(f"{COMPILE} {flags} {LINK}", "./sample MODEL")
 
     def run_glsl(self, setup, code):
         """It is only compiled: tests/vulkan runs a caller's shader."""
@@ -87,7 +88,6 @@ def installed_settings(prefix):
     paths = dict(
         PATH=[prefix / "bin", Path(sys.executable).parent],
         PKG_CONFIG_PATH=[pkg_config],
-        LD_LIBRARY_PATH=[pkg_config.parent],
         PYTHONPATH=[BUILD / "python"],
     )
     return os.environ | {
@@ -104,8 +104,9 @@ def reader_of(tmp_path_factory):
     stand_ins.write_all(files, cache)
     for name in map(stand_ins.cached_name, ALWAYS_REAL):
         (cache / name).symlink_to(Path(HF_HUB_CACHE, name))
-    for folder in [BUILD, ROOT / "examples", ROOT / "bench", ROOT / "include"]:
-        (files / ("build" if folder == BUILD else folder.name)).symlink_to(folder)
+    links = {name: ROOT / name for name in ["examples", "bench", "include"]}
+    for name, folder in (links | {"build": BUILD, ".local": prefix}).items():
+        (files / name).symlink_to(folder)
 
     @functools.cache
     def reader(page):
