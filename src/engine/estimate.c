@@ -43,14 +43,14 @@ static uint64_t estimate_working(const pln_network *network, const pln_context_o
     return (row * (uint64_t)options->chunk * 3 / 2 + logits) * sizeof(float);
 }
 
-/* 0 without a tower that can be used. */
-static uint64_t vision_bytes(pln_device *device, const pln_checkpoint *checkpoint,
-                             int hidden_size) {
+/* Adds nothing without a tower that can be used. */
+static pln_status add_vision_bytes(pln_device *device, const pln_checkpoint *checkpoint,
+                                   int hidden_size, uint64_t *bytes) {
     pln_vision vision = {0};
-    (void)pln_vision_plan(&vision, checkpoint, device, hidden_size);
-    uint64_t bytes = vision.weights.device_bytes;
+    pln_status status = pln_vision_plan(&vision, checkpoint, device, hidden_size);
+    *bytes += vision.weights.device_bytes;
     pln_vision_free(&vision);
-    return bytes;
+    return status == PLN_ERROR_MEMORY ? status : PLN_OK;
 }
 
 pln_status pln_model_estimate(pln_device *device, const pln_checkpoint *checkpoint,
@@ -71,10 +71,10 @@ pln_status pln_model_estimate(pln_device *device, const pln_checkpoint *checkpoi
     if (!status)
         status = estimate_cache(device, &network, &resolved, &estimate->cache_bytes);
     if (!status) {
-        estimate->weight_bytes =
-            network.weights.device_bytes + vision_bytes(device, checkpoint, network.hidden_size);
+        estimate->weight_bytes = network.weights.device_bytes;
         estimate->working_bytes = estimate_working(&network, &resolved);
         estimate->context_length = resolved.context_length;
+        status = add_vision_bytes(device, checkpoint, network.hidden_size, &estimate->weight_bytes);
     }
     pln_network_free(&network);
     return status;

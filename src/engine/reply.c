@@ -112,19 +112,20 @@ static pln_status finish_and_flush(pln_reply *reply, pln_finish reason) {
 
 pln_status pln_reply_accept(pln_reply *reply, int32_t token) {
     pln_sequence *sequence = reply->sequence;
+    bool ends = !reply->options.ignore_end && pln_model_ends_with(sequence->context->model, token);
+    /* Whatever can fail comes first, so that the caller is told of each token that is kept. */
+    pln_piece piece;
     pln_status status = pln_sequence_reserve(sequence, sequence->length + 1);
+    if (!status && !ends)
+        status = pln_stream_push(&reply->stream, token, &piece);
     if (status)
         return status;
     sequence->cached = sequence->length;
     sequence->tokens[sequence->length++] = token;
     reply->result.tokens++;
-    if (!reply->options.ignore_end && pln_model_ends_with(sequence->context->model, token))
+    if (ends)
         return finish_and_flush(reply, PLN_FINISH_END_TOKEN);
 
-    pln_piece piece;
-    status = pln_stream_push(&reply->stream, token, &piece);
-    if (status)
-        return status;
     bool wants_more = deliver(reply, &piece);
     if (reply->stream.stopped)
         finish(reply, PLN_FINISH_STOP_STRING);

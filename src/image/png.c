@@ -5,11 +5,13 @@
 #include "support/try.h"
 
 #include <png.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct source {
     const uint8_t *bytes;
     size_t left;
+    bool lacked_memory;
 } source;
 
 static void on_error(png_structp png, png_const_charp message) {
@@ -20,6 +22,18 @@ static void on_error(png_structp png, png_const_charp message) {
 static void on_warning(png_structp png, png_const_charp message) {
     (void)png;
     (void)message;
+}
+
+/* libpng would call this failure a damaged file, or go on without the EXIF orientation. */
+static png_voidp allocate(png_structp png, png_alloc_size_t size) {
+    void *block = malloc(size);
+    ((source *)png_get_mem_ptr(png))->lacked_memory |= !block;
+    return block;
+}
+
+static void release(png_structp png, png_voidp block) {
+    (void)png;
+    free(block);
 }
 
 static void on_read(png_structp png, png_bytep target, size_t size) {
@@ -65,11 +79,12 @@ static pln_status read_or_escape(png_structp png, png_infop info, pln_raster *ra
 }
 
 pln_status pln_decode_png(const uint8_t *bytes, size_t size, pln_raster *raster) {
-    source s = {bytes, size};
-    png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, NULL, on_error, on_warning);
+    source s = {.bytes = bytes, .left = size};
+    png_structp png = png_create_read_struct_2(PNG_LIBPNG_VER_STRING, NULL, on_error, on_warning,
+                                               &s, allocate, release);
     png_infop info = png_create_info_struct(png);
     png_set_read_fn(png, &s, on_read);
     pln_status status = info ? read_or_escape(png, info, raster) : pln_out_of_memory();
     png_destroy_read_struct(&png, &info, NULL);
-    return status;
+    return s.lacked_memory ? pln_out_of_memory() : status;
 }

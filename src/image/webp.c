@@ -4,10 +4,14 @@
 #include "support/buffer.h"
 #include "support/try.h"
 
+#include <errno.h>
 #include <webp/decode.h>
 #include <webp/demux.h>
 
+/* libwebp calls most failed allocations damage, and only what malloc left in errno tells. */
 static pln_status damaged(void) {
+    if (errno == ENOMEM)
+        return pln_out_of_memory();
     return pln_fail(PLN_ERROR_FORMAT, "cannot decode the WebP: the file is damaged or cut short");
 }
 
@@ -43,6 +47,7 @@ static pln_status read_picture(const WebPDemuxer *file, pln_raster *raster) {
 }
 
 pln_status pln_decode_webp(const uint8_t *bytes, size_t size, pln_raster *raster) {
+    errno = 0;
     WebPDemuxer *file = WebPDemux(&(WebPData){bytes, size});
     pln_status status = file ? read_picture(file, raster) : damaged();
     WebPDemuxDelete(file);

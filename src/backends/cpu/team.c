@@ -255,8 +255,9 @@ pln_status pln_team_new(int threads, pln_team **team) {
     int error = start_helpers(made);
     if (error) {
         pln_team_free(made);
-        return pln_fail(PLN_ERROR_DEVICE, "cpu: cannot start %d threads: %s", threads,
-                        strerror(error));
+        return pln_fail(PLN_ERROR_MEMORY,
+                        "cpu: cannot start %d threads: out of memory, or past the system's limit",
+                        threads);
     }
     *team = made;
     return PLN_OK;

@@ -159,21 +159,34 @@ void pln_decoder_free(pln_decoder *decoder) {
     free(decoder);
 }
 
+/* Takes a token, or ends the text if there is none. A failure leaves the decoder as it was, since
+ * the bytes that it held move only in the last step of a release. */
+static pln_status advance(pln_decoder *decoder, const int32_t *id) {
+    PLN_TRY(pln_buffer_reserve(&decoder->text, 0));
+    pln_buffer_set_size(&decoder->text, 0);
+    const pln_decoder before = *decoder;
+    pln_status status = id ? take(decoder, *id) : release(decoder, true);
+    if (status != PLN_OK) {
+        decoder->has_token = before.has_token;
+        decoder->has_text = before.has_text;
+        decoder->bytes.size = before.bytes.size;
+    }
+    return status;
+}
+
 pln_status pln_decoder_push(pln_decoder *decoder, int32_t id, const char **text, size_t *length) {
     if (!decoder || !text)
         return pln_fail(PLN_ERROR_ARGUMENT, "pln_decoder_push: an argument is NULL");
-    pln_buffer_set_size(&decoder->text, 0);
-    PLN_TRY(take(decoder, id));
+    PLN_TRY(advance(decoder, &id));
     return give_text(decoder, text, length);
 }
 
 pln_status pln_decoder_finish(pln_decoder *decoder, const char **text, size_t *length) {
     if (!decoder || !text)
         return pln_fail(PLN_ERROR_ARGUMENT, "pln_decoder_finish: an argument is NULL");
-    pln_buffer_set_size(&decoder->text, 0);
-    pln_status status = release(decoder, true);
+    PLN_TRY(advance(decoder, NULL));
     restart(decoder);
-    return status == PLN_OK ? give_text(decoder, text, length) : status;
+    return give_text(decoder, text, length);
 }
 
 static pln_status decode_all(pln_decoder *decoder, const int32_t *ids, size_t count, char **text,
