@@ -35,3 +35,23 @@ if(PLANISH_LM)
   planish_tests(unit planish-lm_internal)
   target_include_directories(unit_support INTERFACE src)
 endif()
+
+# tests/python/test_out_of_memory.py runs this. It replaces malloc, by way of glibc's own names.
+include(CheckFunctionExists)
+check_function_exists(__libc_malloc PLANISH_HAS_GLIBC)
+if(PLANISH_LM AND PLANISH_HAS_GLIBC AND NOT PLANISH_SANITIZE MATCHES thread)
+  file(GLOB sources CONFIGURE_DEPENDS tests/memory/*.c)
+  add_executable(allocation_sweep ${sources})
+  set_target_properties(allocation_sweep PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+  target_link_libraries(allocation_sweep PRIVATE planish-lm Threads::Threads ${CMAKE_DL_LIBS})
+  if(PLANISH_SANITIZE MATCHES address)
+    target_compile_definitions(allocation_sweep PRIVATE UNDER_ADDRESS_SANITIZER)
+  endif()
+endif()
+
+# bench/scaling.py runs this.
+if(PLANISH_LM AND PLANISH_HAS_GLIBC)
+  add_executable(scaling_jobs bench/scaling_jobs.c bench/scaling_graphs.c)
+  set_target_properties(scaling_jobs PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+  target_link_libraries(scaling_jobs PRIVATE planish-lm)
+endif()

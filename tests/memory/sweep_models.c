@@ -1,0 +1,122 @@
+/* Loading a model, generating with it, and embedding. */
+#include <string.h>
+
+#include "sweep.h"
+
+enum { MOST_VOCABULARY = 512, PROMPT = 10, REPLY = 3 };
+
+static float logits[2 * MOST_VOCABULARY];
+
+static const int32_t *some_tokens(void) {
+    static const int32_t tokens[2 * PROMPT] = {5, 9, 14, 3, 77, 41, 8, 120, 64, 33, 7, 12, 100, 4};
+    return tokens;
+}
+
+/* What a model may lack is no error of the load's, so a lack of memory must not pass for one. */
+static void see_parts(const pln_model *model) {
+    const pln_tokenizer *tokenizer;
+    const pln_chat_template *chat;
+    pln_model_info info;
+    CALL(pln_model_describe(model, &info));
+    int32_t facts[] = {pln_model_tokenizer(model, &tokenizer),
+                       pln_model_chat_template(model, &chat), info.image_token,
+                       info.sampling.top_k};
+    sweep_see(facts, sizeof facts);
+    sweep_see(info.end_tokens, info.end_token_count * sizeof *info.end_tokens);
+}
+
+void sweep_load(char *const *paths) {
+    pln_device *device = sweep_device(1);
+    pln_model *model;
+    pln_context *context;
+    pln_sequence *sequence;
+    sweep_begin();
+    CALL(pln_model_load(device, paths[0], NULL, &model));
+    sweep_end();
+    see_parts(model);
+    CALL(pln_context_new(model, NULL, &context));
+    CALL(pln_sequence_new(context, &sequence));
+    CALL(pln_sequence_feed(sequence, some_tokens(), 2, &(pln_feed_options){.logits = logits}));
+    sweep_see(logits, sizeof logits);
+    pln_sequence_free(sequence);
+    pln_context_free(context);
+    pln_model_free(model);
+    pln_device_free(device);
+}
+
+static bool see_token(void *user, const pln_piece *piece) {
+    (void)user;
+    if (piece->token >= 0)
+        sweep_see(&piece->token, sizeof piece->token);
+    return true;
+}
+
+/* A call that fails keeps the tokens that it had finished with, so the next asks for the rest. */
+static pln_status generate_up_to(pln_sequence *sequence, size_t length, bool has_text) {
+    pln_generate_options options = {
+        .on_piece = see_token,
+        .max_tokens = length - pln_sequence_length(sequence),
+        .sampling = &(pln_sampling){.temperature = 1, .top_p = 0.9f, .repeat_penalty = 1.3f},
+        .stop = (const char *[]){"never said"},
+        .stop_count = has_text,
+        .ignore_end = true};
+    return options.max_tokens ? pln_generate(sequence, &options, NULL) : PLN_OK;
+}
+
+static void step_and_see(pln_sequence *const *sequences, size_t count) {
+    memset(logits, 0, sizeof logits);
+    CALL(pln_sequence_step(sequences, some_tokens(), count, logits));
+    sweep_see(logits, sizeof logits);
+    sweep_see(pln_sequence_tokens(*sequences), pln_sequence_length(*sequences) * sizeof(int32_t));
+}
+
+/* Takes a checkpoint and, if it has a vision tower, an image. */
+void sweep_generate(char *const *paths) {
+    pln_device *device = sweep_device(1);
+    pln_model *model;
+    pln_model_info info;
+    const pln_tokenizer *tokenizer;
+    pln_image *image = NULL;
+    int32_t prompt[2 * PROMPT];
+    memcpy(prompt, some_tokens(), sizeof prompt);
+    CALL(pln_model_load(device, paths[0], NULL, &model));
+    CALL(pln_model_describe(model, &info));
+    bool has_text = pln_model_tokenizer(model, &tokenizer) == PLN_OK;
+    if (paths[1]) {
+        CALL(pln_image_load(paths[1], NULL, &image));
+        prompt[1] = info.image_token;
+    }
+    pln_prompt_options shown = {.images = &image, .image_count = image != NULL};
+
+    pln_context *context;
+    pln_sequence *both[2];
+    sweep_begin();
+    CALL(pln_context_new(model, &(pln_context_options){.chunk = 8, .image_tokens = 4}, &context));
+    CALL(pln_sequence_new(context, &both[0]));
+    CALL(pln_sequence_set_prompt(both[0], prompt, PROMPT, &shown, NULL));
+    size_t end = pln_sequence_length(both[0]) + REPLY;
+    CALL(generate_up_to(both[0], end, has_text));
+    CALL(pln_sequence_fork(both[0], &both[1]));
+    step_and_see(both, 2);
+    CALL(pln_sequence_set_prompt(both[1], prompt, PROMPT + 4, &shown, NULL));
+    step_and_see(&both[1], 1);
+
+    pln_sequence_free(both[0]);
+    pln_sequence_free(both[1]);
+    pln_context_free(context);
+    pln_image_free(image);
+    pln_model_free(model);
+    pln_device_free(device);
+}
+
+void sweep_embed(char *const *paths) {
+    const char *const texts[] = {"The café?", "baking 12 rolls."};
+    pln_device *device = sweep_device(1);
+    pln_embedder *embedder;
+    sweep_begin();
+    CALL(pln_embedder_load(device, paths[0], NULL, &embedder));
+    CALL(pln_embedder_embed(embedder, texts, 2, NULL, logits));
+    sweep_see(logits, sizeof logits);
+    pln_embedder_free(embedder);
+    pln_device_free(device);
+}

@@ -1,0 +1,137 @@
+"""Each allocation made to fail in turn. tests/memory/sweep.h says what must then hold.
+
+PLANISH_TEST_SWEEP=all adds every family of models, which takes some minutes.
+"""
+
+import ctypes
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import embedding_models
+import family_models
+import gguf
+import pytest
+import raw_files
+import tokenizer_seeds
+import vision_models
+from command import BUILD
+from conversations import CONVERSATIONS, TOOLS
+from image_library import picture
+from PIL import Image
+from template_seeds import KITCHEN
+
+SWEEP = BUILD / "tests/allocation_sweep"
+SWEEPS_ALL = os.environ.get("PLANISH_TEST_SWEEP") == "all"
+EMBEDDING = "model.embed_tokens.weight"
+TEXT = "the <s> Hello  ab <u>Ae\u0301's 12\n[SEP] € " * 3
+
+pytestmark = pytest.mark.skipif(not SWEEP.exists(), reason="replacing malloc needs glibc")
+OLD_WEBP = pytest.mark.xfail(
+    SWEEP.exists() and ctypes.CDLL(BUILD / "libplanish-lm.so").WebPGetDecoderVersion() < 0x010400,
+    reason="libwebp before 1.4 can crash if it cannot allocate a Huffman table",
+)
+
+
+def sweep(*arguments):
+    result = subprocess.run([SWEEP, *arguments], capture_output=True, text=True, timeout=900)
+    assert result.returncode == 0, result.stderr
+    print(arguments[0], result.stdout, end="")
+    requests, errors, _ = map(int, re.findall(r"\d+", result.stdout))
+    assert errors > requests / 2 > 0
+
+
+def family_model(name):
+    root = os.environ.get("PLANISH_TEST_MODELS") or BUILD / f"test-models-{family_models.version()}"
+    return family_models.find_or_make(Path(root), name)
+
+
+@pytest.mark.parametrize("name", ["cpu", "reference"] if SWEEPS_ALL else ["cpu"])
+def test_graphs_and_programs(name):
+    sweep("kernels", name)
+
+
+@pytest.mark.parametrize("name", ["llama3", "llama-mlx4"])
+def test_shards_and_mlx(tiny_model, name):
+    sweep("checkpoint", tiny_model(name), EMBEDDING)
+    sweep("load", tiny_model(name))
+
+
+def test_gguf():
+    sweep("checkpoint", family_model("qwen3.5-moe-gguf"), EMBEDDING)
+    sweep("load", family_model("qwen3.5-moe-gguf"))
+
+
+def test_generating_with_a_sliding_window(tiny_model):
+    sweep("generate", tiny_model("ministral"))
+
+
+def test_a_recurrent_model_with_experts_and_images(tmp_path, monkeypatch):
+    """As small as it can be, since the time is the product of its allocations and its work."""
+    kind, text, _ = vision_models.RECIPES["qwen3.5-vl-moe"]
+    text = text | dict(num_hidden_layers=2, layer_types=text["layer_types"][:2], hidden_size=32)
+    text |= dict(num_experts=2, linear_num_value_heads=2, num_attention_heads=2)
+    tower = dict(depth=1, hidden_size=32, out_hidden_size=32, patch_size=4)
+    monkeypatch.setitem(vision_models.RECIPES, "least", (kind, text, tower))
+    monkeypatch.setitem(vision_models.PROCESSOR, "patch_size", 4)
+    vision_models.write_model(tmp_path, "least")
+    Image.fromarray(picture(20, 18)).save(tmp_path / "small.png")
+    sweep("checkpoint", tmp_path, EMBEDDING)
+    sweep("load", tmp_path)
+    sweep("generate", tmp_path, tmp_path / "small.png")
+
+
+@pytest.mark.skipif(not SWEEPS_ALL, reason="PLANISH_TEST_SWEEP is not all")
+def test_every_family():
+    for name in family_models.RECIPES:
+        if name != "gemma3-gguf-62":
+            sweep("load", family_model(name))
+        if not family_models.RECIPES[name].target:
+            sweep("generate", family_model(name))
+
+
+def test_tokenizers(tmp_path):
+    for tokenizer in tokenizer_seeds.small_tokenizers():
+        tokenizer.save(str(tmp_path / "tokenizer.json"))
+        sweep("text", tmp_path, TEXT)
+
+
+def test_tokenizers_in_gguf_files(tmp_path):
+    for seed in raw_files.gguf_tokenizer_seeds():
+        (tmp_path / "model.gguf").write_bytes(seed)
+        sweep("text", tmp_path / "model.gguf", TEXT)
+
+
+def test_a_chat_template(tmp_path):
+    vision_models.write_tokenizer(tmp_path)
+    (tmp_path / "chat_template.jinja").unlink()
+    config = dict(chat_template=KITCHEN, bos_token="<|im_start|>", eos_token="<|im_end|>")
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    sweep("text", tmp_path, TEXT, json.dumps(CONVERSATIONS["two calls"]), json.dumps(TOOLS))
+
+
+@pytest.mark.parametrize(
+    ("name", "channels", "options"),
+    [
+        ("plain.jpg", 3, {}),
+        ("progressive.jpg", 3, dict(progressive=True)),
+        ("clear.png", 4, {}),
+        ("lossy.webp", 3, {}),
+        pytest.param("clear.webp", 4, {}, marks=OLD_WEBP),
+        pytest.param("lossless.webp", 3, dict(lossless=True), marks=OLD_WEBP),
+    ],
+)
+def test_images(tmp_path, name, channels, options):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # turned on its side
+    Image.fromarray(picture(40, 30, channels)).save(tmp_path / name, exif=exif, **options)
+    sweep("images", tmp_path / name)
+
+
+def test_embedding(tmp_path):
+    model = embedding_models.write_encoder(tmp_path, num_hidden_layers=1)
+    sweep("embed", tmp_path)
+    kind, pooling = gguf.GGMLQuantizationType.Q8_0, gguf.PoolingType.MEAN
+    sweep("embed", embedding_models.convert_to_gguf(tmp_path / "m.gguf", model, kind, pooling))
