@@ -1,18 +1,17 @@
 /* Places intermediates by lifetime. It plays the schedule through: a kernel's results and scratch
  * take the best-fitting gaps, and only then are the values that it was last to read given up. */
-#include <stdlib.h>
-#include <string.h>
-
 #include "compiler/compile.h"
 #include "compiler/uses.h"
+#include "core/ordered.h"
 
 typedef struct gap {
     size_t offset, size;
 } gap;
 
+/* The gaps, of which no two touch, are listed twice. */
 typedef struct arena {
-    gap *gaps; /* by rising offset, with no two touching */
-    size_t gap_count;
+    pln_ordered by_size; /* size and offset */
+    pln_ordered by_end;  /* end and size */
     size_t size;
 } arena;
 
@@ -20,57 +19,51 @@ static size_t aligned(size_t bytes) {
     return (bytes + PLN_MEMORY_ALIGNMENT - 1) / PLN_MEMORY_ALIGNMENT * PLN_MEMORY_ALIGNMENT;
 }
 
-static void remove_gap(arena *self, size_t index) {
-    self->gap_count--;
-    memmove(&self->gaps[index], &self->gaps[index + 1], (self->gap_count - index) * sizeof(gap));
+static void add_gap(arena *self, gap added) {
+    pln_ordered_add(&self->by_size, (pln_pair){added.size, added.offset});
+    pln_ordered_add(&self->by_end, (pln_pair){added.offset + added.size, added.size});
+}
+
+static void remove_gap(arena *self, gap removed) {
+    pln_ordered_remove(&self->by_size, (pln_pair){removed.size, removed.offset});
+    pln_ordered_remove(&self->by_end, (pln_pair){removed.offset + removed.size, removed.size});
+}
+
+/* These two remove the gap that touches `offset` from that side and return its size, or 0. */
+static size_t absorb_gap_before(arena *self, size_t offset) {
+    pln_pair found;
+    if (!pln_ordered_first_from(&self->by_end, offset, &found) || found.key != offset)
+        return 0;
+    remove_gap(self, (gap){offset - found.value, found.value});
+    return found.value;
+}
+
+static size_t absorb_gap_after(arena *self, size_t offset) {
+    pln_pair found;
+    if (!pln_ordered_first_from(&self->by_end, offset, &found) || found.key - found.value != offset)
+        return 0;
+    remove_gap(self, (gap){offset, found.value});
+    return found.value;
 }
 
 /* With no gap large enough the arena grows, from the start of a gap at its end if there is one. */
-static size_t take_from_end(arena *self, size_t size) {
-    size_t offset = self->size;
-    if (self->gap_count > 0) {
-        gap last = self->gaps[self->gap_count - 1];
-        if (last.offset + last.size == self->size) {
-            offset = last.offset;
-            self->gap_count--;
-        }
-    }
-    self->size = offset + size;
-    return offset;
-}
-
 static size_t take(arena *self, size_t bytes) {
     size_t size = aligned(bytes);
-    gap *best = NULL;
-    for (gap *each = self->gaps; each < self->gaps + self->gap_count; each++)
-        if (each->size >= size && (!best || each->size < best->size))
-            best = each;
-    if (!best)
-        return take_from_end(self, size);
-    size_t offset = best->offset;
-    best->offset += size;
-    best->size -= size;
-    if (best->size == 0)
-        remove_gap(self, (size_t)(best - self->gaps));
-    return offset;
-}
-
-static void join_with_next(arena *self, size_t index) {
-    gap *first = &self->gaps[index];
-    if (index + 1 < self->gap_count && first->offset + first->size == first[1].offset) {
-        first->size += first[1].size;
-        remove_gap(self, index + 1);
+    pln_pair best;
+    if (!pln_ordered_first_from(&self->by_size, size, &best)) {
+        size_t offset = self->size - absorb_gap_before(self, self->size);
+        self->size = offset + size;
+        return offset;
     }
+    remove_gap(self, (gap){best.value, best.key});
+    if (best.key > size)
+        add_gap(self, (gap){best.value + size, best.key - size});
+    return best.value;
 }
 
 static void give_back(arena *self, size_t offset, size_t bytes) {
-    size_t index = self->gap_count++;
-    for (; index > 0 && self->gaps[index - 1].offset > offset; index--)
-        self->gaps[index] = self->gaps[index - 1];
-    self->gaps[index] = (gap){offset, aligned(bytes)};
-    join_with_next(self, index);
-    if (index > 0)
-        join_with_next(self, index - 1);
+    size_t size = aligned(bytes), before = absorb_gap_before(self, offset);
+    add_gap(self, (gap){offset - before, before + size + absorb_gap_after(self, offset + size)});
 }
 
 static void plan_kernel(arena *self, pln_ir *ir, int index) {
@@ -102,13 +95,17 @@ static void plan_kernel(arena *self, pln_ir *ir, int index) {
 pln_status pln_ir_plan_arena(pln_ir *ir) {
     /* Stopping here keeps the next kernel's sums from overflowing. */
     const size_t largest = SIZE_MAX / 4;
-    /* Gaps lie between live values, so there is at most one more of them, and one while joining. */
-    arena self = {.gaps = calloc((size_t)ir->kernel_count * PLN_MAX_WRITES + 2, sizeof(gap))};
-    if (!self.gaps)
-        return pln_fail_host_memory("compile");
-    for (int i = 0; i < ir->kernel_count && self.size <= largest; i++)
+    /* Gaps lie between live values, so there is at most one more of them. */
+    size_t most_gaps = (size_t)ir->kernel_count * PLN_MAX_WRITES + 2;
+    arena self = {0};
+    bool has_room = pln_ordered_reserve(&self.by_size, most_gaps) &&
+                    pln_ordered_reserve(&self.by_end, most_gaps);
+    for (int i = 0; has_room && i < ir->kernel_count && self.size <= largest; i++)
         plan_kernel(&self, ir, i);
-    free(self.gaps);
+    pln_ordered_free(&self.by_size);
+    pln_ordered_free(&self.by_end);
+    if (!has_room)
+        return pln_fail_host_memory("compile");
     if (self.size > largest)
         return pln_fail(PLN_ERROR_MEMORY, "compile: the intermediates need more than %zu bytes",
                         largest);

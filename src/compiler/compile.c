@@ -28,7 +28,7 @@ pln_status pln_ir_compile(const pln_graph *g, const pln_goal *goal,
     if (ir->out_of_memory)
         return pln_fail_host_memory("compile");
 
-    status = pln_ir_schedule(ir);
+    status = pln_ir_schedule(ir, g);
     return status == PLN_OK ? pln_ir_plan_arena(ir) : status;
 }
 

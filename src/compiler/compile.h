@@ -7,7 +7,7 @@
 
 /* What a program must do. */
 typedef struct pln_goal {
-    const pln_graph_output *outputs;
+    const pln_graph_output *outputs; /* the graph's own, or others in tensors that it lacks */
     size_t output_count;
     bool keeps_every_write; /* cache writes that no output depends on, too */
 } pln_goal;
@@ -25,7 +25,7 @@ void pln_lower(const pln_ir *ir, const pln_call *call, pln_kernel *kernel);
 void pln_ir_fuse(pln_ir *ir);
 
 /* Lists the kernels, and sends each output to its tensor. */
-pln_status pln_ir_schedule(pln_ir *ir);
+pln_status pln_ir_schedule(pln_ir *ir, const pln_graph *g);
 
 /* Gives an offset in the arena to each intermediate and to each kernel's scratch. */
 pln_status pln_ir_plan_arena(pln_ir *ir);

@@ -109,19 +109,11 @@ static pln_status round_first_input(pln_ir *ir, pln_call *call) {
     return status;
 }
 
-static bool overwrites(const importer *self, const pln_graph_output *output,
-                       const pln_tensor *input) {
-    return pln_ranges_overlap(pln_tensor_address(output->tensor),
-                              pln_buffer_bytes(&self->g->values[output->value].buffer),
-                              pln_tensor_address(input), input->bytes);
-}
-
 static pln_status import_input(importer *self, const pln_node *node) {
     pln_buffer description = self->g->values[node->outputs[0]].buffer;
-    description.is_steady = true;
-    for (size_t i = 0; i < self->goal->output_count; i++)
-        if (overwrites(self, &self->goal->outputs[i], node->tensor))
-            description.is_steady = false;
+    pln_address start = pln_tensor_address(node->tensor), end = start + node->tensor->bytes;
+    description.is_steady =
+        self->goal->outputs != self->g->outputs || !pln_graph_next_overlap(self->g, &start, end);
     const pln_buffer *buffer = pln_ir_buffer(self->ir, &description);
     if (!buffer)
         return pln_fail_host_memory("compile");
@@ -167,10 +159,10 @@ static pln_status check_overwritten_inputs(const importer *self) {
         const pln_storage *input = view->storage;
         if (!input->is_input || view->buffer.is_steady)
             continue;
-        for (size_t i = 0; i < self->goal->output_count; i++) {
-            const pln_graph_output *output = &self->goal->outputs[i];
-            if (overwrites(self, output, input->tensor) &&
-                input->last_node > self->g->values[output->value].node)
+        pln_address at = pln_tensor_address(input->tensor), end = at + input->bytes;
+        for (const pln_graph_output *output;
+             (output = pln_graph_next_overlap(self->g, &at, end));) {
+            if (input->last_node > self->g->values[output->value].node)
                 return pln_fail(PLN_ERROR_ARGUMENT,
                                 "output: tensor overlaps an input that %s reads after the value is "
                                 "made, expected a tensor that no later op reads",
@@ -190,7 +182,7 @@ static pln_status import_output(importer *self, const pln_graph_output *output) 
             return status;
     }
     pln_storage_of(value)->is_output = true;
-    ir->outputs[ir->output_count++] = (pln_ir_output){value, output->tensor};
+    ir->outputs[ir->output_count++] = (pln_ir_output){.value = value, .tensor = output->tensor};
     return PLN_OK;
 }
 

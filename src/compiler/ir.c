@@ -71,6 +71,7 @@ void pln_ir_free(pln_ir *ir) {
     free(ir->ops);
     free(ir->misses);
     free(ir->kernels);
+    free(ir->first_ops);
     pln_device_free(ir->device);
     *ir = (pln_ir){0};
 }

@@ -49,6 +49,7 @@ typedef struct pln_op_record {
     pln_op op;
     bool is_copy; /* a cast to the same dtype */
     int kernel;   /* once scheduled */
+    int next;     /* then also the next op in that kernel, or 0 */
 } pln_op_record;
 
 /* Two ops that a pattern matched and that stayed apart. */
@@ -60,6 +61,7 @@ typedef struct pln_miss {
 typedef struct pln_ir_output {
     const pln_buffer *value;
     pln_tensor *tensor; /* the graph's */
+    bool needs_copy;    /* writing it there at once would spoil an input */
 } pln_ir_output;
 
 typedef struct pln_ir_cache {
@@ -91,6 +93,7 @@ typedef struct pln_ir {
 
     /* From then on. */
     pln_kernel *kernels;
+    int *first_ops; /* of each kernel */
     int kernel_count;
     size_t arena_bytes;
 } pln_ir;

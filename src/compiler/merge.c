@@ -4,6 +4,10 @@
 #include "compiler/fuse.h"
 #include "compiler/uses.h"
 
+/* A merge looks at every group in its span, so a bound keeps compiling linear. A model's layer
+ * has far fewer ops. */
+enum { LONGEST_SPAN = 256 };
+
 typedef struct merge {
     pln_ir *ir;
     const int *groups;
@@ -177,6 +181,8 @@ const char *pln_merge(pln_ir *ir, pln_kernel *fused, const int *groups, int coun
         return reason;
     if (is_plain_chain(&self))
         self.first = self.last;
+    if (self.last - self.first > LONGEST_SPAN)
+        return "too many ops stand between them";
     if (mark_dependents(&self))
         commit(&self, fused);
     else

@@ -33,12 +33,10 @@ static bool works_in_place(const pln_kernel *kernel, const pln_storage *input,
     return true;
 }
 
-/* Whether writing the output straight into its tensor would spoil an input still to be read. */
+/* Whether writing the output straight into its tensor would spoil an input that it overlaps. */
 static bool spoils(const pln_ir *ir, const pln_ir_output *output, const pln_storage *input) {
     const pln_storage *result = pln_storage_of(output->value);
-    if (input->last_reader < result->writer ||
-        !pln_ranges_overlap(pln_tensor_address(output->tensor), result->bytes,
-                            pln_tensor_address(input->tensor), input->bytes))
+    if (input->last_reader < result->writer)
         return false;
     return input->last_reader > result->writer ||
            !works_in_place(&ir->kernels[result->writer], input, output);
@@ -55,42 +53,42 @@ static pln_status deliver_by_copy(pln_ir *ir, const pln_ir_output *output) {
     ir->intermediate_bytes += pln_storage_of(target)->bytes;
 
     pln_call copy = {.op = PLN_OP_CAST, .inputs = {output->value}, .outputs = {target}};
-    ir->ops[ir->op_count++] = (pln_op_record){PLN_OP_CAST, true, ir->kernel_count};
+    ir->ops[ir->op_count++] =
+        (pln_op_record){.op = PLN_OP_CAST, .is_copy = true, .kernel = ir->kernel_count};
     pln_lower(ir, &copy, &ir->kernels[ir->kernel_count]);
     count_kernel(ir);
     return PLN_OK;
 }
 
-static pln_status deliver(pln_ir *ir, const pln_ir_output *output,
-                          const pln_storage *const *overwritten, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (spoils(ir, output, overwritten[i]))
-            return deliver_by_copy(ir, output);
-    pln_storage_of(output->value)->tensor = pln_tensor_retain(output->tensor);
-    return PLN_OK;
+/* Only the graph's own outputs overwrite inputs, and the IR lists them in the graph's order. */
+static void find_spoilers(pln_ir *ir, const pln_graph *g, const pln_storage *input) {
+    pln_address at = pln_tensor_address(input->tensor), end = at + input->bytes;
+    for (const pln_graph_output *overlap; (overlap = pln_graph_next_overlap(g, &at, end));) {
+        pln_ir_output *output = &ir->outputs[overlap - g->outputs];
+        output->needs_copy |= spoils(ir, output, input);
+    }
 }
 
-static bool is_overwritten_input(const pln_view *view) {
-    return view->storage->is_input && !view->buffer.is_steady;
-}
-
-static pln_status deliver_outputs(pln_ir *ir) {
-    size_t count = 0;
+static pln_status deliver_outputs(pln_ir *ir, const pln_graph *g) {
     for (const pln_view *view = ir->views; view; view = view->next)
-        count += is_overwritten_input(view);
-    const pln_storage **overwritten = calloc(count + 1, sizeof(const pln_storage *));
-    if (!overwritten)
-        return pln_fail_host_memory("compile");
-    count = 0;
-    for (const pln_view *view = ir->views; view; view = view->next)
-        if (is_overwritten_input(view))
-            overwritten[count++] = view->storage;
-
+        if (view->storage->is_input && !view->buffer.is_steady)
+            find_spoilers(ir, g, view->storage);
     pln_status status = PLN_OK;
-    for (int i = 0; i < ir->output_count && status == PLN_OK; i++)
-        status = deliver(ir, &ir->outputs[i], overwritten, count);
-    free(overwritten);
+    for (int i = 0; i < ir->output_count && status == PLN_OK; i++) {
+        const pln_ir_output *output = &ir->outputs[i];
+        if (output->needs_copy)
+            status = deliver_by_copy(ir, output);
+        else
+            pln_storage_of(output->value)->tensor = pln_tensor_retain(output->tensor);
+    }
     return status;
+}
+
+static void link_ops(pln_ir *ir) {
+    for (int op = ir->op_count; op-- > 0;) {
+        ir->ops[op].next = ir->first_ops[ir->ops[op].kernel];
+        ir->first_ops[ir->ops[op].kernel] = op;
+    }
 }
 
 /* Two ops that one pattern left apart may have been joined by another. */
@@ -102,12 +100,13 @@ static void drop_stale_misses(pln_ir *ir) {
     ir->miss_count = kept;
 }
 
-pln_status pln_ir_schedule(pln_ir *ir) {
+pln_status pln_ir_schedule(pln_ir *ir, const pln_graph *g) {
     size_t capacity = (size_t)ir->output_count + 1;
     for (int i = 0; i < ir->op_count; i++)
         capacity += ir->order[i] != PLN_NO_GROUP;
     ir->kernels = malloc(capacity * sizeof *ir->kernels);
-    if (!ir->kernels)
+    ir->first_ops = calloc(capacity, sizeof *ir->first_ops);
+    if (!ir->kernels || !ir->first_ops)
         return pln_fail_host_memory("compile");
 
     for (int i = 0; i < ir->op_count; i++) {
@@ -122,7 +121,8 @@ pln_status pln_ir_schedule(pln_ir *ir) {
         ir->ops[op].kernel = ir->ops[pln_ir_group_of(ir, op)].kernel;
     drop_stale_misses(ir);
 
-    pln_status status = deliver_outputs(ir);
+    pln_status status = deliver_outputs(ir, g);
+    link_ops(ir);
     pln_ir_drop_groups(ir);
     return status;
 }

@@ -35,12 +35,12 @@ typedef struct generation {
 static int history_width(pln_reply *const *rows, size_t count) {
     size_t width = 0;
     for (size_t row = 0; row < count; row++)
-        while (pln_reply_has_penalty(rows[row]) && width <= rows[row]->sequence->length)
+        while (rows[row]->history.tokens && width <= rows[row]->history.count)
             width = width ? 2 * width : MIN_HISTORY;
     return (int)width;
 }
 
-/* Sends each row's last token and, for a penalty, all its tokens. */
+/* Sends each row's last token and, for a penalty, its history. */
 static pln_status send_sequences(pln_stage *stage, pln_reply *const *rows, size_t count) {
     for (size_t row = 0; row < count; row++)
         stage->next_tokens[row] = rows[row]->sequence->tokens[rows[row]->sequence->length - 1];
@@ -52,10 +52,13 @@ static pln_status send_sequences(pln_stage *stage, pln_reply *const *rows, size_
     if (!history)
         return pln_out_of_memory();
     memset(history, 0xff, size); /* -1, which the penalty skips */
-    for (size_t row = 0; row < count; row++)
-        if (pln_reply_has_penalty(rows[row]))
-            memcpy(history + row * (size_t)stage->key.history, rows[row]->sequence->tokens,
-                   rows[row]->sequence->length * sizeof *history);
+    for (size_t row = 0; row < count; row++) {
+        pln_history *own = &rows[row]->history;
+        own->sent = own->count;
+        if (own->tokens)
+            memcpy(history + row * (size_t)stage->key.history, own->tokens,
+                   own->count * sizeof *history);
+    }
     status = pln_tensor_write(stage->history, history, size);
     free(history);
     return status;
@@ -83,20 +86,21 @@ static pln_status choose_after_prompt(pln_reply *reply) {
 }
 
 static pln_status prepare_row(generation *run, size_t row) {
-    const pln_reply *reply = run->rows[row];
+    pln_reply *reply = run->rows[row];
     pln_sequence *sequence = reply->sequence;
     pln_stage *stage = run->stage;
-    size_t last = sequence->length - 1;
-    size_t position = last + run->queued - run->collected;
+    size_t position = sequence->length - 1 + run->queued - run->collected;
     pln_reply_set_sampling(reply, position + 1, stage, row);
     pln_status status = pln_sequence_reserve(sequence, position + 1);
     if (!status)
         status = pln_sequence_place(sequence, position, stage, row);
-    if (status || !pln_reply_has_penalty(reply))
+    pln_history *history = &reply->history;
+    size_t first = history->sent, entry = row * (size_t)stage->key.history + first;
+    if (status || first == history->count)
         return status;
-    size_t entry = row * (size_t)stage->key.history + last;
-    return pln_tensor_write_range(stage->history, entry * sizeof(int32_t), &sequence->tokens[last],
-                                  sizeof(int32_t));
+    history->sent = history->count;
+    return pln_tensor_write_range(stage->history, entry * sizeof(int32_t), &history->tokens[first],
+                                  (history->count - first) * sizeof(int32_t));
 }
 
 static pln_status queue_step(generation *run) {
@@ -137,7 +141,7 @@ static bool can_queue(const generation *run) {
         const pln_reply *reply = run->rows[row];
         size_t length = reply->sequence->length;
         if (reply->done || length + in_flight >= reply->end ||
-            (pln_reply_has_penalty(reply) && length > (size_t)run->stage->key.history))
+            reply->history.count > (size_t)run->stage->key.history)
             return false;
     }
     return true;
@@ -235,7 +239,7 @@ pln_status pln_generate_batch(pln_sequence *const *sequences, size_t count,
     for (size_t i = 0; i < count; i++) {
         if (results)
             results[i] = replies[i].result;
-        pln_stream_free(&replies[i].stream);
+        pln_reply_free(&replies[i]);
     }
     free(replies);
     return status;

@@ -3,6 +3,7 @@
 #include "text/tokenizer/tokenizer.h"
 
 #include <float.h>
+#include <stdlib.h>
 
 static bool within(float value, float most) {
     return value >= 0 && value <= most;
@@ -39,6 +40,28 @@ static pln_status open_stream(pln_reply *reply) {
     return pln_decoder_new(model->tokenizer, &decoding, &reply->stream.decoder);
 }
 
+static void remember(pln_history *history, int32_t token) {
+    if (!history->tokens || history->is_listed[token / 8] >> token % 8 & 1)
+        return;
+    history->is_listed[token / 8] |= 1 << token % 8;
+    history->tokens[history->count++] = token;
+}
+
+static pln_status open_history(pln_reply *reply) {
+    if (reply->sampling.repeat_penalty == 0 || reply->sampling.repeat_penalty == 1)
+        return PLN_OK;
+    const pln_sequence *sequence = reply->sequence;
+    size_t vocabulary = (size_t)sequence->context->model->network.vocabulary;
+    pln_history *history = &reply->history;
+    history->tokens = malloc(pln_smaller(vocabulary, reply->end) * sizeof *history->tokens);
+    history->is_listed = calloc(vocabulary / 8 + 1, 1);
+    if (!history->tokens || !history->is_listed)
+        return pln_out_of_memory();
+    for (size_t i = 0; i < sequence->length; i++)
+        remember(history, sequence->tokens[i]);
+    return PLN_OK;
+}
+
 pln_status pln_reply_start(pln_reply *reply, pln_sequence *sequence,
                            const pln_generate_options *options) {
     const pln_context *context = sequence->context;
@@ -56,6 +79,8 @@ pln_status pln_reply_start(pln_reply *reply, pln_sequence *sequence,
         status = check_sampling(&reply->sampling);
     if (!status)
         status = open_stream(reply);
+    if (!status)
+        status = open_history(reply);
     if (!status && room == 0) {
         reply->done = true;
         reply->result.finish = PLN_FINISH_CONTEXT_FULL;
@@ -63,8 +88,10 @@ pln_status pln_reply_start(pln_reply *reply, pln_sequence *sequence,
     return status;
 }
 
-bool pln_reply_has_penalty(const pln_reply *reply) {
-    return reply->sampling.repeat_penalty > 0 && reply->sampling.repeat_penalty != 1;
+void pln_reply_free(pln_reply *reply) {
+    pln_stream_free(&reply->stream);
+    free(reply->history.tokens);
+    free(reply->history.is_listed);
 }
 
 /* SplitMix64's output function. */
@@ -87,7 +114,7 @@ void pln_reply_set_sampling(const pln_reply *reply, size_t position, pln_stage *
     settings[PLN_SAMPLE_TOP_P] = sampling->top_p < 1 ? sampling->top_p : 0;
     settings[PLN_SAMPLE_MIN_P] = sampling->min_p;
     settings[PLN_SAMPLE_DRAW] = draw(reply->options.seed, position);
-    stage->next.penalties[row] = pln_reply_has_penalty(reply) ? sampling->repeat_penalty : 1;
+    stage->next.penalties[row] = reply->history.tokens ? sampling->repeat_penalty : 1;
 }
 
 static void finish(pln_reply *reply, pln_finish reason) {
@@ -122,6 +149,7 @@ pln_status pln_reply_accept(pln_reply *reply, int32_t token) {
         return status;
     sequence->cached = sequence->length;
     sequence->tokens[sequence->length++] = token;
+    remember(&reply->history, token);
     reply->result.tokens++;
     if (ends)
         return finish_and_flush(reply, PLN_FINISH_END_TOKEN);

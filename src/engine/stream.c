@@ -10,14 +10,15 @@ static size_t safe_length(pln_stream *stream, bool at_end) {
     for (size_t at = 0; at < held->size; at++) {
         size_t left = held->size - at;
         for (size_t i = 0; i < stream->stop_count; i++) {
-            size_t length = strlen(stream->stop[i]);
-            if (memcmp(held->data + at, stream->stop[i], length < left ? length : left) != 0)
-                continue;
-            if (length <= left) {
+            const char *stop = stream->stop[i];
+            size_t same = 0;
+            while (same < left && stop[same] && stop[same] == held->data[at + same])
+                same++;
+            if (!stop[same]) {
                 stream->stopped = true;
                 return at;
             }
-            if (!at_end && at < safe)
+            if (same == left && !at_end && at < safe)
                 safe = at;
         }
     }

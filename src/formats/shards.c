@@ -9,19 +9,27 @@
 #define SUFFIX ".safetensors"
 
 typedef struct shard_names {
-    const char *names[PLN_MAX_FILES];
+    const char *names[PLN_MAX_FILES]; /* sorted */
     size_t count;
 } shard_names;
 
 static pln_status add_name(shard_names *shards, const char *name) {
-    /* Neighbours in an index mostly share a shard, so look from the end. */
-    for (size_t i = shards->count; i-- > 0;) {
-        if (strcmp(shards->names[i], name) == 0)
+    size_t place = 0;
+    for (size_t end = shards->count; place < end;) {
+        size_t middle = (place + end) / 2;
+        int order = strcmp(shards->names[middle], name);
+        if (order == 0)
             return PLN_OK;
+        if (order < 0)
+            place = middle + 1;
+        else
+            end = middle;
     }
     if (shards->count == PLN_MAX_FILES)
         return pln_fail(PLN_ERROR_LIMIT, "there are more than %d shards", PLN_MAX_FILES);
-    shards->names[shards->count++] = name;
+    for (size_t i = shards->count++; i > place; i--)
+        shards->names[i] = shards->names[i - 1];
+    shards->names[place] = name;
     return PLN_OK;
 }
 

@@ -89,17 +89,15 @@ void pln_network_free(pln_network *network) {
 
 uint64_t pln_network_step_bytes(const pln_network *network) {
     /* Of an embedding that is not also the head, a step reads one row. */
-    const pln_weight_list *list = &network->weights;
-    uint64_t unread = network->tied ? 0 : pln_wanted_bytes(list, &network->embedding);
+    uint64_t unread = network->tied ? 0 : pln_tensor_bytes(network->embedding);
     for (int i = 0; i < network->layer_count; i++) {
         const pln_mlp *stacks = &network->layers[i].experts;
         if (!network->layers[i].has_experts)
             continue;
-        uint64_t all = pln_wanted_bytes(list, &stacks->gate.weight) +
-                       pln_wanted_bytes(list, &stacks->up.weight) +
-                       pln_wanted_bytes(list, &stacks->down.weight);
+        uint64_t all = pln_tensor_bytes(stacks->gate.weight) + pln_tensor_bytes(stacks->up.weight) +
+                       pln_tensor_bytes(stacks->down.weight);
         unread += all / (uint64_t)network->experts.count *
                   (uint64_t)(network->experts.count - network->experts.used);
     }
-    return list->device_bytes - unread;
+    return network->weights.device_bytes - unread;
 }

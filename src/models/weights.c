@@ -122,16 +122,9 @@ void pln_want_negated_exp(pln_weight_list *list, pln_tensor *const *slot) {
         item->negated_exp = true;
 }
 
-size_t pln_wanted_bytes(const pln_weight_list *list, pln_tensor *const *slot) {
-    const pln_wanted_weight *item = find_item(list, slot);
-    return item ? item->device_bytes : 0;
-}
-
-static bool is_listed(const pln_weight_list *list, const pln_tensor_info *info) {
-    for (size_t i = 0; i < list->count; i++)
-        if (list->items[i].info == info)
-            return true;
-    return false;
+static int by_address(const void *a, const void *b) {
+    uintptr_t x = *(const uintptr_t *)a, y = *(const uintptr_t *)b;
+    return (x > y) - (x < y);
 }
 
 /* A tied head, RoPE's tables, the layers for speculative decoding and the parts that see images are
@@ -147,18 +140,27 @@ static bool may_go_unlisted(const char *name) {
 }
 
 /* A config that describes less than its file holds would otherwise give nonsense unexplained. */
-static void warn_of_unlisted(const pln_weight_list *list, const pln_model_options *options) {
+static pln_status warn_of_unlisted(const pln_weight_list *list, const pln_model_options *options) {
+    uintptr_t *listed = calloc(list->count + 1, sizeof *listed);
+    if (!listed)
+        return pln_out_of_memory();
+    for (size_t i = 0; i < list->count; i++)
+        listed[i] = (uintptr_t)list->items[i].info;
+    qsort(listed, list->count, sizeof *listed, by_address);
     for (size_t i = 0; i < pln_checkpoint_tensor_count(list->checkpoint); i++) {
         const pln_tensor_info *info = pln_checkpoint_tensor(list->checkpoint, i);
-        if (may_go_unlisted(info->name) || is_listed(list, info))
+        if (may_go_unlisted(info->name) ||
+            bsearch(&(uintptr_t){(uintptr_t)info}, listed, list->count, sizeof *listed, by_address))
             continue;
         char message[2 * NAME_SIZE];
         snprintf(message, sizeof message,
                  "the checkpoint holds weights that its config does not use, such as %.*s",
                  NAME_SIZE, info->name);
         options->on_warning(options->user, message);
-        return;
+        break;
     }
+    free(listed);
+    return PLN_OK;
 }
 
 static pln_status apply_negated_exp(pln_tensor *vector) {
@@ -189,7 +191,7 @@ static pln_status load_item(const pln_weight_list *list, const pln_wanted_weight
 
 pln_status pln_weight_list_load(pln_weight_list *list, const pln_model_options *options) {
     if (options->on_warning)
-        warn_of_unlisted(list, options);
+        PLN_TRY(warn_of_unlisted(list, options));
     uint64_t done = 0;
     for (size_t i = 0; i < list->count; i++) {
         const pln_wanted_weight *item = &list->items[i];

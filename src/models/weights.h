@@ -39,9 +39,6 @@ void pln_want_alternating(pln_weight_list *list, pln_tensor *const *slot, int ru
                           pln_tensor **second);
 void pln_want_negated_exp(pln_weight_list *list, pln_tensor *const *slot);
 
-/* What the tensor that was listed for `slot` takes on the device. */
-size_t pln_wanted_bytes(const pln_weight_list *list, pln_tensor *const *slot);
-
 pln_status pln_weight_list_load(pln_weight_list *list, const pln_model_options *options);
 
 /* Frees the loaded tensors too, so their slots must still exist. */

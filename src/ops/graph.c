@@ -48,6 +48,7 @@ void pln_graph_free(pln_graph *g) {
     free(g->nodes);
     free(g->values);
     free(g->outputs);
+    pln_ordered_free(&g->output_ends);
     pln_device_free(g->device);
     free(g);
 }
@@ -158,6 +159,16 @@ static pln_status find_operand(const pln_graph *g, const char *name, pln_value v
     return PLN_REFUSE("%s is PLN_NONE, expected a value", name);
 }
 
+const pln_graph_output *pln_graph_next_overlap(const pln_graph *g, pln_address *from,
+                                               pln_address end) {
+    pln_pair found;
+    if (!pln_ordered_first_from(&g->output_ends, *from + 1, &found) ||
+        pln_tensor_address(g->outputs[found.value].tensor) >= end)
+        return NULL;
+    *from = found.key;
+    return &g->outputs[found.value];
+}
+
 static pln_status check_output(const pln_graph *g, const pln_tensor *tensor,
                                const pln_buffer *value) {
     if (value->dtype == PLN_PACKED)
@@ -169,12 +180,9 @@ static pln_status check_output(const pln_graph *g, const pln_tensor *tensor,
     if (tensor->bytes < bytes)
         return PLN_REFUSE("tensor has shape %s, too small for a value of shape %s",
                           pln_shape_text(&tensor->shape).text, pln_shape_text(&value->shape).text);
-    for (size_t i = 0; i < g->output_count; i++) {
-        const pln_graph_output *other = &g->outputs[i];
-        if (pln_ranges_overlap(pln_tensor_address(tensor), bytes, pln_tensor_address(other->tensor),
-                               pln_buffer_bytes(&g->values[other->value].buffer)))
-            return PLN_REFUSE("tensor overlaps an earlier output");
-    }
+    pln_address start = pln_tensor_address(tensor), end = start + bytes;
+    if (pln_graph_next_overlap(g, &start, end))
+        return PLN_REFUSE("tensor overlaps an earlier output");
     return PLN_OK;
 }
 
@@ -189,11 +197,14 @@ void pln_output(pln_graph *g, pln_tensor *tensor, pln_value value) {
     }
     pln_graph_output *outputs =
         with_room(g->outputs, &g->output_capacity, g->output_count + 1, sizeof *outputs);
-    if (!outputs) {
+    if (outputs)
+        g->outputs = outputs;
+    if (!outputs || !pln_ordered_reserve(&g->output_ends, g->output_count + 1)) {
         out_of_memory(g, "output");
         return;
     }
-    g->outputs = outputs;
+    pln_address end = pln_tensor_address(tensor) + pln_buffer_bytes(&g->values[id].buffer);
+    pln_ordered_add(&g->output_ends, (pln_pair){end, g->output_count});
     outputs[g->output_count++] = (pln_graph_output){pln_tensor_retain(tensor), id, g->node_count};
 }
 

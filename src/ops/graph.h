@@ -2,6 +2,7 @@
 #ifndef PLANISH_OPS_GRAPH_H
 #define PLANISH_OPS_GRAPH_H
 
+#include "core/ordered.h"
 #include "core/tensor.h"
 
 /* An index into a graph's values. Entry 0 is unused, and stands for none. */
@@ -42,9 +43,14 @@ struct pln_graph {
     size_t value_count, value_capacity; /* entry 0 included */
     pln_graph_output *outputs;
     size_t output_count, output_capacity;
+    pln_ordered output_ends; /* the address after each output, and its index */
 };
 
 /* 0 if `value` is not one of this graph's. */
 pln_value_id pln_graph_find(const pln_graph *g, pln_value value);
+
+/* Gives in turn the outputs that overlap the addresses from *from up to `end`, and then NULL. */
+const pln_graph_output *pln_graph_next_overlap(const pln_graph *g, pln_address *from,
+                                               pln_address end);
 
 #endif

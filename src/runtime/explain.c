@@ -36,6 +36,12 @@ static uint64_t bytes_read(const pln_kernel *kernel, const pln_uses *uses, int r
     return share < 1 ? (uint64_t)((double)bytes * share + 0.5) : bytes;
 }
 
+static void add_op_name(pln_kernel_info *info, const pln_op_record *op) {
+    size_t length = strlen(info->ops);
+    snprintf(info->ops + length, sizeof info->ops - length, "%s%s", length ? " + " : "",
+             op->is_copy ? "copy" : pln_op_name(op->op));
+}
+
 static pln_kernel_info measure_kernel(const pln_program *program, size_t index) {
     const pln_kernel *kernel = &program->ir.kernels[index];
     pln_kernel_info info = {.op_count = kernel->op_count,
@@ -47,13 +53,11 @@ static pln_kernel_info measure_kernel(const pln_program *program, size_t index) 
             info.bytes += bytes_read(kernel, &uses, i);
     for (int i = 0; i < uses.write_count; i++)
         info.bytes += pln_storage_of(uses.writes[i])->bytes;
+    int op = program->ir.first_ops[index];
+    do
+        add_op_name(&info, &program->ir.ops[op]);
+    while ((op = program->ir.ops[op].next));
     return info;
-}
-
-static void add_op_name(pln_kernel_info *info, const pln_op_record *op) {
-    size_t length = strlen(info->ops);
-    snprintf(info->ops + length, sizeof info->ops - length, "%s%s", length ? " + " : "",
-             op->is_copy ? "copy" : pln_op_name(op->op));
 }
 
 pln_status pln_program_kernel(const pln_program *program, size_t index, pln_kernel_info *info) {
@@ -64,9 +68,6 @@ pln_status pln_program_kernel(const pln_program *program, size_t index, pln_kern
         return pln_fail(PLN_ERROR_ARGUMENT, "program_kernel: index is %zu, expected below %d",
                         index, ir->kernel_count);
     *info = measure_kernel(program, index);
-    for (int i = 0; i < ir->op_count; i++)
-        if ((size_t)ir->ops[i].kernel == index)
-            add_op_name(info, &ir->ops[i]);
     return PLN_OK;
 }
 
@@ -117,8 +118,6 @@ static pln_kernel_info *describe_kernels(const pln_program *program) {
         return NULL;
     for (int i = 0; i < ir->kernel_count; i++)
         kernels[i] = measure_kernel(program, (size_t)i);
-    for (int i = 0; i < ir->op_count; i++)
-        add_op_name(&kernels[ir->ops[i].kernel], &ir->ops[i]);
     return kernels;
 }
 

@@ -44,29 +44,59 @@ static void write_row(pln_report *report, int number, const pln_kernel_info *row
     pln_report_add(report, "  %s\n", row->ops);
 }
 
-/* One row for all the kernels that hold the same ops. */
-static void write_totals(pln_report *report, bool *is_counted) {
+typedef struct kind {
+    const pln_kernel_info *first; /* among the report's kernels */
+    int count;
+    uint64_t bytes;
+    double seconds;
+} kind;
+
+static int by_place(const void *a, const void *b) {
+    const pln_kernel_info *x = ((const kind *)a)->first, *y = ((const kind *)b)->first;
+    return (x > y) - (x < y);
+}
+
+static int by_ops_then_place(const void *a, const void *b) {
+    int order = strcmp(((const kind *)a)->first->ops, ((const kind *)b)->first->ops);
+    return order ? order : by_place(a, b);
+}
+
+/* Sums the kernels that hold the same ops, and returns how many kinds there are. */
+static size_t sum_kinds(const pln_kernel_info *kernels, size_t kernel_count, kind *kinds) {
+    for (size_t i = 0; i < kernel_count; i++)
+        kinds[i].first = &kernels[i];
+    qsort(kinds, kernel_count, sizeof *kinds, by_ops_then_place);
+    size_t count = 0;
+    for (size_t i = 0; i < kernel_count; i++) {
+        const pln_kernel_info *kernel = kinds[i].first;
+        if (count == 0 || strcmp(kinds[count - 1].first->ops, kernel->ops) != 0)
+            kinds[count++].first = kernel;
+        kinds[count - 1].count++;
+        kinds[count - 1].bytes += kernel->bytes;
+        kinds[count - 1].seconds += kernel->seconds;
+    }
+    qsort(kinds, count, sizeof *kinds, by_place);
+    return count;
+}
+
+static void write_totals(pln_report *report) {
     int kernel_count = report->program->ir.kernel_count;
+    kind *kinds = calloc((size_t)kernel_count, sizeof *kinds);
+    if (!kinds) {
+        report->lacks_memory = true;
+        return;
+    }
     pln_kernel_info all = {.ops = "(all)"};
     write_heading(report, "count");
-    for (int first = 0; first < kernel_count; first++) {
-        all.bytes += report->kernels[first].bytes;
-        all.seconds += report->kernels[first].seconds;
-        if (is_counted[first])
-            continue;
-        pln_kernel_info total = report->kernels[first];
-        int count = 1;
-        for (int i = first + 1; i < kernel_count; i++) {
-            if (is_counted[i] || strcmp(report->kernels[i].ops, total.ops) != 0)
-                continue;
-            is_counted[i] = true;
-            count++;
-            total.bytes += report->kernels[i].bytes;
-            total.seconds += report->kernels[i].seconds;
-        }
-        write_row(report, count, &total);
+    size_t count = sum_kinds(report->kernels, (size_t)kernel_count, kinds);
+    for (size_t i = 0; i < count; i++) {
+        pln_kernel_info total = *kinds[i].first;
+        all.bytes += total.bytes = kinds[i].bytes;
+        all.seconds += total.seconds = kinds[i].seconds;
+        write_row(report, kinds[i].count, &total);
     }
     write_row(report, kernel_count, &all);
+    free(kinds);
 }
 
 static bool are_alike(const pln_ir *ir, const pln_miss *a, const pln_miss *b) {
@@ -99,7 +129,7 @@ static void write_misses(pln_report *report, bool *is_counted) {
 
 void pln_report_text(pln_report *report) {
     const pln_ir *ir = &report->program->ir;
-    bool *is_counted = calloc((size_t)ir->kernel_count + ir->miss_count, sizeof *is_counted);
+    bool *is_counted = calloc(ir->miss_count + 1, sizeof *is_counted);
     if (!is_counted) {
         report->lacks_memory = true;
         return;
@@ -111,8 +141,8 @@ void pln_report_text(pln_report *report) {
     write_heading(report, "kernel");
     for (int i = 0; i < ir->kernel_count; i++)
         write_row(report, i, &report->kernels[i]);
-    write_totals(report, is_counted);
-    write_misses(report, is_counted + ir->kernel_count);
+    write_totals(report);
+    write_misses(report, is_counted);
     pln_report_add(report, "\nArena: %s with scratch, for intermediates that sum to %s\n",
                    size_figure(ir->arena_bytes).text, size_figure(ir->intermediate_bytes).text);
     free(is_counted);

@@ -44,7 +44,7 @@ static int32_t choose_on_host(const pln_sequence *sequence, tiny_logits logits, 
 }
 
 static void greedy_generation_equals_stepping_by_hand(void **state) {
-    enum { TOKENS = 230 }; /* past the first width of the penalty's history */
+    enum { TOKENS = 230 };
     static const float penalties[] = {1, 1.25f};
     for (size_t i = 0; i < 2; i++) {
         pln_sampling sampling = {.repeat_penalty = penalties[i]};
@@ -66,6 +66,35 @@ static void greedy_generation_equals_stepping_by_hand(void **state) {
         pln_sequence_free(whole);
         pln_sequence_free(by_hand);
     }
+}
+
+/* A stage has room for 256 different tokens at first, and must be compiled again for more. */
+static void a_penalty_outgrows_its_first_history(void **state) {
+    enum { DIFFERENT = 250, TOKENS = 100 };
+    int32_t prompt[DIFFERENT];
+    for (int i = 0; i < DIFFERENT; i++)
+        prompt[i] = i;
+    pln_sequence *whole = tiny_sequence(*state, 0, 0), *by_hand;
+    tiny_logits logits;
+    TINY_OK(
+        pln_sequence_feed(whole, prompt, DIFFERENT, &(pln_feed_options){.logits = logits.values}));
+    TINY_OK(pln_sequence_fork(whole, &by_hand));
+    pln_sampling sampling = {.repeat_penalty = 50};
+    pln_generate_options options = {
+        .max_tokens = TOKENS, .sampling = &sampling, .ignore_end = true};
+    TINY_OK(pln_generate(whole, &options, NULL));
+    bool is_seen[TINY_VOCABULARY] = {0};
+    int different = DIFFERENT;
+    for (int n = 0; n < TOKENS; n++) {
+        int32_t token = choose_on_host(by_hand, logits, sampling.repeat_penalty);
+        logits = tiny_step(by_hand, token);
+        different += token >= DIFFERENT && !is_seen[token] && n < TOKENS - 10;
+        is_seen[token] = true;
+    }
+    assert_true(different > 256);
+    tiny_assert_same_tokens(whole, by_hand);
+    pln_sequence_free(whole);
+    pln_sequence_free(by_hand);
 }
 
 static void sampling_follows_the_checkpoint_and_the_seed(void **state) {
@@ -296,6 +325,7 @@ static void bad_requests_are_refused(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         WITH_CONTEXT(greedy_generation_equals_stepping_by_hand),
+        WITH_CONTEXT(a_penalty_outgrows_its_first_history),
         WITH_CONTEXT(sampling_follows_the_checkpoint_and_the_seed),
         WITH_CONTEXT(a_batch_generates_what_each_would_alone),
         WITH_CONTEXT(any_of_the_checkpoints_end_tokens_ends_a_reply),

@@ -294,6 +294,20 @@ static void fusion_reorders_the_kernels_around_it(void **state) {
     expect_kernels(f, exact, "cumsum:1 linear:3 softmax:1");
 }
 
+static void only_a_plain_chain_fuses_across_any_distance(void **state) {
+    fixture *f = *state;
+    pln_value x = matrix(f), chained = linear(f, matrix(f)), filler = linear(f, x);
+    for (int i = 0; i < 300; i++)
+        filler = pln_cumsum(f->g, filler, 1);
+    output(f, filler);
+    output(f, linear(f, x));
+    output(f, pln_silu(f->g, chained));
+    assert_int_equal(try_compile(f, exact), PLN_OK);
+    assert_int_equal(f->ir.kernel_count, 303);
+    assert_int_equal(f->ir.miss_count, 1);
+    assert_string_equal(f->ir.misses[0].reason, "too many ops stand between them");
+}
+
 static void slices_that_leave_columns_out_stay_apart(void **state) {
     fixture *f = *state;
     pln_value y = linear(f, matrix(f));
@@ -338,6 +352,7 @@ int main(void) {
         TEST(scratch_overlaps_nothing_that_its_kernel_uses),
         TEST(linears_with_a_kernel_between_them_stay_apart),
         TEST(fusion_reorders_the_kernels_around_it),
+        TEST(only_a_plain_chain_fuses_across_any_distance),
         TEST(slices_that_leave_columns_out_stay_apart),
         TEST(only_an_overwritten_input_is_unsteady),
         TEST(an_op_that_the_device_lacks_is_named),

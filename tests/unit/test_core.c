@@ -1,4 +1,4 @@
-/* The memory pool, host jobs and the cgroup quota. */
+/* The memory pool, ordered pairs, host jobs and the cgroup quota. */
 #include <limits.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -10,6 +10,7 @@
 #include <cmocka.h>
 
 #include "core/backend.h"
+#include "core/ordered.h"
 #include "core/pool.h"
 #include "core/threads.h"
 
@@ -135,10 +136,34 @@ static void the_tightest_quota_counts(void **state) {
     assert_true(chdir("/") == 0 && rmdir(root) == 0);
 }
 
+/* Against a table of flags, in which entry i stands for the pair (i / 4, i % 4). */
+static void pairs_stay_in_order(void **state) {
+    (void)state;
+    enum { PAIRS = 400 };
+    bool is_there[PAIRS] = {0};
+    pln_ordered pairs = {0};
+    size_t count = 0;
+    for (uint32_t step = 0, random = 1; step < 20000; step++) {
+        random = random * 1664525u + 1013904223u;
+        size_t i = (random >> 8) % PAIRS, key = (random >> 20) % (PAIRS / 4 + 1), first = 4 * key;
+        is_there[i] = !is_there[i];
+        count += is_there[i] ? 1 : -1;
+        assert_true(pln_ordered_reserve(&pairs, count));
+        (is_there[i] ? pln_ordered_add : pln_ordered_remove)(&pairs, (pln_pair){i / 4, i % 4});
+        while (first < PAIRS && !is_there[first])
+            first++;
+        pln_pair found = {PAIRS / 4, 0};
+        assert_int_equal(pln_ordered_first_from(&pairs, key, &found), first < PAIRS);
+        assert_int_equal(4 * found.key + found.value, first);
+    }
+    pln_ordered_free(&pairs);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pool_reuses_and_trims),
         cmocka_unit_test(pool_is_bounded),
+        cmocka_unit_test(pairs_stay_in_order),
         cmocka_unit_test(jobs_run_once_and_report_failure),
         cmocka_unit_test(the_tightest_quota_counts),
     };
