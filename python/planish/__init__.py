@@ -78,3 +78,8 @@ __all__ = [
     "tensor",
     "zeros",
 ]
+
+# Tracebacks and pickles then hold the public names, and not those of private modules.
+for _name in __all__:
+    if _name.endswith("Error") or _name in ("Image", "Piece", "Reply"):
+        globals()[_name].__module__ = __name__

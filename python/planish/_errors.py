@@ -51,8 +51,3 @@ BY_STATUS: dict[int, type[Error]] = {
     7: LimitError,
     8: CancelledError,
 }
-
-# Tracebacks and pickles then use the names that callers know.
-for _kind in (Error, *BY_STATUS.values()):
-    if _kind is not CancelledError:
-        _kind.__module__ = "planish"

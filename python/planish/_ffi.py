@@ -3,6 +3,7 @@
 import ctypes
 import operator
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -38,6 +39,11 @@ def encode(text: str) -> bytes:
 def decode(text: bytes) -> str:
     """The libraries quote paths and names from files, which need not be UTF-8."""
     return text.decode(errors="replace")
+
+
+def message(text: bytes) -> str:
+    """Text for an exception or a warning, which Python may print: with no control characters."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], decode(text))
 
 
 def _convert(kind: Any, value: Any, name: str) -> Any:
@@ -79,7 +85,7 @@ class Function:
         # An exception's traceback holds this frame, and must not hold the handles with it.
         del arguments
         if isinstance(result, Status) and result.value:
-            raise BY_STATUS.get(result.value, Error)(decode(last_error()))
+            raise BY_STATUS.get(result.value, Error)(message(last_error()))
         return result
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _structs
 from ._errors import CancelledError
-from ._ffi import decode
+from ._ffi import message
 from ._job import Job, interruptibly
 
 Progress = Callable[[int, int], object]
@@ -27,7 +27,7 @@ def load_interruptibly(load: Callable[[Any, Any], object], on_progress: Progress
                 failures.append(failure)
             return not failures and not job.cancelled
 
-        warn = _structs.pln_warning_callback(lambda user, message: messages.append(message))
+        warn = _structs.pln_warning_callback(lambda user, text: messages.append(text))
         try:
             load(_structs.pln_progress_callback(report), warn)
         except CancelledError:
@@ -37,5 +37,5 @@ def load_interruptibly(load: Callable[[Any, Any], object], on_progress: Progress
             raise failures.pop()
 
     interruptibly(work)
-    for message in messages:
-        warnings.warn(decode(message), stacklevel=3)
+    for text in messages:
+        warnings.warn(message(text), stacklevel=3)

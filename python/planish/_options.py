@@ -10,7 +10,7 @@ from ._ffi import encode, positive
 
 
 class GenerateOptions(TypedDict, total=False):
-    """The keywords of `Model.generate` and its like. None is the same as leaving one out.
+    """The keywords of `Model.generate` and its like. None asks for the default.
 
     Attributes:
         max_tokens: By default, until an end token or a full context.

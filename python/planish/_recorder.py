@@ -6,6 +6,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any, Literal
 
+import numpy as np
+
 from . import _arrays, _c, _structs
 from ._arrays import DTypeLike
 from ._cache import Cache
@@ -20,6 +22,7 @@ Precision = Literal["fast", "exact"]
 Phase = Literal["prefill", "decode"]
 PRECISIONS = {"fast": _c.FAST, "exact": _c.EXACT}
 _PHASES = {"prefill": _c.PREFILL, "decode": _c.DECODE}
+_NUMBERS = (int, float, np.number)
 
 
 class Value:
@@ -47,24 +50,27 @@ class Value:
 
     def __add__(self, other: "Operand | float") -> "Value":
         graph = self._graph
-        if isinstance(other, int | float):
-            other = graph.constant([other], dtype=self._dtype)
-        return graph._op(_c.add, graph._in(self), graph._in(other))
+        if not isinstance(other, _NUMBERS):
+            return graph._op(_c.add, self._raw, graph._in(other))
+        total = self + graph.constant([other], dtype="float32")
+        if total.dtype == self._dtype:
+            return total
+        return graph._op(_c.cast, total._raw, _arrays.DTYPES[self._dtype])
 
     def __mul__(self, other: "Operand | float") -> "Value":
         graph = self._graph
-        if isinstance(other, int | float):
-            return graph._op(_c.scale, graph._in(self), other)
-        return graph._op(_c.mul, graph._in(self), graph._in(other))
+        if isinstance(other, _NUMBERS):
+            return graph._op(_c.scale, self._raw, other)
+        return graph._op(_c.mul, self._raw, graph._in(other))
 
     __radd__ = __add__
     __rmul__ = __mul__
 
     def __matmul__(self, other: "Operand") -> "Value":
-        return self._graph._op(_c.matmul, self._graph._in(self), self._graph._in(other))
+        return self._graph._op(_c.matmul, self._raw, self._graph._in(other))
 
     def __rmatmul__(self, other: "Operand") -> "Value":
-        return self._graph._op(_c.matmul, self._graph._in(other), self._graph._in(self))
+        return self._graph._op(_c.matmul, self._graph._in(other), self._raw)
 
     def __repr__(self) -> str:
         return f"<planish.Value {self._dtype}{list(self._shape)}>"

@@ -17,6 +17,7 @@ pytest.importorskip("auditwheel")
 
 ROOT = Path(__file__).parents[2]
 SETTINGS = {
+    "CC": os.environ.get("CC", "cc"),
     "SKBUILD_BUILD_DIR": "build",
     "CMAKE_ARGS": "-DPLANISH_CUDA=OFF -DPLANISH_VULKAN=OFF -DPLANISH_WERROR=ON",
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",

@@ -303,6 +303,19 @@ def test_failures_are_exceptions_with_the_librarys_message(tmp_path, real):
     assert real.generate("1, 2, 3,", temperature=0, max_tokens=2) == " 4"
 
 
+def test_messages_and_warnings_hold_no_control_characters(tmp_path, tiny_model):
+    from safetensors.numpy import load_file, save_file
+
+    folder = shutil.copytree(tiny_model("llama"), tmp_path / "model")
+    weights = load_file(folder / "model.safetensors") | {"odd\x1b[2J": np.zeros(1, np.float32)}
+    save_file(weights, folder / "model.safetensors")
+    with pytest.warns(UserWarning, match=r"^[ -~]*odd[ -~]*$") as caught:
+        planish.load(folder)
+    assert caught[0].filename == __file__
+    with pytest.raises(planish.Error, match=r"^[ -~]*\[2J[ -~]*$"):
+        planish.Checkpoint(folder).load_tensor("absent\x1b[2J")
+
+
 def test_devices_are_listed_and_the_version_is_the_commands():
     from command import planish as command
 

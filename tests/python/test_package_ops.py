@@ -62,6 +62,8 @@ def test_values_take_operators():
     x, columns = g.input(X), MATRIX.T.contiguous()
     check(g, (2 * x * W + Y.numpy() + 1.5) @ columns, (2 * X * W + Y + 1.5) @ columns)
     check(g, Y.numpy() * x, Y * X)
+    check(g, g.input(X.bfloat16()) * np.float32(3), X.bfloat16() * 3)
+    check(g, 0.1 + g.input(X.bfloat16()), (0.1 + X.bfloat16().float()).bfloat16())
     check(g, MATRIX.numpy() @ g.constant(columns), MATRIX @ columns)
 
 
