@@ -50,7 +50,7 @@ if(PLANISH_LM AND PLANISH_HAS_GLIBC AND NOT PLANISH_SANITIZE MATCHES thread)
 endif()
 
 # bench/scaling.py runs this.
-if(PLANISH_LM AND PLANISH_HAS_GLIBC)
+if(PLANISH_LM AND PLANISH_HAS_GLIBC AND NOT PLANISH_SANITIZE)
   add_executable(scaling_jobs bench/scaling_jobs.c bench/scaling_graphs.c)
   set_target_properties(scaling_jobs PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
   target_link_libraries(scaling_jobs PRIVATE planish-lm)
