@@ -112,8 +112,9 @@ static void play_and_check(scenario *chosen, char *const *paths, long nth, bool 
     report("a leak", leak);
 }
 
-/* The first run lets the system's libraries make what they keep for good. */
+/* The first run lets the libraries make what they keep for good, as the message does. */
 static void sweep(scenario *chosen, char *const *paths) {
+    pln_fail(PLN_OK, "a stale message");
     uint64_t expected = play(chosen, paths, 0, false);
     long nth = 0;
     do {
