@@ -3,7 +3,7 @@
 PLANISH_TEST_SWEEP=all adds every family of models, which takes some minutes.
 """
 
-import ctypes
+import ctypes.util
 import json
 import os
 import re
@@ -30,7 +30,8 @@ TEXT = "the <s> Hello  ab <u>Ae\u0301's 12\n[SEP] € " * 3
 
 pytestmark = pytest.mark.skipif(not SWEEP.exists(), reason="replacing malloc needs glibc")
 OLD_WEBP = pytest.mark.xfail(
-    SWEEP.exists() and ctypes.CDLL(BUILD / "libplanish-lm.so").WebPGetDecoderVersion() < 0x010400,
+    SWEEP.exists()
+    and ctypes.CDLL(ctypes.util.find_library("webp")).WebPGetDecoderVersion() < 0x010400,
     reason="libwebp before 1.4 can crash if it cannot allocate a Huffman table",
 )
 
