@@ -153,6 +153,8 @@ static PyObject *borrow(PyObject *module, PyObject *capsule) {
         return PyErr_Format(PyExc_BufferError, "__dlpack__ gave %R, not an unused capsule",
                             capsule);
     void *managed = PyCapsule_GetPointer(capsule, is_versioned ? VERSIONED : LEGACY);
+    if (!managed)
+        return NULL;
     const versioned *current = is_versioned ? managed : NULL;
     if (current && current->major != 1)
         return PyErr_Format(PyExc_BufferError, "DLPack %u is not supported", current->major);

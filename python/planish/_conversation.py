@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from . import _messages
 from ._engine import Request
 from ._generator import Generator
 from ._handle import made_by
-from ._image import ImageLike
+from ._image import Images
 from ._messages import Message, Messages
 from ._options import ChatOptions, check_names
 from ._stream import Reply, Stream
@@ -51,7 +51,7 @@ class Conversation(Generator):
         return self
 
     def _begin(
-        self, message: Message | Messages, images: Iterable[ImageLike], options: ChatOptions
+        self, message: Message | Messages, images: Images, options: ChatOptions
     ) -> tuple[list[dict[str, Any]], Request]:
         self._use()
         new = _messages.with_images([message] if isinstance(message, Mapping) else message, images)
@@ -68,7 +68,7 @@ class Conversation(Generator):
         message: Message | Messages,
         /,
         *,
-        images: Iterable[ImageLike] = (),
+        images: Images = None,
         **options: Unpack[ChatOptions],
     ) -> Reply:
         """Adds the user's text, or a message, or several, and the reply to them.
@@ -86,7 +86,7 @@ class Conversation(Generator):
         message: Message | Messages,
         /,
         *,
-        images: Iterable[ImageLike] = (),
+        images: Images = None,
         **options: Unpack[ChatOptions],
     ) -> Stream:
         """The same, a piece at a time.

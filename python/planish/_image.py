@@ -15,6 +15,7 @@ from ._handle import Handle
 from ._hub import existing
 
 ImageLike = Any  # an Image, or what one is made from
+Images = Iterable[ImageLike] | None
 
 
 def _pixels_of(source: Any) -> NDArray[np.uint8]:
@@ -83,7 +84,9 @@ def as_image(source: ImageLike) -> Image:
     return source if isinstance(source, Image) else Image(source)
 
 
-def as_images(sources: Iterable[ImageLike]) -> list[Image]:
+def as_images(sources: Images) -> list[Image]:
+    if sources is None:
+        return []
     is_single = hasattr(sources, "shape") and len(sources.shape) < 4
     if is_single or isinstance(sources, str | bytes) or not isinstance(sources, Iterable):
         raise TypeError("images must be a list of images")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ._errors import ArgumentError
-from ._image import Image, ImageLike, as_image, as_images
+from ._image import Image, Images, as_image, as_images
 
 Message = Mapping[str, Any]
 Messages = str | Iterable[Message]
@@ -44,7 +44,7 @@ def _put_before_text(images: list[Image], messages: list[dict[str, Any]]) -> Non
     asked[-1]["content"] = [{"type": "image", "image": image} for image in images] + parts
 
 
-def with_images(messages: Messages, images: Iterable[ImageLike]) -> list[dict[str, Any]]:
+def with_images(messages: Messages, images: Images) -> list[dict[str, Any]]:
     """A copy in which each image is a part that holds an Image.
 
     `images` fill the parts that name no image, or else go before the user's last text.

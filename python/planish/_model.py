@@ -19,7 +19,7 @@ from ._ffi import choose, decode, positive
 from ._generator import Generator
 from ._handle import Handle, made_by
 from ._hub import Source, resolve
-from ._image import Image, ImageLike, as_images
+from ._image import Image, Images, as_images
 from ._job import Job, interruptibly
 from ._loading import Progress, load_interruptibly
 from ._messages import Message, Messages
@@ -119,9 +119,7 @@ class Model(Generator):
         """The ids that end a reply."""
         return self._end_tokens
 
-    def _request(
-        self, prompt: Prompt, images: Iterable[ImageLike], options: Mapping[str, Any]
-    ) -> Request:
+    def _request(self, prompt: Prompt, images: Images, options: Mapping[str, Any]) -> Request:
         _options.check_names(options, GenerateOptions)
         if isinstance(prompt, list) and prompt and isinstance(prompt[0], Mapping):
             raise TypeError("a prompt is text or token ids: Model.chat takes messages")
@@ -130,7 +128,7 @@ class Model(Generator):
         return Request(_arrays.token_array(tokens), as_images(images), settings)
 
     def _chat_request(
-        self, messages: Messages, images: Iterable[ImageLike], options: Mapping[str, Any]
+        self, messages: Messages, images: Images, options: Mapping[str, Any]
     ) -> Request:
         _options.check_names(options, ChatOptions)
         rest, whole = dict(options), _messages.with_images(messages, images)
@@ -150,7 +148,7 @@ class Model(Generator):
         prompt: Prompt,
         /,
         *,
-        images: Iterable[ImageLike] = (),
+        images: Images = None,
         **options: Unpack[GenerateOptions],
     ) -> Reply:
         """Continues a text, or token ids, with no chat template.
@@ -164,7 +162,7 @@ class Model(Generator):
         prompt: Prompt,
         /,
         *,
-        images: Iterable[ImageLike] = (),
+        images: Images = None,
         **options: Unpack[GenerateOptions],
     ) -> Stream:
         """`generate`, a piece at a time."""
@@ -188,7 +186,7 @@ class Model(Generator):
         messages: Messages,
         /,
         *,
-        images: Iterable[ImageLike] = (),
+        images: Images = None,
         **options: Unpack[ChatOptions],
     ) -> Reply:
         """Replies to the user's text, or to messages as transformers takes them.
@@ -204,7 +202,7 @@ class Model(Generator):
         messages: Messages,
         /,
         *,
-        images: Iterable[ImageLike] = (),
+        images: Images = None,
         **options: Unpack[ChatOptions],
     ) -> Stream:
         """`chat`, a piece at a time."""
@@ -226,7 +224,7 @@ class Model(Generator):
         return Conversation._start(self, first + _messages.with_images(messages, ()), options)
 
     def logits(
-        self, prompt: Prompt, /, *, images: Iterable[ImageLike] = (), last_only: bool = False
+        self, prompt: Prompt, /, *, images: Images = None, last_only: bool = False
     ) -> NDArray[np.float32]:
         """The logits after each token, as [tokens, vocab_size]. An image counts for all its tokens.
 
