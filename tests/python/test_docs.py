@@ -142,6 +142,8 @@ def test_a_sample_runs(sample, reader_of):
         pytest.skip(f"{sample} is not run: {marks['not run']}")
     if "needs" in marks:
         skip_unless("devices", "--device", marks["needs"])
+        if "torch" in sample.code and not pytest.importorskip("torch").cuda.is_available():
+            pytest.skip(f"{sample} needs a PyTorch with CUDA")
     real = [stand_ins.CHAT_MODEL, stand_ins.ENCODER] if sample.page == README else []
     for name in real + ALWAYS_REAL:
         if name in sample.code:
