@@ -72,10 +72,21 @@ static void *counted(void *block) {
 #ifdef UNDER_ADDRESS_SANITIZER
 #define REAL(name) __interceptor_##name
 
+/* The sweep counts leaks itself, and LeakSanitizer would count what dlopen keeps. */
+PLN_VISIBLE int __lsan_is_turned_off(void);
+int __lsan_is_turned_off(void) {
+    return 1;
+}
+
 /* The sanitizer's own would not come through malloc. */
+PLN_VISIBLE char *strndup(const char *text, size_t most) {
+    size_t length = strnlen(text, most);
+    char *copy = calloc(length + 1, 1);
+    return copy ? memcpy(copy, text, length) : NULL;
+}
+
 PLN_VISIBLE char *strdup(const char *text) {
-    char *copy = malloc(strlen(text) + 1);
-    return copy ? memcpy(copy, text, strlen(text) + 1) : NULL;
+    return strndup(text, strlen(text));
 }
 #else
 #define REAL(name) __libc_##name

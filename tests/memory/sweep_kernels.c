@@ -5,6 +5,12 @@
 
 enum { ROWS = 4, WIDTH = 64, WEIGHT_ROWS = 8192 }; /* a weight that threads pack, and mmap holds */
 
+#ifdef UNDER_ADDRESS_SANITIZER
+enum { THREADS = 1 }; /* the sanitizer stops if it cannot allocate as a thread starts */
+#else
+enum { THREADS = 2 };
+#endif
+
 typedef struct parts {
     pln_device *device;
     pln_tensor *x, *half, *weight, *y;
@@ -81,7 +87,7 @@ static void run_and_explain(pln_program *program, const pln_tensor *y) {
 void sweep_kernels(char *const *paths) {
     sweep_begin();
     parts p = {0};
-    CALL(pln_device_open(paths[0], &(pln_device_options){.threads = 2}, &p.device));
+    CALL(pln_device_open(paths[0], &(pln_device_options){.threads = THREADS}, &p.device));
     make_parts(&p);
     pln_graph *g = NULL;
     pln_value result;
