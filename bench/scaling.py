@@ -85,7 +85,8 @@ def sharded_experts(folder: Path, layers: int) -> Path:
         for expert in range(model["experts"]):
             name = tensor.hf.replace("switch_mlp", f"experts.{expert}")
             shapes[f"{name}.weight"] = tensor.shape[1:]
-    names, index = list(shapes), {}
+    names = list(shapes)
+    index: dict[str, str] = {}
     for shard in range(layers):
         file = f"model-{shard + 1:05}-of-{layers:05}.safetensors"
         write_shard(folder / file, {name: shapes[name] for name in names[shard::layers]})
