@@ -26,6 +26,7 @@ static struct {
 static int faults;
 static long errors;
 
+/* NOLINTBEGIN(bugprone-signal-handler): after a crash nothing is left to spoil */
 static void report(const char *call, const char *problem) {
     fprintf(stderr, "request %ld%s refused: %s: %s\n", run.nth, run.lasts ? " on" : "", call,
             problem);
@@ -36,9 +37,10 @@ static void report(const char *call, const char *problem) {
 
 static void report_crash(int number) {
     (void)number;
-    report("the process", "crashed"); /* NOLINT(bugprone-signal-handler): it is lost anyway */
+    report("the process", "crashed");
     _Exit(1);
 }
+/* NOLINTEND(bugprone-signal-handler) */
 
 void sweep_begin(void) {
     refusal_start(run.nth, run.lasts);
