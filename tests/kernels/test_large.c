@@ -7,6 +7,9 @@
 enum { COLUMNS = 4096, PERIOD = 7, ROWS = PERIOD * 74900, DEPTH = 64 };
 _Static_assert((int64_t)(ROWS - PERIOD) * COLUMNS > INT64_C(1) << 31, "the last rows lie beyond");
 
+/* Few Vulkan drivers allocate 4 GiB at once, so there the offsets pass only 2^31 bytes. */
+enum { VULKAN_ROWS = PERIOD * 56000 };
+
 typedef struct large_op {
     const char *name;
     pln_value (*build)(pln_graph *g, pln_value x); /* row by row */
@@ -97,7 +100,7 @@ static void read_floats(const pln_tensor *tensor, size_t offset, size_t bytes, f
 static bool passes(const large_op *op) {
     static float want[PERIOD * COLUMNS], got[PERIOD * COLUMNS];
     pln_tensor *small = evaluate(reference_device(), op, PERIOD);
-    pln_tensor *large = evaluate(tested_device(), op, ROWS);
+    pln_tensor *large = evaluate(tested_device(), op, is_device("vulkan") ? VULKAN_ROWS : ROWS);
     size_t bytes = pln_tensor_bytes(small), wrong = 0;
     read_floats(small, 0, bytes, want);
     for (size_t end = 0; end < 2; end++) {
