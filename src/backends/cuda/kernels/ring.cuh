@@ -70,11 +70,11 @@ DEVICE void start_streaming_copy(void *target, uint64_t source, int bytes, uint6
 struct Barriers {
     uint64_t filled[PLN_LINEAR_MAX_STAGES], emptied[PLN_LINEAR_MAX_STAGES];
 
-    /* By the whole block. A stage is filled on one arrival, and emptied when every lane that reads
-     * it has arrived: racecheck does not let one lane answer for its warp's reads. */
+    /* By the whole block. Every lane that fills or reads a stage arrives for itself, because
+     * racecheck does not let one answer for its warp. */
     DEVICE void init(int reading_warps) {
         if (threadIdx.x < PLN_LINEAR_MAX_STAGES) {
-            init_barrier(filled + threadIdx.x, 1);
+            init_barrier(filled + threadIdx.x, WARP);
             init_barrier(emptied + threadIdx.x, WARP * reading_warps);
             fence_copy_engine();
         }
@@ -153,8 +153,6 @@ struct Ring {
         asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(filled()))
                      : "memory");
 #endif
-        __syncwarp();
-        if (lane_index() == 0)
-            arrive(filled());
+        arrive(filled());
     }
 };
