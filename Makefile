@@ -1,14 +1,15 @@
-# make         builds the libraries and build/planish
-# make install   installs under PREFIX (/usr/local), staged in DESTDIR; make uninstall undoes it
-# make demo    installs what is missing, builds, and asks a small model a question
-# make test    installs what is missing and runs the tests (test-c and test-python are its halves)
-# make test-vulkan   tests the Vulkan back end on a software driver (see docs/vulkan.md)
-# make lint    checks format, static analysis and types
+# make              builds the libraries and build/planish
+# make install      installs them under PREFIX, staged in DESTDIR; make uninstall removes them
+# make demo         installs what is missing, builds, and asks a small model a question
+# make test         installs what is missing and runs the tests (test-c and test-python are halves)
+# make test-vulkan  tests the Vulkan back end on a software driver (see docs/vulkan.md)
+# make lint         checks format, static analysis and types
 #
 # PYTHON_ENV names a Python environment that already has tests/requirements.txt and PyTorch.
 
 BUILD ?= build
 CMAKE_FLAGS ?=
+NVCC_FLAGS ?=
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 PYTHON_ENV ?= .venv
 PREFIX ?= /usr/local
@@ -16,10 +17,12 @@ PREFIX ?= /usr/local
 python = $(PYTHON_ENV)/bin/python
 sources = $(shell find $(wildcard include src cli tests examples bench python) \
 	-name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
+shell_scripts = .ci/run $(wildcard scripts/*) cli/completion/planish.bash
 typed_python = $(shell find $(wildcard bench examples python scripts) -name '*.py')
 
 define build
-	CMAKE_GENERATOR=Ninja cmake -S . -B $(BUILD) $(1) $(CMAKE_FLAGS)
+	CMAKE_GENERATOR=Ninja cmake -S . -B $(BUILD) -DPLANISH_NVCC_FLAGS="$(NVCC_FLAGS)" \
+		$(1) $(CMAKE_FLAGS)
 	cmake --build $(BUILD) --parallel $(JOBS)
 endef
 
@@ -42,6 +45,10 @@ setup:
 
 demo: setup all
 	$(BUILD)/planish run HuggingFaceTB/SmolLM2-135M-Instruct "Why does bread rise?"
+
+# Some tests build Planish again as a user would, and find the objects in ccache.
+test-%: export CMAKE_C_COMPILER_LAUNCHER ?= ccache
+test-%: export CCACHE_BASEDIR ?= $(CURDIR)
 
 test: test-c test-python
 
@@ -66,6 +73,7 @@ python-env:
 lint: test-build python-env
 	@scripts/system-packages lint
 	@clang-format --dry-run --Werror $(sources)
+	shellcheck $(shell_scripts)
 	$(python) -m ruff check .
 	$(python) -m ruff format --check .
 	$(if $(typed_python),$(python) -m mypy $(typed_python))

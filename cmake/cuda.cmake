@@ -1,5 +1,6 @@
 # The CUDA back end. Each file of kernels is compiled for Hopper and for the other cards, and
 # embedded; the driver is opened at run time, so nothing of CUDA's is linked.
+set(PLANISH_NVCC_FLAGS "" CACHE STRING "More flags for nvcc")
 if(NOT PLANISH_CUDA)
   return()
 endif()
@@ -19,7 +20,9 @@ set(PLANISH_CUDA_TARGETS hopper portable CACHE STRING "Which cards to build kern
 
 set(hopper_flags -gencode=arch=compute_90a,code=sm_90a)
 set(portable_flags -gencode=arch=compute_80,code=[sm_80,compute_80])
-set(nvcc_flags -std=c++17 -fmad=false -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src)
+separate_arguments(nvcc_flags UNIX_COMMAND "${PLANISH_NVCC_FLAGS}")
+list(APPEND nvcc_flags -std=c++17 -fmad=false -I${PROJECT_SOURCE_DIR}/include
+     -I${PROJECT_SOURCE_DIR}/src)
 if(PLANISH_WERROR)
   list(APPEND nvcc_flags -Werror all-warnings)
 endif()

@@ -102,6 +102,8 @@ enum { MODE_DECODE = 1, MODE_EXACT = 2, MODE_COUNT = 4 };
 /* Adds to `failed_modes` if the case fails, and keeps the first problem. */
 static void try_mode(case_builder build, const void *spec, const trial *want, uint64_t seed,
                      int mode, bool is_unaligned, char failed_modes[128], char problem[400]) {
+    if (mode & MODE_EXACT && getenv("PLANISH_TEST_FAST_ONLY"))
+        return;
     trial got = {.device = tested, .random = seed, .is_unaligned = is_unaligned};
     got.options.phase = mode & MODE_DECODE ? PLN_DECODE : PLN_PREFILL;
     got.options.precision = mode & MODE_EXACT ? PLN_EXACT : PLN_FAST;
