@@ -18,6 +18,7 @@ set(CMAKE_UNITY_BUILD OFF)
 
 # Whatever flags came before, fused and unfused kernels must round alike.
 add_compile_options(-fno-fast-math -ffp-contract=off -fno-math-errno)
+add_link_options(-fno-fast-math)
 # Link-time code cannot be merged into the static libraries, and loses the embedded GPU kernels.
 add_compile_options(-fno-lto)
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes)

@@ -10,8 +10,7 @@ cmake_path(RELATIVE_PATH CMAKE_INSTALL_PREFIX BASE_DIRECTORY ${CMAKE_INSTALL_FUL
 set(prefix "\${prefix}")
 cmake_path(APPEND prefix ${CMAKE_INSTALL_LIBDIR} OUTPUT_VARIABLE libdir)
 cmake_path(APPEND prefix ${CMAKE_INSTALL_INCLUDEDIR} OUTPUT_VARIABLE includedir)
-list(TRANSFORM system_libraries PREPEND -l OUTPUT_VARIABLE system_flags)
-list(JOIN system_flags " " system_flags)
+list(JOIN system_libraries " " system_flags)
 
 # Each target is exported alone, so that a project needs only what its own targets depend on.
 function(planish_install_library name)

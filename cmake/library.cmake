@@ -29,7 +29,7 @@ endfunction()
 # An archive ignores visibility, so the objects are linked into one whose hidden names are made
 # local. Apple's linker does the second step itself.
 function(planish_static_library name)
-  set(merged ${PROJECT_BINARY_DIR}/${name}$<$<BOOL:${CMAKE_CONFIGURATION_TYPES}>:-$<CONFIG>>.o)
+  set(merged ${PROJECT_BINARY_DIR}/${name}$<CONFIG>.o)
   set(hide "")
   if(NOT APPLE)
     # The final link would drop a group that the program has too, and its local names with it.

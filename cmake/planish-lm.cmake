@@ -12,7 +12,8 @@ endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/support/*.c src/formats/*.c src/text/*.c
      src/image/*.c src/models/*.c src/engine/*.c)
-planish_library(planish-lm AS lm SOURCES ${sources} NEEDS PkgConfig::PLANISH_LM_NEEDS m pthread)
+planish_library(planish-lm AS lm SOURCES ${sources}
+                NEEDS PkgConfig::PLANISH_LM_NEEDS ${system_libraries})
 foreach(suffix "" _static _internal)
   target_link_libraries(planish-lm${suffix} PUBLIC planish${suffix})
 endforeach()

@@ -129,11 +129,11 @@ def test_pkg_config_gives_the_lower_library_alone(prefix, project):
     assert run(compile_with_pkg_config(prefix, project, line, only_ours=True)) == FIRST_GRAPH
 
 
-def configure(project, body, *options):
+def configure(project, body, *options, generator="Unix Makefiles"):
     (project / "CMakeLists.txt").write_text(
         f"cmake_minimum_required(VERSION 3.21)\nproject(mine C)\n{body}\n"
     )
-    return attempt("cmake", "-S", project, "-B", project / "out", "-G", "Unix Makefiles", *options)
+    return attempt("cmake", "-S", project, "-B", project / "out", "-G", generator, *options)
 
 
 def build(project, body, *options):
@@ -219,8 +219,17 @@ def test_fetch_content_from_a_git_url(project, answers):
 def test_add_subdirectory_builds_the_lower_library_alone(project):
     copy_sources(project / "planish")
     body = f"add_subdirectory(planish {project}/planish/build)\n"
-    body += programs("first_graph.c", "planish")
+    body += programs("first_graph.c", "planish") + "add_custom_target(m)\n"  # libm's name
     refusal = configure(project, body, NO_PKG_CONFIG, *same_options())
     assert refusal.returncode and "PLANISH_LM=OFF" in refusal.stderr
     out = build(project, body, "-DPLANISH_LM=OFF")
     assert run(out / "shared") == run(out / "static") == FIRST_GRAPH
+
+
+def test_a_project_with_several_configurations_can_include_it(project):
+    need("ninja")
+    body = f"add_subdirectory({ROOT} planish)\n" + programs("chat.c", "lm")
+    configured = configure(project, body, *same_options(), generator="Ninja Multi-Config")
+    assert configured.returncode == 0, configured.stderr
+    plan = run("ninja", "-C", project / "out", "-f", "build-Debug.ninja", "-t", "commands")
+    assert "Debug/libplanish-lm.a" in plan and "Release" not in plan
