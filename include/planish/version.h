@@ -3,8 +3,8 @@
 #ifndef PLANISH_VERSION_H
 #define PLANISH_VERSION_H
 
-#define PLN_VERSION_MAJOR 0
-#define PLN_VERSION_MINOR 1
+#define PLN_VERSION_MAJOR 1
+#define PLN_VERSION_MINOR 0
 #define PLN_VERSION_PATCH 0
 
 /* One number that grows with each release: 1.2.3 is 1002003. */
