@@ -258,9 +258,23 @@ static void the_estimate_is_near_the_peak(void **state) {
 #define ON_FULL_DEVICE(test)                                                                       \
     cmocka_unit_test_setup_teardown(test, limit_the_host, release_everything)
 
+/* A software driver's memory is the whole host's, and filling that could end other processes. */
+static bool is_software(const char *name) {
+    pln_device *device;
+    pln_device_info info = {0};
+    if (pln_device_open(name, NULL, &device) == PLN_OK)
+        pln_device_describe(device, &info);
+    pln_device_free(device);
+    return strstr(info.description, "in software") != NULL;
+}
+
 int main(void) {
     const char *name = getenv("PLANISH_TEST_DEVICE");
     bool is_gpu = name && (strncmp(name, "cuda", 4) == 0 || strncmp(name, "vulkan", 6) == 0);
+    if (is_gpu && is_software(name)) {
+        puts("test_full_device skipped: a software driver has no memory of its own to fill");
+        return SKIPPED;
+    }
     if (!is_gpu)
         puts("test_full_device on a GPU skipped: PLANISH_TEST_DEVICE is neither cuda nor vulkan");
     if (!is_gpu && (TINY_SANITIZED || access("/proc/self/statm", R_OK) != 0)) {
