@@ -28,13 +28,24 @@ static char *add_message(const char *role) {
     return texts[message_count++];
 }
 
+/* Prints whole characters but for the controls, with which a model could drive the terminal. */
+static bool show(const char *text) {
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        if (c[0] == 0xc2 && c[1] < 0xa0)
+            c++;
+        else if ((*c >= ' ' && *c != 0x7f) || *c == '\n' || *c == '\t')
+            (void)putchar(*c);
+    }
+    return fflush(stdout) == 0 && !ferror(stdout);
+}
+
 /* Shows a piece, and keeps it for the next turn's prompt. */
 static bool take_piece(void *reply, const pln_piece *piece) {
     size_t length = strlen(reply);
     if (piece->length >= MAX_TEXT_BYTES - length)
         return false;
     memcpy((char *)reply + length, piece->text, piece->length + 1);
-    return fputs(piece->text, stdout) >= 0 && fflush(stdout) == 0;
+    return show(piece->text);
 }
 
 /* The whole conversation is encoded each turn, but the sequence runs only what is new to it. */
@@ -56,8 +67,8 @@ static pln_status answer(const pln_chat_template *chat, pln_sequence *sequence, 
         status = pln_generate(sequence, &reply, NULL);
     (void)signal(SIGINT, SIG_DFL);
     pln_free(ids);
-    (void)putchar('\n');
-    (void)fflush(stdout);
+    if (!show("\n"))
+        return pln_fail(PLN_ERROR_IO, "cannot write the reply");
     return status == PLN_ERROR_CANCELLED ? PLN_OK : status;
 }
 

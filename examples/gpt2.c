@@ -248,6 +248,18 @@ static void save_logits(const pass *p, FILE *file) {
     free(logits);
 }
 
+/* Prints whole characters but for the controls, with which a model could drive the terminal. */
+static void show(const char *text) {
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        if (c[0] == 0xc2 && c[1] < 0xa0)
+            c++;
+        else if ((*c >= ' ' && *c != 0x7f) || *c == '\n' || *c == '\t')
+            (void)putchar(*c);
+    }
+    if (fflush(stdout) != 0 || ferror(stdout))
+        check(pln_fail(PLN_ERROR_IO, "cannot write the text"));
+}
+
 static void generate(const gpt2 *m, const pass *prefill, const pass *decode, const char *prompt,
                      long most, FILE *logits) {
     pln_tokenizer *tokenizer;
@@ -266,15 +278,15 @@ static void generate(const gpt2 *m, const pass *prefill, const pass *decode, con
     save_logits(prefill, logits);
     for (int position = (int)count; token != end; position++) {
         check(pln_decoder_push(decoder, token, &text, NULL));
-        (void)fputs(text, stdout);
-        (void)fflush(stdout);
+        show(text);
         if (--most == 0 || position == m->positions)
             break;
         token = run(decode, &token, 1, position);
         save_logits(decode, logits);
     }
     check(pln_decoder_finish(decoder, &text, NULL));
-    (void)puts(text);
+    show(text);
+    show("\n");
     pln_free(ids);
     pln_decoder_free(decoder);
     pln_tokenizer_free(tokenizer);

@@ -1,6 +1,9 @@
 """The examples that need a model: GPT-2 against transformers, and the chat."""
 
+import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -9,6 +12,7 @@ import gpt2_models
 import numpy as np
 import pytest
 from command import BUILD, mean_kl, planish, worst_row_error
+from parrot_model import REFRAIN, spelled, write_json
 
 REAL_GPT2 = "openai-community/gpt2"
 REAL_PROMPT = (
@@ -16,6 +20,7 @@ REAL_PROMPT = (
     "water from the upper canal flows in until the two levels match. No pump is needed, because"
 )
 TOLERANCE, FAST_KL = 2e-4, 5e-3
+CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +64,7 @@ def test_exact_gpt2_matches_transformers(model, device, request, tmp_path):
         )
         assert len(expected) == gpt2_models.STEPS
         assert worst_row_error(logits.reshape(expected.shape), expected) <= TOLERANCE
-        assert text == expected_text
+        assert text == CONTROLS.sub("", expected_text)
 
 
 @pytest.mark.parametrize("model", ["random_gpt2", "real_gpt2"])
@@ -85,6 +90,28 @@ def test_gpt2_says_what_is_wrong(random_gpt2, tiny_model):
             [BUILD / "examples/gpt2", *arguments], capture_output=True, text=True
         )
         assert (result.returncode, result.stdout) == (status, "") and message in result.stderr
+
+
+def test_control_characters_are_left_out(random_gpt2, parrot, tmp_path):
+    assert subprocess.check_output([BUILD / "examples/chat", parrot, "A"]).decode() == (
+        "é[2J" * 256 + "\n"
+    )
+    # With this tokenizer, whichever token GPT-2 chooses ends in the parrot's refrain.
+    model = shutil.copytree(random_gpt2[0], tmp_path / "model")
+    tokenizer = json.loads((model / "tokenizer.json").read_text())
+    words = {"A": 0} | {f"{REFRAIN}{id}": id for id in range(1, 256)}
+    tokenizer["model"]["vocab"] = {spelled(word): id for word, id in words.items()}
+    write_json(model / "tokenizer.json", tokenizer)
+    text = run_gpt2(model, "A", tmp_path)[0]
+    assert "é[2J" in text and not CONTROLS.search(text)
+
+
+def test_a_full_disk_is_an_error(random_gpt2, parrot):
+    for example, model in [("chat", parrot), ("gpt2", random_gpt2[0])]:
+        with open("/dev/full", "w") as full:
+            command = [BUILD / "examples" / example, model, "A"]
+            result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+        assert result.returncode == 1 and "cannot write" in result.stderr
 
 
 def test_the_chat_holds_the_conversation_that_the_command_does(real_model):
