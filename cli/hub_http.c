@@ -8,6 +8,7 @@
 #include <string.h>
 #include <strings.h>
 #include <time.h>
+#include <unistd.h>
 
 enum {
     MAX_REDIRECTS = 10,
@@ -63,8 +64,29 @@ static pln_status read_token(hub_client *client) {
     return client->authorization ? PLN_OK : pln_fail(PLN_ERROR_MEMORY, "out of host memory");
 }
 
+/* The libcurl in a wheel looks where the system that built it keeps its certificates. */
+static void find_system_certificates(CURL *curl) {
+    static const char *const usual[] = {"/etc/ssl/certs/ca-certificates.crt",
+                                        "/etc/pki/tls/certs/ca-bundle.crt",
+                                        "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
+    char *built_in = NULL;
+#if LIBCURL_VERSION_NUM >= 0x075400 /* an older one cannot say */
+    if (curl_easy_getinfo(curl, CURLINFO_CAINFO, &built_in) != CURLE_OK || !built_in)
+        return;
+#endif
+    if (built_in && access(built_in, R_OK) == 0)
+        return;
+    for (size_t i = 0; i < sizeof usual / sizeof *usual; i++) {
+        if (access(usual[i], R_OK) == 0) {
+            curl_easy_setopt(curl, CURLOPT_CAINFO, usual[i]);
+            return;
+        }
+    }
+}
+
 /* libcurl itself reads none of these variables. */
 static void trust_certificates(CURL *curl) {
+    find_system_certificates(curl);
     static const char *const bundles[] = {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"};
     for (size_t i = 0; i < sizeof bundles / sizeof *bundles; i++)
         if (hub_setting(bundles[i]))

@@ -4,7 +4,9 @@ import fcntl
 import json
 import os
 import random
+import shutil
 import signal
+import ssl
 import subprocess
 import threading
 from pathlib import Path
@@ -26,6 +28,24 @@ NEEDED = {
     WEIGHTS: TENSOR,
 }
 EXTRA = ["README.md", "pytorch_model.bin", "consolidated.safetensors", "onnx/model.safetensors"]
+
+# Preloaded, this shows the command a system that keeps its certificates where Fedora does.
+OTHER_SYSTEM = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+static const char *moved(const char *path) {
+    if (strcmp(path, "/etc/pki/tls/certs/ca-bundle.crt") == 0)
+        return getenv("BUNDLE");
+    return strncmp(path, "/etc/ssl/", 9) == 0 ? "" : path;
+}
+#define REDIRECT(Result, name, Mode) Result name(const char *path, Mode mode) { \\
+    return ((Result (*)(const char *, Mode))dlsym(RTLD_NEXT, #name))(moved(path), mode); }
+REDIRECT(int, access, int)
+REDIRECT(void *, fopen, const char *)
+REDIRECT(void *, fopen64, const char *)
+"""
 
 
 class User:
@@ -410,3 +430,24 @@ def test_clear_failures(hub, user):
     hub.requests.clear()
     assert "HF_HUB_OFFLINE" in user.fails(HF_HUB_OFFLINE="true")
     assert not hub.requests
+
+
+def test_a_hub_is_trusted_through_a_named_bundle_or_another_systems(tmp_path):
+    bundle, key, shim = tmp_path / "bundle.pem", tmp_path / "key.pem", tmp_path / "shim.so"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=hub"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", bundle]
+    subprocess.run(["openssl", *request.split(), *names], check=True, capture_output=True)
+    compiler = ["cc", "-shared", "-fPIC", "-o", shim, "-xc", "-", "-ldl"]
+    subprocess.run(compiler, input=OTHER_SYSTEM, text=True, check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(bundle, key)
+    hub = MockHub(NEEDED)
+    hub.socket = context.wrap_socket(hub.socket, server_side=True)
+    hub.url = hub.url.replace("http:", "https:")
+    with hub:
+        user = User(hub, tmp_path)
+        assert "certificate" in user.fails()
+        for settings in [dict(SSL_CERT_FILE=bundle), dict(LD_PRELOAD=shim, BUNDLE=bundle)]:
+            user.succeeds(**settings)
+            assert user.has_weights()
+            shutil.rmtree(user.home)
