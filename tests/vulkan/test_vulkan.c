@@ -311,7 +311,7 @@ static void long_programs_are_cut(void **state) {
     seen.submissions = 0;
     seen.failing_call = seen.calls + 5; /* the poison takes two calls */
     seen.failure = VK_ERROR_OUT_OF_DEVICE_MEMORY;
-    assert_error(pln_submit(program, NULL), PLN_ERROR_MEMORY, "submitting");
+    assert_error(pln_submit(program, NULL), PLN_ERROR_DEVICE, "memory while submitting");
     assert_int_equal(seen.submissions, 3);
     const pln_vk *vk = device->state;
     uint64_t finished = 0;
@@ -452,8 +452,9 @@ static void every_failure_of_the_driver_is_an_error_value(void **state) {
                        : call % 3 == 1 ? VK_ERROR_OUT_OF_DEVICE_MEMORY
                                        : VK_ERROR_OUT_OF_HOST_MEMORY;
         pln_status status = use_a_device();
+        bool has_failed = is_lost || strstr(pln_last_error(), "queued work was lost");
         if (status != PLN_OK)
-            assert_error(status, is_lost ? PLN_ERROR_DEVICE : PLN_ERROR_MEMORY,
+            assert_error(status, has_failed ? PLN_ERROR_DEVICE : PLN_ERROR_MEMORY,
                          is_lost ? "lost" : "memory");
         errors += status != PLN_OK;
     }

@@ -147,6 +147,28 @@ static void only_cached_memory_is_mapped(void **state) {
     }
 }
 
+static VkResult refuse_submission(VkQueue queue, uint32_t count, const VkSubmitInfo *infos,
+                                  VkFence fence) {
+    (void)queue, (void)count, (void)infos, (void)fence;
+    return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+}
+
+static void a_queue_that_ran_out_of_memory_is_a_failed_device(void **state) {
+    (void)state;
+    pln_device *device = open_as(intel);
+    pln_memory memory;
+    assert_int_equal(pln_vk_allocate(device, 4, &memory), PLN_OK);
+    assert_int_equal(pln_vk_fill(device, &memory, 0, 1, 4), PLN_OK);
+    pln_vk_api.vkQueueSubmit = refuse_submission;
+    pln_status status = pln_device_wait(device);
+    pln_vk_api.vkQueueSubmit = real.vkQueueSubmit;
+    assert_int_equal(status, PLN_ERROR_DEVICE);
+    assert_int_equal(pln_vk_read(device, &memory, 0, (char[4]){0}, 4), PLN_ERROR_DEVICE);
+    assert_non_null(strstr(pln_last_error(), "out of device memory"));
+    pln_vk_release(device, &memory);
+    pln_device_free(device);
+}
+
 int main(void) {
     if (setenv("PLANISH_VULKAN_CACHE", "", 1) != 0 || pln_vk_count() == 0) {
         (void)fputs("There is no Vulkan device.\n", stderr);
@@ -162,6 +184,7 @@ int main(void) {
         cmocka_unit_test(an_old_moltenvk_is_refused),
         cmocka_unit_test(buffers_may_be_smaller_than_allocations),
         cmocka_unit_test(only_cached_memory_is_mapped),
+        cmocka_unit_test(a_queue_that_ran_out_of_memory_is_a_failed_device),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -201,7 +201,12 @@ static pln_vk *enter(pln_vk *vk) {
 static pln_status leave(pln_vk *vk, const char *doing) {
     VkResult failure = vk->queue.failure;
     pthread_mutex_unlock(&vk->queue.lock);
-    return pln_vk_check(failure, doing);
+    pln_status status = pln_vk_check(failure, doing);
+    /* PLN_ERROR_MEMORY would promise that the call can succeed once there is room. */
+    if (status == PLN_ERROR_MEMORY)
+        return pln_fail(PLN_ERROR_DEVICE, "%s, and queued work was lost: open the device again",
+                        pln_last_error());
+    return status;
 }
 
 pln_status pln_vk_write(pln_device *device, const pln_memory *memory, size_t offset,
