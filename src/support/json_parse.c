@@ -186,6 +186,8 @@ static pln_status read_key(parser *p, char **key) {
     if (!take_mark(p, "\""))
         return refuse(p, "expected a key in double quotes");
     PLN_TRY(read_string(p));
+    if (strlen(p->scratch.data) < p->scratch.size) /* cut short, it could pass for another */
+        return refuse(p, "a key holds a zero character");
     if (!take_mark(p, ":"))
         return refuse(p, "expected a colon");
     *key = strdup(p->scratch.data);

@@ -78,6 +78,11 @@ def test_what_python_refuses(text):
         read_back(text)
 
 
+def test_a_key_is_not_cut_short_at_a_zero():
+    with pytest.raises(ChatError, match="a key holds a zero character"):
+        read_back(r'{"a": 1, "a\u0000b": 2}')
+
+
 @pytest.mark.parametrize("integer", [2**63, -(2**63) - 1, 10**30])
 def test_an_integer_too_large_is_not_changed_quietly(integer):
     with pytest.raises(ChatError, match="does not fit 64 bits"):
