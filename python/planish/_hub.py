@@ -11,6 +11,7 @@ from pathlib import Path
 from _planish_command import COMMAND
 
 from ._errors import ArgumentError, FileError, MissingFileError
+from ._ffi import message
 
 Source = str | os.PathLike[str]
 
@@ -26,7 +27,7 @@ def existing(path: Source) -> bytes:
     if encoded.startswith(b"~") and not os.path.lexists(encoded):
         encoded = os.path.expanduser(encoded)
     if not os.path.lexists(encoded):
-        raise MissingFileError(f"{os.fsdecode(path)}: No such file or directory")
+        raise MissingFileError(f"{message(os.fsencode(path))}: No such file or directory")
     return encoded
 
 

@@ -314,6 +314,8 @@ def test_messages_and_warnings_hold_no_control_characters(tmp_path, tiny_model):
     assert caught[0].filename == __file__
     with pytest.raises(planish.Error, match=r"^[ -~]*\[2J[ -~]*$"):
         planish.Checkpoint(folder).load_tensor("absent\x1b[2J")
+    with pytest.raises(FileNotFoundError, match=r"^[ -~]*\[2J[ -~]*$"):
+        planish.load("absent\x1b[2J")
 
 
 def test_devices_are_listed_and_the_version_is_the_commands():
