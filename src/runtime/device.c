@@ -12,8 +12,8 @@ enum { MAX_THREADS = 1024, MAX_INDEX = 9999 };
 
 typedef struct device_kind {
     const char *name;
-    pln_device_kind id;
     const pln_backend *backend; /* NULL if this build lacks it */
+    pln_device_kind id;
     bool is_numbered;
     bool is_listed;
 } device_kind;
@@ -21,17 +21,17 @@ typedef struct device_kind {
 /* Fastest first. */
 static const device_kind kinds[] = {
 #ifdef PLN_WITH_CUDA
-    {"cuda", PLN_DEVICE_CUDA, &pln_cuda_backend, true, true},
+    {"cuda", &pln_cuda_backend, PLN_DEVICE_CUDA, true, true},
 #else
-    {"cuda", PLN_DEVICE_CUDA, NULL, true, false},
+    {"cuda", NULL, PLN_DEVICE_CUDA, true, false},
 #endif
 #ifdef PLN_WITH_VULKAN
-    {"vulkan", PLN_DEVICE_VULKAN, &pln_vulkan_backend, true, true},
+    {"vulkan", &pln_vulkan_backend, PLN_DEVICE_VULKAN, true, true},
 #else
-    {"vulkan", PLN_DEVICE_VULKAN, NULL, true, false},
+    {"vulkan", NULL, PLN_DEVICE_VULKAN, true, false},
 #endif
-    {"cpu", PLN_DEVICE_CPU, &pln_cpu_backend, false, true},
-    {"reference", PLN_DEVICE_REFERENCE, &pln_reference_backend, false, false},
+    {"cpu", &pln_cpu_backend, PLN_DEVICE_CPU, false, true},
+    {"reference", &pln_reference_backend, PLN_DEVICE_REFERENCE, false, false},
 };
 
 enum { KIND_COUNT = sizeof kinds / sizeof *kinds };
