@@ -22,6 +22,9 @@ function(planish_shared_library name)
   if(NOT APPLE)
     set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
     target_link_options(${name} PRIVATE LINKER:--version-script=${exports})
+    # dlclose leaves it loaded. Each load takes thread keys and opens drivers for good, so a host
+    # that loaded it again and again would run out.
+    target_link_options(${name} PRIVATE LINKER:-z,nodelete)
     set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports})
   endif()
 endfunction()

@@ -40,6 +40,18 @@ def test_exports_are_those_listed_and_imports_are_allowed():
     assert result.returncode == 0, result.stderr
 
 
+def test_loading_again_and_again_uses_up_no_thread_keys():
+    code = """import _ctypes, ctypes, sys
+for _ in range(600):
+    library = ctypes.CDLL(sys.argv[1])
+    library.pln_fail(1, b"kept")
+    library.pln_last_error.restype = ctypes.c_char_p
+    assert library.pln_last_error() == b"kept"
+    _ctypes.dlclose(library._handle)
+"""
+    subprocess.run([sys.executable, "-c", code, BUILD / "libplanish.so"], check=True)
+
+
 def test_the_lists_hold_what_the_headers_declare():
     headers = "".join(path.read_text() for path in (ROOT / "include/planish").glob("*.h"))
     declared = re.findall(r"^PLN_API [^(;]*?(\w+)\(", headers, re.MULTILINE)
