@@ -4,6 +4,13 @@
 
 #include "backends/cpu/inner/vector.h"
 
+/* Hides the sum from the compiler, which would otherwise keep every line's address on the stack. */
+PLN_INLINE char *next_line(const char *line, int64_t stride) {
+    uintptr_t address = (uintptr_t)line + (uintptr_t)stride;
+    __asm__("" : "+r"(address));
+    return (char *)address;
+}
+
 /* The stride counts bytes. */
 PLN_INLINE void store_transposed(words lines[LANES], char *target, int64_t stride) {
     words next[LANES];
@@ -17,25 +24,22 @@ PLN_INLINE void store_transposed(words lines[LANES], char *target, int64_t strid
             lines[i] = next[i];
     }
     PLN_UNROLL
-    for (int i = 0; i < LANES; i++)
-        store(target + i * stride, (floats)lines[i]);
-}
-
-PLN_INLINE words load_line(const char *line, intptr_t ahead) {
-    pln_prefetch(line, ahead, false);
-    return load_words(line);
+    for (int i = 0; i < LANES; i++, target = next_line(target, stride))
+        store(target, (floats)lines[i]);
 }
 
 /* A square one vector wide. Halves of two rows pair up, as words for the even columns and the odd.
  */
-PLN_INLINE void transpose_square(const char *source, int64_t stride, intptr_t ahead, char *target,
+PLN_INLINE void transpose_square(const char *source, int64_t stride, char *target,
                                  int64_t target_stride, bool has_halves) {
     words lines[LANES], odd[LANES];
     PLN_UNROLL
     for (int i = 0; i < LANES; i++) {
-        lines[i] = load_line(source + (i << has_halves) * stride, ahead);
+        lines[i] = load_words(source);
+        source = next_line(source, stride);
         if (has_halves) {
-            words lower = load_line(source + (2 * i + 1) * stride, ahead);
+            words lower = load_words(source);
+            source = next_line(source, stride);
             odd[i] = lines[i] >> 16 | (lower & 0xffff0000);
             lines[i] = (lines[i] & 0xffff) | lower << 16;
         }
@@ -45,21 +49,39 @@ PLN_INLINE void transpose_square(const char *source, int64_t stride, intptr_t ah
         store_transposed(odd, target + target_stride, 2 * target_stride);
 }
 
+/* A walk over the next band of rows, one row after another, as memory gives them soonest. */
+typedef struct lookahead {
+    const char *start;
+    intptr_t row, at;
+    int64_t row_bytes, stride;
+} lookahead;
+
+PLN_INLINE void prefetch_more(lookahead *next, int64_t bytes) {
+    for (; bytes > 0; bytes -= 64) {
+        pln_prefetch(next->start, next->row + next->at, false);
+        next->at += 64;
+        if (next->at >= next->row_bytes)
+            next->at = 0, next->row += next->stride;
+    }
+}
+
 static void transpose(const pln_rows_in *restrict source, int64_t rows, int64_t columns,
                       char *target, int64_t stride) {
     int64_t size = pln_element_bytes(source->dtype), side = LANES * 4 / size;
     for (int64_t row = 0; row < rows; row += side) {
         /* Each band of rows prefetches the next, and the last what a later call will start with. */
         bool goes_down = row + side < rows || columns == source->stride;
-        intptr_t ahead =
-            size * (goes_down ? side * source->stride : columns - row * source->stride);
+        lookahead next = {source->start,
+                          size * (goes_down ? (row + side) * source->stride : columns), 0,
+                          size * columns, size * source->stride};
         for (int64_t column = 0; column < columns; column += side) {
             const char *from = source->start + (row * source->stride + column) * size;
             char *to = target + (column * stride + row) * size;
+            prefetch_more(&next, side * LANES * 4);
             if (size == 2)
-                transpose_square(from, source->stride * 2, ahead, to, stride * 2, true);
+                transpose_square(from, source->stride * 2, to, stride * 2, true);
             else
-                transpose_square(from, source->stride * 4, ahead, to, stride * 4, false);
+                transpose_square(from, source->stride * 4, to, stride * 4, false);
         }
     }
 }
