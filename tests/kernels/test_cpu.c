@@ -95,8 +95,10 @@ static uint16_t element_number(int64_t index) {
 }
 
 /* Outputs too large for the caches take their own way: staged reads and streaming stores. */
-static void check_large_transpose(pln_device *device, pln_shape shape, pln_dtype dtype) {
-    int64_t count = elements_of(shape), rows = shape.dims[1], columns = shape.dims[2];
+static void check_large_permute(pln_device *device, pln_shape shape, pln_shape axes,
+                                pln_dtype dtype) {
+    int64_t count = elements_of(shape),
+            strides[3] = {shape.dims[1] * shape.dims[2], shape.dims[2], 1};
     size_t size = pln_dtype_size(dtype);
     uint16_t *source = malloc((size_t)count * 2), *result = malloc((size_t)count * size);
     assert_true(source && result);
@@ -105,16 +107,16 @@ static void check_large_transpose(pln_device *device, pln_shape shape, pln_dtype
     pln_tensor *x, *y;
     assert_ok(pln_tensor_new(device, PLN_BF16, shape, source, &x));
     pln_graph *g = pln_graph_new(device);
-    assert_ok(pln_eval(g, pln_cast(g, pln_permute(g, pln_input(g, x), PLN_AXES(0, 2, 1)), dtype),
-                       NULL, &y));
+    assert_ok(pln_eval(g, pln_cast(g, pln_permute(g, pln_input(g, x), axes), dtype), NULL, &y));
     assert_ok(pln_tensor_read(y, result, (size_t)count * size));
 
     int64_t wrong = 0;
     const uint16_t *high_half = result + size / 2 - 1;
-    for (int64_t line = 0; line < count / rows; line++) {
-        int64_t start = line / columns * rows * columns + line % columns;
-        for (int64_t row = 0; row < rows; row++, high_half += size / 2)
-            wrong += *high_half != element_number(start + row * columns);
+    int64_t rows = shape.dims[axes.dims[1]], columns = shape.dims[axes.dims[2]];
+    for (int64_t line = 0; line < count / columns; line++) {
+        int64_t start = line / rows * strides[axes.dims[0]] + line % rows * strides[axes.dims[1]];
+        for (int64_t column = 0; column < columns; column++, high_half += size / 2)
+            wrong += *high_half != element_number(start + column * strides[axes.dims[2]]);
     }
     assert_int_equal(wrong, 0);
     pln_graph_free(g);
@@ -124,12 +126,14 @@ static void check_large_transpose(pln_device *device, pln_shape shape, pln_dtype
     free(result);
 }
 
-static void large_transposes_move_every_element(void **state) {
+static void large_permutes_move_every_element(void **state) {
     (void)state;
     pln_device *device;
     assert_ok(open_cpu("", 3, &device));
-    check_large_transpose(device, PLN_SHAPE(3, 4128, 1403), PLN_BF16);
-    check_large_transpose(device, PLN_SHAPE(2, 4099, 1100), PLN_F32);
+    check_large_permute(device, PLN_SHAPE(3, 4128, 1403), PLN_AXES(0, 2, 1), PLN_BF16);
+    check_large_permute(device, PLN_SHAPE(2, 4099, 1100), PLN_AXES(0, 2, 1), PLN_F32);
+    check_large_permute(device, PLN_SHAPE(19001, 7, 128), PLN_AXES(1, 0, 2), PLN_BF16);
+    check_large_permute(device, PLN_SHAPE(21001, 5, 80), PLN_AXES(1, 0, 2), PLN_F32);
     pln_device_free(device);
 }
 
@@ -196,7 +200,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_instruction_set_can_be_capped),
         cmocka_unit_test(bits_ignore_the_thread_count),
-        cmocka_unit_test(large_transposes_move_every_element),
+        cmocka_unit_test(large_permutes_move_every_element),
         cmocka_unit_test(an_idle_device_uses_no_cpu),
         cmocka_unit_test(packed_weights_stay_near_their_file_size),
     };

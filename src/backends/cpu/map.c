@@ -2,7 +2,7 @@
 #include "backends/cpu/chain.h"
 
 /* The extra line spreads the rows over the cache's sets. */
-enum { STAGED_STRIDE = PLN_CHAIN_COLUMNS + PLN_SQUARE };
+enum { STAGED_STRIDE = PLN_CHAIN_COLUMNS + PLN_SQUARE, SHORT_ROW = 256 };
 
 typedef struct tiling {
     int64_t rows, columns;
@@ -21,6 +21,14 @@ static bool is_transposing(const pln_map_kernel *map) {
     return found;
 }
 
+/* Whether a short row is followed in the source by the next matrix's, as heads are. Blocks that go
+ * from matrix to matrix then read memory in order. */
+static bool interleaves_rows(const pln_map_kernel *map) {
+    const int64_t *strides = map->source.strides, last = map->rank - 1;
+    return map->rank > 2 && pln_is_large(map->output) && map->space[last] <= SHORT_ROW &&
+           strides[last] == 1 && strides[last - 2] == map->space[last];
+}
+
 static tiling tiling_of(const pln_map_kernel *map) {
     tiling t = {.rows = map->rank > 1 ? map->space[map->rank - 2] : 1,
                 .columns = map->rank > 0 ? map->space[map->rank - 1] : 1,
@@ -31,6 +39,8 @@ static tiling tiling_of(const pln_map_kernel *map) {
         t.inner_axis = map->rank - 2;
         widest = PLN_CHAIN_COLUMNS;
         t.is_staged = pln_is_large(map->output) && map->source.strides[t.inner_axis] == 1;
+    } else if (interleaves_rows(map)) {
+        t.inner_axis = map->rank - 3;
     }
     t.block_columns = pln_least(pln_padded(t.columns), widest);
     t.block_rows = PLN_BLOCK_FLOATS / t.block_columns;
@@ -73,6 +83,8 @@ static void run_block(const pln_work *work, const tiling *t, const pln_place *pl
         bool is_gathered = source.column_stride != 1;
         chain.source = is_gathered ? (pln_rows_in){source.dtype, (const char *)values, columns, 0}
                                    : pln_rows_of(source, columns);
+        if (t->inner_axis == map->rank - 3)
+            chain.source.ahead = 2 * columns * pln_element_bytes(source.dtype);
         if (is_gathered)
             pln_copy_window(work->isa, source, rows, columns, values, columns);
         work->isa->run_chain(&chain);
