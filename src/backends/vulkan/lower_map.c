@@ -96,8 +96,9 @@ void pln_vk_lower_embed(pln_vk_recorder *r, const pln_kernel *kernel) {
     const pln_embed_kernel *embed = &kernel->embed;
     int64_t rows = pln_shape_elements(&embed->ids->shape),
             columns = pln_shape_columns(&embed->table->shape);
-    pln_vk_dispatch d = {.shader = "embed",
-                         .groups = pln_vk_groups_for(rows * pln_vk_divide_up(columns, 8))};
+    int64_t team =
+        pln_vk_divide_up(columns, embed->table->dtype == PLN_PACKED ? 8 : 4 * QUADS_A_THREAD);
+    pln_vk_dispatch d = {.shader = "embed", .groups = pln_vk_groups_for(rows * team)};
     pln_vk_embed_arguments a = {
         .table = pln_vk_weight_of(embed->table),
         .ids = embed->ids->address,

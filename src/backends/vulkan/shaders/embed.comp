@@ -1,4 +1,5 @@
-// A thread decodes eight columns of one row of the table.
+// A thread decodes eight columns of one row of a packed table. Of a plain one it takes four quads,
+// spread along the row, so that its loads overlap and its neighbours' join up.
 #version 460
 #include "common.glsl"
 
@@ -27,11 +28,32 @@ vec4 scale_and_bias(vec4 codes, vec2 factors) {
     return mix(result, fma(codes, factors.xxxx, factors.yyyy), isnan(result));
 }
 
-void main() {
+void copy_quads(pln_vk_weight table) {
+    uint team = divide_up(args.columns, 16), row = grid_thread(), first = split_off(row, team);
+    if (row >= args.rows)
+        return;
+    int id = load_integer(args.ids, row);
+    pln_vk_array source = pln_vk_array(table.codes, table.format >> PLN_VK_ELEMENT_SHIFT, 0);
+    mat4 quads = mat4(0);
+    if (check_index(PLN_VK_FAULT_EMBED_ID, id, args.table_rows)) {
+        [[unroll]] for (uint i = 0; i < unrolled(4); i++) {
+            // Past the end it repeats the last quad, which keeps branches from between the loads.
+            uint column = 4 * min(first + i * team, (args.columns - 1) / 4);
+            quads[i] = load_quad(source, uint(id) * args.columns + column, args.columns - column);
+        }
+    }
+    [[unroll]] for (uint i = 0; i < unrolled(4); i++) {
+        uint column = 4 * (first + i * team);
+        if (column < args.columns)
+            finish_quad(trait(OUTPUT_TRAIT, args.result), args.columns, row, column,
+                        args.columns - column, quads[i]);
+    }
+}
+
+void decode_columns(pln_vk_weight table) {
     uint row = grid_thread(), octet = split_off(row, divide_up(args.columns, 8));
     if (row >= args.rows)
         return;
-    pln_vk_weight table = trait(FORMAT_TRAIT, args.table);
     int id = load_integer(args.ids, row);
     mat2x4 elements = mat2x4(0);
     if (check_index(PLN_VK_FAULT_EMBED_ID, id, args.table_rows)) {
@@ -49,4 +71,12 @@ void main() {
             finish_quad(trait(OUTPUT_TRAIT, args.result), args.columns, row, column,
                         args.columns - column, elements[i]);
     }
+}
+
+void main() {
+    pln_vk_weight table = trait(FORMAT_TRAIT, args.table);
+    if (kind_of(table) == PLN_VK_UNPACKED)
+        copy_quads(table);
+    else
+        decode_columns(table);
 }
