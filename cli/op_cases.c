@@ -177,6 +177,18 @@ static void split_qkv(cli_op_setup *s) {
     s->operations = 2.0 * (double)(s->shape.dims[0] * shape.dims[0] * shape.dims[1]);
 }
 
+static pln_value page_table(cli_op_setup *s, int64_t tokens) {
+    int64_t pages = tokens / PLN_PAGE_TOKENS;
+    return pln_reshape(s->g, counting_input(s, pages, 1), PLN_SHAPE(1, pages));
+}
+
+/* One sequence, from its start. */
+static pln_rows sequence_rows(cli_op_setup *s, int64_t tokens) {
+    return (pln_rows){.sequences = counting_input(s, tokens, 0),
+                      .positions = counting_input(s, tokens, 1),
+                      .page_tables = page_table(s, tokens)};
+}
+
 /* A prompt's keys and values are written to a cache, and its queries attend to them. */
 static void cache_attention(cli_op_setup *s) {
     int64_t tokens = s->shape.dims[0], size = s->shape.dims[2], pages = tokens / PLN_PAGE_TOKENS;
@@ -185,10 +197,7 @@ static void cache_attention(cli_op_setup *s) {
     pln_cache *cache = NULL;
     if (note(s, pln_cache_new(s->device, &layout, &cache)) &&
         note(s, pln_cache_reserve(cache, pages))) {
-        pln_rows rows = {.sequences = counting_input(s, tokens, 0),
-                         .positions = counting_input(s, tokens, 1),
-                         .page_tables =
-                             pln_reshape(s->g, counting_input(s, pages, 1), PLN_SHAPE(1, pages))};
+        pln_rows rows = sequence_rows(s, tokens);
         pln_shape keys = PLN_SHAPE(tokens, KEY_HEADS, size);
         pln_cache_write(s->g, cache, 0, rows, random_input(s, keys), random_input(s, keys));
         output(s, pln_cache_attention(s->g, cache, 0, rows, main_input(s), NULL));
@@ -222,18 +231,14 @@ static void attention_step(cli_op_setup *s, int bits) {
     pln_cache *cache = NULL;
     if (note(s, pln_cache_new(s->device, &layout, &cache)) &&
         note(s, pln_cache_reserve(cache, pages))) {
-        pln_rows rows = {.sequences = counting_input(s, tokens, 0),
-                         .positions = counting_input(s, tokens, 1),
-                         .page_tables =
-                             pln_reshape(s->g, counting_input(s, pages, 1), PLN_SHAPE(1, pages))};
+        pln_rows rows = sequence_rows(s, tokens);
         pln_value k = main_input(s), v = main_input(s);
         for (int layer = 0; layer < s->layers; layer++)
             pln_cache_write(s->g, cache, layer, rows, k, v);
         prepare(s);
         rows = (pln_rows){.sequences = integer(s, 0),
                           .positions = integer(s, (int32_t)tokens - 1),
-                          .page_tables =
-                              pln_reshape(s->g, counting_input(s, pages, 1), PLN_SHAPE(1, pages))};
+                          .page_tables = page_table(s, tokens)};
         pln_value x = random_input(s, PLN_SHAPE(1, 4 * KEY_HEADS, size));
         for (int layer = 0; layer < s->layers; layer++)
             x = pln_cache_attention(s->g, cache, layer, rows, x, NULL);

@@ -29,6 +29,10 @@ def dtype_name(dtype: DTypeLike) -> str:
     return name
 
 
+def c_dtype(dtype: DTypeLike) -> int:
+    return DTYPES[dtype_name(dtype)]
+
+
 def c_shape(shape: ShapeLike) -> _structs.pln_shape:
     sizes = [operator.index(size) for size in (shape if isinstance(shape, Iterable) else [shape])]
     if len(sizes) > _c.MAX_RANK:

@@ -42,7 +42,7 @@ class Cache(Resource):
             layers=layers,
             heads=heads,
             head_size=head_size,
-            dtype=0 if dtype is None else _arrays.DTYPES[_arrays.dtype_name(dtype)],
+            dtype=0 if dtype is None else _arrays.c_dtype(dtype),
             bits=positive("bits", bits),
         )
         self._open(_c.cache_new, layout, device, pages)

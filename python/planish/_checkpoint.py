@@ -91,7 +91,7 @@ class Checkpoint(Resource):
         self, name: str, /, *, dtype: DTypeLike = "float32", device: DeviceLike = "cpu"
     ) -> Tensor:
         """A tensor as plain floats, decoded if it is quantised."""
-        target, code = shared_device(device), _arrays.DTYPES[_arrays.dtype_name(dtype)]
+        target, code = shared_device(device), _arrays.c_dtype(dtype)
         handle = Handle(_c.tensor_free, target._use())
         _c.checkpoint_load_tensor(
             self._use(), encode(name), target._use(), code, ctypes.byref(handle)

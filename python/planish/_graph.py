@@ -37,7 +37,7 @@ class Graph(Recorder):
 
     def cast(self, x: Operand, dtype: DTypeLike, /) -> Value:
         """x in another float dtype."""
-        return self._op(_c.cast, self._in(x), _arrays.DTYPES[_arrays.dtype_name(dtype)])
+        return self._op(_c.cast, self._in(x), _arrays.c_dtype(dtype))
 
     def silu(self, x: Operand, /) -> Value:
         """x * sigmoid(x)."""
@@ -436,7 +436,7 @@ class Graph(Recorder):
             integers=_integers("integers", integers, _c.MAX_CUSTOM_INTEGERS, bits=64),
         )
         values = (_structs.pln_value * len(inputs))(*map(self._in, inputs))
-        result = _arrays.DTYPES[_arrays.dtype_name(dtype)], _arrays.c_shape(shape)
+        result = _arrays.c_dtype(dtype), _arrays.c_shape(shape)
         options = _structs.pln_custom_options(tasks=tasks, launch=launch)
         return self._op(_c.custom, encode(name), values, len(values), *result, options)
 

@@ -170,8 +170,7 @@ static pln_json *find_setting(const pln_checkpoint *checkpoint, const char *path
 double pln_checkpoint_config_number(const pln_checkpoint *checkpoint, const char *key,
                                     double fallback) {
     pln_json *setting = find_setting(checkpoint, key);
-    pln_json_kind kind = pln_json_kind_of(setting);
-    bool is_number = kind == PLN_JSON_INTEGER || kind == PLN_JSON_REAL || kind == PLN_JSON_BOOL;
+    bool is_number = pln_json_is_number(setting) || pln_json_is(setting, PLN_JSON_BOOL);
     return is_number ? pln_json_as_number(setting) : fallback;
 }
 

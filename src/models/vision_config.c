@@ -97,8 +97,7 @@ static double channel_setting(pln_config config, const char *key, size_t channel
         return fallback;
     if (pln_json_length(value) == PLN_RGB)
         value = pln_json_at(value, channel);
-    bool is_number = pln_json_is(value, PLN_JSON_REAL) || pln_json_is(value, PLN_JSON_INTEGER);
-    if (is_number && isfinite(pln_json_as_number(value)))
+    if (pln_json_is_number(value) && isfinite(pln_json_as_number(value)))
         return pln_json_as_number(value);
     PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "%s must be one number or three", key);
     return fallback;

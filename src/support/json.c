@@ -255,8 +255,7 @@ pln_status pln_json_get_number(const pln_json *object, const char *key, double *
     const pln_json *member = pln_json_get(object, key);
     if (!member)
         return PLN_OK;
-    bool numeric = pln_json_is(member, PLN_JSON_INTEGER) || pln_json_is(member, PLN_JSON_REAL);
-    if (!numeric || !isfinite(pln_json_as_number(member)))
+    if (!pln_json_is_number(member) || !isfinite(pln_json_as_number(member)))
         return pln_fail(PLN_ERROR_FORMAT, "%s must be a finite number", key);
     *value = pln_json_as_number(member);
     return PLN_OK;

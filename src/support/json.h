@@ -54,6 +54,10 @@ static inline bool pln_json_is(const pln_json *value, pln_json_kind kind) {
     return pln_json_kind_of(value) == kind;
 }
 
+static inline bool pln_json_is_number(const pln_json *value) {
+    return pln_json_is(value, PLN_JSON_INTEGER) || pln_json_is(value, PLN_JSON_REAL);
+}
+
 /* A number or a bool as these types, cut to their range; 0 for anything else. */
 int64_t pln_json_as_integer(const pln_json *value);
 int32_t pln_json_as_int(const pln_json *value);
