@@ -37,6 +37,7 @@ static pln_vk_functions real;
 static struct {
     int calls, failing_call;
     VkResult failure;
+    const char *refused;
     int allocations, submissions, barriers, dispatches;
     uint32_t most_groups;
     size_t cached_bytes;
@@ -75,7 +76,10 @@ typedef const VkAllocationCallbacks *Allocator;
     static VkResult fallible_##name parameters {                                                   \
         seen.submissions += strcmp(#name, "vkQueueSubmit") == 0;                                   \
         seen.allocations += strcmp(#name, "vkAllocateMemory") == 0;                                \
-        return ++seen.calls == seen.failing_call ? seen.failure : real.name arguments;             \
+        if (++seen.calls != seen.failing_call)                                                     \
+            return real.name arguments;                                                            \
+        seen.refused = #name;                                                                      \
+        return seen.failure;                                                                       \
     }
 FALLIBLE(DEFINE_FALLIBLE)
 /* NOLINTEND(bugprone-macro-parentheses) */
@@ -448,11 +452,15 @@ static void every_failure_of_the_driver_is_an_error_value(void **state) {
         bool is_lost = call % 3 == 0;
         seen.calls = 0;
         seen.failing_call = call;
+        seen.refused = "nothing";
         seen.failure = is_lost         ? VK_ERROR_DEVICE_LOST
                        : call % 3 == 1 ? VK_ERROR_OUT_OF_DEVICE_MEMORY
                                        : VK_ERROR_OUT_OF_HOST_MEMORY;
         pln_status status = use_a_device();
-        bool has_failed = is_lost || strstr(pln_last_error(), "queued work was lost");
+        bool can_lose_work =
+            strstr("vkBeginCommandBuffer vkEndCommandBuffer vkQueueSubmit", seen.refused);
+        bool has_failed =
+            is_lost || (can_lose_work && strstr(pln_last_error(), "queued work was lost"));
         if (status != PLN_OK)
             assert_error(status, has_failed ? PLN_ERROR_DEVICE : PLN_ERROR_MEMORY,
                          is_lost ? "lost" : "memory");
