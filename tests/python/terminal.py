@@ -40,9 +40,11 @@ class Terminal:
         self.keyboard, self.device = pty.openpty()
         self.usual_modes = termios.tcgetattr(self.device)
         self.unread = b""
+        # The developer's own hub settings would send a mock's files to their real cache.
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("HF_", "HUGGING"))}
         self.process = subprocess.Popen(
             [program, *map(str, arguments)],
-            env=os.environ | {"TERM": "dumb", "LC_ALL": "C"} | settings,
+            env=inherited | {"TERM": "dumb", "LC_ALL": "C"} | settings,
             start_new_session=True,
             preexec_fn=take_terminal,
             **dict.fromkeys(("stdin", "stdout", "stderr"), self.device),

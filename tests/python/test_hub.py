@@ -57,7 +57,7 @@ class User:
         self.repo = self.cache / "models--owner--model"
         self.snapshot = self.repo / "snapshots" / hub.commit
 
-    def start(self, model=REPO, command=DOWNLOAD, stderr=subprocess.PIPE, before=None, **settings):
+    def start(self, model=REPO, command=DOWNLOAD, before=None, **settings):
         env = {"HF_ENDPOINT": self.hub.url, "HF_HOME": str(self.home)} | settings
         return subprocess.Popen(
             [BUILD.resolve() / "planish", *command.split(), model],
@@ -65,7 +65,7 @@ class User:
             cwd=self.folder,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=stderr,
+            stderr=subprocess.PIPE,
             preexec_fn=before,
             text=True,
         )
