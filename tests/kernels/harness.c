@@ -16,6 +16,12 @@ pln_device *tested_device(void) {
     return tested;
 }
 
+pln_device_info tested_info(void) {
+    pln_device_info info;
+    assert_ok(pln_device_describe(tested, &info));
+    return info;
+}
+
 pln_device *reference_device(void) {
     return reference;
 }

@@ -33,6 +33,7 @@ int run_on_devices(const struct CMUnitTest *tests, size_t count);
 #define RUN_ON_DEVICES(tests) run_on_devices(tests, COUNT(tests))
 
 pln_device *tested_device(void);
+pln_device_info tested_info(void);
 pln_device *reference_device(void);
 
 /* Whether the tested device is of this kind, such as "cuda". */

@@ -77,12 +77,6 @@ static void open_decoder(scene *s) {
     s->settings = NULL;
 }
 
-static pln_device_info device_info(void) {
-    pln_device_info info;
-    assert_ok(pln_device_describe(tested_device(), &info));
-    return info;
-}
-
 static void replay(pln_program *program, const pln_tensor *logits) {
     float first_logit;
     for (int i = 0; i < 20; i++)
@@ -102,11 +96,11 @@ static void replaying_a_decoder_allocates_nothing(void **state) {
         pln_program *program = scene_compile(&s, (pln_compile_options){.phase = phase});
         assert_true(allocations > before_compile); /* the counter sees into the library */
 
-        pln_device_info before = device_info();
+        pln_device_info before = tested_info();
         long before_replay = allocations;
         replay(program, s.outputs[0]);
         long count = allocations - before_replay;
-        pln_device_info after = device_info();
+        pln_device_info after = tested_info();
         assert_int_equal(after.used_bytes, before.used_bytes);
         assert_int_equal(after.peak_bytes, before.peak_bytes);
         /* A GPU's driver uses the same heap, and its allocations cannot be told from ours. */
@@ -126,7 +120,7 @@ static void compiling_reports_any_failed_allocation(void **state) {
         skip();
     scene s;
     open_decoder(&s);
-    uint64_t used_bytes = device_info().used_bytes;
+    uint64_t used_bytes = tested_info().used_bytes;
     int second_tries = 0; /* one can follow, when the device gives back the blocks that it kept */
     bool was_refused = true;
     for (long nth = 1; was_refused; nth++) {
@@ -141,7 +135,7 @@ static void compiling_reports_any_failed_allocation(void **state) {
         else
             assert_int_equal(status, was_refused ? PLN_ERROR_MEMORY : PLN_OK);
         pln_program_free(program);
-        assert_int_equal(device_info().used_bytes, used_bytes);
+        assert_int_equal(tested_info().used_bytes, used_bytes);
     }
     scene_close(&s);
 #else

@@ -4,16 +4,10 @@
 
 #include "harness.h"
 
-static pln_device_info described(void) {
-    pln_device_info info;
-    assert_ok(pln_device_describe(tested_device(), &info));
-    return info;
-}
-
 static void kind_and_index_spell_the_name(void **state) {
     (void)state;
     static const char *const names[] = {"", "cpu", "cuda", "vulkan", "reference"};
-    pln_device_info info = described();
+    pln_device_info info = tested_info();
     char numbered[32];
     assert_in_range(info.kind, PLN_DEVICE_CPU, PLN_DEVICE_REFERENCE);
     (void)snprintf(numbered, sizeof numbered, "%s:%d", names[info.kind], info.index);
@@ -66,7 +60,7 @@ static void work_is_ordered_with_a_stream(void **state) {
     pln_tensor *x;
     void *memory, *context = NULL, *stream = NULL;
     int32_t found = 0;
-    uintptr_t ordinal = (uintptr_t)described().index;
+    uintptr_t ordinal = (uintptr_t)tested_info().index;
     assert_ok(pln_tensor_new(device, PLN_I32, PLN_SHAPE(WORDS), NULL, &x));
     assert_ok(pln_tensor_memory(x, &memory));
     assert_ok(pln_device_wait(device));

@@ -9,8 +9,32 @@ from pathlib import Path
 
 import numpy as np
 
-BUILD = Path(os.environ.get("PLANISH_BUILD", Path(__file__).parents[2] / "build")).resolve()
+ROOT = Path(__file__).parents[2]
+BUILD = Path(os.environ.get("PLANISH_BUILD", ROOT / "build")).resolve()
 ENDING_SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
+
+
+def models_root(maker):
+    """Where the module `maker` keeps its random models, which it makes once for its version."""
+    return Path(os.environ.get("PLANISH_TEST_MODELS") or BUILD / f"test-models-{maker.version()}")
+
+
+def kept_model(maker, name):
+    return maker.find_or_make(models_root(maker), name)
+
+
+def hub_model(name, patterns):
+    """A real model's folder, from the cache if it is whole there; None if it cannot be had."""
+    from huggingface_hub import snapshot_download
+
+    for offline in (True, False):
+        try:
+            folder = snapshot_download(name, allow_patterns=patterns, local_files_only=offline)
+        except OSError:
+            continue
+        if all(any(Path(folder).glob(pattern)) for pattern in patterns):
+            return Path(folder)
+    return None
 
 
 def usual_signals():

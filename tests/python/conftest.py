@@ -12,7 +12,7 @@ from pathlib import Path
 import installed
 import pytest
 import tiny_models
-from command import BUILD, planish
+from command import BUILD, hub_model, kept_model, planish
 
 # On a busy or throttled machine, PyTorch spends far longer waiting for its threads than working.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -39,9 +39,7 @@ def device(request):
 @pytest.fixture(scope="session")
 def tiny_model():
     """Gives the folder of a random model, by its name in tiny_models.RECIPES."""
-    named = os.environ.get("PLANISH_TEST_MODELS")
-    root = Path(named) if named else BUILD / f"test-models-{tiny_models.version()}"
-    return lambda name: tiny_models.find_or_make(root, name)
+    return lambda name: kept_model(tiny_models, name)
 
 
 @pytest.fixture(scope="session")
@@ -55,16 +53,9 @@ def parrot(tmp_path_factory):
 def real_model():
     if named := os.environ.get("PLANISH_TEST_REAL"):
         return Path(named)
-    from huggingface_hub import snapshot_download
-
     files = ["*config.json", "model.safetensors", "tokenizer.json"]
-    for offline in (True, False):
-        try:
-            folder = snapshot_download(REAL_MODEL, allow_patterns=files, local_files_only=offline)
-        except OSError:
-            continue
-        if Path(folder, "model.safetensors").exists():
-            return Path(folder)
+    if folder := hub_model(REAL_MODEL, files):
+        return folder
     pytest.skip(f"{REAL_MODEL} is not cached and cannot be downloaded")
 
 

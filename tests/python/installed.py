@@ -3,12 +3,9 @@
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
-from command import BUILD
-
-ROOT = Path(__file__).parents[2]
+from command import BUILD, ROOT
 
 
 def need(program):

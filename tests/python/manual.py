@@ -6,9 +6,9 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+from command import ROOT
 from markdown_it import MarkdownIt
 
-ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 MARK = re.compile(r"<!--\s*(setup|excerpt|tested by|needs|not run):(.*?)-->", re.DOTALL)

@@ -4,10 +4,9 @@ import ctypes
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from command import BUILD
+from command import BUILD, ROOT, kept_model
 
 FOLDER = BUILD / "python"
 if not FOLDER.exists():
@@ -34,9 +33,7 @@ def vision_folder(name="qwen3-vl"):
     """A small random model with a tokenizer of bytes, a chat template and a vision tower."""
     import vision_models
 
-    named = os.environ.get("PLANISH_TEST_MODELS")
-    root = Path(named) if named else BUILD / f"test-models-{vision_models.version()}"
-    return vision_models.find_or_make(root, name)
+    return kept_model(vision_models, name)
 
 
 def use_hub(hub, home, monkeypatch):
@@ -50,7 +47,7 @@ def use_hub(hub, home, monkeypatch):
 
 def compile_kernel(source, folder):
     """A loaded library of custom kernels for the CPU."""
-    include, library = Path(__file__).parents[2] / "include", folder / "kernel.so"
+    include, library = ROOT / "include", folder / "kernel.so"
     command = ["cc", "-shared", "-fPIC", f"-I{include}", "-o", library, "-xc", "-"]
     subprocess.run(command, input=f"#include <planish/custom.h>\n{source}", text=True, check=True)
     return ctypes.CDLL(library)

@@ -1,14 +1,13 @@
 """Tiny models that stand in for the manual's hub models, and the files that its samples name."""
 
 import json
-import os
 import shutil
 from itertools import pairwise
 
 import gguf
 import numpy as np
 import vision_models
-from command import BUILD
+from command import kept_model
 from embedding_models import write_encoder
 from gguf_files import write_gguf
 from image_library import picture
@@ -84,10 +83,7 @@ def write_chat_gguf(path):
 
 
 def write_vision_model(folder):
-    root = os.environ.get("PLANISH_TEST_MODELS") or f"test-models-{vision_models.version()}"
-    shutil.copytree(
-        vision_models.find_or_make(BUILD / root, "qwen3-vl"), folder, dirs_exist_ok=True
-    )
+    shutil.copytree(kept_model(vision_models, "qwen3-vl"), folder, dirs_exist_ok=True)
 
 
 def cached_name(name):

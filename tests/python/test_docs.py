@@ -13,9 +13,9 @@ from pathlib import Path
 
 import pytest
 import stand_ins
-from command import BUILD, planish
+from command import BUILD, ROOT, planish
 from huggingface_hub.constants import HF_HUB_CACHE
-from manual import PAGES, README, ROOT, anchors_of, is_excerpt, links_of, samples_of
+from manual import PAGES, README, anchors_of, is_excerpt, links_of, samples_of
 
 DATA_LANGUAGES = {"text", "json"}
 MOST_NOT_RUN = 5

@@ -11,7 +11,7 @@ from pathlib import Path
 import gpt2_models
 import numpy as np
 import pytest
-from command import BUILD, mean_kl, planish, worst_row_error
+from command import BUILD, hub_model, mean_kl, planish, worst_row_error
 from parrot_model import REFRAIN, spelled, write_json
 
 REAL_GPT2 = "openai-community/gpt2"
@@ -32,18 +32,9 @@ def random_gpt2(tmp_path_factory):
 @pytest.fixture(scope="module")
 def real_gpt2():
     pytest.importorskip("transformers")
-    from huggingface_hub import snapshot_download
-
     files = ["config.json", "model.safetensors", "tokenizer.json"]
-    for offline in (True, False):
-        try:
-            folder = Path(
-                snapshot_download(REAL_GPT2, allow_patterns=files, local_files_only=offline)
-            )
-        except OSError:
-            continue
-        if all((folder / name).exists() for name in files):
-            return folder, gpt2_models.references(folder, [REAL_PROMPT])
+    if folder := hub_model(REAL_GPT2, files):
+        return folder, gpt2_models.references(folder, [REAL_PROMPT])
     pytest.skip(f"{REAL_GPT2} is not cached and cannot be downloaded")
 
 

@@ -1,14 +1,12 @@
 """Gemma 3, Qwen3-MoE, Qwen3-VL's text and Qwen3.5, from each kind of file, against transformers."""
 
 import json
-import os
 import shutil
-from pathlib import Path
 
 import family_models
 import numpy as np
 import pytest
-from command import BUILD, logits, mean_kl, planish, refusal, worst_row_error
+from command import kept_model, logits, mean_kl, planish, refusal, worst_row_error
 from family_models import RECIPES
 from model_library import DECODE, EXACT, Context, ModelError
 from tiny_models import TOKENS, WINDOW
@@ -20,8 +18,7 @@ ONE_OF_EACH = ["gemma3", "qwen3-moe-mlx4", "qwen3-vl", "qwen3.5-gguf", "qwen3.5-
 
 
 def model(name):
-    root = os.environ.get("PLANISH_TEST_MODELS") or BUILD / f"test-models-{family_models.version()}"
-    return family_models.find_or_make(Path(root), name)
+    return kept_model(family_models, name)
 
 
 def reference(name):

@@ -10,12 +10,10 @@ import re
 import shutil
 import subprocess
 import tempfile
-from pathlib import Path
 
 import pytest
-from command import BUILD
+from command import BUILD, ROOT
 
-ROOT = Path(__file__).parents[2]
 HEADERS = sorted(path.name for path in (ROOT / "include/planish").glob("*.h"))
 PINNED = ROOT / "tests/interface/abi.txt"
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror", "-Wshadow", "-Wundef", "-Wconversion"]

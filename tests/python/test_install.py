@@ -5,8 +5,8 @@ import re
 import shutil
 
 import pytest
-from command import BUILD, planish
-from installed import ROOT, attempt, files_in, make, need, run
+from command import BUILD, ROOT, planish
+from installed import attempt, files_in, make, need, run
 
 QUESTION = "What is the capital of France?"
 FIRST_GRAPH = "39.0 52.0, 25.0 60.0\n"

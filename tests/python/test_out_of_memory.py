@@ -8,7 +8,6 @@ import json
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import embedding_models
 import family_models
@@ -17,7 +16,7 @@ import pytest
 import raw_files
 import tokenizer_seeds
 import vision_models
-from command import BUILD
+from command import BUILD, kept_model
 from conversations import CONVERSATIONS, TOOLS
 from image_library import picture
 from PIL import Image
@@ -45,8 +44,7 @@ def sweep(*arguments):
 
 
 def family_model(name):
-    root = os.environ.get("PLANISH_TEST_MODELS") or BUILD / f"test-models-{family_models.version()}"
-    return family_models.find_or_make(Path(root), name)
+    return kept_model(family_models, name)
 
 
 @pytest.mark.parametrize("name", ["cpu", "reference"] if SWEEPS_ALL else ["cpu"])

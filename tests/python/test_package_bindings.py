@@ -6,14 +6,14 @@ import inspect
 import os
 import re
 import subprocess
-from pathlib import Path
 
+from command import ROOT
 from package import planish
 
 c, structs, ffi, errors = (
     importlib.import_module(f"planish._{name}") for name in ("c", "structs", "ffi", "errors")
 )
-INCLUDE = Path(__file__).parents[2] / "include"
+INCLUDE = ROOT / "include"
 HEADERS = {
     path.name: re.sub(r"/\*.*?\*/", "", path.read_text(), flags=re.DOTALL)
     for path in (INCLUDE / "planish").glob("*.h")

@@ -12,10 +12,10 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from command import ROOT
 
 pytest.importorskip("auditwheel")
 
-ROOT = Path(__file__).parents[2]
 SETTINGS = {
     "CC": os.environ.get("CC", "cc"),
     "SKBUILD_BUILD_DIR": "build",

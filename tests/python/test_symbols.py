@@ -6,9 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from command import BUILD
-
-ROOT = Path(__file__).parents[2]
+from command import BUILD, ROOT
 
 
 def check_symbols(build):

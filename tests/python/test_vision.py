@@ -2,15 +2,13 @@
 
 import ctypes
 import json
-import os
 import shutil
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
 import vision_models
-from command import BUILD, logits, mean_kl, planish, refusal, worst_row_error
+from command import kept_model, logits, mean_kl, models_root, planish, refusal, worst_row_error
 from image_library import Handle, LibraryError, call, library, new_image, picture, pointer
 from PIL import Image
 from vision_models import IMAGE, RECIPES, VISION_END, VISION_START, pictures_of
@@ -25,13 +23,10 @@ SHOWN = [VISION_START, IMAGE, VISION_END]
 
 @pytest.fixture(scope="module")
 def vision_model():
-    named = os.environ.get("PLANISH_TEST_MODELS")
-    root = Path(named) if named else BUILD / f"test-models-{vision_models.version()}"
-
     def find(name):
-        if "mlx" in name and not (root / f"images-{name}").exists():
+        if "mlx" in name and not (models_root(vision_models) / f"images-{name}").exists():
             pytest.importorskip("mlx")
-        return vision_models.find_or_make(root, name)
+        return kept_model(vision_models, name)
 
     return find
 
