@@ -5,6 +5,11 @@
 
 #include <stdbool.h>
 
+/* From now on only requests from Planish's own code are refused, and only its blocks, pages and
+ * threads counted. A GPU's driver keeps those and files for itself, and may crash if it gets none.
+ */
+void refusal_spare_drivers(void);
+
 /* Refuses the nth request from now. If `lasts`, all later ones too, until refusal_stop. */
 void refusal_start(long nth, bool lasts);
 void refusal_stop(void);

@@ -1,5 +1,5 @@
-/* Usage: allocation_sweep SCENARIO [PATH...]. tests/python/test_out_of_memory.py makes the files.
- */
+/* Usage: allocation_sweep DEVICE SCENARIO [PATH...]. The files are made by
+ * tests/python/test_out_of_memory.py. */
 #include "sweep.h"
 
 #include <malloc.h>
@@ -23,6 +23,8 @@ static struct {
     uint64_t digest; /* of the results */
 } run;
 
+static const char *device_name;
+static pln_device *kept_gpu;
 static int faults;
 static long errors;
 
@@ -83,10 +85,38 @@ void sweep_see_tensor(const pln_tensor *tensor) {
     sweep_see(bytes, pln_tensor_bytes(tensor));
 }
 
-pln_device *sweep_device(int threads) {
+bool sweep_is_on_gpu(void) {
+    return strcmp(device_name, "cpu") != 0 && strcmp(device_name, "reference") != 0;
+}
+
+pln_device *sweep_open_device(int threads) {
     pln_device *device;
-    CALL(pln_device_open("cpu", &(pln_device_options){.threads = threads}, &device));
+    CALL(pln_device_open(device_name, &(pln_device_options){.threads = threads}, &device));
     return device;
+}
+
+pln_device *sweep_borrow_device(void) {
+    return kept_gpu ? kept_gpu : sweep_open_device(1);
+}
+
+/* A device keeps freed memory for reuse, until a request does not fit. */
+static void drop_kept_memory(pln_device *device, uint64_t total_bytes) {
+    pln_tensor *tensor;
+    if (pln_tensor_new(device, PLN_F32, PLN_SHAPE((int64_t)total_bytes), NULL, &tensor) !=
+        PLN_ERROR_MEMORY)
+        report("a tensor larger than the device", "it was not refused for its size");
+}
+
+void sweep_return_device(pln_device *device) {
+    pln_device_info info;
+    sweep_end();
+    CALL(pln_device_describe(device, &info));
+    if (info.used_bytes != 0)
+        report("a leak", "the device still holds memory");
+    if (device == kept_gpu)
+        drop_kept_memory(device, info.total_bytes);
+    else
+        pln_device_free(device);
 }
 
 static uint64_t play(scenario *chosen, char *const *paths, long nth, bool lasts) {
@@ -117,6 +147,10 @@ static void play_and_check(scenario *chosen, char *const *paths, long nth, bool 
 /* The first run lets the libraries make what they keep for good, as the message does. */
 static void sweep(scenario *chosen, char *const *paths) {
     pln_fail(PLN_OK, "a stale message");
+    if (sweep_is_on_gpu()) {
+        refusal_spare_drivers();
+        kept_gpu = sweep_open_device(1);
+    }
     uint64_t expected = play(chosen, paths, 0, false);
     long nth = 0;
     do {
@@ -126,6 +160,7 @@ static void sweep(scenario *chosen, char *const *paths) {
     } while (refusal_requests() >= nth);
     printf("%ld requests, %ld errors, %ld ms\n", nth - 1, errors,
            clock() / (CLOCKS_PER_SEC / 1000));
+    pln_device_free(kept_gpu);
 }
 
 int main(int count, char **arguments) {
@@ -135,7 +170,7 @@ int main(int count, char **arguments) {
     } scenarios[] = {{"kernels", sweep_kernels}, {"checkpoint", sweep_checkpoint},
                      {"text", sweep_text},       {"images", sweep_images},
                      {"load", sweep_load},       {"generate", sweep_generate},
-                     {"embed", sweep_embed}};
+                     {"embed", sweep_embed},     {"device", sweep_device}};
     prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* clearing huge pages would take most of the time */
 #ifndef UNDER_ADDRESS_SANITIZER
     mallopt(M_PERTURB, 0x5a); /* reading freed or unset memory then changes a result */
@@ -144,12 +179,13 @@ int main(int count, char **arguments) {
     signal(SIGSEGV, report_crash);
 #endif
     signal(SIGABRT, report_crash);
-    for (size_t i = 0; count > 1 && i < sizeof scenarios / sizeof *scenarios; i++) {
-        if (strcmp(arguments[1], scenarios[i].name) == 0) {
-            sweep(scenarios[i].run, arguments + 2);
+    for (size_t i = 0; count > 2 && i < sizeof scenarios / sizeof *scenarios; i++) {
+        if (strcmp(arguments[2], scenarios[i].name) == 0) {
+            device_name = arguments[1];
+            sweep(scenarios[i].run, arguments + 3);
             return faults != 0;
         }
     }
-    fputs("usage: allocation_sweep SCENARIO [PATH...]\n", stderr);
+    fputs("usage: allocation_sweep DEVICE SCENARIO [PATH...]\n", stderr);
     return 2;
 }

@@ -11,7 +11,7 @@
 /* `paths` ends with NULL. */
 typedef void scenario(char *const *paths);
 
-scenario sweep_kernels, sweep_checkpoint, sweep_text, sweep_images;
+scenario sweep_device, sweep_kernels, sweep_checkpoint, sweep_text, sweep_images;
 scenario sweep_load, sweep_generate, sweep_embed;
 
 /* A scenario's allocations are refused only between these two. */
@@ -30,7 +30,15 @@ void sweep_see(const void *bytes, size_t size);
 void sweep_see_text(const char *text);
 void sweep_see_tensor(const pln_tensor *tensor);
 
-/* A CPU device. More threads than one make a run slow, and its allocations' order vary. */
-pln_device *sweep_device(int threads);
+/* The device that is swept. More threads than one make a run slow, and its allocations' order
+ * vary. */
+pln_device *sweep_open_device(int threads);
+
+/* The same with one thread, for scenarios that do not sweep its opening. A GPU stays open between
+ * runs, since loading its kernels would take most of the time. It must come back empty. */
+pln_device *sweep_borrow_device(void);
+void sweep_return_device(pln_device *device);
+
+bool sweep_is_on_gpu(void);
 
 #endif

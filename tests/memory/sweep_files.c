@@ -25,7 +25,7 @@ static void ignore_warning(void *user, const char *message) {
 
 /* Takes a checkpoint, and the name of a matrix in it. */
 void sweep_checkpoint(char *const *paths) {
-    pln_device *device = sweep_device(1);
+    pln_device *device = sweep_borrow_device();
     pln_checkpoint *checkpoint;
     pln_memory_estimate estimate;
     pln_tensor *tensor;
@@ -43,7 +43,7 @@ void sweep_checkpoint(char *const *paths) {
     sweep_see_tensor(tensor);
     pln_tensor_free(tensor);
     pln_checkpoint_free(checkpoint);
-    pln_device_free(device);
+    sweep_return_device(device);
 }
 
 static void see_and_free_ids(int32_t *ids, size_t count) {

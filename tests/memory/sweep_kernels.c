@@ -34,8 +34,11 @@ static void make_parts(parts *p) {
     float values[2 * ROWS * WIDTH];
     make_rows(NULL, 1, 2 * ROWS, &(pln_weight_rows){.codes = values});
     pln_cache_layout layout = {.layers = 1, .heads = 1, .head_size = WIDTH};
-    CALL(pln_tensor_wrap(p->device, PLN_F32, PLN_SHAPE(WIDTH), values, &p->x));
-    pln_tensor_free(p->x);
+    if (!sweep_is_on_gpu()) {
+        CALL(pln_tensor_wrap(p->device, PLN_F32, PLN_SHAPE(WIDTH), values, &p->x));
+        pln_tensor_free(p->x);
+        CALL(pln_custom_register(p->device, "negate", &(pln_custom_kernel){.function = negate}));
+    }
     CALL(pln_tensor_new(p->device, PLN_F32, PLN_SHAPE(2 * ROWS, WIDTH), values, &p->x));
     CALL(pln_tensor_view(p->x, sizeof values / 2, PLN_F32, PLN_SHAPE(ROWS, WIDTH), &p->half));
     CALL(pln_tensor_new(p->device, PLN_F32, PLN_SHAPE(ROWS, WIDTH), NULL, &p->y));
@@ -44,7 +47,6 @@ static void make_parts(parts *p) {
     CALL(pln_cache_new(p->device, &layout, &p->cache));
     CALL(pln_cache_reserve(p->cache, 1));
     CALL(pln_cache_reserve(p->cache, 20));
-    CALL(pln_custom_register(p->device, "negate", &(pln_custom_kernel){.function = negate}));
 }
 
 /* A graph keeps its first error, so one that has failed is recorded anew. */
@@ -66,7 +68,7 @@ static pln_status record(const parts *p, pln_graph **graph, pln_value *result) {
         pln_value seen = pln_cache_attention(g, p->cache, 0, places, heads, NULL);
         x = pln_add(g, x, pln_reshape(g, seen, flat));
     }
-    *result = pln_custom(g, "negate", &x, 1, PLN_F32, flat, NULL);
+    *result = sweep_is_on_gpu() ? x : pln_custom(g, "negate", &x, 1, PLN_F32, flat, NULL);
     pln_output(g, p->y, *result);
     return pln_graph_status(g);
 }
@@ -85,9 +87,9 @@ static void run_and_explain(pln_program *program, const pln_tensor *y) {
 }
 
 void sweep_kernels(char *const *paths) {
+    (void)paths;
     sweep_begin();
-    parts p = {0};
-    CALL(pln_device_open(paths[0], &(pln_device_options){.threads = THREADS}, &p.device));
+    parts p = {.device = sweep_is_on_gpu() ? sweep_borrow_device() : sweep_open_device(THREADS)};
     make_parts(&p);
     pln_graph *g = NULL;
     pln_value result;
@@ -105,5 +107,26 @@ void sweep_kernels(char *const *paths) {
     pln_tensor *tensors[] = {evaluated, p.x, p.half, p.weight, p.y, NULL};
     for (pln_tensor **tensor = tensors; *tensor; tensor++)
         pln_tensor_free(*tensor);
-    pln_device_free(p.device);
+    sweep_return_device(p.device);
+}
+
+static pln_status double_it(pln_device *device, pln_tensor *x, pln_tensor **y) {
+    pln_graph *g = pln_graph_new(device);
+    pln_status status = pln_eval(g, pln_scale(g, pln_input(g, x), 2), NULL, y);
+    pln_graph_free(g);
+    return status;
+}
+
+/* What a GPU does only once: it opens, takes its first memory, and loads a kernel. */
+void sweep_device(char *const *paths) {
+    (void)paths;
+    pln_tensor *x, *y;
+    sweep_begin();
+    pln_device *device = sweep_open_device(1);
+    CALL(pln_tensor_new(device, PLN_F32, PLN_SHAPE(4), (float[]){1, 2, 3, 4}, &x));
+    CALL(double_it(device, x, &y));
+    sweep_see_tensor(y);
+    pln_tensor_free(x);
+    pln_tensor_free(y);
+    sweep_return_device(device);
 }

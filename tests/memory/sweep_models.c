@@ -26,7 +26,7 @@ static void see_parts(const pln_model *model) {
 }
 
 void sweep_load(char *const *paths) {
-    pln_device *device = sweep_device(1);
+    pln_device *device = sweep_borrow_device();
     pln_model *model;
     pln_context *context;
     pln_sequence *sequence;
@@ -41,7 +41,7 @@ void sweep_load(char *const *paths) {
     pln_sequence_free(sequence);
     pln_context_free(context);
     pln_model_free(model);
-    pln_device_free(device);
+    sweep_return_device(device);
 }
 
 static bool see_token(void *user, const pln_piece *piece) {
@@ -72,7 +72,7 @@ static void step_and_see(pln_sequence *const *sequences, size_t count) {
 
 /* Takes a checkpoint and, if it has a vision tower, an image. */
 void sweep_generate(char *const *paths) {
-    pln_device *device = sweep_device(1);
+    pln_device *device = sweep_borrow_device();
     pln_model *model;
     pln_model_info info;
     const pln_tokenizer *tokenizer;
@@ -106,17 +106,17 @@ void sweep_generate(char *const *paths) {
     pln_context_free(context);
     pln_image_free(image);
     pln_model_free(model);
-    pln_device_free(device);
+    sweep_return_device(device);
 }
 
 void sweep_embed(char *const *paths) {
     const char *const texts[] = {"The café?", "baking 12 rolls."};
-    pln_device *device = sweep_device(1);
+    pln_device *device = sweep_borrow_device();
     pln_embedder *embedder;
     sweep_begin();
     CALL(pln_embedder_load(device, paths[0], NULL, &embedder));
     CALL(pln_embedder_embed(embedder, texts, 2, NULL, logits));
     sweep_see(logits, sizeof logits);
     pln_embedder_free(embedder);
-    pln_device_free(device);
+    sweep_return_device(device);
 }

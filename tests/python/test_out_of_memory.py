@@ -35,8 +35,9 @@ OLD_WEBP = pytest.mark.xfail(
 )
 
 
-def sweep(*arguments):
-    result = subprocess.run([SWEEP, *arguments], capture_output=True, text=True, timeout=900)
+def sweep(*arguments, device="cpu"):
+    command = [SWEEP, device, *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stderr
     print(arguments[0], result.stdout, end="")
     requests, errors, _ = map(int, re.findall(r"\d+", result.stdout))
@@ -47,15 +48,23 @@ def family_model(name):
     return kept_model(family_models, name)
 
 
-@pytest.mark.parametrize("name", ["cpu", "reference"] if SWEEPS_ALL else ["cpu"])
-def test_graphs_and_programs(name):
-    sweep("kernels", name)
+def test_opening_a_device(device):
+    sweep("device", device=device)
+
+
+def test_graphs_and_programs(device):
+    sweep("kernels", device=device)
+
+
+@pytest.mark.skipif(not SWEEPS_ALL, reason="PLANISH_TEST_SWEEP is not all")
+def test_graphs_on_the_reference_device():
+    sweep("kernels", device="reference")
 
 
 @pytest.mark.parametrize("name", ["llama3", "llama-mlx4"])
-def test_shards_and_mlx(tiny_model, name):
-    sweep("checkpoint", tiny_model(name), EMBEDDING)
-    sweep("load", tiny_model(name))
+def test_shards_and_mlx(tiny_model, device, name):
+    sweep("checkpoint", tiny_model(name), EMBEDDING, device=device)
+    sweep("load", tiny_model(name), device=device)
 
 
 def test_gguf():
@@ -63,8 +72,8 @@ def test_gguf():
     sweep("load", family_model("qwen3.5-moe-gguf"))
 
 
-def test_generating_with_a_sliding_window(tiny_model):
-    sweep("generate", tiny_model("ministral"))
+def test_generating_with_a_sliding_window(tiny_model, device):
+    sweep("generate", tiny_model("ministral"), device=device)
 
 
 def test_a_recurrent_model_with_experts_and_images(tmp_path, monkeypatch):
