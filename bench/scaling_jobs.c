@@ -176,7 +176,9 @@ int main(int count, char **arguments) {
         if (strcmp(arguments[1], jobs[i].name) != 0)
             continue;
         job j = {.variant = arguments[2], .size = atoi(arguments[3]), .path = arguments[4]};
-        require(pln_device_open("cpu", &(pln_device_options){.threads = 1}, &j.device));
+        const char *device = getenv("PLANISH_SCALING_DEVICE");
+        require(pln_device_open(device ? device : "cpu", &(pln_device_options){.threads = 1},
+                                &j.device));
         jobs[i].run(&j);
         return 0; /* the handles go with the process */
     }
