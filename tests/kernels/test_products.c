@@ -198,13 +198,18 @@ static void embed_every_encoding(void **state) {
     for (int e = 0; e < count; e++)
         check_embed((product){encodings[e], .rows = row_counts[e % 7], .outputs = e % 5 ? 37 : 131,
                               .depth = depths[e % 3]});
+    check_embed((product){common_encodings[1], .rows = 66001, .outputs = 5001, .depth = 64});
+    finish_cases();
+}
+
+static void embed_dense_tables(void **state) {
+    (void)state;
     for (int i = 0; i < 12; i++)
         check_embed((product){{.dense = CYCLE(float_dtypes, i)},
                               i % 2,
                               .rows = CYCLE(row_counts, i),
                               .outputs = 19,
                               .depth = i < 6 ? 33 : 4096});
-    check_embed((product){common_encodings[1], .rows = 66001, .outputs = 5001, .depth = 64});
     finish_cases();
 }
 
@@ -264,11 +269,12 @@ static void matmul_shapes(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(embed_every_encoding),         cmocka_unit_test(embed_refuses_bad_ids),
-        cmocka_unit_test(linear_common_encodings),      cmocka_unit_test(linear_model_sizes),
-        cmocka_unit_test(linear_large_inputs),          cmocka_unit_test(linear_every_encoding),
-        cmocka_unit_test(linear_dense_with_odd_depths), cmocka_unit_test(linear_of_plain_bf16),
-        cmocka_unit_test(linear_rows_are_independent),  cmocka_unit_test(matmul_shapes),
+        cmocka_unit_test(embed_every_encoding),  cmocka_unit_test(embed_dense_tables),
+        cmocka_unit_test(embed_refuses_bad_ids), cmocka_unit_test(linear_common_encodings),
+        cmocka_unit_test(linear_model_sizes),    cmocka_unit_test(linear_large_inputs),
+        cmocka_unit_test(linear_every_encoding), cmocka_unit_test(linear_dense_with_odd_depths),
+        cmocka_unit_test(linear_of_plain_bf16),  cmocka_unit_test(linear_rows_are_independent),
+        cmocka_unit_test(matmul_shapes),
     };
     return RUN_ON_DEVICES(tests);
 }
