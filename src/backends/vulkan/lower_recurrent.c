@@ -3,6 +3,8 @@
 
 /* In a prompt few rows start a run, so a group looks through many. */
 enum { PREFILL_SPAN = 32, DELTA_THREADS = 128 };
+/* Few rows are likely to be steps, which share no inputs and are fastest with the most threads. */
+enum { CONV_TILE = 8, FEW_ROWS = 64 };
 
 static pln_vk_slots slots_of(const pln_kernel *kernel, const pln_buffer *slots,
                              const pln_buffer *positions) {
@@ -10,18 +12,24 @@ static pln_vk_slots slots_of(const pln_kernel *kernel, const pln_buffer *slots,
                           .rows = (uint32_t)pln_shape_elements(&slots->shape)};
 }
 
-/* The shader takes one element at a time, which arrays of one column ask for. */
+/* Arrays of one column ask for one element at a time. The weights always do, since a quad of them
+ * is not adjacent. */
 void pln_vk_lower_conv(pln_vk_recorder *r, const pln_kernel *kernel) {
     const pln_conv_kernel *conv = &kernel->conv;
     const pln_recurrent_layout *layout = &kernel->main.params.cache->recurrent;
-    pln_vk_dispatch d = {.shader = "conv",
-                         .groups = pln_vk_groups_for(pln_shape_elements(&conv->x->shape))};
+    int64_t rows = pln_shape_elements(&conv->slots->shape);
+    bool is_tiled = rows > FEW_ROWS;
+    int64_t columns = is_tiled ? layout->channels : 1;
+    int64_t threads = is_tiled ? pln_vk_divide_up(rows, CONV_TILE) * pln_vk_divide_up(columns, 4)
+                               : rows * layout->channels;
+    pln_vk_dispatch d = {
+        .shader = "conv", .tile = is_tiled ? CONV_TILE : 1, .groups = pln_vk_groups_for(threads)};
     pln_vk_conv_arguments a = {
         .slots = slots_of(kernel, conv->slots, conv->positions),
-        .x = pln_vk_fixed(&d, PLN_VK_X, pln_vk_array_of(conv->x, 1)),
+        .x = pln_vk_fixed(&d, PLN_VK_X, pln_vk_array_of(conv->x, columns)),
         .weight = pln_vk_fixed(&d, PLN_VK_Y, pln_vk_array_of(conv->weight, 1)),
-        .result = pln_vk_fixed(&d, PLN_VK_OUTPUT, pln_vk_array_of(conv->output, 1)),
-        .epilogue = pln_vk_epilogue_of(&d, &conv->epilogue, 2, 1),
+        .result = pln_vk_fixed(&d, PLN_VK_OUTPUT, pln_vk_array_of(conv->output, columns)),
+        .epilogue = pln_vk_epilogue_of(&d, &conv->epilogue, 2, columns),
         .channels = (uint32_t)layout->channels,
         .taps = (uint32_t)layout->taps,
     };
