@@ -10,6 +10,9 @@
 
 /* A trial queues runs for about this long, so that waiting for the last one hardly counts. */
 #define TRIAL_SECONDS 0.01
+/* A graphics driver lowers the GPU's clock while a case is set up, and takes a few tenths of a
+ * second of work to raise it again. */
+#define VULKAN_WARM_UP_SECONDS 0.5
 
 typedef struct op_bench {
     int mebibytes, trials;
@@ -17,7 +20,7 @@ typedef struct op_bench {
     bool json;
     pln_device *device;
     pln_compile_options options;
-    double copy_rate;
+    double copy_rate, warm_up_seconds;
 } op_bench;
 
 static pln_status time_runs(pln_program *program, int runs, double *seconds) {
@@ -30,12 +33,19 @@ static pln_status time_runs(pln_program *program, int runs, double *seconds) {
     return status;
 }
 
+static int runs_in_trial(double seconds_a_run) {
+    return (int)ceil(TRIAL_SECONDS / fmax(seconds_a_run, 1e-5));
+}
+
 /* The best trial counts, as it does for the copy rate. */
-static pln_status time_program(pln_program *program, int trials, double *best) {
+static pln_status time_program(const op_bench *b, pln_program *program, double *best) {
     pln_status status = time_runs(program, 1, best);
-    for (int trial = 0; trial < trials && !status; trial++) {
+    double warm_at = cli_seconds() + b->warm_up_seconds;
+    while (!status && cli_seconds() < warm_at)
+        status = time_runs(program, runs_in_trial(*best), best);
+    for (int trial = 0; trial < b->trials && !status; trial++) {
         double seconds;
-        status = time_runs(program, (int)ceil(TRIAL_SECONDS / fmax(*best, 1e-5)), &seconds);
+        status = time_runs(program, runs_in_trial(*best), &seconds);
         *best = trial == 0 ? seconds : fmin(*best, seconds);
     }
     return status;
@@ -87,7 +97,7 @@ static pln_status run_case(const op_bench *b, const cli_op_case *c, pln_dtype dt
         setup.status ? setup.status : pln_compile(setup.g, &setup.options, &program);
     double seconds = 0;
     if (!status)
-        status = time_program(program, b->trials, &seconds);
+        status = time_program(b, program, &seconds);
     pln_program_free(program);
     pln_graph_free(setup.g);
     return status ? pln_fail(status, "%s: %s", c->name, pln_last_error())
@@ -108,6 +118,7 @@ static pln_status run_cases(op_bench *b) {
     if (status || (status = pln_device_measure(b->device, &speed)))
         return status;
     b->copy_rate = speed.copy_bytes_per_second;
+    b->warm_up_seconds = info.kind == PLN_DEVICE_VULKAN ? VULKAN_WARM_UP_SECONDS : 0;
     if (!b->json)
         printf("%s: %s; copies at %.1f GB/s, read plus written\n", info.name, info.description,
                b->copy_rate / 1e9);
