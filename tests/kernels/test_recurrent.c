@@ -185,6 +185,19 @@ static recurrence delta_case(int story_index, const int sizes[4], pln_dtype dtyp
 
 static const int small_delta[] = {2, 4, 16, 24}, model_delta[] = {1, 2, 128, 128};
 
+/* A residual and a factor for each channel, which fuse into the convolution. */
+static void build_epilogue(trial *t, const void *spec) {
+    const recurrence *r = spec;
+    pln_cache *cache = new_cache(t, r, SLOTS);
+    pln_slot_rows rows = rows_of(t, r->story->batches[0], MAX_RUNS);
+    pln_shape shape = PLN_SHAPE(row_count(t, rows), r->layout.channels);
+    pln_value residual = random_input(t, r->dtype, shape, 1);
+    pln_value factors = random_input(t, r->dtype, PLN_SHAPE(r->layout.channels), 1);
+    pln_value y = pln_add(t->g, convolve(t, r, cache, LAYER, rows), residual);
+    expect(t, pln_mul(t->g, y, factors), recurrence_tolerance(r));
+    pln_cache_free(cache);
+}
+
 static void convolutions(void **state) {
     (void)state;
     static const int sizes[][2] = {{1, 2}, {33, 4}, {96, 3}, {130, 8}, {1040, 4}};
@@ -194,6 +207,8 @@ static void convolutions(void **state) {
                              conv_case(s, sizes[i][0], sizes[i][1], CYCLE(float_dtypes, s + i)));
     }
     check_recurrence(build_story, conv_case(BATCHED_STEPS, 8192, 4, PLN_F32));
+    check_recurrence(build_epilogue, conv_case(MIXED, 33, 4, PLN_F32));
+    check_recurrence(build_epilogue, conv_case(MIXED, 96, 4, PLN_F32));
     finish_cases();
 }
 
@@ -241,7 +256,8 @@ static void build_fork(trial *t, const void *spec) {
     trial_note(t, pln_cache_copy_page(cache, 2, 0));
     trial_note(t, pln_cache_copy_page(cache, 3, 0));
 
-    int rows = r->story == &stories[PROMPT] ? 70 : 1, whole = 0;
+    /* Forty rows are few alone and many in the batch, for which a back end may have two kernels. */
+    int rows = r->story == &stories[PROMPT] ? 70 : r->story == &stories[MIXED] ? 40 : 1, whole = 0;
     uint64_t same_rows = t->random;
     for (int i = 0; i < 3; i++) {
         t->random = same_rows;
@@ -267,6 +283,7 @@ static void slots_fork_and_rows_are_independent(void **state) {
         if (s == 0 || is_thorough())
             check_recurrence(build_fork, delta_case(s, model_delta, PLN_F32));
     }
+    check_recurrence(build_fork, conv_case(MIXED, 132, 4, PLN_F32));
     finish_cases();
 }
 
