@@ -111,14 +111,26 @@ static bool is_wanted(const op_bench *b, const cli_op_case *c) {
     return b->only.count == 0;
 }
 
+static pln_status measure_copy_rate(op_bench *b) {
+    double warm_at = cli_seconds() + b->warm_up_seconds;
+    do {
+        pln_device_speed speed;
+        pln_status status = pln_device_measure(b->device, &speed);
+        if (status)
+            return status;
+        b->copy_rate = fmax(b->copy_rate, speed.copy_bytes_per_second);
+    } while (cli_seconds() < warm_at);
+    return PLN_OK;
+}
+
 static pln_status run_cases(op_bench *b) {
     pln_device_info info;
-    pln_device_speed speed;
     pln_status status = pln_device_describe(b->device, &info);
-    if (status || (status = pln_device_measure(b->device, &speed)))
+    if (status)
         return status;
-    b->copy_rate = speed.copy_bytes_per_second;
     b->warm_up_seconds = info.kind == PLN_DEVICE_VULKAN ? VULKAN_WARM_UP_SECONDS : 0;
+    if ((status = measure_copy_rate(b)))
+        return status;
     if (!b->json)
         printf("%s: %s; copies at %.1f GB/s, read plus written\n", info.name, info.description,
                b->copy_rate / 1e9);
