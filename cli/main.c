@@ -1,5 +1,5 @@
-#include "cli.h"
-#include "complete.h"
+#include "options/cli.h"
+#include "options/complete.h"
 
 #include <fcntl.h>
 #include <limits.h>

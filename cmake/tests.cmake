@@ -36,7 +36,7 @@ if(PLANISH_LM)
   target_include_directories(unit_support INTERFACE src)
 endif()
 
-# tests/python/test_out_of_memory.py runs this. It replaces malloc, by way of glibc's own names.
+# tests/python/project/test_out_of_memory.py runs this. It replaces malloc, by way of glibc's own names.
 include(CheckFunctionExists)
 check_function_exists(__libc_malloc PLANISH_HAS_GLIBC)
 if(PLANISH_LM AND PLANISH_HAS_GLIBC AND NOT PLANISH_SANITIZE MATCHES thread)

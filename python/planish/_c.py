@@ -1,6 +1,6 @@
 """The functions and constants of the public headers, without their pln_ and PLN_.
 
-A handle or an array is a c_void_p. tests/python/test_package_bindings.py compares this file and
+A handle or an array is a c_void_p. tests/python/package/test_package_bindings.py compares this file and
 _structs.py with the headers.
 """
 

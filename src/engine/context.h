@@ -3,8 +3,8 @@
 #define PLANISH_ENGINE_CONTEXT_H
 
 #include "engine/model.h"
-#include "engine/stage.h"
-#include "engine/tower.h"
+#include "engine/run/stage.h"
+#include "engine/run/tower.h"
 
 enum {
     PLN_KEPT_STAGES = 4, /* of each kind */

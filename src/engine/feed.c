@@ -1,5 +1,5 @@
 /* Running the model on tokens that the caller gives: as a prompt, in chunks, or as decode steps. */
-#include "engine/snapshot.h"
+#include "engine/cache/snapshot.h"
 #include "support/try.h"
 
 #include <string.h>

@@ -6,8 +6,8 @@
  * recurrent state has taken that token in, though, so there the extra step's work is kept.
  *
  * Steps come in rounds. A round serves a fixed set of replies, and ends when one of them does. */
+#include "engine/cache/snapshot.h"
 #include "engine/reply.h"
-#include "engine/snapshot.h"
 
 #include <stdlib.h>
 #include <string.h>

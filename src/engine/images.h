@@ -2,7 +2,7 @@
 #ifndef PLANISH_ENGINE_IMAGES_H
 #define PLANISH_ENGINE_IMAGES_H
 
-#include "engine/tower.h"
+#include "engine/run/tower.h"
 
 typedef struct pln_image_span {
     pln_image *image; /* kept alive, so that its tokens can be run again */

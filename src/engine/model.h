@@ -6,8 +6,8 @@
 #include <planish/model.h>
 
 #include "models/network.h"
-#include "models/vision.h"
-#include "support/buffer.h"
+#include "models/vision/vision.h"
+#include "support/bytes.h"
 #include "support/reserved.h"
 
 #include <stdatomic.h>

@@ -1,6 +1,6 @@
 #include "engine/sequence.h"
 
-#include "engine/snapshot.h"
+#include "engine/cache/snapshot.h"
 
 #include <stdlib.h>
 #include <string.h>

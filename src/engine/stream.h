@@ -5,7 +5,7 @@
 
 #include <planish/model.h>
 
-#include "support/buffer.h"
+#include "support/bytes.h"
 
 /* Start from {0} and set the stop strings. Without a decoder every piece is empty. */
 typedef struct pln_stream {

@@ -1,7 +1,7 @@
 /* Opening a checkpoint of any format, and reading the files beside it. */
-#include "formats/gguf.h"
+#include "formats/gguf/gguf.h"
 #include "formats/listing.h"
-#include "formats/safetensors.h"
+#include "formats/safetensors/safetensors.h"
 
 #include <stdlib.h>
 #include <string.h>

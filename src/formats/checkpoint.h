@@ -4,7 +4,7 @@
 
 #include <planish/checkpoint.h>
 
-#include "support/buffer.h"
+#include "support/bytes.h"
 #include "support/json.h"
 
 /* The path that was opened, for messages. */

@@ -1,6 +1,6 @@
 #include "image/image.h"
 
-#include "support/buffer.h"
+#include "support/bytes.h"
 #include "support/try.h"
 
 #include <inttypes.h>

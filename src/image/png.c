@@ -1,7 +1,7 @@
 /* PNG, through libpng. As with JPEG, a failure jumps back to a function that owns nothing. */
 #include "image/decode.h"
 
-#include "support/buffer.h"
+#include "support/bytes.h"
 #include "support/try.h"
 
 #include <png.h>

@@ -2,7 +2,7 @@
  * its arithmetic: weights in fixed point, and bytes between the two passes. */
 #include "image/image.h"
 
-#include "support/buffer.h"
+#include "support/bytes.h"
 #include "support/try.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* WebP, through libwebp. A still picture is read as an animation of one frame. */
 #include "image/decode.h"
 
-#include "support/buffer.h"
+#include "support/bytes.h"
 #include "support/try.h"
 
 #include <errno.h>

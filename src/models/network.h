@@ -5,9 +5,9 @@
 
 #include <planish/ops.h>
 
-#include "models/config.h"
-#include "models/rope.h"
-#include "models/weights.h"
+#include "models/blocks/config.h"
+#include "models/blocks/rope.h"
+#include "models/blocks/weights.h"
 
 /* What a layer remembers of earlier tokens. The layers of one kind share a cache. */
 typedef enum pln_layer_kind {

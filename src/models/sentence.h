@@ -4,7 +4,7 @@
 
 #include <planish/embedder.h>
 
-#include "support/buffer.h"
+#include "support/bytes.h"
 
 typedef struct pln_sentence_settings {
     pln_pooling pooling; /* PLN_POOLING_DEFAULT if the checkpoint names none */

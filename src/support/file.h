@@ -2,7 +2,7 @@
 #ifndef PLANISH_SUPPORT_FILE_H
 #define PLANISH_SUPPORT_FILE_H
 
-#include "support/buffer.h"
+#include "support/bytes.h"
 
 /* An open file, or all zeros. It is read and never mapped, because a mapped file that someone cuts
  * short kills the process. Threads may share one. */

@@ -5,7 +5,7 @@
 #ifndef PLANISH_SUPPORT_JSON_H
 #define PLANISH_SUPPORT_JSON_H
 
-#include "support/buffer.h"
+#include "support/bytes.h"
 
 enum { PLN_JSON_MAX_DEPTH = 64 };
 

@@ -1,5 +1,5 @@
 /* The rules that planish.h states for every call: reserved tails, getters on NULL, and what is
- * lent. tests/python/test_headers.py pins the structs' layout. */
+ * lent. tests/python/project/test_headers.py pins the structs' layout. */
 #include <stdio.h>
 
 #include "tiny_model.h"

@@ -1,5 +1,5 @@
 /* Usage: allocation_sweep DEVICE SCENARIO [PATH...]. The files are made by
- * tests/python/test_out_of_memory.py. */
+ * tests/python/project/test_out_of_memory.py. */
 #include "sweep.h"
 
 #include <malloc.h>

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/cuda/images.h"
-#include "backends/cuda/state.h"
+#include "backends/cuda/device/images.h"
+#include "backends/cuda/device/state.h"
 
 pln_cuda *pln_cuda_enter(const pln_device *device) {
     pln_cuda *cuda = device->state;

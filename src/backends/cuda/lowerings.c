@@ -1,5 +1,5 @@
 /* Which lowering runs each kernel. */
-#include "backends/cuda/lowerings.h"
+#include "backends/cuda/device/lowerings.h"
 
 static bool is_plain_bf16(const pln_kernel *kernel, const pln_buffer *weight) {
     return kernel->precision == PLN_FAST && kernel->product.input_dtype == PLN_BF16 && weight &&

@@ -7,7 +7,7 @@
 #ifndef PLANISH_TEXT_TOKENIZER_QUEUE_H
 #define PLANISH_TEXT_TOKENIZER_QUEUE_H
 
-#include "support/buffer.h"
+#include "support/bytes.h"
 
 enum { PLN_QUEUE_BUCKETS = 65 };
 

@@ -2,7 +2,7 @@
 #ifndef PLANISH_TEXT_TOKENIZER_SLICE_H
 #define PLANISH_TEXT_TOKENIZER_SLICE_H
 
-#include "support/buffer.h"
+#include "support/bytes.h"
 #include "support/try.h"
 
 #include <planish/base.h>

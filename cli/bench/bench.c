@@ -1,0 +1,190 @@
+/* planish bench: prefill and decode speed, and how near decode comes to the device's bandwidth. */
+#include "bench/workload.h"
+#include "terminal/terminal.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MAX_RUNS = 1000, MAX_PROMPTS = 64 };
+
+typedef struct bench {
+    int32_t prompts[MAX_PROMPTS];
+    size_t prompt_count;
+    int tokens, depth, batch, runs;
+    pln_sampling sampling;
+    cli_model opened;
+
+    pln_device_info device;
+    double prefill_rates[MAX_PROMPTS];
+    double decode_rate; /* over the whole batch */
+    double read_bandwidth;
+} bench;
+
+static int compare_doubles(const void *a, const void *b) {
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+static double median(double *values, int count) {
+    qsort(values, (size_t)count, sizeof *values, compare_doubles);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
+/* A prompt's time runs until its first token has reached the caller. Run 0 is the warm-up. */
+static pln_status time_prefill(const bench *b, int tokens, double *rate) {
+    pln_sequence *sequence = b->opened.sequence;
+    double seconds[MAX_RUNS + 1];
+    for (int run = 0; run <= b->runs; run++) {
+        pln_status status = pln_sequence_rewind(sequence, (size_t)b->depth);
+        double start = cli_seconds();
+        if (!status)
+            status = cli_feed_arbitrary(&b->opened, sequence, (size_t)tokens, (uint32_t)run);
+        if (!status)
+            status = cli_generate_exactly(&sequence, 1, 1, &b->sampling);
+        if (status)
+            return status;
+        seconds[run] = cli_seconds() - start;
+    }
+    *rate = tokens / median(seconds + 1, b->runs);
+    return PLN_OK;
+}
+
+static pln_status time_prefills(bench *b) {
+    if (b->prompt_count == 0)
+        return PLN_OK;
+    pln_status status = cli_feed_arbitrary(&b->opened, b->opened.sequence, (size_t)b->depth, 0);
+    for (size_t i = 0; i < b->prompt_count && !status; i++)
+        status = time_prefill(b, b->prompts[i], &b->prefill_rates[i]);
+    return status ? status : pln_sequence_rewind(b->opened.sequence, 0);
+}
+
+/* Each run starts by rewinding past the prompt's end. That discards what the prompt left for
+ * choosing the next token, so every token counted takes a whole step. */
+static pln_status time_decode(bench *b) {
+    size_t start_length = (size_t)b->depth + 1;
+    double seconds[MAX_RUNS + 1];
+    cli_batch batch;
+    pln_status status = cli_batch_new(&b->opened, (size_t)b->batch, start_length + 1, &batch);
+    for (int run = 0; run <= b->runs && !status; run++) {
+        for (size_t i = 0; i < batch.count && !status; i++)
+            status = pln_sequence_rewind(batch.sequences[i], start_length);
+        double start = cli_seconds();
+        if (!status)
+            status =
+                cli_generate_exactly(batch.sequences, batch.count, (size_t)b->tokens, &b->sampling);
+        seconds[run] = cli_seconds() - start;
+    }
+    cli_batch_free(&batch);
+    if (status)
+        return status;
+    b->decode_rate = (double)b->tokens * b->batch / median(seconds + 1, b->runs);
+    pln_device_speed speed = {0};
+    status = pln_device_measure(b->opened.device, &speed);
+    b->read_bandwidth = speed.read_bytes_per_second;
+    return status;
+}
+
+static pln_status measure(bench *b) {
+    long long longest = b->tokens;
+    for (size_t i = 0; i < b->prompt_count; i++)
+        longest = b->prompts[i] > longest ? b->prompts[i] : longest;
+    if (b->depth + longest + 1 > b->opened.info.context_length)
+        return pln_fail(PLN_ERROR_LIMIT, "%lld tokens do not fit the context of %d",
+                        b->depth + longest + 1, b->opened.info.context_length);
+    pln_status status = pln_device_describe(b->opened.device, &b->device);
+    if (!status)
+        status = time_prefills(b);
+    return status || b->tokens == 0 ? status : time_decode(b);
+}
+
+/* Of the bandwidth, what reading the weights once a step accounts for. */
+static double bandwidth_share(const bench *b) {
+    return b->decode_rate / b->batch * (double)b->opened.info.step_bytes / b->read_bandwidth;
+}
+
+static void print_text(const bench *b) {
+    const pln_model_info *info = &b->opened.info;
+    printf("device     %s: %s\n", b->device.name, b->device.description);
+    printf("model      %s, %.2fB parameters, %.1f MB, loaded in %.2f s\n", info->family,
+           (double)info->parameters / 1e9, (double)info->weight_bytes / 1e6,
+           b->opened.load_seconds);
+    if (b->depth)
+        printf("depth      %d tokens\n", b->depth);
+    for (size_t i = 0; i < b->prompt_count; i++)
+        printf("prefill    %.1f tok/s for %d tokens (%.2f ms)\n", b->prefill_rates[i],
+               (int)b->prompts[i], 1e3 * b->prompts[i] / b->prefill_rates[i]);
+    if (b->tokens == 0)
+        return;
+    printf("decode     %.1f tok/s for %d x %d tokens (%.3f ms a step)\n", b->decode_rate, b->batch,
+           b->tokens, 1e3 * b->batch / b->decode_rate);
+    printf("bandwidth  %.1f MB of weights a step: %.1f%% of the measured %.1f GB/s\n",
+           (double)info->step_bytes / 1e6, 100 * bandwidth_share(b), b->read_bandwidth / 1e9);
+}
+
+static void print_json(const bench *b) {
+    printf("{");
+    cli_print_json_text("device", b->device.name);
+    cli_print_json_text("description", b->device.description);
+    printf("\"threads\": %d, \"runs\": %d, \"depth\": %d, \"load_s\": %.3f, \"prefill\": [",
+           b->device.threads, b->runs, b->depth, b->opened.load_seconds);
+    for (size_t i = 0; i < b->prompt_count; i++)
+        printf("%s{\"tokens\": %d, \"tok_s\": %.2f}", i ? ", " : "", (int)b->prompts[i],
+               b->prefill_rates[i]);
+    if (b->prompt_count)
+        printf("], \"prefill_tok_s\": %.2f, ", b->prefill_rates[b->prompt_count - 1]);
+    else
+        printf("], \"prefill_tok_s\": null, ");
+    printf("\"batch\": %d, \"decode_tokens\": %d, \"weight_bytes_per_token\": %llu, ", b->batch,
+           b->tokens, (unsigned long long)b->opened.info.step_bytes);
+    if (b->tokens)
+        printf("\"decode_tok_s\": %.2f, \"read_bytes_s\": %.0f, \"bandwidth_share\": %.4g}\n",
+               b->decode_rate, b->read_bandwidth, bandwidth_share(b));
+    else
+        printf("\"decode_tok_s\": null, \"read_bytes_s\": null, \"bandwidth_share\": null}\n");
+}
+
+static void parse_prompts(const cli_call *call, const char *list, bench *b) {
+    size_t count;
+    int32_t *lengths = cli_parse_list(call, "-p", list, 0, INT32_MAX, &count);
+    for (size_t i = 0; i < count && i < MAX_PROMPTS; i++)
+        if (lengths[i])
+            b->prompts[b->prompt_count++] = lengths[i];
+    free(lengths);
+    if (count > MAX_PROMPTS)
+        cli_bad_usage(call, "-p takes at most %d lengths", MAX_PROMPTS);
+}
+
+int cli_bench(cli_call *call) {
+    bench b = {.tokens = 128, .batch = 1, .runs = 3};
+    const char *prompts = "512";
+    bool json = false;
+    const cli_option options[] = {
+        {"prompt", 'p', "N,N...", "prompt lengths to time (512); 0 for none", .text = &prompts},
+        {"tokens", 'n', "N", "tokens to decode (128); 0 for none", .integer = &b.tokens,
+         .max = INT_MAX},
+        CLI_DEPTH_OPTION(&b.depth),
+        CLI_BATCH_OPTION(&b.batch),
+        {"runs", 'r', "N", "timed runs after the warm-up (3)", .integer = &b.runs, .min = 1,
+         .max = MAX_RUNS},
+        {"temp", 0, "T", "sample at this temperature, rather than greedily",
+         .number = &b.sampling.temperature, .max = 100},
+        {"top-k", 0, "N", "with --temp, among the N likeliest tokens", .integer = &b.sampling.top_k,
+         .max = INT_MAX},
+        {"top-p", 0, "P", "with --temp, among the likeliest that add up to P",
+         .number = &b.sampling.top_p, .max = 1},
+        CLI_CHUNK_OPTION(call),
+        {"json", 0, NULL, "print one JSON object", .flag = &json},
+        {0},
+    };
+    cli_parse(call, options);
+    parse_prompts(call, prompts, &b);
+
+    pln_status status = cli_open_model(call, CLI_TOKENS_ONLY, &b.opened);
+    if (!status)
+        status = measure(&b);
+    if (!status)
+        (json ? print_json : print_text)(&b);
+    cli_close_model(&b.opened);
+    return cli_exit_status(status);
+}

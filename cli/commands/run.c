@@ -1,0 +1,85 @@
+/* planish run: one prompt, one reply. */
+#include "commands/reply.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static pln_status read_prompt(const cli_call *call, cli_text *prompt) {
+    const char *operand = call->operand_count > 1 ? call->operands[1] : NULL;
+    if (!operand && isatty(STDIN_FILENO))
+        (void)fputs("Type a prompt, then Ctrl-D.\n", stderr);
+    pln_status status =
+        operand ? cli_text_append(prompt, operand, strlen(operand)) : cli_read_input(prompt);
+    /* An argument holds just what the user meant, to its last newline. */
+    return status || operand ? status : cli_tidy_prompt(prompt);
+}
+
+static pln_status encode_raw(const cli_model *model, const cli_text *prompt, int32_t **ids,
+                             size_t *count) {
+    const pln_tokenizer *tokenizer;
+    pln_status status = pln_model_tokenizer(model->model, &tokenizer);
+    if (!status)
+        status = pln_tokenizer_encode(tokenizer, prompt->data, prompt->size, NULL, ids, count);
+    if (!status && !*count)
+        return pln_fail(PLN_ERROR_ARGUMENT, "the prompt is empty");
+    return status;
+}
+
+static pln_status encode_as_chat(const cli_model *model, const cli_reply_settings *settings,
+                                 const cli_text *prompt, size_t images, int32_t **ids,
+                                 size_t *count) {
+    const pln_message messages[] = {
+        {.role = "system", .content = settings->system},
+        {.role = "user", .content = prompt->data, .image_count = images},
+    };
+    size_t skipped = !settings->system;
+    return cli_encode_messages(model, settings, messages + skipped, 2 - skipped, ids, count);
+}
+
+int cli_run(cli_call *call) {
+    cli_reply_settings settings;
+    bool raw = false;
+    cli_texts image_paths = {0};
+    const cli_option options[] = {
+        {"image", 0, "FILE", "show a JPEG, PNG or WebP image before the prompt; may be repeated",
+         .texts = &image_paths},
+        {"raw", 0, NULL, "continue the prompt as it is, without the chat template", .flag = &raw},
+        {"ids", 0, NULL, "print the reply as a JSON array of token ids", .flag = &settings.ids},
+        {0},
+    };
+    cli_parse_reply_options(call, options, &settings);
+    if (raw && (settings.system || settings.no_think))
+        cli_bad_usage(call,
+                      "--system and --no-think need the chat template, which --raw leaves out");
+    call->needs_vision = image_paths.count > 0;
+
+    cli_text prompt = {0};
+    cli_images images = {0};
+    cli_model model = {0};
+    cli_text reply = {0};
+    int32_t *ids = NULL;
+    size_t count = 0;
+    pln_status status = cli_add_images(&images, &image_paths);
+    if (!status)
+        status = read_prompt(call, &prompt);
+    if (!status && !raw && !prompt.size && !images.count)
+        status = pln_fail(PLN_ERROR_ARGUMENT, "the prompt is empty");
+    if (!status)
+        status = cli_open_model(call, CLI_WITH_TEXT, &model);
+    if (!status)
+        status = cli_check_images(&model, &images);
+    if (!status)
+        status = raw ? encode_raw(&model, &prompt, &ids, &count)
+                     : encode_as_chat(&model, &settings, &prompt, images.count, &ids, &count);
+    if (!status)
+        status = cli_stream_reply(&model, &settings, ids, count, &images, &reply);
+    int exit_status = cli_exit_status(status);
+    free(reply.data);
+    pln_free(ids);
+    cli_close_model(&model);
+    cli_keep_images(&images, 0);
+    free(prompt.data);
+    return exit_status;
+}

@@ -1,0 +1,226 @@
+/* The hub's two services: listing a repository, and sending a file. */
+#include "hub/http.h"
+#include "system/output_file.h"
+#include "system/signals.h"
+
+#include <errno.h>
+#include <json-c/json.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MAX_REPLY_BYTES = 32 << 20, MAX_PAGES = 100, QUIET_BYTES = 1 << 20, BAR_CELLS = 20 };
+
+static pln_status take_reply(hub_request *request, const char *bytes, size_t count) {
+    char **reply = request->user;
+    size_t size = (size_t)request->received;
+    if (size + count > MAX_REPLY_BYTES)
+        return pln_fail(PLN_ERROR_LIMIT, "the hub's listing of %s is too long", request->subject);
+    char *grown = realloc(*reply, size + count + 1);
+    if (!grown)
+        return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
+    memcpy(grown + size, bytes, count);
+    grown[size + count] = '\0';
+    *reply = grown;
+    return PLN_OK;
+}
+
+static pln_status discard_reply(hub_request *request) {
+    char **reply = request->user;
+    free(*reply);
+    *reply = NULL;
+    return PLN_OK;
+}
+
+/* Gets a JSON value of the given type, and replaces *url by the next page's. */
+static pln_status get_json(hub_client *client, const hub_repo *repo, hub_path *url, json_type type,
+                           json_object **json) {
+    char *reply = NULL;
+    hub_request request = {.url = *url,
+                           .subject = repo->name,
+                           .size = -1,
+                           .take = take_reply,
+                           .discard = discard_reply,
+                           .user = (void *)&reply};
+    pln_status status = hub_get(client, &request);
+    *json = status == PLN_OK && reply ? json_tokener_parse(reply) : NULL;
+    *url = request.next_page;
+    free(reply);
+    if (status != PLN_OK || json_object_is_type(*json, type))
+        return status;
+    json_object_put(*json);
+    *json = NULL;
+    return pln_fail(PLN_ERROR_FORMAT, "the hub's reply about %s is not a listing", repo->name);
+}
+
+static const char *text_of(const json_object *object, const char *key) {
+    const char *text = json_object_get_string(json_object_object_get(object, key));
+    return text ? text : "";
+}
+
+static pln_status add_entry(hub_listing *listing, const json_object *entry) {
+    const json_object *stored = json_object_object_get(entry, "lfs");
+    if (!stored)
+        stored = entry;
+    const json_object *size = json_object_object_get(stored, "size");
+    if (strcmp(text_of(entry, "type"), "file") != 0 || !json_object_is_type(size, json_type_int) ||
+        json_object_get_int64(size) < 0)
+        return PLN_OK;
+    return hub_listing_add(listing, text_of(entry, "path"), text_of(stored, "oid"),
+                           json_object_get_int64(size));
+}
+
+static pln_status find_commit(hub_client *client, const hub_repo *repo, hub_listing *listing) {
+    hub_path url;
+    json_object *info;
+    HUB_TRY(hub_format(&url, "%s/api/models/%s/revision/main", hub_client_endpoint(client),
+                       repo->name));
+    HUB_TRY(get_json(client, repo, &url, json_type_object, &info));
+    bool is_valid = hub_is_hash(text_of(info, "sha"));
+    snprintf(listing->commit, sizeof listing->commit, "%s", text_of(info, "sha"));
+    json_object_put(info);
+    return is_valid ? PLN_OK
+                    : pln_fail(PLN_ERROR_FORMAT, "the hub names no valid commit of %s", repo->name);
+}
+
+pln_status hub_api_list(hub_client *client, const hub_repo *repo, hub_listing *listing) {
+    HUB_TRY(find_commit(client, repo, listing));
+    hub_path url;
+    HUB_TRY(hub_format(&url, "%s/api/models/%s/tree/%s?recursive=true", hub_client_endpoint(client),
+                       repo->name, listing->commit));
+    for (int page = 0; url.text[0]; page++) {
+        if (page == MAX_PAGES)
+            return pln_fail(PLN_ERROR_LIMIT, "the hub's listing of %s is too long", repo->name);
+        json_object *entries;
+        HUB_TRY(get_json(client, repo, &url, json_type_array, &entries));
+        pln_status status = PLN_OK;
+        for (size_t i = 0; status == PLN_OK && i < json_object_array_length(entries); i++)
+            status = add_entry(listing, json_object_array_get_idx(entries, i));
+        json_object_put(entries);
+        HUB_TRY(status);
+    }
+    return PLN_OK;
+}
+
+typedef struct download {
+    int descriptor;
+    bool shows_bar;
+    double started, drawn; /* seconds */
+    int64_t fetched;       /* in this run */
+} download;
+
+static void draw_bar(download *d, int64_t done, int64_t size) {
+    d->drawn = cli_seconds();
+    double fraction = (double)done / (double)size;
+    int filled = (int)(fraction * BAR_CELLS);
+    cli_progress("%3d%% [%-*.*s] %.0f/%.0f MB %5.1f MB/s", (int)(100 * fraction), BAR_CELLS, filled,
+                 "####################", 1e-6 * (double)done, 1e-6 * (double)size,
+                 1e-6 * (double)d->fetched / (d->drawn - d->started + 1e-3));
+}
+
+static pln_status cannot_save(const hub_request *request) {
+    return pln_fail(PLN_ERROR_IO, "cannot save %s: %s", request->subject, strerror(errno));
+}
+
+static pln_status take_content(hub_request *request, const char *bytes, size_t count) {
+    download *d = request->user;
+    errno = cli_write_all(d->descriptor, bytes, count);
+    if (errno)
+        return cannot_save(request);
+    d->fetched += (int64_t)count;
+    int64_t done = request->received + (int64_t)count;
+    if (d->shows_bar && (done == request->size || cli_seconds() > d->drawn + 0.1))
+        draw_bar(d, done, request->size);
+    return PLN_OK;
+}
+
+static pln_status discard_content(hub_request *request) {
+    const download *d = request->user;
+    return ftruncate(d->descriptor, 0) == 0 ? PLN_OK : cannot_save(request);
+}
+
+static void escape_path(const char *name, char escaped[3 * HUB_MAX_NAME]) {
+    for (; *name; name++) {
+        bool is_plain = (*name >= 'a' && *name <= 'z') || (*name >= 'A' && *name <= 'Z') ||
+                        strchr("0123456789-._/", *name);
+        escaped += snprintf(escaped, 4, is_plain ? "%c" : "%%%02X", (unsigned char)*name);
+    }
+}
+
+static pln_status file_url(const hub_client *client, const hub_repo *repo, const char *commit,
+                           const hub_file *file, hub_path *url) {
+    char escaped[3 * HUB_MAX_NAME] = "";
+    escape_path(file->name, escaped);
+    return hub_format(url, "%s/%s/resolve/%s/%s", hub_client_endpoint(client), repo->name, commit,
+                      escaped);
+}
+
+pln_status hub_api_download(hub_client *client, const hub_repo *repo, const char *commit,
+                            const hub_file *file, int descriptor) {
+    hub_path subject;
+    HUB_TRY(hub_format(&subject, "%s/%s", repo->name, file->name));
+    download d = {.descriptor = descriptor, .started = cli_seconds()};
+    hub_request request = {.subject = subject.text,
+                           .size = file->size,
+                           .received = lseek(descriptor, 0, SEEK_END),
+                           .take = take_content,
+                           .discard = discard_content,
+                           .user = &d};
+    if (request.received == file->size)
+        return PLN_OK;
+    if (request.received < 0 || request.received > file->size) {
+        request.received = 0;
+        HUB_TRY(discard_content(&request));
+    }
+    HUB_TRY(file_url(client, repo, commit, file, &request.url));
+
+    d.shows_bar = file->size >= QUIET_BYTES;
+    if (d.shows_bar) {
+        cli_note("downloading %s (%.0f MB)", subject.text, 1e-6 * (double)file->size);
+        draw_bar(&d, request.received, file->size);
+    }
+    pln_status status = hub_get(client, &request);
+    cli_progress_end();
+    return status;
+}
+
+typedef struct reading {
+    hub_start *start;
+    hub_appetite *appetite;
+    uint64_t wanted;
+} reading;
+
+/* Hangs up once there is enough. Nothing states a GGUF header's length, so no range would do. */
+static pln_status take_start(hub_request *request, const char *bytes, size_t count) {
+    reading *r = request->user;
+    hub_start *start = r->start;
+    char *grown = realloc(start->bytes, start->count + count + 1);
+    if (!grown)
+        return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
+    memcpy(grown + start->count, bytes, count);
+    *start = (hub_start){grown, start->count + count};
+    if (start->count >= r->wanted)
+        r->wanted = r->appetite(start);
+    return start->count >= r->wanted ? PLN_ERROR_CANCELLED : PLN_OK;
+}
+
+static pln_status discard_start(hub_request *request) {
+    reading *r = request->user;
+    r->start->count = r->wanted = 0;
+    return PLN_OK;
+}
+
+pln_status hub_api_read_start(hub_client *client, const hub_repo *repo, const char *commit,
+                              const hub_file *file, hub_appetite *appetite, hub_start *start) {
+    hub_path subject;
+    HUB_TRY(hub_format(&subject, "%s/%s", repo->name, file->name));
+    hub_request request = {.subject = subject.text,
+                           .size = file->size,
+                           .take = take_start,
+                           .discard = discard_start,
+                           .user = &(reading){start, appetite, 0}};
+    HUB_TRY(file_url(client, repo, commit, file, &request.url));
+    pln_status status = hub_get(client, &request);
+    return status == PLN_ERROR_CANCELLED ? cli_check_signals() : status;
+}

@@ -1,0 +1,262 @@
+/* Which of a repository's files a model needs. */
+#include "hub/companions.h"
+#include "hub/repo.h"
+#include "terminal/harmless.h"
+
+#include <json-c/json.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define SHARD_INDEX "model.safetensors.index.json"
+
+/* A part of a split file ends in "-00001-of-00003" and then its extension. */
+enum { PART_DIGITS = 5, PART_SUFFIX_LENGTH = 15, MAX_INDEX_BYTES = 64 << 20 };
+
+pln_status hub_format(hub_path *path, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(path->text, sizeof path->text, format, arguments);
+    va_end(arguments);
+    if (length < 0 || length >= HUB_MAX_PATH)
+        return pln_fail(PLN_ERROR_LIMIT, "a path or address is longer than %d bytes: %.60s...",
+                        HUB_MAX_PATH - 1, path->text);
+    return PLN_OK;
+}
+
+bool hub_is_hash(const char *text) {
+    size_t length = text ? strlen(text) : 0;
+    return (length == 40 || length == 64) && strspn(text, "0123456789abcdef") == length;
+}
+
+bool hub_is_safe_name(const char *name) {
+    if (strlen(name) >= HUB_MAX_NAME || !name[0] || !cli_is_printable(name))
+        return false;
+    return name[0] != '.' && name[0] != '/' && !strstr(name, "/.") && !strstr(name, "//") &&
+           !strchr(name, '\\');
+}
+
+pln_status hub_listing_add(hub_listing *listing, const char *name, const char *blob, int64_t size) {
+    if (!hub_is_safe_name(name))
+        return PLN_OK;
+    if (listing->count == HUB_MAX_FILES)
+        return pln_fail(PLN_ERROR_LIMIT, "the repository has more than %d files", HUB_MAX_FILES);
+    if (listing->count == listing->capacity) {
+        size_t capacity = 2 * listing->capacity + 16;
+        hub_file *files = realloc(listing->files, capacity * sizeof *files);
+        if (!files)
+            return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
+        listing->files = files;
+        listing->capacity = capacity;
+    }
+    hub_file *file = &listing->files[listing->count++];
+    *file = (hub_file){.size = size};
+    snprintf(file->name, sizeof file->name, "%s", name);
+    snprintf(file->blob, sizeof file->blob, "%s", hub_is_hash(blob) ? blob : "");
+    return PLN_OK;
+}
+
+hub_file *hub_listing_find(const hub_listing *listing, const char *name) {
+    for (size_t i = 0; i < listing->count; i++)
+        if (strcmp(listing->files[i].name, name) == 0)
+            return &listing->files[i];
+    return NULL;
+}
+
+static bool has_extension(const char *name, const char *extension) {
+    const char *dot = strrchr(name, '.');
+    return dot && strcmp(dot, extension) == 0;
+}
+
+/* Where a name's part suffix starts, or else its extension, which it must have. */
+static size_t stem_length(const char *name, int *parts) {
+    size_t length = (size_t)(strrchr(name, '.') - name);
+    *parts = 0;
+    if (length < PART_SUFFIX_LENGTH)
+        return length;
+    const char *suffix = name + length - PART_SUFFIX_LENGTH, *total = name + length - PART_DIGITS;
+    if (suffix[0] != '-' || strspn(suffix + 1, "0123456789") != PART_DIGITS ||
+        strncmp(suffix + 1 + PART_DIGITS, "-of-", 4) != 0 ||
+        strspn(total, "0123456789") != PART_DIGITS)
+        return length;
+    *parts = (int)strtol(total, NULL, 10);
+    return *parts > 0 ? length - PART_SUFFIX_LENGTH : length;
+}
+
+/* Marks a file, with the other parts of it if it is split. */
+static pln_status want_whole(const hub_repo *repo, hub_listing *listing, hub_file *file) {
+    int parts;
+    int stem = (int)stem_length(file->name, &parts);
+    file->wanted = true;
+    for (int part = 1; part <= parts; part++) {
+        hub_path name;
+        HUB_TRY(hub_format(&name, "%.*s-%05d-of-%05d%s", stem, file->name, part, parts,
+                           strrchr(file->name, '.')));
+        hub_file *found = hub_listing_find(listing, name.text);
+        if (!found)
+            return pln_fail(PLN_ERROR_IO, "%s lacks %s", repo->name, name.text);
+        found->wanted = true;
+    }
+    return PLN_OK;
+}
+
+/* Whether this is a language model's GGUF file, or the first part of one. */
+static bool starts_gguf(const char *name) {
+    if (!has_extension(name, ".gguf") || strcasestr(name, "mmproj") || strcasestr(name, "imatrix"))
+        return false;
+    int parts;
+    size_t stem = stem_length(name, &parts);
+    return parts == 0 || strncmp(name + stem, "-00001", 1 + PART_DIGITS) == 0;
+}
+
+/* Whether `quant` is a whole word of the name: Q4_K is not in Q4_K_M, nor F16 in BF16. */
+static bool names_quant(const char *name, const char *quant) {
+    for (const char *at = name; (at = strcasestr(at, quant)); at++)
+        if ((at == name || strchr("-._/", at[-1])) && strchr("-./", at[strlen(quant)]))
+            return true;
+    return false;
+}
+
+/* The model with that quantisation, or with any for NULL. Of several, the plainest name wins. */
+static hub_file *find_gguf(const hub_listing *listing, const char *quant, size_t *matches) {
+    hub_file *best = NULL;
+    *matches = 0;
+    for (size_t i = 0; i < listing->count; i++) {
+        hub_file *file = &listing->files[i];
+        if (!starts_gguf(file->name) || (quant && !names_quant(file->name, quant)))
+            continue;
+        ++*matches;
+        if (!best || strlen(file->name) < strlen(best->name) ||
+            (strlen(file->name) == strlen(best->name) && strcmp(file->name, best->name) < 0))
+            best = file;
+    }
+    return best;
+}
+
+static hub_file *choose_gguf(const hub_listing *listing, const char *selector) {
+    static const char *const preferred[] = {"Q4_K_M", "Q4_0", "Q8_0"};
+    size_t matches;
+    if (selector && has_extension(selector, ".gguf"))
+        return hub_listing_find(listing, selector);
+    if (selector)
+        return find_gguf(listing, selector, &matches);
+    for (size_t i = 0; i < sizeof preferred / sizeof *preferred; i++) {
+        hub_file *file = find_gguf(listing, preferred[i], &matches);
+        if (file)
+            return file;
+    }
+    hub_file *only = find_gguf(listing, NULL, &matches);
+    return matches == 1 ? only : NULL;
+}
+
+static pln_status fail_to_choose(const hub_repo *repo, const hub_listing *listing) {
+    char choices[800] = "";
+    for (size_t i = 0; i < listing->count; i++) {
+        size_t used = strlen(choices);
+        if (starts_gguf(listing->files[i].name))
+            snprintf(choices + used, sizeof choices - used, "%s%s", used ? ", " : "",
+                     listing->files[i].name);
+    }
+    if (repo->selector)
+        return pln_fail(PLN_ERROR_IO, "%s has no GGUF file for %s; it has %s", repo->name,
+                        repo->selector, choices[0] ? choices : "none");
+    if (choices[0])
+        return pln_fail(PLN_ERROR_ARGUMENT, "add a colon and one of these files to %s: %s",
+                        repo->name, choices);
+    return pln_fail(PLN_ERROR_UNSUPPORTED,
+                    "%s has neither safetensors weights with a config.json nor a GGUF file",
+                    repo->name);
+}
+
+static bool is_root_safetensors(const char *name) {
+    return has_extension(name, ".safetensors") && !strchr(name, '/');
+}
+
+static bool has_safetensors(const hub_listing *listing) {
+    for (size_t i = 0; i < listing->count; i++)
+        if (is_root_safetensors(listing->files[i].name))
+            return true;
+    return false;
+}
+
+static void want_if_listed(hub_listing *listing, const char *name) {
+    hub_file *file = hub_listing_find(listing, name);
+    if (file)
+        file->wanted = true;
+}
+
+static void want_small_files(hub_listing *listing) {
+    want_if_listed(listing, "config.json");
+    want_if_listed(listing, SHARD_INDEX);
+    for (const cli_companion *file = cli_companions; file->name; file++)
+        if (file->is_read)
+            want_if_listed(listing, file->name);
+}
+
+pln_status hub_choose_model(const hub_repo *repo, hub_listing *listing, const hub_file **gguf) {
+    size_t gguf_count;
+    find_gguf(listing, NULL, &gguf_count);
+    bool text_will_do = repo->need == HUB_NEED_TEXT && gguf_count == 0;
+    *gguf = NULL;
+    if (!repo->selector && hub_listing_find(listing, "config.json") &&
+        (text_will_do || has_safetensors(listing))) {
+        want_small_files(listing);
+        return PLN_OK;
+    }
+    hub_file *chosen = choose_gguf(listing, repo->selector);
+    *gguf = chosen;
+    return chosen ? want_whole(repo, listing, chosen) : fail_to_choose(repo, listing);
+}
+
+/* Marks the shards that an index names. A wholly stale index marks none, and is no error. */
+static pln_status want_indexed(const hub_repo *repo, hub_listing *listing, json_object *index,
+                               bool *found_any) {
+    json_object *map = json_object_object_get(index, "weight_map");
+    const char *missing = NULL;
+    if (!json_object_is_type(map, json_type_object))
+        return PLN_OK;
+    json_object_iter entry;
+    json_object_object_foreachC (map, entry) {
+        const char *name = json_object_get_string(entry.val);
+        hub_file *file = name ? hub_listing_find(listing, name) : NULL;
+        if (file)
+            *found_any = file->wanted = true;
+        else
+            missing = name;
+    }
+    if (missing && *found_any)
+        return pln_fail(PLN_ERROR_IO, "%s lacks %s", repo->name, missing);
+    return PLN_OK;
+}
+
+static pln_status want_by_prefix(const hub_repo *repo, hub_listing *listing, const char *prefix,
+                                 bool *found_any) {
+    for (size_t i = 0; i < listing->count; i++) {
+        hub_file *file = &listing->files[i];
+        if (!file->wanted && is_root_safetensors(file->name) &&
+            strncmp(file->name, prefix, strlen(prefix)) == 0) {
+            *found_any = true;
+            HUB_TRY(want_whole(repo, listing, file));
+        }
+    }
+    return PLN_OK;
+}
+
+pln_status hub_choose_weights(const hub_repo *repo, hub_listing *listing, const char *snapshot) {
+    bool found_any = false;
+    const hub_file *index_file = hub_listing_find(listing, SHARD_INDEX);
+    if (index_file && index_file->size <= MAX_INDEX_BYTES) {
+        hub_path path;
+        HUB_TRY(hub_format(&path, "%s/" SHARD_INDEX, snapshot));
+        json_object *index = json_object_from_file(path.text);
+        pln_status status = want_indexed(repo, listing, index, &found_any);
+        json_object_put(index);
+        HUB_TRY(status);
+    }
+    /* Some repositories hold a second copy of the weights, as consolidated.safetensors. */
+    if (!found_any)
+        HUB_TRY(want_by_prefix(repo, listing, "model", &found_any));
+    return found_any ? PLN_OK : want_by_prefix(repo, listing, "", &found_any);
+}

@@ -1,0 +1,64 @@
+/* From a command's arguments to a model that is ready for tokens. */
+#include "hub/hub.h"
+#include "options/cli.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+double cli_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+pln_status cli_open_device(const cli_call *call, pln_device **device) {
+    return pln_device_open(call->device_name, &call->device, device);
+}
+
+static bool show_progress(void *user, uint64_t done, uint64_t total) {
+    double *next_update = user;
+    if (cli_seconds() >= *next_update) {
+        cli_progress("loading %3.0f%%", 100.0 * (double)done / (double)total);
+        *next_update = cli_seconds() + 0.1;
+    }
+    return true;
+}
+
+static pln_status load_model(const cli_call *call, const char *path, cli_text_use text,
+                             cli_model *opened) {
+    double start = cli_seconds();
+    double next_update = start + 0.5; /* a quick load never shows its progress */
+    pln_model_options options = {.on_progress = show_progress,
+                                 .on_warning = cli_warning,
+                                 .user = &next_update,
+                                 .no_text = text == CLI_TOKENS_ONLY,
+                                 .no_images = !call->needs_vision};
+    pln_status status = pln_model_load(opened->device, path, &options, &opened->model);
+    opened->load_seconds = cli_seconds() - start;
+    cli_progress_end();
+    return status ? status : pln_model_describe(opened->model, &opened->info);
+}
+
+pln_status cli_open_model(const cli_call *call, cli_text_use text, cli_model *opened) {
+    *opened = (cli_model){0};
+    char *path = NULL;
+    pln_status status = cli_open_device(call, &opened->device);
+    if (!status)
+        status = hub_resolve(call->operands[0], HUB_NEED_WEIGHTS, &path);
+    if (!status)
+        status = load_model(call, path, text, opened);
+    free(path);
+    if (!status)
+        status = pln_context_new(opened->model, &call->context, &opened->context);
+    if (call->context.context_length && call->context.context_length < opened->info.context_length)
+        opened->info.context_length = call->context.context_length;
+    return status ? status : pln_sequence_new(opened->context, &opened->sequence);
+}
+
+void cli_close_model(cli_model *opened) {
+    pln_sequence_free(opened->sequence);
+    pln_context_free(opened->context);
+    pln_model_free(opened->model);
+    pln_device_free(opened->device);
+    *opened = (cli_model){0};
+}

@@ -1,0 +1,187 @@
+/* planish quantize: writes an unquantised checkpoint as an MLX folder. */
+#include "quantize/quantize.h"
+#include "hub/companions.h"
+#include "hub/hub.h"
+#include "options/cli.h"
+#include "system/signals.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The estimate checks that the family is known and that its tensors are all there. */
+static pln_status check_source(const cli_call *call, const char *path,
+                               const pln_checkpoint *checkpoint, int *threads) {
+    const char *format = pln_checkpoint_format(checkpoint);
+    if (strcmp(format, "safetensors") != 0)
+        return pln_fail(PLN_ERROR_UNSUPPORTED,
+                        "%s: the format is %s, and quantize needs unquantised safetensors", path,
+                        format);
+    pln_device *device;
+    pln_device_info info = {0};
+    pln_memory_estimate estimate;
+    pln_status status = pln_device_open("cpu", &call->device, &device);
+    if (status == PLN_OK)
+        status = pln_device_describe(device, &info);
+    if (status == PLN_OK)
+        status = pln_model_estimate(device, checkpoint, NULL, &estimate);
+    pln_device_free(device);
+    *threads = info.threads;
+    return status;
+}
+
+static bool add_settings(json_object *config, const char *key, const quantize_settings *settings) {
+    json_object *section = json_object_new_object();
+    return quantize_json_set(config, key, section) &&
+           quantize_json_set(section, "group_size", json_object_new_int(settings->group)) &&
+           quantize_json_set(section, "bits", json_object_new_int(settings->bits)) &&
+           quantize_json_set(section, "mode", json_object_new_string("affine"));
+}
+
+static bool set_if_absent(json_object *config, const char *key, json_object *value) {
+    return !value || json_object_object_get(config, key) ||
+           quantize_json_set(config, key, json_object_get(value));
+}
+
+/* transformers 5 writes these settings under new names alone, which mlx-lm mostly overlooks. */
+static bool add_older_keys(json_object *config) {
+    json_object *rope = json_object_object_get(config, "rope_parameters");
+    json_object *local = json_object_object_get(rope, "sliding_attention");
+    if (local)
+        rope = json_object_object_get(rope, "full_attention");
+    const char *type = json_object_get_string(json_object_object_get(rope, "rope_type"));
+    bool scaled = type && strcmp(type, "default") != 0;
+    return set_if_absent(config, "num_experts",
+                         json_object_object_get(config, "num_local_experts")) &&
+           set_if_absent(config, "rope_theta", json_object_object_get(rope, "rope_theta")) &&
+           set_if_absent(config, "rope_scaling", scaled ? rope : NULL) &&
+           set_if_absent(config, "rope_local_base_freq",
+                         json_object_object_get(local, "rope_theta"));
+}
+
+static json_object *text_settings(json_object *config) {
+    json_object *nested = json_object_object_get(config, "text_config");
+    return json_object_is_type(nested, json_type_object) ? nested : config;
+}
+
+/* mlx-lm and transformers default differently on tying, so say which it is. */
+static bool set_tied(json_object *config, bool tied) {
+    return quantize_json_set(config, "tie_word_embeddings", json_object_new_boolean(tied));
+}
+
+static pln_status write_config(json_object *config, const quantize_settings *settings,
+                               const staged_folder *folder) {
+    json_object *text_model = text_settings(config);
+    bool complete = add_older_keys(text_model) && add_settings(config, "quantization", settings) &&
+                    add_settings(config, "quantization_config", settings) &&
+                    set_tied(config, settings->drop_head) &&
+                    set_tied(text_model, settings->drop_head);
+    int style = JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
+    size_t length = 0;
+    const char *text = complete ? json_object_to_json_string_length(config, style, &length) : NULL;
+    if (!text)
+        return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
+
+    staged_file file;
+    pln_status status = staged_file_open(folder, "config.json", &file);
+    if (status == PLN_OK)
+        status = staged_file_write(&file, 0, text, length);
+    if (status == PLN_OK)
+        status = staged_file_write(&file, length, "\n", 1);
+    return staged_file_close(&file, status);
+}
+
+/* As in transformers, a stored head that differs from the embeddings wins over the flag. */
+static pln_status find_whether_tied(const pln_checkpoint *checkpoint, const json_object *config,
+                                    bool *tied) {
+    const pln_tensor_info *head = pln_checkpoint_find(checkpoint, "lm_head.weight");
+    *tied = !head || json_object_get_boolean(json_object_object_get(config, "tie_word_embeddings"));
+    if (!head)
+        return PLN_OK;
+    const pln_tensor_info *table = pln_checkpoint_find(checkpoint, "model.embed_tokens.weight");
+    *tied = *tied && table && table->shape.rank == 2 && head->shape.rank == 2 &&
+            memcmp(table->shape.dims, head->shape.dims, 2 * sizeof(int64_t)) == 0;
+    if (!*tied)
+        return PLN_OK;
+
+    size_t row_bytes = (size_t)head->shape.dims[1] * sizeof(float);
+    char *rows = malloc(2 * row_bytes);
+    if (!rows)
+        return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
+    pln_status status = PLN_OK;
+    for (int64_t row = 0; *tied && row < head->shape.dims[0]; row++) {
+        status = pln_checkpoint_read_rows(checkpoint, head->name, row, 1, PLN_F32, rows);
+        if (status == PLN_OK)
+            status = pln_checkpoint_read_rows(checkpoint, table->name, row, 1, PLN_F32,
+                                              rows + row_bytes);
+        *tied = status == PLN_OK && memcmp(rows, rows + row_bytes, row_bytes) == 0;
+    }
+    free(rows);
+    return status;
+}
+
+static pln_status fill_folder(const char *source, const pln_checkpoint *checkpoint,
+                              quantize_settings *settings, const staged_folder *folder,
+                              uint64_t *bytes) {
+    json_object *config = json_tokener_parse(pln_checkpoint_config(checkpoint));
+    if (!config)
+        return pln_fail(PLN_ERROR_FORMAT, "%s: config.json nests too deeply to rewrite", source);
+    settings->nested = text_settings(config) != config;
+    pln_status status = find_whether_tied(checkpoint, config, &settings->drop_head);
+    if (status == PLN_OK)
+        status = write_config(config, settings, folder);
+    json_object_put(config);
+
+    for (const cli_companion *file = cli_companions; status == PLN_OK && file->name; file++)
+        status = staged_folder_copy(folder, source, file->name);
+    return status == PLN_OK ? quantize_weights(checkpoint, settings, folder, bytes) : status;
+}
+
+static pln_status write_folder(const char *source, const pln_checkpoint *checkpoint,
+                               quantize_settings *settings, const char *output) {
+    cli_hold_signals();
+    staged_folder folder;
+    uint64_t bytes = 0;
+    pln_status status = staged_folder_open(output, &folder);
+    if (status == PLN_OK)
+        status = fill_folder(source, checkpoint, settings, &folder, &bytes);
+    if (status == PLN_OK)
+        status = staged_folder_commit(&folder);
+    staged_folder_close(&folder);
+    cli_release_signals();
+    if (status == PLN_OK)
+        cli_note("wrote %s: %.1f MB of weights", output, (double)bytes / 1e6);
+    return status;
+}
+
+int cli_quantize(cli_call *call) {
+    const char *output = NULL;
+    quantize_settings settings = {.bits = 4, .group = 64};
+    const cli_option options[] = {
+        {"output", 'o', "DIR", "the folder to make", .text = &output},
+        {"bits", 0, "N", "2, 3, 4, 5, 6 or 8 bits a weight (default 4)", .integer = &settings.bits},
+        {"group-size", 0, "N", "32, 64 or 128 weights to a scale (default 64)",
+         .integer = &settings.group},
+        {0},
+    };
+    cli_parse(call, options);
+    if (!output || !*output)
+        cli_bad_usage(call, "-o DIR is required");
+    if (settings.bits < 2 || settings.bits > 8 || settings.bits == 7)
+        cli_bad_usage(call, "--bits must be 2, 3, 4, 5, 6 or 8");
+    if (settings.group != 32 && settings.group != 64 && settings.group != 128)
+        cli_bad_usage(call, "--group-size must be 32, 64 or 128");
+
+    char *path = NULL;
+    pln_checkpoint *checkpoint = NULL;
+    pln_status status = hub_resolve(call->operands[0], HUB_NEED_WEIGHTS, &path);
+    if (status == PLN_OK)
+        status = pln_checkpoint_open(path, &(pln_checkpoint_options){.on_warning = cli_warning},
+                                     &checkpoint);
+    if (status == PLN_OK)
+        status = check_source(call, path, checkpoint, &settings.threads);
+    if (status == PLN_OK)
+        status = write_folder(path, checkpoint, &settings, output);
+    pln_checkpoint_free(checkpoint);
+    free(path);
+    return cli_exit_status(status);
+}

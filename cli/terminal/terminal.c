@@ -1,0 +1,127 @@
+#include "terminal/terminal.h"
+
+#include "system/output_file.h"
+#include "terminal/harmless.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <json-c/json.h>
+
+enum { MAX_INPUT_BYTES = 256 << 20 };
+
+pln_status cli_text_append(cli_text *text, const char *bytes, size_t size) {
+    if (!text->data || size >= text->capacity - text->size) {
+        size_t capacity = 2 * text->size + size + 1;
+        char *data = realloc(text->data, capacity);
+        if (!data) {
+            pln_fail(PLN_ERROR_MEMORY, "out of host memory");
+            return PLN_ERROR_MEMORY;
+        }
+        text->data = data;
+        text->capacity = capacity;
+    }
+    memcpy(text->data + text->size, bytes, size);
+    text->size += size;
+    text->data[text->size] = '\0';
+    return PLN_OK;
+}
+
+static void drop_byte_order_mark(cli_text *text) {
+    if (text->size >= 3 && memcmp(text->data, "\xef\xbb\xbf", 3) == 0) {
+        text->size -= 3;
+        memmove(text->data, text->data + 3, text->size + 1);
+    }
+}
+
+pln_status cli_read_input(cli_text *text) {
+    pln_status status = cli_text_append(text, "", 0);
+    while (!status && !feof(stdin)) {
+        char block[1 << 14];
+        size_t size = fread(block, 1, sizeof block, stdin);
+        if (ferror(stdin))
+            return pln_fail(PLN_ERROR_IO, "standard input: %s", strerror(errno));
+        if (size > MAX_INPUT_BYTES - text->size)
+            return pln_fail(PLN_ERROR_LIMIT, "standard input is longer than %d MiB",
+                            MAX_INPUT_BYTES >> 20);
+        status = cli_text_append(text, block, size);
+    }
+    if (status)
+        return status;
+    if (strncmp(text->data, "\xff\xfe", 2) == 0 || strncmp(text->data, "\xfe\xff", 2) == 0)
+        return pln_fail(PLN_ERROR_FORMAT, "standard input is UTF-16: save it as UTF-8");
+    drop_byte_order_mark(text);
+    return PLN_OK;
+}
+
+pln_status cli_tidy_prompt(cli_text *text) {
+    if (!text->size)
+        return PLN_OK;
+    if (memchr(text->data, '\0', text->size))
+        return pln_fail(PLN_ERROR_FORMAT, "the input holds a zero byte: it must be UTF-8 text");
+    drop_byte_order_mark(text);
+    size_t kept = 0;
+    for (size_t at = 0; at < text->size; at++) {
+        if (text->data[at] != '\r' || text->data[at + 1] != '\n')
+            text->data[kept++] = text->data[at];
+    }
+    text->size = kept - (kept > 0 && text->data[kept - 1] == '\n');
+    text->data[text->size] = '\0';
+    return PLN_OK;
+}
+
+pln_status cli_output_error(int error) {
+    return pln_fail(PLN_ERROR_IO, "standard output: %s", strerror(error));
+}
+
+static bool write_all(cli_output *output, const char *bytes, size_t size) {
+    int error = output->status ? 0 : cli_write_all(STDOUT_FILENO, bytes, size);
+    if (error)
+        output->status = cli_output_error(error);
+    return !output->status;
+}
+
+bool cli_print(cli_output *output, const char *text, size_t size) {
+    if (!isatty(STDOUT_FILENO))
+        return write_all(output, text, size);
+    for (size_t at = 0; at < size;) {
+        char shown[1 << 12];
+        at += cli_make_harmless(text + at, size - at, CLI_KEEP_LINES, shown, sizeof shown);
+        write_all(output, shown, strlen(shown));
+    }
+    return !output->status;
+}
+
+enum { ID_BYTES = 16 };
+
+static size_t spell_id(char *text, size_t index, int32_t id) {
+    return (size_t)snprintf(text, ID_BYTES, "%s%" PRId32, index ? ", " : "[", id);
+}
+
+bool cli_print_ids(cli_output *output, size_t first, const int32_t *ids, size_t count) {
+    char text[1 << 12];
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++) {
+        size += spell_id(text + size, first + i, ids[i]);
+        if (size > sizeof text - ID_BYTES) {
+            write_all(output, text, size);
+            size = 0;
+        }
+    }
+    return write_all(output, text, size);
+}
+
+void cli_end_ids(cli_output *output, size_t count) {
+    const char *end = count ? "]\n" : "[]\n";
+    write_all(output, end, strlen(end));
+}
+
+void cli_print_json_text(const char *key, const char *text) {
+    json_object *string = json_object_new_string(text);
+    printf("\"%s\": %s, ", key, json_object_to_json_string(string));
+    json_object_put(string);
+}

@@ -1,0 +1,136 @@
+/* The paged cache. It reserves addresses for the whole card and maps memory behind them as it
+ * grows, so pages never move and compiled programs stay valid. */
+#include <stdlib.h>
+
+#include "backends/cuda/device/state.h"
+
+enum { QUAD_BYTES = 16 };
+
+typedef struct page_pool {
+    CUdeviceptr base;
+    CUdeviceptr page_count; /* an int64 that kernels check page numbers against */
+    size_t reserved;
+    size_t *mapping_ends; /* a mapping must be undone in the pieces that made it */
+    size_t mapping_count;
+} page_pool;
+
+static size_t mapped_before(const page_pool *pool, size_t mapping) {
+    return mapping ? pool->mapping_ends[mapping - 1] : 0;
+}
+
+static size_t layer_bytes(const pln_cache_layout *layout) {
+    size_t head_bytes = layout->bits ? (size_t)layout->head_size * layout->bits / 8 + sizeof(float)
+                                     : layout->head_size * pln_dtype_size(layout->dtype);
+    return (size_t)2 * layout->heads * PLN_PAGE_TOKENS * head_bytes;
+}
+
+static size_t delta_bytes(const pln_recurrent_layout *layout) {
+    return (size_t)layout->heads * layout->value_size * pln_cuda_blocks(layout->key_size, 4) *
+           QUAD_BYTES;
+}
+
+/* A layer of a slot holds the delta rule's state and then the convolution's, in whole quads. */
+static size_t state_bytes(const pln_recurrent_layout *layout) {
+    return delta_bytes(layout) +
+           (size_t)pln_cuda_blocks(pln_conv_state_floats(layout), 4) * QUAD_BYTES;
+}
+
+static CUresult reserve_addresses(const pln_cuda *cuda, page_pool *pool) {
+    pool->reserved = pln_cuda_whole_granules(cuda, cuda->total_bytes);
+    CUresult result = pln_cu.cuMemAddressReserve(&pool->base, pool->reserved, 0, 0, 0);
+    if (!result)
+        result = pln_cu.cuMemAlloc(&pool->page_count, sizeof(int64_t));
+    if (!result)
+        result = pln_cu.cuMemsetD8Async(pool->page_count, 0, sizeof(int64_t), cuda->queue);
+    return result;
+}
+
+pln_status pln_cuda_cache_open(pln_cache *cache) {
+    page_pool *pool = calloc(1, sizeof *pool);
+    if (!pool)
+        return pln_fail(PLN_ERROR_MEMORY, "cuda: out of host memory");
+    cache->state = pool;
+    cache->page_bytes = cache->is_recurrent
+                            ? cache->recurrent.layers * state_bytes(&cache->recurrent)
+                            : cache->layout.layers * layer_bytes(&cache->layout);
+    pln_cuda *cuda = pln_cuda_enter(cache->device);
+    pln_status status = pln_cuda_check(reserve_addresses(cuda, pool), "making a cache");
+    if (status != PLN_OK)
+        pln_cuda_cache_close(cache);
+    return pln_cuda_leave(status);
+}
+
+void pln_cuda_cache_close(pln_cache *cache) {
+    page_pool *pool = cache->state;
+    pln_cuda *cuda = pln_cuda_enter(cache->device);
+    pln_cu.cuStreamSynchronize(cuda->queue);
+    for (size_t i = 0; i < pool->mapping_count; i++) {
+        size_t start = mapped_before(pool, i);
+        pln_cu.cuMemUnmap(pool->base + start, pool->mapping_ends[i] - start);
+    }
+    if (pool->base)
+        pln_cu.cuMemAddressFree(pool->base, pool->reserved);
+    if (pool->page_count)
+        pln_cu.cuMemFree(pool->page_count);
+    pln_cuda_leave(PLN_OK);
+    free(pool->mapping_ends);
+    free(pool);
+    cache->state = NULL;
+}
+
+static CUresult extend(const pln_cuda *cuda, pln_cache *cache, int64_t pages) {
+    page_pool *pool = cache->state;
+    if ((size_t)pages > pool->reserved / cache->page_bytes)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    size_t start = mapped_before(pool, pool->mapping_count);
+    size_t end = pln_cuda_whole_granules(cuda, pages * cache->page_bytes);
+    if (end <= start)
+        return CUDA_SUCCESS;
+    size_t *ends = realloc(pool->mapping_ends, (pool->mapping_count + 1) * sizeof *ends);
+    if (!ends)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    pool->mapping_ends = ends;
+    CUresult result = pln_cuda_map_memory(cuda, pool->base + start, end - start);
+    if (result)
+        return result;
+    ends[pool->mapping_count++] = end;
+    if (cache->poison)
+        return pln_cu.cuMemsetD8Async(pool->base + start, 0xff, end - start, cuda->queue);
+    return CUDA_SUCCESS;
+}
+
+pln_status pln_cuda_cache_grow(pln_cache *cache, int64_t pages) {
+    const page_pool *pool = cache->state;
+    pln_cuda *cuda = pln_cuda_enter(cache->device);
+    pln_status status = pln_cuda_check(extend(cuda, cache, pages), "growing the cache");
+    if (status == PLN_OK)
+        status = pln_cuda_write_small(cuda, pool->page_count, &pages, sizeof pages);
+    return pln_cuda_leave(status);
+}
+
+pln_status pln_cuda_cache_copy_page(pln_cache *cache, int64_t target, int64_t source) {
+    const page_pool *pool = cache->state;
+    pln_memory pages = {.address = pool->base};
+    return pln_cuda_copy(cache->device, &pages, target * cache->page_bytes, &pages,
+                         source * cache->page_bytes, cache->page_bytes);
+}
+
+void pln_cuda_locate_layer(const pln_cache *cache, int layer, pln_cuda_pages *pages) {
+    const page_pool *pool = cache->state;
+    pages->layer.address = pool->base + layer * layer_bytes(&cache->layout);
+    pages->layer.dtype = cache->layout.bits ? PLN_BF16 : cache->layout.dtype;
+    pages->bits = cache->layout.bits;
+    pages->page_bytes = (int64_t)cache->page_bytes;
+    pages->page_count = (const int64_t *)(uintptr_t)pool->page_count;
+    pages->heads = cache->layout.heads;
+    pages->head_size = cache->layout.head_size;
+}
+
+void pln_cuda_locate_state(const pln_cache *cache, int layer, bool of_conv, pln_cuda_slots *slots) {
+    const page_pool *pool = cache->state;
+    slots->state = pool->base + layer * state_bytes(&cache->recurrent);
+    if (of_conv)
+        slots->state += delta_bytes(&cache->recurrent);
+    slots->slot_bytes = (int64_t)cache->page_bytes;
+    slots->slot_count = (const int64_t *)(uintptr_t)pool->page_count;
+}

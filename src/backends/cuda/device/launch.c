@@ -1,0 +1,81 @@
+/* Finding an embedded kernel and launching it. */
+#include <string.h>
+
+#include "backends/cuda/device/images.h"
+#include "backends/cuda/device/state.h"
+
+static pln_status load_module(pln_cuda *cuda, const char *name, CUmodule *module) {
+    const char *target = cuda->card.is_hopper ? "hopper" : "portable";
+    for (size_t i = 0; i < pln_cuda_image_count; i++) {
+        const pln_cuda_image *image = &pln_cuda_images[i];
+        if (strcmp(image->module, name) != 0 || strcmp(image->target, target) != 0)
+            continue;
+        CUresult result = CUDA_SUCCESS;
+        pthread_mutex_lock(&cuda->modules_lock);
+        if (!cuda->modules[i])
+            result = pln_cu.cuModuleLoadData(&cuda->modules[i], image->fatbin);
+        *module = cuda->modules[i];
+        pthread_mutex_unlock(&cuda->modules_lock);
+        return pln_cuda_check(result, "loading kernels");
+    }
+    return pln_fail(PLN_ERROR_UNSUPPORTED, "cuda: this build has no %s kernels for %s", target,
+                    name);
+}
+
+/* The limit belongs to the function, which threads share, so it is always raised all the way. */
+static CUresult allow_shared_memory(const pln_cuda_card *card, CUfunction function) {
+    int fixed_bytes = 0;
+    CUresult result =
+        pln_cu.cuFuncGetAttribute(&fixed_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function);
+    if (result)
+        return result;
+    return pln_cu.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                     (int)card->shared_bytes - fixed_bytes);
+}
+
+static CUresult start(const pln_cuda_recorder *recorder, CUfunction function,
+                      const pln_cuda_launch *launch) {
+    CUlaunchAttribute early_start = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+    early_start.value.programmaticStreamSerializationAllowed = 1;
+    CUlaunchConfig config = {
+        .gridDimX = launch->grid[0] ? launch->grid[0] : 1,
+        .gridDimY = launch->grid[1] ? launch->grid[1] : 1,
+        .gridDimZ = launch->grid[2] ? launch->grid[2] : 1,
+        .blockDimX = launch->threads,
+        .blockDimY = 1,
+        .blockDimZ = 1,
+        .sharedMemBytes = launch->shared_bytes,
+        .hStream = recorder->stream,
+        .attrs = &early_start,
+        .numAttrs = recorder->is_chained ? 1 : 0,
+    };
+    void *arguments[] = {launch->arguments};
+    return pln_cu.cuLaunchKernelEx(&config, function, arguments, NULL);
+}
+
+pln_status pln_cuda_emit(pln_cuda_recorder *recorder, const pln_cuda_launch *launch) {
+    if (launch->grid[0] > INT32_MAX || launch->grid[1] > UINT16_MAX || launch->grid[2] > UINT16_MAX)
+        return pln_fail(PLN_ERROR_LIMIT, "cuda: %s: the tensor is too large for one launch",
+                        launch->function);
+    CUmodule module = NULL;
+    pln_status status = load_module(recorder->cuda, launch->module, &module);
+    if (status != PLN_OK)
+        return status;
+    CUfunction function;
+    CUresult result = pln_cu.cuModuleGetFunction(&function, module, launch->function);
+    if (!result && launch->shared_bytes)
+        result = allow_shared_memory(recorder->card, function);
+    /* A processor cannot change its split of shared memory and L1 while it has work, so chained
+     * kernels overlap only if they all ask for the same split. */
+    if (!result && recorder->is_chained)
+        result = pln_cu.cuFuncSetAttribute(function,
+                                           CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100);
+    if (!result)
+        result = start(recorder, function, launch);
+    recorder->took_half = launch->takes_half;
+    return pln_cuda_check(result, launch->function);
+}
+
+pln_cuda_recorder pln_cuda_direct(pln_cuda *cuda, CUstream stream) {
+    return (pln_cuda_recorder){.cuda = cuda, .card = &cuda->card, .stream = stream};
+}

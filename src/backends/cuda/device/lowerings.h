@@ -1,0 +1,58 @@
+/* The lowerings that lowerings.c chooses among, and what they share. */
+#ifndef PLANISH_CUDA_LOWERINGS_H
+#define PLANISH_CUDA_LOWERINGS_H
+
+#include "backends/cuda/device/launch.h"
+#include "backends/cuda/device/walk_arguments.h"
+#include "core/shape.h"
+
+extern const pln_cuda_lowering pln_cuda_lower_map, pln_cuda_lower_norm, pln_cuda_lower_embed,
+    pln_cuda_lower_f32_product, pln_cuda_lower_heads, pln_cuda_lower_attention,
+    pln_cuda_lower_concat, pln_cuda_lower_gather_rows, pln_cuda_lower_scatter_rows,
+    pln_cuda_lower_penalize, pln_cuda_lower_sample, pln_cuda_lower_argmax, pln_cuda_lower_top_k,
+    pln_cuda_lower_softmax, pln_cuda_lower_line_sums, pln_cuda_lower_hadamard,
+    pln_cuda_lower_resize, pln_cuda_lower_route, pln_cuda_lower_experts, pln_cuda_lower_combine,
+    pln_cuda_lower_conv, pln_cuda_lower_delta;
+
+extern const pln_cuda_lowering pln_cuda_lower_custom;
+
+/* Copies a buffer's bits to another of its shape and dtype. */
+pln_status pln_cuda_emit_copy(pln_cuda_recorder *recorder, const pln_buffer *source,
+                              const pln_buffer *target);
+
+/* A launch on a grid of one axis, with no dynamic shared memory. */
+static inline pln_status pln_cuda_emit_blocks(pln_cuda_recorder *recorder, const char *module,
+                                              const char *function, int64_t blocks, int threads,
+                                              void *arguments) {
+    return pln_cuda_emit(recorder, &(pln_cuda_launch){.module = module,
+                                                      .function = function,
+                                                      .grid = {blocks},
+                                                      .threads = threads,
+                                                      .arguments = arguments});
+}
+
+/* Whole warps for `count` items, up to `most` threads. */
+static inline int pln_cuda_threads_for(int64_t count, int most) {
+    return count < most ? (int)pln_cuda_blocks(count, 32) * 32 : most;
+}
+
+/* Whether the first four elements can be one access. An operand left out is no obstacle. */
+static inline bool pln_cuda_starts_on_quad(pln_cuda_array array) {
+    return !array.address || array.address % (4 * pln_dtype_size(array.dtype)) == 0;
+}
+
+static inline bool pln_cuda_epilogue_is_in_quads(const pln_cuda_epilogue *epilogue) {
+    for (int i = 0; i < epilogue->count; i++) {
+        const pln_cuda_step *step = &epilogue->steps[i];
+        if (step->operand.address && (step->column_stride != 1 || step->row_stride % 4 != 0 ||
+                                      !pln_cuda_starts_on_quad(step->operand)))
+            return false;
+    }
+    return true;
+}
+
+static inline pln_cuda_divisor pln_cuda_divisor_of(int64_t value) {
+    return (pln_cuda_divisor){value, UINT64_MAX / (uint64_t)value};
+}
+
+#endif

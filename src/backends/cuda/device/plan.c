@@ -1,0 +1,205 @@
+/* A program as one CUDA graph, captured from its kernels' launches. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "backends/cuda/device/runtime_arguments.h"
+#include "backends/cuda/device/state.h"
+
+/* Page-locked memory that kernels write and the host reads. */
+typedef struct mailbox {
+    pln_fault fault;
+    uint8_t readbacks[PLN_QUEUE_DEPTH][PLN_MAX_SUBMIT_READ];
+} mailbox;
+
+typedef struct cuda_plan {
+    pln_device *device;
+    const pln_kernel *kernels;
+    size_t count;
+    CUgraphExec graph;
+    CUdeviceptr faults; /* a pln_cuda_fault_sink */
+    mailbox *mail;
+    CUevent finished[PLN_QUEUE_DEPTH];
+    pln_readback readbacks[PLN_QUEUE_DEPTH];
+} cuda_plan;
+
+static pln_status emit_transfer(pln_cuda_recorder *recorder, const char *function, int threads,
+                                pln_cuda_transfer transfer) {
+    return pln_cuda_emit(recorder, &(pln_cuda_launch){.module = "runtime",
+                                                      .function = function,
+                                                      .threads = threads,
+                                                      .arguments = &transfer});
+}
+
+/* With `stamps`, the time is stored there before each kernel and after the last. */
+static pln_status emit_kernels(const cuda_plan *plan, pln_cuda_recorder *recorder,
+                               const uint64_t *stamps) {
+    pln_status status = PLN_OK;
+    for (size_t i = 0; i <= plan->count && status == PLN_OK; i++) {
+        if (stamps)
+            status = emit_transfer(recorder, "stamp_time", 1,
+                                   (pln_cuda_transfer){.target = (uintptr_t)&stamps[i]});
+        if (i < plan->count && status == PLN_OK)
+            status = pln_cuda_choose_lowering(&plan->kernels[i])->emit(recorder, &plan->kernels[i]);
+    }
+    return status;
+}
+
+static pln_status capture(const cuda_plan *plan, CUstream stream, const uint64_t *stamps,
+                          CUgraph *graph) {
+    pln_cuda *cuda = plan->device->state;
+    pln_cuda_recorder recorder = pln_cuda_direct(cuda, stream);
+    recorder.is_chained = cuda->card.is_hopper;
+    recorder.faults = (pln_cuda_fault_sink *)(uintptr_t)plan->faults;
+    recorder.counters = (uint32_t *)(uintptr_t)cuda->counters;
+
+    /* Relaxed, so that kernels can be loaded meanwhile and other threads are not restricted. */
+    pln_status status = pln_cuda_check(
+        pln_cu.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), "recording a program");
+    if (status != PLN_OK)
+        return status;
+    status = emit_kernels(plan, &recorder, stamps);
+    CUresult ended = pln_cu.cuStreamEndCapture(stream, graph);
+    return status == PLN_OK ? pln_cuda_check(ended, "recording a program") : status;
+}
+
+static pln_status build_graph(const cuda_plan *plan, const uint64_t *stamps, CUgraphExec *result) {
+    CUstream stream;
+    pln_status status = pln_cuda_check(pln_cu.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING),
+                                       "recording a program");
+    if (status != PLN_OK)
+        return status;
+    CUgraph graph = NULL;
+    status = capture(plan, stream, stamps, &graph);
+    if (status == PLN_OK)
+        status = pln_cuda_check(pln_cu.cuGraphInstantiateWithFlags(result, graph, 0),
+                                "preparing a program");
+    if (graph)
+        pln_cu.cuGraphDestroy(graph);
+    pln_cu.cuStreamDestroy(stream);
+    return status;
+}
+
+static pln_status arm_faults(cuda_plan *plan) {
+    plan->mail->fault = (pln_fault){0};
+    pln_cuda_fault_sink sink = {.record = &plan->mail->fault};
+    return pln_cuda_write_small(plan->device->state, plan->faults, &sink, sizeof sink);
+}
+
+static CUresult allocate_parts(cuda_plan *plan) {
+    CUresult result = pln_cu.cuMemAlloc(&plan->faults, sizeof(pln_cuda_fault_sink));
+    if (!result)
+        result = pln_cu.cuMemHostAlloc((void **)&plan->mail, sizeof *plan->mail,
+                                       CU_MEMHOSTALLOC_DEVICEMAP);
+    for (int slot = 0; slot < PLN_QUEUE_DEPTH && !result; slot++)
+        result = pln_cu.cuEventCreate(&plan->finished[slot], CU_EVENT_DISABLE_TIMING);
+    return result;
+}
+
+pln_status pln_cuda_plan_new(pln_device *device, const pln_kernel *kernels, size_t count,
+                             pln_plan **result) {
+    cuda_plan *plan = calloc(1, sizeof *plan);
+    if (!plan)
+        return pln_fail(PLN_ERROR_MEMORY, "cuda: out of host memory");
+    *plan = (cuda_plan){.device = device, .kernels = kernels, .count = count};
+    pln_cuda_enter(device);
+    pln_status status = pln_cuda_check(allocate_parts(plan), "preparing a program");
+    if (status == PLN_OK)
+        status = arm_faults(plan);
+    if (status == PLN_OK)
+        status = build_graph(plan, NULL, &plan->graph);
+    if (status == PLN_OK)
+        *result = (pln_plan *)plan;
+    else
+        pln_cuda_plan_free((pln_plan *)plan);
+    return pln_cuda_leave(status);
+}
+
+void pln_cuda_plan_free(pln_plan *handle) {
+    cuda_plan *plan = (cuda_plan *)handle;
+    pln_cuda *cuda = pln_cuda_enter(plan->device);
+    pln_cu.cuStreamSynchronize(cuda->queue);
+    if (plan->graph)
+        pln_cu.cuGraphExecDestroy(plan->graph);
+    for (int slot = 0; slot < PLN_QUEUE_DEPTH && plan->finished[slot]; slot++)
+        pln_cu.cuEventDestroy(plan->finished[slot]);
+    if (plan->mail)
+        pln_cu.cuMemFreeHost(plan->mail);
+    if (plan->faults)
+        pln_cu.cuMemFree(plan->faults);
+    pln_cuda_leave(PLN_OK);
+    free(plan);
+}
+
+pln_status pln_cuda_submit(pln_plan *handle, int slot, const pln_readback *readback) {
+    cuda_plan *plan = (cuda_plan *)handle;
+    pln_cuda *cuda = pln_cuda_enter(plan->device);
+    plan->readbacks[slot] = readback ? *readback : (pln_readback){0};
+    pln_status status =
+        pln_cuda_check(pln_cu.cuGraphLaunch(plan->graph, cuda->queue), "running a program");
+    if (status == PLN_OK && readback && readback->size) {
+        pln_cuda_recorder recorder = pln_cuda_direct(cuda, cuda->queue);
+        pln_cuda_transfer transfer = {(uintptr_t)plan->mail->readbacks[slot],
+                                      readback->memory->address + readback->offset, readback->size};
+        status = emit_transfer(&recorder, "copy_small", 256, transfer);
+    }
+    if (status == PLN_OK)
+        status = pln_cuda_check(pln_cu.cuEventRecord(plan->finished[slot], cuda->queue),
+                                "running a program");
+    return pln_cuda_leave(status);
+}
+
+pln_status pln_cuda_wait(pln_plan *handle, int slot, pln_fault *fault) {
+    cuda_plan *plan = (cuda_plan *)handle;
+    pln_cuda_enter(plan->device);
+    *fault = (pln_fault){0};
+    pln_status status =
+        pln_cuda_check(pln_cu.cuEventSynchronize(plan->finished[slot]), "running a program");
+    if (status != PLN_OK)
+        return pln_cuda_leave(status);
+
+    pln_readback *readback = &plan->readbacks[slot];
+    if (readback->size)
+        memcpy(readback->data, plan->mail->readbacks[slot], readback->size);
+    readback->size = 0;
+
+    /* A later run may be writing the record now, and writes its kind last. */
+    if (__atomic_load_n(&plan->mail->fault.kind, __ATOMIC_ACQUIRE) != PLN_FAULT_NONE) {
+        *fault = plan->mail->fault;
+        status = arm_faults(plan);
+    }
+    return pln_cuda_leave(status);
+}
+
+static pln_status run_stamped(const cuda_plan *plan, const pln_memory *stamps) {
+    pln_cuda *cuda = pln_cuda_enter(plan->device);
+    CUgraphExec graph = NULL;
+    pln_status status = build_graph(plan, (const uint64_t *)(uintptr_t)stamps->address, &graph);
+    if (status != PLN_OK)
+        return pln_cuda_leave(status);
+    CUresult result = pln_cu.cuGraphLaunch(graph, cuda->queue);
+    if (!result)
+        result = pln_cu.cuStreamSynchronize(cuda->queue);
+    pln_cu.cuGraphExecDestroy(graph);
+    return pln_cuda_leave(pln_cuda_check(result, "profiling a program"));
+}
+
+/* Kernels overlap as in a real run, so each is charged from the end of the one before. */
+pln_status pln_cuda_profile(pln_plan *handle, double *seconds) {
+    const cuda_plan *plan = (cuda_plan *)handle;
+    size_t size = (plan->count + 1) * sizeof(uint64_t);
+    uint64_t *times = malloc(size);
+    if (!times)
+        return pln_fail(PLN_ERROR_MEMORY, "cuda: out of host memory");
+    pln_memory stamps;
+    pln_status status = pln_cuda_allocate(plan->device, size, &stamps);
+    if (status == PLN_OK) {
+        status = run_stamped(plan, &stamps);
+        if (status == PLN_OK)
+            status = pln_cuda_read(plan->device, &stamps, 0, times, size);
+        pln_cuda_release(plan->device, &stamps);
+    }
+    for (size_t i = 0; i < plan->count && status == PLN_OK; i++)
+        seconds[i] = 1e-9 * (double)(times[i + 1] - times[i]);
+    free(times);
+    return status;
+}

@@ -1,0 +1,179 @@
+/* The layout of packed weights, and sending them to the device. Several threads each fetch a run
+ * of rows into page-locked memory; the device then repacks it. */
+#include <string.h>
+
+#include "backends/cuda/device/runtime_arguments.h"
+#include "backends/cuda/device/state.h"
+#include "core/encoding.h"
+#include "core/threads.h"
+
+enum { UPLOAD_BYTES = 2 << 20, MAX_UPLOAD_STRIPS = 4096 };
+
+static pln_cuda_code code_of(const pln_encoding *encoding) {
+    if (encoding->dense)
+        return encoding->dense == PLN_F32   ? PLN_CUDA_F32
+               : encoding->dense == PLN_F16 ? PLN_CUDA_F16
+                                            : PLN_CUDA_BF16;
+    if (encoding->code != PLN_CODE_INTEGER)
+        return encoding->code == PLN_CODE_TABLE ? PLN_CUDA_TABLE : PLN_CUDA_E4M3;
+    return encoding->bits == 8 ? PLN_CUDA_INT8 : PLN_CUDA_INT2 + (encoding->bits - 2);
+}
+
+static int tile_bytes(int bits) {
+    return PLN_STRIP_ROWS * PLN_TILE_COLUMNS * bits / 8;
+}
+
+static void lay_out_header(const pln_encoding *encoding, pln_cuda_weight *layout) {
+    int groups = 2 * PLN_TILE_COLUMNS / encoding->group, arrays = encoding->has_bias ? 2 : 1;
+    layout->bias_offset = groups * PLN_STRIP_ROWS * (int)pln_scale_bytes(encoding->scale_type);
+    layout->block_offset = arrays * layout->bias_offset;
+    layout->header_bytes = layout->block_offset;
+    if (encoding->scale_type == PLN_SCALE_TWO_LEVEL)
+        layout->header_bytes += arrays * PLN_STRIP_ROWS * (int)sizeof(uint16_t);
+    while (16 << layout->group_shift < encoding->group)
+        layout->group_shift++;
+}
+
+static void split_table(const int8_t table[16], pln_cuda_weight *layout) {
+    for (int i = 0; i < 16; i++) {
+        float value = table[i];
+        uint32_t bits;
+        memcpy(&bits, &value, sizeof bits);
+        layout->table_low[i / 4] |= (bits >> 16 & 0xff) << i % 4 * 8;
+        layout->table_high[i / 4] |= (bits >> 24) << i % 4 * 8;
+    }
+}
+
+pln_cuda_weight pln_cuda_weight_of(const pln_weight *weight, pln_address address) {
+    const pln_encoding *encoding = &weight->encoding;
+    pln_cuda_weight layout = {
+        .address = address,
+        .code = code_of(encoding),
+        .bits = encoding->dense ? 8 * (int)pln_dtype_size(encoding->dense) : encoding->bits,
+        .tiles = (int)pln_cuda_blocks(weight->columns, PLN_TILE_COLUMNS),
+        .record_tiles = encoding->dense ? 1 : 2,
+        .scale_type = encoding->scale_type,
+        .has_bias = encoding->has_bias,
+        .zero_point = encoding->code == PLN_CODE_INTEGER ? (float)encoding->zero_point : 0,
+        .multiplier = encoding->multiplier,
+    };
+    if (!encoding->dense)
+        lay_out_header(encoding, &layout);
+    split_table(encoding->table, &layout);
+    layout.record_bytes = layout.header_bytes + layout.record_tiles * tile_bytes(layout.bits);
+    layout.strip_bytes = pln_cuda_blocks(layout.tiles, layout.record_tiles) * layout.header_bytes +
+                         (int64_t)layout.tiles * tile_bytes(layout.bits);
+    return layout;
+}
+
+size_t pln_cuda_weight_bytes(const pln_device *device, const pln_weight *weight) {
+    (void)device;
+    pln_cuda_weight layout = pln_cuda_weight_of(weight, 0);
+    /* Kernels fetch whole records, so a short last one needs a tile of slack behind it. */
+    size_t slack = layout.tiles % layout.record_tiles ? tile_bytes(layout.bits) : 0;
+    return pln_cuda_blocks(weight->rows, PLN_STRIP_ROWS) * layout.strip_bytes + slack;
+}
+
+static void free_buffers(pln_cuda_uploader *uploader) {
+    if (uploader->host)
+        pln_cu.cuMemFreeHost(uploader->host);
+    if (uploader->device)
+        pln_cu.cuMemFree(uploader->device);
+    *uploader = (pln_cuda_uploader){.stream = uploader->stream};
+}
+
+void pln_cuda_free_uploaders(pln_cuda *cuda) {
+    for (int i = 0; i < PLN_CUDA_UPLOADERS; i++) {
+        free_buffers(&cuda->uploaders[i]);
+        if (cuda->uploaders[i].stream)
+            pln_cu.cuStreamDestroy(cuda->uploaders[i].stream);
+    }
+}
+
+static CUresult prepare_uploader(pln_cuda_uploader *uploader, size_t size) {
+    if (uploader->size >= size)
+        return CUDA_SUCCESS;
+    free_buffers(uploader);
+    size = size > UPLOAD_BYTES ? size : UPLOAD_BYTES;
+    CUresult result = CUDA_SUCCESS;
+    if (!uploader->stream)
+        result = pln_cu.cuStreamCreate(&uploader->stream, CU_STREAM_NON_BLOCKING);
+    if (!result)
+        result = pln_cu.cuMemHostAlloc(&uploader->host, size, 0);
+    if (!result)
+        result = pln_cu.cuMemAlloc(&uploader->device, size);
+    if (!result)
+        uploader->size = size;
+    return result;
+}
+
+typedef struct upload {
+    pln_device *device;
+    const pln_weight *weight;
+    pln_cuda_weight layout;
+    int64_t job_rows; /* whole strips */
+    pln_row_source source;
+    void *user;
+} upload;
+
+static pln_status send_rows(const upload *job, pln_cuda_uploader *uploader, int64_t first,
+                            int64_t count) {
+    pln_cuda_repack repack = {
+        .weight = job->layout,
+        .from = pln_weight_rows_at(job->weight, count, (void *)(uintptr_t)uploader->device),
+        .rows = count,
+        .columns = job->weight->columns,
+    };
+    repack.weight.address += first / PLN_STRIP_ROWS * job->layout.strip_bytes;
+    pln_cuda_launch launch = {
+        .module = "runtime",
+        .function = "repack",
+        .grid = {pln_cuda_blocks(job->layout.tiles, job->layout.record_tiles),
+                 pln_cuda_blocks(count, PLN_STRIP_ROWS)},
+        .threads = 32 * job->layout.record_tiles,
+        .arguments = &repack,
+    };
+    pln_cuda_recorder recorder = pln_cuda_direct(job->device->state, uploader->stream);
+    size_t size = pln_weight_rows_size(job->weight, count);
+    pln_status status = pln_cuda_check(
+        pln_cu.cuMemcpyHtoDAsync(uploader->device, uploader->host, size, uploader->stream),
+        "loading a weight");
+    if (status == PLN_OK)
+        status = pln_cuda_emit(&recorder, &launch);
+    CUresult finished = pln_cu.cuStreamSynchronize(uploader->stream);
+    return status == PLN_OK ? pln_cuda_check(finished, "loading a weight") : status;
+}
+
+static pln_status upload_rows(void *user, int worker, int64_t index) {
+    const upload *job = user;
+    int64_t first = index * job->job_rows, left = job->weight->rows - first;
+    int64_t count = left < job->job_rows ? left : job->job_rows;
+    pln_cuda_uploader *uploader = &pln_cuda_enter(job->device)->uploaders[worker];
+    pln_status status = pln_cuda_check(
+        prepare_uploader(uploader, pln_weight_rows_size(job->weight, count)), "loading a weight");
+    if (status != PLN_OK)
+        return pln_cuda_leave(status);
+    pln_weight_rows rows = pln_weight_rows_at(job->weight, count, uploader->host);
+    status = job->source(job->user, first, count, &rows);
+    return pln_cuda_leave(status == PLN_OK ? send_rows(job, uploader, first, count) : status);
+}
+
+pln_status pln_cuda_pack(pln_device *device, const pln_weight *weight, const pln_memory *memory,
+                         pln_row_source source, void *user) {
+    /* Uploads bypass the queue, which may still be using this memory's last contents. */
+    pln_cuda *cuda = pln_cuda_enter(device);
+    pln_status status = pln_cuda_check(pln_cu.cuStreamSynchronize(cuda->queue), "loading a weight");
+    if (pln_cuda_leave(status) != PLN_OK)
+        return status;
+
+    int64_t strips = UPLOAD_BYTES / pln_weight_rows_size(weight, PLN_STRIP_ROWS);
+    strips = strips < 1 ? 1 : strips > MAX_UPLOAD_STRIPS ? MAX_UPLOAD_STRIPS : strips;
+    upload job = {
+        device, weight, pln_cuda_weight_of(weight, memory->address), strips * PLN_STRIP_ROWS,
+        source, user};
+    int threads = device->threads < PLN_CUDA_UPLOADERS ? device->threads : PLN_CUDA_UPLOADERS;
+    pthread_mutex_lock(&cuda->uploaders_lock);
+    status = pln_run_jobs(threads, pln_cuda_blocks(weight->rows, job.job_rows), upload_rows, &job);
+    pthread_mutex_unlock(&cuda->uploaders_lock);
+    return status;
+}

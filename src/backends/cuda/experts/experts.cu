@@ -1,0 +1,94 @@
+/* The small kernels of a mixture of experts, and its exact linear. */
+#include "backends/cuda/device/walk.cuh"
+#include "backends/cuda/experts/routing.cuh"
+#include "backends/cuda/linear/linear_parts.cuh"
+
+/* A warp takes a row. */
+KERNEL __launch_bounds__(PLN_EXPERTS_THREADS) route(ARGUMENTS pln_cuda_routing args) {
+    begin_kernel();
+    int64_t row = grid_thread() / WARP;
+    if (row < args.rows)
+        save_choice(args, row, route_row(args, row));
+}
+
+/* A thread takes a quad. */
+KERNEL __launch_bounds__(PLN_EXPERTS_THREADS) combine(ARGUMENTS pln_cuda_combine_arguments args) {
+    int64_t row = grid_thread(), column = split_off(row, args.quads) * 4;
+    int64_t count = args.columns - column;
+    begin_kernel();
+    if (row >= args.rows)
+        return;
+    Quad sums = {};
+#pragma unroll 4
+    for (int j = 0; j < args.k; j++) {
+        Quad x = load_quad(args.x, (row * args.k + j) * args.columns + column, count);
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            sums.at[i] = fmaf(args.shares[row * args.k + j], x.at[i], sums.at[i]);
+    }
+    round_all(args.x.dtype, sums.at);
+    apply_epilogue(args.epilogue, sums, row, column, count);
+    store_quad(args.output, row * args.columns + column, sums, count);
+}
+
+/* One block sorts the choices by expert, and cuts each expert's into patches. Thread e counts for
+ * expert e; the choices with no expert come last. Their order within an expert differs from run to
+ * run, but no result depends on it. */
+KERNEL __launch_bounds__(PLN_EXPERTS_MOST) sort_choices(ARGUMENTS pln_cuda_experts args) {
+    static_assert(PLN_EXPERTS_MOST == PLN_SELECTION_THREADS, "block_sums needs this many");
+    __shared__ int places[PLN_EXPERTS_MOST + 1];
+    int choices = args.routing.rows * args.routing.k;
+    auto place_of = [&](int choice) {
+        int expert = checked_expert(args, choice);
+        return &places[expert < 0 ? PLN_EXPERTS_MOST : expert];
+    };
+    auto cut = [&](int expert, int first, int count, int patch) {
+        for (; count > 0; first += PLN_PORTABLE_ROWS, count -= PLN_PORTABLE_ROWS)
+            args.patches[patch++] = {expert, first, min(count, int{PLN_PORTABLE_ROWS})};
+    };
+    for (int i = threadIdx.x; i <= PLN_EXPERTS_MOST; i += blockDim.x)
+        places[i] = 0;
+    __syncthreads();
+    begin_kernel();
+    for (int patch = threadIdx.x; patch < args.patch_count; patch += blockDim.x)
+        args.patches[patch] = {};
+    for (int choice = threadIdx.x; choice < choices; choice += blockDim.x)
+        atomicAdd(place_of(choice), 1);
+    __syncthreads();
+
+    /* The patches are counted in the high half of the sums, and the choices in the low. */
+    int count = places[threadIdx.x], patches = (count + PLN_PORTABLE_ROWS - 1) / PLN_PORTABLE_ROWS;
+    Sums<Weight> sums = block_sums(static_cast<Weight>(patches) << 32 | count);
+    places[threadIdx.x] = static_cast<int>(sums.before);
+    cut(threadIdx.x, places[threadIdx.x], count, sums.before >> 32);
+    if (threadIdx.x == 0) {
+        int first = places[PLN_EXPERTS_MOST] = static_cast<int>(sums.total);
+        cut(-1, first, choices - first, sums.total >> 32);
+    }
+    __syncthreads();
+    for (int choice = threadIdx.x; choice < choices; choice += blockDim.x)
+        args.sorted[atomicAdd(place_of(choice), 1)] = choice;
+}
+
+/* In f32, with every weight decoded exactly. A warp takes one output. */
+KERNEL __launch_bounds__(PLN_EXPERTS_THREADS) exact_experts(ARGUMENTS pln_cuda_experts args) {
+    const pln_cuda_part &part = args.linear.parts[0];
+    int64_t choice = grid_thread() / WARP / part.columns, depth = args.linear.depth;
+    int column = grid_thread() / WARP % part.columns;
+    begin_kernel();
+    int expert = checked_expert(args, choice);
+    pln_cuda_array x = advanced(args.linear.x, choice / args.x_sharing * depth);
+    auto product = [&](uint64_t address) {
+        pln_cuda_weight weight = part.weight;
+        weight.address = address + expert_offset(part, expert);
+        float sum = 0.0f;
+#pragma unroll 1
+        for (int i = lane_index(); expert >= 0 && i < depth; i += WARP)
+            sum = fmaf(load(x, i), weight_element(weight, column, i), sum);
+        return warp_sum(sum);
+    };
+    float sum = product(part.weight.address);
+    float up = part.gate == PLN_OP_NONE ? 0.0f : product(part.up_address);
+    if (lane_index() == 0)
+        finish_output(part, sum, up, choice, column);
+}

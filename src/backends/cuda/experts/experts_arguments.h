@@ -1,0 +1,51 @@
+/* Arguments of the kernels of a mixture of experts. A choice is one expert of one row. */
+#ifndef PLANISH_CUDA_EXPERTS_ARGUMENTS_H
+#define PLANISH_CUDA_EXPERTS_ARGUMENTS_H
+
+#include "backends/cuda/device/walk_arguments.h"
+#include "backends/cuda/linear/linear_arguments.h"
+
+enum {
+    PLN_EXPERTS_THREADS = 256,
+    PLN_EXPERTS_MOST = 1024,
+    PLN_EXPERTS_WARPS = 8, /* that multiply at decode; one more routes and fetches */
+    PLN_EXPERTS_JOBS = 32, /* the most strips that a block multiplies at decode */
+};
+
+typedef struct pln_cuda_routing {
+    pln_cuda_array logits; /* address 0 if the experts are already chosen */
+    int32_t *experts;      /* [rows, k] */
+    float *shares;         /* [rows, k] */
+    int64_t rows;
+    int expert_count, k;
+    bool renormalize;
+} pln_cuda_routing;
+
+/* Choices of one expert that a block multiplies together: `count` from `first` of the sorted. */
+typedef struct pln_cuda_expert_patch {
+    int expert, first, count;
+} pln_cuda_expert_patch;
+
+typedef struct pln_cuda_experts {
+    pln_cuda_linear linear; /* its one part is the first expert's */
+    pln_cuda_routing routing;
+    int x_sharing; /* the choices that have one row of x: 1 or k */
+    pln_cuda_fault_sink *faults;
+
+    bool combines;                  /* decode: the choices are summed by their shares */
+    int block_strips;               /* decode: a block's strips of one choice */
+    int32_t *sorted;                /* prefill: the choices, by expert */
+    pln_cuda_expert_patch *patches; /* prefill: those that are not needed are empty */
+    int patch_count;
+} pln_cuda_experts;
+
+typedef struct pln_cuda_combine_arguments {
+    pln_cuda_array x, output;
+    const float *shares;
+    int64_t rows, columns;
+    int k;
+    pln_cuda_divisor quads; /* in a row */
+    pln_cuda_epilogue epilogue;
+} pln_cuda_combine_arguments;
+
+#endif

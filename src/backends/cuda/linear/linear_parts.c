@@ -1,0 +1,141 @@
+#include "backends/cuda/linear/linear_parts.h"
+
+#include <string.h>
+
+_Static_assert((int)PLN_LINEAR_PARTS == (int)PLN_MAX_PARTS, "every part must fit");
+
+enum { MAX_EXTENT = 1 << 30 }; /* so that the kernels can count rows and columns in ints */
+
+static bool have_one_layout(const pln_weight *a, const pln_weight *b) {
+    const pln_encoding *x = &a->encoding, *y = &b->encoding;
+    return x->dense == y->dense && x->bits == y->bits && x->group == y->group &&
+           x->code == y->code && x->zero_point == y->zero_point && x->scale_type == y->scale_type &&
+           x->has_bias == y->has_bias && x->multiplier == y->multiplier &&
+           memcmp(x->table, y->table, sizeof x->table) == 0;
+}
+
+const char *pln_cuda_linear_problem(const pln_product_kernel *product) {
+    if (product->input_dtype != PLN_BF16)
+        return "the input is not rounded to bf16";
+    if (pln_cuda_rows(product->x) > MAX_EXTENT || pln_cuda_columns(product->x) > MAX_EXTENT)
+        return "the input has more than 2^30 rows or columns";
+    for (int i = 0; i < product->part_count; i++) {
+        const pln_part *part = &product->parts[i];
+        if (part->columns > MAX_EXTENT)
+            return "the weight has more than 2^30 rows";
+        if (part->gate && !have_one_layout(part->weight->weight, part->up_weight->weight))
+            return "the gate and up weights differ in encoding";
+    }
+    return NULL;
+}
+
+static int format_of(const pln_cuda_weight *weight) {
+#define MATCH(CODE, BITS, SHIFT, SCALE_TYPE, HAS_BIAS)                                             \
+    if (weight->code == (CODE) && weight->group_shift == (SHIFT) &&                                \
+        weight->scale_type == (SCALE_TYPE) && weight->has_bias == (HAS_BIAS) &&                    \
+        weight->multiplier == 1)                                                                   \
+        return PLN_FORMAT(CODE, BITS, SHIFT, SCALE_TYPE, HAS_BIAS);
+    PLN_TUNED_FORMATS(MATCH)
+#undef MATCH
+    return weight->code;
+}
+
+int pln_cuda_decode_format(const pln_cuda_weight *weight) {
+    int format = format_of(weight);
+    bool may_multiply =
+        weight->scale_type == PLN_SCALE_E8M0 || weight->scale_type == PLN_SCALE_E4M3;
+    if (format > PLN_LAST_GENERAL_FORMAT || (weight->multiplier != 1 && !may_multiply))
+        return format;
+    bool is_bf16 = weight->scale_type == PLN_SCALE_BF16 && weight->has_bias;
+    int wanted = PLN_DECODE_FORMAT(weight->code, weight->group_shift == 3 ? 2 : weight->group_shift,
+                                   is_bf16 ? PLN_SCALE_F16 : weight->scale_type, weight->has_bias);
+#define MATCH(CODE, BITS, SHIFT, SCALE_TYPE, HAS_BIAS)                                             \
+    if (wanted == PLN_DECODE_FORMAT(CODE, SHIFT, SCALE_TYPE, HAS_BIAS))                            \
+        return wanted;
+    PLN_DECODE_FORMATS(MATCH)
+#undef MATCH
+    return format;
+}
+
+static bool is_addend(const pln_cuda_step *step, pln_dtype dtype) {
+    return step->op == PLN_OP_ADD && step->dtype == dtype && step->operand.dtype == dtype &&
+           step->operand.address % 8 == 0 && step->row_stride % 2 == 0 && step->column_stride == 1;
+}
+
+static bool is_common(const pln_cuda_part *part) {
+    int steps = part->epilogue.count;
+    if (steps && part->epilogue.steps[steps - 1].op == PLN_OP_CAST)
+        steps--; /* the store rounds just so */
+    bool is_f32 = part->dtype == PLN_F32 && part->output.dtype != PLN_F16 &&
+                  (!part->gate || part->gate == PLN_OP_SILU_MUL);
+    bool is_bf16 = part->dtype == PLN_BF16 && part->output.dtype == PLN_BF16 && !part->gate;
+    return (is_f32 || is_bf16) && steps == part->has_addend && part->output.address % 8 == 0 &&
+           part->columns % 2 == 0 && part->skipped % 2 == 0;
+}
+
+/* A plain weight is staged like a packed bf16 one. Its "address" counts rows of its tensor map. */
+static pln_cuda_weight layout_of(const pln_buffer *weight, int64_t depth) {
+    if (weight->dtype == PLN_PACKED)
+        return pln_cuda_weight_of(weight->weight, weight->address);
+    pln_cuda_weight layout =
+        pln_cuda_weight_of(&(pln_weight){.encoding.dense = PLN_BF16, .columns = depth}, 0);
+    layout.strip_bytes = PLN_STRIP_ROWS;
+    return layout;
+}
+
+static pln_cuda_part part_of(const pln_part *part, int64_t depth) {
+    pln_cuda_part result = {
+        .weight = layout_of(part->weight, depth),
+        .skipped = (int)(part->first_column % PLN_STRIP_ROWS),
+        .columns = (int)part->columns,
+        .gate = part->gate,
+        .dtype = part->dtype,
+        .output = pln_cuda_array_of(part->output),
+        .epilogue = pln_cuda_epilogue_of(&part->epilogue),
+    };
+    int64_t offset = part->first_column / PLN_STRIP_ROWS * result.weight.strip_bytes;
+    result.weight.address += offset;
+    result.up_address = part->gate ? part->up_weight->address + offset : 0;
+    result.strips = (int)pln_cuda_blocks(result.skipped + result.columns, PLN_STRIP_ROWS);
+    result.items = part->gate ? result.strips : (result.strips + 1) / 2;
+    result.format = format_of(&result.weight);
+    result.has_addend = result.epilogue.count && is_addend(&result.epilogue.steps[0], part->dtype);
+    result.is_common = is_common(&result);
+    return result;
+}
+
+pln_cuda_linear pln_cuda_linear_of(const pln_product_kernel *product) {
+    pln_cuda_linear linear = {
+        .x = pln_cuda_array_of(product->x),
+        .rows = (int)pln_cuda_rows(product->x),
+        .depth = (int)pln_cuda_columns(product->x),
+        .part_count = product->part_count,
+        .norm = pln_cuda_norm_of(&product->norm),
+        .norm_is_steady = !product->norm.weight || product->norm.weight->is_steady,
+    };
+    for (int i = 0; i < product->part_count; i++)
+        linear.parts[i] = part_of(&product->parts[i], linear.depth);
+    return linear;
+}
+
+int pln_cuda_deal_items(pln_cuda_linear *linear, int items) {
+    linear->blocks = 0;
+    for (int i = 0; i < linear->part_count; i++) {
+        pln_cuda_part *part = &linear->parts[i];
+        part->first_block = linear->blocks;
+        part->blocks = (int)pln_cuda_blocks(part->items, items);
+        linear->blocks += part->blocks;
+    }
+    return linear->blocks;
+}
+
+int pln_cuda_stage_bytes(const pln_cuda_linear *linear, int strips, int rows, int padding) {
+    int most = 0;
+    for (int i = 0; i < linear->part_count; i++) {
+        const pln_cuda_weight *weight = &linear->parts[i].weight;
+        int bytes = strips * weight->record_bytes +
+                    rows * (2 * weight->record_tiles * PLN_TILE_COLUMNS + padding);
+        most = bytes > most ? bytes : most;
+    }
+    return most;
+}

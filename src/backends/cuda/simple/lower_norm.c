@@ -1,0 +1,52 @@
+/* Norms: rows are held in registers where they are aligned and short enough, else streamed. */
+#include "backends/cuda/device/lowerings.h"
+#include "backends/cuda/simple/norm_arguments.h"
+
+static const struct {
+    const char *function;
+    int longest, team_rows;
+} holders[] = {
+    {"norm_1024", 1024, 4},
+    {"norm_2048", 2048, 2},
+    {"norm_4096", 4096, 1},
+    {"norm_8192", 8192, 1},
+};
+
+static bool is_in_quads(const pln_cuda_norm_arguments *args) {
+    const pln_cuda_array arrays[] = {args->x,        args->residual,    args->sum,
+                                     args->output,   args->norm.weight, args->norm.bias,
+                                     args->norm.gate};
+    bool result = args->length % 4 == 0 && pln_cuda_epilogue_is_in_quads(&args->epilogue);
+    for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
+        result &= pln_cuda_starts_on_quad(arrays[i]);
+    return result;
+}
+
+static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
+    const pln_norm_kernel *norm = &kernel->norm;
+    pln_cuda_norm_arguments args = {.x = pln_cuda_array_of(norm->x),
+                                    .residual = pln_cuda_array_of(norm->residual),
+                                    .sum = pln_cuda_array_of(norm->sum),
+                                    .output = pln_cuda_array_of(norm->output),
+                                    .input_dtype = norm->input_dtype,
+                                    .rows = pln_cuda_rows(norm->x),
+                                    .length = pln_cuda_columns(norm->x),
+                                    .team_shift = 5,
+                                    .norm = pln_cuda_norm_of(&norm->norm),
+                                    .epilogue = pln_cuda_epilogue_of(&norm->epilogue)};
+    while (1 << args.team_shift < PLN_NORM_THREADS && 4 << args.team_shift < args.length)
+        args.team_shift++;
+
+    for (size_t i = 0; i < sizeof holders / sizeof *holders; i++) {
+        if (args.length > holders[i].longest || !is_in_quads(&args))
+            continue;
+        int block_rows = (PLN_NORM_THREADS >> args.team_shift) * holders[i].team_rows;
+        return pln_cuda_emit_blocks(recorder, "norm", holders[i].function,
+                                    pln_cuda_blocks(args.rows, block_rows), PLN_NORM_THREADS,
+                                    &args);
+    }
+    return pln_cuda_emit_blocks(recorder, "norm", "norm_streamed", args.rows, PLN_NORM_THREADS,
+                                &args);
+}
+
+const pln_cuda_lowering pln_cuda_lower_norm = {.emit = emit};

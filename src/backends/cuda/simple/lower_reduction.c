@@ -1,0 +1,50 @@
+/* Sum, mean, cumulative sum and softmax. */
+#include "backends/cuda/device/lowerings.h"
+#include "backends/cuda/simple/reduction_arguments.h"
+
+/* A thread takes at least this many elements of a line that has them. */
+enum { ELEMENTS_A_THREAD = 8 };
+
+static pln_status emit_line_sums(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
+    const pln_call *call = &kernel->main;
+    const pln_shape *shape = &call->inputs[0]->shape;
+    int axis = call->params.axis;
+    pln_cuda_line_arguments args = {
+        .x = pln_cuda_array_of(call->inputs[0]),
+        .output = pln_cuda_array_of(call->outputs[0]),
+        .op = call->op,
+        .lines = pln_shape_elements(shape) / shape->dims[axis],
+        .length = shape->dims[axis],
+        .stride = pln_cuda_divisor_of(pln_shape_span(shape, axis + 1, shape->rank)),
+        .team = 1};
+    /* Strided lines go side by side in a block, so that its reads are contiguous. */
+    int side_by_side = args.stride.value < 16 ? (int)args.stride.value : 16;
+    while (2 * args.team * side_by_side <= PLN_LINE_THREADS &&
+           args.team * ELEMENTS_A_THREAD < args.length)
+        args.team *= 2;
+    return pln_cuda_emit_blocks(
+        recorder, "reduction", call->op == PLN_OP_CUMSUM ? "accumulate_lines" : "sum_lines",
+        pln_cuda_blocks(args.lines, PLN_LINE_THREADS / args.team), PLN_LINE_THREADS, &args);
+}
+
+static pln_status emit_softmax(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
+    const pln_buffer *x = kernel->main.inputs[0], *mask = kernel->main.inputs[1];
+    pln_cuda_softmax_arguments args = {.x = pln_cuda_array_of(x),
+                                       .mask = pln_cuda_array_of(mask),
+                                       .output = pln_cuda_array_of(kernel->main.outputs[0]),
+                                       .scale = kernel->main.params.scalar,
+                                       .length = pln_cuda_columns(x),
+                                       .space.rank = x->shape.rank};
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        args.space.sizes[axis] = pln_cuda_divisor_of(x->shape.dims[axis]);
+        int mask_axis = mask ? axis - (x->shape.rank - mask->shape.rank) : -1;
+        if (mask_axis >= 0 && mask->shape.dims[mask_axis] > 1)
+            args.mask_strides[axis] = pln_shape_span(&mask->shape, mask_axis + 1, mask->shape.rank);
+    }
+    int threads =
+        pln_cuda_threads_for(pln_cuda_blocks(args.length, ELEMENTS_A_THREAD), PLN_SOFTMAX_THREADS);
+    return pln_cuda_emit_blocks(recorder, "reduction", "softmax", pln_cuda_rows(x), threads, &args);
+}
+
+const pln_cuda_lowering pln_cuda_lower_line_sums = {.emit = emit_line_sums};
+const pln_cuda_lowering pln_cuda_lower_softmax = {.emit = emit_softmax};

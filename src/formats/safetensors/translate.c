@@ -1,0 +1,170 @@
+/* Gives a folder's text model one set of names and arrangements, whichever program wrote it. */
+#include "formats/safetensors/safetensors.h"
+#include "formats/view.h"
+
+#include "support/try.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { NAME_SIZE = PLN_MAX_NAME_BYTES + 64, MAX_EXPERTS = 1024 };
+
+static const char *after(const char *name, const char *prefix) {
+    return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
+}
+
+/* A multimodal checkpoint nests its text model in one of two ways. Some versions of transformers
+ * saved Qwen3.5 nested three times over, and many fine-tuned models are published so. */
+static pln_status unnest_text_model(pln_checkpoint *checkpoint) {
+    for (size_t i = 0; i < pln_checkpoint_tensor_count(checkpoint); i++) {
+        pln_tensor_info *info = &pln_stored_tensors(checkpoint)[i].info;
+        const char *outer = after(info->name, "language_model.");
+        const char *inner = after(info->name, "model.language_model.");
+        if (outer) {
+            info->name = outer;
+        } else if (inner) {
+            while (after(inner, "language_model."))
+                inner = after(inner, "language_model.");
+            char name[NAME_SIZE];
+            (void)snprintf(name, sizeof name, "model.%s", inner);
+            PLN_TRY(pln_checkpoint_rename(checkpoint, info, name));
+        }
+    }
+    return pln_checkpoint_sort(checkpoint);
+}
+
+/* The experts of one layer. Their names start with the `length` bytes of `mlp`. */
+typedef struct experts {
+    pln_checkpoint *checkpoint;
+    const char *mlp;
+    int length;
+    pln_buffer *stacks; /* pln_stored_tensor: added once nothing more is looked up */
+} experts;
+
+static pln_stored_tensor *find_member(const experts *e, const char *member) {
+    char name[NAME_SIZE];
+    (void)snprintf(name, sizeof name, "%.*s.experts.%s", e->length, e->mlp, member);
+    return pln_checkpoint_find_stored(e->checkpoint, name);
+}
+
+static pln_stored_tensor *find_expert(const experts *e, int index, const char *projection) {
+    char member[48];
+    (void)snprintf(member, sizeof member, "%d.%s.weight", index, projection);
+    return find_member(e, member);
+}
+
+static pln_status add_stack(const experts *e, pln_stored_tensor stack, const char *projection) {
+    char name[NAME_SIZE];
+    (void)snprintf(name, sizeof name, "%.*s.switch_mlp.%s.weight", e->length, e->mlp, projection);
+    PLN_TRY(pln_checkpoint_rename(e->checkpoint, &stack.info, name));
+    return pln_buffer_append(e->stacks, &stack, sizeof stack);
+}
+
+static bool can_stack(const pln_tensor_info *a, const pln_tensor_info *b) {
+    return a->shape.rank == 2 && b->shape.rank == 2 && a->shape.dims[0] == b->shape.dims[0] &&
+           a->shape.dims[1] == b->shape.dims[1] && strcmp(a->type, b->type) == 0 &&
+           a->encoding.scale_type == b->encoding.scale_type;
+}
+
+static pln_status stack_separate(const experts *e, const char *projection) {
+    int count = 0;
+    while (count < MAX_EXPERTS && find_expert(e, count, projection))
+        count++;
+    if (count == 0)
+        return PLN_OK;
+    pln_stored_tensor *matrices =
+        pln_checkpoint_own(e->checkpoint, calloc((size_t)count, sizeof *matrices));
+    if (!matrices)
+        return PLN_ERROR_MEMORY;
+    for (int i = 0; i < count; i++) {
+        pln_stored_tensor *matrix = find_expert(e, i, projection);
+        matrices[i] = *matrix;
+        matrix->data.file = NULL;
+        if (!can_stack(&matrices[0].info, &matrix->info))
+            return pln_fail(PLN_ERROR_FORMAT,
+                            "%s is not a matrix of the other experts' shape and type",
+                            matrix->info.name);
+    }
+    pln_stored_tensor stack = matrices[0];
+    stack.view.matrices = matrices;
+    stack.info.shape = PLN_SHAPE(count, stack.info.shape.dims[0], stack.info.shape.dims[1]);
+    stack.info.file_bytes *= (uint64_t)count;
+    if (pln_element_count(stack.info.shape) < 0)
+        return pln_fail(PLN_ERROR_LIMIT, "%s: the experts have more than 2^40 elements", e->mlp);
+    return add_stack(e, stack, projection);
+}
+
+/* Gate and up come as [E, 2I, H] beside a down of [E, H, I], or both are transposed. Either may be
+ * square, so it takes the pair to tell. */
+static pln_status split_stacked(const experts *e, pln_stored_tensor *both) {
+    pln_stored_tensor *down = find_member(e, "down_proj");
+    if (!down || both->info.shape.rank != 3 || down->info.shape.rank != 3)
+        return PLN_OK;
+    if (both->info.shape.dims[1] != 2 * down->info.shape.dims[2]) {
+        PLN_TRY(pln_view_transposed(both));
+        PLN_TRY(pln_view_transposed(down));
+    }
+    pln_stored_tensor gate = *both, up = *both;
+    int64_t rows = pln_matrix_rows(both);
+    PLN_TRY(pln_view_rows(&gate, 0, rows / 2));
+    PLN_TRY(pln_view_rows(&up, rows / 2, rows - rows / 2));
+    PLN_TRY(add_stack(e, gate, "gate_proj"));
+    PLN_TRY(add_stack(e, up, "up_proj"));
+    PLN_TRY(add_stack(e, *down, "down_proj"));
+    both->data.file = down->data.file = NULL;
+    return PLN_OK;
+}
+
+static pln_status stack_if_experts(pln_checkpoint *checkpoint, pln_stored_tensor *tensor,
+                                   pln_buffer *stacks) {
+    static const char *const projections[] = {"gate_proj", "up_proj", "down_proj"};
+    const char *name = tensor->info.name, *mlp = strstr(name, ".mlp.experts.");
+    if (!mlp)
+        return PLN_OK;
+    experts e = {checkpoint, name, (int)(mlp - name + strlen(".mlp")), stacks};
+    if (tensor == find_member(&e, "gate_up_proj"))
+        return split_stacked(&e, tensor);
+    for (size_t i = 0; i < sizeof projections / sizeof *projections; i++)
+        if (tensor == find_expert(&e, 0, projections[i]))
+            return stack_separate(&e, projections[i]);
+    return PLN_OK;
+}
+
+static pln_status stack_experts(pln_checkpoint *checkpoint) {
+    pln_buffer stacks = {0};
+    pln_status status = PLN_OK;
+    for (size_t i = 0; status == PLN_OK && i < pln_checkpoint_tensor_count(checkpoint); i++)
+        status = stack_if_experts(checkpoint, &pln_stored_tensors(checkpoint)[i], &stacks);
+    pln_checkpoint_drop_joined(checkpoint);
+    for (size_t i = 0; status == PLN_OK && i < stacks.size / sizeof(pln_stored_tensor); i++)
+        status = pln_checkpoint_add_tensor(checkpoint, (pln_stored_tensor *)stacks.data + i);
+    pln_buffer_free(&stacks);
+    return status == PLN_OK ? pln_checkpoint_sort(checkpoint) : status;
+}
+
+/* MLX turns Qwen3.5's convolutions to [C, K, 1] and adds one to its norms, always both. */
+static pln_status undo_mlx_qwen3_5(pln_checkpoint *checkpoint) {
+    const char *type = pln_json_string(checkpoint->config, "model_type");
+    size_t count = type && after(type, "qwen3_5") ? pln_checkpoint_tensor_count(checkpoint) : 0;
+    pln_stored_tensor *tensors = pln_stored_tensors(checkpoint);
+    bool converted = false;
+    for (size_t i = 0; i < count; i++) {
+        pln_shape *shape = &tensors[i].info.shape;
+        if (pln_ends_with(tensors[i].info.name, ".conv1d.weight") && shape->rank == 3 &&
+            shape->dims[1] > 1 && shape->dims[2] == 1 && tensors[i].info.encoding.dense) {
+            *shape = PLN_SHAPE(shape->dims[0], 1, shape->dims[1]);
+            converted = true;
+        }
+    }
+    for (size_t i = 0; converted && i < count; i++)
+        if (pln_is_offset_norm(tensors[i].info.name))
+            PLN_TRY(pln_view_unfolded(&tensors[i], PLN_FOLD_PLUS_ONE));
+    return PLN_OK;
+}
+
+pln_status pln_safetensors_translate(pln_checkpoint *checkpoint) {
+    PLN_TRY(unnest_text_model(checkpoint));
+    PLN_TRY(stack_experts(checkpoint));
+    return undo_mlx_qwen3_5(checkpoint);
+}

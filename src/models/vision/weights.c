@@ -1,0 +1,190 @@
+/* Listing and loading a vision tower's weights. */
+#include "models/vision/vision.h"
+
+#include "formats/checkpoint.h"
+#include "support/try.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define PATCH_WEIGHT "patch_embed.proj.weight"
+#define POSITION_TABLE "pos_embed.weight"
+
+enum { MODULE_SIZE = 64 };
+
+static const pln_encoding PLAIN_F32 = {.dense = PLN_F32};
+
+static const pln_tensor_info *find(const pln_vision *vision, const char *name) {
+    char whole[MODULE_SIZE];
+    snprintf(whole, sizeof whole, "%s.%s", vision->prefix, name);
+    return pln_checkpoint_find(vision->weights.checkpoint, whole);
+}
+
+static pln_status find_prefix(pln_vision *vision) {
+    static const char *const prefixes[] = {"model.visual", "visual", "vision_tower"};
+    for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++) {
+        vision->prefix = prefixes[i];
+        if (find(vision, PATCH_WEIGHT))
+            return PLN_OK;
+    }
+    return pln_fail(PLN_ERROR_UNSUPPORTED,
+                    "the checkpoint takes no images: it was saved without its vision tower");
+}
+
+static bool has_shape(const pln_tensor_info *info, pln_shape shape) {
+    return info && info->shape.rank == shape.rank &&
+           memcmp(info->shape.dims, shape.dims, (size_t)shape.rank * sizeof *shape.dims) == 0;
+}
+
+/* PyTorch puts a convolution's channels first, and MLX last. */
+static bool has_patch_weight(const pln_vision *vision, bool channels_first) {
+    int rows = vision->hidden_size, frames = vision->frames, side = vision->patching.patch;
+    return has_shape(find(vision, PATCH_WEIGHT),
+                     channels_first ? PLN_SHAPE(rows, PLN_RGB, frames, side, side)
+                                    : PLN_SHAPE(rows, frames, side, side, PLN_RGB));
+}
+
+/* These two do not load as a list's matrices do, but they count with them. */
+static pln_status count_embeddings(pln_vision *vision) {
+    int64_t width = vision->hidden_size, positions = vision->table_side * vision->table_side;
+    if (!has_patch_weight(vision, true) && !has_patch_weight(vision, false))
+        return pln_fail(PLN_ERROR_FORMAT,
+                        "%s." PATCH_WEIGHT " lacks the shape that the config implies",
+                        vision->prefix);
+    if (!has_shape(find(vision, POSITION_TABLE), PLN_SHAPE(positions, width)))
+        return pln_fail(PLN_ERROR_FORMAT,
+                        "%s." POSITION_TABLE
+                        " is missing, or lacks the shape that the config implies",
+                        vision->prefix);
+    size_t bytes = 0;
+    PLN_TRY(pln_weight_bytes(vision->weights.device, &PLAIN_F32,
+                             PLN_SHAPE(width, pln_patch_size(vision)), &bytes));
+    vision->weights.device_bytes += bytes + (uint64_t)(positions * width) * sizeof(float);
+    vision->weights.parameters += (positions + vision->frames * pln_patch_size(vision)) * width;
+    return PLN_OK;
+}
+
+static void list_block(pln_vision *vision, int index) {
+    pln_weight_list *list = &vision->weights;
+    pln_vision_block *block = &vision->blocks[index];
+    int width = vision->hidden_size, inner = vision->mlp_size;
+    char module[MODULE_SIZE];
+    snprintf(module, sizeof module, "%s.blocks.%d", vision->prefix, index);
+    pln_want_affine(list, module, "norm1", PLN_SHAPE(width), &block->attention_norm);
+    pln_want_affine(list, module, "attn.qkv", PLN_SHAPE(3 * width, width), &block->qkv);
+    pln_want_affine(list, module, "attn.proj", PLN_SHAPE(width, width), &block->output);
+    pln_want_affine(list, module, "norm2", PLN_SHAPE(width), &block->mlp_norm);
+    pln_want_affine(list, module, "mlp.linear_fc1", PLN_SHAPE(inner, width), &block->up);
+    pln_want_affine(list, module, "mlp.linear_fc2", PLN_SHAPE(width, inner), &block->down);
+}
+
+static void list_merger(pln_vision *vision, int plane) {
+    pln_weight_list *list = &vision->weights;
+    pln_merger *merger = &vision->mergers[plane];
+    int width = vision->hidden_size * vision->patching.merge * vision->patching.merge;
+    char module[MODULE_SIZE];
+    if (plane)
+        snprintf(module, sizeof module, "%s.deepstack_merger_list.%d", vision->prefix, plane - 1);
+    else
+        snprintf(module, sizeof module, "%s.merger", vision->prefix);
+    pln_want_affine(list, module, "norm", PLN_SHAPE(plane ? width : vision->hidden_size),
+                    &merger->norm);
+    pln_want_affine(list, module, "linear_fc1", PLN_SHAPE(width, width), &merger->up);
+    pln_want_affine(list, module, "linear_fc2", PLN_SHAPE(vision->output_size, width),
+                    &merger->down);
+}
+
+static pln_status plan(pln_vision *vision, int text_hidden_size) {
+    PLN_TRY(pln_vision_configure(vision, vision->weights.checkpoint));
+    PLN_TRY(find_prefix(vision));
+    if (vision->output_size != text_hidden_size)
+        return pln_fail(PLN_ERROR_FORMAT,
+                        "vision_config: out_hidden_size is %d, but the text's hidden_size is %d",
+                        vision->output_size, text_hidden_size);
+    PLN_TRY(count_embeddings(vision));
+    vision->blocks = calloc((size_t)vision->depth, sizeof *vision->blocks);
+    if (!vision->blocks)
+        return pln_out_of_memory();
+    pln_want_weight(&vision->weights, vision->prefix, "patch_embed.proj.bias",
+                    PLN_SHAPE(vision->hidden_size), &vision->patch_embedding.bias);
+    for (int i = 0; i < vision->depth; i++)
+        list_block(vision, i);
+    for (int plane = 0; plane < vision->planes; plane++)
+        list_merger(vision, plane);
+    return vision->weights.status;
+}
+
+pln_status pln_vision_plan(pln_vision *vision, const pln_checkpoint *checkpoint, pln_device *device,
+                           int text_hidden_size) {
+    vision->weights = (pln_weight_list){.checkpoint = checkpoint, .device = device};
+    pln_status status = plan(vision, text_hidden_size);
+    if (!status)
+        return PLN_OK;
+    pln_vision_free(vision);
+    return pln_in_context(status, pln_checkpoint_path(checkpoint));
+}
+
+typedef struct patch_source {
+    const pln_vision *vision;
+    const float *stored;
+    bool channels_first;
+} patch_source;
+
+/* Every frame holds the same pixels, so their weights are summed, which halves the product. */
+static pln_status fold_frames(void *user, int64_t first, int64_t count,
+                              const pln_weight_rows *rows) {
+    const patch_source *source = user;
+    int size = pln_patch_size(source->vision), frames = source->vision->frames;
+    int pixels = size / PLN_RGB, frame_step = source->channels_first ? pixels : size;
+    float *target = rows->codes;
+    for (int64_t row = first; row < first + count; row++) {
+        const float *stored = source->stored + row * frames * size;
+        for (int i = 0; i < size; i++, target++) {
+            int at = source->channels_first ? i % PLN_RGB * frames * pixels + i / PLN_RGB : i;
+            *target = 0;
+            for (int frame = 0; frame < frames; frame++)
+                *target += stored[at + frame * frame_step];
+        }
+    }
+    return PLN_OK;
+}
+
+static pln_status load_patch_weight(pln_vision *vision) {
+    const pln_tensor_info *info = find(vision, PATCH_WEIGHT);
+    int64_t count = (int64_t)vision->hidden_size * vision->frames * pln_patch_size(vision);
+    float *stored = malloc((size_t)count * sizeof *stored);
+    if (!stored)
+        return pln_out_of_memory();
+    pln_status status = pln_checkpoint_read_rows(vision->weights.checkpoint, info->name, 0,
+                                                 count / info->shape.dims[4], PLN_F32, stored);
+    patch_source source = {vision, stored, has_patch_weight(vision, true)};
+    if (!status)
+        status = pln_weight_new(vision->weights.device, &PLAIN_F32,
+                                PLN_SHAPE(vision->hidden_size, pln_patch_size(vision)), fold_frames,
+                                &source, &vision->patch_embedding.weight);
+    free(stored);
+    return status;
+}
+
+pln_status pln_vision_load(pln_vision *vision, const pln_model_options *options) {
+    pln_weight_list *list = &vision->weights;
+    pln_model_options quiet = *options;
+    quiet.on_warning = NULL; /* the text model's weights are not unused */
+    PLN_TRY(pln_weight_list_load(list, &quiet));
+    PLN_TRY(load_patch_weight(vision));
+    PLN_TRY(pln_checkpoint_load_tensor(list->checkpoint, find(vision, POSITION_TABLE)->name,
+                                       list->device, PLN_F32, &vision->position_table));
+    if (options->on_progress &&
+        !options->on_progress(options->user, list->device_bytes, list->device_bytes))
+        return pln_fail(PLN_ERROR_CANCELLED, "loading was cancelled");
+    return PLN_OK;
+}
+
+void pln_vision_free(pln_vision *vision) {
+    pln_weight_list_free(&vision->weights);
+    pln_tensor_free(vision->patch_embedding.weight);
+    pln_tensor_free(vision->position_table);
+    free(vision->blocks);
+    *vision = (pln_vision){0};
+}
