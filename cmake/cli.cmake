@@ -4,7 +4,7 @@ pkg_check_modules(PLANISH_CLI_NEEDS REQUIRED IMPORTED_TARGET
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(planish_cli ${sources})
 set_target_properties(planish_cli PROPERTIES OUTPUT_NAME planish)
-target_include_directories(planish_cli PRIVATE cli)
+target_include_directories(planish_cli PRIVATE cli src)
 target_link_libraries(planish_cli PRIVATE planish-lm PkgConfig::PLANISH_CLI_NEEDS -lm)
 
 # The libraries lie beside it in the build folder, and in their own folder once installed.

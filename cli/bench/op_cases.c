@@ -1,4 +1,5 @@
 #include "bench/op_cases.h"
+#include "common/arithmetic.h"
 
 #include <string.h>
 
@@ -9,17 +10,13 @@ static bool note(cli_op_setup *s, pln_status status) {
     return !s->status;
 }
 
-static size_t smaller(size_t a, size_t b) {
-    return a < b ? a : b;
-}
-
 /* Values within `spread`. Zeros would flatter a GPU, whose clock follows its power draw. */
 static pln_status fill_randomly(pln_dtype dtype, float spread, uint32_t seed, void *elements,
                                 size_t count) {
     float values[PATTERN_ELEMENTS];
     pln_status status = PLN_OK;
     for (size_t done = 0; done < count && !status; done += PATTERN_ELEMENTS) {
-        size_t part = smaller(count - done, PATTERN_ELEMENTS);
+        size_t part = pln_min(count - done, PATTERN_ELEMENTS);
         for (size_t i = 0; i < part; i++) {
             seed = seed * 1664525 + 1013904223;
             values[i] = spread * ((float)(seed >> 8) * 0x1p-23f - 1);
@@ -33,9 +30,9 @@ static pln_status fill_randomly(pln_dtype dtype, float spread, uint32_t seed, vo
 /* Writes `size` bytes at the start of a tensor, and repeats them to its end. */
 static void tile(cli_op_setup *s, pln_tensor *tensor, const void *pattern, size_t size) {
     size_t total = pln_tensor_bytes(tensor);
-    note(s, pln_tensor_write_range(tensor, 0, pattern, smaller(size, total)));
+    note(s, pln_tensor_write_range(tensor, 0, pattern, pln_min(size, total)));
     for (; size < total && !s->status; size *= 2)
-        note(s, pln_tensor_copy(tensor, size, tensor, 0, smaller(size, total - size)));
+        note(s, pln_tensor_copy(tensor, size, tensor, 0, pln_min(size, total - size)));
 }
 
 static pln_tensor *new_tensor(cli_op_setup *s, pln_dtype dtype, pln_shape shape) {
@@ -70,7 +67,7 @@ static pln_value counting_input(cli_op_setup *s, int64_t count, int64_t step) {
     int32_t values[PATTERN_ELEMENTS];
     pln_tensor *tensor = new_tensor(s, PLN_I32, PLN_SHAPE(count));
     for (size_t done = 0; done < (size_t)count && !s->status; done += PATTERN_ELEMENTS) {
-        size_t part = smaller((size_t)count - done, PATTERN_ELEMENTS);
+        size_t part = pln_min((size_t)count - done, PATTERN_ELEMENTS);
         for (size_t i = 0; i < part; i++)
             values[i] = (int32_t)((int64_t)(done + i) * step % count);
         note(s,

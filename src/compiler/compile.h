@@ -19,7 +19,7 @@ pln_status pln_ir_compile(const pln_graph *g, const pln_goal *goal,
 /* Makes a group of each op that the goal needs, and of each cast that PLN_FAST adds. */
 pln_status pln_ir_import(pln_ir *ir, const pln_graph *g, const pln_goal *goal);
 
-/* Describes one op in its family's terms. */
+/* Describes one op in its kind's terms. */
 void pln_lower(const pln_ir *ir, const pln_call *call, pln_kernel *kernel);
 
 void pln_ir_fuse(pln_ir *ir);

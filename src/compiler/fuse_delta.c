@@ -34,7 +34,7 @@ static void take_slice(pln_ir *ir, int group, int which) {
     pln_delta_heads *heads = heads_of(&fused, which);
     const pln_buffer *sliced = heads->source;
     const pln_kernel *producer = pln_producer(ir, sliced);
-    if (!producer || producer->main.op != PLN_OP_SLICE || producer->family != PLN_FAMILY_MAP ||
+    if (!producer || producer->main.op != PLN_OP_SLICE || producer->kind != PLN_KERNEL_MAP ||
         producer->map.epilogue.count > 0)
         return;
     int64_t rows = sliced->shape.dims[0], width = heads->pitch;
@@ -49,7 +49,7 @@ static void take_slice(pln_ir *ir, int group, int which) {
 }
 
 void pln_fuse_delta(pln_ir *ir, int group) {
-    if (ir->groups[group].kernel.family != PLN_FAMILY_DELTA)
+    if (ir->groups[group].kernel.kind != PLN_KERNEL_DELTA)
         return;
     for (int which = Q; which <= V; which++) {
         if (which != V)

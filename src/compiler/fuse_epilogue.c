@@ -58,17 +58,17 @@ static pln_part *part_writing(pln_product_kernel *product, const pln_buffer *buf
 static const char *join_source(pln_ir *ir, int group, const pln_map_kernel *map) {
     pln_kernel fused = *pln_producer(ir, map->source.buffer);
     const char *reason;
-    if (fused.family == PLN_FAMILY_MAP) {
+    if (fused.kind == PLN_KERNEL_MAP) {
         reason = append_to_map(ir, map, &fused.map);
-    } else if (fused.family == PLN_FAMILY_NORM) {
+    } else if (fused.kind == PLN_KERNEL_NORM) {
         reason = append_to_rows(ir, map, &fused.norm.epilogue, &fused.norm.output);
-    } else if (fused.family == PLN_FAMILY_EMBED) {
+    } else if (fused.kind == PLN_KERNEL_EMBED) {
         reason = append_to_rows(ir, map, &fused.embed.epilogue, &fused.embed.output);
-    } else if (fused.family == PLN_FAMILY_COMBINE) {
+    } else if (fused.kind == PLN_KERNEL_COMBINE) {
         reason = append_to_rows(ir, map, &fused.combine.epilogue, &fused.combine.output);
-    } else if (fused.family == PLN_FAMILY_CONV) {
+    } else if (fused.kind == PLN_KERNEL_CONV) {
         reason = append_to_rows(ir, map, &fused.conv.epilogue, &fused.conv.output);
-    } else if (fused.family == PLN_FAMILY_PRODUCT || fused.family == PLN_FAMILY_EXPERTS) {
+    } else if (fused.kind == PLN_KERNEL_PRODUCT || fused.kind == PLN_KERNEL_EXPERTS) {
         pln_part *part = part_writing(&fused.product, map->source.buffer);
         reason = append_to_rows(ir, map, &part->epilogue, &part->output);
     } else {
@@ -94,15 +94,15 @@ static int host_position(const pln_ir *ir, const pln_map_kernel *map, bool produ
     if (!pln_map_reads_whole(map, &map->source))
         return -1;
     const pln_kernel *host = pln_producer(ir, map->source.buffer);
-    if (!host || host->family == PLN_FAMILY_PLAIN || host->family == PLN_FAMILY_DELTA ||
-        (products_only && host->family != PLN_FAMILY_PRODUCT))
+    if (!host || host->kind == PLN_KERNEL_PLAIN || host->kind == PLN_KERNEL_DELTA ||
+        (products_only && host->kind != PLN_KERNEL_PRODUCT))
         return -1;
     return ir->groups[pln_writer(map->source.buffer)].position;
 }
 
 static void fuse(pln_ir *ir, int group, bool products_only) {
     const pln_kernel *kernel = &ir->groups[group].kernel;
-    if (kernel->family != PLN_FAMILY_MAP)
+    if (kernel->kind != PLN_KERNEL_MAP)
         return;
     pln_map_kernel ways[2] = {kernel->map, swap_operands(&kernel->map)};
     int positions[2] = {host_position(ir, &ways[0], products_only),

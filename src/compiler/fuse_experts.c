@@ -3,11 +3,11 @@
 
 void pln_fuse_combine(pln_ir *ir, int group) {
     const pln_kernel *kernel = &ir->groups[group].kernel;
-    if (kernel->family != PLN_FAMILY_COMBINE)
+    if (kernel->kind != PLN_KERNEL_COMBINE)
         return;
     const pln_combine_kernel *combine = &kernel->combine;
     const pln_kernel *linear = pln_producer(ir, combine->x);
-    if (!linear || linear->family != PLN_FAMILY_EXPERTS)
+    if (!linear || linear->kind != PLN_KERNEL_EXPERTS)
         return;
     if (linear->op_count > 1 ||
         !pln_shape_equal(&linear->main.outputs[0]->shape, &combine->x->shape)) {
@@ -24,7 +24,7 @@ void pln_fuse_combine(pln_ir *ir, int group) {
 
 void pln_fuse_route_prologue(pln_ir *ir, int group) {
     const pln_kernel *kernel = &ir->groups[group].kernel;
-    if (kernel->family != PLN_FAMILY_EXPERTS || kernel->experts.shares)
+    if (kernel->kind != PLN_KERNEL_EXPERTS || kernel->experts.shares)
         return;
     const pln_buffer *experts = kernel->experts.experts;
     const pln_kernel *route = pln_producer(ir, experts);

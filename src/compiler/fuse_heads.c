@@ -30,10 +30,10 @@ static bool find_preparation(pln_ir *ir, const pln_buffer *heads, preparation *f
         pln_shape_equal(&kernel->heads.output->shape, &heads->shape)) {
         found->heads = kernel->heads.q;
         found->rotation = kernel->heads.rotation;
-    } else if (kernel->family == PLN_FAMILY_NORM && is_head_norm(&kernel->norm, heads)) {
+    } else if (kernel->kind == PLN_KERNEL_NORM && is_head_norm(&kernel->norm, heads)) {
         found->heads.source = pln_ir_reshape(ir, kernel->norm.x, &heads->shape);
         found->heads.norm = kernel->norm.norm;
-    } else if (kernel->family == PLN_FAMILY_MAP && is_cast(&kernel->map)) {
+    } else if (kernel->kind == PLN_KERNEL_MAP && is_cast(&kernel->map)) {
         found->heads.source = pln_ir_reshape(ir, kernel->map.source.buffer, &heads->shape);
     } else {
         return false;

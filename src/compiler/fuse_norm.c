@@ -2,7 +2,7 @@
 #include "compiler/fuse.h"
 
 static bool is_residual_add(const pln_kernel *kernel) {
-    if (!kernel || kernel->family != PLN_FAMILY_MAP)
+    if (!kernel || kernel->kind != PLN_KERNEL_MAP)
         return false;
     const pln_map_kernel *map = &kernel->map;
     const pln_step *step = &map->epilogue.steps[0];
@@ -12,7 +12,7 @@ static bool is_residual_add(const pln_kernel *kernel) {
 
 void pln_fuse_residual_norm(pln_ir *ir, int group) {
     const pln_kernel *kernel = &ir->groups[group].kernel;
-    if (kernel->family != PLN_FAMILY_NORM)
+    if (kernel->kind != PLN_KERNEL_NORM)
         return;
     const pln_buffer *sum = kernel->norm.x;
     const pln_kernel *add = pln_producer(ir, sum);
@@ -64,13 +64,13 @@ static const char *share_with_router(pln_ir *ir, int router, int experts) {
 
 void pln_fuse_norm_prologue(pln_ir *ir, int group) {
     const pln_kernel *kernel = &ir->groups[group].kernel;
-    bool is_experts = kernel->family == PLN_FAMILY_EXPERTS && !kernel->experts.shares;
+    bool is_experts = kernel->kind == PLN_KERNEL_EXPERTS && !kernel->experts.shares;
     /* A router may have been given its prologue already, by its experts. */
     if ((kernel->main.op != PLN_OP_LINEAR && !is_experts) || kernel->product.norm.op)
         return;
     const pln_buffer *x = kernel->product.x;
     const pln_kernel *producer = pln_producer(ir, x);
-    if (!producer || producer->family != PLN_FAMILY_NORM)
+    if (!producer || producer->kind != PLN_KERNEL_NORM)
         return;
     const pln_storage *normed = pln_storage_of(x);
     int writer = normed->writer;

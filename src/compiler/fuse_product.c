@@ -9,7 +9,7 @@ static bool is_linear(const pln_kernel *kernel) {
 
 static bool is_lone_linear(const pln_kernel *kernel) {
     return kernel && kernel->op_count == 1 &&
-           (is_linear(kernel) || kernel->family == PLN_FAMILY_EXPERTS);
+           (is_linear(kernel) || kernel->kind == PLN_KERNEL_EXPERTS);
 }
 
 static bool share_input(const pln_product_kernel *a, const pln_product_kernel *b) {
@@ -20,8 +20,8 @@ static bool share_input(const pln_product_kernel *a, const pln_product_kernel *b
 /* Whether two lone linears are both plain, or both pick the same experts from stacks of one shape.
  */
 static bool share_experts(const pln_kernel *a, const pln_kernel *b) {
-    if (a->family != PLN_FAMILY_EXPERTS || b->family != PLN_FAMILY_EXPERTS)
-        return a->family == b->family;
+    if (a->kind != PLN_KERNEL_EXPERTS || b->kind != PLN_KERNEL_EXPERTS)
+        return a->kind == b->kind;
     return pln_same_data(a->experts.experts, b->experts.experts) &&
            pln_shape_equal(&a->main.inputs[1]->shape, &b->main.inputs[1]->shape);
 }
@@ -153,7 +153,7 @@ void pln_fuse_slices(pln_ir *ir) {
             continue;
         const pln_buffer *source = kernel->map.source.buffer;
         const pln_kernel *producer = pln_producer(ir, source);
-        if (producer && producer->family == PLN_FAMILY_PRODUCT &&
+        if (producer && producer->kind == PLN_KERNEL_PRODUCT &&
             sliced_columns(&kernel->map, producer->product.parts[0].output) > 0)
             add_slice(ir, &lists[pln_writer(source)], group);
     }

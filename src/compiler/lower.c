@@ -1,4 +1,4 @@
-/* Describes a lone op as a kernel of its family. */
+/* Describes a lone op as a kernel of its kind. */
 #include <string.h>
 
 #include "compiler/compile.h"
@@ -177,49 +177,49 @@ void pln_lower(const pln_ir *ir, const pln_call *call, pln_kernel *kernel) {
     case PLN_OP_PERMUTE:
     case PLN_OP_SLICE:
     case PLN_OP_REPEAT:
-        kernel->family = PLN_FAMILY_MAP;
+        kernel->kind = PLN_KERNEL_MAP;
         lower_map(call, &kernel->map);
         break;
     case PLN_OP_L2_NORM:
     case PLN_OP_RMS_NORM:
     case PLN_OP_GATED_RMS_NORM:
     case PLN_OP_LAYER_NORM:
-        kernel->family = PLN_FAMILY_NORM;
+        kernel->kind = PLN_KERNEL_NORM;
         lower_norm(call, &kernel->norm);
         break;
     case PLN_OP_EMBED:
-        kernel->family = PLN_FAMILY_EMBED;
+        kernel->kind = PLN_KERNEL_EMBED;
         lower_embed(call, &kernel->embed);
         break;
     case PLN_OP_LINEAR:
     case PLN_OP_MATMUL:
-        kernel->family = PLN_FAMILY_PRODUCT;
+        kernel->kind = PLN_KERNEL_PRODUCT;
         lower_product(call, &kernel->product);
         break;
     case PLN_OP_ROPE:
     case PLN_OP_CACHE_WRITE:
     case PLN_OP_CACHE_ATTENTION:
-        kernel->family = PLN_FAMILY_HEADS;
+        kernel->kind = PLN_KERNEL_HEADS;
         lower_heads(call, &kernel->heads);
         break;
     case PLN_OP_EXPERT_LINEAR:
-        kernel->family = PLN_FAMILY_EXPERTS;
+        kernel->kind = PLN_KERNEL_EXPERTS;
         lower_product(call, &kernel->experts.product);
         kernel->experts.experts = call->inputs[2];
         break;
     case PLN_OP_EXPERT_COMBINE:
-        kernel->family = PLN_FAMILY_COMBINE;
+        kernel->kind = PLN_KERNEL_COMBINE;
         lower_combine(call, &kernel->combine);
         break;
     case PLN_OP_CAUSAL_CONV:
-        kernel->family = PLN_FAMILY_CONV;
+        kernel->kind = PLN_KERNEL_CONV;
         lower_conv(call, &kernel->conv);
         break;
     case PLN_OP_GATED_DELTA:
-        kernel->family = PLN_FAMILY_DELTA;
+        kernel->kind = PLN_KERNEL_DELTA;
         lower_delta(call, &kernel->delta);
         break;
     default:
-        kernel->family = PLN_FAMILY_PLAIN;
+        kernel->kind = PLN_KERNEL_PLAIN;
     }
 }

@@ -12,7 +12,7 @@ typedef struct pln_space {
 
 pln_space pln_map_space(const pln_map_kernel *map);
 
-/* A buffer as [rows, last axis]: the space of every family but maps. */
+/* A buffer as [rows, last axis]: the space of every kind but maps. */
 pln_space pln_row_space(const pln_buffer *buffer);
 
 /* Whether index i of the space reads element i, for every element of the buffer. */

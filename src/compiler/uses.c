@@ -125,35 +125,35 @@ static void call_uses(const pln_call *call, pln_uses *uses) {
 
 void pln_kernel_uses(const pln_kernel *kernel, pln_uses *uses) {
     uses->read_count = uses->write_count = 0;
-    switch (kernel->family) {
-    case PLN_FAMILY_PLAIN:
+    switch (kernel->kind) {
+    case PLN_KERNEL_PLAIN:
         call_uses(&kernel->main, uses);
         break;
-    case PLN_FAMILY_MAP:
+    case PLN_KERNEL_MAP:
         map_uses(&kernel->map, uses);
         break;
-    case PLN_FAMILY_NORM:
+    case PLN_KERNEL_NORM:
         norm_uses(&kernel->norm, uses);
         break;
-    case PLN_FAMILY_EMBED:
+    case PLN_KERNEL_EMBED:
         embed_uses(&kernel->embed, uses);
         break;
-    case PLN_FAMILY_PRODUCT:
+    case PLN_KERNEL_PRODUCT:
         product_uses(&kernel->product, uses);
         break;
-    case PLN_FAMILY_HEADS:
+    case PLN_KERNEL_HEADS:
         heads_uses(&kernel->heads, uses);
         break;
-    case PLN_FAMILY_EXPERTS:
+    case PLN_KERNEL_EXPERTS:
         experts_uses(&kernel->experts, uses);
         break;
-    case PLN_FAMILY_COMBINE:
+    case PLN_KERNEL_COMBINE:
         combine_uses(&kernel->combine, uses);
         break;
-    case PLN_FAMILY_CONV:
+    case PLN_KERNEL_CONV:
         conv_uses(&kernel->conv, uses);
         break;
-    case PLN_FAMILY_DELTA:
+    case PLN_KERNEL_DELTA:
         delta_uses(&kernel->delta, uses);
         break;
     }

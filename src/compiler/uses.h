@@ -1,4 +1,4 @@
-/* The buffers that a kernel reads and writes, whatever its family. */
+/* The buffers that a kernel reads and writes, whatever its kind. */
 #ifndef PLANISH_COMPILER_USES_H
 #define PLANISH_COMPILER_USES_H
 

@@ -89,11 +89,4 @@ static inline void pln_store(pln_dtype dtype, void *array, int64_t index, float 
     memcpy((char *)array + index * 2, &half, sizeof half);
 }
 
-/* What a store and then a load would give. */
-static inline float pln_round(pln_dtype dtype, float value) {
-    if (dtype == PLN_F16)
-        return pln_f16_to_f32(pln_f32_to_f16(value));
-    return dtype == PLN_BF16 ? pln_bf16_to_f32(pln_f32_to_bf16(value)) : value;
-}
-
 #endif

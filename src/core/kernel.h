@@ -1,6 +1,6 @@
 /* A kernel is what the compiler hands a back end: a main op, with the ops fused around it.
  *
- * Every kernel of a family is described in that family's terms, fused or not, so a back end has
+ * Every kernel of a kind is described in that kind's terms, fused or not, so a back end has
  * one code path for both. That is half of the same-bits promise. The other half is the back end's:
  * round to each dtype named here exactly as a store and a load would. */
 #ifndef PLANISH_CORE_KERNEL_H
@@ -11,7 +11,7 @@
 enum { PLN_MAX_STEPS = 6, PLN_MAX_PARTS = 4, PLN_MAX_SPACE_RANK = PLN_MAX_RANK + 1 };
 
 /* Element `offset + sum(index[i] * strides[i])` of a buffer, for an index into the kernel's space.
- * A map names its space. In any other family the space is the output as [rows, last axis]. */
+ * A map names its space. In any other kind the space is the output as [rows, last axis]. */
 typedef struct pln_access {
     const pln_buffer *buffer; /* NULL for none */
     int64_t offset;
@@ -176,23 +176,23 @@ typedef struct pln_delta_kernel {
     const pln_buffer *output;
 } pln_delta_kernel;
 
-typedef enum pln_family {
-    PLN_FAMILY_PLAIN, /* the main op alone: nothing fuses with it */
-    PLN_FAMILY_MAP,
-    PLN_FAMILY_NORM,
-    PLN_FAMILY_EMBED,
-    PLN_FAMILY_PRODUCT,
-    PLN_FAMILY_HEADS,
-    PLN_FAMILY_EXPERTS,
-    PLN_FAMILY_COMBINE,
-    PLN_FAMILY_CONV,
-    PLN_FAMILY_DELTA,
-} pln_family;
+typedef enum pln_kernel_kind {
+    PLN_KERNEL_PLAIN, /* the main op alone: nothing fuses with it */
+    PLN_KERNEL_MAP,
+    PLN_KERNEL_NORM,
+    PLN_KERNEL_EMBED,
+    PLN_KERNEL_PRODUCT,
+    PLN_KERNEL_HEADS,
+    PLN_KERNEL_EXPERTS,
+    PLN_KERNEL_COMBINE,
+    PLN_KERNEL_CONV,
+    PLN_KERNEL_DELTA,
+} pln_kernel_kind;
 
 /* No output shares memory with an input, with two exceptions: an epilogue operand, or a map's
  * source, that is read at the very element being written; and likewise a norm's x or residual. */
 typedef struct pln_kernel {
-    pln_family family;
+    pln_kernel_kind kind;
     pln_call main; /* its buffers are all in memory only if nothing was fused */
     int op_count;  /* the ops in the kernel: 1 if nothing was fused */
     pln_precision precision;

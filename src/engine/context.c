@@ -84,7 +84,7 @@ void pln_context_free(pln_context *context) {
         for (int i = 0; i < PLN_KEPT_STAGES; i++)
             pln_stage_free(context->stages[kind][i]);
     for (int kind = 0; kind < PLN_LAYER_KINDS; kind++)
-        pln_pool_free(&context->pools[kind]);
+        pln_page_pool_free(&context->pools[kind]);
     pln_tower_release(&context->tower);
     pln_model_free(context->model);
     free(context);

@@ -1,4 +1,5 @@
 /* The memory that a model will need, worked out without loading it. */
+#include "common/arithmetic.h"
 #include "engine/context.h"
 
 static pln_status estimate_cache(pln_device *device, const pln_network *network,
@@ -13,10 +14,6 @@ static pln_status estimate_cache(pln_device *device, const pln_network *network,
     return status;
 }
 
-static uint64_t larger(uint64_t a, uint64_t b) {
-    return a > b ? a : b;
-}
-
 /* The most values that one row has alive at once, within any block. */
 static uint64_t widest_block(const pln_network *network, bool no_fusion) {
     const pln_expert_sizes *experts = &network->experts;
@@ -25,12 +22,12 @@ static uint64_t widest_block(const pln_network *network, bool no_fusion) {
     uint64_t copies = no_fusion ? 3 : 1;
     uint64_t widest = (heads + 2 * (uint64_t)network->cache_heads) * network->head_size;
     widest =
-        larger(widest, 2 * (uint64_t)delta->channels + (uint64_t)delta->heads * delta->value_size);
+        pln_max(widest, 2 * (uint64_t)delta->channels + (uint64_t)delta->heads * delta->value_size);
     for (int i = 0; i < network->layer_count; i++)
         widest =
-            larger(widest, network->layers[i].has_experts
-                               ? experts->used * (copies * experts->size + network->hidden_size)
-                               : copies * network->mlp_size);
+            pln_max(widest, network->layers[i].has_experts
+                                ? experts->used * (copies * experts->size + network->hidden_size)
+                                : copies * network->mlp_size);
     return widest;
 }
 

@@ -66,7 +66,7 @@ static int prompt_bucket(const pln_context *context, size_t count) {
     while (multiple * 16 < count)
         multiple *= 2;
     size_t rows = (count + multiple - 1) / multiple * multiple;
-    return (int)pln_smaller(rows, (size_t)context->options.chunk);
+    return (int)pln_min(rows, (size_t)context->options.chunk);
 }
 
 /* Runs the head on the wanted rows of a chunk that starts at the sequence's `cached`. */
@@ -76,7 +76,7 @@ static pln_status read_chunk_logits(pln_sequence *sequence, const pln_stage *chu
     size_t row = target.first > sequence->cached ? target.first - sequence->cached : 0;
     pln_status status = PLN_OK;
     for (; row < count && !status; row += PLN_HEAD_ROWS) {
-        size_t rows = pln_smaller(count - row, PLN_HEAD_ROWS);
+        size_t rows = pln_min(count - row, PLN_HEAD_ROWS);
         pln_stage_key key = {.kind = PLN_STAGE_HEAD, .phase = PLN_PREFILL, .rows = (int)rows};
         pln_stage *head = NULL;
         status = pln_context_stage(sequence->context, key, &head);
@@ -135,8 +135,8 @@ static pln_status run_prompt(pln_sequence *sequence, size_t end, logits_target t
         status = pln_table_claim(context, PLN_LAYER_FULL, &sequence->tables[PLN_LAYER_FULL],
                                  sequence->cached / PLN_PAGE_TOKENS, pln_pages_for(end));
     while (!status && sequence->cached < end)
-        status = run_chunk(
-            sequence, pln_smaller(end - sequence->cached, (size_t)context->options.chunk), target);
+        status = run_chunk(sequence,
+                           pln_min(end - sequence->cached, (size_t)context->options.chunk), target);
     if (status)
         pln_sequence_rewind(sequence, sequence->length); /* undoes the chunk, and frees its pages */
     return status;
@@ -199,7 +199,7 @@ static pln_status store_tokens(pln_sequence *sequence, size_t position, const in
                                size_t count) {
     uintptr_t offset = (uintptr_t)tokens - (uintptr_t)sequence->tokens;
     bool own = offset < sequence->capacity * sizeof *tokens;
-    pln_status status = pln_sequence_reserve(sequence, position + pln_smaller(count, SIZE_MAX / 2));
+    pln_status status = pln_sequence_reserve(sequence, position + pln_min(count, SIZE_MAX / 2));
     if (status)
         return status;
     if (own)
@@ -262,7 +262,7 @@ static size_t last_turn_start(const pln_sequence *sequence, size_t end) {
     for (size_t start = end; start > 0 && start + LONGEST_OPENING > end; start--)
         if (pln_model_ends_with(sequence->context->model, sequence->tokens[start - 1]))
             return start;
-    return end - pln_smaller(end, UNSETTLED_TOKENS);
+    return end - pln_min(end, UNSETTLED_TOKENS);
 }
 
 /* A recurrent state exists only between runs, so the prompt stops at the last turn for a snapshot.

@@ -15,7 +15,7 @@ void pln_images_cut(pln_image_list *list, size_t length) {
         pln_image_free(list->spans[--list->count].image);
     if (list->count) {
         pln_image_span *last = &list->spans[list->count - 1];
-        last->count = pln_smaller(last->count, length - last->start);
+        last->count = pln_min(last->count, length - last->start);
     }
 }
 
@@ -46,13 +46,13 @@ pln_status pln_images_append(pln_image_list *list, const pln_image_list *other, 
 size_t pln_images_common(const pln_image_list *a, const pln_image_list *b, size_t common) {
     for (size_t i = 0; i < a->count || i < b->count; i++) {
         if (i >= a->count || i >= b->count)
-            return pln_smaller(common, (i < a->count ? a : b)->spans[i].start);
+            return pln_min(common, (i < a->count ? a : b)->spans[i].start);
         const pln_image_span *x = &a->spans[i], *y = &b->spans[i];
-        size_t start = pln_smaller(x->start, y->start);
+        size_t start = pln_min(x->start, y->start);
         if (start >= common || x->start != y->start || !pln_image_equal(x->image, y->image))
-            return pln_smaller(common, start);
+            return pln_min(common, start);
         if (x->count != y->count)
-            return pln_smaller(common, start + pln_smaller(x->count, y->count));
+            return pln_min(common, start + pln_min(x->count, y->count));
     }
     return common;
 }
@@ -91,7 +91,7 @@ pln_status pln_images_send(const pln_image_list *list, pln_context *context, siz
     for (size_t i = 0; i < list->count; i++) {
         const pln_image_span *span = &list->spans[i];
         size_t begin = span->start > first ? span->start : first;
-        size_t end = pln_smaller(end_of(span), first + count);
+        size_t end = pln_min(end_of(span), first + count);
         if (begin >= end)
             continue;
         PLN_TRY(pln_tower_run(context, span->image));

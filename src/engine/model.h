@@ -5,6 +5,7 @@
 #include <planish/explain.h>
 #include <planish/model.h>
 
+#include "common/arithmetic.h"
 #include "models/network.h"
 #include "models/vision/vision.h"
 #include "support/bytes.h"
@@ -60,10 +61,6 @@ static inline pln_status pln_null_argument(const char *function, const char *arg
         if (!(pointer))                                                                            \
             return pln_null_argument(__func__, #pointer);                                          \
     } while (0)
-
-static inline size_t pln_smaller(size_t a, size_t b) {
-    return a < b ? a : b;
-}
 
 static inline size_t pln_arena_bytes(const pln_program *program) {
     pln_program_info info;

@@ -53,7 +53,7 @@ static pln_status open_history(pln_reply *reply) {
     const pln_sequence *sequence = reply->sequence;
     size_t vocabulary = (size_t)sequence->context->model->network.vocabulary;
     pln_history *history = &reply->history;
-    history->tokens = malloc(pln_smaller(vocabulary, reply->end) * sizeof *history->tokens);
+    history->tokens = malloc(pln_min(vocabulary, reply->end) * sizeof *history->tokens);
     history->is_listed = calloc(vocabulary / 8 + 1, 1);
     if (!history->tokens || !history->is_listed)
         return pln_out_of_memory();

@@ -5,7 +5,7 @@
 /* How much of the held text comes before any stop string, or any start of one at its end. A whole
  * one stops the stream at once, even after the start of another. */
 static size_t safe_length(pln_stream *stream, bool at_end) {
-    const pln_buffer *held = &stream->held;
+    const pln_bytes *held = &stream->held;
     size_t safe = held->size;
     for (size_t at = 0; at < held->size; at++) {
         size_t left = held->size - at;
@@ -34,20 +34,20 @@ pln_status pln_stream_push(pln_stream *stream, int32_t token, pln_piece *piece) 
     pln_status status = token < 0 ? pln_decoder_finish(stream->decoder, &text, &size)
                                   : pln_decoder_push(stream->decoder, token, &text, &size);
     if (!status)
-        status = pln_buffer_append(&stream->held, text, size);
+        status = pln_bytes_append(&stream->held, text, size);
     if (status)
         return status;
 
-    pln_buffer *held = &stream->held;
+    pln_bytes *held = &stream->held;
     size_t safe = safe_length(stream, token < 0);
     if (safe == 0)
         return PLN_OK;
     stream->released.size = 0;
-    status = pln_buffer_append(&stream->released, held->data, safe);
+    status = pln_bytes_append(&stream->released, held->data, safe);
     if (status)
         return status;
     memmove(held->data, held->data + safe, held->size - safe);
-    pln_buffer_set_size(held, held->size - safe);
+    pln_bytes_set_size(held, held->size - safe);
     piece->text = stream->released.data;
     piece->length = safe;
     return PLN_OK;
@@ -55,6 +55,6 @@ pln_status pln_stream_push(pln_stream *stream, int32_t token, pln_piece *piece) 
 
 void pln_stream_free(pln_stream *stream) {
     pln_decoder_free(stream->decoder);
-    pln_buffer_free(&stream->held);
-    pln_buffer_free(&stream->released);
+    pln_bytes_free(&stream->held);
+    pln_bytes_free(&stream->released);
 }

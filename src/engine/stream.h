@@ -13,7 +13,7 @@ typedef struct pln_stream {
     const char *const *stop;
     size_t stop_count;
     bool stopped; /* a stop string has appeared */
-    pln_buffer held, released;
+    pln_bytes held, released;
 } pln_stream;
 
 /* Takes a token, or -1 at the end, and gives the text that this releases. The piece is valid until

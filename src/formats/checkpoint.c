@@ -7,7 +7,7 @@
 #include <string.h>
 
 pln_status pln_checkpoint_read_file(const pln_checkpoint *checkpoint, const char *name,
-                                    size_t limit, pln_buffer *text) {
+                                    size_t limit, pln_bytes *text) {
     if (!checkpoint->folder)
         return PLN_OK;
     char *path = pln_path_join(checkpoint->folder, name);
@@ -36,7 +36,7 @@ static pln_status read_config(pln_checkpoint *checkpoint) {
         pln_checkpoint_own(checkpoint, pln_path_join(checkpoint->folder, "config.json"));
     if (!path)
         return PLN_ERROR_MEMORY;
-    pln_buffer text = {0};
+    pln_bytes text = {0};
     pln_status status = pln_file_read_text(path, PLN_MAX_CONFIG_BYTES, &text);
     if (status != PLN_OK)
         return status;
@@ -74,10 +74,10 @@ static void open_for_text(pln_checkpoint *checkpoint) {
 }
 
 static bool is_gguf_model(const char *name) {
-    pln_part part;
+    pln_shard_name part;
     if (!pln_ends_with(name, ".gguf") || strstr(name, "mmproj"))
         return false;
-    return !pln_part_parse(name, ".gguf", &part) || part.number == 1;
+    return !pln_shard_name_parse(name, ".gguf", &part) || part.number == 1;
 }
 
 static pln_status open_only_gguf(pln_checkpoint *checkpoint, const pln_listing *listing) {
@@ -165,9 +165,9 @@ void pln_checkpoint_free(pln_checkpoint *checkpoint) {
     void **blocks = (void **)checkpoint->allocations.data;
     for (size_t i = 0; i < checkpoint->allocations.size / sizeof *blocks; i++)
         free(blocks[i]);
-    pln_buffer_free(&checkpoint->allocations);
-    pln_buffer_free(&checkpoint->tensors);
-    pln_buffer_free(&checkpoint->metadata);
-    pln_buffer_free(&checkpoint->keys);
+    pln_bytes_free(&checkpoint->allocations);
+    pln_bytes_free(&checkpoint->tensors);
+    pln_bytes_free(&checkpoint->metadata);
+    pln_bytes_free(&checkpoint->keys);
     free(checkpoint);
 }

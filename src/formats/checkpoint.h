@@ -20,7 +20,7 @@ pln_json *pln_checkpoint_generation_json(const pln_checkpoint *checkpoint); /* o
  * the caller frees. If there is no such file, as with every GGUF checkpoint, this succeeds and
  * leaves text->data NULL. */
 pln_status pln_checkpoint_read_file(const pln_checkpoint *checkpoint, const char *name,
-                                    size_t limit, pln_buffer *text);
+                                    size_t limit, pln_bytes *text);
 
 /* The same, parsed. The caller releases *json, which is NULL if there is no such file. */
 pln_status pln_checkpoint_read_json(const pln_checkpoint *checkpoint, const char *name,

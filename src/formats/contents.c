@@ -8,8 +8,7 @@
 #include <string.h>
 
 void *pln_checkpoint_own(pln_checkpoint *checkpoint, void *block) {
-    if (block &&
-        pln_buffer_append(&checkpoint->allocations, (void *)&block, sizeof block) == PLN_OK)
+    if (block && pln_bytes_append(&checkpoint->allocations, (void *)&block, sizeof block) == PLN_OK)
         return block;
     free(block);
     pln_out_of_memory();
@@ -21,9 +20,9 @@ const char *pln_checkpoint_copy_text(pln_checkpoint *checkpoint, const char *tex
 }
 
 const char *pln_checkpoint_copy_json(pln_checkpoint *checkpoint, const pln_json *value) {
-    pln_buffer text = {0};
+    pln_bytes text = {0};
     if (pln_json_write(value, &text) != PLN_OK)
-        pln_buffer_free(&text);
+        pln_bytes_free(&text);
     return pln_checkpoint_own(checkpoint, text.data);
 }
 
@@ -41,7 +40,7 @@ pln_status pln_checkpoint_make_files(pln_checkpoint *checkpoint, size_t count) {
 pln_status pln_checkpoint_add_tensor(pln_checkpoint *checkpoint, const pln_stored_tensor *tensor) {
     if (pln_checkpoint_tensor_count(checkpoint) >= PLN_MAX_TENSORS)
         return pln_fail(PLN_ERROR_LIMIT, "there are more than %d tensors", PLN_MAX_TENSORS);
-    return pln_buffer_append(&checkpoint->tensors, tensor, sizeof *tensor);
+    return pln_bytes_append(&checkpoint->tensors, tensor, sizeof *tensor);
 }
 
 pln_status pln_checkpoint_add_metadata(pln_checkpoint *checkpoint, const char *key,
@@ -51,7 +50,7 @@ pln_status pln_checkpoint_add_metadata(pln_checkpoint *checkpoint, const char *k
     if (pln_checkpoint_metadata_count(checkpoint) >= PLN_MAX_KEYS)
         return pln_fail(PLN_ERROR_LIMIT, "there are more than %d metadata keys", PLN_MAX_KEYS);
     pln_metadata entry = {key, value};
-    return pln_buffer_append(&checkpoint->metadata, &entry, sizeof entry);
+    return pln_bytes_append(&checkpoint->metadata, &entry, sizeof entry);
 }
 
 pln_status pln_checkpoint_rename(pln_checkpoint *checkpoint, pln_tensor_info *info,
@@ -70,7 +69,7 @@ void pln_checkpoint_drop_joined(pln_checkpoint *checkpoint) {
         if (tensors[i].data.file)
             tensors[kept++] = tensors[i];
     }
-    pln_buffer_set_size(&checkpoint->tensors, kept * sizeof *tensors);
+    pln_bytes_set_size(&checkpoint->tensors, kept * sizeof *tensors);
 }
 
 bool pln_is_offset_norm(const char *name) {

@@ -25,30 +25,30 @@ enum {
 #define PLN_MAX_ELEMENTS ((int64_t)1 << 40)
 
 /* Where an array starts. */
-typedef struct pln_place {
+typedef struct pln_file_position {
     const pln_file *file;
     uint64_t offset;
-} pln_place;
+} pln_file_position;
 
 /* What a converter did to a vector's values. */
 typedef enum pln_fold { PLN_FOLD_NONE, PLN_FOLD_PLUS_ONE, PLN_FOLD_NEGATED_EXP } pln_fold;
 
 /* How a file's elements become a tensor's: see view.h. All zero if they are the same. */
-typedef struct pln_view {
+typedef struct pln_file_view {
     int64_t interleaved_head;
     int64_t first_row, file_rows; /* each matrix is part of one that has file_rows rows */
     bool transposed;
     const struct pln_stored_tensor *matrices; /* of a stack that is stored a matrix at a time */
     pln_fold fold;
     pln_dtype folded_dtype;
-} pln_view;
+} pln_file_view;
 
 typedef struct pln_stored_tensor {
     pln_tensor_info info;
-    pln_place data;
-    pln_place scales, biases;            /* MLX keeps these apart from the codes */
+    pln_file_position data;
+    pln_file_position scales, biases;    /* MLX keeps these apart from the codes */
     const struct pln_block_type *blocks; /* GGUF's quantised types mix all three in blocks */
-    pln_view view;
+    pln_file_view view;
 } pln_stored_tensor;
 
 typedef struct pln_metadata {
@@ -68,10 +68,10 @@ struct pln_checkpoint {
     pln_json_tally header_tally; /* of all the shards */
 
     /* Arrays, by their element. */
-    pln_buffer tensors;     /* pln_stored_tensor */
-    pln_buffer metadata;    /* pln_metadata */
-    pln_buffer keys;        /* pln_gguf_value, sorted */
-    pln_buffer allocations; /* void *, freed with the checkpoint */
+    pln_bytes tensors;     /* pln_stored_tensor */
+    pln_bytes metadata;    /* pln_metadata */
+    pln_bytes keys;        /* pln_gguf_value, sorted */
+    pln_bytes allocations; /* void *, freed with the checkpoint */
 };
 
 static inline pln_stored_tensor *pln_stored_tensors(const pln_checkpoint *checkpoint) {

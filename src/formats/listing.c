@@ -19,13 +19,13 @@ pln_status pln_listing_read(const char *folder, pln_listing *listing) {
     if (!stream)
         return pln_fail_system(folder, errno);
 
-    pln_buffer names = {0};
+    pln_bytes names = {0};
     pln_status status = PLN_OK;
     for (const struct dirent *entry; status == PLN_OK && (entry = readdir(stream));) {
         if (entry->d_name[0] == '.')
             continue;
         char *name = strdup(entry->d_name);
-        status = name ? pln_buffer_append(&names, (void *)&name, sizeof name) : pln_out_of_memory();
+        status = name ? pln_bytes_append(&names, (void *)&name, sizeof name) : pln_out_of_memory();
         if (status != PLN_OK)
             free(name);
     }
@@ -75,21 +75,21 @@ static int parse_digits(const char *text) {
     return number;
 }
 
-bool pln_part_parse(const char *name, const char *suffix, pln_part *part) {
+bool pln_shard_name_parse(const char *name, const char *suffix, pln_shard_name *part) {
     size_t length = strlen(name), tail = NUMBERS_LENGTH + strlen(suffix);
     if (length < tail || !pln_ends_with(name, suffix))
         return false;
     const char *numbers = name + length - tail;
     if (numbers[0] != '-' || strncmp(numbers + 1 + DIGITS, "-of-", 4) != 0)
         return false;
-    *part = (pln_part){name, (int)(length - tail), parse_digits(numbers + 1),
-                       parse_digits(numbers + NUMBERS_LENGTH - DIGITS)};
+    *part = (pln_shard_name){name, (int)(length - tail), parse_digits(numbers + 1),
+                             parse_digits(numbers + NUMBERS_LENGTH - DIGITS)};
     return part->number >= 1 && part->number <= part->count;
 }
 
-char *pln_part_sibling(const pln_part *part, int number) {
+char *pln_shard_name_sibling(const pln_shard_name *part, int number) {
     const char *after_number = part->name + part->stem_length + 1 + DIGITS;
-    pln_buffer name = {0};
-    pln_buffer_printf(&name, "%.*s-%05d%s", part->stem_length, part->name, number, after_number);
+    pln_bytes name = {0};
+    pln_bytes_printf(&name, "%.*s-%05d%s", part->stem_length, part->name, number, after_number);
     return name.data;
 }

@@ -21,16 +21,16 @@ const char *pln_listing_find_suffix(const pln_listing *listing, const char *suff
 bool pln_ends_with(const char *text, const char *suffix);
 
 /* A name or path such as "model-00002-of-00005.gguf". */
-typedef struct pln_part {
+typedef struct pln_shard_name {
     const char *name; /* borrowed */
     int stem_length;  /* before the first hyphen of the numbers */
     int number;       /* from 1 */
     int count;
-} pln_part;
+} pln_shard_name;
 
-bool pln_part_parse(const char *name, const char *suffix, pln_part *part);
+bool pln_shard_name_parse(const char *name, const char *suffix, pln_shard_name *part);
 
 /* The name of another part of the same set, from malloc; NULL if memory ran out. */
-char *pln_part_sibling(const pln_part *part, int number);
+char *pln_shard_name_sibling(const pln_shard_name *part, int number);
 
 #endif

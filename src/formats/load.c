@@ -1,5 +1,6 @@
 /* Reading a checkpoint's tensors. Rows have no padding, in files or in a pln_weight_rows, so this
  * file counts in elements from a tensor's start, and a run may begin at any group or block. */
+#include "common/arithmetic.h"
 #include "formats/blocks.h"
 #include "formats/view.h"
 #include "support/reserved.h"
@@ -45,11 +46,7 @@ pln_weight_rows pln_skip_elements(const pln_weight_rows *rows, const pln_encodin
                              .block_biases = skip(rows->block_biases, bytes.block_scales)};
 }
 
-static int64_t smaller(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static pln_status read_place(pln_place place, size_t offset, void *data, size_t size) {
+static pln_status read_place(pln_file_position place, size_t offset, void *data, size_t size) {
     return place.file ? pln_file_read_at(place.file, place.offset + offset, data, size) : PLN_OK;
 }
 
@@ -69,12 +66,12 @@ static pln_status read_blocks(const pln_stored_tensor *tensor, int64_t first, in
                               const pln_weight_rows *rows) {
     const pln_block_type *type = tensor->blocks;
     int64_t first_block = first / type->elements, blocks = count / type->elements;
-    int64_t batch = smaller(blocks, SCRATCH_BYTES / type->bytes);
+    int64_t batch = pln_min(blocks, SCRATCH_BYTES / type->bytes);
     uint8_t *scratch = malloc((size_t)(batch * type->bytes));
     pln_status status = scratch ? PLN_OK : pln_out_of_memory();
 
     for (int64_t done = 0; status == PLN_OK && done < blocks; done += batch) {
-        int64_t now = smaller(batch, blocks - done);
+        int64_t now = pln_min(batch, blocks - done);
         status = read_place(tensor->data, (size_t)((first_block + done) * type->bytes), scratch,
                             (size_t)(now * type->bytes));
         pln_weight_rows target = pln_skip_elements(rows, &type->encoding, done * type->elements);
@@ -125,7 +122,7 @@ static pln_status decode_elements(const pln_stored_tensor *tensor, int64_t first
     chunk *room = malloc(sizeof *room);
     pln_status status = room ? PLN_OK : pln_out_of_memory();
     for (int64_t done = 0; status == PLN_OK && done < count; done += CHUNK_ELEMENTS)
-        status = decode_chunk(tensor, first + done, smaller(CHUNK_ELEMENTS, count - done), room,
+        status = decode_chunk(tensor, first + done, pln_min(CHUNK_ELEMENTS, count - done), room,
                               dtype, skip(values, (size_t)done * pln_dtype_size(dtype)));
     free(room);
     return status;
@@ -173,7 +170,7 @@ static pln_status supply_runs(void *user, int64_t first, int64_t count,
     pln_status status = PLN_OK;
     for (int64_t done = 0, now; status == PLN_OK && done < count; done += now) {
         int64_t run = (first + done) / runs.count, within = (first + done) % runs.count;
-        now = smaller(count - done, runs.count - within);
+        now = pln_min(count - done, runs.count - within);
         pln_weight_rows target = pln_skip_elements(rows, &info->encoding, done * columns);
         status =
             pln_read_elements(source->tensor, (run * runs.period + runs.first + within) * columns,
@@ -268,12 +265,12 @@ pln_status pln_checkpoint_load_weight(const pln_checkpoint *checkpoint, const ch
 static pln_status fill_tensor(const pln_stored_tensor *stored, pln_dtype dtype,
                               pln_tensor *tensor) {
     int64_t count = pln_element_count(stored->info.shape);
-    int64_t batch = smaller(count, 16 * CHUNK_ELEMENTS);
+    int64_t batch = pln_min(count, 16 * CHUNK_ELEMENTS);
     size_t size = pln_dtype_size(dtype);
     void *values = malloc((size_t)batch * size);
     pln_status status = values ? PLN_OK : pln_out_of_memory();
     for (int64_t done = 0; status == PLN_OK && done < count; done += batch) {
-        int64_t now = smaller(batch, count - done);
+        int64_t now = pln_min(batch, count - done);
         status = decode_elements(stored, done, now, dtype, values);
         if (status == PLN_OK)
             status =

@@ -1,4 +1,5 @@
 #include "formats/view.h"
+#include "common/arithmetic.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -6,10 +7,6 @@
 #include <string.h>
 
 enum { BAND_ROWS = 32 }; /* of the file, transposed at a time */
-
-static int64_t smaller(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
 
 static int row_axis(const pln_stored_tensor *tensor) {
     return tensor->info.shape.rank > 1 ? tensor->info.shape.rank - 2 : 0;
@@ -106,10 +103,10 @@ static pln_status read_transposed(const pln_stored_tensor *tensor, int64_t matri
     int64_t width = row_width(tensor), stride = file_rows(tensor), end = first + count;
     int64_t top = first / width, bottom = (end - 1) / width + 1;
     size_t size = pln_dtype_size(tensor->info.encoding.dense);
-    char *band = malloc((size_t)(smaller(BAND_ROWS, width) * stride) * size);
+    char *band = malloc((size_t)(pln_min(BAND_ROWS, width) * stride) * size);
     pln_status status = band ? PLN_OK : pln_out_of_memory();
     for (int64_t column = 0; status == PLN_OK && column < width; column += BAND_ROWS) {
-        int64_t columns = smaller(BAND_ROWS, width - column);
+        int64_t columns = pln_min(BAND_ROWS, width - column);
         int64_t start = (matrix * width + column) * stride + tensor->view.first_row + top;
         status = pln_read_in_file_order(tensor, start, (columns - 1) * stride + bottom - top,
                                         &(pln_weight_rows){.codes = band});
@@ -118,7 +115,7 @@ static pln_status read_transposed(const pln_stored_tensor *tensor, int64_t matri
             if (from < end)
                 pln_copy_strided(values + (from - first) * size,
                                  band + ((from - at) * stride + row - top) * size,
-                                 smaller(at + columns, end) - from, stride, size);
+                                 pln_min(at + columns, end) - from, stride, size);
         }
     }
     free(band);
@@ -127,7 +124,7 @@ static pln_status read_transposed(const pln_stored_tensor *tensor, int64_t matri
 
 static pln_status read_within_matrix(const pln_stored_tensor *tensor, int64_t matrix, int64_t first,
                                      int64_t count, const pln_weight_rows *rows) {
-    const pln_view *view = &tensor->view;
+    const pln_file_view *view = &tensor->view;
     if (view->matrices)
         return pln_read_in_file_order(&view->matrices[matrix], first, count, rows);
     if (view->transposed)
@@ -141,7 +138,7 @@ static pln_status read_within_matrix(const pln_stored_tensor *tensor, int64_t ma
     for (int64_t done = 0, run; status == PLN_OK && done < count; done += run) {
         int64_t row = (first + done) / width, column = (first + done) % width;
         int64_t file_row = row / head * head + row % half * 2 + row % head / half;
-        run = smaller(count - done, width - column);
+        run = pln_min(count - done, width - column);
         pln_weight_rows target = pln_skip_elements(rows, &tensor->info.encoding, done);
         status = pln_read_in_file_order(tensor, start + file_row * width + column, run, &target);
     }
@@ -150,7 +147,7 @@ static pln_status read_within_matrix(const pln_stored_tensor *tensor, int64_t ma
 
 pln_status pln_read_elements(const pln_stored_tensor *tensor, int64_t first, int64_t count,
                              const pln_weight_rows *rows) {
-    const pln_view *view = &tensor->view;
+    const pln_file_view *view = &tensor->view;
     if (view->fold)
         return read_unfolded(tensor, first, count, rows->codes);
     int64_t size = pln_matrix_rows(tensor) * row_width(tensor);
@@ -161,7 +158,7 @@ pln_status pln_read_elements(const pln_stored_tensor *tensor, int64_t first, int
     pln_status status = PLN_OK;
     for (int64_t done = 0, run; status == PLN_OK && done < count; done += run) {
         int64_t within = (first + done) % size;
-        run = smaller(count - done, size - within);
+        run = pln_min(count - done, size - within);
         pln_weight_rows target = pln_skip_elements(rows, &tensor->info.encoding, done);
         status = read_within_matrix(tensor, (first + done) / size, within, run, &target);
     }

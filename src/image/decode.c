@@ -76,18 +76,18 @@ pln_status pln_image_decode(const void *bytes, size_t size, const pln_image_opti
 
 static pln_status decode_file(const pln_file *file, const pln_image_options *options,
                               pln_image **image) {
-    pln_buffer bytes = {0};
+    pln_bytes bytes = {0};
     PLN_TRY(pln_file_check_download(file));
     pln_status status = check_file_size(file->size);
     if (!status)
-        status = pln_buffer_reserve(&bytes, (size_t)file->size);
+        status = pln_bytes_reserve(&bytes, (size_t)file->size);
     if (status)
         return pln_in_context(status, file->path);
     status = pln_file_read_at(file, 0, bytes.data, (size_t)file->size);
     if (!status)
         status = pln_in_context(pln_image_decode(bytes.data, (size_t)file->size, options, image),
                                 file->path);
-    pln_buffer_free(&bytes);
+    pln_bytes_free(&bytes);
     return status;
 }
 

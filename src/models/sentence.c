@@ -65,7 +65,7 @@ static void read_prompt(pln_sentence_settings *settings, pln_config config) {
     if (!prompt)
         PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "default_prompt_name is not among the prompts");
     else if (!*config.status)
-        *config.status = pln_buffer_append_text(&settings->prompt, prompt);
+        *config.status = pln_bytes_append_text(&settings->prompt, prompt);
 }
 
 /* A tokenizer with no limit has 10^30 here. */
@@ -110,7 +110,7 @@ static pln_status read_module(const reader *r, const pln_json *module) {
 }
 
 static pln_status read_modules(const reader *r) {
-    pln_buffer text = {0};
+    pln_bytes text = {0};
     pln_json *modules = NULL;
     pln_status status =
         pln_checkpoint_read_file(r->checkpoint, "modules.json", MAX_FILE_BYTES, &text);
@@ -121,7 +121,7 @@ static pln_status read_modules(const reader *r) {
     for (size_t i = 0; i < pln_json_length(modules) && !status; i++)
         status = read_module(r, pln_json_at(modules, i));
     pln_json_free(modules);
-    pln_buffer_free(&text);
+    pln_bytes_free(&text);
     return status;
 }
 

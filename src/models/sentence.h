@@ -9,8 +9,8 @@
 typedef struct pln_sentence_settings {
     pln_pooling pooling; /* PLN_POOLING_DEFAULT if the checkpoint names none */
     bool normalized, lowercase;
-    int max_tokens;    /* INT32_MAX if the checkpoint sets no limit */
-    pln_buffer prompt; /* goes before every text */
+    int max_tokens;   /* INT32_MAX if the checkpoint sets no limit */
+    pln_bytes prompt; /* goes before every text */
 } pln_sentence_settings;
 
 /* Fills in settings that are zero, but for a pooling that the caller has chosen. Free their prompt

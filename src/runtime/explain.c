@@ -23,12 +23,12 @@ pln_status pln_program_describe(const pln_program *program, pln_program_info *in
 static uint64_t bytes_read(const pln_kernel *kernel, const pln_uses *uses, int read) {
     const pln_buffer *buffer = uses->reads[read].buffer;
     size_t bytes = pln_storage_of(buffer)->bytes;
-    if (kernel->family == PLN_FAMILY_EXPERTS && buffer->dtype == PLN_PACKED) {
+    if (kernel->kind == PLN_KERNEL_EXPERTS && buffer->dtype == PLN_PACKED) {
         int64_t choices = pln_shape_elements(&kernel->experts.experts->shape);
         int64_t experts = buffer->shape.dims[0];
         return choices < experts ? bytes / (size_t)experts * (size_t)choices : bytes;
     }
-    if (kernel->family != PLN_FAMILY_MAP && kernel->family != PLN_FAMILY_EMBED &&
+    if (kernel->kind != PLN_KERNEL_MAP && kernel->kind != PLN_KERNEL_EMBED &&
         kernel->main.op != PLN_OP_GATHER_ROWS)
         return bytes;
     double share = (double)pln_shape_elements(&uses->writes[0]->shape) /

@@ -7,7 +7,7 @@
 
 enum { FIRST_CAPACITY = 63 };
 
-pln_status pln_buffer_reserve(pln_buffer *buffer, size_t extra) {
+pln_status pln_bytes_reserve(pln_bytes *buffer, size_t extra) {
     if (buffer->data && extra <= buffer->capacity - buffer->size)
         return PLN_OK;
     if (extra > SIZE_MAX / 4 || buffer->size > SIZE_MAX / 4)
@@ -25,24 +25,24 @@ pln_status pln_buffer_reserve(pln_buffer *buffer, size_t extra) {
     return PLN_OK;
 }
 
-pln_status pln_buffer_append(pln_buffer *buffer, const void *bytes, size_t size) {
-    pln_status status = pln_buffer_reserve(buffer, size);
+pln_status pln_bytes_append(pln_bytes *buffer, const void *bytes, size_t size) {
+    pln_status status = pln_bytes_reserve(buffer, size);
     if (status != PLN_OK || size == 0)
         return status;
     memcpy(buffer->data + buffer->size, bytes, size);
-    pln_buffer_set_size(buffer, buffer->size + size);
+    pln_bytes_set_size(buffer, buffer->size + size);
     return PLN_OK;
 }
 
-pln_status pln_buffer_append_text(pln_buffer *buffer, const char *text) {
-    return pln_buffer_append(buffer, text, strlen(text));
+pln_status pln_bytes_append_text(pln_bytes *buffer, const char *text) {
+    return pln_bytes_append(buffer, text, strlen(text));
 }
 
-pln_status pln_buffer_append_byte(pln_buffer *buffer, char byte) {
-    return pln_buffer_append(buffer, &byte, 1);
+pln_status pln_bytes_append_byte(pln_bytes *buffer, char byte) {
+    return pln_bytes_append(buffer, &byte, 1);
 }
 
-pln_status pln_buffer_printf(pln_buffer *buffer, const char *format, ...) {
+pln_status pln_bytes_printf(pln_bytes *buffer, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     int length = vsnprintf(NULL, 0, format, arguments);
@@ -50,7 +50,7 @@ pln_status pln_buffer_printf(pln_buffer *buffer, const char *format, ...) {
     if (length < 0)
         return pln_out_of_memory();
 
-    pln_status status = pln_buffer_reserve(buffer, (size_t)length);
+    pln_status status = pln_bytes_reserve(buffer, (size_t)length);
     if (status != PLN_OK)
         return status;
     va_start(arguments, format);
@@ -60,14 +60,14 @@ pln_status pln_buffer_printf(pln_buffer *buffer, const char *format, ...) {
     return PLN_OK;
 }
 
-void pln_buffer_set_size(pln_buffer *buffer, size_t size) {
+void pln_bytes_set_size(pln_bytes *buffer, size_t size) {
     if (!buffer->data || size > buffer->capacity)
         return;
     buffer->size = size;
     buffer->data[size] = '\0';
 }
 
-void pln_buffer_free(pln_buffer *buffer) {
+void pln_bytes_free(pln_bytes *buffer) {
     free(buffer->data);
-    *buffer = (pln_buffer){0};
+    *buffer = (pln_bytes){0};
 }

@@ -94,33 +94,33 @@ pln_status pln_file_check_download(const pln_file *file) {
     return PLN_OK;
 }
 
-static pln_status read_whole(const pln_file *file, size_t limit, pln_buffer *text) {
+static pln_status read_whole(const pln_file *file, size_t limit, pln_bytes *text) {
     if (file->size > limit)
         return pln_fail(PLN_ERROR_LIMIT, "%s: the file has %" PRIu64 " bytes, and the limit is %zu",
                         file->path, file->size, limit);
     size_t size = (size_t)file->size;
     pln_status status = pln_file_check_download(file);
     if (status == PLN_OK)
-        status = pln_buffer_reserve(text, size);
+        status = pln_bytes_reserve(text, size);
     if (status == PLN_OK)
         status = pln_file_read_at(file, 0, text->data, size);
     if (status != PLN_OK)
         return status;
 
-    pln_buffer_set_size(text, size);
+    pln_bytes_set_size(text, size);
     size_t mark = byte_order_mark_size(text->data);
     memmove(text->data, text->data + mark, size - mark);
-    pln_buffer_set_size(text, size - mark);
+    pln_bytes_set_size(text, size - mark);
     return PLN_OK;
 }
 
-pln_status pln_file_read_text(const char *path, size_t limit, pln_buffer *text) {
+pln_status pln_file_read_text(const char *path, size_t limit, pln_bytes *text) {
     pln_file file;
     pln_status status = pln_file_open(path, &file);
     if (status == PLN_OK)
         status = read_whole(&file, limit, text);
     if (status != PLN_OK)
-        pln_buffer_free(text);
+        pln_bytes_free(text);
     pln_file_close(&file);
     return status;
 }
@@ -138,6 +138,6 @@ bool pln_path_is_folder(const char *path) {
 char *pln_path_join(const char *folder, const char *name) {
     size_t length = strlen(folder);
     const char *separator = length && folder[length - 1] != '/' ? "/" : "";
-    pln_buffer path = {0};
-    return pln_buffer_printf(&path, "%s%s%s", folder, separator, name) == PLN_OK ? path.data : NULL;
+    pln_bytes path = {0};
+    return pln_bytes_printf(&path, "%s%s%s", folder, separator, name) == PLN_OK ? path.data : NULL;
 }

@@ -23,7 +23,7 @@ pln_status pln_file_read_at(const pln_file *file, uint64_t offset, void *data, s
 pln_status pln_file_check_download(const pln_file *file);
 
 /* Reads a whole file of at most `limit` bytes into an empty buffer, without its byte-order mark. */
-pln_status pln_file_read_text(const char *path, size_t limit, pln_buffer *text);
+pln_status pln_file_read_text(const char *path, size_t limit, pln_bytes *text);
 
 /* A link to nothing exists, so that opening it reports the damage. */
 bool pln_path_exists(const char *path);

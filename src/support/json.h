@@ -117,6 +117,6 @@ pln_status pln_json_set(pln_json *object, const char *key, pln_json *value);
 pln_status pln_json_push(pln_json *array, pln_json *value);
 
 /* Appends the value's text, indented by two spaces a level. */
-pln_status pln_json_write(const pln_json *value, pln_buffer *text);
+pln_status pln_json_write(const pln_json *value, pln_bytes *text);
 
 #endif

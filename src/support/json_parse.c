@@ -34,7 +34,7 @@ pln_status pln_json_count(const char *text, size_t size, const char *name, pln_j
 typedef struct parser {
     const char *text;
     size_t size, at;
-    pln_buffer scratch; /* the latest string, or a real's digits */
+    pln_bytes scratch; /* the latest string, or a real's digits */
 } parser;
 
 static pln_status refuse(const parser *p, const char *problem) {
@@ -105,12 +105,12 @@ int32_t pln_json_read_escape(const char *text, size_t size, size_t *at) {
 
 /* Reads into the scratch, from just after the opening quote. */
 static pln_status read_string(parser *p) {
-    pln_buffer_set_size(&p->scratch, 0);
+    pln_bytes_set_size(&p->scratch, 0);
     for (;;) {
         size_t start = p->at;
         while (p->at < p->size && p->text[p->at] != '"' && p->text[p->at] != '\\')
             p->at++;
-        PLN_TRY(pln_buffer_append(&p->scratch, p->text + start, p->at - start));
+        PLN_TRY(pln_bytes_append(&p->scratch, p->text + start, p->at - start));
         if (take(p, "\""))
             return PLN_OK;
         int32_t character = pln_json_read_escape(p->text, p->size, &p->at);
@@ -119,7 +119,7 @@ static pln_status read_string(parser *p) {
         uint8_t bytes[4];
         utf8proc_ssize_t size =
             utf8proc_encode_char(utf8proc_codepoint_valid(character) ? character : 0xFFFD, bytes);
-        PLN_TRY(pln_buffer_append(&p->scratch, bytes, (size_t)size));
+        PLN_TRY(pln_bytes_append(&p->scratch, bytes, (size_t)size));
     }
 }
 
@@ -141,10 +141,10 @@ static bool take_magnitude(parser *p, uint64_t most, uint64_t *magnitude) {
 
 /* Carries on after the whole part. strtod gets no decimal point, which would follow the locale. */
 static pln_status read_real(parser *p, size_t start, pln_json **value) {
-    pln_buffer_set_size(&p->scratch, 0);
-    PLN_TRY(pln_buffer_append(&p->scratch, p->text + start, p->at - start));
+    pln_bytes_set_size(&p->scratch, 0);
+    PLN_TRY(pln_bytes_append(&p->scratch, p->text + start, p->at - start));
     size_t decimals = take(p, ".") ? take_run(p, "0123456789") : 0;
-    PLN_TRY(pln_buffer_append(&p->scratch, p->text + p->at - decimals, decimals));
+    PLN_TRY(pln_bytes_append(&p->scratch, p->text + p->at - decimals, decimals));
     uint64_t power = 0;
     bool is_small = false;
     if (take(p, "eE")) {
@@ -155,7 +155,7 @@ static pln_status read_real(parser *p, size_t start, pln_json **value) {
             return refuse(p, "expected an exponent");
     }
     int64_t exponent = (is_small ? -(int64_t)power : (int64_t)power) - (int64_t)decimals;
-    PLN_TRY(pln_buffer_printf(&p->scratch, "e%" PRId64, exponent));
+    PLN_TRY(pln_bytes_printf(&p->scratch, "e%" PRId64, exponent));
     PLN_TRY(made(pln_json_new(PLN_JSON_REAL, p->text + start, p->at - start), value));
     (*value)->real = strtod(p->scratch.data, NULL);
     return PLN_OK;
@@ -246,7 +246,7 @@ pln_status pln_json_parse(const char *text, size_t size, const char *name, pln_j
     bool has_mark = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0;
     parser p = {.text = text, .size = size, .at = has_mark ? 3 : 0};
     pln_status status = read_text(&p, value);
-    pln_buffer_free(&p.scratch);
+    pln_bytes_free(&p.scratch);
     if (status != PLN_OK) {
         pln_json_free(*value);
         *value = NULL;
@@ -266,10 +266,10 @@ pln_status pln_json_parse_object(const char *text, size_t size, const char *name
 
 pln_status pln_json_read_object(const char *path, size_t limit, pln_json **object) {
     *object = NULL;
-    pln_buffer text = {0};
+    pln_bytes text = {0};
     pln_status status = pln_file_read_text(path, limit, &text);
     if (status == PLN_OK)
         status = pln_json_parse_object(text.data, text.size, path, object);
-    pln_buffer_free(&text);
+    pln_bytes_free(&text);
     return status;
 }

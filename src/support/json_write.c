@@ -43,44 +43,44 @@ pln_json *pln_json_new_real(double value, bool is_single) {
     return made;
 }
 
-static pln_status write_string(const char *bytes, size_t size, pln_buffer *text) {
-    PLN_TRY(pln_buffer_append_byte(text, '"'));
+static pln_status write_string(const char *bytes, size_t size, pln_bytes *text) {
+    PLN_TRY(pln_bytes_append_byte(text, '"'));
     for (size_t i = 0; i < size; i++) {
         if (bytes[i] == '"' || bytes[i] == '\\')
-            PLN_TRY(pln_buffer_append_byte(text, '\\'));
-        PLN_TRY((uint8_t)bytes[i] < ' ' ? pln_buffer_printf(text, "\\u%04x", bytes[i])
-                                        : pln_buffer_append_byte(text, bytes[i]));
+            PLN_TRY(pln_bytes_append_byte(text, '\\'));
+        PLN_TRY((uint8_t)bytes[i] < ' ' ? pln_bytes_printf(text, "\\u%04x", bytes[i])
+                                        : pln_bytes_append_byte(text, bytes[i]));
     }
-    return pln_buffer_append_byte(text, '"');
+    return pln_bytes_append_byte(text, '"');
 }
 
-static pln_status write_value(const pln_json *value, int indent, pln_buffer *text);
+static pln_status write_value(const pln_json *value, int indent, pln_bytes *text);
 
 static pln_status write_entries(const pln_json *container, const char brackets[2], int indent,
-                                pln_buffer *text) {
-    PLN_TRY(pln_buffer_append_byte(text, brackets[0]));
+                                pln_bytes *text) {
+    PLN_TRY(pln_bytes_append_byte(text, brackets[0]));
     for (size_t i = 0; i < container->count; i++) {
         const pln_json_entry *entry = &container->entries[i];
-        PLN_TRY(pln_buffer_printf(text, "%s\n%*s", i ? "," : "", indent + 2, ""));
+        PLN_TRY(pln_bytes_printf(text, "%s\n%*s", i ? "," : "", indent + 2, ""));
         if (entry->key) {
             PLN_TRY(write_string(entry->key, strlen(entry->key), text));
-            PLN_TRY(pln_buffer_append_text(text, ": "));
+            PLN_TRY(pln_bytes_append_text(text, ": "));
         }
         PLN_TRY(write_value(entry->value, indent + 2, text));
     }
     if (container->count)
-        PLN_TRY(pln_buffer_printf(text, "\n%*s", indent, ""));
-    return pln_buffer_append_byte(text, brackets[1]);
+        PLN_TRY(pln_bytes_printf(text, "\n%*s", indent, ""));
+    return pln_bytes_append_byte(text, brackets[1]);
 }
 
-static pln_status write_value(const pln_json *value, int indent, pln_buffer *text) {
+static pln_status write_value(const pln_json *value, int indent, pln_bytes *text) {
     switch (pln_json_kind_of(value)) {
     case PLN_JSON_BOOL:
-        return pln_buffer_append_text(text, value->integer ? "true" : "false");
+        return pln_bytes_append_text(text, value->integer ? "true" : "false");
     case PLN_JSON_INTEGER:
-        return pln_buffer_printf(text, "%" PRId64, value->integer);
+        return pln_bytes_printf(text, "%" PRId64, value->integer);
     case PLN_JSON_REAL:
-        return pln_buffer_append_text(text, value->text);
+        return pln_bytes_append_text(text, value->text);
     case PLN_JSON_STRING:
         return write_string(value->text, value->count, text);
     case PLN_JSON_ARRAY:
@@ -88,10 +88,10 @@ static pln_status write_value(const pln_json *value, int indent, pln_buffer *tex
     case PLN_JSON_OBJECT:
         return write_entries(value, "{}", indent, text);
     default:
-        return pln_buffer_append_text(text, "null");
+        return pln_bytes_append_text(text, "null");
     }
 }
 
-pln_status pln_json_write(const pln_json *value, pln_buffer *text) {
+pln_status pln_json_write(const pln_json *value, pln_bytes *text) {
     return write_value(value, 0, text);
 }

@@ -27,7 +27,7 @@ void pln_chat_template_free(pln_chat_template *chat) {
     free(chat);
 }
 
-static pln_status parse(parsed_template *parsed, const pln_buffer *source) {
+static pln_status parse(parsed_template *parsed, const pln_bytes *source) {
     size_t mark = strncmp(source->data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     parsed->present = true;
     parsed->statements = pln_jinja_parse(&parsed->memory, source->data + mark, source->size - mark);
@@ -43,7 +43,7 @@ static pln_status from_sources(pln_status status, pln_chat_sources *sources,
     for (int use = 0; use < PLN_CHAT_USES; use++) {
         if (!status && sources->text[use].data)
             status = parse(&chat->templates[use], &sources->text[use]);
-        pln_buffer_free(&sources->text[use]);
+        pln_bytes_free(&sources->text[use]);
     }
     if (status) {
         pln_chat_template_free(chat);
@@ -61,7 +61,7 @@ pln_status pln_chat_template_new(const char *source, const pln_tokenizer *tokeni
     if (!source || !chat)
         return pln_fail(PLN_ERROR_ARGUMENT, "pln_chat_template_new: an argument is NULL");
     pln_chat_sources sources = {0};
-    pln_status found = pln_buffer_append_text(&sources.text[PLN_CHAT_DEFAULT], source);
+    pln_status found = pln_bytes_append_text(&sources.text[PLN_CHAT_DEFAULT], source);
     pln_status status = from_sources(found, &sources, tokenizer, chat);
     return status ? pln_fail(status, "chat template: %s", pln_last_error()) : PLN_OK;
 }
@@ -105,11 +105,11 @@ static jinja_string render(jinja_run *run, const pln_chat_template *chat, jinja_
 /* This and render_ids release the run. */
 static pln_status render_text(jinja_run *run, const pln_chat_template *chat, jinja_value messages,
                               const pln_chat_options *options, char **text, size_t *length) {
-    pln_buffer copy = {0};
+    pln_bytes copy = {0};
     if (chat && text) {
         jinja_string prompt = render(run, chat, messages, options);
         if (!run->status)
-            run->status = pln_buffer_append(&copy, prompt.bytes, prompt.length);
+            run->status = pln_bytes_append(&copy, prompt.bytes, prompt.length);
     } else {
         pln_jinja_fail(run, PLN_ERROR_ARGUMENT, "pln_chat_render: an argument is NULL");
     }

@@ -26,7 +26,7 @@ static pln_status find_in_gguf(const pln_checkpoint *checkpoint, pln_chat_source
         const char *text =
             pln_gguf_string(pln_checkpoint_key(checkpoint, places[use].key), 0, &size);
         if (text)
-            status = pln_buffer_append(&sources->text[use], text, size);
+            status = pln_bytes_append(&sources->text[use], text, size);
     }
     return status;
 }
@@ -63,8 +63,8 @@ static pln_status find_in_json(const pln_checkpoint *checkpoint, const char *fil
     for (int use = 0; use < PLN_CHAT_USES && !status; use++) {
         pln_json *text = named_template(pln_json_get(json, "chat_template"), use);
         if (pln_json_is(text, PLN_JSON_STRING))
-            status = pln_buffer_append(&sources->text[use], pln_json_as_text(text),
-                                       pln_json_text_size(text));
+            status = pln_bytes_append(&sources->text[use], pln_json_as_text(text),
+                                      pln_json_text_size(text));
         else if (text)
             status = pln_fail(PLN_ERROR_FORMAT, "%s: %s: chat_template is not text",
                               pln_checkpoint_path(checkpoint), file);

@@ -8,8 +8,8 @@
 typedef enum pln_chat_use { PLN_CHAT_DEFAULT, PLN_CHAT_TOOL_USE, PLN_CHAT_USES } pln_chat_use;
 
 typedef struct pln_chat_sources {
-    pln_buffer text[PLN_CHAT_USES]; /* data is NULL where there is no such template */
-    const char *origin;             /* the file or key, for messages */
+    pln_bytes text[PLN_CHAT_USES]; /* data is NULL where there is no such template */
+    const char *origin;            /* the file or key, for messages */
 } pln_chat_sources;
 
 /* Fills in a zeroed struct, whose buffers the caller frees whatever this returns. */

@@ -22,12 +22,12 @@ static struct {
 
 static const char *refuses(const pln_device *device, const pln_kernel *kernel) {
     (void)device;
-    if (refused.norm_prologue && kernel->family == PLN_FAMILY_PRODUCT && kernel->product.norm.op)
+    if (refused.norm_prologue && kernel->kind == PLN_KERNEL_PRODUCT && kernel->product.norm.op)
         return "no norm prologue";
     if (refused.attention_prologue && kernel->main.op == PLN_OP_CACHE_ATTENTION &&
         (kernel->heads.k.source || kernel->heads.q.is_rotated))
         return "no attention prologue";
-    if (refused.experts_prologue && kernel->family == PLN_FAMILY_EXPERTS &&
+    if (refused.experts_prologue && kernel->kind == PLN_KERNEL_EXPERTS &&
         (kernel->experts.logits || kernel->experts.product.norm.op))
         return "no experts prologue";
     return kernel->main.op == refused.op ? "no such kernel" : NULL;
@@ -41,7 +41,7 @@ static pln_dtype fast_input_dtype(const pln_device *device, const pln_call *call
 
 static size_t scratch_bytes(const pln_device *device, const pln_kernel *kernel) {
     (void)device;
-    return kernel->family == PLN_FAMILY_PRODUCT ? 1000 : 0;
+    return kernel->kind == PLN_KERNEL_PRODUCT ? 1000 : 0;
 }
 
 typedef struct fixture {

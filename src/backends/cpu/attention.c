@@ -23,7 +23,7 @@ static geometry geometry_of(const pln_work *work) {
     const pln_kernel *kernel = work->kernel;
     geometry g = {.params = &kernel->main.params, .splits = 1};
     const pln_shape *q;
-    if (kernel->family == PLN_FAMILY_HEADS) {
+    if (kernel->kind == PLN_KERNEL_HEADS) {
         g.cached = &kernel->heads;
         q = &g.cached->q.source->shape;
         g.output = g.cached->output;
@@ -41,11 +41,11 @@ static geometry geometry_of(const pln_work *work) {
     g.group = q->dims[1] / g.key_heads;
     g.size = q->dims[2];
     g.width = pln_padded(g.size);
-    g.task_rows = pln_least(MOST_TASK_ROWS, pln_pieces(TASK_QUERIES, g.group));
+    g.task_rows = pln_min(MOST_TASK_ROWS, pln_ceil_div(TASK_QUERIES, g.group));
     if (g.cached && kernel->phase == PLN_DECODE) {
         g.task_rows = 1;
         g.is_lone = g.rows == 1;
-        g.splits = pln_least(MOST_SPLITS, pln_pieces(DECODE_TASKS, g.key_heads));
+        g.splits = pln_min(MOST_SPLITS, pln_ceil_div(DECODE_TASKS, g.key_heads));
     }
     return g;
 }
@@ -65,7 +65,7 @@ static float *partial_at(const pln_work *work, const geometry *g, int64_t row, i
 }
 
 static char *copied_sheet(const pln_work *work, const geometry *g, int64_t key_head, int64_t page) {
-    int64_t index = key_head * pln_pieces(g->keys, PLN_PAGE_TOKENS) + page;
+    int64_t index = key_head * pln_ceil_div(g->keys, PLN_PAGE_TOKENS) + page;
     return (char *)pln_queries_at(work, g->key_heads, 0) + index * g->sheet.bytes;
 }
 
@@ -119,11 +119,11 @@ static int64_t position_of(const geometry *g, int64_t row) {
 
 static void find_keys(const geometry *g, int64_t row, int64_t *first, int64_t *end) {
     int64_t position = position_of(g, row), window = g->params->window;
-    *first = window > 0 ? pln_most(0, position - window + 1) : 0;
+    *first = window > 0 ? pln_max(0, position - window + 1) : 0;
     if (!g->params->full)
         *end = position + 1;
     else
-        *end = window > 0 ? pln_least(g->keys, position + window) : g->keys;
+        *end = window > 0 ? pln_min(g->keys, position + window) : g->keys;
 }
 
 static uint64_t visible_keys(const pass *p, int64_t r, int64_t page) {
@@ -290,8 +290,8 @@ static void find_pages(pass *p, int64_t *first, int64_t *end) {
     *first = *end = 0;
     for (int64_t r = 0; (!p->g->cached || p->table) && r < p->rows; r++) {
         find_keys(p->g, p->row + r, &p->first[r], &p->end[r]);
-        *first = pln_least(r == 0 ? INT64_MAX : *first, p->first[r] / PLN_PAGE_TOKENS);
-        *end = pln_most(*end, pln_pieces(p->end[r], PLN_PAGE_TOKENS));
+        *first = pln_min(r == 0 ? INT64_MAX : *first, p->first[r] / PLN_PAGE_TOKENS);
+        *end = pln_max(*end, pln_ceil_div(p->end[r], PLN_PAGE_TOKENS));
     }
 }
 
@@ -299,12 +299,12 @@ static void run_pass(pass *p, pln_worker *worker, int64_t split) {
     const geometry *g = p->g;
     int64_t queries = p->rows * g->group, first, end;
     find_pages(p, &first, &end);
-    int64_t share = pln_most(FEWEST_SPLIT_PAGES, pln_pieces(end - first, g->splits));
-    int64_t splits = pln_most(1, pln_pieces(end - first, share));
+    int64_t share = pln_max(FEWEST_SPLIT_PAGES, pln_ceil_div(end - first, g->splits));
+    int64_t splits = pln_max(1, pln_ceil_div(end - first, share));
     if (split >= splits)
         return;
     first += split * share;
-    end = pln_least(end, first + share);
+    end = pln_min(end, first + share);
     if (g->is_lone)
         pln_prepare_lone_row(p->work, worker, p->key_head, split + 1 == splits, p->queries);
     else
@@ -333,7 +333,7 @@ static pass_layout lay_out_pass(const geometry *g) {
     at.sums = at.queries + (g->is_lone ? queries * head_bytes : 0);
     at.scores = at.sums + queries * head_bytes;
     at.states = at.scores + queries * PLN_PAGE_TOKENS * (int64_t)sizeof(float);
-    at.spread = at.states + pln_pad(queries * (int64_t)sizeof(pln_softmax_state), 64);
+    at.spread = at.states + pln_round_up(queries * (int64_t)sizeof(pln_softmax_state), 64);
     at.bytes = at.spread + (g->layout.bits == 4 ? 2 * g->sheet.values : 0);
     return at;
 }
@@ -341,7 +341,7 @@ static pass_layout lay_out_pass(const geometry *g) {
 static void attend(const void *context, pln_worker *worker, int64_t task) {
     const pln_work *work = context;
     const geometry *g = &work->attention;
-    int64_t bands = pln_pieces(g->rows, g->task_rows);
+    int64_t bands = pln_ceil_div(g->rows, g->task_rows);
     char *scratch = pln_worker_scratch(work, worker);
     pass_layout at = lay_out_pass(g);
     pass p = {.work = work,
@@ -353,7 +353,7 @@ static void attend(const void *context, pln_worker *worker, int64_t task) {
               .scores = (float *)(scratch + at.scores),
               .states = (pln_softmax_state *)(scratch + at.states),
               .spread = scratch + at.spread};
-    for (int64_t end = pln_least(p.row + g->task_rows, g->rows); p.row < end; p.row += p.rows) {
+    for (int64_t end = pln_min(p.row + g->task_rows, g->rows); p.row < end; p.row += p.rows) {
         p.table = g->cached ? pln_page_table_of(g->cached, worker, p.row) : NULL;
         p.rows = 1;
         while (p.row + p.rows < end &&
@@ -372,9 +372,9 @@ void pln_schedule_attending(pln_work *work) {
         work->counter_count = g.rows * g.key_heads;
     }
     work->shared_bytes = floats * (int64_t)sizeof(float);
-    work->worker_bytes = pln_most(work->worker_bytes, lay_out_pass(&g).bytes);
-    int64_t tasks = g.key_heads * pln_pieces(g.rows, g.task_rows) * g.splits;
-    work->stages[1] = (pln_stage){.run = attend, .tasks = tasks};
+    work->worker_bytes = pln_max(work->worker_bytes, lay_out_pass(&g).bytes);
+    int64_t tasks = g.key_heads * pln_ceil_div(g.rows, g.task_rows) * g.splits;
+    work->stages[1] = (pln_cpu_stage){.run = attend, .tasks = tasks};
 }
 
 /* One key head's keys, values and queries, for a page's worth of rows. */
@@ -404,8 +404,8 @@ static void copy_operands(const void *context, pln_worker *worker, int64_t task)
 void pln_schedule_attention(pln_work *work) {
     geometry g = geometry_of(work);
     pln_schedule_attending(work);
-    int64_t sheets = g.key_heads * pln_pieces(g.keys, PLN_PAGE_TOKENS);
+    int64_t sheets = g.key_heads * pln_ceil_div(g.keys, PLN_PAGE_TOKENS);
     work->shared_bytes += sheets * g.sheet.bytes;
-    int64_t pages = pln_pieces(pln_most(g.keys, g.rows), PLN_PAGE_TOKENS);
-    work->stages[0] = (pln_stage){.run = copy_operands, .tasks = g.key_heads * pages};
+    int64_t pages = pln_ceil_div(pln_max(g.keys, g.rows), PLN_PAGE_TOKENS);
+    work->stages[0] = (pln_cpu_stage){.run = copy_operands, .tasks = g.key_heads * pages};
 }

@@ -1,4 +1,4 @@
-/* Attention over sheets (see cache.h), as the heads family shares it with the plain op. */
+/* Attention over sheets (see cache.h), as the heads kind shares it with the plain op. */
 #ifndef PLANISH_CPU_ATTENTION_H
 #define PLANISH_CPU_ATTENTION_H
 

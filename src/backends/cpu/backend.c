@@ -89,7 +89,7 @@ static pln_dtype fast_input_dtype(const pln_device *device, const pln_call *call
 
 static const char *refuses(const pln_device *device, const pln_kernel *kernel) {
     (void)device;
-    if (kernel->family != PLN_FAMILY_EXPERTS)
+    if (kernel->kind != PLN_KERNEL_EXPERTS)
         return NULL;
     if (kernel->experts.logits)
         return "every thread would have to repeat the routing";

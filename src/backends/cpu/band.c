@@ -28,7 +28,7 @@ static bool bypasses_cache(const pln_work *work) {
 static void fill_panel(const pln_work *work, const pln_buffer *weight, int64_t batch, int64_t tile,
                        int64_t column, float *panel) {
     int64_t depth = work->product.depth, first = tile * PLN_TILE_ROWS;
-    pln_block block = {panel, pln_least(PLN_PANEL_COLUMNS, depth - column), PLN_TILE_ROWS,
+    pln_block block = {panel, pln_min(PLN_PANEL_COLUMNS, depth - column), PLN_TILE_ROWS,
                        PLN_TILE_ROWS};
     pln_window window = {.dtype = weight->dtype, .row_stride = PLN_TILE_ROWS, .column_stride = 1};
     if (weight->dtype == PLN_PACKED) {
@@ -41,11 +41,11 @@ static void fill_panel(const pln_work *work, const pln_buffer *weight, int64_t b
                        column * PLN_TILE_ROWS * pln_element_bytes(window.dtype);
     } else if (work->kernel->main.op == PLN_OP_MATMUL) {
         int64_t width = pln_shape_columns(&weight->shape);
-        block.columns = pln_least(PLN_TILE_ROWS, width - first);
+        block.columns = pln_min(PLN_TILE_ROWS, width - first);
         window.start = pln_element_at(weight, (batch * depth + column) * width + first);
         window.row_stride = width;
     } else {
-        block.columns = pln_least(PLN_TILE_ROWS, pln_shape_rows(&weight->shape) - first);
+        block.columns = pln_min(PLN_TILE_ROWS, pln_shape_rows(&weight->shape) - first);
         window.start = pln_element_at(weight, first * depth + column);
         window.row_stride = 1;
         window.column_stride = depth;
@@ -64,7 +64,7 @@ static void multiply_by_panels(const slab *s, const float *x, int64_t tile, cons
                                  .b = panel,
                                  .b_stride = PLN_TILE_ROWS,
                                  .b_dtype = PLN_F32,
-                                 .depth = pln_least(PLN_PANEL_COLUMNS, s->end - column),
+                                 .depth = pln_min(PLN_PANEL_COLUMNS, s->end - column),
                                  .sums = *sums});
     }
 }
@@ -126,16 +126,17 @@ pln_block pln_band_block(const pln_work *work, const pln_worker *worker, const p
                          int64_t *column) {
     float *values = (float *)((char *)pln_worker_scratch(work, worker) + work->product.sums);
     int64_t tile_start = band->first_tile * PLN_TILE_ROWS;
-    int64_t start = pln_most(tile_start, band->first_column);
-    int64_t end = pln_least(tile_start + work->product.task_tiles * PLN_TILE_ROWS,
-                            band->first_column + band->part->columns);
+    int64_t start = pln_max(tile_start, band->first_column);
+    int64_t end = pln_min(tile_start + work->product.task_tiles * PLN_TILE_ROWS,
+                          band->first_column + band->part->columns);
     *column = start - band->first_column;
-    return (pln_block){values, band->rows, end - start, pln_pad(end - tile_start, PLN_TILE_ROWS)};
+    return (pln_block){values, band->rows, end - start,
+                       pln_round_up(end - tile_start, PLN_TILE_ROWS)};
 }
 
 /* The room for one weight's sums. */
 static int64_t sums_floats(const pln_product_shape *shape) {
-    return pln_pad(shape->band_rows, PLN_BF16_ROWS) * shape->task_tiles * PLN_TILE_ROWS;
+    return pln_round_up(shape->band_rows, PLN_BF16_ROWS) * shape->task_tiles * PLN_TILE_ROWS;
 }
 
 void pln_multiply_band(const pln_work *work, const pln_worker *worker, const pln_band *band,
@@ -150,7 +151,7 @@ void pln_multiply_band(const pln_work *work, const pln_worker *worker, const pln
         memset(sums[i], 0, (size_t)count * sizeof(float));
     slab s = {.work = work, .input = pln_prepared_input(work, worker), .row = band->row};
     for (; s.first < shape->depth; s.first = s.end) {
-        s.end = pln_least(s.first + shape->slab_columns, shape->depth);
+        s.end = pln_min(s.first + shape->slab_columns, shape->depth);
         for (int i = 0; i < weight_count; i++) {
             s.weight = weights[i];
             multiply_slab(&s, band->first_tile,
@@ -176,8 +177,8 @@ static void cut_into(pln_work *work, int64_t task_tiles) {
     for (int i = 0; i < kernel->part_count; i++) {
         const pln_part *part = &kernel->parts[i];
         int64_t tiles =
-            pln_pieces(part->first_column % PLN_TILE_ROWS + part->columns, PLN_TILE_ROWS);
-        shape->tasks[i] = pln_pieces(tiles, task_tiles);
+            pln_ceil_div(part->first_column % PLN_TILE_ROWS + part->columns, PLN_TILE_ROWS);
+        shape->tasks[i] = pln_ceil_div(tiles, task_tiles);
         shape->band_tasks += shape->tasks[i];
     }
 }
@@ -186,14 +187,14 @@ static void cut_into(pln_work *work, int64_t task_tiles) {
  * the end threads wait for part of a task. */
 static double estimate_time(const pln_work *work, int64_t bands) {
     const pln_product_shape *shape = &work->product;
-    double rounds = (double)pln_pieces(bands * shape->band_tasks, work->threads) + 0.3;
+    double rounds = (double)pln_ceil_div(bands * shape->band_tasks, work->threads) + 0.3;
     return rounds * ((double)shape->task_tiles + (shape->slab_columns < shape->depth ? 1 : 0.1));
 }
 
 void pln_cut_bands(pln_work *work, int64_t bands) {
     pln_product_shape *shape = &work->product;
-    int64_t slabs = pln_pieces(shape->band_rows * shape->row_bytes, SLAB_BYTES);
-    shape->slab_columns = pln_pad(pln_pieces(shape->depth, slabs), PLN_SPAN_COLUMNS);
+    int64_t slabs = pln_ceil_div(shape->band_rows * shape->row_bytes, SLAB_BYTES);
+    shape->slab_columns = pln_round_up(pln_ceil_div(shape->depth, slabs), PLN_SPAN_COLUMNS);
 
     int64_t best = 1;
     double least = 0;

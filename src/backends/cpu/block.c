@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-pln_window pln_window_at(const pln_access *access, const pln_place *place) {
+pln_window pln_window_at(const pln_access *access, const pln_block_origin *place) {
     int64_t offset = access->offset;
     for (int axis = 0; axis < place->rank; axis++)
         offset += place->index[axis] * access->strides[axis];
@@ -77,8 +77,8 @@ void pln_store_run(const pln_isa *isa, const pln_buffer *buffer, int64_t first, 
     isa->narrow(&block, buffer->dtype, pln_element_at(buffer, first), 0);
 }
 
-void pln_apply_epilogue(const pln_isa *isa, const pln_epilogue *epilogue, const pln_place *place,
-                        const pln_block *block) {
+void pln_apply_epilogue(const pln_isa *isa, const pln_epilogue *epilogue,
+                        const pln_block_origin *place, const pln_block *block) {
     _Alignas(64) float operand[PLN_BLOCK_FLOATS];
     int64_t count = block->rows * block->stride;
     for (int i = 0; i < epilogue->count; i++) {
@@ -100,6 +100,6 @@ void pln_finish_block(const pln_isa *isa, const pln_epilogue *epilogue, const pl
                       int64_t row, int64_t column, const pln_block *block) {
     int64_t width = pln_shape_columns(&output->shape);
     if (epilogue->count > 0)
-        pln_apply_epilogue(isa, epilogue, &(pln_place){2, {row, column}}, block);
+        pln_apply_epilogue(isa, epilogue, &(pln_block_origin){2, {row, column}}, block);
     isa->narrow(block, output->dtype, pln_element_at(output, row * width + column), width);
 }

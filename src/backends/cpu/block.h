@@ -1,4 +1,4 @@
-/* What every family does with blocks of floats: load them, normalise them, run epilogues and store
+/* What every kind does with blocks of floats: load them, normalise them, run epilogues and store
  * them. Fused and unfused kernels share these, which is why their bits agree. */
 #ifndef PLANISH_CPU_BLOCK_H
 #define PLANISH_CPU_BLOCK_H
@@ -9,10 +9,10 @@
 enum { PLN_BLOCK_FLOATS = 4096 };
 
 /* Where a block starts in a kernel's space. Its rows and columns are the last two axes. */
-typedef struct pln_place {
+typedef struct pln_block_origin {
     int rank;
     int64_t index[PLN_MAX_SPACE_RANK];
-} pln_place;
+} pln_block_origin;
 
 /* A block's elements in a buffer. Strides count elements. */
 typedef struct pln_window {
@@ -25,7 +25,7 @@ static inline pln_block pln_row_block(float *values, int64_t count) {
     return (pln_block){values, 1, count, pln_padded(count)};
 }
 
-pln_window pln_window_at(const pln_access *access, const pln_place *place);
+pln_window pln_window_at(const pln_access *access, const pln_block_origin *place);
 
 /* Copies elements, bits unchanged, to rows that are `stride` elements apart. */
 void pln_copy_window(const pln_isa *isa, pln_window window, int64_t rows, int64_t columns,
@@ -39,8 +39,8 @@ void pln_load_run(const pln_isa *isa, const pln_buffer *buffer, int64_t first, i
 void pln_store_run(const pln_isa *isa, const pln_buffer *buffer, int64_t first, int64_t count,
                    float *values);
 
-void pln_apply_epilogue(const pln_isa *isa, const pln_epilogue *epilogue, const pln_place *place,
-                        const pln_block *block);
+void pln_apply_epilogue(const pln_isa *isa, const pln_epilogue *epilogue,
+                        const pln_block_origin *place, const pln_block *block);
 
 /* The epilogue and then the store, for a block at `row` and `column` of an output. */
 void pln_finish_block(const pln_isa *isa, const pln_epilogue *epilogue, const pln_buffer *output,

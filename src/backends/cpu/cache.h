@@ -31,7 +31,7 @@ static inline int64_t pln_conv_floats(const pln_recurrent_layout *layout) {
 }
 
 static inline int64_t pln_head_state_floats(const pln_recurrent_layout *layout) {
-    return layout->key_size * pln_pad(layout->value_size, PLN_STATE_COLUMNS);
+    return layout->key_size * pln_round_up(layout->value_size, PLN_STATE_COLUMNS);
 }
 
 char *pln_cpu_cache_sheet(const pln_cache *cache, int64_t page, int layer, int64_t head);

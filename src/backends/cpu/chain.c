@@ -6,7 +6,7 @@ pln_rows_in pln_rows_of(pln_window window, int64_t columns) {
     int64_t size = pln_element_bytes(window.dtype), row_bytes = columns * size;
     bool has_gaps = window.row_stride > columns && row_bytes < 2 * AHEAD_BYTES;
     intptr_t ahead =
-        has_gaps ? pln_pieces(AHEAD_BYTES, row_bytes) * window.row_stride * size : AHEAD_BYTES;
+        has_gaps ? pln_ceil_div(AHEAD_BYTES, row_bytes) * window.row_stride * size : AHEAD_BYTES;
     return (pln_rows_in){window.dtype, window.start, window.row_stride, ahead};
 }
 
@@ -24,7 +24,7 @@ bool pln_begin_chain(pln_chain *chain, const pln_buffer *output, int64_t offset,
     return columns % PLN_CHAIN_COLUMNS == 0;
 }
 
-static bool link_step(pln_link *link, const pln_step *step, const pln_place *place,
+static bool link_step(pln_link *link, const pln_step *step, const pln_block_origin *place,
                       int64_t columns) {
     *link = (pln_link){.op = step->op, .dtype = step->dtype, .factor = step->scalar};
     if (step->op == PLN_OP_SCALE || step->op == PLN_OP_CAST)
@@ -37,7 +37,8 @@ static bool link_step(pln_link *link, const pln_step *step, const pln_place *pla
     return operand.column_stride == 1;
 }
 
-bool pln_link_epilogue(pln_chain *chain, const pln_epilogue *epilogue, const pln_place *place) {
+bool pln_link_epilogue(pln_chain *chain, const pln_epilogue *epilogue,
+                       const pln_block_origin *place) {
     for (int i = 0; i < epilogue->count; i++) {
         if (!link_step(&chain->links[chain->count++], &epilogue->steps[i], place, chain->columns))
             return false;

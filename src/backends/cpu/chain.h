@@ -24,6 +24,7 @@ bool pln_begin_chain(pln_chain *chain, const pln_buffer *output, int64_t offset,
                      int64_t rows, int64_t columns);
 
 /* False if a step is not one for a chain. */
-bool pln_link_epilogue(pln_chain *chain, const pln_epilogue *epilogue, const pln_place *place);
+bool pln_link_epilogue(pln_chain *chain, const pln_epilogue *epilogue,
+                       const pln_block_origin *place);
 
 #endif

@@ -34,7 +34,7 @@ static bool run_as_chain(const pln_work *work, int64_t row) {
     pln_chain chain;
     if (table->dtype == PLN_PACKED ||
         !pln_begin_chain(&chain, kernel->output, row * count, count, 1, count) ||
-        !pln_link_epilogue(&chain, &kernel->epilogue, &(pln_place){2, {row, 0}}))
+        !pln_link_epilogue(&chain, &kernel->epilogue, &(pln_block_origin){2, {row, 0}}))
         return false;
     int64_t next = row + 1 < work->stages[0].tasks ? ids[row + 1] : 0;
     next = next >= 0 && next < pln_shape_rows(&table->shape) ? next : 0;
@@ -55,7 +55,7 @@ static void run_row(const void *context, pln_worker *worker, int64_t row) {
         return;
     _Alignas(64) float values[PLN_PANEL_COLUMNS];
     for (int64_t column = 0; column < count; column += PLN_PANEL_COLUMNS) {
-        pln_block block = pln_row_block(values, pln_least(PLN_PANEL_COLUMNS, count - column));
+        pln_block block = pln_row_block(values, pln_min(PLN_PANEL_COLUMNS, count - column));
         if (is_known)
             fetch(work->isa, kernel->table, id, column, &block);
         else
@@ -65,6 +65,6 @@ static void run_row(const void *context, pln_worker *worker, int64_t row) {
 }
 
 void pln_schedule_embed(pln_work *work) {
-    work->stages[0] =
-        (pln_stage){.run = run_row, .tasks = pln_shape_elements(&work->kernel->embed.ids->shape)};
+    work->stages[0] = (pln_cpu_stage){.run = run_row,
+                                      .tasks = pln_shape_elements(&work->kernel->embed.ids->shape)};
 }

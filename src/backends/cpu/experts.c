@@ -58,7 +58,7 @@ static void sort_choices(const void *context, pln_worker *worker, int64_t task) 
         int64_t end = first + next[expert];
         next[expert] = first;
         for (; first < end; first += band++->count)
-            *band = (choice_band){expert, first, pln_least(work->product.band_rows, end - first)};
+            *band = (choice_band){expert, first, pln_min(work->product.band_rows, end - first)};
     }
     for (int64_t choice = 0; choice < choices; choice++)
         sorted[next[expert_of(work, worker, choice)]++] = choice;
@@ -66,7 +66,7 @@ static void sort_choices(const void *context, pln_worker *worker, int64_t task) 
 
 static void prepare_sorted(const void *context, pln_worker *worker, int64_t task) {
     const pln_work *work = context;
-    int64_t end = pln_least((task + 1) * PLN_PREPARED_ROWS, work->product.rows);
+    int64_t end = pln_min((task + 1) * PLN_PREPARED_ROWS, work->product.rows);
     for (int64_t row = task * PLN_PREPARED_ROWS; row < end; row++)
         pln_prepare_row(work, worker, input_row_of(work, sorted_choices(work)[row]), row);
 }
@@ -116,18 +116,18 @@ void pln_schedule_experts(pln_work *work) {
     bool is_sorted = rows > PLN_MOST_PRIVATE_ROWS;
     pln_lay_out_input(work, is_sorted ? choices : 1);
     shape->batch_rows = shape->rows;
-    shape->band_rows = is_sorted ? pln_least(rows, PLN_MOST_BAND_ROWS) : 1;
-    shape->bands = pln_least(choices, experts + choices / shape->band_rows);
+    shape->band_rows = is_sorted ? pln_min(rows, PLN_MOST_BAND_ROWS) : 1;
+    shape->bands = pln_min(choices, experts + choices / shape->band_rows);
     pln_cut_bands(work, shape->bands);
-    work->stages[2] = (pln_stage){.run = is_sorted ? run_sorted : run_alone,
-                                  .tasks = shape->bands * shape->band_tasks};
+    work->stages[2] = (pln_cpu_stage){.run = is_sorted ? run_sorted : run_alone,
+                                      .tasks = shape->bands * shape->band_tasks};
     if (!is_sorted)
         return;
     work->shared_bytes += shape->bands * (int64_t)sizeof(choice_band) +
                           (choices + experts) * (int64_t)sizeof(int64_t);
-    work->stages[0] = (pln_stage){.run = sort_choices, .tasks = 1};
+    work->stages[0] = (pln_cpu_stage){.run = sort_choices, .tasks = 1};
     work->stages[1] =
-        (pln_stage){.run = prepare_sorted, .tasks = pln_pieces(choices, PLN_PREPARED_ROWS)};
+        (pln_cpu_stage){.run = prepare_sorted, .tasks = pln_ceil_div(choices, PLN_PREPARED_ROWS)};
 }
 
 static void combine_row(const void *context, pln_worker *worker, int64_t row) {
@@ -137,7 +137,7 @@ static void combine_row(const void *context, pln_worker *worker, int64_t row) {
     int64_t choices = kernel->x->shape.dims[1], width = kernel->x->shape.dims[2];
     _Alignas(64) float values[PLN_MAX_CHOICES * COMBINED_COLUMNS], sums[COMBINED_COLUMNS];
     for (int64_t column = 0; column < width; column += COMBINED_COLUMNS) {
-        pln_block block = pln_row_block(sums, pln_least(COMBINED_COLUMNS, width - column));
+        pln_block block = pln_row_block(sums, pln_min(COMBINED_COLUMNS, width - column));
         work->isa->widen(&(pln_block){values, choices, block.columns, block.stride},
                          kernel->x->dtype,
                          pln_element_at(kernel->x, row * choices * width + column), width);
@@ -156,5 +156,5 @@ static void combine_row(const void *context, pln_worker *worker, int64_t row) {
 
 void pln_schedule_combine(pln_work *work) {
     work->stages[0] =
-        (pln_stage){.run = combine_row, .tasks = work->kernel->combine.x->shape.dims[0]};
+        (pln_cpu_stage){.run = combine_row, .tasks = work->kernel->combine.x->shape.dims[0]};
 }

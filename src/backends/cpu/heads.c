@@ -141,7 +141,7 @@ static void prepare_rows(const void *context, pln_worker *worker, int64_t task) 
     int64_t lanes = lane_count(work), band = task / lanes, lane = task % lanes;
     float *turns = pln_worker_scratch(work, worker);
     float *values = turns + TASK_ROWS * turn_floats(kernel);
-    int64_t end = pln_least((band + 1) * TASK_ROWS, shape->dims[0]);
+    int64_t end = pln_min((band + 1) * TASK_ROWS, shape->dims[0]);
     for (int64_t row = band * TASK_ROWS; row < end; row++, turns += turn_floats(kernel)) {
         if (row + 2 < end)
             prefetch_lane(kernel, row + 2, lane, lanes);
@@ -160,7 +160,7 @@ static void prepare_rows(const void *context, pln_worker *worker, int64_t task) 
 
 int64_t pln_preparing_bytes(const pln_heads_kernel *kernel) {
     int64_t size = leading_shape(kernel)->dims[2];
-    size = pln_most(size, kernel->q.source ? kernel->q.source->shape.dims[2] : 0);
+    size = pln_max(size, kernel->q.source ? kernel->q.source->shape.dims[2] : 0);
     return (TASK_ROWS * turn_floats(kernel) + 2 * pln_padded(size)) * (int64_t)sizeof(float);
 }
 
@@ -169,7 +169,7 @@ void pln_schedule_heads(pln_work *work) {
     work->worker_bytes = pln_preparing_bytes(kernel);
     if (is_attending(work))
         pln_schedule_attending(work);
-    int64_t tasks = pln_pieces(leading_shape(kernel)->dims[0], TASK_ROWS) * lane_count(work);
+    int64_t tasks = pln_ceil_div(leading_shape(kernel)->dims[0], TASK_ROWS) * lane_count(work);
     if (!work->attention.is_lone)
-        work->stages[0] = (pln_stage){.run = prepare_rows, .tasks = tasks};
+        work->stages[0] = (pln_cpu_stage){.run = prepare_rows, .tasks = tasks};
 }

@@ -50,7 +50,7 @@ enum {
 };
 
 static inline int64_t pln_padded(int64_t count) {
-    return pln_pad(count, PLN_PADDING);
+    return pln_round_up(count, PLN_PADDING);
 }
 
 /* Into the second-level cache, which can have more reads in flight than the first; or as data that

@@ -43,12 +43,13 @@ static inline pln_span pln_span_of(const pln_encoding *encoding, int64_t columns
     int scale_bytes = PLN_TILE_ROWS * (type == PLN_SCALE_F32 ? 4 : is_half ? 2 : 1);
     int block_bytes = type == PLN_SCALE_TWO_LEVEL ? PLN_TILE_ROWS * 2 : 0;
     pln_span span;
-    span.chunks = (int)pln_pieces(pln_least(columns_left, PLN_SPAN_COLUMNS), PLN_CHUNK_COLUMNS);
+    span.chunks = (int)pln_ceil_div(pln_min(columns_left, PLN_SPAN_COLUMNS), PLN_CHUNK_COLUMNS);
     span.groups = span.chunks * PLN_CHUNK_COLUMNS >> __builtin_ctz((unsigned)encoding->group);
     span.block_biases = block_bytes;
     span.scales = block_bytes * (1 + encoding->has_bias);
     span.biases = span.scales + span.groups * scale_bytes;
-    span.codes = (int)pln_pad(span.biases + encoding->has_bias * span.groups * scale_bytes, 64);
+    span.codes =
+        (int)pln_round_up(span.biases + encoding->has_bias * span.groups * scale_bytes, 64);
     span.bytes = span.codes + span.chunks * encoding->bits * PLN_LINE_BYTES;
     return span;
 }

@@ -42,9 +42,9 @@ static tiling tiling_of(const pln_map_kernel *map) {
     } else if (interleaves_rows(map)) {
         t.inner_axis = map->rank - 3;
     }
-    t.block_columns = pln_least(pln_padded(t.columns), widest);
+    t.block_columns = pln_min(pln_padded(t.columns), widest);
     t.block_rows = PLN_BLOCK_FLOATS / t.block_columns;
-    t.blocks = pln_pieces(t.rows, t.block_rows) * pln_pieces(t.columns, t.block_columns);
+    t.blocks = pln_ceil_div(t.rows, t.block_rows) * pln_ceil_div(t.columns, t.block_columns);
     for (int axis = 0; axis < map->rank - 2; axis++)
         t.blocks *= map->space[axis];
     t.task_blocks = pln_task_elements(map->output) / PLN_BLOCK_FLOATS;
@@ -56,25 +56,26 @@ static int64_t step_along(const tiling *t, int rank, int axis) {
 }
 
 /* Moves a place on by `blocks` blocks. */
-static void advance(const pln_map_kernel *map, const tiling *t, int64_t blocks, pln_place *place) {
+static void advance(const pln_map_kernel *map, const tiling *t, int64_t blocks,
+                    pln_block_origin *place) {
     for (int i = map->rank - 1; i >= 0 && blocks > 0; i--) {
         int axis = i == map->rank - 1 ? t->inner_axis : i == t->inner_axis ? map->rank - 1 : i;
-        int64_t step = step_along(t, map->rank, axis), count = pln_pieces(map->space[axis], step);
+        int64_t step = step_along(t, map->rank, axis), count = pln_ceil_div(map->space[axis], step);
         blocks += place->index[axis] / step;
         place->index[axis] = blocks % count * step;
         blocks /= count;
     }
 }
 
-static void run_block(const pln_work *work, const tiling *t, const pln_place *place,
+static void run_block(const pln_work *work, const tiling *t, const pln_block_origin *place,
                       pln_window source) {
     const pln_map_kernel *map = &work->kernel->map;
     int64_t offset = 0;
     for (int axis = 0; axis < map->rank; axis++)
         offset = offset * map->space[axis] + place->index[axis];
     int64_t row = map->rank > 1 ? place->index[map->rank - 2] : 0;
-    int64_t rows = pln_least(t->block_rows, t->rows - row);
-    int64_t columns = pln_least(t->block_columns, t->columns - offset % t->columns);
+    int64_t rows = pln_min(t->block_rows, t->rows - row);
+    int64_t columns = pln_min(t->block_columns, t->columns - offset % t->columns);
 
     _Alignas(64) float values[PLN_BLOCK_FLOATS];
     pln_chain chain;
@@ -103,13 +104,13 @@ static void run_block(const pln_work *work, const tiling *t, const pln_place *pl
 
 /* Memory is slow to give a line or two of many rows. So a large transpose turns what the next few
  * blocks need at once, reading long runs, and leaves it where they find it in the cache. */
-static pln_window stage(const pln_work *work, const tiling *t, const pln_place *place,
+static pln_window stage(const pln_work *work, const tiling *t, const pln_block_origin *place,
                         int64_t blocks, char *scratch) {
     pln_window source = pln_window_at(&work->kernel->map.source, place);
     pln_copy_window(work->isa, source,
-                    pln_least(blocks * t->block_rows, t->rows - place->index[place->rank - 2]),
-                    pln_least(t->block_columns, t->columns - place->index[place->rank - 1]),
-                    scratch, STAGED_STRIDE);
+                    pln_min(blocks * t->block_rows, t->rows - place->index[place->rank - 2]),
+                    pln_min(t->block_columns, t->columns - place->index[place->rank - 1]), scratch,
+                    STAGED_STRIDE);
     return (pln_window){source.dtype, scratch, STAGED_STRIDE, 1};
 }
 
@@ -117,9 +118,9 @@ static void run_blocks(const void *context, pln_worker *worker, int64_t task) {
     const pln_work *work = context;
     const pln_map_kernel *map = &work->kernel->map;
     tiling t = tiling_of(map);
-    pln_place place = {.rank = map->rank};
+    pln_block_origin place = {.rank = map->rank};
     pln_window source = {0};
-    int64_t first = task * t.task_blocks, end = pln_least(first + t.task_blocks, t.blocks);
+    int64_t first = task * t.task_blocks, end = pln_min(first + t.task_blocks, t.blocks);
     for (int64_t block = first; block < end; block++) {
         advance(map, &t, block == first ? first : 1, &place);
         if (!t.is_staged)
@@ -136,5 +137,6 @@ void pln_schedule_map(pln_work *work) {
     tiling t = tiling_of(&work->kernel->map);
     if (t.is_staged)
         work->worker_bytes = t.task_blocks * t.block_rows * STAGED_STRIDE * (int64_t)sizeof(float);
-    work->stages[0] = (pln_stage){.run = run_blocks, .tasks = pln_pieces(t.blocks, t.task_blocks)};
+    work->stages[0] =
+        (pln_cpu_stage){.run = run_blocks, .tasks = pln_ceil_div(t.blocks, t.task_blocks)};
 }

@@ -40,7 +40,7 @@ static void copy_piece(const void *context, pln_worker *worker, int64_t piece) {
 }
 
 /* Raises `rate` to the best of several runs of a stage that moves the whole buffer. */
-static void time_stage(pln_team *team, pln_stage stage, const trial *t, double *rate) {
+static void time_stage(pln_team *team, pln_cpu_stage stage, const trial *t, double *rate) {
     double start = pln_host_seconds(), deadline = start + seconds_a_trial;
     while (start < deadline) {
         pln_team_run(team, &stage, 1);
@@ -56,21 +56,21 @@ pln_status pln_cpu_measure(pln_device *device, pln_device_speed *speed) {
     pln_host_memory(&total_bytes, &free_bytes);
     int64_t affordable = (int64_t)(free_bytes / 4 / PIECE_BYTES) / 2 * 2;
     trial t = {.isa = &cpu->isa,
-               .pieces = pln_most(FEWEST_PIECES, pln_least(MOST_PIECES, affordable))};
+               .pieces = pln_max(FEWEST_PIECES, pln_min(MOST_PIECES, affordable))};
     pln_memory memory;
     pln_status status = pln_cpu_allocate(device, (size_t)t.pieces * PIECE_BYTES, &memory);
     if (status != PLN_OK)
         return status;
     t.buffer = pln_pointer(memory.address);
-    pln_team_run(cpu->team, &(pln_stage){fill_piece, &t, t.pieces}, 1);
+    pln_team_run(cpu->team, &(pln_cpu_stage){fill_piece, &t, t.pieces}, 1);
 
     speed->read_bytes_per_second = speed->copy_bytes_per_second = 0;
     for (size_t i = 0; i < sizeof walks / sizeof *walks; i++) {
         t.walk = walks[i];
-        time_stage(cpu->team, (pln_stage){read_piece, &t, t.pieces}, &t,
+        time_stage(cpu->team, (pln_cpu_stage){read_piece, &t, t.pieces}, &t,
                    &speed->read_bytes_per_second);
     }
-    time_stage(cpu->team, (pln_stage){copy_piece, &t, t.pieces / 2}, &t,
+    time_stage(cpu->team, (pln_cpu_stage){copy_piece, &t, t.pieces / 2}, &t,
                &speed->copy_bytes_per_second);
     pln_cpu_release(device, &memory);
     return PLN_OK;

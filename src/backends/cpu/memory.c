@@ -9,7 +9,7 @@
 enum { LARGE_BYTES = 128 << 10, HUGE_PAGE_BYTES = 2 << 20, RESERVE_BYTES = 256 << 20 };
 
 static size_t whole_pages(size_t size) {
-    return (size_t)pln_pad((int64_t)size, sysconf(_SC_PAGESIZE));
+    return (size_t)pln_round_up((int64_t)size, sysconf(_SC_PAGESIZE));
 }
 
 static char *map_pages(size_t size) {

@@ -46,7 +46,7 @@ void pln_normalize(const pln_isa *isa, const pln_norm *norm, pln_dtype dtype, in
     find_factors(isa, norm, &(pln_rows_in){PLN_F32, (const char *)values, count, 0}, 1, &factor);
     isa->apply(PLN_OP_SCALE, values, values, NULL, factor, count);
     for (int64_t column = 0; column < count; column += RUN)
-        adjust(isa, norm, row * count, column, values + column, pln_least(RUN, count - column));
+        adjust(isa, norm, row * count, column, values + column, pln_min(RUN, count - column));
     isa->round(dtype, values, count);
 }
 
@@ -54,7 +54,7 @@ static void add_residual(const pln_isa *isa, const pln_norm_kernel *kernel, int6
                          float *values, int64_t count) {
     _Alignas(64) float residual[RUN];
     for (int64_t column = 0; column < count; column += RUN) {
-        int64_t length = pln_least(RUN, count - column);
+        int64_t length = pln_min(RUN, count - column);
         pln_load_run(isa, kernel->residual, start + column, length, residual);
         isa->apply(PLN_OP_ADD, values + column, values + column, residual, 0, length);
     }
@@ -70,19 +70,19 @@ static bool run_as_chain(const pln_work *work, int64_t first, int64_t end) {
     if (kernel->residual || norm->op == PLN_OP_LAYER_NORM || norm->one_plus_weight || norm->bias ||
         norm->gate)
         return false;
-    int64_t count = pln_shape_columns(&kernel->x->shape), share = pln_pieces(CHAIN_RUN, count);
+    int64_t count = pln_shape_columns(&kernel->x->shape), share = pln_ceil_div(CHAIN_RUN, count);
     float factors[CHAIN_RUN / PLN_CHAIN_COLUMNS];
     for (int64_t row = first; row < end; row += share) {
         pln_chain chain;
-        if (!pln_begin_chain(&chain, kernel->output, row * count, count,
-                             pln_least(share, end - row), count))
+        if (!pln_begin_chain(&chain, kernel->output, row * count, count, pln_min(share, end - row),
+                             count))
             return false;
         chain.links[chain.count++] = (pln_link){PLN_OP_SCALE, PLN_F32, .row_factors = factors};
         if (norm->weight)
             chain.links[chain.count++] = (pln_link){
                 PLN_OP_MUL, .operand = {norm->weight->dtype, pln_buffer_data(norm->weight), 0, 0}};
         chain.links[chain.count - 1].dtype = kernel->input_dtype;
-        if (!pln_link_epilogue(&chain, &kernel->epilogue, &(pln_place){2, {row, 0}}))
+        if (!pln_link_epilogue(&chain, &kernel->epilogue, &(pln_block_origin){2, {row, 0}}))
             return false;
         /* The rows are in the cache by now, so the reads prefetch later ones. */
         int64_t bytes = share * count * pln_element_bytes(kernel->x->dtype);
@@ -95,7 +95,7 @@ static bool run_as_chain(const pln_work *work, int64_t first, int64_t end) {
 }
 
 static int64_t rows_a_task(const pln_norm_kernel *kernel) {
-    return pln_pieces(pln_task_elements(kernel->output), pln_shape_columns(&kernel->x->shape));
+    return pln_ceil_div(pln_task_elements(kernel->output), pln_shape_columns(&kernel->x->shape));
 }
 
 static void run_rows(const void *context, pln_worker *worker, int64_t task) {
@@ -103,7 +103,7 @@ static void run_rows(const void *context, pln_worker *worker, int64_t task) {
     const pln_norm_kernel *kernel = &work->kernel->norm;
     float *values = pln_worker_scratch(work, worker);
     int64_t count = pln_shape_columns(&kernel->x->shape), share = rows_a_task(kernel);
-    int64_t end = pln_least((task + 1) * share, pln_shape_rows(&kernel->x->shape));
+    int64_t end = pln_min((task + 1) * share, pln_shape_rows(&kernel->x->shape));
     if (run_as_chain(work, task * share, end))
         return;
     for (int64_t row = task * share; row < end; row++) {
@@ -113,7 +113,7 @@ static void run_rows(const void *context, pln_worker *worker, int64_t task) {
         pln_normalize(work->isa, &kernel->norm, kernel->input_dtype, row, values, count);
         for (int64_t column = 0; column < count; column += PLN_BLOCK_FLOATS) {
             pln_block block =
-                pln_row_block(values + column, pln_least(PLN_BLOCK_FLOATS, count - column));
+                pln_row_block(values + column, pln_min(PLN_BLOCK_FLOATS, count - column));
             pln_finish_block(work->isa, &kernel->epilogue, kernel->output, row, column, &block);
         }
     }
@@ -123,5 +123,6 @@ void pln_schedule_norm(pln_work *work) {
     const pln_norm_kernel *kernel = &work->kernel->norm;
     int64_t rows = pln_shape_rows(&kernel->x->shape);
     work->worker_bytes = pln_padded(pln_shape_columns(&kernel->x->shape)) * (int64_t)sizeof(float);
-    work->stages[0] = (pln_stage){.run = run_rows, .tasks = pln_pieces(rows, rows_a_task(kernel))};
+    work->stages[0] =
+        (pln_cpu_stage){.run = run_rows, .tasks = pln_ceil_div(rows, rows_a_task(kernel))};
 }

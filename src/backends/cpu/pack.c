@@ -22,7 +22,7 @@ typedef struct packing {
 
 size_t pln_cpu_weight_bytes(const pln_device *device, const pln_weight *weight) {
     (void)device;
-    return (size_t)pln_pieces(weight->rows, PLN_TILE_ROWS) * (size_t)pln_tile_bytes(weight);
+    return (size_t)pln_ceil_div(weight->rows, PLN_TILE_ROWS) * (size_t)pln_tile_bytes(weight);
 }
 
 /* Copies `count` elements of a row into that row's lane of a [count, PLN_TILE_ROWS] array. */
@@ -89,7 +89,7 @@ static void pack_span(const packing *p, const pln_weight_rows *rows, int64_t row
                       const pln_span *span, uint8_t *target) {
     const pln_encoding *encoding = &p->weight->encoding;
     int lane = (int)(row % PLN_TILE_ROWS);
-    int columns = (int)pln_least(p->weight->columns - column, PLN_SPAN_COLUMNS);
+    int columns = (int)pln_min(p->weight->columns - column, PLN_SPAN_COLUMNS);
     size_t size = pln_scale_bytes(encoding->scale_type);
     size_t at = row * p->row_bytes.scales + column / encoding->group * size;
     int groups = columns / encoding->group;
@@ -114,7 +114,7 @@ static void pack_tile(const packing *p, const pln_weight_rows *rows, int64_t fir
     for (int64_t column = 0; column < weight->columns; column += PLN_SPAN_COLUMNS) {
         if (weight->encoding.dense) {
             size_t size = pln_dtype_size(weight->encoding.dense);
-            int64_t columns = pln_least(weight->columns - column, PLN_SPAN_COLUMNS);
+            int64_t columns = pln_min(weight->columns - column, PLN_SPAN_COLUMNS);
             const uint8_t *elements = (const uint8_t *)rows->codes + column * size;
             if (end - first < PLN_TILE_ROWS)
                 memset(target, 0, columns * PLN_TILE_ROWS * size);
@@ -136,13 +136,13 @@ static void pack_tile(const packing *p, const pln_weight_rows *rows, int64_t fir
 static pln_status pack_batch(void *user, int worker, int64_t batch) {
     const packing *p = user;
     int64_t first = batch * p->batch_rows;
-    int64_t count = pln_least(p->batch_rows, p->weight->rows - first);
+    int64_t count = pln_min(p->batch_rows, p->weight->rows - first);
     pln_weight_rows rows =
         pln_weight_rows_at(p->weight, count, p->staging + worker * p->staging_bytes);
     pln_status status = p->source(p->user, first, count, &rows);
     for (int64_t row = 0; status == PLN_OK && row < count; row += PLN_TILE_ROWS) {
         uint8_t *tile = p->tiles + (first + row) / PLN_TILE_ROWS * pln_tile_bytes(p->weight);
-        pack_tile(p, &rows, row, pln_least(row + PLN_TILE_ROWS, count), tile);
+        pack_tile(p, &rows, row, pln_min(row + PLN_TILE_ROWS, count), tile);
     }
     return status;
 }
@@ -152,13 +152,13 @@ pln_status pln_cpu_pack(pln_device *device, const pln_weight *weight, const pln_
     packing p = {.weight = weight,
                  .row_bytes = pln_weight_row_bytes(weight),
                  .tiles = (uint8_t *)pln_pointer(memory->address),
-                 .batch_rows = pln_pieces(BATCH_BYTES, pln_tile_bytes(weight)) * PLN_TILE_ROWS,
+                 .batch_rows = pln_ceil_div(BATCH_BYTES, pln_tile_bytes(weight)) * PLN_TILE_ROWS,
                  .source = source,
                  .user = user};
-    int64_t batches = pln_pieces(weight->rows, p.batch_rows);
-    int threads = (int)pln_least(device->threads, batches);
-    size_t batch_bytes = pln_weight_rows_size(weight, pln_least(p.batch_rows, weight->rows));
-    p.staging_bytes = (size_t)pln_pad((int64_t)batch_bytes, 64);
+    int64_t batches = pln_ceil_div(weight->rows, p.batch_rows);
+    int threads = (int)pln_min(device->threads, batches);
+    size_t batch_bytes = pln_weight_rows_size(weight, pln_min(p.batch_rows, weight->rows));
+    p.staging_bytes = (size_t)pln_round_up((int64_t)batch_bytes, 64);
     p.staging = aligned_alloc(64, threads * p.staging_bytes);
     if (!p.staging)
         return pln_fail(PLN_ERROR_MEMORY, "cpu: out of memory while packing a weight");

@@ -12,7 +12,7 @@ enum { REFERENCE_TASK_ELEMENTS = 8192 };
 struct pln_plan {
     pln_team *team;
     pln_fault fault;
-    pln_stage *stages;
+    pln_cpu_stage *stages;
     atomic_int *counters;
     size_t stage_count, work_count;
     pln_work works[];
@@ -23,25 +23,26 @@ static void run_reference(const void *context, pln_worker *worker, int64_t task)
     const pln_call *call = &work->kernel->main;
     const pln_op_info *info = pln_op_info_of(call->op);
     pln_workspace workspace = {pln_worker_scratch(work, worker), &worker->fault};
-    int64_t units = info->units(call), share = pln_pieces(units, work->stages[0].tasks);
-    for (int64_t unit = task * share; unit < pln_least(units, (task + 1) * share); unit++)
+    int64_t units = info->units(call), share = pln_ceil_div(units, work->stages[0].tasks);
+    for (int64_t unit = task * share; unit < pln_min(units, (task + 1) * share); unit++)
         info->reference(call, unit, &workspace);
 }
 
 /* An op that no model spends time in runs its plain definition, on every thread. */
 static void schedule_reference(pln_work *work) {
     const pln_call *call = &work->kernel->main;
-    int64_t elements = pln_most(pln_shape_elements(&call->inputs[0]->shape),
-                                pln_shape_elements(&call->outputs[0]->shape));
-    int64_t tasks = pln_least(pln_op_info_of(call->op)->units(call),
-                              pln_pieces(elements, REFERENCE_TASK_ELEMENTS));
+    int64_t elements = pln_max(pln_shape_elements(&call->inputs[0]->shape),
+                               pln_shape_elements(&call->outputs[0]->shape));
+    int64_t tasks = pln_min(pln_op_info_of(call->op)->units(call),
+                            pln_ceil_div(elements, REFERENCE_TASK_ELEMENTS));
     work->worker_bytes = (int64_t)pln_reference_scratch_bytes(call);
-    work->stages[0] = (pln_stage){.run = run_reference, .tasks = tasks};
+    work->stages[0] = (pln_cpu_stage){.run = run_reference, .tasks = tasks};
 }
 
 /* Only its author knows how much work a custom kernel's task is, so each stays one. */
 static void schedule_custom(pln_work *work) {
-    work->stages[0] = (pln_stage){.run = run_reference, .tasks = work->kernel->main.params.tasks};
+    work->stages[0] =
+        (pln_cpu_stage){.run = run_reference, .tasks = work->kernel->main.params.tasks};
 }
 
 static void schedule_plain(pln_work *work) {
@@ -62,17 +63,17 @@ static void schedule_plain(pln_work *work) {
 
 static pln_work schedule(const pln_device *device, const pln_kernel *kernel) {
     static void (*const schedulers[])(pln_work *) = {
-        [PLN_FAMILY_PLAIN] = schedule_plain,         [PLN_FAMILY_MAP] = pln_schedule_map,
-        [PLN_FAMILY_NORM] = pln_schedule_norm,       [PLN_FAMILY_EMBED] = pln_schedule_embed,
-        [PLN_FAMILY_PRODUCT] = pln_schedule_product, [PLN_FAMILY_HEADS] = pln_schedule_heads,
-        [PLN_FAMILY_EXPERTS] = pln_schedule_experts, [PLN_FAMILY_COMBINE] = pln_schedule_combine,
-        [PLN_FAMILY_CONV] = pln_schedule_conv,       [PLN_FAMILY_DELTA] = pln_schedule_delta,
+        [PLN_KERNEL_PLAIN] = schedule_plain,         [PLN_KERNEL_MAP] = pln_schedule_map,
+        [PLN_KERNEL_NORM] = pln_schedule_norm,       [PLN_KERNEL_EMBED] = pln_schedule_embed,
+        [PLN_KERNEL_PRODUCT] = pln_schedule_product, [PLN_KERNEL_HEADS] = pln_schedule_heads,
+        [PLN_KERNEL_EXPERTS] = pln_schedule_experts, [PLN_KERNEL_COMBINE] = pln_schedule_combine,
+        [PLN_KERNEL_CONV] = pln_schedule_conv,       [PLN_KERNEL_DELTA] = pln_schedule_delta,
     };
     const pln_cpu *cpu = device->state;
     pln_work work = {.kernel = kernel, .isa = &cpu->isa, .threads = device->threads};
-    schedulers[kernel->family](&work);
-    work.shared_bytes = pln_pad(work.shared_bytes, PLN_MEMORY_ALIGNMENT);
-    work.worker_bytes = pln_pad(work.worker_bytes, PLN_MEMORY_ALIGNMENT);
+    schedulers[kernel->kind](&work);
+    work.shared_bytes = pln_round_up(work.shared_bytes, PLN_MEMORY_ALIGNMENT);
+    work.worker_bytes = pln_round_up(work.worker_bytes, PLN_MEMORY_ALIGNMENT);
     return work;
 }
 
@@ -82,11 +83,11 @@ size_t pln_cpu_scratch_bytes(const pln_device *device, const pln_kernel *kernel)
 }
 
 /* Copies a kernel's stages that have tasks, and returns their count. */
-static size_t list_stages(const pln_work *work, pln_stage *stages) {
+static size_t list_stages(const pln_work *work, pln_cpu_stage *stages) {
     size_t count = 0;
     for (int i = 0; i < PLN_MAX_STAGES; i++) {
         if (work->stages[i].tasks > 0)
-            stages[count++] = (pln_stage){work->stages[i].run, work, work->stages[i].tasks};
+            stages[count++] = (pln_cpu_stage){work->stages[i].run, work, work->stages[i].tasks};
     }
     return count;
 }
@@ -94,7 +95,7 @@ static size_t list_stages(const pln_work *work, pln_stage *stages) {
 static bool give_counters(pln_plan *plan) {
     int64_t most = 1;
     for (size_t i = 0; i < plan->work_count; i++)
-        most = pln_most(most, plan->works[i].counter_count);
+        most = pln_max(most, plan->works[i].counter_count);
     plan->counters = calloc((size_t)most, sizeof *plan->counters);
     for (size_t i = 0; i < plan->work_count; i++)
         plan->works[i].counters = plan->counters;
@@ -104,7 +105,7 @@ static bool give_counters(pln_plan *plan) {
 pln_status pln_cpu_plan_new(pln_device *device, const pln_kernel *kernels, size_t count,
                             pln_plan **plan) {
     pln_plan *made = calloc(1, sizeof *made + count * sizeof(pln_work));
-    pln_stage *stages = calloc(count * PLN_MAX_STAGES + 1, sizeof *stages);
+    pln_cpu_stage *stages = calloc(count * PLN_MAX_STAGES + 1, sizeof *stages);
     if (!made || !stages) {
         free(made);
         free(stages);
@@ -133,7 +134,7 @@ void pln_cpu_plan_free(pln_plan *plan) {
     free(plan);
 }
 
-static void run_stages(pln_plan *plan, const pln_stage *stages, size_t count) {
+static void run_stages(pln_plan *plan, const pln_cpu_stage *stages, size_t count) {
     pln_fault fault = pln_team_run(plan->team, stages, count);
     if (plan->fault.kind == PLN_FAULT_NONE)
         plan->fault = fault;
@@ -158,7 +159,7 @@ pln_status pln_cpu_wait(pln_plan *plan, int slot, pln_fault *fault) {
 
 pln_status pln_cpu_profile(pln_plan *plan, double *seconds) {
     for (size_t i = 0; i < plan->work_count; i++) {
-        pln_stage stages[PLN_MAX_STAGES];
+        pln_cpu_stage stages[PLN_MAX_STAGES];
         size_t count = list_stages(&plan->works[i], stages);
         double start = pln_host_seconds();
         run_stages(plan, stages, count);

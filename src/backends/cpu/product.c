@@ -6,7 +6,7 @@ enum { BAND_MULTIPLE = 48 }; /* suits every inner kernel's patch */
 
 static void prepare_rows(const void *context, pln_worker *worker, int64_t task) {
     const pln_work *work = context;
-    int64_t end = pln_least((task + 1) * PLN_PREPARED_ROWS, work->product.rows);
+    int64_t end = pln_min((task + 1) * PLN_PREPARED_ROWS, work->product.rows);
     for (int64_t row = task * PLN_PREPARED_ROWS; row < end; row++)
         pln_prepare_row(work, worker, row, row);
 }
@@ -17,7 +17,7 @@ static void prefetch_block(const pln_access *access, int64_t row, int64_t column
                            const pln_block *block) {
     if (!access->buffer)
         return;
-    pln_window window = pln_window_at(access, &(pln_place){2, {row, column}});
+    pln_window window = pln_window_at(access, &(pln_block_origin){2, {row, column}});
     int64_t size = pln_element_bytes(window.dtype);
     for (int64_t r = 0; r < block->rows && window.row_stride > 0 && window.column_stride == 1; r++)
         pln_prefetch_bytes(window.start, r * window.row_stride * size, block->columns * size);
@@ -33,7 +33,7 @@ static void prefetch_results(const pln_part *part, int64_t row, int64_t column,
 /* As many rows from `first` as an epilogue takes at once. */
 static pln_block piece_of(pln_block block, int64_t first) {
     block.values += first * block.stride;
-    block.rows = pln_least(block.rows - first, PLN_BLOCK_FLOATS / block.stride);
+    block.rows = pln_min(block.rows - first, PLN_BLOCK_FLOATS / block.stride);
     return block;
 }
 
@@ -66,7 +66,7 @@ static void prepare_privately(const pln_work *work, const pln_worker *worker,
                            (int64_t)pln_buffer_bytes(kernel->norm.weight));
     if (weight->dtype == PLN_PACKED)
         pln_prefetch_bytes(pln_tile_at(weight, tile), 0,
-                           pln_least(PLN_PREFETCH_BYTES, pln_tile_bytes(weight->weight)));
+                           pln_min(PLN_PREFETCH_BYTES, pln_tile_bytes(weight->weight)));
     for (int64_t row = 0; row < work->product.rows; row++)
         pln_prepare_row(work, worker, row, row);
 }
@@ -87,7 +87,7 @@ static void run_task(const void *context, pln_worker *worker, int64_t task) {
     run_band(work, worker,
              &(pln_band){part, part->first_column, tile,
                          band / shape->bands * shape->batch_rows + inside,
-                         pln_least(shape->band_rows, shape->batch_rows - inside)});
+                         pln_min(shape->band_rows, shape->batch_rows - inside)});
 }
 
 static void cut_into_bands(pln_work *work) {
@@ -98,9 +98,9 @@ static void cut_into_bands(pln_work *work) {
         shape->rows / (is_batched ? pln_shape_span(&b->shape, 0, b->shape.rank - 2) : 1);
     /* A bf16 product is quick enough that readying its weight needs more rows to repay it. */
     int64_t most = shape->halves >= 0 ? 2 * PLN_MOST_BAND_ROWS : PLN_MOST_BAND_ROWS;
-    int64_t even = pln_pieces(shape->batch_rows, pln_pieces(shape->batch_rows, most));
-    shape->band_rows = pln_least(pln_least(shape->batch_rows, most), pln_pad(even, BAND_MULTIPLE));
-    shape->bands = pln_pieces(shape->batch_rows, shape->band_rows);
+    int64_t even = pln_ceil_div(shape->batch_rows, pln_ceil_div(shape->batch_rows, most));
+    shape->band_rows = pln_min(pln_min(shape->batch_rows, most), pln_round_up(even, BAND_MULTIPLE));
+    shape->bands = pln_ceil_div(shape->batch_rows, shape->band_rows);
 }
 
 void pln_schedule_product(pln_work *work) {
@@ -110,7 +110,7 @@ void pln_schedule_product(pln_work *work) {
     int64_t bands = shape->rows / shape->batch_rows * shape->bands;
     pln_cut_bands(work, bands);
     if (shape->rows > PLN_MOST_PRIVATE_ROWS)
-        work->stages[0] =
-            (pln_stage){.run = prepare_rows, .tasks = pln_pieces(shape->rows, PLN_PREPARED_ROWS)};
-    work->stages[1] = (pln_stage){.run = run_task, .tasks = bands * shape->band_tasks};
+        work->stages[0] = (pln_cpu_stage){.run = prepare_rows,
+                                          .tasks = pln_ceil_div(shape->rows, PLN_PREPARED_ROWS)};
+    work->stages[1] = (pln_cpu_stage){.run = run_task, .tasks = bands * shape->band_tasks};
 }

@@ -16,7 +16,7 @@ pln_input_form pln_form_for(const pln_work *work, const pln_buffer *weight) {
         return PLN_FLOATS_FORM;
     /* An expert has too few rows to repay rounding its weight. */
     bool is_rounded =
-        may_pair && work->isa->rounds_weights && work->kernel->family != PLN_FAMILY_EXPERTS;
+        may_pair && work->isa->rounds_weights && work->kernel->kind != PLN_KERNEL_EXPERTS;
     return is_rounded ? PLN_HALVES_FORM : PLN_SPANS_FORM;
 }
 
@@ -38,8 +38,8 @@ void pln_prepare_row(const pln_work *work, const pln_worker *worker, int64_t sou
     isa->round(kernel->input_dtype, values, shape->depth);
     memset(values + shape->depth, 0, (size_t)(shape->stride - shape->depth) * sizeof(float));
     if (shape->halves >= 0) {
-        pln_block chunks = {values, pln_pieces(shape->depth, PLN_CHUNK_COLUMNS), PLN_CHUNK_COLUMNS,
-                            PLN_CHUNK_COLUMNS};
+        pln_block chunks = {values, pln_ceil_div(shape->depth, PLN_CHUNK_COLUMNS),
+                            PLN_CHUNK_COLUMNS, PLN_CHUNK_COLUMNS};
         isa->narrow(&chunks, PLN_BF16,
                     (uint16_t *)(input + shape->halves) + row * PLN_CHUNK_COLUMNS,
                     pln_halves_stride(shape));
@@ -68,8 +68,8 @@ static int64_t place_form(pln_work *work, pln_input_form form, int64_t row_bytes
         return -1;
     int64_t start = work->product.input_bytes;
     int64_t rows = work->product.rows + (form == PLN_HALVES_FORM ? PLN_BF16_ROWS - 1 : 0);
-    work->product.input_bytes += pln_pad(rows * row_bytes, 64);
-    work->product.row_bytes = pln_most(work->product.row_bytes, row_bytes);
+    work->product.input_bytes += pln_round_up(rows * row_bytes, 64);
+    work->product.row_bytes = pln_max(work->product.row_bytes, row_bytes);
     return start;
 }
 
@@ -79,7 +79,7 @@ void pln_lay_out_input(pln_work *work, int64_t rows) {
     shape->depth = pln_shape_columns(&work->kernel->product.x->shape);
 
     /* The extra cache line keeps a patch's rows out of each other's cache sets. */
-    int64_t spans = pln_pieces(shape->depth, PLN_SPAN_COLUMNS);
+    int64_t spans = pln_ceil_div(shape->depth, PLN_SPAN_COLUMNS);
     shape->stride = spans * PLN_SPAN_COLUMNS + 2 * PLN_PADDING;
     shape->floats = place_form(work, PLN_FLOATS_FORM, shape->stride * 4);
     shape->halves = place_form(work, PLN_HALVES_FORM, shape->stride * 2);

@@ -32,9 +32,9 @@ static void take_runs(const pln_work *work, pln_worker *worker, int64_t task,
                       run_taker take) {
     const pln_params *params = &work->kernel->main.params;
     const int32_t *slots = pln_i32s(slot_buffer), *positions = pln_i32s(position_buffer);
-    int64_t rows = slot_buffer->shape.dims[0], bands = pln_pieces(rows, band_rows(work));
+    int64_t rows = slot_buffer->shape.dims[0], bands = pln_ceil_div(rows, band_rows(work));
     int64_t first = task % bands * band_rows(work);
-    for (int64_t row = first; row < pln_least(rows, first + band_rows(work)); row++) {
+    for (int64_t row = first; row < pln_min(rows, first + band_rows(work)); row++) {
         if (continues_run(slots, positions, row))
             continue;
         run r = {.first = row, .end = row + 1, .is_fresh = positions[row] == 0};
@@ -47,10 +47,11 @@ static void take_runs(const pln_work *work, pln_worker *worker, int64_t task,
     }
 }
 
-static pln_stage stage_of(const pln_work *work, void (*task)(const void *, pln_worker *, int64_t),
-                          const pln_buffer *slots, int64_t lanes) {
-    return (pln_stage){.run = task,
-                       .tasks = lanes * pln_pieces(slots->shape.dims[0], band_rows(work))};
+static pln_cpu_stage stage_of(const pln_work *work,
+                              void (*task)(const void *, pln_worker *, int64_t),
+                              const pln_buffer *slots, int64_t lanes) {
+    return (pln_cpu_stage){.run = task,
+                           .tasks = lanes * pln_ceil_div(slots->shape.dims[0], band_rows(work))};
 }
 
 /* Some channels' weights, and their last few rows of input: row i is at i % taps. */
@@ -77,7 +78,7 @@ static void convolve_run(const pln_work *work, pln_worker *worker, const run *r,
     int taps = layout->taps;
     int64_t channels = layout->channels, column = lane * CONV_CHANNELS;
     _Alignas(64) float sums[CONV_CHANNELS];
-    pln_block block = pln_row_block(sums, pln_least(CONV_CHANNELS, channels - column));
+    pln_block block = pln_row_block(sums, pln_min(CONV_CHANNELS, channels - column));
     size_t bytes = (size_t)block.stride * sizeof(float);
     float *state = r->state ? r->state + column * (taps - 1) : NULL;
 
@@ -115,7 +116,7 @@ static void convolve(const void *context, pln_worker *worker, int64_t task) {
 void pln_schedule_conv(pln_work *work) {
     int64_t channels = work->kernel->main.params.cache->recurrent.channels;
     work->stages[0] =
-        stage_of(work, convolve, work->kernel->conv.slots, pln_pieces(channels, CONV_CHANNELS));
+        stage_of(work, convolve, work->kernel->conv.slots, pln_ceil_div(channels, CONV_CHANNELS));
 }
 
 static void load_head(const pln_isa *isa, const pln_delta_heads *heads, int64_t row, int64_t head,
@@ -137,7 +138,8 @@ static void load_token(const pln_work *work, int64_t row, int64_t head, pln_delt
         params->tiled_heads ? head % kernel->key_heads : head / (layout->heads / kernel->key_heads);
     load_head(work->isa, &kernel->q, row, key_head, layout->key_size, token->q);
     load_head(work->isa, &kernel->k, row, key_head, layout->key_size, token->k);
-    memset(token->v, 0, (size_t)pln_pad(layout->value_size, PLN_STATE_COLUMNS) * sizeof(float));
+    memset(token->v, 0,
+           (size_t)pln_round_up(layout->value_size, PLN_STATE_COLUMNS) * sizeof(float));
     load_head(work->isa, &kernel->v, row, head, layout->value_size, token->v);
     int64_t at = row * layout->heads + head;
     token->decay = expf(pln_load(kernel->log_decay->dtype, pln_buffer_data(kernel->log_decay), at));
@@ -153,7 +155,7 @@ static void advance_run(const pln_work *work, pln_worker *worker, const run *r, 
         memset(state, 0, (size_t)floats * sizeof(float));
     pln_delta_token *tokens = pln_worker_scratch(work, worker);
     for (int64_t row = r->first; row < r->end; row += DELTA_ROWS) {
-        int64_t count = pln_least(DELTA_ROWS, r->end - row);
+        int64_t count = pln_min(DELTA_ROWS, r->end - row);
         for (int64_t i = 0; i < count; i++) {
             if (state)
                 load_token(work, row + i, head, &tokens[i]);

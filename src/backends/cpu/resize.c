@@ -56,13 +56,13 @@ static void resize_pixel(const pln_work *work, int64_t pixel, float *partial) {
 }
 
 static int64_t task_pixels(const pln_buffer *output) {
-    return pln_pieces(pln_task_elements(output), output->shape.dims[2]);
+    return pln_ceil_div(pln_task_elements(output), output->shape.dims[2]);
 }
 
 static void resize_pixels(const void *context, pln_worker *worker, int64_t task) {
     const pln_work *work = context;
     const pln_buffer *output = work->kernel->main.outputs[0];
-    int64_t end = pln_least((task + 1) * task_pixels(output), pln_shape_rows(&output->shape));
+    int64_t end = pln_min((task + 1) * task_pixels(output), pln_shape_rows(&output->shape));
     for (int64_t pixel = task * task_pixels(output); pixel < end; pixel++)
         resize_pixel(work, pixel, pln_worker_scratch(work, worker));
 }
@@ -75,7 +75,7 @@ bool pln_schedule_resize(pln_work *work) {
         return false;
     work->worker_bytes = channels * (int64_t)sizeof(float);
     work->stages[0] =
-        (pln_stage){.run = resize_pixels,
-                    .tasks = pln_pieces(pln_shape_rows(&output->shape), task_pixels(output))};
+        (pln_cpu_stage){.run = resize_pixels,
+                        .tasks = pln_ceil_div(pln_shape_rows(&output->shape), task_pixels(output))};
     return true;
 }

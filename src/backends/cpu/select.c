@@ -23,14 +23,14 @@ static int32_t find_largest(const pln_isa *isa, const pln_buffer *x, int64_t row
     int64_t size = pln_shape_columns(&x->shape), best_start = 0;
     float best = -INFINITY;
     for (int64_t start = 0; start < size && !isnan(best); start += RUN) {
-        int64_t count = pln_least(RUN, size - start);
+        int64_t count = pln_min(RUN, size - start);
         float peak = isa->largest(view_run(isa, x, row * size + start, count, buffer), count);
         if (!(peak <= best)) {
             best = peak;
             best_start = start;
         }
     }
-    int64_t count = pln_least(RUN, size - best_start), i = 0;
+    int64_t count = pln_min(RUN, size - best_start), i = 0;
     const float *values = view_run(isa, x, row * size + best_start, count, buffer);
     while (i + 1 < count && values[i] != best && !isnan(values[i]))
         i++;
@@ -51,7 +51,7 @@ static void argmax_row(const void *context, pln_worker *worker, int64_t row) {
 
 void pln_schedule_argmax(pln_work *work) {
     int64_t rows = pln_shape_rows(&work->kernel->main.inputs[0]->shape);
-    work->stages[0] = (pln_stage){.run = argmax_row, .tasks = rows};
+    work->stages[0] = (pln_cpu_stage){.run = argmax_row, .tasks = rows};
 }
 
 /* A row's tokens. A weight is in proportion to a probability, and 1 for the likeliest. */
@@ -78,7 +78,7 @@ static void weigh_tokens(const pln_isa *isa, ballot *b, float largest, float tem
     float factor = fminf(1 / temperature, 0x1p127f);
     factor = fmaxf(factor, 0x1p-126f); /* both so that no product is zero times infinity */
     for (int64_t start = 0; start < b->size; start += RUN) {
-        int64_t count = pln_least(RUN, b->size - start);
+        int64_t count = pln_min(RUN, b->size - start);
         float *weights = b->weights + start;
         pln_load_run(isa, b->logits, b->start + start, count, weights);
         for (int64_t i = count; i < pln_padded(count); i++)
@@ -96,7 +96,7 @@ static double gather(ballot *b, float floor) {
     floor = fmaxf(floor, 0x1p-149f);
     b->count = 0;
     for (int64_t start = 0; start < b->size; start += RUN) {
-        int64_t end = b->peaks[start / RUN] >= floor ? pln_least(start + RUN, b->size) : start;
+        int64_t end = b->peaks[start / RUN] >= floor ? pln_min(start + RUN, b->size) : start;
         for (int64_t token = start; token < end; token++) {
             if (b->weights[token] < floor)
                 continue;
@@ -148,7 +148,7 @@ static double keep_likeliest(ballot *b, const float *weights, int64_t most, doub
 
 /* At least k tokens weigh as much as the k-th heaviest run's peak. */
 static float top_k_floor(ballot *b, int64_t k) {
-    b->count = pln_pieces(b->size, RUN);
+    b->count = pln_ceil_div(b->size, RUN);
     if (k > b->count)
         return 0;
     for (int64_t run = 0; run < b->count; run++)
@@ -227,6 +227,6 @@ void pln_schedule_sample(pln_work *work) {
     const pln_shape *shape = &work->kernel->main.inputs[0]->shape;
     int64_t size = pln_padded(pln_shape_columns(shape));
     work->worker_bytes = size * (int64_t)(sizeof(uint64_t) + sizeof(float)) +
-                         pln_pieces(size, RUN) * (int64_t)sizeof(float);
-    work->stages[0] = (pln_stage){.run = sample_row, .tasks = pln_shape_rows(shape)};
+                         pln_ceil_div(size, RUN) * (int64_t)sizeof(float);
+    work->stages[0] = (pln_cpu_stage){.run = sample_row, .tasks = pln_shape_rows(shape)};
 }

@@ -2,24 +2,8 @@
 #ifndef PLANISH_CPU_SIZES_H
 #define PLANISH_CPU_SIZES_H
 
+#include "common/arithmetic.h"
 #include "core/shape.h"
-
-static inline int64_t pln_least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static inline int64_t pln_most(int64_t a, int64_t b) {
-    return a > b ? a : b;
-}
-
-/* How many pieces of `piece` cover `size`. */
-static inline int64_t pln_pieces(int64_t size, int64_t piece) {
-    return (size + piece - 1) / piece;
-}
-
-static inline int64_t pln_pad(int64_t size, int64_t piece) {
-    return pln_pieces(size, piece) * piece;
-}
 
 static inline char *pln_pointer(pln_address address) {
     return (char *)(uintptr_t)address;

@@ -36,13 +36,13 @@ static void weigh_row(const pln_work *work, int64_t row, float *scores) {
 }
 
 static int64_t task_rows(const pln_shape *shape) {
-    return pln_pieces(PLN_BLOCK_FLOATS, pln_shape_columns(shape));
+    return pln_ceil_div(PLN_BLOCK_FLOATS, pln_shape_columns(shape));
 }
 
 static void weigh_rows(const void *context, pln_worker *worker, int64_t task) {
     const pln_work *work = context;
     const pln_shape *shape = &work->kernel->main.inputs[0]->shape;
-    int64_t end = pln_least((task + 1) * task_rows(shape), pln_shape_rows(shape));
+    int64_t end = pln_min((task + 1) * task_rows(shape), pln_shape_rows(shape));
     for (int64_t row = task * task_rows(shape); row < end; row++)
         weigh_row(work, row, pln_worker_scratch(work, worker));
 }
@@ -50,6 +50,6 @@ static void weigh_rows(const void *context, pln_worker *worker, int64_t task) {
 void pln_schedule_softmax(pln_work *work) {
     const pln_shape *shape = &work->kernel->main.inputs[0]->shape;
     work->worker_bytes = 2 * pln_padded(pln_shape_columns(shape)) * (int64_t)sizeof(float);
-    work->stages[0] = (pln_stage){.run = weigh_rows,
-                                  .tasks = pln_pieces(pln_shape_rows(shape), task_rows(shape))};
+    work->stages[0] = (pln_cpu_stage){
+        .run = weigh_rows, .tasks = pln_ceil_div(pln_shape_rows(shape), task_rows(shape))};
 }

@@ -34,7 +34,7 @@ struct pln_team {
     counter helpers_inside;
     counter sleepers;
 
-    const pln_stage *stages;
+    const pln_cpu_stage *stages;
     size_t stage_count;
     int64_t first_task;
     pln_fault fault;
@@ -111,7 +111,7 @@ static void keep_fault(pln_team *team, pln_worker *worker, int64_t task) {
 
 /* Runs what is left of one member's share of a stage, and says whether the stage is over. A share
  * is a run of neighbouring tasks, so that its owner streams through memory. */
-static bool run_share(pln_team *team, const pln_stage *stage, int64_t first, int owner,
+static bool run_share(pln_team *team, const pln_cpu_stage *stage, int64_t first, int owner,
                       pln_worker *worker) {
     int64_t threads = team->threads, stage_end = first + stage->tasks, count = 0;
     int64_t begin = first + (stage->tasks * owner + threads - 1) / threads;
@@ -141,7 +141,7 @@ static bool run_share(pln_team *team, const pln_stage *stage, int64_t first, int
 static int64_t take_part(pln_team *team, int index) {
     int64_t first = team->first_task;
     for (size_t i = 0; i < team->stage_count; i++) {
-        const pln_stage *stage = &team->stages[i];
+        const pln_cpu_stage *stage = &team->stages[i];
         pln_worker worker = {.index = index, .prepared = -1};
         wait_for(team, &team->finished, first);
         for (int step = 0; step < team->threads; step++) {
@@ -205,7 +205,7 @@ static bool forget_helpers_if_forked(pln_team *team) {
     return true;
 }
 
-static bool is_parallel(const pln_stage *stages, size_t count) {
+static bool is_parallel(const pln_cpu_stage *stages, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (stages[i].tasks > 1)
             return true;
@@ -213,7 +213,7 @@ static bool is_parallel(const pln_stage *stages, size_t count) {
     return false;
 }
 
-pln_fault pln_team_run(pln_team *team, const pln_stage *stages, size_t count) {
+pln_fault pln_team_run(pln_team *team, const pln_cpu_stage *stages, size_t count) {
     pthread_mutex_lock(&team->turn);
     if (forget_helpers_if_forked(team))
         (void)start_helpers(team); /* the caller does the share of any that cannot start */

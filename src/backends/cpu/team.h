@@ -16,11 +16,11 @@ typedef struct pln_worker {
 } pln_worker;
 
 /* Tasks that may run in any order and on any thread, once every earlier stage has finished. */
-typedef struct pln_stage {
+typedef struct pln_cpu_stage {
     void (*run)(const void *context, pln_worker *worker, int64_t task);
     const void *context;
     int64_t tasks;
-} pln_stage;
+} pln_cpu_stage;
 
 /* `threads` counts the caller of pln_team_run. */
 pln_status pln_team_new(int threads, pln_team **team);
@@ -28,7 +28,7 @@ void pln_team_free(pln_team *team);
 
 /* Runs the stages in order, and returns the fault of the earliest task that had one. Calls from
  * several threads take turns. */
-pln_fault pln_team_run(pln_team *team, const pln_stage *stages, size_t count);
+pln_fault pln_team_run(pln_team *team, const pln_cpu_stage *stages, size_t count);
 
 /* Whether an index is below its limit and not negative. If not, the task has a fault. */
 static inline bool pln_worker_check(pln_worker *worker, pln_fault_kind kind, int32_t index,

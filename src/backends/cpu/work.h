@@ -45,7 +45,7 @@ typedef struct pln_work {
     int threads;
     /* The kernel's scratch is a shared part, and then a part for each thread. */
     int64_t shared_bytes, worker_bytes;
-    pln_stage stages[PLN_MAX_STAGES]; /* one with no tasks is skipped */
+    pln_cpu_stage stages[PLN_MAX_STAGES]; /* one with no tasks is skipped */
     /* Unlike the scratch, these start at zero, and a kernel must leave them so. */
     int64_t counter_count;
     atomic_int *counters;

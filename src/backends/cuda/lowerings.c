@@ -50,24 +50,24 @@ static const pln_cuda_lowering *const plain_lowerings[PLN_OP_COUNT] = {
 };
 
 const pln_cuda_lowering *pln_cuda_choose_lowering(const pln_kernel *kernel) {
-    switch (kernel->family) {
-    case PLN_FAMILY_MAP:
+    switch (kernel->kind) {
+    case PLN_KERNEL_MAP:
         return &pln_cuda_lower_map;
-    case PLN_FAMILY_NORM:
+    case PLN_KERNEL_NORM:
         return &pln_cuda_lower_norm;
-    case PLN_FAMILY_EMBED:
+    case PLN_KERNEL_EMBED:
         return &pln_cuda_lower_embed;
-    case PLN_FAMILY_PRODUCT:
+    case PLN_KERNEL_PRODUCT:
         return choose_product(kernel);
-    case PLN_FAMILY_HEADS:
+    case PLN_KERNEL_HEADS:
         return choose_heads(kernel);
-    case PLN_FAMILY_EXPERTS:
+    case PLN_KERNEL_EXPERTS:
         return &pln_cuda_lower_experts;
-    case PLN_FAMILY_COMBINE:
+    case PLN_KERNEL_COMBINE:
         return &pln_cuda_lower_combine;
-    case PLN_FAMILY_CONV:
+    case PLN_KERNEL_CONV:
         return &pln_cuda_lower_conv;
-    case PLN_FAMILY_DELTA:
+    case PLN_KERNEL_DELTA:
         return &pln_cuda_lower_delta;
     default:
         return plain_lowerings[kernel->main.op];

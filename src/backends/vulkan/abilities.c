@@ -82,13 +82,13 @@ static pln_status find_extensions(pln_vk *vk, bool *has_matrices) {
 
 /* The first family that computes is the one that drivers tune for. */
 static bool find_family(pln_vk *vk) {
-    VkQueueFamilyProperties families[MAX_FAMILIES];
+    VkQueueFamilyProperties kinds[MAX_FAMILIES];
     uint32_t count = MAX_FAMILIES;
-    pln_vk_api.vkGetPhysicalDeviceQueueFamilyProperties(vk->physical, &count, families);
+    pln_vk_api.vkGetPhysicalDeviceQueueFamilyProperties(vk->physical, &count, kinds);
     for (uint32_t i = 0; i < count; i++) {
-        if (families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) {
+        if (kinds[i].queueFlags & VK_QUEUE_COMPUTE_BIT) {
             vk->can.family = i;
-            vk->can.timestamp_bits = families[i].timestampValidBits;
+            vk->can.timestamp_bits = kinds[i].timestampValidBits;
             return true;
         }
     }

@@ -21,7 +21,7 @@ typedef struct cache_state {
 
 /* Padded, so that the delta rule's state after it stays aligned. */
 static size_t state_bytes(int64_t floats) {
-    return (size_t)pln_vk_divide_up(floats, 4) * 4 * sizeof(float);
+    return (size_t)pln_ceil_div(floats, 4) * 4 * sizeof(float);
 }
 
 /* shaders/cache.glsl has the order within an attention layer. */

@@ -9,12 +9,12 @@
 enum { LARGE_PROGRAM_BYTES = 24 << 20 };
 
 static pln_vk_lowering *choose_lowering(const pln_kernel *kernel) {
-    static pln_vk_lowering *const families[] = {
-        [PLN_FAMILY_MAP] = pln_vk_lower_map,         [PLN_FAMILY_NORM] = pln_vk_lower_norm,
-        [PLN_FAMILY_EMBED] = pln_vk_lower_embed,     [PLN_FAMILY_PRODUCT] = pln_vk_lower_product,
-        [PLN_FAMILY_HEADS] = pln_vk_lower_heads,     [PLN_FAMILY_EXPERTS] = pln_vk_lower_product,
-        [PLN_FAMILY_COMBINE] = pln_vk_lower_combine, [PLN_FAMILY_CONV] = pln_vk_lower_conv,
-        [PLN_FAMILY_DELTA] = pln_vk_lower_delta,
+    static pln_vk_lowering *const kinds[] = {
+        [PLN_KERNEL_MAP] = pln_vk_lower_map,         [PLN_KERNEL_NORM] = pln_vk_lower_norm,
+        [PLN_KERNEL_EMBED] = pln_vk_lower_embed,     [PLN_KERNEL_PRODUCT] = pln_vk_lower_product,
+        [PLN_KERNEL_HEADS] = pln_vk_lower_heads,     [PLN_KERNEL_EXPERTS] = pln_vk_lower_product,
+        [PLN_KERNEL_COMBINE] = pln_vk_lower_combine, [PLN_KERNEL_CONV] = pln_vk_lower_conv,
+        [PLN_KERNEL_DELTA] = pln_vk_lower_delta,
     };
     static pln_vk_lowering *const plain_ops[PLN_OP_COUNT] = {
         [PLN_OP_SOFTMAX] = pln_vk_lower_softmax,
@@ -34,9 +34,9 @@ static pln_vk_lowering *choose_lowering(const pln_kernel *kernel) {
         [PLN_OP_RESIZE_BILINEAR] = pln_vk_lower_resize,
         [PLN_OP_CUSTOM] = pln_vk_lower_custom,
     };
-    if (kernel->family == PLN_FAMILY_PLAIN)
+    if (kernel->kind == PLN_KERNEL_PLAIN)
         return plain_ops[kernel->main.op];
-    return kernel->family < sizeof families / sizeof *families ? families[kernel->family] : NULL;
+    return kernel->kind < sizeof kinds / sizeof *kinds ? kinds[kernel->kind] : NULL;
 }
 
 const char *pln_vk_refuses(const pln_device *device, const pln_kernel *kernel) {

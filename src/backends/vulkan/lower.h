@@ -63,7 +63,7 @@ static inline int64_t pln_vk_work_of(int64_t multiply_adds, bool on_matrices) {
 }
 
 static inline int64_t pln_vk_groups_for(int64_t threads) {
-    return pln_vk_divide_up(threads, PLN_VK_GROUP_THREADS);
+    return pln_ceil_div(threads, PLN_VK_GROUP_THREADS);
 }
 
 /* operands.c: the shaders' forms of the compiler's descriptions. Each takes NULL for absent. */

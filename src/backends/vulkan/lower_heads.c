@@ -84,8 +84,8 @@ static void emit(pln_vk_recorder *r, pln_vk_dispatch d, const char *shader, int6
 }
 
 static void emit_decode(pln_vk_recorder *r, const pln_vk_dispatch *d, pln_vk_heads_arguments *a) {
-    int64_t heads = (int64_t)a->rows * a->sources[Q].count, quads = pln_vk_divide_up(a->size, 4);
-    int64_t batches = pln_vk_divide_up(a->sources[Q].count / a->key_heads, PLN_VK_DECODE_QUERIES);
+    int64_t heads = (int64_t)a->rows * a->sources[Q].count, quads = pln_ceil_div(a->size, 4);
+    int64_t batches = pln_ceil_div(a->sources[Q].count / a->key_heads, PLN_VK_DECODE_QUERIES);
     a->shares = a->table_columns < MAX_SHARES ? a->table_columns : MAX_SHARES;
     a->partials =
         pln_vk_take_scratch(r, (size_t)(heads * a->shares * (quads + 1)) * 4 * sizeof(float));
@@ -117,11 +117,11 @@ static int64_t most_keys(const pln_vk_heads_arguments *a) {
 /* General pipelines pad heads to one of two sizes, so that there are few of them. */
 static void emit_prefill(pln_vk_recorder *r, pln_vk_dispatch d, const pln_vk_heads_arguments *a) {
     const pln_vk_abilities *can = &r->vk->can;
-    uint32_t padded = (uint32_t)pln_vk_divide_up(a->size, 16) * 16;
+    uint32_t padded = (uint32_t)pln_ceil_div(a->size, 16) * 16;
     if (!r->specializes)
         padded = padded <= 128 ? 128 : 256;
     int64_t queries = (int64_t)a->rows * (a->sources[Q].count / a->key_heads);
-    int64_t groups = pln_vk_divide_up(queries, PLN_VK_QUERY_TILE) * a->key_heads;
+    int64_t groups = pln_ceil_div(queries, PLN_VK_QUERY_TILE) * a->key_heads;
     bool has_matrices = suits_matrices(r, a, padded);
     d.group_work = pln_vk_work_of(most_keys(a) * PLN_VK_QUERY_TILE * 2 * padded, has_matrices);
     if (has_matrices) {
@@ -172,7 +172,7 @@ static void emit_preparation(pln_vk_recorder *r, const pln_vk_dispatch *d,
     }
     int64_t heads = a->sources[Q].count + 2 * (int64_t)a->sources[KEYS].count;
     if (heads > 0)
-        emit(r, *d, "heads", a->rows * pln_vk_divide_up(heads, PLN_VK_HEADS_A_GROUP), a);
+        emit(r, *d, "heads", a->rows * pln_ceil_div(heads, PLN_VK_HEADS_A_GROUP), a);
 }
 
 void pln_vk_lower_heads(pln_vk_recorder *r, const pln_kernel *kernel) {

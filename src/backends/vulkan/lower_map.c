@@ -33,11 +33,11 @@ void pln_vk_lower_map(pln_vk_recorder *r, const pln_kernel *kernel) {
     for (int axis = 0; axis < map->rank; axis++) {
         int unit = axis != last && axis != turned ? 1 : turned >= 0 ? TURNED_TILE : 4;
         a.sizes[axis] = (uint32_t)map->space[axis];
-        a.units[axis] = (uint32_t)pln_vk_divide_up(map->space[axis], unit);
+        a.units[axis] = (uint32_t)pln_ceil_div(map->space[axis], unit);
         a.unit_count *= a.units[axis];
     }
-    d.groups = turned >= 0 ? a.unit_count
-                           : pln_vk_groups_for(pln_vk_divide_up(a.unit_count, QUADS_A_THREAD));
+    d.groups =
+        turned >= 0 ? a.unit_count : pln_vk_groups_for(pln_ceil_div(a.unit_count, QUADS_A_THREAD));
     pln_vk_fix(&d, PLN_VK_X, a.source.form);
     pln_vk_fix(&d, PLN_VK_OUTPUT, a.result.form);
     pln_vk_fix(&d, PLN_VK_RANK, a.rank);
@@ -97,7 +97,7 @@ void pln_vk_lower_embed(pln_vk_recorder *r, const pln_kernel *kernel) {
     int64_t rows = pln_shape_elements(&embed->ids->shape),
             columns = pln_shape_columns(&embed->table->shape);
     int64_t team =
-        pln_vk_divide_up(columns, embed->table->dtype == PLN_PACKED ? 8 : 4 * QUADS_A_THREAD);
+        pln_ceil_div(columns, embed->table->dtype == PLN_PACKED ? 8 : 4 * QUADS_A_THREAD);
     pln_vk_dispatch d = {.shader = "embed", .groups = pln_vk_groups_for(rows * team)};
     pln_vk_embed_arguments a = {
         .table = pln_vk_weight_of(embed->table),
@@ -116,7 +116,7 @@ void pln_vk_lower_combine(pln_vk_recorder *r, const pln_kernel *kernel) {
     const pln_combine_kernel *combine = &kernel->combine;
     const int64_t *sizes = combine->x->shape.dims;
     pln_vk_dispatch d = {.shader = "combine",
-                         .groups = pln_vk_groups_for(sizes[0] * pln_vk_divide_up(sizes[2], 4))};
+                         .groups = pln_vk_groups_for(sizes[0] * pln_ceil_div(sizes[2], 4))};
     pln_vk_combine_arguments a = {
         .x = pln_vk_fixed(&d, PLN_VK_X, pln_vk_rows_of(combine->x)),
         .result = pln_vk_fixed(&d, PLN_VK_OUTPUT, pln_vk_array_of(combine->output, sizes[2])),

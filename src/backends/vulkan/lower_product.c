@@ -21,7 +21,7 @@ const char *pln_vk_refuses_product(const pln_kernel *kernel) {
         return "a norm is a prologue only at decode";
     if (product->norm.op != PLN_OP_NONE && pln_shape_rows(&product->x->shape) > MAX_NORM_ROWS)
         return "with this many rows a norm is faster alone";
-    if (kernel->family != PLN_FAMILY_EXPERTS)
+    if (kernel->kind != PLN_KERNEL_EXPERTS)
         return NULL;
     if (kernel->experts.shares || kernel->experts.logits)
         return "on Vulkan, routing and combining are kernels of their own";
@@ -88,7 +88,7 @@ static void emit_parts(pln_vk_recorder *r, const pln_vk_dispatch *common,
             int width = is_decode(r->kernel) ? PLN_VK_STRIP_ROWS
                                              : PLN_VK_PRODUCT_COLUMNS >> (parts[i].gate != 0);
             parts[i].first_tile = tiles;
-            tiles += (uint32_t)pln_vk_divide_up(parts[i].columns, width);
+            tiles += (uint32_t)pln_ceil_div(parts[i].columns, width);
             a->parts[a->part_count++] = parts[i];
             is_done[i] = true;
         }
@@ -111,7 +111,7 @@ static void shape_decode(const pln_vk_recorder *r, pln_vk_dispatch *d,
               : a->expert_count || a->rows == 1 ? 1
               : a->rows > 2 && holds_four       ? 4
                                                 : 2;
-    a->row_tiles = a->expert_count ? a->rows : (uint32_t)pln_vk_divide_up(a->rows, d->tile);
+    a->row_tiles = a->expert_count ? a->rows : (uint32_t)pln_ceil_div(a->rows, d->tile);
     d->group_work = (int64_t)d->tile * PLN_VK_STRIP_ROWS * a->columns;
     pln_vk_fix(d, PLN_VK_Y, a->input_dtype);
     pln_vk_fix(d, PLN_VK_Z, a->expert_count > 0);
@@ -120,7 +120,7 @@ static void shape_decode(const pln_vk_recorder *r, pln_vk_dispatch *d,
 static void halve_rows(pln_vk_recorder *r, const pln_vk_dispatch *product,
                        pln_vk_product_arguments *a) {
     int64_t rows = a->rows / a->choices_an_input;
-    int64_t pitch = pln_vk_divide_up(a->columns, PLN_VK_MATRIX_DEPTH) * PLN_VK_MATRIX_DEPTH;
+    int64_t pitch = pln_ceil_div(a->columns, PLN_VK_MATRIX_DEPTH) * PLN_VK_MATRIX_DEPTH;
     a->halves = pln_vk_take_scratch(r, (size_t)(rows * pitch) * sizeof(uint16_t));
     a->scales = pln_vk_take_scratch(r, (size_t)rows * sizeof(float));
     pln_vk_dispatch d = *product;
@@ -155,7 +155,7 @@ static void shape_prefill(pln_vk_recorder *r, pln_vk_dispatch *d, pln_vk_product
     d->tile = tile;
     d->group_work =
         pln_vk_work_of((int64_t)tile * PLN_VK_PRODUCT_COLUMNS * a->columns, has_matrices);
-    a->row_tiles = a->rows / a->batch_rows * (uint32_t)pln_vk_divide_up(a->batch_rows, tile);
+    a->row_tiles = a->rows / a->batch_rows * (uint32_t)pln_ceil_div(a->batch_rows, tile);
     if (a->expert_count)
         sort_choices(r, tile, a);
     if (has_matrices || a->expert_count)
@@ -174,7 +174,7 @@ void pln_vk_lower_product(pln_vk_recorder *r, const pln_kernel *kernel) {
         .choices_an_input = 1,
         .input_dtype = product->input_dtype,
     };
-    if (kernel->family == PLN_FAMILY_EXPERTS) {
+    if (kernel->kind == PLN_KERNEL_EXPERTS) {
         uint32_t choices = (uint32_t)pln_shape_elements(&kernel->experts.experts->shape);
         a.experts = kernel->experts.experts->address;
         a.expert_count = (uint32_t)weight->dims[0];

@@ -20,7 +20,7 @@ void pln_vk_lower_conv(pln_vk_recorder *r, const pln_kernel *kernel) {
     int64_t rows = pln_shape_elements(&conv->slots->shape);
     bool is_tiled = rows > FEW_ROWS;
     int64_t columns = is_tiled ? layout->channels : 1;
-    int64_t threads = is_tiled ? pln_vk_divide_up(rows, CONV_TILE) * pln_vk_divide_up(columns, 4)
+    int64_t threads = is_tiled ? pln_ceil_div(rows, CONV_TILE) * pln_ceil_div(columns, 4)
                                : rows * layout->channels;
     pln_vk_dispatch d = {
         .shader = "conv", .tile = is_tiled ? CONV_TILE : 1, .groups = pln_vk_groups_for(threads)};
@@ -69,8 +69,8 @@ void pln_vk_lower_delta(pln_vk_recorder *r, const pln_kernel *kernel) {
         .span = kernel->phase == PLN_DECODE ? 1 : PREFILL_SPAN,
         .has_tiled_heads = kernel->main.params.tiled_heads,
     };
-    d.groups = pln_vk_divide_up(a.slots.rows, a.span) * a.heads *
-               pln_vk_divide_up(a.value_size, DELTA_THREADS / pln_vk_row_team(a.key_size));
+    d.groups = pln_ceil_div(a.slots.rows, a.span) * a.heads *
+               pln_ceil_div(a.value_size, DELTA_THREADS / pln_vk_row_team(a.key_size));
     pln_vk_fix(&d, PLN_VK_COLUMNS, a.key_size);
     pln_vk_emit(r, &d, &a, sizeof a);
 }

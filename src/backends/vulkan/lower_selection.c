@@ -11,11 +11,11 @@ _Static_assert(PLN_SAMPLE_TEMPERATURE == 0 && PLN_SAMPLE_TOP_K == 1 && PLN_SAMPL
 static pln_vk_selection_arguments arguments_of(pln_vk_dispatch *d, const pln_buffer *x) {
     int64_t columns = pln_shape_columns(&x->shape);
     d->groups = pln_shape_rows(&x->shape);
-    return (pln_vk_selection_arguments){
-        .x = pln_vk_fixed(d, PLN_VK_X, pln_vk_array_of(x, 1)),
-        .rows = (uint32_t)d->groups,
-        .columns = (uint32_t)columns,
-        .chunks = (uint32_t)pln_vk_divide_up(columns, PLN_VK_RANKING_CHUNK)};
+    return (pln_vk_selection_arguments){.x = pln_vk_fixed(d, PLN_VK_X, pln_vk_array_of(x, 1)),
+                                        .rows = (uint32_t)d->groups,
+                                        .columns = (uint32_t)columns,
+                                        .chunks =
+                                            (uint32_t)pln_ceil_div(columns, PLN_VK_RANKING_CHUNK)};
 }
 
 static void find_maxima(pln_vk_recorder *r, pln_vk_dispatch *next, pln_vk_selection_arguments *a) {
@@ -58,7 +58,7 @@ void pln_vk_lower_penalize(pln_vk_recorder *r, const pln_kernel *kernel) {
     const pln_buffer *const *in = kernel->main.inputs;
     const int64_t *sizes = in[0]->shape.dims;
     pln_vk_dispatch d = {.shader = "penalize",
-                         .groups = sizes[0] * pln_vk_divide_up(sizes[1], PLN_VK_PENALIZE_SPAN)};
+                         .groups = sizes[0] * pln_ceil_div(sizes[1], PLN_VK_PENALIZE_SPAN)};
     pln_vk_penalize_arguments a = {
         .logits = pln_vk_fixed(&d, PLN_VK_X, pln_vk_array_of(in[0], 1)),
         .result = pln_vk_array_of(kernel->main.outputs[0], 1),

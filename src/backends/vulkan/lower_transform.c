@@ -39,7 +39,7 @@ void pln_vk_emit_hadamard(pln_vk_recorder *r, pln_vk_array x, pln_vk_array resul
                                    .size = (uint32_t)size,
                                    .dtype = dtype,
                                    .factor = (float)(1 / sqrt((double)size))};
-    d.groups = pln_vk_divide_up(elements, d.tile);
+    d.groups = pln_ceil_div(elements, d.tile);
     pln_vk_fix(&d, PLN_VK_COLUMNS, size);
     pln_vk_emit(r, &d, &a, sizeof a);
 }
@@ -74,7 +74,7 @@ void pln_vk_lower_resize(pln_vk_recorder *r, const pln_kernel *kernel) {
     }
     const int64_t *from = x->shape.dims, *to = result->shape.dims;
     pln_vk_dispatch d = {.shader = "resize",
-                         .groups = pln_vk_groups_for(to[0] * to[1] * pln_vk_divide_up(to[2], 4))};
+                         .groups = pln_vk_groups_for(to[0] * to[1] * pln_ceil_div(to[2], 4))};
     pln_vk_resize_arguments a = {
         .x = pln_vk_fixed(&d, PLN_VK_X, pln_vk_rows_of(x)),
         .result = pln_vk_fixed(&d, PLN_VK_OUTPUT, pln_vk_rows_of(result)),

@@ -6,6 +6,7 @@
 
 #include "backends/vulkan/loader.h"
 #include "backends/vulkan/shaders/arguments.h"
+#include "common/arithmetic.h"
 #include "core/backend.h"
 
 enum {
@@ -99,10 +100,6 @@ typedef struct pln_vk {
     pln_vk_queue queue;
     pln_vk_pipelines pipelines;
 } pln_vk;
-
-static inline int64_t pln_vk_divide_up(int64_t count, int64_t unit) {
-    return (count + unit - 1) / unit;
-}
 
 static inline size_t pln_vk_align(size_t bytes) {
     return (bytes + PLN_MEMORY_ALIGNMENT - 1) / PLN_MEMORY_ALIGNMENT * PLN_MEMORY_ALIGNMENT;

@@ -28,7 +28,7 @@ typedef struct layout {
 static layout layout_of(const pln_weight *weight) {
     const pln_encoding *e = &weight->encoding;
     layout l = {.bits = e->dense ? 8 * pln_dtype_size(e->dense) : (size_t)e->bits,
-                .chunks = (size_t)pln_vk_divide_up(weight->columns, PLN_VK_CHUNK_COLUMNS)};
+                .chunks = (size_t)pln_ceil_div(weight->columns, PLN_VK_CHUNK_COLUMNS)};
     size_t columns = l.chunks * PLN_VK_CHUNK_COLUMNS, entries = e->has_bias ? 2 * STRIP : STRIP;
     l.strip_bytes[CODES] = STRIP * columns * l.bits / 8;
     if (!e->dense)
@@ -38,7 +38,7 @@ static layout layout_of(const pln_weight *weight) {
         l.strip_bytes[BLOCK_FACTORS] = columns / PLN_BLOCK_COLUMNS * entries * sizeof(uint16_t);
     for (int i = 0; i < REGIONS; i++)
         l.starts[i + 1] =
-            l.starts[i] + l.strip_bytes[i] * (size_t)pln_vk_divide_up(weight->rows, STRIP);
+            l.starts[i] + l.strip_bytes[i] * (size_t)pln_ceil_div(weight->rows, STRIP);
     return l;
 }
 
@@ -158,7 +158,7 @@ static pln_status pack_rows(void *user, int worker, int64_t index) {
     size_t offsets[REGIONS], sizes[REGIONS], used = 0;
     for (int i = 0; i < REGIONS; used += sizes[i++]) {
         offsets[i] = p->layout.starts[i] + (size_t)first / STRIP * p->layout.strip_bytes[i];
-        sizes[i] = (size_t)pln_vk_divide_up(count, STRIP) * p->layout.strip_bytes[i];
+        sizes[i] = (size_t)pln_ceil_div(count, STRIP) * p->layout.strip_bytes[i];
         targets[i] = mapped ? mapped + offsets[i] : spare + used;
         if (count % STRIP != 0 || p->weight->columns % PLN_VK_CHUNK_COLUMNS != 0)
             memset(targets[i], 0, sizes[i]);
@@ -178,15 +178,15 @@ pln_status pln_vk_pack(pln_device *device, const pln_weight *weight, const pln_m
         return status;
 
     packing p = {device, weight, memory, layout_of(weight), .source = source, .user = user};
-    int64_t all_strips = pln_vk_divide_up(weight->rows, STRIP);
+    int64_t all_strips = pln_ceil_div(weight->rows, STRIP);
     int64_t strip_bytes = (int64_t)p.layout.starts[REGIONS] / all_strips;
-    int64_t strips = pln_vk_divide_up(JOB_BYTES, strip_bytes);
+    int64_t strips = pln_ceil_div(JOB_BYTES, strip_bytes);
     strips = strips < all_strips ? strips : all_strips;
     p.job_rows = strips * STRIP;
     p.fetched_bytes = pln_weight_rows_size(weight, p.job_rows);
     p.buffer_bytes = p.fetched_bytes + (size_t)(is_mapped ? 0 : strips * strip_bytes);
     status = pln_run_jobs(device->threads < MAX_PACKERS ? device->threads : MAX_PACKERS,
-                          pln_vk_divide_up(all_strips, strips), pack_rows, &p);
+                          pln_ceil_div(all_strips, strips), pack_rows, &p);
     for (int i = 0; i < MAX_PACKERS; i++)
         free(p.buffers[i]);
     return status;

@@ -37,7 +37,7 @@ size_t pln_most_pages(const pln_network *network, const pln_context_options *opt
     return held < all + snapshots ? held : all + snapshots;
 }
 
-void pln_pool_free(pln_page_pool *pool) {
+void pln_page_pool_free(pln_page_pool *pool) {
     pln_cache_free(pool->cache);
     free(pool->owners);
     free(pool->unused);

@@ -43,7 +43,7 @@ pln_status pln_cache_for(pln_device *device, const pln_network *network,
 size_t pln_most_pages(const pln_network *network, const pln_context_options *options,
                       pln_layer_kind kind);
 
-void pln_pool_free(pln_page_pool *pool);
+void pln_page_pool_free(pln_page_pool *pool);
 
 /* Makes the table hold pages up to entry `end`, and the one at `written` alone. */
 pln_status pln_table_claim(pln_context *context, pln_layer_kind kind, pln_page_table *table,

@@ -100,7 +100,7 @@ void pln_embedder_free(pln_embedder *embedder) {
         return;
     pln_drop_batches(embedder, 0);
     pln_tokenizer_free(embedder->tokenizer);
-    pln_buffer_free(&embedder->settings.prompt);
+    pln_bytes_free(&embedder->settings.prompt);
     pln_bert_free(&embedder->bert);
     free(embedder);
 }
@@ -148,16 +148,16 @@ static pln_status encode(const pln_embedder *embedder, const char *text, int32_t
                          size_t *count) {
     if (!text)
         return pln_null_argument("pln_embedder_embed", "the text");
-    const pln_buffer *prompt = &embedder->settings.prompt;
-    pln_buffer whole = {0};
+    const pln_bytes *prompt = &embedder->settings.prompt;
+    pln_bytes whole = {0};
     pln_status status =
-        prompt->size ? pln_buffer_append(&whole, prompt->data, prompt->size) : PLN_OK;
+        prompt->size ? pln_bytes_append(&whole, prompt->data, prompt->size) : PLN_OK;
     if (!status)
-        status = pln_buffer_append_text(&whole, text);
+        status = pln_bytes_append_text(&whole, text);
     if (!status)
         status =
             pln_tokenizer_encode(embedder->tokenizer, whole.data, whole.size, NULL, ids, count);
-    pln_buffer_free(&whole);
+    pln_bytes_free(&whole);
     return status;
 }
 

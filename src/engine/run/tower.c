@@ -32,7 +32,7 @@ void pln_tower_release(pln_tower *tower) {
 
 int pln_tower_budget(const pln_context *context) {
     int given = context->options.image_tokens;
-    return given ? (int)pln_smaller((size_t)given, PLN_MAX_IMAGE_TOKENS) : PLN_DEFAULT_IMAGE_TOKENS;
+    return given ? (int)pln_min((size_t)given, PLN_MAX_IMAGE_TOKENS) : PLN_DEFAULT_IMAGE_TOKENS;
 }
 
 pln_grid pln_tower_measure(const pln_context *context, const pln_image *image) {

@@ -65,7 +65,7 @@ static pln_status take_description(pln_gguf_reader *reader, uint64_t alignment,
         tensor->info.shape.dims[axis] = size > INT64_MAX ? INT64_MAX : (int64_t)size;
     }
     uint32_t type = pln_gguf_take_u32(reader);
-    tensor->data = (pln_place){reader->file, pln_gguf_take_u64(reader)};
+    tensor->data = (pln_file_position){reader->file, pln_gguf_take_u64(reader)};
     if (reader->status != PLN_OK)
         return reader->status;
     if (tensor->data.offset % alignment != 0)
@@ -74,7 +74,7 @@ static pln_status take_description(pln_gguf_reader *reader, uint64_t alignment,
     return apply_type(type, tensor);
 }
 
-static pln_status take_tensors(pln_gguf_reader *reader, uint64_t count, const pln_buffer *keys,
+static pln_status take_tensors(pln_gguf_reader *reader, uint64_t count, const pln_bytes *keys,
                                pln_checkpoint *checkpoint) {
     int64_t stated = DEFAULT_ALIGNMENT;
     const pln_gguf_value *key = pln_gguf_find(keys, "general.alignment");
@@ -104,7 +104,7 @@ static pln_status take_tensors(pln_gguf_reader *reader, uint64_t count, const pl
     return pln_checkpoint_place_tensors(checkpoint, first, start, size > start ? size - start : 0);
 }
 
-static pln_status check_place_in_split(const pln_buffer *keys, size_t index, size_t count) {
+static pln_status check_place_in_split(const pln_bytes *keys, size_t index, size_t count) {
     int64_t stated_index = 0, stated_count = 1;
     pln_gguf_integer(pln_gguf_find(keys, "split.no"), 0, &stated_index);
     pln_gguf_integer(pln_gguf_find(keys, "split.count"), 0, &stated_count);
@@ -120,7 +120,7 @@ static pln_status check_place_in_split(const pln_buffer *keys, size_t index, siz
 }
 
 static pln_status take_header(pln_gguf_reader *reader, size_t index, pln_checkpoint *checkpoint,
-                              pln_buffer *keys) {
+                              pln_bytes *keys) {
     pln_status status = take_version(reader);
     if (status != PLN_OK)
         return status;
@@ -144,22 +144,22 @@ static pln_status read_part(pln_checkpoint *checkpoint, size_t index, const char
 
     pln_gguf_reader reader = {.file = file,
                               .limit = PLN_MAX_GGUF_HEADER_BYTES - checkpoint->header_bytes};
-    pln_buffer own_keys = {0};
+    pln_bytes own_keys = {0};
     status = take_header(&reader, index, checkpoint, index == 0 ? &checkpoint->keys : &own_keys);
     checkpoint->header_bytes += reader.position;
-    pln_buffer_free(&own_keys);
-    pln_buffer_free(&reader.start);
+    pln_bytes_free(&own_keys);
+    pln_bytes_free(&reader.start);
     return pln_in_context(status, path);
 }
 
 static pln_status read_parts(pln_checkpoint *checkpoint) {
-    pln_part part;
-    bool split = pln_part_parse(checkpoint->path, ".gguf", &part);
+    pln_shard_name part;
+    bool split = pln_shard_name_parse(checkpoint->path, ".gguf", &part);
     pln_status status = pln_checkpoint_make_files(checkpoint, split ? (size_t)part.count : 1);
     if (status == PLN_OK && !split)
         return read_part(checkpoint, 0, checkpoint->path);
     for (size_t i = 0; status == PLN_OK && i < checkpoint->file_count; i++) {
-        char *path = pln_part_sibling(&part, (int)i + 1);
+        char *path = pln_shard_name_sibling(&part, (int)i + 1);
         status = path ? read_part(checkpoint, i, path) : pln_out_of_memory();
         free(path);
     }

@@ -11,7 +11,7 @@ pln_status pln_gguf_open(pln_checkpoint *checkpoint);
  * read several fields and look at the status once. Its messages leave the file unnamed. */
 typedef struct pln_gguf_reader {
     const pln_file *file;
-    pln_buffer start; /* as much of the file's start as has been needed */
+    pln_bytes start; /* as much of the file's start as has been needed */
     size_t position, limit;
     pln_status status;
 } pln_gguf_reader;
@@ -27,8 +27,8 @@ const char *pln_gguf_take_name(pln_gguf_reader *reader, pln_checkpoint *checkpoi
 /* Reads `count` keys and their values into the empty array `keys`, sorted. With `listed`, they
  * become the checkpoint's metadata too. */
 pln_status pln_gguf_read_keys(pln_gguf_reader *reader, uint64_t count, pln_checkpoint *checkpoint,
-                              bool listed, pln_buffer *keys);
-const pln_gguf_value *pln_gguf_find(const pln_buffer *keys, const char *key);
+                              bool listed, pln_bytes *keys);
+const pln_gguf_value *pln_gguf_find(const pln_bytes *keys, const char *key);
 
 /* An element as JSON, in *json; NULL if it is a string. A float gets the fewest digits
  * that name it, so that an epsilon of 1e-5 reads as it did in the config that it came from. */

@@ -117,7 +117,7 @@ static int compare_keys(const void *a, const void *b) {
 }
 
 pln_status pln_gguf_read_keys(pln_gguf_reader *reader, uint64_t count, pln_checkpoint *checkpoint,
-                              bool listed, pln_buffer *keys) {
+                              bool listed, pln_bytes *keys) {
     if (count > PLN_MAX_KEYS - checkpoint->header_keys)
         return pln_fail(PLN_ERROR_LIMIT,
                         "there are %" PRIu64 " keys, and the limit is %d for all parts together",
@@ -129,7 +129,7 @@ pln_status pln_gguf_read_keys(pln_gguf_reader *reader, uint64_t count, pln_check
             return reader->status;
         pln_status status = pln_in_context(take_value(reader, checkpoint, &value), value.key);
         if (status == PLN_OK)
-            status = pln_buffer_append(keys, &value, sizeof value);
+            status = pln_bytes_append(keys, &value, sizeof value);
         if (status == PLN_OK && listed)
             status = pln_checkpoint_add_metadata(checkpoint, value.key,
                                                  describe_value(checkpoint, &value));
@@ -147,7 +147,7 @@ pln_status pln_gguf_read_keys(pln_gguf_reader *reader, uint64_t count, pln_check
     return PLN_OK;
 }
 
-const pln_gguf_value *pln_gguf_find(const pln_buffer *keys, const char *key) {
+const pln_gguf_value *pln_gguf_find(const pln_bytes *keys, const char *key) {
     if (keys->size == 0)
         return NULL;
     pln_gguf_value wanted = {.key = key};

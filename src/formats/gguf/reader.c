@@ -7,15 +7,15 @@
 enum { READ_AHEAD_BYTES = 1 << 20 };
 
 static pln_status fetch_up_to(pln_gguf_reader *reader, size_t end) {
-    pln_buffer *start = &reader->start;
+    pln_bytes *start = &reader->start;
     end = reader->file->size - end < READ_AHEAD_BYTES ? (size_t)reader->file->size
                                                       : end + READ_AHEAD_BYTES;
-    pln_status status = pln_buffer_reserve(start, end - start->size);
+    pln_status status = pln_bytes_reserve(start, end - start->size);
     if (status == PLN_OK)
         status = pln_file_read_at(reader->file, start->size, start->data + start->size,
                                   end - start->size);
     if (status == PLN_OK)
-        pln_buffer_set_size(start, end);
+        pln_bytes_set_size(start, end);
     return status;
 }
 

@@ -133,8 +133,8 @@ static pln_status unpack_shape(const mlx_layer *layer) {
     return PLN_OK;
 }
 
-static pln_place take_part(pln_stored_tensor *weight, pln_stored_tensor *part) {
-    pln_place place = part->data;
+static pln_file_position take_part(pln_stored_tensor *weight, pln_stored_tensor *part) {
+    pln_file_position place = part->data;
     weight->info.file_bytes += part->info.file_bytes;
     part->data.file = NULL;
     return place;

@@ -150,18 +150,18 @@ static pln_status read_header_size(pln_checkpoint *checkpoint, const pln_file *f
 
 pln_status pln_safetensors_read(pln_checkpoint *checkpoint, const pln_file *file) {
     uint64_t size = 0;
-    pln_buffer text = {0};
+    pln_bytes text = {0};
     pln_json *header = NULL;
     pln_status status = read_header_size(checkpoint, file, &size);
     if (status == PLN_OK)
-        status = pln_buffer_reserve(&text, (size_t)size);
+        status = pln_bytes_reserve(&text, (size_t)size);
     if (status == PLN_OK)
         status = pln_file_read_at(file, sizeof size, text.data, (size_t)size);
     if (status == PLN_OK)
         status = pln_json_count(text.data, (size_t)size, file->path, &checkpoint->header_tally);
     if (status == PLN_OK)
         status = pln_json_parse_object(text.data, (size_t)size, file->path, &header);
-    pln_buffer_free(&text);
+    pln_bytes_free(&text);
     if (status == PLN_OK)
         status =
             pln_in_context(add_entries(checkpoint, file, header, sizeof size + size), file->path);

@@ -56,11 +56,11 @@ static pln_status names_from_index(const pln_json *index, shard_names *shards) {
     return PLN_OK;
 }
 
-static pln_status names_from_part(pln_checkpoint *checkpoint, const pln_part *part,
+static pln_status names_from_part(pln_checkpoint *checkpoint, const pln_shard_name *part,
                                   shard_names *shards) {
     pln_status status = PLN_OK;
     for (int number = 1; status == PLN_OK && number <= part->count; number++) {
-        const char *name = pln_checkpoint_own(checkpoint, pln_part_sibling(part, number));
+        const char *name = pln_checkpoint_own(checkpoint, pln_shard_name_sibling(part, number));
         status = name ? add_name(shards, name) : PLN_ERROR_MEMORY;
     }
     return status;
@@ -72,12 +72,12 @@ static pln_status names_from_listing(pln_checkpoint *checkpoint, const pln_listi
     if (pln_listing_has(listing, SINGLE_NAME))
         return add_name(shards, SINGLE_NAME);
 
-    pln_part set = {0}, part;
+    pln_shard_name set = {0}, part;
     size_t files = 0;
     bool several_sets = false;
     for (size_t i = 0; i < listing->count; i++) {
         files += pln_ends_with(listing->names[i], SUFFIX);
-        if (!pln_part_parse(listing->names[i], SUFFIX, &part))
+        if (!pln_shard_name_parse(listing->names[i], SUFFIX, &part))
             continue;
         several_sets |=
             set.name && (set.count != part.count || set.stem_length != part.stem_length ||
@@ -109,13 +109,13 @@ static pln_status replace_stale_names(pln_checkpoint *checkpoint, const pln_list
     if (!options->on_warning || count_present(shards, listing) < shards->count)
         return PLN_OK;
 
-    pln_buffer message = {0};
-    pln_status status = pln_buffer_printf(
+    pln_bytes message = {0};
+    pln_status status = pln_bytes_printf(
         &message, "%s: ignoring " INDEX_NAME ", which names none of the folder's files",
         checkpoint->folder);
     if (status == PLN_OK)
         options->on_warning(options->user, message.data);
-    pln_buffer_free(&message);
+    pln_bytes_free(&message);
     return status;
 }
 

@@ -39,7 +39,7 @@ typedef struct experts {
     pln_checkpoint *checkpoint;
     const char *mlp;
     int length;
-    pln_buffer *stacks; /* pln_stored_tensor: added once nothing more is looked up */
+    pln_bytes *stacks; /* pln_stored_tensor: added once nothing more is looked up */
 } experts;
 
 static pln_stored_tensor *find_member(const experts *e, const char *member) {
@@ -58,7 +58,7 @@ static pln_status add_stack(const experts *e, pln_stored_tensor stack, const cha
     char name[NAME_SIZE];
     (void)snprintf(name, sizeof name, "%.*s.switch_mlp.%s.weight", e->length, e->mlp, projection);
     PLN_TRY(pln_checkpoint_rename(e->checkpoint, &stack.info, name));
-    return pln_buffer_append(e->stacks, &stack, sizeof stack);
+    return pln_bytes_append(e->stacks, &stack, sizeof stack);
 }
 
 static bool can_stack(const pln_tensor_info *a, const pln_tensor_info *b) {
@@ -117,7 +117,7 @@ static pln_status split_stacked(const experts *e, pln_stored_tensor *both) {
 }
 
 static pln_status stack_if_experts(pln_checkpoint *checkpoint, pln_stored_tensor *tensor,
-                                   pln_buffer *stacks) {
+                                   pln_bytes *stacks) {
     static const char *const projections[] = {"gate_proj", "up_proj", "down_proj"};
     const char *name = tensor->info.name, *mlp = strstr(name, ".mlp.experts.");
     if (!mlp)
@@ -132,14 +132,14 @@ static pln_status stack_if_experts(pln_checkpoint *checkpoint, pln_stored_tensor
 }
 
 static pln_status stack_experts(pln_checkpoint *checkpoint) {
-    pln_buffer stacks = {0};
+    pln_bytes stacks = {0};
     pln_status status = PLN_OK;
     for (size_t i = 0; status == PLN_OK && i < pln_checkpoint_tensor_count(checkpoint); i++)
         status = stack_if_experts(checkpoint, &pln_stored_tensors(checkpoint)[i], &stacks);
     pln_checkpoint_drop_joined(checkpoint);
     for (size_t i = 0; status == PLN_OK && i < stacks.size / sizeof(pln_stored_tensor); i++)
         status = pln_checkpoint_add_tensor(checkpoint, (pln_stored_tensor *)stacks.data + i);
-    pln_buffer_free(&stacks);
+    pln_bytes_free(&stacks);
     return status == PLN_OK ? pln_checkpoint_sort(checkpoint) : status;
 }
 

@@ -30,7 +30,7 @@ static int32_t child_of(const pln_added_set *set, int32_t parent, char byte) {
 
 static pln_status add_child(pln_added_set *set, int32_t parent, char byte) {
     int32_t number = (int32_t)(set->nodes.size / sizeof(node)) + 1;
-    PLN_TRY(pln_buffer_append(&set->nodes, &(node){.byte = byte}, sizeof(node)));
+    PLN_TRY(pln_bytes_append(&set->nodes, &(node){.byte = byte}, sizeof(node)));
     int32_t *link = parent ? link_to_child(set, parent, byte) : &set->first[(uint8_t)byte];
     *link = number;
     return PLN_OK;
@@ -111,5 +111,5 @@ bool pln_added_claim(const pln_added_token *token, pln_slice text, size_t floor,
 }
 
 void pln_added_free(pln_added_set *set) {
-    pln_buffer_free(&set->nodes);
+    pln_bytes_free(&set->nodes);
 }

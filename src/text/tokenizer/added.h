@@ -16,7 +16,7 @@ typedef struct pln_added_token {
 /* A trie over the spellings' bytes. Start from {0}. */
 typedef struct pln_added_set {
     int32_t first[256]; /* the node for each first byte, or 0 */
-    pln_buffer nodes;
+    pln_bytes nodes;
     size_t tokens, bytes; /* inserted so far */
 } pln_added_set;
 

@@ -132,7 +132,7 @@ static pln_status merge_all(const pln_bpe *bpe, pln_word_run *run, int32_t count
 static pln_status add_symbol(pln_word_run *run, int32_t id) {
     int32_t index = (int32_t)(run->symbols.size / sizeof(symbol));
     symbol added = {.id = id, .previous = index - 1, .next = index + 1};
-    return pln_buffer_append(&run->symbols, &added, sizeof added);
+    return pln_bytes_append(&run->symbols, &added, sizeof added);
 }
 
 static bool has_bytes_for(const pln_bpe *bpe, pln_slice character) {

@@ -8,12 +8,12 @@ struct pln_decoder {
     pln_tokenizer *tokenizer;
     pln_decode_options options;
     bool has_token, has_text; /* whether any came before */
-    pln_buffer bytes;         /* not yet given out: between calls, the start of one character */
-    pln_buffer text;
+    pln_bytes bytes;          /* not yet given out: between calls, the start of one character */
+    pln_bytes text;
 };
 
 /* An added token may have characters that stand for no byte. It then stands for itself. */
-static pln_status append_byte_level(pln_buffer *out, pln_slice spelling) {
+static pln_status append_byte_level(pln_bytes *out, pln_slice spelling) {
     size_t length_before = out->size;
     for (size_t at = 0; at < spelling.length;) {
         int byte = pln_character_to_byte(pln_slice_next(spelling, &at));
@@ -21,7 +21,7 @@ static pln_status append_byte_level(pln_buffer *out, pln_slice spelling) {
             out->size = length_before;
             return pln_slice_append(out, spelling);
         }
-        PLN_TRY(pln_buffer_append_byte(out, (char)byte));
+        PLN_TRY(pln_bytes_append_byte(out, (char)byte));
     }
     return PLN_OK;
 }
@@ -34,13 +34,13 @@ static bool hugs_previous_word(pln_slice spelling) {
     return false;
 }
 
-static pln_status append_wordpiece(pln_buffer *out, const pln_decoding *decoding,
-                                   pln_slice spelling, bool is_first) {
+static pln_status append_wordpiece(pln_bytes *out, const pln_decoding *decoding, pln_slice spelling,
+                                   bool is_first) {
     pln_slice prefix = pln_slice_of(decoding->mark.text);
     if (!is_first && pln_slice_starts_with(spelling, prefix))
         return pln_slice_append(out, pln_slice_cut(spelling, prefix.length, spelling.length));
     if (!is_first && !(decoding->cleanup && hugs_previous_word(spelling)))
-        PLN_TRY(pln_buffer_append_byte(out, ' '));
+        PLN_TRY(pln_bytes_append_byte(out, ' '));
     return pln_slice_append(out, spelling);
 }
 
@@ -52,16 +52,16 @@ static int named_byte(pln_slice spelling) {
     return (int)strtol(spelling.data + 3, NULL, 16);
 }
 
-static pln_status append_token(pln_buffer *out, const pln_decoding *decoding, pln_slice spelling,
+static pln_status append_token(pln_bytes *out, const pln_decoding *decoding, pln_slice spelling,
                                bool is_first) {
     if (decoding->byte_fallback && named_byte(spelling) >= 0)
-        return pln_buffer_append_byte(out, (char)named_byte(spelling));
+        return pln_bytes_append_byte(out, (char)named_byte(spelling));
     if (decoding->kind == PLN_DECODE_BYTE_LEVEL)
         return append_byte_level(out, spelling);
     if (decoding->kind == PLN_DECODE_WORDPIECE)
         return append_wordpiece(out, decoding, spelling, is_first);
     if (decoding->kind == PLN_DECODE_SPACED && !is_first)
-        PLN_TRY(pln_buffer_append_byte(out, ' '));
+        PLN_TRY(pln_bytes_append_byte(out, ' '));
     if (!decoding->mark.text[0])
         return pln_slice_append(out, spelling);
     bool drops_marks = decoding->kind == PLN_DECODE_METASPACE && is_first;
@@ -94,7 +94,7 @@ static pln_status release(pln_decoder *decoder, bool at_end) {
     while (rest.length > 0) {
         size_t taken = pln_slice_valid_length(rest);
         if (taken > 0) {
-            PLN_TRY(pln_buffer_append(&decoder->text, rest.data, taken));
+            PLN_TRY(pln_bytes_append(&decoder->text, rest.data, taken));
         } else {
             size_t unfinished = unfinished_length(rest);
             if (unfinished == rest.length && !at_end)
@@ -126,7 +126,7 @@ static void restart(pln_decoder *decoder) {
 }
 
 static pln_status give_text(pln_decoder *decoder, const char **text, size_t *length) {
-    PLN_TRY(pln_buffer_reserve(&decoder->text, 0));
+    PLN_TRY(pln_bytes_reserve(&decoder->text, 0));
     *text = decoder->text.data;
     if (length)
         *length = decoder->text.size;
@@ -154,16 +154,16 @@ void pln_decoder_free(pln_decoder *decoder) {
     if (!decoder)
         return;
     pln_tokenizer_free(decoder->tokenizer);
-    pln_buffer_free(&decoder->bytes);
-    pln_buffer_free(&decoder->text);
+    pln_bytes_free(&decoder->bytes);
+    pln_bytes_free(&decoder->text);
     free(decoder);
 }
 
 /* Takes a token, or ends the text if there is none. A failure leaves the decoder as it was, since
  * the bytes that it held move only in the last step of a release. */
 static pln_status advance(pln_decoder *decoder, const int32_t *id) {
-    PLN_TRY(pln_buffer_reserve(&decoder->text, 0));
-    pln_buffer_set_size(&decoder->text, 0);
+    PLN_TRY(pln_bytes_reserve(&decoder->text, 0));
+    pln_bytes_set_size(&decoder->text, 0);
     const pln_decoder before = *decoder;
     pln_status status = id ? take(decoder, *id) : release(decoder, true);
     if (status != PLN_OK) {
@@ -197,7 +197,7 @@ static pln_status decode_all(pln_decoder *decoder, const int32_t *ids, size_t co
     const char *lent;
     PLN_TRY(give_text(decoder, &lent, length));
     *text = decoder->text.data;
-    decoder->text = (pln_buffer){0};
+    decoder->text = (pln_bytes){0};
     return PLN_OK;
 }
 

@@ -117,11 +117,11 @@ pln_status pln_tokenizer_encode_guarded(const pln_tokenizer *tokenizer, const ch
         *ids = (int32_t *)e.words.ids.data;
         *count = e.words.ids.size / sizeof **ids;
     } else {
-        pln_buffer_free(&e.words.ids);
+        pln_bytes_free(&e.words.ids);
     }
     pln_normalize_scratch_free(&e.normalize);
     pln_split_run_free(&e.split);
-    pln_buffer_free(&e.words.symbols);
+    pln_bytes_free(&e.words.symbols);
     pln_queue_free(&e.words.queue);
     return status;
 }

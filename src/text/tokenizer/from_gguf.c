@@ -79,14 +79,14 @@ static pln_status read_string(const pln_gguf_value *list, size_t index, pln_slic
 }
 
 /* GGUF marks the first piece of a word where BERT marks the others. This undoes that. */
-static pln_status respell_wordpiece(pln_slice *spelling, pln_buffer *scratch) {
+static pln_status respell_wordpiece(pln_slice *spelling, pln_bytes *scratch) {
     pln_slice mark = pln_slice_of(PLN_SPACE_MARK);
     if (pln_slice_starts_with(*spelling, mark)) {
         *spelling = pln_slice_cut(*spelling, mark.length, spelling->length);
     } else if (spelling->length < 2 || spelling->data[0] != '[' ||
                spelling->data[spelling->length - 1] != ']') {
-        pln_buffer_set_size(scratch, 0);
-        PLN_TRY(pln_buffer_append_text(scratch, "##"));
+        pln_bytes_set_size(scratch, 0);
+        PLN_TRY(pln_bytes_append_text(scratch, "##"));
         PLN_TRY(pln_slice_append(scratch, *spelling));
         *spelling = pln_slice_of_buffer(scratch);
     }
@@ -94,7 +94,7 @@ static pln_status respell_wordpiece(pln_slice *spelling, pln_buffer *scratch) {
 }
 
 static pln_status read_tokens(pln_tokenizer *tokenizer, const pln_checkpoint *checkpoint,
-                              pln_buffer *scratch) {
+                              pln_bytes *scratch) {
     const pln_gguf_value *tokens = pln_checkpoint_key(checkpoint, KEY("tokens"));
     const pln_gguf_value *types = pln_checkpoint_key(checkpoint, KEY("token_type"));
     for (size_t id = 0; id < pln_gguf_count(tokens); id++) {
@@ -230,9 +230,9 @@ pln_status pln_tokenizer_read_gguf(pln_tokenizer *tokenizer, const pln_checkpoin
     if (!is_byte_level && !tokenizer->is_wordpiece && strcmp(model, "llama") != 0)
         return pln_fail(PLN_ERROR_UNSUPPORTED, "the tokenizer model %s is not supported", model);
 
-    pln_buffer scratch = {0};
+    pln_bytes scratch = {0};
     pln_status status = read_tokens(tokenizer, checkpoint, &scratch);
-    pln_buffer_free(&scratch);
+    pln_bytes_free(&scratch);
     PLN_TRY(status);
     for (int role = 0; role < PLN_TOKEN_ROLES; role++)
         tokenizer->roles[role] = token_id(tokenizer, checkpoint, role_keys[role]);

@@ -104,7 +104,7 @@ static pln_status read_root(pln_tokenizer *tokenizer, const pln_json *root,
 
 pln_status pln_tokenizer_read_json(pln_tokenizer *tokenizer, pln_slice json) {
     pln_tables tables;
-    pln_buffer settings = {0};
+    pln_bytes settings = {0};
     pln_json *root = NULL;
     pln_status status = pln_tables_cut(json, &tables, &settings);
     if (status == PLN_OK && settings.size > MAX_SETTINGS_BYTES)
@@ -115,6 +115,6 @@ pln_status pln_tokenizer_read_json(pln_tokenizer *tokenizer, pln_slice json) {
     if (status == PLN_OK)
         status = read_root(tokenizer, root, &tables);
     pln_json_free(root);
-    pln_buffer_free(&settings);
+    pln_bytes_free(&settings);
     return status;
 }

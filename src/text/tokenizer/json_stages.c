@@ -159,7 +159,7 @@ static pln_status read_pre_tokenizer(component *c) {
 }
 
 static pln_status append_special(const component *c, const pln_json *list, size_t index,
-                                 pln_buffer *ids) {
+                                 pln_bytes *ids) {
     pln_json *id = pln_json_at(list, index);
     if (!pln_json_is(id, PLN_JSON_INTEGER) || pln_json_as_integer(id) < 0 ||
         pln_json_as_integer(id) >= PLN_MAX_TOKENS)

@@ -79,8 +79,8 @@ static bool is_ascii(pln_slice text) {
     return !(any & 0x80);
 }
 
-static pln_status to_unicode_form(pln_normalize_kind form, pln_slice text, pln_buffer *scratch,
-                                  pln_buffer *out) {
+static pln_status to_unicode_form(pln_normalize_kind form, pln_slice text, pln_bytes *scratch,
+                                  pln_bytes *out) {
     if (is_ascii(text))
         return pln_slice_append(out, text);
     utf8proc_option_t options = UTF8PROC_DECOMPOSE;
@@ -91,7 +91,7 @@ static pln_status to_unicode_form(pln_normalize_kind form, pln_slice text, pln_b
         int32_t parts[MAX_DECOMPOSITION];
         utf8proc_ssize_t count = utf8proc_decompose_char(pln_slice_next(text, &at), parts,
                                                          MAX_DECOMPOSITION, options, NULL);
-        PLN_TRY(pln_buffer_append(scratch, parts, (size_t)count * sizeof *parts));
+        PLN_TRY(pln_bytes_append(scratch, parts, (size_t)count * sizeof *parts));
     }
     int32_t *characters = (int32_t *)scratch->data;
     utf8proc_ssize_t count = (utf8proc_ssize_t)(scratch->size / sizeof *characters);
@@ -124,7 +124,7 @@ static bool is_mark(int32_t character) {
     return category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME;
 }
 
-static pln_status map_character(pln_normalize_kind kind, int32_t character, pln_buffer *out) {
+static pln_status map_character(pln_normalize_kind kind, int32_t character, pln_bytes *out) {
     switch (kind) {
     case PLN_NORMALIZE_LOWERCASE:
         PLN_TRY(pln_append_character(out, utf8proc_tolower(character)));
@@ -158,7 +158,7 @@ static pln_slice stripped(pln_slice text, bool left) {
 }
 
 static pln_status replace(const pln_normalize_step *step, pln_matcher *matcher, pln_slice text,
-                          pln_buffer *out) {
+                          pln_bytes *out) {
     pln_scan scan = {.pattern = step->pattern, .matcher = matcher, .text = text};
     for (;;) {
         PLN_TRY(pln_scan_next(&scan));
@@ -170,7 +170,7 @@ static pln_status replace(const pln_normalize_step *step, pln_matcher *matcher, 
 }
 
 static pln_status apply(const pln_normalize_step *step, pln_normalize_scratch *scratch,
-                        pln_slice text, pln_buffer *out) {
+                        pln_slice text, pln_bytes *out) {
     switch (step->kind) {
     case PLN_NORMALIZE_NFC:
     case PLN_NORMALIZE_NFD:
@@ -196,7 +196,7 @@ pln_status pln_normalize_text(const pln_normalizer *normalizer, pln_normalize_sc
                               pln_slice *text) {
     size_t original = text->length;
     for (int i = 0; i < normalizer->count && text->length > 0; i++) {
-        pln_buffer *out = &scratch->texts[i % 2];
+        pln_bytes *out = &scratch->texts[i % 2];
         out->size = 0;
         PLN_TRY(apply(&normalizer->steps[i], scratch, *text, out));
         PLN_TRY(pln_check_growth(original, out->size));
@@ -207,9 +207,9 @@ pln_status pln_normalize_text(const pln_normalizer *normalizer, pln_normalize_sc
 }
 
 void pln_normalize_scratch_free(pln_normalize_scratch *scratch) {
-    pln_buffer_free(&scratch->texts[0]);
-    pln_buffer_free(&scratch->texts[1]);
-    pln_buffer_free(&scratch->characters);
+    pln_bytes_free(&scratch->texts[0]);
+    pln_bytes_free(&scratch->texts[1]);
+    pln_bytes_free(&scratch->characters);
     pln_matcher_free(&scratch->matcher);
 }
 

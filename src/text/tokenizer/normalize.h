@@ -43,7 +43,7 @@ typedef struct pln_normalizer {
 
 /* One thread's working memory. Start from {0}. */
 typedef struct pln_normalize_scratch {
-    pln_buffer texts[2], characters;
+    pln_bytes texts[2], characters;
     pln_matcher matcher;
     size_t work; /* the bytes that steps have read and written */
 } pln_normalize_scratch;

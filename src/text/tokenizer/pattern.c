@@ -33,7 +33,7 @@ static const char *translated_escape(char letter, bool in_class) {
     }
 }
 
-static pln_status translate(pln_slice source, pln_buffer *out) {
+static pln_status translate(pln_slice source, pln_bytes *out) {
     bool in_class = false;
     for (size_t at = 0; at < source.length;) {
         pln_slice rest = pln_slice_cut(source, at, source.length);
@@ -102,12 +102,12 @@ pln_status pln_pattern_compile(pln_slice source, int flags, pln_pattern **patter
     if (flags & PLN_PATTERN_LITERAL)
         return compile(source, options | PCRE2_LITERAL, pattern);
     PLN_TRY(check_caseless_ranges(source));
-    pln_buffer translated = {0};
+    pln_bytes translated = {0};
     pln_status status = translate(source, &translated);
     if (status == PLN_OK)
         status = compile(pln_slice_of_buffer(&translated),
                          options | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, pattern);
-    pln_buffer_free(&translated);
+    pln_bytes_free(&translated);
     return status;
 }
 

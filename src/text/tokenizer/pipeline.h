@@ -35,7 +35,7 @@ struct pln_tokenizer {
     bool is_wordpiece;
     pln_bpe bpe;
     pln_wordpiece wordpiece;
-    pln_buffer opening, closing; /* of int32_t */
+    pln_bytes opening, closing; /* of int32_t */
     pln_decoding decoding;
     int32_t roles[PLN_TOKEN_ROLES];
 };

@@ -4,20 +4,20 @@
 
 enum { SHORT_QUEUE = 4096, LARGE_BUCKET_BYTES = 1 << 20 };
 
-static pln_status append_key(pln_buffer *keys, uint64_t key) {
+static pln_status append_key(pln_bytes *keys, uint64_t key) {
     if (keys->capacity - keys->size < sizeof key)
-        PLN_TRY(pln_buffer_reserve(keys, sizeof key));
+        PLN_TRY(pln_bytes_reserve(keys, sizeof key));
     ((uint64_t *)keys->data)[keys->size / sizeof key] = key;
     keys->size += sizeof key;
     return PLN_OK;
 }
 
-static uint64_t remove_last(pln_buffer *keys) {
+static uint64_t remove_last(pln_bytes *keys) {
     keys->size -= sizeof(uint64_t);
     return ((uint64_t *)keys->data)[keys->size / sizeof(uint64_t)];
 }
 
-static pln_status heap_push(pln_buffer *keys, uint64_t key) {
+static pln_status heap_push(pln_bytes *keys, uint64_t key) {
     size_t at = keys->size / sizeof key;
     PLN_TRY(append_key(keys, key));
     uint64_t *heap = (uint64_t *)keys->data;
@@ -27,7 +27,7 @@ static pln_status heap_push(pln_buffer *keys, uint64_t key) {
     return PLN_OK;
 }
 
-static uint64_t heap_pop(pln_buffer *keys) {
+static uint64_t heap_pop(pln_bytes *keys) {
     uint64_t *heap = (uint64_t *)keys->data;
     uint64_t least = heap[0], last = remove_last(keys);
     size_t count = keys->size / sizeof *heap, at = 0;
@@ -41,13 +41,13 @@ static uint64_t heap_pop(pln_buffer *keys) {
     return least;
 }
 
-static pln_buffer *bucket_for(pln_queue *queue, uint64_t key) {
+static pln_bytes *bucket_for(pln_queue *queue, uint64_t key) {
     return &queue->buckets[key == queue->floor ? 0 : 64 - __builtin_clzll(key ^ queue->floor)];
 }
 
 /* Raises the floor to the least key, which sends every key of its bucket to a lower one. */
 static pln_status split_lowest_bucket(pln_queue *queue) {
-    pln_buffer *bucket = &queue->buckets[1];
+    pln_bytes *bucket = &queue->buckets[1];
     while (bucket->size == 0)
         bucket++;
     const uint64_t *keys = (const uint64_t *)bucket->data;
@@ -60,7 +60,7 @@ static pln_status split_lowest_bucket(pln_queue *queue) {
         PLN_TRY(append_key(bucket_for(queue, keys[i]), keys[i]));
     bucket->size = 0;
     if (bucket->capacity > LARGE_BUCKET_BYTES)
-        pln_buffer_free(bucket);
+        pln_bytes_free(bucket);
     return PLN_OK;
 }
 
@@ -84,7 +84,7 @@ pln_status pln_queue_pop(pln_queue *queue, uint64_t *key) {
 }
 
 void pln_queue_free(pln_queue *queue) {
-    pln_buffer_free(&queue->heap);
+    pln_bytes_free(&queue->heap);
     for (int i = 0; i < PLN_QUEUE_BUCKETS; i++)
-        pln_buffer_free(&queue->buckets[i]);
+        pln_bytes_free(&queue->buckets[i]);
 }

@@ -15,7 +15,7 @@ enum { PLN_QUEUE_BUCKETS = 65 };
 typedef struct pln_queue {
     size_t count;
     uint64_t floor; /* the heap's keys are below it, and the buckets' are not */
-    pln_buffer heap, buckets[PLN_QUEUE_BUCKETS];
+    pln_bytes heap, buckets[PLN_QUEUE_BUCKETS];
 } pln_queue;
 
 /* Readies an empty queue for about this many keys. */

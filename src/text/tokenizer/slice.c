@@ -1,10 +1,10 @@
 #include "text/tokenizer/slice.h"
 
-pln_status pln_slice_replace(pln_buffer *buffer, pln_slice text, pln_slice from, pln_slice to) {
+pln_status pln_slice_replace(pln_bytes *buffer, pln_slice text, pln_slice from, pln_slice to) {
     const char *found;
     while ((found = memmem(text.data, text.length, from.data, from.length))) {
         size_t before = (size_t)(found - text.data);
-        PLN_TRY(pln_buffer_append(buffer, text.data, before));
+        PLN_TRY(pln_bytes_append(buffer, text.data, before));
         PLN_TRY(pln_slice_append(buffer, to));
         text = pln_slice_cut(text, before + from.length, text.length);
     }
@@ -46,9 +46,9 @@ int32_t pln_slice_previous(pln_slice text, size_t *at) {
     return pln_slice_next(text, &start);
 }
 
-pln_status pln_append_character(pln_buffer *buffer, int32_t character) {
+pln_status pln_append_character(pln_bytes *buffer, int32_t character) {
     uint8_t bytes[4];
-    return pln_buffer_append(buffer, bytes, (size_t)utf8proc_encode_char(character, bytes));
+    return pln_bytes_append(buffer, bytes, (size_t)utf8proc_encode_char(character, bytes));
 }
 
 bool pln_is_white_space(int32_t character) {

@@ -21,7 +21,7 @@ static inline pln_slice pln_slice_of(const char *text) {
     return (pln_slice){text, strlen(text)};
 }
 
-static inline pln_slice pln_slice_of_buffer(const pln_buffer *buffer) {
+static inline pln_slice pln_slice_of_buffer(const pln_bytes *buffer) {
     return (pln_slice){buffer->data ? buffer->data : "", buffer->size};
 }
 
@@ -33,12 +33,12 @@ static inline bool pln_slice_starts_with(pln_slice text, pln_slice head) {
     return text.length >= head.length && memcmp(text.data, head.data, head.length) == 0;
 }
 
-static inline pln_status pln_slice_append(pln_buffer *buffer, pln_slice text) {
-    return pln_buffer_append(buffer, text.data, text.length);
+static inline pln_status pln_slice_append(pln_bytes *buffer, pln_slice text) {
+    return pln_bytes_append(buffer, text.data, text.length);
 }
 
 /* Appends `text` with each `from`, which is not empty, changed to `to`. */
-pln_status pln_slice_replace(pln_buffer *buffer, pln_slice text, pln_slice from, pln_slice to);
+pln_status pln_slice_replace(pln_bytes *buffer, pln_slice text, pln_slice from, pln_slice to);
 
 /* How many leading bytes are valid UTF-8. */
 size_t pln_slice_valid_length(pln_slice text);
@@ -47,7 +47,7 @@ size_t pln_slice_valid_length(pln_slice text);
 int32_t pln_slice_next(pln_slice text, size_t *at);
 int32_t pln_slice_previous(pln_slice text, size_t *at);
 
-pln_status pln_append_character(pln_buffer *buffer, int32_t character);
+pln_status pln_append_character(pln_bytes *buffer, int32_t character);
 
 /* Unicode's White_Space property. */
 bool pln_is_white_space(int32_t character);

@@ -36,7 +36,7 @@ static pln_status cut(pln_split_run *run, int index, pln_slice text, bool starts
     return PLN_OK;
 }
 
-static pln_status spell_bytes(pln_slice piece, pln_buffer *out) {
+static pln_status spell_bytes(pln_slice piece, pln_bytes *out) {
     size_t copied = 0;
     for (size_t at = 0; at < piece.length; at++) {
         int32_t character = pln_byte_to_character((uint8_t)piece.data[at]);
@@ -50,7 +50,7 @@ static pln_status spell_bytes(pln_slice piece, pln_buffer *out) {
 }
 
 static pln_status rewrite(const pln_split_step *step, pln_slice piece, bool starts_text,
-                          pln_buffer *out) {
+                          pln_bytes *out) {
     if (step->kind == PLN_SPLIT_SPELL_BYTES)
         return spell_bytes(piece, out);
     pln_slice affix = pln_slice_of(step->affix.text);
@@ -69,7 +69,7 @@ static pln_status run_step(pln_split_run *run, int index, pln_slice piece, bool 
     const pln_split_step *step = &run->splitter->steps[index];
     if (step->pattern)
         return cut(run, index, piece, starts_text);
-    pln_buffer *out = &run->rewritten[index];
+    pln_bytes *out = &run->rewritten[index];
     out->size = 0;
     PLN_TRY(rewrite(step, piece, starts_text, out));
     run->rewritten_length[index] += out->size;
@@ -83,7 +83,7 @@ pln_status pln_split(pln_split_run *run, pln_slice text, bool starts_text) {
 
 void pln_split_run_free(pln_split_run *run) {
     for (int i = 0; i < PLN_MAX_STEPS; i++)
-        pln_buffer_free(&run->rewritten[i]);
+        pln_bytes_free(&run->rewritten[i]);
     pln_matcher_free(&run->matcher);
 }
 

@@ -47,7 +47,7 @@ typedef struct pln_split_run {
     void *user;
     size_t original_length; /* of the caller's whole text */
 
-    pln_buffer rewritten[PLN_MAX_STEPS];
+    pln_bytes rewritten[PLN_MAX_STEPS];
     size_t rewritten_length[PLN_MAX_STEPS]; /* over all pieces so far */
     pln_matcher matcher;
 } pln_split_run;

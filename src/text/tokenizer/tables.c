@@ -4,7 +4,7 @@
 
 typedef struct cursor {
     const char *at, *end;
-    pln_buffer unescaped[2]; /* one for each string of a pair */
+    pln_bytes unescaped[2]; /* one for each string of a pair */
 } cursor;
 
 static cursor cursor_over(pln_slice json) {
@@ -12,8 +12,8 @@ static cursor cursor_over(pln_slice json) {
 }
 
 static pln_status cursor_close(cursor *c, pln_status status) {
-    pln_buffer_free(&c->unescaped[0]);
-    pln_buffer_free(&c->unescaped[1]);
+    pln_bytes_free(&c->unescaped[0]);
+    pln_bytes_free(&c->unescaped[1]);
     return status;
 }
 
@@ -57,8 +57,8 @@ static pln_status read_string(cursor *c, int which, pln_slice *text) {
     PLN_TRY(skip_string(c, text));
     if (!memchr(text->data, '\\', text->length))
         return PLN_OK;
-    pln_buffer *out = &c->unescaped[which];
-    pln_buffer_set_size(out, 0);
+    pln_bytes *out = &c->unescaped[which];
+    pln_bytes_set_size(out, 0);
     for (size_t at = 0; at < text->length;) {
         const char *escape = memchr(text->data + at, '\\', text->length - at);
         size_t plain_end = escape ? (size_t)(escape - text->data) : text->length;
@@ -104,7 +104,7 @@ static bool is_named(pln_slice key, const char *name) {
 
 /* Walks the root object or the model's. *copied is how far `rest` has got. */
 static pln_status cut_object(cursor *c, bool is_model, pln_tables *tables, const char **copied,
-                             pln_buffer *rest) {
+                             pln_bytes *rest) {
     PLN_TRY(expect(c, "{"));
     for (bool more = peek(c) != '}'; more; more = accept(c, ',')) {
         pln_slice key;
@@ -118,20 +118,20 @@ static pln_status cut_object(cursor *c, bool is_model, pln_tables *tables, const
         PLN_TRY(skip_value(c, &value));
         if (is_model && (is_named(key, "vocab") || is_named(key, "merges"))) {
             *(is_named(key, "vocab") ? &tables->vocabulary : &tables->merges) = value;
-            PLN_TRY(pln_buffer_append(rest, *copied, (size_t)(value.json.data - *copied)));
-            PLN_TRY(pln_buffer_append_text(rest, "null"));
+            PLN_TRY(pln_bytes_append(rest, *copied, (size_t)(value.json.data - *copied)));
+            PLN_TRY(pln_bytes_append_text(rest, "null"));
             *copied = c->at;
         }
     }
     return expect(c, "}");
 }
 
-pln_status pln_tables_cut(pln_slice json, pln_tables *tables, pln_buffer *rest) {
+pln_status pln_tables_cut(pln_slice json, pln_tables *tables, pln_bytes *rest) {
     tables->vocabulary = tables->merges = (pln_table){.json = pln_slice_of("")};
     cursor c = cursor_over(json);
     const char *copied = json.data;
     PLN_TRY(cursor_close(&c, cut_object(&c, false, tables, &copied, rest)));
-    return pln_buffer_append(rest, copied, (size_t)(c.end - copied));
+    return pln_bytes_append(rest, copied, (size_t)(c.end - copied));
 }
 
 static pln_status read_entries(cursor *c, pln_vocabulary *vocabulary) {

@@ -15,7 +15,7 @@ typedef struct pln_tables {
 } pln_tables;
 
 /* Finds the tables, and appends the file to `rest` with null in their place. */
-pln_status pln_tables_cut(pln_slice json, pln_tables *tables, pln_buffer *rest);
+pln_status pln_tables_cut(pln_slice json, pln_tables *tables, pln_bytes *rest);
 
 /* Fills and indexes the vocabulary. */
 pln_status pln_tables_read_vocabulary(const pln_tables *tables, pln_vocabulary *vocabulary);

@@ -32,8 +32,8 @@ void pln_tokenizer_free(pln_tokenizer *tokenizer) {
     pln_normalizer_free(&tokenizer->normalizer);
     pln_splitter_free(&tokenizer->splitter);
     pln_bpe_free(&tokenizer->bpe);
-    pln_buffer_free(&tokenizer->opening);
-    pln_buffer_free(&tokenizer->closing);
+    pln_bytes_free(&tokenizer->opening);
+    pln_bytes_free(&tokenizer->closing);
     free(tokenizer);
 }
 
@@ -74,12 +74,12 @@ static pln_status read_roles(pln_tokenizer *tokenizer, const pln_checkpoint *che
 
 static pln_status read_files(pln_tokenizer *tokenizer, const pln_checkpoint *checkpoint) {
     const char *path = pln_checkpoint_path(checkpoint);
-    pln_buffer json = {0};
+    pln_bytes json = {0};
     PLN_TRY(pln_checkpoint_read_file(checkpoint, "tokenizer.json", MAX_TOKENIZER_BYTES, &json));
     if (!json.data)
         return pln_fail(PLN_ERROR_IO, "%s has no tokenizer.json", path);
     pln_status status = pln_tokenizer_read_json(tokenizer, pln_slice_of_buffer(&json));
-    pln_buffer_free(&json);
+    pln_bytes_free(&json);
     if (status != PLN_OK)
         return pln_fail(status, "%s/tokenizer.json: %s", path, pln_last_error());
     PLN_TRY(read_roles(tokenizer, checkpoint, "tokenizer_config.json"));

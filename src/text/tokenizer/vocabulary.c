@@ -30,10 +30,10 @@ pln_status pln_vocabulary_set(pln_vocabulary *vocabulary, int64_t id, pln_slice 
 
     PLN_TRY(make_room_for(vocabulary, (int32_t)id));
     if (vocabulary->pool.size == 0)
-        PLN_TRY(pln_buffer_append(&vocabulary->pool, "", 1));
+        PLN_TRY(pln_bytes_append(&vocabulary->pool, "", 1));
     uint32_t offset = (uint32_t)vocabulary->pool.size;
     PLN_TRY(pln_slice_append(&vocabulary->pool, spelling));
-    PLN_TRY(pln_buffer_append(&vocabulary->pool, "", 1));
+    PLN_TRY(pln_bytes_append(&vocabulary->pool, "", 1));
     vocabulary->tokens[id] = (pln_token){.offset = offset, .length = (uint16_t)spelling.length};
     if (id >= vocabulary->size)
         vocabulary->size = (int32_t)id + 1;
@@ -100,7 +100,7 @@ pln_slice pln_vocabulary_spelling(const pln_vocabulary *vocabulary, int32_t id) 
 }
 
 void pln_vocabulary_free(pln_vocabulary *vocabulary) {
-    pln_buffer_free(&vocabulary->pool);
+    pln_bytes_free(&vocabulary->pool);
     free(vocabulary->tokens);
     free(vocabulary->slots);
 }

@@ -14,7 +14,7 @@ typedef struct pln_token {
 } pln_token;
 
 typedef struct pln_vocabulary {
-    pln_buffer pool; /* each spelling, between NULs */
+    pln_bytes pool; /* each spelling, between NULs */
     pln_token *tokens;
     int32_t size, capacity;
     int32_t *slots; /* open addressing: an id, or -1 */

@@ -12,13 +12,13 @@
 typedef struct pln_word_run {
     const pln_vocabulary *vocabulary;
     bool no_control; /* never build a control token out of text */
-    pln_buffer ids;  /* of int32_t */
-    pln_buffer symbols;
+    pln_bytes ids;   /* of int32_t */
+    pln_bytes symbols;
     pln_queue queue;
 } pln_word_run;
 
-static inline pln_status pln_append_id(pln_buffer *ids, int32_t id) {
-    return pln_buffer_append(ids, &id, sizeof id);
+static inline pln_status pln_append_id(pln_bytes *ids, int32_t id) {
+    return pln_bytes_append(ids, &id, sizeof id);
 }
 
 /* Whether `id` is a token that this run may give. */

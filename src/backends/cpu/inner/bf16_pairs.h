@@ -15,7 +15,7 @@ typedef struct column_pair {
 /* Pairs a dense tile's columns from `first`, with zeros to the end of the last chunk. */
 static inline void pair_columns(const uint8_t *tile, int64_t first, int64_t columns,
                                 column_pair *pairs) {
-    for (int64_t column = 0; column < pln_pad(columns, PLN_CHUNK_COLUMNS); column += 2) {
+    for (int64_t column = 0; column < pln_round_up(columns, PLN_CHUNK_COLUMNS); column += 2) {
         for (int strip = 0; strip < STRIPS; strip++) {
             int64_t at = ((first + column) * PLN_TILE_ROWS + strip * LANES) * 2;
             pln_prefetch(tile, at + strip * 32 + PLN_PREFETCH_BYTES, false);

@@ -23,7 +23,7 @@ static void dequantize(const pln_weight *weight, const uint8_t *tile, int64_t co
     const uint8_t *data =
         tile + column / PLN_SPAN_COLUMNS * pln_span_of(encoding, PLN_SPAN_COLUMNS).bytes;
     pln_span span = pln_span_of(encoding, weight->columns - (column - inside));
-    int chunks = (int)pln_least(span.chunks - first_chunk, PANEL_CHUNKS);
+    int chunks = (int)pln_min(span.chunks - first_chunk, PANEL_CHUNKS);
 
     span_factors factors;
     code_format format = format_of(encoding, false);
@@ -86,7 +86,7 @@ static void stream_e4m3(const pln_weight *weight, const uint8_t *data, const flo
         pln_span span = pln_span_of(encoding, weight->columns - first);
         prefetch_ahead(&format, data, span.codes);
         load_factors(encoding, &span, data, &factors);
-        int columns = (int)pln_least(weight->columns - first, PLN_SPAN_COLUMNS);
+        int columns = (int)pln_min(weight->columns - first, PLN_SPAN_COLUMNS);
         for (int column = 0; column < columns; column += 4) {
             const uint8_t *line = data + span.codes + column / 4 * PLN_LINE_BYTES;
             prefetch_ahead(&format, line, PLN_LINE_BYTES);

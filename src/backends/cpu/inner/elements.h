@@ -131,7 +131,7 @@ PLN_INLINE float sum_powers(pln_dtype dtype, const char *values, int64_t count, 
     double total = 0;
     for (int64_t start = 0; start < count; start += SUM_RUN)
         total += sum_run(dtype, values + start * pln_element_bytes(dtype),
-                         pln_least(SUM_RUN, count - start), is_squared);
+                         pln_min(SUM_RUN, count - start), is_squared);
     return (float)total;
 }
 

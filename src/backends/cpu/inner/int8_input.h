@@ -83,8 +83,7 @@ static void quantize(float values[PLN_SPAN_COLUMNS], pln_int8_span *span) {
     span->unit = pln_f32_from_bits((uint32_t)top) / 127;
     float inverse = 1 / span->unit, steps[PLN_SPAN_CHUNKS];
     for (int chunk = 0; chunk < PLN_SPAN_CHUNKS; chunk++) {
-        uint32_t halvings =
-            (uint32_t)pln_least((top - bound_of(peaks[chunk])) >> 23, MOST_HALVINGS);
+        uint32_t halvings = (uint32_t)pln_min((top - bound_of(peaks[chunk])) >> 23, MOST_HALVINGS);
         steps[chunk] = pln_f32_from_bits((127 - halvings) << 23);
         span->zeros[chunk] = ROUNDER * steps[chunk];
         float factor = inverse * pln_f32_from_bits((127 + halvings) << 23);

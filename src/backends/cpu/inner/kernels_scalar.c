@@ -45,7 +45,7 @@ PLN_INLINE float sum_of_lanes(floats v) {
 }
 
 PLN_INLINE int32_t largest_lane(ints v) {
-    return (int32_t)pln_most(pln_most(v[0], v[1]), pln_most(v[2], v[3]));
+    return (int32_t)pln_max(pln_max(v[0], v[1]), pln_max(v[2], v[3]));
 }
 
 PLN_INLINE floats load_f16(const void *source) {

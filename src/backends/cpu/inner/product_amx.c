@@ -157,12 +157,12 @@ void pln_multiply_bf16_amx(const pln_tile_product *product, const uint16_t *x, i
     for (run.turn = 0; run.turn < run.turns; run.turn++, sums.values += PLN_TILE_ROWS) {
         const uint8_t *tile = product->tiles + run.turn * pln_tile_bytes(weight);
         for (int64_t first = product->first; first < product->end; first += PLN_SPAN_COLUMNS) {
-            int64_t columns = pln_least(product->end - first, PLN_SPAN_COLUMNS);
+            int64_t columns = pln_min(product->end - first, PLN_SPAN_COLUMNS);
             if (weight->encoding.dense)
                 pair_columns(tile, first, columns, run.pairs);
             else
                 pair_quantised(weight, tile, first, run.pairs);
-            run.chunks = pln_pieces(columns, PLN_CHUNK_COLUMNS);
+            run.chunks = pln_ceil_div(columns, PLN_CHUNK_COLUMNS);
             run.x = x + first / PLN_CHUNK_COLUMNS * stride;
             multiply_run(&run, &sums);
         }

@@ -56,9 +56,9 @@ void pln_multiply_bf16_avx512(const pln_tile_product *product, const uint16_t *x
     for (int64_t i = 0; i < sums.columns / PLN_TILE_ROWS; i++, sums.values += PLN_TILE_ROWS) {
         const uint8_t *tile = product->tiles + i * pln_tile_bytes(product->weight);
         for (int64_t first = product->first; first < product->end; first += PLN_SPAN_COLUMNS) {
-            int64_t columns = pln_least(product->end - first, PLN_SPAN_COLUMNS);
+            int64_t columns = pln_min(product->end - first, PLN_SPAN_COLUMNS);
             pair_columns(tile, first, columns, span.pairs);
-            span.chunks = pln_pieces(columns, PLN_CHUNK_COLUMNS);
+            span.chunks = pln_ceil_div(columns, PLN_CHUNK_COLUMNS);
             span.x = x + first / PLN_CHUNK_COLUMNS * stride;
             multiply_span(&span, &sums);
         }

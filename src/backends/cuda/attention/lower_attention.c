@@ -14,7 +14,7 @@ enum {
 
 static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) {
     (void)card;
-    if (kernel->family != PLN_FAMILY_HEADS)
+    if (kernel->kind != PLN_KERNEL_HEADS)
         return NULL;
     const pln_heads_kernel *heads = &kernel->heads;
     if (heads->k.source || heads->q.is_rotated || heads->q.norm.op != PLN_OP_NONE ||
@@ -93,7 +93,7 @@ static pln_status emit_prefill(pln_cuda_recorder *recorder, pln_cuda_attention_a
     pln_cuda_launch launch = {
         .module = is_hopper ? "prefill_attention_hopper" : "prefill_attention_portable",
         .function = function,
-        .grid = {pln_cuda_blocks(queries, tile) * key_heads},
+        .grid = {pln_ceil_div(queries, tile) * key_heads},
         .threads = is_hopper ? PLN_HOPPER_ATTENTION_THREADS : PLN_PREFILL_ATTENTION_THREADS,
         .shared_bytes = prefill_shared_bytes(recorder->card, size),
         .arguments = args};
@@ -103,7 +103,7 @@ static pln_status emit_prefill(pln_cuda_recorder *recorder, pln_cuda_attention_a
 /* Over a quantised cache, the tensor cores' results in f32 and then their queries in bf16. */
 static size_t scratch_bytes(const pln_cuda_card *card, const pln_kernel *kernel) {
     (void)card;
-    if (kernel->family != PLN_FAMILY_HEADS || kernel->precision != PLN_FAST ||
+    if (kernel->kind != PLN_KERNEL_HEADS || kernel->precision != PLN_FAST ||
         !kernel->main.params.cache->layout.bits)
         return 0;
     return (size_t)pln_shape_elements(&kernel->heads.q.source->shape) *
@@ -114,7 +114,7 @@ static pln_status emit_turn(pln_cuda_recorder *recorder, pln_cuda_heads heads,
                             pln_cuda_array source, pln_dtype dtype, pln_cuda_array target) {
     heads.q.source = source, heads.q_dtype = dtype, heads.output = target;
     return pln_cuda_emit_blocks(recorder, "heads", "turn_heads",
-                                pln_cuda_blocks(heads.rows * heads.q.heads, PLN_HEADS_THREADS / 32),
+                                pln_ceil_div(heads.rows * heads.q.heads, PLN_HEADS_THREADS / 32),
                                 PLN_HEADS_THREADS, &heads);
 }
 

@@ -52,7 +52,7 @@ static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     };
     const pln_cuda_heads *heads = &arguments.heads;
     int group = heads->q.heads / heads->pages.heads;
-    arguments.teams = (int)pln_cuda_blocks(group, PLN_ATTEND_HEADS);
+    arguments.teams = (int)pln_ceil_div(group, PLN_ATTEND_HEADS);
     int64_t row_teams = (int64_t)heads->pages.heads * arguments.teams;
 
     /* Splits get blocks of their own while processors are left, which also keeps the teams that

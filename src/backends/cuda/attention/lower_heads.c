@@ -21,7 +21,7 @@ static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     /* Splitting a row repeats its turns, which pays only while the card has idle processors. */
     int heads = args.q.heads > args.k.heads ? args.q.heads : args.k.heads;
     int64_t splits =
-        args.rows < recorder->card->processors ? pln_cuda_blocks(heads, HEADS_A_BLOCK) : 1;
+        args.rows < recorder->card->processors ? pln_ceil_div(heads, HEADS_A_BLOCK) : 1;
     pln_cuda_launch launch = {
         .module = "heads",
         .function = args.head_size <= 128 ? "heads_128" : "heads_256",

@@ -25,14 +25,14 @@ static size_t layer_bytes(const pln_cache_layout *layout) {
 }
 
 static size_t delta_bytes(const pln_recurrent_layout *layout) {
-    return (size_t)layout->heads * layout->value_size * pln_cuda_blocks(layout->key_size, 4) *
+    return (size_t)layout->heads * layout->value_size * pln_ceil_div(layout->key_size, 4) *
            QUAD_BYTES;
 }
 
 /* A layer of a slot holds the delta rule's state and then the convolution's, in whole quads. */
 static size_t state_bytes(const pln_recurrent_layout *layout) {
     return delta_bytes(layout) +
-           (size_t)pln_cuda_blocks(pln_conv_state_floats(layout), 4) * QUAD_BYTES;
+           (size_t)pln_ceil_div(pln_conv_state_floats(layout), 4) * QUAD_BYTES;
 }
 
 static CUresult reserve_addresses(const pln_cuda *cuda, page_pool *pool) {

@@ -3,6 +3,7 @@
 #define PLANISH_CUDA_LAUNCH_H
 
 #include "backends/cuda/device/arguments.h"
+#include "common/arithmetic.h"
 #include "core/backend.h"
 
 /* What launch code may know about the card. */
@@ -77,9 +78,5 @@ pln_cuda_heads pln_cuda_heads_of(const pln_cuda_recorder *recorder, const pln_ke
 /* A buffer's last axis, and the product of the others. */
 int64_t pln_cuda_columns(const pln_buffer *buffer);
 int64_t pln_cuda_rows(const pln_buffer *buffer);
-
-static inline int64_t pln_cuda_blocks(int64_t count, int64_t per_block) {
-    return (count + per_block - 1) / per_block;
-}
 
 #endif

@@ -33,7 +33,7 @@ static inline pln_status pln_cuda_emit_blocks(pln_cuda_recorder *recorder, const
 
 /* Whole warps for `count` items, up to `most` threads. */
 static inline int pln_cuda_threads_for(int64_t count, int most) {
-    return count < most ? (int)pln_cuda_blocks(count, 32) * 32 : most;
+    return count < most ? (int)pln_ceil_div(count, 32) * 32 : most;
 }
 
 /* Whether the first four elements can be one access. An operand left out is no obstacle. */

@@ -124,7 +124,7 @@ bool pln_cuda_allocate_tightly(pln_cuda *cuda, size_t size, pln_memory *memory) 
     pln_cuda_range *range = &cuda->range;
     pthread_mutex_lock(&range->lock);
     size_t end =
-        range->used + pln_cuda_blocks((int64_t)size, PLN_MEMORY_ALIGNMENT) * PLN_MEMORY_ALIGNMENT;
+        range->used + pln_ceil_div((int64_t)size, PLN_MEMORY_ALIGNMENT) * PLN_MEMORY_ALIGNMENT;
     bool fits = end <= range->size && map_piece(cuda, end, own);
     if (fits) {
         *memory = (pln_memory){range->base + range->used, size, own};

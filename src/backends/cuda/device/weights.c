@@ -50,7 +50,7 @@ pln_cuda_weight pln_cuda_weight_of(const pln_weight *weight, pln_address address
         .address = address,
         .code = code_of(encoding),
         .bits = encoding->dense ? 8 * (int)pln_dtype_size(encoding->dense) : encoding->bits,
-        .tiles = (int)pln_cuda_blocks(weight->columns, PLN_TILE_COLUMNS),
+        .tiles = (int)pln_ceil_div(weight->columns, PLN_TILE_COLUMNS),
         .record_tiles = encoding->dense ? 1 : 2,
         .scale_type = encoding->scale_type,
         .has_bias = encoding->has_bias,
@@ -61,7 +61,7 @@ pln_cuda_weight pln_cuda_weight_of(const pln_weight *weight, pln_address address
         lay_out_header(encoding, &layout);
     split_table(encoding->table, &layout);
     layout.record_bytes = layout.header_bytes + layout.record_tiles * tile_bytes(layout.bits);
-    layout.strip_bytes = pln_cuda_blocks(layout.tiles, layout.record_tiles) * layout.header_bytes +
+    layout.strip_bytes = pln_ceil_div(layout.tiles, layout.record_tiles) * layout.header_bytes +
                          (int64_t)layout.tiles * tile_bytes(layout.bits);
     return layout;
 }
@@ -71,7 +71,7 @@ size_t pln_cuda_weight_bytes(const pln_device *device, const pln_weight *weight)
     pln_cuda_weight layout = pln_cuda_weight_of(weight, 0);
     /* Kernels fetch whole records, so a short last one needs a tile of slack behind it. */
     size_t slack = layout.tiles % layout.record_tiles ? tile_bytes(layout.bits) : 0;
-    return pln_cuda_blocks(weight->rows, PLN_STRIP_ROWS) * layout.strip_bytes + slack;
+    return pln_ceil_div(weight->rows, PLN_STRIP_ROWS) * layout.strip_bytes + slack;
 }
 
 static void free_buffers(pln_cuda_uploader *uploader) {
@@ -128,8 +128,8 @@ static pln_status send_rows(const upload *job, pln_cuda_uploader *uploader, int6
     pln_cuda_launch launch = {
         .module = "runtime",
         .function = "repack",
-        .grid = {pln_cuda_blocks(job->layout.tiles, job->layout.record_tiles),
-                 pln_cuda_blocks(count, PLN_STRIP_ROWS)},
+        .grid = {pln_ceil_div(job->layout.tiles, job->layout.record_tiles),
+                 pln_ceil_div(count, PLN_STRIP_ROWS)},
         .threads = 32 * job->layout.record_tiles,
         .arguments = &repack,
     };
@@ -173,7 +173,7 @@ pln_status pln_cuda_pack(pln_device *device, const pln_weight *weight, const pln
         source, user};
     int threads = device->threads < PLN_CUDA_UPLOADERS ? device->threads : PLN_CUDA_UPLOADERS;
     pthread_mutex_lock(&cuda->uploaders_lock);
-    status = pln_run_jobs(threads, pln_cuda_blocks(weight->rows, job.job_rows), upload_rows, &job);
+    status = pln_run_jobs(threads, pln_ceil_div(weight->rows, job.job_rows), upload_rows, &job);
     pthread_mutex_unlock(&cuda->uploaders_lock);
     return status;
 }

@@ -25,7 +25,7 @@ static pln_status emit_route(pln_cuda_recorder *recorder, const pln_kernel *kern
                              .k = (int)pln_cuda_columns(call->outputs[0]),
                              .renormalize = call->params.renormalize};
     return pln_cuda_emit_blocks(recorder, "experts", "route",
-                                pln_cuda_blocks(args.rows, PLN_EXPERTS_THREADS / 32),
+                                pln_ceil_div(args.rows, PLN_EXPERTS_THREADS / 32),
                                 PLN_EXPERTS_THREADS, &args);
 }
 
@@ -38,10 +38,10 @@ static pln_status emit_combine(pln_cuda_recorder *recorder, const pln_kernel *ke
                                        .rows = pln_cuda_rows(combine->shares),
                                        .columns = columns,
                                        .k = (int)pln_cuda_columns(combine->shares),
-                                       .quads = pln_cuda_divisor_of(pln_cuda_blocks(columns, 4)),
+                                       .quads = pln_cuda_divisor_of(pln_ceil_div(columns, 4)),
                                        .epilogue = pln_cuda_epilogue_of(&combine->epilogue)};
     return pln_cuda_emit_blocks(recorder, "experts", "combine",
-                                pln_cuda_blocks(args.rows * args.quads.value, PLN_EXPERTS_THREADS),
+                                pln_ceil_div(args.rows * args.quads.value, PLN_EXPERTS_THREADS),
                                 PLN_EXPERTS_THREADS, &args);
 }
 
@@ -71,8 +71,7 @@ static pln_cuda_experts arguments_of(const pln_experts_kernel *experts) {
 /* The bytes of a row of x in a decode block's shared memory: whole records, and padding. */
 static int64_t x_pitch(const pln_buffer *x) {
     int64_t record_columns = 2 * (int64_t)PLN_TILE_COLUMNS;
-    return 2 * record_columns * pln_cuda_blocks(pln_cuda_columns(x), record_columns) +
-           PLN_ROW_PADDING;
+    return 2 * record_columns * pln_ceil_div(pln_cuda_columns(x), record_columns) + PLN_ROW_PADDING;
 }
 
 static int64_t x_bytes(const pln_experts_kernel *experts) {
@@ -143,14 +142,14 @@ static pln_status emit_streamed(pln_cuda_recorder *recorder, const pln_experts_k
     pln_cuda_linear *linear = &args->linear;
     pln_cuda_part *part = &linear->parts[0];
     int64_t units = args->combines ? args->routing.rows : count_choices(experts);
-    int64_t share = pln_cuda_blocks(units * part->strips, card->processors);
+    int64_t share = pln_ceil_div(units * part->strips, card->processors);
     args->block_strips = args->combines ? 1 : (int)within(share, 1, MAX_BLOCK_STRIPS);
-    part->blocks = (int)pln_cuda_blocks(part->strips, args->block_strips);
+    part->blocks = (int)pln_ceil_div(part->strips, args->block_strips);
 
     int jobs = args->combines ? args->routing.k : args->block_strips * (part->gate ? 2 : 1);
-    int64_t pairs = pln_cuda_blocks(jobs, 2);
-    int64_t records = pln_cuda_blocks(part->weight.tiles, part->weight.record_tiles);
-    int64_t needed = pairs * pln_cuda_blocks(records, PLN_EXPERTS_WARPS);
+    int64_t pairs = pln_ceil_div(jobs, 2);
+    int64_t records = pln_ceil_div(part->weight.tiles, part->weight.record_tiles);
+    int64_t needed = pairs * pln_ceil_div(records, PLN_EXPERTS_WARPS);
     int64_t other_bytes =
         x_bytes(experts) + 2 * pairs * PLN_EXPERTS_WARPS * PLN_STRIP_ROWS * (int)sizeof(float);
     bool is_one_wave = units * part->blocks <= card->processors;

@@ -96,7 +96,7 @@ static pln_cuda_part part_of(const pln_part *part, int64_t depth) {
     int64_t offset = part->first_column / PLN_STRIP_ROWS * result.weight.strip_bytes;
     result.weight.address += offset;
     result.up_address = part->gate ? part->up_weight->address + offset : 0;
-    result.strips = (int)pln_cuda_blocks(result.skipped + result.columns, PLN_STRIP_ROWS);
+    result.strips = (int)pln_ceil_div(result.skipped + result.columns, PLN_STRIP_ROWS);
     result.items = part->gate ? result.strips : (result.strips + 1) / 2;
     result.format = format_of(&result.weight);
     result.has_addend = result.epilogue.count && is_addend(&result.epilogue.steps[0], part->dtype);
@@ -123,7 +123,7 @@ int pln_cuda_deal_items(pln_cuda_linear *linear, int items) {
     for (int i = 0; i < linear->part_count; i++) {
         pln_cuda_part *part = &linear->parts[i];
         part->first_block = linear->blocks;
-        part->blocks = (int)pln_cuda_blocks(part->items, items);
+        part->blocks = (int)pln_ceil_div(part->items, items);
         linear->blocks += part->blocks;
     }
     return linear->blocks;

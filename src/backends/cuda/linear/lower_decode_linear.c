@@ -1,5 +1,6 @@
 /* Launching kernels/decode_linear.cuh. */
 #include "backends/cuda/linear/linear_parts.h"
+#include "common/arithmetic.h"
 
 enum {
     MAX_NORM_DEPTH = 1 << 16,
@@ -20,14 +21,6 @@ enum {
     IN_FLIGHT_BYTES = 60 << 10,
 };
 
-static int at_most(int64_t value, int limit) {
-    return value < limit ? (int)value : limit;
-}
-
-static int at_least(int value, int limit) {
-    return value > limit ? value : limit;
-}
-
 static bool has_few_rows(const pln_cuda_linear *linear) {
     return linear->rows <= PLN_DECODE_FEW_ROWS;
 }
@@ -35,9 +28,9 @@ static bool has_few_rows(const pln_cuda_linear *linear) {
 /* Uses the fewest rounds of items that the card's processors allow, and returns that number. All
  * blocks run at once, so runs of rows meet the same weights in L2. */
 static int deal_blocks(const pln_cuda_card *card, pln_cuda_linear *linear) {
-    int places = card->processors / (int)pln_cuda_blocks(linear->rows, PLN_DECODE_ROWS);
-    places = at_least(places, linear->part_count);
-    int rounds = (int)pln_cuda_blocks(pln_cuda_deal_items(linear, 1), places);
+    int places = card->processors / (int)pln_ceil_div(linear->rows, PLN_DECODE_ROWS);
+    places = pln_max(places, linear->part_count);
+    int rounds = (int)pln_ceil_div(pln_cuda_deal_items(linear, 1), places);
     while (pln_cuda_deal_items(linear, rounds) > places)
         rounds++;
     return rounds;
@@ -49,7 +42,7 @@ static int64_t item_stages(const pln_cuda_linear *linear) {
     for (int i = 0; i < linear->part_count; i++) {
         const pln_cuda_weight *weight = &linear->parts[i].weight;
         int64_t stages =
-            pln_cuda_blocks(weight->tiles, (int64_t)weight->record_tiles * PLN_DECODE_SHARES);
+            pln_ceil_div(weight->tiles, (int64_t)weight->record_tiles * PLN_DECODE_SHARES);
         most = stages > most ? stages : most;
     }
     return most;
@@ -57,13 +50,13 @@ static int64_t item_stages(const pln_cuda_linear *linear) {
 
 /* Sizes a stage, and returns the shared memory that a block takes beside its stages. */
 static int plan_stage(pln_cuda_linear *linear, bool is_x_resident) {
-    int rows = at_most(linear->rows, PLN_DECODE_ROWS), staged_rows = is_x_resident ? 0 : rows;
+    int rows = pln_min(linear->rows, PLN_DECODE_ROWS), staged_rows = is_x_resident ? 0 : rows;
     int record_columns = 2 * PLN_TILE_COLUMNS;
-    int records = (int)pln_cuda_blocks(linear->depth, record_columns);
+    int records = (int)pln_ceil_div(linear->depth, record_columns);
     linear->resident_pitch = is_x_resident ? 2 * record_columns * records + PLN_ROW_PADDING : 0;
     int bytes = PLN_DECODE_SHARES * pln_cuda_stage_bytes(linear, 2, staged_rows, 0) +
                 staged_rows * PLN_ROW_PADDING;
-    linear->stage_bytes = 128 * (int)pln_cuda_blocks(bytes, 128);
+    linear->stage_bytes = 128 * (int)pln_ceil_div(bytes, 128);
     return BLOCK_OVERHEAD + rows * linear->resident_pitch;
 }
 
@@ -76,7 +69,7 @@ static bool keeps_x(const pln_cuda_card *card, const pln_cuda_linear *linear, in
     if (linear->norm.op != PLN_OP_NONE)
         return true;
     bool is_aligned = linear->x.address % 16 == 0 && linear->depth % 8 == 0;
-    int64_t elements = (int64_t)at_most(linear->rows, PLN_DECODE_ROWS) * linear->depth;
+    int64_t elements = (int64_t)pln_min(linear->rows, PLN_DECODE_ROWS) * linear->depth;
     return is_aligned && stages >= MIN_PACED_STAGES && elements <= MAX_COPIED_ELEMENTS &&
            has_room_for_x(card, *linear);
 }
@@ -88,11 +81,11 @@ static int plan_ring(const pln_cuda_recorder *recorder, pln_cuda_linear *linear)
     int half = (int)pln_cuda_half_shared(recorder->card);
     int stages = (half - HALF_MARGIN - other_bytes) / linear->stage_bytes;
     if (stages < SHORTEST_RING)
-        stages = at_most((2 * half - other_bytes) / linear->stage_bytes, LONGER_RING);
-    linear->stages = at_most(needed, at_most(stages, PLN_LINEAR_MAX_STAGES));
-    linear->in_flight = at_most(at_least(IN_FLIGHT_BYTES / linear->stage_bytes, 2), linear->stages);
+        stages = pln_min((2 * half - other_bytes) / linear->stage_bytes, LONGER_RING);
+    linear->stages = pln_min(needed, pln_min(stages, PLN_LINEAR_MAX_STAGES));
+    linear->in_flight = pln_min(pln_max(IN_FLIGHT_BYTES / linear->stage_bytes, 2), linear->stages);
     linear->first_in_flight =
-        at_most(at_least(FIRST_IN_FLIGHT_BYTES / linear->stage_bytes, 1), linear->stages);
+        pln_min(pln_max(FIRST_IN_FLIGHT_BYTES / linear->stage_bytes, 1), linear->stages);
     if (!recorder->is_chained)
         linear->first_in_flight = linear->in_flight;
     return other_bytes + linear->stages * linear->stage_bytes;
@@ -129,7 +122,7 @@ static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     }
     for (int i = 0; i < linear.part_count; i++)
         linear.parts[i].format = pln_cuda_decode_format(&linear.parts[i].weight);
-    int64_t row_runs = pln_cuda_blocks(linear.rows, PLN_DECODE_ROWS);
+    int64_t row_runs = pln_ceil_div(linear.rows, PLN_DECODE_ROWS);
     return pln_cuda_emit(
         recorder, &(pln_cuda_launch){.module = is_few ? "decode_linear_few" : "decode_linear",
                                      .function = "decode_linear",

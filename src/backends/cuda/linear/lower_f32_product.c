@@ -47,13 +47,13 @@ static pln_cuda_f32_part part_of(const pln_part *part) {
 
 /* Cuts one matrix of the batch into tiles, and returns their number. */
 static int64_t cut_tiles(pln_cuda_f32_product_arguments *args, int rows, int half) {
-    args->row_tiles = (unsigned)pln_cuda_blocks(args->rows, rows);
+    args->row_tiles = (unsigned)pln_ceil_div(args->rows, rows);
     args->column_tiles = 0;
     for (int i = 0; i < args->part_count; i++) {
         pln_cuda_f32_part *part = &args->parts[i];
         part->first_tile = args->column_tiles;
         args->column_tiles +=
-            (unsigned)pln_cuda_blocks(part->columns, part->gate == PLN_OP_NONE ? 2 * half : half);
+            (unsigned)pln_ceil_div(part->columns, part->gate == PLN_OP_NONE ? 2 * half : half);
     }
     return (int64_t)args->row_tiles * args->column_tiles;
 }

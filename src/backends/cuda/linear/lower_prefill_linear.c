@@ -23,12 +23,12 @@ static const patch_size patch_sizes[] = {
 };
 
 static int64_t count_patches(pln_cuda_linear *linear, const patch_size *size) {
-    return pln_cuda_deal_items(linear, size->warps) * pln_cuda_blocks(linear->rows, size->rows);
+    return pln_cuda_deal_items(linear, size->warps) * pln_ceil_div(linear->rows, size->rows);
 }
 
 static double estimate_time(const pln_cuda_card *card, pln_cuda_linear *linear,
                             const patch_size *size) {
-    int64_t each = pln_cuda_blocks(count_patches(linear, size), card->processors);
+    int64_t each = pln_ceil_div(count_patches(linear, size), card->processors);
     int64_t full_rounds = each / size->blocks;
     return (double)full_rounds * size->time_all + (each % size->blocks ? size->time_alone : 0);
 }
@@ -45,7 +45,7 @@ static const patch_size *choose_patch_size(const pln_cuda_card *card, pln_cuda_l
 /* Chooses the ring, and returns the block's shared memory. */
 static int plan_stages(const pln_cuda_card *card, const patch_size *size, pln_cuda_linear *linear) {
     int bytes = pln_cuda_stage_bytes(linear, 2 * size->warps, size->rows, 0);
-    linear->stage_bytes = STAGE_ALIGNMENT * (int)pln_cuda_blocks(bytes, STAGE_ALIGNMENT);
+    linear->stage_bytes = STAGE_ALIGNMENT * (int)pln_ceil_div(bytes, STAGE_ALIGNMENT);
     int other_bytes = STAGE_ALIGNMENT;
     int room = (int)card->shared_bytes / size->blocks - BLOCK_OVERHEAD - other_bytes;
     int stages = room / linear->stage_bytes;

@@ -16,7 +16,7 @@ enum {
 static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) {
     (void)card;
     const pln_buffer *slots =
-        kernel->family == PLN_FAMILY_CONV ? kernel->conv.slots : kernel->delta.slots;
+        kernel->kind == PLN_KERNEL_CONV ? kernel->conv.slots : kernel->delta.slots;
     return slots->shape.dims[0] > MAX_ROWS ? "there are more than 2^30 rows" : NULL;
 }
 
@@ -27,7 +27,7 @@ static pln_cuda_slots slots_of(const pln_cuda_recorder *recorder, const pln_kern
                              .rows = (int)slots->shape.dims[0],
                              .faults = recorder->faults};
     pln_cuda_locate_state(kernel->main.params.cache, kernel->main.params.layer,
-                          kernel->family == PLN_FAMILY_CONV, &result);
+                          kernel->kind == PLN_KERNEL_CONV, &result);
     return result;
 }
 
@@ -42,8 +42,8 @@ static pln_status emit_conv(pln_cuda_recorder *recorder, const pln_kernel *kerne
                           .taps = layout->taps,
                           .epilogue = pln_cuda_epilogue_of(&conv->epilogue)};
     bool is_step = kernel->phase == PLN_DECODE;
-    int64_t blocks = pln_cuda_blocks(args.slots.rows, is_step ? 1 : PLN_CONV_ROWS) *
-                     pln_cuda_blocks(args.channels, PLN_CONV_THREADS);
+    int64_t blocks = pln_ceil_div(args.slots.rows, is_step ? 1 : PLN_CONV_ROWS) *
+                     pln_ceil_div(args.channels, PLN_CONV_THREADS);
     return pln_cuda_emit_blocks(recorder, "conv", is_step ? "conv_step" : "conv_prompt", blocks,
                                 PLN_CONV_THREADS, &args);
 }
@@ -71,15 +71,14 @@ static pln_status emit_delta(pln_cuda_recorder *recorder, const pln_kernel *kern
                            .value_size = layout->value_size,
                            .tiled_heads = kernel->main.params.tiled_heads};
     bool is_step = kernel->phase == PLN_DECODE, is_long = args.key_size > 128;
-    args.block_rows =
-        (int)pln_cuda_blocks(args.slots.rows, is_step ? DECODE_SLICES : PREFILL_SLICES);
+    args.block_rows = (int)pln_ceil_div(args.slots.rows, is_step ? DECODE_SLICES : PREFILL_SLICES);
     pln_cuda_launch launch = {
         .module = "delta",
         .function = is_long   ? "delta_long_keys"
                     : is_step ? "delta_step"
                               : "delta_prompt",
-        .grid = {layout->heads * pln_cuda_blocks(args.value_size, PLN_DELTA_COLUMNS),
-                 pln_cuda_blocks(args.slots.rows, args.block_rows)},
+        .grid = {layout->heads * pln_ceil_div(args.value_size, PLN_DELTA_COLUMNS),
+                 pln_ceil_div(args.slots.rows, args.block_rows)},
         .threads = is_long || is_step ? PLN_DELTA_THREADS : PLN_DELTA_PROMPT_THREADS,
         .arguments = &args};
     return pln_cuda_emit(recorder, &launch);

@@ -3,7 +3,7 @@
 #include "backends/cuda/select/selection_arguments.h"
 
 static int64_t chunks_a_row(const pln_buffer *x) {
-    return pln_cuda_blocks(pln_cuda_columns(x), PLN_SELECTION_CHUNK);
+    return pln_ceil_div(pln_cuda_columns(x), PLN_SELECTION_CHUNK);
 }
 
 static size_t maxima_bytes(const pln_cuda_card *card, const pln_kernel *kernel) {
@@ -24,7 +24,7 @@ static pln_cuda_selection_arguments arguments_of(const pln_kernel *kernel,
 }
 
 static pln_status emit_maxima(pln_cuda_recorder *recorder, pln_cuda_selection_arguments *args) {
-    int64_t blocks = pln_cuda_blocks(args->rows * args->chunks.value, PLN_MAXIMA_THREADS / 32);
+    int64_t blocks = pln_ceil_div(args->rows * args->chunks.value, PLN_MAXIMA_THREADS / 32);
     return pln_cuda_emit_blocks(recorder, "selection", "chunk_maxima", blocks, PLN_MAXIMA_THREADS,
                                 args);
 }
@@ -55,7 +55,7 @@ static pln_status emit_top_k(pln_cuda_recorder *recorder, const pln_kernel *kern
 }
 
 static int64_t spans_a_row(const pln_buffer *x) {
-    return pln_cuda_blocks(pln_cuda_columns(x), PLN_TALLY_SPAN);
+    return pln_ceil_div(pln_cuda_columns(x), PLN_TALLY_SPAN);
 }
 
 static size_t sample_scratch_bytes(const pln_cuda_card *card, const pln_kernel *kernel) {
@@ -97,7 +97,7 @@ static pln_status emit_penalize(pln_cuda_recorder *recorder, const pln_kernel *k
         .penalties = pln_buffer_data(in[2]),
         .vocabulary = vocabulary,
         .token_count = pln_cuda_columns(in[1]),
-        .spans = pln_cuda_divisor_of(pln_cuda_blocks(vocabulary, PLN_PENALIZE_SPAN))};
+        .spans = pln_cuda_divisor_of(pln_ceil_div(vocabulary, PLN_PENALIZE_SPAN))};
     return pln_cuda_emit_blocks(recorder, "selection", "penalize",
                                 pln_cuda_rows(in[0]) * args.spans.value, PLN_PENALIZE_THREADS,
                                 &args);

@@ -20,8 +20,7 @@ static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
                  pln_cuda_epilogue_is_in_quads(&args.epilogue);
     int per_block = PLN_EMBED_THREADS * (quads ? 4 * PLN_EMBED_QUADS : 1);
     return pln_cuda_emit_blocks(recorder, "embed", quads ? "embed_quads" : "embed_elements",
-                                pln_cuda_blocks(args.elements, per_block), PLN_EMBED_THREADS,
-                                &args);
+                                pln_ceil_div(args.elements, per_block), PLN_EMBED_THREADS, &args);
 }
 
 const pln_cuda_lowering pln_cuda_lower_embed = {.emit = emit};

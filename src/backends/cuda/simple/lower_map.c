@@ -98,8 +98,7 @@ static pln_status emit_map(pln_cuda_recorder *recorder, const pln_map_kernel *ma
     if (source_axis == last) {
         int per_block = PLN_MAP_THREADS * PLN_MAP_PIECES * (quads ? 4 : 1);
         return pln_cuda_emit_blocks(recorder, "map", quads ? "map_quads" : "map_elements",
-                                    pln_cuda_blocks(args.elements, per_block), PLN_MAP_THREADS,
-                                    &args);
+                                    pln_ceil_div(args.elements, per_block), PLN_MAP_THREADS, &args);
     }
 
     int64_t between = 1;
@@ -112,8 +111,8 @@ static pln_status emit_map(pln_cuda_recorder *recorder, const pln_map_kernel *ma
     int side = PLN_MAP_TILE;
     if (moves_runs(map, &args, source_axis))
         function = "transpose_halves", side = PLN_MAP_HALVES_TILE;
-    args.row_tiles = pln_cuda_divisor_of(pln_cuda_blocks(args.rows, side));
-    args.column_tiles = pln_cuda_divisor_of(pln_cuda_blocks(args.columns, side));
+    args.row_tiles = pln_cuda_divisor_of(pln_ceil_div(args.rows, side));
+    args.column_tiles = pln_cuda_divisor_of(pln_ceil_div(args.columns, side));
     int64_t planes = args.elements / (args.rows * args.columns);
     return pln_cuda_emit_blocks(recorder, "map", function,
                                 planes * args.row_tiles.value * args.column_tiles.value,

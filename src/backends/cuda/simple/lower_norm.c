@@ -42,8 +42,7 @@ static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
             continue;
         int block_rows = (PLN_NORM_THREADS >> args.team_shift) * holders[i].team_rows;
         return pln_cuda_emit_blocks(recorder, "norm", holders[i].function,
-                                    pln_cuda_blocks(args.rows, block_rows), PLN_NORM_THREADS,
-                                    &args);
+                                    pln_ceil_div(args.rows, block_rows), PLN_NORM_THREADS, &args);
     }
     return pln_cuda_emit_blocks(recorder, "norm", "norm_streamed", args.rows, PLN_NORM_THREADS,
                                 &args);

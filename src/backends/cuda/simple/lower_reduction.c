@@ -24,7 +24,7 @@ static pln_status emit_line_sums(pln_cuda_recorder *recorder, const pln_kernel *
         args.team *= 2;
     return pln_cuda_emit_blocks(
         recorder, "reduction", call->op == PLN_OP_CUMSUM ? "accumulate_lines" : "sum_lines",
-        pln_cuda_blocks(args.lines, PLN_LINE_THREADS / args.team), PLN_LINE_THREADS, &args);
+        pln_ceil_div(args.lines, PLN_LINE_THREADS / args.team), PLN_LINE_THREADS, &args);
 }
 
 static pln_status emit_softmax(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
@@ -42,7 +42,7 @@ static pln_status emit_softmax(pln_cuda_recorder *recorder, const pln_kernel *ke
             args.mask_strides[axis] = pln_shape_span(&mask->shape, mask_axis + 1, mask->shape.rank);
     }
     int threads =
-        pln_cuda_threads_for(pln_cuda_blocks(args.length, ELEMENTS_A_THREAD), PLN_SOFTMAX_THREADS);
+        pln_cuda_threads_for(pln_ceil_div(args.length, ELEMENTS_A_THREAD), PLN_SOFTMAX_THREADS);
     return pln_cuda_emit_blocks(recorder, "reduction", "softmax", pln_cuda_rows(x), threads, &args);
 }
 

@@ -34,8 +34,8 @@ static pln_cuda_rows_arguments indexed_arguments_of(const pln_cuda_recorder *rec
 
 static pln_status emit_threads(pln_cuda_recorder *recorder, const char *function, int64_t threads,
                                pln_cuda_rows_arguments *args) {
-    return pln_cuda_emit_blocks(recorder, "rows", function,
-                                pln_cuda_blocks(threads, PLN_ROWS_THREADS), PLN_ROWS_THREADS, args);
+    return pln_cuda_emit_blocks(recorder, "rows", function, pln_ceil_div(threads, PLN_ROWS_THREADS),
+                                PLN_ROWS_THREADS, args);
 }
 
 static pln_status emit_concat(pln_cuda_recorder *recorder, const pln_kernel *kernel) {

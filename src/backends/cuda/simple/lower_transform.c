@@ -18,7 +18,7 @@ static pln_status emit_hadamard(pln_cuda_recorder *recorder, const pln_kernel *k
         .factor = (float)(1 / sqrt(size))};
     pln_cuda_launch launch = {.module = "transform",
                               .function = "hadamard",
-                              .grid = {pln_cuda_blocks(args.elements, args.span)},
+                              .grid = {pln_ceil_div(args.elements, args.span)},
                               .threads = PLN_TRANSFORM_THREADS,
                               .shared_bytes = (size_t)args.span * sizeof(float),
                               .arguments = &args};
@@ -30,7 +30,7 @@ static size_t place_tables(const pln_call *call, pln_address scratch, pln_cuda_r
     pln_address next = scratch;
     for (int i = 0; i < 2; i++) {
         int64_t from = call->inputs[0]->shape.dims[i], to = call->outputs[0]->shape.dims[i];
-        axes[i] = (pln_cuda_resize_axis){from, to, 2 * pln_cuda_blocks(from, to) + 2, NULL, NULL};
+        axes[i] = (pln_cuda_resize_axis){from, to, 2 * pln_ceil_div(from, to) + 2, NULL, NULL};
         axes[i].taps = (pln_cuda_taps *)(uintptr_t)next;
         next += (uint64_t)to * sizeof(pln_cuda_taps);
         axes[i].weights = (float *)(uintptr_t)next;
@@ -62,14 +62,14 @@ static pln_status emit_resize(pln_cuda_recorder *recorder, const pln_kernel *ker
     args.run_rows = height > args.axes[0].from ? ENLARGED_RUN_ROWS : 1;
 
     pln_status status = pln_cuda_emit_blocks(recorder, "transform", "resize_taps",
-                                             pln_cuda_blocks(height + width, PLN_TRANSFORM_THREADS),
+                                             pln_ceil_div(height + width, PLN_TRANSFORM_THREADS),
                                              PLN_TRANSFORM_THREADS, &args);
     if (status != PLN_OK)
         return status;
-    int64_t threads = pln_cuda_blocks(height, args.run_rows) * width * args.pieces.value;
+    int64_t threads = pln_ceil_div(height, args.run_rows) * width * args.pieces.value;
     return pln_cuda_emit_blocks(recorder, "transform", quads ? "resize_quads" : "resize_elements",
-                                pln_cuda_blocks(threads, PLN_TRANSFORM_THREADS),
-                                PLN_TRANSFORM_THREADS, &args);
+                                pln_ceil_div(threads, PLN_TRANSFORM_THREADS), PLN_TRANSFORM_THREADS,
+                                &args);
 }
 
 const pln_cuda_lowering pln_cuda_lower_hadamard = {.emit = emit_hadamard};
