@@ -10,16 +10,18 @@ static pln_status resolve_cache_options(const pln_network *network, pln_context_
     if (options->kv_bits != 16 && options->kv_bits != 8 && options->kv_bits != 4)
         return pln_fail(PLN_ERROR_ARGUMENT, "kv_bits is %d, and must be 16, 8 or 4",
                         options->kv_bits);
-    if (options->kv_bits < 16 && network->head_size % 16)
-        return pln_fail(PLN_ERROR_UNSUPPORTED,
-                        "a quantised cache needs a head size that is a multiple of 16, not %d",
-                        network->head_size);
+    for (int kind = 0; kind < PLN_LAYER_RECURRENT && options->kv_bits < 16; kind++)
+        if (network->caches[kind].layout.head_size % 16)
+            return pln_fail(PLN_ERROR_UNSUPPORTED,
+                            "a quantised cache needs a head size that is a multiple of 16, not %d",
+                            network->caches[kind].layout.head_size);
     if (options->snapshots > PLN_MAX_SNAPSHOTS)
         return pln_fail(PLN_ERROR_ARGUMENT, "snapshots is %d, and must be at most %d",
                         options->snapshots, PLN_MAX_SNAPSHOTS);
-    bool forgets = network->layers_of_kind[PLN_LAYER_RECURRENT] ||
-                   (network->layers_of_kind[PLN_LAYER_SLIDING] &&
-                    network->window < options->context_length - PLN_WINDOW_SLACK);
+    bool forgets =
+        network->caches[PLN_LAYER_RECURRENT].layers ||
+        (network->caches[PLN_LAYER_SLIDING].layers &&
+         network->caches[PLN_LAYER_SLIDING].window < options->context_length - PLN_WINDOW_SLACK);
     if (!forgets || options->snapshots < 0)
         options->snapshots = 0;
     else if (!options->snapshots)
@@ -30,7 +32,7 @@ static pln_status resolve_cache_options(const pln_network *network, pln_context_
 pln_status pln_context_resolve_options(const pln_context_options *given, const pln_network *network,
                                        bool on_host, pln_context_options *options) {
     *options = given ? *given : (pln_context_options){0};
-    int longest = network->rope.context_length;
+    int longest = network->context_length;
     if (options->precision != PLN_FAST && options->precision != PLN_EXACT)
         return pln_fail(PLN_ERROR_ARGUMENT, "the precision is neither PLN_FAST nor PLN_EXACT");
     if (options->chunk < 0 || options->chunk > MAX_CHUNK)
@@ -44,7 +46,7 @@ pln_status pln_context_resolve_options(const pln_context_options *given, const p
         return pln_fail(PLN_ERROR_ARGUMENT, "image_tokens is %d, and must not be negative",
                         options->image_tokens);
     if (!options->context_length)
-        options->context_length = longest;
+        options->context_length = network->default_context_length;
     if (!options->chunk)
         options->chunk = on_host ? HOST_CHUNK : GPU_CHUNK;
     if (options->chunk > options->context_length)

@@ -1,5 +1,4 @@
 /* The memory that a model will need, worked out without loading it. */
-#include "common/arithmetic.h"
 #include "engine/context.h"
 
 static pln_status estimate_cache(pln_device *device, const pln_network *network,
@@ -14,28 +13,12 @@ static pln_status estimate_cache(pln_device *device, const pln_network *network,
     return status;
 }
 
-/* The most values that one row has alive at once, within any block. */
-static uint64_t widest_block(const pln_network *network, bool no_fusion) {
-    const pln_expert_sizes *experts = &network->experts;
-    const pln_recurrent_layout *delta = &network->delta.state;
-    uint64_t heads = (network->gated_attention ? 3 : 2) * (uint64_t)network->heads;
-    uint64_t copies = no_fusion ? 3 : 1;
-    uint64_t widest = (heads + 2 * (uint64_t)network->cache_heads) * network->head_size;
-    widest =
-        pln_max(widest, 2 * (uint64_t)delta->channels + (uint64_t)delta->heads * delta->value_size);
-    for (int i = 0; i < network->layer_count; i++)
-        widest =
-            pln_max(widest, network->layers[i].has_experts
-                                ? experts->used * (copies * experts->size + network->hidden_size)
-                                : copies * network->mlp_size);
-    return widest;
-}
-
 /* Only compiling gives the arena's true size, and that needs the weights. At its fullest a chunk's
  * arena holds the residual stream twice and the values of the widest block. A
  * long prompt's last chunk has an arena of its own, on average half the size. */
 static uint64_t estimate_working(const pln_network *network, const pln_context_options *options) {
-    uint64_t row = 3 * (uint64_t)network->hidden_size + widest_block(network, options->no_fusion);
+    uint64_t row =
+        3 * (uint64_t)network->hidden_size + pln_network_widest_block(network, options->no_fusion);
     uint64_t logits = 2 * (uint64_t)network->vocabulary; /* a head's and a step's */
     return (row * (uint64_t)options->chunk * 3 / 2 + logits) * sizeof(float);
 }

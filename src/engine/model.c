@@ -267,7 +267,7 @@ pln_status pln_model_describe(const pln_model *model, pln_model_info *info) {
     *info = (pln_model_info){
         .layers = network->layer_count,
         .vocabulary = network->vocabulary,
-        .context_length = network->rope.context_length,
+        .context_length = network->context_length,
         .parameters = network->weights.parameters + model->vision.weights.parameters,
         .weight_bytes = weight_bytes(model),
         .step_bytes = pln_network_step_bytes(network),

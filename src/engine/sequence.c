@@ -118,7 +118,8 @@ pln_status pln_sequence_rewind(pln_sequence *sequence, size_t length) {
 /* Gives up the sliding layers' pages that no position from about `position` on will see. */
 static void slide_window(pln_sequence *sequence, size_t position) {
     pln_context *context = sequence->context;
-    size_t kept = (size_t)context->model->network.window + PLN_WINDOW_SLACK;
+    size_t kept =
+        (size_t)context->model->network.caches[PLN_LAYER_SLIDING].window + PLN_WINDOW_SLACK;
     if (position > kept)
         pln_table_keep(&context->pools[PLN_LAYER_SLIDING], &sequence->tables[PLN_LAYER_SLIDING],
                        (position - kept) / PLN_PAGE_TOKENS, SIZE_MAX);

@@ -1,5 +1,6 @@
 #include "models/network.h"
 
+#include "common/arithmetic.h"
 #include "formats/checkpoint.h"
 #include "support/try.h"
 
@@ -49,6 +50,20 @@ static void list_weights(pln_network *network) {
         pln_want_weight(list, "lm_head", "weight", table, &network->head);
 }
 
+static void declare_caches(pln_network *network) {
+    for (int kind = 0; kind < PLN_LAYER_KINDS; kind++) {
+        pln_cache_plan *cache = &network->caches[kind];
+        cache->layers = network->layers_of_kind[kind];
+        if (kind == PLN_LAYER_RECURRENT)
+            cache->state = network->delta.state;
+        else if (cache->layers)
+            cache->layout = (pln_cache_layout){.layers = cache->layers,
+                                               .heads = network->cache_heads,
+                                               .head_size = network->head_size};
+    }
+    network->caches[PLN_LAYER_SLIDING].window = network->window;
+}
+
 pln_status pln_network_plan(pln_network *network, const pln_checkpoint *checkpoint,
                             pln_device *device) {
     const char *path = pln_checkpoint_path(checkpoint);
@@ -66,6 +81,8 @@ pln_status pln_network_plan(pln_network *network, const pln_checkpoint *checkpoi
     for (int i = 0; i < network->layer_count; i++)
         network->layers[i].cache_layer = network->layers_of_kind[network->layers[i].kind]++;
     network->delta.state.layers = network->layers_of_kind[PLN_LAYER_RECURRENT];
+    declare_caches(network);
+    network->context_length = network->default_context_length = network->rope.context_length;
     list_weights(network);
     status = network->weights.status;
     if (!status)
@@ -100,4 +117,24 @@ uint64_t pln_network_step_bytes(const pln_network *network) {
                   (uint64_t)(network->experts.count - network->experts.used);
     }
     return network->weights.device_bytes - unread;
+}
+
+uint64_t pln_network_widest_block(const pln_network *network, bool no_fusion) {
+    const pln_expert_sizes *experts = &network->experts;
+    const pln_recurrent_layout *delta = &network->delta.state;
+    uint64_t heads = (network->gated_attention ? 3 : 2) * (uint64_t)network->heads;
+    uint64_t copies = no_fusion ? 3 : 1;
+    uint64_t widest = (heads + 2 * (uint64_t)network->cache_heads) * network->head_size;
+    widest =
+        pln_max(widest, 2 * (uint64_t)delta->channels + (uint64_t)delta->heads * delta->value_size);
+    for (int i = 0; i < network->layer_count; i++)
+        widest =
+            pln_max(widest, network->layers[i].has_experts
+                                ? experts->used * (copies * experts->size + network->hidden_size)
+                                : copies * network->mlp_size);
+    return widest;
+}
+
+pln_value pln_network_body(const pln_pass *pass, pln_value tokens) {
+    return pass->network->family->body(pass, tokens);
 }

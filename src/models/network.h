@@ -17,6 +17,14 @@ typedef enum pln_layer_kind {
     PLN_LAYER_KINDS,
 } pln_layer_kind;
 
+/* The cache that the layers of one kind share. */
+typedef struct pln_cache_plan {
+    int layers;              /* 0 if there are none, and so no cache */
+    int window;              /* of sliding layers: the positions that a query sees, with its own */
+    pln_cache_layout layout; /* of attention layers; the context chooses the dtype or bits */
+    pln_recurrent_layout state; /* of recurrent layers */
+} pln_cache_plan;
+
 typedef struct pln_projection {
     pln_tensor *weight;
     pln_tensor *bias; /* or NULL */
@@ -61,23 +69,29 @@ typedef struct pln_family pln_family;
 
 typedef struct pln_network {
     const pln_family *family;
-    int layer_count, vocabulary, hidden_size, mlp_size;
+    int layer_count, vocabulary, hidden_size;
+    int context_length;         /* the most that a context may ask for */
+    int default_context_length; /* what one gets that does not ask */
+    pln_cache_plan caches[PLN_LAYER_KINDS];
+    const char *end_of_turn; /* a token that ends a reply though no file may say so; or NULL */
+    pln_weight_list weights;
+
+    /* The rest is the family's own. */
+    int mlp_size;
     int heads, cache_heads, head_size;
     int window; /* of the sliding layers */
     int layers_of_kind[PLN_LAYER_KINDS];
     float norm_eps;
     float score_scale, logit_cap; /* 0 for the usual scale, and for no cap */
     bool qkv_bias, output_bias, mlp_bias, head_norms, tied;
-    bool offset_norms;       /* norms multiply by 1 + weight */
-    bool gated_attention;    /* a sigmoid gate on attention's result */
-    bool gelu;               /* rather than SiLU */
-    const char *end_of_turn; /* a token that ends a reply though no file may say so; or NULL */
+    bool offset_norms;    /* norms multiply by 1 + weight */
+    bool gated_attention; /* a sigmoid gate on attention's result */
+    bool gelu;            /* rather than SiLU */
     pln_expert_sizes experts;
     pln_delta_sizes delta;
     pln_rope_table rope;
     pln_rope_table sliding_rope; /* no pairs if the sliding layers use `rope` too */
 
-    pln_weight_list weights;
     pln_tensor *embedding, *final_norm;
     pln_tensor *head; /* NULL when tied to the embedding */
     pln_layer *layers;
@@ -94,6 +108,7 @@ typedef struct pln_image_rows {
 typedef struct pln_pass {
     pln_graph *g;
     const pln_network *network;
+    int context_length; /* the context's */
     pln_cache *caches[PLN_LAYER_KINDS];
     pln_rows rows[PLN_LAYER_RECURRENT]; /* of the two attention caches */
     pln_slot_rows slot_rows;
@@ -105,9 +120,6 @@ struct pln_family {
     const char *model_type; /* as config.json has it; the same with "_text" is accepted too */
     void (*configure)(pln_network *network, pln_config config);
     void (*list_layer)(pln_network *network, int index);
-
-    /* i32 tokens [rows] to the residual stream [rows, hidden]. pln_network_head takes that to
-     * logits: they are apart because most rows of a prompt need none. */
     pln_value (*body)(const pln_pass *pass, pln_value tokens);
 };
 
@@ -122,7 +134,14 @@ pln_status pln_network_plan(pln_network *network, const pln_checkpoint *checkpoi
 pln_status pln_network_load(pln_network *network, const pln_model_options *options);
 void pln_network_free(pln_network *network);
 
+/* The body takes i32 tokens [rows] to the residual stream [rows, hidden], and the head takes that
+ * to logits. They are apart because most rows of a prompt need none. The head reads only the
+ * pass's graph and network. */
+pln_value pln_network_body(const pln_pass *pass, pln_value tokens);
 pln_value pln_network_head(const pln_pass *pass, pln_value hidden);
+
+/* The most values that one row has alive at once within any block, beside the residual stream. */
+uint64_t pln_network_widest_block(const pln_network *network, bool no_fusion);
 
 /* The weight bytes that one decode step reads. */
 uint64_t pln_network_step_bytes(const pln_network *network);

@@ -10,13 +10,11 @@ pln_status pln_cache_for(pln_device *device, const pln_network *network,
                          const pln_context_options *options, pln_layer_kind kind,
                          pln_cache **cache) {
     *cache = NULL;
-    if (network->layers_of_kind[kind] == 0)
+    if (network->caches[kind].layers == 0)
         return PLN_OK;
     if (kind == PLN_LAYER_RECURRENT)
-        return pln_cache_new_recurrent(device, &network->delta.state, cache);
-    pln_cache_layout layout = {.layers = network->layers_of_kind[kind],
-                               .heads = network->cache_heads,
-                               .head_size = network->head_size};
+        return pln_cache_new_recurrent(device, &network->caches[kind].state, cache);
+    pln_cache_layout layout = network->caches[kind].layout;
     if (options->kv_bits < 16)
         layout.bits = options->kv_bits;
     else
@@ -31,7 +29,7 @@ size_t pln_most_pages(const pln_network *network, const pln_context_options *opt
     if (kind != PLN_LAYER_SLIDING)
         return kind == PLN_LAYER_FULL ? all : 1 + snapshots;
     /* A window need not start where a page does, and a snapshot has its own copy of its last. */
-    size_t window = (size_t)network->window + PLN_WINDOW_SLACK;
+    size_t window = (size_t)network->caches[PLN_LAYER_SLIDING].window + PLN_WINDOW_SLACK;
     size_t held = pln_pages_for(window + (size_t)options->chunk) + 1 +
                   snapshots * (pln_pages_for(window) + 1);
     return held < all + snapshots ? held : all + snapshots;

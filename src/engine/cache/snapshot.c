@@ -119,7 +119,9 @@ void pln_snapshot_if_due(pln_sequence *sequence, size_t position) {
 static bool can_resume(const pln_context *context, const pln_page_table *tables, size_t now,
                        size_t position) {
     size_t first_held = tables[PLN_LAYER_SLIDING].first * PLN_PAGE_TOKENS;
-    if (first_held && position + 1 < first_held + (size_t)context->model->network.window)
+    if (first_held &&
+        position + 1 <
+            first_held + (size_t)context->model->network.caches[PLN_LAYER_SLIDING].window)
         return false;
     return !pln_context_is_recurrent(context) || position == now;
 }

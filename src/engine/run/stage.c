@@ -45,7 +45,7 @@ static void add_tensors(builder *b) {
     stage->inputs = add_tensor(b, PLN_I32, PLN_SHAPE(INPUT_WORDS, key.rows));
     stage->tokens = add_tensor(b, PLN_I32, PLN_SHAPE(key.rows));
     for (int kind = 0; kind < PLN_LAYER_RECURRENT && key.kind != PLN_STAGE_HEAD; kind++)
-        if (network->layers_of_kind[kind])
+        if (network->caches[kind].layers)
             stage->page_tables[kind] =
                 add_tensor(b, PLN_I32, PLN_SHAPE(table_count(key), stage->table_width));
     if (key.kind != PLN_STAGE_STEP || pln_context_is_recurrent(b->context))
@@ -125,7 +125,10 @@ static void record(builder *b) {
     pln_graph *g = b->g;
     pln_stage *stage = b->stage;
     pln_value features[PLN_MAX_PLANES];
-    pln_pass pass = {.g = g, .network = &b->context->model->network, .images.features = features};
+    pln_pass pass = {.g = g,
+                     .network = &b->context->model->network,
+                     .context_length = b->context->options.context_length,
+                     .images.features = features};
     pln_value tokens = pln_input(g, stage->tokens);
     pln_value hidden;
     if (stage->key.kind == PLN_STAGE_HEAD) {
@@ -134,7 +137,7 @@ static void record(builder *b) {
         describe_rows(b, &pass);
         if (stage->key.images)
             describe_images(b, &pass);
-        hidden = pass.network->family->body(&pass, tokens);
+        hidden = pln_network_body(&pass, tokens);
         if (stage->hidden)
             pln_output(g, stage->hidden, hidden);
     }
