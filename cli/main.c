@@ -1,5 +1,8 @@
-#include "options/cli.h"
-#include "options/complete.h"
+#include "bench/bench.h"
+#include "commands/commands.h"
+#include "completion/complete.h"
+#include "quantize/quantize.h"
+#include "terminal/messages.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -34,16 +37,6 @@ static void print_help(FILE *out) {
         "\nMODEL is a folder, a .gguf file, or a hub name (owner/name, owner/name:FILE-OR-QUANT).\n"
         "planish COMMAND --help lists a command's options.\n",
         out);
-}
-
-int cli_matching_words(const cli_command *command, char **words, int count) {
-    const char *name = command->name;
-    size_t length = strcspn(name, " ");
-    if (strlen(words[0]) != length || strncmp(words[0], name, length) != 0)
-        return 0;
-    if (!name[length])
-        return 1;
-    return count > 1 && strcmp(words[1], name + length + 1) == 0 ? 2 : 0;
 }
 
 static int dispatch(int argc, char **argv) {

@@ -1,5 +1,9 @@
 /* planish bench: prefill and decode speed, and how near decode comes to the device's bandwidth. */
+#include "bench/bench.h"
 #include "bench/workload.h"
+#include "model/open.h"
+#include "system/clock.h"
+#include "terminal/messages.h"
 #include "terminal/terminal.h"
 
 #include <limits.h>

@@ -1,6 +1,9 @@
 /* planish bench ops: each kernel's speed beside the rate at which the device copies memory. */
+#include "bench/bench.h"
 #include "bench/op_cases.h"
-#include "options/cli.h"
+#include "model/open.h"
+#include "system/clock.h"
+#include "terminal/messages.h"
 #include "terminal/terminal.h"
 
 #include <errno.h>

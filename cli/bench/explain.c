@@ -1,6 +1,9 @@
 /* planish explain: what the compiler made of a decode step or a prompt chunk. */
+#include "bench/bench.h"
 #include "bench/workload.h"
+#include "model/open.h"
 #include "system/output_file.h"
+#include "terminal/messages.h"
 
 #include <planish/explain.h>
 

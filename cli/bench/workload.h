@@ -2,7 +2,7 @@
 #ifndef CLI_WORKLOAD_H
 #define CLI_WORKLOAD_H
 
-#include "options/cli.h"
+#include "model/open.h"
 
 #define CLI_DEPTH_OPTION(target)                                                                   \
     { "depth", 'd', "N", "start after N tokens (0)", .integer = (target), .max = INT32_MAX }

@@ -1,8 +1,11 @@
 /* planish chat: a conversation. Each turn renders all of it again, since a template may rewrite
  * earlier turns, and the sequence keeps whatever prefix has not changed. */
+#include "commands/commands.h"
 #include "commands/reply.h"
+#include "model/open.h"
 #include "system/signals.h"
 #include "terminal/editor.h"
+#include "terminal/messages.h"
 
 #include <stdatomic.h>
 #include <stdio.h>

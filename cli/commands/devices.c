@@ -1,5 +1,7 @@
 /* planish devices: what can run a model, fastest first. */
-#include "options/cli.h"
+#include "commands/commands.h"
+#include "model/open.h"
+#include "terminal/messages.h"
 #include "terminal/terminal.h"
 
 #include <inttypes.h>

@@ -1,6 +1,7 @@
 /* planish download: fills the cache, and says where the model is. */
+#include "commands/commands.h"
 #include "hub/hub.h"
-#include "options/cli.h"
+#include "terminal/messages.h"
 #include "terminal/terminal.h"
 
 #include <stdlib.h>

@@ -1,6 +1,8 @@
 /* planish embed: a JSON array of numbers for each text. */
+#include "commands/commands.h"
 #include "hub/hub.h"
-#include "options/cli.h"
+#include "model/open.h"
+#include "terminal/messages.h"
 #include "terminal/terminal.h"
 
 #include <errno.h>

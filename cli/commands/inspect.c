@@ -1,7 +1,9 @@
 /* planish inspect: what a checkpoint holds and the memory it will need, from its headers alone. */
+#include "commands/commands.h"
 #include "hub/hub.h"
-#include "options/cli.h"
+#include "model/open.h"
 #include "terminal/harmless.h"
+#include "terminal/messages.h"
 
 #include <inttypes.h>
 #include <limits.h>

@@ -1,6 +1,9 @@
 /* planish logits: every token's logits as a NumPy file, to compare with other implementations. */
+#include "commands/commands.h"
 #include "model/images.h"
+#include "model/open.h"
 #include "system/output_file.h"
+#include "terminal/messages.h"
 
 #include <limits.h>
 #include <stdio.h>

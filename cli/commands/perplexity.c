@@ -1,5 +1,7 @@
 /* planish perplexity: how well a model predicts a text, taken in windows that do not overlap. */
-#include "options/cli.h"
+#include "commands/commands.h"
+#include "model/open.h"
+#include "terminal/messages.h"
 #include "terminal/terminal.h"
 
 #include <errno.h>

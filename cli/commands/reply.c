@@ -1,5 +1,8 @@
 #include "commands/reply.h"
 
+#include "system/clock.h"
+#include "terminal/messages.h"
+
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>

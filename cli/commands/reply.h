@@ -3,6 +3,7 @@
 #define CLI_REPLY_H
 
 #include "model/images.h"
+#include "model/open.h"
 #include "terminal/terminal.h"
 
 typedef struct cli_reply_settings {

@@ -1,5 +1,8 @@
 /* planish run: one prompt, one reply. */
+#include "commands/commands.h"
 #include "commands/reply.h"
+#include "model/open.h"
+#include "terminal/messages.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,7 @@
 /* planish tokenize: standard input to token ids. */
+#include "commands/commands.h"
 #include "hub/hub.h"
-#include "options/cli.h"
+#include "terminal/messages.h"
 #include "terminal/terminal.h"
 
 #include <stdlib.h>

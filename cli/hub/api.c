@@ -1,7 +1,9 @@
 /* The hub's two services: listing a repository, and sending a file. */
 #include "hub/http.h"
+#include "system/clock.h"
 #include "system/output_file.h"
 #include "system/signals.h"
+#include "terminal/messages.h"
 
 #include <errno.h>
 #include <json-c/json.h>

@@ -8,6 +8,7 @@
  * Whoever writes a blob holds .locks/models--OWNER--NAME/HASH.lock. */
 #include "hub/repo.h"
 #include "system/output_file.h"
+#include "terminal/messages.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,5 +1,6 @@
 /* The hub names a large file by its SHA-256, and a small one by git's shorter hash. */
 #include "hub/repo.h"
+#include "terminal/messages.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,6 +1,7 @@
 #include "hub/http.h"
 
 #include "system/signals.h"
+#include "terminal/messages.h"
 
 #include <curl/curl.h>
 #include <stdio.h>

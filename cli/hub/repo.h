@@ -4,7 +4,6 @@
 #define PLANISH_CLI_HUB_REPO_H
 
 #include "hub/hub.h"
-#include "options/cli.h"
 
 #define HUB_TRY(call)                                                                              \
     do {                                                                                           \

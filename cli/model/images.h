@@ -2,7 +2,7 @@
 #ifndef CLI_IMAGES_H
 #define CLI_IMAGES_H
 
-#include "options/cli.h"
+#include "model/open.h"
 
 /* Start from {0}. */
 typedef struct cli_images {

@@ -1,15 +1,10 @@
-/* From a command's arguments to a model that is ready for tokens. */
+#include "model/open.h"
+
 #include "hub/hub.h"
-#include "options/cli.h"
+#include "system/clock.h"
+#include "terminal/messages.h"
 
 #include <stdlib.h>
-#include <time.h>
-
-double cli_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 pln_status cli_open_device(const cli_call *call, pln_device **device) {
     return pln_device_open(call->device_name, &call->device, device);

@@ -1,12 +1,14 @@
 /* Parses a command's arguments against its table of options, and prints its help. */
-#include "options/cli.h"
-#include "options/complete.h"
+#include "options/options.h"
+
+#include "terminal/messages.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <float.h>
 #include <limits.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +18,26 @@ typedef struct parser {
     const cli_option *tables[2]; /* the command's own, then the common ones */
     char **next, **end;
 } parser;
+
+int cli_matching_words(const cli_command *command, char **words, int count) {
+    const char *name = command->name;
+    size_t length = strcspn(name, " ");
+    if (strlen(words[0]) != length || strncmp(words[0], name, length) != 0)
+        return 0;
+    if (!name[length])
+        return 1;
+    return count > 1 && strcmp(words[1], name + length + 1) == 0 ? 2 : 0;
+}
+
+void cli_bad_usage(const cli_call *call, const char *format, ...) {
+    char message[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    cli_error("%s (see planish %s --help)", message, call->command->name);
+    exit(CLI_BAD_USAGE);
+}
 
 static void print_options(const cli_option *option) {
     for (; option && option->name; option++) {
@@ -144,8 +166,10 @@ void cli_parse(cli_call *call, const cli_option *options) {
         {0},
     };
     parser p = {call, {options, common}, call->operands, call->operands + call->operand_count};
-    if (call->is_completing)
-        cli_complete_arguments(call, p.tables);
+    if (call->complete) {
+        call->complete(call, p.tables);
+        exit(CLI_OK);
+    }
     call->operand_count = 0;
     for (bool only_operands = false; p.next < p.end;) {
         char *argument = *p.next++;

@@ -2,8 +2,8 @@
 #include "quantize/quantize.h"
 #include "hub/companions.h"
 #include "hub/hub.h"
-#include "options/cli.h"
 #include "system/signals.h"
+#include "terminal/messages.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -147,6 +147,7 @@ static pln_status write_folder(const char *source, const pln_checkpoint *checkpo
     if (status == PLN_OK)
         status = staged_folder_commit(&folder);
     staged_folder_close(&folder);
+    cli_progress_end();
     cli_release_signals();
     if (status == PLN_OK)
         cli_note("wrote %s: %.1f MB of weights", output, (double)bytes / 1e6);

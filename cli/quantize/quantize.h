@@ -2,9 +2,11 @@
 #ifndef PLANISH_CLI_QUANTIZE_H
 #define PLANISH_CLI_QUANTIZE_H
 
-#include <planish/checkpoint.h>
+#include "options/options.h"
 
 #include <json-c/json.h>
+
+int cli_quantize(cli_call *call);
 
 /* quantize_folder.c: a folder that appears under its name only once it is whole and on disk. */
 

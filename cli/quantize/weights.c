@@ -1,8 +1,8 @@
 /* Writes MLX's affine format. The header is laid out first, so that threads can each take a few
  * rows, quantise them and write them straight to their place. */
-#include "options/cli.h"
 #include "quantize/quantize.h"
 #include "system/signals.h"
+#include "terminal/messages.h"
 
 #include <math.h>
 #include <pthread.h>

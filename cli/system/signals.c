@@ -1,7 +1,5 @@
 #include "system/signals.h"
 
-#include "options/cli.h"
-
 #include <stdatomic.h>
 
 static atomic_int held;
@@ -29,10 +27,8 @@ void cli_hold_signals(void) {
 
 void cli_release_signals(void) {
     handle_ending_signals(SIG_DFL);
-    if (!held)
-        return;
-    cli_progress_end();
-    (void)raise(held);
+    if (held)
+        (void)raise(held);
 }
 
 pln_status cli_check_signals(void) {

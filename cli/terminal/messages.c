@@ -1,6 +1,7 @@
 /* One-line messages on stderr. They quote files, servers and arguments, so nothing in them may
  * drive the terminal. */
-#include "options/cli.h"
+#include "terminal/messages.h"
+
 #include "terminal/harmless.h"
 
 #include <errno.h>
@@ -62,16 +63,6 @@ int cli_error(const char *format, ...) {
     print_line("planish: ", format, arguments);
     va_end(arguments);
     return CLI_FAILED;
-}
-
-void cli_bad_usage(const cli_call *call, const char *format, ...) {
-    char message[MESSAGE_SIZE / 2];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
-    cli_error("%s (see planish %s --help)", message, call->command->name);
-    exit(CLI_BAD_USAGE);
 }
 
 int cli_exit_status(pln_status status) {

@@ -1,6 +1,7 @@
-#include "options/complete.h"
+#include "completion/complete.h"
 
 #include "hub/repo.h"
+#include "terminal/messages.h"
 
 #include <glob.h>
 #include <stdio.h>
@@ -105,7 +106,7 @@ static void offer_second_words(const char *typed, const cli_command *command,
             offer(typed, all[i].name + length + 1, all[i].summary);
 }
 
-void cli_complete_arguments(const cli_call *call, const cli_option *const tables[2]) {
+static void complete_arguments(const cli_call *call, const cli_option *const tables[2]) {
     const char *typed = call->operands[call->operand_count - 1];
     const cli_option *pending = NULL;
     bool only_operands = false;
@@ -127,7 +128,6 @@ void cli_complete_arguments(const cli_call *call, const cli_option *const tables
         offer_options(typed, tables);
     else
         offer_operand(typed, call->command, position);
-    exit(CLI_OK);
 }
 
 int cli_complete(const cli_command *commands, size_t command_count, char **words, int count) {
@@ -142,7 +142,7 @@ int cli_complete(const cli_command *commands, size_t command_count, char **words
             return commands[i].run(&(cli_call){.command = &commands[i],
                                                .operands = words + used,
                                                .operand_count = count - used,
-                                               .is_completing = true});
+                                               .complete = complete_arguments});
     }
     if (count != 1 && !(count == 2 && strcmp(words[0], "help") == 0))
         return CLI_OK;
