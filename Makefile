@@ -18,7 +18,8 @@ python = $(PYTHON_ENV)/bin/python
 sources = $(shell find $(wildcard include src cli tests examples bench python) \
 	-name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 shell_scripts = .ci/run $(wildcard scripts/*) cli/completion/planish.bash
-typed_python = $(shell find $(wildcard bench examples python scripts) -name '*.py')
+# The package is checked as built, since two of its modules are generated.
+typed_python = $(shell find bench examples scripts -name '*.py') python/bindings.py $(BUILD)/python/planish
 
 define build
 	CMAKE_GENERATOR=Ninja cmake -S . -B $(BUILD) -DPLANISH_NVCC_FLAGS="$(NVCC_FLAGS)" \
@@ -76,7 +77,7 @@ lint: test-build python-env
 	shellcheck $(shell_scripts)
 	$(python) -m ruff check .
 	$(python) -m ruff format --check .
-	$(if $(typed_python),$(python) -m mypy $(typed_python))
+	MYPYPATH=$(BUILD)/python $(python) -m mypy $(typed_python)
 	@scripts/tidy $(BUILD) $(JOBS)
 
 clean:

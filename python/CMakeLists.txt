@@ -13,10 +13,22 @@ set_target_properties(planish_dlpack PROPERTIES OUTPUT_NAME _dlpack SUFFIX .abi3
 
 file(GLOB modules CONFIGURE_DEPENDS planish/*.py planish/*.pyi planish/py.typed)
 set(native planish planish-lm planish_cli)
+set(package ${CMAKE_CURRENT_BINARY_DIR}/planish)
+
+file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/planish/*.h)
+set(bindings ${package}/_c.py ${package}/_structs.py)
+add_custom_command(
+  OUTPUT ${bindings}
+  COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/bindings.py
+          ${PROJECT_SOURCE_DIR}/include/planish ${package}
+  DEPENDS bindings.py ${headers}
+  COMMENT "Declaring the C interface for Python"
+  VERBATIM)
+add_custom_target(planish_bindings ALL DEPENDS ${bindings})
 
 if(SKBUILD)
   install(FILES _planish_command.py DESTINATION . COMPONENT python)
-  install(FILES ${modules} DESTINATION planish COMPONENT python)
+  install(FILES ${modules} ${bindings} DESTINATION planish COMPONENT python)
   install(TARGETS planish_dlpack DESTINATION planish COMPONENT python)
   install(TARGETS ${native} DESTINATION planish/_native COMPONENT python)
   return()
@@ -30,7 +42,6 @@ function(link_into folder file)
   file(CREATE_LINK ${target} ${folder}/${name} SYMBOLIC)
 endfunction()
 
-set(package ${CMAKE_CURRENT_BINARY_DIR}/planish)
 link_into(${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/_planish_command.py)
 foreach(module ${modules})
   link_into(${package} ${module})
@@ -39,3 +50,4 @@ foreach(name libplanish.so libplanish-lm.so planish)
   link_into(${package}/_native ${PROJECT_BINARY_DIR}/${name})
 endforeach()
 add_custom_target(planish_python DEPENDS planish_dlpack ${native})
+add_dependencies(planish_python planish_bindings)

@@ -85,7 +85,7 @@ def elements(data: Any, dtype: DTypeLike = None) -> tuple[NDArray[Any], str]:
     if name != "bfloat16":
         return np.asarray(array, name, order="C"), name
     wide, bits = np.asarray(array, np.float32, order="C"), np.empty(array.shape, np.uint16)
-    _c.convert(_c.F32, wide.ctypes, _c.BF16, bits.ctypes, wide.size)
+    _c.convert(_c.F32, wide, _c.BF16, bits, wide.size)
     return bits, name
 
 

@@ -118,7 +118,7 @@ class Device:
             raise TypeError("function must be a C function, from ctypes.CDLL")
         code = None if spirv is None else bytes(spirv)
         kernel = _structs.pln_custom_kernel(
-            function=None if function is None else ctypes.cast(function, ctypes.c_void_p),
+            function=ctypes.cast(function or 0, _structs.pln_custom_function),
             cuda_source=cuda_source,
             ptx=ptx,
             spirv=ctypes.cast(ctypes.c_char_p(code), ctypes.c_void_p),

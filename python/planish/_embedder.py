@@ -79,7 +79,7 @@ class Embedder(Resource):
         for batch in self._batches(encoded, _BYTES_A_TOKEN):
             pointers = (ctypes.c_char_p * len(encoded[batch]))(*encoded[batch])
             with self._lock:
-                _c.embedder_embed(self._use(), pointers, len(pointers), None, vectors[batch].ctypes)
+                _c.embedder_embed(self._use(), pointers, len(pointers), None, vectors[batch])
         return vectors
 
     def embed_tokens(self, texts: Iterable[Tokens], /) -> NDArray[np.float32]:
@@ -88,12 +88,10 @@ class Embedder(Resource):
         lists = [_arrays.token_array(tokens) for tokens in texts]
         vectors = np.empty((len(lists), self.dimensions), np.float32)
         for batch in self._batches(lists, 1):
-            starts = np.array([ids.ctypes.data for ids in lists[batch]], np.uintp)
+            starts = (ctypes.c_void_p * len(lists[batch]))(*(x.ctypes.data for x in lists[batch]))
             counts = (ctypes.c_size_t * len(starts))(*map(len, lists[batch]))
             with self._lock:
-                _c.embedder_embed_tokens(
-                    self._use(), starts.ctypes, counts, len(starts), vectors[batch].ctypes
-                )
+                _c.embedder_embed_tokens(self._use(), starts, counts, len(starts), vectors[batch])
         return vectors
 
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from . import _c, _structs
 from ._errors import ArgumentError, LimitError
+from ._ffi import bytes_at
 from ._handle import Handle
 from ._image import Image, pointers_to
 from ._job import Job
@@ -46,7 +47,7 @@ class _Receiver:
         def on_piece(user: object, pointer: Any) -> bool:
             try:
                 given = pointer.contents
-                piece = Piece(ctypes.string_at(given.text, given.length).decode())
+                piece = Piece(bytes_at(given, "text", given.length).decode())
                 piece.token = None if given.token < 0 else given.token
                 deliver(piece)
             except BaseException as failure:
@@ -54,7 +55,7 @@ class _Receiver:
             return not failures
 
         self.failures = failures
-        self._callback = _structs.pln_piece_callback(on_piece)
+        self._callback = _structs.pln_generate_options_on_piece(on_piece)
         self.options = _structs.pln_generate_options.from_buffer_copy(request.options)
         self.options.on_piece = self._callback
 
@@ -84,7 +85,7 @@ class Context:
             raise ArgumentError("the prompt is empty: there is no token to continue")
         images, reused = pointers_to(request.images), ctypes.c_size_t()
         options = _structs.pln_prompt_options(images=images, image_count=len(images))
-        arguments = (sequence, request.tokens.ctypes, len(request.tokens), options, reused)
+        arguments = (sequence, request.tokens, len(request.tokens), options, reused)
         _c.sequence_set_prompt(*arguments)
         if reused.value == _c.sequence_length(sequence):
             # Generation would run the last token again as a step, and so round it differently.
@@ -147,14 +148,14 @@ class Context:
             info.vocabulary if last_only else (len(tokens), info.vocabulary), np.float32
         )
         options = _structs.pln_feed_options(
-            logits=logits.ctypes.data,
+            logits=logits,
             all_logits=not last_only,
             images=images,
             image_count=len(images),
         )
         _c.sequence_rewind(self._sequence, 0)
         self._prompt_length = len(tokens)
-        _c.sequence_feed(self._sequence, tokens.ctypes, len(tokens), options)
+        _c.sequence_feed(self._sequence, tokens, len(tokens), options)
         return logits
 
 
@@ -165,8 +166,7 @@ def _finish(sequence: Handle, result: _structs.pln_generation, record: Record) -
         )
     record.finish_reason = _REASONS[result.finish]
     if result.finish == _c.FINISH_END_TOKEN:
-        tokens = ctypes.cast(_c.sequence_tokens(sequence), ctypes.POINTER(ctypes.c_int32))
-        record.end_tokens = [tokens[_c.sequence_length(sequence) - 1]]
+        record.end_tokens = [_c.sequence_tokens(sequence)[_c.sequence_length(sequence) - 1]]
 
 
 class Pool:

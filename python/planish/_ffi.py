@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import numpy as np
 from _planish_command import NATIVE
 
 from ._errors import BY_STATUS, ArgumentError, Error
@@ -18,6 +19,7 @@ _LIBRARIES = [
 ]
 _RANGES = {
     ctypes.c_int32: range(-(2**31), 2**31),
+    ctypes.c_uint32: range(2**32),
     ctypes.c_int64: range(-(2**63), 2**63),
     ctypes.c_uint64: range(2**64),
 }
@@ -46,6 +48,20 @@ def message(text: bytes) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], decode(text))
 
 
+def bytes_at(struct: ctypes.Structure, field: str, length: int) -> bytes:
+    """What a `const char *` field points to, which ctypes would end at the first NUL."""
+    address = ctypes.c_void_p.from_buffer(struct, getattr(type(struct), field).offset)
+    return ctypes.string_at(address, length) if length else b""
+
+
+def _address_of(array: "np.ndarray[Any, Any]", kind: Any, name: str) -> Any:
+    if not array.flags.c_contiguous:
+        raise TypeError(f"{name} must be contiguous")
+    if kind is not ctypes.c_void_p and array.dtype != np.dtype(kind._type_):
+        raise TypeError(f"{name} must hold {np.dtype(kind._type_)}, not {array.dtype}")
+    return array.ctypes.data_as(kind)
+
+
 def _convert(kind: Any, value: Any, name: str) -> Any:
     """ctypes would silently keep only the low bits of an integer that is too large."""
     if kind in _RANGES:
@@ -59,6 +75,8 @@ def _convert(kind: Any, value: Any, name: str) -> Any:
         return encode(value)
     elif kind is ctypes.c_float:
         return ctypes.c_float(value)
+    elif isinstance(value, np.ndarray):
+        return _address_of(value, kind, name)
     return value
 
 
@@ -68,10 +86,12 @@ class Struct(ctypes.Structure):
     def __setattr__(self, name: str, value: Any) -> None:
         kind = next(field[1] for field in self._fields_ if field[0] == name)
         super().__setattr__(name, _convert(kind, value, name))
+        if isinstance(value, np.ndarray):
+            self.__dict__[name] = value  # to keep it alive: the field still hides this entry
 
 
 class Function:
-    """The C function pln_NAME."""
+    """The C function pln_NAME. A NumPy array may stand for a pointer to its elements."""
 
     def __init__(self, name: str, result: Any, *parameters: Any) -> None:
         self.name = name

@@ -55,7 +55,7 @@ class Image:
             height, width, channels = pixels.shape
             if max_pixels and height * width > max_pixels:
                 raise LimitError(f"the image is {width}x{height}, more than {max_pixels} pixels")
-            _c.image_new(pixels.ctypes, width, height, channels, 0, result)
+            _c.image_new(pixels, width, height, channels, 0, result)
 
     @property
     def width(self) -> int:

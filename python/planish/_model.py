@@ -56,8 +56,7 @@ class Model(Generator):
         self._device, self._context_options = device, options
         self._info = info = _structs.pln_model_info()
         _c.model_describe(handle, info)
-        ends = ctypes.cast(info.end_tokens, ctypes.POINTER(ctypes.c_int32))
-        self._end_tokens = tuple(ends[: info.end_token_count])
+        self._end_tokens = tuple(info.end_tokens[: info.end_token_count])
         self._text_parts = (
             Part(Handle(None, handle), _c.model_tokenizer, handle),
             Part(Handle(None, handle), _c.model_chat_template, handle),

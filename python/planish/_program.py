@@ -71,10 +71,10 @@ class Program(Resource):
 
         "dot" is for Graphviz. "perfetto" is the latest profile, as trace-event JSON.
         """
-        handle, text = self._use(), ctypes.c_char_p()
+        handle, text = self._use(), ctypes.c_void_p()
         with self._device._lock:
             _c.program_explain(handle, choose("format", format, _FORMATS), text)
-            return decode(text.value or b"")
+            return decode(ctypes.string_at(text))
 
     def _describe(self) -> _structs.pln_program_info:
         info = _structs.pln_program_info()

@@ -160,7 +160,7 @@ class Recorder(Resource):
         """A copy of `data`, taken now, as by `planish.tensor`."""
         array, name = _arrays.elements(data, dtype)
         shape = _arrays.c_shape(array.shape)
-        return self._op(_c.constant, _arrays.DTYPES[name], shape, array.ctypes)
+        return self._op(_c.constant, _arrays.DTYPES[name], shape, array)
 
     def output(self, value: Operand, /, *, out: SupportsDLPack | None = None) -> Tensor:
         """Makes each run store `value` in `out`, or in a new tensor, and returns that.

@@ -98,7 +98,7 @@ class Tensor(Resource):
         handle = self._use_plain()
         array = np.empty(self._shape, "uint16" if self._dtype == "bfloat16" else self._dtype)
         self._device._follow_others()
-        _c.tensor_read(handle, array.ctypes, array.nbytes)
+        _c.tensor_read(handle, array, array.nbytes)
         return array
 
     def numpy(self) -> NDArray[Any]:
@@ -107,7 +107,7 @@ class Tensor(Resource):
         if self._dtype != "bfloat16":
             return array
         wide = np.empty(self._shape, np.float32)
-        _c.convert(_c.BF16, array.ctypes, _c.F32, wide.ctypes, wide.size)
+        _c.convert(_c.BF16, array, _c.F32, wide, wide.size)
         return wide
 
     def write(self, data: Any, /) -> None:
@@ -121,7 +121,7 @@ class Tensor(Resource):
         if isinstance(array, Tensor):
             _c.tensor_copy(handle, 0, array._use(), 0, self._nbytes)
         else:
-            _c.tensor_write(handle, array.ctypes, array.nbytes)
+            _c.tensor_write(handle, array, array.nbytes)
         if self._device._shares_memory:
             self._device.synchronize()
 
@@ -221,8 +221,7 @@ class _CudaLoan:
 
 def _new(device: Device, dtype: str, shape: ShapeLike, array: NDArray[Any] | None) -> Tensor:
     handle = Handle(_c.tensor_free, device._use())
-    data = None if array is None else array.ctypes
-    _c.tensor_new(device._use(), DTYPES[dtype], _arrays.c_shape(shape), data, ctypes.byref(handle))
+    _c.tensor_new(device._use(), DTYPES[dtype], _arrays.c_shape(shape), array, ctypes.byref(handle))
     return Tensor._around(handle, device)
 
 

@@ -114,7 +114,7 @@ class Tokenizer(Resource):
         """The text of some ids, with U+FFFD for broken characters."""
         ids = _arrays.token_array(tokens)
         options = _structs.pln_decode_options(skip_control=skip_special_tokens)
-        return _text_from(_c.tokenizer_decode, self._use(), ids.ctypes, len(ids), options)
+        return _text_from(_c.tokenizer_decode, self._use(), ids, len(ids), options)
 
     def render_chat(
         self,

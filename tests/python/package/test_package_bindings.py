@@ -1,4 +1,4 @@
-"""The package's ctypes declarations against the headers, as the C compiler reads them."""
+"""The generated ctypes declarations against the headers, as the C compiler reads them."""
 
 import ctypes
 import importlib
@@ -6,7 +6,9 @@ import inspect
 import os
 import re
 import subprocess
+import sys
 
+import pytest
 from command import ROOT
 from package import planish
 
@@ -19,24 +21,16 @@ HEADERS = {
     for path in (INCLUDE / "planish").glob("*.h")
 }
 EVERYTHING = "".join(HEADERS.values())
-FUNCTIONS = [f for f in [*vars(c).values(), ffi.last_error] if isinstance(f, ffi.Function)]
+FUNCTIONS = [f for f in vars(c).values() if isinstance(f, ffi.Function)]
 STRUCTS = {name: kind for name, kind in vars(structs).items() if hasattr(kind, "_fields_")}
 
-# A new function in a header has to be bound, or to be listed here.
-LEFT_OUT = {
-    "Python has its own": "fail version_number dtype_size dtype_name checkpoint_find "
-    "checkpoint_config_number checkpoint_config_string",
-    "a more general call is bound": "generate chat_render chat_encode",
-    "a view, or a loaded tensor, does it": "tensor_write_range tensor_read_range submit_and_read "
-    "checkpoint_read_rows weight_decode",
-    "a Stream decodes": "decoder_new decoder_free decoder_push decoder_finish",
-    "for a scheduler of one's own": "sequence_fork sequence_step",
-    "the command reports it": "device_measure weight_bytes model_estimate context_program",
-}
 SCALARS = {
     ctypes.c_bool: "bool",
     ctypes.c_char: "char",
     ctypes.c_int8: "int8_t",
+    ctypes.c_uint8: "uint8_t",
+    ctypes.c_int16: "int16_t",
+    ctypes.c_uint16: "uint16_t",
     ctypes.c_int32: "int32_t",
     ctypes.c_uint32: "uint32_t",
     ctypes.c_int64: "int64_t",
@@ -84,7 +78,7 @@ def signature(result, parameters):
 
 
 def claims():
-    for function in FUNCTIONS:
+    for function in set(FUNCTIONS) - {c.fail}:  # ctypes declares no variadic arguments
         declared = signature(function.raw.restype, function.raw.argtypes)
         yield f"Same<decltype(pln_{function.name}), {declared}>::value"
     for name, struct in STRUCTS.items():
@@ -118,10 +112,24 @@ def test_signatures_layouts_and_constants_agree_with_the_headers():
     assert [line.partition("FALSE ")[2] or line for line in found] == wrong
 
 
-def test_every_function_is_bound_or_knowingly_left_out():
-    declared = set(re.findall(r"PLN_API [\w *]+?pln_(\w+)\(", EVERYTHING))
-    left_out = set(" ".join(LEFT_OUT.values()).split())
-    assert declared - {function.name for function in FUNCTIONS} == left_out
+def test_every_function_is_bound():
+    declared = set(re.findall(r"PLN_API[\w\s*]+?pln_(\w+)\(", EVERYTHING))
+    assert declared == {function.name for function in FUNCTIONS}
+
+
+@pytest.mark.parametrize(
+    "code, cause",
+    [
+        ("typedef struct pln_a { int flag : 1; } pln_a;", "flag : 1"),
+        ("typedef struct pln_a { union { int b; float c; } d; } pln_a;", "{ int b"),
+        ("PLN_API long pln_a(void);", "the type long"),
+    ],
+)
+def test_the_generator_refuses_what_it_cannot_read(code, cause, tmp_path):
+    (tmp_path / "new.h").write_text(code)
+    command = [sys.executable, ROOT / "python/bindings.py", tmp_path, tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1 and "new.h" in result.stderr and cause in result.stderr
 
 
 def test_every_struct_has_all_its_fields_and_every_status_an_exception():

@@ -1,7 +1,7 @@
 """The public headers: each compiles alone, leaks no names, and keeps its binary interface.
 
-tests/interface/abi.txt lists every size, offset, constant and signature. After adding to the
-headers, rewrite it with `python tests/python/project/test_headers.py`, which refuses to drop a line.
+tests/interface/abi.txt lists every size, offset, constant and signature of the latest release.
+For a release, rewrite it with `PYTHONPATH=tests/python/support python THIS_FILE`.
 """
 
 import functools
@@ -117,10 +117,22 @@ def test_every_name_has_the_prefix():
     assert [name for name in ours if not name.startswith(("pln_", "PLN_", "PLANISH_"))] == []
 
 
-def test_the_binary_interface_is_the_committed_one():
+def in_old_padding(current):
+    """New fields of released structs that lie before their tails: callers need not zero padding."""
+    pinned, field = PINNED.read_text(), r"^field (\w+)\.(\w+) at (\d+)"
+    released = re.findall(field, pinned, re.MULTILINE)
+    tails = {struct: int(at) for struct, name, at in released if name == "reserved"}
+    added = set(re.findall(field, "\n".join(current), re.MULTILINE)) - set(released)
+    return sorted(
+        f"{struct}.{name}" for struct, name, at in added if int(at) < tails.get(struct, 0)
+    )
+
+
+def test_the_released_binary_interface_is_kept():
     current = interface()
     assert broken(current) == [], "programs that are already built depend on these"
-    assert current == PINNED.read_text().splitlines(), "add the new lines: see this file's top"
+    assert in_old_padding(current) == [], "a new field takes words of the reserved tail"
+    assert in_old_padding(["field pln_device_options.new at 4: int"]) == ["pln_device_options.new"]
 
 
 def test_every_struct_that_may_grow_has_a_tail():

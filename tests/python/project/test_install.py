@@ -104,8 +104,8 @@ def test_pkg_config_static_beside_every_internal_name(prefix, project, answers):
     """The program defines each name that is shared between the libraries' own files."""
     archives = [BUILD / f"lib{name}_internal.a" for name in ("planish", "planish-lm")]
     defined = re.findall(r" [A-Z] (\w+)$", run("nm", "--defined-only", *archives), re.MULTILINE)
-    public = "".join(path.read_text() for path in ROOT.glob("tests/symbols/planish*.txt"))
-    internal = set(defined) - set(public.split())
+    headers = "".join(path.read_text() for path in ROOT.glob("include/planish/*.h"))
+    internal = set(defined) - set(re.findall(r"(\w+)\(", headers))
     assert len(internal) > 500
     (project / "names.c").write_text("".join(f"int {name} = 1;\n" for name in internal))
     line = """cc chat.c names.c -l:libplanish-lm.a -l:libplanish.a -Wl,--as-needed \

@@ -33,7 +33,7 @@ def complaints_with(tmp_path, code, *flags, name="planted.c"):
     return {(file, verb): set(map(str.strip, names.splitlines())) for file, verb, names in found}
 
 
-def test_exports_are_those_listed_and_imports_are_allowed():
+def test_exports_are_those_declared_and_imports_are_allowed():
     result = check_symbols(BUILD)
     assert result.returncode == 0, result.stderr
 
@@ -48,13 +48,6 @@ for _ in range(600):
     _ctypes.dlclose(library._handle)
 """
     subprocess.run([sys.executable, "-c", code, BUILD / "libplanish.so"], check=True)
-
-
-def test_the_lists_hold_what_the_headers_declare():
-    headers = "".join(path.read_text() for path in (ROOT / "include/planish").glob("*.h"))
-    declared = re.findall(r"^PLN_API [^(;]*?(\w+)\(", headers, re.MULTILINE)
-    lists = (ROOT / "tests/symbols").glob("planish*.txt")
-    assert sorted(declared) == sorted(name for path in lists for name in path.read_text().split())
 
 
 def test_the_check_catches_each_way_to_stop_or_print(tmp_path):
