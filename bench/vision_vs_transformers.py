@@ -1,25 +1,23 @@
 """Times an image through a full-size Qwen3-VL tower of random weights, beside transformers.
 
-    python bench/vision_vs_transformers.py [--side 1024] [--profile]
+    PYTHONPATH=build/python python bench/vision_vs_transformers.py [--side 1024] [--profile]
 
 transformers runs its tower alone, in bf16, on patches already on the device. Planish's time is a
-whole call of pln_sequence_feed: it cuts the patches, sends them, runs the tower, and takes the
+whole call of Model.logits: it cuts the patches, sends them, runs the tower, and takes the
 result through a thin text model to logits. Those are then checked against transformers' in f32.
 """
 
 import argparse
-import ctypes
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import planish
 import torch
 import transformers
-from numpy.typing import NDArray
 
 IMAGE_TOKEN = 5
 VOCABULARY = 512
@@ -34,47 +32,6 @@ TEXT = dict(
     rope_parameters=dict(rope_type="default", rope_theta=5e6, mrope_section=[24, 20, 20]),
 )
 PROCESSOR = dict(patch_size=16, merge_size=2, image_mean=[0.5] * 3, image_std=[0.5] * 3)
-
-
-class FeedOptions(ctypes.Structure):
-    _fields_ = [
-        ("logits", ctypes.c_void_p),
-        ("all_logits", ctypes.c_bool),
-        ("phase", ctypes.c_int),
-        ("images", ctypes.c_void_p),
-        ("image_count", ctypes.c_size_t),
-        ("reserved", ctypes.c_uint64 * 4),
-    ]
-
-
-class Planish:
-    def __init__(self, build: Path, device: str, folder: str) -> None:
-        self.library = ctypes.CDLL(str(build.resolve() / "libplanish-lm.so"))
-        self.library.pln_last_error.restype = ctypes.c_char_p
-        opened = self.make("device_open", device.encode(), None)
-        model = self.make("model_load", opened, folder.encode(), None)
-        self.sequence = self.make("sequence_new", self.make("context_new", model, None))
-
-    def call(self, name: str, *arguments: object) -> None:
-        if getattr(self.library, f"pln_{name}")(*arguments):
-            raise SystemExit(self.library.pln_last_error().decode())
-
-    def make(self, name: str, *arguments: object) -> ctypes.c_void_p:
-        handle = ctypes.c_void_p()
-        self.call(name, *arguments, ctypes.byref(handle))
-        return handle
-
-    def image(self, pixels: NDArray[np.uint8]) -> ctypes.c_void_p:
-        height, width, channels = pixels.shape
-        return self.make("image_new", pixels.tobytes(), width, height, channels, ctypes.c_size_t(0))
-
-    def logits(self, image: ctypes.c_void_p) -> NDArray[np.float32]:
-        row = np.empty(VOCABULARY, np.float32)
-        options = FeedOptions(row.ctypes.data, images=ctypes.addressof(image), image_count=1)
-        token = ctypes.byref(ctypes.c_int32(IMAGE_TOKEN))
-        self.call("sequence_rewind", self.sequence, ctypes.c_size_t(0))
-        self.call("sequence_feed", self.sequence, token, ctypes.c_size_t(1), ctypes.byref(options))
-        return row
 
 
 def make_model(device: str, depth: int) -> Any:
@@ -114,7 +71,6 @@ def print_kernels(run: Callable[[int], object]) -> None:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--build", type=Path, default=Path(__file__).parents[1] / "build")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--side", type=int, default=1024, help="a multiple of 32, from 256 to 1440")
     parser.add_argument("--depth", type=int, default=27, help="blocks in the tower")
@@ -129,12 +85,12 @@ def main() -> None:
     model = make_model(arguments.device, arguments.depth)
     with tempfile.TemporaryDirectory() as folder:
         model.save_pretrained(folder)
-        planish = Planish(arguments.build, arguments.device, folder)
+        loaded = planish.load(folder, device=arguments.device)
 
     # Two images take turns, since Planish would reuse the features of one.
     shape = (2, arguments.side, arguments.side, 3)
     pictures = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-    images = [planish.image(picture) for picture in pictures]
+    images = [planish.Image(picture) for picture in pictures]
     processor = transformers.Qwen2VLImageProcessor(do_resize=False, **PROCESSOR)
     inputs = processor(pictures[0], return_tensors="pt").to(arguments.device)
     patches = inputs["pixel_values"].bfloat16()
@@ -144,8 +100,8 @@ def main() -> None:
         if patches.is_cuda:
             torch.cuda.synchronize()
 
-    def ours(index: int) -> None:
-        planish.logits(images[index % 2])
+    def ours(index: int) -> Any:
+        return loaded.logits([IMAGE_TOKEN], images=images[index % 2], last_only=True)
 
     attention = model.config.vision_config._attn_implementation
     their_time = report(f"transformers bf16, {attention}", milliseconds(theirs, arguments.runs))
@@ -159,7 +115,7 @@ def main() -> None:
     inputs.update(input_ids=ids, mm_token_type_ids=torch.ones_like(ids))
     rounded = model(**inputs).logits[0, -1].float().cpu().numpy()
     exact = model.float()(**inputs).logits[0, -1].cpu().numpy()
-    for name, row in [("transformers bf16", rounded), ("planish", planish.logits(images[0]))]:
+    for name, row in [("transformers bf16", rounded), ("planish", ours(0))]:
         error = np.linalg.norm(row - exact) / np.linalg.norm(exact)
         print(f"{name:24} last logits differ from f32 by {error:.1e}")
 

@@ -18,6 +18,7 @@ from command import BUILD, hub_model, kept_model, planish
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REAL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 NAMED_DEVICES = os.environ.get("PLANISH_TEST_DEVICE")
 
 
@@ -57,6 +58,15 @@ def real_model():
     if folder := hub_model(REAL_MODEL, files):
         return folder
     pytest.skip(f"{REAL_MODEL} is not cached and cannot be downloaded")
+
+
+@pytest.fixture(scope="session")
+def real_encoder():
+    if named := os.environ.get("PLANISH_TEST_REAL_ENCODER"):
+        return Path(named)
+    if folder := hub_model(REAL_ENCODER, ["*.json", "model.safetensors"]):
+        return folder
+    pytest.skip(f"{REAL_ENCODER} is not cached and cannot be downloaded")
 
 
 @pytest.fixture(scope="session")

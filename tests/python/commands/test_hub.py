@@ -13,11 +13,11 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
-from command import ENDING_SIGNALS, file_limit, usual_signals
+from command import BUILD, ENDING_SIGNALS, file_limit, usual_signals
 from mock_hub import REPO, MockHub, blob_name
 from raw_files import gguf_bytes
 from terminal import BLANKED, HOSTILE, Terminal, is_harmless
-from tokenizer_api import BUILD, safetensors_bytes, write_gguf
+from tokenizer_api import safetensors_bytes, write_gguf
 
 DOWNLOAD = "inspect --download"
 WEIGHTS = "model.safetensors"

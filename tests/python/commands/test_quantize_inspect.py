@@ -14,7 +14,6 @@ from checkpoint_reader import Checkpoint
 from command import BUILD, logits, planish, refusal, worst_row_error
 from encoded_models import decode_mlx, logits_with
 from raw_files import gguf_bytes
-from test_embed import real_encoder  # noqa: F401
 from tiny_models import TOKENS, load_judge
 
 mx = pytest.importorskip("mlx.core")
@@ -172,7 +171,7 @@ def test_inspect_shows_a_model_that_cannot_run(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
-def test_inspect_estimates_an_encoders_peak(real_encoder):  # noqa: F811
+def test_inspect_estimates_an_encoders_peak(real_encoder):
     shown = planish("inspect", real_encoder, "--json", "--device", "cpu").stdout
     memory = json.loads(shown)["memory"]
     command = [BUILD / "planish", "embed", real_encoder, "--device", "cpu", "--threads", "1"]

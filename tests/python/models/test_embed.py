@@ -4,10 +4,10 @@ import ctypes
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
+from c_api import Error, c, made, structs
 from command import BUILD, planish, refusal, worst_row_error
 from embedding_models import (
     POOLINGS,
@@ -21,10 +21,8 @@ from embedding_models import (
     write_json,
     write_modules,
 )
-from image_library import Handle, LibraryError, call, pointer
 
 TOLERANCE = 2e-4
-REAL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCE = "Why is the Café closing? Nobody there knows, and 3 of them left. "
 TEXTS = ["", "a", "Crème brûlée", "[PAD] in [SEP] it", SENTENCE[:20], SENTENCE, SENTENCE * 30]
 # Every padded length, each with several texts.
@@ -43,18 +41,6 @@ def exact(model, texts=TEXTS, *options, device="cpu"):
 @pytest.fixture
 def encoder(tmp_path):
     return write_encoder(tmp_path)
-
-
-@pytest.fixture(scope="module")
-def real_encoder():
-    if named := os.environ.get("PLANISH_TEST_REAL_ENCODER"):
-        return Path(named)
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"]))
-    except OSError:
-        pytest.skip(f"{REAL_MODEL} is not cached and cannot be downloaded")
 
 
 @pytest.mark.parametrize(
@@ -163,14 +149,12 @@ def test_ids_need_no_tokenizer_and_are_checked(tmp_path, encoder):
     expected = embed(tmp_path, [SENTENCE], "--device", "cpu")
     (tmp_path / "tokenizer.json").unlink()
     assert "tokenizer.json" in refusal("embed", tmp_path, "a")
-    embedder = Handle(
-        "embedder", "load", Handle("device", "open", b"cpu", None), bytes(tmp_path), None
-    )
+    embedder = made("embedder", "load", made("device", "open", b"cpu", None), bytes(tmp_path), None)
 
     def embed_ids(ids):
         row, vector = np.array(ids, np.int32), np.empty_like(expected)
-        lists = map(ctypes.byref, (pointer(row), ctypes.c_size_t(len(row))))
-        call("embedder_embed_tokens", embedder, *lists, ctypes.c_size_t(1), pointer(vector))
+        lists, count = ctypes.c_void_p(row.ctypes.data), ctypes.c_size_t(len(row))
+        c.embedder_embed_tokens(embedder, lists, count, 1, vector)
         return vector
 
     assert embed_ids(make_tokenizer().encode(SENTENCE).ids).tobytes() == expected.tobytes()
@@ -179,7 +163,7 @@ def test_ids_need_no_tokenizer_and_are_checked(tmp_path, encoder):
         ([len(TOKENS)], "vocabulary"),
         ([5] * 101, "limit is 100"),
     ]:
-        with pytest.raises(LibraryError, match=f"text 1: .*{message}"):
+        with pytest.raises(Error, match=f"text 1: .*{message}"):
             embed_ids(ids)
 
 
@@ -252,18 +236,17 @@ def test_sentence_transformers_agrees(tmp_path, encoder, real_encoder, device):
 
 
 def test_progress_is_reported_and_cancels_the_load(tmp_path, encoder):
-    device, reports = Handle("device", "open", b"cpu", None), []
+    device, reports = made("device", "open", b"cpu", None), []
 
     def load(go_on):
-        kind = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_uint64)
-        on_progress = kind(lambda _, done, total: reports.append((done, total)) or go_on)
-        options = (ctypes.c_void_p * 14)(0, 0, 0, ctypes.cast(on_progress, ctypes.c_void_p))
-        return Handle("embedder", "load", device, bytes(tmp_path), options)
+        report = structs.pln_progress_callback(lambda _, *sizes: reports.append(sizes) or go_on)
+        options = structs.pln_embedder_options(on_progress=report)
+        return made("embedder", "load", device, bytes(tmp_path), options)
 
     embedder = load(True)
     assert reports == sorted(reports) and reports[0][0] < reports[-1][0] == reports[-1][1]
-    with pytest.raises(LibraryError, match="cancelled"):
+    with pytest.raises(Error, match="cancelled"):
         load(False)
-    set_tail = (ctypes.c_uint64 * 8)(0, 1)
-    with pytest.raises(LibraryError, match="reserved"):
-        call("embedder_embed", embedder, None, ctypes.c_size_t(0), set_tail, None)
+    set_tail = structs.pln_embedding_options(reserved=(1,))
+    with pytest.raises(Error, match="reserved"):
+        c.embedder_embed(embedder, None, 0, set_tail, None)

@@ -1,13 +1,14 @@
 """Decoding images, against Pillow."""
 
-import ctypes
 import io
 import struct
 import zlib
 
 import numpy as np
 import pytest
-from image_library import Handle, LibraryError, decode, encode, new_image, picture, pixels_of
+from c_api import Error, made, structs
+from image_library import decode, new_image, pixels_of
+from pictures import encode, picture
 from PIL import Image, ImageOps
 
 WIDTH, HEIGHT = 53, 37
@@ -127,7 +128,7 @@ def test_pixels_from_the_caller(channels):
 def test_a_file_cut_short_is_refused_in_silence(kind, capfd):
     data = encode(sample("RGB"), kind)
     for size in (14, 40, len(data) // 2, len(data) - 20):
-        with pytest.raises(LibraryError, match=f"(?i)cannot decode the {kind}"):
+        with pytest.raises(Error, match=f"(?i)cannot decode the {kind}"):
             decode(data[:size])
     assert capfd.readouterr() == ("", "")
 
@@ -142,7 +143,7 @@ def test_sizes_past_the_limits_are_refused_undecoded():
         jpeg[:at] + struct.pack(">HH", 20000, 20000) + jpeg[at + 4 :],
         webp[:21] + struct.pack("<I", 2**28 - 1) + webp[25:],
     ]:
-        with pytest.raises(LibraryError, match="the limits are 65535 pixels a side"):
+        with pytest.raises(Error, match="the limits are 65535 pixels a side"):
             decode(data)
 
 
@@ -150,7 +151,7 @@ def test_a_jpeg_of_endless_scans_is_refused():
     data = encode(sample("L"), "JPEG", progressive=True)
     first = data.index(b"\xff\xda")
     scan = data[first : data.index(b"\xff\xc4", first)]
-    with pytest.raises(LibraryError, match="more than 100 scans"):
+    with pytest.raises(Error, match="more than 100 scans"):
         decode(data[:first] + scan * 101 + data[first:])
 
 
@@ -168,8 +169,8 @@ def test_a_jpeg_of_endless_scans_is_refused():
 def test_other_files_are_named_and_refused(tmp_path, content, message):
     if content is not None:
         (tmp_path / "a.png").write_bytes(content)
-    with pytest.raises(LibraryError, match=f"a.png: .*{message}"):
-        Handle("image", "load", bytes(tmp_path / "a.png"), None)
+    with pytest.raises(Error, match=f"a.png: .*{message}"):
+        made("image", "load", bytes(tmp_path / "a.png"), None)
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
@@ -177,9 +178,9 @@ def test_the_caller_limits_the_pixels(tmp_path, kind):
     (tmp_path / "a").write_bytes(encode(Image.fromarray(picture(30, 20)), kind))
 
     def load(max_pixels):
-        return Handle("image", "load", bytes(tmp_path / "a"), (ctypes.c_int64 * 6)(max_pixels))
+        return made("image", "load", bytes(tmp_path / "a"), structs.pln_image_options(max_pixels))
 
     load(600)
     for max_pixels, message in [(599, "is 30x20, and max_pixels is 599"), (-1, "negative")]:
-        with pytest.raises(LibraryError, match=message):
+        with pytest.raises(Error, match=message):
             load(max_pixels)

@@ -1,14 +1,12 @@
 """Weights loaded transposed or in part, against PyTorch's indexing."""
 
-import ctypes as c
+import ctypes
 
 import pytest
 import torch
-from image_library import Handle, call, library
-from kernel_library import Graph, options_type
+from c_api import c, made, structs
+from kernel_library import Graph
 from safetensors.torch import save_file
-
-LoadOptions = options_type(5, transposed=c.c_bool, first_row=c.c_int64, row_count=c.c_int64)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -23,16 +21,16 @@ def test_a_weight_holds_the_part_asked_for(tmp_path, dtype, shape, transposed, f
         ..., first : first + count if count else None, :
     ]
 
-    g, weight = Graph(), c.c_void_p()
-    checkpoint = Handle("checkpoint", "open", bytes(tmp_path), None)
-    options = c.byref(LoadOptions(transposed, first, count))
-    call("checkpoint_load_weight", checkpoint, b"w", g.device, options, c.byref(weight))
+    g, weight = Graph(), ctypes.c_void_p()
+    checkpoint = made("checkpoint", "open", bytes(tmp_path), None)
+    options = structs.pln_load_options(transposed, first, count)
+    c.checkpoint_load_weight(checkpoint, b"w", g.device, options, weight)
     identity = torch.eye(expected.shape[-1])
     if len(shape) == 2:
         found = g.evaluate(g.linear(identity, g.input(weight)))
     else:
         experts = torch.arange(shape[0], dtype=torch.int32).expand(len(identity), -1)
         found = g.evaluate(g.expert_linear(identity, g.input(weight), experts))
-    library().pln_tensor_free(weight)
+    c.tensor_free(weight)
     g.close()
     assert torch.equal(found.movedim(0, -1), expected.float())

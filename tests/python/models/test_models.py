@@ -5,11 +5,9 @@ import shutil
 
 import numpy as np
 import pytest
-from command import logits, mean_kl, planish, worst_row_error
+from command import EXACT_TOLERANCE, FAST_KL, logits, mean_kl, planish, worst_row_error
 from tiny_models import RECIPES, TOKENS, WINDOW
 
-EXACT_TOLERANCE = 2e-4
-FAST_KL = 5e-3
 MIXED = ("--prefill", 100, "--chunk", 37)
 
 

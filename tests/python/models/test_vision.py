@@ -8,8 +8,10 @@ import threading
 import numpy as np
 import pytest
 import vision_models
+from c_api import Error, c, handles, ids, made, structs
 from command import kept_model, logits, mean_kl, models_root, planish, refusal, worst_row_error
-from image_library import Handle, LibraryError, call, library, new_image, picture, pointer
+from image_library import new_image
+from pictures import picture
 from PIL import Image
 from vision_models import IMAGE, RECIPES, VISION_END, VISION_START, pictures_of
 
@@ -53,44 +55,22 @@ def edit(path, change):
     path.write_text(json.dumps(change(json.loads(path.read_text()))))
 
 
-class ContextOptions(ctypes.Structure):
-    _fields_ = [
-        ("precision", ctypes.c_int),
-        ("no_fusion", ctypes.c_bool),
-        ("chunk", ctypes.c_int),
-        ("context_length", ctypes.c_int),
-        ("memory_limit", ctypes.c_uint64),
-        ("kv_bits", ctypes.c_int),
-        ("image_tokens", ctypes.c_int),
-        ("rest", ctypes.c_uint64 * 16),
-    ]
-
-
 def open_context(folder, device="cpu", **options):
-    model = Handle(
-        "model", "load", Handle("device", "open", device.encode(), None), bytes(folder), None
-    )
-    return Handle("context", "new", model, ctypes.byref(ContextOptions(precision=1, **options)))
+    model = made("model", "load", made("device", "open", device, None), bytes(folder), None)
+    return made("context", "new", model, structs.pln_context_options(precision=c.EXACT, **options))
 
 
 def set_prompt(sequence, tokens, pictures):
     """Returns how many tokens were reused. Only the sequence keeps the images afterwards."""
-    ids, images, reused = (
-        np.array(tokens, np.int32),
-        list(map(new_image, pictures)),
-        ctypes.c_size_t(),
-    )
-    handles = (ctypes.c_void_p * len(images))(*images)
-    options = (ctypes.c_uint64 * 8)(ctypes.addressof(handles), len(images))
-    prompt = (pointer(ids), ctypes.c_size_t(len(ids)))
-    call("sequence_set_prompt", sequence, *prompt, options, ctypes.byref(reused))
+    images, reused = list(map(new_image, pictures)), ctypes.c_size_t()
+    options = structs.pln_prompt_options(images=handles(images), image_count=len(images))
+    c.sequence_set_prompt(sequence, *ids(tokens), options, reused)
     return reused.value
 
 
 def step(*sequences):
     rows = np.empty((len(sequences), vision_models.TEXT["vocab_size"]), np.float32)
-    handles, ids = (ctypes.c_void_p * len(rows))(*sequences), np.full(len(rows), 9, np.int32)
-    call("sequence_step", handles, pointer(ids), ctypes.c_size_t(len(rows)), pointer(rows))
+    c.sequence_step(handles(sequences), *ids([9] * len(rows)), rows)
     return rows
 
 
@@ -129,12 +109,12 @@ def test_a_prefix_is_reused_by_its_pixels(vision_model, device, name):
         (question[:6], [tall], 13),
         ([1, 2, VISION_START, *[IMAGE] * 8, 7], [], 3),
     ]
-    sequence = Handle("sequence", "new", context)
+    sequence = made("sequence", "new", context)
     for turn, (tokens, pictures, common) in enumerate(turns):
         reused = set_prompt(sequence, tokens, pictures)
         # Recurrent layers can go back only as far as a snapshot.
         assert reused <= common if "3.5" in name and turn > 1 else reused == common, turn
-        fresh = Handle("sequence", "new", context)
+        fresh = made("sequence", "new", context)
         set_prompt(fresh, tokens, pictures)
         assert worst_row_error(step(sequence), step(fresh)) <= TOLERANCE, turn
 
@@ -143,18 +123,18 @@ def test_a_prefix_is_reused_by_its_pixels(vision_model, device, name):
 def test_forks_rewinds_and_batches_keep_their_images(vision_model, device, name):
     context = open_context(vision_model(name), device)
     tokens, pictures = [1, *SHOWN, 2, 3], [picture(160, 64)]
-    original, text = (Handle("sequence", "new", context) for _ in range(2))
+    original, text = (made("sequence", "new", context) for _ in range(2))
     set_prompt(original, tokens, pictures)
     set_prompt(text, [1, 2, 3], [])
-    forks = [Handle("sequence", "fork", original) for _ in range(3)]
+    forks = [made("sequence", "fork", original) for _ in range(3)]
     expected = step(original)
     del original
     assert step(text, forks[0])[1].tobytes() == expected.tobytes()
 
     step(forks[1])
-    call("sequence_rewind", forks[1], ctypes.c_size_t(15))
+    c.sequence_rewind(forks[1], 15)
     assert worst_row_error(step(forks[1]), expected) <= TOLERANCE
-    call("sequence_rewind", forks[2], ctypes.c_size_t(6))
+    c.sequence_rewind(forks[2], 6)
     assert set_prompt(forks[2], tokens, pictures) <= 6
     assert worst_row_error(step(forks[2]), expected) <= TOLERANCE
 
@@ -167,18 +147,18 @@ def test_a_cpu_runs_the_tower_in_parts_with_the_same_bits(dense):
 
 def test_an_image_that_was_cancelled_at_any_moment_runs_again(dense):
     context, shown = open_context(dense, chunk=16), [picture(256, 256)]
-    sequence, rows = Handle("sequence", "new", context), set()
+    sequence, rows = made("sequence", "new", context), set()
     for seconds in (0, 0.001, 0.002, 0.004, 0.008, 60):
         set_prompt(sequence, SHOWN, [picture(256, 256, seed=1)])
-        timer = threading.Timer(seconds, library().pln_context_cancel, (context, True))
+        timer = threading.Timer(seconds, c.context_cancel, (context, True))
         timer.start()
         try:
             set_prompt(sequence, SHOWN, shown)
-        except LibraryError as error:
+        except Error as error:
             assert str(error) == "cancelled"
         timer.cancel()
         timer.join()
-        library().pln_context_cancel(context, False)
+        c.context_cancel(context, False)
         set_prompt(sequence, SHOWN, shown)
         rows.add(step(sequence).tobytes())
     assert len(rows) == 1
@@ -200,23 +180,23 @@ def test_a_checkpoint_that_was_saved_nested_three_times(vision_model, tmp_path):
 
 
 def test_the_memory_limit_covers_the_tower(dense):
-    sequence = Handle("sequence", "new", open_context(dense, memory_limit=1 << 20, chunk=8))
-    with pytest.raises(LibraryError, match="memory limit"):
+    sequence = made("sequence", "new", open_context(dense, memory_limit=1 << 20, chunk=8))
+    with pytest.raises(Error, match="memory limit"):
         set_prompt(sequence, SHOWN, [picture(256, 256)])
-    with pytest.raises(LibraryError, match="memory limit"):
+    with pytest.raises(Error, match="memory limit"):
         set_prompt(sequence, SHOWN * 2, [picture(256, 256), picture(64, 64)])
     set_prompt(sequence, SHOWN, [picture(64, 64)])
-    assert library().pln_sequence_length(sequence) == 6
+    assert c.sequence_length(sequence) == 6
 
 
 def test_idle_programs_make_room_for_the_tower(dense):
     def fits(limit, earlier_prompts):
-        sequence = Handle("sequence", "new", open_context(dense, memory_limit=limit, chunk=64))
+        sequence = made("sequence", "new", open_context(dense, memory_limit=limit, chunk=64))
         try:
             for length in earlier_prompts:
                 set_prompt(sequence, [length] * length, [])
             set_prompt(sequence, SHOWN, [picture(256, 224)])
-        except LibraryError:
+        except Error:
             return False
         return True
 
@@ -233,7 +213,7 @@ def test_token_counts_equal_the_processors(dense):
     sides = [3, 15, 16, 17, 48, 80, 112, 255, 272, 600, 720]
     for width, height in [(w, h) for w in sides for h in sides if max(w, h) <= 200 * min(w, h)]:
         image = new_image(np.zeros((height, width, 1), np.uint8))
-        call("context_image_tokens", context, image, ctypes.byref(count))
+        c.context_image_tokens(context, image, count)
         assert 4 * count.value == processor.get_number_of_image_patches(height, width, {})
 
 

@@ -5,12 +5,10 @@ Those all run there too with PLANISH_TEST_DEVICE=vulkan. scripts/test-vulkan run
 
 import os
 
+import family_models
 import numpy as np
 import pytest
-import test_embed
-import test_families
-from command import logits, mean_kl, worst_row_error
-from test_models import EXACT_TOLERANCE, FAST_KL
+from command import EXACT_TOLERANCE, FAST_KL, kept_model, logits, mean_kl, worst_row_error
 from tiny_models import RECIPES, TOKENS
 
 pytestmark = pytest.mark.skipif(
@@ -25,7 +23,7 @@ OPTIONS = (TOKENS[:COUNT], "--device", "vulkan", "--prefill", 67, "--chunk", 37)
 
 @pytest.fixture
 def folder(tiny_model, name):
-    return tiny_model(name) if name in RECIPES else test_families.model(name)
+    return tiny_model(name) if name in RECIPES else kept_model(family_models, name)
 
 
 @pytest.mark.parametrize("name", DENSE + OTHERS)
@@ -34,12 +32,6 @@ def test_logits_match_transformers(folder):
     exact = logits(folder, *OPTIONS, "--precision", "exact")
     assert worst_row_error(exact, reference) <= EXACT_TOLERANCE
     assert mean_kl(logits(folder, *OPTIONS), reference) <= FAST_KL
-
-
-def test_embeddings_match_transformers(tmp_path, monkeypatch):
-    # Told to log to a file, the layers say so on stdout. Left alone, any finding spoils the JSON.
-    monkeypatch.delenv("VK_LAYER_SETTINGS_PATH", raising=False)
-    test_embed.test_vectors_match_transformers(tmp_path, "vulkan", "bert", {}, test_embed.POSITIONS)
 
 
 @pytest.mark.parametrize("name", ["qwen3-mlx4"])

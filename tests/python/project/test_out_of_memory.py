@@ -18,7 +18,7 @@ import tokenizer_seeds
 import vision_models
 from command import BUILD, kept_model
 from conversations import CONVERSATIONS, TOOLS
-from image_library import picture
+from pictures import picture
 from PIL import Image
 from template_seeds import KITCHEN
 

@@ -1,26 +1,13 @@
 """Each op's reference against PyTorch, which computes in double on the same inputs."""
 
-import ctypes as c
 import math
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from kernel_library import (
-    DTYPES,
-    NONE,
-    AttentionOptions,
-    DeltaOptions,
-    Graph,
-    NormOptions,
-    ResizeOptions,
-    RopeOptions,
-    RouteOptions,
-    Rows,
-    SlotRows,
-    Value,
-)
+from c_api import structs
+from kernel_library import DTYPES, NONE, Graph
 from PIL import Image
 from transformers.generation import logits_process
 from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe as qwen
@@ -113,7 +100,7 @@ def test_norms(g, dtype):
         (g.l2_norm(x, eps), wide / (wide.square().sum(-1, keepdim=True) + eps).sqrt()),
         (g.rms_norm(x, NONE, eps, None), rms),
         (g.rms_norm(x, weight, eps, None), rms * w),
-        (g.rms_norm(x, weight, eps, NormOptions(one_plus_weight=True)), rms * (1 + w)),
+        (g.rms_norm(x, weight, eps, structs.pln_norm_options(one_plus_weight=True)), rms * (1 + w)),
         (g.gated_rms_norm(x, gate, weight, eps), rms * w * F.silu(gate.double())),
         (g.layer_norm(x, NONE, NONE, eps), F.layer_norm(wide, [67], None, None, eps)),
         (g.layer_norm(x, weight, bias, eps), F.layer_norm(wide, [67], w, bias.double(), eps)),
@@ -161,7 +148,7 @@ def test_rope_is_a_complex_product(g, dtype, interleaved, axes):
     turned = torch.complex(expected[..., first], expected[..., second]) * (1j * angles).exp() * 1.25
     expected[..., first], expected[..., second] = turned.real, turned.imag
 
-    options = RopeOptions(interleaved, 1.25, g.argument(axis) if axes else NONE)
+    options = structs.pln_rope_options(interleaved, 1.25, g.argument(axis) if axes else NONE)
     got = g.evaluate(g.rope(x, positions if axes else positions[0], frequencies, options))
     assert_rounds_to(got, expected, dtype)
 
@@ -184,7 +171,7 @@ def test_attention(g, full, window, segmented, cap):
     segments = torch.randint(3, [19], dtype=torch.int32)
     distance = torch.arange(8, 19)[:, None] - torch.arange(19)
     visible = ((distance >= 0) | full) & (distance.abs() < (window or 99))
-    options = AttentionOptions(0.5 if cap else 0, cap, window, full)
+    options = structs.pln_attention_options(0.5 if cap else 0, cap, window, full)
     if segmented:
         visible &= segments[8:, None] == segments
         options.segments = g.argument(segments)
@@ -200,10 +187,12 @@ def test_paged_cache(g, dtype, window):
     tables = integers([[4, 0, 2], [1, 3, -1]])
     q, k, v = randn(217, 4, 16), randn(217, 2, 16), randn(217, 2, 16)
     cache = g.new_cache(5, layers=2, heads=2, head_size=16, dtype=DTYPES[dtype])
-    rows = Rows(*map(g.argument, (sequences, positions, tables)))
+    rows = structs.pln_rows(*map(g.argument, (sequences, positions, tables)))
     g.cache_write(cache, 1, rows, k, v)
     g.cache_write(cache, 0, rows, v, k)
-    got = g.evaluate(g.cache_attention(cache, 1, rows, q, AttentionOptions(window=window)))
+    got = g.evaluate(
+        g.cache_attention(cache, 1, rows, q, structs.pln_attention_options(window=window))
+    )
 
     distance = positions[:215, None] - positions[:215]
     visible = (sequences[:215, None] == sequences[:215]) & (distance >= 0)
@@ -230,7 +219,7 @@ def test_quantized_cache(g, bits, size):
     q, k, v = randn(9, 4, size), randn(9, 2, size), randn(9, 2, size)
     k[3, 0] = v[4, 1] = 0
     cache = g.new_cache(1, layers=1, heads=2, head_size=size, bits=bits)
-    rows = Rows(*map(g.argument, map(integers, ([0] * 9, range(9), [[0]]))))
+    rows = structs.pln_rows(*map(g.argument, map(integers, ([0] * 9, range(9), [[0]]))))
     g.cache_write(cache, 0, rows, k, v)
     got = g.evaluate(g.cache_attention(cache, 0, rows, q, None))
     expected = attend(q, as_cached(k, bits), as_cached(v, bits), torch.ones(9, 9).tril().bool())
@@ -242,7 +231,7 @@ def in_two_calls(g, call, *operands):
     results = []
     for span in (slice(0, 2), slice(2, None)):
         positions = list(range(len(operands[0]))[span])
-        rows = SlotRows(
+        rows = structs.pln_slot_rows(
             *map(g.argument, (integers([1] + [1] * len(positions)), integers([-1, *positions])))
         )
         padded = [torch.cat([x[:1] * math.nan, x[span]]) for x in operands]
@@ -272,7 +261,9 @@ def test_gated_delta(g, tiled, rule):
 
     def record(rows, q, k, *rest):
         q, k = g.scale(g.l2_norm(q, 1e-6), 0.25), g.l2_norm(k, 1e-6)
-        return g.gated_delta(cache, 1, rows, q, k, *rest, DeltaOptions(tiled_heads=tiled))
+        return g.gated_delta(
+            cache, 1, rows, q, k, *rest, structs.pln_delta_options(tiled_heads=tiled)
+        )
 
     got = in_two_calls(g, record, q, k, v, log_decay, beta)
     q, k = (x.repeat(1, 3, 1) if tiled else x.repeat_interleave(3, 1) for x in (q, k))
@@ -283,9 +274,9 @@ def test_gated_delta(g, tiled, rule):
 
 @pytest.mark.parametrize("renormalize", [False, True])
 def test_route(g, renormalize):
-    logits, experts = randn(5, 60, spread=3), Value()
+    logits, experts = randn(5, 60, spread=3), structs.pln_value()
     logits[0, [50, 7, 31]] = 20
-    shares = g.route(logits, 4, c.byref(experts), RouteOptions(renormalize=renormalize))
+    shares = g.route(logits, 4, experts, structs.pln_route_options(renormalize=renormalize))
     expected, order = logits.double().softmax(-1).sort(descending=True, stable=True)
     expected = expected[:, :4] / (expected[:, :4].sum(-1, keepdim=True) if renormalize else 1)
     assert_same(g.evaluate(experts), order[:, :4].int())
@@ -299,10 +290,10 @@ def test_experts(g):
     router, judge = qwen.Qwen3_5MoeTopKRouter(config), qwen.Qwen3_5MoeExperts(config)
     for parameter in (*router.parameters(), *judge.parameters()):
         parameter.requires_grad_(False).normal_(std=0.2)
-    x, experts = randn(9, 32), Value()
+    x, experts = randn(9, 32), structs.pln_value()
 
     logits = g.linear(x, router.weight.data)
-    shares = g.route(logits, 3, c.byref(experts), RouteOptions(renormalize=True))
+    shares = g.route(logits, 3, experts, structs.pln_route_options(renormalize=True))
     gate, up = (g.expert_linear(x, g.packed(w), experts) for w in judge.gate_up_proj.chunk(2, 1))
     down = g.expert_linear(g.silu_mul(gate, up), g.packed(judge.down_proj), experts)
     got = g.evaluate(g.expert_combine(down, shares))
@@ -345,8 +336,8 @@ def test_ties_go_to_the_lowest_index(g, dtype):
     x = randn(2, 3, 300, spread=2).round().to(dtype)
     x[0, 1, [200, 7]] = math.nan
     values, order = x.sort(dim=-1, descending=True, stable=True)
-    indices = Value()
-    assert_same(g.evaluate(g.top_k(x, 200, c.byref(indices))), values[..., :200])
+    indices = structs.pln_value()
+    assert_same(g.evaluate(g.top_k(x, 200, indices)), values[..., :200])
     assert_same(g.evaluate(indices), order[..., :200].int())
     assert_same(g.evaluate(g.argmax(x)), x.argmax(-1).int())
 
@@ -400,7 +391,7 @@ def test_resize(g, dtype, aligned, sizes):
     expected = F.interpolate(
         planes, sizes[2:], mode="bilinear", antialias=not aligned, align_corners=aligned
     )
-    got = g.evaluate(g.resize_bilinear(x, *sizes[2:], ResizeOptions(aligned)))
+    got = g.evaluate(g.resize_bilinear(x, *sizes[2:], structs.pln_resize_options(aligned)))
     assert_rounds_to(got, expected[0].permute(1, 2, 0), dtype)
 
 

@@ -91,7 +91,9 @@ def test_no_source_traps_or_prints_without_an_import():
 
 DAMAGE_IMAGES = """
 import random
-from image_library import LibraryError, decode, encode, picture
+from c_api import Error
+from image_library import decode
+from pictures import encode, picture
 from PIL import Image
 
 image, dice, refused = Image.fromarray(picture(24, 16, 3)), random.Random(0), 0
@@ -103,7 +105,7 @@ for kind, options in [("JPEG", {}), ("JPEG", {"progressive": True}), ("PNG", {})
     for data in cases:
         try:
             decode(data)
-        except LibraryError:
+        except Error:
             refused += 1
 print(refused, end="")
 """

@@ -11,6 +11,8 @@ import numpy as np
 
 ROOT = Path(__file__).parents[3]
 BUILD = Path(os.environ.get("PLANISH_BUILD", ROOT / "build")).resolve()
+# How far a model's logits may be from transformers': by worst_row_error, and by mean_kl.
+EXACT_TOLERANCE, FAST_KL = 2e-4, 5e-3
 ENDING_SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 
 

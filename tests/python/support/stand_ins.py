@@ -10,7 +10,7 @@ import vision_models
 from command import kept_model
 from embedding_models import write_encoder
 from gguf_files import write_gguf
-from image_library import picture
+from pictures import picture
 from PIL import Image
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers

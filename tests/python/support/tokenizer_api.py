@@ -1,87 +1,42 @@
-"""planish/tokenizer.h through ctypes, and checkpoints that hold little but a tokenizer."""
+"""planish/tokenizer.h, and checkpoints that hold little but a tokenizer."""
 
-import ctypes as c
-import functools
+import ctypes
 import json
 import os
 import struct
-import sys
-from pathlib import Path
 
-BUILD = Path(os.environ.get("PLANISH_BUILD", Path(__file__).parents[3] / "build"))
+from c_api import Error, c, ids, ids_from, made, structs, text_from
 
-
-class PlanishError(Exception):
-    pass
-
-
-class Options(c.Structure):
-    """The layout of both pln_encode_options and pln_decode_options."""
-
-    _fields_ = [("first", c.c_bool), ("second", c.c_bool), ("reserved", c.c_uint64 * 4)]
-
-
-@functools.cache
-def library():
-    suffix = "dylib" if sys.platform == "darwin" else "so"
-    lib = c.CDLL(str(BUILD / f"libplanish-lm.{suffix}"))
-    lib.pln_last_error.restype = c.c_char_p
-    return lib
-
-
-def check(status):
-    if status != 0:
-        raise PlanishError(library().pln_last_error().decode(errors="replace"))
-
-
-def id_array(ids):
-    return (c.c_int32 * len(ids))(*ids)
+PlanishError = Error
 
 
 class Tokenizer:
     def __init__(self, path):
-        self.lib, self.handle, checkpoint = library(), c.c_void_p(), c.c_void_p()
-        check(self.lib.pln_checkpoint_open(os.fsencode(path), None, c.byref(checkpoint)))
-        status = self.lib.pln_tokenizer_load(checkpoint, c.byref(self.handle))
-        self.lib.pln_checkpoint_free(checkpoint)
-        check(status)
-        self.size = self.lib.pln_tokenizer_size(self.handle)
-
-    def __del__(self):
-        self.lib.pln_tokenizer_free(self.handle)
+        self.handle = made("tokenizer", "load", made("checkpoint", "open", os.fsencode(path), None))
+        self.size = c.tokenizer_size(self.handle)
 
     def find(self, token):
-        return self.lib.pln_tokenizer_find(self.handle, token.encode())
+        return c.tokenizer_find(self.handle, token.encode())
 
     def encode(self, text, bare=False, control_as_text=False):
-        data, ids, count = text.encode(), c.POINTER(c.c_int32)(), c.c_size_t()
-        arguments = data, c.c_size_t(len(data)), c.byref(Options(bare, control_as_text))
-        check(self.lib.pln_tokenizer_encode(self.handle, *arguments, c.byref(ids), c.byref(count)))
-        result = ids[: count.value] if ids else []
-        self.lib.pln_free(ids)
-        return result
+        data = text.encode()
+        options = structs.pln_encode_options(bare=bare, control_as_text=control_as_text)
+        return ids_from(c.tokenizer_encode, self.handle, data, len(data), options)
 
-    def decode(self, ids, skip_control=False):
-        text, length = c.c_void_p(), c.c_size_t()
-        arguments = id_array(ids), c.c_size_t(len(ids)), c.byref(Options(skip_control))
-        check(
-            self.lib.pln_tokenizer_decode(self.handle, *arguments, c.byref(text), c.byref(length))
-        )
-        result = c.string_at(text, length.value).decode()
-        self.lib.pln_free(text)
-        return result
+    def decode(self, tokens, skip_control=False):
+        options = structs.pln_decode_options(skip_control=skip_control)
+        return text_from(c.tokenizer_decode, self.handle, *ids(tokens), options)
 
-    def stream(self, ids):
+    def stream(self, tokens):
         """The streaming decoder's pieces. Each must be valid UTF-8 by itself."""
-        decoder, text, length, pieces = c.c_void_p(), c.c_void_p(), c.c_size_t(), []
-        check(self.lib.pln_decoder_new(self.handle, None, c.byref(decoder)))
-        for token in ids:
-            check(self.lib.pln_decoder_push(decoder, token, c.byref(text), c.byref(length)))
-            pieces.append(c.string_at(text, length.value).decode())
-        check(self.lib.pln_decoder_finish(decoder, c.byref(text), c.byref(length)))
-        pieces.append(c.string_at(text, length.value).decode())
-        self.lib.pln_decoder_free(decoder)
-        return pieces
+        decoder = made("decoder", "new", self.handle, None)
+
+        def piece(function, *arguments):
+            text, length = ctypes.c_void_p(), ctypes.c_size_t()
+            function(decoder, *arguments, text, length)
+            return ctypes.string_at(text, length.value).decode()
+
+        return [*(piece(c.decoder_push, token) for token in tokens), piece(c.decoder_finish)]
 
 
 def safetensors_bytes(name="weight", data=bytes(4)):

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import tokenizers
-from test_tokenizer import COMPONENTS, random_texts
+from tokenizer_cases import COMPONENTS, random_texts
 from tokenizers import AddedToken, decoders, models, processors
 
 

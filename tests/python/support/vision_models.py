@@ -14,9 +14,9 @@ import sys
 import zlib
 from pathlib import Path
 
-import image_library
 import numpy as np
-from image_library import picture
+import pictures
+from pictures import picture
 
 SPECIAL = ["<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>", "<|image_pad|>"]
 END, VISION_START, VISION_END, IMAGE = range(257, 261)
@@ -82,7 +82,7 @@ RECIPES = {
 
 
 def version():
-    sources = Path(__file__).read_bytes() + Path(image_library.__file__).read_bytes()
+    sources = Path(__file__).read_bytes() + Path(pictures.__file__).read_bytes()
     return hashlib.sha256(sources).hexdigest()[:8]
 
 

@@ -7,12 +7,12 @@ Llama 3, Tekken, Llama 2, Mistral and Gemma are trained here, with each family's
 import functools
 import json
 import random
-import unicodedata
 from pathlib import Path
 
 import pytest
 import tokenizers
 from tokenizer_api import PlanishError, Tokenizer, write_checkpoint, write_gguf
+from tokenizer_cases import COMPONENTS, random_texts, real_text
 from tokenizers import AddedToken, Regex, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
@@ -40,69 +40,6 @@ PATTERNS = {
 }
 SENTENCEPIECE = ["llama2", "mistral", "gemma"]
 ALL = [*REAL, *PATTERNS, *SENTENCEPIECE]
-
-FRAGMENTS = [
-    *[" ", " ", " ", "  ", "    ", "\n", "\n\n", "\r\n", "\t", "\v", "\0", "\x1c", "\x7f", "\x85"],
-    *["\xa0", "\xad", "\u180e", "\u200b", "\u200d", "\u2028", "\u3000", "\ufeff", "\ufffd", "▁"],
-    *[
-        "'s",
-        "'T",
-        "'LL",
-        "'ſ",
-        "n't",
-        "1",
-        "2024",
-        "1234567",
-        "½",
-        "٣",
-        ".",
-        "...",
-        "?!",
-        "/",
-        "##",
-    ],
-    *["the", "Hello", "WORLD", "camelCase", "naïve", "e\u0301", "a\u0323\u0307", "q\u0307\u0323"],
-    *[
-        "İ",
-        "ΟΔΟΣ",
-        "ẞ",
-        "ǅ",
-        "ﬁ",
-        "Å",
-        "\u0958",
-        "한국어",
-        "\u1112\u1161\u11ab",
-        "가\u11a7",
-        "中文",
-    ],
-    *["नमस्ते", "مرحبا", "привет", "ไทย", "😀", "👩\u200d👩\u200d👧", "🇫🇷", "<0x41>", "_", "<", "|>"],
-    *["<|im_start|>", "<|endoftext|>", "<s>", "</s>", "<think>", "<mask>", "[CLS]", "[MASK]"],
-]
-
-
-@functools.cache
-def settled_characters():
-    """Those of Unicode 3.2 whose category has not changed since: all libraries agree on them."""
-    return [
-        character
-        for character in map(chr, range(0x20100))
-        if unicodedata.ucd_3_2_0.category(character) == unicodedata.category(character)
-        and unicodedata.category(character) not in ("Cn", "Cs")
-        and (not "\u3500" < character < "\uf800" or ord(character) % 64 == 0)
-    ]
-
-
-@functools.cache
-def real_text():
-    root = Path(__file__).parents[3]
-    return (root / "LICENSE").read_text() + (root / "include/planish/ops.h").read_text()
-
-
-def random_texts(count, seed):
-    rng = random.Random(seed)
-    pools = [FRAGMENTS, FRAGMENTS, settled_characters(), real_text().split()]
-    texts = ("".join(rng.choice(rng.choice(pools)) for _ in range(i % 24)) for i in range(count))
-    return [*texts, *FRAGMENTS]
 
 
 def train(tokenizer, **options):
@@ -237,36 +174,6 @@ def test_long_runs_of_blanks_and_marks(tmp_path):
     for unit in [" ", "\n ", "\u0307\u0323"]:
         text = "a" + unit * 100_000 + "b"
         assert ours.encode(text) == judge.encode(text).ids
-
-
-BEHAVIORS = ["isolated", "removed", "contiguous", "merged_with_previous", "merged_with_next"]
-COMPONENTS = [
-    *(("normalizer", getattr(normalizers, name)()) for name in ["NFC", "NFD", "NFKC", "NFKD"]),
-    ("normalizer", normalizers.Lowercase()),
-    ("normalizer", normalizers.StripAccents()),
-    ("normalizer", normalizers.Strip()),
-    ("normalizer", normalizers.Strip(left=False)),
-    ("normalizer", normalizers.Replace(Regex(r"\s{2,}|^\d"), "_")),
-    ("normalizer", normalizers.BertNormalizer(clean_text=False, strip_accents=False)),
-    *(
-        ("pre_tokenizer", pre.Split(Regex(r"[\se]"), behavior, invert))
-        for behavior in BEHAVIORS
-        for invert in (False, True)
-    ),
-    ("pre_tokenizer", pre.Split(Regex(r"\d*"), "isolated")),
-    ("pre_tokenizer", pre.Split(".", "removed")),
-    ("pre_tokenizer", pre.Digits()),
-    ("pre_tokenizer", pre.Punctuation("contiguous")),
-    ("pre_tokenizer", pre.Whitespace()),
-    ("pre_tokenizer", pre.WhitespaceSplit()),
-    ("pre_tokenizer", pre.Metaspace()),
-    ("pre_tokenizer", pre.Metaspace(prepend_scheme="never")),
-    ("pre_tokenizer", pre.Sequence([pre.WhitespaceSplit(), pre.Metaspace(prepend_scheme="first")])),
-    ("pre_tokenizer", pre.ByteLevel(add_prefix_space=True)),
-    ("decoder", decoders.Metaspace()),
-    ("decoder", decoders.Metaspace(prepend_scheme="never")),
-    ("decoder", None),
-]
 
 
 @pytest.mark.parametrize(("stage", "component"), COMPONENTS, ids=str)
