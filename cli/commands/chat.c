@@ -1,8 +1,7 @@
 /* planish chat: a conversation. Each turn renders all of it again, since a template may rewrite
  * earlier turns, and the sequence keeps whatever prefix has not changed. */
 #include "commands/commands.h"
-#include "commands/reply.h"
-#include "model/open.h"
+#include "commands/conversation.h"
 #include "system/signals.h"
 #include "terminal/editor.h"
 #include "terminal/messages.h"
@@ -13,16 +12,15 @@
 #include <string.h>
 #include <unistd.h>
 
-typedef struct conversation {
+#define BLANKS " \t"
+
+typedef struct chat {
     cli_reply_settings settings;
     cli_model model;
     cli_editor editor;
-    pln_message *messages; /* their contents are from malloc */
-    size_t count;
-    cli_images images; /* the messages', and then those that wait for the next */
-    size_t shown;      /* how many are the messages' */
+    cli_conversation said;
     bool over;
-} conversation;
+} chat;
 
 static _Atomic(pln_context *) interruptible;
 
@@ -31,44 +29,28 @@ static void on_interrupt(int signal_number) {
     pln_context_cancel(interruptible, true);
 }
 
-static pln_status add_message(conversation *c, const char *role, const char *content) {
-    pln_message *messages = realloc(c->messages, (c->count + 1) * sizeof *messages);
-    if (messages)
-        c->messages = messages;
-    char *copy = messages ? strdup(content) : NULL;
-    if (!copy)
-        return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
-    c->messages[c->count++] =
-        (pln_message){.role = role, .content = copy, .image_count = c->images.count - c->shown};
-    c->shown = c->images.count;
-    return PLN_OK;
-}
-
-static void keep_messages(conversation *c, size_t count) {
-    while (c->count > count) {
-        free((char *)c->messages[--c->count].content);
-        c->shown -= c->messages[c->count].image_count;
-    }
-    cli_keep_images(&c->images, c->shown);
-}
-
 /* A reply that was interrupted stays as far as it got. A turn without any is forgotten. */
-static pln_status take_turn(conversation *c, const char *message) {
-    size_t before = c->count, count = 0;
+static pln_status take_turn(chat *c, const char *message) {
+    cli_conversation *said = &c->said;
+    pln_context_cancel(c->model.context, false);
+    pln_status status = cli_conversation_add(said, "user", message);
+    if (status)
+        return status;
+    size_t count = 0;
     int32_t *ids = NULL;
     cli_text reply = {0};
-    pln_context_cancel(c->model.context, false);
-    pln_status status = add_message(c, "user", message);
+    status = cli_conversation_make_room(said, &c->model, &c->settings);
     if (!status)
-        status = cli_encode_messages(&c->model, &c->settings, c->messages, c->count, &ids, &count);
+        status =
+            cli_encode_messages(&c->model, &c->settings, said->messages, said->count, &ids, &count);
     if (!status)
-        status = cli_stream_reply(&c->model, &c->settings, ids, count, &c->images, &reply);
+        status = cli_stream_reply(&c->model, &c->settings, ids, count, &said->images, &reply);
     if (!status || (status == PLN_ERROR_CANCELLED && reply.size))
-        status = add_message(c, "assistant", reply.size ? reply.data : "");
+        status = cli_conversation_add(said, "assistant", reply.size ? reply.data : "");
     else if (status == PLN_ERROR_CANCELLED && c->editor.terminal)
         (void)fputc('\n', stderr);
     if (status)
-        keep_messages(c, before);
+        cli_conversation_keep(said, said->count - 1);
     c->settings.seed++; /* or asking again after /clear would always get the same reply */
     free(reply.data);
     pln_free(ids);
@@ -76,41 +58,76 @@ static pln_status take_turn(conversation *c, const char *message) {
 }
 
 /* A mistyped name should not end a conversation, but it should end a script. */
-static pln_status attach_image(conversation *c, const char *path) {
-    size_t before = c->images.count;
-    pln_status status = cli_add_image(&c->images, path);
+static pln_status attach_image(chat *c, const char *path) {
+    cli_images *images = &c->said.images;
+    size_t before = images->count;
+    pln_status status =
+        *path ? cli_add_image(images, path) : pln_fail(PLN_ERROR_ARGUMENT, "/image needs a FILE");
     if (!status)
-        status = cli_check_images(&c->model, &c->images);
+        status = cli_check_images(&c->model, images);
     if (!status)
         return PLN_OK;
-    cli_keep_images(&c->images, before);
+    cli_keep_images(images, before);
     if (c->editor.terminal)
         cli_error("%s", pln_last_error());
     return c->editor.terminal ? PLN_OK : status;
 }
 
-static pln_status answer_next_message(conversation *c) {
+static void print_help(void) {
+    (void)fputs("/clear              starts again\n"
+                "/image FILE         adds an image to the next message\n"
+                "/exit, /quit, /bye  leaves, as Ctrl-D does\n"
+                "/help, /?           shows this\n"
+                "Ctrl-C stops a reply. End a line with \\ to go on to the next.\n",
+                stderr);
+}
+
+/* What follows `command` and its blanks; NULL if the message starts with another word. */
+static const char *after(const char *message, const char *command) {
+    size_t length = strcspn(message, BLANKS);
+    bool matches = length == strlen(command) && strncmp(message, command, length) == 0;
+    return matches ? message + length + strspn(message + length, BLANKS) : NULL;
+}
+
+static bool is_command(const char *message, const char *command) {
+    const char *rest = after(message, command);
+    return rest && !*rest;
+}
+
+/* A lone word such as /exti is a slip. "/etc/hosts" and "/no_think Why?" are for the model. */
+static bool looks_like_command(const char *message) {
+    size_t letters = message[0] == '/' ? strspn(message + 1, "abcdefghijklmnopqrstuvwxyz") : 0;
+    return letters && !message[1 + letters + strspn(message + 1 + letters, BLANKS)];
+}
+
+static pln_status act_on(chat *c, const char *message) {
+    if (is_command(message, "/exit") || is_command(message, "/quit") || is_command(message, "/bye"))
+        c->over = true;
+    else if (is_command(message, "/help") || is_command(message, "/?"))
+        print_help();
+    else if (is_command(message, "/clear"))
+        cli_conversation_keep(&c->said, c->settings.system != NULL);
+    else if (after(message, "/image"))
+        return attach_image(c, after(message, "/image"));
+    else if (c->editor.terminal && looks_like_command(message))
+        cli_error("%s is no command (see /help); to send it, put a space first", message);
+    else if (*message)
+        return take_turn(c, message);
+    return PLN_OK;
+}
+
+static pln_status answer_next_message(chat *c) {
     cli_text message = {0};
     pln_status status = cli_editor_read(&c->editor, &message);
-    if (!status) {
-        if (!message.data || strcmp(message.data, "/exit") == 0)
-            c->over = true;
-        else if (strcmp(message.data, "/clear") == 0)
-            keep_messages(c, c->settings.system != NULL);
-        else if (strncmp(message.data, "/image ", strlen("/image ")) == 0)
-            status = attach_image(c, message.data + strlen("/image "));
-        else if (message.size)
-            status = take_turn(c, message.data);
-    }
+    if (!status)
+        status = act_on(c, message.data ? message.data : "/exit");
     free(message.data);
     return status;
 }
 
-static pln_status converse(conversation *c) {
+static pln_status converse(chat *c) {
     if (c->editor.terminal)
-        (void)fputs("Ctrl-C stops a reply, /clear starts again and Ctrl-D leaves. "
-                    "End a line with \\ to go on.\n",
-                    stderr);
+        (void)fputs("Ctrl-C stops a reply, Ctrl-D leaves, and /help lists the commands.\n", stderr);
     if (c->editor.terminal && c->model.info.image_token >= 0)
         (void)fputs("/image FILE adds an image to the next message.\n", stderr);
     /* A script that feeds the messages has nobody to resume it, so Ctrl-C still ends it. */
@@ -125,7 +142,7 @@ static pln_status converse(conversation *c) {
         if (status == PLN_ERROR_CANCELLED) {
             status = PLN_OK;
         } else if (status == PLN_ERROR_LIMIT && c->editor.terminal) {
-            cli_error("%s; /clear starts again", pln_last_error());
+            cli_error("%s; the message was left out", pln_last_error());
             status = PLN_OK;
         }
     }
@@ -134,23 +151,23 @@ static pln_status converse(conversation *c) {
 }
 
 int cli_chat(cli_call *call) {
-    conversation c = {0};
+    chat c = {0};
     cli_parse_reply_options(call, NULL, &c.settings);
+    c.settings.is_chat = true;
     call->needs_vision = true;
-    const pln_chat_template *chat;
+    const pln_chat_template *chat_template;
     pln_status status = cli_open_model(call, CLI_WITH_TEXT, &c.model);
     if (!status)
-        status = pln_model_chat_template(c.model.model, &chat);
+        status = pln_model_chat_template(c.model.model, &chat_template);
     if (!status && c.settings.system)
-        status = add_message(&c, "system", c.settings.system);
+        status = cli_conversation_add(&c.said, "system", c.settings.system);
     if (!status)
         status = cli_editor_open(&c.editor);
     if (!status)
         status = converse(&c);
     int exit_status = cli_exit_status(status);
     cli_editor_close(&c.editor);
-    keep_messages(&c, 0);
-    free(c.messages);
+    cli_conversation_free(&c.said);
     cli_close_model(&c.model);
     return exit_status;
 }

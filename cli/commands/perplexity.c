@@ -119,7 +119,7 @@ static pln_status read_text(const char *path, cli_text *text) {
         return pln_fail(PLN_ERROR_IO, "%s: %s", path, strerror(errno));
     pln_status status = cli_read_input(text);
     /* A text scores the same however its lines end. Unlike a prompt, it keeps its last newline. */
-    bool ends_line = !status && text->size && text->data[text->size - 1] == '\n';
+    bool ends_line = !status && text->size && strspn(text->data + text->size - 1, "\r\n");
     if (!status)
         status = cli_tidy_prompt(text);
     if (!status && ends_line)

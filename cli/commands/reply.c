@@ -173,6 +173,8 @@ pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *se
 
     if (result.finish == PLN_FINISH_CONTEXT_FULL)
         cli_warning(NULL, "the reply was cut short: the context is full");
+    if (result.finish == PLN_FINISH_MAX_TOKENS && (settings->is_chat || isatty(STDERR_FILENO)))
+        cli_note("[the reply was cut short by -n %d]", settings->max_tokens);
     if (isatty(STDERR_FILENO))
         (void)fprintf(stderr,
                       "[prompt: %zu new tokens of %zu, %.0f/s; reply: %zu tokens, %.1f/s]\n",

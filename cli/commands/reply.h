@@ -13,7 +13,8 @@ typedef struct cli_reply_settings {
     pln_sampling sampling; /* a negative field leaves the model's own setting */
     uint64_t seed;
     cli_texts stop;
-    bool ids; /* print token ids, not text */
+    bool is_chat; /* a script's chat also hears of a reply that max_tokens cut */
+    bool ids;     /* print token ids, not text */
 } cli_reply_settings;
 
 /* cli_parse, with the options that fill `settings` after the command's own, which may be NULL. */

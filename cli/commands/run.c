@@ -4,19 +4,46 @@
 #include "model/open.h"
 #include "terminal/messages.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+/* Whether standard input is a pipe or a file, rather than a terminal, /dev/null or nothing. */
+static bool has_piped_input(void) {
+    enum { PATIENCE_MS = 3000 };
+    struct stat input;
+    if (fstat(STDIN_FILENO, &input) != 0 || S_ISCHR(input.st_mode))
+        return false;
+    if (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, PATIENCE_MS) == 0)
+        cli_note("waiting for standard input, which follows the prompt; </dev/null gives none");
+    return true;
+}
+
+static pln_status read_input(cli_text *input) {
+    pln_status status = cli_read_input(input);
+    return status ? status : cli_tidy_prompt(input);
+}
+
+/* The argument, just as it is, then a blank line, and then standard input: or either alone. */
 static pln_status read_prompt(const cli_call *call, cli_text *prompt) {
-    const char *operand = call->operand_count > 1 ? call->operands[1] : NULL;
-    if (!operand && isatty(STDIN_FILENO))
-        (void)fputs("Type a prompt, then Ctrl-D.\n", stderr);
-    pln_status status =
-        operand ? cli_text_append(prompt, operand, strlen(operand)) : cli_read_input(prompt);
-    /* An argument holds just what the user meant, to its last newline. */
-    return status || operand ? status : cli_tidy_prompt(prompt);
+    if (call->operand_count < 2) {
+        if (isatty(STDIN_FILENO))
+            (void)fputs("Type a prompt, then Ctrl-D.\n", stderr);
+        return read_input(prompt);
+    }
+    cli_text input = {0};
+    pln_status status = cli_text_append(prompt, call->operands[1], strlen(call->operands[1]));
+    if (!status && has_piped_input())
+        status = read_input(&input);
+    if (!status && input.size && prompt->size)
+        status = cli_text_append(prompt, "\n\n", 2);
+    if (!status && input.size)
+        status = cli_text_append(prompt, input.data, input.size);
+    free(input.data);
+    return status;
 }
 
 static pln_status encode_raw(const cli_model *model, const cli_text *prompt, int32_t **ids,

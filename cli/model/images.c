@@ -20,6 +20,14 @@ void cli_keep_images(cli_images *images, size_t count) {
         pln_image_free(images->items[--images->count]);
 }
 
+void cli_drop_images(cli_images *images, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        pln_image_free(images->items[i]);
+    images->count -= count;
+    for (size_t i = 0; i < images->count; i++)
+        images->items[i] = images->items[i + count];
+}
+
 pln_status cli_check_images(const cli_model *model, const cli_images *images) {
     size_t tokens;
     return images->count ? pln_context_image_tokens(model->context, images->items[0], &tokens)

@@ -22,6 +22,9 @@ pln_status cli_add_images(cli_images *images, const cli_texts *paths);
 /* Frees all but the first `count`. */
 void cli_keep_images(cli_images *images, size_t count);
 
+/* Frees the first `count`. */
+void cli_drop_images(cli_images *images, size_t count);
+
 /* Fails, saying why, if there are images and the model takes none. */
 pln_status cli_check_images(const cli_model *model, const cli_images *images);
 

@@ -108,11 +108,6 @@ void cli_editor_close(cli_editor *editor) {
         history_end(editor->history);
 }
 
-static pln_status input_error(int error) {
-    return pln_fail(error == EINTR ? PLN_ERROR_CANCELLED : PLN_ERROR_IO, "standard input: %s",
-                    strerror(error));
-}
-
 static pln_status read_edited_line(cli_editor *editor, cli_text *line) {
     int count = 0;
     el_resize(editor->terminal);
@@ -122,7 +117,7 @@ static pln_status read_edited_line(cli_editor *editor, cli_text *line) {
     cli_keyboard_give_back();
     if (!typed) {
         (void)fputc('\n', stderr);
-        return count < 0 ? input_error(error) : PLN_OK;
+        return count < 0 ? cli_input_error(error) : PLN_OK;
     }
     pln_status status = cli_text_append(line, typed, strlen(typed));
     if (!status)
@@ -133,26 +128,13 @@ static pln_status read_edited_line(cli_editor *editor, cli_text *line) {
     return status;
 }
 
-static pln_status read_plain_line(cli_text *line) {
-    char *bytes = NULL;
-    size_t capacity = 0;
-    ssize_t size = getline(&bytes, &capacity, stdin);
-    pln_status status = PLN_OK;
-    if (size >= 0)
-        status = cli_text_append(line, bytes, (size_t)size);
-    else if (!feof(stdin))
-        status = input_error(errno);
-    free(bytes);
-    clearerr(stdin);
-    return status ? status : cli_tidy_prompt(line);
-}
-
 pln_status cli_editor_read(cli_editor *editor, cli_text *message) {
     pln_status status = PLN_OK;
     editor->continuing = false;
     do {
         cli_text line = {0};
-        status = editor->terminal ? read_edited_line(editor, &line) : read_plain_line(&line);
+        status = editor->terminal ? read_edited_line(editor, &line)
+                                  : cli_read_line(&line, &editor->after_cr);
         editor->continuing = line.size && line.data[line.size - 1] == '\\';
         if (editor->continuing)
             line.data[line.size - 1] = '\n';

@@ -9,7 +9,7 @@
 typedef struct cli_editor {
     EditLine *terminal; /* NULL if standard input is none */
     History *history;
-    bool continuing;
+    bool continuing, after_cr;
 } cli_editor;
 
 /* Fills in a zeroed editor, which must not move. Close it whatever this returns. */

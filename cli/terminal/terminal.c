@@ -38,13 +38,24 @@ static void drop_byte_order_mark(cli_text *text) {
     }
 }
 
+static pln_status refuse_utf16(const cli_text *text) {
+    if (strncmp(text->data, "\xff\xfe", 2) == 0 || strncmp(text->data, "\xfe\xff", 2) == 0)
+        return pln_fail(PLN_ERROR_FORMAT, "standard input is UTF-16: save it as UTF-8");
+    return PLN_OK;
+}
+
+pln_status cli_input_error(int error) {
+    return pln_fail(error == EINTR ? PLN_ERROR_CANCELLED : PLN_ERROR_IO, "standard input: %s",
+                    strerror(error));
+}
+
 pln_status cli_read_input(cli_text *text) {
     pln_status status = cli_text_append(text, "", 0);
     while (!status && !feof(stdin)) {
         char block[1 << 14];
         size_t size = fread(block, 1, sizeof block, stdin);
         if (ferror(stdin))
-            return pln_fail(PLN_ERROR_IO, "standard input: %s", strerror(errno));
+            return cli_input_error(errno);
         if (size > MAX_INPUT_BYTES - text->size)
             return pln_fail(PLN_ERROR_LIMIT, "standard input is longer than %d MiB",
                             MAX_INPUT_BYTES >> 20);
@@ -52,10 +63,31 @@ pln_status cli_read_input(cli_text *text) {
     }
     if (status)
         return status;
-    if (strncmp(text->data, "\xff\xfe", 2) == 0 || strncmp(text->data, "\xfe\xff", 2) == 0)
-        return pln_fail(PLN_ERROR_FORMAT, "standard input is UTF-16: save it as UTF-8");
     drop_byte_order_mark(text);
-    return PLN_OK;
+    return refuse_utf16(text);
+}
+
+/* A CR ends its line at once, since its sender may be waiting. An LF after it is met next time. */
+pln_status cli_read_line(cli_text *line, bool *after_cr) {
+    pln_status status = PLN_OK;
+    int byte = getc(stdin);
+    if (*after_cr && byte == '\n')
+        byte = getc(stdin);
+    for (; byte != EOF; byte = getc(stdin)) {
+        if (line->size == MAX_INPUT_BYTES)
+            return pln_fail(PLN_ERROR_LIMIT, "a line of standard input is longer than %d MiB",
+                            MAX_INPUT_BYTES >> 20);
+        status = cli_text_append(line, &(char){(char)byte}, 1);
+        if (status || byte == '\n' || byte == '\r')
+            break;
+    }
+    *after_cr = byte == '\r';
+    if (byte == EOF && ferror(stdin))
+        status = cli_input_error(errno);
+    clearerr(stdin);
+    if (!status && line->size)
+        status = refuse_utf16(line);
+    return status ? status : cli_tidy_prompt(line);
 }
 
 pln_status cli_tidy_prompt(cli_text *text) {
@@ -66,8 +98,10 @@ pln_status cli_tidy_prompt(cli_text *text) {
     drop_byte_order_mark(text);
     size_t kept = 0;
     for (size_t at = 0; at < text->size; at++) {
-        if (text->data[at] != '\r' || text->data[at + 1] != '\n')
+        if (text->data[at] != '\r')
             text->data[kept++] = text->data[at];
+        else if (text->data[at + 1] != '\n')
+            text->data[kept++] = '\n';
     }
     text->size = kept - (kept > 0 && text->data[kept - 1] == '\n');
     text->data[text->size] = '\0';

@@ -17,8 +17,15 @@ pln_status cli_text_append(cli_text *text, const char *bytes, size_t size);
 /* Appends all of standard input, without its byte-order mark, to an empty text. */
 pln_status cli_read_input(cli_text *text);
 
-/* Drops a byte-order mark and one final newline, and turns CRLF into LF. A zero byte is an error.
- */
+/* Reads a line that ends with LF, CRLF or CR into an empty text, and tidies it as a prompt. At the
+ * end of the input line->data stays NULL. *after_cr starts false, and lasts from line to line. */
+pln_status cli_read_line(cli_text *line, bool *after_cr);
+
+/* The failure of a read from standard input, from its errno. A signal is PLN_ERROR_CANCELLED. */
+pln_status cli_input_error(int error);
+
+/* Drops a byte-order mark and one final newline, and turns CRLF and CR into LF. A zero byte is an
+ * error. */
 pln_status cli_tidy_prompt(cli_text *text);
 
 /* The failure of a write to standard output, from its errno. */

@@ -126,9 +126,9 @@ def test_perplexity_follows_from_transformers_logits(real_model, device, judge, 
 
 
 def test_perplexity_ignores_how_lines_end(real_model):
-    texts = ("One.\nTwo.\n", "One.\r\nTwo.\r\n")
-    plain, windows = (planish("perplexity", real_model, "-", input=text).stdout for text in texts)
-    assert plain == windows and "over 5 tokens" in plain
+    texts = ("One.\nTwo.\n", "One.\r\nTwo.\r\n", "One.\rTwo.\r")
+    plain, *others = (planish("perplexity", real_model, "-", input=text).stdout for text in texts)
+    assert others == [plain, plain] and "over 5 tokens" in plain
 
 
 def test_the_chat_example_prints_what_run_does(real_model):
