@@ -25,7 +25,8 @@ void cli_parse_reply_options(cli_call *call, const cli_option *own, cli_reply_se
     };
     pln_sampling *sampling = &settings->sampling;
     const cli_option shared[] = {
-        {"max-tokens", 'n', "N", "the most tokens in a reply (default: until the context is full)",
+        {"max-tokens", 'n', "N",
+         "the most tokens in a reply (default: the model's, or the context's)",
          .integer = &settings->max_tokens, .min = 1, .max = INT_MAX},
         {"system", 0, "TEXT", "a system message", .text = &settings->system},
         {"no-think", 0, NULL, "ask a reasoning model to answer at once",
@@ -82,14 +83,19 @@ pln_status cli_encode_messages(const cli_model *model, const cli_reply_settings 
 
 static pln_sampling choose_sampling(pln_sampling sampling, const pln_sampling *asked) {
     /* To narrow the choice is to ask for one, even from a model whose default is greedy. */
-    if (sampling.temperature == 0 && (asked->top_k > 0 || asked->top_p > 0 || asked->min_p > 0))
+    bool narrows = asked->top_k > 0 || (asked->top_p > 0 && asked->top_p < 1) || asked->min_p > 0;
+    if (sampling.temperature == 0 && narrows)
         sampling.temperature = 1;
-    if (asked->temperature >= 0)
+    if (asked->temperature >= 0) {
         sampling.temperature = asked->temperature;
+        sampling.refusal = NULL;
+    }
     if (asked->top_k >= 0)
         sampling.top_k = asked->top_k;
     if (asked->top_p >= 0)
         sampling.top_p = asked->top_p;
+    if (asked->top_p == 0) /* the likeliest token is always kept */
+        sampling.top_k = 1;
     if (asked->min_p >= 0)
         sampling.min_p = asked->min_p;
     if (asked->repeat_penalty >= 0)
@@ -161,6 +167,7 @@ pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *se
         .seed = settings->seed,
         .stop = settings->stop.items,
         .stop_count = settings->stop.count,
+        .keep_control = settings->raw,
     };
     pln_generation result = {0};
     status = pln_generate(model->sequence, &options, &result);

@@ -14,6 +14,7 @@ typedef struct cli_reply_settings {
     uint64_t seed;
     cli_texts stop;
     bool is_chat; /* a script's chat also hears of a reply that max_tokens cut */
+    bool raw;     /* no chat template, so the reply keeps its control tokens */
     bool ids;     /* print token ids, not text */
 } cli_reply_settings;
 

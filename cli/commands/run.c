@@ -70,17 +70,17 @@ static pln_status encode_as_chat(const cli_model *model, const cli_reply_setting
 
 int cli_run(cli_call *call) {
     cli_reply_settings settings;
-    bool raw = false;
     cli_texts image_paths = {0};
     const cli_option options[] = {
         {"image", 0, "FILE", "show a JPEG, PNG or WebP image before the prompt; may be repeated",
          .texts = &image_paths},
-        {"raw", 0, NULL, "continue the prompt as it is, without the chat template", .flag = &raw},
+        {"raw", 0, NULL, "continue the prompt as it is, without the chat template",
+         .flag = &settings.raw},
         {"ids", 0, NULL, "print the reply as a JSON array of token ids", .flag = &settings.ids},
         {0},
     };
     cli_parse_reply_options(call, options, &settings);
-    if (raw && (settings.system || settings.no_think))
+    if (settings.raw && (settings.system || settings.no_think))
         cli_bad_usage(call,
                       "--system and --no-think need the chat template, which --raw leaves out");
     call->needs_vision = image_paths.count > 0;
@@ -94,14 +94,15 @@ int cli_run(cli_call *call) {
     pln_status status = cli_add_images(&images, &image_paths);
     if (!status)
         status = read_prompt(call, &prompt);
-    if (!status && !raw && !prompt.size && !images.count)
+    if (!status && !settings.raw && !prompt.size && !images.count)
         status = pln_fail(PLN_ERROR_ARGUMENT, "the prompt is empty");
     if (!status)
         status = cli_open_model(call, CLI_WITH_TEXT, &model);
     if (!status)
         status = cli_check_images(&model, &images);
     if (!status)
-        status = raw ? encode_raw(&model, &prompt, &ids, &count)
+        status = settings.raw
+                     ? encode_raw(&model, &prompt, &ids, &count)
                      : encode_as_chat(&model, &settings, &prompt, images.count, &ids, &count);
     if (!status)
         status = cli_stream_reply(&model, &settings, ids, count, &images, &reply);

@@ -47,7 +47,11 @@ typedef struct pln_sampling {
     float top_p;
     float min_p;
     float repeat_penalty; /* on every token already in the sequence, the prompt included */
-    uint64_t reserved[9];
+
+    /* In a checkpoint's own settings, names one that is broken or unsupported, such as beam search.
+     * Generating then fails with this text. Set it to NULL to go without that setting. */
+    const char *refusal;
+    uint64_t reserved[8];
 } pln_sampling;
 
 typedef struct pln_model_info {
@@ -191,13 +195,17 @@ typedef struct pln_generate_options {
      * delivered. It runs on the calling thread, and may use the context only to cancel. */
     bool (*on_piece)(void *user, const pln_piece *piece);
     void *user;
-    size_t max_tokens;            /* by default, until the context is full */
+    size_t max_tokens;            /* by default the checkpoint's, or until the context is full */
     const pln_sampling *sampling; /* by default the model's own: see pln_model_info */
     uint64_t seed;                /* a draw depends on this and on its position alone */
-    const char *const *stop;      /* strings that end the text */
+    const char *const *stop;      /* strings that end the text; by default the checkpoint's */
     size_t stop_count;
-    bool ignore_end; /* treat the model's end tokens as any other */
-    uint64_t reserved[16];
+    bool ignore_end; /* go past the checkpoint's end tokens, stop strings and limit on length */
+
+    /* Unless this is zero, the text spells out control tokens, all but the end token. Stop strings
+     * match their spelling either way. */
+    uint64_t keep_control;
+    uint64_t reserved[15];
 } pln_generate_options;
 
 typedef enum pln_finish {

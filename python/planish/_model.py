@@ -135,7 +135,9 @@ class Model(Generator):
         shown = _messages.images_in(whole)
         if shown and self._info.image_token < 0:
             self._explain_no_images(shown[0])
-        return self._request(self.tokenizer.encode_chat(whole, **template), shown, rest)
+        request = self._request(self.tokenizer.encode_chat(whole, **template), shown, rest)
+        request.options.keep_control = False
+        return request
 
     def _explain_no_images(self, image: Image) -> None:
         """The library knows why, where the template would only trip over content in parts."""

@@ -13,15 +13,15 @@ class GenerateOptions(TypedDict, total=False):
     """The keywords of `Model.generate` and its like. None asks for the default.
 
     Attributes:
-        max_tokens: By default, until an end token or a full context.
+        max_tokens: By default the checkpoint's limit, or until the context is full.
         temperature: Zero is greedy. This and the next four default to the checkpoint's settings.
         top_k: Keeps this many of the likeliest tokens; zero keeps all.
         top_p: Keeps the likeliest tokens that add up to this.
         min_p: Drops tokens less than this times as likely as the best.
         repeat_penalty: On every token so far, the prompt included; 1 is off.
         seed: Makes sampling repeatable; by default random.
-        stop: Ends the text before this string, or any of these.
-        ignore_eos: Treats the model's end tokens as any other.
+        stop: Ends the text before this string, or any of these; by default the checkpoint's.
+        ignore_eos: Goes past the checkpoint's end tokens, stop strings and limit on length.
     """
 
     max_tokens: int | None
@@ -49,9 +49,6 @@ class ChatOptions(GenerateOptions, total=False):
     variables: Mapping[str, Any] | None
 
 
-_FILTERS = ("top_k", "top_p", "min_p")
-
-
 def check_names(options: Mapping[str, Any], kind: type[GenerateOptions]) -> None:
     for name in options:
         if name not in kind.__annotations__:
@@ -61,9 +58,12 @@ def check_names(options: Mapping[str, Any], kind: type[GenerateOptions]) -> None
 def _sampling(options: Mapping[str, Any], usual: _structs.pln_sampling) -> _structs.pln_sampling:
     sampling = _structs.pln_sampling.from_buffer_copy(usual)
     # To narrow the choice is to ask for one, even from a model whose default is greedy.
-    if sampling.temperature == 0 and any(options.get(name) for name in _FILTERS):
+    narrows = options.get("top_k") or options.get("min_p") or 0 < (options.get("top_p") or 0) < 1
+    if sampling.temperature == 0 and narrows:
         sampling.temperature = 1
-    for name in ("temperature", *_FILTERS, "repeat_penalty"):
+    if options.get("temperature") is not None:
+        sampling.refusal = None
+    for name in ("temperature", "top_k", "top_p", "min_p", "repeat_penalty"):
         if options.get(name) is not None:
             setattr(sampling, name, options[name])
     return sampling
@@ -80,4 +80,5 @@ def for_c(options: Mapping[str, Any], usual: _structs.pln_sampling) -> Any:
         stop=(ctypes.c_char_p * len(stops))(*stops),
         stop_count=len(stops),
         ignore_end=bool(options.get("ignore_eos")),
+        keep_control=True,
     )

@@ -260,7 +260,7 @@ pln_status pln_sequence_feed(pln_sequence *sequence, const int32_t *tokens, size
  * next prompt may differ from there on, as when a template drops the reply's thinking. */
 static size_t last_turn_start(const pln_sequence *sequence, size_t end) {
     for (size_t start = end; start > 0 && start + LONGEST_OPENING > end; start--)
-        if (pln_model_ends_with(sequence->context->model, sequence->tokens[start - 1]))
+        if (pln_defaults_end_at(&sequence->context->model->defaults, sequence->tokens[start - 1]))
             return start;
     return end - pln_min(end, UNSETTLED_TOKENS);
 }

@@ -2,22 +2,14 @@
 
 #include "formats/checkpoint.h"
 #include "support/try.h"
-#include "text/tokenizer/tokenizer.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* The reference device is driven as a GPU is, so that machines without one test that path. */
 bool pln_device_is_host(const pln_device_info *info) {
     return info->kind == PLN_DEVICE_CPU;
-}
-
-bool pln_model_ends_with(const pln_model *model, int32_t token) {
-    for (size_t i = 0; i < model->end_token_count; i++)
-        if (model->end_tokens[i] == token)
-            return true;
-    return false;
 }
 
 pln_status pln_check_tokens(const int32_t *tokens, size_t count, int vocabulary) {
@@ -28,78 +20,31 @@ pln_status pln_check_tokens(const int32_t *tokens, size_t count, int vocabulary)
     return PLN_OK;
 }
 
-static pln_status add_end_token(pln_model *model, int64_t token) {
-    if (token < 0 || token >= model->network.vocabulary ||
-        pln_model_ends_with(model, (int32_t)token))
-        return PLN_OK;
-    if (model->end_token_count == PLN_MAX_END_TOKENS)
-        return pln_fail(PLN_ERROR_LIMIT, "there are more than %d end tokens", PLN_MAX_END_TOKENS);
-    model->end_tokens[model->end_token_count++] = (int32_t)token;
-    return PLN_OK;
-}
-
-/* eos_token_id is one id or a list. */
-static pln_status add_listed_end_tokens(pln_model *model, const pln_json *config) {
-    pln_json *ids = pln_json_get(config, "eos_token_id");
-    bool is_list = pln_json_is(ids, PLN_JSON_ARRAY);
-    size_t count = is_list ? pln_json_length(ids) : ids != NULL;
-    pln_status status = PLN_OK;
-    for (size_t i = 0; i < count && !status; i++) {
-        pln_json *id = is_list ? pln_json_at(ids, i) : ids;
-        status = pln_json_is(id, PLN_JSON_INTEGER)
-                     ? add_end_token(model, pln_json_as_integer(id))
-                     : pln_fail(PLN_ERROR_FORMAT, "eos_token_id must be an id or a list of ids");
-    }
+/* What to add to a row of logits so that no suppressed token is chosen. */
+static pln_status make_suppression(pln_model *model) {
+    const pln_bytes *suppressed = &model->defaults.suppressed;
+    int vocabulary = model->network.vocabulary;
+    float *bias = calloc((size_t)vocabulary, sizeof *bias);
+    if (!bias)
+        return pln_out_of_memory();
+    const int32_t *ids = (const int32_t *)suppressed->data;
+    for (size_t i = 0; i < suppressed->size / sizeof *ids; i++)
+        bias[ids[i]] = -INFINITY;
+    pln_status status =
+        pln_tensor_new(model->device, PLN_F32, PLN_SHAPE(vocabulary), bias, &model->suppression);
+    free(bias);
     return status;
 }
 
-/* A checkpoint's files often disagree on what ends a turn, so every one of them counts. */
-static pln_status collect_end_tokens(pln_model *model, const pln_checkpoint *checkpoint) {
-    static const pln_token_role roles[] = {PLN_TOKEN_EOS, PLN_TOKEN_EOT, PLN_TOKEN_EOM};
-    const pln_json *config = pln_checkpoint_config_json(checkpoint);
-    pln_status status = add_listed_end_tokens(model, config);
-    if (!status)
-        status = add_listed_end_tokens(model, pln_json_object(config, "text_config"));
-    if (!status)
-        status = add_listed_end_tokens(model, pln_checkpoint_generation_json(checkpoint));
-    for (size_t i = 0; i < sizeof roles / sizeof *roles && model->tokenizer && !status; i++)
-        status = add_end_token(model, pln_tokenizer_role(model->tokenizer, roles[i]));
-    if (!status && model->tokenizer && model->network.end_of_turn)
-        status =
-            add_end_token(model, pln_tokenizer_find(model->tokenizer, model->network.end_of_turn));
-    return status;
-}
-
-/* The fallbacks are transformers', except that a temperature with no do_sample beside it, as GGUF
- * and MLX write them, asks for sampling. */
-static pln_status read_sampling(const pln_json *generation, pln_sampling *sampling) {
-    pln_status status = PLN_OK;
-    pln_config config = {generation, &status};
-    sampling->repeat_penalty = (float)pln_config_number(config, "repetition_penalty", 0);
-    if (pln_config_flag(config, "do_sample", pln_json_get(generation, "temperature") != NULL)) {
-        int64_t top_k = 50; /* some write -1 for no limit */
-        sampling->temperature = (float)pln_config_number(config, "temperature", 1);
-        sampling->top_p = (float)pln_config_number(config, "top_p", 0);
-        sampling->min_p = (float)pln_config_number(config, "min_p", 0);
-        if (sampling->top_p > 1 || sampling->min_p > 1)
-            PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "top_p and min_p must be at most 1");
-        if (!status)
-            status = pln_json_get_integer(generation, "top_k", -1, INT32_MAX, &top_k);
-        sampling->top_k = top_k > 0 ? (int)top_k : 0;
-    }
-    return status;
-}
-
-/* Broken generation settings are no reason to refuse the weights. */
-static void read_default_sampling(pln_model *model, const pln_checkpoint *checkpoint,
-                                  const pln_model_options *options) {
-    if (!read_sampling(pln_checkpoint_generation_json(checkpoint), &model->sampling))
-        return;
-    model->sampling = (pln_sampling){0};
-    pln_fail(PLN_ERROR_FORMAT, "%s: ignoring the generation config's sampling settings: %s",
-             pln_checkpoint_path(checkpoint), pln_last_error());
-    if (options->on_warning)
-        options->on_warning(options->user, pln_last_error());
+static pln_status read_defaults(pln_model *model, const pln_checkpoint *checkpoint,
+                                const pln_model_options *options) {
+    pln_defaults *defaults = &model->defaults;
+    PLN_TRY(pln_in_context(pln_defaults_read(defaults, checkpoint, model->network.vocabulary,
+                                             model->tokenizer, model->network.end_of_turn),
+                           pln_checkpoint_path(checkpoint)));
+    if (defaults->sampling.refusal && options->on_warning)
+        options->on_warning(options->user, defaults->sampling.refusal);
+    return defaults->suppressed.size ? make_suppression(model) : PLN_OK;
 }
 
 pln_status pln_note_absence(pln_absence *absence, pln_status status) {
@@ -187,13 +132,9 @@ static pln_status load(pln_model *model, const pln_checkpoint *checkpoint,
                                 path);
     if (!status)
         status = load_text(model, checkpoint, options->no_text);
-    if (status)
-        return status;
-    status = collect_end_tokens(model, checkpoint);
-    if (status)
-        return pln_in_context(status, path);
-    read_default_sampling(model, checkpoint, options);
-    return load_weights(model, options);
+    if (!status)
+        status = read_defaults(model, checkpoint, options);
+    return status ? status : load_weights(model, options);
 }
 
 pln_status pln_model_load(pln_device *device, const char *path, const pln_model_options *options,
@@ -228,6 +169,8 @@ pln_status pln_model_load(pln_device *device, const char *path, const pln_model_
 void pln_model_free(pln_model *model) {
     if (!model || atomic_fetch_sub(&model->owners, 1) > 1)
         return;
+    pln_tensor_free(model->suppression);
+    pln_defaults_free(&model->defaults);
     pln_chat_template_free(model->chat_template);
     pln_tokenizer_free(model->tokenizer);
     pln_vision_free(&model->vision);
@@ -271,10 +214,10 @@ pln_status pln_model_describe(const pln_model *model, pln_model_info *info) {
         .parameters = network->weights.parameters + model->vision.weights.parameters,
         .weight_bytes = weight_bytes(model),
         .step_bytes = pln_network_step_bytes(network),
-        .sampling = model->sampling,
+        .sampling = model->defaults.sampling,
         .image_token = model->vision.planes ? model->vision.image_token : -1,
-        .end_tokens = model->end_tokens,
-        .end_token_count = model->end_token_count,
+        .end_tokens = model->defaults.end_tokens,
+        .end_token_count = model->defaults.end_token_count,
     };
     snprintf(info->family, sizeof info->family, "%s", network->family->model_type);
     return PLN_OK;

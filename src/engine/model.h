@@ -6,14 +6,13 @@
 #include <planish/model.h>
 
 #include "common/arithmetic.h"
+#include "engine/defaults.h"
 #include "models/network.h"
 #include "models/vision/vision.h"
 #include "support/bytes.h"
 #include "support/reserved.h"
 
 #include <stdatomic.h>
-
-enum { PLN_MAX_END_TOKENS = 64 };
 
 /* Why a model has no tokenizer, chat template or vision tower. */
 typedef struct pln_absence {
@@ -27,9 +26,8 @@ struct pln_model {
     bool on_host;       /* the device is the CPU, where a submission returns only when done */
     pln_network network;
     pln_vision vision; /* no planes if there is none */
-    pln_sampling sampling;
-    int32_t end_tokens[PLN_MAX_END_TOKENS];
-    size_t end_token_count;
+    pln_defaults defaults;
+    pln_tensor *suppression; /* f32 [vocabulary], added to logits before a choice; or NULL */
     pln_tokenizer *tokenizer;
     pln_chat_template *chat_template;
     pln_absence no_tokenizer, no_chat_template, no_vision;
@@ -47,7 +45,6 @@ pln_status pln_check_room(pln_device *device, uint64_t weight_bytes, bool *on_ho
 
 pln_status pln_check_tokens(const int32_t *tokens, size_t count, int vocabulary);
 
-bool pln_model_ends_with(const pln_model *model, int32_t token);
 bool pln_device_is_host(const pln_device_info *info);
 
 /* Inline, so that analysers see what these return. */

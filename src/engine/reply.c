@@ -1,7 +1,5 @@
 #include "engine/reply.h"
 
-#include "text/tokenizer/tokenizer.h"
-
 #include <float.h>
 #include <stdlib.h>
 
@@ -10,6 +8,9 @@ static bool within(float value, float most) {
 }
 
 static pln_status check_sampling(const pln_sampling *sampling) {
+    if (sampling->refusal)
+        return pln_fail(PLN_ERROR_UNSUPPORTED, "%s: set the temperature to go without it",
+                        sampling->refusal);
     if (!within(sampling->temperature, FLT_MAX) || !within(sampling->repeat_penalty, FLT_MAX) ||
         sampling->top_k < 0)
         return pln_fail(PLN_ERROR_ARGUMENT,
@@ -31,13 +32,8 @@ static pln_status open_stream(pln_reply *reply) {
                         model->no_tokenizer.message);
     if (!model->tokenizer || !(options->on_piece || options->stop_count))
         return PLN_OK;
-    reply->stream.stop = options->stop;
-    reply->stream.stop_count = options->stop_count;
-    /* After a control token a new text begins, so a word-start marker there is not a space. */
-    int32_t last = sequence->tokens[sequence->length - 1];
-    pln_decode_options decoding = {
-        .skip_control = true, .continuation = !pln_tokenizer_is_control(model->tokenizer, last)};
-    return pln_decoder_new(model->tokenizer, &decoding, &reply->stream.decoder);
+    return pln_stream_open(&reply->stream, model->tokenizer, options,
+                           sequence->tokens[sequence->length - 1]);
 }
 
 static void remember(pln_history *history, int32_t token) {
@@ -62,13 +58,28 @@ static pln_status open_history(pln_reply *reply) {
     return PLN_OK;
 }
 
+/* Leaves to the checkpoint what the caller did not set. */
+static void take_defaults(pln_reply *reply, const pln_model *model) {
+    const pln_defaults *defaults = &model->defaults;
+    pln_generate_options *options = &reply->options;
+    reply->sampling = options->sampling ? *options->sampling : defaults->sampling;
+    if (options->ignore_end)
+        return;
+    if (!options->max_tokens)
+        options->max_tokens = pln_defaults_max_tokens(defaults, reply->sequence->length);
+    if (!options->stop_count && model->tokenizer) {
+        options->stop = (const char *const *)defaults->stop;
+        options->stop_count = defaults->stop_count;
+    }
+}
+
 pln_status pln_reply_start(pln_reply *reply, pln_sequence *sequence,
                            const pln_generate_options *options) {
     const pln_context *context = sequence->context;
     reply->sequence = sequence;
     if (options)
         reply->options = *options;
-    reply->sampling = reply->options.sampling ? *reply->options.sampling : context->model->sampling;
+    take_defaults(reply, context->model);
     if (sequence->length == 0)
         return pln_fail(PLN_ERROR_ARGUMENT, "the prompt is empty: there is no token to continue");
     size_t room = (size_t)context->options.context_length - sequence->length;
@@ -139,7 +150,8 @@ static pln_status finish_and_flush(pln_reply *reply, pln_finish reason) {
 
 pln_status pln_reply_accept(pln_reply *reply, int32_t token) {
     pln_sequence *sequence = reply->sequence;
-    bool ends = !reply->options.ignore_end && pln_model_ends_with(sequence->context->model, token);
+    bool ends = !reply->options.ignore_end &&
+                pln_defaults_end_at(&sequence->context->model->defaults, token);
     /* Whatever can fail comes first, so that the caller is told of each token that is kept. */
     pln_piece piece;
     pln_status status = pln_sequence_reserve(sequence, sequence->length + 1);

@@ -87,6 +87,8 @@ static void record_choice(builder *b, pln_value logits, pln_value tokens) {
         logits =
             pln_penalize(g, logits, seen, input_view(b, PENALTIES_AT, PLN_F32, PLN_SHAPE(rows)));
     }
+    if (b->context->model->suppression)
+        logits = pln_add(g, logits, pln_input(g, b->context->model->suppression));
     pln_value settings = input_view(b, SETTINGS_AT, PLN_F32, PLN_SHAPE(rows, PLN_SAMPLE_COLUMNS));
     pln_output(g, stage->tokens, pln_sample(g, logits, settings));
 }
