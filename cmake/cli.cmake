@@ -1,7 +1,8 @@
-# The planish command, on the public headers alone.
+# The planish command, on the public headers alone. libplanish-lm hides its JSON and its buffers,
+# so the command compiles them too.
 pkg_check_modules(PLANISH_CLI_NEEDS REQUIRED IMPORTED_TARGET
-    libcurl libcrypto libedit libutf8proc json-c)
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS cli/*.c)
+    libcurl libcrypto libedit libutf8proc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS cli/*.c src/support/*.c)
 add_executable(planish_cli ${sources})
 set_target_properties(planish_cli PROPERTIES OUTPUT_NAME planish)
 target_include_directories(planish_cli PRIVATE cli src)

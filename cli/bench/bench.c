@@ -7,6 +7,7 @@
 #include "terminal/terminal.h"
 
 #include <limits.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -126,26 +127,32 @@ static void print_text(const bench *b) {
            (double)info->step_bytes / 1e6, 100 * bandwidth_share(b), b->read_bandwidth / 1e9);
 }
 
-static void print_json(const bench *b) {
-    printf("{");
-    cli_print_json_text("device", b->device.name);
-    cli_print_json_text("description", b->device.description);
-    printf("\"threads\": %d, \"runs\": %d, \"depth\": %d, \"load_s\": %.3f, \"prefill\": [",
-           b->device.threads, b->runs, b->depth, b->opened.load_seconds);
-    for (size_t i = 0; i < b->prompt_count; i++)
-        printf("%s{\"tokens\": %d, \"tok_s\": %.2f}", i ? ", " : "", (int)b->prompts[i],
-               b->prefill_rates[i]);
-    if (b->prompt_count)
-        printf("], \"prefill_tok_s\": %.2f, ", b->prefill_rates[b->prompt_count - 1]);
-    else
-        printf("], \"prefill_tok_s\": null, ");
-    printf("\"batch\": %d, \"decode_tokens\": %d, \"weight_bytes_per_token\": %llu, ", b->batch,
-           b->tokens, (unsigned long long)b->opened.info.step_bytes);
-    if (b->tokens)
-        printf("\"decode_tok_s\": %.2f, \"read_bytes_s\": %.0f, \"bandwidth_share\": %.4g}\n",
-               b->decode_rate, b->read_bandwidth, bandwidth_share(b));
-    else
-        printf("\"decode_tok_s\": null, \"read_bytes_s\": null, \"bandwidth_share\": null}\n");
+/* What was not measured is NaN, which is written as null. */
+static pln_status print_json(const bench *b) {
+    pln_json_writer w = cli_begin_json();
+    pln_json_put_text(&w, "device", b->device.name);
+    pln_json_put_text(&w, "description", b->device.description);
+    pln_json_put_integer(&w, "threads", b->device.threads);
+    pln_json_put_integer(&w, "runs", b->runs);
+    pln_json_put_integer(&w, "depth", b->depth);
+    pln_json_put_double(&w, "load_s", b->opened.load_seconds);
+    pln_json_open_array(&w, "prefill");
+    for (size_t i = 0; i < b->prompt_count; i++) {
+        pln_json_open_object(&w, NULL);
+        pln_json_put_integer(&w, "tokens", b->prompts[i]);
+        pln_json_put_double(&w, "tok_s", b->prefill_rates[i]);
+        pln_json_close_object(&w);
+    }
+    pln_json_close_array(&w);
+    pln_json_put_double(&w, "prefill_tok_s",
+                        b->prompt_count ? b->prefill_rates[b->prompt_count - 1] : NAN);
+    pln_json_put_integer(&w, "batch", b->batch);
+    pln_json_put_integer(&w, "decode_tokens", b->tokens);
+    pln_json_put_integer(&w, "weight_bytes_per_token", (int64_t)b->opened.info.step_bytes);
+    pln_json_put_double(&w, "decode_tok_s", b->tokens ? b->decode_rate : NAN);
+    pln_json_put_double(&w, "read_bytes_s", b->tokens ? b->read_bandwidth : NAN);
+    pln_json_put_double(&w, "bandwidth_share", b->tokens ? bandwidth_share(b) : NAN);
+    return cli_print_json(&w);
 }
 
 static void parse_prompts(const cli_call *call, const char *list, bench *b) {
@@ -187,8 +194,10 @@ int cli_bench(cli_call *call) {
     pln_status status = cli_open_model(call, CLI_TOKENS_ONLY, &b.opened);
     if (!status)
         status = measure(&b);
-    if (!status)
-        (json ? print_json : print_text)(&b);
+    if (!status && json)
+        status = print_json(&b);
+    else if (!status)
+        print_text(&b);
     cli_close_model(&b.opened);
     return cli_exit_status(status);
 }

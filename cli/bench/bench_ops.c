@@ -64,27 +64,44 @@ static pln_shape input_shape(const op_bench *b, const cli_op_case *c, pln_dtype 
     return shape;
 }
 
-static pln_status print_result(const op_bench *b, const char *name, const cli_op_setup *s,
-                               double seconds) {
+static pln_status print_json(const op_bench *b, const char *name, const cli_op_setup *s,
+                             double seconds) {
+    pln_json_writer w = cli_begin_json();
+    pln_json_put_text(&w, "op", name);
+    pln_json_put_text(&w, "dtype", pln_dtype_name(s->dtype));
+    pln_json_open_array(&w, "shape");
+    for (int axis = 0; axis < s->shape.rank; axis++)
+        pln_json_put_integer(&w, NULL, s->shape.dims[axis]);
+    pln_json_close_array(&w);
+    pln_json_put_double(&w, "seconds", seconds);
+    pln_json_put_integer(&w, "bytes", llround(s->bytes));
+    pln_json_put_integer(&w, "operations", llround(s->operations));
+    pln_json_put_integer(&w, "copy_bytes_s", llround(b->copy_rate));
+    return cli_print_json(&w);
+}
+
+static void print_text(const op_bench *b, const char *name, const cli_op_setup *s, double seconds) {
     char shape[PLN_MAX_RANK * 24] = "";
     for (int axis = 0; axis < s->shape.rank; axis++)
         snprintf(shape + strlen(shape), sizeof shape - strlen(shape), "%s%lld", axis ? ", " : "",
                  (long long)s->shape.dims[axis]);
     double rate = s->bytes / seconds;
-    if (b->json) {
-        printf("{\"op\": \"%s\", \"dtype\": \"%s\", \"shape\": [%s], \"seconds\": %.4g, "
-               "\"bytes\": %.0f, \"operations\": %.0f, \"copy_bytes_s\": %.0f}",
-               name, pln_dtype_name(s->dtype), shape, seconds, s->bytes, s->operations,
-               b->copy_rate);
-    } else {
-        printf("%-18s%-6s%-18s%12.1f us", name, pln_dtype_name(s->dtype), shape, 1e6 * seconds);
-        if (s->bytes > 0)
-            printf("%9.1f GB/s%6.1f%% of copy", rate / 1e9, 100 * rate / b->copy_rate);
-        else if (s->operations > 0)
-            printf("%9.2f TFLOP/s", s->operations / seconds / 1e12);
-    }
+    printf("%-18s%-6s%-18s%12.1f us", name, pln_dtype_name(s->dtype), shape, 1e6 * seconds);
+    if (s->bytes > 0)
+        printf("%9.1f GB/s%6.1f%% of copy", rate / 1e9, 100 * rate / b->copy_rate);
+    else if (s->operations > 0)
+        printf("%9.2f TFLOP/s", s->operations / seconds / 1e12);
     putchar('\n');
-    return fflush(stdout) == 0 ? PLN_OK : cli_output_error(errno);
+}
+
+static pln_status print_result(const op_bench *b, const char *name, const cli_op_setup *s,
+                               double seconds) {
+    pln_status status = PLN_OK;
+    if (b->json)
+        status = print_json(b, name, s, seconds);
+    else
+        print_text(b, name, s, seconds);
+    return fflush(stdout) == 0 ? status : cli_output_error(errno);
 }
 
 static pln_status run_case(const op_bench *b, const cli_op_case *c, pln_dtype dtype) {

@@ -4,7 +4,6 @@
 #include "terminal/messages.h"
 #include "terminal/terminal.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 
 static void print_text(const pln_device_info *info) {
@@ -13,12 +12,13 @@ static void print_text(const pln_device_info *info) {
            (double)info->free_bytes / gibibyte, (double)info->total_bytes / gibibyte);
 }
 
-static void print_json(const pln_device_info *info) {
-    printf("{");
-    cli_print_json_text("device", info->name);
-    cli_print_json_text("description", info->description);
-    printf("\"free_bytes\": %" PRIu64 ", \"total_bytes\": %" PRIu64 "}\n", info->free_bytes,
-           info->total_bytes);
+static pln_status print_json(const pln_device_info *info) {
+    pln_json_writer w = cli_begin_json();
+    pln_json_put_text(&w, "device", info->name);
+    pln_json_put_text(&w, "description", info->description);
+    pln_json_put_integer(&w, "free_bytes", (int64_t)info->free_bytes);
+    pln_json_put_integer(&w, "total_bytes", (int64_t)info->total_bytes);
+    return cli_print_json(&w);
 }
 
 int cli_devices(cli_call *call) {
@@ -41,7 +41,11 @@ int cli_devices(cli_call *call) {
     } else {
         status = pln_device_list(infos, MAX_DEVICES, &count);
     }
-    for (size_t i = 0; !status && i < count && i < MAX_DEVICES; i++)
-        (json ? print_json : print_text)(&infos[i]);
+    for (size_t i = 0; !status && i < count && i < MAX_DEVICES; i++) {
+        if (json)
+            status = print_json(&infos[i]);
+        else
+            print_text(&infos[i]);
+    }
     return cli_exit_status(status);
 }

@@ -23,20 +23,17 @@ typedef struct embed_job {
     cli_output output;
 } embed_job;
 
-/* Nine digits give back the same f32. */
 static pln_status print_vector(embed_job *job, const float *vector) {
-    cli_text line = {0};
-    pln_status status = PLN_OK;
-    for (int i = 0; i < job->info.dimensions && !status; i++) {
-        char number[32];
-        int size = snprintf(number, sizeof number, "%s%.9g%s", i ? ", " : "[", vector[i],
-                            i == job->info.dimensions - 1 ? "]\n" : "");
-        status = cli_text_append(&line, number, (size_t)size);
-    }
-    if (!status)
-        cli_print(&job->output, line.data, line.size);
-    free(line.data);
-    return status ? status : job->output.status;
+    pln_json_writer w = {.style = &pln_json_spaced};
+    pln_json_open_array(&w, NULL);
+    for (int i = 0; i < job->info.dimensions; i++)
+        pln_json_put_float(&w, NULL, vector[i]);
+    pln_json_close_array(&w);
+    pln_json_put_between(&w, "\n");
+    if (!w.status)
+        cli_print(&job->output, w.text.data, w.text.size);
+    pln_bytes_free(&w.text);
+    return w.status ? w.status : job->output.status;
 }
 
 static pln_status embed_batch(embed_job *job, const char *const *texts, size_t count) {

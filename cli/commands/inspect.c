@@ -4,6 +4,7 @@
 #include "model/open.h"
 #include "terminal/harmless.h"
 #include "terminal/messages.h"
+#include "terminal/terminal.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -12,8 +13,6 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
-
-#include <json-c/json.h>
 
 enum { MAX_TYPES = 64, MAX_TEXT_SHOWN = 72 };
 
@@ -26,7 +25,7 @@ typedef struct report {
     hub_preview source;
     char name[1024]; /* of the checkpoint, for people */
     pln_checkpoint *checkpoint;
-    json_object *config;
+    pln_json *config;
     type_total whole, types[MAX_TYPES];
     size_t type_count;
     pln_device_info device;
@@ -80,17 +79,21 @@ static uint64_t resident_bytes(void) {
 }
 
 /* A model that also takes images keeps its text model's settings apart. */
-static json_object *setting(const report *r, const char *key) {
-    json_object *value = json_object_object_get(r->config, key);
-    return value ? value
-                 : json_object_object_get(json_object_object_get(r->config, "text_config"), key);
+static pln_json *setting(const report *r, const char *key) {
+    pln_json *value = pln_json_get(r->config, key);
+    return value ? value : pln_json_get(pln_json_get(r->config, "text_config"), key);
+}
+
+static uint64_t size_setting(const report *r, const char *key, int fallback) {
+    int size = pln_json_as_int(setting(r, key));
+    return (uint64_t)(size > 0 ? size : fallback);
 }
 
 /* What running adds to the process beside tensors: the compiled graphs, and the tokenizer. */
 static uint64_t program_bytes(const report *r) {
     enum { BYTES_PER_LAYER = 256 << 10, BYTES_PER_TOKEN = 100 }; /* as measured */
-    uint64_t layers = json_object_get_uint64(setting(r, "num_hidden_layers"));
-    uint64_t tokens = json_object_get_uint64(setting(r, "vocab_size"));
+    uint64_t layers = size_setting(r, "num_hidden_layers", 0);
+    uint64_t tokens = size_setting(r, "vocab_size", 0);
     return resident_bytes() + layers * BYTES_PER_LAYER + tokens * BYTES_PER_TOKEN;
 }
 
@@ -117,13 +120,8 @@ static pln_status open_checkpoint(const cli_call *call, bool download, report *r
 }
 
 static bool is_encoder(const report *r) {
-    const char *type = json_object_get_string(setting(r, "model_type"));
+    const char *type = pln_json_as_text(setting(r, "model_type"));
     return type && (strcmp(type, "bert") == 0 || strcmp(type, "roberta") == 0);
-}
-
-static uint64_t size_setting(const report *r, const char *key, int fallback) {
-    int size = json_object_get_int(setting(r, key));
-    return (uint64_t)(size > 0 ? size : fallback);
 }
 
 /* An embedder leaves out a pooler and any head for training. */
@@ -223,9 +221,13 @@ static void print_settings(const report *r) {
         {"positions", "max_position_embeddings"},
     };
     for (size_t i = 0; i < sizeof SETTINGS / sizeof *SETTINGS; i++) {
-        const char *text = json_object_get_string(setting(r, SETTINGS[i].key));
-        if (text)
-            print_line(SETTINGS[i].label, text);
+        const pln_json *value = setting(r, SETTINGS[i].key);
+        pln_bytes written = {0};
+        if (pln_json_is(value, PLN_JSON_STRING))
+            print_line(SETTINGS[i].label, pln_json_as_text(value));
+        else if (value && pln_json_write(value, &pln_json_spaced, &written) == PLN_OK)
+            print_line(SETTINGS[i].label, written.data);
+        pln_bytes_free(&written);
     }
 }
 
@@ -296,24 +298,35 @@ static void print_tensors(const pln_checkpoint *checkpoint) {
     }
 }
 
-/* Every string here is the library's own word, so none needs escaping. */
-static void print_json(const report *r) {
-    printf("{\"format\": \"%s\", \"tensors\": %" PRIu64 ", \"parameters\": %" PRIu64
-           ", \"file_bytes\": %" PRIu64 ", \"bytes_by_type\": {",
-           pln_checkpoint_format(r->checkpoint), r->whole.tensors, r->whole.parameters,
-           r->whole.bytes);
+static void put_memory(pln_json_writer *w, const report *r) {
+    pln_json_open_object(w, "memory");
+    pln_json_put_text(w, "device", r->device.name);
+    pln_json_put_integer(w, "context", r->memory.context_length);
+    pln_json_put_integer(w, "weight_bytes", (int64_t)r->memory.weight_bytes);
+    pln_json_put_integer(w, "cache_bytes", (int64_t)r->memory.cache_bytes);
+    pln_json_put_integer(w, "working_bytes", (int64_t)r->memory.working_bytes);
+    pln_json_put_integer(w, "program_bytes", (int64_t)r->program_bytes);
+    pln_json_put_integer(w, "total_bytes", (int64_t)total_memory(r));
+    pln_json_close_object(w);
+}
+
+static pln_status print_json(const report *r) {
+    pln_json_writer w = cli_begin_json();
+    pln_json_put_text(&w, "format", pln_checkpoint_format(r->checkpoint));
+    pln_json_put_integer(&w, "tensors", (int64_t)r->whole.tensors);
+    pln_json_put_integer(&w, "parameters", (int64_t)r->whole.parameters);
+    pln_json_put_integer(&w, "file_bytes", (int64_t)r->whole.bytes);
+    pln_json_open_object(&w, "bytes_by_type");
     for (size_t i = 0; i < r->type_count; i++)
-        printf("%s\"%s\": %" PRIu64, i ? ", " : "", r->types[i].type, r->types[i].bytes);
+        pln_json_put_integer(&w, r->types[i].type, (int64_t)r->types[i].bytes);
+    pln_json_close_object(&w);
     if (r->no_estimate[0]) {
-        printf("}, \"memory\": null}\n");
+        pln_json_put_null(&w, "memory");
         cli_warning(NULL, r->no_estimate);
-        return;
+    } else {
+        put_memory(&w, r);
     }
-    printf("}, \"memory\": {\"device\": \"%s\", \"context\": %d, \"weight_bytes\": %" PRIu64
-           ", \"cache_bytes\": %" PRIu64 ", \"working_bytes\": %" PRIu64
-           ", \"program_bytes\": %" PRIu64 ", \"total_bytes\": %" PRIu64 "}}\n",
-           r->device.name, r->memory.context_length, r->memory.weight_bytes, r->memory.cache_bytes,
-           r->memory.working_bytes, r->program_bytes, total_memory(r));
+    return cli_print_json(&w);
 }
 
 int cli_inspect(cli_call *call) {
@@ -334,19 +347,24 @@ int cli_inspect(cli_call *call) {
     report r = {0};
     pln_status status = open_checkpoint(call, download, &r);
     if (status == PLN_OK) {
-        r.config = json_tokener_parse(pln_checkpoint_config(r.checkpoint));
-        status = estimate_memory(call, &r);
+        const char *config = pln_checkpoint_config(r.checkpoint);
+        status = pln_json_parse(config, strlen(config), "config.json", &r.config);
     }
+    if (status == PLN_OK)
+        status = estimate_memory(call, &r);
     hub_preview_close(&r.source); /* before printing, which a closed pipe may end */
     if (status == PLN_OK) {
         total_by_type(&r);
-        (json ? print_json : print_summary)(&r);
+        if (json)
+            status = print_json(&r);
+        else
+            print_summary(&r);
         if (metadata)
             print_metadata(r.checkpoint);
         if (tensors)
             print_tensors(r.checkpoint);
     }
-    json_object_put(r.config);
+    pln_json_free(r.config);
     pln_checkpoint_free(r.checkpoint);
     return cli_exit_status(status);
 }

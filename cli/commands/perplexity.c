@@ -108,10 +108,15 @@ static pln_status report(const cli_model *opened, const cli_text *text, int wind
         return status;
     /* JSON has no infinity. */
     double perplexity = fmin(exp(s.surprise / (double)s.scored), DBL_MAX);
-    printf(json ? "{\"perplexity\": %.9g, \"tokens\": %zu, \"window\": %d}\n"
-                : "perplexity %.4f over %zu tokens, in windows of %d\n",
-           perplexity, s.scored, window);
-    return PLN_OK;
+    if (!json) {
+        printf("perplexity %.4f over %zu tokens, in windows of %d\n", perplexity, s.scored, window);
+        return PLN_OK;
+    }
+    pln_json_writer w = cli_begin_json();
+    pln_json_put_double(&w, "perplexity", perplexity);
+    pln_json_put_integer(&w, "tokens", (int64_t)s.scored);
+    pln_json_put_integer(&w, "window", window);
+    return cli_print_json(&w);
 }
 
 static pln_status read_text(const char *path, cli_text *text) {

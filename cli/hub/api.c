@@ -1,12 +1,12 @@
 /* The hub's two services: listing a repository, and sending a file. */
 #include "hub/http.h"
+#include "support/json.h"
 #include "system/clock.h"
 #include "system/output_file.h"
 #include "system/signals.h"
 #include "terminal/messages.h"
 
 #include <errno.h>
-#include <json-c/json.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,73 +15,65 @@
 enum { MAX_REPLY_BYTES = 32 << 20, MAX_PAGES = 100, QUIET_BYTES = 1 << 20, BAR_CELLS = 20 };
 
 static pln_status take_reply(hub_request *request, const char *bytes, size_t count) {
-    char **reply = request->user;
-    size_t size = (size_t)request->received;
-    if (size + count > MAX_REPLY_BYTES)
+    if ((size_t)request->received + count > MAX_REPLY_BYTES)
         return pln_fail(PLN_ERROR_LIMIT, "the hub's listing of %s is too long", request->subject);
-    char *grown = realloc(*reply, size + count + 1);
-    if (!grown)
-        return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
-    memcpy(grown + size, bytes, count);
-    grown[size + count] = '\0';
-    *reply = grown;
-    return PLN_OK;
+    return pln_bytes_append(request->user, bytes, count);
 }
 
 static pln_status discard_reply(hub_request *request) {
-    char **reply = request->user;
-    free(*reply);
-    *reply = NULL;
+    pln_bytes_set_size(request->user, 0);
     return PLN_OK;
 }
 
-/* Gets a JSON value of the given type, and replaces *url by the next page's. */
-static pln_status get_json(hub_client *client, const hub_repo *repo, hub_path *url, json_type type,
-                           json_object **json) {
-    char *reply = NULL;
+/* Gets a JSON value of the given kind, and replaces *url by the next page's. */
+static pln_status get_json(hub_client *client, const hub_repo *repo, hub_path *url,
+                           pln_json_kind kind, pln_json **json) {
+    pln_bytes reply = {0};
     hub_request request = {.url = *url,
                            .subject = repo->name,
                            .size = -1,
                            .take = take_reply,
                            .discard = discard_reply,
-                           .user = (void *)&reply};
-    pln_status status = hub_get(client, &request);
-    *json = status == PLN_OK && reply ? json_tokener_parse(reply) : NULL;
+                           .user = &reply};
+    *json = NULL;
+    pln_status fetched = hub_get(client, &request);
+    pln_status status =
+        fetched ? fetched : pln_json_parse_strict(reply.data, reply.size, repo->name, json);
     *url = request.next_page;
-    free(reply);
-    if (status != PLN_OK || json_object_is_type(*json, type))
+    pln_bytes_free(&reply);
+    if (fetched || status == PLN_ERROR_MEMORY || pln_json_is(*json, kind))
         return status;
-    json_object_put(*json);
+    pln_json_free(*json);
     *json = NULL;
     return pln_fail(PLN_ERROR_FORMAT, "the hub's reply about %s is not a listing", repo->name);
 }
 
-static const char *text_of(const json_object *object, const char *key) {
-    const char *text = json_object_get_string(json_object_object_get(object, key));
+static const char *text_of(const pln_json *object, const char *key) {
+    const char *text = pln_json_string(object, key);
     return text ? text : "";
 }
 
-static pln_status add_entry(hub_listing *listing, const json_object *entry) {
-    const json_object *stored = json_object_object_get(entry, "lfs");
+static pln_status add_entry(hub_listing *listing, const pln_json *entry) {
+    const pln_json *stored = pln_json_get(entry, "lfs");
     if (!stored)
         stored = entry;
-    const json_object *size = json_object_object_get(stored, "size");
-    if (strcmp(text_of(entry, "type"), "file") != 0 || !json_object_is_type(size, json_type_int) ||
-        json_object_get_int64(size) < 0)
+    const pln_json *size = pln_json_get(stored, "size");
+    if (strcmp(text_of(entry, "type"), "file") != 0 || !pln_json_is(size, PLN_JSON_INTEGER) ||
+        pln_json_as_integer(size) < 0)
         return PLN_OK;
     return hub_listing_add(listing, text_of(entry, "path"), text_of(stored, "oid"),
-                           json_object_get_int64(size));
+                           pln_json_as_integer(size));
 }
 
 static pln_status find_commit(hub_client *client, const hub_repo *repo, hub_listing *listing) {
     hub_path url;
-    json_object *info;
+    pln_json *info;
     HUB_TRY(hub_format(&url, "%s/api/models/%s/revision/main", hub_client_endpoint(client),
                        repo->name));
-    HUB_TRY(get_json(client, repo, &url, json_type_object, &info));
+    HUB_TRY(get_json(client, repo, &url, PLN_JSON_OBJECT, &info));
     bool is_valid = hub_is_hash(text_of(info, "sha"));
     snprintf(listing->commit, sizeof listing->commit, "%s", text_of(info, "sha"));
-    json_object_put(info);
+    pln_json_free(info);
     return is_valid ? PLN_OK
                     : pln_fail(PLN_ERROR_FORMAT, "the hub names no valid commit of %s", repo->name);
 }
@@ -94,12 +86,12 @@ pln_status hub_api_list(hub_client *client, const hub_repo *repo, hub_listing *l
     for (int page = 0; url.text[0]; page++) {
         if (page == MAX_PAGES)
             return pln_fail(PLN_ERROR_LIMIT, "the hub's listing of %s is too long", repo->name);
-        json_object *entries;
-        HUB_TRY(get_json(client, repo, &url, json_type_array, &entries));
+        pln_json *entries;
+        HUB_TRY(get_json(client, repo, &url, PLN_JSON_ARRAY, &entries));
         pln_status status = PLN_OK;
-        for (size_t i = 0; status == PLN_OK && i < json_object_array_length(entries); i++)
-            status = add_entry(listing, json_object_array_get_idx(entries, i));
-        json_object_put(entries);
+        for (size_t i = 0; status == PLN_OK && i < pln_json_length(entries); i++)
+            status = add_entry(listing, pln_json_at(entries, i));
+        pln_json_free(entries);
         HUB_TRY(status);
     }
     return PLN_OK;

@@ -1,9 +1,9 @@
 /* Which of a repository's files a model needs. */
 #include "hub/companions.h"
 #include "hub/repo.h"
+#include "support/json.h"
 #include "terminal/harmless.h"
 
-#include <json-c/json.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -211,15 +211,12 @@ pln_status hub_choose_model(const hub_repo *repo, hub_listing *listing, const hu
 }
 
 /* Marks the shards that an index names. A wholly stale index marks none, and is no error. */
-static pln_status want_indexed(const hub_repo *repo, hub_listing *listing, json_object *index,
+static pln_status want_indexed(const hub_repo *repo, hub_listing *listing, const pln_json *index,
                                bool *found_any) {
-    json_object *map = json_object_object_get(index, "weight_map");
+    const pln_json *map = pln_json_object(index, "weight_map");
     const char *missing = NULL;
-    if (!json_object_is_type(map, json_type_object))
-        return PLN_OK;
-    json_object_iter entry;
-    json_object_object_foreachC (map, entry) {
-        const char *name = json_object_get_string(entry.val);
+    for (size_t i = 0; i < pln_json_member_count(map); i++) {
+        const char *name = pln_json_as_text(pln_json_at(map, i));
         hub_file *file = name ? hub_listing_find(listing, name) : NULL;
         if (file)
             *found_any = file->wanted = true;
@@ -250,9 +247,12 @@ pln_status hub_choose_weights(const hub_repo *repo, hub_listing *listing, const 
     if (index_file && index_file->size <= MAX_INDEX_BYTES) {
         hub_path path;
         HUB_TRY(hub_format(&path, "%s/" SHARD_INDEX, snapshot));
-        json_object *index = json_object_from_file(path.text);
-        pln_status status = want_indexed(repo, listing, index, &found_any);
-        json_object_put(index);
+        /* Loading reports an index that is damaged. */
+        pln_json *index;
+        pln_status status = pln_json_read_object(path.text, MAX_INDEX_BYTES, &index);
+        if (status != PLN_ERROR_MEMORY)
+            status = want_indexed(repo, listing, index, &found_any);
+        pln_json_free(index);
         HUB_TRY(status);
     }
     /* Some repositories hold a second copy of the weights, as consolidated.safetensors. */

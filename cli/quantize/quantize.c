@@ -2,6 +2,8 @@
 #include "quantize/quantize.h"
 #include "hub/companions.h"
 #include "hub/hub.h"
+#include "support/json_writer.h"
+#include "support/try.h"
 #include "system/signals.h"
 #include "terminal/messages.h"
 
@@ -29,72 +31,75 @@ static pln_status check_source(const cli_call *call, const char *path,
     return status;
 }
 
-static bool add_settings(json_object *config, const char *key, const quantize_settings *settings) {
-    json_object *section = json_object_new_object();
-    return quantize_json_set(config, key, section) &&
-           quantize_json_set(section, "group_size", json_object_new_int(settings->group)) &&
-           quantize_json_set(section, "bits", json_object_new_int(settings->bits)) &&
-           quantize_json_set(section, "mode", json_object_new_string("affine"));
+static pln_status add_settings(pln_json *config, const char *key,
+                               const quantize_settings *settings) {
+    PLN_TRY(pln_json_set(config, key, pln_json_new_object()));
+    pln_json *section = pln_json_get(config, key);
+    PLN_TRY(pln_json_set(section, "group_size", pln_json_new_integer(settings->group)));
+    PLN_TRY(pln_json_set(section, "bits", pln_json_new_integer(settings->bits)));
+    return pln_json_set(section, "mode", pln_json_new_string("affine"));
 }
 
-static bool set_if_absent(json_object *config, const char *key, json_object *value) {
-    return !value || json_object_object_get(config, key) ||
-           quantize_json_set(config, key, json_object_get(value));
+static pln_status set_if_absent(pln_json *config, const char *key, const pln_json *value) {
+    if (!value || pln_json_get(config, key))
+        return PLN_OK;
+    return pln_json_set(config, key, pln_json_copy(value));
 }
 
 /* transformers 5 writes these settings under new names alone, which mlx-lm mostly overlooks. */
-static bool add_older_keys(json_object *config) {
-    json_object *rope = json_object_object_get(config, "rope_parameters");
-    json_object *local = json_object_object_get(rope, "sliding_attention");
+static pln_status add_older_keys(pln_json *config) {
+    const pln_json *rope = pln_json_get(config, "rope_parameters");
+    const pln_json *local = pln_json_get(rope, "sliding_attention");
     if (local)
-        rope = json_object_object_get(rope, "full_attention");
-    const char *type = json_object_get_string(json_object_object_get(rope, "rope_type"));
+        rope = pln_json_get(rope, "full_attention");
+    const char *type = pln_json_string(rope, "rope_type");
     bool scaled = type && strcmp(type, "default") != 0;
-    return set_if_absent(config, "num_experts",
-                         json_object_object_get(config, "num_local_experts")) &&
-           set_if_absent(config, "rope_theta", json_object_object_get(rope, "rope_theta")) &&
-           set_if_absent(config, "rope_scaling", scaled ? rope : NULL) &&
-           set_if_absent(config, "rope_local_base_freq",
-                         json_object_object_get(local, "rope_theta"));
+    PLN_TRY(set_if_absent(config, "num_experts", pln_json_get(config, "num_local_experts")));
+    PLN_TRY(set_if_absent(config, "rope_theta", pln_json_get(rope, "rope_theta")));
+    PLN_TRY(set_if_absent(config, "rope_scaling", scaled ? rope : NULL));
+    return set_if_absent(config, "rope_local_base_freq", pln_json_get(local, "rope_theta"));
 }
 
-static json_object *text_settings(json_object *config) {
-    json_object *nested = json_object_object_get(config, "text_config");
-    return json_object_is_type(nested, json_type_object) ? nested : config;
+static pln_json *text_settings(pln_json *config) {
+    pln_json *nested = pln_json_object(config, "text_config");
+    return nested ? nested : config;
 }
 
 /* mlx-lm and transformers default differently on tying, so say which it is. */
-static bool set_tied(json_object *config, bool tied) {
-    return quantize_json_set(config, "tie_word_embeddings", json_object_new_boolean(tied));
+static pln_status set_tied(pln_json *config, bool tied) {
+    return pln_json_set(config, "tie_word_embeddings", pln_json_new_bool(tied));
 }
 
-static pln_status write_config(json_object *config, const quantize_settings *settings,
-                               const staged_folder *folder) {
-    json_object *text_model = text_settings(config);
-    bool complete = add_older_keys(text_model) && add_settings(config, "quantization", settings) &&
-                    add_settings(config, "quantization_config", settings) &&
-                    set_tied(config, settings->drop_head) &&
-                    set_tied(text_model, settings->drop_head);
-    int style = JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
-    size_t length = 0;
-    const char *text = complete ? json_object_to_json_string_length(config, style, &length) : NULL;
-    if (!text)
-        return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
+static pln_status spell_config(pln_json *config, const quantize_settings *settings,
+                               pln_bytes *text) {
+    pln_json *text_model = text_settings(config);
+    PLN_TRY(add_older_keys(text_model));
+    PLN_TRY(add_settings(config, "quantization", settings));
+    PLN_TRY(add_settings(config, "quantization_config", settings));
+    PLN_TRY(set_tied(config, settings->drop_head));
+    PLN_TRY(set_tied(text_model, settings->drop_head));
+    PLN_TRY(pln_json_write(config, &pln_json_indented, text));
+    return pln_bytes_append_byte(text, '\n');
+}
 
+static pln_status write_config(pln_json *config, const quantize_settings *settings,
+                               const staged_folder *folder) {
+    pln_bytes text = {0};
     staged_file file;
     pln_status status = staged_file_open(folder, "config.json", &file);
     if (status == PLN_OK)
-        status = staged_file_write(&file, 0, text, length);
+        status = spell_config(config, settings, &text);
     if (status == PLN_OK)
-        status = staged_file_write(&file, length, "\n", 1);
+        status = staged_file_write(&file, 0, text.data, text.size);
+    pln_bytes_free(&text);
     return staged_file_close(&file, status);
 }
 
 /* As in transformers, a stored head that differs from the embeddings wins over the flag. */
-static pln_status find_whether_tied(const pln_checkpoint *checkpoint, const json_object *config,
+static pln_status find_whether_tied(const pln_checkpoint *checkpoint, const pln_json *config,
                                     bool *tied) {
     const pln_tensor_info *head = pln_checkpoint_find(checkpoint, "lm_head.weight");
-    *tied = !head || json_object_get_boolean(json_object_object_get(config, "tie_word_embeddings"));
+    *tied = !head || pln_json_is_true(pln_json_get(config, "tie_word_embeddings"));
     if (!head)
         return PLN_OK;
     const pln_tensor_info *table = pln_checkpoint_find(checkpoint, "model.embed_tokens.weight");
@@ -122,14 +127,14 @@ static pln_status find_whether_tied(const pln_checkpoint *checkpoint, const json
 static pln_status fill_folder(const char *source, const pln_checkpoint *checkpoint,
                               quantize_settings *settings, const staged_folder *folder,
                               uint64_t *bytes) {
-    json_object *config = json_tokener_parse(pln_checkpoint_config(checkpoint));
-    if (!config)
-        return pln_fail(PLN_ERROR_FORMAT, "%s: config.json nests too deeply to rewrite", source);
+    const char *text = pln_checkpoint_config(checkpoint);
+    pln_json *config;
+    PLN_TRY(pln_json_parse_object(text, strlen(text), "config.json", &config));
     settings->nested = text_settings(config) != config;
     pln_status status = find_whether_tied(checkpoint, config, &settings->drop_head);
     if (status == PLN_OK)
         status = write_config(config, settings, folder);
-    json_object_put(config);
+    pln_json_free(config);
 
     for (const cli_companion *file = cli_companions; status == PLN_OK && file->name; file++)
         status = staged_folder_copy(folder, source, file->name);

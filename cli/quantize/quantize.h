@@ -4,8 +4,6 @@
 
 #include "options/options.h"
 
-#include <json-c/json.h>
-
 int cli_quantize(cli_call *call);
 
 /* quantize_folder.c: a folder that appears under its name only once it is whole and on disk. */
@@ -49,8 +47,5 @@ typedef struct quantize_settings {
 /* Writes model.safetensors in MLX's affine format, a few rows at a time. */
 pln_status quantize_weights(const pln_checkpoint *checkpoint, const quantize_settings *settings,
                             const staged_folder *folder, uint64_t *bytes);
-
-/* Adds a value that was just made, which is NULL if memory ran out; false on failure. */
-bool quantize_json_set(json_object *object, const char *key, json_object *value);
 
 #endif

@@ -1,6 +1,7 @@
 /* Writes MLX's affine format. The header is laid out first, so that threads can each take a few
  * rows, quantise them and write them straight to their place. */
 #include "quantize/quantize.h"
+#include "support/json_writer.h"
 #include "system/signals.h"
 #include "terminal/messages.h"
 
@@ -39,35 +40,17 @@ typedef struct piece {
     int64_t first, rows;
 } piece;
 
-static pln_status out_of_memory(void) {
-    pln_fail(PLN_ERROR_MEMORY, "out of host memory");
-    return PLN_ERROR_MEMORY;
-}
-
-bool quantize_json_set(json_object *object, const char *key, json_object *value) {
-    if (object && value && json_object_object_add(object, key, value) == 0)
-        return true;
-    json_object_put(value);
-    return false;
-}
-
 /* The header */
 
-static json_object *integers_json(const pln_shape *integers) {
-    json_object *list = json_object_new_array();
-    for (int i = 0; list && i < integers->rank; i++) {
-        json_object *integer = json_object_new_int64(integers->dims[i]);
-        if (!integer || json_object_array_add(list, integer) != 0) {
-            json_object_put(integer);
-            json_object_put(list);
-            list = NULL;
-        }
-    }
-    return list;
+static void put_integers(pln_json_writer *header, const char *key, pln_shape integers) {
+    pln_json_open_array(header, key);
+    for (int i = 0; i < integers.rank; i++)
+        pln_json_put_integer(header, NULL, integers.dims[i]);
+    pln_json_close_array(header);
 }
 
 /* Gives an array the next free bytes. PLN_I32 stands for words of codes. */
-static bool add_array(writer *w, json_object *header, const char *name, pln_dtype dtype,
+static bool add_array(writer *w, pln_json_writer *header, const char *name, pln_dtype dtype,
                       pln_shape shape, uint64_t *offset) {
     static const char *const NAMES[] = {
         [PLN_F32] = "F32", [PLN_F16] = "F16", [PLN_BF16] = "BF16", [PLN_I32] = "U32"};
@@ -77,12 +60,12 @@ static bool add_array(writer *w, json_object *header, const char *name, pln_dtyp
     *offset = w->data_bytes;
     w->data_bytes += bytes;
 
-    pln_shape range = PLN_SHAPE((int64_t)*offset, (int64_t)w->data_bytes);
-    json_object *entry = json_object_new_object();
-    return quantize_json_set(header, name, entry) &&
-           quantize_json_set(entry, "dtype", json_object_new_string(NAMES[dtype])) &&
-           quantize_json_set(entry, "shape", integers_json(&shape)) &&
-           quantize_json_set(entry, "data_offsets", integers_json(&range));
+    pln_json_open_object(header, name);
+    pln_json_put_text(header, "dtype", NAMES[dtype]);
+    put_integers(header, "shape", shape);
+    put_integers(header, "data_offsets", PLN_SHAPE((int64_t)*offset, (int64_t)w->data_bytes));
+    pln_json_close_object(header);
+    return header->status == PLN_OK;
 }
 
 static pln_shape with_columns(pln_shape shape, int64_t columns) {
@@ -90,7 +73,7 @@ static pln_shape with_columns(pln_shape shape, int64_t columns) {
     return shape;
 }
 
-static bool add_group_array(writer *w, json_object *header, const planned_tensor *tensor,
+static bool add_group_array(writer *w, pln_json_writer *header, const planned_tensor *tensor,
                             const char *weight, const char *part, uint64_t *offset) {
     char *name;
     if (asprintf(&name, "%.*s.%s", (int)(strrchr(weight, '.') - weight), weight, part) < 0)
@@ -135,7 +118,7 @@ static bool is_worth_quantising(const char *name, int rank) {
            rank == (strstr(name, ".switch_mlp.") ? 3 : 2);
 }
 
-static bool plan_tensor(writer *w, json_object *header, const pln_tensor_info *info,
+static bool plan_tensor(writer *w, pln_json_writer *header, const pln_tensor_info *info,
                         const char *name) {
     planned_tensor *tensor = &w->tensors[w->count++];
     const pln_shape *shape = &info->shape;
@@ -153,13 +136,15 @@ static bool plan_tensor(writer *w, json_object *header, const pln_tensor_info *i
            add_group_array(w, header, tensor, name, "biases", &tensor->biases);
 }
 
-static pln_status plan_tensors(writer *w, json_object *header) {
+static pln_status plan_tensors(writer *w, pln_json_writer *header) {
     size_t count = pln_checkpoint_tensor_count(w->checkpoint);
-    json_object *metadata = json_object_new_object();
     w->tensors = calloc(count + 1, sizeof *w->tensors);
-    if (!quantize_json_set(header, "__metadata__", metadata) || !w->tensors ||
-        !quantize_json_set(metadata, "format", json_object_new_string("mlx")))
-        return out_of_memory();
+    if (!w->tensors)
+        return pln_out_of_memory();
+    pln_json_open_object(header, NULL);
+    pln_json_open_object(header, "__metadata__");
+    pln_json_put_text(header, "format", "mlx");
+    pln_json_close_object(header);
 
     bool any_quantised = false;
     for (size_t i = 0; i < count; i++) {
@@ -173,20 +158,17 @@ static pln_status plan_tensors(writer *w, json_object *header) {
         bool planned = name && plan_tensor(w, header, info, name);
         free(name);
         if (!planned)
-            return out_of_memory();
+            return pln_out_of_memory();
         any_quantised |= w->tensors[w->count - 1].quantised;
     }
     if (!any_quantised)
         return pln_fail(PLN_ERROR_ARGUMENT, "no matrix has rows that divide into groups of %d",
                         w->settings->group);
-    return PLN_OK;
+    pln_json_close_object(header);
+    return header->status;
 }
 
-static pln_status write_header(writer *w, json_object *header) {
-    size_t length;
-    const char *text = json_object_to_json_string_length(header, JSON_C_TO_STRING_PLAIN, &length);
-    if (!text)
-        return out_of_memory();
+static pln_status write_header(writer *w, const char *text, size_t length) {
     uint64_t padded = (length + 7) / 8 * 8;
     w->data_start = sizeof padded + padded;
     pln_status status = staged_file_write(&w->file, sizeof padded, text, length);
@@ -327,7 +309,7 @@ static void *work(void *shared) {
     for (piece p; (p = next_piece(w, status)).tensor;) {
         float *room = malloc((size_t)(p.rows * p.tensor->columns) * 2 * sizeof *room);
         if (!room)
-            status = out_of_memory();
+            status = pln_out_of_memory();
         else
             status = p.tensor->quantised ? quantise_piece(w, p, room) : copy_piece(w, p, room);
         free(room);
@@ -350,18 +332,18 @@ static pln_status write_tensors(writer *w) {
 pln_status quantize_weights(const pln_checkpoint *checkpoint, const quantize_settings *settings,
                             const staged_folder *folder, uint64_t *bytes) {
     writer w = {.checkpoint = checkpoint, .settings = settings, .lock = PTHREAD_MUTEX_INITIALIZER};
-    json_object *header = json_object_new_object();
+    pln_json_writer header = {0};
     pln_status status = staged_file_open(folder, "model.safetensors", &w.file);
     if (status == PLN_OK)
-        status = plan_tensors(&w, header);
+        status = plan_tensors(&w, &header);
     if (status == PLN_OK)
-        status = write_header(&w, header);
+        status = write_header(&w, header.text.data, header.text.size);
     if (status == PLN_OK)
         status = write_tensors(&w);
     if (status == PLN_OK)
         status = write_header_length(&w);
     *bytes = w.data_start + w.data_bytes;
-    json_object_put(header);
+    pln_bytes_free(&header.text);
     free(w.tensors);
     return staged_file_close(&w.file, status);
 }

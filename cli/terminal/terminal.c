@@ -4,13 +4,10 @@
 #include "terminal/harmless.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-#include <json-c/json.h>
 
 enum { MAX_INPUT_BYTES = 256 << 20 };
 
@@ -130,32 +127,49 @@ bool cli_print(cli_output *output, const char *text, size_t size) {
     return !output->status;
 }
 
-enum { ID_BYTES = 16 };
+/* A writer that stands after the first `count` items of an array. */
+static pln_json_writer resume_array(size_t count) {
+    pln_json_writer w = {.style = &pln_json_spaced, .depth = count > 0, .has_entry = count > 0};
+    if (count == 0)
+        pln_json_open_array(&w, NULL);
+    return w;
+}
 
-static size_t spell_id(char *text, size_t index, int32_t id) {
-    return (size_t)snprintf(text, ID_BYTES, "%s%" PRId32, index ? ", " : "[", id);
+static bool write_and_free(cli_output *output, pln_json_writer *w) {
+    output->status = output->status ? output->status : w->status;
+    write_all(output, w->text.data, w->text.size);
+    pln_bytes_free(&w->text);
+    return !output->status;
 }
 
 bool cli_print_ids(cli_output *output, size_t first, const int32_t *ids, size_t count) {
-    char text[1 << 12];
-    size_t size = 0;
-    for (size_t i = 0; i < count; i++) {
-        size += spell_id(text + size, first + i, ids[i]);
-        if (size > sizeof text - ID_BYTES) {
-            write_all(output, text, size);
-            size = 0;
-        }
+    enum { IDS_A_WRITE = 4096 };
+    for (size_t done = 0; done < count;) {
+        pln_json_writer w = resume_array(first + done);
+        for (size_t i = 0; i < IDS_A_WRITE && done < count; i++)
+            pln_json_put_integer(&w, NULL, ids[done++]);
+        write_and_free(output, &w);
     }
-    return write_all(output, text, size);
+    return !output->status;
 }
 
 void cli_end_ids(cli_output *output, size_t count) {
-    const char *end = count ? "]\n" : "[]\n";
-    write_all(output, end, strlen(end));
+    pln_json_writer w = resume_array(count);
+    pln_json_close_array(&w);
+    pln_json_put_between(&w, "\n");
+    write_and_free(output, &w);
 }
 
-void cli_print_json_text(const char *key, const char *text) {
-    json_object *string = json_object_new_string(text);
-    printf("\"%s\": %s, ", key, json_object_to_json_string(string));
-    json_object_put(string);
+pln_json_writer cli_begin_json(void) {
+    pln_json_writer w = {.style = &pln_json_spaced};
+    pln_json_open_object(&w, NULL);
+    return w;
+}
+
+pln_status cli_print_json(pln_json_writer *w) {
+    pln_json_close_object(w);
+    if (!w->status)
+        puts(w->text.data);
+    pln_bytes_free(&w->text);
+    return w->status;
 }

@@ -3,7 +3,7 @@
 #ifndef CLI_TERMINAL_H
 #define CLI_TERMINAL_H
 
-#include <planish/base.h>
+#include "support/json_writer.h"
 
 /* Grows as needed, and ends with a NUL once anything has been added. Start from {0}; free `data`.
  */
@@ -44,7 +44,9 @@ bool cli_print(cli_output *output, const char *text, size_t size);
 bool cli_print_ids(cli_output *output, size_t first, const int32_t *ids, size_t count);
 void cli_end_ids(cli_output *output, size_t count);
 
-/* Prints `"key": "text", ` to stdout, through its buffer. */
-void cli_print_json_text(const char *key, const char *text);
+/* An object on a line of stdout, through its buffer. Begin it, put its members, and print it, which
+ * frees the writer. */
+pln_json_writer cli_begin_json(void);
+pln_status cli_print_json(pln_json_writer *w);
 
 #endif

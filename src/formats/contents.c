@@ -3,6 +3,8 @@
 
 #include "formats/listing.h"
 
+#include "support/json_writer.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +23,7 @@ const char *pln_checkpoint_copy_text(pln_checkpoint *checkpoint, const char *tex
 
 const char *pln_checkpoint_copy_json(pln_checkpoint *checkpoint, const pln_json *value) {
     pln_bytes text = {0};
-    if (pln_json_write(value, &text) != PLN_OK)
+    if (pln_json_write(value, &pln_json_indented, &text) != PLN_OK)
         pln_bytes_free(&text);
     return pln_checkpoint_own(checkpoint, text.data);
 }

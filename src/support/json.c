@@ -1,5 +1,6 @@
 /* JSON values: making them and reading them. */
 #include "support/json_value.h"
+#include "support/real.h"
 #include "support/try.h"
 
 #include <inttypes.h>
@@ -112,6 +113,21 @@ pln_json *pln_json_new_bool(bool value) {
     return made;
 }
 
+const char *pln_json_unreal_word(double value) {
+    return isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity";
+}
+
+pln_json *pln_json_new_real(double value, bool is_single) {
+    char digits[PLN_REAL_BYTES];
+    const char *text = isfinite(value) ? digits : pln_json_unreal_word(value);
+    if (isfinite(value))
+        value = pln_spell_real(value, is_single, digits);
+    pln_json *made = pln_json_new(PLN_JSON_REAL, text, strlen(text));
+    if (made)
+        made->real = value;
+    return made;
+}
+
 pln_json *pln_json_new_string(const char *text) {
     return pln_json_new(PLN_JSON_STRING, text, strlen(text));
 }
@@ -122,6 +138,29 @@ pln_json *pln_json_new_array(void) {
 
 pln_json *pln_json_new_object(void) {
     return pln_json_new(PLN_JSON_OBJECT, "", 0);
+}
+
+static pln_status copy_entries(const pln_json *from, pln_json *to) {
+    for (size_t i = 0; i < from->count; i++) {
+        PLN_TRY(pln_json_append(to, (pln_json_entry){0}));
+        pln_json_entry entry = from->entries[i];
+        if ((entry.key && !(to->entries[i].key = strdup(entry.key))) ||
+            (entry.value && !(to->entries[i].value = pln_json_copy(entry.value))))
+            return pln_out_of_memory();
+    }
+    return from->kind == PLN_JSON_OBJECT ? pln_json_index(to) : PLN_OK;
+}
+
+pln_json *pln_json_copy(const pln_json *value) {
+    bool is_container = value->kind >= PLN_JSON_ARRAY;
+    pln_json *copy = pln_json_new(value->kind, value->text, is_container ? 0 : value->count);
+    if (copy && !is_container) {
+        *copy = *value;
+    } else if (copy && copy_entries(value, copy) != PLN_OK) {
+        pln_json_free(copy);
+        return NULL;
+    }
+    return copy;
 }
 
 pln_status pln_json_set(pln_json *object, const char *key, pln_json *value) {

@@ -1,5 +1,5 @@
-/* JSON as Python writes it. The common C libraries will not do: they refuse NaN, or crash or drop
- * members when an allocation fails.
+/* JSON as trees; json_writer.h writes it. The common C libraries will not do: they refuse NaN, or
+ * crash or drop members when an allocation fails.
  *
  * JSON's null is NULL, and whatever reads a value takes NULL, or a value of another kind. */
 #ifndef PLANISH_SUPPORT_JSON_H
@@ -21,6 +21,11 @@ typedef enum pln_json_kind {
 
 typedef struct pln_json pln_json;
 
+typedef struct pln_json_text {
+    const char *data;
+    size_t size;
+} pln_json_text;
+
 void pln_json_free(pln_json *value);
 
 /* Parsing */
@@ -38,13 +43,15 @@ pln_status pln_json_count(const char *text, size_t size, const char *name, pln_j
  * stands for the text in messages. */
 pln_status pln_json_parse(const char *text, size_t size, const char *name, pln_json **value);
 
-/* The same for a text, or a file of at most `limit` bytes, that must hold an object. */
+/* For what comes from a network: RFC 8259 and no more. Strings are UTF-8 with no bare control
+ * character, and no key is repeated. A lone surrogate still reads as U+FFFD, because JavaScript
+ * writes one wherever it cuts a string inside a character. */
+pln_status pln_json_parse_strict(const char *text, size_t size, const char *name, pln_json **value);
+
+/* As pln_json_parse, for a text, or a file of at most `limit` bytes, that must hold an object. */
 pln_status pln_json_parse_object(const char *text, size_t size, const char *name,
                                  pln_json **object);
 pln_status pln_json_read_object(const char *path, size_t limit, pln_json **object);
-
-/* Passes the escape at byte *at, and gives its character, a lone surrogate, or -1 if it is bad. */
-int32_t pln_json_read_escape(const char *text, size_t size, size_t *at);
 
 /* Reading a value */
 
@@ -110,13 +117,11 @@ pln_json *pln_json_new_real(double value, bool is_single);
 pln_json *pln_json_new_string(const char *text);
 pln_json *pln_json_new_array(void);
 pln_json *pln_json_new_object(void);
+pln_json *pln_json_copy(const pln_json *value); /* not of null */
 
 /* Add a value that was just made, and take it over even on failure. NULL means that making it ran
  * out of memory. Setting sorts the keys again, so it is for small objects. */
 pln_status pln_json_set(pln_json *object, const char *key, pln_json *value);
 pln_status pln_json_push(pln_json *array, pln_json *value);
-
-/* Appends the value's text, indented by two spaces a level. */
-pln_status pln_json_write(const pln_json *value, pln_bytes *text);
 
 #endif

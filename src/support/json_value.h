@@ -19,7 +19,7 @@ struct pln_json {
         pln_json_entry *entries; /* room for a power of two of them */
     };
     pln_json_entry **by_key; /* an object's entries, sorted */
-    char text[];             /* a string, or a real as it is written */
+    char text[];             /* a string, or a real or a saturated integer as it is written */
 };
 
 /* A value that is all zeros but for its kind and text; NULL, with the message set, on failure. */
@@ -30,5 +30,8 @@ pln_status pln_json_append(pln_json *container, pln_json_entry entry);
 
 /* Sorts an object's keys. A repeated one keeps its first place and its last value. */
 pln_status pln_json_index(pln_json *object);
+
+/* Python's word for a value that is not finite. */
+const char *pln_json_unreal_word(double value);
 
 #endif

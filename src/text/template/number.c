@@ -2,6 +2,8 @@
  * which would follow the host's locale. */
 #include "text/template/value.h"
 
+#include "support/real.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -77,48 +79,6 @@ jinja_value pln_jinja_parse_float(jinja_run *run, jinja_string s) {
     return float_value(sign * scaled(&mantissa, exponent));
 }
 
-/* The fewest digits that read back as `magnitude`; returns the first one's power of ten. */
-static int shortest_digits(jinja_run *run, double magnitude, digits *shortest) {
-    for (int count = 1;; count++) {
-        char text[48];
-        (void)snprintf(text, sizeof text, "%.*e", count - 1, magnitude);
-        const char *c = text;
-        for (shortest->count = 0; *c && *c != 'e'; c++) {
-            if (*c >= '0' && *c <= '9')
-                shortest->text[shortest->count++] = *c;
-        }
-        int exponent = (int)strtol(c + 1, NULL, 10);
-        pln_jinja_spend(run, 32);
-        double nearest = scaled(shortest, exponent - count + 1);
-        if (count == 17 || nearest == magnitude)
-            return exponent;
-        /* Doubles lie twice as far apart above a power of two, so the next digits up may do. */
-        if (nearest < magnitude && shortest->text[count - 1] < '9') {
-            shortest->text[count - 1]++;
-            if (scaled(shortest, exponent - count + 1) == magnitude)
-                return exponent;
-        }
-    }
-}
-
-static void append_magnitude(jinja_run *run, jinja_text *text, double magnitude) {
-    static const char zeros[] = "0000000000000000";
-    digits d = {0};
-    int exponent = shortest_digits(run, magnitude, &d);
-    int whole = exponent + 1;
-    char buffer[2 * MAX_DIGITS + 32];
-    if (exponent < -4 || exponent >= 16)
-        (void)snprintf(buffer, sizeof buffer, "%c%s%se%+03d", d.text[0], d.count > 1 ? "." : "",
-                       d.text + 1, exponent);
-    else if (whole <= 0)
-        (void)snprintf(buffer, sizeof buffer, "0.%.*s%s", -whole, zeros, d.text);
-    else if (whole >= d.count)
-        (void)snprintf(buffer, sizeof buffer, "%s%.*s.0", d.text, whole - d.count, zeros);
-    else
-        (void)snprintf(buffer, sizeof buffer, "%.*s.%s", whole, d.text, d.text + whole);
-    append_word(run, text, buffer);
-}
-
 void pln_jinja_append_number(jinja_run *run, jinja_text *text, jinja_value number) {
     if (is_integer(number)) {
         char buffer[24];
@@ -127,11 +87,11 @@ void pln_jinja_append_number(jinja_run *run, jinja_text *text, jinja_value numbe
         append_word(run, text, buffer);
     } else if (isnan(number.real)) {
         append_word(run, text, "nan");
-    } else {
-        append_word(run, text, signbit(number.real) ? "-" : "");
-        if (isinf(number.real))
-            append_word(run, text, "inf");
-        else
-            append_magnitude(run, text, fabs(number.real));
+    } else if (isinf(number.real)) {
+        append_word(run, text, number.real < 0 ? "-inf" : "inf");
+    } else if (pln_jinja_spend(run, JINJA_STEPS_A_REAL)) {
+        char buffer[PLN_REAL_BYTES];
+        pln_spell_real(number.real, false, buffer);
+        append_word(run, text, buffer);
     }
 }

@@ -1,7 +1,6 @@
-/* Values as text: Python's str, repr and json.dumps. */
+/* Values as text: Python's str and repr. */
 #include "text/template/value.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <utf8proc.h>
 
@@ -106,103 +105,4 @@ jinja_string pln_jinja_str(jinja_run *run, jinja_value v) {
     if (v.kind == JINJA_STRING)
         return v.string;
     return v.kind == JINJA_UNDEFINED ? string_of("") : pln_jinja_repr(run, v);
-}
-
-typedef struct json_writer {
-    jinja_run *run;
-    const jinja_json_style *style;
-    jinja_text text;
-    int level;
-} json_writer;
-
-static void write_string(json_writer *w, jinja_string s) {
-    append_word(w->run, &w->text, "\"");
-    for (size_t at = 0; at < s.length && pln_jinja_spend(w->run, 1);) {
-        size_t begin = at;
-        int32_t c = pln_jinja_next_character(s, &at);
-        if (append_short_escape(w->run, &w->text, c, "\"\\\n\r\t\b\f", "\"\\nrtbf"))
-            continue;
-        if (c >= ' ' && (c <= '~' || !w->style->ascii)) {
-            pln_jinja_append(w->run, &w->text, substring(s, begin, at));
-        } else if (c < 0x10000) {
-            append_code(w->run, &w->text, 'u', 4, c);
-        } else {
-            append_code(w->run, &w->text, 'u', 4, 0xd800 + ((c - 0x10000) >> 10));
-            append_code(w->run, &w->text, 'u', 4, 0xdc00 + (c & 0x3ff));
-        }
-    }
-    append_word(w->run, &w->text, "\"");
-}
-
-static void write_scalar(json_writer *w, jinja_value v) {
-    if (v.kind == JINJA_NONE)
-        append_word(w->run, &w->text, "null");
-    else if (v.kind == JINJA_BOOL)
-        append_word(w->run, &w->text, v.integer ? "true" : "false");
-    else if (v.kind == JINJA_FLOAT && !isfinite(v.real))
-        append_word(w->run, &w->text, v.real > 0 ? "Infinity" : v.real < 0 ? "-Infinity" : "NaN");
-    else if (is_number(v))
-        pln_jinja_append_number(w->run, &w->text, v);
-    else
-        pln_jinja_wrong_type(w->run, "make JSON of", v);
-}
-
-static void write_key(json_writer *w, jinja_value key) {
-    if (key.kind == JINJA_STRING) {
-        write_string(w, key.string);
-    } else {
-        append_word(w->run, &w->text, "\"");
-        write_scalar(w, key);
-        append_word(w->run, &w->text, "\"");
-    }
-    pln_jinja_append(w->run, &w->text, w->style->after_key);
-}
-
-static void break_line(json_writer *w) {
-    if (!w->style->indent)
-        return;
-    append_word(w->run, &w->text, "\n");
-    for (int i = 0; i < w->level && pln_jinja_spend(w->run, 1); i++)
-        pln_jinja_append(w->run, &w->text, *w->style->indent);
-}
-
-static void write_value(json_writer *w, jinja_value v);
-
-static void write_container(json_writer *w, jinja_value v) {
-    bool keyed = v.kind == JINJA_DICT;
-    jinja_list items = keyed ? pln_jinja_pairs(w->run, v.list) : v.list;
-    if (keyed && w->style->sort_keys)
-        items = pln_jinja_sort(w->run, items, pln_jinja_iterate(w->run, v), false);
-    append_word(w->run, &w->text, keyed ? "{" : "[");
-    w->level++;
-    for (size_t i = 0; i < items.count && pln_jinja_spend(w->run, 1); i++) {
-        if (i > 0)
-            pln_jinja_append(w->run, &w->text, w->style->after_item);
-        break_line(w);
-        if (keyed)
-            write_key(w, items.items[i].list.items[0]);
-        write_value(w, keyed ? items.items[i].list.items[1] : items.items[i]);
-    }
-    w->level--;
-    if (items.count)
-        break_line(w);
-    append_word(w->run, &w->text, keyed ? "}" : "]");
-}
-
-static void write_value(json_writer *w, jinja_value v) {
-    if (!pln_jinja_enter(w->run))
-        return;
-    if (v.kind == JINJA_STRING)
-        write_string(w, v.string);
-    else if (v.kind == JINJA_LIST || v.kind == JINJA_TUPLE || v.kind == JINJA_DICT)
-        write_container(w, v);
-    else
-        write_scalar(w, v);
-    leave(w->run);
-}
-
-jinja_string pln_jinja_json(jinja_run *run, jinja_value v, const jinja_json_style *style) {
-    json_writer writer = {.run = run, .style = style};
-    write_value(&writer, v);
-    return finished(&writer.text);
 }

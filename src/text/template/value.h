@@ -182,6 +182,8 @@ jinja_value pln_jinja_slice(jinja_run *run, jinja_value v, jinja_value start, ji
 
 /* number.c */
 
+enum { JINJA_STEPS_A_REAL = 128 }; /* to spell one */
+
 /* Python's int() and float() of decimal text; absent if it is no such number. */
 jinja_value pln_jinja_parse_int(jinja_run *run, jinja_string s);
 jinja_value pln_jinja_parse_float(jinja_run *run, jinja_string s);
@@ -191,6 +193,8 @@ void pln_jinja_append_number(jinja_run *run, jinja_text *text, jinja_value numbe
 
 jinja_string pln_jinja_str(jinja_run *run, jinja_value v);
 jinja_string pln_jinja_repr(jinja_run *run, jinja_value v);
+
+/* to_json.c */
 
 /* The arguments of Python's json.dumps. */
 typedef struct jinja_json_style {

@@ -7,6 +7,7 @@
 
 typedef struct pln_table {
     pln_slice json; /* empty if the file has none */
+    size_t offset;  /* in the file */
     size_t most_entries;
 } pln_table;
 

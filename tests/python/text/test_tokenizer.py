@@ -315,7 +315,7 @@ def test_added_tokens_that_differ_in_one_byte(tmp_path):
 
 
 def test_a_file_cut_short(tmp_path):
-    with pytest.raises(PlanishError, match="tokenizer.json: the JSON is cut short"):
+    with pytest.raises(PlanishError, match="tokenizer.json: invalid JSON .* is cut short"):
         Tokenizer(write_checkpoint(tmp_path, source("qwen2")[:9000]))
 
 
