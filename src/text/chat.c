@@ -1,8 +1,8 @@
 #include <planish/chat.h>
 
+#include "text/chat_fit.h"
 #include "text/chat_source.h"
 #include "text/chat_values.h"
-#include "text/template/evaluate.h"
 #include "text/tokenizer/tokenizer.h"
 
 #include <stdlib.h>
@@ -91,12 +91,10 @@ static jinja_string render(jinja_run *run, const pln_chat_template *chat, jinja_
         &chat->templates[for_tools ? PLN_CHAT_TOOL_USE : PLN_CHAT_DEFAULT];
     if (!chosen->present)
         pln_jinja_fail(run, PLN_ERROR_UNSUPPORTED, "the only chat template is for use with tools");
-    jinja_list variables = pln_chat_variables(run, messages, chat->tokenizer, options);
     if (run->status)
         return string_of("");
-    jinja_string prompt = pln_jinja_render(run, chosen->statements, variables);
-    if (run->status)
-        pln_fail(run->status, "chat template: %s", pln_last_error());
+    pln_chat_job job = {chosen->statements, chat->tokenizer, *options};
+    jinja_string prompt = pln_chat_fit_and_render(run, &job, messages.list);
     if (options->allow_control_tokens)
         prompt.foreign = NULL;
     return prompt;

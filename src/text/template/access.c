@@ -31,7 +31,7 @@ static jinja_value find_item(jinja_run *run, jinja_value v, jinja_value key) {
     if (index < 0 || index >= length)
         return JINJA_NO_VALUE;
     if (v.kind == JINJA_STRING)
-        return string_value(characters_between(run, v.string, (size_t)index, (size_t)index + 1));
+        return marked_as(v, characters_between(run, v.string, (size_t)index, (size_t)index + 1));
     return v.list.items[index];
 }
 
@@ -85,7 +85,7 @@ jinja_value pln_jinja_slice(jinja_run *run, jinja_value v, jinja_value start, ji
     if (stride == 1 && begin < end) {
         size_t count = (size_t)(end - begin);
         return v.kind == JINJA_STRING
-                   ? string_value(characters_between(run, v.string, (size_t)begin, (size_t)end))
+                   ? marked_as(v, characters_between(run, v.string, (size_t)begin, (size_t)end))
                    : list_value(v.kind, (jinja_list){v.list.items + begin, count, count});
     }
     jinja_list items = pln_jinja_iterate(run, v), chosen = {0};
@@ -96,5 +96,5 @@ jinja_value pln_jinja_slice(jinja_run *run, jinja_value v, jinja_value start, ji
         else
             pln_jinja_push(run, &chosen, items.items[i]);
     }
-    return v.kind == JINJA_STRING ? string_value(finished(&text)) : list_value(v.kind, chosen);
+    return v.kind == JINJA_STRING ? marked_as(v, finished(&text)) : list_value(v.kind, chosen);
 }

@@ -30,6 +30,7 @@ static jinja_value to_markup(jinja_run *run, const jinja_call *call) {
 static jinja_value change_case(jinja_run *run, const jinja_call *call) {
     jinja_value result = to_string(run, call);
     result.string = pln_jinja_change_case(run, result.string, (jinja_case)call->variant);
+    result.markup &= call->variant != JINJA_TITLE_FILTER;
     return result;
 }
 
@@ -50,10 +51,13 @@ static jinja_value replace(jinja_run *run, const jinja_call *call) {
 }
 
 static jinja_value format(jinja_run *run, const jinja_call *call) {
-    if (call->given.keywords.count)
-        return JINJA_REFUSE(run, "the format filter takes no keywords");
-    return pln_jinja_format_percent(run, pln_jinja_str(run, call->self),
-                                    list_value(JINJA_TUPLE, call->given.positional));
+    jinja_arguments given = call->given;
+    if (given.keywords.count && given.positional.count)
+        return JINJA_RAISE(run, "the format filter takes values by place or by name, not both");
+    return pln_jinja_format_percent(run, call->self,
+                                    given.keywords.count
+                                        ? list_value(JINJA_DICT, given.keywords)
+                                        : list_value(JINJA_TUPLE, given.positional));
 }
 
 /* An indent is given as its text or as a number of spaces. */
@@ -76,7 +80,7 @@ static jinja_value indent(jinja_run *run, const jinja_call *call) {
             pln_jinja_append(run, &text, margin);
         pln_jinja_append(run, &text, lines.items[i].string);
     }
-    return string_value(finished(&text));
+    return marked_as(call->self, finished(&text));
 }
 
 static jinja_value to_json(jinja_run *run, const jinja_call *call) {

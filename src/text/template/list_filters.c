@@ -52,7 +52,10 @@ static jinja_value last(jinja_run *run, const jinja_call *call) {
     if (call->self.kind == JINJA_GENERATOR)
         return pln_jinja_wrong_type(run, "take the last of", call->self);
     jinja_list items = pln_jinja_iterate(run, call->self);
-    return items.count ? items.items[items.count - 1] : undefined_value(string_of("last item"));
+    if (!items.count)
+        return undefined_value(string_of("last item"));
+    jinja_value item = items.items[items.count - 1];
+    return call->self.markup ? marked_as(call->self, item.string) : item;
 }
 
 static jinja_value reverse(jinja_run *run, const jinja_call *call) {

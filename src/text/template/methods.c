@@ -9,12 +9,13 @@ static int64_t optional_limit(jinja_run *run, jinja_value limit) {
 static jinja_value strip(jinja_run *run, const jinja_call *call) {
     bool given = is_given(call->with[0]);
     jinja_string characters = given ? pln_jinja_expect_string(run, call->with[0]) : string_of("");
-    return string_value(pln_jinja_strip(run, call->self.string, (jinja_side)call->variant,
-                                        given ? &characters : NULL));
+    return marked_as(call->self, pln_jinja_strip(run, call->self.string, (jinja_side)call->variant,
+                                                 given ? &characters : NULL));
 }
 
 static jinja_value change_case(jinja_run *run, const jinja_call *call) {
-    return string_value(pln_jinja_change_case(run, call->self.string, (jinja_case)call->variant));
+    return marked_as(call->self,
+                     pln_jinja_change_case(run, call->self.string, (jinja_case)call->variant));
 }
 
 static bool has_affix(jinja_run *run, jinja_string s, jinja_string affix, int side) {
@@ -38,7 +39,7 @@ static jinja_value remove_affix(jinja_run *run, const jinja_call *call) {
     if (!has_affix(run, s, affix, call->variant))
         return call->self;
     size_t begin = call->variant == JINJA_LEFT ? affix.length : 0;
-    return string_value(substring(s, begin, begin + s.length - affix.length));
+    return marked_as(call->self, substring(s, begin, begin + s.length - affix.length));
 }
 
 /* Where a separator lies in a string; begin is JINJA_NOT_FOUND if it has none. */
@@ -81,11 +82,11 @@ static jinja_value split(jinja_run *run, const jinja_call *call) {
             break;
         jinja_string before = substring(rest, 0, cut.begin);
         jinja_string after = substring(rest, cut.end, rest.length);
-        pln_jinja_push(run, &parts, string_value(forwards ? before : after));
+        pln_jinja_push(run, &parts, marked_as(call->self, forwards ? before : after));
         rest = forwards ? after : before;
     }
     if (rest.length || !by_space)
-        pln_jinja_push(run, &parts, string_value(rest));
+        pln_jinja_push(run, &parts, marked_as(call->self, rest));
     jinja_value list = list_value(JINJA_LIST, parts);
     return forwards ? list : pln_jinja_slice(run, list, none_value(), none_value(), int_value(-1));
 }
@@ -113,7 +114,10 @@ jinja_list pln_jinja_split_lines(jinja_run *run, jinja_string s, bool keep_ends)
 
 static jinja_value split_lines(jinja_run *run, const jinja_call *call) {
     bool keep_ends = pln_jinja_is_true(call->with[0]);
-    return list_value(JINJA_LIST, pln_jinja_split_lines(run, call->self.string, keep_ends));
+    jinja_list lines = pln_jinja_split_lines(run, call->self.string, keep_ends);
+    for (size_t i = 0; i < lines.count; i++)
+        lines.items[i].markup = call->self.markup;
+    return list_value(JINJA_LIST, lines);
 }
 
 /* Where to look for the next match. An empty one lies before each character and at the end. */
@@ -138,11 +142,18 @@ jinja_string pln_jinja_replace(jinja_run *run, jinja_string s, jinja_string old,
     return finished(&text);
 }
 
+/* A string that is marked safe escapes what is put into it. */
+static jinja_string to_put_in(jinja_run *run, jinja_value owner, jinja_value v) {
+    if (owner.markup && !v.markup)
+        return pln_jinja_escape(run, pln_jinja_str(run, v));
+    return pln_jinja_expect_string(run, v);
+}
+
 static jinja_value replace(jinja_run *run, const jinja_call *call) {
     jinja_string old = pln_jinja_expect_string(run, call->with[0]);
-    jinja_string with = pln_jinja_expect_string(run, call->with[1]);
+    jinja_string with = to_put_in(run, call->self, call->with[1]);
     int64_t limit = optional_limit(run, call->with[2]);
-    return string_value(pln_jinja_replace(run, call->self.string, old, with, limit));
+    return marked_as(call->self, pln_jinja_replace(run, call->self.string, old, with, limit));
 }
 
 static jinja_value find(jinja_run *run, const jinja_call *call) {
@@ -167,14 +178,13 @@ static jinja_value join(jinja_run *run, const jinja_call *call) {
     for (size_t i = 0; i < parts.count && pln_jinja_spend(run, 1); i++) {
         if (i > 0)
             pln_jinja_append(run, &text, call->self.string);
-        pln_jinja_append(run, &text, pln_jinja_expect_string(run, parts.items[i]));
+        pln_jinja_append(run, &text, to_put_in(run, call->self, parts.items[i]));
     }
-    return string_value(finished(&text));
+    return marked_as(call->self, finished(&text));
 }
 
 static jinja_value format(jinja_run *run, const jinja_call *call) {
-    return pln_jinja_format_braces(run, call->self.string, call->given.positional,
-                                   call->given.keywords);
+    return pln_jinja_format_braces(run, call->self, call->given.positional, call->given.keywords);
 }
 
 static jinja_value get(jinja_run *run, const jinja_call *call) {

@@ -53,12 +53,12 @@ jinja_value pln_jinja_parse_int(jinja_run *run, jinja_string s) {
     int sign = skip_sign(s, &at) ? -1 : 1;
     if (!scan_digits(s, &at, &found) || at != s.length)
         return JINJA_NO_VALUE;
-    jinja_value number = int_value(0);
-    for (int i = 0; i < found.count && pln_jinja_spend(run, 1); i++) {
-        number = pln_jinja_operate(run, JINJA_MULTIPLY, number, int_value(10));
-        number = pln_jinja_operate(run, JINJA_ADD, number, int_value(sign * (found.text[i] - '0')));
-    }
-    return number;
+    int64_t number = 0;
+    for (int i = 0; i < found.count && pln_jinja_spend(run, 1); i++)
+        if (__builtin_mul_overflow(number, 10, &number) ||
+            __builtin_add_overflow(number, sign * (found.text[i] - '0'), &number))
+            return JINJA_REFUSE(run, "an integer does not fit 64 bits");
+    return int_value(number);
 }
 
 jinja_value pln_jinja_parse_float(jinja_run *run, jinja_string s) {

@@ -77,16 +77,13 @@ static jinja_value add_strings(jinja_run *run, jinja_value a, jinja_value b) {
     return sum;
 }
 
-/* Of exactly the size needed, because templates append to a list by adding a list of one. */
+/* Templates append to a list by adding a list of one. Growing the left side in place, when the room
+ * after it is still unused, keeps that linear. */
 static jinja_value add_lists(jinja_run *run, jinja_value a, jinja_value b) {
-    jinja_list sum = {.capacity = a.list.count + b.list.count};
-    sum.items = pln_jinja_allocate(run, sum.capacity, sizeof *sum.items);
-    if (!sum.items)
-        return JINJA_NO_VALUE;
-    for (size_t i = 0; i < a.list.count; i++)
-        sum.items[sum.count++] = a.list.items[i];
-    for (size_t i = 0; i < b.list.count; i++)
-        sum.items[sum.count++] = b.list.items[i];
+    jinja_list sum = a.list;
+    if (sum.count == sum.capacity || sum.items[sum.count].kind != JINJA_ABSENT)
+        sum.capacity = sum.count; /* so the first push moves it */
+    pln_jinja_extend(run, &sum, b.list);
     return list_value(a.kind, sum);
 }
 
@@ -99,7 +96,7 @@ static jinja_value repeat(jinja_run *run, jinja_value v, int64_t times) {
         else
             pln_jinja_extend(run, &list, v.list);
     }
-    return v.kind == JINJA_STRING ? string_value(finished(&text)) : list_value(v.kind, list);
+    return v.kind == JINJA_STRING ? marked_as(v, finished(&text)) : list_value(v.kind, list);
 }
 
 static bool is_addable_sequence(jinja_value v) {
@@ -117,7 +114,7 @@ static jinja_value calculate(jinja_run *run, jinja_operator op, jinja_value a, j
     if (op == JINJA_MULTIPLY && is_integer(a) && is_addable_sequence(b))
         return repeat(run, b, a.integer);
     if (op == JINJA_MODULO && a.kind == JINJA_STRING)
-        return pln_jinja_format_percent(run, a.string, b);
+        return pln_jinja_format_percent(run, a, b);
     if (a.kind == JINJA_UNDEFINED || b.kind == JINJA_UNDEFINED)
         return pln_jinja_wrong_type(run, "use", a.kind == JINJA_UNDEFINED ? a : b);
     return JINJA_RAISE(run, "cannot apply %s to %s and %s", symbols[op], pln_jinja_type_name(a),

@@ -170,38 +170,6 @@ jinja_string pln_jinja_strip(jinja_run *run, jinja_string s, jinja_side sides,
     return substring(s, begin, end);
 }
 
-/* `previous` is -1 at the start. */
-static bool wants_capital(jinja_case style, int32_t previous) {
-    if (style == JINJA_LOWER || style == JINJA_UPPER)
-        return style == JINJA_UPPER;
-    if (previous < 0 || style == JINJA_CAPITALIZED)
-        return previous < 0;
-    if (style == JINJA_TITLE_FILTER)
-        return pln_jinja_is_space(previous) ||
-               (previous > 0 && previous < 0x80 && strchr("-({[<", previous));
-    utf8proc_category_t category = utf8proc_category(previous);
-    return category < UTF8PROC_CATEGORY_LU || category > UTF8PROC_CATEGORY_LT;
-}
-
-jinja_string pln_jinja_change_case(jinja_run *run, jinja_string s, jinja_case style) {
-    enum { SHARP_S = 0xdf };
-    jinja_text text = {0};
-    int32_t previous = -1;
-    for (size_t at = 0; at < s.length && pln_jinja_spend(run, 1);) {
-        bool foreign = s.foreign && s.foreign[at];
-        int32_t c = pln_jinja_next_character(s, &at);
-        int32_t changed =
-            wants_capital(style, previous) ? utf8proc_toupper(c) : utf8proc_tolower(c);
-        if (c == SHARP_S && style == JINJA_UPPER) {
-            changed = 'S';
-            pln_jinja_append_character(run, &text, changed, foreign);
-        }
-        pln_jinja_append_character(run, &text, changed, foreign);
-        previous = c;
-    }
-    return finished(&text);
-}
-
 jinja_string pln_jinja_escape(jinja_run *run, jinja_string s) {
     static const char special[] = "&<>'\"";
     static const char *const entities[] = {"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"};

@@ -54,6 +54,7 @@ void pln_jinja_push(jinja_run *run, jinja_list *list, jinja_value item) {
     if (!pln_jinja_spend(run, 1))
         return;
     if (list->count == list->capacity) {
+        pln_jinja_spend(run, list->count / 16);
         size_t capacity = list->capacity ? 2 * list->capacity : 2;
         jinja_value *items = pln_jinja_allocate(run, capacity, sizeof *items);
         if (!items)

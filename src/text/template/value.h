@@ -87,6 +87,11 @@ static inline jinja_value string_value(jinja_string string) {
     return (jinja_value){.kind = JINJA_STRING, .string = string};
 }
 
+/* A string that is marked safe if the one that it was made from is. */
+static inline jinja_value marked_as(jinja_value source, jinja_string string) {
+    return (jinja_value){.kind = JINJA_STRING, .markup = source.markup, .string = string};
+}
+
 static inline jinja_value word_value(const char *word) {
     return string_value(string_of(word));
 }
@@ -207,9 +212,9 @@ jinja_string pln_jinja_json(jinja_run *run, jinja_value v, const jinja_json_styl
 
 /* format.c */
 
-/* `format % arguments` and `format.format(...)`, without widths or precisions. */
-jinja_value pln_jinja_format_percent(jinja_run *run, jinja_string format, jinja_value arguments);
-jinja_value pln_jinja_format_braces(jinja_run *run, jinja_string format, jinja_list positional,
+/* `format % arguments` and `format.format(...)`. */
+jinja_value pln_jinja_format_percent(jinja_run *run, jinja_value subject, jinja_value arguments);
+jinja_value pln_jinja_format_braces(jinja_run *run, jinja_value subject, jinja_list positional,
                                     jinja_list keywords);
 
 #endif

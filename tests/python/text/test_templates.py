@@ -67,6 +67,84 @@ def test_gathering_a_long_conversation_takes_linear_memory():
     assert ours(source, [says("user", line)] * 5000) == (line + "\n") * 5000
 
 
+def test_gathering_a_long_list_takes_linear_memory():
+    source = (
+        "{% set ns = namespace(all=[]) %}{% for m in messages %}"
+        "{% set ns.all = ns.all + [m] %}{% endfor %}{{ ns.all | length }}"
+    )
+    assert ours(source, [says("user", "Hi")] * 20000) == "20000"
+
+
+def test_random_formats_are_pythons():
+    rng, rendered = random.Random(3), 0
+    choices = [["", "<", "*^", "é>", "="], ["", "+", " "], ["", "", "#"], ["", "", "0"], ["", "9"]]
+    choices += [["", "", ","], ["", "", ".0", ".3"], ["", "", *"sbdoxXeEfFgG%"]]
+    for _ in range(3000):
+        spec = "".join(rng.choice(options) for options in choices)
+        value = rng.choice(["crème", True, 0, -1234567, 255, 0.5, -1234.5678, 1e22, float("inf")])
+        try:
+            text = ours("{{ f.format(x) }}", [QUESTION], f=f"{{:{spec}}}", x=value)
+        except ChatError:
+            continue
+        assert text == format(value, spec), (spec, value)
+        rendered += 1
+    assert rendered > 800
+
+
+@pytest.mark.parametrize("method", ["lower", "upper", "title", "capitalize"])
+def test_every_letter_changes_case_as_in_python(method):
+    letters = [c for c in map(chr, range(0x1F000)) if c.islower() or c.isupper() or c.istitle()]
+    source = f"{{% for c in letters %}}{{{{ c.{method}() }}}} {{% endfor %}}"
+    expected = [getattr(c, method)() for c in letters]
+    assert ours(source, [QUESTION], letters=letters).split() == expected
+
+
+def each_message(body):
+    return "{% for m in messages %}" + body + ";{% endfor %}"
+
+
+def text_parts(*texts):
+    return [{"type": "text", "text": text} for text in texts]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "{{ '' + m.content }}",
+        "{{ m.content }}",
+        "{{ m.content | trim }}",
+        "{{ m.content if m.content is string }}",
+        "{{ m.content if m.content is string else m.content[0].text }}",
+    ],
+)
+def test_a_template_that_wants_a_string_gets_one(body):
+    messages = [says("user", text_parts("a", "b")), says("assistant", None), says("user", "c")]
+    assert ours(each_message(body), messages) == "a\nb;;c;"
+    assert ours(each_message(body), [says("user", []), {"role": "assistant"}]) == ";;"
+
+
+def test_parts_and_null_stay_where_the_template_takes_them():
+    source = each_message(
+        "{% if m.content is none %}call{% elif m.role == 'system' %}{{ m.content }}"
+        "{% else %}{{ m.content | map(attribute='text') | join('+') }}{% endif %}"
+    )
+    messages = [says(role, text_parts("a", "b")) for role in ("system", "user")]
+    assert ours(source, [*messages, says("assistant", None)]) == "a\nb;a+b;call;"
+
+
+def test_what_a_template_would_leave_out_is_refused():
+    source = each_message("{{ m.content if m.role in ['system', 'user'] }}")
+    with pytest.raises(ChatError, match="does not render tools"):
+        ours(source, [QUESTION], TOOLS)
+    with pytest.raises(ChatError, match='message 2, whose role is "developer"'):
+        ours(source, [QUESTION, says("developer", text_parts("Be brief."))])
+    with pytest.raises(ChatError, match='message 1: .* the type "image"'):
+        ours(source, [says("user", [{"type": "image"}])])
+    assert (
+        ours(source, [says(role, "a") for role in ("system", "user", "assistant")], []) == "a;a;;"
+    )
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [
