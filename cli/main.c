@@ -25,6 +25,7 @@ static const cli_command commands[] = {
     {"explain", "MODEL", 1, 1, cli_explain, "show the kernels of a compiled step"},
     {"inspect", "MODEL", 1, 1, cli_inspect, "show what a checkpoint holds and the memory it needs"},
     {"download", "MODEL", 1, 1, cli_download, "fetch a model if need be, and print its path"},
+    {"list", "", 0, 0, cli_list, "list the models in the cache"},
     {"devices", "", 0, 0, cli_devices, "list the devices that can run a model"},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof commands[0] };

@@ -156,7 +156,7 @@ int cli_chat(cli_call *call) {
     c.settings.is_chat = true;
     call->needs_vision = true;
     const pln_chat_template *chat_template;
-    pln_status status = cli_open_model(call, CLI_WITH_TEXT, &c.model);
+    pln_status status = cli_open_model(call, CLI_WITH_CHAT, &c.model);
     if (!status)
         status = pln_model_chat_template(c.model.model, &chat_template);
     if (!status && c.settings.system)

@@ -13,6 +13,7 @@ int cli_perplexity(cli_call *call);
 int cli_tokenize(cli_call *call);
 int cli_inspect(cli_call *call);
 int cli_download(cli_call *call);
+int cli_list(cli_call *call);
 int cli_devices(cli_call *call);
 
 #endif

@@ -1,6 +1,5 @@
 /* planish embed: a JSON array of numbers for each text. */
 #include "commands/commands.h"
-#include "hub/hub.h"
 #include "model/open.h"
 #include "terminal/messages.h"
 #include "terminal/terminal.h"
@@ -122,7 +121,7 @@ static pln_status load(const cli_call *call, const pln_embedder_options *options
     char *path = NULL;
     pln_status status = cli_open_device(call, &device);
     if (!status)
-        status = hub_resolve(call->operands[0], HUB_NEED_WEIGHTS, &path);
+        status = cli_find_embedder(device, call->operands[0], options, &path);
     if (!status)
         status = pln_embedder_load(device, path, options, &job->embedder);
     free(path);

@@ -1,6 +1,7 @@
 /* planish inspect: what a checkpoint holds and the memory it will need, from its headers alone. */
 #include "commands/commands.h"
 #include "hub/hub.h"
+#include "model/estimate.h"
 #include "model/open.h"
 #include "terminal/harmless.h"
 #include "terminal/messages.h"
@@ -11,8 +12,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 enum { MAX_TYPES = 64, MAX_TEXT_SHOWN = 72 };
 
@@ -28,10 +27,8 @@ typedef struct report {
     pln_json *config;
     type_total whole, types[MAX_TYPES];
     size_t type_count;
-    pln_device_info device;
-    pln_memory_estimate memory;
-    uint64_t program_bytes; /* the process itself, if it shares the device's memory */
-    char no_estimate[512];  /* why not, if the model is one that cannot be run */
+    pln_device *device;
+    cli_estimate estimate;
 } report;
 
 static void add_to_total(type_total *total, const pln_tensor_info *tensor) {
@@ -65,122 +62,59 @@ static void total_by_type(report *r) {
     qsort(r->types, r->type_count, sizeof *r->types, largest_first);
 }
 
-/* This process with its libraries. Linux's ru_maxrss would count the parent's memory too. */
-static uint64_t resident_bytes(void) {
-    FILE *file = fopen("/proc/self/statm", "r");
-    if (!file) {
-        struct rusage usage; /* macOS counts in bytes */
-        return getrusage(RUSAGE_SELF, &usage) == 0 ? (uint64_t)usage.ru_maxrss : 0;
-    }
-    char line[128];
-    const char *pages = fgets(line, sizeof line, file) ? strchr(line, ' ') : NULL;
-    (void)fclose(file);
-    return pages ? strtoull(pages, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE) : 0;
-}
-
 /* A model that also takes images keeps its text model's settings apart. */
 static pln_json *setting(const report *r, const char *key) {
     pln_json *value = pln_json_get(r->config, key);
     return value ? value : pln_json_get(pln_json_get(r->config, "text_config"), key);
 }
 
-static uint64_t size_setting(const report *r, const char *key, int fallback) {
-    int size = pln_json_as_int(setting(r, key));
-    return (uint64_t)(size > 0 ? size : fallback);
-}
-
-/* What running adds to the process beside tensors: the compiled graphs, and the tokenizer. */
-static uint64_t program_bytes(const report *r) {
-    enum { BYTES_PER_LAYER = 256 << 10, BYTES_PER_TOKEN = 100 }; /* as measured */
-    uint64_t layers = size_setting(r, "num_hidden_layers", 0);
-    uint64_t tokens = size_setting(r, "vocab_size", 0);
-    return resident_bytes() + layers * BYTES_PER_LAYER + tokens * BYTES_PER_TOKEN;
-}
-
-/* Copies a path or a message, with the hub's name where it has a preview's temporary folder. */
-static void as_user_knows_it(const cli_call *call, const report *r, const char *text, char *copy,
-                             size_t size) {
-    const char *model = call->operands[0], *folder = r->source.folder;
-    if (folder && strncmp(text, folder, strlen(folder)) == 0)
-        (void)snprintf(copy, size, "%.*s%s", (int)strcspn(model, ":"), model,
-                       text + strlen(folder));
-    else
-        (void)snprintf(copy, size, "%s", text);
-}
-
-static pln_status open_checkpoint(const cli_call *call, bool download, report *r) {
-    pln_status status = download ? hub_resolve(call->operands[0], HUB_NEED_WEIGHTS, &r->source.path)
-                                 : hub_preview_open(call->operands[0], &r->source);
-    if (status != PLN_OK)
-        return status;
-    const pln_checkpoint_options options = {.on_warning = cli_warning};
-    status = pln_checkpoint_open(r->source.path, &options, &r->checkpoint);
-    as_user_knows_it(call, r, status ? pln_last_error() : r->source.path, r->name, sizeof r->name);
-    return status ? pln_fail(status, "%s", r->name) : PLN_OK;
-}
-
-static bool is_encoder(const report *r) {
-    const char *type = pln_json_as_text(setting(r, "model_type"));
-    return type && (strcmp(type, "bert") == 0 || strcmp(type, "roberta") == 0);
-}
-
-/* An embedder leaves out a pooler and any head for training. */
-static pln_status add_encoder_weight(pln_device *device, const pln_tensor_info *tensor,
-                                     uint64_t *total) {
-    if ((!strstr(tensor->name, "embeddings.") && !strstr(tensor->name, "encoder.layer.")) ||
-        strstr(tensor->name, "_ids"))
+/* The weights' side of the verdict, which decides whether a preview fetches its tokenizer. */
+static pln_status check_weights(const void *user, const char *path) {
+    const report *r = user;
+    pln_status status = cli_check_model(r->device, path);
+    if (status == PLN_OK || status == PLN_ERROR_MEMORY)
         return PLN_OK;
-    size_t bytes = (size_t)tensor->shape.dims[0] * sizeof(float);
-    if (tensor->shape.rank > 1) {
-        pln_status status = pln_weight_bytes(device, &tensor->encoding, tensor->shape, &bytes);
-        if (status != PLN_OK)
-            return pln_fail(PLN_ERROR_UNSUPPORTED, "%s: %s", tensor->name, pln_last_error());
-    }
-    *total += bytes;
-    return PLN_OK;
+    return cli_check_embedder(r->device, path, NULL, NULL);
 }
 
-/* For one text. An encoder has no cache, and its arena is fullest in attention or in the MLP. */
-static pln_status estimate_encoder(pln_device *device, int asked_length, report *r) {
-    uint64_t length = size_setting(r, "max_position_embeddings", 512);
-    if (asked_length && (uint64_t)asked_length < length)
-        length = (uint64_t)asked_length;
-    uint64_t width = size_setting(r, "hidden_size", 768);
-    uint64_t attention = 3 * width + 2 * size_setting(r, "num_attention_heads", 12) * length;
-    uint64_t mlp = 2 * width + size_setting(r, "intermediate_size", 3072);
-    r->memory = (pln_memory_estimate){
-        .working_bytes = length * (attention > mlp ? attention : mlp) * sizeof(float),
-        .context_length = (int)length};
-    pln_status status = PLN_OK;
-    for (size_t i = 0; i < pln_checkpoint_tensor_count(r->checkpoint) && status == PLN_OK; i++)
-        status = add_encoder_weight(device, pln_checkpoint_tensor(r->checkpoint, i),
-                                    &r->memory.weight_bytes);
+static pln_status find_checkpoint(const char *model, bool download, report *r) {
+    if (!download)
+        return hub_preview_open(model, &(hub_check){check_weights, r}, &r->source);
+    char *path;
+    PLN_TRY(hub_resolve(model, HUB_NEED_WEIGHTS, &path));
+    pln_status status = hub_format(&r->source.path, "%s", path);
+    free(path);
     return status;
 }
 
-static pln_status estimate_memory(const cli_call *call, report *r) {
-    pln_device *device;
-    pln_status status = cli_open_device(call, &device);
-    if (status == PLN_OK)
-        status = pln_device_describe(device, &r->device);
-    if (status == PLN_OK) {
-        status = is_encoder(r)
-                     ? estimate_encoder(device, call->context.context_length, r)
-                     : pln_model_estimate(device, r->checkpoint, &call->context, &r->memory);
-        if (status == PLN_ERROR_UNSUPPORTED || status == PLN_ERROR_FORMAT) {
-            as_user_knows_it(call, r, pln_last_error(), r->no_estimate, sizeof r->no_estimate);
-            status = PLN_OK;
-        }
-    }
-    if (status == PLN_OK && strcmp(r->device.name, "cpu") == 0)
-        r->program_bytes = program_bytes(r);
-    pln_device_free(device);
-    return status;
+/* Puts the hub's name where a text has the preview's temporary folder. */
+static void translate(const report *r, char text[CLI_REASON_SIZE]) {
+    char copy[CLI_REASON_SIZE];
+    hub_preview_translate(&r->source, text, copy, sizeof copy);
+    memcpy(text, copy, sizeof copy);
 }
 
-static uint64_t total_memory(const report *r) {
-    const pln_memory_estimate *memory = &r->memory;
-    return memory->weight_bytes + memory->cache_bytes + memory->working_bytes + r->program_bytes;
+static pln_status examine(const cli_call *call, report *r) {
+    const char *path = r->source.path.text;
+    const pln_checkpoint_options options = {.on_warning = cli_warning};
+    cli_estimate *estimate = &r->estimate;
+    pln_status status = pln_checkpoint_open(path, &options, &r->checkpoint);
+    if (!status)
+        status = cli_estimate_model(r->device, path, r->checkpoint, &call->context, estimate);
+    hub_preview_translate(&r->source, status ? pln_last_error() : path, r->name, sizeof r->name);
+    if (status)
+        return pln_fail(status, "%s", r->name);
+    translate(r, estimate->cannot_run);
+    translate(r, estimate->too_large);
+    translate(r, estimate->no_text);
+    translate(r, estimate->no_chat);
+    const char *config = pln_checkpoint_config(r->checkpoint);
+    return pln_json_parse(config, strlen(config), "config.json", &r->config);
+}
+
+static uint64_t total_memory(const cli_estimate *e) {
+    const pln_memory_estimate *memory = &e->memory;
+    return memory->weight_bytes + memory->cache_bytes + memory->working_bytes + e->program_bytes;
 }
 
 /* Text from a file must not break the table or steer the terminal. */
@@ -244,20 +178,26 @@ static void print_memory_line(const char *label, uint64_t bytes) {
     putchar('\n');
 }
 
-static void print_memory(const report *r) {
-    if (r->no_estimate[0]) {
-        print_line("cannot run", r->no_estimate);
+static void print_memory(const cli_estimate *e) {
+    if (e->cannot_run[0]) {
+        print_line("cannot run", e->cannot_run);
         return;
     }
-    printf("memory on %s, for %s of %d tokens\n", r->device.name,
-           is_encoder(r) ? "`planish embed` on one text" : "a context", r->memory.context_length);
-    print_memory_line("weights", r->memory.weight_bytes);
-    print_memory_line("cache", r->memory.cache_bytes);
-    print_memory_line("working", r->memory.working_bytes);
-    if (r->program_bytes)
-        print_memory_line("program", r->program_bytes);
-    print_memory_line("total", total_memory(r));
-    print_memory_line("free now", r->device.free_bytes);
+    printf("memory on %s, for %s of %d tokens\n", e->device.name,
+           e->is_encoder ? "`planish embed` on one text" : "a context", e->memory.context_length);
+    print_memory_line("weights", e->memory.weight_bytes);
+    print_memory_line("cache", e->memory.cache_bytes);
+    print_memory_line("working", e->memory.working_bytes);
+    if (e->program_bytes)
+        print_memory_line("program", e->program_bytes);
+    print_memory_line("total", total_memory(e));
+    print_memory_line("free now", e->device.free_bytes);
+    if (e->too_large[0])
+        print_line("too large", e->too_large);
+    if (e->no_text[0])
+        print_line("no text", e->no_text);
+    if (e->no_chat[0])
+        print_line("no chat", e->no_chat);
 }
 
 static void print_summary(const report *r) {
@@ -269,7 +209,7 @@ static void print_summary(const report *r) {
         print_total(r->types[i].type, &r->types[i]);
     print_total("all", &r->whole);
     putchar('\n');
-    print_memory(r);
+    print_memory(&r->estimate);
 }
 
 static void print_metadata(const pln_checkpoint *checkpoint) {
@@ -298,16 +238,21 @@ static void print_tensors(const pln_checkpoint *checkpoint) {
     }
 }
 
-static void put_memory(pln_json_writer *w, const report *r) {
+static void put_memory(pln_json_writer *w, const cli_estimate *e) {
     pln_json_open_object(w, "memory");
-    pln_json_put_text(w, "device", r->device.name);
-    pln_json_put_integer(w, "context", r->memory.context_length);
-    pln_json_put_integer(w, "weight_bytes", (int64_t)r->memory.weight_bytes);
-    pln_json_put_integer(w, "cache_bytes", (int64_t)r->memory.cache_bytes);
-    pln_json_put_integer(w, "working_bytes", (int64_t)r->memory.working_bytes);
-    pln_json_put_integer(w, "program_bytes", (int64_t)r->program_bytes);
-    pln_json_put_integer(w, "total_bytes", (int64_t)total_memory(r));
+    pln_json_put_text(w, "device", e->device.name);
+    pln_json_put_integer(w, "context", e->memory.context_length);
+    pln_json_put_integer(w, "weight_bytes", (int64_t)e->memory.weight_bytes);
+    pln_json_put_integer(w, "cache_bytes", (int64_t)e->memory.cache_bytes);
+    pln_json_put_integer(w, "working_bytes", (int64_t)e->memory.working_bytes);
+    pln_json_put_integer(w, "program_bytes", (int64_t)e->program_bytes);
+    pln_json_put_integer(w, "total_bytes", (int64_t)total_memory(e));
     pln_json_close_object(w);
+}
+
+static void put_reason(pln_json_writer *w, const char *key, const char *reason) {
+    if (*reason)
+        pln_json_put_text(w, key, reason);
 }
 
 static pln_status print_json(const report *r) {
@@ -320,12 +265,16 @@ static pln_status print_json(const report *r) {
     for (size_t i = 0; i < r->type_count; i++)
         pln_json_put_integer(&w, r->types[i].type, (int64_t)r->types[i].bytes);
     pln_json_close_object(&w);
-    if (r->no_estimate[0]) {
+    if (r->estimate.cannot_run[0]) {
         pln_json_put_null(&w, "memory");
-        cli_warning(NULL, r->no_estimate);
+        cli_warning(NULL, r->estimate.cannot_run);
     } else {
-        put_memory(&w, r);
+        put_memory(&w, &r->estimate);
     }
+    put_reason(&w, "cannot_run", r->estimate.cannot_run);
+    put_reason(&w, "too_large", r->estimate.too_large);
+    put_reason(&w, "no_text", r->estimate.no_text);
+    put_reason(&w, "no_chat", r->estimate.no_chat);
     return cli_print_json(&w);
 }
 
@@ -345,13 +294,11 @@ int cli_inspect(cli_call *call) {
         cli_bad_usage(call, "--json does not go with --tensors or --metadata");
 
     report r = {0};
-    pln_status status = open_checkpoint(call, download, &r);
-    if (status == PLN_OK) {
-        const char *config = pln_checkpoint_config(r.checkpoint);
-        status = pln_json_parse(config, strlen(config), "config.json", &r.config);
-    }
+    pln_status status = cli_open_device(call, &r.device);
     if (status == PLN_OK)
-        status = estimate_memory(call, &r);
+        status = find_checkpoint(call->operands[0], download, &r);
+    if (status == PLN_OK)
+        status = examine(call, &r);
     hub_preview_close(&r.source); /* before printing, which a closed pipe may end */
     if (status == PLN_OK) {
         total_by_type(&r);
@@ -366,5 +313,6 @@ int cli_inspect(cli_call *call) {
     }
     pln_json_free(r.config);
     pln_checkpoint_free(r.checkpoint);
+    pln_device_free(r.device);
     return cli_exit_status(status);
 }

@@ -97,7 +97,7 @@ int cli_run(cli_call *call) {
     if (!status && !settings.raw && !prompt.size && !images.count)
         status = pln_fail(PLN_ERROR_ARGUMENT, "the prompt is empty");
     if (!status)
-        status = cli_open_model(call, CLI_WITH_TEXT, &model);
+        status = cli_open_model(call, settings.raw ? CLI_WITH_TEXT : CLI_WITH_CHAT, &model);
     if (!status)
         status = cli_check_images(&model, &images);
     if (!status)

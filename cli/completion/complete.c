@@ -3,7 +3,6 @@
 #include "hub/repo.h"
 #include "terminal/messages.h"
 
-#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,26 +28,9 @@ static void offer(const char *typed, const char *word, const char *description) 
         printf("%s\t%s\n", word, description);
 }
 
-/* Anything may lie in the cache, and a shell must be handed plain names alone. */
-static bool is_plain(const char *name) {
-    return !name[strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-")];
-}
-
-static void offer_cached_models(const char *typed) {
-    hub_path cache, pattern, name;
-    glob_t found;
-    if (hub_cache_root(&cache) != PLN_OK ||
-        hub_format(&pattern, "%s/models--*--*", cache.text) != PLN_OK ||
-        glob(pattern.text, 0, NULL, &found) != 0)
-        return;
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        const char *owner = strrchr(found.gl_pathv[i], '/') + strlen("/models--");
-        const char *gap = strstr(owner, "--");
-        if (is_plain(owner) &&
-            hub_format(&name, "%.*s/%s", (int)(gap - owner), owner, gap + 2) == PLN_OK)
-            offer(typed, name.text, "in the cache");
-    }
-    globfree(&found);
+static pln_status offer_repo(void *typed, const hub_repo *repo) {
+    offer(typed, repo->name, "in the cache");
+    return PLN_OK;
 }
 
 static void offer_values(const char *typed, const cli_option *option) {
@@ -94,7 +76,7 @@ static void offer_operand(const char *typed, const cli_command *command, int pos
     if (is_model || starts_with(operand, "FILE"))
         puts("files");
     if (is_model)
-        offer_cached_models(typed);
+        (void)hub_each_repo(offer_repo, (void *)typed);
 }
 
 /* The second words of commands such as "bench ops", where the first names a command too. */

@@ -1,5 +1,6 @@
-/* The hub's two services: listing a repository, and sending a file. */
-#include "hub/http.h"
+#include "hub/api.h"
+
+#include "common/arithmetic.h"
 #include "support/json.h"
 #include "system/clock.h"
 #include "system/output_file.h"
@@ -25,7 +26,8 @@ static pln_status discard_reply(hub_request *request) {
     return PLN_OK;
 }
 
-/* Gets a JSON value of the given kind, and replaces *url by the next page's. */
+/* Gets a JSON value of the given kind, and replaces *url by the next page's. It is read leniently,
+ * so that a file whose name is not UTF-8 hides no other. */
 static pln_status get_json(hub_client *client, const hub_repo *repo, hub_path *url,
                            pln_json_kind kind, pln_json **json) {
     pln_bytes reply = {0};
@@ -38,7 +40,7 @@ static pln_status get_json(hub_client *client, const hub_repo *repo, hub_path *u
     *json = NULL;
     pln_status fetched = hub_get(client, &request);
     pln_status status =
-        fetched ? fetched : pln_json_parse_strict(reply.data, reply.size, repo->name, json);
+        fetched ? fetched : pln_json_parse(reply.data, reply.size, repo->name, json);
     *url = request.next_page;
     pln_bytes_free(&reply);
     if (fetched || status == PLN_ERROR_MEMORY || pln_json_is(*json, kind))
@@ -68,31 +70,32 @@ static pln_status add_entry(hub_listing *listing, const pln_json *entry) {
 static pln_status find_commit(hub_client *client, const hub_repo *repo, hub_listing *listing) {
     hub_path url;
     pln_json *info;
-    HUB_TRY(hub_format(&url, "%s/api/models/%s/revision/main", hub_client_endpoint(client),
+    PLN_TRY(hub_format(&url, "%s/api/models/%s/revision/main", hub_client_endpoint(client),
                        repo->name));
-    HUB_TRY(get_json(client, repo, &url, PLN_JSON_OBJECT, &info));
+    PLN_TRY(get_json(client, repo, &url, PLN_JSON_OBJECT, &info));
     bool is_valid = hub_is_hash(text_of(info, "sha"));
-    snprintf(listing->commit, sizeof listing->commit, "%s", text_of(info, "sha"));
+    snprintf(listing->commit.hash, sizeof listing->commit.hash, "%s", text_of(info, "sha"));
     pln_json_free(info);
     return is_valid ? PLN_OK
                     : pln_fail(PLN_ERROR_FORMAT, "the hub names no valid commit of %s", repo->name);
 }
 
 pln_status hub_api_list(hub_client *client, const hub_repo *repo, hub_listing *listing) {
-    HUB_TRY(find_commit(client, repo, listing));
+    if (!listing->commit.hash[0])
+        PLN_TRY(find_commit(client, repo, listing));
     hub_path url;
-    HUB_TRY(hub_format(&url, "%s/api/models/%s/tree/%s?recursive=true", hub_client_endpoint(client),
-                       repo->name, listing->commit));
+    PLN_TRY(hub_format(&url, "%s/api/models/%s/tree/%s?recursive=true", hub_client_endpoint(client),
+                       repo->name, listing->commit.hash));
     for (int page = 0; url.text[0]; page++) {
         if (page == MAX_PAGES)
             return pln_fail(PLN_ERROR_LIMIT, "the hub's listing of %s is too long", repo->name);
         pln_json *entries;
-        HUB_TRY(get_json(client, repo, &url, PLN_JSON_ARRAY, &entries));
+        PLN_TRY(get_json(client, repo, &url, PLN_JSON_ARRAY, &entries));
         pln_status status = PLN_OK;
         for (size_t i = 0; status == PLN_OK && i < pln_json_length(entries); i++)
             status = add_entry(listing, pln_json_at(entries, i));
         pln_json_free(entries);
-        HUB_TRY(status);
+        PLN_TRY(status);
     }
     return PLN_OK;
 }
@@ -142,18 +145,16 @@ static void escape_path(const char *name, char escaped[3 * HUB_MAX_NAME]) {
     }
 }
 
-static pln_status file_url(const hub_client *client, const hub_repo *repo, const char *commit,
-                           const hub_file *file, hub_path *url) {
+static pln_status file_url(const hub_source *source, const hub_file *file, hub_path *url) {
     char escaped[3 * HUB_MAX_NAME] = "";
     escape_path(file->name, escaped);
-    return hub_format(url, "%s/%s/resolve/%s/%s", hub_client_endpoint(client), repo->name, commit,
-                      escaped);
+    return hub_format(url, "%s/%s/resolve/%s/%s", hub_client_endpoint(source->client),
+                      source->repo->name, source->commit->hash, escaped);
 }
 
-pln_status hub_api_download(hub_client *client, const hub_repo *repo, const char *commit,
-                            const hub_file *file, int descriptor) {
+pln_status hub_api_download(const hub_source *source, const hub_file *file, int descriptor) {
     hub_path subject;
-    HUB_TRY(hub_format(&subject, "%s/%s", repo->name, file->name));
+    PLN_TRY(hub_format(&subject, "%s/%s", source->repo->name, file->name));
     download d = {.descriptor = descriptor, .started = cli_seconds()};
     hub_request request = {.subject = subject.text,
                            .size = file->size,
@@ -165,56 +166,57 @@ pln_status hub_api_download(hub_client *client, const hub_repo *repo, const char
         return PLN_OK;
     if (request.received < 0 || request.received > file->size) {
         request.received = 0;
-        HUB_TRY(discard_content(&request));
+        PLN_TRY(discard_content(&request));
     }
-    HUB_TRY(file_url(client, repo, commit, file, &request.url));
+    PLN_TRY(file_url(source, file, &request.url));
 
     d.shows_bar = file->size >= QUIET_BYTES;
     if (d.shows_bar) {
         cli_note("downloading %s (%.0f MB)", subject.text, 1e-6 * (double)file->size);
         draw_bar(&d, request.received, file->size);
     }
-    pln_status status = hub_get(client, &request);
+    pln_status status = hub_get(source->client, &request);
     cli_progress_end();
     return status;
 }
 
 typedef struct reading {
-    hub_start *start;
+    pln_bytes *bytes;
+    int64_t offset;
     hub_appetite *appetite;
+    void *user;
     uint64_t wanted;
 } reading;
 
-/* Hangs up once there is enough. Nothing states a GGUF header's length, so no range would do. */
-static pln_status take_start(hub_request *request, const char *bytes, size_t count) {
+/* Hangs up once there is enough. Nothing states a GGUF header's length, so no range would do. A
+ * server that knows no ranges starts before the offset. */
+static pln_status take_part(hub_request *request, const char *bytes, size_t count) {
     reading *r = request->user;
-    hub_start *start = r->start;
-    char *grown = realloc(start->bytes, start->count + count + 1);
-    if (!grown)
-        return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
-    memcpy(grown + start->count, bytes, count);
-    *start = (hub_start){grown, start->count + count};
-    if (start->count >= r->wanted)
-        r->wanted = r->appetite(start);
-    return start->count >= r->wanted ? PLN_ERROR_CANCELLED : PLN_OK;
+    size_t early = pln_min(count, (size_t)pln_max(r->offset - request->received, 0));
+    PLN_TRY(pln_bytes_append(r->bytes, bytes + early, count - early));
+    if (r->bytes->size >= r->wanted)
+        r->wanted = r->appetite(r->bytes, r->user);
+    return r->bytes->size >= r->wanted ? PLN_ERROR_CANCELLED : PLN_OK;
 }
 
-static pln_status discard_start(hub_request *request) {
+static pln_status discard_part(hub_request *request) {
     reading *r = request->user;
-    r->start->count = r->wanted = 0;
+    pln_bytes_free(r->bytes);
+    r->wanted = 0;
     return PLN_OK;
 }
 
-pln_status hub_api_read_start(hub_client *client, const hub_repo *repo, const char *commit,
-                              const hub_file *file, hub_appetite *appetite, hub_start *start) {
+pln_status hub_api_read(const hub_source *source, const hub_file *file, int64_t offset,
+                        hub_appetite *appetite, void *user, pln_bytes *bytes) {
     hub_path subject;
-    HUB_TRY(hub_format(&subject, "%s/%s", repo->name, file->name));
+    PLN_TRY(hub_format(&subject, "%s/%s", source->repo->name, file->name));
     hub_request request = {.subject = subject.text,
                            .size = file->size,
-                           .take = take_start,
-                           .discard = discard_start,
-                           .user = &(reading){start, appetite, 0}};
-    HUB_TRY(file_url(client, repo, commit, file, &request.url));
-    pln_status status = hub_get(client, &request);
+                           .received = offset,
+                           .take = take_part,
+                           .discard = discard_part,
+                           .user = &(reading){bytes, offset, appetite, user, 0}};
+    PLN_TRY(file_url(source, file, &request.url));
+    pln_status status = hub_get(source->client, &request);
     return status == PLN_ERROR_CANCELLED ? cli_check_signals() : status;
 }

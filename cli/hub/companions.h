@@ -2,11 +2,18 @@
 #ifndef CLI_COMPANIONS_H
 #define CLI_COMPANIONS_H
 
-#include <stdbool.h>
+/* What the library reads a file for. All that it reads are downloaded. */
+typedef enum cli_companion_use {
+    CLI_ONLY_COPIED, /* by quantize, for other programs */
+    CLI_FOR_ALL,
+    CLI_FOR_REPLIES,
+    CLI_FOR_IMAGES,
+    CLI_FOR_EMBEDDING,
+} cli_companion_use;
 
 typedef struct cli_companion {
     const char *name;
-    bool is_read; /* by the library, and so downloaded; the others are only copied */
+    cli_companion_use use;
 } cli_companion;
 
 /* Ends with {0}. */

@@ -1,5 +1,7 @@
 #include "hub/http.h"
 
+#include "common/arithmetic.h"
+#include "hub/settings.h"
 #include "system/signals.h"
 #include "terminal/messages.h"
 
@@ -13,7 +15,6 @@
 
 enum {
     MAX_REDIRECTS = 10,
-    MAX_TOKEN_BYTES = 4095,
     STALL_SECONDS = 60,
     /* Waits double from the first, so ten failures in a row take about two minutes. */
     FIRST_WAIT_MS = 250,
@@ -35,6 +36,7 @@ typedef struct attempt {
     hub_client *client;
     hub_request *request;
     int64_t range_first, range_total; /* from Content-Range, or -1 */
+    long reset_seconds;               /* from RateLimit, if no requests remain; or -1 */
     bool in_body;
     pln_status failure; /* of the body's checks or its taker */
     bool may_retry;
@@ -45,19 +47,8 @@ static bool starts_with(const char *text, const char *start) {
 }
 
 static pln_status read_token(hub_client *client) {
-    char token[MAX_TOKEN_BYTES + 1] = "", header[MAX_TOKEN_BYTES + 32];
-    const char *given = hub_setting("HF_TOKEN"), *chosen_path = hub_setting("HF_TOKEN_PATH");
-    hub_path home, path;
-    if (given) {
-        sscanf(given, "%4095s", token);
-    } else if (chosen_path ||
-               (hub_home(&home) == PLN_OK && hub_format(&path, "%s/token", home.text) == PLN_OK)) {
-        FILE *file = fopen(chosen_path ? chosen_path : path.text, "r");
-        if (file && fscanf(file, "%4095s", token) != 1)
-            token[0] = '\0';
-        if (file)
-            fclose(file);
-    }
+    char token[HUB_MAX_TOKEN], header[HUB_MAX_TOKEN + 32];
+    hub_read_token(token);
     if (!token[0])
         return PLN_OK;
     snprintf(header, sizeof header, "Authorization: Bearer %s", token);
@@ -105,7 +96,7 @@ static int is_interrupted(void *user, curl_off_t to_get, curl_off_t got, curl_of
 
 static pln_status configure(hub_client *client) {
     const char *endpoint = hub_setting("HF_ENDPOINT");
-    HUB_TRY(hub_format(&client->endpoint, "%s", endpoint ? endpoint : "https://huggingface.co"));
+    PLN_TRY(hub_format(&client->endpoint, "%s", endpoint ? endpoint : "https://huggingface.co"));
     char *text = client->endpoint.text;
     for (size_t length = strlen(text); length > 0 && text[length - 1] == '/'; length--)
         text[length - 1] = '\0';
@@ -162,6 +153,18 @@ static bool is_the_hub(const hub_client *client, const char *url) {
     return strncasecmp(url, endpoint, origin) == 0 && url[origin] == '/';
 }
 
+/* Of a line such as `RateLimit: "api";r=0;t=55`: the requests that remain, and the seconds until
+ * there are more. Gives -1 for one that is not there. */
+static long rate_parameter(const char *line, char key) {
+    for (const char *at = line; (at = strchr(at, ';'));) {
+        at += 1 + strspn(at + 1, " \t");
+        const char *equals = *at == key ? at + 1 + strspn(at + 1, " \t") : "";
+        if (*equals == '=')
+            return strtol(equals + 1, NULL, 10);
+    }
+    return -1;
+}
+
 static size_t on_header(char *bytes, size_t one, size_t count, void *user) {
     attempt *a = user;
     char line[HUB_MAX_PATH];
@@ -171,6 +174,8 @@ static size_t on_header(char *bytes, size_t one, size_t count, void *user) {
         const char *total = strchr(line, '/') + 1;
         a->range_total = *total == '*' ? -1 : strtoll(total, NULL, 10);
     }
+    if (starts_with(line, "ratelimit:") && rate_parameter(line, 'r') == 0)
+        a->reset_seconds = rate_parameter(line, 't');
     char *relation = starts_with(line, "link:") ? strstr(line, ">; rel=\"next\"") : NULL;
     if (relation) {
         *relation = '\0';
@@ -207,7 +212,7 @@ static pln_status begin_body(attempt *a) {
         return wrong_size(request, "", total);
     if (is_partial && a->range_first == request->received)
         return PLN_OK;
-    HUB_TRY(start_over(request));
+    PLN_TRY(start_over(request));
     a->may_retry = is_partial;
     return is_partial ? pln_fail(PLN_ERROR_IO, "%s: the hub sent the wrong range", request->subject)
                       : PLN_OK;
@@ -216,14 +221,14 @@ static pln_status begin_body(attempt *a) {
 static pln_status take_body(attempt *a, const char *bytes, size_t count) {
     hub_request *request = a->request;
     if (!a->in_body)
-        HUB_TRY(begin_body(a));
+        PLN_TRY(begin_body(a));
     a->in_body = true;
     int64_t reached = request->received + (int64_t)count;
     if (request->size >= 0 && reached > request->size) {
-        HUB_TRY(start_over(request));
+        PLN_TRY(start_over(request));
         return wrong_size(request, "at least ", reached);
     }
-    HUB_TRY(request->take(request, bytes, count));
+    PLN_TRY(request->take(request, bytes, count));
     request->received = reached;
     return PLN_OK;
 }
@@ -244,7 +249,7 @@ static pln_status exchange(attempt *a, const char *url) {
     char range[32];
     snprintf(range, sizeof range, "%lld-", (long long)a->request->received);
     bool resumes = a->request->size >= 0 && a->request->received > 0;
-    a->range_first = a->range_total = -1;
+    a->range_first = a->range_total = a->reset_seconds = -1;
     a->request->next_page.text[0] = '\0';
 
     CURL *curl = client->curl;
@@ -266,22 +271,28 @@ static pln_status exchange(attempt *a, const char *url) {
                     curl_easy_strerror(code));
 }
 
+static const char *what_is_needed(const hub_client *client) {
+    if (client->authorization)
+        return "another token";
+    return hub_withholds_token() ? "the token that " HUB_NO_TOKEN_SETTING " withholds" : "HF_TOKEN";
+}
+
 static pln_status judge_reply(attempt *a) {
     hub_request *request = a->request;
     long code = reply_code(a);
     if (code == 200 || code == 206) {
         if (!a->in_body)
-            HUB_TRY(begin_body(a));
+            PLN_TRY(begin_body(a));
         a->may_retry = true;
         bool is_whole = request->size < 0 || request->received == request->size;
         return is_whole ? PLN_OK : wrong_size(request, "only ", request->received);
     }
     if (code == 401 || code == 403 || code == 404)
-        return pln_fail(
-            PLN_ERROR_IO, "%s is not on the hub, or is private or gated and needs %s (HTTP %ld)",
-            request->subject, a->client->authorization ? "another token" : "HF_TOKEN", code);
+        return pln_fail(PLN_ERROR_IO,
+                        "%s is not on the hub, or is private or gated and needs %s (HTTP %ld)",
+                        request->subject, what_is_needed(a->client), code);
     if (code == 416)
-        HUB_TRY(start_over(request));
+        PLN_TRY(start_over(request));
     a->may_retry = code == 408 || code == 416 || code == 429 || code >= 500;
     return pln_fail(PLN_ERROR_IO, "cannot download %s: HTTP %ld", request->subject, code);
 }
@@ -290,24 +301,28 @@ static pln_status judge_reply(attempt *a) {
 static pln_status try_once(attempt *a) {
     hub_path url = a->request->url;
     for (int hops = 0; hops <= MAX_REDIRECTS; hops++) {
-        HUB_TRY(exchange(a, url.text));
+        PLN_TRY(exchange(a, url.text));
         const char *location = NULL;
         curl_easy_getinfo(a->client->curl, CURLINFO_REDIRECT_URL, &location);
         if (!location)
             return judge_reply(a);
-        HUB_TRY(hub_format(&url, "%s", location));
+        PLN_TRY(hub_format(&url, "%s", location));
     }
     return pln_fail(PLN_ERROR_IO, "cannot download %s: too many redirects", a->request->subject);
 }
 
-static void wait_to_retry(const hub_client *client, int failures) {
+static void wait_to_retry(const attempt *a, int failures) {
     long milliseconds = (long)FIRST_WAIT_MS << (failures - 1);
     if (milliseconds > LONGEST_WAIT_MS)
         milliseconds = LONGEST_WAIT_MS;
     curl_off_t asked = 0;
-    curl_easy_getinfo(client->curl, CURLINFO_RETRY_AFTER, &asked);
+    curl_easy_getinfo(a->client->curl, CURLINFO_RETRY_AFTER, &asked);
+    if (reply_code(a) == 429 && a->reset_seconds >= 0) /* the hub rounds its seconds down */
+        asked = pln_min(a->reset_seconds, LONGEST_ASKED_WAIT_S) + 1;
+    else
+        asked = pln_min(asked, LONGEST_ASKED_WAIT_S);
     if (asked > milliseconds / 1000)
-        milliseconds = 1000 * (long)(asked < LONGEST_ASKED_WAIT_S ? asked : LONGEST_ASKED_WAIT_S);
+        milliseconds = 1000 * (long)asked;
     if (milliseconds >= 1000)
         cli_note("%s; trying again in %ld s", pln_last_error(), milliseconds / 1000);
     nanosleep(&(struct timespec){milliseconds / 1000, milliseconds % 1000 * 1000000}, NULL);
@@ -317,7 +332,7 @@ pln_status hub_get(hub_client *client, hub_request *request) {
     int64_t furthest = request->received;
     for (int failures = 1;; failures++) {
         attempt a = {.client = client, .request = request};
-        HUB_TRY(cli_check_signals());
+        PLN_TRY(cli_check_signals());
         pln_status status = try_once(&a);
         if (status == PLN_OK || !a.may_retry)
             return status;
@@ -329,6 +344,6 @@ pln_status hub_get(hub_client *client, hub_request *request) {
         int tries = client->has_answered ? PATIENT_TRIES : TRIES_BEFORE_CONTACT;
         if (!client->patient || failures >= tries)
             return status;
-        wait_to_retry(client, failures);
+        wait_to_retry(&a, failures);
     }
 }

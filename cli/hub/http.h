@@ -2,7 +2,9 @@
 #ifndef PLANISH_CLI_HUB_HTTP_H
 #define PLANISH_CLI_HUB_HTTP_H
 
-#include "hub/repo.h"
+#include "hub/path.h"
+
+typedef struct hub_client hub_client;
 
 /* `patient` is false when the cache can stand in, so that a failure should come at once. */
 pln_status hub_client_new(bool patient, hub_client **client);

@@ -1,163 +1,204 @@
-#include "hub/http.h"
+#include "hub/hub.h"
+
+#include "hub/cache.h"
+#include "hub/choose.h"
+#include "hub/companions.h"
+#include "hub/fetch.h"
+#include "hub/lookup.h"
+#include "hub/settings.h"
+#include "support/file.h"
+#include "terminal/messages.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 
-#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
+typedef struct job {
+    hub_repo repo;
+    const hub_check *check; /* or NULL */
+    hub_preview *preview;   /* to fill instead of the cache, or NULL */
+    hub_path path;          /* the result */
 
-enum { MAX_NAME_PART = 96 };
+    /* While the hub is being asked. */
+    hub_listing listing;
+    hub_source source;
+} job;
 
-/* Another program may have cached a model's weights and not these. */
-static const char *const tokenizer_files[] = {"tokenizer.json", "tokenizer_config.json"};
-
-typedef enum cached { CACHED_NOT, CACHED_WITHOUT_TOKENIZER, CACHED_WHOLE } cached;
-
-/* The length of the owner or name that `text` starts with, or 0. */
-static size_t name_part(const char *text) {
-    size_t length = strspn(text, NAME_CHARACTERS);
-    return text[0] == '.' || text[0] == '-' || length > MAX_NAME_PART ? 0 : length;
+/* Lists a commit, or for NULL the main branch. Call hang_up whatever this returns. */
+static pln_status ask_hub(job *j, const hub_commit *commit, bool patient) {
+    j->listing = (hub_listing){.commit = commit ? *commit : (hub_commit){""}};
+    j->source = (hub_source){.repo = &j->repo, .commit = &j->listing.commit};
+    PLN_TRY(hub_client_new(patient, &j->source.client));
+    return hub_api_list(j->source.client, &j->repo, &j->listing);
 }
 
-static bool parse_name(const char *model, hub_repo *repo) {
-    size_t owner = name_part(model);
-    size_t name = owner > 0 && model[owner] == '/' ? name_part(model + owner + 1) : 0;
-    if (name == 0)
-        return false;
-    const char *end = model + owner + 1 + name;
-    snprintf(repo->name, sizeof repo->name, "%.*s", (int)(end - model), model);
-    repo->selector = end[0] == ':' && end[1] ? end + 1 : NULL;
-    if (strstr(repo->name, "--") || strstr(repo->name, ".."))
-        return false;
-    const char *extension = strrchr(model, '.');
-    bool names_file =
-        extension && (strcmp(extension, ".gguf") == 0 || strcmp(extension, ".safetensors") == 0);
-    return repo->selector || (!end[0] && !names_file);
+static void hang_up(job *j) {
+    free(j->listing.files);
+    hub_client_free(j->source.client);
 }
 
-static bool is_offline(void) {
-    const char *value = hub_setting("HF_HUB_OFFLINE");
-    return value && (strcmp(value, "1") == 0 || strcasecmp(value, "true") == 0 ||
-                     strcasecmp(value, "yes") == 0 || strcasecmp(value, "on") == 0);
+/* A cache that cannot be written to is only asked about again. */
+static void note_absences(const job *j) {
+    for (const cli_companion *file = cli_companions; file->name; file++)
+        if (file->use != CLI_ONLY_COPIED && !hub_listing_find(&j->listing, file->name))
+            (void)hub_cache_note_absent(&j->repo, &j->listing.commit, file->name);
 }
 
-static pln_status path_of(const hub_path *snapshot, const hub_file *gguf, hub_path *path) {
-    return hub_format(path, "%s%s%s", snapshot->text, gguf ? "/" : "", gguf ? gguf->name : "");
-}
-
-/* The cache's files go through the same choice as the hub's: if it succeeds, they are enough. */
-static cached look_in_cache(const hub_repo *repo, hub_listing *listing, hub_path *path) {
-    const hub_file *gguf;
-    hub_path snapshot;
-    if (hub_cache_list(repo, listing) != PLN_OK ||
-        hub_choose_model(repo, listing, &gguf) != PLN_OK ||
-        hub_cache_snapshot(repo, listing->commit, &snapshot) != PLN_OK ||
-        path_of(&snapshot, gguf, path) != PLN_OK)
-        return CACHED_NOT;
-    if (gguf)
-        return CACHED_WHOLE;
-    if (repo->need == HUB_NEED_WEIGHTS &&
-        hub_choose_weights(repo, listing, snapshot.text) != PLN_OK)
-        return CACHED_NOT;
-    for (size_t i = 0; i < sizeof tokenizer_files / sizeof *tokenizer_files; i++)
-        if (!hub_listing_find(listing, tokenizer_files[i]) &&
-            !hub_cache_knows_absent(repo, listing->commit, tokenizer_files[i]))
-            return CACHED_WITHOUT_TOKENIZER;
-    return CACHED_WHOLE;
-}
-
-static pln_status fetch_wanted(const hub_repo *repo, hub_client *client,
-                               const hub_listing *listing) {
-    for (size_t i = 0; i < listing->count; i++)
-        if (listing->files[i].wanted)
-            HUB_TRY(hub_cache_fetch(repo, client, listing->commit, &listing->files[i]));
+static pln_status fetch_wanted(job *j) {
+    for (hub_file *file = j->listing.files; file < j->listing.files + j->listing.count; file++) {
+        if (file->wanted)
+            PLN_TRY(hub_fetch(&j->source, file));
+        file->wanted = false;
+    }
     return PLN_OK;
 }
 
-static pln_status fetch_model(const hub_repo *repo, hub_client *client, hub_listing *listing,
-                              hub_path *path) {
-    const hub_file *gguf;
-    hub_path snapshot;
-    HUB_TRY(hub_cache_snapshot(repo, listing->commit, &snapshot));
-    HUB_TRY(hub_choose_model(repo, listing, &gguf));
-    HUB_TRY(fetch_wanted(repo, client, listing));
-    if (!gguf && repo->need == HUB_NEED_WEIGHTS) {
-        HUB_TRY(hub_choose_weights(repo, listing, snapshot.text));
-        HUB_TRY(fetch_wanted(repo, client, listing));
-    }
-    for (size_t i = 0; !gguf && i < sizeof tokenizer_files / sizeof *tokenizer_files; i++)
-        if (!hub_listing_find(listing, tokenizer_files[i]))
-            HUB_TRY(hub_cache_note_absent(repo, listing->commit, tokenizer_files[i]));
-    /* Last, so that a download cut short leaves the commit that was in use before. */
-    HUB_TRY(hub_cache_set_main(repo, listing->commit));
-    return path_of(&snapshot, gguf, path);
+/* If no preview can be had, as without a temporary folder, loading will still judge the model. */
+static pln_status check_before_weights(job *j) {
+    hub_preview preview = {0};
+    pln_status status = PLN_OK;
+    if (hub_preview_fetch(&j->source, &j->listing, &preview) == PLN_OK &&
+        hub_preview_add_tokenizer(&j->source, &j->listing, &preview) == PLN_OK)
+        status = j->check->run(j->check->user, preview.path.text);
+    char message[1024];
+    hub_preview_translate(&preview, status ? pln_last_error() : "", message, sizeof message);
+    hub_preview_close(&preview);
+    return status ? pln_fail(status, "%s (its weights were not downloaded)", message) : PLN_OK;
 }
 
-static pln_status download(const hub_repo *repo, bool patient, hub_path *path) {
-    hub_client *client;
-    HUB_TRY(hub_client_new(patient, &client));
-    hub_listing listing = {0};
-    pln_status status = hub_api_list(client, repo, &listing);
-    if (status == PLN_OK)
-        status = (repo->preview ? hub_preview_fetch : fetch_model)(repo, client, &listing, path);
-    free(listing.files);
-    hub_client_free(client);
+/* Whether the bare name has a model that this download does not replace. */
+static bool is_beside_a_model(const hub_repo *repo) {
+    hub_repo bare = *repo;
+    bare.selector = NULL;
+    bare.need = HUB_NEED_WEIGHTS;
+    hub_cached cached;
+    hub_look_up(&bare, &cached);
+    return cached.holding && (repo->selector || repo->need == HUB_NEED_TEXT);
+}
+
+static pln_status fetch_model(job *j) {
+    const hub_file *gguf;
+    PLN_TRY(hub_choose_model(&j->repo, &j->listing, &gguf));
+    PLN_TRY(hub_cache_path(&j->repo, &j->listing.commit, gguf ? gguf->name : NULL, &j->path));
+    if (!gguf) {
+        PLN_TRY(fetch_wanted(j));
+        note_absences(j);
+    }
+    if (!gguf && j->repo.need != HUB_NEED_TEXT)
+        PLN_TRY(hub_choose_weights(&j->repo, &j->listing, j->path.text));
+    if (j->check)
+        PLN_TRY(check_before_weights(j));
+    PLN_TRY(fetch_wanted(j));
+    /* Last, so that a download cut short leaves the commit that was in use before. */
+    return is_beside_a_model(&j->repo) ? PLN_OK : hub_cache_set_main(&j->repo, &j->listing.commit);
+}
+
+static pln_status fetch_preview(job *j) {
+    PLN_TRY(hub_preview_fetch(&j->source, &j->listing, j->preview));
+    j->path = j->preview->path;
+    if (j->check->run(j->check->user, j->path.text) != PLN_OK)
+        return PLN_OK;
+    return hub_preview_add_tokenizer(&j->source, &j->listing, j->preview);
+}
+
+static pln_status download(job *j) {
+    pln_status status = ask_hub(j, NULL, true);
+    if (!status)
+        status = j->preview ? fetch_preview(j) : fetch_model(j);
+    hang_up(j);
     return status;
 }
 
-static pln_status resolve_name(const char *model, hub_repo *repo, hub_path *path) {
-    HUB_TRY(hub_cache_locate(repo));
-    hub_listing listing = {0};
-    cached state = look_in_cache(repo, &listing, path);
-    free(listing.files);
-    if (state == CACHED_NOT && is_offline())
-        return pln_fail(
-            PLN_ERROR_IO,
-            "%s is neither a path here nor whole in the cache, and HF_HUB_OFFLINE is set", model);
-    if (state == CACHED_NOT)
-        return download(repo, true, path);
-    hub_path completed;
-    if (state == CACHED_WITHOUT_TOKENIZER && !repo->preview && !is_offline() &&
-        download(repo, false, &completed) == PLN_OK)
-        *path = completed;
+/* A file gets its name only with the right size, so one of another size was edited on purpose. */
+static bool was_edited(const job *j, const hub_file *file) {
+    hub_path path;
+    struct stat info;
+    return hub_cache_path(&j->repo, &j->listing.commit, file->name, &path) == PLN_OK &&
+           stat(path.text, &info) == 0 && info.st_size != file->size && info.st_size > 0;
+}
+
+static pln_status fetch_small_files(job *j, const hub_cached *cached) {
+    hub_choose_small_files(&j->listing);
+    for (hub_file *file = j->listing.files; file < j->listing.files + j->listing.count; file++) {
+        pln_status status = file->wanted && !was_edited(j, file) ? hub_fetch(&j->source, file) : 0;
+        if (status && (cached->lacking || hub_is_vital(j->repo.need, file->name)))
+            return status;
+        if (status)
+            cli_warning(NULL, pln_last_error());
+    }
+    note_absences(j);
     return PLN_OK;
 }
 
-static pln_status resolve(const char *model, hub_repo repo, hub_path *path) {
+/* Completes the commit that is cached, so that its weights stay of use. If the hub will not list
+ * that, a model that has enough runs as it is, and any other comes from the main branch. */
+static pln_status complete(job *j, const hub_cached *cached) {
+    bool is_listed = ask_hub(j, &cached->commit, cached->lacking != NULL) == PLN_OK;
+    pln_status status = is_listed ? fetch_small_files(j, cached) : PLN_OK;
+    hang_up(j);
+    return is_listed || !cached->lacking ? status : download(j);
+}
+
+static pln_status resolve_name(const char *model, job *j) {
+    PLN_TRY(hub_repo_locate(&j->repo));
+    hub_cached cached;
+    hub_look_up(&j->repo, &cached);
+    const char *offline = hub_offline_setting();
+    if (!cached.holding && offline)
+        return pln_fail(PLN_ERROR_IO,
+                        "%s is neither a path here nor whole in the cache, and %s is set", model,
+                        offline);
+    if (!cached.holding)
+        return download(j);
+    j->path = cached.path;
+    if (cached.holding == HUB_HOLDS_ALL || j->preview || (offline && !cached.lacking))
+        return PLN_OK;
+    pln_status status =
+        offline ? pln_fail(PLN_ERROR_IO, "%s is set", offline) : complete(j, &cached);
+    if (status && cached.lacking)
+        return pln_fail(status,
+                        "%s was cached without %s, which can change its results, and %s; to run "
+                        "it as it is, give the path %s",
+                        model, cached.lacking, pln_last_error(), cached.path.text);
+    return status;
+}
+
+static pln_status resolve(const char *model, job *j) {
     struct stat info;
     if (lstat(model, &info) == 0)
-        return hub_format(path, "%s", model);
+        return hub_format(&j->path, "%s", model);
     int error = errno;
-    if (!parse_name(model, &repo))
+    if (!hub_repo_parse(model, &j->repo))
         return pln_fail(PLN_ERROR_IO, "%s: %s%s", model, strerror(error),
                         strchr(model, '/') ? "" : " (a hub name looks like owner/name)");
-    pln_status status = resolve_name(model, &repo, path);
+    pln_status status = resolve_name(model, j);
 
     /* With a folder named like the owner here, this may well be a mistyped path. */
-    repo.name[strcspn(repo.name, "/")] = '\0';
-    if (status != PLN_OK && !is_offline() && stat(repo.name, &info) == 0)
+    j->repo.name[strcspn(j->repo.name, "/")] = '\0';
+    if (status != PLN_OK && !hub_offline_setting() && stat(j->repo.name, &info) == 0)
         return pln_fail(status, "%s: %s; as a hub name: %s", model, strerror(error),
                         pln_last_error());
     return status;
 }
 
-static pln_status resolve_to_heap(const char *model, const hub_repo *wish, char **path) {
-    hub_path resolved;
+pln_status hub_resolve_checked(const char *model, hub_need need, const hub_check *check,
+                               char **path) {
+    job j = {.repo.need = need, .check = check};
     *path = NULL;
-    HUB_TRY(resolve(model, *wish, &resolved));
-    *path = strdup(resolved.text);
-    return *path ? PLN_OK : pln_fail(PLN_ERROR_MEMORY, "out of host memory");
+    PLN_TRY(resolve(model, &j));
+    *path = strdup(j.path.text);
+    return *path ? PLN_OK : pln_out_of_memory();
 }
 
 pln_status hub_resolve(const char *model, hub_need need, char **path) {
-    return resolve_to_heap(model, &(hub_repo){.need = need}, path);
+    return hub_resolve_checked(model, need, NULL, path);
 }
 
-pln_status hub_preview_open(const char *model, hub_preview *preview) {
+pln_status hub_preview_open(const char *model, const hub_check *check, hub_preview *preview) {
+    job j = {.repo.need = HUB_NEED_WEIGHTS, .check = check, .preview = preview};
     *preview = (hub_preview){0};
-    return resolve_to_heap(model, &(hub_repo){.need = HUB_NEED_WEIGHTS, .preview = preview},
-                           &preview->path);
+    PLN_TRY(resolve(model, &j));
+    preview->path = j.path;
+    return PLN_OK;
 }

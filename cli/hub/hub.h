@@ -2,26 +2,23 @@
 #ifndef PLANISH_CLI_HUB_H
 #define PLANISH_CLI_HUB_H
 
-#include <planish/base.h>
-
-typedef enum hub_need {
-    HUB_NEED_WEIGHTS,
-    HUB_NEED_TEXT, /* configs, tokenizer and template alone; a GGUF file still comes whole */
-} hub_need;
+#include "hub/preview.h"
 
 /* `model` is a path that exists, returned as it is, or owner/name[:FILE-OR-QUANT]. Progress goes to
  * stderr, and a failure's message to pln_last_error(). The caller frees *path with free(). */
 pln_status hub_resolve(const char *model, hub_need need, char **path);
 
-/* A checkpoint that is good for its config and headers alone. */
-typedef struct hub_preview {
-    char *path;
-    char *folder; /* temporary, around `path`; NULL if the model itself is on this machine */
-} hub_preview;
+/* Judges a checkpoint by all but its weights' values, which may be zeros. */
+typedef struct hub_check {
+    pln_status (*run)(const void *user, const char *path);
+    const void *user;
+} hub_check;
 
-/* As hub_resolve, but downloads no weights. Close the preview even after a failure: signals are
- * held until then. */
-pln_status hub_preview_open(const char *model, hub_preview *preview);
-void hub_preview_close(hub_preview *preview);
+/* The same, but weights are downloaded only once the check has passed. */
+pln_status hub_resolve_checked(const char *model, hub_need need, const hub_check *check,
+                               char **path);
+
+/* Downloads no weights, and a tokenizer only for a model that passes the check without it. */
+pln_status hub_preview_open(const char *model, const hub_check *check, hub_preview *preview);
 
 #endif

@@ -1,6 +1,11 @@
-/* A model's headers without its weights. Each file gets a stand-in in a temporary folder: its true
- * start, and then a hole up to its true size. The library opens those as it would the model. */
-#include "hub/repo.h"
+#include "hub/preview.h"
+
+#include "common/arithmetic.h"
+#include "hub/cache.h"
+#include "hub/choose.h"
+#include "hub/headers.h"
+#include "hub/settings.h"
+#include "support/file.h"
 #include "system/output_file.h"
 #include "system/remove_tree.h"
 #include "system/signals.h"
@@ -12,153 +17,118 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The library refuses a longer header or config, so there is no use in reading on. */
-enum { MAX_START_BYTES = 64 << 20 };
+#define TOKENIZER "tokenizer.json"
 
-/* Steps over the fields of a header. Whether they make sense is for the library to say. */
-typedef struct walk {
-    const hub_start *start;
-    uint64_t at; /* beyond the bytes so far, once they have run out */
-    bool hopeless;
-} walk;
-
-static bool can_go_on(const walk *w) {
-    return !w->hopeless && w->at <= w->start->count;
-}
-
-static void skip(walk *w, uint64_t count, size_t size) {
-    w->hopeless |= count > MAX_START_BYTES || w->at + count * size > MAX_START_BYTES;
-    if (!w->hopeless)
-        w->at += count * size;
-}
-
-/* Zero once the bytes have run out. */
-static uint64_t take(walk *w, size_t size) {
-    uint64_t number = 0;
-    skip(w, 1, size);
-    if (can_go_on(w))
-        memcpy(&number, w->start->bytes + w->at - size, size);
-    return number;
-}
-
-static void skip_string(walk *w) {
-    skip(w, take(w, 8), 1);
-}
-
-static void skip_gguf_value(walk *w) {
-    enum { STRING = 8, ARRAY = 9 };
-    static const uint8_t sizes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8}; /* by type */
-    uint64_t type = take(w, 4), count = 1;
-    if (type == ARRAY) {
-        type = take(w, 4);
-        count = take(w, 8);
-    }
-    if (type == ARRAY || type >= sizeof sizes)
-        w->hopeless = true;
-    else if (type != STRING)
-        skip(w, count, sizes[type]);
-    for (; type == STRING && count > 0 && can_go_on(w); count--)
-        skip_string(w);
-}
-
-static uint64_t gguf_appetite(const hub_start *start) {
-    walk w = {.start = start, .at = 8}; /* past the magic and the version */
-    uint64_t tensors = take(&w, 8), keys = take(&w, 8);
-    for (; keys > 0 && can_go_on(&w); keys--) {
-        skip_string(&w);
-        skip_gguf_value(&w);
-    }
-    for (; tensors > 0 && can_go_on(&w); tensors--) {
-        skip_string(&w);
-        skip(&w, take(&w, 4), 8); /* the shape */
-        skip(&w, 1, 4 + 8);       /* the type and the offset */
-    }
-    /* Asking for half as much again keeps the walks few. */
-    return w.hopeless || can_go_on(&w) ? 0 : w.at + w.at / 2;
-}
-
-static uint64_t safetensors_appetite(const hub_start *start) {
-    walk w = {.start = start};
-    skip_string(&w);
-    return w.hopeless ? 0 : w.at;
-}
-
-static uint64_t whole_appetite(const hub_start *start) {
-    (void)start;
-    return MAX_START_BYTES;
-}
-
-static hub_appetite *appetite_for(const char *name) {
-    const char *extension = strrchr(name, '.');
-    if (extension && strcmp(extension, ".gguf") == 0)
-        return gguf_appetite;
-    return extension && strcmp(extension, ".safetensors") == 0 ? safetensors_appetite
-                                                               : whole_appetite;
-}
-
-static pln_status write_stand_in(const char *folder, const hub_file *file, const hub_start *start) {
+typedef struct stand_in {
+    const hub_source *source;
+    const hub_file *file;
     hub_path path;
     int descriptor;
-    HUB_TRY(hub_format(&path, "%s/%s", folder, file->name));
-    HUB_TRY(hub_create(&path, O_TRUNC, &descriptor));
-    errno = cli_write_all(descriptor, start->bytes, start->count);
-    pln_status status = errno == 0 && ftruncate(descriptor, file->size) == 0
-                            ? PLN_OK
-                            : pln_fail(PLN_ERROR_IO, "%s: %s", path.text, strerror(errno));
-    close(descriptor);
+} stand_in;
+
+static pln_status copy_part(const stand_in *s, int64_t offset, hub_appetite *appetite, void *user) {
+    pln_bytes part = {0};
+    pln_status status = hub_api_read(s->source, s->file, offset, appetite, user, &part);
+    if (!status) {
+        int error = lseek(s->descriptor, offset, SEEK_SET) < 0
+                        ? errno
+                        : cli_write_all(s->descriptor, part.data, part.size);
+        status = error ? pln_fail_system(s->path.text, error) : PLN_OK;
+    }
+    pln_bytes_free(&part);
     return status;
 }
 
-static pln_status fetch_wanted(const hub_repo *repo, hub_client *client, hub_listing *listing) {
-    pln_status status = PLN_OK;
-    for (size_t i = 0; status == PLN_OK && i < listing->count; i++) {
-        hub_file *file = &listing->files[i];
-        if (!file->wanted || strcmp(file->name, "tokenizer.json") == 0)
-            continue;
-        hub_start start = {0};
-        status = hub_api_read_start(client, repo, listing->commit, file, appetite_for(file->name),
-                                    &start);
-        if (status == PLN_OK)
-            status = write_stand_in(repo->preview->folder, file, &start);
-        free(start.bytes);
-        file->wanted = false;
-    }
+static uint64_t table_appetite(const pln_bytes *bytes, void *table) {
+    (void)bytes;
+    return ((const struct hub_table *)table)->size;
+}
+
+static pln_status fill_stand_in(const stand_in *s) {
+    hub_tables tables = {0};
+    PLN_TRY(copy_part(s, 0, hub_header_appetite(s->file->name), &tables));
+    for (struct hub_table *table = tables.items; table < tables.items + tables.count; table++)
+        if (table->offset < (uint64_t)s->file->size)
+            PLN_TRY(copy_part(s, (int64_t)table->offset, table_appetite, table));
+    return ftruncate(s->descriptor, s->file->size) ? pln_fail_system(s->path.text, errno) : PLN_OK;
+}
+
+static bool link_to_cache(stand_in *s) {
+    hub_path cached;
+    if (hub_cache_path(s->source->repo, s->source->commit, s->file->name, &cached) ||
+        !hub_has_size(&cached, s->file->size) || hub_make_parents(&s->path))
+        return false;
+    char *target = realpath(cached.text, NULL);
+    bool linked = target && symlink(target, s->path.text) == 0;
+    free(target);
+    return linked;
+}
+
+static pln_status make_stand_in(const hub_source *source, const hub_file *file,
+                                const hub_preview *preview) {
+    stand_in s = {.source = source, .file = file};
+    PLN_TRY(hub_format(&s.path, "%s/%s", preview->folder.text, file->name));
+    if (pln_path_exists(s.path.text) || link_to_cache(&s))
+        return PLN_OK;
+    PLN_TRY(hub_create(&s.path, O_EXCL, &s.descriptor));
+    pln_status status = fill_stand_in(&s);
+    close(s.descriptor);
     return status;
+}
+
+static pln_status make_stand_ins(const hub_source *source, const hub_listing *listing,
+                                 const hub_preview *preview) {
+    for (size_t i = 0; i < listing->count; i++)
+        if (listing->files[i].wanted && strcmp(listing->files[i].name, TOKENIZER) != 0)
+            PLN_TRY(make_stand_in(source, &listing->files[i], preview));
+    return PLN_OK;
 }
 
 static pln_status make_folder(hub_preview *preview) {
     const char *parent = hub_setting("TMPDIR");
     hub_path folder;
-    HUB_TRY(hub_format(&folder, "%s/planish-XXXXXX", parent ? parent : "/tmp"));
+    PLN_TRY(hub_format(&folder, "%s/planish-XXXXXX", parent ? parent : "/tmp"));
     cli_hold_signals();
     if (!mkdtemp(folder.text))
-        return pln_fail(PLN_ERROR_IO, "%s: %s", folder.text, strerror(errno));
-    preview->folder = strdup(folder.text);
-    if (preview->folder)
-        return PLN_OK;
-    (void)rmdir(folder.text);
-    return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
+        return pln_fail_system(folder.text, errno);
+    preview->folder = folder;
+    return PLN_OK;
 }
 
-pln_status hub_preview_fetch(const hub_repo *repo, hub_client *client, hub_listing *listing,
-                             hub_path *path) {
+pln_status hub_preview_fetch(const hub_source *source, hub_listing *listing, hub_preview *preview) {
     const hub_file *gguf;
-    HUB_TRY(hub_choose_model(repo, listing, &gguf));
-    HUB_TRY(make_folder(repo->preview));
-    HUB_TRY(fetch_wanted(repo, client, listing));
-    const char *folder = repo->preview->folder;
+    memcpy(preview->repo, source->repo->name, sizeof preview->repo);
+    PLN_TRY(hub_choose_model(source->repo, listing, &gguf));
+    PLN_TRY(make_folder(preview));
+    PLN_TRY(make_stand_ins(source, listing, preview));
     if (gguf)
-        return hub_format(path, "%s/%s", folder, gguf->name);
-    HUB_TRY(hub_choose_weights(repo, listing, folder));
-    HUB_TRY(fetch_wanted(repo, client, listing));
-    return hub_format(path, "%s", folder);
+        return hub_format(&preview->path, "%s/%s", preview->folder.text, gguf->name);
+    preview->path = preview->folder;
+    PLN_TRY(hub_choose_weights(source->repo, listing, preview->folder.text));
+    return make_stand_ins(source, listing, preview);
+}
+
+pln_status hub_preview_add_tokenizer(const hub_source *source, const hub_listing *listing,
+                                     const hub_preview *preview) {
+    const hub_file *file = hub_listing_find(listing, TOKENIZER);
+    return file && file->wanted ? make_stand_in(source, file, preview) : PLN_OK;
 }
 
 void hub_preview_close(hub_preview *preview) {
-    if (preview->folder)
-        cli_remove_tree(preview->folder);
+    if (preview->folder.text[0])
+        cli_remove_tree(preview->folder.text);
     cli_release_signals();
-    free(preview->folder);
-    free(preview->path);
     *preview = (hub_preview){0};
+}
+
+void hub_preview_translate(const hub_preview *preview, const char *text, char *copy, size_t size) {
+    const char *folder = preview->folder.text;
+    size_t used = 0;
+    for (const char *found; *folder && (found = strstr(text, folder));) {
+        int length =
+            snprintf(copy + used, size - used, "%.*s%s", (int)(found - text), text, preview->repo);
+        used = pln_min(used + (size_t)length, size - 1);
+        text = found + strlen(folder);
+    }
+    (void)snprintf(copy + used, size - used, "%s", text);
 }

@@ -10,6 +10,35 @@ pln_status cli_open_device(const cli_call *call, pln_device **device) {
     return pln_device_open(call->device_name, &call->device, device);
 }
 
+typedef struct purpose {
+    pln_device *device;
+    cli_text_use text;
+    const pln_embedder_options *embedding;
+} purpose;
+
+static pln_status check_model(const void *user, const char *path) {
+    const purpose *p = user;
+    pln_status status = cli_check_model(p->device, path);
+    return status ? status : cli_check_text(path, p->text);
+}
+
+static pln_status check_embedder(const void *user, const char *path) {
+    const purpose *p = user;
+    pln_status status = cli_check_embedder(p->device, path, p->embedding, NULL);
+    return status ? status : cli_check_text(path, CLI_WITH_TEXT);
+}
+
+pln_status cli_find_model(pln_device *device, const char *name, cli_text_use text, char **path) {
+    hub_check check = {check_model, &(purpose){.device = device, .text = text}};
+    return hub_resolve_checked(name, HUB_NEED_MODEL, &check, path);
+}
+
+pln_status cli_find_embedder(pln_device *device, const char *name,
+                             const pln_embedder_options *options, char **path) {
+    hub_check check = {check_embedder, &(purpose){.device = device, .embedding = options}};
+    return hub_resolve_checked(name, HUB_NEED_EMBEDDER, &check, path);
+}
+
 static bool show_progress(void *user, uint64_t done, uint64_t total) {
     double *next_update = user;
     if (cli_seconds() >= *next_update) {
@@ -39,7 +68,7 @@ pln_status cli_open_model(const cli_call *call, cli_text_use text, cli_model *op
     char *path = NULL;
     pln_status status = cli_open_device(call, &opened->device);
     if (!status)
-        status = hub_resolve(call->operands[0], HUB_NEED_WEIGHTS, &path);
+        status = cli_find_model(opened->device, call->operands[0], text, &path);
     if (!status)
         status = load_model(call, path, text, opened);
     free(path);

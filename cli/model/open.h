@@ -2,6 +2,7 @@
 #ifndef CLI_OPEN_H
 #define CLI_OPEN_H
 
+#include "model/check.h"
 #include "options/options.h"
 
 typedef struct cli_model {
@@ -13,9 +14,13 @@ typedef struct cli_model {
     double load_seconds;
 } cli_model;
 
-typedef enum cli_text_use { CLI_TOKENS_ONLY, CLI_WITH_TEXT } cli_text_use;
-
 pln_status cli_open_device(const cli_call *call, pln_device **device);
+
+/* These give a local path, which the caller frees, for a MODEL argument. They download it if need
+ * be, but refuse what they cannot run before its weights come. */
+pln_status cli_find_model(pln_device *device, const char *name, cli_text_use text, char **path);
+pln_status cli_find_embedder(pln_device *device, const char *name,
+                             const pln_embedder_options *options, char **path);
 
 /* Opens the device, finds or downloads the first operand, loads it with a progress line, and makes
  * a context from call->context. Call cli_close_model whatever it returns. */

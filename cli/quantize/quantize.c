@@ -31,6 +31,14 @@ static pln_status check_source(const cli_call *call, const char *path,
     return status;
 }
 
+static pln_status check_download(const void *call, const char *path) {
+    pln_checkpoint *checkpoint;
+    PLN_TRY(pln_checkpoint_open(path, NULL, &checkpoint));
+    pln_status status = check_source(call, path, checkpoint, &(int){0});
+    pln_checkpoint_free(checkpoint);
+    return status;
+}
+
 static pln_status add_settings(pln_json *config, const char *key,
                                const quantize_settings *settings) {
     PLN_TRY(pln_json_set(config, key, pln_json_new_object()));
@@ -179,7 +187,8 @@ int cli_quantize(cli_call *call) {
 
     char *path = NULL;
     pln_checkpoint *checkpoint = NULL;
-    pln_status status = hub_resolve(call->operands[0], HUB_NEED_WEIGHTS, &path);
+    pln_status status = hub_resolve_checked(call->operands[0], HUB_NEED_MODEL,
+                                            &(hub_check){check_download, call}, &path);
     if (status == PLN_OK)
         status = pln_checkpoint_open(path, &(pln_checkpoint_options){.on_warning = cli_warning},
                                      &checkpoint);

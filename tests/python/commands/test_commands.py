@@ -89,8 +89,9 @@ def test_a_model_too_large_for_the_device_is_refused_unread(model):
         os.truncate(path, 8 + len(text) + end)
     except OSError as error:
         pytest.skip(f"this file system cannot hold the sparse file: {error}")
-    message = refused_logits(model)
+    message, shown = refused_logits(model), planish("inspect", model).stdout
     path.unlink()
+    assert "the weights need 419" in shown.split("too large")[1]
     assert "the weights need 419" in message and "MiB free" in message
 
 

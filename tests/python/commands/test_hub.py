@@ -13,14 +13,13 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
-from command import BUILD, ENDING_SIGNALS, file_limit, usual_signals
+from command import ENDING_SIGNALS, file_limit, usual_signals
+from hub_user import DOWNLOAD, WEIGHTS, User
 from mock_hub import REPO, MockHub, blob_name
 from raw_files import gguf_bytes
 from terminal import BLANKED, HOSTILE, Terminal, is_harmless
 from tokenizer_api import safetensors_bytes, write_gguf
 
-DOWNLOAD = "inspect --download"
-WEIGHTS = "model.safetensors"
 TENSOR = safetensors_bytes(data=random.Random(0).randbytes(2 << 20))
 NEEDED = {
     "config.json": b'{"model_type": "test"}',
@@ -46,48 +45,6 @@ REDIRECT(int, access, int)
 REDIRECT(void *, fopen, const char *)
 REDIRECT(void *, fopen64, const char *)
 """
-
-
-class User:
-    """Someone with an empty cache, whose hub is the mock."""
-
-    def __init__(self, hub, folder):
-        self.hub, self.folder, self.home = hub, folder, folder / "hf höme"
-        self.cache = self.home / "hub"
-        self.repo = self.cache / "models--owner--model"
-        self.snapshot = self.repo / "snapshots" / hub.commit
-
-    def start(self, model=REPO, command=DOWNLOAD, before=None, **settings):
-        env = {"HF_ENDPOINT": self.hub.url, "HF_HOME": str(self.home)} | settings
-        return subprocess.Popen(
-            [BUILD.resolve() / "planish", *command.split(), model],
-            env=env,
-            cwd=self.folder,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            preexec_fn=before,
-            text=True,
-        )
-
-    def succeeds(self, *arguments, **settings):
-        process = self.start(*arguments, **settings)
-        output, errors = process.communicate("aba", timeout=60)
-        assert process.returncode == 0, errors
-        return output
-
-    def fails(self, *arguments, **settings):
-        process = self.start(*arguments, **settings)
-        errors = process.communicate(timeout=60)[1].splitlines()
-        assert process.returncode == 1
-        [message] = [line for line in errors if not line.startswith("downloading ")]
-        return message
-
-    def has_weights(self):
-        return (self.snapshot / WEIGHTS).exists() and self.weights() == TENSOR
-
-    def weights(self):
-        return (self.snapshot / WEIGHTS).read_bytes()
 
 
 @pytest.fixture
@@ -203,6 +160,7 @@ def test_we_complete_huggingface_hubs_cache(hub, user):
         ({"HF_HUB_CACHE": "chosen"}, "chosen"),
         ({"HF_HOME": "", "XDG_CACHE_HOME": "xdg"}, "xdg/huggingface/hub"),
         ({"HF_HOME": "", "HOME": "home"}, "home/.cache/huggingface/hub"),
+        ({"HF_HUB_CACHE": "$A/${A}$UNSET", "A": "a"}, "a/a$UNSET"),
         ({"HF_HOME": "~/models", "HOME": "home"}, "home/models/hub"),
     ],
 )
@@ -235,6 +193,22 @@ def test_choosing_a_gguf_file(hub, user, selector, chosen):
     user.succeeds(REPO + selector, HF_HUB_OFFLINE="1")
     assert hub.fetched() == {f"{chosen}.gguf"}
     assert "m-Q4_K_M.gguf" in user.fails(REPO + ":Q2_K")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["m-Q8_0", "mtp-m-Q4_0", "eagle3-m-Q4_K_M", "DFlash-m-Q4_0", "sub/dspark-m-Q4_0"],
+        ["m-MTP-Q4_K_M", "MTP/m-Q4_K_M"],
+        ["m-F16", "mtp-m-F16", "imatrix"],
+        ["m-Q4_K_M-imatrix", "m.imatrix"],
+    ],
+)
+def test_a_draft_head_is_no_model(hub, user, names):
+    hub.files = {f"{name}.gguf": name.encode() for name in names}
+    assert user.succeeds(command="download") == f"{user.snapshot}/{names[0]}.gguf\n"
+    user.succeeds(f"{REPO}:{names[1]}.gguf", command="download")  # unless it is asked for
+    assert user.succeeds(command="download") == f"{user.snapshot}/{names[0]}.gguf\n"
 
 
 def test_every_part_of_a_split_gguf_file_comes(hub, user):
@@ -370,6 +344,51 @@ def test_the_token_goes_to_the_hub_alone(hub, user, source):
     assert user.has_weights()
 
 
+@pytest.mark.parametrize(
+    ("settings", "sent"),
+    [
+        ({}, "from-file"),
+        ({"HF_TOKEN": " \n"}, "from-file"),
+        ({"HUGGING_FACE_HUB_TOKEN": " old\r\n"}, "old"),
+        ({"HUGGING_FACE_HUB_TOKEN": "old", "HF_TOKEN": "new"}, "new"),
+        ({"HF_TOKEN_PATH": "~/$A${B}", "HOME": ".", "A": "ot", "B": "her"}, "from-other"),
+        ({"HF_TOKEN_PATH": "utf16"}, None),
+        ({"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}, None),
+        ({"HF_HUB_DISABLE_IMPLICIT_TOKEN": "True", "HF_TOKEN": "new"}, None),
+        ({"HF_HUB_DISABLE_IMPLICIT_TOKEN": "0"}, "from-file"),
+    ],
+)
+def test_which_token_is_sent(hub, user, settings, sent):
+    user.home.mkdir()
+    (user.home / "token").write_text("from-file\r\n", encoding="utf-8-sig")
+    (user.folder / "other").write_text("from-other")
+    (user.folder / "utf16").write_text("from-other", encoding="utf-16")
+    user.succeeds(**settings)
+    assert set(hub.headers_sent("Authorization")) == {sent and f"Bearer {sent}"}
+
+
+def test_transformers_variable_also_means_offline(hub, user):
+    assert "TRANSFORMERS_OFFLINE is set" in user.fails(TRANSFORMERS_OFFLINE="1")
+    assert not hub.requests
+    user.succeeds(TRANSFORMERS_OFFLINE="1", HF_HUB_OFFLINE="0")
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"RateLimit": '"api";r=0;t=55', "Retry-After": 7}, 56),
+        ({"ratelimit": '"api"; r = 0; t = 99999999999999999999'}, 301),
+        ({"RateLimit": '"api";r=10;t=55', "Retry-After": 7}, 7),
+    ],
+)
+def test_a_rate_limit_is_waited_out(hub, user, headers, seconds):
+    hub.faults["config.json"] = [lambda r: r.reply(429, b"", headers)]
+    with user.start() as process:
+        note = process.stderr.readline()
+        process.kill()
+    assert note.endswith(f"HTTP 429; trying again in {seconds} s\n")
+
+
 def test_redirects_lead_only_to_the_web(hub, user):
     (user.folder / "local").write_bytes(TENSOR)
     location = {"Location": (user.folder / "local").as_uri()}
@@ -386,7 +405,7 @@ def test_names_cannot_leave_their_folder(hub, user):
     assert "no hash" in user.fails()
     hub.commit = "../out"
     assert "no valid commit" in user.fails()
-    assert not hub.fetched()
+    assert WEIGHTS not in hub.fetched()
     assert not list(user.folder.rglob("out*"))
 
 

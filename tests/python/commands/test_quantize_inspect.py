@@ -170,6 +170,15 @@ def test_inspect_shows_a_model_that_cannot_run(tmp_path):
     assert "mamba" in shown.split("cannot run")[1].splitlines()[0]
 
 
+def test_inspect_names_what_keeps_a_model_from_running(tiny_model, real_encoder, tmp_path):
+    def report(folder):
+        return json.loads(planish("inspect", folder, "--json").stdout)
+
+    assert "tokenizer.json" in report(tiny_model("llama"))["no_text"]
+    encoder = changed_copy(real_encoder, tmp_path / "encoder", num_hidden_layers=7)
+    assert report(encoder)["memory"] is None and "layer.6" in report(encoder)["cannot_run"]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
 def test_inspect_estimates_an_encoders_peak(real_encoder):
     shown = planish("inspect", real_encoder, "--json", "--device", "cpu").stdout

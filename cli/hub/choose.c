@@ -1,10 +1,9 @@
-/* Which of a repository's files a model needs. */
-#include "hub/companions.h"
-#include "hub/repo.h"
-#include "support/json.h"
-#include "terminal/harmless.h"
+#include "hub/choose.h"
 
-#include <stdarg.h>
+#include "hub/companions.h"
+#include "support/json.h"
+
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,55 +14,7 @@
 /* A part of a split file ends in "-00001-of-00003" and then its extension. */
 enum { PART_DIGITS = 5, PART_SUFFIX_LENGTH = 15, MAX_INDEX_BYTES = 64 << 20 };
 
-pln_status hub_format(hub_path *path, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vsnprintf(path->text, sizeof path->text, format, arguments);
-    va_end(arguments);
-    if (length < 0 || length >= HUB_MAX_PATH)
-        return pln_fail(PLN_ERROR_LIMIT, "a path or address is longer than %d bytes: %.60s...",
-                        HUB_MAX_PATH - 1, path->text);
-    return PLN_OK;
-}
-
-bool hub_is_hash(const char *text) {
-    size_t length = text ? strlen(text) : 0;
-    return (length == 40 || length == 64) && strspn(text, "0123456789abcdef") == length;
-}
-
-bool hub_is_safe_name(const char *name) {
-    if (strlen(name) >= HUB_MAX_NAME || !name[0] || !cli_is_printable(name))
-        return false;
-    return name[0] != '.' && name[0] != '/' && !strstr(name, "/.") && !strstr(name, "//") &&
-           !strchr(name, '\\');
-}
-
-pln_status hub_listing_add(hub_listing *listing, const char *name, const char *blob, int64_t size) {
-    if (!hub_is_safe_name(name))
-        return PLN_OK;
-    if (listing->count == HUB_MAX_FILES)
-        return pln_fail(PLN_ERROR_LIMIT, "the repository has more than %d files", HUB_MAX_FILES);
-    if (listing->count == listing->capacity) {
-        size_t capacity = 2 * listing->capacity + 16;
-        hub_file *files = realloc(listing->files, capacity * sizeof *files);
-        if (!files)
-            return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
-        listing->files = files;
-        listing->capacity = capacity;
-    }
-    hub_file *file = &listing->files[listing->count++];
-    *file = (hub_file){.size = size};
-    snprintf(file->name, sizeof file->name, "%s", name);
-    snprintf(file->blob, sizeof file->blob, "%s", hub_is_hash(blob) ? blob : "");
-    return PLN_OK;
-}
-
-hub_file *hub_listing_find(const hub_listing *listing, const char *name) {
-    for (size_t i = 0; i < listing->count; i++)
-        if (strcmp(listing->files[i].name, name) == 0)
-            return &listing->files[i];
-    return NULL;
-}
+const char *const hub_preferred_quants[] = {"Q4_K_M", "Q4_0", "Q8_0", NULL};
 
 static bool has_extension(const char *name, const char *extension) {
     const char *dot = strrchr(name, '.');
@@ -92,7 +43,7 @@ static pln_status want_whole(const hub_repo *repo, hub_listing *listing, hub_fil
     file->wanted = true;
     for (int part = 1; part <= parts; part++) {
         hub_path name;
-        HUB_TRY(hub_format(&name, "%.*s-%05d-of-%05d%s", stem, file->name, part, parts,
+        PLN_TRY(hub_format(&name, "%.*s-%05d-of-%05d%s", stem, file->name, part, parts,
                            strrchr(file->name, '.')));
         hub_file *found = hub_listing_find(listing, name.text);
         if (!found)
@@ -102,9 +53,31 @@ static pln_status want_whole(const hub_repo *repo, hub_listing *listing, hub_fil
     return PLN_OK;
 }
 
-/* Whether this is a language model's GGUF file, or the first part of one. */
-static bool starts_gguf(const char *name) {
-    if (!has_extension(name, ".gguf") || strcasestr(name, "mmproj") || strcasestr(name, "imatrix"))
+/* A head for speculative decoding has its kind at the start of its name, or as its folder. Later in
+ * a name, as in Model-MTP-Q4_0, the word marks a whole model that includes such a head. */
+static bool is_draft_head(const char *name) {
+    static const char *const kinds[] = {"mtp", "eagle3", "dflash", "dspark"};
+    for (const char *part = name; *part; part += strcspn(part, "/"), part += *part == '/') {
+        size_t length = strcspn(part, "-_./");
+        for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+            if (length == strlen(kinds[i]) && strncasecmp(part, kinds[i], length) == 0)
+                return true;
+    }
+    return false;
+}
+
+/* With a quantisation in its name, as Model-Q4_K_M-imatrix, it is a model that was made with one.
+ */
+static bool is_importance_matrix(const char *name) {
+    for (const char *at = name; (at = strpbrk(at, "Qq")); at++)
+        if (isdigit((unsigned char)at[1]) && at[2] == '_')
+            return false;
+    return strcasestr(name, "imatrix") != NULL;
+}
+
+bool hub_starts_gguf(const char *name) {
+    if (!has_extension(name, ".gguf") || strcasestr(name, "mmproj") || is_draft_head(name) ||
+        is_importance_matrix(name))
         return false;
     int parts;
     size_t stem = stem_length(name, &parts);
@@ -125,7 +98,7 @@ static hub_file *find_gguf(const hub_listing *listing, const char *quant, size_t
     *matches = 0;
     for (size_t i = 0; i < listing->count; i++) {
         hub_file *file = &listing->files[i];
-        if (!starts_gguf(file->name) || (quant && !names_quant(file->name, quant)))
+        if (!hub_starts_gguf(file->name) || (quant && !names_quant(file->name, quant)))
             continue;
         ++*matches;
         if (!best || strlen(file->name) < strlen(best->name) ||
@@ -136,14 +109,13 @@ static hub_file *find_gguf(const hub_listing *listing, const char *quant, size_t
 }
 
 static hub_file *choose_gguf(const hub_listing *listing, const char *selector) {
-    static const char *const preferred[] = {"Q4_K_M", "Q4_0", "Q8_0"};
     size_t matches;
     if (selector && has_extension(selector, ".gguf"))
         return hub_listing_find(listing, selector);
     if (selector)
         return find_gguf(listing, selector, &matches);
-    for (size_t i = 0; i < sizeof preferred / sizeof *preferred; i++) {
-        hub_file *file = find_gguf(listing, preferred[i], &matches);
+    for (const char *const *quant = hub_preferred_quants; *quant; quant++) {
+        hub_file *file = find_gguf(listing, *quant, &matches);
         if (file)
             return file;
     }
@@ -155,7 +127,7 @@ static pln_status fail_to_choose(const hub_repo *repo, const hub_listing *listin
     char choices[800] = "";
     for (size_t i = 0; i < listing->count; i++) {
         size_t used = strlen(choices);
-        if (starts_gguf(listing->files[i].name))
+        if (hub_starts_gguf(listing->files[i].name))
             snprintf(choices + used, sizeof choices - used, "%s%s", used ? ", " : "",
                      listing->files[i].name);
     }
@@ -187,11 +159,11 @@ static void want_if_listed(hub_listing *listing, const char *name) {
         file->wanted = true;
 }
 
-static void want_small_files(hub_listing *listing) {
+void hub_choose_small_files(hub_listing *listing) {
     want_if_listed(listing, "config.json");
     want_if_listed(listing, SHARD_INDEX);
     for (const cli_companion *file = cli_companions; file->name; file++)
-        if (file->is_read)
+        if (file->use != CLI_ONLY_COPIED)
             want_if_listed(listing, file->name);
 }
 
@@ -202,7 +174,7 @@ pln_status hub_choose_model(const hub_repo *repo, hub_listing *listing, const hu
     *gguf = NULL;
     if (!repo->selector && hub_listing_find(listing, "config.json") &&
         (text_will_do || has_safetensors(listing))) {
-        want_small_files(listing);
+        hub_choose_small_files(listing);
         return PLN_OK;
     }
     hub_file *chosen = choose_gguf(listing, repo->selector);
@@ -235,7 +207,7 @@ static pln_status want_by_prefix(const hub_repo *repo, hub_listing *listing, con
         if (!file->wanted && is_root_safetensors(file->name) &&
             strncmp(file->name, prefix, strlen(prefix)) == 0) {
             *found_any = true;
-            HUB_TRY(want_whole(repo, listing, file));
+            PLN_TRY(want_whole(repo, listing, file));
         }
     }
     return PLN_OK;
@@ -246,17 +218,17 @@ pln_status hub_choose_weights(const hub_repo *repo, hub_listing *listing, const 
     const hub_file *index_file = hub_listing_find(listing, SHARD_INDEX);
     if (index_file && index_file->size <= MAX_INDEX_BYTES) {
         hub_path path;
-        HUB_TRY(hub_format(&path, "%s/" SHARD_INDEX, snapshot));
+        PLN_TRY(hub_format(&path, "%s/" SHARD_INDEX, snapshot));
         /* Loading reports an index that is damaged. */
         pln_json *index;
         pln_status status = pln_json_read_object(path.text, MAX_INDEX_BYTES, &index);
         if (status != PLN_ERROR_MEMORY)
             status = want_indexed(repo, listing, index, &found_any);
         pln_json_free(index);
-        HUB_TRY(status);
+        PLN_TRY(status);
     }
     /* Some repositories hold a second copy of the weights, as consolidated.safetensors. */
     if (!found_any)
-        HUB_TRY(want_by_prefix(repo, listing, "model", &found_any));
+        PLN_TRY(want_by_prefix(repo, listing, "model", &found_any));
     return found_any ? PLN_OK : want_by_prefix(repo, listing, "", &found_any);
 }

@@ -1,0 +1,46 @@
+#include "model/check.h"
+
+static bool stop_loading(void *weight_bytes, uint64_t done, uint64_t total) {
+    (void)done;
+    if (weight_bytes)
+        *(uint64_t *)weight_bytes = total;
+    return false;
+}
+
+pln_status cli_check_model(pln_device *device, const char *path) {
+    pln_model_options options = {.on_progress = stop_loading, .no_text = true, .no_images = true};
+    pln_model *model;
+    pln_status status = pln_model_load(device, path, &options, &model);
+    pln_model_free(model);
+    return status == PLN_ERROR_CANCELLED ? PLN_OK : status;
+}
+
+pln_status cli_check_embedder(pln_device *device, const char *path,
+                              const pln_embedder_options *options, uint64_t *weight_bytes) {
+    pln_embedder_options stopping = options ? *options : (pln_embedder_options){0};
+    stopping.on_progress = stop_loading;
+    stopping.on_warning = NULL;
+    stopping.user = weight_bytes;
+    pln_embedder *embedder;
+    pln_status status = pln_embedder_load(device, path, &stopping, &embedder);
+    pln_embedder_free(embedder);
+    return status == PLN_ERROR_CANCELLED ? PLN_OK : status;
+}
+
+pln_status cli_check_text(const char *path, cli_text_use use) {
+    if (use == CLI_TOKENS_ONLY)
+        return PLN_OK;
+    pln_checkpoint *checkpoint = NULL;
+    pln_tokenizer *tokenizer = NULL;
+    pln_chat_template *chat = NULL;
+    pln_status status =
+        pln_checkpoint_open(path, &(pln_checkpoint_options){.no_weights = true}, &checkpoint);
+    if (!status)
+        status = pln_tokenizer_load(checkpoint, &tokenizer);
+    if (!status && use == CLI_WITH_CHAT)
+        status = pln_chat_template_load(checkpoint, tokenizer, &chat);
+    pln_chat_template_free(chat);
+    pln_tokenizer_free(tokenizer);
+    pln_checkpoint_free(checkpoint);
+    return status;
+}
