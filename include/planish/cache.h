@@ -50,6 +50,11 @@ PLN_API void pln_cache_free(pln_cache *cache);
  * programs stay valid, also on failure. A new page's contents are undefined. */
 PLN_API pln_status pln_cache_reserve(pln_cache *cache, int64_t pages);
 
+/* Gives back the memory of the pages from `pages` on. Memory goes in the pieces that it came in, so
+ * some of them may stay: pln_cache_pages tells. If any go, it waits for the device's queued work.
+ * The other pages' contents and compiled programs stay valid. */
+PLN_API pln_status pln_cache_shrink(pln_cache *cache, int64_t pages);
+
 PLN_API int64_t pln_cache_pages(const pln_cache *cache);
 
 /* The device memory that one page takes. */

@@ -37,7 +37,9 @@ typedef struct pln_device_info {
     int threads;
     pln_device_kind kind;
     int index; /* the N of "cuda:N", which is CUDA's own ordinal, or of "vulkan:N"; else 0 */
-    uint64_t reserved[7];
+    int unused;
+    bool phases_agree; /* PLN_PREFILL and PLN_DECODE give the same bits, at either precision */
+    uint64_t reserved[6];
 } pln_device_info;
 
 PLN_API pln_status pln_device_describe(pln_device *device, pln_device_info *info);

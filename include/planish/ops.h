@@ -227,14 +227,54 @@ enum {
     PLN_SAMPLE_TOP_K = 1,
     PLN_SAMPLE_TOP_P = 2,
     PLN_SAMPLE_MIN_P = 3,
-    PLN_SAMPLE_DRAW = 4,    /* the caller's random number in [0, 1); zero picks the likeliest */
-    PLN_SAMPLE_COLUMNS = 8, /* the rest must be zero */
+    PLN_SAMPLE_DRAW = 4, /* the caller's random number in [0, 1); zero picks the likeliest */
+    PLN_SAMPLE_REPEAT_PENALTY = 5, /* these three are for pln_sample_with's lists */
+    PLN_SAMPLE_PRESENCE_PENALTY = 6,
+    PLN_SAMPLE_FREQUENCY_PENALTY = 7,
+    PLN_SAMPLE_COLUMNS = 8,
 };
 
 /* One i32 token a row of logits [rows, vocabulary], by f32 settings [rows, PLN_SAMPLE_COLUMNS]:
  * with the kept tokens in falling order, the first whose running share passes the draw. A row with
  * NaN or plus infinity, or with no finite logit, gives 0 and fails the run. */
 PLN_API pln_value pln_sample(pln_graph *g, pln_value logits, pln_value settings);
+
+/* The lists that adjust a row's logits before it is sampled, in f32 and in this order. */
+enum {
+    PLN_LIST_SEEN = 0,    /* of history: these tokens get the repeat penalty, as in pln_penalize */
+    PLN_LIST_COUNTED = 1, /* of history: a token there n > 0 times loses presence + n * frequency */
+    PLN_LIST_BIASES = 2,  /* of bias_tokens and biases: added; of equal tokens, the last counts */
+    PLN_LIST_MASK = 3,    /* of masks: only tokens t with bit t % 32 of word t / 32 set are left */
+    PLN_LISTS = 4,
+};
+
+/* A list is a range of an array's elements, so rows may share one, and it can stay on the device
+ * from step to step. An empty list changes nothing, and a range outside its array fails the run.
+ * Tokens outside the vocabulary are skipped. Any array may be left out. */
+typedef struct pln_sample_options {
+    pln_value ranges;      /* i32 [rows, PLN_LISTS, 2]: where each list starts, and its length */
+    pln_value history;     /* i32 [h] */
+    pln_value latest;      /* i32 [rows, n]: tokens that join both of a row's lists of history */
+    pln_value bias_tokens; /* i32 [b] */
+    pln_value biases;      /* f32 [b] */
+    pln_value masks;       /* i32 [m] */
+    uint64_t reserved[4];
+} pln_sample_options;
+
+/* pln_sample, of adjusted logits. A row with no penalty, bias or mask costs what it does there.
+ * Unless `failed` is NULL it gets i32 [rows], and a row that pln_sample would fail the run for
+ * instead has 1 there; its token is still 0, which is safe to feed back. */
+PLN_API pln_value pln_sample_with(pln_graph *g, pln_value logits, pln_value settings,
+                                  pln_value *failed, const pln_sample_options *options);
+
+/* f32 [rows, 1 + k] entries of the log-softmax of logits [rows, vocabulary]: that of the row's i32
+ * token [rows], and then the k largest, whose i32 tokens [rows, k] go to *top as in pln_top_k.
+ *
+ * Only a row's first i32 counts [rows] entries are computed, so a count of 0 costs nothing. The
+ * rest are 0, with tokens of -1. A token outside the vocabulary has minus infinity, and a row that
+ * cannot be sampled has NaN. */
+PLN_API pln_value pln_log_probabilities(pln_graph *g, pln_value logits, pln_value tokens,
+                                        pln_value counts, int k, pln_value *top);
 
 /* Transforms */
 

@@ -20,12 +20,27 @@ typedef enum pln_phase {
     PLN_DECODE = 1,  /* fastest for a few */
 } pln_phase;
 
+/* Memory for the intermediates of many programs of one device, as large as the largest needs. The
+ * programs that share an arena are together for one thread at a time, but may all have runs queued.
+ *
+ * Compiling a program that needs more makes the arena grow. That waits for the others' runs and
+ * prepares each of them again, so compile the largest first. If it fails, they are as they were. */
+typedef struct pln_arena pln_arena;
+
+/* An empty arena. The caller frees it, at any time: its programs keep it alive. */
+PLN_API pln_status pln_arena_new(pln_device *device, pln_arena **arena);
+PLN_API void pln_arena_free(pln_arena *arena);
+
+/* The device memory that it holds. */
+PLN_API size_t pln_arena_size(const pln_arena *arena);
+
 typedef struct pln_compile_options {
     pln_precision precision;
     pln_phase phase;
     bool no_fusion; /* one kernel an op: slower, with the same bits */
     bool poison;    /* fill the arena with NaN before every run, to expose a faulty custom kernel */
-    uint64_t reserved[6];
+    pln_arena *arena; /* by default the program has one of its own */
+    uint64_t reserved[5];
 } pln_compile_options;
 
 /* Leaves the graph as it was: it may be compiled again, or freed. The caller frees the program. */
@@ -50,6 +65,18 @@ PLN_API pln_status pln_submit(pln_program *program, pln_ticket *ticket);
 #define PLN_MAX_SUBMIT_READ 4096
 PLN_API pln_status pln_submit_and_read(pln_program *program, const pln_tensor *tensor, void *data,
                                        size_t size, pln_ticket *ticket);
+
+/* `size` bytes of `tensor`, from `offset`, to fetch into `data`. */
+typedef struct pln_read {
+    const pln_tensor *tensor;
+    size_t offset, size;
+    void *data;
+} pln_read;
+
+/* The same with any number of reads, of any size. Only each `data` must stay valid. A GPU has room
+ * for 32 MiB of reads and writes on their way; past that, this waits for the oldest. */
+PLN_API pln_status pln_submit_with_reads(pln_program *program, const pln_read *reads, size_t count,
+                                         pln_ticket *ticket);
 
 /* Waits for a submission and those before it; ticket 0 means the latest. Reports, once, the first
  * failure that the program's runs have met so far, such as an id out of range. */

@@ -43,7 +43,8 @@ PLN_API size_t pln_tensor_bytes(const pln_tensor *tensor);
 PLN_API pln_status pln_tensor_memory(pln_tensor *tensor, void **memory);
 
 /* Replace or fetch the whole tensor; `size` is the host buffer's, and must be enough. A write has
- * copied `data` when it returns. A read waits for the work queued before it. */
+ * copied `data` when it returns, and waits for no queued work while less than 32 MiB is on its way.
+ * A read waits for the work queued before it: see pln_submit_with_reads for one that does not. */
 PLN_API pln_status pln_tensor_write(pln_tensor *tensor, const void *data, size_t size);
 PLN_API pln_status pln_tensor_read(const pln_tensor *tensor, void *data, size_t size);
 

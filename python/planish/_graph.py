@@ -388,10 +388,49 @@ class Graph(Recorder):
     def sample(self, logits: Operand, settings: Operand, /) -> Value:
         """One token a row of logits [rows, vocabulary], by float32 settings [rows, 8].
 
-        The columns are the temperature, top-k, top-p, min-p, a random draw in [0, 1), and three
-        zeros. Zero turns each off.
+        The columns are the temperature, top-k, top-p, min-p, a random draw in [0, 1), and the
+        three penalties of `sample_with`. Zero turns each off.
         """
         return self._op(_c.sample, self._in(logits), self._in(settings))
+
+    def sample_with(
+        self,
+        logits: Operand,
+        settings: Operand,
+        /,
+        *,
+        ranges: Operand | None = None,
+        history: Operand | None = None,
+        latest: Operand | None = None,
+        bias_tokens: Operand | None = None,
+        biases: Operand | None = None,
+        masks: Operand | None = None,
+    ) -> tuple[Value, Value]:
+        """`sample` after penalties, biases and a mask: the tokens, and 1 for each row that failed.
+
+        The last three settings are the repeat, presence and frequency penalties.
+
+        Args:
+            ranges: [rows, 4, 2]: the start and length of each row's lists. They are of `history`
+                for the repeat penalty, of it again for the other two, of `bias_tokens` and
+                `biases`, and of `masks`.
+            latest: [rows, n]: tokens that join both of a row's lists of history.
+            masks: int32 words, with a bit set for each token that is allowed.
+        """
+        lists = map(self._optional, (ranges, history, latest, bias_tokens, biases, masks))
+        options, failed = _structs.pln_sample_options(*lists), _structs.pln_value()
+        tokens = self._op(_c.sample_with, self._in(logits), self._in(settings), failed, options)
+        return tokens, self._value(failed)
+
+    def log_probabilities(
+        self, logits: Operand, tokens: Operand, counts: Operand, k: int, /
+    ) -> tuple[Value, Value]:
+        """The log-probabilities [rows, 1 + k] of each row's token and its k likeliest, and those.
+
+        Only a row's first `counts[row]` are computed. The rest are 0, with tokens of -1.
+        """
+        operands, top = map(self._in, (logits, tokens, counts)), _structs.pln_value()
+        return self._op(_c.log_probabilities, *operands, k, top), self._value(top)
 
     # Transforms
 

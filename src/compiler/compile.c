@@ -41,5 +41,6 @@ void pln_ir_bind(pln_ir *ir, pln_address arena) {
             view->buffer.address = arena + storage->offset;
     }
     for (int i = 0; i < ir->kernel_count; i++)
-        ir->kernels[i].scratch += arena;
+        ir->kernels[i].scratch += arena - ir->arena;
+    ir->arena = arena;
 }

@@ -96,6 +96,7 @@ typedef struct pln_ir {
     int *first_ops; /* of each kernel */
     int kernel_count;
     size_t arena_bytes;
+    pln_address arena; /* once bound */
 } pln_ir;
 
 static inline pln_storage *pln_storage_of(const pln_buffer *buffer) {

@@ -25,7 +25,7 @@ static bool works_in_place(const pln_kernel *kernel, const pln_storage *input,
     pln_uses uses;
     pln_kernel_uses(kernel, &uses);
     for (int i = 0; i < uses.read_count; i++) {
-        const pln_read *read = &uses.reads[i];
+        const pln_use *read = &uses.reads[i];
         if (pln_storage_of(read->buffer) == input &&
             (!read->in_step_with || pln_storage_of(read->in_step_with) != result))
             return false;

@@ -5,7 +5,7 @@
 
 static void add_read(pln_uses *uses, const pln_buffer *buffer) {
     if (buffer)
-        uses->reads[uses->read_count++] = (pln_read){.buffer = buffer};
+        uses->reads[uses->read_count++] = (pln_use){.buffer = buffer};
 }
 
 static void add_write(pln_uses *uses, const pln_buffer *buffer) {
@@ -17,7 +17,7 @@ static void add_access(pln_uses *uses, const pln_access *access, const pln_space
                        const pln_buffer *output) {
     if (access->buffer)
         uses->reads[uses->read_count++] =
-            (pln_read){access->buffer, pln_access_is_whole(access, space) ? output : NULL};
+            (pln_use){access->buffer, pln_access_is_whole(access, space) ? output : NULL};
 }
 
 static void add_epilogue(pln_uses *uses, const pln_epilogue *epilogue, pln_space space,
@@ -40,7 +40,7 @@ static void map_uses(const pln_map_kernel *map, pln_uses *uses) {
 }
 
 static void norm_uses(const pln_norm_kernel *norm, pln_uses *uses) {
-    uses->reads[uses->read_count++] = (pln_read){norm->x, norm->residual ? NULL : norm->output};
+    uses->reads[uses->read_count++] = (pln_use){norm->x, norm->residual ? NULL : norm->output};
     add_read(uses, norm->residual);
     add_norm(uses, &norm->norm);
     add_write(uses, norm->sum);

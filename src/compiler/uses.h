@@ -7,15 +7,15 @@
 /* The widest kernel is a product: x, a norm, and each part's two weights and epilogue. */
 enum { PLN_MAX_READS = 4 + PLN_MAX_PARTS * (2 + PLN_MAX_STEPS), PLN_MAX_WRITES = PLN_MAX_PARTS };
 
-typedef struct pln_read {
+typedef struct pln_use {
     const pln_buffer *buffer;
     const pln_buffer *in_step_with; /* an output whose element i alone needs element i, or NULL */
-} pln_read;
+} pln_use;
 
 /* A buffer is listed once for each operand that names it. */
 typedef struct pln_uses {
     int read_count, write_count;
-    pln_read reads[PLN_MAX_READS];
+    pln_use reads[PLN_MAX_READS];
     const pln_buffer *writes[PLN_MAX_WRITES];
 } pln_uses;
 

@@ -8,20 +8,13 @@
 
 #include "core/fault.h"
 #include "core/kernel.h"
-#include "core/objects.h"
+#include "core/tensor.h"
 
 /* How many submissions of one plan may be unfinished. */
 enum { PLN_QUEUE_DEPTH = 8 };
 
 /* A back end's replayable form of a list of kernels. */
 typedef struct pln_plan pln_plan;
-
-/* Bytes to fetch after a run, at most PLN_MAX_SUBMIT_READ; size 0 for none. */
-typedef struct pln_readback {
-    const pln_memory *memory;
-    size_t offset, size;
-    void *data; /* must be filled by the time that `wait` returns */
-} pln_readback;
 
 typedef struct pln_backend {
     const char *name;
@@ -35,7 +28,7 @@ typedef struct pln_backend {
     int (*count_hardware)(void);
     pln_status (*open)(pln_device *device, int index); /* sets device->state */
     void (*close)(pln_device *device);
-    /* Fills description, total_bytes and free_bytes. */
+    /* Fills description, total_bytes, free_bytes and phases_agree. */
     pln_status (*describe)(pln_device *device, pln_device_info *info);
     pln_status (*measure)(pln_device *device, pln_device_speed *speed);
     /* Optional, where work is queued: waits for all of it. */
@@ -69,6 +62,8 @@ typedef struct pln_backend {
     pln_status (*cache_open)(pln_cache *cache);
     void (*cache_close)(pln_cache *cache);
     pln_status (*cache_grow)(pln_cache *cache, int64_t pages);
+    /* Drops what it can of the pages from *pages on, and sets that to how many are left. */
+    pln_status (*cache_shrink)(pln_cache *cache, int64_t *pages);
     pln_status (*cache_copy_page)(pln_cache *cache, int64_t target, int64_t source);
 
     /* Compiling. These three see shapes and dtypes, but no addresses yet. */
@@ -86,8 +81,10 @@ typedef struct pln_backend {
                            pln_plan **plan);
     void (*plan_free)(pln_plan *plan);
     /* `slot` is below PLN_QUEUE_DEPTH, and is waited for before it is used again. Neither call
-     * allocates. `wait` hands over the plan's first fault, if it has one, and clears it. */
-    pln_status (*submit)(pln_plan *plan, int slot, const pln_readback *readback);
+     * allocates. The reads follow the run, and are filled by the time that `wait` returns, or never
+     * if either call fails. `wait` hands over the plan's first fault, if it has one, and clears it.
+     */
+    pln_status (*submit)(pln_plan *plan, int slot, const pln_read *reads, size_t count);
     pln_status (*wait)(pln_plan *plan, int slot, pln_fault *fault);
     /* Runs the plan once, and gives each kernel's time. */
     pln_status (*profile)(pln_plan *plan, double *seconds);

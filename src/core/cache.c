@@ -135,6 +135,21 @@ pln_status pln_cache_reserve(pln_cache *cache, int64_t pages) {
     return PLN_OK;
 }
 
+pln_status pln_cache_shrink(pln_cache *cache, int64_t pages) {
+    if (!cache)
+        return pln_fail_null("cache_shrink", "cache");
+    if (pages < 0)
+        return PLN_REFUSE("cache_shrink: pages is %" PRId64 ", expected 0 or more", pages);
+    if (pages >= cache->pages)
+        return PLN_OK;
+    pln_status status = cache->device->backend->cache_shrink(cache, &pages);
+    if (status != PLN_OK)
+        return status;
+    pln_pool_count(cache->device, (pages - cache->pages) * (int64_t)cache->page_bytes);
+    cache->pages = pages;
+    return PLN_OK;
+}
+
 int64_t pln_cache_pages(const pln_cache *cache) {
     return cache ? cache->pages : 0;
 }

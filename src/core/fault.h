@@ -16,6 +16,7 @@ typedef enum pln_fault_kind {
     PLN_FAULT_SLOT,
     PLN_FAULT_EXPERT,
     PLN_FAULT_LOGITS, /* `value` is the row */
+    PLN_FAULT_LIST,   /* `value` is the row, and `limit` which of its lists */
     PLN_FAULT_CUSTOM, /* `value` is what the kernel returned, and `limit` its registry number */
 } pln_fault_kind;
 

@@ -59,7 +59,10 @@ typedef enum pln_op {
     PLN_OP_ARGMAX,
     PLN_OP_TOP_K,    /* x; gives values and indices */
     PLN_OP_PENALIZE, /* logits, tokens, penalties */
-    PLN_OP_SAMPLE,   /* logits, settings */
+    /* logits, settings, ranges, history, latest, bias tokens, biases, masks; gives tokens, and may
+     * give failures */
+    PLN_OP_SAMPLE,
+    PLN_OP_LOG_PROBABILITIES, /* logits, tokens, counts; gives values and the top tokens */
 
     PLN_OP_HADAMARD, /* x */
     PLN_OP_RESIZE_BILINEAR,

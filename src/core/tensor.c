@@ -91,8 +91,8 @@ pln_status pln_tensor_wrap(pln_device *device, pln_dtype dtype, pln_shape shape,
     return status == PLN_OK ? publish(&description, tensor) : status;
 }
 
-static pln_status check_range(const char *call, const char *name, const pln_tensor *tensor,
-                              size_t offset, size_t size) {
+pln_status pln_tensor_check_range(const char *call, const char *name, const pln_tensor *tensor,
+                                  size_t offset, size_t size) {
     if (!tensor)
         return pln_fail_null(call, name);
     if (tensor->dtype == PLN_PACKED)
@@ -112,7 +112,7 @@ pln_status pln_tensor_view(pln_tensor *base, size_t offset, pln_dtype dtype, pln
     pln_tensor description = {0};
     pln_status status = describe("tensor_view", base->device, dtype, shape, &description);
     if (status == PLN_OK)
-        status = check_range("tensor_view", "base", base, offset, description.bytes);
+        status = pln_tensor_check_range("tensor_view", "base", base, offset, description.bytes);
     if (status != PLN_OK)
         return status;
     if ((pln_tensor_address(base) + offset) % pln_dtype_size(dtype) != 0)
@@ -155,7 +155,7 @@ pln_status pln_tensor_memory(pln_tensor *tensor, void **memory) {
     if (!memory)
         return pln_fail_null("tensor_memory", "memory");
     *memory = NULL;
-    pln_status status = check_range("tensor_memory", "tensor", tensor, 0, 0);
+    pln_status status = pln_tensor_check_range("tensor_memory", "tensor", tensor, 0, 0);
     if (status != PLN_OK)
         return status;
     if (tensor->device->kind == PLN_DEVICE_VULKAN)
@@ -168,7 +168,7 @@ pln_status pln_tensor_memory(pln_tensor *tensor, void **memory) {
 
 pln_status pln_tensor_write_range(pln_tensor *tensor, size_t offset, const void *data,
                                   size_t size) {
-    pln_status status = check_range("tensor_write", "tensor", tensor, offset, size);
+    pln_status status = pln_tensor_check_range("tensor_write", "tensor", tensor, offset, size);
     if (status != PLN_OK || size == 0)
         return status;
     if (!data)
@@ -178,7 +178,7 @@ pln_status pln_tensor_write_range(pln_tensor *tensor, size_t offset, const void 
 }
 
 pln_status pln_tensor_read_range(const pln_tensor *tensor, size_t offset, void *data, size_t size) {
-    pln_status status = check_range("tensor_read", "tensor", tensor, offset, size);
+    pln_status status = pln_tensor_check_range("tensor_read", "tensor", tensor, offset, size);
     if (status != PLN_OK || size == 0)
         return status;
     if (!data)
@@ -188,7 +188,7 @@ pln_status pln_tensor_read_range(const pln_tensor *tensor, size_t offset, void *
 }
 
 static pln_status check_host_size(const char *call, const pln_tensor *tensor, size_t size) {
-    pln_status status = check_range(call, "tensor", tensor, 0, 0);
+    pln_status status = pln_tensor_check_range(call, "tensor", tensor, 0, 0);
     if (status == PLN_OK && size < pln_tensor_bytes(tensor))
         return PLN_REFUSE("%s: data has %zu bytes, expected at least %zu", call, size,
                           tensor->bytes);
@@ -207,9 +207,10 @@ pln_status pln_tensor_read(const pln_tensor *tensor, void *data, size_t size) {
 
 pln_status pln_tensor_copy(pln_tensor *target, size_t target_offset, const pln_tensor *source,
                            size_t source_offset, size_t size) {
-    pln_status status = check_range("tensor_copy", "target", target, target_offset, size);
+    pln_status status =
+        pln_tensor_check_range("tensor_copy", "target", target, target_offset, size);
     if (status == PLN_OK)
-        status = check_range("tensor_copy", "source", source, source_offset, size);
+        status = pln_tensor_check_range("tensor_copy", "source", source, source_offset, size);
     if (status != PLN_OK)
         return status;
     pln_device *device = target->device;

@@ -32,6 +32,14 @@ static inline pln_address pln_tensor_address(const pln_tensor *tensor) {
     return tensor->memory.address + tensor->offset;
 }
 
+/* Checks that a tensor, which `call` knows as `name`, is plain and has these bytes. */
+pln_status pln_tensor_check_range(const char *call, const char *name, const pln_tensor *tensor,
+                                  size_t offset, size_t size);
+
+static inline pln_address pln_read_address(const pln_read *read) {
+    return pln_tensor_address(read->tensor) + read->offset;
+}
+
 static inline bool pln_ranges_overlap(pln_address a, size_t a_size, pln_address b, size_t b_size) {
     return a < b + b_size && b < a + a_size;
 }

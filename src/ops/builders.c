@@ -244,6 +244,27 @@ pln_value pln_sample(pln_graph *g, pln_value logits, pln_value settings) {
     return RECORD(SAMPLE, .inputs = {logits, settings});
 }
 
+pln_value pln_sample_with(pln_graph *g, pln_value logits, pln_value settings, pln_value *failed,
+                          const pln_sample_options *options) {
+    pln_sample_options given = options ? *options : (pln_sample_options){0};
+    pln_value tokens =
+        RECORD(SAMPLE,
+               .inputs = {logits, settings, given.ranges, given.history, given.latest,
+                          given.bias_tokens, given.biases, given.masks},
+               .count = failed != NULL, RESERVED(given));
+    if (failed)
+        *failed = second_output(tokens);
+    return tokens;
+}
+
+pln_value pln_log_probabilities(pln_graph *g, pln_value logits, pln_value tokens, pln_value counts,
+                                int k, pln_value *top) {
+    pln_value values = RECORD(LOG_PROBABILITIES, .inputs = {logits, tokens, counts}, .count = k);
+    if (top)
+        *top = second_output(values);
+    return values;
+}
+
 pln_value pln_hadamard(pln_graph *g, pln_value x) {
     return RECORD(HADAMARD, .inputs = {x});
 }

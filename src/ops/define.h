@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "common/arithmetic.h"
 #include "core/arguments.h"
 #include "core/half.h"
 #include "core/shape.h"
@@ -22,6 +23,7 @@ const pln_op_info *pln_experts_op(pln_op op);
 const pln_op_info *pln_layout_op(pln_op op);
 const pln_op_info *pln_reduction_op(pln_op op);
 const pln_op_info *pln_selection_op(pln_op op);
+const pln_op_info *pln_sampling_op(pln_op op);
 const pln_op_info *pln_transform_op(pln_op op);
 const pln_op_info *pln_custom_op(pln_op op);
 
@@ -33,6 +35,7 @@ const pln_op_info *pln_find_op(const pln_op_info *rows, size_t size, pln_op op);
 #define PLN_FLOATS(name) {name, PLN_OPERAND_FLOAT, false}
 #define PLN_OPTIONAL_FLOATS(name) {name, PLN_OPERAND_FLOAT, true}
 #define PLN_F32S(name) {name, PLN_OPERAND_F32, false}
+#define PLN_OPTIONAL_F32S(name) {name, PLN_OPERAND_F32, true}
 #define PLN_INTEGERS(name) {name, PLN_OPERAND_I32, false}
 #define PLN_OPTIONAL_INTEGERS(name) {name, PLN_OPERAND_I32, true}
 #define PLN_PLAIN(name) {name, PLN_OPERAND_PLAIN, false}
@@ -107,11 +110,5 @@ double pln_dot(const float *a, const float *b, int64_t count);
 
 /* One row of a dense or packed weight. */
 void pln_weight_row(const pln_buffer *weight, int64_t row, float *values);
-
-/* The indices of a row's k largest elements, in pln_top_k's order, and the scratch that it needs
- * for a row of the first input. */
-void pln_largest_of_row(const pln_buffer *x, int64_t row, int64_t k, void *scratch,
-                        int32_t *indices);
-size_t pln_ranking_scratch(const pln_call *call);
 
 #endif

@@ -1,5 +1,5 @@
 /* A mixture of experts: routing, the chosen experts' linears, and their weighted sum. */
-#include "ops/define.h"
+#include "ops/ranking.h"
 
 /* Each expert's rows then start on a boundary of every back end's layout. */
 enum { ROW_MULTIPLE = 16 };

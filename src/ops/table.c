@@ -10,9 +10,9 @@ const pln_op_info *pln_find_op(const pln_op_info *rows, size_t size, pln_op op) 
 
 const pln_op_info *pln_op_info_of(pln_op op) {
     static const pln_op_info *(*const groups[])(pln_op) = {
-        pln_elementwise_op, pln_norm_op,   pln_product_op,   pln_rope_op,
-        pln_attention_op,   pln_layout_op, pln_reduction_op, pln_selection_op,
-        pln_transform_op,   pln_custom_op, pln_recurrent_op, pln_experts_op,
+        pln_elementwise_op, pln_norm_op,      pln_product_op,   pln_rope_op,      pln_attention_op,
+        pln_layout_op,      pln_reduction_op, pln_selection_op, pln_transform_op, pln_custom_op,
+        pln_recurrent_op,   pln_experts_op,   pln_sampling_op,
     };
     static const pln_op_info input = {.op = PLN_OP_INPUT, .name = "input"};
     static const pln_op_info none = {.name = "none"};

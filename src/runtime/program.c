@@ -5,22 +5,16 @@
 #include <stdlib.h>
 
 #include "compiler/compile.h"
-#include "core/pool.h"
-
-static pln_status make_plan(pln_program *program) {
-    const pln_ir *ir = &program->ir;
-    return ir->device->backend->plan_new(ir->device, ir->kernels, (size_t)ir->kernel_count,
-                                         &program->plan);
-}
 
 static pln_status load(pln_program *program) {
-    pln_ir *ir = &program->ir;
-    pln_status status = pln_pool_allocate(ir->device, ir->arena_bytes, &program->arena);
-    if (status != PLN_OK)
-        return pln_fail(status, "compile: no arena: %s", pln_last_error());
-    pln_ir_bind(ir, program->arena.address);
-    status = make_plan(program);
-    return status == PLN_ERROR_MEMORY && pln_pool_trim(ir->device) ? make_plan(program) : status;
+    if (program->ir.options.arena)
+        return pln_arena_join(program->ir.options.arena, program);
+    pln_arena *own = NULL;
+    pln_status status = pln_arena_new(program->ir.device, &own);
+    if (status == PLN_OK)
+        status = pln_arena_join(own, program);
+    pln_arena_free(own);
+    return status;
 }
 
 static pln_status compile_goal(const pln_graph *g, const pln_goal *goal,
@@ -62,12 +56,10 @@ static void finish_unheard(pln_program *program) {
 void pln_program_free(pln_program *program) {
     if (!program)
         return;
-    pln_device *device = program->ir.device;
-    if (program->plan) {
+    if (program->arena) {
         finish_unheard(program);
-        device->backend->plan_free(program->plan);
+        pln_arena_leave(program);
     }
-    pln_pool_release(device, &program->arena);
     pln_ir_free(&program->ir);
     free(program->seconds);
     free(program->report);

@@ -22,6 +22,10 @@ static pln_status fail_with_fault(const pln_device *device, const pln_fault *fau
                         "sample: row %" PRId32
                         " of the logits has NaN, infinity or no finite value",
                         fault->value);
+    if (fault->kind == PLN_FAULT_LIST)
+        return pln_fail(PLN_ERROR_ARGUMENT,
+                        "sample: list %" PRId64 " of row %" PRId32 " is outside its array",
+                        fault->limit, fault->value);
     if (fault->kind == PLN_FAULT_CUSTOM)
         return pln_fail(PLN_ERROR_ARGUMENT, "custom: kernel \"%s\" returned %" PRId32,
                         pln_registry_name(device, fault->limit), fault->value);
@@ -43,8 +47,6 @@ void pln_program_finish(pln_program *program, pln_ticket ticket) {
             program->failure = status;
             snprintf(program->message, sizeof program->message, "%s", pln_last_error());
         }
-        pln_tensor_free(program->being_read[slot]);
-        program->being_read[slot] = NULL;
     }
 }
 
@@ -53,24 +55,35 @@ pln_status pln_program_poison(pln_program *program) {
     if (!ir->options.poison || ir->arena_bytes == 0)
         return PLN_OK;
     /* All ones is NaN in every float dtype. */
-    return ir->device->backend->fill(ir->device, &program->arena, 0, 0xff, ir->arena_bytes);
+    return ir->device->backend->fill(ir->device, &program->arena->memory, 0, 0xff, ir->arena_bytes);
 }
 
-static pln_status submit(pln_program *program, const pln_tensor *tensor, void *data, size_t size,
-                         pln_ticket *ticket) {
+static pln_status check_read(const char *call, const pln_program *program, const pln_read *read) {
+    if (!read->tensor || !read->data)
+        return pln_fail_null(call, read->tensor ? "data" : "tensor");
+    if (read->tensor->device != program->ir.device)
+        return PLN_REFUSE("%s: tensor belongs to another device", call);
+    return pln_tensor_check_range(call, "tensor", read->tensor, read->offset, read->size);
+}
+
+static pln_status submit(const char *call, pln_program *program, const pln_read *reads,
+                         size_t count, pln_ticket *ticket) {
+    if (ticket)
+        *ticket = 0;
+    if (!program || (count > 0 && !reads))
+        return pln_fail_null(call, program ? "reads" : "program");
+    for (size_t i = 0; i < count; i++) {
+        if (check_read(call, program, &reads[i]) != PLN_OK)
+            return PLN_ERROR_ARGUMENT;
+    }
     if (program->submitted - program->finished == PLN_QUEUE_DEPTH)
         pln_program_finish(program, program->finished + 1);
     int slot = (int)(program->submitted % PLN_QUEUE_DEPTH);
-    pln_readback readback = {0};
-    if (size > 0)
-        readback = (pln_readback){&tensor->memory, tensor->offset, size, data};
     pln_status status = pln_program_poison(program);
     if (status == PLN_OK)
-        status = program->ir.device->backend->submit(program->plan, slot, &readback);
+        status = program->ir.device->backend->submit(program->plan, slot, reads, count);
     if (status != PLN_OK)
         return status;
-    if (size > 0)
-        program->being_read[slot] = pln_tensor_retain((pln_tensor *)tensor);
     program->submitted++;
     if (ticket)
         *ticket = program->submitted;
@@ -78,31 +91,22 @@ static pln_status submit(pln_program *program, const pln_tensor *tensor, void *d
 }
 
 pln_status pln_submit(pln_program *program, pln_ticket *ticket) {
-    if (ticket)
-        *ticket = 0;
-    if (!program)
-        return pln_fail(PLN_ERROR_ARGUMENT, "submit: program is NULL");
-    return submit(program, NULL, NULL, 0, ticket);
+    return submit("submit", program, NULL, 0, ticket);
+}
+
+pln_status pln_submit_with_reads(pln_program *program, const pln_read *reads, size_t count,
+                                 pln_ticket *ticket) {
+    return submit("submit_with_reads", program, reads, count, ticket);
 }
 
 pln_status pln_submit_and_read(pln_program *program, const pln_tensor *tensor, void *data,
                                size_t size, pln_ticket *ticket) {
+    if (size <= PLN_MAX_SUBMIT_READ)
+        return submit("submit_and_read", program, &(pln_read){tensor, 0, size, data}, 1, ticket);
     if (ticket)
         *ticket = 0;
-    if (!program || !tensor || !data)
-        return pln_fail(PLN_ERROR_ARGUMENT, "submit_and_read: %s is NULL",
-                        !program  ? "program"
-                        : !tensor ? "tensor"
-                                  : "data");
-    if (tensor->device != program->ir.device)
-        return pln_fail(PLN_ERROR_ARGUMENT, "submit_and_read: tensor belongs to another device");
-    if (tensor->dtype == PLN_PACKED)
-        return pln_fail(PLN_ERROR_ARGUMENT, "submit_and_read: a packed tensor cannot be read");
-    size_t most = tensor->bytes < PLN_MAX_SUBMIT_READ ? tensor->bytes : PLN_MAX_SUBMIT_READ;
-    if (size > most)
-        return pln_fail(PLN_ERROR_ARGUMENT, "submit_and_read: size is %zu, expected at most %zu",
-                        size, most);
-    return submit(program, tensor, data, size, ticket);
+    return PLN_REFUSE("submit_and_read: size is %zu, expected at most %d", size,
+                      PLN_MAX_SUBMIT_READ);
 }
 
 pln_status pln_wait(pln_program *program, pln_ticket ticket) {

@@ -365,6 +365,59 @@ static void quantized_pages_are_small(void **state) {
     }
 }
 
+/* Pages are 2 MiB, which no device rounds up. Position 0 is all that the query sees. */
+static void a_cache_shrinks_under_its_programs(void **state) {
+    (void)state;
+    pln_device *device = tested_device();
+    pln_cache_layout layout = {.layers = 64, .heads = 1, .head_size = 64, .dtype = PLN_F32};
+    pln_cache *cache;
+    pln_tensor *page, *output;
+    assert_ok(pln_cache_new(device, &layout, &cache));
+    assert_ok(pln_tensor_new(device, PLN_I32, PLN_SHAPE(1, 1), &(int32_t){4}, &page));
+    assert_ok(pln_tensor_new(device, PLN_F32, PLN_SHAPE(1, 1, 64), NULL, &output));
+    assert_ok(pln_cache_reserve(cache, 2));
+    assert_ok(pln_cache_reserve(cache, 5));
+    pln_graph *g = pln_graph_new(device);
+    pln_value zero = pln_constant(g, PLN_I32, PLN_SHAPE(1), &(int32_t){0});
+    pln_rows rows = {.sequences = zero, .positions = zero, .page_tables = pln_input(g, page)};
+    pln_value v = pln_constant(g, PLN_F32, PLN_SHAPE(1, 1, 64), (float[64]){7});
+    pln_program *writer, *reader;
+    pln_cache_write(g, cache, 63, rows, v, v);
+    assert_ok(pln_compile(g, NULL, &writer));
+    pln_graph_free(g);
+    g = pln_graph_new(device);
+    zero = pln_constant(g, PLN_I32, PLN_SHAPE(1), &(int32_t){0});
+    rows = (pln_rows){.sequences = zero, .positions = zero, .page_tables = pln_input(g, page)};
+    pln_value q = pln_constant(g, PLN_F32, PLN_SHAPE(1, 1, 64), (float[64]){0});
+    pln_output(g, output, pln_cache_attention(g, cache, 63, rows, q, NULL));
+    assert_ok(pln_compile(g, &(pln_compile_options){.precision = PLN_EXACT}, &reader));
+    pln_graph_free(g);
+
+    assert_ok(pln_submit(writer, NULL));
+    assert_ok(pln_cache_copy_page(cache, 1, 4));
+    uint64_t used = tested_info().used_bytes;
+    assert_ok(pln_cache_shrink(cache, 2));
+    assert_int_equal(pln_cache_pages(cache), 2);
+    assert_int_equal(used - tested_info().used_bytes, 3 * pln_cache_page_bytes(cache));
+    assert_ok(pln_wait(writer, 0));
+    assert_int_equal(pln_run(reader), PLN_ERROR_ARGUMENT);
+    assert_ok(pln_cache_reserve(cache, 6));
+    assert_ok(pln_cache_copy_page(cache, 4, 1));
+    float first;
+    assert_ok(pln_run(reader));
+    assert_ok(pln_tensor_read_range(output, 0, &first, sizeof first));
+    assert_true(first == 7);
+    assert_ok(pln_cache_shrink(cache, 0));
+    assert_int_equal(pln_cache_pages(cache), 0);
+    assert_int_equal(pln_cache_shrink(cache, -1), PLN_ERROR_ARGUMENT);
+
+    pln_program_free(writer);
+    pln_program_free(reader);
+    pln_tensor_free(page);
+    pln_tensor_free(output);
+    pln_cache_free(cache);
+}
+
 typedef struct bad_row {
     int32_t sequence, position, page;
     bool is_write;
@@ -472,6 +525,7 @@ int main(void) {
         cmocka_unit_test(quantized_long_sequences_and_windows),
         cmocka_unit_test(quantized_values_keep_nan),
         cmocka_unit_test(quantized_pages_are_small),
+        cmocka_unit_test(a_cache_shrinks_under_its_programs),
         cmocka_unit_test(plain_attention),
         cmocka_unit_test(cached_faults),
     };

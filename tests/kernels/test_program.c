@@ -170,7 +170,8 @@ static void queued_runs_feed_each_other_and_outlive_their_graph(void **state) {
     pln_ticket tickets[RUNS];
     for (int i = 0; i < RUNS; i++)
         assert_ok(pln_submit_and_read(program, counter, &seen[i], 4, &tickets[i]));
-    expect_error(pln_submit_and_read(program, counter, seen, 8, NULL), "at most 4");
+    expect_error(pln_submit_and_read(program, counter, seen, 8, NULL), "has 4 bytes");
+    expect_error(pln_submit_and_read(program, counter, seen, 4097, NULL), "at most 4096");
     scene_close(&s);
 
     for (int i = 0; i < RUNS; i++) {
@@ -265,7 +266,7 @@ static void bad_calls_are_errors(void **state) {
     expect_error(pln_compile(s.g, NULL, NULL), "NULL");
     expect_error(pln_compile(s.g, &(pln_compile_options){.precision = 7}, &program), "precision");
     expect_error(pln_compile(s.g, &(pln_compile_options){.phase = 7}, &program), "phase");
-    expect_error(pln_compile(s.g, &(pln_compile_options){.reserved[5] = 1}, &program), "reserved");
+    expect_error(pln_compile(s.g, &(pln_compile_options){.reserved[4] = 1}, &program), "reserved");
     assert_int_equal(pln_compile(NULL, NULL, &program), PLN_ERROR_MEMORY);
     expect_error(pln_run(NULL), "NULL");
     expect_error(pln_wait(NULL, 0), "NULL");

@@ -86,6 +86,31 @@ static void run_and_explain(pln_program *program, const pln_tensor *y) {
     sweep_see_text(strrchr(text, ']')); /* its times vary, but it must be whole */
 }
 
+static pln_status record_small(const parts *p, pln_graph **graph) {
+    pln_graph_free(*graph);
+    pln_graph *g = *graph = pln_graph_new(p->device);
+    pln_output(g, p->y, pln_exp(g, pln_silu(g, pln_input(g, p->half))));
+    return pln_graph_status(g);
+}
+
+/* The second program makes the arena grow, and however that fails the first must still run. */
+static void share_an_arena(const parts *p, pln_graph *larger) {
+    pln_arena *arena;
+    pln_program *first, *second;
+    pln_graph *g = NULL;
+    CALL(pln_arena_new(p->device, &arena));
+    pln_compile_options options = {.no_fusion = true, .arena = arena};
+    CALL(record_small(p, &g));
+    CALL(pln_compile(g, &options, &first));
+    CALL(pln_compile(larger, &options, &second));
+    CALL(pln_run(first));
+    sweep_see_tensor(p->y);
+    pln_program_free(first);
+    pln_program_free(second);
+    pln_graph_free(g);
+    pln_arena_free(arena);
+}
+
 void sweep_kernels(char *const *paths) {
     (void)paths;
     sweep_begin();
@@ -100,6 +125,7 @@ void sweep_kernels(char *const *paths) {
     run_and_explain(program, p.y);
     CALL(pln_eval(g, result, &(pln_compile_options){.no_fusion = true}, &evaluated));
     sweep_see_tensor(evaluated);
+    share_an_arena(&p, g);
 
     pln_program_free(program);
     pln_graph_free(g);

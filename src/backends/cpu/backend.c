@@ -116,6 +116,7 @@ const pln_backend pln_cpu_backend = {
     .cache_open = pln_cpu_cache_open,
     .cache_close = pln_cpu_cache_close,
     .cache_grow = pln_cpu_cache_grow,
+    .cache_shrink = pln_cpu_cache_shrink,
     .cache_copy_page = pln_cpu_cache_copy_page,
     .fast_input_dtype = fast_input_dtype,
     .refuses = refuses,

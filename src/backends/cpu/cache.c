@@ -83,13 +83,22 @@ pln_status pln_cpu_cache_open(pln_cache *cache) {
     return PLN_OK;
 }
 
-void pln_cpu_cache_close(pln_cache *cache) {
+pln_status pln_cpu_cache_shrink(pln_cache *cache, int64_t *pages) {
     page_entry *entries = cache->state;
-    for (int64_t page = 0; page < cache->pages; page++) {
-        if (entries[page].allocation.size > 0)
+    int64_t left = cache->pages;
+    for (int64_t page = cache->pages - 1; page >= *pages; page--) {
+        if (entries[page].allocation.size > 0) {
             pln_cpu_release(cache->device, &entries[page].allocation);
+            left = page;
+        }
     }
-    free(entries);
+    *pages = left;
+    return PLN_OK;
+}
+
+void pln_cpu_cache_close(pln_cache *cache) {
+    (void)pln_cpu_cache_shrink(cache, &(int64_t){0});
+    free(cache->state);
 }
 
 pln_status pln_cpu_cache_grow(pln_cache *cache, int64_t pages) {

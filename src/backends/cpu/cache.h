@@ -44,6 +44,7 @@ void pln_store_in_sheet(const pln_isa *isa, const pln_cache_layout *layout, char
 pln_status pln_cpu_cache_open(pln_cache *cache);
 void pln_cpu_cache_close(pln_cache *cache);
 pln_status pln_cpu_cache_grow(pln_cache *cache, int64_t pages);
+pln_status pln_cpu_cache_shrink(pln_cache *cache, int64_t *pages);
 pln_status pln_cpu_cache_copy_page(pln_cache *cache, int64_t target, int64_t source);
 
 #endif

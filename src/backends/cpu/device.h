@@ -39,7 +39,7 @@ size_t pln_cpu_scratch_bytes(const pln_device *device, const pln_kernel *kernel)
 pln_status pln_cpu_plan_new(pln_device *device, const pln_kernel *kernels, size_t count,
                             pln_plan **plan);
 void pln_cpu_plan_free(pln_plan *plan);
-pln_status pln_cpu_submit(pln_plan *plan, int slot, const pln_readback *readback);
+pln_status pln_cpu_submit(pln_plan *plan, int slot, const pln_read *reads, size_t count);
 pln_status pln_cpu_wait(pln_plan *plan, int slot, pln_fault *fault);
 pln_status pln_cpu_profile(pln_plan *plan, double *seconds);
 

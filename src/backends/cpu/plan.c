@@ -55,6 +55,8 @@ static void schedule_plain(pln_work *work) {
         pln_schedule_argmax(work);
     else if (op == PLN_OP_SAMPLE)
         pln_schedule_sample(work);
+    else if (op == PLN_OP_LOG_PROBABILITIES)
+        pln_schedule_log_probabilities(work);
     else if (op == PLN_OP_CUSTOM)
         schedule_custom(work);
     else if (op != PLN_OP_RESIZE_BILINEAR || !pln_schedule_resize(work))
@@ -140,12 +142,12 @@ static void run_stages(pln_plan *plan, const pln_cpu_stage *stages, size_t count
         plan->fault = fault;
 }
 
-pln_status pln_cpu_submit(pln_plan *plan, int slot, const pln_readback *readback) {
+pln_status pln_cpu_submit(pln_plan *plan, int slot, const pln_read *reads, size_t count) {
     (void)slot;
     run_stages(plan, plan->stages, plan->stage_count);
-    if (readback && readback->size > 0) {
-        memmove(readback->data, pln_pointer(readback->memory->address) + readback->offset,
-                readback->size);
+    for (size_t i = 0; i < count; i++) {
+        if (reads[i].size > 0)
+            memmove(reads[i].data, pln_pointer(pln_read_address(&reads[i])), reads[i].size);
     }
     return PLN_OK;
 }

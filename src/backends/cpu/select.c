@@ -1,4 +1,4 @@
-/* Argmax and sampling. A task is a whole row, so every sum has one fixed order.
+/* Argmax, sampling and log-probabilities. A task is a whole row, so every sum has one fixed order.
  *
  * Sampling sorts nothing. It gathers only the tokens likely enough to matter, and finds each
  * filter's cut among them by partitioning. */
@@ -6,6 +6,7 @@
 
 #include "backends/cpu/block.h"
 #include "core/half.h"
+#include "ops/logits.h"
 
 enum { RUN = 256 };
 
@@ -38,15 +39,12 @@ static int32_t find_largest(const pln_isa *isa, const pln_buffer *x, int64_t row
     return (int32_t)(best_start + i);
 }
 
-static void write_token(const pln_work *work, int64_t row, int32_t token) {
-    ((int32_t *)pln_buffer_data(work->kernel->main.outputs[0]))[row] = token;
-}
-
 static void argmax_row(const void *context, pln_worker *worker, int64_t row) {
     (void)worker;
     const pln_work *work = context;
     float largest;
-    write_token(work, row, find_largest(work->isa, work->kernel->main.inputs[0], row, &largest));
+    int32_t *indices = pln_buffer_data(work->kernel->main.outputs[0]);
+    indices[row] = find_largest(work->isa, work->kernel->main.inputs[0], row, &largest);
 }
 
 void pln_schedule_argmax(pln_work *work) {
@@ -67,7 +65,8 @@ typedef struct ballot {
 
 static uint64_t key_of(float value, int64_t token) {
     uint32_t bits = pln_f32_bits(value + 0.0f); /* the sum turns -0 into 0 */
-    return (uint64_t)(bits >> 31 ? ~bits : bits | 0x80000000) << 32 | (uint32_t)~token;
+    uint32_t order = isnan(value) ? UINT32_MAX : bits >> 31 ? ~bits : bits | 0x80000000;
+    return (uint64_t)order << 32 | (uint32_t)~token;
 }
 
 static int32_t token_of(uint64_t key) {
@@ -202,31 +201,98 @@ static int32_t draw_token(ballot *b, const float *settings) {
     return token_of(b->keys[b->count - 1]);
 }
 
+/* A thread's scratch is the keys, the weights, the peaks, and a row of adjusted logits. */
+static ballot ballot_for(const pln_work *work, const pln_worker *worker, int64_t row) {
+    const pln_buffer *logits = work->kernel->main.inputs[0];
+    int64_t size = pln_shape_columns(&logits->shape);
+    ballot b = {.logits = logits, .start = row * size, .size = size};
+    b.keys = pln_worker_scratch(work, worker);
+    b.weights = (float *)(b.keys + pln_padded(size));
+    b.peaks = b.weights + pln_padded(size);
+    return b;
+}
+
+static int64_t peak_floats(int64_t size) {
+    return pln_padded(pln_ceil_div(size, RUN));
+}
+
+static void schedule_ballots(pln_work *work, void (*run)(const void *, pln_worker *, int64_t)) {
+    const pln_shape *shape = &work->kernel->main.inputs[0]->shape;
+    int64_t size = pln_padded(pln_shape_columns(shape));
+    work->worker_bytes =
+        size * (int64_t)sizeof(uint64_t) + (2 * size + peak_floats(size)) * (int64_t)sizeof(float);
+    work->stages[0] = (pln_cpu_stage){.run = run, .tasks = pln_shape_rows(shape)};
+}
+
 static void sample_row(const void *context, pln_worker *worker, int64_t row) {
     const pln_work *work = context;
-    const pln_buffer *logits = work->kernel->main.inputs[0];
-    const float *settings = pln_element_at(work->kernel->main.inputs[1], row * PLN_SAMPLE_COLUMNS);
+    const pln_call *call = &work->kernel->main;
+    const float *settings = pln_sample_settings(call, row);
+    ballot b = ballot_for(work, worker, row);
+    pln_adjustments adjustments;
+    pln_buffer adjusted;
+    if (pln_find_adjustments(call, row, &worker->fault, &adjustments)) {
+        float *values = b.peaks + peak_floats(b.size);
+        pln_load_run(work->isa, b.logits, b.start, b.size, values);
+        pln_adjust(&adjustments, values, (int32_t *)b.weights);
+        adjusted = (pln_buffer){PLN_F32, PLN_SHAPE(b.size), .address = (uintptr_t)values};
+        b.logits = &adjusted;
+        b.start = 0;
+    }
     float largest;
-    int32_t token = find_largest(work->isa, logits, row, &largest);
+    int32_t token = find_largest(work->isa, b.logits, b.start / b.size, &largest);
     if (!isfinite(largest)) {
-        pln_worker_check(worker, PLN_FAULT_LOGITS, (int32_t)row, 0);
-        token = 0;
+        token = PLN_NO_SAMPLE;
     } else if (settings[PLN_SAMPLE_TEMPERATURE] > 0 && settings[PLN_SAMPLE_DRAW] > 0) {
-        int64_t size = pln_shape_columns(&logits->shape);
-        ballot b = {.logits = logits, .start = row * size, .size = size};
-        b.keys = pln_worker_scratch(work, worker);
-        b.weights = (float *)(b.keys + pln_padded(size));
-        b.peaks = b.weights + pln_padded(size);
         weigh_tokens(work->isa, &b, largest, settings[PLN_SAMPLE_TEMPERATURE]);
         token = draw_token(&b, settings);
     }
-    write_token(work, row, token);
+    pln_store_sample(call, row, token, &worker->fault);
 }
 
 void pln_schedule_sample(pln_work *work) {
-    const pln_shape *shape = &work->kernel->main.inputs[0]->shape;
-    int64_t size = pln_padded(pln_shape_columns(shape));
-    work->worker_bytes = size * (int64_t)(sizeof(uint64_t) + sizeof(float)) +
-                         pln_ceil_div(size, RUN) * (int64_t)sizeof(float);
-    work->stages[0] = (pln_cpu_stage){.run = sample_row, .tasks = pln_shape_rows(shape)};
+    schedule_ballots(work, sample_row);
+}
+
+/* Keeps the k largest keys in order, by insertion. A run with nothing above the k-th is skipped. */
+static void list_largest(const pln_isa *isa, const ballot *b, int64_t k, int32_t *tokens) {
+    _Alignas(64) float buffer[RUN];
+    uint64_t *keys = b->keys;
+    memset(keys, 0, (size_t)k * sizeof *keys);
+    for (int64_t start = 0; start < b->size; start += RUN) {
+        int64_t count = pln_min(RUN, b->size - start);
+        const float *values = view_run(isa, b->logits, b->start + start, count, buffer);
+        if (key_of(isa->largest(values, count), start) < keys[k - 1])
+            continue;
+        for (int64_t i = 0; i < count; i++) {
+            uint64_t key = key_of(values[i], start + i);
+            int64_t place = k - 1;
+            if (key < keys[place])
+                continue;
+            for (; place > 0 && keys[place - 1] < key; place--)
+                keys[place] = keys[place - 1];
+            keys[place] = key;
+        }
+    }
+    for (int64_t place = 0; place < k; place++)
+        tokens[place] = token_of(keys[place]);
+}
+
+static void score_row(const void *context, pln_worker *worker, int64_t row) {
+    const pln_work *work = context;
+    pln_scored_row scored = pln_begin_scored_row(&work->kernel->main, row);
+    if (scored.count == 0)
+        return;
+    ballot b = ballot_for(work, worker, row);
+    float largest;
+    find_largest(work->isa, b.logits, row, &largest);
+    if (isfinite(largest))
+        weigh_tokens(work->isa, &b, largest, 1);
+    if (scored.count > 1)
+        list_largest(work->isa, &b, scored.count - 1, scored.top);
+    pln_finish_scored_row(&work->kernel->main, row, &scored, largest, b.total);
+}
+
+void pln_schedule_log_probabilities(pln_work *work) {
+    schedule_ballots(work, score_row);
 }

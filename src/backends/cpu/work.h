@@ -78,6 +78,7 @@ void pln_schedule_attention(pln_work *work);
 void pln_schedule_softmax(pln_work *work);
 void pln_schedule_argmax(pln_work *work);
 void pln_schedule_sample(pln_work *work);
+void pln_schedule_log_probabilities(pln_work *work);
 
 /* False if the shape is one for the plain definition. */
 bool pln_schedule_resize(pln_work *work);

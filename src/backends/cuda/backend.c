@@ -56,6 +56,8 @@ static CUresult start_queue(pln_cuda *cuda) {
     if (!result)
         result = pln_cu.cuStreamCreate(&cuda->queue, CU_STREAM_NON_BLOCKING);
     if (!result)
+        result = pln_cuda_open_staging(cuda);
+    if (!result)
         result = pln_cu.cuMemAlloc(&cuda->counters, counter_bytes);
     if (!result)
         result = pln_cu.cuMemsetD8Async(cuda->counters, 0, counter_bytes, cuda->queue);
@@ -68,6 +70,7 @@ static void close_device(pln_device *device) {
         pln_cu.cuStreamSynchronize(cuda->queue);
         pln_cu.cuStreamDestroy(cuda->queue);
     }
+    pln_cuda_close_staging(cuda);
     pln_cuda_free_uploaders(cuda);
     pln_cuda_unload_customs(cuda);
     pln_cuda_close_range(cuda);
@@ -80,6 +83,7 @@ static void close_device(pln_device *device) {
     pln_cuda_leave(PLN_OK);
     pln_cu.cuDevicePrimaryCtxRelease(cuda->device);
     pthread_mutex_destroy(&cuda->range.lock);
+    pthread_mutex_destroy(&cuda->staging_lock);
     pthread_mutex_destroy(&cuda->modules_lock);
     pthread_mutex_destroy(&cuda->uploaders_lock);
     free(cuda->modules);
@@ -112,6 +116,7 @@ static pln_status open_device(pln_device *device, int index) {
         return status;
     }
     pthread_mutex_init(&cuda->range.lock, NULL);
+    pthread_mutex_init(&cuda->staging_lock, NULL);
     pthread_mutex_init(&cuda->modules_lock, NULL);
     pthread_mutex_init(&cuda->uploaders_lock, NULL);
     cuda->modules = calloc(pln_cuda_image_count, sizeof(CUmodule));
@@ -134,6 +139,7 @@ static pln_status describe(pln_device *device, pln_device_info *info) {
         result = pln_cu.cuMemGetInfo(&free_bytes, &total_bytes);
     (void)snprintf(info->description, sizeof info->description, "%s, %s kernels", name,
                    cuda->card.is_hopper ? "Hopper" : "portable");
+    info->phases_agree = false;
     info->free_bytes = free_bytes;
     info->total_bytes = total_bytes;
     return pln_cuda_leave(pln_cuda_check(result, "describing the device"));
@@ -206,6 +212,7 @@ const pln_backend pln_cuda_backend = {
     .cache_open = pln_cuda_cache_open,
     .cache_close = pln_cuda_cache_close,
     .cache_grow = pln_cuda_cache_grow,
+    .cache_shrink = pln_cuda_cache_shrink,
     .cache_copy_page = pln_cuda_cache_copy_page,
     .fast_input_dtype = fast_input_dtype,
     .refuses = refuses,

@@ -44,6 +44,7 @@ static const pln_cuda_lowering *const plain_lowerings[PLN_OP_COUNT] = {
     [PLN_OP_TOP_K] = &pln_cuda_lower_top_k,
     [PLN_OP_PENALIZE] = &pln_cuda_lower_penalize,
     [PLN_OP_SAMPLE] = &pln_cuda_lower_sample,
+    [PLN_OP_LOG_PROBABILITIES] = &pln_cuda_lower_log_probabilities,
     [PLN_OP_HADAMARD] = &pln_cuda_lower_hadamard,
     [PLN_OP_RESIZE_BILINEAR] = &pln_cuda_lower_resize,
     [PLN_OP_CUSTOM] = &pln_cuda_lower_custom,

@@ -56,6 +56,7 @@ static pln_status describe(pln_device *device, pln_device_info *info) {
     (void)snprintf(info->description, sizeof info->description, "each op's plain definition");
     pln_pool_usage usage = pln_pool_usage_of(device);
     size_t total = physical_memory(), held = usage.used + usage.kept;
+    info->phases_agree = true;
     info->total_bytes = total;
     info->free_bytes = total > held ? total - held : 0;
     return PLN_OK;
@@ -156,6 +157,13 @@ static pln_status cache_grow(pln_cache *cache, int64_t pages) {
     return PLN_OK;
 }
 
+static pln_status cache_shrink(pln_cache *cache, int64_t *pages) {
+    char *shrunk = realloc(cache->state, (size_t)*pages * cache->page_bytes + 1);
+    if (shrunk)
+        cache->state = shrunk;
+    return PLN_OK;
+}
+
 static pln_status cache_copy_page(pln_cache *cache, int64_t target, int64_t source) {
     char *pages = cache->state;
     return move_bytes(cache->device, pages + (size_t)target * cache->page_bytes,
@@ -196,13 +204,15 @@ static void run_kernel(pln_plan *plan, size_t index) {
     pln_reference_run(&kernel->main, &workspace);
 }
 
-static pln_status submit(pln_plan *plan, int slot, const pln_readback *readback) {
+static pln_status submit(pln_plan *plan, int slot, const pln_read *reads, size_t count) {
     (void)slot;
     pthread_mutex_lock(plan->device->state);
     for (size_t i = 0; i < plan->count; i++)
         run_kernel(plan, i);
-    if (readback && readback->size)
-        memcpy(readback->data, host(readback->memory, readback->offset), readback->size);
+    for (size_t i = 0; i < count; i++) {
+        if (reads[i].size > 0)
+            memmove(reads[i].data, (void *)(uintptr_t)pln_read_address(&reads[i]), reads[i].size);
+    }
     pthread_mutex_unlock(plan->device->state);
     return PLN_OK;
 }
@@ -248,6 +258,7 @@ const pln_backend pln_reference_backend = {
     .cache_open = cache_open,
     .cache_close = cache_close,
     .cache_grow = cache_grow,
+    .cache_shrink = cache_shrink,
     .cache_copy_page = cache_copy_page,
     .fast_input_dtype = fast_input_dtype,
     .refuses = refuses,

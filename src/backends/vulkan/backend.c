@@ -90,6 +90,7 @@ const pln_backend pln_vulkan_backend = {
     .cache_open = pln_vk_cache_open,
     .cache_close = pln_vk_cache_close,
     .cache_grow = pln_vk_cache_grow,
+    .cache_shrink = pln_vk_cache_shrink,
     .cache_copy_page = pln_vk_cache_copy_page,
     .fast_input_dtype = fast_input_dtype,
     .refuses = pln_vk_refuses,

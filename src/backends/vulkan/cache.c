@@ -135,6 +135,22 @@ pln_status pln_vk_cache_grow(pln_cache *cache, int64_t pages) {
     return status;
 }
 
+/* The directory stays, with a smaller count. */
+pln_status pln_vk_cache_shrink(pln_cache *cache, int64_t *pages) {
+    const cache_state *state = cache->state;
+    int64_t left = cache->pages;
+    for (const extent *e = state->newest; e && e->first_page >= *pages; e = e->older)
+        left = e->first_page;
+    *pages = left;
+    if (left == cache->pages)
+        return PLN_OK;
+    pln_vk_directory header = {.entries = state->entries.address, .pages = (uint32_t)left};
+    pln_status status = pln_vk_write(cache->device, &state->header, 0, &header, sizeof header);
+    if (status == PLN_OK)
+        release_extents(cache, left);
+    return status;
+}
+
 static const pln_memory *find_page(const pln_cache *cache, int64_t page, size_t *offset) {
     const extent *e = ((const cache_state *)cache->state)->newest;
     while (e->first_page > page)

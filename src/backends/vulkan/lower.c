@@ -30,6 +30,7 @@ static pln_vk_lowering *choose_lowering(const pln_kernel *kernel) {
         [PLN_OP_TOP_K] = pln_vk_lower_top_k,
         [PLN_OP_PENALIZE] = pln_vk_lower_penalize,
         [PLN_OP_SAMPLE] = pln_vk_lower_sample,
+        [PLN_OP_LOG_PROBABILITIES] = pln_vk_lower_log_probabilities,
         [PLN_OP_HADAMARD] = pln_vk_lower_hadamard,
         [PLN_OP_RESIZE_BILINEAR] = pln_vk_lower_resize,
         [PLN_OP_CUSTOM] = pln_vk_lower_custom,

@@ -103,7 +103,8 @@ pln_vk_lowering pln_vk_lower_map, pln_vk_lower_norm, pln_vk_lower_softmax, pln_v
     pln_vk_lower_product, pln_vk_lower_combine, pln_vk_lower_heads, pln_vk_lower_attention,
     pln_vk_lower_conv, pln_vk_lower_delta, pln_vk_lower_concat, pln_vk_lower_gather,
     pln_vk_lower_scatter, pln_vk_lower_lines, pln_vk_lower_hadamard, pln_vk_lower_resize,
-    pln_vk_lower_sample, pln_vk_lower_top_k, pln_vk_lower_penalize, pln_vk_lower_custom;
+    pln_vk_lower_sample, pln_vk_lower_log_probabilities, pln_vk_lower_top_k, pln_vk_lower_penalize,
+    pln_vk_lower_custom;
 
 const char *pln_vk_refuses_product(const pln_kernel *kernel);
 const char *pln_vk_refuses_heads(const pln_kernel *kernel);

@@ -29,7 +29,7 @@ static pln_status time_passes(pln_device *device, const pln_memory *memory, bool
     if (status != PLN_OK)
         return status;
     double start = now();
-    status = pln_vk_submit(plan, 0, NULL);
+    status = pln_vk_submit(plan, 0, NULL, 0);
     if (status == PLN_OK)
         status = pln_vk_wait(plan, 0, &(pln_fault){0});
     *seconds = now() - start;

@@ -16,13 +16,8 @@ _Static_assert(PLN_VK_FAULT_EMBED_ID == PLN_FAULT_EMBED_ID &&
                    PLN_VK_FAULT_POSITION == PLN_FAULT_POSITION &&
                    PLN_VK_FAULT_PAGE == PLN_FAULT_PAGE && PLN_VK_FAULT_SLOT == PLN_FAULT_SLOT &&
                    PLN_VK_FAULT_EXPERT == PLN_FAULT_EXPERT &&
-                   PLN_VK_FAULT_LOGITS == PLN_FAULT_LOGITS,
+                   PLN_VK_FAULT_LOGITS == PLN_FAULT_LOGITS && PLN_VK_FAULT_LIST == PLN_FAULT_LIST,
                "shaders report the core's own faults");
-
-typedef struct replies {
-    volatile pln_fault fault;
-    char data[PLN_QUEUE_DEPTH][PLN_MAX_SUBMIT_READ];
-} replies;
 
 struct pln_plan {
     pln_device *device;
@@ -30,16 +25,12 @@ struct pln_plan {
     const pln_kernel *kernels;
     size_t kernel_count;
     pln_memory arguments;
-    pln_vk_block replies;
+    pln_vk_block fault;
     VkDescriptorPool descriptors;
     VkDescriptorSet set;
     VkCommandPool pool;
     VkCommandBuffer *commands;
-    struct {
-        uint64_t serial;
-        void *data;
-        size_t size;
-    } slots[PLN_QUEUE_DEPTH];
+    pln_vk_ticket slots[PLN_QUEUE_DEPTH];
 };
 
 static void record_barrier(VkCommandBuffer commands) {
@@ -65,8 +56,7 @@ static void record_dispatch(const pln_plan *plan, VkCommandBuffer commands,
     }
     pln_vk_api.vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1,
                                        &plan->set, 1, &c->arguments);
-    pln_vk_push push = {.fault = plan->replies.address + offsetof(replies, fault),
-                        .first_group = c->first_group};
+    pln_vk_push push = {.fault = plan->fault.address, .first_group = c->first_group};
     pln_vk_api.vkCmdPushConstants(commands, layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof push,
                                   &push);
     pln_vk_api.vkCmdDispatch(commands, c->groups[0], 1, 1);
@@ -158,10 +148,10 @@ static pln_status build(pln_plan *plan) {
     if (status == PLN_OK)
         status = pln_vk_write(device, &plan->arguments, 0, plan->recorded.arguments, size);
     if (status == PLN_OK)
-        status = pln_vk_host_block_new(vk, sizeof(replies), &plan->replies);
+        status = pln_vk_host_block_new(vk, sizeof(pln_fault), &plan->fault);
     if (status != PLN_OK)
         return status;
-    memset(plan->replies.mapped, 0, sizeof(pln_fault));
+    memset(plan->fault.mapped, 0, sizeof(pln_fault));
     VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                     .queueFamilyIndex = vk->can.family};
     VkResult result = create_set(plan);
@@ -207,49 +197,40 @@ void pln_vk_plan_free(pln_plan *plan) {
     pln_vk *vk = plan->device->state;
     pln_vk_api.vkDestroyCommandPool(vk->device, plan->pool, NULL);
     pln_vk_api.vkDestroyDescriptorPool(vk->device, plan->descriptors, NULL);
-    pln_vk_block_free(vk, &plan->replies);
+    pln_vk_block_free(vk, &plan->fault);
     pln_vk_release(plan->device, &plan->arguments);
     pln_vk_recorder_free(&plan->recorded);
     free(plan->commands);
     free(plan);
 }
 
-pln_status pln_vk_submit(pln_plan *plan, int slot, const pln_readback *readback) {
-    pln_readback wanted = readback ? *readback : (pln_readback){0};
-    pln_vk_fetch fetch = {wanted.memory, wanted.offset, wanted.size, &plan->replies,
-                          offsetof(replies, data) + (size_t)slot * PLN_MAX_SUBMIT_READ};
-    plan->slots[slot].data = wanted.data;
-    plan->slots[slot].size = wanted.size;
-    return pln_vk_enqueue(plan->device->state, plan->commands, buffer_count(plan),
-                          wanted.size ? &fetch : NULL, &plan->slots[slot].serial);
+pln_status pln_vk_submit(pln_plan *plan, int slot, const pln_read *reads, size_t count) {
+    return pln_vk_enqueue(plan->device->state, plan->commands, buffer_count(plan), reads, count,
+                          &plan->slots[slot]);
 }
 
 pln_status pln_vk_wait(pln_plan *plan, int slot, pln_fault *fault) {
-    pln_status status = pln_vk_await(plan->device->state, plan->slots[slot].serial);
-    if (status != PLN_OK)
+    pln_status status = pln_vk_await(plan->device->state, plan->slots[slot]);
+    volatile pln_fault *reported = (pln_fault *)plan->fault.mapped;
+    if (status != PLN_OK || reported->kind == PLN_FAULT_NONE)
         return status;
-    replies *answers = (replies *)plan->replies.mapped;
-    if (plan->slots[slot].size)
-        memcpy(plan->slots[slot].data, answers->data[slot], plan->slots[slot].size);
-    if (answers->fault.kind == PLN_FAULT_NONE)
-        return PLN_OK;
     /* A later run may be the one that is writing it. */
     status = pln_vk_finish(plan->device->state);
-    *fault = answers->fault;
-    answers->fault = (pln_fault){0};
+    *fault = *reported;
+    *reported = (pln_fault){0};
     return status;
 }
 
 static pln_status run_timed(pln_plan *plan, VkQueryPool times, uint64_t *stamps) {
     pln_vk *vk = plan->device->state;
     VkCommandBuffer *commands = NULL;
-    uint64_t serial = 0;
+    pln_vk_ticket ticket = {0};
     uint32_t count = (uint32_t)plan->kernel_count + 1;
     pln_status status = pln_vk_check(record(plan, times, &commands), "profiling");
     if (status == PLN_OK)
-        status = pln_vk_enqueue(vk, commands, buffer_count(plan), NULL, &serial);
+        status = pln_vk_enqueue(vk, commands, buffer_count(plan), NULL, 0, &ticket);
     if (status == PLN_OK)
-        status = pln_vk_await(vk, serial);
+        status = pln_vk_await(vk, ticket);
     if (status == PLN_OK)
         status =
             pln_vk_check(pln_vk_api.vkGetQueryPoolResults(

@@ -1,11 +1,9 @@
-/* The device's one queue. Transfers gather in a batch, with their data in its share of a staging
- * block, and go with the next submission, or sooner if the host needs their result. Every transfer
- * and program ends with a barrier, so nothing needs to start with one. */
+/* The device's one queue. Transfers gather in a batch, with their data in the staging ring, and go
+ * with the next submission, or sooner if the host needs their result. Every transfer and program
+ * ends with a barrier, so nothing needs to start with one. */
 #include <string.h>
 
 #include "backends/vulkan/state.h"
-
-enum { STAGING_BYTES = 2 << 20, STAGING_ALIGNMENT = 16 };
 
 static VkResult create_objects(pln_vk *vk) {
     pln_vk_queue *q = &vk->queue;
@@ -22,27 +20,10 @@ static VkResult create_objects(pln_vk *vk) {
     for (int i = 0; i < PLN_VK_BATCHES && result == VK_SUCCESS; i++) {
         VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
                                             .commandPool = q->pool,
-                                            .commandBufferCount = 2};
-        VkCommandBuffer pair[2] = {0};
-        result = pln_vk_api.vkAllocateCommandBuffers(vk->device, &info, pair);
-        q->batches[i] = (pln_vk_batch){pair[0], pair[1], 0};
+                                            .commandBufferCount = 1};
+        result = pln_vk_api.vkAllocateCommandBuffers(vk->device, &info, &q->batches[i].commands);
     }
     return result;
-}
-
-pln_status pln_vk_open_queue(pln_vk *vk) {
-    pln_vk_api.vkGetDeviceQueue(vk->device, vk->can.family, 0, &vk->queue.queue);
-    pln_status status = pln_vk_check(create_objects(vk), "opening the device");
-    if (status != PLN_OK)
-        return status;
-    return pln_vk_host_block_new(vk, (size_t)PLN_VK_BATCHES * STAGING_BYTES, &vk->queue.staging);
-}
-
-void pln_vk_close_queue(pln_vk *vk) {
-    (void)pln_vk_api.vkDeviceWaitIdle(vk->device);
-    pln_vk_api.vkDestroyCommandPool(vk->device, vk->queue.pool, NULL);
-    pln_vk_api.vkDestroySemaphore(vk->device, vk->queue.timeline, NULL);
-    pln_vk_block_free(vk, &vk->queue.staging);
 }
 
 void pln_vk_full_barrier(VkCommandBuffer commands) {
@@ -78,10 +59,6 @@ static pln_vk_batch *next_batch(pln_vk_queue *q) {
     return &q->batches[q->used_batches % PLN_VK_BATCHES];
 }
 
-static size_t staging_offset(const pln_vk_queue *q) {
-    return q->used_batches % PLN_VK_BATCHES * STAGING_BYTES + q->staged_bytes;
-}
-
 static bool begin(pln_vk *vk, VkCommandBuffer commands) {
     pln_vk_queue *q = &vk->queue;
     VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
@@ -94,31 +71,29 @@ static void record_copy(VkCommandBuffer commands, VkBuffer target, size_t target
                         VkBuffer source, size_t source_offset, size_t size) {
     VkBufferCopy region = {source_offset, target_offset, size};
     pln_vk_api.vkCmdCopyBuffer(commands, source, target, 1, &region);
+    pln_vk_full_barrier(commands);
 }
 
 static VkCommandBuffer open_batch(pln_vk *vk) {
     pln_vk_queue *q = &vk->queue;
     if (!q->is_open)
-        q->is_open = begin(vk, next_batch(q)->before);
-    return q->failure == VK_SUCCESS ? next_batch(q)->before : NULL;
+        q->is_open = begin(vk, next_batch(q)->commands);
+    return q->failure == VK_SUCCESS ? next_batch(q)->commands : NULL;
 }
 
-/* Submits the open batch, and then whichever of these are not NULL. */
-static void submit(pln_vk *vk, VkCommandBuffer commands, VkCommandBuffer after) {
-    pln_vk_queue *q = &vk->queue;
-    VkCommandBuffer all[3];
-    uint32_t count = 0;
-    bool uses_batch = q->is_open || after;
+static void close_batch(pln_vk_queue *q) {
+    pln_vk_batch *batch = next_batch(q);
     if (q->is_open && q->failure == VK_SUCCESS &&
-        succeeds(q, pln_vk_api.vkEndCommandBuffer(next_batch(q)->before)))
-        all[count++] = next_batch(q)->before;
-    if (commands)
-        all[count++] = commands;
-    if (after)
-        all[count++] = after;
+        succeeds(q, pln_vk_api.vkEndCommandBuffer(batch->commands))) {
+        q->ready[q->ready_count++] = batch->commands;
+        batch->serial = q->submitted + 1;
+        q->used_batches++;
+    }
     q->is_open = false;
-    q->staged_bytes = 0;
+}
 
+static void submit(pln_vk_queue *q) {
+    close_batch(q);
     uint64_t serial = q->submitted + 1;
     VkTimelineSemaphoreSubmitInfo signal = {.sType =
                                                 VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
@@ -126,21 +101,20 @@ static void submit(pln_vk *vk, VkCommandBuffer commands, VkCommandBuffer after) 
                                             .pSignalSemaphoreValues = &serial};
     VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
                          .pNext = &signal,
-                         .commandBufferCount = count,
-                         .pCommandBuffers = all,
+                         .commandBufferCount = q->ready_count,
+                         .pCommandBuffers = q->ready,
                          .signalSemaphoreCount = 1,
                          .pSignalSemaphores = &q->timeline};
-    if (count > 0 && q->failure == VK_SUCCESS &&
-        succeeds(q, pln_vk_api.vkQueueSubmit(q->queue, 1, &info, VK_NULL_HANDLE))) {
+    if (q->ready_count > 0 && q->failure == VK_SUCCESS &&
+        succeeds(q, pln_vk_api.vkQueueSubmit(q->queue, 1, &info, VK_NULL_HANDLE)))
         q->submitted = serial;
-        if (uses_batch)
-            q->batches[q->used_batches++ % PLN_VK_BATCHES].serial = serial;
-    }
+    q->ready_count = 0;
+    q->staged_bytes = 0;
 }
 
 /* It waits after a failure too, so that nothing is freed under work that still runs. */
 static bool finish(pln_vk *vk) {
-    submit(vk, NULL, NULL);
+    submit(&vk->queue);
     return succeeds(&vk->queue, wait_for(vk, vk->queue.submitted));
 }
 
@@ -152,44 +126,41 @@ static bool is_idle(pln_vk *vk) {
            finished == q->submitted;
 }
 
-/* Opens a batch with room for some of `*size` bytes, and says how many. */
-static VkCommandBuffer make_room(pln_vk *vk, size_t *size) {
-    *size = *size < STAGING_BYTES ? *size : STAGING_BYTES;
-    if (vk->queue.staged_bytes + *size > STAGING_BYTES)
-        submit(vk, NULL, NULL);
-    return open_batch(vk);
+/* A transfer's fence is the serial of its submission. `leave` words any failure. */
+static pln_status await_transfer(void *owner, const pln_transfer *transfer) {
+    pln_vk *vk = owner;
+    pln_vk_queue *q = &vk->queue;
+    if (transfer->fence > q->submitted)
+        submit(q);
+    bool is_done = q->failure == VK_SUCCESS && succeeds(q, wait_for(vk, transfer->fence));
+    return is_done ? PLN_OK : PLN_ERROR_DEVICE;
 }
 
-static void stage_write(pln_vk *vk, const pln_vk_piece *piece, size_t offset, const char *data,
-                        size_t size) {
+/* Writes `source` to the memory, or if that is NULL reads from there. */
+static void stage(pln_vk *vk, const pln_memory *memory, size_t offset, const char *source,
+                  char *destination, size_t size) {
     pln_vk_queue *q = &vk->queue;
-    for (size_t done = 0, step = 0; done < size; done += step) {
-        step = size - done;
-        VkCommandBuffer commands = make_room(vk, &step);
+    const pln_vk_piece *piece = memory->handle;
+    VkBuffer buffer = piece->block->buffer, ring = q->staging_block.buffer;
+    for (size_t done = 0; done < size; done += PLN_STAGING_PIECE) {
+        /* The device copies one piece while the host fills the next. */
+        if (q->staged_bytes >= PLN_STAGING_PIECE)
+            submit(q);
+        pln_transfer *t;
+        if (pln_staging_begin(&q->staging, size - done, source ? NULL : destination + done, &t))
+            return;
+        VkCommandBuffer commands = open_batch(vk);
         if (!commands)
             return;
-        memcpy(q->staging.mapped + staging_offset(q), data + done, step);
-        record_copy(commands, piece->block->buffer, piece->offset + offset + done,
-                    q->staging.buffer, staging_offset(q), step);
-        pln_vk_full_barrier(commands);
-        q->staged_bytes += (step + STAGING_ALIGNMENT - 1) / STAGING_ALIGNMENT * STAGING_ALIGNMENT;
-    }
-}
-
-static void stage_read(pln_vk *vk, const pln_vk_piece *piece, size_t offset, char *data,
-                       size_t size) {
-    pln_vk_queue *q = &vk->queue;
-    for (size_t done = 0, step = 0; done < size; done += step) {
-        step = size - done;
-        VkCommandBuffer commands = make_room(vk, &step);
-        if (!commands)
-            return;
-        size_t place = staging_offset(q);
-        record_copy(commands, q->staging.buffer, place, piece->block->buffer,
-                    piece->offset + offset + done, step);
-        pln_vk_full_barrier(commands);
-        if (finish(vk))
-            memcpy(data + done, q->staging.mapped + place, step);
+        size_t place = piece->offset + offset + done;
+        if (source) {
+            memcpy(q->staging.bytes + t->offset, source + done, t->size);
+            record_copy(commands, buffer, place, ring, t->offset, t->size);
+        } else {
+            record_copy(commands, ring, t->offset, buffer, place, t->size);
+        }
+        t->fence = q->submitted + 1;
+        q->staged_bytes += t->size;
     }
 }
 
@@ -213,10 +184,10 @@ pln_status pln_vk_write(pln_device *device, const pln_memory *memory, size_t off
                         const void *data, size_t size) {
     pln_vk *vk = enter(device->state);
     char *mapped = pln_vk_mapped(memory);
-    if (mapped && (size > STAGING_BYTES ? finish(vk) : is_idle(vk)))
+    if (mapped && (size > PLN_STAGING_BYTES ? finish(vk) : is_idle(vk)))
         memcpy(mapped + offset, data, size);
     else
-        stage_write(vk, memory->handle, offset, data, size);
+        stage(vk, memory, offset, data, NULL, size);
     return leave(vk, "writing a tensor");
 }
 
@@ -224,10 +195,12 @@ pln_status pln_vk_read(pln_device *device, const pln_memory *memory, size_t offs
                        size_t size) {
     pln_vk *vk = enter(device->state);
     const char *mapped = pln_vk_mapped(memory);
-    if (!mapped)
-        stage_read(vk, memory->handle, offset, data, size);
-    else if (finish(vk))
+    if (!mapped) {
+        stage(vk, memory, offset, NULL, data, size);
+        (void)pln_staging_end(&vk->queue.staging, vk->queue.staging.begun);
+    } else if (finish(vk)) {
         memcpy(data, mapped + offset, size);
+    }
     return leave(vk, "reading a tensor");
 }
 
@@ -236,11 +209,9 @@ pln_status pln_vk_copy(pln_device *device, const pln_memory *target, size_t targ
     pln_vk *vk = enter(device->state);
     const pln_vk_piece *to = target->handle, *from = source->handle;
     VkCommandBuffer commands = size > 0 ? open_batch(vk) : NULL;
-    if (commands) {
+    if (commands)
         record_copy(commands, to->block->buffer, to->offset + target_offset, from->block->buffer,
                     from->offset + source_offset, size);
-        pln_vk_full_barrier(commands);
-    }
     return leave(vk, "copying a tensor");
 }
 
@@ -251,8 +222,8 @@ pln_status pln_vk_fill(pln_device *device, const pln_memory *memory, size_t offs
     const pln_vk_piece *piece = memory->handle;
     uint32_t word = byte * 0x01010101u;
     size_t head = -offset % 4 < size ? -offset % 4 : size, tail = (size - head) % 4;
-    stage_write(vk, piece, offset, (const char *)&word, head);
-    stage_write(vk, piece, offset + size - tail, (const char *)&word, tail);
+    stage(vk, memory, offset, (const char *)&word, NULL, head);
+    stage(vk, memory, offset + size - tail, (const char *)&word, NULL, tail);
     VkCommandBuffer commands = size > head + tail ? open_batch(vk) : NULL;
     if (commands) {
         pln_vk_api.vkCmdFillBuffer(commands, piece->block->buffer, piece->offset + offset + head,
@@ -264,31 +235,34 @@ pln_status pln_vk_fill(pln_device *device, const pln_memory *memory, size_t offs
 
 /* Each is a call of its own, since a driver may join the submissions of one call. */
 pln_status pln_vk_enqueue(pln_vk *vk, const VkCommandBuffer *commands, uint32_t count,
-                          const pln_vk_fetch *fetch, uint64_t *serial) {
+                          const pln_read *reads, size_t read_count, pln_vk_ticket *ticket) {
     pln_vk_queue *q = &enter(vk)->queue;
-    for (uint32_t i = 0; i + 1 < count; i++)
-        submit(vk, commands[i], NULL);
-    VkCommandBuffer after = fetch ? next_batch(q)->after : NULL;
-    if (fetch && begin(vk, after)) {
-        const pln_vk_piece *piece = fetch->source->handle;
-        record_copy(after, fetch->target->buffer, fetch->target_offset, piece->block->buffer,
-                    piece->offset + fetch->source_offset, fetch->size);
-        pln_vk_full_barrier(after);
-        succeeds(q, pln_vk_api.vkEndCommandBuffer(after));
+    for (uint32_t i = 0; i < count; i++) {
+        if (i > 0)
+            submit(q);
+        close_batch(q);
+        q->ready[q->ready_count++] = commands[i];
     }
-    submit(vk, commands[count - 1], after);
+    for (size_t i = 0; i < read_count; i++) {
+        const pln_tensor *tensor = reads[i].tensor;
+        stage(vk, &tensor->memory, tensor->offset + reads[i].offset, NULL, reads[i].data,
+              reads[i].size);
+    }
+    submit(q);
     /* Nobody else will wait for a program that was submitted in part. */
-    if (q->failure != VK_SUCCESS)
+    if (q->failure != VK_SUCCESS) {
         finish(vk);
-    *serial = q->submitted;
+        (void)pln_staging_end(&q->staging, q->staging.begun);
+    }
+    *ticket = (pln_vk_ticket){q->submitted, q->staging.begun};
     return leave(vk, "submitting a program");
 }
 
-pln_status pln_vk_await(pln_vk *vk, uint64_t serial) {
-    VkResult result = wait_for(vk, serial);
-    if (result == VK_SUCCESS)
-        return PLN_OK;
-    succeeds(&enter(vk)->queue, result);
+pln_status pln_vk_await(pln_vk *vk, pln_vk_ticket ticket) {
+    VkResult result = wait_for(vk, ticket.serial);
+    pln_vk_queue *q = &enter(vk)->queue;
+    succeeds(q, result);
+    (void)pln_staging_end(&q->staging, ticket.transfers);
     return leave(vk, "running a program");
 }
 
@@ -300,4 +274,22 @@ pln_status pln_vk_finish(pln_vk *vk) {
 void pln_vk_drain(pln_vk *vk) {
     finish(enter(vk));
     pthread_mutex_unlock(&vk->queue.lock);
+}
+
+pln_status pln_vk_open_queue(pln_vk *vk) {
+    pln_vk_api.vkGetDeviceQueue(vk->device, vk->can.family, 0, &vk->queue.queue);
+    pln_status status = pln_vk_check(create_objects(vk), "opening the device");
+    if (status == PLN_OK)
+        status = pln_vk_host_block_new(vk, PLN_STAGING_BYTES, &vk->queue.staging_block);
+    vk->queue.staging.bytes = vk->queue.staging_block.mapped;
+    vk->queue.staging.await = await_transfer;
+    vk->queue.staging.owner = vk;
+    return status;
+}
+
+void pln_vk_close_queue(pln_vk *vk) {
+    (void)pln_vk_api.vkDeviceWaitIdle(vk->device);
+    pln_vk_api.vkDestroyCommandPool(vk->device, vk->queue.pool, NULL);
+    pln_vk_api.vkDestroySemaphore(vk->device, vk->queue.timeline, NULL);
+    pln_vk_block_free(vk, &vk->queue.staging_block);
 }

@@ -8,13 +8,14 @@
 #include "backends/vulkan/shaders/arguments.h"
 #include "common/arithmetic.h"
 #include "core/backend.h"
+#include "core/staging.h"
 
 enum {
     PLN_VK_GROUP_THREADS = 256,        /* no shader has more */
     PLN_VK_LEAST_SHARED_BYTES = 32768, /* every shader has a shape that fits */
     PLN_VK_ARGUMENT_BYTES = 4096,      /* no shader's arguments are larger */
     PLN_VK_PUSH_BYTES = 128,
-    PLN_VK_BATCHES = 16,
+    PLN_VK_BATCHES = 32,
     PLN_VK_PIPELINE_BUCKETS = 256,
 };
 
@@ -59,9 +60,9 @@ typedef struct pln_vk_piece {
     size_t offset, size;
 } pln_vk_piece;
 
-/* The transfers before a submission, and the one that fetches its result. */
+/* Transfers that go to the device together. */
 typedef struct pln_vk_batch {
-    VkCommandBuffer before, after;
+    VkCommandBuffer commands;
     uint64_t serial;
 } pln_vk_batch;
 
@@ -71,10 +72,13 @@ typedef struct pln_vk_queue {
     VkCommandPool pool;
     VkSemaphore timeline; /* counts the finished submissions */
     uint64_t submitted, used_batches;
-    pln_vk_block staging;
+    pln_vk_block staging_block;
+    pln_staging staging;
     pln_vk_batch batches[PLN_VK_BATCHES];
-    bool is_open; /* the next batch has commands */
-    size_t staged_bytes;
+    bool is_open;             /* the next batch has commands */
+    size_t staged_bytes;      /* since the last submission */
+    VkCommandBuffer ready[3]; /* for the next one: transfers, a program, and its reads */
+    uint32_t ready_count;
     VkResult failure; /* once queued work is lost, nothing after it can be trusted */
 } pln_vk_queue;
 
@@ -132,19 +136,15 @@ pln_status pln_vk_copy(pln_device *device, const pln_memory *target, size_t targ
 pln_status pln_vk_fill(pln_device *device, const pln_memory *memory, size_t offset, uint8_t byte,
                        size_t size);
 
-/* Bytes that the host wants once a submission has run. */
-typedef struct pln_vk_fetch {
-    const pln_memory *source;
-    size_t source_offset, size;
-    const pln_vk_block *target;
-    size_t target_offset;
-} pln_vk_fetch;
+/* What to wait for: a submission, and the transfers that fill its reads. */
+typedef struct pln_vk_ticket {
+    uint64_t serial, transfers;
+} pln_vk_ticket;
 
-/* Queues each of `commands` as a submission of its own, and then the fetch, unless that is NULL.
- * Gives the serial to wait for. */
+/* Queues each of `commands` as a submission of its own, and the reads with the last. */
 pln_status pln_vk_enqueue(pln_vk *vk, const VkCommandBuffer *commands, uint32_t count,
-                          const pln_vk_fetch *fetch, uint64_t *serial);
-pln_status pln_vk_await(pln_vk *vk, uint64_t serial);
+                          const pln_read *reads, size_t read_count, pln_vk_ticket *ticket);
+pln_status pln_vk_await(pln_vk *vk, pln_vk_ticket ticket);
 /* Waits for everything that has been queued. */
 pln_status pln_vk_finish(pln_vk *vk);
 /* The same before freeing something, where a failure must not replace the thread's last error. */
@@ -181,6 +181,7 @@ pln_status pln_vk_pack(pln_device *device, const pln_weight *weight, const pln_m
 pln_status pln_vk_cache_open(pln_cache *cache);
 void pln_vk_cache_close(pln_cache *cache);
 pln_status pln_vk_cache_grow(pln_cache *cache, int64_t pages);
+pln_status pln_vk_cache_shrink(pln_cache *cache, int64_t *pages);
 pln_status pln_vk_cache_copy_page(pln_cache *cache, int64_t target, int64_t source);
 /* Where the op keeps its state in the layer that it names. */
 pln_vk_layer pln_vk_layer_of(const pln_call *call);
@@ -189,7 +190,7 @@ pln_vk_layer pln_vk_layer_of(const pln_call *call);
 pln_status pln_vk_plan_new(pln_device *device, const pln_kernel *kernels, size_t count,
                            pln_plan **plan);
 void pln_vk_plan_free(pln_plan *plan);
-pln_status pln_vk_submit(pln_plan *plan, int slot, const pln_readback *readback);
+pln_status pln_vk_submit(pln_plan *plan, int slot, const pln_read *reads, size_t count);
 pln_status pln_vk_wait(pln_plan *plan, int slot, pln_fault *fault);
 pln_status pln_vk_profile(pln_plan *plan, double *seconds);
 

@@ -371,6 +371,43 @@ def test_sampling_filters_are_those_of_transformers(g, temperature, top_k, top_p
     assert_same(g.evaluate(g.sample(logits, settings * 0)), logits.argmax(-1).int())
 
 
+def test_adjustments_are_those_of_transformers(g):
+    rows, size = 200, 40
+    logits, history = randn(rows, size), torch.randint(size, [rows, 30])
+    allowed, biased, biases = torch.rand(rows, 64) < 0.7, [3, 17, 38], [0.5, -1.0, 2.0]
+    scores = logits_process.RepetitionPenaltyLogitsProcessor(1.3)(history, logits)
+    counts = F.one_hot(history[:, 10:], size).sum(1)
+    scores = scores - 0.2 * counts - 0.4 * (counts > 0)  # as the OpenAI API defines them
+    bias = {(token,): value for token, value in zip(biased, biases, strict=True)}
+    scores = logits_process.SequenceBiasLogitsProcessor(bias)(history, scores)
+    scores[~allowed[:, :size]] = -math.inf
+    scores[7], allowed[7] = 0, False
+
+    # Each row's last token is given apart from its history.
+    ranges = [[[29 * r, 29], [29 * r + 10, 19], [0, 3], [2 * r, 2]] for r in range(rows)]
+    masks = torch.from_numpy(np.packbits(allowed, axis=1, bitorder="little").view("<i4"))
+    lists = [integers(ranges), history[:, :-1].int().flatten(), history[:, -1:].int()]
+    lists += [integers(biased), torch.tensor(biases), masks.flatten()]
+    options, failed = structs.pln_sample_options(*map(g.argument, lists)), structs.pln_value()
+    settings = torch.tensor([0, 0, 0, 0, 0, 1.3, 0.4, 0.2]).repeat(rows, 1)
+    tokens = g.sample_with(logits, settings, failed, options)
+    assert_same(g.evaluate(tokens), scores.argmax(-1).int())
+    assert g.evaluate(failed).nonzero().tolist() == [[7]]
+
+
+@every_float
+def test_log_probabilities(g, dtype):
+    logits, tokens = randn(4, 300, dtype=dtype, spread=5), integers([7, 299, 0, 5])
+    scores, top = logits.double().log_softmax(-1), structs.pln_value()
+    largest, order = scores.sort(descending=True, stable=True)
+    expected = torch.cat([scores.gather(1, tokens[:, None].long()), largest[:, :20]], 1)
+    counts = integers([21, 1, 0, 6])
+    wanted = torch.arange(21) < counts[:, None]
+    got = g.evaluate(g.log_probabilities(logits, tokens, counts, 20, top))
+    assert_rounds_to(got, expected * wanted, torch.float32)
+    assert_same(g.evaluate(top), order[:, :20].int().where(wanted[:, 1:], -1))
+
+
 @every_float
 def test_hadamard(g, dtype):
     matrix = torch.ones(1, 1).double()

@@ -60,14 +60,19 @@ pln_status pln_cuda_cache_open(pln_cache *cache) {
     return pln_cuda_leave(status);
 }
 
+/* Leaves the first `count` mappings, once the queue has no more use for the others. */
+static void unmap_from(const pln_cuda *cuda, page_pool *pool, size_t count) {
+    pln_cu.cuStreamSynchronize(cuda->queue);
+    while (pool->mapping_count > count) {
+        size_t last = --pool->mapping_count, start = mapped_before(pool, last);
+        pln_cu.cuMemUnmap(pool->base + start, pool->mapping_ends[last] - start);
+    }
+}
+
 void pln_cuda_cache_close(pln_cache *cache) {
     page_pool *pool = cache->state;
     pln_cuda *cuda = pln_cuda_enter(cache->device);
-    pln_cu.cuStreamSynchronize(cuda->queue);
-    for (size_t i = 0; i < pool->mapping_count; i++) {
-        size_t start = mapped_before(pool, i);
-        pln_cu.cuMemUnmap(pool->base + start, pool->mapping_ends[i] - start);
-    }
+    unmap_from(cuda, pool, 0);
     if (pool->base)
         pln_cu.cuMemAddressFree(pool->base, pool->reserved);
     if (pool->page_count)
@@ -105,6 +110,21 @@ pln_status pln_cuda_cache_grow(pln_cache *cache, int64_t pages) {
     pln_status status = pln_cuda_check(extend(cuda, cache, pages), "growing the cache");
     if (status == PLN_OK)
         status = pln_cuda_write_small(cuda, pool->page_count, &pages, sizeof pages);
+    return pln_cuda_leave(status);
+}
+
+pln_status pln_cuda_cache_shrink(pln_cache *cache, int64_t *pages) {
+    page_pool *pool = cache->state;
+    size_t count = pool->mapping_count, needed = (size_t)*pages * cache->page_bytes;
+    while (count > 0 && mapped_before(pool, count - 1) >= needed)
+        count--;
+    *pages = pln_min(cache->pages, (int64_t)(mapped_before(pool, count) / cache->page_bytes));
+    if (count == pool->mapping_count)
+        return PLN_OK;
+    pln_cuda *cuda = pln_cuda_enter(cache->device);
+    pln_status status = pln_cuda_write_small(cuda, pool->page_count, pages, sizeof *pages);
+    if (status == PLN_OK)
+        unmap_from(cuda, pool, count);
     return pln_cuda_leave(status);
 }
 

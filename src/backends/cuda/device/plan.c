@@ -1,15 +1,8 @@
 /* A program as one CUDA graph, captured from its kernels' launches. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "backends/cuda/device/runtime_arguments.h"
 #include "backends/cuda/device/state.h"
-
-/* Page-locked memory that kernels write and the host reads. */
-typedef struct mailbox {
-    pln_fault fault;
-    uint8_t readbacks[PLN_QUEUE_DEPTH][PLN_MAX_SUBMIT_READ];
-} mailbox;
 
 typedef struct cuda_plan {
     pln_device *device;
@@ -17,16 +10,16 @@ typedef struct cuda_plan {
     size_t count;
     CUgraphExec graph;
     CUdeviceptr faults; /* a pln_cuda_fault_sink */
-    mailbox *mail;
+    pln_fault *fault;   /* page-locked: kernels write it, and the host reads it */
     CUevent finished[PLN_QUEUE_DEPTH];
-    pln_readback readbacks[PLN_QUEUE_DEPTH];
+    uint64_t transfers[PLN_QUEUE_DEPTH]; /* how many must end to fill the slot's reads */
 } cuda_plan;
 
-static pln_status emit_transfer(pln_cuda_recorder *recorder, const char *function, int threads,
-                                pln_cuda_transfer transfer) {
+static pln_status emit_stamp(pln_cuda_recorder *recorder, const uint64_t *stamp) {
+    pln_cuda_transfer transfer = {.target = (uintptr_t)stamp};
     return pln_cuda_emit(recorder, &(pln_cuda_launch){.module = "runtime",
-                                                      .function = function,
-                                                      .threads = threads,
+                                                      .function = "stamp_time",
+                                                      .threads = 1,
                                                       .arguments = &transfer});
 }
 
@@ -36,8 +29,7 @@ static pln_status emit_kernels(const cuda_plan *plan, pln_cuda_recorder *recorde
     pln_status status = PLN_OK;
     for (size_t i = 0; i <= plan->count && status == PLN_OK; i++) {
         if (stamps)
-            status = emit_transfer(recorder, "stamp_time", 1,
-                                   (pln_cuda_transfer){.target = (uintptr_t)&stamps[i]});
+            status = emit_stamp(recorder, &stamps[i]);
         if (i < plan->count && status == PLN_OK)
             status = pln_cuda_choose_lowering(&plan->kernels[i])->emit(recorder, &plan->kernels[i]);
     }
@@ -80,15 +72,15 @@ static pln_status build_graph(const cuda_plan *plan, const uint64_t *stamps, CUg
 }
 
 static pln_status arm_faults(cuda_plan *plan) {
-    plan->mail->fault = (pln_fault){0};
-    pln_cuda_fault_sink sink = {.record = &plan->mail->fault};
+    *plan->fault = (pln_fault){0};
+    pln_cuda_fault_sink sink = {.record = plan->fault};
     return pln_cuda_write_small(plan->device->state, plan->faults, &sink, sizeof sink);
 }
 
 static CUresult allocate_parts(cuda_plan *plan) {
     CUresult result = pln_cu.cuMemAlloc(&plan->faults, sizeof(pln_cuda_fault_sink));
     if (!result)
-        result = pln_cu.cuMemHostAlloc((void **)&plan->mail, sizeof *plan->mail,
+        result = pln_cu.cuMemHostAlloc((void **)&plan->fault, sizeof *plan->fault,
                                        CU_MEMHOSTALLOC_DEVICEMAP);
     for (int slot = 0; slot < PLN_QUEUE_DEPTH && !result; slot++)
         result = pln_cu.cuEventCreate(&plan->finished[slot], CU_EVENT_DISABLE_TIMING);
@@ -122,49 +114,40 @@ void pln_cuda_plan_free(pln_plan *handle) {
         pln_cu.cuGraphExecDestroy(plan->graph);
     for (int slot = 0; slot < PLN_QUEUE_DEPTH && plan->finished[slot]; slot++)
         pln_cu.cuEventDestroy(plan->finished[slot]);
-    if (plan->mail)
-        pln_cu.cuMemFreeHost(plan->mail);
+    if (plan->fault)
+        pln_cu.cuMemFreeHost(plan->fault);
     if (plan->faults)
         pln_cu.cuMemFree(plan->faults);
     pln_cuda_leave(PLN_OK);
     free(plan);
 }
 
-pln_status pln_cuda_submit(pln_plan *handle, int slot, const pln_readback *readback) {
+pln_status pln_cuda_submit(pln_plan *handle, int slot, const pln_read *reads, size_t count) {
     cuda_plan *plan = (cuda_plan *)handle;
     pln_cuda *cuda = pln_cuda_enter(plan->device);
-    plan->readbacks[slot] = readback ? *readback : (pln_readback){0};
     pln_status status =
         pln_cuda_check(pln_cu.cuGraphLaunch(plan->graph, cuda->queue), "running a program");
-    if (status == PLN_OK && readback && readback->size) {
-        pln_cuda_recorder recorder = pln_cuda_direct(cuda, cuda->queue);
-        pln_cuda_transfer transfer = {(uintptr_t)plan->mail->readbacks[slot],
-                                      readback->memory->address + readback->offset, readback->size};
-        status = emit_transfer(&recorder, "copy_small", 256, transfer);
-    }
     if (status == PLN_OK)
         status = pln_cuda_check(pln_cu.cuEventRecord(plan->finished[slot], cuda->queue),
                                 "running a program");
+    if (status == PLN_OK)
+        status = pln_cuda_queue_reads(cuda, reads, count, &plan->transfers[slot]);
     return pln_cuda_leave(status);
 }
 
 pln_status pln_cuda_wait(pln_plan *handle, int slot, pln_fault *fault) {
     cuda_plan *plan = (cuda_plan *)handle;
-    pln_cuda_enter(plan->device);
+    pln_cuda *cuda = pln_cuda_enter(plan->device);
     *fault = (pln_fault){0};
-    pln_status status =
+    pln_status ran =
         pln_cuda_check(pln_cu.cuEventSynchronize(plan->finished[slot]), "running a program");
-    if (status != PLN_OK)
-        return pln_cuda_leave(status);
-
-    pln_readback *readback = &plan->readbacks[slot];
-    if (readback->size)
-        memcpy(readback->data, plan->mail->readbacks[slot], readback->size);
-    readback->size = 0;
+    pln_status status = pln_cuda_end_transfers(cuda, plan->transfers[slot]);
+    if (ran != PLN_OK || status != PLN_OK)
+        return pln_cuda_leave(status != PLN_OK ? status : ran);
 
     /* A later run may be writing the record now, and writes its kind last. */
-    if (__atomic_load_n(&plan->mail->fault.kind, __ATOMIC_ACQUIRE) != PLN_FAULT_NONE) {
-        *fault = plan->mail->fault;
+    if (__atomic_load_n(&plan->fault->kind, __ATOMIC_ACQUIRE) != PLN_FAULT_NONE) {
+        *fault = *plan->fault;
         status = arm_faults(plan);
     }
     return pln_cuda_leave(status);

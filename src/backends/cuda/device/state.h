@@ -7,6 +7,7 @@
 #include "backends/cuda/device/driver.h"
 #include "backends/cuda/device/launch.h"
 #include "backends/cuda/recurrent/recurrent_arguments.h"
+#include "core/staging.h"
 
 /* What one thread needs to send part of a weight to the device. */
 typedef struct pln_cuda_uploader {
@@ -35,6 +36,10 @@ typedef struct pln_cuda {
     pln_cuda_range range;
     CUdeviceptr counters;
 
+    pthread_mutex_t staging_lock;
+    pln_staging staging;
+    CUevent staged[PLN_STAGING_TRANSFERS]; /* each follows its transfer in the queue */
+
     pthread_mutex_t modules_lock;
     CUmodule *modules; /* one an embedded image, loaded on first use */
     struct pln_cuda_custom *customs;
@@ -52,6 +57,13 @@ pln_cuda_recorder pln_cuda_direct(pln_cuda *cuda, CUstream stream);
 
 /* Queues a write of a few host bytes, which are copied before it returns. */
 pln_status pln_cuda_write_small(pln_cuda *cuda, CUdeviceptr target, const void *data, size_t size);
+
+CUresult pln_cuda_open_staging(pln_cuda *cuda);
+void pln_cuda_close_staging(pln_cuda *cuda);
+/* Queues the reads. They are filled once the first *transfers have been ended. */
+pln_status pln_cuda_queue_reads(pln_cuda *cuda, const pln_read *reads, size_t count,
+                                uint64_t *transfers);
+pln_status pln_cuda_end_transfers(pln_cuda *cuda, uint64_t transfers);
 
 /* Memory is mapped behind reserved addresses in whole granules. */
 size_t pln_cuda_whole_granules(const pln_cuda *cuda, size_t size);
@@ -94,12 +106,13 @@ pln_status pln_cuda_pack(pln_device *device, const pln_weight *weight, const pln
 pln_status pln_cuda_cache_open(pln_cache *cache);
 void pln_cuda_cache_close(pln_cache *cache);
 pln_status pln_cuda_cache_grow(pln_cache *cache, int64_t pages);
+pln_status pln_cuda_cache_shrink(pln_cache *cache, int64_t *pages);
 pln_status pln_cuda_cache_copy_page(pln_cache *cache, int64_t target, int64_t source);
 
 pln_status pln_cuda_plan_new(pln_device *device, const pln_kernel *kernels, size_t count,
                              pln_plan **result);
 void pln_cuda_plan_free(pln_plan *handle);
-pln_status pln_cuda_submit(pln_plan *handle, int slot, const pln_readback *readback);
+pln_status pln_cuda_submit(pln_plan *handle, int slot, const pln_read *reads, size_t count);
 pln_status pln_cuda_wait(pln_plan *handle, int slot, pln_fault *fault);
 pln_status pln_cuda_profile(pln_plan *handle, double *seconds);
 

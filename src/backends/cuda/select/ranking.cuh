@@ -39,8 +39,12 @@ struct Row {
     int length, chunks;
 };
 
+/* With adjustments, call it only after wait_for_inputs. */
 DEVICE Row find_row(const pln_cuda_selection_arguments &args, int64_t row) {
-    return {{args.x.address + row * args.length * element_bytes(args.x.dtype), args.x.dtype},
+    pln_cuda_array x = args.x;
+    if (args.is_adjusted && args.is_adjusted[row])
+        x = {reinterpret_cast<uint64_t>(args.adjusted), PLN_F32};
+    return {{x.address + row * args.length * element_bytes(x.dtype), x.dtype},
             args.maxima + row * args.chunks.value,
             static_cast<int>(args.length),
             static_cast<int>(args.chunks.value)};
@@ -100,6 +104,11 @@ struct Scale {
         return unit == 0.0f ? 1 : __float2ull_rn(fmaxf(share(key_value(key)), 0.0f) * unit);
     }
 };
+
+/* It leaves room for a whole row of likeliest tokens in 63 bits. */
+DEVICE float unit_for(const Row &row) {
+    return row.length < 1 << 23 ? 0x1p40f : 0x1p32f;
+}
 
 /* The rest is for blocks of PLN_SELECTION_THREADS. */
 

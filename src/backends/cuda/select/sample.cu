@@ -1,8 +1,6 @@
 /* Sampling. Top-k, top-p and the draw each ask where, in falling order, a running count or weight
  * passes a goal. Many blocks tally a row's tokens in bins of logit, and file their spans of it by
  * bin. The one that ends last finds each goal's bin, and sorts only that. */
-#include <planish/ops.h>
-
 #include <cfloat>
 
 #include "backends/cuda/device/walk.cuh"
@@ -34,9 +32,7 @@ struct Odds {
     float slope;
 
     DEVICE Odds(const Row &tokens, Key first, float temperature) : row(tokens), likeliest(first) {
-        /* The unit leaves room for a whole row of likeliest tokens in 63 bits. */
-        scale = {row.length < 1 << 23 ? 0x1p40f : 0x1p32f, key_value(likeliest),
-                 fminf(1.0f / temperature, FLT_MAX)};
+        scale = {unit_for(row), key_value(likeliest), fminf(1.0f / temperature, FLT_MAX)};
         float least = __fmaf_rd(temperature, __logf(0.5f / scale.unit) - 0.01f, scale.largest);
         lowest = make_key(least, UINT32_MAX);
         /* A weight rounds to nothing before its logarithm has fallen by 29. */
@@ -236,20 +232,44 @@ DEVICE Key draw_token(const Odds &odds, const Files &files, Tally &tally, const 
     return find(odds, files, tally, list, false, min(goal, total - 1)).key;
 }
 
+DEVICE void clear(Tally &tally) {
+    for (int i = threadIdx.x; i < sizeof(Tally) / sizeof(uint64_t); i += THREADS)
+        reinterpret_cast<uint64_t *>(&tally)[i] = 0;
+    __syncthreads();
+}
+
+/* Tallies and files the block's spans, from `span`, whose tokens are loaded. True for the one block
+ * that ends up with the whole row's tally. */
+DEVICE bool tally_spans(const Arguments &args, int64_t number, int span, const Odds &odds,
+                        float min_p, Tokens &tokens, Tally &tally) {
+    while (true) {
+        tally_tokens(odds, min_p, tokens, tally);
+        file_tokens(tokens, tally,
+                    args.filed + number * args.length + int64_t{span} * PLN_TALLY_SPAN);
+        if (args.spans == 1 ||
+            pool_tallies(tally, args.tallies[number],
+                         args.ends + (number * args.spans + span) * BINS, args.spans))
+            return true;
+        span += args.blocks.value;
+        if (span >= args.spans)
+            return false;
+        load_tokens(odds.row, span, tokens);
+        clear(tally);
+    }
+}
+
 KERNEL __launch_bounds__(THREADS, 1) sample(ARGUMENTS Arguments args) {
     extern __shared__ Tally tally[];
     int64_t number = blockIdx.x;
-    int span = split_off(number, args.spans), spans = args.spans.value;
-    Row row = find_row(args, number);
+    int span = split_off(number, args.blocks), spans = args.spans;
     let_next_kernel_start();
-    for (int i = threadIdx.x; i < sizeof(Tally) / sizeof(uint64_t); i += THREADS)
-        reinterpret_cast<uint64_t *>(tally)[i] = 0;
-    __syncthreads();
+    clear(*tally);
     wait_for_inputs();
     float settings[PLN_SAMPLE_COLUMNS];
 #pragma unroll
     for (int i = 0; i < PLN_SAMPLE_COLUMNS; i++)
         settings[i] = args.settings[number * PLN_SAMPLE_COLUMNS + i];
+    Row row = find_row(args, number);
     Tokens tokens;
     load_tokens(row, span, tokens);
     Key key = largest_key(row);
@@ -257,20 +277,18 @@ KERNEL __launch_bounds__(THREADS, 1) sample(ARGUMENTS Arguments args) {
     bool is_sound = isfinite(key_value(key));
     if (is_sound && temperature > 0.0f && !(min_p > 1.0f)) {
         Odds odds(row, key, temperature);
-        Key *filed = args.filed + number * args.length;
-        tally_tokens(odds, fmaxf(min_p, 0.0f), tokens, *tally);
-        file_tokens(tokens, *tally, filed + int64_t{span} * PLN_TALLY_SPAN);
-        if (spans > 1 && !pool_tallies(*tally, args.tallies[number],
-                                       args.ends + int64_t{blockIdx.x} * BINS, spans))
+        if (!tally_spans(args, number, span, odds, fmaxf(min_p, 0.0f), tokens, *tally))
             return;
         const uint32_t *ends = spans > 1 ? args.ends + number * spans * BINS : tally->counts;
-        key = draw_token(odds, {filed, ends, spans}, *tally, settings);
+        key = draw_token(odds, {args.filed + number * args.length, ends, spans}, *tally, settings);
     } else if (span != 0) {
         return;
     }
     if (threadIdx.x != 0)
         return;
-    if (!is_sound)
+    if (args.failed)
+        args.failed[number] = !is_sound;
+    else if (!is_sound)
         report_fault(args.faults, PLN_FAULT_LOGITS, number, 0);
     args.indices[number] = is_sound ? key_index(key) : 0;
 }

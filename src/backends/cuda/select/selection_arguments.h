@@ -1,6 +1,8 @@
 #ifndef PLANISH_CUDA_SELECTION_ARGUMENTS_H
 #define PLANISH_CUDA_SELECTION_ARGUMENTS_H
 
+#include <planish/ops.h>
+
 #include "backends/cuda/device/walk_arguments.h"
 
 enum {
@@ -11,6 +13,8 @@ enum {
     PLN_TALLY_SPAN = 2048, /* the tokens that one block tallies */
     PLN_PENALIZE_THREADS = 256,
     PLN_PENALIZE_SPAN = 4 * PLN_PENALIZE_THREADS,
+    PLN_ADJUST_THREADS = 256,
+    PLN_ADJUST_SPAN = 4096, /* the tokens that one block adjusts */
 };
 
 /* A row's tokens by bins of logit, likeliest first. Those of no weight are left out. */
@@ -28,9 +32,14 @@ typedef struct pln_cuda_selection_arguments {
     pln_cuda_divisor chunks; /* in a row */
     uint64_t *maxima;        /* [rows, chunks] */
     int k;
+    const int32_t *tokens, *counts; /* for log-probabilities */
     const float *settings;
-    pln_cuda_divisor spans; /* in a row */
-    uint64_t *filed;        /* [rows, length]: each span's keys, by bin */
+    int32_t *failed;            /* [rows], or NULL */
+    const int32_t *is_adjusted; /* [rows], or NULL: whether to read `adjusted` in place of x */
+    const float *adjusted;
+    int spans;               /* in a row */
+    pln_cuda_divisor blocks; /* that share a row's spans */
+    uint64_t *filed;         /* [rows, length]: each span's keys, by bin */
     /* These two only if a row has several spans. */
     pln_cuda_tally *tallies; /* [rows] */
     uint32_t *ends;          /* [rows, spans, bins]: where each bin's keys end */
@@ -44,5 +53,18 @@ typedef struct pln_cuda_penalize_arguments {
     int64_t vocabulary, token_count;
     pln_cuda_divisor spans; /* in a row */
 } pln_cuda_penalize_arguments;
+
+typedef struct pln_cuda_adjust_arguments {
+    pln_cuda_array logits;
+    const float *settings, *biases;
+    const int32_t *ranges, *latest; /* each may be NULL */
+    const int32_t *arrays[PLN_LISTS];
+    int64_t array_sizes[PLN_LISTS];
+    int64_t vocabulary, latest_count;
+    pln_cuda_divisor spans; /* in a row */
+    int32_t *is_adjusted;   /* [rows] */
+    float *adjusted;        /* [rows, vocabulary]: only those rows are written */
+    pln_cuda_fault_sink *faults;
+} pln_cuda_adjust_arguments;
 
 #endif

@@ -69,6 +69,7 @@
 #define PLN_VK_FAULT_SLOT 8
 #define PLN_VK_FAULT_EXPERT 9
 #define PLN_VK_FAULT_LOGITS 10
+#define PLN_VK_FAULT_LIST 11
 
 #define PLN_VK_MAX_RANK 9
 #define PLN_VK_MAX_STEPS 6
@@ -344,7 +345,9 @@ PLN_VK_STRUCT(pln_vk_lines_arguments) {
 PLN_VK_STRUCT(pln_vk_selection_arguments) {
     pln_vk_array x, values;
     uint64_t indices, settings;
-    uint64_t maxima; /* the largest key of each chunk */
+    uint64_t maxima;                        /* the largest key of each chunk */
+    uint64_t failed, is_adjusted, adjusted; /* for sampling; each may be 0 */
+    uint64_t tokens, counts;                /* for log-probabilities */
     uint32_t rows, columns, chunks, k;
     int32_t routes, renormalizes;
 };
@@ -355,6 +358,17 @@ PLN_VK_STRUCT(pln_vk_penalize_arguments) {
     pln_vk_array logits, result;
     uint64_t tokens, penalties;
     uint32_t vocabulary, token_count;
+};
+
+#define PLN_VK_ADJUST_SPAN 2048
+
+PLN_VK_STRUCT(pln_vk_adjust_arguments) {
+    pln_vk_array logits;
+    uint64_t settings, ranges, latest, biases;
+    uint64_t arrays[4]; /* by list */
+    uint64_t is_adjusted, adjusted;
+    uint32_t array_sizes[4];
+    uint32_t vocabulary, latest_count;
 };
 
 PLN_VK_STRUCT(pln_vk_hadamard_arguments) {

@@ -128,6 +128,13 @@ uint load_word(uint64_t address, uint index) {
     return WordSource(at(address, index, 4)).value;
 }
 
+// Word `index` of an array that may be absent. A driver may load before it tests, as lavapipe does,
+// so an absent one reads from `stand_in`, which is any address that exists.
+uint load_word_or(uint absent, uint64_t address, uint index, uint64_t stand_in) {
+    uint word = load_word(address != 0 ? at(address, index, 4) : stand_in & ~3ul, 0);
+    return address != 0 ? word : absent;
+}
+
 int load_integer(uint64_t address, uint index) {
     return int(load_word(address, index));
 }

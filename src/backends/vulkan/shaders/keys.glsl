@@ -22,8 +22,22 @@ uint key_index(Key key) {
     return ~uint(key);
 }
 
-Key key_at(uint row, uint index) {
-    return make_key(load(trait(X_TRAIT, args.x), row * args.columns + index), index);
+uint own_row;
+pln_vk_array own_rows; // x, or its adjusted copy
+
+void take_row(uint row) {
+    own_row = row;
+    own_rows = trait(X_TRAIT, args.x);
+    if (load_word_or(0, args.is_adjusted, row, args.x.address) != 0)
+        own_rows = pln_vk_array(args.adjusted, PLN_VK_F32, 0);
+}
+
+float value_at(uint index) {
+    return load(own_rows, own_row * args.columns + index);
+}
+
+Key key_at(uint index) {
+    return make_key(value_at(index), index);
 }
 
 shared Key team_keys[THREADS];

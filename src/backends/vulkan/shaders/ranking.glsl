@@ -25,8 +25,6 @@ shared Weight run_weights[16];
 shared Range narrowed;
 shared Weight passed;
 
-uint own_row;
-
 Key chunk_maximum(uint chunk) {
     return LongSource(at(args.maxima, own_row * args.chunks + chunk, 8)).value;
 }
@@ -75,7 +73,7 @@ u64vec2 weigh_bins(Scale scale, Range range, uint shift, bool maxima_only) {
                      : maxima_only          ? 1
                                             : min(args.columns - first, PLN_VK_RANKING_CHUNK);
         for (uint i = 0; i < count; i++)
-            add_to_bin(scale, range, shift, maxima_only ? maximum : key_at(own_row, first + i));
+            add_to_bin(scale, range, shift, maxima_only ? maximum : key_at(first + i));
     }
     barrier();
     u64vec2 weights = u64vec2(0);
@@ -110,7 +108,7 @@ Key find_crossing(Scale scale, Range range, Weight count, float share, bool maxi
             Key highest = range.highest - (Key(thread) << shift);
             narrowed = Range(highest - min(highest - range.lowest, (1ul << shift) - 1), highest);
             if (bin_counts[thread] == 1)
-                narrowed.lowest = narrowed.highest = key_at(own_row, bin_indices[thread]);
+                narrowed.lowest = narrowed.highest = key_at(bin_indices[thread]);
             passed = weights.x;
         }
         barrier();

@@ -41,12 +41,14 @@ Key draw_token(Key likeliest) {
 }
 
 void main() {
-    own_row = group_index();
+    take_row(group_index());
     Key key = row_maximum();
     if (args.settings != 0) {
         bool is_sound = !isnan(key_value(key)) && !isinf(key_value(key));
         key = is_sound ? draw_token(key) : make_key(0, 0);
-        if (!is_sound)
+        if (args.failed != 0 && thread_index() == 0)
+            store_word(args.failed, own_row, is_sound ? 0 : 1);
+        if (args.failed == 0 && !is_sound)
             report_fault(PLN_VK_FAULT_LOGITS, int(own_row), 0);
     }
     if (thread_index() == 0)

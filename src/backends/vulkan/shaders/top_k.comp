@@ -2,45 +2,23 @@
 // short one, and then each thread counts the keys above its own. The values move as bits.
 #version 460
 #include "common.glsl"
-#include "ranking.glsl"
+#include "listing.glsl"
 #include "team.glsl"
 
-const uint MAX_LISTED = 1024;
-
-shared Key listed[MAX_LISTED];
-shared uint listed_count;
-
-void list_largest() {
-    if (thread_index() == 0)
-        listed_count = 0;
-    Range range = Range(1, row_maximum());
-    for (uint stage = 0; stage < unrolled(2); stage++)
-        range.lowest = find_crossing(COUNTING, range, args.k - 1, 0, stage == 0);
-    barrier();
-    for (uint index = thread_index(); index < args.columns; index += THREADS) {
-        if (chunk_maximum(index / PLN_VK_RANKING_CHUNK) >= range.lowest &&
-            key_at(own_row, index) >= range.lowest)
-            listed[atomicAdd(listed_count, 1)] = key_at(own_row, index);
-    }
-}
-
 void main() {
-    own_row = group_index();
+    take_row(group_index());
     uint thread = thread_index(), count = args.maxima != 0 ? args.k : args.columns;
     if (args.maxima != 0)
-        list_largest();
+        list_largest(count);
     for (uint index = thread; index < count && args.maxima == 0; index += THREADS)
-        listed[index] = key_at(own_row, index);
+        listed[index] = key_at(index);
     barrier();
 
     uvec4 ranks = uvec4(0);
     vec4 values = vec4(-INFINITY);
     for (uint i = 0; i * THREADS + thread < count; i++) {
         Key key = listed[i * THREADS + thread];
-        uint rank = 0;
-        for (uint other = 0; other < count; other++)
-            rank += listed[other] > key ? 1 : 0;
-        ranks[i] = rank;
+        ranks[i] = count_above(key, count);
         values[i] = key_value(key);
     }
     bool routes = trait(MODE_TRAIT, args.routes) != 0;
