@@ -4,6 +4,7 @@ PLANISH_BUILD        the build folder (build/)
 PLANISH_TEST_DEVICE  devices to test, with commas between; one that is named here must be present
 PLANISH_TEST_MODELS  a folder of random models, filled in where it lacks one (see tiny_models.py)
 PLANISH_TEST_REAL    a folder to use as the real model, rather than downloading one
+PLANISH_TEST_OPTIONAL  modules whose absence skips a test rather than fails it, with commas between
 """
 
 import os
@@ -26,6 +27,19 @@ def default_devices():
     """Vulkan joins them only with a real GPU: `planish devices` lists no software one."""
     has_vulkan = (BUILD / "planish").exists() and "vulkan:" in planish("devices").stdout
     return "cpu,cuda,vulkan" if has_vulkan else "cpu,cuda"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except ModuleNotFoundError as error:
+        if str(error.name).split(".")[0] in os.environ.get("PLANISH_TEST_OPTIONAL", "").split(","):
+            pytest.skip(str(error))
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call
 
 
 @pytest.fixture(scope="session", params=(NAMED_DEVICES or default_devices()).split(","))
