@@ -1,23 +1,32 @@
 /* A task takes a few rows' queries for one key head through the keys, a page at a time, with a
- * running softmax. At decode each row's pages are also split among tasks, by its position alone,
- * and the last to finish merges them. The plain op first copies its keys and values into sheets. */
-#include "backends/cpu/attention.h"
-
+ * running softmax. The plain op first copies its keys and values into sheets.
+ *
+ * Over a cache there is one order of summation, fixed by absolute positions: the softmax starts
+ * afresh in each segment of SEGMENT_PAGES pages, and the segments are folded from left to right.
+ * With few rows, a row's segments are split among tasks and the last to finish folds them. With
+ * many, a task folds as it goes. The bits are the same. */
 #include <math.h>
 #include <string.h>
 
 #include "backends/cpu/block.h"
-#include "backends/cpu/cache.h"
+#include "backends/cpu/heads.h"
 
 enum {
     MOST_TASK_ROWS = 16,
     TASK_QUERIES = 48,
-    DECODE_TASKS = 32, /* a row, over all of its key heads */
+    SEGMENT_PAGES = 4,
+    ENOUGH_TASKS = 32, /* rows are split until there are this many */
     MOST_SPLITS = 8,
-    FEWEST_SPLIT_PAGES = 4,
 };
 
 typedef pln_attention_shape geometry;
+
+/* That one row can see. */
+static int64_t most_segments(const geometry *g) {
+    int64_t all = pln_ceil_div(g->cached->page_tables->shape.dims[1], SEGMENT_PAGES);
+    int64_t in_window = pln_ceil_div(g->params->window, SEGMENT_PAGES * PLN_PAGE_TOKENS) + 1;
+    return g->params->window > 0 ? pln_min(all, in_window) : all;
+}
 
 static geometry geometry_of(const pln_work *work) {
     const pln_kernel *kernel = work->kernel;
@@ -42,42 +51,42 @@ static geometry geometry_of(const pln_work *work) {
     g.size = q->dims[2];
     g.width = pln_padded(g.size);
     g.task_rows = pln_min(MOST_TASK_ROWS, pln_ceil_div(TASK_QUERIES, g.group));
-    if (g.cached && kernel->phase == PLN_DECODE) {
+    g.segment_pages = g.cached ? SEGMENT_PAGES : pln_ceil_div(g.keys, PLN_PAGE_TOKENS);
+    if (g.cached && (kernel->phase == PLN_DECODE || g.rows == 1)) {
         g.task_rows = 1;
         g.is_lone = g.rows == 1;
-        g.splits = pln_min(MOST_SPLITS, pln_ceil_div(DECODE_TASKS, g.key_heads));
+        g.segments = most_segments(&g);
+        int64_t wanted = work->threads > 1 ? pln_ceil_div(ENOUGH_TASKS, g.key_heads * g.rows) : 1;
+        g.splits = pln_min(pln_min(wanted, MOST_SPLITS), g.segments);
     }
     return g;
 }
 
-/* The shared scratch holds the queries as [key heads, rows, group, width], and after them either
- * the splits' partial results or the plain op's sheets. */
-float *pln_queries_at(const pln_work *work, int64_t key_head, int64_t row) {
-    const geometry *g = &work->attention;
-    return (float *)pln_shared_scratch(work) + (key_head * g->rows + row) * g->group * g->width;
+/* A partial result is a query's weighted sum of values, and then its softmax state. */
+static int64_t partial_floats(const geometry *g) {
+    return g->width + PLN_PADDING;
 }
 
-/* One split of one query: its weighted sum of values, and then its softmax state. */
-static float *partial_at(const pln_work *work, const geometry *g, int64_t row, int64_t head,
-                         int64_t split) {
-    int64_t index = (row * g->key_heads * g->group + head) * g->splits + split;
-    return pln_queries_at(work, g->key_heads, 0) + index * (g->width + PLN_PADDING);
+static pln_softmax_state state_of(const geometry *g, const float *partial) {
+    return (pln_softmax_state){partial[g->width], partial[g->width + 1]};
+}
+
+static void set_state(const geometry *g, float *partial, pln_softmax_state state) {
+    partial[g->width] = state.peak;
+    partial[g->width + 1] = state.total;
+}
+
+/* After the queries, the shared scratch holds either the partial results of split rows, by their
+ * segments from the first that they see, or the plain op's sheets. */
+static float *partials_at(const pln_work *work, int64_t row, int64_t key_head, int64_t segment) {
+    const geometry *g = &work->attention;
+    int64_t index = ((row * g->key_heads + key_head) * g->segments + segment) * g->group;
+    return pln_queries_at(work, g->key_heads, 0) + index * partial_floats(g);
 }
 
 static char *copied_sheet(const pln_work *work, const geometry *g, int64_t key_head, int64_t page) {
     int64_t index = key_head * pln_ceil_div(g->keys, PLN_PAGE_TOKENS) + page;
     return (char *)pln_queries_at(work, g->key_heads, 0) + index * g->sheet.bytes;
-}
-
-const int32_t *pln_page_table_of(const pln_heads_kernel *kernel, pln_worker *worker, int64_t row) {
-    const int64_t *dims = kernel->page_tables->shape.dims;
-    int32_t sequence = pln_i32s(kernel->sequences)[row],
-            position = pln_i32s(kernel->positions)[row];
-    if (sequence < 0 || position < 0 ||
-        !pln_worker_check(worker, PLN_FAULT_SEQUENCE, sequence, dims[0]) ||
-        !pln_worker_check(worker, PLN_FAULT_POSITION, position, dims[1] * PLN_PAGE_TOKENS))
-        return NULL;
-    return pln_i32s(kernel->page_tables) + sequence * dims[1];
 }
 
 /* Neighbouring rows of one sequence, on their way through its pages. */
@@ -89,7 +98,8 @@ typedef struct pass {
     int64_t first[MOST_TASK_ROWS], end[MOST_TASK_ROWS]; /* the keys that each row may see */
     float *queries, *sums, *scores;                     /* a row for each query */
     pln_softmax_state *states;
-    char *spread; /* room for a page's 4-bit keys or values, as bytes */
+    float *folded; /* a partial result for each query, of the segments so far */
+    char *spread;  /* room for a page's 4-bit keys or values, as bytes */
 } pass;
 
 /* A sheet's keys or values, as a product reads them. */
@@ -249,40 +259,47 @@ static void write_head(const pln_work *work, const geometry *g, int64_t row, int
                   sums);
 }
 
-static void merge_head(const pln_work *work, const geometry *g, int64_t row, int64_t head,
-                       int64_t splits) {
-    pln_softmax_state states[MOST_SPLITS], merged = {-INFINITY, 0};
-    for (int64_t split = 0; split < splits; split++) {
-        memcpy(&states[split], partial_at(work, g, row, head, split) + g->width, sizeof merged);
-        merged.peak = states[split].peak > merged.peak ? states[split].peak : merged.peak;
+/* Adds a segment's result to those before it. It may change `sums`. */
+static void fold(const pass *p, float *folded, float *sums, pln_softmax_state state) {
+    const pln_isa *isa = p->work->isa;
+    int64_t width = p->g->width;
+    pln_softmax_state before = state_of(p->g, folded);
+    if (state.total == 0)
+        return;
+    if (before.total == 0) {
+        memcpy(folded, sums, (size_t)width * sizeof(float));
+        set_state(p->g, folded, state);
+        return;
     }
-    _Alignas(64) float sums[PLN_MAX_HEAD_SIZE];
-    memset(sums, 0, (size_t)g->width * sizeof(float));
-    for (int64_t split = 0; split < splits; split++) {
-        if (states[split].total == 0)
-            continue;
-        float *partial = partial_at(work, g, row, head, split);
-        float factor = expf(states[split].peak - merged.peak);
-        work->isa->apply(PLN_OP_SCALE, partial, partial, NULL, factor, g->width);
-        work->isa->apply(PLN_OP_ADD, sums, sums, partial, 0, g->width);
-        merged.total += factor * states[split].total;
-    }
-    write_head(work, g, row, head, sums, merged.total);
+    /* Whichever has the lower peak is scaled down to the other's. */
+    bool rises = state.peak > before.peak;
+    pln_softmax_state high = rises ? state : before, low = rises ? before : state;
+    float factor = expf(low.peak - high.peak), *scaled = rises ? folded : sums;
+    isa->apply(PLN_OP_SCALE, scaled, scaled, NULL, factor, width);
+    isa->apply(PLN_OP_ADD, folded, folded, sums, 0, width);
+    set_state(p->g, folded, (pln_softmax_state){high.peak, high.total + factor * low.total});
 }
 
-static void finish_split(const pass *p, int64_t split, int64_t splits) {
+static void keep_segment(const pass *p, int64_t segment) {
     const geometry *g = p->g;
-    for (int64_t i = 0; i < g->group; i++) {
-        float *partial = partial_at(p->work, g, p->row, p->key_head * g->group + i, split);
+    float *partial = partials_at(p->work, p->row, p->key_head, segment);
+    for (int64_t i = 0; i < g->group; i++, partial += partial_floats(g)) {
         memcpy(partial, p->sums + i * g->width, (size_t)g->width * sizeof(float));
-        memcpy(partial + g->width, &p->states[i], sizeof p->states[i]);
+        set_state(g, partial, p->states[i]);
     }
+}
+
+/* False, with nothing done, unless this is the last of a row's splits to finish. */
+static bool fold_kept_segments(const pass *p, int64_t splits, int64_t segments) {
+    const geometry *g = p->g;
     atomic_int *finished = &p->work->counters[p->row * g->key_heads + p->key_head];
     if (atomic_fetch_add(finished, 1) + 1 < splits)
-        return;
+        return false;
     atomic_store(finished, 0);
-    for (int64_t i = 0; i < g->group; i++)
-        merge_head(p->work, g, p->row, p->key_head * g->group + i, splits);
+    float *partial = partials_at(p->work, p->row, p->key_head, 0);
+    for (int64_t i = 0; i < segments * g->group; i++, partial += partial_floats(g))
+        fold(p, p->folded + i % g->group * partial_floats(g), partial, state_of(g, partial));
+    return true;
 }
 
 /* The pages that any row sees. Padding sees none. */
@@ -295,43 +312,62 @@ static void find_pages(pass *p, int64_t *first, int64_t *end) {
     }
 }
 
+/* Leaves in the pass's sums and states what these pages alone give. Prefetching stops at `last`. */
+static void attend_to_segment(const pass *p, pln_worker *worker, int64_t first, int64_t end,
+                              int64_t last) {
+    int64_t queries = p->rows * p->g->group;
+    memset(p->sums, 0, (size_t)(queries * p->g->width) * sizeof(float));
+    for (int64_t i = 0; i < queries; i++)
+        p->states[i] = (pln_softmax_state){-INFINITY, 0};
+    for (int64_t page = first; page < end; page++)
+        attend_to_page(p, worker, page, page == last);
+}
+
 static void run_pass(pass *p, pln_worker *worker, int64_t split) {
     const geometry *g = p->g;
-    int64_t queries = p->rows * g->group, first, end;
-    find_pages(p, &first, &end);
-    int64_t share = pln_max(FEWEST_SPLIT_PAGES, pln_ceil_div(end - first, g->splits));
-    int64_t splits = pln_max(1, pln_ceil_div(end - first, share));
+    int64_t queries = p->rows * g->group, pages = g->segment_pages, first_page, end_page;
+    find_pages(p, &first_page, &end_page);
+    int64_t base = first_page / pages, segments = pln_ceil_div(end_page, pages) - base;
+    int64_t splits = pln_max(1, pln_min(g->splits, segments));
     if (split >= splits)
         return;
-    first += split * share;
-    end = pln_min(end, first + share);
     if (g->is_lone)
         pln_prepare_lone_row(p->work, worker, p->key_head, split + 1 == splits, p->queries);
     else
         p->queries = pln_queries_at(p->work, p->key_head, p->row);
 
-    memset(p->sums, 0, (size_t)(queries * g->width) * sizeof(float));
-    for (int64_t i = 0; i < queries; i++)
-        p->states[i] = (pln_softmax_state){-INFINITY, 0};
-    for (int64_t page = first; page < end; page++)
-        attend_to_page(p, worker, page, page + 1 == end);
-    if (splits > 1)
-        finish_split(p, split, splits);
-    for (int64_t i = 0; splits == 1 && i < queries; i++)
-        write_head(p->work, g, p->row + i / g->group, p->key_head * g->group + i % g->group,
-                   p->sums + i * g->width, p->states[i].total);
+    memset(p->folded, 0, (size_t)(queries * partial_floats(g)) * sizeof(float));
+    int64_t end = segments * (split + 1) / splits;
+    end_page = pln_min(end_page, (base + end) * pages);
+    for (int64_t segment = segments * split / splits; segment < end; segment++) {
+        int64_t page = (base + segment) * pages;
+        attend_to_segment(p, worker, pln_max(first_page, page), pln_min(end_page, page + pages),
+                          end_page - 1);
+        if (splits > 1)
+            keep_segment(p, segment);
+        for (int64_t i = 0; splits == 1 && i < queries; i++)
+            fold(p, p->folded + i * partial_floats(g), p->sums + i * g->width, p->states[i]);
+    }
+    if (splits > 1 && !fold_kept_segments(p, splits, segments))
+        return;
+    for (int64_t i = 0; i < queries; i++) {
+        float *folded = p->folded + i * partial_floats(g);
+        write_head(p->work, g, p->row + i / g->group, p->key_head * g->group + i % g->group, folded,
+                   state_of(g, folded).total);
+    }
 }
 
 /* Where a pass's arrays start in a thread's scratch, and where they end. */
 typedef struct pass_layout {
-    int64_t queries, sums, scores, states, spread, bytes;
+    int64_t queries, sums, folded, scores, states, spread, bytes;
 } pass_layout;
 
 static pass_layout lay_out_pass(const geometry *g) {
     int64_t queries = g->task_rows * g->group, head_bytes = g->width * (int64_t)sizeof(float);
     pass_layout at = {.queries = g->is_lone ? pln_preparing_bytes(g->cached) : 0};
     at.sums = at.queries + (g->is_lone ? queries * head_bytes : 0);
-    at.scores = at.sums + queries * head_bytes;
+    at.folded = at.sums + queries * head_bytes;
+    at.scores = at.folded + queries * partial_floats(g) * (int64_t)sizeof(float);
     at.states = at.scores + queries * PLN_PAGE_TOKENS * (int64_t)sizeof(float);
     at.spread = at.states + pln_round_up(queries * (int64_t)sizeof(pln_softmax_state), 64);
     at.bytes = at.spread + (g->layout.bits == 4 ? 2 * g->sheet.values : 0);
@@ -350,6 +386,7 @@ static void attend(const void *context, pln_worker *worker, int64_t task) {
               .row = task / g->splits % bands * g->task_rows,
               .queries = (float *)(scratch + at.queries),
               .sums = (float *)(scratch + at.sums),
+              .folded = (float *)(scratch + at.folded),
               .scores = (float *)(scratch + at.scores),
               .states = (pln_softmax_state *)(scratch + at.states),
               .spread = scratch + at.spread};
@@ -363,18 +400,26 @@ static void attend(const void *context, pln_worker *worker, int64_t task) {
     }
 }
 
-void pln_schedule_attending(pln_work *work) {
+/* Sets the shape and adds stage 1. Unless the row is lone, stage 0 must fill in the queries. */
+static void schedule_attending(pln_work *work) {
     geometry g = geometry_of(work);
     work->attention = g;
     int64_t heads = g.rows * g.key_heads * g.group, floats = heads * g.width;
     if (g.splits > 1) {
-        floats += heads * g.splits * (g.width + PLN_PADDING);
+        floats += heads * g.segments * partial_floats(&g);
         work->counter_count = g.rows * g.key_heads;
     }
     work->shared_bytes = floats * (int64_t)sizeof(float);
-    work->worker_bytes = pln_max(work->worker_bytes, lay_out_pass(&g).bytes);
+    work->worker_bytes = lay_out_pass(&g).bytes;
     int64_t tasks = g.key_heads * pln_ceil_div(g.rows, g.task_rows) * g.splits;
     work->stages[1] = (pln_cpu_stage){.run = attend, .tasks = tasks};
+}
+
+void pln_schedule_heads(pln_work *work) {
+    if (work->kernel->main.op == PLN_OP_CACHE_ATTENTION)
+        schedule_attending(work);
+    if (!work->attention.is_lone)
+        pln_schedule_preparing(work);
 }
 
 /* One key head's keys, values and queries, for a page's worth of rows. */
@@ -403,7 +448,7 @@ static void copy_operands(const void *context, pln_worker *worker, int64_t task)
 
 void pln_schedule_attention(pln_work *work) {
     geometry g = geometry_of(work);
-    pln_schedule_attending(work);
+    schedule_attending(work);
     int64_t sheets = g.key_heads * pln_ceil_div(g.keys, PLN_PAGE_TOKENS);
     work->shared_bytes += sheets * g.sheet.bytes;
     int64_t pages = pln_ceil_div(pln_max(g.keys, g.rows), PLN_PAGE_TOKENS);

@@ -1,8 +1,9 @@
 /* Heads on their way to attention: norm, RoPE and the cache write. A task takes a few rows of one
  * key head, with its share of the query heads. */
+#include "backends/cpu/heads.h"
+
 #include <math.h>
 
-#include "backends/cpu/attention.h"
 #include "backends/cpu/block.h"
 #include "backends/cpu/cache.h"
 
@@ -68,6 +69,17 @@ static void prepare_head(const pln_work *work, const pln_heads *heads, int64_t i
     else
         work->isa->rotate(values, values + pairs, turns, turns + pairs, pairs);
     work->isa->round(heads->source->dtype, values, size);
+}
+
+const int32_t *pln_page_table_of(const pln_heads_kernel *kernel, pln_worker *worker, int64_t row) {
+    const int64_t *dims = kernel->page_tables->shape.dims;
+    int32_t sequence = pln_i32s(kernel->sequences)[row],
+            position = pln_i32s(kernel->positions)[row];
+    if (sequence < 0 || position < 0 ||
+        !pln_worker_check(worker, PLN_FAULT_SEQUENCE, sequence, dims[0]) ||
+        !pln_worker_check(worker, PLN_FAULT_POSITION, position, dims[1] * PLN_PAGE_TOKENS))
+        return NULL;
+    return pln_i32s(kernel->page_tables) + sequence * dims[1];
 }
 
 static void write_to_cache(const pln_work *work, pln_worker *worker, int64_t row, int64_t head,
@@ -164,12 +176,9 @@ int64_t pln_preparing_bytes(const pln_heads_kernel *kernel) {
     return (TASK_ROWS * turn_floats(kernel) + 2 * pln_padded(size)) * (int64_t)sizeof(float);
 }
 
-void pln_schedule_heads(pln_work *work) {
+void pln_schedule_preparing(pln_work *work) {
     const pln_heads_kernel *kernel = &work->kernel->heads;
-    work->worker_bytes = pln_preparing_bytes(kernel);
-    if (is_attending(work))
-        pln_schedule_attending(work);
     int64_t tasks = pln_ceil_div(leading_shape(kernel)->dims[0], TASK_ROWS) * lane_count(work);
-    if (!work->attention.is_lone)
-        work->stages[0] = (pln_cpu_stage){.run = prepare_rows, .tasks = tasks};
+    work->worker_bytes = pln_max(work->worker_bytes, pln_preparing_bytes(kernel));
+    work->stages[0] = (pln_cpu_stage){.run = prepare_rows, .tasks = tasks};
 }

@@ -35,7 +35,8 @@ typedef struct pln_attention_shape {
     int64_t rows, key_heads, group, size, width;
     int64_t keys; /* of the plain op */
     int64_t task_rows, splits;
-    bool is_lone; /* one row at decode, whose tasks prepare their own heads */
+    int64_t segment_pages, segments; /* the second is the most that a split row has */
+    bool is_lone;                    /* one row, whose tasks prepare their own heads */
 } pln_attention_shape;
 
 /* The context of every task of a kernel. */
