@@ -94,6 +94,8 @@ int cli_logits(cli_call *call) {
     if (!status)
         status = cli_check_images(&opened, &images);
     if (!status)
+        status = cli_fit_context(call, &opened, count);
+    if (!status)
         status = write_logits(&opened, tokens, count, &images,
                               (size_t)prefill < count ? (size_t)prefill : count, path);
     cli_close_model(&opened);

@@ -105,6 +105,9 @@ int cli_run(cli_call *call) {
                      ? encode_raw(&model, &prompt, &ids, &count)
                      : encode_as_chat(&model, &settings, &prompt, images.count, &ids, &count);
     if (!status)
+        status = cli_fit_context(call, &model,
+                                 count + (settings.max_tokens ? (size_t)settings.max_tokens : 1));
+    if (!status)
         status = cli_stream_reply(&model, &settings, ids, count, &images, &reply);
     int exit_status = cli_exit_status(status);
     free(reply.data);

@@ -74,8 +74,22 @@ pln_status cli_open_model(const cli_call *call, cli_text_use text, cli_model *op
     free(path);
     if (!status)
         status = pln_context_new(opened->model, &call->context, &opened->context);
-    if (call->context.context_length && call->context.context_length < opened->info.context_length)
+    if (call->context.context_length)
         opened->info.context_length = call->context.context_length;
+    return status ? status : pln_sequence_new(opened->context, &opened->sequence);
+}
+
+pln_status cli_fit_context(const cli_call *call, cli_model *opened, size_t tokens) {
+    pln_model_info *info = &opened->info;
+    if (call->context.context_length || tokens <= (size_t)info->context_length ||
+        info->context_length == info->max_context_length)
+        return PLN_OK;
+    pln_sequence_free(opened->sequence);
+    pln_context_free(opened->context);
+    opened->sequence = NULL;
+    pln_context_options options = call->context;
+    options.context_length = info->context_length = (int)info->max_context_length;
+    pln_status status = pln_context_new(opened->model, &options, &opened->context);
     return status ? status : pln_sequence_new(opened->context, &opened->sequence);
 }
 

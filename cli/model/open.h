@@ -27,4 +27,8 @@ pln_status cli_find_embedder(pln_device *device, const char *name,
 pln_status cli_open_model(const cli_call *call, cli_text_use text, cli_model *opened);
 void cli_close_model(cli_model *opened);
 
+/* Changes an unused context of the default length for the model's longest, if that many tokens need
+ * it. The two lengths differ only with LongRoPE. */
+pln_status cli_fit_context(const cli_call *call, cli_model *opened, size_t tokens);
+
 #endif

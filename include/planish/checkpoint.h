@@ -14,7 +14,8 @@ typedef struct pln_checkpoint pln_checkpoint;
 /* Receives one line about something odd that is not an error, lent until it returns. */
 typedef void (*pln_warning_callback)(void *user, const char *message);
 
-/* Counts the bytes of weights that have been loaded, and cancels the load by returning false. */
+/* Counts the bytes of weights that have been loaded, and cancels the load by returning false.
+ * The first call comes once the checkpoint has been accepted, before any weight is read. */
 typedef bool (*pln_progress_callback)(void *user, uint64_t done, uint64_t total);
 
 typedef struct pln_checkpoint_options {

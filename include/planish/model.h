@@ -58,7 +58,7 @@ typedef struct pln_model_info {
     char family[32];
     int layers;
     int vocabulary;     /* logits a row */
-    int context_length; /* the positions that the model was made for */
+    int context_length; /* of a context that asks for no other length */
     uint64_t parameters;
     uint64_t weight_bytes;     /* on the device */
     uint64_t step_bytes;       /* of those, what one decode step reads */
@@ -66,7 +66,8 @@ typedef struct pln_model_info {
     int32_t image_token;       /* the id that stands for an image; -1 if the model takes none */
     const int32_t *end_tokens; /* the ids that end a reply, lent as the tokenizer is */
     size_t end_token_count;
-    uint64_t reserved[12];
+    int64_t max_context_length; /* that a context may ask for; more only with LongRoPE */
+    uint64_t reserved[11];
 } pln_model_info;
 
 PLN_API pln_status pln_model_describe(const pln_model *model, pln_model_info *info);
@@ -79,7 +80,7 @@ typedef struct pln_context_options {
     pln_precision precision;
     bool no_fusion;
     int chunk;             /* prompt tokens a run: by default 2,048 on a GPU and 256 on a CPU */
-    int context_length;    /* the most tokens in a sequence; by default, and at most, the model's */
+    int context_length;    /* the most tokens in a sequence; see pln_model_info */
     uint64_t memory_limit; /* device bytes for the cache and programs; by default no limit */
     int kv_bits;           /* 8 or 4 quantises the cached keys and values; 16 by default */
     int image_tokens;      /* the most that one image takes, by shrinking it; 2,048 by default */

@@ -4,7 +4,7 @@
 #include "engine/defaults.h"
 
 #include "formats/checkpoint.h"
-#include "models/blocks/config.h"
+#include "models/config.h"
 #include "support/try.h"
 #include "text/tokenizer/tokenizer.h"
 

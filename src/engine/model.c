@@ -210,7 +210,8 @@ pln_status pln_model_describe(const pln_model *model, pln_model_info *info) {
     *info = (pln_model_info){
         .layers = network->layer_count,
         .vocabulary = network->vocabulary,
-        .context_length = network->context_length,
+        .context_length = network->default_context_length,
+        .max_context_length = network->context_length,
         .parameters = network->weights.parameters + model->vision.weights.parameters,
         .weight_bytes = weight_bytes(model),
         .step_bytes = pln_network_step_bytes(network),
@@ -219,6 +220,6 @@ pln_status pln_model_describe(const pln_model *model, pln_model_info *info) {
         .end_tokens = model->defaults.end_tokens,
         .end_token_count = model->defaults.end_token_count,
     };
-    snprintf(info->family, sizeof info->family, "%s", network->family->model_type);
+    snprintf(info->family, sizeof info->family, "%s", network->model_type);
     return PLN_OK;
 }

@@ -1,35 +1,10 @@
-/* Opening a checkpoint of any format, and reading the files beside it. */
+/* Opening a checkpoint of any format. */
 #include "formats/gguf/gguf.h"
 #include "formats/listing.h"
 #include "formats/safetensors/safetensors.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-pln_status pln_checkpoint_read_file(const pln_checkpoint *checkpoint, const char *name,
-                                    size_t limit, pln_bytes *text) {
-    if (!checkpoint->folder)
-        return PLN_OK;
-    char *path = pln_path_join(checkpoint->folder, name);
-    if (!path)
-        return pln_out_of_memory();
-    pln_status status = pln_path_exists(path) ? pln_file_read_text(path, limit, text) : PLN_OK;
-    free(path);
-    return status;
-}
-
-pln_status pln_checkpoint_read_json(const pln_checkpoint *checkpoint, const char *name,
-                                    size_t limit, pln_json **json) {
-    *json = NULL;
-    if (!checkpoint->folder)
-        return PLN_OK;
-    char *path = pln_path_join(checkpoint->folder, name);
-    if (!path)
-        return pln_out_of_memory();
-    pln_status status = pln_path_exists(path) ? pln_json_read_object(path, limit, json) : PLN_OK;
-    free(path);
-    return status;
-}
 
 static pln_status read_config(pln_checkpoint *checkpoint) {
     const char *path =
@@ -131,8 +106,8 @@ static pln_status open_path(pln_checkpoint *checkpoint, const pln_checkpoint_opt
     return pln_gguf_open(checkpoint);
 }
 
-pln_status pln_checkpoint_open(const char *path, const pln_checkpoint_options *options,
-                               pln_checkpoint **checkpoint) {
+pln_status pln_checkpoint_open_as_stored(const char *path, const pln_checkpoint_options *options,
+                                         pln_checkpoint **checkpoint) {
     static const pln_checkpoint_options defaults = {0};
     if (checkpoint)
         *checkpoint = NULL;

@@ -7,6 +7,10 @@
 #include "support/bytes.h"
 #include "support/json.h"
 
+/* The first half of pln_checkpoint_open, which undoes only what a format does to every model. */
+pln_status pln_checkpoint_open_as_stored(const char *path, const pln_checkpoint_options *options,
+                                         pln_checkpoint **checkpoint);
+
 /* The path that was opened, for messages. */
 const char *pln_checkpoint_path(const pln_checkpoint *checkpoint);
 

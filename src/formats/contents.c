@@ -1,8 +1,6 @@
 /* Building a checkpoint's tables, and looking things up in them. */
 #include "formats/contents.h"
 
-#include "formats/listing.h"
-
 #include "support/json_writer.h"
 
 #include <inttypes.h>
@@ -72,12 +70,6 @@ void pln_checkpoint_drop_joined(pln_checkpoint *checkpoint) {
             tensors[kept++] = tensors[i];
     }
     pln_bytes_set_size(&checkpoint->tensors, kept * sizeof *tensors);
-}
-
-bool pln_is_offset_norm(const char *name) {
-    return strcmp(name, "model.norm.weight") == 0 ||
-           (strncmp(name, "model.layers.", strlen("model.layers.")) == 0 &&
-            pln_ends_with(name, "norm.weight") && !pln_ends_with(name, "linear_attn.norm.weight"));
 }
 
 static int compare_tensors(const void *a, const void *b) {

@@ -99,9 +99,6 @@ pln_status pln_checkpoint_rename(pln_checkpoint *checkpoint, pln_tensor_info *in
 /* Removes the tensors that have become part of another, which are marked by having no file. */
 void pln_checkpoint_drop_joined(pln_checkpoint *checkpoint);
 
-/* Whether Gemma and Qwen3.5 add one to the weight of this name. */
-bool pln_is_offset_norm(const char *name);
-
 /* Sorts the tensors by name, as finding one needs, and refuses a name that is used twice. */
 pln_status pln_checkpoint_sort(pln_checkpoint *checkpoint);
 pln_stored_tensor *pln_checkpoint_find_stored(const pln_checkpoint *checkpoint, const char *name);

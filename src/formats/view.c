@@ -1,5 +1,7 @@
 #include "formats/view.h"
+
 #include "common/arithmetic.h"
+#include "formats/listing.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -66,6 +68,20 @@ pln_status pln_view_unfolded(pln_stored_tensor *tensor, pln_fold fold) {
     tensor->view.folded_dtype = tensor->info.encoding.dense;
     tensor->info.encoding.dense = PLN_F32;
     return PLN_OK;
+}
+
+bool pln_view_mlx_convolutions(pln_checkpoint *checkpoint, const char *suffix) {
+    bool found = false;
+    for (size_t i = 0; i < pln_checkpoint_tensor_count(checkpoint); i++) {
+        pln_tensor_info *info = &pln_stored_tensors(checkpoint)[i].info;
+        const int64_t *dims = info->shape.dims;
+        if (pln_ends_with(info->name, suffix) && info->shape.rank == 3 && dims[1] > 1 &&
+            dims[2] == 1 && info->encoding.dense) {
+            info->shape = PLN_SHAPE(dims[0], 1, dims[1]);
+            found = true;
+        }
+    }
+    return found;
 }
 
 static pln_status read_unfolded(const pln_stored_tensor *tensor, int64_t first, int64_t count,

@@ -3,7 +3,7 @@
 #ifndef PLANISH_FORMATS_VIEW_H
 #define PLANISH_FORMATS_VIEW_H
 
-#include "formats/contents.h"
+#include "formats/arrays.h"
 
 /* The file has heads of `head` rows, with each head's halves interleaved. */
 pln_status pln_view_interleaved(pln_stored_tensor *tensor, int64_t head);
@@ -17,6 +17,10 @@ pln_status pln_view_transposed(pln_stored_tensor *tensor);
 /* Undoes a fold of a dense vector, which becomes f32. */
 pln_status pln_view_unfolded(pln_stored_tensor *tensor, pln_fold fold);
 
+/* Shows MLX's depthwise convolutions [C, K, 1], whose names end so, as PyTorch's [C, 1, K]. False
+ * if there were none. */
+bool pln_view_mlx_convolutions(pln_checkpoint *checkpoint, const char *suffix);
+
 /* The size of the axis that pln_view_rows cuts. */
 int64_t pln_matrix_rows(const pln_stored_tensor *tensor);
 
@@ -27,11 +31,5 @@ pln_status pln_read_elements(const pln_stored_tensor *tensor, int64_t first, int
 
 /* Gathers `count` elements of 2 or 4 bytes that lie `stride` elements apart. */
 void pln_copy_strided(char *target, const char *source, int64_t count, int64_t stride, size_t size);
-
-/* These two are load.c's: the same without the view, and the arrays that follow some elements. */
-pln_status pln_read_in_file_order(const pln_stored_tensor *tensor, int64_t first, int64_t count,
-                                  const pln_weight_rows *rows);
-pln_weight_rows pln_skip_elements(const pln_weight_rows *rows, const pln_encoding *encoding,
-                                  int64_t elements);
 
 #endif

@@ -1,7 +1,7 @@
 #include "models/sentence.h"
 
 #include "formats/checkpoint.h"
-#include "models/blocks/config.h"
+#include "models/config.h"
 #include "support/try.h"
 
 #include <stdio.h>

@@ -3,6 +3,7 @@
 #include "formats/gguf/gguf.h"
 
 #include "formats/blocks.h"
+#include "formats/gguf/config.h"
 #include "formats/listing.h"
 
 #include <inttypes.h>
@@ -183,6 +184,8 @@ pln_status pln_gguf_open(pln_checkpoint *checkpoint) {
     if (status == PLN_OK)
         status = pln_checkpoint_sort(checkpoint);
     if (status == PLN_OK)
-        status = pln_in_context(pln_gguf_translate(checkpoint), checkpoint->path);
-    return status == PLN_OK ? pln_checkpoint_sort(checkpoint) : status;
+        status = pln_in_context(pln_gguf_make_config(checkpoint), checkpoint->path);
+    if (status == PLN_OK)
+        status = pln_in_context(pln_gguf_make_generation_config(checkpoint), checkpoint->path);
+    return status;
 }

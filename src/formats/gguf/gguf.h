@@ -4,7 +4,8 @@
 
 #include "formats/contents.h"
 
-/* Opens the file at the checkpoint's path, with the other parts if it is split. */
+/* Opens the file at the checkpoint's path, with the other parts if it is split. The tensors keep
+ * their names, and the config has the settings that every architecture shares. */
 pln_status pln_gguf_open(pln_checkpoint *checkpoint);
 
 /* Reads a header from front to back. After its first failure it gives zeros, so that callers can
@@ -33,29 +34,5 @@ const pln_gguf_value *pln_gguf_find(const pln_bytes *keys, const char *key);
 /* An element as JSON, in *json; NULL if it is a string. A float gets the fewest digits
  * that name it, so that an epsilon of 1e-5 reads as it did in the config that it came from. */
 pln_status pln_gguf_number_json(const pln_gguf_value *value, size_t index, pln_json **json);
-
-/* Gives the checkpoint Hugging Face's config, tensor names and row order. The tensors must be
- * sorted, and need sorting again. */
-pln_status pln_gguf_translate(pln_checkpoint *checkpoint);
-
-typedef struct pln_renaming {
-    const char *from, *to;
-} pln_renaming;
-
-/* What the converter does to one architecture. */
-typedef struct pln_architecture {
-    const char *name, *model_type;
-    bool interleaves_heads; /* the rows of Q and K are in the order of interleaved RoPE */
-    bool offsets_norms;     /* norms hold 1 + w */
-    bool norms_outputs;     /* as Gemma does, which changes what ffn_norm names */
-    pln_status (*add_settings)(pln_checkpoint *checkpoint, const char *prefix); /* or NULL */
-} pln_architecture;
-
-/* The tensors' part of pln_gguf_translate, once the config is made. `head` is the head size. */
-pln_status pln_gguf_translate_tensors(pln_checkpoint *checkpoint,
-                                      const pln_architecture *architecture, int64_t head);
-
-/* The same for BERT, with the settings that it alone has. */
-pln_status pln_gguf_translate_bert(pln_checkpoint *checkpoint);
 
 #endif

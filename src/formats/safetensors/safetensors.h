@@ -16,8 +16,8 @@ pln_status pln_safetensors_read(pln_checkpoint *checkpoint, const pln_file *file
  * kind of quantisation. The tensors must be sorted, and stay so. */
 pln_status pln_mlx_join_weights(pln_checkpoint *checkpoint);
 
-/* Names a multimodal checkpoint's text model as a plain one is named, stacks each layer's experts,
- * and undoes what MLX does to Qwen3.5. The tensors must be sorted, and stay so. */
+/* Names a multimodal checkpoint's text model as a plain one is named, and stacks each layer's
+ * experts. The tensors must be sorted, and stay so. */
 pln_status pln_safetensors_translate(pln_checkpoint *checkpoint);
 
 #endif

@@ -15,7 +15,7 @@ static const char *after(const char *name, const char *prefix) {
 }
 
 /* A multimodal checkpoint nests its text model in one of two ways. Some versions of transformers
- * saved Qwen3.5 nested three times over, and many fine-tuned models are published so. */
+ * saved it nested three times over, and many fine-tuned models are published so. */
 static pln_status unnest_text_model(pln_checkpoint *checkpoint) {
     for (size_t i = 0; i < pln_checkpoint_tensor_count(checkpoint); i++) {
         pln_tensor_info *info = &pln_stored_tensors(checkpoint)[i].info;
@@ -143,28 +143,7 @@ static pln_status stack_experts(pln_checkpoint *checkpoint) {
     return status == PLN_OK ? pln_checkpoint_sort(checkpoint) : status;
 }
 
-/* MLX turns Qwen3.5's convolutions to [C, K, 1] and adds one to its norms, always both. */
-static pln_status undo_mlx_qwen3_5(pln_checkpoint *checkpoint) {
-    const char *type = pln_json_string(checkpoint->config, "model_type");
-    size_t count = type && after(type, "qwen3_5") ? pln_checkpoint_tensor_count(checkpoint) : 0;
-    pln_stored_tensor *tensors = pln_stored_tensors(checkpoint);
-    bool converted = false;
-    for (size_t i = 0; i < count; i++) {
-        pln_shape *shape = &tensors[i].info.shape;
-        if (pln_ends_with(tensors[i].info.name, ".conv1d.weight") && shape->rank == 3 &&
-            shape->dims[1] > 1 && shape->dims[2] == 1 && tensors[i].info.encoding.dense) {
-            *shape = PLN_SHAPE(shape->dims[0], 1, shape->dims[1]);
-            converted = true;
-        }
-    }
-    for (size_t i = 0; converted && i < count; i++)
-        if (pln_is_offset_norm(tensors[i].info.name))
-            PLN_TRY(pln_view_unfolded(&tensors[i], PLN_FOLD_PLUS_ONE));
-    return PLN_OK;
-}
-
 pln_status pln_safetensors_translate(pln_checkpoint *checkpoint) {
     PLN_TRY(unnest_text_model(checkpoint));
-    PLN_TRY(stack_experts(checkpoint));
-    return undo_mlx_qwen3_5(checkpoint);
+    return stack_experts(checkpoint);
 }

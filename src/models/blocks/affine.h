@@ -4,8 +4,8 @@
 
 #include <planish/ops.h>
 
-#include "models/blocks/config.h"
-#include "models/blocks/weights.h"
+#include "models/config.h"
+#include "models/weights.h"
 
 typedef struct pln_affine {
     pln_tensor *weight, *bias;

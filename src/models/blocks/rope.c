@@ -7,7 +7,15 @@
 
 #define TURN 6.283185307179586
 
-static void scale_linear(pln_rope_table *rope, pln_config settings) {
+/* A table on the host. */
+typedef struct spectrum {
+    int pairs, context_length;
+    float amplitude;
+    float frequencies[PLN_MAX_HEAD_SIZE / 2];
+    int32_t axes[PLN_MAX_HEAD_SIZE / 2];
+} spectrum;
+
+static void scale_linear(spectrum *rope, pln_config settings) {
     float factor = (float)pln_config_positive(settings, "factor", PLN_REQUIRED);
     for (int i = 0; i < rope->pairs; i++)
         rope->frequencies[i] /= factor;
@@ -15,7 +23,7 @@ static void scale_linear(pln_rope_table *rope, pln_config settings) {
 
 /* Slows the pairs that turn too rarely to have been learnt, keeps the fast ones, and blends those
  * between. */
-static void scale_llama3(pln_rope_table *rope, pln_config settings, int trained_length) {
+static void scale_llama3(spectrum *rope, pln_config settings, int trained_length) {
     float factor = (float)pln_config_positive(settings, "factor", PLN_REQUIRED);
     float low = (float)pln_config_positive(settings, "low_freq_factor", PLN_REQUIRED);
     float high = (float)pln_config_positive(settings, "high_freq_factor", PLN_REQUIRED);
@@ -49,8 +57,7 @@ static double pair_making(double turns, int length, int pairs, double theta) {
     return pairs * log(length / (turns * TURN)) / log(theta);
 }
 
-static void scale_yarn(pln_rope_table *rope, pln_config settings, int trained_length,
-                       double theta) {
+static void scale_yarn(spectrum *rope, pln_config settings, int trained_length, double theta) {
     double factor =
         pln_config_positive(settings, "factor", (double)rope->context_length / trained_length);
     double fast = pln_config_positive(settings, "beta_fast", 32);
@@ -79,8 +86,9 @@ static bool is_sliding(const char *layer_type) {
 }
 
 /* Settings that do not name a layer type are for the layers of full attention. */
-static pln_config find_settings(pln_config config, const char *layer_type) {
-    bool scaled = pln_json_get(config.json, "rope_scaling") && !is_sliding(layer_type);
+pln_config pln_rope_settings(pln_config config, const char *layer_type) {
+    bool scaled =
+        pln_json_is_true(pln_json_get(config.json, "rope_scaling")) && !is_sliding(layer_type);
     const char *key = scaled ? "rope_scaling" : "rope_parameters";
     pln_config settings = {pln_json_object(config.json, key), config.status};
     if (!settings.json && pln_json_get(config.json, key))
@@ -128,7 +136,7 @@ static int count_pairs(pln_config config, pln_config settings, int head_size, do
 }
 
 /* The pairs take time, height and width in turn, and time alone once the others have had theirs. */
-static void assign_axes(pln_rope_table *rope, pln_config settings, const int usual[3]) {
+static void assign_axes(spectrum *rope, pln_config settings, const int usual[3]) {
     const pln_json *sections = pln_json_get(settings.json, "mrope_section");
     for (int axis = 1; axis < 3; axis++) {
         pln_json *entry =
@@ -141,64 +149,134 @@ static void assign_axes(pln_rope_table *rope, pln_config settings, const int usu
     }
 }
 
-void pln_rope_configure(pln_rope_table *rope, pln_config config, int head_size,
-                        pln_rope_defaults defaults) {
-    pln_config settings = find_settings(config, defaults.layer_type);
-    double theta = read_theta(config, settings, defaults);
-    rope->pairs = count_pairs(config, settings, head_size, defaults.share);
-    int trained_length =
-        (int)fmin(ceil(read_either(config, settings, "original_max_position_embeddings",
-                                   rope->context_length)),
-                  PLN_MAX_CONTEXT_LENGTH);
-    const char *type =
-        pln_config_text(settings, "rope_type", pln_config_text(settings, "type", "default"));
-    if (*config.status)
-        return;
+static float wavelength(const spectrum *rope, int pair, double theta) {
+    return (float)pow(theta, (float)pair / (float)rope->pairs);
+}
 
-    if (defaults.sections[0])
-        assign_axes(rope, settings, defaults.sections);
-    rope->amplitude = 1;
-    for (int i = 0; i < rope->pairs; i++) {
-        double exponent = (float)i / (float)rope->pairs;
-        rope->frequencies[i] = 1 / (float)pow(theta, exponent);
+/* GGUF stores a scaling as a tensor with a divisor for each frequency. */
+static void want_frequencies(pln_planner *p, const spectrum *rope, const char *divisors,
+                             pln_tensor **slot) {
+    pln_weight_list *list = &p->network->weights;
+    if (*p->config.status)
+        return;
+    pln_shape shape = PLN_SHAPE(rope->pairs);
+    const pln_tensor_info *info = divisors ? pln_expect_tensor(list, divisors, shape) : NULL;
+    float *values = pln_want_computed(list, PLN_F32, shape, info, slot);
+    if (values)
+        memcpy(values, rope->frequencies, (size_t)rope->pairs * sizeof *values);
+}
+
+static void want_longrope_set(pln_planner *p, spectrum rope, pln_config settings, double theta,
+                              const char *key, const char *tensor, pln_tensor **slot) {
+    const pln_json *factors = pln_json_get(settings.json, key);
+    if (!factors && pln_checkpoint_find(p->network->weights.checkpoint, tensor)) {
+        want_frequencies(p, &rope, tensor, slot);
+        return;
     }
+    for (int i = 0; i < rope.pairs; i++) {
+        float factor = (float)pln_json_as_number(pln_json_at(factors, (size_t)i));
+        if (pln_json_length(factors) != (size_t)rope.pairs || !(factor > 0) || isinf(factor))
+            PLN_CONFIG_FAIL(settings, PLN_ERROR_FORMAT, "%s must hold %d positive numbers", key,
+                            rope.pairs);
+        else
+            rope.frequencies[i] = 1 / (factor * wavelength(&rope, i, theta));
+    }
+    want_frequencies(p, &rope, NULL, slot);
+}
+
+/* LongRoPE has one set of factors for sequences up to the trained length, and another for longer
+ * ones. Changing sets on the way would change every earlier key, so a context keeps to one. */
+static void want_longrope(pln_planner *p, spectrum *rope, pln_config settings, double theta,
+                          pln_rope_table *table) {
+    int trained = table->trained_length;
+    double factor = pln_config_positive(settings, "factor", (double)rope->context_length / trained);
+    double implied = factor > 1 && trained > 1 ? sqrt(1 + log(factor) / log(trained)) : 1;
+    rope->amplitude = (float)pln_config_positive(settings, "attention_factor", implied);
+    want_longrope_set(p, *rope, settings, theta, "short_factor", "rope_factors_short.weight",
+                      &table->frequencies);
+    want_longrope_set(p, *rope, settings, theta, "long_factor", "rope_factors_long.weight",
+                      &table->long_frequencies);
+    if (trained < rope->context_length)
+        p->network->default_context_length = trained;
+}
+
+/* Dynamic scaling begins only beyond max_position_embeddings, where no context reaches. */
+static void scale(spectrum *rope, pln_config settings, const char *type, int trained_length,
+                  double theta) {
     if (strcmp(type, "linear") == 0)
         scale_linear(rope, settings);
     else if (strcmp(type, "llama3") == 0)
         scale_llama3(rope, settings, trained_length);
     else if (strcmp(type, "yarn") == 0)
         scale_yarn(rope, settings, trained_length, theta);
-    else if (strcmp(type, "default") != 0)
-        PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
-                        "the RoPE type \"%.40s\" is not one of default, linear, llama3 and yarn",
+    else if (strcmp(type, "default") != 0 && strcmp(type, "dynamic") != 0)
+        PLN_CONFIG_FAIL(settings, PLN_ERROR_UNSUPPORTED,
+                        "the RoPE type \"%.40s\" is not one of default, dynamic, linear, llama3, "
+                        "yarn and longrope",
                         type);
 }
 
-pln_status pln_rope_apply_divisors(pln_rope_table *rope, const pln_checkpoint *checkpoint) {
-    const pln_tensor_info *info = pln_checkpoint_find(checkpoint, "rope_freqs.weight");
-    if (!info)
-        return PLN_OK;
-    if (info->shape.rank != 1 || info->shape.dims[0] != rope->pairs)
-        return pln_fail(PLN_ERROR_FORMAT, "%s must hold %d numbers", info->name, rope->pairs);
-    float divisors[PLN_MAX_HEAD_SIZE / 2];
-    pln_status status = pln_checkpoint_read_rows(checkpoint, info->name, 0, 1, PLN_F32, divisors);
-    for (int i = 0; i < rope->pairs && !status; i++) {
-        if (!(divisors[i] > 0))
-            return pln_fail(PLN_ERROR_FORMAT, "%s must hold positive numbers", info->name);
-        rope->frequencies[i] /= divisors[i];
+static int read_trained_length(const pln_planner *p, pln_config settings,
+                               pln_rope_defaults defaults) {
+    const char *key = "original_max_position_embeddings";
+    double length = defaults.longrope_from
+                        ? pln_config_positive(p->config, key, defaults.longrope_from)
+                        : read_either(p->config, settings, key, p->network->context_length);
+    return (int)fmin(ceil(length), PLN_MAX_CONTEXT_LENGTH);
+}
+
+static bool is_longrope(const char *type, pln_rope_defaults defaults) {
+    return strcmp(type, "longrope") == 0 ||
+           (defaults.longrope_from && (strcmp(type, "su") == 0 || strcmp(type, "yarn") == 0));
+}
+
+static void want_axes(pln_planner *p, spectrum *rope, pln_config settings, const int sections[3],
+                      pln_tensor **slot) {
+    assign_axes(rope, settings, sections);
+    int32_t *axes = *settings.status ? NULL
+                                     : pln_want_computed(&p->network->weights, PLN_I32,
+                                                         PLN_SHAPE(rope->pairs), NULL, slot);
+    if (axes)
+        memcpy(axes, rope->axes, (size_t)rope->pairs * sizeof *axes);
+}
+
+void pln_want_rope(pln_planner *p, pln_rope_table *table, pln_rope_defaults defaults) {
+    pln_config config = p->config, settings = pln_rope_settings(config, defaults.layer_type);
+    double theta = read_theta(config, settings, defaults);
+    spectrum rope = {.pairs = count_pairs(config, settings, p->sizes[PLN_HEAD], defaults.share),
+                     .context_length = p->network->context_length,
+                     .amplitude = 1};
+    table->trained_length = read_trained_length(p, settings, defaults);
+    const char *type =
+        pln_config_text(settings, "rope_type", pln_config_text(settings, "type", "default"));
+    if (*config.status)
+        return;
+
+    for (int i = 0; i < rope.pairs; i++)
+        rope.frequencies[i] = 1 / wavelength(&rope, i, theta);
+    bool slides = is_sliding(defaults.layer_type);
+    if (is_longrope(type, defaults)) {
+        want_longrope(p, &rope, settings, theta, table);
+    } else {
+        const char *divisors = "rope_freqs.weight";
+        bool is_stored = !slides && pln_checkpoint_find(p->network->weights.checkpoint, divisors);
+        scale(&rope, settings, type, table->trained_length, theta);
+        want_frequencies(p, &rope, is_stored ? divisors : NULL, &table->frequencies);
     }
-    return status;
+    if (defaults.sections[0])
+        want_axes(p, &rope, settings, defaults.sections, &table->axes);
+    table->amplitude = rope.amplitude * (float)pln_config_positive(config, "rope_amplitude", 1);
+    if (!slides)
+        p->network->context_length = rope.context_length;
 }
 
-pln_status pln_rope_load(pln_rope_table *rope, pln_device *device) {
-    if (rope->pairs == 0)
-        return PLN_OK;
-    pln_shape shape = PLN_SHAPE(rope->pairs);
-    pln_status status = pln_tensor_new(device, PLN_F32, shape, rope->frequencies, &rope->tensor);
-    return status ? status : pln_tensor_new(device, PLN_I32, shape, rope->axes, &rope->axes_tensor);
-}
-
-void pln_rope_free(pln_rope_table *rope) {
-    pln_tensor_free(rope->tensor);
-    pln_tensor_free(rope->axes_tensor);
+/* Text has one position on all three axes, so only a pass with images tells them apart. */
+pln_value pln_rotate(const pln_pass *pass, pln_value heads, const pln_rope_table *table) {
+    pln_graph *g = pass->g;
+    bool is_long = table->long_frequencies && pass->context_length > table->trained_length;
+    pln_rope_options options = {.amplitude = table->amplitude};
+    if (pass->images.planes)
+        options.axes = pln_input(g, table->axes);
+    pln_value frequencies = pln_input(g, is_long ? table->long_frequencies : table->frequencies);
+    return pln_rope(g, heads, pass->rope_positions, frequencies, &options);
 }

@@ -1,20 +1,15 @@
-/* The frequencies of rotary position embeddings, from a config's RoPE settings. */
+/* Rotary position embeddings, from a config's RoPE settings. */
 #ifndef PLANISH_MODELS_ROPE_H
 #define PLANISH_MODELS_ROPE_H
 
-#include <planish/checkpoint.h>
-
-#include "models/blocks/config.h"
-
-enum { PLN_MAX_HEAD_SIZE = 256, PLN_MAX_CONTEXT_LENGTH = 1 << 24 };
+#include "models/blocks/plan.h"
 
 typedef struct pln_rope_table {
-    int pairs;
-    float frequencies[PLN_MAX_HEAD_SIZE / 2];
     float amplitude;
-    int context_length;                  /* the config's, or more where the scaling extends it */
-    int32_t axes[PLN_MAX_HEAD_SIZE / 2]; /* which of time, height and width turns each pair */
-    pln_tensor *tensor, *axes_tensor;    /* the frequencies and the axes, once loaded */
+    int trained_length;           /* the context before any scaling */
+    pln_tensor *frequencies;      /* f32 [pairs] */
+    pln_tensor *long_frequencies; /* LongRoPE's, for a context beyond that length; or NULL */
+    pln_tensor *axes;             /* which of time, height and width turns each pair; or NULL */
 } pln_rope_table;
 
 /* What a family assumes when its config is silent. A field left zero is a setting it refuses. */
@@ -23,18 +18,20 @@ typedef struct pln_rope_defaults {
     double share;           /* of each head that turns */
     int sections[3];        /* pairs for each axis of an image's positions */
     const char *layer_type; /* which entry to take of settings that differ by layer type */
+
+    /* For a family whose only scaling is LongRoPE, once also called su and yarn: the length that it
+     * was trained at. */
+    int longrope_from;
 } pln_rope_defaults;
 
-/* Reads rope_parameters or rope_scaling. The caller sets `context_length` first. */
-void pln_rope_configure(pln_rope_table *rope, pln_config config, int head_size,
-                        pln_rope_defaults defaults);
+/* The config's rope_scaling or rope_parameters, for layers of one type or, with NULL, for all. */
+pln_config pln_rope_settings(pln_config config, const char *layer_type);
 
-/* Makes the tensors, unless there are no pairs. */
-pln_status pln_rope_load(pln_rope_table *rope, pln_device *device);
-void pln_rope_free(pln_rope_table *rope);
+/* Lists the table's tensors, after pln_read_sizes. Scaling may change the network's context
+ * lengths. */
+void pln_want_rope(pln_planner *p, pln_rope_table *table, pln_rope_defaults defaults);
 
-/* Divides the frequencies by the checkpoint's rope_freqs.weight, if it has one: that is how GGUF
- * stores Llama 3's scaling. */
-pln_status pln_rope_apply_divisors(pln_rope_table *rope, const pln_checkpoint *checkpoint);
+/* Turns heads [rows, heads, size] by their rows' positions. */
+pln_value pln_rotate(const pln_pass *pass, pln_value heads, const pln_rope_table *table);
 
 #endif

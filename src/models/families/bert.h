@@ -26,6 +26,9 @@ typedef struct pln_bert {
 pln_status pln_bert_plan(pln_bert *bert, const pln_checkpoint *checkpoint, pln_device *device);
 void pln_bert_free(pln_bert *bert);
 
+/* Gives a GGUF file of the architecture "bert" Hugging Face's names and config. */
+pln_status pln_bert_from_gguf(pln_checkpoint *checkpoint);
+
 /* The most tokens in a text. */
 static inline int pln_bert_length(const pln_bert *bert) {
     return bert->positions - (bert->padding + 1);

@@ -3,6 +3,7 @@
 #include "models/vision/vision.h"
 
 #include "formats/checkpoint.h"
+#include "models/families/table.h"
 #include "support/try.h"
 
 #include <math.h>
@@ -60,34 +61,24 @@ static void read_sizes(pln_vision *vision, pln_config config) {
 }
 
 static pln_status read_tower(pln_vision *vision, const pln_json *root) {
-    static const struct {
-        const char *model_type;
-        int image_token;
-        bool has_deep_stack;
-    } known[] = {{"qwen3_vl", 151655, true},
-                 {"qwen3_vl_moe", 151655, true},
-                 {"qwen3_5", 248056, false},
-                 {"qwen3_5_moe", 248056, false}};
     pln_status status = PLN_OK;
     pln_config model = {root, &status}, tower = {pln_json_object(root, "vision_config"), &status};
     const char *type = pln_config_text(model, "model_type", "");
-    for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
-        if (strcmp(known[i].model_type, type) != 0)
-            continue;
-        if (!tower.json)
-            return pln_fail(PLN_ERROR_UNSUPPORTED,
-                            "the checkpoint takes no images: its config has no vision_config");
-        vision->image_token =
-            pln_config_count(model, "image_token_id", known[i].image_token, INT32_MAX);
-        read_sizes(vision, tower);
-        if (known[i].has_deep_stack)
-            read_deep_stack(vision, tower);
-        return status ? pln_fail(status, "vision_config: %s", pln_last_error()) : PLN_OK;
-    }
-    return pln_fail(PLN_ERROR_UNSUPPORTED,
-                    "this %.40s model takes no images (those of Qwen3-VL and Qwen3.5 do, from "
-                    "Hugging Face and MLX files)",
-                    type);
+    const pln_family *family = pln_family_of_config(root);
+    if (!family || !family->tower.image_token || strcmp(type, family->model_type) != 0)
+        return pln_fail(PLN_ERROR_UNSUPPORTED,
+                        "this %.40s model takes no images (those of Qwen3-VL and Qwen3.5 do, from "
+                        "Hugging Face and MLX files)",
+                        type);
+    if (!tower.json)
+        return pln_fail(PLN_ERROR_UNSUPPORTED,
+                        "the checkpoint takes no images: its config has no vision_config");
+    vision->image_token =
+        pln_config_count(model, "image_token_id", family->tower.image_token, INT32_MAX);
+    read_sizes(vision, tower);
+    if (family->tower.has_deep_stack)
+        read_deep_stack(vision, tower);
+    return pln_in_context(status, "vision_config");
 }
 
 /* The setting is one number, or one for each channel. */

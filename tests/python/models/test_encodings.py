@@ -78,6 +78,8 @@ def test_gguf_keys_become_a_config(tmp_path, rng):
         "num_hidden_layers": 3,
         "hidden_size": 32,
         "num_attention_heads": 2,
+        "num_key_value_heads": 2,
+        "head_dim": 16,
         "rms_norm_eps": 1e-6,
         "rope_theta": 1e6,
         "rope_scaling": scaling,

@@ -1,4 +1,4 @@
-"""Gemma 3, Qwen3-MoE, Qwen3-VL's text and Qwen3.5, from each kind of file, against transformers."""
+"""The families of family_models.py, from each kind of file, against transformers."""
 
 import json
 import shutil
@@ -9,12 +9,12 @@ import pytest
 from command import kept_model, logits, mean_kl, planish, refusal, worst_row_error
 from family_models import RECIPES
 from model_library import DECODE, EXACT, Context, ModelError
-from tiny_models import TOKENS, WINDOW
+from tiny_models import TOKENS, WINDOW, judge_logits, load_judge
 
 TOLERANCE = 2e-4
 FAST_KL = 5e-3
 MIXED = ("--prefill", 100, "--chunk", 37)
-ONE_OF_EACH = ["gemma3", "qwen3-moe-mlx4", "qwen3-vl", "qwen3.5-gguf", "qwen3.5-moe"]
+ONE_OF_EACH = ["gemma3", "qwen3-moe-mlx4", "qwen3-vl", "qwen3.5-gguf", "qwen3.5-moe", "lfm2-gguf"]
 
 
 def model(name):
@@ -161,6 +161,20 @@ def test_a_quantised_cache_is_close_and_keeps_its_bits(device, name):
     assert run(kv_bits=4, no_fusion=True).tobytes() == run(kv_bits=4).tobytes()
 
 
+@pytest.mark.parametrize("name", ["phi-long", "phi-long-gguf"])
+def test_a_context_keeps_to_one_set_of_longropes_factors(device, name):
+    short = judge_logits(load_judge(model("phi-long")), TOKENS[:64])  # both have these weights
+    with Context(model(name), device, precision=EXACT, context_length=65) as context:
+        long = context.sequence().feed(TOKENS[:64])
+        assert worst_row_error(long, reference(name)[:64]) <= TOLERANCE
+    with Context(model(name), device, precision=EXACT) as context:
+        sequence = context.sequence()
+        usual = sequence.feed(TOKENS[:64])
+        assert worst_row_error(usual, short) <= TOLERANCE
+        with pytest.raises(ModelError, match="context of 64"):
+            sequence.feed(TOKENS[64:65])
+
+
 def test_the_estimate_of_a_sliding_cache_stops_growing(tmp_path):
     sliding = ["sliding_attention"] * 3
     folder = altered("gemma3", tmp_path, max_position_embeddings=1 << 20, layer_types=sliding)
@@ -180,6 +194,11 @@ def test_the_estimate_of_a_sliding_cache_stops_growing(tmp_path):
         ("qwen3-moe", dict(num_experts_per_tok=7), "of only 6 experts"),
         ("qwen3-moe", dict(moe_intermediate_size=24), "multiples of 16"),
         ("qwen3-moe", dict(mlp_only_layers=[1]), "mlp.gate_proj.weight is missing"),
+        ("phi4-mini", dict(partial_rotary_factor=0.5), "short_factor must hold 8 positive"),
+        ("phi3", dict(intermediate_size=96), "gate_up_proj.weight has shape [384, 128]"),
+        ("ministral3", dict(rope_parameters=None), "rope_parameters is missing"),
+        ("ministral3", dict(model_type="mistral4"), 'type "mistral4" is not supported'),
+        ("lfm2", dict(conv_L_cache=1), "conv_L_cache must be at least 2"),
         ("qwen3.5", dict(linear_num_key_heads=4), "does not divide"),
         ("qwen3.5", dict(layer_types=["mamba"] * 3), "nor linear_attention"),
         ("qwen3.5", dict(rope_parameters=dict(mrope_section=[1])), "mrope_section"),

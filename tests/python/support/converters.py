@@ -52,7 +52,8 @@ def convert_here(source, target, kind, options):
     converter = get_model_class(get_model_architecture(config, ModelType.TEXT))
     converter.no_mtp = "mtp_num_hidden_layers" not in json.dumps(config)
     model = converter(Path(source), gguf.LlamaFileType[kind], Path(target), eager=True, **options)
-    model.set_vocab = model._set_vocab_none
+    writer = getattr(model, "impl", model)  # Mistral 3's hands its work to another
+    writer.set_vocab = writer._set_vocab_none
     model.write()
 
 

@@ -58,6 +58,7 @@ class Recipe:
     settings: dict
     multimodal: bool = False
     experts: str = "apart"  # or "stacked" as [E, 2I, H], or "transposed" as [E, H, 2I]
+    text_type: str = ""  # of a multimodal model, if it is not model_type with "_text"
     old_config: bool = False
     loudness: float = 1  # a factor on Gemma's norms that feed the MLP and the residual stream
     speculative: bool = False  # with layers that predict a second token
@@ -81,6 +82,33 @@ VL = Recipe("qwen3_vl", TIED | dict(head_dim=32, rope_scaling=AXES), multimodal=
 VL_MOE = Recipe("qwen3_vl_moe", EXPERTS | dict(rope_scaling=AXES), True, "transposed")
 HYBRID = Recipe("qwen3_5", DELTA | TIED, multimodal=True, speculative=True)
 HYBRID_MOE = Recipe("qwen3_5_moe", DELTA | SHARED, multimodal=True, experts="stacked")
+# Frequencies and factors that matter within TOKENS, which the trained length holds.
+FACTORS = dict(short_factor=[1 + i / 8 for i in range(12)], long_factor=[2 + i for i in range(12)])
+LONGROPE = dict(partial_rotary_factor=0.75, rope_scaling=dict(type="longrope") | FACTORS)
+PHI3 = Recipe("phi3", dict(sliding_window=WINDOW, original_max_position_embeddings=256))
+PHI4_MINI = Recipe(
+    "phi3", TIED | LONGROPE | dict(original_max_position_embeddings=160), old_config=True
+)
+PHI_LONG = replace(
+    PHI4_MINI, settings=PHI4_MINI.settings | dict(original_max_position_embeddings=64)
+)
+SHARPENED = YARN | dict(mscale=1.0, mscale_all_dim=1.0, llama_4_scaling_beta=0.3, rope_theta=5e4)
+MINISTRAL3 = Recipe(
+    "mistral3", TIED | dict(head_dim=64, rope_parameters=SHARPENED), True, text_type="ministral3"
+)
+MISTRAL_SMALL = Recipe(
+    "mistral3", dict(head_dim=64, sliding_window=None), True, text_type="mistral"
+)
+SMOLLM3 = dict(num_hidden_layers=4, no_rope_layers=[1, 0, 1, 0], intermediate_size=32)
+LFM2 = Recipe(
+    "lfm2",
+    TIED
+    | dict(num_hidden_layers=3, layer_types=["conv", "full_attention", "conv"], norm_eps=1e-5)
+    | dict(intermediate_size=200, block_dim=128)
+    | dict(block_multiple_of=64, block_ffn_dim_multiplier=1.25),
+)
+LFM2_OLD = dict(num_hidden_layers=3, full_attn_idxs=[2], block_ff_dim=96, norm_eps=1e-3)
+LFM2_OLD |= dict(block_auto_adjust_ff_dim=False, conv_bias=True, conv_L_cache=4)
 CHAT_TOKENS = ["<|im_end|>", "<|im_start|>", "<think>", "</think>"]
 
 RECIPES = {
@@ -123,6 +151,27 @@ RECIPES = {
     "qwen3.5-moe-text": Recipe("qwen3_5_moe_text", DELTA | SHARED),
     "qwen3.5-moe-mlx8": replace(HYBRID_MOE, target="mlx8"),
     "qwen3.5-moe-gguf": replace(HYBRID_MOE, target="Q8_0", options=dict(fuse_gate_up_exps=True)),
+    "phi3": PHI3,
+    "phi3-gguf": replace(PHI3, target="Q8_0"),
+    "phi4-mini": PHI4_MINI,
+    "phi4-mini-mlx4": replace(PHI4_MINI, target="mlx4"),
+    "phi4-mini-gguf": replace(PHI4_MINI, target="F32"),
+    "phi-long": PHI_LONG,
+    "phi-long-gguf": replace(PHI_LONG, target="F32"),
+    "ministral3": MINISTRAL3,
+    "ministral3-text": Recipe("ministral3", MINISTRAL3.settings | dict(sliding_window=WINDOW)),
+    "ministral3-mlx4": replace(MINISTRAL3, target="mlx4"),
+    "ministral3-gguf": replace(MINISTRAL3, target="Q8_0"),
+    "mistral-small3": MISTRAL_SMALL,
+    "mistral-small3-gguf": replace(MISTRAL_SMALL, target="F32"),
+    "smollm3-sliding": Recipe(
+        "smollm3", SMOLLM3 | dict(use_sliding_window=True, sliding_window=WINDOW), old_config=True
+    ),
+    "smollm3-gguf": Recipe("smollm3", SMOLLM3, target="Q8_0"),
+    "lfm2": LFM2,
+    "lfm2-old": Recipe("lfm2", LFM2_OLD, old_config=True),
+    "lfm2-mlx4": replace(LFM2, target="mlx4"),
+    "lfm2-gguf": replace(LFM2, target="Q8_0"),
 }
 
 
@@ -140,7 +189,7 @@ def put_on_grid(matrix, spread, lowest, highest):
 
 def randomise(name, values, recipe):
     offset_norms = recipe.model_type.startswith(("gemma", "qwen3_5")) and "attn.norm" not in name
-    if values.ndim == 1 or "conv1d" in name or "vis" in name:
+    if values.ndim == 1 or "conv1d" in name or "conv.conv" in name or "vis" in name:
         # Few enough bits that adding one is exact in bf16.
         mean = 1.0 if "norm" in name and not offset_norms else -1.0 if "A_log" in name else 0.0
         values.normal_(mean, 0.3).mul_(64).round_().div_(64)
@@ -149,7 +198,7 @@ def randomise(name, values, recipe):
         return
     spread = values.shape[-1] ** -0.5
     values.normal_(0, spread)
-    if recipe.target in GRIDS:
+    if recipe.target in GRIDS and "projector" not in name:
         is_router = name.endswith(("mlp.gate.weight", "shared_expert_gate.weight"))
         grid = "mlx8" if is_router and recipe.target == "mlx4" else recipe.target
         put_on_grid(values, spread, *GRIDS[grid])
@@ -160,10 +209,11 @@ def settings_of(recipe):
     if not recipe.multimodal:
         return text | dict(model_type=recipe.model_type)
     tower = SIGLIP | dict(image_size=28, patch_size=14) if "gemma" in recipe.model_type else {}
+    pixtral = SIGLIP | dict(image_size=28, patch_size=14) if recipe.text_type else {}
     return dict(
         model_type=recipe.model_type,
-        text_config=text | dict(model_type=f"{recipe.model_type}_text"),
-        vision_config=tower or QWEN_TOWER,
+        text_config=text | dict(model_type=recipe.text_type or f"{recipe.model_type}_text"),
+        vision_config=tower or pixtral or QWEN_TOWER,
         tie_word_embeddings=text["tie_word_embeddings"],
         **(dict(mm_tokens_per_image=4, vocab_size=text["vocab_size"]) if tower else {}),
     )

@@ -1,4 +1,4 @@
-#include "models/blocks/config.h"
+#include "models/config.h"
 
 #include <float.h>
 

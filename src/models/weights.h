@@ -11,8 +11,10 @@ typedef struct pln_wanted_weight {
     const pln_tensor_info *info;
     pln_tensor **slot; /* where the loaded tensor goes */
     size_t device_bytes;
-    bool packed, negated_exp;
-    pln_row_runs runs;
+    bool packed; /* rather than plain f32 */
+    bool negated_exp;
+    pln_row_runs runs;                /* all zero for every row */
+    struct pln_computed_weight *made; /* see pln_want_computed */
 } pln_wanted_weight;
 
 /* Like a graph, a list keeps its first error, so that a family reads as a table of names. */
@@ -23,21 +25,26 @@ typedef struct pln_weight_list {
     pln_wanted_weight *items;
     size_t count, capacity;
     uint64_t device_bytes, parameters;
+    uint64_t unread_bytes; /* of those, by one decode step */
 } pln_weight_list;
 
 /* Lists the tensor named `module`.`member`. A matrix loads as a packed weight, a vector as f32. */
 void pln_want_weight(pln_weight_list *list, const char *module, const char *member, pln_shape shape,
                      pln_tensor **slot);
 
-/* The same for a tensor that loads as f32 whatever its shape. */
-void pln_want_values(pln_weight_list *list, const char *module, const char *member, pln_shape shape,
-                     pln_tensor **slot);
+/* The same in two steps. The first gives NULL, and fails the list, unless the tensor is there with
+ * that shape. The second lists it or some of its rows, and works out the item's device_bytes. */
+const pln_tensor_info *pln_expect_tensor(pln_weight_list *list, const char *name, pln_shape shape);
+void pln_want(pln_weight_list *list, pln_wanted_weight item);
 
-/* These two change how the tensor that was listed for `slot` loads. The first deals its rows out,
- * `run` at a time, to `slot` and `second`. The second makes each value x of a vector -exp(x). */
-void pln_want_alternating(pln_weight_list *list, pln_tensor *const *slot, int run,
-                          pln_tensor **second);
-void pln_want_negated_exp(pln_weight_list *list, pln_tensor *const *slot);
+/* Lists a tensor of f32 or i32 that no file holds, and gives the array for the caller to fill, or
+ * NULL after an error. Loading divides its values by those of `divisors`, unless that is NULL. */
+void *pln_want_computed(pln_weight_list *list, pln_dtype dtype, pln_shape shape,
+                        const pln_tensor_info *divisors, pln_tensor **slot);
+
+/* The name of a tensor that the checkpoint holds and the model would seem to need, but that is not
+ * listed; or NULL. */
+pln_status pln_find_unlisted(const pln_weight_list *list, const char **name);
 
 pln_status pln_weight_list_load(pln_weight_list *list, const pln_model_options *options);
 

@@ -1,8 +1,8 @@
 /* Undoes what llama.cpp's converter does to BERT, which has none of a decoder's names. RoBERTa is
  * stored as BERT, without the positions that it never uses. */
-#include "formats/gguf/gguf.h"
+#include "models/families/bert.h"
 
-#include "support/try.h"
+#include "formats/gguf/config.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -74,7 +74,7 @@ static pln_status add_settings(pln_checkpoint *checkpoint) {
     return add_row_count(checkpoint, "token_types.weight", "type_vocab_size");
 }
 
-pln_status pln_gguf_translate_bert(pln_checkpoint *checkpoint) {
+pln_status pln_bert_from_gguf(pln_checkpoint *checkpoint) {
     PLN_TRY(add_settings(checkpoint));
     for (size_t i = 0; i < pln_checkpoint_tensor_count(checkpoint); i++)
         PLN_TRY(rename_tensor(checkpoint, &pln_stored_tensors(checkpoint)[i].info));

@@ -1,0 +1,65 @@
+#include "models/blocks/attention.h"
+
+int pln_read_window(pln_config config, int usual) {
+    const char *key = "sliding_window";
+    return pln_config_count(config, key, pln_config_mentions(config, key) ? 0 : usual, INT32_MAX);
+}
+
+int pln_read_taps(pln_config config, const char *key, int usual) {
+    enum { MAX_TAPS = 8 };
+    int taps = pln_config_size(config, key, usual, MAX_TAPS);
+    if (taps < 2)
+        PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "%s must be at least 2", key);
+    return taps;
+}
+
+pln_cache_layer pln_declare_attention(pln_planner *p, int window) {
+    pln_layer_kind kind = window ? PLN_LAYER_SLIDING : PLN_LAYER_FULL;
+    pln_cache_plan *cache = &p->network->caches[kind];
+    cache->window = window;
+    cache->layout = (pln_cache_layout){.layers = ++cache->layers,
+                                       .heads = p->sizes[PLN_KV_HEADS],
+                                       .head_size = p->sizes[PLN_HEAD]};
+    uint64_t alive = 2 * ((uint64_t)p->sizes[PLN_QUERIES] + (uint64_t)p->sizes[PLN_KEYS]);
+    pln_note_block(p, alive, alive);
+    return (pln_cache_layer){kind, cache->layers - 1};
+}
+
+pln_cache_layer pln_declare_recurrent(pln_planner *p, pln_recurrent_layout state) {
+    pln_cache_plan *cache = &p->network->caches[PLN_LAYER_RECURRENT];
+    cache->state = state;
+    cache->state.layers = ++cache->layers;
+    uint64_t alive = 2 * (uint64_t)state.channels + (uint64_t)state.heads * state.value_size;
+    pln_note_block(p, alive, alive);
+    return (pln_cache_layer){PLN_LAYER_RECURRENT, cache->layers - 1};
+}
+
+static int64_t rows_of(const pln_pass *pass, pln_value x) {
+    return pln_value_shape(pass->g, x).dims[0];
+}
+
+pln_value pln_split_heads(const pln_pass *pass, pln_value x, int size) {
+    return pln_reshape(pass->g, x, PLN_SHAPE(rows_of(pass, x), -1, size));
+}
+
+pln_value pln_join_heads(const pln_pass *pass, pln_value heads) {
+    return pln_reshape(pass->g, heads, PLN_SHAPE(rows_of(pass, heads), -1));
+}
+
+pln_value pln_attend(const pln_pass *pass, pln_cache_layer layer, pln_value q, pln_value k,
+                     pln_value v, float scale) {
+    pln_cache *cache = pass->caches[layer.kind];
+    pln_rows rows = pass->rows[layer.kind];
+    pln_attention_options options = {.scale = scale,
+                                     .window = pass->network->caches[layer.kind].window};
+    pln_cache_write(pass->g, cache, layer.index, rows, k, v);
+    return pln_join_heads(pass,
+                          pln_cache_attention(pass->g, cache, layer.index, rows, q, &options));
+}
+
+pln_value pln_convolve(const pln_pass *pass, pln_cache_layer layer, pln_value x, pln_tensor *taps) {
+    pln_graph *g = pass->g;
+    int count = pass->network->caches[layer.kind].state.taps;
+    pln_value weight = pln_reshape(g, pln_input(g, taps), PLN_SHAPE(-1, count));
+    return pln_causal_conv(g, pass->caches[layer.kind], layer.index, pass->slot_rows, x, weight);
+}

@@ -1,0 +1,79 @@
+#include "models/blocks/ends.h"
+
+#include <stdlib.h>
+
+#define INTO(member) PLN_INTO(pln_ends, member)
+
+const pln_weight_spec PLN_ENDS[] = {
+    {"model.embed_tokens", "token_embd", {PLN_VOCABULARY, PLN_HIDDEN}, INTO(embedding)},
+    {"model.norm", "output_norm", {PLN_HIDDEN}, INTO(norm)},
+    {"lm_head", "output", {PLN_UNTIED, PLN_HIDDEN}, INTO(head)},
+    {0},
+};
+
+const pln_weight_spec PLN_ENDS_ONE_PLUS[] = {
+    {"model.embed_tokens", "token_embd", {PLN_VOCABULARY, PLN_HIDDEN}, INTO(embedding)},
+    {"model.norm", "output_norm", {PLN_HIDDEN}, INTO(norm), .gguf_fold = PLN_FOLD_PLUS_ONE},
+    {"lm_head", "output", {PLN_UNTIED, PLN_HIDDEN}, INTO(head)},
+    {0},
+};
+
+/* Whether two matrices agree at points spread through them. A failure to read counts as a
+ * difference, and loading then reports it. */
+static bool look_alike(const pln_checkpoint *checkpoint, const pln_tensor_info *a,
+                       const pln_tensor_info *b, const pln_network *network) {
+    enum { SAMPLES = 8 };
+    const pln_shape shapes[] = {a->shape, b->shape};
+    for (size_t i = 0; i < 2; i++)
+        if (shapes[i].rank != 2 || shapes[i].dims[1] != network->hidden_size)
+            return false;
+    size_t columns = (size_t)network->hidden_size;
+    float *rows = malloc(2 * columns * sizeof *rows);
+    bool alike = rows != NULL;
+    for (int64_t i = 0; i < SAMPLES && alike; i++) {
+        int64_t row = i * (network->vocabulary - 1) / (SAMPLES - 1);
+        alike = !pln_checkpoint_read_rows(checkpoint, a->name, row, 1, PLN_F32, rows) &&
+                !pln_checkpoint_read_rows(checkpoint, b->name, row, 1, PLN_F32, rows + columns);
+        for (size_t column = 0; column < columns && alike; column++)
+            alike = rows[column] == rows[columns + column];
+    }
+    free(rows);
+    return alike;
+}
+
+/* Some tied checkpoints store the head as well. A copy is not worth its memory, but a head that
+ * differs wins over the flag, as it does in transformers. */
+static bool is_tied(const pln_network *network, pln_config config) {
+    const pln_checkpoint *checkpoint = network->weights.checkpoint;
+    const pln_tensor_info *head = pln_checkpoint_find(checkpoint, "lm_head.weight");
+    const pln_tensor_info *table = pln_checkpoint_find(checkpoint, "model.embed_tokens.weight");
+    /* A multimodal checkpoint has the flag at its root, in its text_config, or in both. */
+    pln_config root = {pln_checkpoint_config_json(checkpoint), config.status};
+    const char *key = "tie_word_embeddings";
+    bool at_root = pln_config_flag(root, key, pln_config_flag(config, key, !head));
+    if (!(at_root || pln_config_flag(config, key, false)) || *config.status)
+        return false;
+    return !head || !table || look_alike(checkpoint, head, table, network);
+}
+
+void pln_want_ends(pln_planner *p, const pln_weight_spec *table, pln_ends *ends) {
+    pln_weight_list *list = &p->network->weights;
+    if (*p->config.status || list->status)
+        return;
+    bool tied = is_tied(p->network, p->config);
+    p->sizes[PLN_UNTIED] = tied ? 0 : p->sizes[PLN_VOCABULARY];
+    size_t embedding = list->count;
+    pln_want_table(p, -1, table, ends);
+    if (!tied && embedding < list->count) /* a step reads one row of it */
+        list->unread_bytes += list->items[embedding].device_bytes;
+}
+
+pln_value pln_embed_tokens(const pln_pass *pass, const pln_ends *ends, pln_value tokens) {
+    const pln_image_rows *images = &pass->images;
+    pln_value x = pln_embed(pass->g, pln_input(pass->g, ends->embedding.weight), tokens);
+    return images->planes ? pln_scatter_rows(pass->g, x, images->indices, images->features[0]) : x;
+}
+
+pln_value pln_logits(const pln_pass *pass, const pln_ends *ends, pln_value normed) {
+    return pln_project(pass, normed, ends->head.weight ? ends->head : ends->embedding);
+}

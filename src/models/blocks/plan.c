@@ -1,0 +1,77 @@
+/* Listing the weights that a family's tables describe. */
+#include "models/blocks/plan.h"
+
+#include "formats/gguf/config.h"
+
+#include <stdio.h>
+
+enum { NAME_SIZE = 128 };
+
+/* A tensor of the checkpoint, and the rows of a table that share it. */
+typedef struct source {
+    const pln_weight_spec *parts, *end;
+    char module[NAME_SIZE];
+    pln_shape shape;
+} source;
+
+static source describe(const pln_planner *p, int layer, const pln_weight_spec *first) {
+    source s = {.parts = first, .end = first + 1, .shape.rank = pln_row_rank(first)};
+    int at = layer < 0 ? 0 : snprintf(s.module, sizeof s.module, PLN_LAYER_PREFIX, layer);
+    (void)snprintf(s.module + at, sizeof s.module - (size_t)at, "%s", first->name);
+    for (int axis = 0; axis < s.shape.rank; axis++)
+        s.shape.dims[axis] = p->sizes[first->shape[axis]];
+    for (; pln_is_row(s.end) && !s.end->name; s.end++)
+        s.shape.dims[0] += p->sizes[s.end->shape[0]];
+    return s;
+}
+
+static pln_tensor **slot_of(const pln_weight_spec *row, bool is_bias, void *into) {
+    void *member = (char *)into + row->offset;
+    if (!row->is_projection)
+        return member;
+    pln_projection *projection = member;
+    return is_bias ? &projection->bias : &projection->weight;
+}
+
+static void want_parts(pln_planner *p, const source *s, const char *name, bool is_bias,
+                       void *into) {
+    pln_weight_list *list = &p->network->weights;
+    const pln_tensor_info *info =
+        pln_expect_tensor(list, name, is_bias ? PLN_SHAPE(s->shape.dims[0]) : s->shape);
+    int64_t turns = s->parts->alternations ? p->sizes[s->parts->alternations] : 1;
+    pln_row_runs runs = {.period = s->shape.dims[0] / turns};
+    for (const pln_weight_spec *part = s->parts; info && part < s->end; part++) {
+        runs.first += runs.count;
+        runs.count = p->sizes[part->shape[0]] / turns;
+        pln_want(list,
+                 (pln_wanted_weight){.info = info,
+                                     .slot = slot_of(part, is_bias, into),
+                                     .packed = part->is_projection && !is_bias,
+                                     .negated_exp = part->negated_exp,
+                                     .runs = s->end - s->parts > 1 ? runs : (pln_row_runs){0}});
+    }
+}
+
+/* GGUF has no keys for biases: llama.cpp adds each one that the file holds. */
+static bool has_bias(const pln_planner *p, const source *s, const char *name) {
+    const pln_checkpoint *checkpoint = p->network->weights.checkpoint;
+    bool is_linear =
+        s->parts->is_projection && s->shape.rank == 2 && s->parts->shape[0] != PLN_VOCABULARY;
+    return p->sizes[s->parts->bias] || (is_linear && pln_gguf_architecture(checkpoint) &&
+                                        pln_checkpoint_find(checkpoint, name));
+}
+
+void pln_want_table(pln_planner *p, int layer, const pln_weight_spec *table, void *into) {
+    for (const pln_weight_spec *row = table; pln_is_row(row) && !*p->config.status;) {
+        source s = describe(p, layer, row);
+        row = s.end;
+        if (pln_element_count(s.shape) == 0)
+            continue;
+        char name[NAME_SIZE + sizeof ".weight"];
+        (void)snprintf(name, sizeof name, "%s%s", s.module, s.parts->bare ? "" : ".weight");
+        want_parts(p, &s, name, false, into);
+        (void)snprintf(name, sizeof name, "%s.bias", s.module);
+        if (has_bias(p, &s, name))
+            want_parts(p, &s, name, true, into);
+    }
+}

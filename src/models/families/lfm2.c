@@ -1,0 +1,211 @@
+/* LFM2 and LFM2.5. Most layers mix tokens by a short convolution between two gates, and remember
+ * only their last few inputs. The others are attention, with a norm on each head of Q and K. */
+#include "models/family.h"
+
+#include "common/arithmetic.h"
+#include "formats/gguf/config.h"
+#include "formats/view.h"
+
+#include <math.h>
+
+typedef struct layer {
+    pln_cache_layer cache;
+    pln_tensor *mixer_norm, *mlp_norm;
+    pln_projection output; /* of either mixer */
+
+    pln_projection q, k, v;
+    pln_tensor *q_norm, *k_norm;
+
+    pln_projection gate_before, gate_after, input;
+    pln_tensor *taps, *taps_bias; /* the bias may be NULL */
+
+    pln_mlp mlp;
+} layer;
+
+typedef struct model {
+    int head_size;
+    float eps;
+    pln_rope_table rope;
+    pln_ends ends;
+    layer layers[];
+} model;
+
+enum { TAPS = PLN_OWN_SIZES, BIASES }; /* the hidden size with conv_bias, and else 0 */
+
+#define INTO(member) PLN_INTO(layer, member)
+
+static const pln_weight_spec ENDS[] = {
+    {"model.embed_tokens",
+     "token_embd",
+     {PLN_VOCABULARY, PLN_HIDDEN},
+     PLN_INTO(pln_ends, embedding)},
+    {"model.embedding_norm", "token_embd_norm", {PLN_HIDDEN}, PLN_INTO(pln_ends, norm)},
+    {"lm_head", "output", {PLN_UNTIED, PLN_HIDDEN}, PLN_INTO(pln_ends, head)},
+    {0},
+};
+
+static const pln_weight_spec LAYER[] = {
+    {"operator_norm", "attn_norm", {PLN_HIDDEN}, INTO(mixer_norm)},
+    {"ffn_norm", "ffn_norm", {PLN_HIDDEN}, INTO(mlp_norm)},
+    {"feed_forward.w1", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.gate)},
+    {"feed_forward.w3", "ffn_up", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.up)},
+    {"feed_forward.w2", "ffn_down", {PLN_HIDDEN, PLN_MLP}, INTO(mlp.down)},
+    {0},
+};
+
+static const pln_weight_spec ATTENTION[] = {
+    {"self_attn.q_proj", "attn_q", {PLN_QUERIES, PLN_HIDDEN}, INTO(q)},
+    {"self_attn.k_proj", "attn_k", {PLN_KEYS, PLN_HIDDEN}, INTO(k)},
+    {"self_attn.v_proj", "attn_v", {PLN_KEYS, PLN_HIDDEN}, INTO(v)},
+    {"self_attn.q_layernorm", "attn_q_norm", {PLN_HEAD}, INTO(q_norm)},
+    {"self_attn.k_layernorm", "attn_k_norm", {PLN_HEAD}, INTO(k_norm)},
+    {"self_attn.out_proj", "attn_output", {PLN_HIDDEN, PLN_QUERIES}, INTO(output)},
+    {0},
+};
+
+static const pln_weight_spec CONVOLUTION[] = {
+    {"conv.in_proj",
+     "shortconv.in_proj",
+     {PLN_HIDDEN, PLN_HIDDEN},
+     INTO(gate_before),
+     .bias = BIASES},
+    {PLN_NEXT_ROWS, {PLN_HIDDEN, PLN_HIDDEN}, INTO(gate_after)},
+    {PLN_NEXT_ROWS, {PLN_HIDDEN, PLN_HIDDEN}, INTO(input)},
+    {"conv.conv.bias", "shortconv.conv.bias", {BIASES}, INTO(taps_bias), .bare = true},
+    {"conv.conv", "shortconv.conv", {PLN_HIDDEN, PLN_ONE, TAPS}, INTO(taps)},
+    {"conv.out_proj", "shortconv.out_proj", {PLN_HIDDEN, PLN_HIDDEN}, INTO(output), .bias = BIASES},
+    {0},
+};
+
+static pln_value attention(const pln_pass *pass, const model *m, const layer *l, pln_value x) {
+    pln_value q = pln_split_heads(pass, pln_project(pass, x, l->q), m->head_size);
+    pln_value k = pln_split_heads(pass, pln_project(pass, x, l->k), m->head_size);
+    pln_value v = pln_split_heads(pass, pln_project(pass, x, l->v), m->head_size);
+    q = pln_rotate(pass, pln_rms(pass, q, l->q_norm, m->eps), &m->rope);
+    k = pln_rotate(pass, pln_rms(pass, k, l->k_norm, m->eps), &m->rope);
+    return pln_project(pass, pln_attend(pass, l->cache, q, k, v, 0), l->output);
+}
+
+static pln_value short_convolution(const pln_pass *pass, const layer *l, pln_value x) {
+    pln_graph *g = pass->g;
+    pln_value before = pln_project(pass, x, l->gate_before);
+    pln_value after = pln_project(pass, x, l->gate_after);
+    pln_value y = pln_mul(g, before, pln_project(pass, x, l->input));
+    y = pln_convolve(pass, l->cache, y, l->taps);
+    if (l->taps_bias)
+        y = pln_add(g, y, pln_input(g, l->taps_bias));
+    return pln_project(pass, pln_mul(g, y, after), l->output);
+}
+
+static pln_value body(const pln_pass *pass, pln_value tokens) {
+    const model *m = pass->network->model;
+    pln_value x = pln_embed_tokens(pass, &m->ends, tokens);
+    for (int i = 0; i < pass->network->layer_count; i++) {
+        const layer *l = &m->layers[i];
+        pln_value y = pln_rms(pass, x, l->mixer_norm, m->eps);
+        y = l->cache.kind == PLN_LAYER_RECURRENT ? short_convolution(pass, l, y)
+                                                 : attention(pass, m, l, y);
+        x = pln_add(pass->g, x, y);
+        x = pln_add(pass->g, x, pln_swiglu(pass, pln_rms(pass, x, l->mlp_norm, m->eps), &l->mlp));
+    }
+    return x;
+}
+
+static pln_value head(const pln_pass *pass, pln_value hidden) {
+    const model *m = pass->network->model;
+    return pln_logits(pass, &m->ends, pln_rms(pass, hidden, m->ends.norm, m->eps));
+}
+
+/* The config gives the width of an MLP without a gate, of which a gated one has two thirds. */
+static int mlp_size(pln_config config) {
+    const char *key =
+        pln_json_get(config.json, "block_ff_dim") ? "block_ff_dim" : "intermediate_size";
+    int size = pln_config_size(config, key, PLN_REQUIRED, PLN_MAX_WIDTH);
+    if (!pln_config_flag(config, "block_auto_adjust_ff_dim", true))
+        return size;
+    size = 2 * size / 3;
+    key = "block_ffn_dim_multiplier";
+    if (pln_json_get(config.json, key) || !pln_config_mentions(config, key))
+        size =
+            (int)pln_round_up((int)fmin(size * pln_config_positive(config, key, 1), PLN_MAX_WIDTH),
+                              pln_config_size(config, "block_multiple_of", 256, PLN_MAX_WIDTH));
+    if (size == 0)
+        PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT,
+                        "block_auto_adjust_ff_dim leaves the MLP no width");
+    return size;
+}
+
+static bool convolves(pln_config config, int index) {
+    const pln_json *attending = pln_json_array(config.json, "full_attn_idxs");
+    bool usual = attending != NULL;
+    for (size_t i = 0; i < pln_json_length(attending); i++)
+        usual &= pln_json_as_int(pln_json_at(attending, i)) != index;
+    return pln_layer_has_type(config, index, "conv", usual);
+}
+
+static void plan(pln_planner *p) {
+    model *m = PLN_NEW_MODEL(p, model);
+    if (!m)
+        return;
+    pln_read_sizes(p, (pln_size_defaults){.context_length = 128000, .kv_heads = 8});
+    pln_set_mlp_size(p, mlp_size(p->config));
+    p->sizes[TAPS] = pln_read_taps(p->config, "conv_L_cache", 3);
+    p->sizes[BIASES] = pln_config_flag(p->config, "conv_bias", false) ? p->sizes[PLN_HIDDEN] : 0;
+    m->head_size = p->sizes[PLN_HEAD];
+    m->eps = (float)pln_config_number(p->config, "norm_eps", 1e-5);
+    pln_want_rope(p, &m->rope, (pln_rope_defaults){.theta = 1e6});
+    pln_want_ends(p, ENDS, &m->ends);
+    pln_recurrent_layout state = {.channels = p->sizes[PLN_HIDDEN], .taps = p->sizes[TAPS]};
+    for (int i = 0; i < p->network->layer_count; i++) {
+        layer *l = &m->layers[i];
+        bool recurs = convolves(p->config, i);
+        l->cache = recurs ? pln_declare_recurrent(p, state) : pln_declare_attention(p, 0);
+        pln_want_table(p, i, recurs ? CONVOLUTION : ATTENTION, l);
+        pln_want_table(p, i, LAYER, l);
+    }
+}
+
+/* GGUF marks a convolution by giving its layer no KV heads. */
+static pln_status add_layer_types(pln_checkpoint *checkpoint) {
+    const pln_gguf_value *heads = pln_gguf_model_key(checkpoint, "attention.head_count_kv");
+    int64_t layers = pln_min(pln_gguf_size(checkpoint, "block_count"), PLN_MAX_LAYERS);
+    if (pln_gguf_count(heads) < 2)
+        return PLN_OK;
+    pln_json *types = pln_json_new_array();
+    PLN_TRY(pln_json_set(checkpoint->config, "layer_types", types));
+    int64_t most = 1, each = 0;
+    for (int64_t i = 0; i < layers && pln_gguf_integer(heads, (size_t)i, &each); i++) {
+        PLN_TRY(pln_json_push(types, pln_json_new_string(each ? "full_attention" : "conv")));
+        most = pln_max(most, each);
+    }
+    return pln_set_size(checkpoint->config, "num_key_value_heads", most);
+}
+
+static pln_status from_gguf(pln_checkpoint *checkpoint) {
+    static const pln_renaming keys[] = {
+        {"shortconv.l_cache", "conv_L_cache"},
+        {"attention.layer_norm_rms_epsilon", "norm_eps"},
+        {0},
+    };
+    if (pln_gguf_size(checkpoint, "attention.sliding_window"))
+        return pln_fail(PLN_ERROR_UNSUPPORTED, "lfm2.attention.sliding_window is not supported");
+    bool has_bias = pln_checkpoint_find(checkpoint, "blk.0.shortconv.conv.bias");
+    PLN_TRY(pln_gguf_copy_numbers(checkpoint, "lfm2", keys, checkpoint->config));
+    PLN_TRY(pln_set_flag(checkpoint->config, "block_auto_adjust_ff_dim", false));
+    PLN_TRY(pln_set_flag(checkpoint->config, "conv_bias", has_bias));
+    return add_layer_types(checkpoint);
+}
+
+static pln_status from_folder(pln_checkpoint *checkpoint) {
+    pln_view_mlx_convolutions(checkpoint, ".conv.conv.weight");
+    return PLN_OK;
+}
+
+const pln_family pln_lfm2 = {"lfm2",
+                             plan,
+                             body,
+                             head,
+                             ENDS,
+                             {LAYER, ATTENTION, CONVOLUTION},
+                             .gguf = {"lfm2", .translate = from_gguf},
+                             .translate_folder = from_folder};

@@ -1,0 +1,82 @@
+/* Qwen2 and Qwen2.5: Llama with biases on Q, K and V, and optionally a window in the later layers.
+ */
+#include "models/family.h"
+
+typedef struct layer {
+    pln_cache_layer cache;
+    pln_tensor *attention_norm, *mlp_norm;
+    pln_projection q, k, v, o;
+    pln_mlp mlp;
+} layer;
+
+typedef struct model {
+    int head_size;
+    float eps;
+    pln_rope_table rope;
+    pln_ends ends;
+    layer layers[];
+} model;
+
+#define INTO(member) PLN_INTO(layer, member)
+
+static const pln_weight_spec LAYER[] = {
+    {"input_layernorm", "attn_norm", {PLN_HIDDEN}, INTO(attention_norm)},
+    {"self_attn.q_proj", "attn_q", {PLN_QUERIES, PLN_HIDDEN}, INTO(q), .bias = PLN_ONE},
+    {"self_attn.k_proj", "attn_k", {PLN_KEYS, PLN_HIDDEN}, INTO(k), .bias = PLN_ONE},
+    {"self_attn.v_proj", "attn_v", {PLN_KEYS, PLN_HIDDEN}, INTO(v), .bias = PLN_ONE},
+    {"self_attn.o_proj", "attn_output", {PLN_HIDDEN, PLN_QUERIES}, INTO(o)},
+    {"post_attention_layernorm", "ffn_norm", {PLN_HIDDEN}, INTO(mlp_norm)},
+    {"mlp.gate_proj", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.gate)},
+    {"mlp.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.up)},
+    {"mlp.down_proj", "ffn_down", {PLN_HIDDEN, PLN_MLP}, INTO(mlp.down)},
+    {0},
+};
+
+static pln_value attention(const pln_pass *pass, const model *m, const layer *l, pln_value x) {
+    pln_value q = pln_split_heads(pass, pln_project(pass, x, l->q), m->head_size);
+    pln_value k = pln_split_heads(pass, pln_project(pass, x, l->k), m->head_size);
+    pln_value v = pln_split_heads(pass, pln_project(pass, x, l->v), m->head_size);
+    q = pln_rotate(pass, q, &m->rope);
+    k = pln_rotate(pass, k, &m->rope);
+    return pln_project(pass, pln_attend(pass, l->cache, q, k, v, 0), l->o);
+}
+
+static pln_value body(const pln_pass *pass, pln_value tokens) {
+    const model *m = pass->network->model;
+    pln_value x = pln_embed_tokens(pass, &m->ends, tokens);
+    for (int i = 0; i < pass->network->layer_count; i++) {
+        const layer *l = &m->layers[i];
+        x = pln_add(pass->g, x, attention(pass, m, l, pln_rms(pass, x, l->attention_norm, m->eps)));
+        x = pln_add(pass->g, x, pln_swiglu(pass, pln_rms(pass, x, l->mlp_norm, m->eps), &l->mlp));
+    }
+    return x;
+}
+
+static pln_value head(const pln_pass *pass, pln_value hidden) {
+    const model *m = pass->network->model;
+    return pln_logits(pass, &m->ends, pln_rms(pass, hidden, m->ends.norm, m->eps));
+}
+
+static void plan(pln_planner *p) {
+    model *m = PLN_NEW_MODEL(p, model);
+    if (!m)
+        return;
+    pln_read_sizes(p, (pln_size_defaults){.context_length = 32768, .kv_heads = 32});
+    pln_read_mlp_size(p);
+    pln_require_silu(p->config);
+    m->head_size = p->sizes[PLN_HEAD];
+    m->eps = (float)pln_config_number(p->config, "rms_norm_eps", 1e-6);
+    pln_want_rope(p, &m->rope, (pln_rope_defaults){.theta = 1e4});
+    pln_want_ends(p, PLN_ENDS, &m->ends);
+    bool uses_window = pln_config_flag(p->config, "use_sliding_window", false);
+    int window = uses_window ? pln_read_window(p->config, 4096) : 0;
+    int first = pln_config_count(p->config, "max_window_layers", 28, INT32_MAX);
+    for (int i = 0; i < p->network->layer_count; i++) {
+        bool slides = window && pln_layer_has_type(p->config, i, "sliding_attention", i >= first);
+        m->layers[i].cache = pln_declare_attention(p, slides ? window : 0);
+        pln_want_table(p, i, LAYER, &m->layers[i]);
+    }
+}
+
+const pln_family pln_qwen2 = {
+    "qwen2", plan, body, head, PLN_ENDS, {LAYER}, .gguf.architecture = "qwen2"};

@@ -1,0 +1,96 @@
+#include "models/families/table.h"
+
+#include "formats/gguf/config.h"
+#include "models/families/bert.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* One line a family. */
+#define FAMILIES(X)                                                                                \
+    X(pln_llama)                                                                                   \
+    X(pln_mistral)                                                                                 \
+    X(pln_ministral)                                                                               \
+    X(pln_ministral3)                                                                              \
+    X(pln_mistral3)                                                                                \
+    X(pln_phi3)                                                                                    \
+    X(pln_lfm2)                                                                                    \
+    X(pln_smollm3)                                                                                 \
+    X(pln_gemma3)                                                                                  \
+    X(pln_qwen2)                                                                                   \
+    X(pln_qwen3)                                                                                   \
+    X(pln_qwen3_moe)                                                                               \
+    X(pln_qwen3_vl)                                                                                \
+    X(pln_qwen3_vl_moe)                                                                            \
+    X(pln_qwen3_5)                                                                                 \
+    X(pln_qwen3_5_moe)
+
+#define DECLARE(family) extern const pln_family family;
+#define ADDRESS(family) &(family),
+FAMILIES(DECLARE)
+static const pln_family *const families[] = {FAMILIES(ADDRESS)};
+enum { FAMILY_COUNT = sizeof families / sizeof families[0] };
+
+static const pln_family *family_of_type(const char *type) {
+    for (size_t i = 0; type && i < FAMILY_COUNT; i++) {
+        size_t length = strlen(families[i]->model_type);
+        if (strncmp(type, families[i]->model_type, length) == 0 &&
+            (type[length] == '\0' || strcmp(type + length, "_text") == 0))
+            return families[i];
+    }
+    return NULL;
+}
+
+/* The config's type, or that of the text model which it wraps. */
+static const char *text_model_type(const pln_json *config) {
+    const char *type = pln_json_string(config, "model_type");
+    const pln_family *family = family_of_type(type);
+    if (!family || !family->wraps)
+        return type;
+    type = pln_json_string(pln_json_object(config, "text_config"), "model_type");
+    return type ? type : family->wraps;
+}
+
+const pln_family *pln_family_of_config(const pln_json *config) {
+    const pln_family *family = family_of_type(text_model_type(config));
+    return family && !family->wraps ? family : NULL;
+}
+
+const pln_family *pln_family_of_architecture(const char *architecture) {
+    for (size_t i = 0; i < FAMILY_COUNT; i++) {
+        const char *name = families[i]->gguf.architecture;
+        if (name && strcmp(name, architecture) == 0)
+            return families[i];
+    }
+    return NULL;
+}
+
+static pln_status refuse(const char *name, bool is_architecture) {
+    char known[32 * FAMILY_COUNT];
+    size_t at = 0;
+    for (size_t i = 0; i < FAMILY_COUNT; i++) {
+        const char *each =
+            is_architecture ? families[i]->gguf.architecture : families[i]->model_type;
+        if (each)
+            at += (size_t)snprintf(known + at, sizeof known - at, "%s%s", at ? ", " : "", each);
+    }
+    return pln_fail(PLN_ERROR_UNSUPPORTED, "the %s \"%.40s\" is not supported (these are: %s)",
+                    is_architecture ? "GGUF architecture" : "model type", name, known);
+}
+
+pln_status pln_find_family(const pln_checkpoint *checkpoint, const pln_family **family) {
+    const pln_json *config = pln_checkpoint_config_json(checkpoint);
+    const char *architecture = pln_gguf_architecture(checkpoint), *type = NULL;
+    *family = NULL;
+    if (architecture && !pln_family_of_architecture(architecture))
+        return refuse(architecture, true);
+    PLN_TRY(pln_json_get_string(config, "model_type", &type));
+    if (!type)
+        return pln_fail(PLN_ERROR_FORMAT, "model_type is missing");
+    *family = pln_family_of_config(config);
+    return *family ? PLN_OK : refuse(text_model_type(config), false);
+}
+
+pln_status pln_translate_encoder(pln_checkpoint *checkpoint, const char *architecture) {
+    return strcmp(architecture, "bert") == 0 ? pln_bert_from_gguf(checkpoint) : PLN_OK;
+}

@@ -1,0 +1,50 @@
+/* A family is one architecture, in one file of families/: its structs, its table of weights, what
+ * it reads of the config, and its maths. This header is all that such a file needs. */
+#ifndef PLANISH_MODELS_FAMILY_H
+#define PLANISH_MODELS_FAMILY_H
+
+#include "models/blocks/attention.h"
+#include "models/blocks/ends.h"
+#include "models/blocks/mlp.h"
+#include "models/blocks/rope.h"
+
+enum { PLN_MAX_LAYER_TABLES = 6 };
+
+/* How a family's GGUF files differ from what its tables and the common keys say. */
+typedef struct pln_gguf_dialect {
+    const char *architecture; /* general.architecture */
+    const char *model_type;   /* for the config, if it is not the family's own */
+
+    /* Adds the family's own settings to the config, and takes apart its own joined tensors, which
+     * still have GGUF's names. May be NULL. */
+    pln_status (*translate)(pln_checkpoint *checkpoint);
+} pln_gguf_dialect;
+
+/* What a family with a vision tower assumes of it (vision/vision.h). */
+typedef struct pln_tower_defaults {
+    int image_token; /* 0 for a family without one */
+    bool has_deep_stack;
+} pln_tower_defaults;
+
+typedef struct pln_family {
+    const char *model_type; /* as config.json has it; the same with "_text" is accepted too */
+
+    /* Reads the config, declares the caches and lists the weights. */
+    void (*plan)(pln_planner *p);
+    pln_value (*body)(const pln_pass *pass, pln_value tokens);
+    pln_value (*head)(const pln_pass *pass, pln_value hidden);
+
+    /* Every table that `plan` may list, so that a GGUF file's tensors can be named by them. */
+    const pln_weight_spec *ends, *layers[PLN_MAX_LAYER_TABLES];
+    pln_gguf_dialect gguf;
+
+    /* Undoes what a converter did to a folder's tensors. May be NULL. */
+    pln_status (*translate_folder)(pln_checkpoint *checkpoint);
+    pln_tower_defaults tower;
+
+    /* A type that only wraps a text model has nothing but this: the type to assume of a text_config
+     * that names none. */
+    const char *wraps;
+} pln_family;
+
+#endif

@@ -1,0 +1,248 @@
+#include "models/weights.h"
+
+#include "support/bytes.h"
+#include "support/try.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { NAME_SIZE = 128, SHAPE_TEXT_SIZE = 24 * PLN_MAX_RANK };
+
+typedef struct pln_computed_weight {
+    pln_dtype dtype;
+    pln_shape shape;
+    float values[]; /* or int32_t */
+} pln_computed_weight;
+
+static const char *shape_text(pln_shape shape, char text[SHAPE_TEXT_SIZE]) {
+    int at = 0;
+    text[0] = '\0';
+    for (int axis = 0; axis < shape.rank; axis++)
+        at += snprintf(text + at, (size_t)(SHAPE_TEXT_SIZE - at), "%s%" PRId64, axis ? ", " : "",
+                       shape.dims[axis]);
+    return text;
+}
+
+static uint64_t element_count(pln_shape shape) {
+    uint64_t count = 1;
+    for (int axis = 0; axis < shape.rank; axis++)
+        count *= (uint64_t)shape.dims[axis];
+    return count;
+}
+
+static pln_status check_tensor(const pln_tensor_info *info, pln_shape shape) {
+    if (info->shape.rank != shape.rank ||
+        memcmp(info->shape.dims, shape.dims, (size_t)shape.rank * sizeof(int64_t)) != 0) {
+        char given[SHAPE_TEXT_SIZE], needed[SHAPE_TEXT_SIZE];
+        return pln_fail(PLN_ERROR_FORMAT, "%s has shape [%s], but the config implies [%s]",
+                        info->name, shape_text(info->shape, given), shape_text(shape, needed));
+    }
+    if (!info->encoding.dense && !info->encoding.bits)
+        return pln_fail(PLN_ERROR_UNSUPPORTED, "%s has the unsupported type %s", info->name,
+                        info->type);
+    return PLN_OK;
+}
+
+static pln_status append(pln_weight_list *list, pln_wanted_weight item) {
+    if (list->count == list->capacity) {
+        size_t capacity = list->capacity ? 2 * list->capacity : 64;
+        pln_wanted_weight *items = realloc(list->items, capacity * sizeof *items);
+        if (!items)
+            return pln_out_of_memory();
+        list->items = items;
+        list->capacity = capacity;
+    }
+    list->items[list->count++] = item;
+    list->device_bytes += item.device_bytes;
+    return PLN_OK;
+}
+
+const pln_tensor_info *pln_expect_tensor(pln_weight_list *list, const char *name, pln_shape shape) {
+    if (list->status)
+        return NULL;
+    const pln_tensor_info *info = pln_checkpoint_find(list->checkpoint, name);
+    list->status = info ? check_tensor(info, shape)
+                        : pln_fail(PLN_ERROR_FORMAT, "the weight %s is missing", name);
+    return list->status ? NULL : info;
+}
+
+void pln_want(pln_weight_list *list, pln_wanted_weight item) {
+    if (list->status)
+        return;
+    pln_shape shape = item.info->shape;
+    if (item.runs.count)
+        shape.dims[0] = shape.dims[0] / item.runs.period * item.runs.count;
+    item.device_bytes = element_count(shape) * sizeof(float);
+    if (item.packed)
+        list->status = pln_in_context(
+            pln_weight_bytes(list->device, &item.info->encoding, shape, &item.device_bytes),
+            item.info->name);
+    if (!list->status)
+        list->status = append(list, item);
+    list->parameters += element_count(shape);
+}
+
+void pln_want_weight(pln_weight_list *list, const char *module, const char *member, pln_shape shape,
+                     pln_tensor **slot) {
+    char name[NAME_SIZE];
+    snprintf(name, sizeof name, "%s.%s", module, member);
+    const pln_tensor_info *info = pln_expect_tensor(list, name, shape);
+    if (info)
+        pln_want(list, (pln_wanted_weight){.info = info, .slot = slot, .packed = shape.rank > 1});
+}
+
+void *pln_want_computed(pln_weight_list *list, pln_dtype dtype, pln_shape shape,
+                        const pln_tensor_info *divisors, pln_tensor **slot) {
+    if (list->status)
+        return NULL;
+    pln_computed_weight *made = calloc(1, sizeof *made + element_count(shape) * sizeof(float));
+    if (!made) {
+        list->status = pln_out_of_memory();
+        return NULL;
+    }
+    made->dtype = dtype;
+    made->shape = shape;
+    list->status = append(list, (pln_wanted_weight){.info = divisors, .slot = slot, .made = made});
+    if (!list->status)
+        return made->values;
+    free(made);
+    return NULL;
+}
+
+static int by_address(const void *a, const void *b) {
+    uintptr_t x = *(const uintptr_t *)a, y = *(const uintptr_t *)b;
+    return (x > y) - (x < y);
+}
+
+/* A tied head, RoPE's buffers, the layers for speculative decoding, the parts that see images and
+ * GGUF's heads for classifying and embedding are rightly left out. */
+static bool may_go_unlisted(const char *name) {
+    static const char *const parts[] = {"lm_head.weight", "rotary_emb.",   "mtp.",
+                                        "visual.",        "vision_tower.", "multi_modal_projector.",
+                                        "cls.output.",    "dense_2.",      "dense_3."};
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        if (strstr(name, parts[i]))
+            return true;
+    return false;
+}
+
+pln_status pln_find_unlisted(const pln_weight_list *list, const char **name) {
+    *name = NULL;
+    uintptr_t *listed = calloc(list->count + 1, sizeof *listed);
+    if (!listed)
+        return pln_out_of_memory();
+    for (size_t i = 0; i < list->count; i++)
+        listed[i] = (uintptr_t)list->items[i].info;
+    qsort(listed, list->count, sizeof *listed, by_address);
+    for (size_t i = 0; i < pln_checkpoint_tensor_count(list->checkpoint) && !*name; i++) {
+        const pln_tensor_info *info = pln_checkpoint_tensor(list->checkpoint, i);
+        if (!may_go_unlisted(info->name) && !bsearch(&(uintptr_t){(uintptr_t)info}, listed,
+                                                     list->count, sizeof *listed, by_address))
+            *name = info->name;
+    }
+    free(listed);
+    return PLN_OK;
+}
+
+/* A config that describes less than its file holds would otherwise give nonsense unexplained. */
+static pln_status warn_of_unlisted(const pln_weight_list *list, const pln_model_options *options) {
+    const char *name;
+    PLN_TRY(pln_find_unlisted(list, &name));
+    if (!name)
+        return PLN_OK;
+    char message[2 * NAME_SIZE];
+    snprintf(message, sizeof message,
+             "the checkpoint holds weights that its config does not use, such as %.*s", NAME_SIZE,
+             name);
+    options->on_warning(options->user, message);
+    return PLN_OK;
+}
+
+static pln_status divide(const pln_weight_list *list, const char *name, pln_computed_weight *made) {
+    size_t count = element_count(made->shape);
+    float *divisors = malloc(count * sizeof *divisors);
+    if (!divisors)
+        return pln_out_of_memory();
+    pln_status status = pln_checkpoint_read_rows(list->checkpoint, name, 0, 1, PLN_F32, divisors);
+    for (size_t i = 0; i < count && !status; i++) {
+        if (divisors[i] > 0)
+            made->values[i] /= divisors[i];
+        else
+            status = pln_fail(PLN_ERROR_FORMAT, "%s: %s must hold positive numbers",
+                              pln_checkpoint_path(list->checkpoint), name);
+    }
+    free(divisors);
+    return status;
+}
+
+static pln_status load_computed(const pln_weight_list *list, pln_wanted_weight *item) {
+    pln_computed_weight *made = item->made;
+    if (item->info)
+        PLN_TRY(divide(list, item->info->name, made));
+    PLN_TRY(pln_tensor_new(list->device, made->dtype, made->shape, made->values, item->slot));
+    free(made);
+    item->made = NULL;
+    return PLN_OK;
+}
+
+static pln_status apply_negated_exp(pln_tensor *vector) {
+    size_t size = pln_tensor_bytes(vector);
+    float *values = malloc(size);
+    if (!values)
+        return pln_out_of_memory();
+    pln_status status = pln_tensor_read(vector, values, size);
+    for (size_t i = 0; i < size / sizeof *values && !status; i++)
+        values[i] = -expf(values[i]);
+    if (!status)
+        status = pln_tensor_write(vector, values, size);
+    free(values);
+    return status;
+}
+
+static pln_status load_item(const pln_weight_list *list, const pln_wanted_weight *item) {
+    const char *name = item->info->name;
+    if (item->runs.count)
+        return pln_checkpoint_load_runs(list->checkpoint, name, item->runs, list->device,
+                                        item->slot);
+    if (item->packed)
+        return pln_checkpoint_load_weight(list->checkpoint, name, list->device, NULL, item->slot);
+    pln_status status =
+        pln_checkpoint_load_tensor(list->checkpoint, name, list->device, PLN_F32, item->slot);
+    return status || !item->negated_exp ? status : apply_negated_exp(*item->slot);
+}
+
+static pln_status report_progress(const pln_model_options *options, uint64_t done, uint64_t total) {
+    if (options->on_progress && !options->on_progress(options->user, done, total))
+        return pln_fail(PLN_ERROR_CANCELLED, "loading was cancelled");
+    return PLN_OK;
+}
+
+pln_status pln_weight_list_load(pln_weight_list *list, const pln_model_options *options) {
+    if (options->on_warning)
+        PLN_TRY(warn_of_unlisted(list, options));
+    uint64_t done = 0;
+    PLN_TRY(report_progress(options, done, list->device_bytes));
+    for (size_t i = 0; i < list->count; i++) {
+        pln_wanted_weight *item = &list->items[i];
+        if (item->made) {
+            PLN_TRY(load_computed(list, item));
+            continue;
+        }
+        PLN_TRY(load_item(list, item));
+        done += item->device_bytes;
+        PLN_TRY(report_progress(options, done, list->device_bytes));
+    }
+    return PLN_OK;
+}
+
+void pln_weight_list_free(pln_weight_list *list) {
+    for (size_t i = 0; i < list->count; i++) {
+        pln_tensor_free(*list->items[i].slot);
+        free(list->items[i].made);
+    }
+    free(list->items);
+    *list = (pln_weight_list){0};
+}
