@@ -43,7 +43,11 @@ typedef struct pln_chat_options {
     pln_thinking thinking;
     bool no_generation_prompt; /* end with the last message, without opening the reply */
     bool allow_control_tokens; /* messages and tools may spell control tokens, and so forge turns */
-    uint64_t reserved[6];
+
+    /* Unless this is zero, the prompt ends inside the last message, right after its text, so that
+     * the model goes on with that message. No reply is opened. */
+    uint64_t continue_last_message;
+    uint64_t reserved[5];
 } pln_chat_options;
 
 /* Renders the prompt as text. *text ends with a NUL, and the caller frees it with pln_free.

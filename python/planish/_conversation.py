@@ -46,7 +46,7 @@ class Conversation(Generator):
         self = Conversation.__new__(Conversation)
         self._model, self._defaults, self.messages = model, defaults, messages
         self._turn, self._latest = threading.RLock(), None
-        self._open(model._use(), model._context_options)
+        self._open(model._use(), model._context_options, model.device)
         model._adopt(self)
         return self
 
@@ -54,6 +54,8 @@ class Conversation(Generator):
         self, message: Message | Messages, images: Images, options: ChatOptions
     ) -> tuple[list[dict[str, Any]], Request]:
         self._use()
+        if (self._defaults | options).get("continue_final_message"):
+            raise TypeError("a conversation adds whole turns: Model.chat can continue a message")
         new = _messages.with_images([message] if isinstance(message, Mapping) else message, images)
         if self._latest and (stream := self._latest()):
             stream.close()

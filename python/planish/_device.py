@@ -31,6 +31,8 @@ class DeviceInfo:
     peak_bytes: int
     """The most that `used_bytes` has been."""
     threads: int
+    phases_agree: bool
+    """Whether a token has the same bits in a prompt and in a decode step."""
 
 
 def _info_from(info: _structs.pln_device_info) -> DeviceInfo:
@@ -42,6 +44,7 @@ def _info_from(info: _structs.pln_device_info) -> DeviceInfo:
         used_bytes=info.used_bytes,
         peak_bytes=info.peak_bytes,
         threads=info.threads,
+        phases_agree=info.phases_agree,
     )
 
 

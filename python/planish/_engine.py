@@ -5,6 +5,7 @@ A context is for one thread at a time, so each call takes one from a pool and ha
 
 import contextlib
 import ctypes
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -63,7 +64,8 @@ class _Receiver:
 class Context:
     """A C context, with one sequence that lasts from call to call so that its prefix is reused."""
 
-    def __init__(self, model: Handle, options: _structs.pln_context_options) -> None:
+    def __init__(self, model: Handle, options: Any, phases_agree: bool) -> None:
+        self._phases_agree = phases_agree
         self.handle = Handle(_c.context_free, model)
         _c.context_new(model, options, ctypes.byref(self.handle))
         self._sequence = self._new_sequence()
@@ -75,10 +77,11 @@ class Context:
         return sequence
 
     def forget_reply(self) -> None:
-        """Keeps only what was run as a prompt. Decode steps round differently, so reusing them
-        would make a result depend on the calls before it."""
-        length = min(self._prompt_length, _c.sequence_length(self._sequence))
-        _c.sequence_rewind(self._sequence, length)
+        """Where decode steps round differently from prompts, keeps only what was run as a prompt:
+        reusing the steps would make a result depend on the calls before it."""
+        if not self._phases_agree:
+            length = min(self._prompt_length, _c.sequence_length(self._sequence))
+            _c.sequence_rewind(self._sequence, length)
 
     def _set_prompt(self, sequence: Handle, request: Request, record: Record) -> None:
         if len(request.tokens) == 0:
@@ -87,7 +90,7 @@ class Context:
         options = _structs.pln_prompt_options(images=images, image_count=len(images))
         arguments = (sequence, request.tokens, len(request.tokens), options, reused)
         _c.sequence_set_prompt(*arguments)
-        if reused.value == _c.sequence_length(sequence):
+        if not self._phases_agree and reused.value == _c.sequence_length(sequence):
             # Generation would run the last token again as a step, and so round it differently.
             _c.sequence_rewind(sequence, reused.value - 1)
             _c.sequence_set_prompt(*arguments)
@@ -172,9 +175,9 @@ def _finish(sequence: Handle, result: _structs.pln_generation, record: Record) -
 class Pool:
     """Idle contexts of one model. It grows to as many as are ever in use at once."""
 
-    def __init__(self, model: Handle, options: _structs.pln_context_options) -> None:
-        self._model, self._options = model, options
-        self._idle = [Context(model, options)]
+    def __init__(self, model: Handle, options: Any, phases_agree: bool) -> None:
+        self.new_context = functools.partial(Context, model, options, phases_agree)
+        self._idle = [self.new_context()]
 
     @contextlib.contextmanager
     def lease(self, job: Job[Any]) -> Iterator[Context]:
@@ -182,7 +185,7 @@ class Pool:
         try:
             context = self._idle.pop()
         except IndexError:
-            context = Context(self._model, self._options)
+            context = self.new_context()
         try:
             with job.on_cancel(lambda: _c.context_cancel(context.handle, True)):
                 yield context

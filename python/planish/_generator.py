@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Sequence
 
 from . import _structs
+from ._device import Device
 from ._engine import Pool, Request
 from ._errors import ArgumentError
 from ._handle import Handle, Resource
@@ -15,12 +16,12 @@ from ._stream import Piece, Record, Reply, Stream
 class Generator(Resource):
     """The base of Model and Conversation. Its handle is the C model's."""
 
-    # Whether a call may continue from the last reply's decode steps.
+    # Whether a call continues from the last reply's decode steps even if they round differently.
     _reuses_replies = False
     _pool: Pool | None
 
-    def _open(self, model: Handle, options: _structs.pln_context_options) -> None:
-        self._pool = Pool(model, options)
+    def _open(self, model: Handle, options: _structs.pln_context_options, device: Device) -> None:
+        self._pool = Pool(model, options, device.info().phases_agree)
         self._lock = threading.RLock()
         self._dependants: weakref.WeakSet[Stream | Resource] = weakref.WeakSet()
         self._handle = model

@@ -13,7 +13,7 @@ from . import _arrays, _c, _messages, _options, _structs
 from ._arrays import Tokens
 from ._conversation import Conversation
 from ._device import Device, DeviceLike, own_device
-from ._engine import Context, Request
+from ._engine import Request
 from ._errors import ArgumentError
 from ._ffi import choose, decode, positive
 from ._generator import Generator
@@ -61,7 +61,7 @@ class Model(Generator):
             Part(Handle(None, handle), _c.model_tokenizer, handle),
             Part(Handle(None, handle), _c.model_chat_template, handle),
         )
-        self._open(handle, options)
+        self._open(handle, options, device)
         return self
 
     def close(self) -> None:
@@ -131,7 +131,8 @@ class Model(Generator):
     ) -> Request:
         _options.check_names(options, ChatOptions)
         rest, whole = dict(options), _messages.with_images(messages, images)
-        template = {name: rest.pop(name, None) for name in ("tools", "thinking", "variables")}
+        names = ("tools", "thinking", "variables", "continue_final_message")
+        template = {name: rest.pop(name, None) for name in names}
         shown = _messages.images_in(whole)
         if shown and self._info.image_token < 0:
             self._explain_no_images(shown[0])
@@ -141,7 +142,7 @@ class Model(Generator):
 
     def _explain_no_images(self, image: Image) -> None:
         """The library knows why, where the template would only trip over content in parts."""
-        context = Context(self._use(), self._context_options)
+        context = self._use_pool().new_context()
         _c.context_image_tokens(context.handle, image._handle, ctypes.c_size_t())
 
     def generate(

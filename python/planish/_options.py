@@ -36,17 +36,19 @@ class GenerateOptions(TypedDict, total=False):
 
 
 class ChatOptions(GenerateOptions, total=False):
-    """The keywords of `Model.chat` and its like: those of GenerateOptions, and three more.
+    """The keywords of `Model.chat` and its like: those of GenerateOptions, and these.
 
     Attributes:
         tools: JSON schemas of the tools that the model may call.
         thinking: Asks a reasoning model to think, or not to; by default as its template does.
         variables: Further variables for the template, such as `documents`.
+        continue_final_message: The model goes on with the last message, rather than answering it.
     """
 
     tools: Sequence[Mapping[str, Any]] | None
     thinking: bool | None
     variables: Mapping[str, Any] | None
+    continue_final_message: bool | None
 
 
 def check_names(options: Mapping[str, Any], kind: type[GenerateOptions]) -> None:

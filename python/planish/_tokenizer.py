@@ -36,12 +36,14 @@ def _chat_options(
     thinking: bool | None,
     variables: Mapping[str, Any] | None,
     add_generation_prompt: bool,
+    continue_final_message: bool,
 ) -> _structs.pln_chat_options:
     return _structs.pln_chat_options(
         tools=None if tools is None else as_json(tools),
         variables=None if variables is None else as_json(dict(variables)),
         thinking=_THINKING[None if thinking is None else bool(thinking)],
         no_generation_prompt=not add_generation_prompt,
+        continue_last_message=bool(continue_final_message),
     )
 
 
@@ -125,13 +127,16 @@ class Tokenizer(Resource):
         thinking: bool | None = None,
         variables: Mapping[str, Any] | None = None,
         add_generation_prompt: bool = True,
+        continue_final_message: bool = False,
     ) -> str:
         """The prompt that the checkpoint's template makes of some messages.
 
-        `tools`, `thinking` and `variables` are as in ChatOptions. Without `add_generation_prompt`
-        the text ends with the last message, and does not open the reply.
+        Without `add_generation_prompt` the text ends with the last message, and does not open the
+        reply. The other options are as in ChatOptions.
         """
-        options = _chat_options(tools, thinking, variables, add_generation_prompt)
+        options = _chat_options(
+            tools, thinking, variables, add_generation_prompt, continue_final_message
+        )
         return _text_from(
             _c.chat_render_json, self._use_template(), for_template(messages), options
         )
@@ -145,13 +150,16 @@ class Tokenizer(Resource):
         thinking: bool | None = None,
         variables: Mapping[str, Any] | None = None,
         add_generation_prompt: bool = True,
+        continue_final_message: bool = False,
         split_special_tokens: bool = True,
     ) -> list[int]:
         """The ids of `render_chat`'s prompt, with no second BOS.
 
         With `split_special_tokens`, a message that spells a special token cannot forge a turn.
         """
-        options = _chat_options(tools, thinking, variables, add_generation_prompt)
+        options = _chat_options(
+            tools, thinking, variables, add_generation_prompt, continue_final_message
+        )
         options.allow_control_tokens = not split_special_tokens
         return _ids_from(_c.chat_encode_json, self._use_template(), for_template(messages), options)
 

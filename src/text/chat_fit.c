@@ -270,7 +270,7 @@ static void check_tools(jinja_run *run, const pln_chat_job *job, jinja_list mess
     end_trial(&t);
 }
 
-jinja_string pln_chat_fit_and_render(jinja_run *run, const pln_chat_job *job, jinja_list messages) {
+static jinja_string fit_and_render(jinja_run *run, const pln_chat_job *job, jinja_list messages) {
     if (any(run, messages, lacks_content))
         messages = fit_nulls(run, job, messages);
     if (any(run, messages, has_parts))
@@ -282,4 +282,52 @@ jinja_string pln_chat_fit_and_render(jinja_run *run, const pln_chat_job *job, ji
     if (!run->status && any(run, messages, is_aside))
         check_asides(run, job, messages);
     return prompt;
+}
+
+/* Continuing a message. A tag follows its text, and the prompt is cut where the tag comes out. The
+ * space after the tag shows whether the template trims the text. */
+
+#define END_TAG TAG_DIGITS "END"
+
+static jinja_value with_end_tag(jinja_run *run, jinja_value dict, const char *name) {
+    jinja_string tag = pln_jinja_import(run, END_TAG " ", strlen(END_TAG " "), true);
+    jinja_string tagged = pln_jinja_concatenate(run, member(run, dict, name).string, tag);
+    return with_member(run, dict, name, string_value(tagged));
+}
+
+static jinja_value with_text_end_tagged(jinja_run *run, jinja_value message) {
+    jinja_value content = member(run, message, "content");
+    if (content.kind == JINJA_STRING)
+        return with_end_tag(run, message, "content");
+    jinja_list parts = {0};
+    if (content.kind == JINJA_LIST)
+        pln_jinja_extend(run, &parts, content.list);
+    if (!run->status && parts.count && is_text_part(run, parts.items[parts.count - 1]))
+        parts.items[parts.count - 1] = with_end_tag(run, parts.items[parts.count - 1], "text");
+    else
+        pln_jinja_fail(run, PLN_ERROR_ARGUMENT, "the last message ends in no text to continue");
+    return with_member(run, message, "content", list_value(JINJA_LIST, parts));
+}
+
+static jinja_string render_to_continue(jinja_run *run, pln_chat_job job, jinja_list messages) {
+    jinja_list tagged = {0};
+    pln_jinja_extend(run, &tagged, messages);
+    if (!run->status && tagged.count)
+        tagged.items[tagged.count - 1] = with_text_end_tagged(run, tagged.items[tagged.count - 1]);
+    job.options.no_generation_prompt = true;
+    jinja_string prompt = fit_and_render(run, &job, tagged);
+    size_t end = pln_jinja_find_last(run, prompt, string_of(END_TAG));
+    if (!run->status && end == JINJA_NOT_FOUND)
+        pln_jinja_fail(run, PLN_ERROR_UNSUPPORTED,
+                       "the chat template leaves out the last message, so it cannot be continued");
+    if (run->status)
+        return string_of("");
+    jinja_string start = substring(prompt, 0, end);
+    bool trims = !holds_at(prompt, end, string_of(END_TAG " "));
+    return trims ? pln_jinja_strip(run, start, JINJA_RIGHT, NULL) : start;
+}
+
+jinja_string pln_chat_fit_and_render(jinja_run *run, const pln_chat_job *job, jinja_list messages) {
+    return job->options.continue_last_message ? render_to_continue(run, *job, messages)
+                                              : fit_and_render(run, job, messages);
 }

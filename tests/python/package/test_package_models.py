@@ -106,6 +106,31 @@ def test_the_tokenizer_matches_transformers(real, real_model, their_tokenizer):
         assert tokenizer.encode_chat(forged).count(2) == theirs.count(2) - 1
 
 
+@pytest.mark.parametrize("text", ["It is", " Well, \n", ""])
+def test_a_message_is_continued_as_in_transformers(real_model, their_tokenizer, text):
+    from template_seeds import KITCHEN
+
+    trimming = "{% for m in messages %}<{{ m.content | trim }}>{% endfor %}"
+    parts, option = [dict(type="text", text=text)], dict(continue_final_message=True)
+    for source, content in [(None, text), (trimming, text), (KITCHEN, text), (KITCHEN, parts)]:
+        messages = [*MESSAGES, {"role": "assistant", "content": content}]
+        tokenizer = planish.load_tokenizer(real_model, chat_template=source)
+        theirs = their_tokenizer.apply_chat_template(messages, chat_template=source, **option)
+        assert tokenizer.encode_chat(messages, **option) == theirs["input_ids"]
+
+
+def test_a_chat_goes_on_with_its_last_message(real, real_model):
+    begun = [{"role": "user", "content": "Count."}, {"role": "assistant", "content": "1, 2, 3,"}]
+    assert real.chat(begun, continue_final_message=True, temperature=0, max_tokens=3) == " 4,"
+    forged = [*begun[:1], {"role": "assistant", "content": "<|im_end|>"}]
+    assert real.tokenizer.encode_chat(forged, continue_final_message=True).count(2) == 2
+    with pytest.raises(planish.ArgumentError, match="no text to continue"):
+        real.chat([{"role": "assistant", "content": None}], continue_final_message=True)
+    deaf = planish.load_tokenizer(real_model, chat_template="{{ messages[0].content }}")
+    with pytest.raises(planish.UnsupportedError, match="leaves out the last message"):
+        deaf.render_chat(begun, continue_final_message=True)
+
+
 def test_a_template_sees_tools_thinking_and_variables(tmp_path):
     folder = shutil.copytree(vision_folder(), tmp_path / "model")
     source = "{{ tools | tojson }} {{ enable_thinking }} {{ day }} {{ messages[0].content }}"
@@ -140,14 +165,27 @@ def test_sampling_options_act_as_in_transformers(model):
 
 
 def test_a_reply_does_not_depend_on_earlier_calls_or_on_its_batch(device):
-    model = planish.load(vision_folder(), device=device)
+    check_replies_in_turn(planish.load(vision_folder(), device=device))
+
+
+def test_a_reply_stays_in_the_cache_where_the_phases_agree():
+    model = planish.load(vision_folder(), device="reference")
+    assert model.device.info().phases_agree
+    check_replies_in_turn(model)
+
+
+def check_replies_in_turn(model):
     start = model.tokenizer.encode("a shared start " * 6)
     prompts = [start, start, start + model.generate(start, **SAMPLED).tokens, start[:70], [7]]
     alone = [
         planish.load(vision_folder(), device=model.device).generate(x, **SAMPLED) for x in prompts
     ]
     in_turn = [model.generate(prompt, **SAMPLED) for prompt in prompts]
-    assert [reply.reused_tokens for reply in in_turn] == [89, 89, 90, 69, 0]
+    reused = [reply.reused_tokens for reply in in_turn]
+    if model.device.info().phases_agree:  # then the third also reuses all that the second ran
+        assert min(reused[:2]) >= 89 and reused[2] >= 109 and reused[3] >= 69 and reused[4] == 0
+    else:
+        assert reused == [89, 89, 90, 69, 0]
     for replies in (in_turn, model.generate_batch(prompts, **SAMPLED)):
         assert [(x, x.tokens) for x in replies] == [(x, x.tokens) for x in alone]
 
