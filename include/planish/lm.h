@@ -6,6 +6,7 @@
 #include <planish/chat.h>
 #include <planish/checkpoint.h>
 #include <planish/embedder.h>
+#include <planish/grammar.h>
 #include <planish/image.h>
 #include <planish/model.h>
 #include <planish/planish.h>

@@ -20,6 +20,13 @@ PLN_API int32_t pln_tokenizer_size(const pln_tokenizer *tokenizer);
 /* The id of a token as the vocabulary spells it, such as "<|im_end|>", or -1. */
 PLN_API int32_t pln_tokenizer_find(const pln_tokenizer *tokenizer, const char *token);
 
+PLN_API bool pln_tokenizer_is_control(const pln_tokenizer *tokenizer, int32_t id);
+
+/* Lends, for as long as the tokenizer lives, the bytes that a token stands for after other text.
+ * They may be part of a character, and no NUL ends them. An id that has no token has none. */
+PLN_API pln_status pln_tokenizer_bytes(const pln_tokenizer *tokenizer, int32_t id,
+                                       const char **bytes, size_t *length);
+
 typedef struct pln_encode_options {
     bool bare;            /* leave out what the tokenizer puts around a text: BOS, [CLS], [SEP] */
     bool control_as_text; /* text that spells a control token stays text: for untrusted input */

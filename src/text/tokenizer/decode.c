@@ -69,6 +69,12 @@ static pln_status append_token(pln_bytes *out, const pln_decoding *decoding, pln
                              pln_slice_of(drops_marks ? "" : decoding->unmarked.text));
 }
 
+pln_status pln_tokenizer_append_bytes(const pln_tokenizer *tokenizer, int32_t id,
+                                      pln_bytes *bytes) {
+    pln_slice spelling = pln_vocabulary_spelling(&tokenizer->vocabulary, id);
+    return spelling.data ? append_token(bytes, &tokenizer->decoding, spelling, false) : PLN_OK;
+}
+
 /* For bytes that start with no whole character: how many of them could begin one. */
 static size_t unfinished_length(pln_slice text) {
     const uint8_t *bytes = (const uint8_t *)text.data;

@@ -5,6 +5,7 @@
 
 #include "text/tokenizer/added.h"
 #include "text/tokenizer/split.h"
+#include "text/tokenizer/token_table.h"
 #include "text/tokenizer/word.h"
 
 #include <stdatomic.h>
@@ -38,6 +39,7 @@ struct pln_tokenizer {
     pln_bytes opening, closing; /* of int32_t */
     pln_decoding decoding;
     int32_t roles[PLN_TOKEN_ROLES];
+    _Atomic(pln_token_table *) table; /* NULL until someone needs it */
 };
 
 /* An empty tokenizer for a loader to fill, or NULL. */
@@ -49,6 +51,9 @@ pln_status pln_tokenizer_add_token(pln_tokenizer *tokenizer, pln_added_token tok
 
 /* Fails unless the reserved tail of an options struct is zero. */
 pln_status pln_tokenizer_check_reserved(const uint64_t *reserved, size_t size);
+
+/* Appends what a token stands for when it follows other text. */
+pln_status pln_tokenizer_append_bytes(const pln_tokenizer *tokenizer, int32_t id, pln_bytes *bytes);
 
 /* The loaders. On failure the tokenizer is fit only to be freed. */
 pln_status pln_tokenizer_read_json(pln_tokenizer *tokenizer, pln_slice json);

@@ -34,6 +34,7 @@ void pln_tokenizer_free(pln_tokenizer *tokenizer) {
     pln_bpe_free(&tokenizer->bpe);
     pln_bytes_free(&tokenizer->opening);
     pln_bytes_free(&tokenizer->closing);
+    pln_token_table_free(tokenizer->table);
     free(tokenizer);
 }
 
@@ -131,7 +132,8 @@ const char *pln_tokenizer_spelling(const pln_tokenizer *tokenizer, int32_t id) {
 }
 
 bool pln_tokenizer_is_control(const pln_tokenizer *tokenizer, int32_t id) {
-    return id >= 0 && id < tokenizer->vocabulary.size && tokenizer->vocabulary.tokens[id].control;
+    return tokenizer && id >= 0 && id < tokenizer->vocabulary.size &&
+           tokenizer->vocabulary.tokens[id].control;
 }
 
 size_t pln_tokenizer_closing_count(const pln_tokenizer *tokenizer) {

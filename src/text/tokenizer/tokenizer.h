@@ -24,8 +24,6 @@ int32_t pln_tokenizer_role(const pln_tokenizer *tokenizer, pln_token_role role);
 /* A token as the vocabulary spells it, or NULL if the id has none. The tokenizer owns it. */
 const char *pln_tokenizer_spelling(const pln_tokenizer *tokenizer, int32_t id);
 
-bool pln_tokenizer_is_control(const pln_tokenizer *tokenizer, int32_t id);
-
 /* How many ids follow every text that is not encoded bare: 1 for BERT's [SEP]. */
 size_t pln_tokenizer_closing_count(const pln_tokenizer *tokenizer);
 
