@@ -17,7 +17,8 @@ if(NOT PLANISH_VULKAN_INCLUDE)
 endif()
 
 set(folder ${PROJECT_BINARY_DIR}/vulkan)
-set(glslc ${PLANISH_GLSLC} --target-env=vulkan1.2 $<$<BOOL:${PLANISH_WERROR}>:-Werror>)
+set(glslc ${PLANISH_GLSLC} --target-env=vulkan1.2 -I${PROJECT_SOURCE_DIR}/src
+          $<$<BOOL:${PLANISH_WERROR}>:-Werror>)
 file(GLOB shaders CONFIGURE_DEPENDS src/backends/vulkan/shaders/*.comp)
 
 # A shader named *_matrices.comp needs cooperative matrices, which came to both tools in 2023.

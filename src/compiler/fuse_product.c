@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "compiler/fuse.h"
+#include "ops/table.h"
 
 static bool is_linear(const pln_kernel *kernel) {
     return kernel && kernel->main.op == PLN_OP_LINEAR;
@@ -26,14 +27,9 @@ static bool share_experts(const pln_kernel *a, const pln_kernel *b) {
            pln_shape_equal(&a->main.inputs[1]->shape, &b->main.inputs[1]->shape);
 }
 
-static bool is_gated_activation(pln_op op) {
-    return op == PLN_OP_SILU_MUL || op == PLN_OP_SIGMOID_MUL || op == PLN_OP_GELU_MUL ||
-           op == PLN_OP_GELU_TANH_MUL;
-}
-
 void pln_fuse_gate(pln_ir *ir, int group) {
     const pln_call *call = &ir->groups[group].kernel.main;
-    if (!is_gated_activation(call->op))
+    if (!pln_op_info_of(call->op)->is_gate)
         return;
     const pln_kernel *gate = pln_producer(ir, call->inputs[0]);
     const pln_kernel *up = pln_producer(ir, call->inputs[1]);

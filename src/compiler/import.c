@@ -30,10 +30,6 @@ static bool is_cache_listed(const pln_ir *ir, const pln_cache *cache) {
     return false;
 }
 
-static bool changes_cache(pln_op op) {
-    return op == PLN_OP_CACHE_WRITE || op == PLN_OP_CAUSAL_CONV || op == PLN_OP_GATED_DELTA;
-}
-
 /* Walks backwards, so a cache is listed by now if a later op that is needed uses it. */
 static void mark_live_nodes(importer *self) {
     const pln_graph *g = self->g;
@@ -41,7 +37,7 @@ static void mark_live_nodes(importer *self) {
         self->is_live[g->values[self->goal->outputs[i].value].node] = true;
     for (size_t index = g->node_count; index-- > 0;) {
         const pln_node *node = &g->nodes[index];
-        if (changes_cache(node->op))
+        if (pln_op_info_of(node->op)->has_effect)
             self->is_live[index] |=
                 self->goal->keeps_every_write || is_cache_listed(self->ir, node->params.cache);
         if (!self->is_live[index])
@@ -94,10 +90,8 @@ static pln_status add_cast(pln_ir *ir, const pln_buffer *x, pln_dtype dtype,
 
 /* Every op that wants a value rounded to one dtype shares one cast. */
 static pln_status round_first_input(pln_ir *ir, pln_call *call) {
-    bool may_round = call->op == PLN_OP_LINEAR || call->op == PLN_OP_EXPERT_LINEAR ||
-                     call->op == PLN_OP_ATTENTION || call->op == PLN_OP_CACHE_ATTENTION;
     const pln_buffer *x = call->inputs[0];
-    if (!may_round || !x || ir->options.precision != PLN_FAST)
+    if (ir->options.precision != PLN_FAST || !x || !pln_op_info_of(call->op)->may_round)
         return PLN_OK;
     pln_dtype dtype = ir->device->backend->fast_input_dtype(ir->device, call);
     if (dtype == PLN_NO_DTYPE || dtype == x->dtype)

@@ -3,6 +3,7 @@
 
 #include "compiler/compile.h"
 #include "compiler/space.h"
+#include "ops/table.h"
 
 /* Reads `buffer` across a shape that it broadcasts to. */
 static pln_access broadcast(const pln_buffer *buffer, const pln_shape *to) {
@@ -157,69 +158,37 @@ void pln_lower(const pln_ir *ir, const pln_call *call, pln_kernel *kernel) {
     kernel->op_count = 1;
     kernel->precision = ir->options.precision;
     kernel->phase = ir->options.phase;
-    switch (call->op) {
-    case PLN_OP_ADD:
-    case PLN_OP_MUL:
-    case PLN_OP_SILU_MUL:
-    case PLN_OP_SIGMOID_MUL:
-    case PLN_OP_GELU_MUL:
-    case PLN_OP_GELU_TANH_MUL:
-    case PLN_OP_SCALE:
-    case PLN_OP_CAST:
-    case PLN_OP_SILU:
-    case PLN_OP_SIGMOID:
-    case PLN_OP_GELU:
-    case PLN_OP_GELU_TANH:
-    case PLN_OP_SOFTPLUS:
-    case PLN_OP_EXP:
-    case PLN_OP_LOG:
-    case PLN_OP_SOFT_CAP:
-    case PLN_OP_PERMUTE:
-    case PLN_OP_SLICE:
-    case PLN_OP_REPEAT:
-        kernel->kind = PLN_KERNEL_MAP;
+    kernel->kind = pln_op_info_of(call->op)->kind;
+    switch (kernel->kind) {
+    case PLN_KERNEL_MAP:
         lower_map(call, &kernel->map);
         break;
-    case PLN_OP_L2_NORM:
-    case PLN_OP_RMS_NORM:
-    case PLN_OP_GATED_RMS_NORM:
-    case PLN_OP_LAYER_NORM:
-        kernel->kind = PLN_KERNEL_NORM;
+    case PLN_KERNEL_NORM:
         lower_norm(call, &kernel->norm);
         break;
-    case PLN_OP_EMBED:
-        kernel->kind = PLN_KERNEL_EMBED;
+    case PLN_KERNEL_EMBED:
         lower_embed(call, &kernel->embed);
         break;
-    case PLN_OP_LINEAR:
-    case PLN_OP_MATMUL:
-        kernel->kind = PLN_KERNEL_PRODUCT;
+    case PLN_KERNEL_PRODUCT:
         lower_product(call, &kernel->product);
         break;
-    case PLN_OP_ROPE:
-    case PLN_OP_CACHE_WRITE:
-    case PLN_OP_CACHE_ATTENTION:
-        kernel->kind = PLN_KERNEL_HEADS;
+    case PLN_KERNEL_HEADS:
         lower_heads(call, &kernel->heads);
         break;
-    case PLN_OP_EXPERT_LINEAR:
-        kernel->kind = PLN_KERNEL_EXPERTS;
+    case PLN_KERNEL_EXPERTS:
         lower_product(call, &kernel->experts.product);
         kernel->experts.experts = call->inputs[2];
         break;
-    case PLN_OP_EXPERT_COMBINE:
-        kernel->kind = PLN_KERNEL_COMBINE;
+    case PLN_KERNEL_COMBINE:
         lower_combine(call, &kernel->combine);
         break;
-    case PLN_OP_CAUSAL_CONV:
-        kernel->kind = PLN_KERNEL_CONV;
+    case PLN_KERNEL_CONV:
         lower_conv(call, &kernel->conv);
         break;
-    case PLN_OP_GATED_DELTA:
-        kernel->kind = PLN_KERNEL_DELTA;
+    case PLN_KERNEL_DELTA:
         lower_delta(call, &kernel->delta);
         break;
-    default:
-        kernel->kind = PLN_KERNEL_PLAIN;
+    case PLN_KERNEL_PLAIN:
+        break;
     }
 }

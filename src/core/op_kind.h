@@ -2,27 +2,16 @@
 #ifndef PLANISH_CORE_OP_KIND_H
 #define PLANISH_CORE_OP_KIND_H
 
+#include "core/elementwise_ops.h"
+
+#define PLN_ENUMERATE_OP(number, op, name, form, definition) PLN_OP_##op = (number),
+
 typedef enum pln_op {
     PLN_OP_NONE,
+    PLN_ELEMENTWISE_OPS(PLN_ENUMERATE_OP) /* a cast to the same dtype, i32 included, is a copy */
+
     PLN_OP_INPUT,   /* a tensor or constant; never reaches a back end */
     PLN_OP_RESHAPE, /* x; shares its memory, and never reaches a back end */
-
-    PLN_OP_ADD, /* a, b */
-    PLN_OP_MUL,
-    PLN_OP_SILU_MUL, /* gate, up */
-    PLN_OP_SIGMOID_MUL,
-    PLN_OP_GELU_MUL,
-    PLN_OP_GELU_TANH_MUL,
-    PLN_OP_SCALE, /* x */
-    PLN_OP_CAST,  /* to the same dtype, i32 included, it is a copy */
-    PLN_OP_SILU,
-    PLN_OP_SIGMOID,
-    PLN_OP_GELU,
-    PLN_OP_GELU_TANH,
-    PLN_OP_SOFTPLUS,
-    PLN_OP_EXP,
-    PLN_OP_LOG,
-    PLN_OP_SOFT_CAP,
 
     PLN_OP_L2_NORM, /* x, weight, bias, gate: the same places for every norm */
     PLN_OP_RMS_NORM,

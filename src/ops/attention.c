@@ -241,29 +241,63 @@ static void attend_to_cache(const pln_call *call, int64_t unit, const pln_worksp
 
 #define CACHE_ROWS PLN_INTEGERS("sequences"), PLN_INTEGERS("positions"), PLN_INTEGERS("page_tables")
 
-const pln_op_info *pln_attention_op(pln_op op) {
-    static const pln_op_info rows[] = {
-        {PLN_OP_ATTENTION,
-         "attention",
-         {PLN_FLOATS("q"), PLN_FLOATS("k"), PLN_FLOATS("v"), PLN_OPTIONAL_INTEGERS("segments")},
-         infer_attention,
-         pln_input_rows,
-         attend,
-         NULL},
-        {PLN_OP_CACHE_WRITE,
-         "cache_write",
-         {PLN_FLOATS("k"), CACHE_ROWS, PLN_FLOATS("v")},
-         infer_cache_write,
-         pln_input_rows,
-         write_head,
-         NULL},
-        {PLN_OP_CACHE_ATTENTION,
-         "cache_attention",
-         {PLN_FLOATS("q"), CACHE_ROWS, PLN_OPTIONAL_INTEGERS("segments")},
-         infer_cache_attention,
-         pln_input_rows,
-         attend_to_cache,
-         NULL},
-    };
-    return pln_find_op(rows, sizeof rows, op);
+const pln_op_info pln_attention_ops[] = {
+    {PLN_OP_ATTENTION,
+     "attention",
+     {PLN_FLOATS("q"), PLN_FLOATS("k"), PLN_FLOATS("v"), PLN_OPTIONAL_INTEGERS("segments")},
+     .infer = infer_attention,
+     .units = pln_input_rows,
+     .reference = attend,
+     .may_round = true},
+    {PLN_OP_CACHE_WRITE,
+     "cache_write",
+     {PLN_FLOATS("k"), CACHE_ROWS, PLN_FLOATS("v")},
+     .infer = infer_cache_write,
+     .units = pln_input_rows,
+     .reference = write_head,
+     .kind = PLN_KERNEL_HEADS,
+     .has_effect = true},
+    {PLN_OP_CACHE_ATTENTION,
+     "cache_attention",
+     {PLN_FLOATS("q"), CACHE_ROWS, PLN_OPTIONAL_INTEGERS("segments")},
+     .infer = infer_cache_attention,
+     .units = pln_input_rows,
+     .reference = attend_to_cache,
+     .kind = PLN_KERNEL_HEADS,
+     .may_round = true},
+    {0},
+};
+
+static pln_params attention_params(const pln_attention_options *options, pln_cache *cache,
+                                   int layer) {
+    return (pln_params){.scalar = options->scale,
+                        .soft_cap = options->soft_cap,
+                        .window = options->window,
+                        .full = options->full,
+                        .cache = cache,
+                        .layer = layer};
+}
+
+pln_value pln_attention(pln_graph *g, pln_value q, pln_value k, pln_value v,
+                        const pln_attention_options *options) {
+    pln_attention_options given = options ? *options : (pln_attention_options){0};
+    return PLN_RECORD(g, pln_attention_ops, PLN_OP_ATTENTION, .inputs = {q, k, v, given.segments},
+                      .params = attention_params(&given, NULL, 0), PLN_OPTIONS_TAIL(given));
+}
+
+void pln_cache_write(pln_graph *g, pln_cache *cache, int layer, pln_rows rows, pln_value k,
+                     pln_value v) {
+    PLN_RECORD(g, pln_attention_ops, PLN_OP_CACHE_WRITE,
+               .inputs = {k, rows.sequences, rows.positions, rows.page_tables, v},
+               PLN_ROWS_TAIL(rows), .params = {.cache = cache, .layer = layer});
+}
+
+pln_value pln_cache_attention(pln_graph *g, pln_cache *cache, int layer, pln_rows rows, pln_value q,
+                              const pln_attention_options *options) {
+    pln_attention_options given = options ? *options : (pln_attention_options){0};
+    return PLN_RECORD(
+        g, pln_attention_ops, PLN_OP_CACHE_ATTENTION,
+        .inputs = {q, rows.sequences, rows.positions, rows.page_tables, given.segments},
+        PLN_ROWS_TAIL(rows), .params = attention_params(&given, cache, layer),
+        PLN_OPTIONS_TAIL(given));
 }

@@ -1,7 +1,6 @@
 /* The op that runs a caller's kernel. Its reference is that kernel's C function. */
 #include "core/registry.h"
 #include "ops/define.h"
-#include "ops/record.h"
 
 _Static_assert(PLN_MAX_CUSTOM_INPUTS <= PLN_MAX_INPUTS, "a node holds a custom kernel's inputs");
 
@@ -62,18 +61,15 @@ static void run_task(const pln_call *call, int64_t task, const pln_workspace *wo
 
 #define INPUT(index) [index] = {"inputs[" #index "]", PLN_OPERAND_PLAIN, true}
 
-const pln_op_info *pln_custom_op(pln_op op) {
-    static const pln_op_info rows[] = {
-        {PLN_OP_CUSTOM,
-         "custom",
-         {INPUT(0), INPUT(1), INPUT(2), INPUT(3), INPUT(4), INPUT(5), INPUT(6), INPUT(7)},
-         infer_custom,
-         task_count,
-         run_task,
-         NULL},
-    };
-    return pln_find_op(rows, sizeof rows, op);
-}
+const pln_op_info pln_custom_ops[] = {
+    {PLN_OP_CUSTOM,
+     "custom",
+     {INPUT(0), INPUT(1), INPUT(2), INPUT(3), INPUT(4), INPUT(5), INPUT(6), INPUT(7)},
+     .infer = infer_custom,
+     .units = task_count,
+     .reference = run_task},
+    {0},
+};
 
 static pln_status check_arguments(const pln_device *device, const char *name,
                                   const pln_value *inputs, size_t input_count) {
@@ -105,5 +101,5 @@ pln_value pln_custom(pln_graph *g, const char *name, const pln_value *inputs, si
     };
     for (size_t i = 0; i < input_count; i++)
         request.inputs[i] = inputs[i];
-    return pln_record(g, PLN_OP_CUSTOM, &request);
+    return pln_record(g, pln_custom_ops, &request);
 }

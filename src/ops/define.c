@@ -1,5 +1,11 @@
 #include "ops/define.h"
 
+const pln_op_info *pln_find_op(const pln_op_info *rows, pln_op op) {
+    while (rows->op != PLN_OP_NONE && rows->op != op)
+        rows++;
+    return rows->op != PLN_OP_NONE ? rows : NULL;
+}
+
 pln_status pln_expect_shape(const char *name, const pln_buffer *operand, pln_shape shape) {
     if (!operand || pln_shape_equal(&operand->shape, &shape))
         return PLN_OK;

@@ -1,5 +1,6 @@
-/* What the files that define ops share. Each file holds its group's rows of the op table, beside
- * their checks and references. References sum in double, so that they can judge f32 kernels. */
+/* What the files that define ops share. Each file holds a group of ops whole: their checks, their
+ * references, their rows of the op table and their public builders. References sum in double, so
+ * that they can judge f32 kernels. */
 #ifndef PLANISH_OPS_DEFINE_H
 #define PLANISH_OPS_DEFINE_H
 
@@ -10,25 +11,24 @@
 #include "core/arguments.h"
 #include "core/half.h"
 #include "core/shape.h"
-#include "ops/table.h"
+#include "ops/record.h"
 
-/* Each returns its group's row for `op`, or NULL. */
-const pln_op_info *pln_elementwise_op(pln_op op);
-const pln_op_info *pln_norm_op(pln_op op);
-const pln_op_info *pln_product_op(pln_op op);
-const pln_op_info *pln_rope_op(pln_op op);
-const pln_op_info *pln_attention_op(pln_op op);
-const pln_op_info *pln_recurrent_op(pln_op op);
-const pln_op_info *pln_experts_op(pln_op op);
-const pln_op_info *pln_layout_op(pln_op op);
-const pln_op_info *pln_reduction_op(pln_op op);
-const pln_op_info *pln_selection_op(pln_op op);
-const pln_op_info *pln_sampling_op(pln_op op);
-const pln_op_info *pln_transform_op(pln_op op);
-const pln_op_info *pln_custom_op(pln_op op);
+/* Each group's rows, which end with one of zeros. */
+extern const pln_op_info pln_elementwise_ops[], pln_norm_ops[], pln_product_ops[], pln_rope_ops[],
+    pln_attention_ops[], pln_recurrent_ops[], pln_experts_ops[], pln_layout_ops[],
+    pln_reduction_ops[], pln_selection_ops[], pln_sampling_ops[], pln_transform_ops[],
+    pln_custom_ops[];
 
-/* The body of those functions, for an array of rows that each start with their op. */
-const pln_op_info *pln_find_op(const pln_op_info *rows, size_t size, pln_op op);
+/* NULL if the group lacks the op. */
+const pln_op_info *pln_find_op(const pln_op_info *rows, pln_op op);
+
+/* The body of a builder. The rest of the arguments fill in a pln_request. */
+#define PLN_RECORD(g, rows, op, ...)                                                               \
+    pln_record(g, pln_find_op(rows, op), &(pln_request){__VA_ARGS__})
+#define PLN_OPTIONS_TAIL(options)                                                                  \
+    .reserved = (options).reserved, .reserved_bytes = sizeof(options).reserved
+#define PLN_ROWS_TAIL(rows)                                                                        \
+    .rows_reserved = (rows).reserved, .rows_reserved_bytes = sizeof(rows).reserved
 
 /* Operands, in a row. */
 // clang-format off

@@ -1,3 +1,4 @@
+/* The elementwise ops, which core/elementwise_ops.h lists. */
 #include "ops/define.h"
 
 static pln_status infer_binary(pln_draft *draft) {
@@ -44,40 +45,15 @@ static double gelu_tanh(double x) {
     return x * sigmoid(2 * sqrt(2 / M_PI) * (x + 0.044715 * x * x * x));
 }
 
+#define DEFINITION(number, op, name, form, definition)                                             \
+    case PLN_OP_##op:                                                                              \
+        return definition;
+
 static double element(pln_op op, double x, double y, double scalar) {
     switch (op) {
-    case PLN_OP_ADD:
-        return x + y;
-    case PLN_OP_MUL:
-        return x * y;
-    case PLN_OP_SILU_MUL:
-        return x * sigmoid(x) * y;
-    case PLN_OP_SIGMOID_MUL:
-        return sigmoid(x) * y;
-    case PLN_OP_GELU_MUL:
-        return gelu(x) * y;
-    case PLN_OP_GELU_TANH_MUL:
-        return gelu_tanh(x) * y;
-    case PLN_OP_SCALE:
-        return x * scalar;
-    case PLN_OP_SILU:
-        return x * sigmoid(x);
-    case PLN_OP_SIGMOID:
-        return sigmoid(x);
-    case PLN_OP_GELU:
-        return gelu(x);
-    case PLN_OP_GELU_TANH:
-        return gelu_tanh(x);
-    case PLN_OP_SOFTPLUS:
-        return (x > 0 ? x : 0) + log1p(exp(-fabs(x)));
-    case PLN_OP_EXP:
-        return exp(x);
-    case PLN_OP_LOG:
-        return log(x);
-    case PLN_OP_SOFT_CAP:
-        return scalar * tanh(x / scalar);
+        PLN_ELEMENTWISE_OPS(DEFINITION)
     default:
-        return x;
+        return NAN;
     }
 }
 
@@ -103,29 +79,50 @@ static void map_row(const pln_call *call, int64_t row, const pln_workspace *work
                         pln_get(b, b_start + i * b_step), call->params.scalar));
 }
 
-#define MAP(op, name, infer, ...)                                                                  \
-    { PLN_OP_##op, name, {__VA_ARGS__}, infer, pln_output_rows, map_row, NULL }
-#define UNARY(op, name) MAP(op, name, pln_infer_same, PLN_FLOATS("x"))
-#define GATED(op, name) MAP(op, name, infer_gated, PLN_FLOATS("gate"), PLN_FLOATS("up"))
+// clang-format off
+#define MAP(op, name, check, ...) {PLN_OP_##op, name, .infer = (check), __VA_ARGS__, \
+    .units = pln_output_rows, .reference = map_row, .kind = PLN_KERNEL_MAP}
+#define OPERANDS(...) .operands = {__VA_ARGS__}
 
-const pln_op_info *pln_elementwise_op(pln_op op) {
-    static const pln_op_info rows[] = {
-        MAP(ADD, "add", infer_binary, PLN_FLOATS("a"), PLN_FLOATS("b")),
-        MAP(MUL, "mul", infer_binary, PLN_FLOATS("a"), PLN_FLOATS("b")),
-        GATED(SILU_MUL, "silu_mul"),
-        GATED(SIGMOID_MUL, "sigmoid_mul"),
-        GATED(GELU_MUL, "gelu_mul"),
-        GATED(GELU_TANH_MUL, "gelu_tanh_mul"),
-        UNARY(SCALE, "scale"),
-        MAP(CAST, "cast", infer_cast, PLN_PLAIN("x")),
-        UNARY(SILU, "silu"),
-        UNARY(SIGMOID, "sigmoid"),
-        UNARY(GELU, "gelu"),
-        UNARY(GELU_TANH, "gelu_tanh"),
-        UNARY(SOFTPLUS, "softplus"),
-        UNARY(EXP, "exp"),
-        UNARY(LOG, "log"),
-        MAP(SOFT_CAP, "soft_cap", infer_soft_cap, PLN_FLOATS("x")),
-    };
-    return pln_find_op(rows, sizeof rows, op);
+#define ROW(number, op, name, form, definition) form##_ROW(op, #name)
+#define UNARY_ROW(op, name) MAP(op, name, pln_infer_same, OPERANDS(PLN_FLOATS("x"))),
+#define BINARY_ROW(op, name) MAP(op, name, infer_binary, OPERANDS(PLN_FLOATS("a"), PLN_FLOATS("b"))),
+#define GATE_ROW(op, name) \
+    MAP(op, name, infer_gated, OPERANDS(PLN_FLOATS("gate"), PLN_FLOATS("up")), .is_gate = true),
+#define OWN_ROW(op, name)
+
+const pln_op_info pln_elementwise_ops[] = {
+    PLN_ELEMENTWISE_OPS(ROW)
+    MAP(CAST, "cast", infer_cast, OPERANDS(PLN_PLAIN("x"))),
+    MAP(SCALE, "scale", pln_infer_same, OPERANDS(PLN_FLOATS("x"))),
+    MAP(SOFT_CAP, "soft_cap", infer_soft_cap, OPERANDS(PLN_FLOATS("x"))),
+    {0},
+};
+
+#define RECORD(op, ...) PLN_RECORD(g, pln_elementwise_ops, PLN_OP_##op, __VA_ARGS__)
+
+#define BUILDER(number, op, name, form, definition) form##_BUILDER(op, pln_##name)
+#define UNARY_BUILDER(op, function) \
+    pln_value function(pln_graph *g, pln_value x) { return RECORD(op, .inputs = {x}); }
+#define BINARY_BUILDER(op, function) \
+    pln_value function(pln_graph *g, pln_value a, pln_value b) { return RECORD(op, .inputs = {a, b}); }
+#define GATE_BUILDER(op, function) \
+    pln_value function(pln_graph *g, pln_value gate, pln_value up) { \
+        return RECORD(op, .inputs = {gate, up}); \
+    }
+#define OWN_BUILDER(op, function)
+// clang-format on
+
+PLN_ELEMENTWISE_OPS(BUILDER)
+
+pln_value pln_scale(pln_graph *g, pln_value x, float factor) {
+    return RECORD(SCALE, .inputs = {x}, .params.scalar = factor);
+}
+
+pln_value pln_cast(pln_graph *g, pln_value x, pln_dtype dtype) {
+    return RECORD(CAST, .inputs = {x}, .output.dtype = dtype);
+}
+
+pln_value pln_soft_cap(pln_graph *g, pln_value x, float cap) {
+    return RECORD(SOFT_CAP, .inputs = {x}, .params.scalar = cap);
 }

@@ -102,29 +102,47 @@ static void combine_row(const pln_call *call, int64_t row, const pln_workspace *
     }
 }
 
-const pln_op_info *pln_experts_op(pln_op op) {
-    static const pln_op_info rows[] = {
-        {PLN_OP_ROUTE,
-         "route",
-         {PLN_FLOATS("logits")},
-         infer_route,
-         pln_input_rows,
-         route_row,
-         pln_ranking_scratch},
-        {PLN_OP_EXPERT_LINEAR,
-         "expert_linear",
-         {PLN_FLOATS("x"), PLN_PACKED_WEIGHT("weight"), PLN_INTEGERS("experts")},
-         infer_expert_linear,
-         pln_output_rows,
-         apply_expert,
-         expert_linear_scratch},
-        {PLN_OP_EXPERT_COMBINE,
-         "expert_combine",
-         {PLN_FLOATS("x"), PLN_F32S("shares")},
-         infer_combine,
-         pln_output_rows,
-         combine_row,
-         NULL},
-    };
-    return pln_find_op(rows, sizeof rows, op);
+const pln_op_info pln_experts_ops[] = {
+    {PLN_OP_ROUTE,
+     "route",
+     {PLN_FLOATS("logits")},
+     .infer = infer_route,
+     .units = pln_input_rows,
+     .reference = route_row,
+     .scratch_bytes = pln_ranking_scratch},
+    {PLN_OP_EXPERT_LINEAR,
+     "expert_linear",
+     {PLN_FLOATS("x"), PLN_PACKED_WEIGHT("weight"), PLN_INTEGERS("experts")},
+     .infer = infer_expert_linear,
+     .units = pln_output_rows,
+     .reference = apply_expert,
+     .scratch_bytes = expert_linear_scratch,
+     .kind = PLN_KERNEL_EXPERTS,
+     .may_round = true},
+    {PLN_OP_EXPERT_COMBINE,
+     "expert_combine",
+     {PLN_FLOATS("x"), PLN_F32S("shares")},
+     .infer = infer_combine,
+     .units = pln_output_rows,
+     .reference = combine_row,
+     .kind = PLN_KERNEL_COMBINE},
+    {0},
+};
+
+pln_value pln_route(pln_graph *g, pln_value logits, int k, pln_value *experts,
+                    const pln_route_options *options) {
+    pln_route_options given = options ? *options : (pln_route_options){0};
+    pln_value shares = PLN_RECORD(g, pln_experts_ops, PLN_OP_ROUTE, .inputs = {logits}, .count = k,
+                                  .params.renormalize = given.renormalize, PLN_OPTIONS_TAIL(given));
+    if (experts)
+        *experts = pln_second_output(shares);
+    return shares;
+}
+
+pln_value pln_expert_linear(pln_graph *g, pln_value x, pln_value weight, pln_value experts) {
+    return PLN_RECORD(g, pln_experts_ops, PLN_OP_EXPERT_LINEAR, .inputs = {x, weight, experts});
+}
+
+pln_value pln_expert_combine(pln_graph *g, pln_value x, pln_value shares) {
+    return PLN_RECORD(g, pln_experts_ops, PLN_OP_EXPERT_COMBINE, .inputs = {x, shares});
 }

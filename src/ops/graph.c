@@ -88,15 +88,16 @@ static pln_value out_of_memory(pln_graph *g, const char *call) {
     return pln_graph_fail(g, call, pln_fail(PLN_ERROR_MEMORY, "out of host memory"));
 }
 
-static pln_value append(pln_graph *g, pln_node node, const pln_buffer outputs[PLN_MAX_OUTPUTS]) {
+static pln_value append(pln_graph *g, const char *call, pln_node node,
+                        const pln_buffer outputs[PLN_MAX_OUTPUTS]) {
     pln_node *nodes = with_room(g->nodes, &g->node_capacity, g->node_count + 1, sizeof *nodes);
     if (!nodes)
-        return out_of_memory(g, pln_op_name(node.op));
+        return out_of_memory(g, call);
     g->nodes = nodes;
     pln_graph_value *values =
         with_room(g->values, &g->value_capacity, g->value_count + PLN_MAX_OUTPUTS, sizeof *values);
     if (!values)
-        return out_of_memory(g, pln_op_name(node.op));
+        return out_of_memory(g, call);
     g->values = values;
     values[0] = (pln_graph_value){0};
 
@@ -133,7 +134,7 @@ pln_value pln_input(pln_graph *g, pln_tensor *tensor) {
         .shape = tensor->shape,
         .weight = tensor->dtype == PLN_PACKED ? &tensor->weight : NULL,
     }};
-    return append(g, (pln_node){.op = PLN_OP_INPUT, .tensor = tensor}, outputs);
+    return append(g, "input", (pln_node){.op = PLN_OP_INPUT, .tensor = tensor}, outputs);
 }
 
 pln_value pln_constant(pln_graph *g, pln_dtype dtype, pln_shape shape, const void *data) {
@@ -228,9 +229,8 @@ static pln_status check_dtype(const pln_operand *operand, pln_dtype dtype) {
 }
 
 /* Fills in the node's inputs and the draft. */
-static pln_status check_request(const pln_graph *g, const pln_request *request, pln_node *node,
-                                pln_draft *draft) {
-    const pln_op_info *info = pln_op_info_of(node->op);
+static pln_status check_request(const pln_graph *g, const pln_op_info *info,
+                                const pln_request *request, pln_node *node, pln_draft *draft) {
     for (int i = 0; i < PLN_MAX_INPUTS; i++) {
         const pln_operand *operand = &info->operands[i];
         pln_value value = request->inputs[i];
@@ -251,15 +251,15 @@ static pln_status check_request(const pln_graph *g, const pln_request *request, 
                                    : PLN_OK;
 }
 
-pln_value pln_record(pln_graph *g, pln_op op, const pln_request *request) {
+pln_value pln_record(pln_graph *g, const pln_op_info *info, const pln_request *request) {
     if (!pln_graph_is_sound(g))
         return PLN_NONE;
-    pln_node node = {.op = op};
+    pln_node node = {.op = info->op};
     pln_draft draft = {
         .params = request->params, .count = request->count, .outputs = {request->output}};
-    pln_status status = check_request(g, request, &node, &draft);
+    pln_status status = check_request(g, info, request, &node, &draft);
     if (status != PLN_OK)
-        return pln_graph_fail(g, pln_op_name(op), status);
+        return pln_graph_fail(g, info->name, status);
     node.params = draft.params;
-    return append(g, node, draft.outputs);
+    return append(g, info->name, node, draft.outputs);
 }

@@ -182,39 +182,76 @@ static void scatter(const pln_call *call, int64_t unit, const pln_workspace *wor
     }
 }
 
-const pln_op_info *pln_layout_op(pln_op op) {
-    static const pln_op_info rows[] = {
-        {PLN_OP_RESHAPE, "reshape", {PLN_PLAIN("x")}, infer_reshape, NULL, NULL, NULL},
-        {PLN_OP_PERMUTE,
-         "permute",
-         {PLN_PLAIN("x")},
-         infer_permute,
-         pln_output_rows,
-         permute_row,
-         NULL},
-        {PLN_OP_SLICE, "slice", {PLN_PLAIN("x")}, infer_slice, outer_units, slice_unit, NULL},
-        {PLN_OP_REPEAT, "repeat", {PLN_PLAIN("x")}, infer_repeat, outer_units, repeat_unit, NULL},
-        {PLN_OP_CONCAT,
-         "concat",
-         {PLN_PLAIN("a"), PLN_PLAIN("b")},
-         infer_concat,
-         outer_units,
-         concat_unit,
-         NULL},
-        {PLN_OP_GATHER_ROWS,
-         "gather_rows",
-         {PLN_PLAIN("x"), PLN_INTEGERS("indices")},
-         infer_gather,
-         gather_units,
-         gather_row,
-         NULL},
-        {PLN_OP_SCATTER_ROWS,
-         "scatter_rows",
-         {PLN_PLAIN("x"), PLN_INTEGERS("indices"), PLN_PLAIN("rows")},
-         infer_scatter,
-         one_unit,
-         scatter,
-         NULL},
-    };
-    return pln_find_op(rows, sizeof rows, op);
+const pln_op_info pln_layout_ops[] = {
+    {PLN_OP_RESHAPE, "reshape", {PLN_PLAIN("x")}, .infer = infer_reshape},
+    {PLN_OP_PERMUTE,
+     "permute",
+     {PLN_PLAIN("x")},
+     .infer = infer_permute,
+     .units = pln_output_rows,
+     .reference = permute_row,
+     .kind = PLN_KERNEL_MAP},
+    {PLN_OP_SLICE,
+     "slice",
+     {PLN_PLAIN("x")},
+     .infer = infer_slice,
+     .units = outer_units,
+     .reference = slice_unit,
+     .kind = PLN_KERNEL_MAP},
+    {PLN_OP_REPEAT,
+     "repeat",
+     {PLN_PLAIN("x")},
+     .infer = infer_repeat,
+     .units = outer_units,
+     .reference = repeat_unit,
+     .kind = PLN_KERNEL_MAP},
+    {PLN_OP_CONCAT,
+     "concat",
+     {PLN_PLAIN("a"), PLN_PLAIN("b")},
+     .infer = infer_concat,
+     .units = outer_units,
+     .reference = concat_unit},
+    {PLN_OP_GATHER_ROWS,
+     "gather_rows",
+     {PLN_PLAIN("x"), PLN_INTEGERS("indices")},
+     .infer = infer_gather,
+     .units = gather_units,
+     .reference = gather_row},
+    {PLN_OP_SCATTER_ROWS,
+     "scatter_rows",
+     {PLN_PLAIN("x"), PLN_INTEGERS("indices"), PLN_PLAIN("rows")},
+     .infer = infer_scatter,
+     .units = one_unit,
+     .reference = scatter},
+    {0},
+};
+
+pln_value pln_reshape(pln_graph *g, pln_value x, pln_shape shape) {
+    return PLN_RECORD(g, pln_layout_ops, PLN_OP_RESHAPE, .inputs = {x}, .output.shape = shape);
+}
+
+pln_value pln_permute(pln_graph *g, pln_value x, pln_axes axes) {
+    return PLN_RECORD(g, pln_layout_ops, PLN_OP_PERMUTE, .inputs = {x}, .params.axes = axes);
+}
+
+pln_value pln_slice(pln_graph *g, pln_value x, int axis, int64_t start, int64_t length) {
+    return PLN_RECORD(g, pln_layout_ops, PLN_OP_SLICE, .inputs = {x},
+                      .params = {.axis = axis, .start = start}, .count = length);
+}
+
+pln_value pln_repeat(pln_graph *g, pln_value x, int axis, int64_t times) {
+    return PLN_RECORD(g, pln_layout_ops, PLN_OP_REPEAT, .inputs = {x}, .params.axis = axis,
+                      .count = times);
+}
+
+pln_value pln_concat(pln_graph *g, pln_value a, pln_value b, int axis) {
+    return PLN_RECORD(g, pln_layout_ops, PLN_OP_CONCAT, .inputs = {a, b}, .params.axis = axis);
+}
+
+pln_value pln_gather_rows(pln_graph *g, pln_value x, pln_value indices) {
+    return PLN_RECORD(g, pln_layout_ops, PLN_OP_GATHER_ROWS, .inputs = {x, indices});
+}
+
+pln_value pln_scatter_rows(pln_graph *g, pln_value x, pln_value indices, pln_value rows) {
+    return PLN_RECORD(g, pln_layout_ops, PLN_OP_SCATTER_ROWS, .inputs = {x, indices, rows});
 }

@@ -82,24 +82,51 @@ static void softmax_row(const pln_call *call, int64_t row, const pln_workspace *
         pln_set(call->outputs[0], start + i, total == 0 ? 0 : scores[i] / total);
 }
 
-#define NORM(op, name, ...)                                                                        \
-    { PLN_OP_##op, name, {__VA_ARGS__}, infer_norm, pln_input_rows, norm_row, NULL }
+// clang-format off
+#define NORM(op, name, ...) {PLN_OP_##op, name, {__VA_ARGS__}, .infer = infer_norm, \
+    .units = pln_input_rows, .reference = norm_row, .kind = PLN_KERNEL_NORM}
+// clang-format on
 
-const pln_op_info *pln_norm_op(pln_op op) {
-    static const pln_op_info rows[] = {
-        NORM(L2_NORM, "l2_norm", PLN_FLOATS("x")),
-        NORM(RMS_NORM, "rms_norm", PLN_FLOATS("x"), PLN_OPTIONAL_FLOATS("weight")),
-        NORM(GATED_RMS_NORM, "gated_rms_norm", PLN_FLOATS("x"),
-             PLN_OPTIONAL_FLOATS("weight"), [GATE] = PLN_FLOATS("gate")),
-        NORM(LAYER_NORM, "layer_norm", PLN_FLOATS("x"), PLN_OPTIONAL_FLOATS("weight"),
-             PLN_OPTIONAL_FLOATS("bias")),
-        {PLN_OP_SOFTMAX,
-         "softmax",
-         {PLN_FLOATS("x"), PLN_OPTIONAL_FLOATS("mask")},
-         infer_softmax,
-         pln_input_rows,
-         softmax_row,
-         softmax_scratch},
-    };
-    return pln_find_op(rows, sizeof rows, op);
+const pln_op_info pln_norm_ops[] = {
+    NORM(L2_NORM, "l2_norm", PLN_FLOATS("x")),
+    NORM(RMS_NORM, "rms_norm", PLN_FLOATS("x"), PLN_OPTIONAL_FLOATS("weight")),
+    NORM(GATED_RMS_NORM, "gated_rms_norm", PLN_FLOATS("x"),
+         PLN_OPTIONAL_FLOATS("weight"), [GATE] = PLN_FLOATS("gate")),
+    NORM(LAYER_NORM, "layer_norm", PLN_FLOATS("x"), PLN_OPTIONAL_FLOATS("weight"),
+         PLN_OPTIONAL_FLOATS("bias")),
+    {PLN_OP_SOFTMAX,
+     "softmax",
+     {PLN_FLOATS("x"), PLN_OPTIONAL_FLOATS("mask")},
+     .infer = infer_softmax,
+     .units = pln_input_rows,
+     .reference = softmax_row,
+     .scratch_bytes = softmax_scratch},
+    {0},
+};
+
+pln_value pln_l2_norm(pln_graph *g, pln_value x, float eps) {
+    return PLN_RECORD(g, pln_norm_ops, PLN_OP_L2_NORM, .inputs = {x}, .params.scalar = eps);
+}
+
+pln_value pln_rms_norm(pln_graph *g, pln_value x, pln_value weight, float eps,
+                       const pln_norm_options *options) {
+    pln_norm_options given = options ? *options : (pln_norm_options){0};
+    return PLN_RECORD(g, pln_norm_ops, PLN_OP_RMS_NORM, .inputs = {x, weight},
+                      .params = {.scalar = eps, .one_plus_weight = given.one_plus_weight},
+                      PLN_OPTIONS_TAIL(given));
+}
+
+pln_value pln_gated_rms_norm(pln_graph *g, pln_value x, pln_value gate, pln_value weight,
+                             float eps) {
+    return PLN_RECORD(g, pln_norm_ops, PLN_OP_GATED_RMS_NORM, .inputs = {x, weight, PLN_NONE, gate},
+                      .params.scalar = eps);
+}
+
+pln_value pln_layer_norm(pln_graph *g, pln_value x, pln_value weight, pln_value bias, float eps) {
+    return PLN_RECORD(g, pln_norm_ops, PLN_OP_LAYER_NORM, .inputs = {x, weight, bias},
+                      .params.scalar = eps);
+}
+
+pln_value pln_softmax(pln_graph *g, pln_value x, pln_value mask, float scale) {
+    return PLN_RECORD(g, pln_norm_ops, PLN_OP_SOFTMAX, .inputs = {x, mask}, .params.scalar = scale);
 }

@@ -104,29 +104,42 @@ static void matmul_row(const pln_call *call, int64_t row, const pln_workspace *w
         pln_set(call->outputs[0], row * columns + n, sums[n]);
 }
 
-const pln_op_info *pln_product_op(pln_op op) {
-    static const pln_op_info rows[] = {
-        {PLN_OP_EMBED,
-         "embed",
-         {PLN_WEIGHT("table"), PLN_INTEGERS("ids")},
-         infer_embed,
-         pln_output_rows,
-         embed_row,
-         NULL},
-        {PLN_OP_LINEAR,
-         "linear",
-         {PLN_FLOATS("x"), PLN_WEIGHT("weight")},
-         infer_linear,
-         linear_units,
-         linear_block,
-         linear_scratch},
-        {PLN_OP_MATMUL,
-         "matmul",
-         {PLN_FLOATS("a"), PLN_FLOATS("b")},
-         infer_matmul,
-         pln_output_rows,
-         matmul_row,
-         matmul_scratch},
-    };
-    return pln_find_op(rows, sizeof rows, op);
+const pln_op_info pln_product_ops[] = {
+    {PLN_OP_EMBED,
+     "embed",
+     {PLN_WEIGHT("table"), PLN_INTEGERS("ids")},
+     .infer = infer_embed,
+     .units = pln_output_rows,
+     .reference = embed_row,
+     .kind = PLN_KERNEL_EMBED},
+    {PLN_OP_LINEAR,
+     "linear",
+     {PLN_FLOATS("x"), PLN_WEIGHT("weight")},
+     .infer = infer_linear,
+     .units = linear_units,
+     .reference = linear_block,
+     .scratch_bytes = linear_scratch,
+     .kind = PLN_KERNEL_PRODUCT,
+     .may_round = true},
+    {PLN_OP_MATMUL,
+     "matmul",
+     {PLN_FLOATS("a"), PLN_FLOATS("b")},
+     .infer = infer_matmul,
+     .units = pln_output_rows,
+     .reference = matmul_row,
+     .scratch_bytes = matmul_scratch,
+     .kind = PLN_KERNEL_PRODUCT},
+    {0},
+};
+
+pln_value pln_embed(pln_graph *g, pln_value table, pln_value ids) {
+    return PLN_RECORD(g, pln_product_ops, PLN_OP_EMBED, .inputs = {table, ids});
+}
+
+pln_value pln_linear(pln_graph *g, pln_value x, pln_value weight) {
+    return PLN_RECORD(g, pln_product_ops, PLN_OP_LINEAR, .inputs = {x, weight});
+}
+
+pln_value pln_matmul(pln_graph *g, pln_value a, pln_value b) {
+    return PLN_RECORD(g, pln_product_ops, PLN_OP_MATMUL, .inputs = {a, b});
 }

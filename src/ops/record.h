@@ -24,8 +24,11 @@ static inline bool pln_graph_is_sound(const pln_graph *g) {
 /* Makes the calling thread's latest failure the graph's error, and returns PLN_NONE. */
 pln_value pln_graph_fail(pln_graph *g, const char *call, pln_status status);
 
-/* Checks the request and appends its node. The result is the op's first output, if it has one, and
- * a second output is the value after it. */
-pln_value pln_record(pln_graph *g, pln_op op, const pln_request *request);
+/* Checks the request and appends its node. The result is the op's first output, if it has one. */
+pln_value pln_record(pln_graph *g, const pln_op_info *info, const pln_request *request);
+
+static inline pln_value pln_second_output(pln_value first) {
+    return first.index ? (pln_value){first.graph, first.index + 1} : PLN_NONE;
+}
 
 #endif

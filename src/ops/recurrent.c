@@ -154,23 +154,41 @@ static void apply_delta(const pln_call *call, int64_t unit, const pln_workspace 
 
 #define SLOT_ROWS PLN_INTEGERS("slots"), PLN_INTEGERS("positions")
 
-const pln_op_info *pln_recurrent_op(pln_op op) {
-    static const pln_op_info rows[] = {
-        {PLN_OP_CAUSAL_CONV,
-         "causal_conv",
-         {PLN_FLOATS("x"), SLOT_ROWS, PLN_FLOATS("weight")},
-         infer_conv,
-         pln_output_rows,
-         convolve,
-         NULL},
-        {PLN_OP_GATED_DELTA,
-         "gated_delta",
-         {PLN_FLOATS("q"), SLOT_ROWS, PLN_FLOATS("k"), PLN_FLOATS("v"), PLN_FLOATS("log_decay"),
-          PLN_FLOATS("beta")},
-         infer_delta,
-         pln_output_rows,
-         apply_delta,
-         NULL},
-    };
-    return pln_find_op(rows, sizeof rows, op);
+const pln_op_info pln_recurrent_ops[] = {
+    {PLN_OP_CAUSAL_CONV,
+     "causal_conv",
+     {PLN_FLOATS("x"), SLOT_ROWS, PLN_FLOATS("weight")},
+     .infer = infer_conv,
+     .units = pln_output_rows,
+     .reference = convolve,
+     .kind = PLN_KERNEL_CONV,
+     .has_effect = true},
+    {PLN_OP_GATED_DELTA,
+     "gated_delta",
+     {PLN_FLOATS("q"), SLOT_ROWS, PLN_FLOATS("k"), PLN_FLOATS("v"), PLN_FLOATS("log_decay"),
+      PLN_FLOATS("beta")},
+     .infer = infer_delta,
+     .units = pln_output_rows,
+     .reference = apply_delta,
+     .kind = PLN_KERNEL_DELTA,
+     .has_effect = true},
+    {0},
+};
+
+pln_value pln_causal_conv(pln_graph *g, pln_cache *cache, int layer, pln_slot_rows rows,
+                          pln_value x, pln_value weight) {
+    return PLN_RECORD(g, pln_recurrent_ops, PLN_OP_CAUSAL_CONV,
+                      .inputs = {x, rows.slot_ids, rows.positions, weight}, PLN_ROWS_TAIL(rows),
+                      .params = {.cache = cache, .layer = layer});
+}
+
+pln_value pln_gated_delta(pln_graph *g, pln_cache *cache, int layer, pln_slot_rows rows,
+                          pln_value q, pln_value k, pln_value v, pln_value log_decay,
+                          pln_value beta, const pln_delta_options *options) {
+    pln_delta_options given = options ? *options : (pln_delta_options){0};
+    return PLN_RECORD(g, pln_recurrent_ops, PLN_OP_GATED_DELTA,
+                      .inputs = {q, rows.slot_ids, rows.positions, k, v, log_decay, beta},
+                      PLN_ROWS_TAIL(rows),
+                      .params = {.cache = cache, .layer = layer, .tiled_heads = given.tiled_heads},
+                      PLN_OPTIONS_TAIL(given));
 }

@@ -34,11 +34,36 @@ static void sum_line(const pln_call *call, int64_t line, const pln_workspace *wo
         pln_set(out, line, call->op == PLN_OP_MEAN ? sum / (double)length : sum);
 }
 
-const pln_op_info *pln_reduction_op(pln_op op) {
-    static const pln_op_info rows[] = {
-        {PLN_OP_SUM, "sum", {PLN_FLOATS("x")}, infer_sum, lines, sum_line, NULL},
-        {PLN_OP_MEAN, "mean", {PLN_FLOATS("x")}, infer_sum, lines, sum_line, NULL},
-        {PLN_OP_CUMSUM, "cumsum", {PLN_FLOATS("x")}, infer_cumsum, lines, sum_line, NULL},
-    };
-    return pln_find_op(rows, sizeof rows, op);
+const pln_op_info pln_reduction_ops[] = {
+    {PLN_OP_SUM,
+     "sum",
+     {PLN_FLOATS("x")},
+     .infer = infer_sum,
+     .units = lines,
+     .reference = sum_line},
+    {PLN_OP_MEAN,
+     "mean",
+     {PLN_FLOATS("x")},
+     .infer = infer_sum,
+     .units = lines,
+     .reference = sum_line},
+    {PLN_OP_CUMSUM,
+     "cumsum",
+     {PLN_FLOATS("x")},
+     .infer = infer_cumsum,
+     .units = lines,
+     .reference = sum_line},
+    {0},
+};
+
+pln_value pln_sum(pln_graph *g, pln_value x, int axis) {
+    return PLN_RECORD(g, pln_reduction_ops, PLN_OP_SUM, .inputs = {x}, .params.axis = axis);
+}
+
+pln_value pln_mean(pln_graph *g, pln_value x, int axis) {
+    return PLN_RECORD(g, pln_reduction_ops, PLN_OP_MEAN, .inputs = {x}, .params.axis = axis);
+}
+
+pln_value pln_cumsum(pln_graph *g, pln_value x, int axis) {
+    return PLN_RECORD(g, pln_reduction_ops, PLN_OP_CUMSUM, .inputs = {x}, .params.axis = axis);
 }

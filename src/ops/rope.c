@@ -59,16 +59,23 @@ static void rope_row(const pln_call *call, int64_t row, const pln_workspace *wor
     }
 }
 
-const pln_op_info *pln_rope_op(pln_op op) {
-    static const pln_op_info rows[] = {
-        {PLN_OP_ROPE,
-         "rope",
-         {PLN_FLOATS("x"), PLN_INTEGERS("positions"), PLN_F32S("frequencies"),
-          PLN_OPTIONAL_INTEGERS("axes")},
-         infer_rope,
-         rope_units,
-         rope_row,
-         NULL},
-    };
-    return pln_find_op(rows, sizeof rows, op);
+const pln_op_info pln_rope_ops[] = {
+    {PLN_OP_ROPE,
+     "rope",
+     {PLN_FLOATS("x"), PLN_INTEGERS("positions"), PLN_F32S("frequencies"),
+      PLN_OPTIONAL_INTEGERS("axes")},
+     .infer = infer_rope,
+     .units = rope_units,
+     .reference = rope_row,
+     .kind = PLN_KERNEL_HEADS},
+    {0},
+};
+
+pln_value pln_rope(pln_graph *g, pln_value x, pln_value positions, pln_value frequencies,
+                   const pln_rope_options *options) {
+    pln_rope_options given = options ? *options : (pln_rope_options){0};
+    return PLN_RECORD(g, pln_rope_ops, PLN_OP_ROPE,
+                      .inputs = {x, positions, frequencies, given.axes},
+                      .params = {.scalar = given.amplitude, .interleaved = given.interleaved},
+                      PLN_OPTIONS_TAIL(given));
 }

@@ -174,32 +174,59 @@ static void log_probabilities_row(const pln_call *call, int64_t row,
     pln_finish_scored_row(call, row, &scored, largest, total);
 }
 
-const pln_op_info *pln_sampling_op(pln_op op) {
-    static const pln_op_info rows[] = {
-        {PLN_OP_PENALIZE,
-         "penalize",
-         {PLN_FLOATS("logits"), PLN_INTEGERS("tokens"), PLN_F32S("penalties")},
-         infer_penalize,
-         pln_input_rows,
-         penalize_row,
-         NULL},
-        {PLN_OP_SAMPLE,
-         "sample",
-         {PLN_FLOATS("logits"), PLN_F32S("settings"), PLN_OPTIONAL_INTEGERS("ranges"),
-          PLN_OPTIONAL_INTEGERS("history"), PLN_OPTIONAL_INTEGERS("latest"),
-          PLN_OPTIONAL_INTEGERS("bias_tokens"), PLN_OPTIONAL_F32S("biases"),
-          PLN_OPTIONAL_INTEGERS("masks")},
-         infer_sample,
-         pln_input_rows,
-         sample_row,
-         sample_scratch},
-        {PLN_OP_LOG_PROBABILITIES,
-         "log_probabilities",
-         {PLN_FLOATS("logits"), PLN_INTEGERS("tokens"), PLN_INTEGERS("counts")},
-         infer_log_probabilities,
-         pln_input_rows,
-         log_probabilities_row,
-         pln_ranking_scratch},
-    };
-    return pln_find_op(rows, sizeof rows, op);
+const pln_op_info pln_sampling_ops[] = {
+    {PLN_OP_PENALIZE,
+     "penalize",
+     {PLN_FLOATS("logits"), PLN_INTEGERS("tokens"), PLN_F32S("penalties")},
+     .infer = infer_penalize,
+     .units = pln_input_rows,
+     .reference = penalize_row},
+    {PLN_OP_SAMPLE,
+     "sample",
+     {PLN_FLOATS("logits"), PLN_F32S("settings"), PLN_OPTIONAL_INTEGERS("ranges"),
+      PLN_OPTIONAL_INTEGERS("history"), PLN_OPTIONAL_INTEGERS("latest"),
+      PLN_OPTIONAL_INTEGERS("bias_tokens"), PLN_OPTIONAL_F32S("biases"),
+      PLN_OPTIONAL_INTEGERS("masks")},
+     .infer = infer_sample,
+     .units = pln_input_rows,
+     .reference = sample_row,
+     .scratch_bytes = sample_scratch},
+    {PLN_OP_LOG_PROBABILITIES,
+     "log_probabilities",
+     {PLN_FLOATS("logits"), PLN_INTEGERS("tokens"), PLN_INTEGERS("counts")},
+     .infer = infer_log_probabilities,
+     .units = pln_input_rows,
+     .reference = log_probabilities_row,
+     .scratch_bytes = pln_ranking_scratch},
+    {0},
+};
+
+pln_value pln_penalize(pln_graph *g, pln_value logits, pln_value tokens, pln_value penalties) {
+    return PLN_RECORD(g, pln_sampling_ops, PLN_OP_PENALIZE, .inputs = {logits, tokens, penalties});
+}
+
+pln_value pln_sample(pln_graph *g, pln_value logits, pln_value settings) {
+    return PLN_RECORD(g, pln_sampling_ops, PLN_OP_SAMPLE, .inputs = {logits, settings});
+}
+
+pln_value pln_sample_with(pln_graph *g, pln_value logits, pln_value settings, pln_value *failed,
+                          const pln_sample_options *options) {
+    pln_sample_options given = options ? *options : (pln_sample_options){0};
+    pln_value tokens =
+        PLN_RECORD(g, pln_sampling_ops, PLN_OP_SAMPLE,
+                   .inputs = {logits, settings, given.ranges, given.history, given.latest,
+                              given.bias_tokens, given.biases, given.masks},
+                   .count = failed != NULL, PLN_OPTIONS_TAIL(given));
+    if (failed)
+        *failed = pln_second_output(tokens);
+    return tokens;
+}
+
+pln_value pln_log_probabilities(pln_graph *g, pln_value logits, pln_value tokens, pln_value counts,
+                                int k, pln_value *top) {
+    pln_value values = PLN_RECORD(g, pln_sampling_ops, PLN_OP_LOG_PROBABILITIES,
+                                  .inputs = {logits, tokens, counts}, .count = k);
+    if (top)
+        *top = pln_second_output(values);
+    return values;
 }

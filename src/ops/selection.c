@@ -35,22 +35,30 @@ static void top_k_row(const pln_call *call, int64_t row, const pln_workspace *wo
                  row * pln_shape_columns(&x->shape) + indices[place], 1);
 }
 
-const pln_op_info *pln_selection_op(pln_op op) {
-    static const pln_op_info rows[] = {
-        {PLN_OP_ARGMAX,
-         "argmax",
-         {PLN_FLOATS("x")},
-         infer_argmax,
-         pln_input_rows,
-         argmax_row,
-         NULL},
-        {PLN_OP_TOP_K,
-         "top_k",
-         {PLN_FLOATS("x")},
-         infer_top_k,
-         pln_input_rows,
-         top_k_row,
-         pln_ranking_scratch},
-    };
-    return pln_find_op(rows, sizeof rows, op);
+const pln_op_info pln_selection_ops[] = {
+    {PLN_OP_ARGMAX,
+     "argmax",
+     {PLN_FLOATS("x")},
+     .infer = infer_argmax,
+     .units = pln_input_rows,
+     .reference = argmax_row},
+    {PLN_OP_TOP_K,
+     "top_k",
+     {PLN_FLOATS("x")},
+     .infer = infer_top_k,
+     .units = pln_input_rows,
+     .reference = top_k_row,
+     .scratch_bytes = pln_ranking_scratch},
+    {0},
+};
+
+pln_value pln_argmax(pln_graph *g, pln_value x) {
+    return PLN_RECORD(g, pln_selection_ops, PLN_OP_ARGMAX, .inputs = {x});
+}
+
+pln_value pln_top_k(pln_graph *g, pln_value x, int k, pln_value *indices) {
+    pln_value values = PLN_RECORD(g, pln_selection_ops, PLN_OP_TOP_K, .inputs = {x}, .count = k);
+    if (indices)
+        *indices = pln_second_output(values);
+    return values;
 }

@@ -1,23 +1,16 @@
 #include "ops/define.h"
 
-const pln_op_info *pln_find_op(const pln_op_info *rows, size_t size, pln_op op) {
-    for (size_t i = 0; i < size / sizeof *rows; i++) {
-        if (rows[i].op == op)
-            return &rows[i];
-    }
-    return NULL;
-}
-
 const pln_op_info *pln_op_info_of(pln_op op) {
-    static const pln_op_info *(*const groups[])(pln_op) = {
-        pln_elementwise_op, pln_norm_op,      pln_product_op,   pln_rope_op,      pln_attention_op,
-        pln_layout_op,      pln_reduction_op, pln_selection_op, pln_transform_op, pln_custom_op,
-        pln_recurrent_op,   pln_experts_op,   pln_sampling_op,
+    static const pln_op_info *const groups[] = {
+        pln_elementwise_ops, pln_norm_ops,   pln_product_ops,   pln_rope_ops,
+        pln_attention_ops,   pln_layout_ops, pln_reduction_ops, pln_selection_ops,
+        pln_transform_ops,   pln_custom_ops, pln_recurrent_ops, pln_experts_ops,
+        pln_sampling_ops,
     };
     static const pln_op_info input = {.op = PLN_OP_INPUT, .name = "input"};
     static const pln_op_info none = {.name = "none"};
-    for (size_t i = 0; i < sizeof groups / sizeof *groups; i++) {
-        const pln_op_info *info = groups[i](op);
+    for (size_t i = 0; i < sizeof groups / sizeof(pln_op_info *); i++) {
+        const pln_op_info *info = pln_find_op(groups[i], op);
         if (info)
             return info;
     }

@@ -3,6 +3,7 @@
 #define PLANISH_OPS_TABLE_H
 
 #include "core/fault.h"
+#include "core/kernel.h"
 #include "core/objects.h"
 
 /* An op about to be recorded. A builder puts in `outputs[0]` whatever the caller chose about the
@@ -49,6 +50,12 @@ typedef struct pln_op_info {
     int64_t (*units)(const pln_call *call);
     void (*reference)(const pln_call *call, int64_t unit, const pln_workspace *workspace);
     size_t (*scratch_bytes)(const pln_call *call); /* NULL for none */
+
+    /* What the compiler knows of it. */
+    pln_kernel_kind kind; /* which says what it can fuse with */
+    bool has_effect;      /* it changes its cache, so it runs even if nothing reads its result */
+    bool may_round;       /* PLN_FAST may round its first input */
+    bool is_gate;         /* an activation of its first operand times its second, of one shape */
 } pln_op_info;
 
 const pln_op_info *pln_op_info_of(pln_op op);

@@ -71,22 +71,32 @@ static void resize_pixel(const pln_call *call, int64_t pixel, const pln_workspac
         pln_set(out, pixel * channels + c, sums[c] / total);
 }
 
-const pln_op_info *pln_transform_op(pln_op op) {
-    static const pln_op_info rows[] = {
-        {PLN_OP_HADAMARD,
-         "hadamard",
-         {PLN_FLOATS("x")},
-         infer_hadamard,
-         pln_input_rows,
-         hadamard_row,
-         row_scratch},
-        {PLN_OP_RESIZE_BILINEAR,
-         "resize_bilinear",
-         {PLN_FLOATS("x")},
-         infer_resize,
-         pln_output_rows,
-         resize_pixel,
-         row_scratch},
-    };
-    return pln_find_op(rows, sizeof rows, op);
+const pln_op_info pln_transform_ops[] = {
+    {PLN_OP_HADAMARD,
+     "hadamard",
+     {PLN_FLOATS("x")},
+     .infer = infer_hadamard,
+     .units = pln_input_rows,
+     .reference = hadamard_row,
+     .scratch_bytes = row_scratch},
+    {PLN_OP_RESIZE_BILINEAR,
+     "resize_bilinear",
+     {PLN_FLOATS("x")},
+     .infer = infer_resize,
+     .units = pln_output_rows,
+     .reference = resize_pixel,
+     .scratch_bytes = row_scratch},
+    {0},
+};
+
+pln_value pln_hadamard(pln_graph *g, pln_value x) {
+    return PLN_RECORD(g, pln_transform_ops, PLN_OP_HADAMARD, .inputs = {x});
+}
+
+pln_value pln_resize_bilinear(pln_graph *g, pln_value x, int64_t height, int64_t width,
+                              const pln_resize_options *options) {
+    pln_resize_options given = options ? *options : (pln_resize_options){0};
+    return PLN_RECORD(g, pln_transform_ops, PLN_OP_RESIZE_BILINEAR, .inputs = {x},
+                      .output.shape = PLN_SHAPE(height, width),
+                      .params.align_corners = given.align_corners, PLN_OPTIONS_TAIL(given));
 }

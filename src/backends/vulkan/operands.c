@@ -53,25 +53,7 @@ pln_vk_access pln_vk_access_of(const pln_access *access, int rank, int quad_axis
 }
 
 int32_t pln_vk_step_code(pln_op op, pln_dtype dtype) {
-    static const int32_t codes[PLN_OP_COUNT] = {
-        [PLN_OP_ADD] = PLN_VK_THEN_ADD,
-        [PLN_OP_MUL] = PLN_VK_THEN_MULTIPLY,
-        [PLN_OP_SILU_MUL] = PLN_VK_SILU | PLN_VK_THEN_MULTIPLY,
-        [PLN_OP_SIGMOID_MUL] = PLN_VK_SIGMOID | PLN_VK_THEN_MULTIPLY,
-        [PLN_OP_GELU_MUL] = PLN_VK_GELU | PLN_VK_THEN_MULTIPLY,
-        [PLN_OP_GELU_TANH_MUL] = PLN_VK_GELU_TANH | PLN_VK_THEN_MULTIPLY,
-        [PLN_OP_SCALE] = PLN_VK_SCALE,
-        [PLN_OP_CAST] = PLN_VK_IDENTITY,
-        [PLN_OP_SILU] = PLN_VK_SILU,
-        [PLN_OP_SIGMOID] = PLN_VK_SIGMOID,
-        [PLN_OP_GELU] = PLN_VK_GELU,
-        [PLN_OP_GELU_TANH] = PLN_VK_GELU_TANH,
-        [PLN_OP_SOFTPLUS] = PLN_VK_SOFTPLUS,
-        [PLN_OP_EXP] = PLN_VK_EXP,
-        [PLN_OP_LOG] = PLN_VK_LOG,
-        [PLN_OP_SOFT_CAP] = PLN_VK_SOFT_CAP,
-    };
-    return codes[op] | (int32_t)dtype << PLN_VK_STEP_DTYPE_SHIFT;
+    return (int32_t)op | (int32_t)dtype << PLN_VK_STEP_DTYPE_SHIFT;
 }
 
 pln_vk_epilogue pln_vk_epilogue_of(pln_vk_dispatch *dispatch, const pln_epilogue *epilogue,

@@ -94,23 +94,10 @@ PLN_VK_STRUCT(pln_vk_access) {
     uint32_t strides[PLN_VK_MAX_RANK];
 };
 
-    /* Epilogues. A step is function(first), which its second operand may be added to or multiply.
-     */
+    /* Epilogues. A step's code holds its op, a flag, its dtype and its operand's form. */
 
-#define PLN_VK_IDENTITY 0
-#define PLN_VK_SCALE 1
-#define PLN_VK_SILU 2
-#define PLN_VK_SIGMOID 3
-#define PLN_VK_GELU 4
-#define PLN_VK_GELU_TANH 5
-#define PLN_VK_SOFTPLUS 6
-#define PLN_VK_EXP 7
-#define PLN_VK_LOG 8
-#define PLN_VK_SOFT_CAP 9
-#define PLN_VK_FUNCTION_MASK 15
-#define PLN_VK_THEN_ADD 16
-#define PLN_VK_THEN_MULTIPLY 32
-#define PLN_VK_OPERAND_IS_FIRST 64
+#define PLN_VK_OP_MASK 127
+#define PLN_VK_OPERAND_IS_FIRST 128
 #define PLN_VK_STEP_DTYPE_SHIFT 8
 #define PLN_VK_STEP_FORM_SHIFT 12
 

@@ -10,30 +10,10 @@ TRAIT(PLN_VK_STEP3, STEP3_TRAIT);
 TRAIT(PLN_VK_STEP4, STEP4_TRAIT);
 TRAIT(PLN_VK_STEP5, STEP5_TRAIT);
 
-vec4 apply_function(int function, vec4 x, float scalar) {
-    precise vec4 result = x;
-    switch (function) {
-    case PLN_VK_SCALE: result = x * scalar; break;
-    case PLN_VK_SILU: result = silu(x); break;
-    case PLN_VK_SIGMOID: result = sigmoid(x); break;
-    case PLN_VK_GELU: result = gelu(x); break;
-    case PLN_VK_GELU_TANH: result = gelu_tanh(x); break;
-    case PLN_VK_SOFTPLUS: result = softplus(x); break;
-    case PLN_VK_EXP: result = exponential(x); break;
-    case PLN_VK_LOG: result = logarithm(x); break;
-    case PLN_VK_SOFT_CAP: result = soft_cap(x, scalar); break;
-    }
-    return result;
-}
-
 vec4 apply_step(int code, vec4 running, vec4 operand, float scalar) {
     bool is_swapped = (code & PLN_VK_OPERAND_IS_FIRST) != 0;
     vec4 first = is_swapped ? operand : running, second = is_swapped ? running : operand;
-    precise vec4 result = apply_function(code & PLN_VK_FUNCTION_MASK, first, scalar);
-    if ((code & PLN_VK_THEN_ADD) != 0)
-        result += second;
-    if ((code & PLN_VK_THEN_MULTIPLY) != 0)
-        result *= second;
+    precise vec4 result = apply_op(code & PLN_VK_OP_MASK, first, second, scalar);
     return round_to(dtype_of(code >> PLN_VK_STEP_DTYPE_SHIFT), result);
 }
 

@@ -1,6 +1,11 @@
 // The elementwise functions. Vulkan promises little of exp and log, and nothing of tanh or of the
 // sine of a large angle, so those are built here from parts that it does promise.
 
+#include "core/elementwise_ops.h"
+
+#define NAME_OP(number, op, name, form, definition) const int PLN_OP_##op = number;
+PLN_ELEMENTWISE_OPS(NAME_OP)
+
 const float LN2_HIGH = 0.693359375, LN2_LOW = -2.12194440e-4, LOG2_E = 1.44269504;
 
 // Taking whole powers of two off first keeps a large argument from losing its low bits.
@@ -69,6 +74,32 @@ vec4 soft_cap(vec4 x, float cap) {
     precise vec4 near = u + u * square * (square * (2.0 / 15 - square * (17.0 / 315)) - 1.0 / 3);
     precise vec4 far = 1 - 2 * sigmoid(-2 * u);
     precise vec4 result = cap * mix(far, near, lessThan(square, vec4(0.04)));
+    return result;
+}
+
+// A gate shares its activation's code, since a general pipeline holds all of this for every step.
+vec4 apply_op(int op, vec4 x, vec4 y, float scalar) {
+    precise vec4 result = x;
+    switch (op) {
+    case PLN_OP_SCALE: result = x * scalar; break;
+    case PLN_OP_ADD: result = x + y; break;
+    case PLN_OP_MUL: result = x * y; break;
+    case PLN_OP_SILU:
+    case PLN_OP_SILU_MUL: result = silu(x); break;
+    case PLN_OP_SIGMOID:
+    case PLN_OP_SIGMOID_MUL: result = sigmoid(x); break;
+    case PLN_OP_GELU:
+    case PLN_OP_GELU_MUL: result = gelu(x); break;
+    case PLN_OP_GELU_TANH:
+    case PLN_OP_GELU_TANH_MUL: result = gelu_tanh(x); break;
+    case PLN_OP_SOFTPLUS: result = softplus(x); break;
+    case PLN_OP_EXP: result = exponential(x); break;
+    case PLN_OP_LOG: result = logarithm(x); break;
+    case PLN_OP_SOFT_CAP: result = soft_cap(x, scalar); break;
+    }
+    if (op == PLN_OP_SILU_MUL || op == PLN_OP_SIGMOID_MUL || op == PLN_OP_GELU_MUL ||
+        op == PLN_OP_GELU_TANH_MUL)
+        result *= y;
     return result;
 }
 
