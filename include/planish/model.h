@@ -51,7 +51,10 @@ typedef struct pln_sampling {
     /* In a checkpoint's own settings, names one that is broken or unsupported, such as beam search.
      * Generating then fails with this text. Set it to NULL to go without that setting. */
     const char *refusal;
-    uint64_t reserved[8];
+
+    /* Taken from a token's logit once if the reply has it, and for each time that it has it. */
+    float presence_penalty, frequency_penalty;
+    uint64_t reserved[7];
 } pln_sampling;
 
 typedef struct pln_model_info {
@@ -96,7 +99,8 @@ PLN_API pln_status pln_context_new(pln_model *model, const pln_context_options *
                                    pln_context **context);
 PLN_API void pln_context_free(pln_context *context);
 
-/* How many tokens an image takes in this context. Fails, saying why, if the model takes none. */
+/* How many tokens an image takes in this context. Fails, saying why, if the model takes none. Any
+ * thread may call this at any time. */
 PLN_API pln_status pln_context_image_tokens(const pln_context *context, const pln_image *image,
                                             size_t *count);
 
@@ -182,13 +186,39 @@ PLN_API pln_status pln_sequence_step(pln_sequence *const *sequences, const int32
 
 /* Generation */
 
-/* Lent, with its text, until the callback returns. */
+#define PLN_MAX_TOP_LOGPROBS 20
+
+/* A natural logarithm of the model's own probability: before penalties, masks and temperature. */
+typedef struct pln_logprob {
+    int32_t token;
+    float logprob;
+} pln_logprob;
+
+/* Lent, with all that it points to, until the callback returns. */
 typedef struct pln_piece {
     int32_t token;    /* -1 for a last piece that only releases text held back */
     const char *text; /* whole UTF-8 characters, NUL-terminated; empty without a tokenizer */
     size_t length;    /* in bytes */
-    uint64_t reserved[5];
+
+    const pln_logprob *top; /* the likeliest tokens at this position, in falling order */
+    int top_count;
+    float logprob; /* the token's, if the options asked for it */
+    uint64_t reserved[3];
 } pln_piece;
+
+typedef struct pln_logit_bias {
+    int32_t token;
+    float bias; /* added to its logit; minus infinity forbids it */
+} pln_logit_bias;
+
+/* Says which tokens may follow the `count` of `reply`, by clearing the bits of the others. Token t
+ * is bit t % 32 of mask[t / 32], and all are set on entry. A failure ends this reply alone.
+ *
+ * `reply` holds only tokens that earlier masks allowed. Its last PLN_MAX_DRAFT may be guesses, so
+ * the next call's may be shorter or differ there: follow `reply`, rather than the pieces. */
+typedef pln_status (*pln_mask_callback)(void *user, const int32_t *reply, size_t count,
+                                        uint32_t *mask, size_t words);
+#define PLN_MAX_DRAFT 15
 
 typedef struct pln_generate_options {
     /* Gets each token as it is chosen, except the end token, and stops by returning false. Text is
@@ -206,7 +236,14 @@ typedef struct pln_generate_options {
     /* Unless this is zero, the text spells out control tokens, all but the end token. Stop strings
      * match their spelling either way. */
     uint64_t keep_control;
-    uint64_t reserved[15];
+
+    const pln_logit_bias *biases; /* those of one token add up */
+    size_t bias_count;
+    pln_mask_callback fill_mask; /* called as on_piece is, before each token is chosen */
+    void *mask_user;
+    int top_logprobs; /* how many of the likeliest tokens each piece lists; implies `logprobs` */
+    bool logprobs;    /* give each piece its token's log-probability */
+    uint64_t reserved[10];
 } pln_generate_options;
 
 typedef enum pln_finish {

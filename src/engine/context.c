@@ -1,4 +1,6 @@
-#include "engine/context.h"
+#include "engine/run/context.h"
+
+#include "support/try.h"
 
 #include <stdlib.h>
 
@@ -55,6 +57,19 @@ pln_status pln_context_resolve_options(const pln_context_options *given, const p
     return status ? status : PLN_CHECK_TAIL(pln_context_options, options);
 }
 
+static pln_status open_context(pln_context *context, const pln_context_options *options) {
+    const pln_model *model = context->model;
+    pln_device_info info;
+    PLN_TRY(
+        pln_context_resolve_options(options, &model->network, model->on_host, &context->options));
+    PLN_TRY(pln_device_describe(model->device, &info));
+    PLN_TRY(pln_batch_reserve(context, 1));
+    context->phases_agree = info.phases_agree;
+    context->budget.limit = context->options.memory_limit;
+    return pln_store_open(&context->store, model->device, &model->network, &context->options,
+                          &context->budget);
+}
+
 pln_status pln_context_new(pln_model *model, const pln_context_options *options,
                            pln_context **context) {
     PLN_REQUIRE(context);
@@ -67,11 +82,7 @@ pln_status pln_context_new(pln_model *model, const pln_context_options *options,
     made->model = model;
     atomic_fetch_add(&model->owners, 1);
     atomic_init(&made->cancelled, false);
-    pln_status status =
-        pln_context_resolve_options(options, &model->network, model->on_host, &made->options);
-    for (int kind = 0; kind < PLN_LAYER_KINDS && !status; kind++)
-        status = pln_cache_for(model->device, &model->network, &made->options, kind,
-                               &made->pools[kind].cache);
+    pln_status status = open_context(made, options);
     if (status)
         pln_context_free(made);
     else
@@ -82,12 +93,11 @@ pln_status pln_context_new(pln_model *model, const pln_context_options *options,
 void pln_context_free(pln_context *context) {
     if (!context || --context->owners)
         return;
-    for (int kind = 0; kind < PLN_STAGE_KINDS; kind++)
-        for (int i = 0; i < PLN_KEPT_STAGES; i++)
-            pln_stage_free(context->stages[kind][i]);
-    for (int kind = 0; kind < PLN_LAYER_KINDS; kind++)
-        pln_page_pool_free(&context->pools[kind]);
-    pln_tower_release(&context->tower);
+    pln_stages_release(context);
+    pln_tower_release(context);
+    pln_store_close(&context->store);
+    pln_batch_free(&context->batches[0]);
+    pln_batch_free(&context->batches[1]);
     pln_model_free(context->model);
     free(context);
 }
@@ -109,104 +119,16 @@ void pln_context_cancel(pln_context *context, bool cancel) {
         atomic_store(&context->cancelled, cancel);
 }
 
-pln_status pln_context_check_cancelled(pln_context *context) {
-    return atomic_exchange(&context->cancelled, false) ? pln_fail(PLN_ERROR_CANCELLED, "cancelled")
-                                                       : PLN_OK;
-}
-
 pln_status pln_context_program(pln_context *context, pln_phase phase, pln_program **program) {
     PLN_REQUIRE(program);
     *program = NULL;
     PLN_REQUIRE(context);
-    bool decode = phase == PLN_DECODE;
-    const pln_stage *latest = context->stages[decode ? PLN_STAGE_STEP : PLN_STAGE_PROMPT][0];
-    if (!latest)
+    const pln_stage *stage = context->stages.latest;
+    while (stage && !(stage->key.body_rows && stage->key.phase == phase))
+        stage = stage->next;
+    if (!stage)
         return pln_fail(PLN_ERROR_ARGUMENT, "the context has run no %s yet",
-                        decode ? "decode step" : "prompt");
-    *program = latest->program;
-    return PLN_OK;
-}
-
-uint64_t pln_context_used_bytes(const pln_context *context) {
-    uint64_t used = context->tower.device_bytes;
-    for (int kind = 0; kind < PLN_LAYER_KINDS; kind++)
-        used += context->pools[kind].count * pln_cache_page_bytes(context->pools[kind].cache);
-    for (int kind = 0; kind < PLN_STAGE_KINDS; kind++)
-        for (int i = 0; i < PLN_KEPT_STAGES && context->stages[kind][i]; i++)
-            used += context->stages[kind][i]->device_bytes;
-    return used;
-}
-
-pln_status pln_context_check_limit(const pln_context *context, uint64_t extra) {
-    uint64_t limit = context->options.memory_limit;
-    if (!limit)
-        return PLN_OK;
-    uint64_t needed = extra + pln_context_used_bytes(context);
-    if (needed <= limit)
-        return PLN_OK;
-    return pln_fail(PLN_ERROR_LIMIT, "the context needs %llu bytes, but its memory limit is %llu",
-                    (unsigned long long)needed, (unsigned long long)limit);
-}
-
-static bool drop_stages(pln_stage **kept, int first) {
-    bool any = kept[first] != NULL;
-    for (int i = first; i < PLN_KEPT_STAGES; i++) {
-        pln_stage_free(kept[i]);
-        kept[i] = NULL;
-    }
-    return any;
-}
-
-bool pln_context_drop_idle_stages(pln_context *context) {
-    bool any = context->tower.device_bytes > 0;
-    pln_tower_release(&context->tower);
-    for (int kind = 0; kind < PLN_STAGE_KINDS; kind++)
-        any |= drop_stages(context->stages[kind], 1);
-    return any;
-}
-
-static pln_status compile_within_limit(pln_context *context, pln_stage_key key, pln_stage **stage) {
-    pln_status status = pln_stage_new(context, key, stage);
-    if (status)
-        return status;
-    status = pln_context_check_limit(context, (*stage)->device_bytes);
-    if (status) {
-        pln_stage_free(*stage);
-        *stage = NULL;
-    }
-    return status;
-}
-
-static pln_status compile_making_room(pln_context *context, pln_stage_key key, pln_stage **stage) {
-    drop_stages(context->stages[key.kind], PLN_KEPT_STAGES - 1);
-    pln_status status = compile_within_limit(context, key, stage);
-    if (status != PLN_ERROR_MEMORY && status != PLN_ERROR_LIMIT)
-        return status;
-    bool freed = drop_stages(context->stages[key.kind], 0);
-    freed |= pln_context_drop_idle_stages(context);
-    return freed ? compile_within_limit(context, key, stage) : status;
-}
-
-static bool same_key(pln_stage_key a, pln_stage_key b) {
-    return a.phase == b.phase && a.rows == b.rows && a.history == b.history && a.images == b.images;
-}
-
-pln_status pln_context_stage(pln_context *context, pln_stage_key key, pln_stage **stage) {
-    pln_stage **kept = context->stages[key.kind];
-    int place = 0;
-    while (place < PLN_KEPT_STAGES && !(kept[place] && same_key(kept[place]->key, key)))
-        place++;
-    if (place < PLN_KEPT_STAGES) {
-        *stage = kept[place];
-    } else {
-        pln_status status = compile_making_room(context, key, stage);
-        if (status)
-            return status;
-        place = PLN_KEPT_STAGES - 1;
-    }
-    for (; place > 0; place--)
-        kept[place] = kept[place - 1];
-    kept[0] = *stage;
-    pln_stage_clear(*stage);
+                        phase == PLN_DECODE ? "decode step" : "prompt");
+    *program = stage->program;
     return PLN_OK;
 }

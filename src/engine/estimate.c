@@ -1,26 +1,22 @@
 /* The memory that a model will need, worked out without loading it. */
-#include "engine/context.h"
+#include "engine/run/context.h"
 
 static pln_status estimate_cache(pln_device *device, const pln_network *network,
                                  const pln_context_options *options, uint64_t *bytes) {
-    pln_status status = PLN_OK;
-    for (int kind = 0; kind < PLN_LAYER_KINDS && !status; kind++) {
-        pln_cache *empty;
-        status = pln_cache_for(device, network, options, kind, &empty);
-        *bytes += pln_most_pages(network, options, kind) * pln_cache_page_bytes(empty);
-        pln_cache_free(empty);
-    }
+    pln_store empty = {0};
+    pln_status status = pln_store_open(&empty, device, network, options, &(pln_budget){0});
+    *bytes = pln_store_bytes_for(&empty, empty.context_length, empty.snapshots);
+    pln_store_close(&empty);
     return status;
 }
 
 /* Only compiling gives the arena's true size, and that needs the weights. At its fullest a chunk's
- * arena holds the residual stream twice and the values of the widest block. A
- * long prompt's last chunk has an arena of its own, on average half the size. */
+ * arena holds the residual stream twice and the values of the widest block. The head takes the
+ * stream from a tensor of its own. */
 static uint64_t estimate_working(const pln_network *network, const pln_context_options *options) {
     uint64_t row =
-        3 * (uint64_t)network->hidden_size + pln_network_widest_block(network, options->no_fusion);
-    uint64_t logits = 2 * (uint64_t)network->vocabulary; /* a head's and a step's */
-    return (row * (uint64_t)options->chunk * 3 / 2 + logits) * sizeof(float);
+        4 * (uint64_t)network->hidden_size + pln_network_widest_block(network, options->no_fusion);
+    return (row * (uint64_t)options->chunk + (uint64_t)network->vocabulary) * sizeof(float);
 }
 
 /* Adds nothing without a tower that can be used. */

@@ -127,17 +127,17 @@ static void eight_threads_get_the_bits_that_one_does(void **state) {
     assert_int_equal(tiny_used_bytes(), before);
 }
 
-/* The engine runs each chunk of a prompt with one pln_run, which this program replaces in order to
- * count them. The chosen run does not return until the other thread has cancelled. */
+/* The engine runs each chunk of a prompt with one pln_submit, which this program replaces in order
+ * to count them. The chosen run does not return until the other thread has cancelled. */
 static atomic_int runs, chosen_run;
 static atomic_bool has_cancelled;
 
-pln_status pln_run(pln_program *program) {
+pln_status pln_submit(pln_program *program, pln_ticket *ticket) {
     bool is_chosen = ++runs == chosen_run;
-    pln_status status = pln_submit(program, NULL);
+    pln_status status = pln_submit_with_reads(program, NULL, 0, ticket);
     while (is_chosen && !has_cancelled)
         sched_yield();
-    return status ? status : pln_wait(program, 0);
+    return status;
 }
 
 static void *cancel_during_chosen_run(void *context) {

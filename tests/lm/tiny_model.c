@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 enum { LAYERS = 2, HIDDEN = 64, QUERIES = 256, KEYS = 128, HEAD = 64, MLP = 96 };
-enum { EXPERTS = 4, VALUES = 64, CHANNELS = 128, MAX_TENSORS = 64 };
+enum { EXPERTS = 4, VALUES = 64, CHANNELS = 128, MAX_TENSORS = 96, TOWER = 32, MAX_RANK = 5 };
 
-static char folder[32];
+static char folder[4000];
 static tiny_family family;
 static pln_device *device;
 static pln_model *model;
@@ -20,7 +20,7 @@ static uint32_t next_random(void) {
 }
 
 static const char *path_of(const char *name) {
-    static char path[128];
+    static char path[sizeof folder + 64];
     snprintf(path, sizeof path, "%s/%s", folder, name);
     return path;
 }
@@ -42,13 +42,43 @@ static void write_text(const char *name, const char *text) {
 
 typedef struct tensor {
     char name[80];
-    int dims[3]; /* ending in zeros */
+    int dims[MAX_RANK]; /* ending in zeros */
 } tensor;
 
 static size_t add_to_layer(tensor *all, size_t count, int layer, const tensor *list) {
     for (; list->dims[0]; list++, count++) {
         all[count] = *list;
         snprintf(all[count].name, sizeof all->name, "model.layers.%d.%.48s", layer, list->name);
+    }
+    return count;
+}
+
+/* A norm if it has no columns. */
+static size_t add_affine(tensor *all, size_t count, const char *module, const char *name, int rows,
+                         int columns) {
+    all[count] = (tensor){.dims = {rows, columns}};
+    all[count + 1] = (tensor){.dims = {rows}};
+    snprintf(all[count].name, sizeof all->name, "model.visual.%.30s.%.20s.weight", module, name);
+    snprintf(all[count + 1].name, sizeof all->name, "model.visual.%.30s.%.20s.bias", module, name);
+    return count + 2;
+}
+
+static size_t add_tower(tensor *all, size_t count) {
+    all[count++] = (tensor){"model.visual.patch_embed.proj.weight", {TOWER, 3, 2, 4, 4}};
+    all[count++] = (tensor){"model.visual.patch_embed.proj.bias", {TOWER}};
+    all[count++] = (tensor){"model.visual.pos_embed.weight", {16, TOWER}};
+    for (int i = 0; i < 2; i++) {
+        const char *block = i ? "blocks.1" : "blocks.0";
+        const char *merger = i ? "deepstack_merger_list.0" : "merger";
+        count = add_affine(all, count, block, "norm1", TOWER, 0);
+        count = add_affine(all, count, block, "attn.qkv", 3 * TOWER, TOWER);
+        count = add_affine(all, count, block, "attn.proj", TOWER, TOWER);
+        count = add_affine(all, count, block, "norm2", TOWER, 0);
+        count = add_affine(all, count, block, "mlp.linear_fc1", TOWER, TOWER);
+        count = add_affine(all, count, block, "mlp.linear_fc2", TOWER, TOWER);
+        count = add_affine(all, count, merger, "norm", i ? 4 * TOWER : TOWER, 0);
+        count = add_affine(all, count, merger, "linear_fc1", 4 * TOWER, 4 * TOWER);
+        count = add_affine(all, count, merger, "linear_fc2", HIDDEN, 4 * TOWER);
     }
     return count;
 }
@@ -103,11 +133,14 @@ static size_t list_tensors(tensor *all) {
         count = add_to_layer(all, count, i, tiny_is_recurrent() && i ? delta : attention);
         count = add_to_layer(all, count, i, tiny_is_recurrent() ? experts : mlp);
     }
-    return count;
+    return family == TINY_VISION ? add_tower(all, count) : count;
 }
 
 static int element_count(const tensor *t) {
-    return t->dims[0] * (t->dims[1] ? t->dims[1] : 1) * (t->dims[2] ? t->dims[2] : 1);
+    int count = 1;
+    for (int axis = 0; axis < MAX_RANK && t->dims[axis]; axis++)
+        count *= t->dims[axis];
+    return count;
 }
 
 /* A slow decay lets a wrong recurrent state show long after. */
@@ -115,13 +148,13 @@ static float mean_of(const tensor *t) {
     if (strstr(t->name, "A_log"))
         return -5;
     bool is_offset = tiny_is_recurrent() && !strstr(t->name, "linear_attn");
-    return t->dims[1] || is_offset ? 0 : 1;
+    return t->dims[1] || is_offset || strstr(t->name, ".bias") ? 0 : 1;
 }
 
 static void write_weights(void) {
     tensor all[MAX_TENSORS];
     size_t count = list_tensors(all);
-    const uint64_t header_size = 8192;
+    const uint64_t header_size = 16384;
     FILE *file = create("model.safetensors");
     fwrite(&header_size, sizeof header_size, 1, file);
     int written = 0, offset = 0;
@@ -129,7 +162,7 @@ static void write_weights(void) {
         int end = offset + 2 * element_count(&all[i]);
         written +=
             fprintf(file, "%c\"%s\":{\"dtype\":\"BF16\",\"shape\":", i ? ',' : '{', all[i].name);
-        for (int axis = 0; axis < 3 && all[i].dims[axis]; axis++)
+        for (int axis = 0; axis < MAX_RANK && all[i].dims[axis]; axis++)
             written += fprintf(file, "%c%d", axis ? ',' : '[', all[i].dims[axis]);
         written += fprintf(file, "],\"data_offsets\":[%d,%d]}", offset, end);
         offset = end;
@@ -175,15 +208,25 @@ static void write_model(int context_length) {
             "\"num_hidden_layers\":2,\"num_attention_heads\":4,\"num_key_value_heads\":2,"
             "\"max_position_embeddings\":%d,\"eos_token_id\":256,",
             context_length);
-    fputs(tiny_is_recurrent()
-              ? "\"model_type\":\"qwen3_5_moe_text\",\"num_experts\":4,\"num_experts_per_tok\":2,"
-                "\"moe_intermediate_size\":16,\"shared_expert_intermediate_size\":16,"
-                "\"layer_types\":[\"full_attention\",\"linear_attention\"],"
-                "\"linear_num_key_heads\":1,\"linear_num_value_heads\":2,"
-                "\"linear_key_head_dim\":32,\"linear_value_head_dim\":32}"
-              : "\"model_type\":\"qwen3\",\"use_sliding_window\":true,\"sliding_window\":40,"
-                "\"max_window_layers\":1}",
-          file);
+    static const char *const particulars[] = {
+        [TINY_QWEN3] = "\"model_type\":\"qwen3\",\"use_sliding_window\":true,"
+                       "\"sliding_window\":40,\"max_window_layers\":1}",
+        [TINY_SLIDING] = "\"model_type\":\"qwen3\",\"use_sliding_window\":true,"
+                         "\"sliding_window\":100,\"max_window_layers\":0}",
+        [TINY_HYBRID] =
+            "\"model_type\":\"qwen3_5_moe_text\",\"num_experts\":4,\"num_experts_per_tok\":2,"
+            "\"moe_intermediate_size\":16,\"shared_expert_intermediate_size\":16,"
+            "\"layer_types\":[\"full_attention\",\"linear_attention\"],"
+            "\"linear_num_key_heads\":1,\"linear_num_value_heads\":2,"
+            "\"linear_key_head_dim\":32,\"linear_value_head_dim\":32}",
+        [TINY_VISION] =
+            "\"model_type\":\"qwen3_vl\",\"image_token_id\":255,\"rope_scaling\":{"
+            "\"rope_type\":\"default\",\"mrope_interleaved\":true,\"mrope_section\":[12,10,10]},"
+            "\"vision_config\":{\"depth\":2,\"hidden_size\":32,\"intermediate_size\":32,"
+            "\"num_heads\":2,\"out_hidden_size\":64,\"patch_size\":4,"
+            "\"num_position_embeddings\":16,\"deepstack_visual_indexes\":[0]}}",
+    };
+    fputs(particulars[family], file);
     fclose(file);
 }
 
@@ -211,12 +254,7 @@ static int run_on(const char *name, bool required, const struct CMUnitTest *test
     return failures;
 }
 
-static int write_and_run(int context_length, const char *devices, const struct CMUnitTest *tests,
-                         size_t count) {
-    snprintf(folder, sizeof folder, "/tmp/planish-tiny-XXXXXX");
-    if (!mkdtemp(folder))
-        return 1;
-    write_model(context_length);
+static int run_on_each(const char *devices, const struct CMUnitTest *tests, size_t count) {
     for (size_t i = 0; i < sizeof tokens / sizeof *tokens; i++)
         tokens[i] = (int32_t)(next_random() >> 16);
     const char *named = getenv("PLANISH_TEST_DEVICE");
@@ -225,8 +263,24 @@ static int write_and_run(int context_length, const char *devices, const struct C
     int failures = 0;
     for (char *name = strtok_r(list, ",", &rest); name; name = strtok_r(NULL, ",", &rest))
         failures += run_on(name, named || strcmp(name, "cuda") != 0, tests, count);
-    remove_model();
     return failures != 0;
+}
+
+static int write_and_run(int context_length, const char *devices, const struct CMUnitTest *tests,
+                         size_t count) {
+    snprintf(folder, sizeof folder, "/tmp/planish-tiny-XXXXXX");
+    if (!mkdtemp(folder))
+        return 1;
+    write_model(context_length);
+    int failed = run_on_each(devices, tests, count);
+    remove_model();
+    return failed;
+}
+
+int tiny_run_checkpoint(const char *path, const char *devices, const struct CMUnitTest *tests,
+                        size_t count) {
+    snprintf(folder, sizeof folder, "%s", path);
+    return run_on_each(devices, tests, count);
 }
 
 int tiny_run_on_devices(const char *devices, const struct CMUnitTest *tests, size_t count) {

@@ -19,6 +19,7 @@ enum {
     TINY_CONTEXT = 700,
     TINY_LONG_CONTEXT = 9000, /* of a model that tiny_run_family writes */
     TINY_WINDOW = 40,
+    TINY_IMAGE_TOKEN = 255,
 };
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -40,14 +41,20 @@ enum {
 int tiny_run_on_devices(const char *devices, const struct CMUnitTest *tests, size_t count);
 
 typedef enum tiny_family {
-    TINY_QWEN3,  /* a layer of full attention, then one with a window of TINY_WINDOW */
-    TINY_HYBRID, /* Qwen3.5 with experts: a layer of full attention, then a recurrent one */
+    TINY_QWEN3,   /* a layer of full attention, then one with a window of TINY_WINDOW */
+    TINY_HYBRID,  /* Qwen3.5 with experts: a layer of full attention, then a recurrent one */
+    TINY_VISION,  /* Qwen3-VL: two layers of full attention, and a tower of two blocks */
+    TINY_SLIDING, /* two layers with a window */
 } tiny_family;
 
 /* The same, for another model than TINY_QWEN3. */
 int tiny_run_family(tiny_family chosen, const char *devices, const struct CMUnitTest *tests,
                     size_t count);
 bool tiny_is_recurrent(void);
+
+/* The same for a checkpoint of the caller's. */
+int tiny_run_checkpoint(const char *path, const char *devices, const struct CMUnitTest *tests,
+                        size_t count);
 
 const char *tiny_folder(void);
 pln_device *tiny_device(void);

@@ -1,7 +1,7 @@
 /* What the sanitizers should watch: damaged files, extreme shapes, and who keeps an image alive.
  * The pixels themselves are compared with Pillow's in tests/python. */
-#include "engine/context.h"
-#include "engine/images.h"
+#include "engine/run/context.h"
+#include "engine/run/images.h"
 #include "image/decode.h"
 
 #include <setjmp.h>

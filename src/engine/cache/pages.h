@@ -1,22 +1,35 @@
-/* The pages of a context's caches, and the tables through which sequences hold them. A recurrent
- * state is one page, so it is shared and copied before a write as any other is. */
+/* The pages of one cache, and the tables through which sequences hold them. A recurrent state is
+ * one page, so it is shared and copied before a write as any other is.
+ *
+ * A page is held while a table has it. After that it is idle if the prefix cache knows what is in
+ * it, and otherwise unused. Tables know it by a number that stays when its place in the cache
+ * changes, so that a cache can be packed and then shrink. */
 #ifndef PLANISH_ENGINE_PAGES_H
 #define PLANISH_ENGINE_PAGES_H
 
-#include <planish/model.h>
+#include <planish/cache.h>
 
-#include "models/network.h"
+enum { PLN_NO_PAGE = -1 };
 
-/* Sliding layers keep this many positions beyond their window, so that short rewinds are free. */
-enum { PLN_WINDOW_SLACK = PLN_PAGE_TOKENS };
+typedef struct pln_prefix pln_prefix;
 
-/* Which pages of a cache are in use, and by how many tables. */
+typedef struct pln_page {
+    uint32_t owners; /* tables */
+    int32_t place;
+    int32_t older, newer; /* its neighbours while idle */
+    pln_prefix *prefix;   /* the one that ends with it, or NULL */
+} pln_page;
+
 typedef struct pln_page_pool {
     pln_cache *cache; /* NULL if the network has no layer of this kind */
-    size_t count;
-    uint32_t *owners;
-    int32_t *unused; /* a stack */
+    size_t page_bytes;
+    pln_page *pages;
+    int32_t *at_place;
+    size_t count, most; /* the places that the cache has, and that it has ever had */
+    int32_t *unused;    /* a stack */
     size_t unused_count;
+    int32_t oldest, newest; /* of the idle pages, if there are any */
+    size_t idle_count;
 } pln_page_pool;
 
 /* Holds pages[first] up to pages[end]. */
@@ -29,25 +42,20 @@ static inline size_t pln_pages_for(size_t tokens) {
     return (tokens + PLN_PAGE_TOKENS - 1) / PLN_PAGE_TOKENS;
 }
 
-/* The entries that a table needs for that many tokens. */
-static inline size_t pln_table_end(pln_layer_kind kind, size_t tokens) {
-    return kind == PLN_LAYER_RECURRENT ? tokens > 0 : pln_pages_for(tokens);
-}
+void pln_pages_free(pln_page_pool *pool);
+pln_status pln_pages_grow(pln_page_pool *pool, size_t count);
 
-/* Makes the empty cache for one kind of layer, or gives NULL if the network has none. */
-pln_status pln_cache_for(pln_device *device, const pln_network *network,
-                         const pln_context_options *options, pln_layer_kind kind,
-                         pln_cache **cache);
+/* Gives the device back the memory of as many as it can of `count` pages that are unused. */
+void pln_pages_shrink(pln_page_pool *pool, size_t count);
 
-/* The most pages of a kind that one sequence holds, with its snapshots. */
-size_t pln_most_pages(const pln_network *network, const pln_context_options *options,
-                      pln_layer_kind kind);
+/* There must be an unused page. */
+int32_t pln_pages_take(pln_page_pool *pool);
 
-void pln_page_pool_free(pln_page_pool *pool);
+void pln_pages_hold(pln_page_pool *pool, int32_t page);
+void pln_pages_release(pln_page_pool *pool, int32_t page);
 
-/* Makes the table hold pages up to entry `end`, and the one at `written` alone. */
-pln_status pln_table_claim(pln_context *context, pln_layer_kind kind, pln_page_table *table,
-                           size_t written, size_t end);
+/* Parts a page from its prefix. If it was idle, it is now unused. */
+void pln_pages_forget(pln_page_pool *pool, int32_t page);
 
 /* Gives up every page outside the entries from `first` up to `end`. */
 void pln_table_keep(pln_page_pool *pool, pln_page_table *table, size_t first, size_t end);

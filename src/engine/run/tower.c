@@ -1,6 +1,6 @@
 #include "engine/run/tower.h"
 
-#include "engine/context.h"
+#include "engine/run/context.h"
 #include "support/try.h"
 
 #include <stdlib.h>
@@ -13,13 +13,16 @@ static void forget_image(pln_tower *tower) {
     tower->image = NULL;
 }
 
-static void drop_program(pln_tower *tower) {
-    tower->device_bytes -= pln_arena_bytes(tower->program);
+static void drop_program(pln_context *context) {
+    pln_tower *tower = &context->tower;
+    context->budget.tower -= pln_arena_bytes(tower->program);
     pln_program_free(tower->program);
     tower->program = NULL;
 }
 
-void pln_tower_release(pln_tower *tower) {
+void pln_tower_release(pln_context *context) {
+    pln_tower *tower = &context->tower;
+    context->budget.tower = 0;
     forget_image(tower);
     pln_program_free(tower->program);
     pln_tensor_free(tower->patches);
@@ -51,7 +54,7 @@ static int blocks_a_program(const pln_context *context) {
 static pln_status add_tensor(pln_context *context, pln_dtype dtype, pln_shape shape,
                              pln_tensor **tensor) {
     PLN_TRY(pln_tensor_new(context->model->device, dtype, shape, NULL, tensor));
-    context->tower.device_bytes += pln_tensor_bytes(*tensor);
+    context->budget.tower += pln_tensor_bytes(*tensor);
     return PLN_OK;
 }
 
@@ -59,7 +62,7 @@ static pln_status allocate(pln_context *context, pln_grid grid) {
     const pln_vision *vision = &context->model->vision;
     pln_tower *tower = &context->tower;
     size_t patches = pln_grid_patches(&vision->patching, grid);
-    pln_tower_release(tower);
+    pln_tower_release(context);
     tower->grid = grid;
     PLN_TRY(
         add_tensor(context, PLN_BF16, PLN_SHAPE(patches, pln_patch_size(vision)), &tower->patches));
@@ -70,7 +73,7 @@ static pln_status allocate(pln_context *context, pln_grid grid) {
         PLN_TRY(add_tensor(context, PLN_F32, PLN_SHAPE(pln_grid_tokens(grid), vision->output_size),
                            &tower->planes[plane]));
     tower->host_patches = malloc(pln_tensor_bytes(tower->patches));
-    return tower->host_patches ? pln_context_check_limit(context, 0) : pln_out_of_memory();
+    return tower->host_patches ? pln_budget_check(&context->budget, 0) : pln_out_of_memory();
 }
 
 static void record(pln_graph *g, const pln_context *context, int first, const int32_t *places) {
@@ -113,8 +116,8 @@ static pln_status compile(pln_context *context, int first) {
     pln_graph_free(g);
     if (status)
         return status;
-    tower->device_bytes += pln_arena_bytes(tower->program);
-    return pln_context_check_limit(context, 0);
+    context->budget.tower += pln_arena_bytes(tower->program);
+    return pln_budget_check(&context->budget, 0);
 }
 
 static pln_status run_programs(pln_context *context, pln_image *image) {
@@ -132,26 +135,19 @@ static pln_status run_programs(pln_context *context, pln_image *image) {
             PLN_TRY(compile(context, first));
         PLN_TRY(pln_run(tower->program));
         if (tower->stream)
-            drop_program(tower);
+            drop_program(context);
     }
     return PLN_OK;
-}
-
-static pln_status run_or_release(pln_context *context, pln_image *image) {
-    forget_image(&context->tower);
-    pln_status status = run_programs(context, image);
-    if (status)
-        pln_tower_release(&context->tower);
-    else
-        context->tower.image = pln_image_retain(image);
-    return status;
 }
 
 pln_status pln_tower_run(pln_context *context, pln_image *image) {
     if (context->tower.image && pln_image_equal(context->tower.image, image))
         return PLN_OK;
-    pln_status status = run_or_release(context, image);
-    bool lacks_room = status == PLN_ERROR_LIMIT || status == PLN_ERROR_MEMORY;
-    return lacks_room && pln_context_drop_idle_stages(context) ? run_or_release(context, image)
-                                                               : status;
+    forget_image(&context->tower);
+    pln_status status = run_programs(context, image);
+    if (status)
+        pln_tower_release(context);
+    else
+        context->tower.image = pln_image_retain(image);
+    return status;
 }

@@ -16,7 +16,6 @@ enum { PLN_DEFAULT_IMAGE_TOKENS = 2048, PLN_MAX_IMAGE_TOKENS = 1 << 16 };
 typedef struct pln_tower {
     pln_grid grid;
     pln_program *program;
-    uint64_t device_bytes;
     pln_tensor *patches;
     uint16_t *host_patches;
     pln_tensor *stream;                 /* between programs, if there is more than one */
@@ -24,8 +23,8 @@ typedef struct pln_tower {
     pln_image *image;                   /* the one whose features those are, or NULL */
 } pln_tower;
 
-/* Frees what the tower holds, and leaves it usable. */
-void pln_tower_release(pln_tower *tower);
+/* Frees what the context's tower holds, and leaves it usable. */
+void pln_tower_release(pln_context *context);
 
 /* The most tokens that an image may take. */
 int pln_tower_budget(const pln_context *context);

@@ -142,7 +142,8 @@ def test_every_struct_that_may_grow_has_a_tail():
         if node.get("name", "").startswith("pln_") and members(node, "FieldDecl")
     }
     fixed = {name for name, found in fields.items() if found[-1] != "reserved"}
-    assert fixed == {"pln_shape", "pln_value", "pln_custom_launch"}
+    array_elements = {"pln_read", "pln_logprob", "pln_logit_bias"}
+    assert fixed == {"pln_shape", "pln_value", "pln_custom_launch"} | array_elements
 
 
 @pytest.mark.parametrize("name, standard", [("g++", "c++11"), ("clang++", "c++20")])

@@ -1,6 +1,6 @@
-#include "engine/images.h"
+#include "engine/run/images.h"
 
-#include "engine/context.h"
+#include "engine/run/context.h"
 #include "support/try.h"
 
 #include <stdlib.h>
@@ -58,7 +58,7 @@ size_t pln_images_common(const pln_image_list *a, const pln_image_list *b, size_
 }
 
 bool pln_images_overlap(const pln_image_list *list, size_t first, size_t count) {
-    for (size_t i = 0; i < list->count; i++)
+    for (size_t i = 0; i < list->count && count; i++)
         if (list->spans[i].start < first + count && end_of(&list->spans[i]) > first)
             return true;
     return false;
@@ -81,25 +81,24 @@ void pln_images_rope(const pln_image_list *list, size_t position, int32_t axes[3
     axes[0] = axes[1] = axes[2] = (int32_t)((int64_t)position + shift);
 }
 
-pln_status pln_images_send(const pln_image_list *list, pln_context *context, size_t first,
-                           size_t count, pln_tensor *features, int32_t *indices) {
+pln_status pln_images_send(const pln_image_list *list, pln_context *context, const pln_span *span,
+                           size_t rows, int32_t *indices) {
     const pln_vision *vision = &context->model->vision;
     size_t row_bytes = (size_t)vision->output_size * sizeof(float);
-    size_t plane_bytes = pln_tensor_bytes(features) / (size_t)vision->planes;
-    for (size_t row = 0; row < count; row++)
-        indices[row] = -1;
     for (size_t i = 0; i < list->count; i++) {
-        const pln_image_span *span = &list->spans[i];
-        size_t begin = span->start > first ? span->start : first;
-        size_t end = pln_min(end_of(span), first + count);
+        const pln_image_span *image = &list->spans[i];
+        size_t begin = pln_max(image->start, span->start);
+        size_t end = pln_min(end_of(image), span->start + span->count);
         if (begin >= end)
             continue;
-        PLN_TRY(pln_tower_run(context, span->image));
+        size_t first_row = span->row + begin - span->start;
+        PLN_TRY(pln_tower_run(context, image->image));
         for (int plane = 0; plane < vision->planes; plane++)
-            PLN_TRY(pln_tensor_copy(features, plane * plane_bytes + (begin - first) * row_bytes,
-                                    context->tower.planes[plane], (begin - span->start) * row_bytes,
-                                    (end - begin) * row_bytes));
-        for (size_t row = begin - first; row < end - first; row++)
+            PLN_TRY(pln_tensor_copy(context->stages.io[PLN_IO_FEATURES],
+                                    ((size_t)plane * rows + first_row) * row_bytes,
+                                    context->tower.planes[plane],
+                                    (begin - image->start) * row_bytes, (end - begin) * row_bytes));
+        for (size_t row = first_row; row < first_row + end - begin; row++)
             indices[row] = (int32_t)row;
     }
     return PLN_OK;

@@ -2,6 +2,7 @@
 #ifndef PLANISH_ENGINE_IMAGES_H
 #define PLANISH_ENGINE_IMAGES_H
 
+#include "engine/run/batch.h"
 #include "engine/run/tower.h"
 
 typedef struct pln_image_span {
@@ -36,11 +37,10 @@ bool pln_images_overlap(const pln_image_list *list, size_t first, size_t count);
  * them on by its longer side. */
 void pln_images_rope(const pln_image_list *list, size_t position, int32_t axes[3]);
 
-/* For a chunk of `count` positions from `first`: copies the features of those that are images' to
- * the same rows of `features`, f32 [planes, rows, hidden], and sets each of `indices` to its own
- * row, or to -1 for text. */
-pln_status pln_images_send(const pln_image_list *list, pln_context *context, size_t first,
-                           size_t count, pln_tensor *features, int32_t *indices);
+/* For the rows of a span that are images': copies their features to the same rows of a body that
+ * has `rows`, and sets each one's entry of `indices` to that row. */
+pln_status pln_images_send(const pln_image_list *list, pln_context *context, const pln_span *span,
+                           size_t rows, int32_t *indices);
 
 /* Tokens in which each image has its full run. */
 typedef struct pln_image_prompt {

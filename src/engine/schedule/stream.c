@@ -1,4 +1,4 @@
-#include "engine/stream.h"
+#include "engine/schedule/stream.h"
 
 #include "support/try.h"
 #include "text/tokenizer/tokenizer.h"

@@ -1,0 +1,190 @@
+#include "engine/run/stages.h"
+
+#include "engine/run/record.h"
+#include "support/try.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { LEAST_SEATS = 4, LEAST_LIST_WORDS = 1024 };
+
+static size_t words_of(const pln_tensor *tensor) {
+    return tensor ? pln_tensor_bytes(tensor) / PLN_WORD : 0;
+}
+
+static void count_bytes(pln_context *context) {
+    const pln_stages *stages = &context->stages;
+    context->budget.programs = stages->arena ? pln_arena_size(stages->arena) : 0;
+    for (int io = 0; io < PLN_IO_COUNT; io++)
+        context->budget.programs += words_of(stages->io[io]) * PLN_WORD;
+}
+
+static void drop_users(pln_stages *stages, unsigned uses) {
+    for (pln_stage **link = &stages->latest, *stage; (stage = *link);) {
+        if (stage->uses & uses) {
+            *link = stage->next;
+            pln_program_free(stage->program);
+            free(stage);
+        } else {
+            link = &stage->next;
+        }
+    }
+}
+
+static void drop_io(pln_stages *stages, pln_io io) {
+    drop_users(stages, 1u << io);
+    pln_tensor_free(stages->io[io]);
+    stages->io[io] = NULL;
+    if (io < PLN_IO_BODY) {
+        free(stages->sent_tables[io]);
+        stages->sent_tables[io] = NULL;
+    }
+}
+
+void pln_stages_release(pln_context *context) {
+    pln_stages *stages = &context->stages;
+    for (int io = 0; io < PLN_IO_COUNT; io++)
+        drop_io(stages, io);
+    pln_arena_free(stages->arena);
+    *stages = (pln_stages){.compiles = stages->compiles};
+    count_bytes(context);
+}
+
+static bool same_key(pln_stage_key a, pln_stage_key b) {
+    return a.body_rows == b.body_rows && a.head_rows == b.head_rows && a.phase == b.phase &&
+           a.images == b.images && a.logits == b.logits;
+}
+
+pln_program *pln_stages_find(pln_stages *stages, pln_stage_key key) {
+    pln_stage **link = &stages->latest;
+    while (*link && !same_key((*link)->key, key))
+        link = &(*link)->next;
+    pln_stage *stage = *link;
+    if (!stage)
+        return NULL;
+    *link = stage->next;
+    stage->next = stages->latest;
+    stages->latest = stage;
+    return stage->program;
+}
+
+static size_t seats_for(const pln_stages *stages, pln_io_needs needs) {
+    size_t seats = pln_max(stages->seats, LEAST_SEATS);
+    while (seats < needs.seats)
+        seats *= 2;
+    return seats;
+}
+
+static void need(size_t *words, size_t least) {
+    *words = pln_max(*words, least);
+}
+
+static void measure_body(const pln_context *context, pln_stage_key key, pln_io_needs needs,
+                         size_t *words) {
+    size_t hidden = (size_t)context->model->network.hidden_size;
+    for (int kind = 0; kind < PLN_LAYER_RECURRENT; kind++)
+        if (context->store.pools[kind].cache)
+            need(&words[kind], seats_for(&context->stages, needs) * pln_table_width(context));
+    /* A tensor that grows takes its programs with it, so without a limit it starts large enough. */
+    size_t rows = pln_max(key.body_rows, context->budget.limit ? 0 : context->options.chunk);
+    need(&words[PLN_IO_BODY],
+         PLN_BODY_AT + rows * PLN_BODY_COLUMNS + key.head_rows * PLN_SAMPLE_COLUMNS);
+    if (!key.head_rows || pln_store_is_recurrent(&context->store))
+        need(&words[PLN_IO_STREAM], rows * hidden);
+    if (key.images)
+        need(&words[PLN_IO_FEATURES], (size_t)context->model->vision.planes * rows * hidden);
+}
+
+static void measure_head(const pln_context *context, pln_stage_key key, pln_io_needs needs,
+                         size_t *words) {
+    const pln_network *network = &context->model->network;
+    if (key.logits)
+        need(&words[PLN_IO_LOGITS], key.head_rows * (size_t)network->vocabulary);
+    if (key.body_rows)
+        return;
+    need(&words[PLN_IO_BODY], PLN_BODY_AT);
+    need(&words[PLN_IO_HEAD], key.head_rows * PLN_HEAD_COLUMNS);
+    need(&words[PLN_IO_STREAM], pln_max(needs.stream_rows, 1) * (size_t)network->hidden_size);
+    if (key.logits)
+        return;
+    need(&words[PLN_IO_SCORES], key.head_rows * (1 + 2 * pln_top_width(network->vocabulary)));
+    need(&words[PLN_IO_LISTS], pln_max(needs.list_words, LEAST_LIST_WORDS));
+    need(&words[PLN_IO_BIAS_TOKENS], pln_max(needs.biases, LEAST_LIST_WORDS));
+    need(&words[PLN_IO_BIASES], pln_max(needs.biases, LEAST_LIST_WORDS));
+}
+
+static void measure(const pln_context *context, const pln_stage_key *keys, size_t count,
+                    pln_io_needs needs, size_t words[PLN_IO_COUNT]) {
+    memset(words, 0, PLN_IO_COUNT * sizeof *words);
+    for (size_t i = 0; i < count; i++) {
+        if (keys[i].body_rows)
+            measure_body(context, keys[i], needs, words);
+        if (keys[i].head_rows)
+            measure_head(context, keys[i], needs, words);
+    }
+}
+
+bool pln_stages_are_ready(pln_context *context, const pln_stage_key *keys, size_t count,
+                          pln_io_needs needs) {
+    size_t words[PLN_IO_COUNT];
+    measure(context, keys, count, needs, words);
+    for (int io = 0; io < PLN_IO_COUNT; io++)
+        if (words[io] > words_of(context->stages.io[io]))
+            return false;
+    for (size_t i = 0; i < count; i++)
+        if (!pln_stages_find(&context->stages, keys[i]))
+            return false;
+    return needs.seats <= context->stages.seats;
+}
+
+static pln_status grow_io(pln_context *context, pln_io io, size_t words) {
+    pln_stages *stages = &context->stages;
+    if (words <= words_of(stages->io[io]))
+        return PLN_OK;
+    words = pln_max(words, 2 * words_of(stages->io[io]));
+    drop_io(stages, io);
+    count_bytes(context);
+    PLN_TRY(pln_budget_check(&context->budget, words * PLN_WORD));
+    if (io < PLN_IO_BODY && !(stages->sent_tables[io] = calloc(words, PLN_WORD)))
+        return pln_out_of_memory();
+    PLN_TRY(
+        pln_tensor_new(context->model->device, PLN_I32, PLN_SHAPE(words), NULL, &stages->io[io]));
+    count_bytes(context);
+    return PLN_OK;
+}
+
+static pln_status compile(pln_context *context, pln_stage_key key) {
+    pln_stages *stages = &context->stages;
+    if (!stages->arena)
+        PLN_TRY(pln_arena_new(context->model->device, &stages->arena));
+    pln_stage *stage = calloc(1, sizeof *stage);
+    if (!stage)
+        return pln_out_of_memory();
+    stage->key = key;
+    pln_status status = pln_stage_compile(context, stage);
+    count_bytes(context);
+    if (status) {
+        free(stage);
+        return status;
+    }
+    stage->next = stages->latest;
+    stages->latest = stage;
+    stages->compiles++;
+    status = pln_budget_check(&context->budget, 0);
+    if (status)
+        pln_stages_release(context); /* the arena does not shrink */
+    return status;
+}
+
+pln_status pln_stages_prepare(pln_context *context, const pln_stage_key *keys, size_t count,
+                              pln_io_needs needs) {
+    size_t words[PLN_IO_COUNT];
+    measure(context, keys, count, needs, words);
+    for (int io = 0; io < PLN_IO_COUNT; io++)
+        PLN_TRY(grow_io(context, io, words[io]));
+    context->stages.seats = seats_for(&context->stages, needs);
+    for (size_t i = 0; i < count; i++)
+        if (!pln_stages_find(&context->stages, keys[i]))
+            PLN_TRY(compile(context, keys[i]));
+    return PLN_OK;
+}
