@@ -10,6 +10,7 @@
 #include <planish/image.h>
 #include <planish/model.h>
 #include <planish/planish.h>
+#include <planish/reply.h>
 #include <planish/scheduler.h>
 #include <planish/tokenizer.h>
 

@@ -50,7 +50,7 @@ typedef enum pln_part_kind {
     PLN_PART_TEXT = 0,      /* more of the answer */
     PLN_PART_REASONING = 1, /* more of the reasoning */
     PLN_PART_CALL = 2,      /* one whole call, whose arguments are a valid JSON object */
-    PLN_PART_STOP = 3,      /* the stop string that was met: stop generating, since no part follows */
+    PLN_PART_STOP = 3, /* the stop string that was met: stop generating, since no part follows */
 } pln_part_kind;
 
 typedef struct pln_part {

@@ -1,5 +1,6 @@
 #include <planish/chat.h>
 
+#include "text/chat_facts.h"
 #include "text/chat_fit.h"
 #include "text/chat_source.h"
 #include "text/chat_values.h"
@@ -15,6 +16,7 @@ typedef struct parsed_template {
 
 struct pln_chat_template {
     pln_tokenizer *tokenizer;
+    pln_chat_sources sources;
     parsed_template templates[PLN_CHAT_USES];
 };
 
@@ -23,6 +25,7 @@ void pln_chat_template_free(pln_chat_template *chat) {
         return;
     for (int use = 0; use < PLN_CHAT_USES; use++)
         pln_jinja_release(&chat->templates[use].memory);
+    pln_chat_sources_free(&chat->sources);
     pln_tokenizer_free(chat->tokenizer);
     free(chat);
 }
@@ -34,22 +37,22 @@ static pln_status parse(parsed_template *parsed, const pln_bytes *source) {
     return parsed->memory.status;
 }
 
-/* Frees the sources' buffers, and passes on `status`, that of finding them. */
+/* Takes the sources over, and passes on `status`, that of finding them. */
 static pln_status from_sources(pln_status status, pln_chat_sources *sources,
                                const pln_tokenizer *tokenizer, pln_chat_template **result) {
     pln_chat_template *chat = status ? NULL : calloc(1, sizeof *chat);
     if (!status && !chat)
         status = pln_out_of_memory();
-    for (int use = 0; use < PLN_CHAT_USES; use++) {
+    for (int use = 0; use < PLN_CHAT_USES; use++)
         if (!status && sources->text[use].data)
             status = parse(&chat->templates[use], &sources->text[use]);
-        pln_bytes_free(&sources->text[use]);
-    }
     if (status) {
+        pln_chat_sources_free(sources);
         pln_chat_template_free(chat);
         return status;
     }
     chat->tokenizer = tokenizer ? pln_tokenizer_retain(tokenizer) : NULL;
+    chat->sources = *sources;
     *result = chat;
     return PLN_OK;
 }
@@ -81,14 +84,22 @@ pln_status pln_chat_template_load(const pln_checkpoint *checkpoint, const pln_to
     return status;
 }
 
+static pln_chat_use use_for(const pln_chat_template *chat, bool has_tools) {
+    return has_tools && chat->templates[PLN_CHAT_TOOL_USE].present ? PLN_CHAT_TOOL_USE
+                                                                   : PLN_CHAT_DEFAULT;
+}
+
+pln_chat_facts pln_chat_template_facts(const pln_chat_template *chat, bool has_tools) {
+    const char *source = chat->sources.text[use_for(chat, has_tools)].data;
+    return (pln_chat_facts){chat->tokenizer, source ? source : "", chat->sources.response_template};
+}
+
 static jinja_string render(jinja_run *run, const pln_chat_template *chat, jinja_value messages,
                            const pln_chat_options *options) {
     const pln_chat_options defaults = {0};
     if (!options)
         options = &defaults;
-    bool for_tools = options->tools && chat->templates[PLN_CHAT_TOOL_USE].present;
-    const parsed_template *chosen =
-        &chat->templates[for_tools ? PLN_CHAT_TOOL_USE : PLN_CHAT_DEFAULT];
+    const parsed_template *chosen = &chat->templates[use_for(chat, options->tools != NULL)];
     if (!chosen->present)
         pln_jinja_fail(run, PLN_ERROR_UNSUPPORTED, "the only chat template is for use with tools");
     if (run->status)

@@ -73,6 +73,24 @@ static pln_status find_in_json(const pln_checkpoint *checkpoint, const char *fil
     return status;
 }
 
+static pln_status find_response_template(const pln_checkpoint *checkpoint,
+                                         pln_chat_sources *sources) {
+    pln_json *json = NULL;
+    pln_status status =
+        pln_checkpoint_read_json(checkpoint, "tokenizer_config.json", MAX_CONFIG_BYTES, &json);
+    const pln_json *found = pln_json_get(json, "response_template");
+    if (found && !(sources->response_template = pln_json_copy(found)))
+        status = pln_out_of_memory();
+    pln_json_free(json);
+    return status;
+}
+
+void pln_chat_sources_free(pln_chat_sources *sources) {
+    for (int use = 0; use < PLN_CHAT_USES; use++)
+        pln_bytes_free(&sources->text[use]);
+    pln_json_free(sources->response_template);
+}
+
 pln_status pln_chat_find_sources(const pln_checkpoint *checkpoint, pln_chat_sources *sources) {
     pln_status status = find_in_gguf(checkpoint, sources);
     if (!status && !found_any(sources))
@@ -88,5 +106,5 @@ pln_status pln_chat_find_sources(const pln_checkpoint *checkpoint, pln_chat_sour
         if (sources->text[use].data && !sources->text[use].size)
             status = pln_fail(PLN_ERROR_FORMAT, "%s: %s: the chat template \"%s\" is empty",
                               pln_checkpoint_path(checkpoint), sources->origin, places[use].name);
-    return status;
+    return status ? status : find_response_template(checkpoint, sources);
 }

@@ -16,6 +16,7 @@ void pln_grammar_free(pln_grammar *grammar) {
 pln_status pln_grammar_finish(pln_grammar *grammar, pln_term root) {
     pln_terms *terms = &grammar->terms;
     grammar->root = pln_term_trim(terms, root);
+    grammar->may_start_with_newline = pln_term_after(terms, grammar->root, '\n') != PLN_NOTHING;
     PLN_TRY(terms->status);
     if (grammar->root == PLN_NOTHING)
         return pln_fail(PLN_ERROR_ARGUMENT, "nothing can satisfy it");

@@ -12,6 +12,7 @@
 struct pln_grammar {
     pln_terms terms;
     pln_term root;
+    bool may_start_with_newline;
 };
 
 /* Trims the root, frees the terms that only served to make it, and checks that some text matches.

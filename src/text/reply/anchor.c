@@ -11,6 +11,14 @@ void pln_anchor_free(pln_anchor *anchor) {
     *anchor = (pln_anchor){0};
 }
 
+static pln_status failure(pln_status status, const char *what, int code) {
+    PCRE2_UCHAR reason[128];
+    if (code == PCRE2_ERROR_NOMEMORY || code == PCRE2_ERROR_HEAP_FAILED ||
+        pcre2_get_error_message(code, reason, sizeof reason) < 0)
+        return pln_out_of_memory();
+    return pln_fail(status, "%s: %s", what, (const char *)reason);
+}
+
 pln_status pln_anchor_from_pattern(pln_anchor *anchor, const char *pattern) {
     if (strlen(pattern) > MAX_PATTERN_BYTES)
         return pln_fail(PLN_ERROR_LIMIT, "a pattern is longer than %d bytes", MAX_PATTERN_BYTES);
@@ -20,7 +28,7 @@ pln_status pln_anchor_from_pattern(pln_anchor *anchor, const char *pattern) {
     anchor->code =
         pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED, options, &code, &offset, NULL);
     if (!anchor->code)
-        return pln_pattern_failure("a pattern does not compile", code);
+        return failure(PLN_ERROR_FORMAT, "a pattern does not compile", code);
     anchor->data = pcre2_match_data_create_from_pattern(anchor->code, NULL);
     anchor->context = pcre2_match_context_create(NULL);
     return anchor->data && anchor->context ? PLN_OK : pln_out_of_memory();
@@ -73,12 +81,12 @@ pln_status pln_anchor_find(pln_anchor *anchor, const pln_transcript *transcript,
         /* Room to backtrack over the text a few times, and no more. */
         const uint64_t steps = 100000 + 16 * (uint64_t)(text.length - from);
         pcre2_set_match_limit(anchor->context, (uint32_t)pln_min(steps, UINT32_MAX));
-        const int code = pcre2_match(anchor->code, (PCRE2_SPTR)text.data, text.length, from, options,
-                                     anchor->data, anchor->context);
+        const int code = pcre2_match(anchor->code, (PCRE2_SPTR)text.data, text.length, from,
+                                     options, anchor->data, anchor->context);
         if (code == PCRE2_ERROR_NOMATCH)
             break;
         if (code < 0 && code != PCRE2_ERROR_PARTIAL)
-            return pln_pattern_failure("a pattern for the reply failed", code);
+            return failure(PLN_ERROR_LIMIT, "a pattern for the reply failed", code);
         *where = group_at(anchor, 0);
         if (where->begin < anchor->base + from)
             return pln_fail(PLN_ERROR_FORMAT, "a pattern for the reply matches backwards");
@@ -93,7 +101,8 @@ pln_status pln_anchor_find(pln_anchor *anchor, const pln_transcript *transcript,
 }
 
 bool pln_anchor_group(const pln_anchor *anchor, const char *name, pln_range *where) {
-    int number = anchor->code ? pcre2_substring_number_from_name(anchor->code, (PCRE2_SPTR)name) : -1;
+    int number =
+        anchor->code ? pcre2_substring_number_from_name(anchor->code, (PCRE2_SPTR)name) : -1;
     PCRE2_SIZE length;
     if (number < 0 || pcre2_substring_length_bynumber(anchor->data, (uint32_t)number, &length) != 0)
         return false;

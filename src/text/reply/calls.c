@@ -19,7 +19,8 @@ static pln_slice read_name(call_reader *c) {
     const pln_slice rest = pln_transcript_slice(r->transcript, r->rest);
     for (size_t i = 0; i < pln_json_length(c->setup->tools); i++) {
         const char *known = pln_tool_at(c->setup, i).name;
-        if (known && strlen(known) > name.length && pln_slice_starts_with(rest, pln_slice_of(known)))
+        if (known && strlen(known) > name.length &&
+            pln_slice_starts_with(rest, pln_slice_of(known)))
             name.length = strlen(known);
     }
     r->rest.begin += name.length;
@@ -45,7 +46,7 @@ static pln_status read_tag(call_reader *c, pln_tool tool, pln_bytes *key) {
     pln_value_reader *r = &c->values;
     const pln_dialect *d = c->dialect;
     pln_slice text = pln_transcript_slice(r->transcript, r->rest);
-    size_t length = 0, end, after;
+    size_t length = 0, end = 0, after = 0;
     while (length < text.length && text.data[length] != '<' && text.data[length] != '>')
         length++;
     pln_bytes_set_size(key, 0);
@@ -117,9 +118,11 @@ static pln_status read_list(call_reader *c) {
 
 pln_status pln_read_calls(const pln_block *block, pln_json_writer *out) {
     const pln_dialect *d = block->setup->dialect;
-    call_reader c = {{block->transcript, block->body, out, {{d->quote, d->quote}}, 0}, block->setup, d};
+    call_reader c = {
+        {block->transcript, block->body, out, {{d->quote, d->quote}}, 0}, block->setup, d};
     pln_range name;
-    /* With no end of its own, a call that was cut short would look like one with fewer arguments. */
+    /* With no end of its own, a call that was cut short would look like one with fewer arguments.
+     */
     if (d->syntax == PLN_ARGUMENTS_TAGS && !d->tail && !block->is_closed)
         return pln_unreadable();
     if (d->syntax == PLN_CALL_IS_JSON) {

@@ -1,4 +1,5 @@
-/* The grammar of a whole reply: free reasoning, and then an answer or calls in the model's dialect. */
+/* The grammar of a whole reply: free reasoning, and then an answer or calls in the model's dialect.
+ */
 #include "text/grammar/grammar.h"
 #include "text/grammar/keywords.h"
 #include "text/grammar/regex.h"
@@ -8,7 +9,7 @@
 typedef struct builder {
     const pln_reply_setup *setup;
     pln_terms *terms;
-    pln_bytes markers;                    /* of int32_t: those that the grammar speaks of */
+    pln_bytes markers;                          /* of int32_t: those that the grammar speaks of */
     pln_notation json, arguments, keys, values; /* they point to each other */
 } builder;
 
@@ -17,7 +18,8 @@ static pln_term slice_term(builder *b, pln_slice text) {
     const size_t mark = pln_terms_mark(b->terms);
     pln_range where;
     size_t at = 0;
-    for (int32_t id; (id = pln_next_marker(b->setup->tokenizer, text, at, &where)) >= 0; at = where.end) {
+    for (int32_t id; (id = pln_next_marker(b->setup->tokenizer, text, at, &where)) >= 0;
+         at = where.end) {
         const uint32_t symbol = PLN_FIRST_MARKER + (uint32_t)id;
         pln_terms_push(b->terms, pln_term_bytes(b->terms, text.data + at, where.begin - at));
         pln_terms_push(b->terms, pln_term_range(b->terms, symbol, symbol));
@@ -147,8 +149,9 @@ static pln_term one_call(builder *b, const pln_dialect *d) {
         if (!tool.name || (only && strcmp(tool.name, only) != 0))
             continue;
         const pln_term arguments = arguments_of(b, tool, any);
-        pln_terms_push(terms, PLN_CHAIN(terms, pln_term_spelt(terms, spelling, pln_slice_of(tool.name)),
-                                        after_name, arguments));
+        pln_terms_push(terms,
+                       PLN_CHAIN(terms, pln_term_spelt(terms, spelling, pln_slice_of(tool.name)),
+                                 after_name, arguments));
     }
     const pln_term tools = pln_term_union(terms, mark);
     return PLN_CHAIN(terms, literal(b, d->lead), tools, literal(b, d->tail));
@@ -157,16 +160,17 @@ static pln_term one_call(builder *b, const pln_dialect *d) {
 static pln_term calls(builder *b, const pln_dialect *d) {
     pln_terms *terms = b->terms;
     const pln_reply_options *options = &b->setup->options;
-    const uint32_t more = d->is_single || options->single_call || options->tool_name ? 0 : PLN_UNBOUNDED;
+    const uint32_t more =
+        d->is_single || options->single_call || options->tool_name ? 0 : PLN_UNBOUNDED;
     choose_notation(b, d);
     const pln_term call = one_call(b, d), line_break = regex(b, "\\n?");
-    const pln_term others = pln_term_repeat(terms, pln_term_then(terms, literal(b, d->separator), call),
-                                            0, d->separator ? more : 0);
-    const pln_term open = pln_term_or(terms, literal(b, d->open),
-                                      d->optional_open ? literal(b, d->optional_open) : PLN_NOTHING);
-    const pln_term block = PLN_CHAIN(terms, open, literal(b, d->list_open), call, others,
-                                     literal(b, d->list_close), literal(b, d->close),
-                                     d->close ? line_break : PLN_EMPTY);
+    const pln_term others = pln_term_repeat(
+        terms, pln_term_then(terms, literal(b, d->separator), call), 0, d->separator ? more : 0);
+    const pln_term open = pln_term_or(
+        terms, literal(b, d->open), d->optional_open ? literal(b, d->optional_open) : PLN_NOTHING);
+    const pln_term block =
+        PLN_CHAIN(terms, open, literal(b, d->list_open), call, others, literal(b, d->list_close),
+                  literal(b, d->close), d->close ? line_break : PLN_EMPTY);
     return pln_term_then(terms, block, pln_term_repeat(terms, block, 0, d->separator ? 0 : more));
 }
 
@@ -182,7 +186,8 @@ static pln_term free_text(builder *b) {
         text = pln_term_and(terms, text, avoiding(b, d->open ? d->open : d->optional_open));
     if (d && d->is_unmarked && b->setup->may_call) {
         pln_term like_a_call = regex(b, "[\\s\\x85]*\\{[\\s\\x85]*\"(name|type)\"");
-        text = pln_term_and(terms, text, pln_term_not(terms, pln_term_then(terms, like_a_call, PLN_ANYTHING)));
+        text = pln_term_and(terms, text,
+                            pln_term_not(terms, pln_term_then(terms, like_a_call, PLN_ANYTHING)));
     }
     return pln_term_trim(terms, text);
 }
@@ -195,7 +200,8 @@ static pln_term after_reasoning(builder *b, pln_term answer) {
     if (s->must_call)
         return called;
     const pln_term text = answer ? answer : free_text(b);
-    const pln_term opening = s->stage == PLN_STAGE_ANSWER ? PLN_EMPTY : literal(b, s->style.text_open);
+    const pln_term opening =
+        s->stage == PLN_STAGE_ANSWER ? PLN_EMPTY : literal(b, s->style.text_open);
     const bool may_lead_in = d && !answer && !d->is_unmarked && !s->style.text_open;
     return pln_term_or(terms, pln_term_then(terms, opening, text),
                        pln_term_then(terms, may_lead_in ? text : PLN_EMPTY, called));
@@ -209,7 +215,7 @@ static pln_term whole_reply(builder *b, pln_term answer) {
         return rest;
     const pln_term thought = pln_term_trim(terms, avoiding(b, s->style.close));
     const pln_term open = literal(b, s->style.open);
-    const pln_term gap = s->style.resume          ? literal(b, s->style.resume)
+    const pln_term gap = s->style.resume           ? literal(b, s->style.resume)
                          : pln_reply_allows_gap(s) ? regex(b, "\\n{0,2}")
                                                    : PLN_EMPTY;
     const pln_term reasoned = PLN_CHAIN(terms, thought, literal(b, s->style.close), gap, rest);
@@ -222,12 +228,14 @@ static pln_status constrain(const pln_reply_setup *s, pln_grammar *grammar, pln_
                             pln_constraint **constraint) {
     const pln_reply_options *options = &s->options;
     const int32_t close = pln_marker_id(s->tokenizer, s->style.close);
-    const bool hurries = options->max_reasoning_tokens && s->style.open && s->stage != PLN_STAGE_ANSWER;
+    const bool hurries =
+        options->max_reasoning_tokens && s->style.open && s->stage != PLN_STAGE_ANSWER;
     if (hurries && close < 0)
         return pln_fail(PLN_ERROR_UNSUPPORTED,
                         "this model's reasoning cannot be limited, since no one token ends it");
     pln_terms *terms = &grammar->terms;
-    PLN_TRY(options->answer ? pln_terms_copy(terms, &options->answer->terms) : pln_terms_start(terms));
+    PLN_TRY(options->answer ? pln_terms_copy(terms, &options->answer->terms)
+                            : pln_terms_start(terms));
     builder b = {.setup = s, .terms = terms};
     const pln_term root = whole_reply(&b, options->answer ? options->answer->root : PLN_NOTHING);
     *markers = b.markers;

@@ -24,7 +24,8 @@ static const pln_reasoning_style styles[] = {
 #define NAME_FIRST "{\"name\": \""
 #define THEN_ARGUMENTS "\", \"arguments\": "
 #define JSON_CALL .syntax = PLN_CALL_IS_JSON, .lead = NAME_FIRST, .tail = "}"
-#define JSON_LIST JSON_CALL, .after_name = THEN_ARGUMENTS, .list_open = "[", .separator = ", ", .list_close = "]"
+#define JSON_LIST                                                                                  \
+    JSON_CALL, .after_name = THEN_ARGUMENTS, .list_open = "[", .separator = ", ", .list_close = "]"
 #define STARTS_LIKE_A_CALL "\\A\\s*(?=\\{\\s*\"(?:name|type)\")"
 #define TOOL_CALL_TAGS .open = "<tool_call>", .close = "</tool_call>"
 #define DEEPSEEK                                                                                   \
@@ -85,7 +86,7 @@ static const pln_dialect dialects[] = {
      .lead = "call:",
      .quote = "<|\"|>"},
     /* gpt-oss, whose recipient may come before the channel or after it */
-    {.signs = {"<|channel|>", "to=functions."},
+    {.signs = {"<|channel|>", "functions."},
      .syntax = PLN_ARGUMENTS_JSON,
      .open = "<|channel|>commentary to=functions.",
      .after_name = " <|constrain|>json<|message|>",

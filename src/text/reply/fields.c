@@ -1,5 +1,6 @@
 /* Reading calls by a field of a response template, as transformers defines those: a content parser
- * makes a value of the block, and a transform puts that and the opening's groups in a call's shape. */
+ * makes a value of the block, and a transform puts that and the opening's groups in a call's shape.
+ */
 #include "text/reply/calls.h"
 
 #include "text/grammar/keywords.h"
@@ -17,8 +18,8 @@ static content_parser *parser_named(const char *name) {
     static const struct {
         const char *name;
         content_parser *parser;
-    } parsers[] = {{"text", read_text}, {"int", read_number},      {"float", read_number},
-                   {"bool", read_bool}, {"json", read_json},       {"xml-inline", read_xml},
+    } parsers[] = {{"text", read_text},     {"int", read_number}, {"float", read_number},
+                   {"bool", read_bool},     {"json", read_json},  {"xml-inline", read_xml},
                    {"kv-lines", read_lines}};
     for (size_t i = 0; i < sizeof parsers / sizeof *parsers; i++)
         if (strcmp(name ? name : "text", parsers[i].name) == 0)
@@ -109,7 +110,8 @@ static bool have_one_key(const content_reader *c, tag a, tag b) {
     return x.length == y.length && pln_slice_starts_with(x, y);
 }
 
-/* Writes the tag at `index`: with those that repeat its key, as a list, if they are to be merged. */
+/* Writes the tag at `index`: with those that repeat its key, as a list, if they are to be merged.
+ */
 static pln_status put_tag(const content_reader *c, const tag *tags, size_t count, size_t index,
                           const pln_json *args) {
     size_t repeats = 0;
@@ -150,16 +152,19 @@ static pln_slice separator(const pln_json *args, const char *key, const char *us
 }
 
 static pln_status read_lines(const content_reader *c, pln_range text, const pln_json *args) {
-    const pln_slice line_end = separator(args, "line_sep", "\n"), colon = separator(args, "kv_sep", ":");
+    const pln_slice line_end = separator(args, "line_sep", "\n"),
+                    colon = separator(args, "kv_sep", ":");
     pln_json_open_object(c->out, NULL);
     while (text.begin < text.end) {
-        const pln_range line = {text.begin, pln_transcript_find(c->block->transcript, text, line_end)};
+        const pln_range line = {text.begin,
+                                pln_transcript_find(c->block->transcript, text, line_end)};
         const size_t split = pln_transcript_find(c->block->transcript, line, colon);
         text.begin = line.end + line_end.length;
         if (split == line.end)
             continue;
         pln_put_key(c->out, slice_of(c, stripped(c, (pln_range){line.begin, split}, args)));
-        PLN_TRY(read_member_value(c, stripped(c, (pln_range){split + colon.length, line.end}, args), args));
+        PLN_TRY(read_member_value(c, stripped(c, (pln_range){split + colon.length, line.end}, args),
+                                  args));
     }
     pln_json_close_object(c->out);
     return PLN_OK;
@@ -255,10 +260,12 @@ pln_status pln_read_field(const pln_block *block, const pln_json *field, pln_jso
 
 static pln_status check_parser(const char *name, const pln_json *args) {
     if (!parser_named(name))
-        return pln_fail(PLN_ERROR_UNSUPPORTED, "the content parser \"%.80s\" is not supported", name);
+        return pln_fail(PLN_ERROR_UNSUPPORTED, "the content parser \"%.80s\" is not supported",
+                        name);
     const pln_json *quotes = pln_json_array(args, "string_delims");
     for (size_t i = 0; i < 2 * pln_json_length(quotes); i++)
-        if (i / 2 == PLN_MAX_QUOTES || !pln_json_text_size(pln_json_at(pln_json_at(quotes, i / 2), i % 2)))
+        if (i / 2 == PLN_MAX_QUOTES ||
+            !pln_json_text_size(pln_json_at(pln_json_at(quotes, i / 2), i % 2)))
             return pln_fail(PLN_ERROR_FORMAT, "string_delims must be at most %d pairs of texts",
                             PLN_MAX_QUOTES);
     if (parser_named(name) == read_xml) {
@@ -270,13 +277,14 @@ static pln_status check_parser(const char *name, const pln_json *args) {
         PLN_TRY(status);
     }
     const pln_json *inner = pln_json_object(args, "value_parser");
-    return inner ? check_parser(pln_json_string(inner, "name"), pln_json_get(inner, "args")) : PLN_OK;
+    return inner ? check_parser(pln_json_string(inner, "name"), pln_json_get(inner, "args"))
+                 : PLN_OK;
 }
 
 pln_status pln_check_field(const pln_json *field) {
-    static const char *const keys[] = {"open",     "open_pattern", "close",         "close_pattern",
-                                       "content",  "content_args", "repeats",       "join",
-                                       "optional", "transform",    "transform_each", NULL};
+    static const char *const keys[] = {
+        "open",    "open_pattern", "close",    "close_pattern", "content",        "content_args",
+        "repeats", "join",         "optional", "transform",     "transform_each", NULL};
     for (size_t i = 0; i < pln_json_member_count(field); i++) {
         const char *const *key = keys;
         while (*key && strcmp(*key, pln_json_key_at(field, i)) != 0)

@@ -1,5 +1,6 @@
 /* The parser is always in one region. It looks in the text that it has not yet dealt with for the
- * earliest anchor that would end that region, and deals with all that comes before one could start. */
+ * earliest anchor that would end that region, and deals with all that comes before one could start.
+ */
 #include "text/grammar/keywords.h"
 #include "text/reply/calls.h"
 #include "text/reply/parts.h"
@@ -55,7 +56,8 @@ static bool is_sound(const pln_reply_parser *p, call c) {
     return is_marked || (c.arguments && pln_tool_named(&p->setup, pln_slice_of(c.name)).name);
 }
 
-/* A response template leaves it to the tool's schema to say which strings stand for other values. */
+/* A response template leaves it to the tool's schema to say which strings stand for other values.
+ */
 static pln_status add_call(pln_reply_parser *p, call c) {
     const pln_tool tool = pln_tool_named(&p->setup, pln_slice_of(c.name));
     pln_json_writer w = {.style = &pln_json_spaced};
@@ -90,7 +92,8 @@ static pln_status add_calls(pln_reply_parser *p, const pln_json *calls) {
 }
 
 static pln_status read_block(pln_reply_parser *p, size_t end, bool is_closed) {
-    const pln_block block = {&p->setup, &p->transcript, &p->region->open, {p->opening.end, end}, is_closed};
+    const pln_block block = {
+        &p->setup, &p->transcript, &p->region->open, {p->opening.end, end}, is_closed};
     pln_json_writer w = {0};
     pln_json *calls = NULL;
     pln_status status = p->region->field ? pln_read_field(&block, p->region->field, &w)
@@ -112,15 +115,18 @@ static pln_status pass_to(pln_reply_parser *p, size_t end) {
     p->at = end;
     if (role != PLN_REGION_TEXT && role != PLN_REGION_REASONING)
         return PLN_OK;
-    return pln_parts_add_text(&p->parts, role == PLN_REGION_TEXT ? PLN_PART_TEXT : PLN_PART_REASONING, text);
+    return pln_parts_add_text(&p->parts,
+                              role == PLN_REGION_TEXT ? PLN_PART_TEXT : PLN_PART_REASONING, text);
 }
 
 static pln_status end_block(pln_reply_parser *p, pln_range closing, bool is_closed) {
-    pln_status status = p->setup.may_call ? read_block(p, closing.begin, is_closed) : PLN_ERROR_FORMAT;
+    pln_status status =
+        p->setup.may_call ? read_block(p, closing.begin, is_closed) : PLN_ERROR_FORMAT;
     if (status == PLN_OK || status == PLN_ERROR_MEMORY)
         return status;
     const pln_range whole = {p->opening.begin, closing.end};
-    return pln_parts_add_text(&p->parts, PLN_PART_TEXT, pln_transcript_slice(&p->transcript, whole));
+    return pln_parts_add_text(&p->parts, PLN_PART_TEXT,
+                              pln_transcript_slice(&p->transcript, whole));
 }
 
 /* Leaves the region at an anchor, for the one that it opens or else for the first. */

@@ -93,12 +93,16 @@ static const char *find_stop(const pln_parts *parts, pln_slice text, size_t *fro
 
 pln_status pln_parts_add_text(pln_parts *parts, pln_part_kind kind, pln_slice text) {
     pln_strand *strand = &parts->strands[kind];
-    while (strand->skipped && text.length > 0 && text.data[0] && strchr(strand->skipped, text.data[0]))
+    while (strand->skipped && text.length > 0 && text.data[0] &&
+           strchr(strand->skipped, text.data[0]))
         text = pln_slice_cut(text, 1, text.length);
     if (text.length == 0 || parts->has_stopped)
         return PLN_OK;
     strand->skipped = NULL;
-    strand->has_begun |= strand->is_exact || pln_without_space(text).length > 0;
+    if (strand->is_exact || pln_without_space(text).length > 0) {
+        strand->has_begun = true;
+        strand->follows_marker = false;
+    }
     PLN_TRY(pln_slice_append(&strand->held, text));
     size_t kept = 0;
     const char *stop =
@@ -112,8 +116,10 @@ pln_status pln_parts_add_text(pln_parts *parts, pln_part_kind kind, pln_slice te
 
 /* White space stays held across a region, to part the text before it from any that comes after. */
 pln_status pln_parts_break(pln_parts *parts) {
-    for (pln_part_kind kind = PLN_PART_TEXT; kind <= PLN_PART_REASONING && !parts->has_stopped; kind++) {
+    for (pln_part_kind kind = PLN_PART_TEXT; kind <= PLN_PART_REASONING && !parts->has_stopped;
+         kind++) {
         pln_strand *strand = &parts->strands[kind];
+        strand->follows_marker = true;
         if (!strand->has_begun)
             pln_bytes_set_size(&strand->held, 0);
         PLN_TRY(release(parts, kind, trailing_space(strand)));
@@ -125,7 +131,7 @@ pln_status pln_parts_break(pln_parts *parts) {
 
 pln_status pln_parts_flush(pln_parts *parts) {
     for (pln_part_kind kind = PLN_PART_TEXT; kind <= PLN_PART_REASONING; kind++)
-        if (!parts->has_stopped && !parts->strands[kind].skipped)
+        if (!parts->has_stopped && !parts->strands[kind].follows_marker)
             PLN_TRY(release(parts, kind, 0));
     return PLN_OK;
 }

@@ -10,7 +10,8 @@ typedef struct pln_strand {
     pln_bytes held;
     const char *skipped; /* the bytes to drop from what comes next, or NULL */
     bool has_begun;
-    bool is_exact; /* no white space at its end is dropped */
+    bool follows_marker; /* with nothing but white space since */
+    bool is_exact;       /* no white space at its end is dropped */
 } pln_strand;
 
 /* Start from {0}. */

@@ -50,7 +50,8 @@ static pln_status read_anchor(pln_anchor *anchor, const pln_json *object, const 
     const bool is_list = pln_json_is(given, PLN_JSON_ARRAY);
     const size_t count = is_list ? pln_json_length(given) : 1;
     for (size_t i = 0; i < count; i++)
-        if (i == MAX_TEXTS || !(texts[i] = pln_json_as_text(is_list ? pln_json_at(given, i) : given)))
+        if (i == MAX_TEXTS ||
+            !(texts[i] = pln_json_as_text(is_list ? pln_json_at(given, i) : given)))
             return pln_fail(PLN_ERROR_FORMAT, "%s must be a text, or a list of at most %d", key,
                             MAX_TEXTS);
     return pln_anchor_from_texts(anchor, texts, count);
@@ -79,8 +80,10 @@ static pln_status add_field(pln_regions *regions, const pln_json *field, pln_reg
 }
 
 static pln_status from_template(pln_regions *regions, const pln_reply_setup *setup) {
-    const pln_json *template = setup->response_template, *fields = pln_json_object(template, "fields");
-    if (pln_json_has(template, "version") && pln_json_as_number(pln_json_get(template, "version")) != 1)
+    const pln_json *template = setup->response_template,
+                   *fields = pln_json_object(template, "fields");
+    if (pln_json_has(template, "version") &&
+        pln_json_as_number(pln_json_get(template, "version")) != 1)
         return pln_fail(PLN_ERROR_UNSUPPORTED, "only version 1 is supported");
     PLN_TRY(read_anchor(&regions->turn_start, template, "start_anchor"));
     if (!regions->turn_start.code || pln_json_member_count(fields) == 0)

@@ -90,7 +90,8 @@ static pln_reasoning_style style_of(const pln_reply_setup *s, const char *source
 
 static size_t marker_count(const pln_tokenizer *tokenizer, const char *text) {
     size_t count = 0;
-    for (pln_range where = {0}; pln_next_marker(tokenizer, pln_slice_of(text), where.end, &where) >= 0;)
+    for (pln_range where = {0};
+         pln_next_marker(tokenizer, pln_slice_of(text), where.end, &where) >= 0;)
         count++;
     return count;
 }
@@ -147,8 +148,9 @@ pln_status pln_reply_set_up(pln_reply_setup *s, const pln_chat_template *chat,
                         (s->style.open && options->max_reasoning_tokens);
     if (s->may_call && !s->dialect && (limits_calls || s->is_constrained) &&
         pln_json_has(pln_json_get(s->response_template, "fields"), "tool_calls"))
-        return pln_fail(PLN_ERROR_UNSUPPORTED,
-                        "this model's calls can be read, by its response_template, but not constrained");
+        return pln_fail(
+            PLN_ERROR_UNSUPPORTED,
+            "this model's calls can be read, by its response_template, but not constrained");
     if (!s->style.open)
         return PLN_OK;
     pln_transcript tail = {0};

@@ -1,12 +1,20 @@
 #include "text/reply/transcript.h"
 
+#include "text/tokenizer/pipeline.h"
+
+static bool any_token(const pln_added_token *token) {
+    return token != NULL;
+}
+
 int32_t pln_next_marker(const pln_tokenizer *tokenizer, pln_slice text, size_t from,
                         pln_range *where) {
     for (;; from = where->end) {
-        int32_t id = pln_tokenizer_next_added(tokenizer, text.data, text.length, from, where);
-        if (id < 0 || pln_tokenizer_is_control(tokenizer, id) || text.data[where->begin] == '<' ||
-            text.data[where->begin] == '[')
-            return id;
+        const pln_added_token *token =
+            pln_added_next(&tokenizer->added, any_token, text, from, where);
+        if (!token)
+            return -1;
+        if (token->control || text.data[where->begin] == '<' || text.data[where->begin] == '[')
+            return token->id;
     }
 }
 
@@ -53,7 +61,8 @@ pln_status pln_transcript_flush(pln_transcript *transcript) {
 pln_status pln_transcript_add(pln_transcript *transcript, int32_t id) {
     if (pln_is_marker(transcript->tokenizer, id)) {
         PLN_TRY(pln_transcript_flush(transcript));
-        return append(transcript, pln_slice_of(pln_tokenizer_spelling(transcript->tokenizer, id)), true);
+        return append(transcript, pln_slice_of(pln_tokenizer_spelling(transcript->tokenizer, id)),
+                      true);
     }
     pln_slice text;
     PLN_TRY(pln_decoder_push(transcript->decoder, id, &text.data, &text.length));

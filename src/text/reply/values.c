@@ -85,7 +85,8 @@ static pln_status read_escaped_string(pln_value_reader *r) {
     pln_json_text string;
     pln_status status = as_json_string(rest_of(r), &json, &taken);
     pln_json_scanner scanner = {.text = json.data, .size = json.size};
-    if (status == PLN_OK && (status = pln_json_scan_string(&scanner, &unescaped, &string)) == PLN_OK)
+    if (status == PLN_OK &&
+        (status = pln_json_scan_string(&scanner, &unescaped, &string)) == PLN_OK)
         pln_json_put_characters(r->out, string.data, string.size);
     r->rest.begin += taken;
     pln_bytes_free(&scanner.scratch);
@@ -99,7 +100,8 @@ static pln_status read_string(pln_value_reader *r, bool *found) {
     for (size_t i = 0; i < PLN_MAX_QUOTES && r->quotes[i][0]; i++) {
         if (!(*found = pln_reader_accept(r, r->quotes[i][0])))
             continue;
-        const size_t end = pln_transcript_find(r->transcript, r->rest, pln_slice_of(r->quotes[i][1]));
+        const size_t end =
+            pln_transcript_find(r->transcript, r->rest, pln_slice_of(r->quotes[i][1]));
         if (end == r->rest.end)
             return pln_unreadable();
         pln_json_open_string(r->out, NULL);
@@ -154,7 +156,8 @@ static pln_status read_key(pln_value_reader *r, const char *colon) {
 static pln_status read_entries(pln_value_reader *r, const char *colon, const char *close) {
     if (++r->depth > MAX_DEPTH)
         return pln_unreadable();
-    for (bool may_go_on = true; !pln_reader_accept(r, close); may_go_on = pln_reader_accept(r, ",")) {
+    for (bool may_go_on = true; !pln_reader_accept(r, close);
+         may_go_on = pln_reader_accept(r, ",")) {
         if (!may_go_on)
             return pln_unreadable();
         if (colon)
@@ -191,8 +194,8 @@ pln_status pln_read_value(pln_value_reader *r) {
 
 static unsigned types_starting_with(char byte) {
     static const char starts[] = "\"[{ntf";
-    static const unsigned types[] = {0, PLN_TYPE_ARRAY, PLN_TYPE_OBJECT, PLN_TYPE_NULL,
-                                     PLN_TYPE_BOOLEAN, PLN_TYPE_BOOLEAN};
+    static const unsigned types[] = {
+        0, PLN_TYPE_ARRAY, PLN_TYPE_OBJECT, PLN_TYPE_NULL, PLN_TYPE_BOOLEAN, PLN_TYPE_BOOLEAN};
     return strchr(starts, byte) ? types[strchr(starts, byte) - starts] : PLN_TYPE_NUMBER;
 }
 
@@ -201,11 +204,13 @@ pln_status pln_put_bare_value(pln_json_writer *out, pln_slice text, unsigned typ
     const pln_transcript alone = {.text = {(char *)text.data, text.length}};
     pln_value_reader r = {.transcript = &alone, .rest = {0, text.length}, .out = &spelt};
     /* Where a string would do, white space around a value is part of one. */
-    const bool may_be_other = types & PLN_TYPE_STRING
-                                  ? types != PLN_TYPE_STRING && pln_without_space(text).length == text.length
-                                  : true;
+    const bool may_be_other =
+        types & PLN_TYPE_STRING
+            ? types != PLN_TYPE_STRING && pln_without_space(text).length == text.length
+            : true;
     pln_status status = may_be_other ? pln_read_value(&r) : PLN_ERROR_FORMAT;
-    if (status == PLN_OK && pln_reader_is_done(&r) && types_starting_with(spelt.text.data[0]) & types)
+    if (status == PLN_OK && pln_reader_is_done(&r) &&
+        types_starting_with(spelt.text.data[0]) & types)
         pln_json_put_written(out, NULL, spelt.text.data, spelt.text.size);
     else
         pln_json_put_string(out, NULL, text.data, text.length);

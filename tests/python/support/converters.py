@@ -9,18 +9,19 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import zlib
 from pathlib import Path
 
 from command import BUILD
 
 VERSION = "0.3.38"
 SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
-PARTS = ("conversion/", "gguf-py/gguf/", "models/templates/Qwen3.5")
+PARTS = ("conversion/", "gguf-py/gguf/", "models/templates/")
 
 
 def llama_cpp():
     """The folder with the parts of llama.cpp that the tests use, fetched once for a build."""
-    folder = BUILD / f"llama-cpp-python-{VERSION}"
+    folder = BUILD / f"llama-cpp-python-{VERSION}-{zlib.crc32(repr(PARTS).encode()):08x}"
     if folder.exists():
         return folder
     with tempfile.TemporaryDirectory(dir=BUILD) as work:

@@ -1,178 +1,472 @@
-"""Where a reply ends and what is in it, by the checkpoint's settings and the caller's."""
+"""The reply parser and its constraint, judged by the real templates and by transformers' parser."""
 
-import json
-import shutil
+import os
+import re
+from random import Random
 
+import jsonschema
 import pytest
-import torch
-import transformers
-from command import planish as command
-from package import planish
-from reciters import END, byte_tokenizer, reciter, save_gguf
+from c_api import Error, c
+from chat_library import theirs
+from constraints import from_regex, from_schema
+from converters import llama_cpp
+from replies import FAMILIES, Chat, Family, Reply
+from transformers.utils.chat_parsing import parse_response
 
-SCRIPT = "ab<|tool|>cdef"
-TEMPLATE = "{{ messages[-1].content }}"
+
+def tool(name, strict=False, /, required=(), **properties):
+    described = {key: schema | {"description": key} for key, schema in properties.items()}
+    parameters = {"type": "object", "properties": described, "required": list(required)}
+    function = {"name": name, "description": name, "parameters": parameters, "strict": strict}
+    return {"type": "function", "function": function}
+
+
+STRING = {"type": "string"}
+TOOLS = [
+    tool(
+        "write_file",
+        append={"type": "boolean"},
+        body=STRING,
+        lines={"type": "array", "items": {"type": "integer"}},
+        mode={"type": ["string", "null"]},
+        name=STRING,
+        owner={"type": "object"},
+        ratio={"type": "number"},
+    ),
+    tool("now"),
+]
+ARGUMENTS = {
+    "append": False,
+    "body": '  if a < b:\n\treturn "é日本" + {x}\n\n',
+    "lines": [1, -20],
+    "mode": None,
+    "name": "007",
+    "owner": {"groups": ["a b", True], "id": {}},
+    "ratio": -2.5e-07,
+}
+CALLS = [("write_file", ARGUMENTS), ("now", {})]
+QUESTION = [{"role": "user", "content": "Why?"}]
+
+
+def source_of(family):
+    return (llama_cpp() / f"models/templates/{family.template}.jinja").read_text()
+
+
+def render(family, message=None):
+    """The prompt, and what the template writes after it for the message, up to an end token."""
+    variables = family.variables | {"bos_token": "", "eos_token": family.ends.split()[0]}
+    prompt = theirs(source_of(family), QUESTION, TOOLS, **variables)
+    if not message:
+        return prompt
+    whole = theirs(source_of(family), [*QUESTION, message], TOOLS, prompt=False, **variables)
+    shared = os.path.commonprefix([prompt, whole])
+    shared = shared if shared == prompt else shared.removesuffix("<")
+    return shared, re.split("|".join(map(re.escape, family.ends.split())), whole[len(shared) :])[0]
+
+
+def message_for(reply):
+    calls = [
+        {"id": f"call0000{i}", "type": "function", "function": {"name": name, "arguments": values}}
+        for i, (name, values) in enumerate(reply.calls)
+    ]
+    message = {"role": "assistant", "content": reply.text} | (
+        {"tool_calls": calls} if calls else {}
+    )
+    thoughts = ("reasoning_content", "thinking") * bool(reply.reasoning)
+    return message | dict.fromkeys(thoughts, reply.reasoning)
 
 
 @pytest.fixture(scope="module")
-def tokenizer():
-    return byte_tokenizer(["<|tool|>"], chat_template=TEMPLATE)
+def chat_of(tmp_path_factory):
+    def make(name, **others):
+        family = FAMILIES[name]
+        return Chat(tmp_path_factory.mktemp("chat"), family, source_of(family), **others)
+
+    return make
 
 
 @pytest.fixture(scope="module")
-def saved(tokenizer, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("reciter")
-    reciter(tokenizer, SCRIPT).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return folder
+def qwen(chat_of):
+    return chat_of("qwen3")
 
 
-@pytest.fixture
-def configured(saved, tokenizer, tmp_path):
-    def configure(**settings):
-        folder = shutil.copytree(saved, tmp_path / "model")
-        settings |= dict(eos_token_id=tokenizer.eos_token_id)
-        (folder / "generation_config.json").write_text(json.dumps(settings))
-        return folder
-
-    return configure
-
-
-def run(model, *options):
-    return command("run", model, "Q", "--seed", 1, *options).stdout.removesuffix("\n")
-
-
-def judged(folder, tokenizer):
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    ids = model.generate(torch.tensor([tokenizer.encode("Q")]), tokenizer=tokenizer)
-    return tokenizer.decode(ids[0, 1:]).removesuffix(END)
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_rendered_call_comes_back_at_every_split(chat_of, name):
+    family, random = FAMILIES[name], Random(1)
+    reply = Reply(
+        text="Très bien.\n\nOne moment" * family.writes_text,
+        reasoning="Hmm, a < b.\nSo: write." * family.reasons,
+        calls=CALLS[: family.most_calls],
+    )
+    prompt, written = render(family, message_for(reply))
+    data = written.encode()
+    words = {data[i : i + size] for i in range(len(data)) for size in range(2, 7)}
+    chat = chat_of(
+        name, words=sorted(w for w in words if len(w) > 1 and not re.search(b"[<[].*[]>]", w))
+    )
+    for splitter in [None, *[random] * 8]:
+        assert chat.parse(chat.ids(written, splitter), prompt=prompt, tools=TOOLS) == reply
 
 
-def test_only_a_raw_reply_keeps_control_tokens(saved):
-    model = planish.load(saved)
-    assert run(saved, "--raw") == model.generate("Q") == SCRIPT
-    assert run(saved) == model.chat("Q") == "abcdef"
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_rendered_answer_comes_back(chat_of, name):
+    family = FAMILIES[name]
+    reply = Reply("Because {x}\n  is so.", "Well..." * (family.reasons and name != "gemma4"))
+    prompt, written = render(family, message_for(reply))
+    if name == "nemotron2":  # whose template leaves the reasoning open before an earlier answer
+        written, reply.reasoning = f"Well...\n</think>\n\n{reply.text}", "Well..."
+    assert chat_of(name).parse(written, prompt=prompt, tools=TOOLS) == reply
 
 
-@pytest.mark.parametrize(
-    ("stop", "raw", "chat"),
-    [
-        ("<|tool|>", "ab", "ab"),
-        ("b<|tool|>c", "a", "a"),
-        ("<|tool|>x", SCRIPT, "abcdef"),
-        ("bc", SCRIPT, "a"),
-        ("tool", "ab<|", "abcdef"),
-        ("e", "ab<|tool|>cd", "abcd"),
-    ],
-)
-def test_stop_strings_and_control_tokens(saved, stop, raw, chat):
-    model = planish.load(saved)
-    assert (model.generate("Q", stop=stop), model.chat("Q", stop=stop)) == (raw, chat)
+STRICT = [
+    tool(
+        "plan",
+        required=["city", "days", "either", "stops"],
+        city={"type": "string", "minLength": 2, "maxLength": 6},
+        days={"type": "integer", "minimum": 1, "maximum": 14},
+        either={
+            "anyOf": [
+                {"type": "string", "pattern": "^[0-9]$"},
+                {"type": "integer", "minimum": 50},
+                {"enum": ["None", "x"]},
+            ]
+        },
+        note={"type": ["string", "null"]},
+        stops={
+            "type": "array",
+            "maxItems": 2,
+            "items": tool("", at=STRING)["function"]["parameters"],
+        },
+    ),
+    {"name": "plan.cancel"},
+]
 
 
-D = ord("d") - ord("!")  # its id
+def wander(chat, constraint, random):
+    """As Constraint.wander, but it also spells out the tags that end raw text."""
+    reply, hurry = [], [*b'"]})>=:,\n<', *map(chat.tokenizer.find, chat.markers)]
+    tags = [chat.ids(tag) for tag in ["\n</parameter>\n", "</think>", "</f"]]
+    while len(reply) < 4000:
+        allowed, tag = set(constraint.allowed(reply).tolist()), random.choice(tags)
+        if random.random() < 0.5 and tag[0] in allowed and is_allowed(constraint, tag):
+            reply += tag
+            continue
+        quick = [t for t in hurry if t in allowed]
+        token = random.choice(quick if quick and random.random() < 0.6 else sorted(allowed))
+        if token in chat.ends:
+            return reply
+        reply.append(token)
+    raise AssertionError(chat.tokenizer.decode(reply))
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        dict(suppress_tokens=[D]),
-        dict(bad_words_ids=[[D]]),
-        dict(stop_strings=["x", "d"]),
-        dict(stop_strings="d"),
-        dict(max_new_tokens=2, max_length=5),
-        dict(max_length=5),
-    ],
-    ids=str,
-)
-def test_generation_settings_act_as_in_transformers(configured, tokenizer, device, settings):
-    folder = configured(**settings)
-    expected = judged(folder, tokenizer).removesuffix("d")  # we leave a stop string out
-    assert run(folder, "--raw", "--device", device) == expected != SCRIPT
+def is_allowed(constraint, tokens):
+    try:
+        for token in tokens:
+            c.constraint_accept(constraint.handle, token)
+    except Error:
+        return False
+    return True
 
 
-def test_the_callers_ends_replace_the_checkpoints(configured):
-    model = planish.load(configured(stop_strings=["d"], max_new_tokens=1))
-    assert model.chat("Q", stop="f", max_tokens=20) == "abcde"
-    assert model.chat("Q", max_tokens=7, ignore_eos=True) == "abcdef"
-
-
-def test_settings_in_the_config_serve_without_a_generation_config(configured):
-    folder = configured()
-    (folder / "generation_config.json").unlink()
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | dict(suppress_tokens=[D])))
-    assert run(folder) == "abcef"
-
-
-def test_a_top_p_of_zero_keeps_one_token(configured, saved, device):
-    folder = configured(do_sample=True, temperature=50.0, top_p=0.0)
-    assert run(folder, "--device", device) == run(saved, "--temp", 50, "--top-p", 0) == "abcdef"
-
-
-def test_a_greedy_checkpoint_keeps_its_filters(configured):
-    folder = configured(do_sample=False, top_k=1)
-    assert run(folder, "--temp", 50) == planish.load(folder).chat("Q", temperature=50) == "abcdef"
-
-
-def test_a_filter_that_keeps_all_leaves_a_model_greedy(parrot):
-    assert run(parrot, "-n", 4, "--top-p", 1) == run(parrot, "-n", 4)
-    model = planish.load(parrot)
-    assert model.generate("Q", max_tokens=4, top_p=1) == model.generate("Q", max_tokens=4)
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        dict(num_beams=4),
-        dict(no_repeat_ngram_size=3),
-        dict(forced_bos_token_id=0),
-        dict(bad_words_ids=[[1, 2]]),
-        dict(typical_p=0.5, do_sample=True),
-        dict(top_p=7),
-        dict(stop_strings=[""]),
-    ],
-    ids=str,
-)
-def test_other_settings_are_refused_by_name(configured, settings):
-    folder, key = configured(**settings), next(iter(settings))
-    result = command("run", folder, "Q", status=1)
-    assert not result.stdout and key in result.stderr.splitlines()[-1]
-    assert run(folder, "--temp", 0) == "abcdef"
-    with pytest.warns(match=key):
-        model = planish.load(folder)
-    with pytest.raises(planish.UnsupportedError, match=key):
-        model.chat("Q")
-    assert model.chat("Q", temperature=0) == "abcdef"
-
-
-def test_settings_at_their_neutral_values_pass(configured):
-    neutral = transformers.GenerationConfig._get_default_generation_params()
-    result = command("run", configured(**neutral), "Q")
-    assert (result.stdout, result.stderr) == ("abcdef\n", "")
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_required_call_follows_its_schema(chat_of, name):
+    chat, random = chat_of(name), Random(2)
+    options = dict(prompt=render(FAMILIES[name]), tools=STRICT, tool_choice=c.TOOL_CHOICE_REQUIRED)
+    constraint, seen = chat.constraint(**options), set()
+    for attempt in range(40):
+        if attempt >= 8 and len(seen) == 2:
+            break
+        tokens = wander(chat, constraint, random)
+        reply = chat.parse(tokens, **options)
+        assert reply.calls and not reply.text, chat.tokenizer.decode(tokens)
+        for called, arguments in reply.calls:
+            seen.add(called)
+            schema = STRICT[0]["function"]["parameters"] if called == "plan" else {"const": {}}
+            jsonschema.validate(arguments, schema)
+    assert seen == {"plan", "plan.cancel"}
 
 
 @pytest.mark.parametrize(
-    ("controls", "expected"),
+    "name", [n for n in FAMILIES if n not in ("gpt-oss", "lfm2.5", "mistral-nemo")]
+)
+def test_the_constraint_allows_a_call_as_the_template_writes_it(chat_of, name):
+    """The others are written with a recipient first, with single quotes, and with an id."""
+    family, chat = FAMILIES[name], chat_of(name)
+    arguments = {
+        key: value for key, value in ARGUMENTS.items() if name != "gemma4" or value is not None
+    }
+    calls = [("write_file", arguments), ("now", {})][: family.most_calls]
+    prompt, written = render(family, message_for(Reply("", "Hmm." * family.reasons, calls)))
+    constraint = chat.constraint(prompt=prompt, tools=TOOLS, tool_choice=c.TOOL_CHOICE_REQUIRED)
+    assert constraint.takes(chat.ids(written.lstrip("\n"))), written
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_an_answer_follows_its_grammar_after_free_reasoning(chat_of, name):
+    chat, random = chat_of(name), Random(3)
+    for regex in [r"[\n ]?(a<think>|b)\s?", "[ab] ?"]:
+        options = dict(prompt=render(FAMILIES[name]), answer=from_regex(regex))
+        constraint = chat.constraint(**options)
+        replies = [chat.parse(wander(chat, constraint, random), **options) for _ in range(10)]
+        assert all(re.fullmatch(regex.replace(r"\s", r"[\s\ufeff]"), r.text) for r in replies), (
+            replies
+        )
+        assert any(r.reasoning for r in replies) or not FAMILIES[name].reasons
+
+
+CALL = '<tool_call>\n{"name": "now", "arguments": {}}\n</tool_call>'
+NOW = [("now", {})]
+
+
+@pytest.mark.parametrize(
+    "pieces, expected",
     [
-        (["<|eot_id|>"], "ab"),
-        (["<|eom_id|>"], "ab"),
-        (["<|im_end|>"], "ab"),
-        (["<|end|>"], "ab"),
-        (["<|end|>", "<|return|>"], "ab<|end|>cd"),
+        ([CALL.encode()], Reply(CALL)),
+        ([f"<think>{CALL}</think>\n\nNo."], Reply("No.", CALL)),
+        (["<think>a", b"</think>", "b</think>c"], Reply("c", "a</think>b")),
+        (["<think>\nunfinished"], Reply("", "unfinished")),
+        ([CALL.removesuffix("</tool_call>")], Reply(calls=NOW)),
+        ([f"See: {CALL[:30]}"], Reply(f"See: {CALL[:30]}")),
+        (
+            ["<tool_call>nonsense</tool_call> and on"],
+            Reply("<tool_call>nonsense</tool_call> and on"),
+        ),
+        ([f"Before.\n{CALL}\n{CALL}\nAfter.<|im_end|>"], Reply("Before.\nAfter.", calls=NOW * 2)),
+        (
+            ['<tool_call>{"arguments": {"a": "', b"</tool_call>", '"}, "name": "x"}</tool_call>'],
+            Reply(calls=[("x", {"a": "</tool_call>"})]),
+        ),
+        (
+            ["<tool_call>{'name': 'x', 'arguments': {'a': 'it's\\n', 'b': True,}}"],
+            Reply(calls=[("x", {"a": "it's\n", "b": True})]),
+        ),
+        (["  two spaces, and a line \n"], Reply("  two spaces, and a line \n")),
+        ([b"\xe6\x97", "<think>", b"\xff"], Reply("\ufffd", "\ufffd")),
     ],
 )
-def test_a_gguf_ends_at_tokens_that_it_does_not_name(tmp_path, controls, expected):
-    tokenizer = byte_tokenizer(controls)
-    model = reciter(tokenizer, f"ab{controls[0]}cd")
-    assert run(save_gguf(tmp_path / "m.gguf", model, tokenizer), "--raw") == expected
+def test_what_is_a_call_and_what_is_not(qwen, pieces, expected):
+    assert qwen.parse(*pieces, tools=TOOLS) == expected
 
 
-def test_a_ggufs_own_settings(tokenizer, tmp_path):
-    def write(describe):
-        return save_gguf(tmp_path / "m.gguf", reciter(tokenizer, "cde"), tokenizer, describe)
+def test_without_tools_a_call_is_text(qwen):
+    assert (
+        qwen.parse(CALL)
+        == qwen.parse(CALL, tools=TOOLS, tool_choice=c.TOOL_CHOICE_NONE)
+        == Reply(CALL)
+    )
 
-    path = write(lambda writer: writer.add_array("tokenizer.ggml.suppress_tokens", [D]))
-    assert run(path, "--raw") == "ce"
-    path = write(lambda writer: writer.add_int32("general.sampling.mirostat", 2))
-    assert "mirostat" in command("run", path, "Q", "--raw", status=1).stderr
+
+def test_only_the_end_of_the_prompt_opens_reasoning(qwen):
+    turn = "<|im_start|>assistant\n"
+    assert qwen.parse("a</think>b", prompt=f"{turn}<think>\n") == Reply("b", "a")
+    assert qwen.parse("a", prompt=f"<|im_start|>user\n<think><|im_end|>{turn}") == Reply("a")
+    assert qwen.parse(" red", prompt=f"{turn}<think></think>\n\nIt is") == Reply(" red")
+
+
+def test_text_streams_as_it_comes(qwen):
+    steps = qwen.stream(qwen.ids("<think>a b</think>é!"))
+    assert ["".join(p[1] for p in parts) for parts in steps] == [
+        "",
+        "a",
+        "",
+        " b",
+        "",
+        "",
+        "é",
+        "!",
+        "",
+    ]
+
+
+def test_a_stop_string_ends_only_the_text(qwen):
+    written = f"<think>a END</think>\n\nEN ENEND more{CALL}"
+    assert qwen.parse(written, tools=TOOLS, stop=["\n\n", "END"]) == Reply(
+        "EN EN", "a END", stop="END"
+    )
+    assert qwen.parse("so EN", stop=["END"]) == Reply("so EN")
+
+
+def test_values_between_tags(chat_of):
+    chat = chat_of("qwen3.5")
+
+    def call(**values):
+        tags = "".join(
+            f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in values.items()
+        )
+        return f"<tool_call>\n<function=write_file>\n{tags}</function>\n</tool_call>"
+
+    written = call(body="a\n</parameter>\nb", name="", mode="12", ratio="many", other="[1]")
+    arguments = {
+        "body": "a\n</parameter>\nb",
+        "name": "",
+        "mode": "12",
+        "ratio": "many",
+        "other": [1],
+    }
+    assert chat.parse(written, tools=TOOLS) == Reply(calls=[("write_file", arguments)])
+    cut_short = call(name="a").removesuffix("\n</function>\n</tool_call>")
+    assert chat.parse(cut_short, tools=TOOLS) == Reply(cut_short)
+
+
+def test_llamas_json_is_a_call_only_if_it_names_a_tool(chat_of):
+    chat, person = chat_of("llama3.1"), '{"name": "Ada", "parameters": {}}'
+    assert chat.parse(person, tools=TOOLS) == Reply(person)
+    assert chat.parse(
+        '<|python_tag|>{"type": "function", "name": "now", "parameters": {}}', tools=TOOLS
+    ) == Reply(calls=NOW)
+
+
+def test_gpt_oss_as_it_writes_for_itself(chat_of):
+    written = (
+        "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>commentary<|message|>"
+        "Set to=x.<|end|><|start|>assistant<|channel|>commentary to=functions.now <|constrain|>json"
+        "<|message|>{}<|call|>"
+    )
+    assert chat_of("gpt-oss").parse(written, tools=TOOLS) == Reply("Set to=x.", "Hm.", NOW)
+
+
+def test_a_calls_own_id_is_kept(chat_of):
+    chat = chat_of("mistral-small3.2")
+    parts = sum(chat.stream(chat.ids("[TOOL_CALLS]now[CALL_ID]abc123XYZ[ARGS]{}"), tools=TOOLS), [])
+    assert parts == [(c.PART_CALL, "{}", b"now", b"abc123XYZ", 0)]
+
+
+def test_what_each_choice_allows(qwen):
+    def takes(text, **options):
+        return qwen.constraint(**{"tools": TOOLS} | options).takes(qwen.ids(text))
+
+    wrong = CALL.replace("now", "write_file").replace("{}", '{"ratio": "x"}')
+    strict = [tool("write_file", True, ratio={"type": "number"}), tool("now")]
+    assert qwen.constraint(tools=TOOLS) is None
+    assert takes("Hi", tools=strict) and takes(f"Hi\n{CALL}\n{CALL}", tools=strict)
+    assert not takes(wrong, tools=strict) and takes(wrong, single_call=True)
+    assert not takes(f"{CALL}\n{CALL}", single_call=True)
+    assert takes("Hi", tool_choice=c.TOOL_CHOICE_NONE) and not takes(
+        CALL, tool_choice=c.TOOL_CHOICE_NONE
+    )
+    assert takes(CALL, tool_name=b"now") and not takes(CALL, tool_name=b"write_file")
+    assert not takes("Hi", tool_name=b"now")
+    answer = from_schema({"type": "null"})
+    assert (
+        takes("null", answer=answer)
+        and takes(CALL, answer=answer)
+        and not takes("Hi", answer=answer)
+    )
+
+
+def test_reasoning_can_be_limited(qwen):
+    constraint = qwen.constraint(max_reasoning_tokens=4)
+    assert len(constraint.allowed(qwen.ids("<think>ab"))) > 256
+    assert list(constraint.allowed(qwen.ids("<think>abc"))) == qwen.ids("</think>")
+    assert constraint.takes(qwen.ids("<think>abc</think>A long answer"))
+
+
+def test_a_model_with_no_dialect_can_be_made_to_call(tmp_path):
+    chat = Chat(tmp_path, Family("", "<|im_start|>"), "{{ messages }}")
+    written, options = '{"name": "now", "arguments": {}}', dict(tools=TOOLS, tool_name=b"now")
+    assert chat.constraint(**options).takes(chat.ids(written))
+    assert chat.parse(written, **options) == Reply(calls=NOW)
+    assert chat.parse(written, tools=TOOLS) == Reply(written)
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        (dict(tool_choice=c.TOOL_CHOICE_REQUIRED), "there are no tools"),
+        (dict(tools=TOOLS, tool_name=b"then"), 'no tool is called "then"'),
+        (dict(tools={"name": "a"}), "not a JSON list"),
+        (
+            dict(tools=[tool("a", True, b={"contains": {}})]),
+            'tool "a": property "b": the keyword "contains"',
+        ),
+    ],
+)
+def test_refusals(qwen, options, message):
+    with pytest.raises(Error, match=message):
+        qwen.constraint(**options)
+
+
+FUNCTION = {"type": "function", "function": {"name": "{name}", "arguments": "{content}"}}
+MARKED = Family("", "<turn> <q>", "<mind> </mind> <use> </use>", "<stop>")
+
+
+@pytest.mark.parametrize(
+    "calls, written",
+    [
+        (
+            dict(open="<use>", content="json", transform={"function": "{content}"}),
+            '<use>{"name": "write_file", "arguments": {"ratio": "2.5", "name": "2.5"}}</use>',
+        ),
+        (
+            dict(
+                open_pattern=r"\s*<use>call:(?P<name>\w+)",
+                content="json",
+                content_args={"unquoted_keys": True, "string_delims": [["<q>", "<q>"]]},
+                transform=FUNCTION,
+            ),
+            '<use>call:now{a:<q>"x",y:<q>,b:[1,{c:null}]}</use>\n<use>call:now{}</use>',
+        ),
+        (
+            dict(
+                open_pattern=r"<use>\s*<f (?P<name>[^>]+)>",
+                content="xml-inline",
+                content_args={
+                    "tag_pattern": r"<(?P<key>\w+)>(?P<value>.*?)</\1>",
+                    "merge_duplicates": True,
+                    "value_parser": {"name": "json", "args": {"allow_non_json": True}},
+                },
+                transform=FUNCTION,
+            ),
+            "<use> <f write_file><lines>1</lines><body> a\nb </body><lines>2</lines></use>",
+        ),
+        (
+            dict(open_pattern=r"<use>(?P<name>\w+)\n", content="kv-lines", transform=FUNCTION),
+            "<use>write_file\nappend: true\n\nname : a:b\nratio: 3\n</use>",
+        ),
+        (
+            dict(
+                open=["<use>", "<use>all"],
+                content="json",
+                repeats=False,
+                transform_each=True,
+                transform={"function": {"name": "{tool}", "arguments": "{with.values}"}},
+            ),
+            '<use>all[{"tool": "a", "with": {"values": {"b": 1}}},'
+            ' {"tool": "c", "with": {"values": {}}}]</use>',
+        ),
+    ],
+    ids=["json", "quotes", "xml", "lines", "each"],
+)
+def test_a_response_template_reads_as_transformers_does(tmp_path, calls, written):
+    fields = {
+        "thinking": {"open": "<mind>", "close": "</mind>"},
+        "tool_calls": {"close": "</use>", "repeats": True} | calls,
+        "content": {"close": "<stop>", "repeats": True, "join": ""},
+    }
+    template = {"start_anchor": "<turn>bot\n", "fields": fields}
+    chat = Chat(tmp_path, MARKED, "{{ messages }}", response_template=template)
+    prompt, written = (
+        "<turn>bot\nOld<turn>user\nQ<turn>bot\n<mind>\n",
+        f" Hm. </mind>\n Sure. {written}",
+    )
+    judged = parse_response(written, template, prefix=prompt, tools=TOOLS)
+    functions = [call["function"] for call in judged["tool_calls"]]
+    expected = Reply(
+        judged["content"], judged["thinking"], [(f["name"], f["arguments"]) for f in functions]
+    )
+    assert chat.parse(written, prompt=prompt, tools=TOOLS) == expected
+    assert chat.parse(b"<mind>a", prompt="<turn>bot\n") == Reply("<mind>a")
+    assert chat.parse(" red", prompt="<turn>bot\nIt is") == Reply(" red")
+    answer = dict(prompt=prompt, answer=from_regex("yes"))
+    assert chat.constraint(**answer).takes(chat.ids("Hm</mind>yes"))
+
+
+@pytest.mark.parametrize(
+    "field, message",
+    [({"content": "yaml"}, '"yaml" is not supported'), ({"open_pattern": "("}, "does not compile")],
+)
+def test_a_response_template_that_cannot_be_used_says_why(tmp_path, field, message):
+    template = {"start_anchor": "<turn>", "fields": {"content": field}}
+    chat = Chat(tmp_path, MARKED, "{{ messages }}", response_template=template)
+    with pytest.raises(Error, match=f"response_template: content: .*{message}"):
+        chat.parse("a")
