@@ -31,7 +31,7 @@ PLN_API pln_status pln_checkpoint_open(const char *path, const pln_checkpoint_op
                                        pln_checkpoint **checkpoint);
 PLN_API void pln_checkpoint_free(pln_checkpoint *checkpoint);
 
-/* "safetensors", "mlx" (safetensors with quantised weights) or "gguf". */
+/* "safetensors", "mlx" (safetensors with weights that MLX quantised) or "gguf". */
 PLN_API const char *pln_checkpoint_format(const pln_checkpoint *checkpoint);
 
 /* The text of config.json, or the same settings drawn from a GGUF file's keys. */

@@ -2,8 +2,10 @@
 
 #include "common/arithmetic.h"
 #include "formats/blocks.h"
+#include "formats/packing.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { SCRATCH_BYTES = 256 << 10 }; /* GGUF blocks are shuffled while they are still in the cache */
 
@@ -17,11 +19,8 @@ static array_bytes bytes_for(const pln_encoding *encoding, int64_t elements) {
     if (encoding->dense)
         return (array_bytes){count * pln_dtype_size(encoding->dense), 0, 0};
     pln_scale_type type = encoding->scale_type;
-    size_t scale = type == PLN_SCALE_F32                             ? 4
-                   : type == PLN_SCALE_F16 || type == PLN_SCALE_BF16 ? 2
-                                                                     : 1;
     return (array_bytes){count * (size_t)encoding->bits / 8,
-                         count / (size_t)encoding->group * scale,
+                         count / (size_t)encoding->group * pln_scale_bytes(type),
                          type == PLN_SCALE_TWO_LEVEL ? count / PLN_BLOCK_COLUMNS * 2 : 0};
 }
 
@@ -75,7 +74,36 @@ static pln_status read_blocks(const pln_stored_tensor *tensor, int64_t first, in
     return status;
 }
 
+/* A packing gives whole rows, so a run that starts or ends within one is cut from a copy. */
+static pln_status read_packed(const pln_stored_tensor *tensor, int64_t first, int64_t count,
+                              const pln_weight_rows *rows) {
+    const pln_encoding *encoding = &tensor->info.encoding;
+    int64_t columns = tensor->packing->columns, top = first / columns;
+    int64_t height = pln_ceil_div(first + count, columns) - top;
+    if (height * columns == count)
+        return pln_read_packed_rows(tensor, top, height, rows);
+
+    array_bytes all = bytes_for(encoding, height * columns), wanted = bytes_for(encoding, count);
+    char *copy = malloc(all.codes + 2 * all.scales);
+    if (!copy)
+        return pln_out_of_memory();
+    pln_weight_rows whole = {
+        .codes = copy, .scales = copy + all.codes, .biases = copy + all.codes + all.scales};
+    pln_status status = pln_read_packed_rows(tensor, top, height, &whole);
+    if (status == PLN_OK) {
+        array_bytes before = bytes_for(encoding, first - top * columns);
+        memcpy(rows->codes, copy + before.codes, wanted.codes);
+        memcpy(rows->scales, (char *)whole.scales + before.scales, wanted.scales);
+        if (encoding->has_bias)
+            memcpy(rows->biases, (char *)whole.biases + before.scales, wanted.scales);
+    }
+    free(copy);
+    return status;
+}
+
 pln_status pln_read_in_file_order(const pln_stored_tensor *tensor, int64_t first, int64_t count,
                                   const pln_weight_rows *rows) {
+    if (tensor->packing)
+        return read_packed(tensor, first, count, rows);
     return (tensor->blocks ? read_blocks : read_arrays)(tensor, first, count, rows);
 }

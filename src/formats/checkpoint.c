@@ -36,7 +36,7 @@ static pln_status open_safetensors(pln_checkpoint *checkpoint, const pln_listing
     if (status == PLN_OK)
         status = pln_checkpoint_sort(checkpoint);
     if (status == PLN_OK)
-        status = pln_in_context(pln_mlx_join_weights(checkpoint), checkpoint->path);
+        status = pln_in_context(pln_join_quantized_weights(checkpoint), checkpoint->path);
     if (status == PLN_OK)
         status = pln_in_context(pln_safetensors_translate(checkpoint), checkpoint->path);
     return status;

@@ -13,12 +13,12 @@
 /* docs/limits.md lists these. */
 enum {
     PLN_MAX_FILES = 512,
-    PLN_MAX_TENSORS = 1 << 17,
+    PLN_MAX_TENSORS = 1 << 18,
     PLN_MAX_NAME_BYTES = 512,
     PLN_MAX_KEYS = 1 << 16,
     PLN_MAX_CONFIG_BYTES = 4 << 20,
     PLN_MAX_SHARD_HEADER_BYTES = 8 << 20,
-    PLN_MAX_INDEX_BYTES = 16 << 20,
+    PLN_MAX_INDEX_BYTES = 32 << 20,
     PLN_MAX_JSON_HEADER_BYTES = 32 << 20,
     PLN_MAX_GGUF_HEADER_BYTES = 64 << 20,
 };
@@ -48,6 +48,8 @@ typedef struct pln_stored_tensor {
     pln_file_position data;
     pln_file_position scales, biases;    /* MLX keeps these apart from the codes */
     const struct pln_block_type *blocks; /* GGUF's quantised types mix all three in blocks */
+    const struct pln_packing *packing;   /* PyTorch's tools each have a layout of their own */
+    const char *held_codes;              /* see pln_hold_codes */
     pln_file_view view;
 } pln_stored_tensor;
 
@@ -63,9 +65,8 @@ struct pln_checkpoint {
     pln_json *config, *generation;
     pln_file *files;
     size_t file_count;
-    size_t header_bytes;         /* of the files read so far, which share one limit */
-    size_t header_keys;          /* likewise, of GGUF files */
-    pln_json_tally header_tally; /* of all the shards */
+    size_t header_bytes; /* of the files read so far, which share one limit */
+    size_t header_keys;  /* likewise, of GGUF files */
 
     /* Arrays, by their element. */
     pln_bytes tensors;     /* pln_stored_tensor */
@@ -111,7 +112,16 @@ pln_status pln_checkpoint_place_tensors(pln_checkpoint *checkpoint, size_t first
 /* The product of the sizes, or -1 if one is negative or it passes PLN_MAX_ELEMENTS. */
 int64_t pln_element_count(pln_shape shape);
 
-/* The encoding of 4-bit floats (E2M1), which GGUF and MLX share. */
+static inline size_t pln_scale_bytes(pln_scale_type type) {
+    return type == PLN_SCALE_F32 ? 4 : type == PLN_SCALE_F16 || type == PLN_SCALE_BF16 ? 2 : 1;
+}
+
+/* Of a float dtype. */
+static inline pln_scale_type pln_scale_type_of(pln_dtype dtype) {
+    return dtype == PLN_F32 ? PLN_SCALE_F32 : dtype == PLN_F16 ? PLN_SCALE_F16 : PLN_SCALE_BF16;
+}
+
+/* The encoding of 4-bit floats (E2M1), which every format shares. */
 #define PLN_E2M1_ENCODING                                                                          \
     .bits = 4, .code = PLN_CODE_TABLE, .multiplier = 0.5f,                                         \
     .table = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}

@@ -1,5 +1,6 @@
 /* Loading a checkpoint's tensors onto a device, or decoding them on the host. */
 #include "common/arithmetic.h"
+#include "formats/packing.h"
 #include "formats/view.h"
 #include "support/reserved.h"
 
@@ -21,9 +22,9 @@ typedef struct chunk {
     uint16_t block_biases[CHUNK_ELEMENTS / PLN_BLOCK_COLUMNS];
 } chunk;
 
-static pln_status decode_chunk(const pln_stored_tensor *tensor, int64_t first, int64_t count,
-                               chunk *room, pln_dtype dtype, void *values) {
-    const pln_encoding *encoding = &tensor->info.encoding;
+static pln_status decode_chunk(const pln_stored_tensor *tensor, const pln_encoding *encoding,
+                               int64_t first, int64_t count, chunk *room, pln_dtype dtype,
+                               void *values) {
     pln_weight_rows rows = {room->codes,        room->scales,       room->biases,
                             room->block_scales, room->block_biases, {0}};
     pln_status status = pln_read_elements(tensor, first, count, &rows);
@@ -41,11 +42,14 @@ static pln_status decode_elements(const pln_stored_tensor *tensor, int64_t first
     if (tensor->info.encoding.dense == dtype)
         return pln_read_elements(tensor, first, count, &(pln_weight_rows){.codes = values});
 
+    pln_encoding encoding;
+    PLN_TRY(pln_read_encoding(tensor, &encoding));
     chunk *room = malloc(sizeof *room);
     pln_status status = room ? PLN_OK : pln_out_of_memory();
     for (int64_t done = 0; status == PLN_OK && done < count; done += CHUNK_ELEMENTS)
-        status = decode_chunk(tensor, first + done, pln_min(CHUNK_ELEMENTS, count - done), room,
-                              dtype, (char *)values + (size_t)done * pln_dtype_size(dtype));
+        status =
+            decode_chunk(tensor, &encoding, first + done, pln_min(CHUNK_ELEMENTS, count - done),
+                         room, dtype, (char *)values + (size_t)done * pln_dtype_size(dtype));
     free(room);
     return status;
 }
@@ -98,6 +102,19 @@ static pln_status supply_runs(void *user, int64_t first, int64_t count,
             pln_read_elements(source->tensor, (run * runs.period + runs.first + within) * columns,
                               now * columns, &target);
     }
+    return status;
+}
+
+static pln_status load_matrix_runs(const pln_stored_tensor *stored, pln_row_runs runs,
+                                   pln_shape shape, pln_device *device, pln_tensor **weight) {
+    pln_encoding encoding;
+    PLN_TRY(pln_read_encoding(stored, &encoding));
+    pln_stored_tensor *held;
+    pln_status status = pln_hold_codes(stored, &held);
+    run_source source = {held ? held : stored, runs};
+    if (status == PLN_OK)
+        status = pln_weight_new(device, &encoding, shape, supply_runs, &source, weight);
+    free(held);
     return status;
 }
 
@@ -169,8 +186,7 @@ static pln_status load_weight(const pln_stored_tensor *stored, pln_device *devic
 
     if (options->transposed || stored->view.transposed)
         return load_through_host(stored, runs, options->transposed, shape, device, weight);
-    return pln_weight_new(device, encoding, shape, supply_runs, &(run_source){stored, runs},
-                          weight);
+    return load_matrix_runs(stored, runs, shape, device, weight);
 }
 
 pln_status pln_checkpoint_load_weight(const pln_checkpoint *checkpoint, const char *name,
@@ -242,15 +258,13 @@ static pln_status load_vector_runs(const pln_stored_tensor *stored, pln_row_runs
 pln_status pln_checkpoint_load_runs(const pln_checkpoint *checkpoint, const char *name,
                                     pln_row_runs runs, pln_device *device, pln_tensor **tensor) {
     pln_status status = PLN_OK;
-    run_source source = {find_loadable(checkpoint, name, &status), runs};
-    if (!source.tensor)
+    const pln_stored_tensor *stored = find_loadable(checkpoint, name, &status);
+    if (!stored)
         return status;
-    const pln_tensor_info *info = &source.tensor->info;
-    pln_shape shape = info->shape;
+    pln_shape shape = stored->info.shape;
     shape.dims[0] = shape.dims[0] / runs.period * runs.count;
-    status = shape.rank == 1
-                 ? load_vector_runs(source.tensor, runs, shape, device, tensor)
-                 : pln_weight_new(device, &info->encoding, shape, supply_runs, &source, tensor);
+    status = (shape.rank == 1 ? load_vector_runs : load_matrix_runs)(stored, runs, shape, device,
+                                                                     tensor);
     return pln_in_context(status, name);
 }
 

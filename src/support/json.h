@@ -30,14 +30,6 @@ void pln_json_free(pln_json *value);
 
 /* Parsing */
 
-typedef struct pln_json_tally {
-    size_t objects, marks;
-} pln_json_tally;
-
-/* Adds a text to the tally, and fails once that passes what one text may hold. Parsing does this
- * for each text alone; call it first to make several share the limits. */
-pln_status pln_json_count(const char *text, size_t size, const char *name, pln_json_tally *tally);
-
 /* Parses one value, with or without a byte-order mark. Infinity and NaN are numbers, an integer
  * beyond 64 bits saturates, a comma may trail, and a repeated key takes its last value. `name`
  * stands for the text in messages. */

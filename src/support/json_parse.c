@@ -13,17 +13,18 @@ enum { MOST_OBJECTS = 1 << 17, MOST_MARKS = 1000000 };
 
 /* Bounds the parsed size by counting the punctuation outside strings: one mark comes before each
  * key and each value. */
-pln_status pln_json_count(const char *text, size_t size, const char *name, pln_json_tally *tally) {
+static pln_status check_counts(const char *text, size_t size, const char *name) {
+    size_t objects = 0, marks = 0;
     for (size_t i = 0; i < size; i++) {
         if (text[i] == '"') {
             for (i++; i < size && text[i] != '"'; i++)
                 i += text[i] == '\\';
         } else {
-            tally->objects += text[i] == '{';
-            tally->marks += text[i] == '{' || text[i] == '[' || text[i] == ':' || text[i] == ',';
+            objects += text[i] == '{';
+            marks += text[i] == '{' || text[i] == '[' || text[i] == ':' || text[i] == ',';
         }
     }
-    if (tally->objects > MOST_OBJECTS || tally->marks > MOST_MARKS)
+    if (objects > MOST_OBJECTS || marks > MOST_MARKS)
         return pln_fail(PLN_ERROR_LIMIT,
                         "%s: the JSON has more than %d objects or %d keys and values", name,
                         MOST_OBJECTS, MOST_MARKS);
@@ -135,7 +136,7 @@ static pln_status read_text(pln_json_scanner *s, pln_json **value) {
 
 static pln_status parse(pln_json_scanner s, const char *name, pln_json **value) {
     *value = NULL;
-    PLN_TRY(pln_json_count(s.text, s.size, name, &(pln_json_tally){0}));
+    PLN_TRY(check_counts(s.text, s.size, name));
     if (s.size >= 3 && memcmp(s.text, "\xef\xbb\xbf", 3) == 0)
         s.at = 3;
     pln_status status = read_text(&s, value);

@@ -24,29 +24,6 @@ typedef struct mlx_layer {
     pln_stored_tensor *codes, *scales, *biases;
 } mlx_layer;
 
-static pln_json *find_section(const pln_json *config, const char *key) {
-    pln_json *section = pln_json_object(config, key);
-    return section ? section : pln_json_object(pln_json_object(config, "text_config"), key);
-}
-
-/* *settings is NULL for a model that is not quantised. */
-static pln_status find_settings(const pln_json *config, const pln_json **settings) {
-    *settings = find_section(config, "quantization");
-    if (*settings)
-        return PLN_OK;
-    *settings = find_section(config, "quantization_config");
-    const char *method = pln_json_string(*settings, "quant_method");
-    if (!method)
-        return PLN_OK;
-    if (strcmp(method, "awq") == 0)
-        method = "AWQ";
-    else if (strcmp(method, "gptq") == 0)
-        method = "GPTQ";
-    return pln_fail(PLN_ERROR_UNSUPPORTED,
-                    "%s quantisation is not supported: use an MLX, GGUF or unquantised checkpoint",
-                    method);
-}
-
 static const mlx_mode *find_mode(const char *name) {
     for (size_t i = 0; i < sizeof MODES / sizeof *MODES; i++) {
         if (strcmp(MODES[i].name, name) == 0)
@@ -104,14 +81,8 @@ static pln_status choose_scale_type(const mlx_layer *layer, pln_encoding *encodi
     if (!dtype || !layer->biases || layer->biases->info.encoding.dense != dtype)
         return pln_fail(PLN_ERROR_FORMAT, "%s needs scales and biases of one float dtype",
                         layer->codes->info.type);
-    encoding->scale_type = dtype == PLN_F32   ? PLN_SCALE_F32
-                           : dtype == PLN_F16 ? PLN_SCALE_F16
-                                              : PLN_SCALE_BF16;
+    encoding->scale_type = pln_scale_type_of(dtype);
     return PLN_OK;
-}
-
-static bool same_shape(const pln_shape *a, const pln_shape *b) {
-    return a->rank == b->rank && memcmp(a->dims, b->dims, (size_t)a->rank * sizeof *a->dims) == 0;
 }
 
 /* Turns the shape from words into elements. */
@@ -121,8 +92,8 @@ static pln_status unpack_shape(const mlx_layer *layer) {
     int64_t words = info->shape.dims[last];
     pln_shape groups = info->shape;
     groups.dims[last] = words * 32 / (bits * group);
-    if (words * 32 % (bits * group) != 0 || !same_shape(&groups, &layer->scales->info.shape) ||
-        (layer->biases && !same_shape(&groups, &layer->biases->info.shape)))
+    if (words * 32 % (bits * group) != 0 || !pln_has_shape(layer->scales, groups) ||
+        (layer->biases && !pln_has_shape(layer->biases, groups)))
         return pln_fail(PLN_ERROR_FORMAT,
                         "rows of %" PRId64 " words and their scales do not fit the config's %d "
                         "bits in groups of %d",
@@ -131,13 +102,6 @@ static pln_status unpack_shape(const mlx_layer *layer) {
     if (pln_element_count(info->shape) < 0)
         return pln_fail(PLN_ERROR_LIMIT, "the shape has more than 2^40 elements");
     return PLN_OK;
-}
-
-static pln_file_position take_part(pln_stored_tensor *weight, pln_stored_tensor *part) {
-    pln_file_position place = part->data;
-    weight->info.file_bytes += part->info.file_bytes;
-    part->data.file = NULL;
-    return place;
 }
 
 static pln_status join_layer(pln_checkpoint *checkpoint, const pln_json *settings,
@@ -157,9 +121,8 @@ static pln_status join_layer(pln_checkpoint *checkpoint, const pln_json *setting
     if (status != PLN_OK)
         return status;
 
-    weight->scales = take_part(weight, layer->scales);
-    if (layer->biases)
-        weight->biases = take_part(weight, layer->biases);
+    weight->scales = pln_take_part(weight, layer->scales);
+    weight->biases = pln_take_part(weight, layer->biases);
     checkpoint->format = "mlx";
     return PLN_OK;
 }
@@ -174,9 +137,6 @@ static pln_stored_tensor *find_part(const pln_checkpoint *checkpoint, const mlx_
 static pln_status join_if_packed(pln_checkpoint *checkpoint, const pln_json *settings,
                                  pln_stored_tensor *tensor) {
     const pln_tensor_info *info = &tensor->info;
-    if (pln_ends_with(info->name, ".qweight"))
-        return pln_fail(PLN_ERROR_UNSUPPORTED, "%s: AWQ and GPTQ weights are not supported",
-                        info->name);
     if (!pln_ends_with(info->name, ".weight") || strcmp(info->type, "u32") != 0 ||
         info->shape.rank < 2)
         return PLN_OK;
@@ -188,11 +148,10 @@ static pln_status join_if_packed(pln_checkpoint *checkpoint, const pln_json *set
     return pln_in_context(join_layer(checkpoint, settings, &layer), info->name);
 }
 
-pln_status pln_mlx_join_weights(pln_checkpoint *checkpoint) {
+pln_status pln_mlx_join_weights(pln_checkpoint *checkpoint, const pln_json *settings) {
     pln_stored_tensor *tensors = pln_stored_tensors(checkpoint);
     size_t count = pln_checkpoint_tensor_count(checkpoint);
-    const pln_json *settings;
-    pln_status status = find_settings(checkpoint->config, &settings);
+    pln_status status = PLN_OK;
     for (size_t i = 0; status == PLN_OK && i < count; i++)
         status = join_if_packed(checkpoint, settings, &tensors[i]);
     pln_checkpoint_drop_joined(checkpoint);

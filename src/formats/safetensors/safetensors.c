@@ -158,8 +158,6 @@ pln_status pln_safetensors_read(pln_checkpoint *checkpoint, const pln_file *file
     if (status == PLN_OK)
         status = pln_file_read_at(file, sizeof size, text.data, (size_t)size);
     if (status == PLN_OK)
-        status = pln_json_count(text.data, (size_t)size, file->path, &checkpoint->header_tally);
-    if (status == PLN_OK)
         status = pln_json_parse_object(text.data, (size_t)size, file->path, &header);
     pln_bytes_free(&text);
     if (status == PLN_OK)

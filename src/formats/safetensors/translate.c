@@ -61,10 +61,11 @@ static pln_status add_stack(const experts *e, pln_stored_tensor stack, const cha
     return pln_bytes_append(e->stacks, &stack, sizeof stack);
 }
 
-static bool can_stack(const pln_tensor_info *a, const pln_tensor_info *b) {
-    return a->shape.rank == 2 && b->shape.rank == 2 && a->shape.dims[0] == b->shape.dims[0] &&
-           a->shape.dims[1] == b->shape.dims[1] && strcmp(a->type, b->type) == 0 &&
-           a->encoding.scale_type == b->encoding.scale_type;
+static bool can_stack(const pln_stored_tensor *a, const pln_stored_tensor *b) {
+    const pln_encoding *x = &a->info.encoding, *y = &b->info.encoding;
+    return a->info.shape.rank == 2 && pln_has_shape(b, a->info.shape) &&
+           pln_has_type(b, a->info.type) && x->scale_type == y->scale_type &&
+           x->group == y->group && x->has_bias == y->has_bias && !a->packing == !b->packing;
 }
 
 static pln_status stack_separate(const experts *e, const char *projection) {
@@ -81,7 +82,8 @@ static pln_status stack_separate(const experts *e, const char *projection) {
         pln_stored_tensor *matrix = find_expert(e, i, projection);
         matrices[i] = *matrix;
         matrix->data.file = NULL;
-        if (!can_stack(&matrices[0].info, &matrix->info))
+        pln_prepare_to_stack(&matrices[i]);
+        if (!can_stack(&matrices[0], &matrices[i]))
             return pln_fail(PLN_ERROR_FORMAT,
                             "%s is not a matrix of the other experts' shape and type",
                             matrix->info.name);

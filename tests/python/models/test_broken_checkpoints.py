@@ -7,6 +7,7 @@ import struct
 import numpy as np
 import pytest
 from checkpoint_reader import Checkpoint, Refused
+from command import planish
 from raw_files import gguf_bytes, safetensors_bytes, zeros_safetensors
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -86,10 +87,8 @@ BROKEN_FOLDERS = [
     ({SINGLE: A, INDEX: index(a=1)}, "not a string"),
     ({SINGLE: A, INDEX: index(a=f"../{SINGLE}")}, "not the name of a safetensors file"),
     ({SINGLE: A, INDEX: index(a=f"sub/{SINGLE}")}, "not the name of a safetensors file"),
-    (method("awq"), "AWQ quantisation is not supported"),
-    (method("gptq"), "GPTQ quantisation is not supported"),
-    (method("fp8"), "fp8 quantisation is not supported"),
-    ({SINGLE: zeros_safetensors({"a.qweight": ("U32", [1])})}, "AWQ and GPTQ"),
+    (method("bitsandbytes"), "bitsandbytes quantisation is not supported"),
+    ({SINGLE: zeros_safetensors({"a.qweight": ("U32", [1])})}, "quantization_config names neither"),
     (packed(None), "no quantization settings"),
     (packed({"bits": 7}), "affine at 7 bits in groups of 64"),
     (packed({"group_size": 0}), "group_size is 0"),
@@ -123,7 +122,7 @@ BROKEN_GGUFS = [
     (b"GGML" + bytes(60), "not a GGUF file"),
     (gguf_bytes(LLAMA, version=1), "version 1 is not supported"),
     (gguf_bytes(LLAMA, version=3 << 24), "big-endian"),
-    (b"GGUF" + struct.pack("<IQQ", 3, 2**63, 0), "tensors, and the limit is 131072"),
+    (b"GGUF" + struct.pack("<IQQ", 3, 2**63, 0), "tensors, and the limit is 262144"),
     (b"GGUF" + struct.pack("<IQQ", 3, 0, 2**63), "keys, and the limit is 65536"),
     (gguf_bytes({}), "general.architecture is missing"),
     (gguf_bytes([*LLAMA.items()] * 2), "key general.architecture appears twice"),
@@ -217,12 +216,12 @@ def test_the_parts_of_a_model_share_one_key_limit(tmp_path):
     assert_refused(tmp_path, "00002-of-00002.gguf: there are 65534 keys, and the limit")
 
 
-@pytest.mark.parametrize("filler, count", [({}, 70_000), (0, 600_000)], ids=str)
-def test_shards_share_the_json_limits(tmp_path, filler, count):
-    shard = safetensors_bytes({"__metadata__": {"filler": [filler] * count}})
-    Checkpoint(folder(tmp_path / "one", {SINGLE: shard}))
-    both = folder(tmp_path / "two", {FIRST: shard, SECOND: shard})
-    assert_refused(both, f"{SECOND}: the JSON has more than")
+def test_there_is_room_for_the_tensors_of_many_quantised_experts(tmp_path):
+    names = [f"m-0000{number}-of-00004.safetensors" for number in range(1, 5)]
+    empty = {"dtype": "F32", "shape": [0], "data_offsets": [0, 0]}
+    files = {n: safetensors_bytes({f"{n[6]}.{i}": empty for i in range(35_000)}) for n in names}
+    report = json.loads(planish("inspect", folder(tmp_path, files), "--json").stdout)
+    assert report["tensors"] == 140_000
 
 
 def test_oversized_config_is_not_read(tmp_path):

@@ -40,19 +40,26 @@ def llama_cpp():
 
 
 def convert_to_gguf(jobs):
-    """Each job is (a Hugging Face folder, the file to write, its type, the converter's options)."""
+    """Each job is (a Hugging Face folder, the file to write, its type, the converter's options).
+
+    A file that ends in .npz gets the folder's tensors as the converter dequantises them."""
     arguments = [llama_cpp(), json.dumps(jobs, default=str)]
     subprocess.run([sys.executable, __file__, *arguments], check=True)
 
 
 def convert_here(source, target, kind, options):
     import gguf
+    import numpy as np
     from conversion import ModelBase, ModelType, get_model_architecture, get_model_class
 
     config = ModelBase.load_hparams(Path(source), False)
     converter = get_model_class(get_model_architecture(config, ModelType.TEXT))
     converter.no_mtp = "mtp_num_hidden_layers" not in json.dumps(config)
     model = converter(Path(source), gguf.LlamaFileType[kind], Path(target), eager=True, **options)
+    if target.endswith(".npz"):
+        model.dequant_model()
+        np.savez(target, **{name: x.float().numpy() for name, x in model.get_tensors()})
+        return
     writer = getattr(model, "impl", model)  # Mistral 3's hands its work to another
     writer.set_vocab = writer._set_vocab_none
     model.write()

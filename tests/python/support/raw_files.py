@@ -10,7 +10,8 @@ import struct
 import sys
 from pathlib import Path
 
-ELEMENT_BYTES = {"F32": 4, "F16": 2, "BF16": 2, "U8": 1, "U32": 4, "I64": 8}
+ELEMENT_BYTES = {"I32": 4, "I8": 1, "F8_E4M3": 1}
+ELEMENT_BYTES |= {"F32": 4, "F16": 2, "BF16": 2, "U8": 1, "U32": 4, "I64": 8}
 # GGUF type number: (elements, bytes) of a block
 BLOCKS = {0: (1, 4), 1: (1, 2), 30: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24)}
 BLOCKS |= {8: (32, 34), 10: (256, 84), 11: (256, 110), 12: (256, 144), 13: (256, 176)}
@@ -125,6 +126,36 @@ def safetensors_view_seeds(rng):
         )
 
 
+def pytorch_quantised_seeds(rng):
+    def grouped(bits, group):
+        scheme = {"weights": {"num_bits": bits, "group_size": group}}
+        return {"quant_method": "compressed-tensors", "config_groups": {"g": scheme}}
+
+    by_column = {"qzeros": ("I32", [2, 1]), "scales": ("F16", [2, 8])}
+    packed = {"weight_packed": ("I32", [3, 4]), "weight_scale": ("BF16", [3, 2])}
+    fp8 = {"weight": ("F8_E4M3", [3, 48]), "weight_scale_inv": ("F32", [2, 2])}
+    fp4 = {"weight": ("U8", [2, 16]), "weight_scale": ("F8_E4M3", [2, 2])}
+    for settings, parts in [
+        ({"quant_method": "awq"}, by_column | {"qweight": ("I32", [32, 1])}),
+        ({"quant_method": "gptq", "sym": False}, by_column | {"qweight": ("I32", [4, 8])}),
+        (
+            {"quant_method": "gptq"},
+            by_column | {"qweight": ("I32", [4, 8]), "g_idx": ("I32", [32])},
+        ),
+        ({"quant_method": "fp8", "weight_block_size": [2, 32]}, fp8),
+        ({"quant_method": "fp8"}, {"weight": ("F8_E4M3", [2, 1, 16]), "weight_scale": ("U8", [2])}),
+        (grouped(4, 16), packed),
+        (grouped(4, 16), packed | {"weight_zero_point": ("I32", [1, 2])}),
+        (grouped(8, None), {"weight": ("I8", [2, 32]), "weight_scale": ("F16", [2, 1])}),
+        ({"quant_method": "modelopt"}, fp4 | {"weight_scale_2": ("F32", [])}),
+    ]:
+        for layers in (["a"], [f"a.mlp.experts.{expert}.up_proj" for expert in range(2)]):
+            tensors = {f"{layer}.{part}": kind for layer in layers for part, kind in parts.items()}
+            header, size = safetensors_header(tensors)
+            texts = [json.dumps({"quantization_config": settings}), "", json.dumps(header), ""]
+            yield "\0".join(texts).encode() + rng.randbytes(size)
+
+
 def safetensors_seeds(rng):
     modes = [("affine", bits, 32) for bits in (2, 3, 4, 5, 6, 8)]
     modes += [("mxfp4", 4, 32), ("nvfp4", 4, 16), ("mxfp8", 8, 32)]
@@ -140,6 +171,7 @@ def safetensors_seeds(rng):
         texts = [json.dumps(config), json.dumps(index) if number % 3 else "", json.dumps(header)]
         yield "\0".join([*texts, ""]).encode() + rng.randbytes(size)
     yield from safetensors_view_seeds(rng)
+    yield from pytorch_quantised_seeds(rng)
     config = b'{"quantization_config": {"quant_method": "awq"}}'
     yield config + bytes(3) + zeros_safetensors({"a.qweight": ("F32", [1])})
 
