@@ -19,7 +19,7 @@ endif()
 set(folder ${PROJECT_BINARY_DIR}/vulkan)
 set(glslc ${PLANISH_GLSLC} --target-env=vulkan1.2 -I${PROJECT_SOURCE_DIR}/src
           $<$<BOOL:${PLANISH_WERROR}>:-Werror>)
-file(GLOB shaders CONFIGURE_DEPENDS src/backends/vulkan/shaders/*.comp)
+file(GLOB_RECURSE shaders CONFIGURE_DEPENDS src/backends/vulkan/*.comp)
 
 # A shader named *_matrices.comp needs cooperative matrices, which came to both tools in 2023.
 file(WRITE ${folder}/probe.comp
@@ -44,7 +44,7 @@ foreach(shader ${shaders})
   set(module ${folder}/${name}.spv)
   add_custom_command(
     OUTPUT ${module}
-    COMMAND ${glslc} -MD -MF ${module}.d -o ${module} ${shader}
+    COMMAND ${glslc} -std=460 -MD -MF ${module}.d -o ${module} ${shader}
     DEPENDS ${shader}
     DEPFILE ${module}.d
     COMMENT "Compiling shader ${name}"
@@ -53,10 +53,10 @@ foreach(shader ${shaders})
   string(APPEND embedded "PLN_EMBED(${name}, \"${module}\")\n")
   string(APPEND table "    {\"${name}\", ${name}_words, ${name}_end},\n")
 endforeach()
-configure_file(src/backends/vulkan/shaders.c.in ${folder}/shaders.c @ONLY)
+configure_file(src/backends/vulkan/device/shaders.c.in ${folder}/shaders.c @ONLY)
 set_source_files_properties(${folder}/shaders.c PROPERTIES OBJECT_DEPENDS "${modules}")
 
-file(GLOB sources CONFIGURE_DEPENDS src/backends/vulkan/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/backends/vulkan/*.c)
 target_sources(planish_objects PRIVATE ${sources} ${folder}/shaders.c)
 # Other libraries' headers may lie beside Vulkan's, so only these files get that folder.
 set(header_flags "")

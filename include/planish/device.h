@@ -37,8 +37,8 @@ typedef struct pln_device_info {
     int threads;
     pln_device_kind kind;
     int index; /* the N of "cuda:N", which is CUDA's own ordinal, or of "vulkan:N"; else 0 */
-    int unused;
-    bool phases_agree; /* PLN_PREFILL and PLN_DECODE give the same bits, at either precision */
+    /* 1 if PLN_PREFILL and PLN_DECODE give the same bits, at either precision; else 0 */
+    uint64_t phases_agree;
     uint64_t reserved[6];
 } pln_device_info;
 

@@ -10,7 +10,7 @@
 
 #include <cmocka.h>
 
-#include "backends/vulkan/state.h"
+#include "backends/vulkan/device/state.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 #define assert_ok(call) assert_ok_at((call), __LINE__)

@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "backends/vulkan/state.h"
+#include "backends/vulkan/device/state.h"
 
 typedef struct driver {
     uint32_t vendor, version;

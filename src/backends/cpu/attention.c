@@ -446,7 +446,7 @@ static void copy_operands(const void *context, pln_worker *worker, int64_t task)
     }
 }
 
-void pln_schedule_attention(pln_work *work) {
+static void schedule_attention(pln_work *work) {
     geometry g = geometry_of(work);
     schedule_attending(work);
     int64_t sheets = g.key_heads * pln_ceil_div(g.keys, PLN_PAGE_TOKENS);
@@ -454,3 +454,8 @@ void pln_schedule_attention(pln_work *work) {
     int64_t pages = pln_ceil_div(pln_max(g.keys, g.rows), PLN_PAGE_TOKENS);
     work->stages[0] = (pln_cpu_stage){.run = copy_operands, .tasks = g.key_heads * pages};
 }
+
+const pln_cpu_op pln_cpu_attention_ops[] = {
+    {PLN_OP_ATTENTION, schedule_attention},
+    {0},
+};

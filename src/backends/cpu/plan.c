@@ -46,20 +46,18 @@ static void schedule_custom(pln_work *work) {
 }
 
 static void schedule_plain(pln_work *work) {
+    static const pln_cpu_op *const files[] = {pln_cpu_attention_ops, pln_cpu_softmax_ops,
+                                              pln_cpu_selection_ops, pln_cpu_resize_ops, NULL};
     pln_op op = work->kernel->main.op;
-    if (op == PLN_OP_ATTENTION)
-        pln_schedule_attention(work);
-    else if (op == PLN_OP_SOFTMAX)
-        pln_schedule_softmax(work);
-    else if (op == PLN_OP_ARGMAX)
-        pln_schedule_argmax(work);
-    else if (op == PLN_OP_SAMPLE)
-        pln_schedule_sample(work);
-    else if (op == PLN_OP_LOG_PROBABILITIES)
-        pln_schedule_log_probabilities(work);
-    else if (op == PLN_OP_CUSTOM)
+    for (const pln_cpu_op *const *file = files; *file; file++) {
+        for (const pln_cpu_op *row = *file; row->op != PLN_OP_NONE; row++) {
+            if (row->op == op)
+                row->schedule(work);
+        }
+    }
+    if (op == PLN_OP_CUSTOM)
         schedule_custom(work);
-    else if (op != PLN_OP_RESIZE_BILINEAR || !pln_schedule_resize(work))
+    else if (!work->stages[0].run)
         schedule_reference(work);
 }
 

@@ -67,15 +67,20 @@ static void resize_pixels(const void *context, pln_worker *worker, int64_t task)
         resize_pixel(work, pixel, pln_worker_scratch(work, worker));
 }
 
-bool pln_schedule_resize(pln_work *work) {
+/* Other shapes are left to the reference. */
+static void schedule_resize(pln_work *work) {
     const pln_buffer *output = work->kernel->main.outputs[0];
     int64_t channels = output->shape.dims[2];
     if (channels % PLN_CHAIN_COLUMNS != 0 ||
         pln_shape_equal(&work->kernel->main.inputs[0]->shape, &output->shape))
-        return false;
+        return;
     work->worker_bytes = channels * (int64_t)sizeof(float);
     work->stages[0] =
         (pln_cpu_stage){.run = resize_pixels,
                         .tasks = pln_ceil_div(pln_shape_rows(&output->shape), task_pixels(output))};
-    return true;
 }
+
+const pln_cpu_op pln_cpu_resize_ops[] = {
+    {PLN_OP_RESIZE_BILINEAR, schedule_resize},
+    {0},
+};

@@ -47,7 +47,7 @@ static void argmax_row(const void *context, pln_worker *worker, int64_t row) {
     indices[row] = find_largest(work->isa, work->kernel->main.inputs[0], row, &largest);
 }
 
-void pln_schedule_argmax(pln_work *work) {
+static void schedule_argmax(pln_work *work) {
     int64_t rows = pln_shape_rows(&work->kernel->main.inputs[0]->shape);
     work->stages[0] = (pln_cpu_stage){.run = argmax_row, .tasks = rows};
 }
@@ -250,7 +250,7 @@ static void sample_row(const void *context, pln_worker *worker, int64_t row) {
     pln_store_sample(call, row, token, &worker->fault);
 }
 
-void pln_schedule_sample(pln_work *work) {
+static void schedule_sample(pln_work *work) {
     schedule_ballots(work, sample_row);
 }
 
@@ -293,6 +293,13 @@ static void score_row(const void *context, pln_worker *worker, int64_t row) {
     pln_finish_scored_row(&work->kernel->main, row, &scored, largest, b.total);
 }
 
-void pln_schedule_log_probabilities(pln_work *work) {
+static void schedule_log_probabilities(pln_work *work) {
     schedule_ballots(work, score_row);
 }
+
+const pln_cpu_op pln_cpu_selection_ops[] = {
+    {PLN_OP_ARGMAX, schedule_argmax},
+    {PLN_OP_SAMPLE, schedule_sample},
+    {PLN_OP_LOG_PROBABILITIES, schedule_log_probabilities},
+    {0},
+};

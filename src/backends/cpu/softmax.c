@@ -47,9 +47,14 @@ static void weigh_rows(const void *context, pln_worker *worker, int64_t task) {
         weigh_row(work, row, pln_worker_scratch(work, worker));
 }
 
-void pln_schedule_softmax(pln_work *work) {
+static void schedule_softmax(pln_work *work) {
     const pln_shape *shape = &work->kernel->main.inputs[0]->shape;
     work->worker_bytes = 2 * pln_padded(pln_shape_columns(shape)) * (int64_t)sizeof(float);
     work->stages[0] = (pln_cpu_stage){
         .run = weigh_rows, .tasks = pln_ceil_div(pln_shape_rows(shape), task_rows(shape))};
 }
+
+const pln_cpu_op pln_cpu_softmax_ops[] = {
+    {PLN_OP_SOFTMAX, schedule_softmax},
+    {0},
+};

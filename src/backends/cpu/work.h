@@ -75,13 +75,15 @@ void pln_schedule_combine(pln_work *work);
 void pln_schedule_conv(pln_work *work);
 void pln_schedule_delta(pln_work *work);
 void pln_schedule_heads(pln_work *work);
-void pln_schedule_attention(pln_work *work);
-void pln_schedule_softmax(pln_work *work);
-void pln_schedule_argmax(pln_work *work);
-void pln_schedule_sample(pln_work *work);
-void pln_schedule_log_probabilities(pln_work *work);
 
-/* False if the shape is one for the plain definition. */
-bool pln_schedule_resize(pln_work *work);
+/* A file of plain ops lists them, and ends with a row of zeros. An op that is in no list runs its
+ * reference, and so does one whose `schedule` makes no stage. */
+typedef struct pln_cpu_op {
+    pln_op op;
+    void (*schedule)(pln_work *work);
+} pln_cpu_op;
+
+extern const pln_cpu_op pln_cpu_attention_ops[], pln_cpu_softmax_ops[], pln_cpu_selection_ops[],
+    pln_cpu_resize_ops[];
 
 #endif

@@ -6,18 +6,6 @@
 #include "backends/cuda/device/images.h"
 #include "backends/cuda/device/state.h"
 
-pln_cuda *pln_cuda_enter(const pln_device *device) {
-    pln_cuda *cuda = device->state;
-    pln_cu.cuCtxPushCurrent(cuda->context); /* a failure shows in the next call */
-    return cuda;
-}
-
-pln_status pln_cuda_leave(pln_status status) {
-    CUcontext context;
-    pln_cu.cuCtxPopCurrent(&context);
-    return status;
-}
-
 static int count_devices(void) {
     int count = 0;
     if (pln_cuda_driver_problem() || pln_cu.cuDeviceGetCount(&count) != CUDA_SUCCESS)

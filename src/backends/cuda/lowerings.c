@@ -30,25 +30,22 @@ static const pln_cuda_lowering *choose_heads(const pln_kernel *kernel) {
     return &pln_cuda_lower_attention;
 }
 
-static const pln_cuda_lowering *const plain_lowerings[PLN_OP_COUNT] = {
-    [PLN_OP_SOFTMAX] = &pln_cuda_lower_softmax,
-    [PLN_OP_ATTENTION] = &pln_cuda_lower_attention,
-    [PLN_OP_ROUTE] = &pln_cuda_lower_route,
-    [PLN_OP_CONCAT] = &pln_cuda_lower_concat,
-    [PLN_OP_GATHER_ROWS] = &pln_cuda_lower_gather_rows,
-    [PLN_OP_SCATTER_ROWS] = &pln_cuda_lower_scatter_rows,
-    [PLN_OP_SUM] = &pln_cuda_lower_line_sums,
-    [PLN_OP_MEAN] = &pln_cuda_lower_line_sums,
-    [PLN_OP_CUMSUM] = &pln_cuda_lower_line_sums,
-    [PLN_OP_ARGMAX] = &pln_cuda_lower_argmax,
-    [PLN_OP_TOP_K] = &pln_cuda_lower_top_k,
-    [PLN_OP_PENALIZE] = &pln_cuda_lower_penalize,
-    [PLN_OP_SAMPLE] = &pln_cuda_lower_sample,
-    [PLN_OP_LOG_PROBABILITIES] = &pln_cuda_lower_log_probabilities,
-    [PLN_OP_HADAMARD] = &pln_cuda_lower_hadamard,
-    [PLN_OP_RESIZE_BILINEAR] = &pln_cuda_lower_resize,
-    [PLN_OP_CUSTOM] = &pln_cuda_lower_custom,
-};
+static const pln_cuda_lowering *choose_plain(pln_op op) {
+    static const pln_cuda_op *const files[] = {pln_cuda_reduction_ops, pln_cuda_row_ops,
+                                               pln_cuda_transform_ops, pln_cuda_selection_ops,
+                                               pln_cuda_custom_ops,    NULL};
+    if (op == PLN_OP_ATTENTION)
+        return &pln_cuda_lower_attention;
+    if (op == PLN_OP_ROUTE)
+        return &pln_cuda_lower_route;
+    for (const pln_cuda_op *const *file = files; *file; file++) {
+        for (const pln_cuda_op *row = *file; row->op != PLN_OP_NONE; row++) {
+            if (row->op == op)
+                return &row->lowering;
+        }
+    }
+    return NULL;
+}
 
 const pln_cuda_lowering *pln_cuda_choose_lowering(const pln_kernel *kernel) {
     switch (kernel->kind) {
@@ -71,6 +68,6 @@ const pln_cuda_lowering *pln_cuda_choose_lowering(const pln_kernel *kernel) {
     case PLN_KERNEL_DELTA:
         return &pln_cuda_lower_delta;
     default:
-        return plain_lowerings[kernel->main.op];
+        return choose_plain(kernel->main.op);
     }
 }

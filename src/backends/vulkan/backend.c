@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "backends/vulkan/lower.h"
+#include "backends/vulkan/device/lowerings.h"
 #include "core/arguments.h"
 
 static void close_device(pln_device *device) {

@@ -8,13 +8,17 @@
 
 extern const pln_cuda_lowering pln_cuda_lower_map, pln_cuda_lower_norm, pln_cuda_lower_embed,
     pln_cuda_lower_f32_product, pln_cuda_lower_heads, pln_cuda_lower_attention,
-    pln_cuda_lower_concat, pln_cuda_lower_gather_rows, pln_cuda_lower_scatter_rows,
-    pln_cuda_lower_penalize, pln_cuda_lower_sample, pln_cuda_lower_log_probabilities,
-    pln_cuda_lower_argmax, pln_cuda_lower_top_k, pln_cuda_lower_softmax, pln_cuda_lower_line_sums,
-    pln_cuda_lower_hadamard, pln_cuda_lower_resize, pln_cuda_lower_route, pln_cuda_lower_experts,
-    pln_cuda_lower_combine, pln_cuda_lower_conv, pln_cuda_lower_delta;
+    pln_cuda_lower_route, pln_cuda_lower_experts, pln_cuda_lower_combine, pln_cuda_lower_conv,
+    pln_cuda_lower_delta;
 
-extern const pln_cuda_lowering pln_cuda_lower_custom;
+/* A file of plain ops lists them, and ends with a row of zeros. */
+typedef struct pln_cuda_op {
+    pln_op op;
+    pln_cuda_lowering lowering;
+} pln_cuda_op;
+
+extern const pln_cuda_op pln_cuda_reduction_ops[], pln_cuda_row_ops[], pln_cuda_transform_ops[],
+    pln_cuda_selection_ops[], pln_cuda_custom_ops[];
 
 /* Copies a buffer's bits to another of its shape and dtype. */
 pln_status pln_cuda_emit_copy(pln_cuda_recorder *recorder, const pln_buffer *source,

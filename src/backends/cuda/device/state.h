@@ -6,7 +6,7 @@
 
 #include "backends/cuda/device/driver.h"
 #include "backends/cuda/device/launch.h"
-#include "backends/cuda/recurrent/recurrent_arguments.h"
+#include "backends/cuda/device/slot_arguments.h"
 #include "core/staging.h"
 
 /* What one thread needs to send part of a weight to the device. */
@@ -49,8 +49,17 @@ typedef struct pln_cuda {
 } pln_cuda;
 
 /* Every use of the driver stands between these two, which leave the caller's context as it was. */
-pln_cuda *pln_cuda_enter(const pln_device *device);
-pln_status pln_cuda_leave(pln_status status);
+static inline pln_cuda *pln_cuda_enter(const pln_device *device) {
+    pln_cuda *cuda = device->state;
+    pln_cu.cuCtxPushCurrent(cuda->context); /* a failure shows in the next call */
+    return cuda;
+}
+
+static inline pln_status pln_cuda_leave(pln_status status) {
+    CUcontext context;
+    pln_cu.cuCtxPopCurrent(&context);
+    return status;
+}
 
 /* A recorder that launches at once, for kernels that belong to no plan. */
 pln_cuda_recorder pln_cuda_direct(pln_cuda *cuda, CUstream stream);

@@ -2,7 +2,7 @@
 #ifndef PLANISH_CUDA_RECURRENT_ARGUMENTS_H
 #define PLANISH_CUDA_RECURRENT_ARGUMENTS_H
 
-#include "backends/cuda/device/arguments.h"
+#include "backends/cuda/device/slot_arguments.h"
 
 enum {
     PLN_CONV_THREADS = 128,
@@ -13,16 +13,6 @@ enum {
     PLN_DELTA_THREADS = 160,
     PLN_DELTA_PROMPT_THREADS = 384,
 };
-
-/* One op's state in one layer of a cache, and the rows that advance it. */
-typedef struct pln_cuda_slots {
-    uint64_t state; /* in slot 0 */
-    int64_t slot_bytes;
-    const int64_t *slot_count; /* on the device, since the pool grows after compiling */
-    const int32_t *slots, *positions;
-    int rows;
-    pln_cuda_fault_sink *faults;
-} pln_cuda_slots;
 
 /* The state is [taps - 1][channels], oldest first. */
 typedef struct pln_cuda_conv {

@@ -1,8 +1,30 @@
 /* Penalties, biases and masks before sampling. Only a row that has any is copied: the blocks of the
  * others return at once. A block notes what the row's lists say of each token in its span, and then
  * goes over the span. */
+#include <planish/ops.h>
+
+#include "backends/cuda/device/walk_arguments.h"
+
+enum {
+    PLN_ADJUST_THREADS = 256,
+    PLN_ADJUST_SPAN = 4096, /* the tokens that one block adjusts */
+};
+
+typedef struct pln_cuda_adjust_arguments {
+    pln_cuda_array logits;
+    const float *settings, *biases;
+    const int32_t *ranges, *latest; /* each may be NULL */
+    const int32_t *arrays[PLN_LISTS];
+    int64_t array_sizes[PLN_LISTS];
+    int64_t vocabulary, latest_count;
+    pln_cuda_divisor spans; /* in a row */
+    int32_t *is_adjusted;   /* [rows] */
+    float *adjusted;        /* [rows, vocabulary]: only those rows are written */
+    pln_cuda_fault_sink *faults;
+} pln_cuda_adjust_arguments;
+
+#ifdef __CUDACC__ /* its lowering includes this file for the arguments alone */
 #include "backends/cuda/device/walk.cuh"
-#include "backends/cuda/select/selection_arguments.h"
 
 using Arguments = pln_cuda_adjust_arguments;
 
@@ -104,3 +126,4 @@ KERNEL __launch_bounds__(THREADS) adjust(ARGUMENTS Arguments args) {
         args.adjusted[row * args.vocabulary + token] = logit;
     }
 }
+#endif

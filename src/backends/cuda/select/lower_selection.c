@@ -1,5 +1,6 @@
 /* Argmax, top-k, sampling, log-probabilities and the repeat penalty. */
 #include "backends/cuda/device/lowerings.h"
+#include "backends/cuda/select/adjust.cu"
 #include "backends/cuda/select/selection_arguments.h"
 #include "ops/logits.h"
 
@@ -163,11 +164,11 @@ static pln_status emit_penalize(pln_cuda_recorder *recorder, const pln_kernel *k
                                 &args);
 }
 
-const pln_cuda_lowering pln_cuda_lower_argmax = {.scratch_bytes = maxima_bytes,
-                                                 .emit = emit_argmax};
-const pln_cuda_lowering pln_cuda_lower_top_k = {.scratch_bytes = maxima_bytes, .emit = emit_top_k};
-const pln_cuda_lowering pln_cuda_lower_sample = {.scratch_bytes = sample_scratch_bytes,
-                                                 .emit = emit_sample};
-const pln_cuda_lowering pln_cuda_lower_penalize = {.emit = emit_penalize};
-const pln_cuda_lowering pln_cuda_lower_log_probabilities = {.scratch_bytes = maxima_bytes,
-                                                            .emit = emit_log_probabilities};
+const pln_cuda_op pln_cuda_selection_ops[] = {
+    {PLN_OP_ARGMAX, {.scratch_bytes = maxima_bytes, .emit = emit_argmax}},
+    {PLN_OP_TOP_K, {.scratch_bytes = maxima_bytes, .emit = emit_top_k}},
+    {PLN_OP_SAMPLE, {.scratch_bytes = sample_scratch_bytes, .emit = emit_sample}},
+    {PLN_OP_PENALIZE, {.emit = emit_penalize}},
+    {PLN_OP_LOG_PROBABILITIES, {.scratch_bytes = maxima_bytes, .emit = emit_log_probabilities}},
+    {0},
+};

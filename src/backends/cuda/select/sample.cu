@@ -162,11 +162,11 @@ struct Files {
 
 /* A few threads take each span. */
 DEVICE void list_bin(const Files &files, int bin, SortedBin &list) {
-    constexpr int TEAM = 8;
-    for (int64_t span = threadIdx.x / TEAM; span < files.spans; span += THREADS / TEAM) {
+    constexpr int GROUP = 8;
+    for (int64_t span = threadIdx.x / GROUP; span < files.spans; span += THREADS / GROUP) {
         const uint32_t *end = files.ends + span * BINS + bin;
-        for (uint32_t i = (bin ? end[-1] : 0) + threadIdx.x % TEAM, last = *end; i < last;
-             i += TEAM)
+        for (uint32_t i = (bin ? end[-1] : 0) + threadIdx.x % GROUP, last = *end; i < last;
+             i += GROUP)
             list.keys[atomicAdd(&list.count, 1)] = files.keys[span * PLN_TALLY_SPAN + i];
     }
 }

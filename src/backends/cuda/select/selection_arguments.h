@@ -13,8 +13,6 @@ enum {
     PLN_TALLY_SPAN = 2048, /* the tokens that one block tallies */
     PLN_PENALIZE_THREADS = 256,
     PLN_PENALIZE_SPAN = 4 * PLN_PENALIZE_THREADS,
-    PLN_ADJUST_THREADS = 256,
-    PLN_ADJUST_SPAN = 4096, /* the tokens that one block adjusts */
 };
 
 /* A row's tokens by bins of logit, likeliest first. Those of no weight are left out. */
@@ -53,18 +51,5 @@ typedef struct pln_cuda_penalize_arguments {
     int64_t vocabulary, token_count;
     pln_cuda_divisor spans; /* in a row */
 } pln_cuda_penalize_arguments;
-
-typedef struct pln_cuda_adjust_arguments {
-    pln_cuda_array logits;
-    const float *settings, *biases;
-    const int32_t *ranges, *latest; /* each may be NULL */
-    const int32_t *arrays[PLN_LISTS];
-    int64_t array_sizes[PLN_LISTS];
-    int64_t vocabulary, latest_count;
-    pln_cuda_divisor spans; /* in a row */
-    int32_t *is_adjusted;   /* [rows] */
-    float *adjusted;        /* [rows, vocabulary]: only those rows are written */
-    pln_cuda_fault_sink *faults;
-} pln_cuda_adjust_arguments;
 
 #endif

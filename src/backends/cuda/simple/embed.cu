@@ -1,8 +1,22 @@
 /* Rows of a table, with an epilogue. Threads take neighbouring pieces of the output. */
+#include "backends/cuda/device/walk_arguments.h"
+
+enum { PLN_EMBED_THREADS = 256, PLN_EMBED_QUADS = 4 };
+
+typedef struct pln_cuda_embed_arguments {
+    pln_cuda_array table, output;
+    pln_cuda_weight packed; /* if the table is PLN_PACKED */
+    const int32_t *ids;
+    int64_t table_rows, elements;
+    pln_cuda_divisor columns;
+    pln_cuda_fault_sink *faults;
+    pln_cuda_epilogue epilogue;
+} pln_cuda_embed_arguments;
+
+#ifdef __CUDACC__ /* its lowering includes this file for the arguments alone */
 #include "backends/cuda/device/batch.cuh"
 #include "backends/cuda/device/walk.cuh"
 #include "backends/cuda/device/weight_layout.cuh"
-#include "backends/cuda/simple/embed_arguments.h"
 
 using Arguments = pln_cuda_embed_arguments;
 
@@ -59,3 +73,4 @@ KERNEL embed_elements(ARGUMENTS Arguments args) {
                                                : load(args.table, id * args.columns.value + column);
     store(args.output, index, apply_epilogue(args.epilogue, value, row, column));
 }
+#endif

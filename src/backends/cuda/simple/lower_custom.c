@@ -66,4 +66,7 @@ static pln_status emit_custom(pln_cuda_recorder *recorder, const pln_kernel *ker
     return PLN_OK;
 }
 
-const pln_cuda_lowering pln_cuda_lower_custom = {.emit = emit_custom};
+const pln_cuda_op pln_cuda_custom_ops[] = {
+    {PLN_OP_CUSTOM, {.emit = emit_custom}},
+    {0},
+};

@@ -1,6 +1,6 @@
 /* Embedding: by quads from an aligned plain table, else element by element. */
 #include "backends/cuda/device/lowerings.h"
-#include "backends/cuda/simple/embed_arguments.h"
+#include "backends/cuda/simple/embed.cu"
 
 static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     const pln_embed_kernel *embed = &kernel->embed;

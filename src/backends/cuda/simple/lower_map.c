@@ -1,6 +1,6 @@
 /* Maps: straight through or by transposed squares, in quads where every access allows them. */
 #include "backends/cuda/device/lowerings.h"
-#include "backends/cuda/simple/map_arguments.h"
+#include "backends/cuda/simple/map.cu"
 
 /* With a side shorter than this, most of a square's threads would have nothing to do. */
 enum { SHORTEST_TRANSPOSED_SIDE = 8 };

@@ -1,10 +1,10 @@
 /* Norms: rows are held in registers where they are aligned and short enough, else streamed. */
 #include "backends/cuda/device/lowerings.h"
-#include "backends/cuda/simple/norm_arguments.h"
+#include "backends/cuda/simple/norm.cu"
 
 static const struct {
     const char *function;
-    int longest, team_rows;
+    int longest, group_rows;
 } holders[] = {
     {"norm_1024", 1024, 4},
     {"norm_2048", 2048, 2},
@@ -31,16 +31,16 @@ static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
                                     .input_dtype = norm->input_dtype,
                                     .rows = pln_cuda_rows(norm->x),
                                     .length = pln_cuda_columns(norm->x),
-                                    .team_shift = 5,
+                                    .group_shift = 5,
                                     .norm = pln_cuda_norm_of(&norm->norm),
                                     .epilogue = pln_cuda_epilogue_of(&norm->epilogue)};
-    while (1 << args.team_shift < PLN_NORM_THREADS && 4 << args.team_shift < args.length)
-        args.team_shift++;
+    while (1 << args.group_shift < PLN_NORM_THREADS && 4 << args.group_shift < args.length)
+        args.group_shift++;
 
     for (size_t i = 0; i < sizeof holders / sizeof *holders; i++) {
         if (args.length > holders[i].longest || !is_in_quads(&args))
             continue;
-        int block_rows = (PLN_NORM_THREADS >> args.team_shift) * holders[i].team_rows;
+        int block_rows = (PLN_NORM_THREADS >> args.group_shift) * holders[i].group_rows;
         return pln_cuda_emit_blocks(recorder, "norm", holders[i].function,
                                     pln_ceil_div(args.rows, block_rows), PLN_NORM_THREADS, &args);
     }

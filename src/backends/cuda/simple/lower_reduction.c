@@ -1,6 +1,6 @@
 /* Sum, mean, cumulative sum and softmax. */
 #include "backends/cuda/device/lowerings.h"
-#include "backends/cuda/simple/reduction_arguments.h"
+#include "backends/cuda/simple/reduction.cu"
 
 /* A thread takes at least this many elements of a line that has them. */
 enum { ELEMENTS_A_THREAD = 8 };
@@ -16,15 +16,15 @@ static pln_status emit_line_sums(pln_cuda_recorder *recorder, const pln_kernel *
         .lines = pln_shape_elements(shape) / shape->dims[axis],
         .length = shape->dims[axis],
         .stride = pln_cuda_divisor_of(pln_shape_span(shape, axis + 1, shape->rank)),
-        .team = 1};
+        .group = 1};
     /* Strided lines go side by side in a block, so that its reads are contiguous. */
     int side_by_side = args.stride.value < 16 ? (int)args.stride.value : 16;
-    while (2 * args.team * side_by_side <= PLN_LINE_THREADS &&
-           args.team * ELEMENTS_A_THREAD < args.length)
-        args.team *= 2;
+    while (2 * args.group * side_by_side <= PLN_LINE_THREADS &&
+           args.group * ELEMENTS_A_THREAD < args.length)
+        args.group *= 2;
     return pln_cuda_emit_blocks(
         recorder, "reduction", call->op == PLN_OP_CUMSUM ? "accumulate_lines" : "sum_lines",
-        pln_ceil_div(args.lines, PLN_LINE_THREADS / args.team), PLN_LINE_THREADS, &args);
+        pln_ceil_div(args.lines, PLN_LINE_THREADS / args.group), PLN_LINE_THREADS, &args);
 }
 
 static pln_status emit_softmax(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
@@ -46,5 +46,10 @@ static pln_status emit_softmax(pln_cuda_recorder *recorder, const pln_kernel *ke
     return pln_cuda_emit_blocks(recorder, "reduction", "softmax", pln_cuda_rows(x), threads, &args);
 }
 
-const pln_cuda_lowering pln_cuda_lower_line_sums = {.emit = emit_line_sums};
-const pln_cuda_lowering pln_cuda_lower_softmax = {.emit = emit_softmax};
+const pln_cuda_op pln_cuda_reduction_ops[] = {
+    {PLN_OP_SUM, {.emit = emit_line_sums}},
+    {PLN_OP_MEAN, {.emit = emit_line_sums}},
+    {PLN_OP_CUMSUM, {.emit = emit_line_sums}},
+    {PLN_OP_SOFTMAX, {.emit = emit_softmax}},
+    {0},
+};

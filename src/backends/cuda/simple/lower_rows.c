@@ -1,6 +1,6 @@
 /* Concat, gather and scatter. */
 #include "backends/cuda/device/lowerings.h"
-#include "backends/cuda/simple/rows_arguments.h"
+#include "backends/cuda/simple/rows.cu"
 
 static int64_t bytes_from(const pln_buffer *buffer, int axis) {
     return pln_shape_span(&buffer->shape, axis, buffer->shape.rank) *
@@ -63,7 +63,9 @@ static pln_status emit_scatter(pln_cuda_recorder *recorder, const pln_kernel *ke
     return status == PLN_OK ? emit_threads(recorder, "scatter", args.units, &args) : status;
 }
 
-const pln_cuda_lowering pln_cuda_lower_concat = {.emit = emit_concat};
-const pln_cuda_lowering pln_cuda_lower_gather_rows = {.emit = emit_gather};
-const pln_cuda_lowering pln_cuda_lower_scatter_rows = {.scratch_bytes = scatter_scratch_bytes,
-                                                       .emit = emit_scatter};
+const pln_cuda_op pln_cuda_row_ops[] = {
+    {PLN_OP_CONCAT, {.emit = emit_concat}},
+    {PLN_OP_GATHER_ROWS, {.emit = emit_gather}},
+    {PLN_OP_SCATTER_ROWS, {.scratch_bytes = scatter_scratch_bytes, .emit = emit_scatter}},
+    {0},
+};

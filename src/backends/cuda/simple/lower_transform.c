@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "backends/cuda/device/lowerings.h"
-#include "backends/cuda/simple/transform_arguments.h"
+#include "backends/cuda/simple/transform.cu"
 
 enum { SHORTEST_HADAMARD_SPAN = 2048, ENLARGED_RUN_ROWS = 8 };
 
@@ -72,6 +72,8 @@ static pln_status emit_resize(pln_cuda_recorder *recorder, const pln_kernel *ker
                                 &args);
 }
 
-const pln_cuda_lowering pln_cuda_lower_hadamard = {.emit = emit_hadamard};
-const pln_cuda_lowering pln_cuda_lower_resize = {.scratch_bytes = resize_scratch_bytes,
-                                                 .emit = emit_resize};
+const pln_cuda_op pln_cuda_transform_ops[] = {
+    {PLN_OP_HADAMARD, {.emit = emit_hadamard}},
+    {PLN_OP_RESIZE_BILINEAR, {.scratch_bytes = resize_scratch_bytes, .emit = emit_resize}},
+    {0},
+};

@@ -1,21 +1,34 @@
 /* The norms, with a residual before them and an epilogue after. Both kinds of kernel here sum a row
  * in the order that norm.cuh gives, so they agree bit for bit. */
+#include "backends/cuda/device/arguments.h"
+
+enum { PLN_NORM_THREADS = 256 };
+
+typedef struct pln_cuda_norm_arguments {
+    pln_cuda_array x, residual, sum, output;
+    pln_dtype input_dtype;
+    int64_t rows, length;
+    int group_shift; /* 1 << group_shift threads share a row */
+    pln_cuda_norm norm;
+    pln_cuda_epilogue epilogue;
+} pln_cuda_norm_arguments;
+
+#ifdef __CUDACC__ /* its lowering includes this file for the arguments alone */
 #include "backends/cuda/device/batch.cuh"
 #include "backends/cuda/device/norm.cuh"
-#include "backends/cuda/simple/norm_arguments.h"
 
 using Arguments = pln_cuda_norm_arguments;
 static_assert(PLN_NORM_THREADS == NORM_LANES);
 constexpr int WARPS = NORM_LANES / WARP;
 
-/* Finishes the sums of a team's rows. A team of fewer than NORM_LANES threads leaves out only
+/* Finishes the sums of a group's rows. A group of fewer than NORM_LANES threads leaves out only
  * lanes whose sums would be zero. */
 template <int ROWS>
-DEVICE void team_sums(int team_shift, float (&sums)[ROWS], float (&partials)[ROWS][WARPS]) {
+DEVICE void group_sums(int group_shift, float (&sums)[ROWS], float (&partials)[ROWS][WARPS]) {
 #pragma unroll
     for (int r = 0; r < ROWS; r++)
         sums[r] = warp_sum(sums[r]);
-    int warps = (1 << team_shift) / WARP;
+    int warps = (1 << group_shift) / WARP;
     if (warps == 1)
         return;
 #pragma unroll
@@ -53,21 +66,21 @@ DEVICE void shift_and_gate(const Arguments &args, float (&x)[N], LoadBias load_b
     round_all(args.input_dtype, x);
 }
 
-/* A team holds ROWS rows in registers, as QUADS aligned quads a thread each. Quads that do not
+/* A group holds ROWS rows in registers, as QUADS aligned quads a thread each. Quads that do not
  * exist read a valid place, count for nothing and are not stored. */
 template <int ROWS, int QUADS>
 DEVICE void normalise_held_rows(const Arguments &args) {
     constexpr int COUNT = ROWS * QUADS, N = 4 * COUNT;
     __shared__ float partials[2][ROWS][WARPS];
-    int team_shift = QUADS > 1 ? 8 : args.team_shift, length = args.length;
-    int member = threadIdx.x & ((1 << team_shift) - 1);
-    int64_t block_row = int64_t{blockIdx.x} * (NORM_LANES >> team_shift) * ROWS;
+    int group_shift = QUADS > 1 ? 8 : args.group_shift, length = args.length;
+    int member = threadIdx.x & ((1 << group_shift) - 1);
+    int64_t block_row = int64_t{blockIdx.x} * (NORM_LANES >> group_shift) * ROWS;
     int last_row = min(args.rows - 1 - block_row, int64_t{NORM_LANES});
     int rows[ROWS], columns[QUADS], index[COUNT];
     bool exists[COUNT];
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
-        int r = i / QUADS, row = (threadIdx.x >> team_shift) * ROWS + r;
+        int r = i / QUADS, row = (threadIdx.x >> group_shift) * ROWS + r;
         int q = i % QUADS, column = (q * NORM_LANES + member) * 4;
         exists[i] = row <= last_row && column < length;
         rows[r] = min(row, last_row);
@@ -107,7 +120,7 @@ DEVICE void normalise_held_rows(const Arguments &args) {
 #pragma unroll
         for (int i = 0; i < N; i++)
             means[i / 4 / QUADS] += exists[i / 4] ? x[i] : 0.0f;
-        team_sums(team_shift, means, partials[0]);
+        group_sums(group_shift, means, partials[0]);
 #pragma unroll
         for (int i = 0; i < N; i++)
             x[i] -= means[i / 4 / QUADS] / static_cast<float>(length);
@@ -119,7 +132,7 @@ DEVICE void normalise_held_rows(const Arguments &args) {
         if (exists[i])
             factors[i / QUADS] = add_squares(factors[i / QUADS], quad);
     }
-    team_sums(team_shift, factors, partials[1]);
+    group_sums(group_shift, factors, partials[1]);
 #pragma unroll
     for (int r = 0; r < ROWS; r++)
         factors[r] = norm_factor(args.norm, factors[r], length);
@@ -229,3 +242,4 @@ KERNEL __launch_bounds__(NORM_LANES) norm_streamed(ARGUMENTS Arguments args) {
         store_quad(args.output, index, quad, count);
     });
 }
+#endif

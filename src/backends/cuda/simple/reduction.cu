@@ -1,32 +1,53 @@
 /* Sum, mean, cumulative sum and softmax. The order of a sum follows from the line's own length and
  * stride, never from the number of lines. */
+#include "backends/cuda/device/walk_arguments.h"
+
+enum { PLN_LINE_THREADS = 256, PLN_SOFTMAX_THREADS = 1024 };
+
+/* Sum, mean or cumulative sum along lines whose elements lie `stride` apart. */
+typedef struct pln_cuda_line_arguments {
+    pln_cuda_array x, output;
+    pln_op op;
+    int64_t lines, length;
+    pln_cuda_divisor stride;
+    int group; /* the threads that share a line: a power of two */
+} pln_cuda_line_arguments;
+
+typedef struct pln_cuda_softmax_arguments {
+    pln_cuda_array x, mask, output;
+    float scale;
+    int64_t length;
+    pln_cuda_space space; /* x's */
+    int64_t mask_strides[PLN_CUDA_MAX_AXES];
+} pln_cuda_softmax_arguments;
+
+#ifdef __CUDACC__ /* its lowering includes this file for the arguments alone */
 #include "backends/cuda/device/walk.cuh"
-#include "backends/cuda/simple/reduction_arguments.h"
 
 using Lines = pln_cuda_line_arguments;
 
-/* A thread's part in the team of a line. Neighbouring threads get neighbouring elements: of one
+/* A thread's part in the group of a line. Neighbouring threads get neighbouring elements: of one
  * line if lines are contiguous, and otherwise of neighbouring lines. */
 struct Member {
-    int rank, spacing; /* the team's threads are `spacing` apart */
+    int rank, spacing; /* the group's threads are `spacing` apart */
     int64_t line, start, length;
 };
 
 DEVICE Member find_member(const Lines &args) {
-    int teams = PLN_LINE_THREADS / args.team, thread = threadIdx.x;
+    int groups = PLN_LINE_THREADS / args.group, thread = threadIdx.x;
     bool is_contiguous = args.stride.value == 1;
     int64_t line =
-        int64_t{blockIdx.x} * teams + (is_contiguous ? thread / args.team : thread % teams);
+        int64_t{blockIdx.x} * groups + (is_contiguous ? thread / args.group : thread % groups);
     int64_t outer = line, inner = split_off(outer, args.stride);
-    return {is_contiguous ? thread % args.team : thread / teams, is_contiguous ? 1 : teams, line,
+    return {is_contiguous ? thread % args.group : thread / groups, is_contiguous ? 1 : groups, line,
             outer * args.length * args.stride.value + inner, line < args.lines ? args.length : 0};
 }
 
-/* The sum of the team's values up to and including the thread's, left in `sums` too. */
-DEVICE float team_running_sum(const Lines &args, const Member &member, float sum, float *sums) {
+/* The sum of the group's values up to and including the thread's, left in `sums` too. */
+DEVICE float group_running_sum(const Lines &args, const Member &member, float sum, float *sums) {
     sums[threadIdx.x] = sum;
     __syncthreads();
-    for (int distance = 1; distance < args.team; distance *= 2) {
+    for (int distance = 1; distance < args.group; distance *= 2) {
         if (member.rank >= distance)
             sum += sums[threadIdx.x - distance * member.spacing];
         __syncthreads();
@@ -57,10 +78,10 @@ KERNEL sum_lines(ARGUMENTS Lines args) {
     begin_kernel();
     Total total = {};
 #pragma unroll 4
-    for (int64_t i = member.rank; i < member.length; i += args.team)
+    for (int64_t i = member.rank; i < member.length; i += args.group)
         total.add(load(args.x, member.start + i * args.stride.value));
-    float sum = team_running_sum(args, member, total.value(), sums);
-    if (member.length && member.rank == args.team - 1)
+    float sum = group_running_sum(args, member, total.value(), sums);
+    if (member.length && member.rank == args.group - 1)
         store(args.output, member.line,
               args.op == PLN_OP_MEAN ? sum / static_cast<float>(args.length) : sum);
 }
@@ -70,14 +91,14 @@ KERNEL sum_lines(ARGUMENTS Lines args) {
 KERNEL accumulate_lines(ARGUMENTS Lines args) {
     __shared__ float sums[PLN_LINE_THREADS];
     Member member = find_member(args);
-    int64_t stretch = (args.length + args.team - 1) / args.team;
+    int64_t stretch = (args.length + args.group - 1) / args.group;
     int64_t first = member.rank * stretch, end = min(first + stretch, member.length);
     begin_kernel();
     Total total = {};
 #pragma unroll 4
     for (int64_t i = first; i < end; i++)
         total.add(load(args.x, member.start + i * args.stride.value));
-    team_running_sum(args, member, total.value(), sums);
+    group_running_sum(args, member, total.value(), sums);
 
     total = {member.rank ? sums[threadIdx.x - member.spacing] : 0.0f, 0.0f};
     for (int64_t i = first; i < end; i++) {
@@ -139,3 +160,4 @@ KERNEL __launch_bounds__(PLN_SOFTMAX_THREADS, 1)
         store_quad(args.output, start + column, scores, args.length - column);
     });
 }
+#endif

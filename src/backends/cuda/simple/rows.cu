@@ -1,6 +1,24 @@
 /* Concat, gather and scatter. A thread moves one unit of the output. */
+#include "backends/cuda/device/walk_arguments.h"
+
+enum { PLN_ROWS_THREADS = 256 };
+
+/* Rows are moved in units of 2, 4 or 16 bytes: the largest that their alignment allows. */
+typedef struct pln_cuda_rows_arguments {
+    uint64_t first, second, output; /* concat's a and b; otherwise x, and scatter's rows */
+    int unit_bytes;
+    int64_t units;              /* in the output */
+    pln_cuda_divisor row_units; /* in a row of the output */
+    int64_t first_row_units;
+
+    const int32_t *indices;
+    int64_t index_count, first_rows;
+    int64_t *sources; /* for each row of a scatter's x, the row that replaces it or -1 */
+    pln_cuda_fault_sink *faults;
+} pln_cuda_rows_arguments;
+
+#ifdef __CUDACC__ /* its lowering includes this file for the arguments alone */
 #include "backends/cuda/device/walk.cuh"
-#include "backends/cuda/simple/rows_arguments.h"
 
 using Arguments = pln_cuda_rows_arguments;
 
@@ -72,3 +90,4 @@ KERNEL scatter(ARGUMENTS Arguments args) {
                ((source < 0 ? row : source) * args.row_units.value + column) * args.unit_bytes;
     });
 }
+#endif

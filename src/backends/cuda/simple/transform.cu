@@ -1,7 +1,37 @@
 /* The Walsh-Hadamard transform, and resizing. */
+#include "backends/cuda/device/walk_arguments.h"
+
+enum { PLN_TRANSFORM_THREADS = 256 };
+
+typedef struct pln_cuda_hadamard_arguments {
+    pln_cuda_array x, output;
+    int64_t elements;
+    int size, span; /* a row's elements, and a block's: a whole number of rows */
+    float factor;
+} pln_cuda_hadamard_arguments;
+
+/* The sources that one output index draws on. */
+typedef struct pln_cuda_taps {
+    int64_t first, count;
+} pln_cuda_taps;
+
+typedef struct pln_cuda_resize_axis {
+    int64_t from, to, most_taps;
+    pln_cuda_taps *taps; /* [to] */
+    float *weights;      /* [to, most_taps] */
+} pln_cuda_resize_axis;
+
+typedef struct pln_cuda_resize_arguments {
+    pln_cuda_array x, output;
+    bool align_corners;
+    pln_cuda_resize_axis axes[2];
+    int64_t channels, run_rows;
+    pln_cuda_divisor pieces, width; /* in a pixel; of the output */
+} pln_cuda_resize_arguments;
+
+#ifdef __CUDACC__ /* its lowering includes this file for the arguments alone */
 #include "backends/cuda/device/batch.cuh"
 #include "backends/cuda/device/walk.cuh"
-#include "backends/cuda/simple/transform_arguments.h"
 
 /* A block transforms its rows in shared memory, one butterfly stage between barriers. */
 KERNEL hadamard(ARGUMENTS pln_cuda_hadamard_arguments args) {
@@ -137,3 +167,4 @@ KERNEL __launch_bounds__(PLN_TRANSFORM_THREADS, 4) resize_quads(ARGUMENTS Resize
 KERNEL resize_elements(ARGUMENTS Resize args) {
     resize<1>(args);
 }
+#endif

@@ -1,0 +1,193 @@
+/* Packing weights into the layout that weight.glsl describes. Several threads each fetch a
+ * run of rows and interleave them: straight into mapped memory, or else on their way to the queue.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "backends/vulkan/device/state.h"
+#include "core/arguments.h"
+#include "core/encoding.h"
+#include "core/threads.h"
+
+enum { TASK_BYTES = 1 << 20, MAX_PACKERS = 16, PANEL = PLN_VK_PANEL_ROWS };
+enum { CODES, FACTORS, BLOCK_FACTORS, REGIONS };
+
+_Static_assert(PLN_VK_SCALE_F32 == PLN_SCALE_F32 && PLN_VK_SCALE_F16 == PLN_SCALE_F16 &&
+                   PLN_VK_SCALE_BF16 == PLN_SCALE_BF16 && PLN_VK_SCALE_E8M0 == PLN_SCALE_E8M0 &&
+                   PLN_VK_SCALE_E4M3 == PLN_SCALE_E4M3 &&
+                   PLN_VK_SCALE_TWO_LEVEL == PLN_SCALE_TWO_LEVEL &&
+                   PLN_VK_INTEGER_CODES == PLN_CODE_INTEGER &&
+                   PLN_VK_TABLE_CODES == PLN_CODE_TABLE && PLN_VK_E4M3_CODES == PLN_CODE_E4M3,
+               "shaders take the encoding's own numbers");
+
+typedef struct layout {
+    size_t bits, chunks;
+    size_t panel_bytes[REGIONS], starts[REGIONS + 1];
+} layout;
+
+static layout layout_of(const pln_weight *weight) {
+    const pln_encoding *e = &weight->encoding;
+    layout l = {.bits = e->dense ? 8 * pln_dtype_size(e->dense) : (size_t)e->bits,
+                .chunks = (size_t)pln_ceil_div(weight->columns, PLN_VK_CHUNK_COLUMNS)};
+    size_t columns = l.chunks * PLN_VK_CHUNK_COLUMNS, entries = e->has_bias ? 2 * PANEL : PANEL;
+    l.panel_bytes[CODES] = PANEL * columns * l.bits / 8;
+    if (!e->dense)
+        l.panel_bytes[FACTORS] =
+            columns / (size_t)e->group * entries * pln_scale_bytes(e->scale_type);
+    if (e->scale_type == PLN_SCALE_TWO_LEVEL)
+        l.panel_bytes[BLOCK_FACTORS] = columns / PLN_BLOCK_COLUMNS * entries * sizeof(uint16_t);
+    for (int i = 0; i < REGIONS; i++)
+        l.starts[i + 1] =
+            l.starts[i] + l.panel_bytes[i] * (size_t)pln_ceil_div(weight->rows, PANEL);
+    return l;
+}
+
+size_t pln_vk_weight_bytes(const pln_device *device, const pln_weight *weight) {
+    (void)device;
+    return layout_of(weight).starts[REGIONS];
+}
+
+pln_vk_weight pln_vk_packed_weight(const pln_weight *weight, pln_address address) {
+    const pln_encoding *e = &weight->encoding;
+    layout l = layout_of(weight);
+    pln_vk_weight packed = {
+        .codes = address,
+        .factors = address + l.starts[FACTORS],
+        .block_factors = address + l.starts[BLOCK_FACTORS],
+        .format = (int32_t)l.bits << PLN_VK_BITS_SHIFT,
+        .zero_point = (float)e->zero_point,
+        .multiplier = e->multiplier,
+    };
+    if (e->dense)
+        packed.format |= PLN_VK_DENSE | (int32_t)e->dense << PLN_VK_ELEMENT_SHIFT;
+    else
+        packed.format |=
+            (int32_t)e->code | __builtin_ctz((unsigned)e->group) << PLN_VK_GROUP_SHIFT |
+            (int32_t)e->scale_type << PLN_VK_SCALE_SHIFT | e->has_bias << PLN_VK_BIAS_SHIFT;
+    memcpy(&packed.table_low, e->table, sizeof packed.table_low);
+    memcpy(&packed.table_high, e->table + sizeof packed.table_low, sizeof packed.table_high);
+    return packed;
+}
+
+static void interleave_chunk(char *target, const char *words, size_t bits, size_t slot) {
+    size_t word = 0;
+    for (; word + 4 <= bits; word += 4)
+        memcpy(target + 4 * (PANEL * word + 4 * slot), words + 4 * word, 16);
+    for (; word < bits; word++)
+        memcpy(target + 4 * (PANEL * word + slot), words + 4 * word, 4);
+}
+
+static void interleave_codes(char *panel, const char *codes, size_t bytes, size_t bits,
+                             size_t slot) {
+    size_t chunk_bytes = 4 * bits, done = 0;
+    for (; done + chunk_bytes <= bytes; done += chunk_bytes)
+        interleave_chunk(panel + PANEL * done, codes + done, bits, slot);
+    if (done < bytes) {
+        char last[PLN_VK_CHUNK_COLUMNS * sizeof(float)] = {0};
+        memcpy(last, codes + done, bytes - done);
+        interleave_chunk(panel + PANEL * done, last, bits, slot);
+    }
+}
+
+/* One row's scales or biases, `size` bytes each, to every `step` bytes of the target. */
+static void scatter(char *target, size_t step, const char *source, size_t bytes, size_t size) {
+    for (size_t done = 0; done < bytes; done += size, target += step) {
+        if (size == 1)
+            *target = source[done];
+        else if (size == 2)
+            memcpy(target, source + done, 2);
+        else
+            memcpy(target, source + done, 4);
+    }
+}
+
+static void interleave_factors(char *panel, const void *scales, const void *biases, size_t bytes,
+                               size_t size, size_t row) {
+    size_t entry = biases ? 2 * size : size;
+    char *first = panel + row % PANEL * entry;
+    if (scales)
+        scatter(first, PANEL * entry, (const char *)scales + row * bytes, bytes, size);
+    if (biases)
+        scatter(first + size, PANEL * entry, (const char *)biases + row * bytes, bytes, size);
+}
+
+typedef struct packing {
+    pln_device *device;
+    const pln_weight *weight;
+    const pln_memory *memory;
+    layout layout;
+    int64_t task_rows; /* whole panels */
+    pln_row_source source;
+    void *user;
+    size_t fetched_bytes, buffer_bytes;
+    char *buffers[MAX_PACKERS]; /* the rows as fetched and then, unless memory is mapped, as packed
+                                 */
+} packing;
+
+static void interleave(const packing *p, const pln_weight_rows *rows, size_t count,
+                       char *targets[REGIONS]) {
+    pln_row_bytes bytes = pln_weight_row_bytes(p->weight);
+    const size_t *panel_bytes = p->layout.panel_bytes;
+    for (size_t row = 0; row < count; row++) {
+        size_t panel = row / PANEL;
+        interleave_codes(targets[CODES] + panel * panel_bytes[CODES],
+                         (const char *)rows->codes + row * bytes.codes, bytes.codes, p->layout.bits,
+                         row % PANEL);
+        interleave_factors(targets[FACTORS] + panel * panel_bytes[FACTORS], rows->scales,
+                           rows->biases, bytes.scales,
+                           pln_scale_bytes(p->weight->encoding.scale_type), row);
+        interleave_factors(targets[BLOCK_FACTORS] + panel * panel_bytes[BLOCK_FACTORS],
+                           rows->block_scales, rows->block_biases, bytes.block_scales,
+                           sizeof(uint16_t), row);
+    }
+}
+
+static pln_status pack_rows(void *user, int worker, int64_t index) {
+    packing *p = user;
+    if (!p->buffers[worker] && !(p->buffers[worker] = malloc(p->buffer_bytes)))
+        return pln_fail_host_memory("weight_new");
+    int64_t first = index * p->task_rows, left = p->weight->rows - first;
+    int64_t count = left < p->task_rows ? left : p->task_rows;
+    pln_weight_rows rows = pln_weight_rows_at(p->weight, count, p->buffers[worker]);
+    pln_status status = p->source(p->user, first, count, &rows);
+    if (status != PLN_OK)
+        return status;
+
+    char *mapped = pln_vk_mapped(p->memory), *spare = p->buffers[worker] + p->fetched_bytes;
+    char *targets[REGIONS];
+    size_t offsets[REGIONS], sizes[REGIONS], used = 0;
+    for (int i = 0; i < REGIONS; used += sizes[i++]) {
+        offsets[i] = p->layout.starts[i] + (size_t)first / PANEL * p->layout.panel_bytes[i];
+        sizes[i] = (size_t)pln_ceil_div(count, PANEL) * p->layout.panel_bytes[i];
+        targets[i] = mapped ? mapped + offsets[i] : spare + used;
+        if (count % PANEL != 0 || p->weight->columns % PLN_VK_CHUNK_COLUMNS != 0)
+            memset(targets[i], 0, sizes[i]);
+    }
+    interleave(p, &rows, (size_t)count, targets);
+    for (int i = 0; i < REGIONS && !mapped && status == PLN_OK; i++)
+        status = pln_vk_write(p->device, p->memory, offsets[i], targets[i], sizes[i]);
+    return status;
+}
+
+pln_status pln_vk_pack(pln_device *device, const pln_weight *weight, const pln_memory *memory,
+                       pln_row_source source, void *user) {
+    /* Writing in place bypasses the queue, which may still be using this memory's last contents. */
+    bool is_mapped = pln_vk_mapped(memory) != NULL;
+    pln_status status = is_mapped ? pln_vk_finish(device->state) : PLN_OK;
+    if (status != PLN_OK)
+        return status;
+
+    packing p = {device, weight, memory, layout_of(weight), .source = source, .user = user};
+    int64_t all_panels = pln_ceil_div(weight->rows, PANEL);
+    int64_t panel_bytes = (int64_t)p.layout.starts[REGIONS] / all_panels;
+    int64_t panels = pln_ceil_div(TASK_BYTES, panel_bytes);
+    panels = panels < all_panels ? panels : all_panels;
+    p.task_rows = panels * PANEL;
+    p.fetched_bytes = pln_weight_rows_size(weight, p.task_rows);
+    p.buffer_bytes = p.fetched_bytes + (size_t)(is_mapped ? 0 : panels * panel_bytes);
+    status = pln_run_jobs(device->threads < MAX_PACKERS ? device->threads : MAX_PACKERS,
+                          pln_ceil_div(all_panels, panels), pack_rows, &p);
+    for (int i = 0; i < MAX_PACKERS; i++)
+        free(p.buffers[i]);
+    return status;
+}

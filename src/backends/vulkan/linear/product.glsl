@@ -1,0 +1,42 @@
+// What the three kinds of product share: finding a workgroup's part, and finishing its sums. The
+// mode is the part's gate.
+
+#include "backends/vulkan/linear/product_arguments.h"
+
+ARGUMENTS(pln_vk_product_arguments);
+
+uint part;
+#define PART args.parts[part]
+#define EPILOGUE PART.epilogue
+#include "backends/vulkan/device/epilogue.glsl"
+#include "backends/vulkan/device/weight.glsl"
+
+// Sets `part`, and gives the tile's number within it.
+uint find_part(uint column_tile) {
+    part = 0;
+    [[unroll]] for (uint i = 1; i < trait(RANK_TRAIT, args.part_count); i++)
+        part += column_tile >= args.parts[i].first_tile ? 1 : 0;
+    return column_tile - PART.first_tile;
+}
+
+bool is_gated() {
+    return trait(MODE_TRAIT, PART.gate) != 0;
+}
+
+pln_vk_weight weight_of(bool is_up) {
+    pln_vk_weight weight = PART.weight;
+    if (is_up)
+        weight = PART.up_weight;
+    return trait(FORMAT_TRAIT, weight);
+}
+
+void finish_sums(uint row, uint column, vec4 sums, vec4 up_sums) {
+    if (column >= PART.columns)
+        return;
+    int dtype = trait(DTYPE_TRAIT, PART.dtype);
+    sums = round_to(dtype, sums);
+    if (is_gated())
+        sums = apply_step(trait(MODE_TRAIT, PART.gate), sums, round_to(dtype, up_sums), 0);
+    finish_quad(trait(OUTPUT_TRAIT, PART.result), PART.columns, row, column, PART.columns - column,
+                sums);
+}

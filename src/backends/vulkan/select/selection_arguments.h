@@ -1,0 +1,19 @@
+/* What the shaders of this folder take. It is both C and GLSL. */
+#ifndef PLANISH_VULKAN_SELECTION_ARGUMENTS_H
+#define PLANISH_VULKAN_SELECTION_ARGUMENTS_H
+
+#include "backends/vulkan/device/arguments.h"
+
+#define PLN_VK_RANKING_CHUNK 64
+
+PLN_VK_STRUCT(pln_vk_selection_arguments) {
+    pln_vk_array x, values;
+    uint64_t indices, settings;
+    uint64_t maxima;                        /* the largest key of each chunk */
+    uint64_t failed, is_adjusted, adjusted; /* for sampling; each may be 0 */
+    uint64_t tokens, counts;                /* for log-probabilities */
+    uint32_t rows, columns, chunks, k;
+    int32_t routes, renormalizes;
+};
+
+#endif
