@@ -14,6 +14,7 @@ from ._checkpoint import Checkpoint, TensorInfo
 from ._conversation import Conversation
 from ._device import Device, DeviceInfo, devices
 from ._embedder import Embedder, load_embedder
+from ._engine import Engine, EngineStats, Generation
 from ._errors import (
     ArgumentError,
     DeviceError,
@@ -30,7 +31,10 @@ from ._image import Image
 from ._model import Model, load
 from ._options import ChatOptions, GenerateOptions
 from ._program import KernelInfo, Program
-from ._stream import Piece, Reply, Stream
+from ._reply import Piece, Reply, ToolCall
+from ._scoring import Score
+from ._sequence import Sequence
+from ._stream import Stream
 from ._tensor import Tensor, from_dlpack, tensor, zeros
 from ._tokenizer import Tokenizer, load_tokenizer
 from ._weight import pack_quantized, pack_weight
@@ -48,10 +52,13 @@ __all__ = [
     "DeviceError",
     "DeviceInfo",
     "Embedder",
+    "Engine",
+    "EngineStats",
     "Error",
     "FileError",
     "FormatError",
     "GenerateOptions",
+    "Generation",
     "Graph",
     "Image",
     "KernelInfo",
@@ -61,10 +68,13 @@ __all__ = [
     "Piece",
     "Program",
     "Reply",
+    "Score",
+    "Sequence",
     "Stream",
     "Tensor",
     "TensorInfo",
     "Tokenizer",
+    "ToolCall",
     "UnsupportedError",
     "Value",
     "devices",
@@ -81,5 +91,5 @@ __all__ = [
 
 # Tracebacks and pickles then hold the public names, and not those of private modules.
 for _name in __all__:
-    if _name.endswith("Error") or _name in ("Image", "Piece", "Reply"):
+    if _name.endswith("Error") or _name in ("Image", "Piece", "Reply", "Score", "ToolCall"):
         globals()[_name].__module__ = __name__

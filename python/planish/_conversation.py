@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from . import _messages
-from ._engine import Request
 from ._generator import Generator
 from ._handle import made_by
 from ._image import Images
 from ._messages import Message, Messages
 from ._options import ChatOptions, check_names
-from ._stream import Reply, Stream
+from ._reply import Reply
+from ._request import Request
+from ._stream import Stream
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -62,7 +63,9 @@ class Conversation(Generator):
         return new, self._model._chat_request([*self.messages, *new], (), self._defaults | options)
 
     def _record(self, new: list[dict[str, Any]], reply: Reply) -> None:
-        if reply or reply.finish_reason != "cancelled":
+        if reply.reasoning or reply.tool_calls:
+            self.messages += [*new, reply.message]
+        elif reply or reply.finish_reason != "cancelled":
             self.messages += [*new, {"role": "assistant", "content": str(reply)}]
 
     def send(
@@ -79,7 +82,7 @@ class Conversation(Generator):
         """
         with self._turn:
             new, request = self._begin(message, images, options)
-            [reply] = self._replies([request])
+            reply = self._reply(request)
             self._record(new, reply)
             return reply
 

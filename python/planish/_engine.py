@@ -1,194 +1,261 @@
-"""Contexts and sequences: everything that runs on a job's thread.
+"""An engine, which serves the requests of many threads or asyncio tasks together."""
 
-A context is for one thread at a time, so each call takes one from a pool and has it to itself.
-"""
+from __future__ import annotations
 
+import asyncio
 import contextlib
-import ctypes
+import dataclasses
 import functools
-import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
 
-import numpy as np
-from numpy.typing import NDArray
+from ._errors import ArgumentError
+from ._ffi import encode
+from ._handle import Handle, Resource, made_by
+from ._image import Images
+from ._job import POLL_SECONDS, Job
+from ._messages import Messages
+from ._options import ChatOptions, GenerateOptions
+from ._reply import Piece, Reply
+from ._request import Request
+from ._serving import Server, Waiter, WatchedTask
 
-from . import _c, _structs
-from ._errors import ArgumentError, LimitError
-from ._ffi import bytes_at
-from ._handle import Handle
-from ._image import Image, pointers_to
-from ._job import Job
-from ._stream import FinishReason, Piece, Record
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
-_REASONS: dict[int, FinishReason] = {
-    _c.FINISH_END_TOKEN: "end_token",
-    _c.FINISH_STOP_STRING: "stop_string",
-    _c.FINISH_MAX_TOKENS: "max_tokens",
-    _c.FINISH_CONTEXT_FULL: "context_full",
-}
-
-
-@dataclass
-class Request:
-    """A prompt, and a pln_generate_options."""
-
-    tokens: NDArray[np.int32]
-    images: list[Image]
-    options: Any
+    from ._model import Model, Prompt
 
 
-class _Receiver:
-    """Passes one sequence's pieces on. An exception cannot cross C, so it is kept."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EngineStats:
+    """An engine, as it was after its latest step. The counts are totals since it was made."""
 
-    def __init__(self, request: Request, deliver: Callable[[Piece], object]) -> None:
-        failures: list[BaseException] = []
-
-        def on_piece(user: object, pointer: Any) -> bool:
-            try:
-                given = pointer.contents
-                piece = Piece(bytes_at(given, "text", given.length).decode())
-                piece.token = None if given.token < 0 else given.token
-                deliver(piece)
-            except BaseException as failure:
-                failures.append(failure)
-            return not failures
-
-        self.failures = failures
-        self._callback = _structs.pln_generate_options_on_piece(on_piece)
-        self.options = _structs.pln_generate_options.from_buffer_copy(request.options)
-        self.options.on_piece = self._callback
-
-
-class Context:
-    """A C context, with one sequence that lasts from call to call so that its prefix is reused."""
-
-    def __init__(self, model: Handle, options: Any, phases_agree: bool) -> None:
-        self._phases_agree = phases_agree
-        self.handle = Handle(_c.context_free, model)
-        _c.context_new(model, options, ctypes.byref(self.handle))
-        self._sequence = self._new_sequence()
-        self._prompt_length = 0
-
-    def _new_sequence(self) -> Handle:
-        sequence = Handle(_c.sequence_free, self.handle)
-        _c.sequence_new(self.handle, ctypes.byref(sequence))
-        return sequence
-
-    def forget_reply(self) -> None:
-        """Where decode steps round differently from prompts, keeps only what was run as a prompt:
-        reusing the steps would make a result depend on the calls before it."""
-        if not self._phases_agree:
-            length = min(self._prompt_length, _c.sequence_length(self._sequence))
-            _c.sequence_rewind(self._sequence, length)
-
-    def _set_prompt(self, sequence: Handle, request: Request, record: Record) -> None:
-        if len(request.tokens) == 0:
-            raise ArgumentError("the prompt is empty: there is no token to continue")
-        images, reused = pointers_to(request.images), ctypes.c_size_t()
-        options = _structs.pln_prompt_options(images=images, image_count=len(images))
-        arguments = (sequence, request.tokens, len(request.tokens), options, reused)
-        _c.sequence_set_prompt(*arguments)
-        if not self._phases_agree and reused.value == _c.sequence_length(sequence):
-            # Generation would run the last token again as a step, and so round it differently.
-            _c.sequence_rewind(sequence, reused.value - 1)
-            _c.sequence_set_prompt(*arguments)
-        record.prompt_tokens, record.reused_tokens = _c.sequence_length(sequence), reused.value
-
-    def generate(
-        self,
-        requests: Sequence[Request],
-        records: Sequence[Record],
-        deliveries: Sequence[Callable[[Piece], object]],
-    ) -> None:
-        """Steps the requests together. The first takes the sequence that lasts."""
-        sequences = [self._sequence] + [self._new_sequence() for _ in requests[1:]]
-        try:
-            self._prompt_length = 2**63  # until a token is generated, all of it is a prompt
-            for sequence, request, record in zip(sequences, requests, records, strict=True):
-                self._set_prompt(sequence, request, record)
-            self._prompt_length = records[0].prompt_tokens
-            receivers = list(map(_Receiver, requests, deliveries))
-            results = (_structs.pln_generation * len(requests))()
-            _c.generate_batch(
-                (ctypes.c_void_p * len(requests))(*(sequence.value for sequence in sequences)),
-                len(requests),
-                (_structs.pln_generate_options * len(requests))(*(x.options for x in receivers)),
-                results,
-            )
-            for receiver in receivers:
-                if receiver.failures:
-                    raise receiver.failures.pop()
-            for sequence, result, record in zip(sequences, results, records, strict=True):
-                _finish(sequence, result, record)
-        finally:
-            # Now, since a traceback could keep one until another thread has the context.
-            for sequence in sequences[1:]:
-                sequence.free()
-
-    def _expand(self, tokens: list[int], image_token: int, images: list[Image]) -> list[int]:
-        """Gives each image that has one token, as a template writes, its whole run."""
-        expanded, waiting, count = [], iter(images), ctypes.c_size_t()
-        for token, group in itertools.groupby(tokens):
-            run = list(group)
-            if token == image_token and (image := next(waiting, None)) and len(run) == 1:
-                _c.context_image_tokens(self.handle, image._handle, count)
-                run *= count.value
-            expanded += run
-        return expanded
-
-    def logits(
-        self, request: Request, info: _structs.pln_model_info, limit: int, last_only: bool
-    ) -> NDArray[np.float32]:
-        tokens, images = request.tokens, pointers_to(request.images)
-        if images:
-            expanded = self._expand(tokens.tolist(), info.image_token, request.images)
-            tokens = np.array(expanded, np.int32)
-        if len(tokens) > limit:
-            raise LimitError(f"{len(tokens)} tokens do not fit the context of {limit}")
-        logits = np.empty(
-            info.vocabulary if last_only else (len(tokens), info.vocabulary), np.float32
-        )
-        options = _structs.pln_feed_options(
-            logits=logits,
-            all_logits=not last_only,
-            images=images,
-            image_count=len(images),
-        )
-        _c.sequence_rewind(self._sequence, 0)
-        self._prompt_length = len(tokens)
-        _c.sequence_feed(self._sequence, tokens, len(tokens), options)
-        return logits
+    running: int
+    """Requests that hold cache."""
+    waiting: int
+    held_bytes: int
+    """Of the cache, what running requests hold."""
+    cached_bytes: int
+    """What only the prefix cache holds, and gives up on demand."""
+    capacity_bytes: int
+    finished: int
+    failed: int
+    cancelled: int
+    prompt_tokens: int
+    cached_tokens: int
+    """Of the prompts' tokens, how many the prefix cache supplied."""
+    reply_tokens: int
+    passes: int
+    """Runs of the model."""
+    preemptions: int
+    """Times that a request gave up its cache, to run its tokens again later."""
 
 
-def _finish(sequence: Handle, result: _structs.pln_generation, record: Record) -> None:
-    if result.finish == _c.FINISH_CONTEXT_FULL and result.tokens == 0:
-        raise LimitError(
-            f"{record.prompt_tokens} tokens fill the context, leaving none for a reply"
-        )
-    record.finish_reason = _REASONS[result.finish]
-    if result.finish == _c.FINISH_END_TOKEN:
-        record.end_tokens = [_c.sequence_tokens(sequence)[_c.sequence_length(sequence) - 1]]
+class Generation(Iterator[Piece]):
+    """A reply that an Engine is working on.
 
+    `result()` and `await` give it whole; `for` and `async for` give it a piece at a time. It runs
+    whether or not it is read. It is cancelled when its `with` block ends, when it is dropped, and
+    when a wait for it is interrupted.
+    """
 
-class Pool:
-    """Idle contexts of one model. It grows to as many as are ever in use at once."""
+    _task: WatchedTask | None = None
+    _engine: Engine
+    _lock: threading.Lock
+    _position: int
 
-    def __init__(self, model: Handle, options: Any, phases_agree: bool) -> None:
-        self.new_context = functools.partial(Context, model, options, phases_agree)
-        self._idle = [self.new_context()]
+    def __init__(self) -> None:
+        raise made_by(Generation, "Engine.submit or Engine.submit_chat")
+
+    @staticmethod
+    def _around(engine: Engine, task: WatchedTask) -> Generation:
+        self = Generation.__new__(Generation)
+        self._engine, self._task, self._lock, self._position = engine, task, threading.Lock(), 0
+        return self
+
+    @property
+    def _work(self) -> WatchedTask:
+        assert self._task
+        return self._task
+
+    def done(self) -> bool:
+        """Whether it has ended, in any way."""
+        return self._work.has_ended
+
+    def cancel(self) -> None:
+        """Asks it to stop. The reply then holds what was generated, and says "cancelled"."""
+        if self._task and not self._task.has_ended:
+            self._engine._server.cancel(self._task)
+
+    def _has_piece(self) -> bool:
+        return self.done() or self._position < len(self._work.raw)
 
     @contextlib.contextmanager
-    def lease(self, job: Job[Any]) -> Iterator[Context]:
-        """The context that was used last, or a new one. Stopping the job cancels its calls."""
+    def _waiting(self, waiters: list[Waiter], waiter: Waiter) -> Iterator[None]:
+        self._engine._check_process()
+        waiters.append(waiter)
         try:
-            context = self._idle.pop()
-        except IndexError:
-            context = self.new_context()
-        try:
-            with job.on_cancel(lambda: _c.context_cancel(context.handle, True)):
-                yield context
+            yield
+        except BaseException:
+            self.cancel()
+            raise
         finally:
-            _c.context_cancel(context.handle, False)
-            self._idle.append(context)
+            waiters.remove(waiter)
+
+    def _wait(self, waiters: list[Waiter], is_ready: Callable[[], bool], seconds: float) -> None:
+        deadline, event = time.monotonic() + seconds, threading.Event()
+        with self._waiting(waiters, event):
+            while not is_ready() and (left := deadline - time.monotonic()) > 0:
+                event.wait(min(left, POLL_SECONDS))
+                event.clear()
+
+    async def _await(self, waiters: list[Waiter], is_ready: Callable[[], bool]) -> None:
+        while not is_ready():
+            future = asyncio.get_running_loop().create_future()
+            with self._waiting(waiters, future):
+                if not is_ready():
+                    await future
+
+    def result(self, timeout: float | None = None) -> Reply:
+        """Waits for the whole reply, or raises the request's error.
+
+        After `timeout` seconds it raises TimeoutError, and the request goes on.
+        """
+        self._wait(self._work.end_waiters, self.done, math.inf if timeout is None else timeout)
+        if not self.done():
+            raise TimeoutError(f"the reply was not finished within {timeout} s")
+        with self._lock:
+            return self._work.reply()
+
+    async def _awaited_result(self) -> Reply:
+        await self._await(self._work.end_waiters, self.done)
+        return self.result()
+
+    def __await__(self) -> Generator[Any, None, Reply]:
+        return self._awaited_result().__await__()
+
+    def _take_piece(self, end: type[Exception]) -> Piece | None:
+        """None if the next has yet to come."""
+        with self._lock:
+            task = self._work
+            is_whole = self._position >= len(task.pieces) and task.read()
+            if self._position < len(task.pieces):
+                self._position += 1
+                return task.pieces[self._position - 1]
+        if is_whole:
+            raise task.failure or end
+        return None
+
+    def __next__(self) -> Piece:
+        while (piece := self._take_piece(StopIteration)) is None:
+            self._wait(self._work.piece_waiters, self._has_piece, math.inf)
+        return piece
+
+    def __aiter__(self) -> Generation:
+        return self
+
+    async def __anext__(self) -> Piece:
+        while (piece := self._take_piece(StopAsyncIteration)) is None:
+            await self._await(self._work.piece_waiters, self._has_piece)
+        return piece
+
+    def __enter__(self) -> Generation:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.cancel()
+
+    def __del__(self) -> None:
+        self.cancel()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Generation cannot be pickled or copied")
+
+
+class Engine(Resource):
+    """Serves many requests at once, on a thread of its own.
+
+    Requests join and leave at any time. They share each pass over the weights, and the cache for
+    what their prompts have in common. Each gets the reply that it would get alone, and its own
+    error. Any thread or asyncio task may submit one.
+    """
+
+    _job: Job[None] | None = None
+    _model: Model
+    _server: Server
+    _process: int
+
+    def __init__(self) -> None:
+        raise made_by(Engine, "Model.engine")
+
+    @staticmethod
+    def _start(model: Model, context: Handle, options: Any, warm_up: bool) -> Engine:
+        self = Engine.__new__(Engine)
+        self._model, self._server, self._process = model, Server(), os.getpid()
+        self._job = job = Job(functools.partial(self._server.run, context, options, warm_up))
+        if job.receive() is None:
+            job.result()
+        self._handle = context
+        model._adopt(self)
+        return self
+
+    def _check_process(self) -> None:
+        if self._process != os.getpid():
+            raise RuntimeError("an engine cannot be used after fork(): make another in the child")
+
+    def _submit(self, make: Callable[[], Request], salt: str | None) -> Generation:
+        self._use()
+        self._check_process()
+        task = WatchedTask(make(), salt=None if salt is None else encode(salt))
+        generation = Generation._around(self, task)
+        self._server.add(task)
+        return generation
+
+    def submit(
+        self,
+        prompt: Prompt,
+        /,
+        *,
+        images: Images = None,
+        salt: str | None = None,
+        **options: Unpack[GenerateOptions],
+    ) -> Generation:
+        """Starts what `Model.generate` does, and returns at once.
+
+        Requests share cached prefixes only if their salts are equal. Give each user one, so that
+        none can learn another's prompt from `reused_tokens` or from timing.
+        """
+        return self._submit(lambda: self._model._request(prompt, images, options), salt)
+
+    def submit_chat(
+        self,
+        messages: Messages,
+        /,
+        *,
+        images: Images = None,
+        salt: str | None = None,
+        **options: Unpack[ChatOptions],
+    ) -> Generation:
+        """The same for `Model.chat`."""
+        return self._submit(lambda: self._model._chat_request(messages, images, options), salt)
+
+    def stats(self) -> EngineStats:
+        """Its queue, its cache and its totals."""
+        info = self._server.info
+        return EngineStats(
+            **{x.name: getattr(info, x.name) for x in dataclasses.fields(EngineStats)}
+        )
+
+    def close(self) -> None:
+        """Stops it and frees its cache. Reading an unfinished request then raises ArgumentError."""
+        self._handle = None
+        if self._job:
+            self._server.stop_reason = ArgumentError("the engine is closed")
+            self._job.stop()
+
+    def __del__(self) -> None:
+        self.close()

@@ -2,15 +2,17 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from . import _structs
+from ._context import Pool
 from ._device import Device
-from ._engine import Pool, Request
 from ._errors import ArgumentError
 from ._handle import Handle, Resource
 from ._job import Job, interruptibly
-from ._stream import Piece, Record, Reply, Stream
+from ._reply import Piece, Record, Reply
+from ._request import Request
+from ._stream import Generate, Stream
 
 
 class Generator(Resource):
@@ -48,29 +50,25 @@ class Generator(Resource):
             else:
                 dependant.close()
 
-    def _generator(self, requests: Sequence[Request]) -> Callable[..., None]:
+    def _generator(self, request: Request, record: Record) -> Generate:
         pool, reuses_replies = self._use_pool(), self._reuses_replies
 
-        def generate(
-            job: Job[None], records: list[Record], deliveries: list[Callable[[Piece], object]]
-        ) -> None:
+        def generate(job: Job[None], deliver: Callable[[Piece], object]) -> None:
             with pool.lease(job) as context:
                 if not reuses_replies:
                     context.forget_reply()
-                context.generate(requests, records, deliveries)
+                context.generate(request, record, deliver)
 
         return generate
 
-    def _replies(self, requests: Sequence[Request]) -> list[Reply]:
-        generate, records = self._generator(requests), [Record() for _ in requests]
-        pieces: list[list[Piece]] = [[] for _ in requests]
-        interruptibly(lambda job: generate(job, records, [some.append for some in pieces]))
-        return list(map(Record.reply, records, pieces))
+    def _reply(self, request: Request) -> Reply:
+        record, pieces = Record(request), list[Piece]()
+        generate = self._generator(request, record)
+        interruptibly(lambda job: generate(job, pieces.append))
+        return record.reply(pieces)
 
     def _stream(self, request: Request, on_end: Callable[[Reply], None] | None = None) -> Stream:
-        generate = self._generator([request])
-        stream = Stream._around(
-            lambda job, record, deliver: generate(job, [record], [deliver]), on_end
-        )
+        record = Record(request)
+        stream = Stream._around(self._generator(request, record), record, on_end)
         self._adopt(stream)
         return stream

@@ -18,7 +18,7 @@ from ._errors import CancelledError
 T = TypeVar("T")
 
 # A signal that reaches another thread does not wake a waiting one.
-_POLL_SECONDS = 0.05
+POLL_SECONDS = 0.05
 _started: "weakref.WeakSet[Job[Any]]" = weakref.WeakSet()
 _started_lock = threading.RLock()
 
@@ -73,7 +73,7 @@ class Job(Generic[T]):
                 self._register(threading.Thread(target=self._run, daemon=True)).start()
             while True:
                 with contextlib.suppress(queue.Empty):
-                    return self._messages.get(timeout=_POLL_SECONDS)
+                    return self._messages.get(timeout=POLL_SECONDS)
         except BaseException:
             self.stop()
             raise

@@ -13,6 +13,11 @@ Messages = str | Iterable[Message]
 _IMAGE_SOURCES = ("image", "path")
 
 
+def are_messages(prompt: object) -> bool:
+    """Whether it is a list of messages, and not a text or token ids."""
+    return isinstance(prompt, list | tuple) and bool(prompt) and isinstance(prompt[0], Mapping)
+
+
 def as_messages(messages: Messages) -> list[dict[str, Any]]:
     """A copy that can be changed down to the parts of each message. A str is one from the user."""
     if isinstance(messages, str):

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _arrays, _c, _messages, _options, _structs
+from . import _arrays, _batch, _c, _constraints, _messages, _options, _scoring, _structs
 from ._arrays import Tokens
 from ._conversation import Conversation
 from ._device import Device, DeviceLike, own_device
-from ._engine import Request
+from ._engine import Engine
 from ._errors import ArgumentError
 from ._ffi import choose, decode, positive
 from ._generator import Generator
@@ -25,7 +25,11 @@ from ._loading import Progress, load_interruptibly
 from ._messages import Message, Messages
 from ._options import ChatOptions, GenerateOptions
 from ._recorder import PRECISIONS, Precision
-from ._stream import Reply, Stream
+from ._reply import Reply
+from ._request import Request
+from ._scoring import Score
+from ._sequence import Sequence, SharedContext, step_all
+from ._stream import Stream
 from ._tokenizer import Part, Tokenizer
 
 if TYPE_CHECKING:
@@ -46,6 +50,7 @@ class Model(Generator):
     _end_tokens: tuple[int, ...]
     _context_options: _structs.pln_context_options
     _text_parts: tuple[Part, Part] | None
+    _sequences: SharedContext | None = None
 
     def __init__(self) -> None:
         raise made_by(Model, "planish.load")
@@ -65,12 +70,13 @@ class Model(Generator):
         return self
 
     def close(self) -> None:
-        """Frees it, with its streams, conversations and tokenizer.
+        """Frees it, with its streams, conversations, engines, sequences and tokenizer.
 
         A call that another thread is waiting for ends first. Any later use raises ArgumentError.
         """
         self._device = self._text_parts = None
         self._close_dependants()
+        self._sequences = None
 
     @property
     def device(self) -> Device:
@@ -118,25 +124,37 @@ class Model(Generator):
         """The ids that end a reply."""
         return self._end_tokens
 
-    def _request(self, prompt: Prompt, images: Images, options: Mapping[str, Any]) -> Request:
-        _options.check_names(options, GenerateOptions)
-        if isinstance(prompt, list) and prompt and isinstance(prompt[0], Mapping):
+    def _tokens_of(self, prompt: Prompt) -> NDArray[np.int32]:
+        if _messages.are_messages(prompt):
             raise TypeError("a prompt is text or token ids: Model.chat takes messages")
         tokens = self.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt
-        settings = _options.for_c(options, self._info.sampling)
-        return Request(_arrays.token_array(tokens), as_images(images), settings)
+        return _arrays.token_array(tokens)
+
+    def _chat_prompt(
+        self, messages: Messages, images: Images, options: Mapping[str, Any]
+    ) -> tuple[NDArray[np.int32], list[Image]]:
+        whole = _messages.with_images(messages, images)
+        shown = _messages.images_in(whole)
+        if shown and self._info.image_token < 0:
+            self._explain_no_images(shown[0])
+        names = ("tools", "thinking", "variables", "continue_final_message")
+        template: dict[str, Any] = {name: options.get(name) for name in names}
+        return _arrays.token_array(self.tokenizer.encode_chat(whole, **template)), shown
+
+    def _request(self, prompt: Prompt, images: Images, options: Mapping[str, Any]) -> Request:
+        _options.check_names(options, GenerateOptions)
+        tokens, constraint = self._tokens_of(prompt), None
+        if grammar := _constraints.grammar_of(options):
+            constraint = _constraints.text_constraint(grammar, self.tokenizer._use(), self._info)
+        return Request(tokens, as_images(images), options, self._info, constraint)
 
     def _chat_request(
         self, messages: Messages, images: Images, options: Mapping[str, Any]
     ) -> Request:
         _options.check_names(options, ChatOptions)
-        rest, whole = dict(options), _messages.with_images(messages, images)
-        names = ("tools", "thinking", "variables", "continue_final_message")
-        template = {name: rest.pop(name, None) for name in names}
-        shown = _messages.images_in(whole)
-        if shown and self._info.image_token < 0:
-            self._explain_no_images(shown[0])
-        request = self._request(self.tokenizer.encode_chat(whole, **template), shown, rest)
+        tokens, shown = self._chat_prompt(messages, images, options)
+        rules = _constraints.chat_rules(self.tokenizer._use_template(), tokens, self._info, options)
+        request = Request(tokens, shown, options, self._info, *rules)
         request.options.keep_control = False
         return request
 
@@ -157,7 +175,7 @@ class Model(Generator):
 
         Each of `images` takes the next image token in the prompt.
         """
-        return self._replies([self._request(prompt, images, options)])[0]
+        return self._reply(self._request(prompt, images, options))
 
     def stream_generate(
         self,
@@ -171,17 +189,23 @@ class Model(Generator):
         return self._stream(self._request(prompt, images, options))
 
     def generate_batch(
-        self, prompts: Iterable[Prompt], /, **options: Unpack[GenerateOptions]
+        self,
+        prompts: Iterable[Prompt],
+        /,
+        *,
+        each: Iterable[Mapping[str, Any]] | None = None,
+        return_exceptions: bool = False,
+        **options: Unpack[GenerateOptions],
     ) -> list[Reply]:
-        """Continues several prompts together. Each gets the reply that it would get alone."""
-        self._use()
-        if isinstance(prompts, str):
-            raise TypeError("prompts must be a list of prompts")
-        requests = [self._request(prompt, (), options) for prompt in prompts]
-        starts = range(0, len(requests), _c.MAX_BATCH)
-        return [
-            x for start in starts for x in self._replies(requests[start : start + _c.MAX_BATCH])
-        ]
+        """Continues any number of prompts together. Each gets the reply that it would get alone.
+
+        Args:
+            each: For each prompt, its `images` and options that replace the shared ones.
+            return_exceptions: A prompt that fails gets its exception in place of a reply, and the
+                others go on. By default the first failure is raised.
+        """
+        make = self._request
+        return _batch.replies(self._use_pool(), make, prompts, each, options, return_exceptions)
 
     def chat(
         self,
@@ -197,7 +221,7 @@ class Model(Generator):
         `images` fill the parts that name none, or else go before the user's last text. An image is
         an `Image`, or anything that one is made from.
         """
-        return self._replies([self._chat_request(messages, images, options)])[0]
+        return self._reply(self._chat_request(messages, images, options))
 
     def stream_chat(
         self,
@@ -209,6 +233,45 @@ class Model(Generator):
     ) -> Stream:
         """`chat`, a piece at a time."""
         return self._stream(self._chat_request(messages, images, options))
+
+    def chat_batch(
+        self,
+        chats: Iterable[Messages],
+        /,
+        *,
+        each: Iterable[Mapping[str, Any]] | None = None,
+        return_exceptions: bool = False,
+        **options: Unpack[ChatOptions],
+    ) -> list[Reply]:
+        """`chat` for any number of chats together, as `generate_batch` is for prompts."""
+        make = self._chat_request
+        return _batch.replies(self._use_pool(), make, chats, each, options, return_exceptions)
+
+    def engine(
+        self,
+        *,
+        max_running: int | None = None,
+        pass_tokens: int | None = None,
+        prefix_cache: bool = True,
+        warm_up: bool = False,
+    ) -> Engine:
+        """Starts an engine, which serves requests together as they arrive.
+
+        Its cache grows up to the model's `memory_limit`, or else into the device's free memory.
+
+        Args:
+            max_running: Requests served at once, while others wait; 256 on a GPU, 16 on a CPU.
+            pass_tokens: The most tokens in a pass that holds both prompts and replies, which bounds
+                the time between two tokens of a reply; three quarters of `chunk` by default.
+            prefix_cache: False keeps nothing for other requests.
+            warm_up: Compiles every program now, so that no request waits for one.
+        """
+        options = _structs.pln_scheduler_options(
+            max_running=positive("max_running", max_running),
+            pass_tokens=positive("pass_tokens", pass_tokens),
+            no_prefix_cache=not prefix_cache,
+        )
+        return Engine._start(self, self._use_pool().new_context().handle, options, warm_up)
 
     def conversation(
         self,
@@ -232,13 +295,61 @@ class Model(Generator):
 
         With `last_only` they are the last token's, as [vocab_size].
         """
-        request, pool = self._request(prompt, images, {}), self._use_pool()
+        tokens, shown, pool = self._tokens_of(prompt), as_images(images), self._use_pool()
 
         def work(job: Job[NDArray[np.float32]]) -> NDArray[np.float32]:
             with pool.lease(job) as context:
-                return context.logits(request, self._info, self.context_length, last_only)
+                return context.logits(tokens, shown, not last_only)
 
         return interruptibly(work)
+
+    def score(
+        self,
+        prompt: Prompt | Iterable[Message],
+        continuations: Iterable[Prompt],
+        /,
+        *,
+        images: Images = None,
+    ) -> list[Score]:
+        """How likely each continuation is after a text, after token ids, or as a reply to messages.
+
+        A text and its continuation are encoded together. If a token then spans the two, it is
+        scored as part of the continuation.
+        """
+        pool = self._use_pool()
+        if isinstance(continuations, str):
+            raise TypeError("continuations must be a list of texts, or of lists of ids")
+        given: Any = prompt
+        if _messages.are_messages(prompt):
+            start, shown = self._chat_prompt(given, images, {})
+        else:
+            start, shown = self._tokens_of(given), as_images(images)
+        wholes = [self._continued(given, start, ending) for ending in continuations]
+        return _scoring.scores(pool, self._info, start, wholes, shown)
+
+    def _continued(
+        self, prompt: Any, start: NDArray[np.int32], ending: Prompt
+    ) -> NDArray[np.int32]:
+        if isinstance(prompt, str) and isinstance(ending, str):
+            return self._tokens_of(prompt + ending)
+        if isinstance(ending, str):
+            ending = self.tokenizer.encode(ending, add_special_tokens=False)
+        return np.concatenate([start, _arrays.token_array(ending)])
+
+    def sequence(self) -> Sequence:
+        """An empty sequence, to feed and step yourself."""
+        with self._lock:
+            pool = self._use_pool()
+            shared = self._sequences = self._sequences or SharedContext(pool.new_context())
+        return Sequence._new(self, shared)
+
+    def step(self, sequences: Iterable[Sequence], tokens: Tokens, /) -> NDArray[np.float32]:
+        """Appends one token to each of up to 1,024 sequences, in one pass over the weights.
+
+        It gives the logits as [sequences, vocab_size], each row with the bits that it has alone.
+        """
+        self._use()
+        return step_all(self, sequences, tokens)
 
     def __repr__(self) -> str:
         return (

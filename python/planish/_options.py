@@ -2,8 +2,8 @@
 
 import ctypes
 import secrets
-from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypedDict
 
 from . import _structs
 from ._ffi import encode, positive
@@ -19,9 +19,20 @@ class GenerateOptions(TypedDict, total=False):
         top_p: Keeps the likeliest tokens that add up to this.
         min_p: Drops tokens less than this times as likely as the best.
         repeat_penalty: On every token so far, the prompt included; 1 is off.
+        presence_penalty: Taken from the logit of each token that the reply has.
+        frequency_penalty: Taken from it for each time that the reply has it.
+        logit_bias: Added to these tokens' logits. Minus infinity forbids one.
         seed: Makes sampling repeatable; by default random.
         stop: Ends the text before this string, or any of these; by default the checkpoint's.
         ignore_eos: Goes past the checkpoint's end tokens, stop strings and limit on length.
+        logprobs: Gives each token's log-probability, before penalties, masks and temperature.
+        top_logprobs: Also gives this many of the likeliest tokens at each place, up to 20.
+        schema: The answer is JSON that follows this JSON Schema, or this Pydantic class.
+        regex: The answer matches this, from its first character to its last.
+        choices: The answer is one of these.
+        mask: Gets the reply's ids so far, on another thread, and says what may follow: ids, a
+            boolean array of `vocab_size`, or None for anything. It may be asked about guesses that
+            are then dropped, so it must go by its argument alone.
     """
 
     max_tokens: int | None
@@ -30,9 +41,18 @@ class GenerateOptions(TypedDict, total=False):
     top_p: float | None
     min_p: float | None
     repeat_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    logit_bias: Mapping[int, float] | None
     seed: int | None
     stop: str | Sequence[str] | None
     ignore_eos: bool | None
+    logprobs: bool | None
+    top_logprobs: int | None
+    schema: Mapping[str, Any] | str | type | None
+    regex: str | None
+    choices: Sequence[str] | None
+    mask: Callable[[Sequence[int]], Any] | None
 
 
 class ChatOptions(GenerateOptions, total=False):
@@ -40,13 +60,20 @@ class ChatOptions(GenerateOptions, total=False):
 
     Attributes:
         tools: JSON schemas of the tools that the model may call.
+        tool_choice: "auto", "none", "required", or {"name": ...} to require that tool. A required
+            call's arguments follow the tool's schema, as do those of a tool marked "strict".
+        parallel_tool_calls: False allows one call at most.
         thinking: Asks a reasoning model to think, or not to; by default as its template does.
+        max_reasoning_tokens: Ends the reasoning after this many, so that the answer begins.
         variables: Further variables for the template, such as `documents`.
         continue_final_message: The model goes on with the last message, rather than answering it.
     """
 
     tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: Literal["auto", "none", "required"] | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
     thinking: bool | None
+    max_reasoning_tokens: int | None
     variables: Mapping[str, Any] | None
     continue_final_message: bool | None
 
@@ -65,22 +92,34 @@ def _sampling(options: Mapping[str, Any], usual: _structs.pln_sampling) -> _stru
         sampling.temperature = 1
     if options.get("temperature") is not None:
         sampling.refusal = None
-    for name in ("temperature", "top_k", "top_p", "min_p", "repeat_penalty"):
+    penalties = ("repeat_penalty", "presence_penalty", "frequency_penalty")
+    for name in ("temperature", "top_k", "top_p", "min_p", *penalties):
         if options.get(name) is not None:
             setattr(sampling, name, options[name])
     return sampling
 
 
+def stops(options: Mapping[str, Any]) -> Any:
+    """The stop strings, as a C array."""
+    stop = options.get("stop")
+    texts = [encode(text) for text in ([stop] if isinstance(stop, str) else stop or [])]
+    return (ctypes.c_char_p * len(texts))(*texts)
+
+
 def for_c(options: Mapping[str, Any], usual: _structs.pln_sampling) -> Any:
     """A pln_generate_options with no callback. It keeps alive what it points to."""
-    stop, seed = options.get("stop"), options.get("seed")
-    stops = [encode(text) for text in ([stop] if isinstance(stop, str) else stop or [])]
+    stop, seed, top = stops(options), options.get("seed"), options.get("top_logprobs") or 0
+    biases = [_structs.pln_logit_bias(*pair) for pair in (options.get("logit_bias") or {}).items()]
     return _structs.pln_generate_options(
         max_tokens=positive("max_tokens", options.get("max_tokens")),
         sampling=ctypes.pointer(_sampling(options, usual)),
         seed=secrets.randbits(64) if seed is None else seed,
-        stop=(ctypes.c_char_p * len(stops))(*stops),
-        stop_count=len(stops),
+        stop=stop,
+        stop_count=len(stop),
         ignore_end=bool(options.get("ignore_eos")),
         keep_control=True,
+        biases=(_structs.pln_logit_bias * len(biases))(*biases),
+        bias_count=len(biases),
+        top_logprobs=top,
+        logprobs=bool(options.get("logprobs") or top),
     )

@@ -1,60 +1,19 @@
-"""Replies, whole and in pieces."""
+"""A reply, a piece at a time."""
 
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Literal, NoReturn
+from typing import NoReturn
 
 from ._errors import ArgumentError, CancelledError
 from ._handle import made_by
 from ._job import Job
-
-FinishReason = Literal["end_token", "stop_string", "max_tokens", "context_full", "cancelled"]
+from ._reply import Piece, Record, Reply
 
 # How many tokens generation may run ahead of a reader, so that the two overlap.
 _LEAD = 8
 
-
-class Piece(str):
-    """The text that one token completes: whole characters, and perhaps none."""
-
-    token: int | None
-    """None for a last piece that only releases text held back."""
-
-
-class Reply(str):
-    """Generated text, as a str that also says how it came about."""
-
-    tokens: list[int]
-    """The generated ids, with an end token or those of a stop string."""
-    finish_reason: FinishReason
-    prompt_tokens: int
-    """The prompt's length, with its images."""
-    reused_tokens: int
-    """How many of those were still in the cache from an earlier call."""
-
-
-@dataclass
-class Record:
-    """What is known of a reply, apart from its pieces. The generating thread fills it in."""
-
-    prompt_tokens: int = 0
-    reused_tokens: int = 0
-    finish_reason: FinishReason = "cancelled"
-    end_tokens: list[int] = field(default_factory=list)
-
-    def reply(self, pieces: list[Piece]) -> Reply:
-        reply = Reply("".join(pieces))
-        reply.tokens = [
-            piece.token for piece in pieces if piece.token is not None
-        ] + self.end_tokens
-        reply.finish_reason = self.finish_reason
-        reply.prompt_tokens, reply.reused_tokens = self.prompt_tokens, self.reused_tokens
-        return reply
-
-
-Generate = Callable[[Job[None], Record, Callable[[Piece], object]], None]
+Generate = Callable[[Job[None], Callable[[Piece], object]], None]
 
 
 class Stream(Iterator[Piece]):
@@ -77,9 +36,11 @@ class Stream(Iterator[Piece]):
         raise made_by(Stream, "Model.stream_generate, Model.stream_chat or Conversation.stream")
 
     @staticmethod
-    def _around(generate: Generate, on_end: Callable[[Reply], None] | None) -> "Stream":
+    def _around(
+        generate: Generate, record: Record, on_end: Callable[[Reply], None] | None
+    ) -> "Stream":
         # The thread must not refer to the stream, or dropping the stream would not stop it.
-        record, permits = Record(), queue.SimpleQueue[None]()
+        permits = queue.SimpleQueue[None]()
         for _ in range(_LEAD):
             permits.put(None)
 
@@ -90,7 +51,7 @@ class Stream(Iterator[Piece]):
                     permits.get()
 
             with job.on_cancel(lambda: permits.put(None)):
-                generate(job, record, deliver)
+                generate(job, deliver)
 
         self = Stream.__new__(Stream)
         self._lock, self._record, self._permits = threading.RLock(), record, permits
@@ -109,7 +70,7 @@ class Stream(Iterator[Piece]):
                         self._pieces.append(piece)
                         return piece
                     job.result()
-                    self._end(self._record)
+                    self._end(is_whole=True)
             except CancelledError:
                 pass
             except BaseException:
@@ -120,9 +81,9 @@ class Stream(Iterator[Piece]):
             raise ArgumentError(self._refusal)
         raise StopIteration
 
-    def _end(self, record: Record) -> None:
+    def _end(self, is_whole: bool) -> None:
         if self._job:
-            self._job, self._reply = None, record.reply(self._pieces)
+            self._job, self._reply = None, self._record.reply(self._pieces, is_whole=is_whole)
             on_end, self._on_end = self._on_end, None
             if on_end:
                 on_end(self._reply)
@@ -149,7 +110,7 @@ class Stream(Iterator[Piece]):
         if job := self._job:
             job.stop()
             with self._lock:
-                self._end(Record(self._record.prompt_tokens, self._record.reused_tokens))
+                self._end(is_whole=False)
 
     def __del__(self) -> None:
         self.close()

@@ -17,6 +17,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+TOOL_MODEL = "Qwen/Qwen3-0.6B"
 VISION_MODEL = "Qwen/Qwen3-VL-2B-Instruct"
 
 CONTROLS = ["<|im_start|>", "<|im_end|>"]
@@ -26,6 +27,18 @@ END = TOKENS.index(REPLY[-1])
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
+TOOL_TEMPLATE = (
+    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>{% endif %}"
+    "{% for m in messages %}<|im_start|>{{ m.role + '\n' }}"
+    "{% if m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n</think>\n\n{% endif %}"
+    "{{ m.content }}{% for call in m.tool_calls %}"
+    "{{ '\n<tool_call>\n' + call.function | tojson + '\n</tool_call>' }}"
+    "{% endfor %}<|im_end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n"
+    "{% if enable_thinking is defined %}<think>\n"
+    "{{ '' if enable_thinking else '\n</think>\n\n' }}{% endif %}{% endif %}"
 )
 WIDTH, CONTEXT = 64, 8192
 
@@ -56,6 +69,22 @@ def write_chat_model(folder):
     tokenizer.add_special_tokens(CONTROLS)
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps(dict(chat_template=TEMPLATE)))
+
+
+def write_tool_model(folder):
+    """The chat model, with Qwen3's ways to mark reasoning and calls."""
+    write_chat_model(folder)
+    weights, config = chat_weights(), json.loads((folder / "config.json").read_text())
+    for name in ("model.embed_tokens.weight", "lm_head.weight"):
+        weights[name] = np.pad(weights[name], [(0, len(MARKERS)), (0, 0)])
+    save_file(weights, folder / "model.safetensors")
+    config["vocab_size"] += len(MARKERS)
+    (folder / "config.json").write_text(json.dumps(config))
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.add_tokens(MARKERS)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "chat_template.jinja").write_text(TOOL_TEMPLATE)
+    return folder
 
 
 def write_chat_gguf(path):
@@ -96,6 +125,7 @@ def write_all(files, cache):
     for name, link, write in [
         (CHAT_MODEL, "chat-model", write_chat_model),
         (ENCODER, "encoder", write_encoder),
+        (TOOL_MODEL, "tool-model", write_tool_model),
         (VISION_MODEL, "vision-model", write_vision_model),
     ]:
         repository = cache / cached_name(name)
