@@ -15,7 +15,7 @@ const cli_companion cli_companions[] = {
     {"config_sentence_transformers.json", CLI_FOR_EMBEDDING},
     {"1_Pooling/config.json", CLI_FOR_EMBEDDING},
     {"tokenizer.model", CLI_ONLY_COPIED},
-    {"added_tokens.json", CLI_ONLY_COPIED},
+    {"added_tokens.json", CLI_FOR_ALL},
     {"vocab.json", CLI_ONLY_COPIED},
     {"merges.txt", CLI_ONLY_COPIED},
     {"LICENSE", CLI_ONLY_COPIED},

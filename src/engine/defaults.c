@@ -106,15 +106,15 @@ static pln_status add_spelled_end_tokens(const reader *r, const pln_tokenizer *t
 /* A checkpoint's files often disagree on what ends a turn, so every one of them counts. */
 static pln_status read_end_tokens(const reader *r, const pln_tokenizer *tokenizer,
                                   const char *end_of_turn) {
-    static const pln_token_role roles[] = {PLN_TOKEN_EOS, PLN_TOKEN_EOT, PLN_TOKEN_EOM};
+    static const char *const names[] = {"eos_token", "eot_token", "eom_token"};
     const pln_json *config = pln_checkpoint_config_json(r->checkpoint);
     PLN_TRY(each_id(r, config, "eos_token_id", add_end_token));
     PLN_TRY(each_id(r, pln_json_object(config, "text_config"), "eos_token_id", add_end_token));
     PLN_TRY(each_id(r, r->settings, "eos_token_id", add_end_token));
     if (!tokenizer)
         return PLN_OK;
-    for (size_t i = 0; i < COUNT(roles); i++)
-        PLN_TRY(add_end_token(r, pln_tokenizer_role(tokenizer, roles[i])));
+    for (size_t i = 0; i < COUNT(names); i++)
+        PLN_TRY(add_end_token(r, pln_tokenizer_named(tokenizer, names[i])));
     PLN_TRY(add_end_token(r, pln_tokenizer_find(tokenizer, end_of_turn)));
     bool is_gguf = strcmp(pln_checkpoint_format(r->checkpoint), "gguf") == 0;
     return is_gguf ? add_spelled_end_tokens(r, tokenizer) : PLN_OK;

@@ -141,17 +141,12 @@ jinja_value pln_chat_messages_from_json(jinja_run *run, const char *json) {
 }
 
 static void set_special_tokens(jinja_run *run, jinja_list *dict, const pln_tokenizer *tokenizer) {
-    static const char *const names[] = {
-        [PLN_TOKEN_BOS] = "bos_token",
-        [PLN_TOKEN_EOS] = "eos_token",
-        [PLN_TOKEN_UNK] = "unk_token",
-        [PLN_TOKEN_PAD] = "pad_token",
-    };
-    for (size_t role = 0; role < sizeof names / sizeof *names; role++) {
-        int32_t id = pln_tokenizer_role(tokenizer, (pln_token_role)role);
-        const char *token = pln_tokenizer_spelling(tokenizer, id);
+    size_t count;
+    const pln_token_name *names = pln_tokenizer_names(tokenizer, &count);
+    for (size_t i = 0; i < count; i++) {
+        const char *token = pln_tokenizer_spelling(tokenizer, names[i].id);
         if (token)
-            set(run, dict, names[role],
+            set(run, dict, names[i].name,
                 string_value(pln_jinja_import(run, token, strlen(token), false)));
     }
 }

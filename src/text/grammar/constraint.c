@@ -43,9 +43,9 @@ static int32_t id_at(const pln_bytes *ids, size_t index) {
 }
 
 static pln_status add_end_tokens(pln_constraint *c, const pln_constraint_options *options) {
-    const int32_t own[] = {pln_tokenizer_role(c->tokenizer, PLN_TOKEN_EOS),
-                           pln_tokenizer_role(c->tokenizer, PLN_TOKEN_EOT),
-                           pln_tokenizer_role(c->tokenizer, PLN_TOKEN_EOM)};
+    const int32_t own[] = {pln_tokenizer_named(c->tokenizer, "eos_token"),
+                           pln_tokenizer_named(c->tokenizer, "eot_token"),
+                           pln_tokenizer_named(c->tokenizer, "eom_token")};
     const int32_t *ids = options->end_token_count ? options->end_tokens : own;
     const size_t count = ids == own ? sizeof own / sizeof *own : options->end_token_count;
     for (size_t i = 0; i < count; i++)

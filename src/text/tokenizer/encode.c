@@ -29,7 +29,9 @@ static bool is_any(const pln_added_token *token) {
 
 static pln_status encode_word(void *user, pln_slice word) {
     encoder *e = user;
-    if (e->tokenizer->is_wordpiece)
+    if (e->tokenizer->model == PLN_UNIGRAM)
+        return pln_unigram_encode(&e->tokenizer->unigram, &e->words, word);
+    if (e->tokenizer->model == PLN_WORDPIECE)
         return pln_wordpiece_encode(&e->tokenizer->wordpiece, &e->words, word);
     return pln_bpe_encode(&e->tokenizer->bpe, &e->words, word);
 }
@@ -128,7 +130,9 @@ pln_status pln_tokenizer_encode_guarded(const pln_tokenizer *tokenizer, const ch
 
 pln_status pln_tokenizer_encode(const pln_tokenizer *tokenizer, const char *text, size_t length,
                                 const pln_encode_options *options, int32_t **ids, size_t *count) {
-    return pln_tokenizer_encode_guarded(tokenizer, text, length, NULL, 0, options, ids, count);
+    pln_encode_options chosen = options ? *options : (pln_encode_options){0};
+    chosen.control_as_text |= tokenizer && tokenizer->splits_control;
+    return pln_tokenizer_encode_guarded(tokenizer, text, length, NULL, 0, &chosen, ids, count);
 }
 
 int32_t pln_tokenizer_next_control(const pln_tokenizer *tokenizer, const char *text, size_t length,

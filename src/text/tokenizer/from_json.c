@@ -1,4 +1,5 @@
 /* Loads a tokenizer.json. */
+#include "text/tokenizer/config.h"
 #include "text/tokenizer/json_stages.h"
 #include "text/tokenizer/tables.h"
 
@@ -38,12 +39,24 @@ static pln_status read_wordpiece(pln_tokenizer *tokenizer, const pln_json *model
     PLN_TRY(pln_json_get_integer(model, "max_input_chars_per_word", 0, MAX_WORDPIECE_CHARACTERS,
                                  &max_characters));
     PLN_TRY(pln_tables_read_vocabulary(tables, &tokenizer->vocabulary));
-    tokenizer->is_wordpiece = true;
+    tokenizer->model = PLN_WORDPIECE;
     tokenizer->wordpiece.max_characters = (size_t)max_characters;
     tokenizer->wordpiece.unknown = pln_tokenizer_find(tokenizer, unknown);
     if (tokenizer->wordpiece.unknown < 0)
         return pln_fail(PLN_ERROR_FORMAT, "the unk_token %s is not in the vocabulary", unknown);
     return pln_affix_set(&tokenizer->wordpiece.prefix, prefix);
+}
+
+static pln_status read_unigram(pln_tokenizer *tokenizer, const pln_json *model,
+                               const pln_tables *tables) {
+    pln_unigram *unigram = &tokenizer->unigram;
+    int64_t unknown = -1;
+    PLN_TRY(pln_json_get_integer(model, "unk_id", 0, PLN_MAX_TOKENS - 1, &unknown));
+    PLN_TRY(pln_json_get_bool(model, "byte_fallback", &unigram->byte_fallback));
+    PLN_TRY(pln_tables_read_scored(tables, &tokenizer->vocabulary, &unigram->scores));
+    tokenizer->model = PLN_UNIGRAM;
+    unigram->unknown = (int32_t)unknown;
+    return pln_unigram_prepare(unigram, &tokenizer->vocabulary);
 }
 
 /* Older files leave the type to be told from the fields. */
@@ -67,42 +80,35 @@ static pln_status read_model(pln_tokenizer *tokenizer, const pln_json *model,
         return read_bpe(tokenizer, model, tables);
     if (strcmp(type, "WordPiece") == 0)
         return read_wordpiece(tokenizer, model, tables);
+    if (strcmp(type, "Unigram") == 0)
+        return read_unigram(tokenizer, model, tables);
     return pln_fail(PLN_ERROR_UNSUPPORTED, "the tokenizer model %s is not supported", type);
 }
 
-static pln_status read_added_token(pln_tokenizer *tokenizer, const pln_json *json,
-                                   pln_normalize_scratch *scratch) {
-    int64_t id = -1;
-    pln_json *content = pln_json_get(json, "content");
-    PLN_TRY(pln_json_get_integer(json, "id", 0, PLN_MAX_TOKENS - 1, &id));
-    if (id < 0 || !pln_json_is(content, PLN_JSON_STRING))
-        return pln_fail(PLN_ERROR_FORMAT, "an added token has no id or no content");
-    pln_added_token token = {.id = (int32_t)id};
-    PLN_TRY(pln_json_get_bool(json, "special", &token.control));
-    PLN_TRY(pln_json_get_bool(json, "normalized", &token.normalized));
-    PLN_TRY(pln_json_get_bool(json, "single_word", &token.single_word));
-    PLN_TRY(pln_json_get_bool(json, "lstrip", &token.lstrip));
-    PLN_TRY(pln_json_get_bool(json, "rstrip", &token.rstrip));
-    pln_slice spelling = {pln_json_as_text(content), pln_json_text_size(content)};
-    PLN_TRY(pln_vocabulary_set(&tokenizer->vocabulary, id, spelling));
-    return pln_tokenizer_add_token(tokenizer, token, scratch);
+static void drop_token_types(pln_tokenizer *tokenizer) {
+    pln_pair_piece *pieces = (pln_pair_piece *)tokenizer->pair.data;
+    for (size_t i = 0; i < tokenizer->pair.size / sizeof *pieces; i++)
+        pieces[i].type = 0;
 }
 
-static pln_status read_root(pln_tokenizer *tokenizer, const pln_json *root,
-                            const pln_tables *tables) {
+static pln_status read_root(pln_tokenizer *tokenizer, pln_json *root, const pln_tables *tables,
+                            const pln_tokenizer_config *config) {
     PLN_TRY(read_model(tokenizer, pln_json_object(root, "model"), tables));
+    PLN_TRY(pln_config_change_stages(config, root));
     pln_pattern_budget budget = pln_pattern_budget_start();
     PLN_TRY(pln_tokenizer_read_stages(tokenizer, root, &budget));
-    const pln_json *added = pln_json_array(root, "added_tokens");
+    if (!pln_config_has_token_types(config))
+        drop_token_types(tokenizer);
+    tokenizer->splits_control =
+        pln_json_is_true(pln_json_get(config->settings, "split_special_tokens"));
     pln_normalize_scratch scratch = {.matcher.budget = &budget};
-    pln_status status = PLN_OK;
-    for (size_t i = 0; i < pln_json_length(added) && status == PLN_OK; i++)
-        status = read_added_token(tokenizer, pln_json_at(added, i), &scratch);
+    pln_status status = pln_config_read_tokens(config, root, tokenizer, &scratch);
     pln_normalize_scratch_free(&scratch);
     return status;
 }
 
-pln_status pln_tokenizer_read_json(pln_tokenizer *tokenizer, pln_slice json) {
+pln_status pln_tokenizer_read_json(pln_tokenizer *tokenizer, pln_slice json,
+                                   const pln_tokenizer_config *config) {
     pln_tables tables;
     pln_bytes settings = {0};
     pln_json *root = NULL;
@@ -113,7 +119,7 @@ pln_status pln_tokenizer_read_json(pln_tokenizer *tokenizer, pln_slice json) {
     if (status == PLN_OK)
         status = pln_json_parse_object(settings.data, settings.size, "its settings", &root);
     if (status == PLN_OK)
-        status = read_root(tokenizer, root, &tables);
+        status = read_root(tokenizer, root, &tables, config ? config : &(pln_tokenizer_config){0});
     pln_json_free(root);
     pln_bytes_free(&settings);
     return status;

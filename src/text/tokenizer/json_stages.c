@@ -1,5 +1,7 @@
 #include "text/tokenizer/json_stages.h"
 
+#include "support/base64.h"
+
 /* One component of a stage, as it is being read. */
 typedef struct component {
     pln_tokenizer *tokenizer;
@@ -54,6 +56,18 @@ static pln_status add_normalizer(const component *c, pln_normalize_kind kind) {
     return pln_normalizer_add(&c->tokenizer->normalizer, step);
 }
 
+static pln_status add_charsmap(const component *c) {
+    const char *text = pln_json_string(c->json, "precompiled_charsmap");
+    pln_normalize_step step = {.kind = PLN_NORMALIZE_CHARSMAP};
+    if (!text)
+        return lacks(c, "precompiled_charsmap");
+    pln_status status = pln_base64_decode(text, strlen(text), &step.charsmap);
+    if (status == PLN_OK)
+        return pln_normalizer_add(&c->tokenizer->normalizer, step);
+    pln_bytes_free(&step.charsmap);
+    return pln_in_context(status, "precompiled_charsmap");
+}
+
 static pln_status read_normalizer(component *c) {
     static const char *const names[] = {
         [PLN_NORMALIZE_NFC] = "NFC",
@@ -68,6 +82,8 @@ static pln_status read_normalizer(component *c) {
     for (size_t kind = 0; kind < sizeof names / sizeof *names; kind++)
         if (same(names[kind], c->type))
             return add_normalizer(c, (pln_normalize_kind)kind);
+    if (same(c->type, "Precompiled"))
+        return add_charsmap(c);
     if (same(c->type, "Strip")) {
         if (flag(c, "strip_left", true))
             PLN_TRY(add_normalizer(c, PLN_NORMALIZE_STRIP_LEFT));
@@ -108,19 +124,11 @@ static pln_status read_prepend_scheme(const component *c, const char **scheme) {
 }
 
 static pln_status read_metaspace_splitter(const component *c, pln_splitter *splitter) {
-    pln_split_step step = {.kind = PLN_SPLIT_MARK_SPACES};
+    pln_affix mark;
     const char *scheme;
-    PLN_TRY(read_affix(c, "replacement", &step.affix));
+    PLN_TRY(read_affix(c, "replacement", &mark));
     PLN_TRY(read_prepend_scheme(c, &scheme));
-    PLN_TRY(pln_splitter_add(splitter, step));
-    step.kind = same(scheme, "first") ? PLN_SPLIT_PREFIX_FIRST : PLN_SPLIT_PREFIX;
-    if (!same(scheme, "never"))
-        PLN_TRY(pln_splitter_add(splitter, step));
-    if (!flag(c, "split", true))
-        return PLN_OK;
-    step.kind = PLN_SPLIT_MERGED_WITH_NEXT;
-    PLN_TRY(pln_pattern_compile(pln_slice_of(step.affix.text), PLN_PATTERN_LITERAL, &step.pattern));
-    return pln_splitter_add(splitter, step);
+    return pln_splitter_add_metaspace(splitter, mark, scheme, flag(c, "split", true));
 }
 
 static pln_status read_byte_level_splitter(const component *c, pln_splitter *splitter) {
@@ -158,37 +166,59 @@ static pln_status read_pre_tokenizer(component *c) {
     return pln_splitter_add(splitter, step);
 }
 
-static pln_status append_special(const component *c, const pln_json *list, size_t index,
-                                 pln_bytes *ids) {
-    pln_json *id = pln_json_at(list, index);
-    if (!pln_json_is(id, PLN_JSON_INTEGER) || pln_json_as_integer(id) < 0 ||
-        pln_json_as_integer(id) >= PLN_MAX_TOKENS)
+static pln_status read_id(const component *c, const pln_json *json, int32_t *id) {
+    *id = pln_json_as_int(json);
+    if (!pln_json_is(json, PLN_JSON_INTEGER) || *id < 0 || *id >= PLN_MAX_TOKENS)
         return lacks(c, "id for a special token");
-    if (ids->size / sizeof(int32_t) == PLN_MAX_STEPS)
-        return pln_fail(PLN_ERROR_LIMIT, "the post_processor adds over %d tokens at one end",
-                        PLN_MAX_STEPS);
-    return pln_append_id(ids, pln_json_as_int(id));
+    return PLN_OK;
 }
 
-static pln_status read_template(const component *c) {
-    const pln_json *pieces = pln_json_array(c->json, "single");
+/* Appends one entry of a template, which is the place of a text or else some tokens. */
+static pln_status append_entry(const component *c, const pln_json *entry, pln_bytes *pieces) {
+    const pln_json *place = pln_json_object(entry, "Sequence");
+    const pln_json *special = pln_json_object(entry, "SpecialToken");
+    pln_pair_piece piece = {same(pln_json_string(place, "id"), "B") ? PLN_SECOND_TEXT
+                                                                    : PLN_FIRST_TEXT,
+                            pln_json_as_int(pln_json_get(place ? place : special, "type_id"))};
+    const char *name = pln_json_string(special, "id");
     const pln_json *specials = pln_json_object(c->json, "special_tokens");
-    int sequences = 0;
-    for (size_t i = 0; i < pln_json_length(pieces); i++) {
-        const pln_json *piece = pln_json_at(pieces, i);
-        if (pln_json_object(piece, "Sequence")) {
-            sequences++;
-            continue;
-        }
-        const char *name = pln_json_string(pln_json_object(piece, "SpecialToken"), "id");
-        const pln_json *ids = name ? pln_json_array(pln_json_get(specials, name), "ids") : NULL;
-        if (!ids)
-            return lacks(c, "id for a special token");
-        for (size_t k = 0; k < pln_json_length(ids); k++)
-            PLN_TRY(append_special(c, ids, k,
-                                   sequences ? &c->tokenizer->closing : &c->tokenizer->opening));
+    const pln_json *ids = name ? pln_json_array(pln_json_get(specials, name), "ids") : NULL;
+    if (!place && !ids)
+        return lacks(c, "id for a special token");
+    for (size_t i = 0; i < (place ? 1 : pln_json_length(ids)); i++) {
+        if (pieces->size > sizeof piece * 2 * PLN_MAX_STEPS)
+            return pln_fail(PLN_ERROR_LIMIT, "the post_processor adds over %d tokens",
+                            2 * PLN_MAX_STEPS);
+        if (!place)
+            PLN_TRY(read_id(c, pln_json_at(ids, i), &piece.id));
+        PLN_TRY(pln_bytes_append(pieces, &piece, sizeof piece));
     }
-    return sequences == 1 ? PLN_OK : unsupported(c, " unless it uses the text once");
+    return PLN_OK;
+}
+
+static pln_status read_pieces(const component *c, const char *key, pln_bytes *pieces) {
+    const pln_json *entries = pln_json_array(c->json, key);
+    pieces->size = 0;
+    for (size_t i = 0; i < pln_json_length(entries); i++)
+        PLN_TRY(append_entry(c, pln_json_at(entries, i), pieces));
+    return PLN_OK;
+}
+
+/* The pair's list holds the single text's pieces first, until they are dealt to its two ends. */
+static pln_status read_template(const component *c) {
+    pln_tokenizer *tokenizer = c->tokenizer;
+    PLN_TRY(read_pieces(c, "single", &tokenizer->pair));
+    size_t count, texts = 0;
+    const pln_pair_piece *pieces = pln_tokenizer_pair(tokenizer, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (pieces[i].id < 0)
+            texts++;
+        else
+            PLN_TRY(pln_append_id(texts ? &tokenizer->closing : &tokenizer->opening, pieces[i].id));
+    }
+    if (texts != 1)
+        return unsupported(c, " unless it uses the text once");
+    return read_pieces(c, "pair", &tokenizer->pair);
 }
 
 static pln_status read_post_processor(component *c) {
@@ -200,8 +230,12 @@ static pln_status read_post_processor(component *c) {
         return read_template(c);
     if (!same(c->type, "BertProcessing") && !same(c->type, "RobertaProcessing"))
         return unsupported(c, "");
-    PLN_TRY(append_special(c, pln_json_array(c->json, "cls"), 1, &c->tokenizer->opening));
-    return append_special(c, pln_json_array(c->json, "sep"), 1, &c->tokenizer->closing);
+    int32_t cls, sep;
+    PLN_TRY(read_id(c, pln_json_at(pln_json_array(c->json, "cls"), 1), &cls));
+    PLN_TRY(read_id(c, pln_json_at(pln_json_array(c->json, "sep"), 1), &sep));
+    PLN_TRY(pln_append_id(&c->tokenizer->opening, cls));
+    PLN_TRY(pln_append_id(&c->tokenizer->closing, sep));
+    return pln_tokenizer_set_pair(c->tokenizer, cls, sep, same(c->type, "RobertaProcessing"));
 }
 
 /* Reads a decoder that works on each token's spelling. */

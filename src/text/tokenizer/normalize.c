@@ -1,5 +1,7 @@
 #include "text/tokenizer/normalize.h"
 
+#include "text/tokenizer/charsmap.h"
+
 #include <stdlib.h>
 
 #define MAX_DECOMPOSITION 32 /* U+FDFA, the longest, has 18 characters */
@@ -185,6 +187,8 @@ static pln_status apply(const pln_normalize_step *step, pln_normalize_scratch *s
         return pln_slice_append(out, text);
     case PLN_NORMALIZE_REPLACE:
         return replace(step, &scratch->matcher, text, out);
+    case PLN_NORMALIZE_CHARSMAP:
+        return pln_charsmap_apply(&step->charsmap, text, out);
     default:
         for (size_t at = 0; at < text.length;)
             PLN_TRY(map_character(step->kind, pln_slice_next(text, &at), out));
@@ -213,13 +217,18 @@ void pln_normalize_scratch_free(pln_normalize_scratch *scratch) {
     pln_matcher_free(&scratch->matcher);
 }
 
+static void free_step(pln_normalize_step *step) {
+    pln_pattern_free(step->pattern);
+    pln_bytes_free(&step->charsmap);
+}
+
 pln_status pln_normalizer_add(pln_normalizer *normalizer, pln_normalize_step step) {
     if (normalizer->count == PLN_MAX_STEPS) {
-        pln_pattern_free(step.pattern);
+        free_step(&step);
         return pln_fail(PLN_ERROR_LIMIT, "the normalizer has more than %d steps", PLN_MAX_STEPS);
     }
     normalizer->steps[normalizer->count++] = step;
-    return PLN_OK;
+    return step.kind == PLN_NORMALIZE_CHARSMAP ? pln_charsmap_check(&step.charsmap) : PLN_OK;
 }
 
 pln_status pln_normalizer_add_bert(pln_normalizer *normalizer, bool clean, bool space_ideographs,
@@ -240,5 +249,5 @@ pln_status pln_normalizer_add_bert(pln_normalizer *normalizer, bool clean, bool 
 
 void pln_normalizer_free(pln_normalizer *normalizer) {
     for (int i = 0; i < normalizer->count; i++)
-        pln_pattern_free(normalizer->steps[i].pattern);
+        free_step(&normalizer->steps[i]);
 }

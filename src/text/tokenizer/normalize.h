@@ -26,14 +26,16 @@ typedef enum pln_normalize_kind {
     PLN_NORMALIZE_SPACE_IDEOGRAPHS,
     PLN_NORMALIZE_STRIP_LEFT,
     PLN_NORMALIZE_STRIP_RIGHT,
-    PLN_NORMALIZE_PREPEND, /* `affix` */
-    PLN_NORMALIZE_REPLACE, /* `pattern` by `affix` */
+    PLN_NORMALIZE_PREPEND,  /* `affix` */
+    PLN_NORMALIZE_REPLACE,  /* `pattern` by `affix` */
+    PLN_NORMALIZE_CHARSMAP, /* by `charsmap` */
 } pln_normalize_kind;
 
 typedef struct pln_normalize_step {
     pln_normalize_kind kind;
     pln_pattern *pattern;
     pln_affix affix;
+    pln_bytes charsmap;
 } pln_normalize_step;
 
 typedef struct pln_normalizer {
@@ -48,7 +50,7 @@ typedef struct pln_normalize_scratch {
     size_t work; /* the bytes that steps have read and written */
 } pln_normalize_scratch;
 
-/* Takes the step's pattern, even on failure. */
+/* Takes the step's pattern and charsmap, even on failure. */
 pln_status pln_normalizer_add(pln_normalizer *normalizer, pln_normalize_step step);
 pln_status pln_normalizer_add_bert(pln_normalizer *normalizer, bool clean, bool space_ideographs,
                                    bool strip_accents, bool lowercase);

@@ -33,6 +33,21 @@ static const char *translated_escape(char letter, bool in_class) {
     }
 }
 
+/* Oniguruma's \p{Han} is that script. PCRE2's takes in the punctuation used with it, unless it is
+ * written \p{sc:Han}. `rest` starts at a backslash. */
+static bool names_script(pln_slice rest) {
+    static const char *const scripts[] = {"Han}",    "Hiragana}",   "Katakana}", "Hangul}",
+                                          "Latin}",  "Greek}",      "Cyrillic}", "Arabic}",
+                                          "Hebrew}", "Devanagari}", "Bengali}",  "Tamil}",
+                                          "Thai}",   "Myanmar}",    "Bopomofo}"};
+    if (rest.length < 3 || (rest.data[1] != 'p' && rest.data[1] != 'P') || rest.data[2] != '{')
+        return false;
+    for (size_t i = 0; i < sizeof scripts / sizeof *scripts; i++)
+        if (pln_slice_starts_with(pln_slice_cut(rest, 3, rest.length), pln_slice_of(scripts[i])))
+            return true;
+    return false;
+}
+
 static pln_status translate(pln_slice source, pln_bytes *out) {
     bool in_class = false;
     for (size_t at = 0; at < source.length;) {
@@ -47,6 +62,10 @@ static pln_status translate(pln_slice source, pln_bytes *out) {
         PLN_TRY(
             pln_slice_append(out, escape ? pln_slice_of(escape) : pln_slice_cut(rest, 0, size)));
         at += size;
+        if (size == 2 && names_script(rest)) {
+            PLN_TRY(pln_bytes_append_text(out, "{sc:"));
+            at++;
+        }
     }
     return PLN_OK;
 }

@@ -107,6 +107,20 @@ pln_status pln_splitter_add_bert(pln_splitter *splitter) {
     return pln_splitter_add_regex(splitter, PLN_SPLIT_ISOLATED, PLN_PUNCTUATION_PATTERN);
 }
 
+pln_status pln_splitter_add_metaspace(pln_splitter *splitter, pln_affix mark, const char *prefix,
+                                      bool splits) {
+    pln_split_step step = {.kind = PLN_SPLIT_MARK_SPACES, .affix = mark};
+    PLN_TRY(pln_splitter_add(splitter, step));
+    step.kind = strcmp(prefix, "first") == 0 ? PLN_SPLIT_PREFIX_FIRST : PLN_SPLIT_PREFIX;
+    if (strcmp(prefix, "never") != 0)
+        PLN_TRY(pln_splitter_add(splitter, step));
+    if (!splits)
+        return PLN_OK;
+    step.kind = PLN_SPLIT_MERGED_WITH_NEXT;
+    PLN_TRY(pln_pattern_compile(pln_slice_of(mark.text), PLN_PATTERN_LITERAL, &step.pattern));
+    return pln_splitter_add(splitter, step);
+}
+
 void pln_splitter_free(pln_splitter *splitter) {
     for (int i = 0; i < splitter->count; i++)
         pln_pattern_free(splitter->steps[i].pattern);

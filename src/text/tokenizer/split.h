@@ -6,6 +6,10 @@
 
 #define PLN_GPT2_PATTERN                                                                           \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+#define PLN_TEKKEN_PATTERN                                                                         \
+    "[^\\r\\n\\p{L}\\p{N}]?[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]*[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]+|"   \
+    "[^\\r\\n\\p{L}\\p{N}]?[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]+[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]*|"   \
+    "\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 #define PLN_PUNCTUATION_PATTERN "[\\p{P}!-/:-@\\[-`{-~]"
 
 typedef enum pln_split_kind {
@@ -38,6 +42,10 @@ typedef struct pln_splitter {
 pln_status pln_splitter_add(pln_splitter *splitter, pln_split_step step);
 pln_status pln_splitter_add_regex(pln_splitter *splitter, pln_split_kind kind, const char *regex);
 pln_status pln_splitter_add_bert(pln_splitter *splitter);
+/* SentencePiece's mark for each space. `prefix` is "always", "first" or "never", and
+ * `splits` starts a word at each mark. */
+pln_status pln_splitter_add_metaspace(pln_splitter *splitter, pln_affix mark, const char *prefix,
+                                      bool splits);
 void pln_splitter_free(pln_splitter *splitter);
 
 /* One thread's run of a splitter. Set the first four fields and zero the rest. */

@@ -95,6 +95,30 @@ pln_status pln_tables_read_vocabulary(const pln_tables *tables, pln_vocabulary *
     return pln_vocabulary_index(vocabulary);
 }
 
+static pln_status read_scored(cursor *c, pln_vocabulary *vocabulary, pln_bytes *scores) {
+    if (!pln_json_accept(&c->json, '['))
+        return pln_fail(PLN_ERROR_FORMAT, "the model's vocab is not a list");
+    for (bool more = pln_json_peek(&c->json) != ']'; more; more = pln_json_accept(&c->json, ',')) {
+        pln_slice spelling;
+        pln_json_number score;
+        PLN_TRY(pln_json_expect(&c->json, '['));
+        PLN_TRY(read_string(c, 0, &spelling));
+        PLN_TRY(pln_json_expect(&c->json, ','));
+        PLN_TRY(pln_json_scan_number(&c->json, &score));
+        PLN_TRY(pln_json_expect(&c->json, ']'));
+        PLN_TRY(pln_vocabulary_set(vocabulary, vocabulary->size, spelling));
+        PLN_TRY(pln_bytes_append(scores, &score.real, sizeof score.real));
+    }
+    return pln_json_expect(&c->json, ']');
+}
+
+pln_status pln_tables_read_scored(const pln_tables *tables, pln_vocabulary *vocabulary,
+                                  pln_bytes *scores) {
+    cursor c = cursor_over(tables->vocabulary);
+    PLN_TRY(cursor_close(&c, read_scored(&c, vocabulary, scores)));
+    return pln_vocabulary_index(vocabulary);
+}
+
 static pln_status read_merge(cursor *c, const pln_vocabulary *vocabulary, pln_bpe *bpe) {
     pln_slice left, right;
     bool is_pair = pln_json_accept(&c->json, '[');

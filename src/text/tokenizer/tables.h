@@ -20,6 +20,11 @@ pln_status pln_tables_cut(pln_slice json, pln_tables *tables, pln_bytes *rest);
 
 /* Fills and indexes the vocabulary. */
 pln_status pln_tables_read_vocabulary(const pln_tables *tables, pln_vocabulary *vocabulary);
+
+/* The same from Unigram's list of tokens and scores. */
+pln_status pln_tables_read_scored(const pln_tables *tables, pln_vocabulary *vocabulary,
+                                  pln_bytes *scores);
+
 pln_status pln_tables_read_merges(const pln_tables *tables, const pln_vocabulary *vocabulary,
                                   pln_bpe *bpe);
 

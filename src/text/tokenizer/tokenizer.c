@@ -1,10 +1,8 @@
-#include "formats/checkpoint.h"
 #include "text/tokenizer/pipeline.h"
 
 #include <stdlib.h>
 
-#define MAX_TOKENIZER_BYTES (64 << 20)
-#define MAX_CONFIG_BYTES (16 << 20)
+#define MAX_NAMES 256
 #define MAX_NORMALIZING_BYTES (8 << 20)
 
 pln_tokenizer *pln_tokenizer_new(void) {
@@ -12,8 +10,6 @@ pln_tokenizer *pln_tokenizer_new(void) {
     if (!tokenizer)
         return NULL;
     atomic_init(&tokenizer->owners, 1);
-    for (int role = 0; role < PLN_TOKEN_ROLES; role++)
-        tokenizer->roles[role] = -1;
     return tokenizer;
 }
 
@@ -32,6 +28,9 @@ void pln_tokenizer_free(pln_tokenizer *tokenizer) {
     pln_normalizer_free(&tokenizer->normalizer);
     pln_splitter_free(&tokenizer->splitter);
     pln_bpe_free(&tokenizer->bpe);
+    pln_unigram_free(&tokenizer->unigram);
+    pln_bytes_free(&tokenizer->names);
+    pln_bytes_free(&tokenizer->pair);
     pln_bytes_free(&tokenizer->opening);
     pln_bytes_free(&tokenizer->closing);
     pln_token_table_free(tokenizer->table);
@@ -53,65 +52,6 @@ pln_status pln_tokenizer_add_token(pln_tokenizer *tokenizer, pln_added_token tok
     return pln_added_insert(&tokenizer->added_normalized, spelling, token);
 }
 
-/* Fills the roles still empty from a file that names tokens, as strings or as objects. */
-static pln_status read_roles(pln_tokenizer *tokenizer, const pln_checkpoint *checkpoint,
-                             const char *file) {
-    static const char *const keys[] = {[PLN_TOKEN_BOS] = "bos_token",
-                                       [PLN_TOKEN_EOS] = "eos_token",
-                                       [PLN_TOKEN_UNK] = "unk_token",
-                                       [PLN_TOKEN_PAD] = "pad_token"};
-    pln_json *config;
-    PLN_TRY(pln_checkpoint_read_json(checkpoint, file, MAX_CONFIG_BYTES, &config));
-    for (size_t role = 0; role < sizeof keys / sizeof *keys; role++) {
-        const pln_json *described = pln_json_object(config, keys[role]);
-        const char *spelling =
-            described ? pln_json_string(described, "content") : pln_json_string(config, keys[role]);
-        if (tokenizer->roles[role] < 0)
-            tokenizer->roles[role] = pln_tokenizer_find(tokenizer, spelling);
-    }
-    pln_json_free(config);
-    return PLN_OK;
-}
-
-static pln_status read_files(pln_tokenizer *tokenizer, const pln_checkpoint *checkpoint) {
-    const char *path = pln_checkpoint_path(checkpoint);
-    pln_bytes json = {0};
-    PLN_TRY(pln_checkpoint_read_file(checkpoint, "tokenizer.json", MAX_TOKENIZER_BYTES, &json));
-    if (!json.data)
-        return pln_fail(PLN_ERROR_IO, "%s has no tokenizer.json", path);
-    pln_status status = pln_tokenizer_read_json(tokenizer, pln_slice_of_buffer(&json));
-    pln_bytes_free(&json);
-    if (status != PLN_OK)
-        return pln_fail(status, "%s/tokenizer.json: %s", path, pln_last_error());
-    PLN_TRY(read_roles(tokenizer, checkpoint, "tokenizer_config.json"));
-    return read_roles(tokenizer, checkpoint, "special_tokens_map.json");
-}
-
-static pln_status read_checkpoint(pln_tokenizer *tokenizer, const pln_checkpoint *checkpoint) {
-    if (strcmp(pln_checkpoint_format(checkpoint), "gguf") != 0)
-        return read_files(tokenizer, checkpoint);
-    pln_status status = pln_tokenizer_read_gguf(tokenizer, checkpoint);
-    if (status != PLN_OK)
-        return pln_fail(status, "%s: %s", pln_checkpoint_path(checkpoint), pln_last_error());
-    return PLN_OK;
-}
-
-pln_status pln_tokenizer_load(const pln_checkpoint *checkpoint, pln_tokenizer **tokenizer) {
-    if (tokenizer)
-        *tokenizer = NULL;
-    if (!checkpoint || !tokenizer)
-        return pln_fail(PLN_ERROR_ARGUMENT, "pln_tokenizer_load: an argument is NULL");
-    pln_tokenizer *loaded = pln_tokenizer_new();
-    if (!loaded)
-        return pln_out_of_memory();
-    pln_status status = read_checkpoint(loaded, checkpoint);
-    if (status == PLN_OK)
-        *tokenizer = loaded;
-    else
-        pln_tokenizer_free(loaded);
-    return status;
-}
-
 int32_t pln_tokenizer_size(const pln_tokenizer *tokenizer) {
     return tokenizer ? tokenizer->vocabulary.size : 0;
 }
@@ -123,8 +63,50 @@ int32_t pln_tokenizer_find(const pln_tokenizer *tokenizer, const char *token) {
     return added ? added->id : pln_vocabulary_find(&tokenizer->vocabulary, pln_slice_of(token));
 }
 
-int32_t pln_tokenizer_role(const pln_tokenizer *tokenizer, pln_token_role role) {
-    return tokenizer->roles[role];
+const pln_token_name *pln_tokenizer_names(const pln_tokenizer *tokenizer, size_t *count) {
+    *count = tokenizer->names.size / sizeof(pln_token_name);
+    return (const pln_token_name *)tokenizer->names.data;
+}
+
+static pln_token_name *find_name(const pln_tokenizer *tokenizer, const char *name) {
+    pln_token_name *names = (pln_token_name *)tokenizer->names.data;
+    for (size_t i = 0; i < tokenizer->names.size / sizeof *names; i++)
+        if (strcmp(names[i].name, name) == 0)
+            return &names[i];
+    return NULL;
+}
+
+int32_t pln_tokenizer_named(const pln_tokenizer *tokenizer, const char *name) {
+    const pln_token_name *found = find_name(tokenizer, name);
+    return found ? found->id : -1;
+}
+
+pln_status pln_tokenizer_name(pln_tokenizer *tokenizer, const char *name, int32_t id) {
+    pln_token_name entry = {.id = id}, *known = find_name(tokenizer, name);
+    if (id < 0)
+        return PLN_OK;
+    if (known) {
+        known->id = id;
+        return PLN_OK;
+    }
+    if (strlen(name) >= sizeof entry.name || tokenizer->names.size == MAX_NAMES * sizeof entry)
+        return pln_fail(PLN_ERROR_LIMIT, "tokens have more than %d names, or one of over %zu bytes",
+                        MAX_NAMES, sizeof entry.name - 1);
+    memcpy(entry.name, name, strlen(name) + 1);
+    return pln_bytes_append(&tokenizer->names, &entry, sizeof entry);
+}
+
+const pln_pair_piece *pln_tokenizer_pair(const pln_tokenizer *tokenizer, size_t *count) {
+    *count = tokenizer->pair.size / sizeof(pln_pair_piece);
+    return (const pln_pair_piece *)tokenizer->pair.data;
+}
+
+pln_status pln_tokenizer_set_pair(pln_tokenizer *tokenizer, int32_t cls, int32_t sep,
+                                  bool is_roberta) {
+    const pln_pair_piece first[] = {{cls, 0}, {PLN_FIRST_TEXT, 0}, {sep, 0}, {sep, 0}};
+    const pln_pair_piece second[] = {{PLN_SECOND_TEXT, !is_roberta}, {sep, !is_roberta}};
+    PLN_TRY(pln_bytes_append(&tokenizer->pair, first, (is_roberta ? 4 : 3) * sizeof *first));
+    return pln_bytes_append(&tokenizer->pair, second, sizeof second);
 }
 
 const char *pln_tokenizer_spelling(const pln_tokenizer *tokenizer, int32_t id) {
@@ -134,6 +116,10 @@ const char *pln_tokenizer_spelling(const pln_tokenizer *tokenizer, int32_t id) {
 bool pln_tokenizer_is_control(const pln_tokenizer *tokenizer, int32_t id) {
     return tokenizer && id >= 0 && id < tokenizer->vocabulary.size &&
            tokenizer->vocabulary.tokens[id].control;
+}
+
+size_t pln_tokenizer_opening_count(const pln_tokenizer *tokenizer) {
+    return tokenizer->opening.size / sizeof(int32_t);
 }
 
 size_t pln_tokenizer_closing_count(const pln_tokenizer *tokenizer) {

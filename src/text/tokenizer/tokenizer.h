@@ -7,25 +7,34 @@
 /* Adds an owner, who calls pln_tokenizer_free in turn. */
 pln_tokenizer *pln_tokenizer_retain(const pln_tokenizer *tokenizer);
 
-/* The tokens that tokenizer_config.json, special_tokens_map.json or a GGUF file names. */
-typedef enum pln_token_role {
-    PLN_TOKEN_BOS,
-    PLN_TOKEN_EOS,
-    PLN_TOKEN_UNK,
-    PLN_TOKEN_PAD,
-    PLN_TOKEN_EOT, /* the end of a turn, which only GGUF names */
-    PLN_TOKEN_EOM, /* the end of a message, likewise */
-    PLN_TOKEN_ROLES,
-} pln_token_role;
+/* A token that the checkpoint names, as it does "eos_token". A chat template sees these names. */
+typedef struct pln_token_name {
+    char name[60];
+    int32_t id;
+} pln_token_name;
 
-/* The id of the token in that role, or -1. */
-int32_t pln_tokenizer_role(const pln_tokenizer *tokenizer, pln_token_role role);
+const pln_token_name *pln_tokenizer_names(const pln_tokenizer *tokenizer, size_t *count);
+
+/* The id of the token with that name, or -1. */
+int32_t pln_tokenizer_named(const pln_tokenizer *tokenizer, const char *name);
 
 /* A token as the vocabulary spells it, or NULL if the id has none. The tokenizer owns it. */
 const char *pln_tokenizer_spelling(const pln_tokenizer *tokenizer, int32_t id);
 
-/* How many ids follow every text that is not encoded bare: 1 for BERT's [SEP]. */
+/* How many ids precede and follow every text that is not encoded bare: BERT's [CLS] and [SEP]. */
+size_t pln_tokenizer_opening_count(const pln_tokenizer *tokenizer);
 size_t pln_tokenizer_closing_count(const pln_tokenizer *tokenizer);
+
+/* How two texts become one input: a list of tokens, and of the places of the texts. */
+enum { PLN_FIRST_TEXT = -1, PLN_SECOND_TEXT = -2 };
+
+typedef struct pln_pair_piece {
+    int32_t id;   /* or one of those places */
+    int32_t type; /* BERT's token type */
+} pln_pair_piece;
+
+/* The count is 0 if the tokenizer does not say. */
+const pln_pair_piece *pln_tokenizer_pair(const pln_tokenizer *tokenizer, size_t *count);
 
 /* Makes a tokenizer that nothing shares yet put text in lower case before all else. */
 pln_status pln_tokenizer_lowercase_first(pln_tokenizer *tokenizer);

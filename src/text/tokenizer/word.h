@@ -1,4 +1,4 @@
-/* The two ways to turn one word into ids: byte-pair encoding and WordPiece. */
+/* The three ways to turn one word into ids: byte-pair encoding, WordPiece and Unigram. */
 #ifndef PLANISH_TEXT_TOKENIZER_WORD_H
 #define PLANISH_TEXT_TOKENIZER_WORD_H
 
@@ -65,5 +65,20 @@ typedef struct pln_wordpiece {
 } pln_wordpiece;
 
 pln_status pln_wordpiece_encode(const pln_wordpiece *wordpiece, pln_word_run *run, pln_slice word);
+
+typedef struct pln_unigram {
+    pln_bytes scores; /* a double for each id: the token's log-probability */
+    int32_t unknown;  /* or -1 */
+    bool byte_fallback;
+
+    double unknown_score;
+    int32_t *sorted; /* the ids, by spelling */
+    size_t count;
+} pln_unigram;
+
+/* Readies a model whose first three fields are set, for a vocabulary with no added token yet. */
+pln_status pln_unigram_prepare(pln_unigram *unigram, const pln_vocabulary *vocabulary);
+pln_status pln_unigram_encode(const pln_unigram *unigram, pln_word_run *run, pln_slice word);
+void pln_unigram_free(pln_unigram *unigram);
 
 #endif

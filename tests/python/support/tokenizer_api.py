@@ -59,6 +59,7 @@ def write_gguf(path, **keys):
 
     writer = gguf.GGUFWriter(path, "test")
     adders = {list: writer.add_array, str: writer.add_string, bool: writer.add_bool}
+    adders[bytes] = writer.add_array
     for key, value in keys.items():
         adders.get(type(value), writer.add_uint32)(f"tokenizer.ggml.{key}", value)
     writer.add_tensor("weight", np.zeros(8, np.float32))

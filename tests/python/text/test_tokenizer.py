@@ -1,9 +1,11 @@
 """Ids and decoded text against `tokenizers`.
 
-The SmolLM2, GPT-2, RoBERTa and BERT tokenizers are the real ones. Those in the style of Qwen,
-Llama 3, Tekken, Llama 2, Mistral and Gemma are trained here, with each family's pipeline.
+The SmolLM2, GPT-2, RoBERTa, XLM-RoBERTa and BERT tokenizers are the real ones. Those in the style
+of Qwen, Llama 3, Tekken, DeepSeek, Llama 2, Mistral and Gemma are trained here, with each family's
+pipeline.
 """
 
+import base64
 import functools
 import json
 import random
@@ -22,6 +24,7 @@ REAL = {
     "roberta": "FacebookAI/roberta-base",
     "bert-uncased": "google-bert/bert-base-uncased",
     "bert-multilingual": "google-bert/bert-base-multilingual-cased",
+    "xlm-roberta": "FacebookAI/xlm-roberta-base",
 }
 
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -37,7 +40,13 @@ PATTERNS = {
         r"\p{N}",
         r" ?[^\s\p{L}\p{N}]+[\r\n/]*",
     ],
+    "deepseek-v3": [
+        r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+""",
+        r"[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+",
+        r" ?[\p{P}\p{S}]+[\r\n]*",
+    ],
 }
+EARLIER_PATTERNS = {"deepseek-v3": [r"\p{N}{1,3}", "[一-龥぀-ゟ゠-ヿ]+"]}
 SENTENCEPIECE = ["llama2", "mistral", "gemma"]
 ALL = [*REAL, *PATTERNS, *SENTENCEPIECE]
 
@@ -60,17 +69,18 @@ def byte_level(family):
     tokenizer.pre_tokenizer = spell
     model = train(tokenizer, initial_alphabet=spell.alphabet())
     model["vocab"].setdefault("camelCase", len(model["vocab"]))  # which no merge reaches
-    is_qwen = family.startswith("qwen")
+    is_qwen, is_llama = family.startswith("qwen"), family in ("llama-bpe", "tekken")
     merges = [tuple(pair) for pair in model["merges"]]
-    tokenizer.model = models.BPE(model["vocab"], merges, ignore_merges=not is_qwen)
-    split = pre.Split(Regex("|".join([*PATTERNS[family], BLANKS])), "isolated")
-    tokenizer.pre_tokenizer = pre.Sequence([split, spell])
+    tokenizer.model = models.BPE(model["vocab"], merges, ignore_merges=is_llama)
+    patterns = [*EARLIER_PATTERNS.get(family, []), "|".join([*PATTERNS[family], BLANKS])]
+    splits = [pre.Split(Regex(pattern), "isolated") for pattern in patterns]
+    tokenizer.pre_tokenizer = pre.Sequence([*splits, spell])
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(["<s>", "<|im_start|>"])
     tokenizer.add_tokens([AddedToken("<think>", normalized=False)])
     if is_qwen:
         tokenizer.normalizer = normalizers.NFC()
-    else:
+    if is_llama:
         add_bos(tokenizer)
     return tokenizer
 
@@ -201,6 +211,21 @@ def test_unknown_characters(tmp_path, fuse):
     assert_same(*both(tmp_path, json.dumps(described)), random_texts(200, 8))
 
 
+@pytest.mark.parametrize("fallback", [False, True])
+def test_unigram_with_unknown_characters(tmp_path, fallback):
+    judge, rng = tokenizers.Tokenizer.from_str(source("mistral")), random.Random(11)
+    pieces = sorted(judge.get_vocab(), key=judge.token_to_id)
+    scores = [(piece, -rng.randrange(1, 5) / 2) for piece in pieces]  # many ties
+    judge.model = models.Unigram(scores, unk_id=0, byte_fallback=fallback)
+    assert_same(*both(tmp_path, judge.to_str()), [*random_texts(500, 12), "etaoin" * 20_000])
+
+
+def test_a_script_in_a_pattern_is_not_its_punctuation(tmp_path):
+    judge = tokenizers.Tokenizer.from_str(source("gemma"))
+    judge.pre_tokenizer = pre.Split(Regex(r"\p{Han}+"), "removed")
+    assert_same(*both(tmp_path, judge.to_str()), ["你好、世界。"])
+
+
 def test_a_file_as_people_save_it(tmp_path):
     described = json.loads(source("mistral"))
     described["model"]["merges"] = [" ".join(pair) for pair in described["model"]["merges"]]
@@ -213,6 +238,13 @@ def gguf_keys(name):
     """The tokenizer's keys, as llama.cpp's converter writes them."""
     described = json.loads(source(name))
     added = {token["content"]: token for token in described["added_tokens"]}
+    if name == "xlm-roberta":
+        tokens, scores = map(list, zip(*described["model"]["vocab"], strict=True))
+        charsmap = base64.b64decode(described["normalizer"]["precompiled_charsmap"])
+        keys = {"model": "t5", "tokens": tokens, "scores": scores, "add_bos_token": True}
+        keys |= {"token_type": [3 if text in added else 1 for text in tokens]}
+        keys |= {"add_space_prefix": True, "remove_extra_whitespaces": True}
+        return keys | {"precompiled_charsmap": charsmap}
     ids = described["model"]["vocab"] | {text: token["id"] for text, token in added.items()}
     tokens = sorted(ids, key=ids.get)
     types = [1 if text not in added else 3 if added[text]["special"] else 4 for text in tokens]
@@ -237,11 +269,39 @@ def test_gguf(tmp_path, name):
     assert ours.decode([judge.get_vocab_size()]) == ""
 
 
+def test_gguf_with_merges_of_characters_as_gemma_4_has(tmp_path):
+    merges = [" ".join(pair) for pair in json.loads(source("gemma"))["model"]["merges"]]
+    keys = gguf_keys("gemma") | {"model": "gemma4", "merges": merges}
+    ours = Tokenizer(write_gguf(tmp_path / "model.gguf", **keys))
+    assert_same(ours, tokenizers.Tokenizer.from_str(source("gemma")), random_texts(300, 13))
+
+
+def test_gguf_keys_that_change_the_pipeline(tmp_path):
+    keys = gguf_keys("mistral") | {"metaspace.prepend_scheme": "first"}
+    judge = tokenizers.Tokenizer.from_str(source("mistral"))
+    assert_same(Tokenizer(write_gguf(tmp_path / "a.gguf", **keys)), judge, random_texts(200, 14))
+    keys = gguf_keys("qwen2") | {"normalizer.nfc": False, "normalizer.lowercase": True}
+    judge = tokenizers.Tokenizer.from_str(source("qwen2"))
+    judge.normalizer = normalizers.Lowercase()
+    assert_same(Tokenizer(write_gguf(tmp_path / "b.gguf", **keys)), judge, random_texts(200, 15))
+
+
+def test_a_gguf_that_names_no_pre_tokenizer(tmp_path):
+    def load(name):
+        keys = {key: value for key, value in gguf_keys(name).items() if key != "pre"}
+        return Tokenizer(write_gguf(tmp_path / f"{name}.gguf", **keys))
+
+    with pytest.raises(PlanishError, match="tokenizer.ggml.pre is missing"):
+        load("llama-bpe")
+    assert_same(load("gpt-2"), tokenizers.Tokenizer.from_str(source("gpt-2")), [real_text()])
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"pre": "jais"}, "pre-tokenizer jais is not supported"),
-        ({"model": "t5"}, "model t5 is not supported"),
+        ({"model": "rwkv"}, "model rwkv is not supported"),
+        ({"model": "t5"}, "has no score"),
         ({"model": "none"}, "has no tokenizer"),
         ({"merges": ["a nothing"]}, "not in the vocabulary"),
         ({"tokens": [1, 2]}, "not a string"),
@@ -272,11 +332,14 @@ def splits_on(regex, count):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"normalizer": {"type": "Precompiled"}}, "normalizer Precompiled is not supported"),
+        ({"normalizer": {"type": "Precompiled"}}, "no valid precompiled_charsmap"),
+        ({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "AAAB"}}, "is cut short"),
+        ({"normalizer": {"type": "Nmt"}}, "normalizer Nmt is not supported"),
         ({"pre_tokenizer": {"type": "UnicodeScripts"}}, "UnicodeScripts is not supported"),
         ({"post_processor": {"type": "Other"}}, "post_processor Other is not supported"),
         ({"decoder": {"type": "CTC"}}, "decoder CTC is not supported"),
-        ({"model": {"type": "Unigram", "vocab": []}}, "Unigram is not supported"),
+        ({"model": {"type": "WordLevel", "vocab": {}}}, "WordLevel is not supported"),
+        ({"model": {"vocab": [["a", 0]], "unk_id": 1}}, "is not in the vocabulary"),
         ({"model": {"type": "BPE", "dropout": 0.1}}, "dropout is not supported"),
         ({"model": {"vocab": {"a": 10**30}, "merges": []}}, "not between 0 and"),
         ({"model": {"vocab": {"a": 0}, "merges": ["a a"]}}, "not in the vocabulary"),
