@@ -16,6 +16,8 @@ static const cli_command commands[] = {
     {"chat", "MODEL", 1, 1, cli_chat, "hold a conversation"},
     {"embed", "MODEL [TEXT...]", 1, INT_MAX, cli_embed,
      "turn texts, or lines of input, into vectors"},
+    {"rerank", "MODEL QUERY [TEXT...]", 2, INT_MAX, cli_rerank,
+     "score texts, or lines of input, against a query"},
     {"tokenize", "MODEL", 1, 1, cli_tokenize, "turn standard input into token ids"},
     {"logits", "MODEL", 1, 1, cli_logits, "write the logits of given tokens to a .npy file"},
     {"perplexity", "MODEL FILE", 2, 2, cli_perplexity, "measure the perplexity of a text"},

@@ -8,6 +8,7 @@
 int cli_run(cli_call *call);
 int cli_chat(cli_call *call);
 int cli_embed(cli_call *call);
+int cli_rerank(cli_call *call);
 int cli_logits(cli_call *call);
 int cli_perplexity(cli_call *call);
 int cli_tokenize(cli_call *call);

@@ -1,24 +1,18 @@
 /* planish embed: a JSON array of numbers for each text. */
 #include "commands/commands.h"
+#include "commands/texts.h"
 #include "model/open.h"
 #include "terminal/messages.h"
 #include "terminal/terminal.h"
 
-#include <errno.h>
 #include <limits.h>
-#include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-enum { BATCH_TEXTS = 1024, BATCH_BYTES = 1 << 20, MAX_LINE_BYTES = 64 << 20 };
 
 typedef struct embed_job {
     pln_embedder *embedder;
     pln_embedder_info info;
-    float *vectors; /* for BATCH_TEXTS */
-    size_t done, cut;
+    float *vectors; /* for CLI_BATCH_TEXTS */
     cli_output output;
 } embed_job;
 
@@ -35,84 +29,12 @@ static pln_status print_vector(embed_job *job, const float *vector) {
     return w.status ? w.status : job->output.status;
 }
 
-static pln_status embed_batch(embed_job *job, const char *const *texts, size_t count) {
-    size_t lengths[BATCH_TEXTS];
-    pln_embedding_options options = {.token_counts = lengths};
-    pln_status status = pln_embedder_embed(job->embedder, texts, count, &options, job->vectors);
-    if (status && job->done)
-        return pln_fail(status, "after the first %zu texts, %s", job->done, pln_last_error());
-    for (size_t i = 0; i < count && !status; i++) {
-        job->cut += lengths[i] > (size_t)job->info.max_tokens;
+static pln_status embed_texts(void *user, const char *const *texts, size_t count,
+                              const pln_embedding_options *options) {
+    embed_job *job = user;
+    pln_status status = pln_embedder_embed(job->embedder, texts, count, options, job->vectors);
+    for (size_t i = 0; i < count && !status; i++)
         status = print_vector(job, job->vectors + i * (size_t)job->info.dimensions);
-    }
-    job->done += count;
-    return status;
-}
-
-static pln_status embed_operands(embed_job *job, const char *const *texts, size_t count) {
-    pln_status status = PLN_OK;
-    for (size_t i = 0; i < count && !status; i += BATCH_TEXTS)
-        status = embed_batch(job, texts + i, count - i < BATCH_TEXTS ? count - i : BATCH_TEXTS);
-    return status;
-}
-
-/* Waits for some input and takes what more is there at once: a file runs in large batches, and a
- * program that sends one line and waits gets its answer. */
-static pln_status read_ready_input(cli_text *input, bool *ended) {
-    size_t limit = input->size + BATCH_BYTES;
-    do {
-        char block[1 << 16];
-        ssize_t size = read(STDIN_FILENO, block, sizeof block);
-        if (size < 0 && errno != EINTR)
-            return pln_fail(PLN_ERROR_IO, "standard input: %s", strerror(errno));
-        if (size > 0 && memchr(block, '\0', (size_t)size))
-            return pln_fail(PLN_ERROR_FORMAT, "the input holds a zero byte: it must be UTF-8 text");
-        *ended = size == 0;
-        pln_status status = cli_text_append(input, block, size > 0 ? (size_t)size : 0);
-        if (status)
-            return status;
-    } while (!*ended && input->size < limit &&
-             poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) > 0);
-    return PLN_OK;
-}
-
-/* Embeds the whole lines of `input`, and leaves the rest there. */
-static pln_status embed_lines(embed_job *job, cli_text *input) {
-    const char *lines[BATCH_TEXTS];
-    size_t count = 0;
-    char *line = input->data;
-    pln_status status = PLN_OK;
-    for (char *end; !status && (end = strchr(line, '\n')); line = end + 1) {
-        end[end > line && end[-1] == '\r' ? -1 : 0] = '\0';
-        bool is_marked = job->done + count == 0 && strncmp(line, "\xef\xbb\xbf", 3) == 0;
-        lines[count++] = line + (is_marked ? 3 : 0);
-        if (count == BATCH_TEXTS) {
-            status = embed_batch(job, lines, count);
-            count = 0;
-        }
-    }
-    if (!status)
-        status = embed_batch(job, lines, count);
-    input->size -= (size_t)(line - input->data);
-    memmove(input->data, line, input->size + 1);
-    if (!status && input->size > MAX_LINE_BYTES)
-        return pln_fail(PLN_ERROR_LIMIT, "a line is longer than %d MiB", MAX_LINE_BYTES >> 20);
-    return status;
-}
-
-static pln_status embed_input(embed_job *job) {
-    if (isatty(STDIN_FILENO))
-        (void)fputs("Type one text a line, then Ctrl-D.\n", stderr);
-    cli_text input = {0};
-    pln_status status = cli_text_append(&input, "", 0);
-    for (bool ended = false; !status && !ended;) {
-        status = read_ready_input(&input, &ended);
-        if (!status && ended && input.size && input.data[input.size - 1] != '\n')
-            status = cli_text_append(&input, "\n", 1);
-        if (!status)
-            status = embed_lines(job, &input);
-    }
-    free(input.data);
     return status;
 }
 
@@ -130,7 +52,7 @@ static pln_status load(const cli_call *call, const pln_embedder_options *options
         status = pln_embedder_describe(job->embedder, &job->info);
     if (status)
         return status;
-    job->vectors = calloc((size_t)job->info.dimensions, BATCH_TEXTS * sizeof *job->vectors);
+    job->vectors = calloc((size_t)job->info.dimensions, CLI_BATCH_TEXTS * sizeof *job->vectors);
     return job->vectors ? PLN_OK : pln_fail(PLN_ERROR_MEMORY, "out of host memory");
 }
 
@@ -145,17 +67,21 @@ static pln_pooling parse_pooling(const cli_call *call, const char *name) {
     cli_bad_usage(call, "--pooling is mean, cls, last or max, not \"%s\"", name);
 }
 
-static pln_embedder_options parse(cli_call *call) {
+static pln_embedder_options parse(cli_call *call, pln_embedding_options *for_texts) {
     pln_embedder_options chosen = {.on_warning = cli_warning};
-    const char *pooling = NULL;
+    const char *pooling = NULL, *long_texts = NULL;
     bool on = false, off = false;
     const cli_option options[] = {
         {"pooling", 0, "NAME", "mean, cls, last or max (default: the model's, as for the rest)",
          .text = &pooling},
         {"normalize", 0, NULL, "scale each vector to a length of one", .flag = &on},
         {"no-normalize", 0, NULL, "leave each vector's length as it is", .flag = &off},
-        {"max-tokens", 0, "N", "cut each text to this many tokens", .integer = &chosen.max_tokens,
-         .min = 2, .max = INT_MAX},
+        {"prompt", 0, "NAME", "put one of the model's prompts, such as query, before each text",
+         .text = &for_texts->prompt_name},
+        {"max-tokens", 0, "N", "the most tokens in a text", .integer = &chosen.max_tokens, .min = 2,
+         .max = INT_MAX},
+        {"long", 0, "WAY", "refuse (the default), truncate or split a text that is too long",
+         .text = &long_texts},
         {0},
     };
     cli_parse(call, options);
@@ -165,25 +91,20 @@ static pln_embedder_options parse(cli_call *call) {
     chosen.normalization = on    ? PLN_NORMALIZATION_ON
                            : off ? PLN_NORMALIZATION_OFF
                                  : PLN_NORMALIZATION_DEFAULT;
+    for_texts->long_texts = cli_parse_long(call, long_texts);
     chosen.precision = call->context.precision;
     chosen.no_fusion = call->context.no_fusion;
     return chosen;
 }
 
 int cli_embed(cli_call *call) {
-    pln_embedder_options options = parse(call);
     embed_job job = {0};
-    size_t count = (size_t)call->operand_count - 1;
+    cli_text_job texts = {.take = embed_texts, .user = &job};
+    pln_embedder_options options = parse(call, &texts.options);
     pln_status status = load(call, &options, &job);
+    texts.max_tokens = job.info.max_tokens;
     if (!status)
-        status = count ? embed_operands(&job, (const char *const *)call->operands + 1, count)
-                       : embed_input(&job);
-    if (!status && job.cut) {
-        char message[96];
-        snprintf(message, sizeof message, "%zu of %zu texts had to be cut to %d tokens", job.cut,
-                 job.done, job.info.max_tokens);
-        cli_warning(NULL, message);
-    }
+        status = cli_run_texts(call, 1, &texts);
     int exit_status = cli_exit_status(status);
     free(job.vectors);
     pln_embedder_free(job.embedder);

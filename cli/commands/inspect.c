@@ -74,7 +74,7 @@ static pln_status check_weights(const void *user, const char *path) {
     pln_status status = cli_check_model(r->device, path);
     if (status == PLN_OK || status == PLN_ERROR_MEMORY)
         return PLN_OK;
-    return cli_check_embedder(r->device, path, NULL, NULL);
+    return cli_check_encoder(r->device, path, NULL);
 }
 
 static pln_status find_checkpoint(const char *model, bool download, report *r) {
@@ -184,7 +184,7 @@ static void print_memory(const cli_estimate *e) {
         return;
     }
     printf("memory on %s, for %s of %d tokens\n", e->device.name,
-           e->is_encoder ? "`planish embed` on one text" : "a context", e->memory.context_length);
+           e->is_encoder ? "one text" : "a context", e->memory.context_length);
     print_memory_line("weights", e->memory.weight_bytes);
     print_memory_line("cache", e->memory.cache_bytes);
     print_memory_line("working", e->memory.working_bytes);

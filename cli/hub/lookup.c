@@ -14,9 +14,10 @@ bool hub_is_vital(hub_need need, const char *name) {
 }
 
 static bool bears_on(hub_need need, const cli_companion *file) {
+    bool encodes = need == HUB_NEED_EMBEDDER || need == HUB_NEED_RERANKER;
     if (file->use == CLI_FOR_EMBEDDING)
-        return need == HUB_NEED_EMBEDDER || need == HUB_NEED_WEIGHTS;
-    return file->use == CLI_FOR_ALL || (file->use == CLI_FOR_REPLIES && need != HUB_NEED_EMBEDDER);
+        return encodes || need == HUB_NEED_WEIGHTS;
+    return file->use == CLI_FOR_ALL || (file->use == CLI_FOR_REPLIES && !encodes);
 }
 
 /* Whether a vital file that nobody noted as absent may exist after all. Planish 1.0.0 fetched all

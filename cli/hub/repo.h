@@ -10,6 +10,7 @@ typedef enum hub_need {
     HUB_NEED_WEIGHTS,  /* all the files, for a use that is not known */
     HUB_NEED_MODEL,    /* the same, for pln_model_load */
     HUB_NEED_EMBEDDER, /* the same, for pln_embedder_load */
+    HUB_NEED_RERANKER, /* and for pln_reranker_load */
     HUB_NEED_TEXT,     /* configs, tokenizer and template alone; a GGUF file still comes whole */
 } hub_need;
 

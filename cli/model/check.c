@@ -27,6 +27,20 @@ pln_status cli_check_embedder(pln_device *device, const char *path,
     return status == PLN_ERROR_CANCELLED ? PLN_OK : status;
 }
 
+pln_status cli_check_reranker(pln_device *device, const char *path, uint64_t *weight_bytes) {
+    pln_reranker_options stopping = {.on_progress = stop_loading, .user = weight_bytes};
+    pln_reranker *reranker;
+    pln_status status = pln_reranker_load(device, path, &stopping, &reranker);
+    pln_reranker_free(reranker);
+    return status == PLN_ERROR_CANCELLED ? PLN_OK : status;
+}
+
+pln_status cli_check_encoder(pln_device *device, const char *path, uint64_t *weight_bytes) {
+    if (cli_check_reranker(device, path, weight_bytes) == PLN_OK)
+        return PLN_OK;
+    return cli_check_embedder(device, path, NULL, weight_bytes);
+}
+
 pln_status cli_check_text(const char *path, cli_text_use use) {
     if (use == CLI_TOKENS_ONLY)
         return PLN_OK;

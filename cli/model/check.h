@@ -9,6 +9,10 @@
 pln_status cli_check_model(pln_device *device, const char *path);
 pln_status cli_check_embedder(pln_device *device, const char *path,
                               const pln_embedder_options *options, uint64_t *weight_bytes);
+pln_status cli_check_reranker(pln_device *device, const char *path, uint64_t *weight_bytes);
+
+/* As a reranker, or failing that as an embedder. */
+pln_status cli_check_encoder(pln_device *device, const char *path, uint64_t *weight_bytes);
 
 typedef enum cli_text_use { CLI_TOKENS_ONLY, CLI_WITH_TEXT, CLI_WITH_CHAT } cli_text_use;
 

@@ -60,7 +60,7 @@ static pln_status estimate_encoder(pln_device *device, const char *path,
     uint64_t mlp = 2 * width + size_setting(checkpoint, "intermediate_size", 3072);
     memory->working_bytes = length * pln_max(attention, mlp) * sizeof(float);
     memory->context_length = (int)length;
-    return cli_check_embedder(device, path, NULL, &memory->weight_bytes);
+    return cli_check_encoder(device, path, &memory->weight_bytes);
 }
 
 static void note(char reason[CLI_REASON_SIZE]) {

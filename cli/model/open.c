@@ -28,6 +28,12 @@ static pln_status check_embedder(const void *user, const char *path) {
     return status ? status : cli_check_text(path, CLI_WITH_TEXT);
 }
 
+static pln_status check_reranker(const void *user, const char *path) {
+    const purpose *p = user;
+    pln_status status = cli_check_reranker(p->device, path, NULL);
+    return status ? status : cli_check_text(path, CLI_WITH_TEXT);
+}
+
 pln_status cli_find_model(pln_device *device, const char *name, cli_text_use text, char **path) {
     hub_check check = {check_model, &(purpose){.device = device, .text = text}};
     return hub_resolve_checked(name, HUB_NEED_MODEL, &check, path);
@@ -37,6 +43,11 @@ pln_status cli_find_embedder(pln_device *device, const char *name,
                              const pln_embedder_options *options, char **path) {
     hub_check check = {check_embedder, &(purpose){.device = device, .embedding = options}};
     return hub_resolve_checked(name, HUB_NEED_EMBEDDER, &check, path);
+}
+
+pln_status cli_find_reranker(pln_device *device, const char *name, char **path) {
+    hub_check check = {check_reranker, &(purpose){.device = device}};
+    return hub_resolve_checked(name, HUB_NEED_RERANKER, &check, path);
 }
 
 static bool show_progress(void *user, uint64_t done, uint64_t total) {

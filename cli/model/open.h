@@ -21,6 +21,7 @@ pln_status cli_open_device(const cli_call *call, pln_device **device);
 pln_status cli_find_model(pln_device *device, const char *name, cli_text_use text, char **path);
 pln_status cli_find_embedder(pln_device *device, const char *name,
                              const pln_embedder_options *options, char **path);
+pln_status cli_find_reranker(pln_device *device, const char *name, char **path);
 
 /* Opens the device, finds or downloads the first operand, loads it with a progress line, and makes
  * a context from call->context. Call cli_close_model whatever it returns. */

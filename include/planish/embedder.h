@@ -1,5 +1,5 @@
-/* Embeddings: a vector for each text, from a BERT or RoBERTa checkpoint, as sentence-transformers
- * computes it.
+/* Embeddings: a vector for each text, from an encoder such as BERT or from a decoder, as
+ * sentence-transformers computes it.
  *
  * An embedder holds the weights, the tokenizer and its compiled programs, and is for one thread at
  * a time. The caller frees it. On one device and precision, a vector's bits depend on its own text
@@ -14,7 +14,7 @@ typedef struct pln_embedder pln_embedder;
 
 /* How the tokens' vectors become one. */
 typedef enum pln_pooling {
-    PLN_POOLING_DEFAULT = 0, /* the checkpoint's, or the mean if it names none */
+    PLN_POOLING_DEFAULT = 0, /* the checkpoint's; else the mean, or a decoder's last token */
     PLN_POOLING_MEAN = 1,
     PLN_POOLING_FIRST = 2, /* [CLS] */
     PLN_POOLING_LAST = 3,
@@ -29,6 +29,14 @@ typedef enum pln_normalization {
     PLN_NORMALIZATION_OFF = 2,
 } pln_normalization;
 
+/* What becomes of a text that has more than max_tokens. */
+typedef enum pln_long_texts {
+    PLN_LONG_DEFAULT = 0,  /* in a call, as was chosen at loading; there, to refuse */
+    PLN_LONG_REFUSE = 1,   /* with PLN_ERROR_LIMIT */
+    PLN_LONG_TRUNCATE = 2, /* its end is lost, as in sentence-transformers */
+    PLN_LONG_SPLIT = 3,    /* into windows that fit, whose vectors are pooled */
+} pln_long_texts;
+
 typedef struct pln_embedder_options {
     pln_precision precision;
     bool no_fusion;
@@ -38,7 +46,8 @@ typedef struct pln_embedder_options {
     pln_progress_callback on_progress; /* both are called only while loading, on that thread */
     pln_warning_callback on_warning;
     void *user;
-    uint64_t reserved[8];
+    pln_long_texts long_texts;
+    uint64_t reserved[7];
 } pln_embedder_options;
 
 PLN_API pln_status pln_embedder_load(pln_device *device, const char *path,
@@ -57,12 +66,15 @@ typedef struct pln_embedder_info {
 PLN_API pln_status pln_embedder_describe(const pln_embedder *embedder, pln_embedder_info *info);
 
 typedef struct pln_embedding_options {
-    size_t *token_counts; /* if set, receives each text's length before it is cut: [count] */
-    uint64_t reserved[7];
+    size_t *token_counts;    /* if set, receives each text's whole length: [count] */
+    const char *prompt_name; /* one of the checkpoint's prompts, such as "query", to put first */
+    size_t texts_before;     /* of a longer list, so that a message gives a text's number in that */
+    pln_long_texts long_texts;
+    uint64_t reserved[4];
 } pln_embedding_options;
 
 /* Embeds NUL-terminated UTF-8 texts into `vectors` [count, dimensions]. Pass many at once: they run
- * in batches. A text is cut to max_tokens. */
+ * in batches. */
 PLN_API pln_status pln_embedder_embed(pln_embedder *embedder, const char *const *texts,
                                       size_t count, const pln_embedding_options *options,
                                       float *vectors);

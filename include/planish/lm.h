@@ -11,6 +11,7 @@
 #include <planish/model.h>
 #include <planish/planish.h>
 #include <planish/reply.h>
+#include <planish/reranker.h>
 #include <planish/scheduler.h>
 #include <planish/tokenizer.h>
 

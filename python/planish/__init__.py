@@ -4,8 +4,8 @@
     for piece in model.stream_chat("Why does bread rise?"):
         print(piece, end="", flush=True)
 
-`load`, `load_embedder` and `load_tokenizer` open checkpoints. `Graph` records ops on NumPy arrays,
-PyTorch tensors and `Tensor`s, and compiles them into a `Program`.
+`load`, `load_embedder`, `load_reranker` and `load_tokenizer` open checkpoints. `Graph` records ops
+on NumPy arrays, PyTorch tensors and `Tensor`s, and compiles them into a `Program`.
 """
 
 from . import _c
@@ -32,6 +32,7 @@ from ._model import Model, load
 from ._options import ChatOptions, GenerateOptions
 from ._program import KernelInfo, Program
 from ._reply import Piece, Reply, ToolCall
+from ._reranker import Reranker, load_reranker
 from ._scoring import Score
 from ._sequence import Sequence
 from ._stream import Stream
@@ -68,6 +69,7 @@ __all__ = [
     "Piece",
     "Program",
     "Reply",
+    "Reranker",
     "Score",
     "Sequence",
     "Stream",
@@ -82,6 +84,7 @@ __all__ = [
     "from_dlpack",
     "load",
     "load_embedder",
+    "load_reranker",
     "load_tokenizer",
     "pack_quantized",
     "pack_weight",

@@ -21,11 +21,27 @@ static pln_status read_config(pln_checkpoint *checkpoint) {
     return pln_json_parse_object(checkpoint->config_text, text.size, path, &checkpoint->config);
 }
 
+/* transformers would apply it, so the weights alone are another model than the folder's. */
+static pln_status refuse_adapter(const pln_checkpoint *checkpoint, const pln_listing *listing) {
+    static const char *const names[] = {"adapter_config.json", "adapter_model.safetensors",
+                                        "adapters.safetensors"};
+    for (size_t i = 0; i < listing->count; i++)
+        for (size_t k = 0; k < sizeof names / sizeof *names; k++)
+            if (strcmp(listing->names[i], names[k]) == 0)
+                return pln_fail(PLN_ERROR_UNSUPPORTED,
+                                "%s: the folder holds an adapter (%s), which would not be applied: "
+                                "merge it into the weights, or move it out",
+                                checkpoint->path, names[k]);
+    return PLN_OK;
+}
+
 static pln_status open_safetensors(pln_checkpoint *checkpoint, const pln_listing *listing,
                                    const pln_checkpoint_options *options) {
     checkpoint->folder = checkpoint->path;
     checkpoint->format = "safetensors";
-    pln_status status = read_config(checkpoint);
+    pln_status status = refuse_adapter(checkpoint, listing);
+    if (status == PLN_OK)
+        status = read_config(checkpoint);
     if (status == PLN_OK)
         status = pln_checkpoint_read_json(checkpoint, "generation_config.json",
                                           PLN_MAX_CONFIG_BYTES, &checkpoint->generation);

@@ -31,6 +31,7 @@ typedef struct pln_network {
     int default_context_length; /* what one gets that does not ask */
     pln_cache_plan caches[PLN_LAYER_KINDS];
     const char *end_of_turn; /* a token that ends a reply though no file may say so; or NULL */
+    bool headless;           /* set before planning by an embedder: no head is listed */
     pln_weight_list weights;
     uint64_t widest_fused, widest_unfused; /* see pln_network_widest_block */
 
@@ -55,6 +56,7 @@ typedef struct pln_pass {
     pln_slot_rows slot_rows;
     pln_value rope_positions; /* i32 [rows], or with images [3, rows] */
     pln_image_rows images;
+    pln_value *normed; /* if set, the head leaves there what its last norm gives */
 } pln_pass;
 
 /* Reads the config and lists the weights into a zeroed network, from the checkpoint's headers

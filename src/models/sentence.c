@@ -1,6 +1,7 @@
 #include "models/sentence.h"
 
 #include "formats/checkpoint.h"
+#include "formats/gguf/config.h"
 #include "models/config.h"
 #include "support/try.h"
 
@@ -54,30 +55,73 @@ static void read_pooling(pln_sentence_settings *settings, pln_config config) {
                         name);
     if (found > 1 || (is_named && !name))
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "only one pooling at a time is supported");
-    if (settings->prompt.size && !pln_config_flag(config, "include_prompt", true))
-        PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
-                        "leaving the default prompt out of the pooling is not supported");
+    settings->pools_without_prompt = !pln_config_flag(config, "include_prompt", true);
 }
 
-static void read_prompt(pln_sentence_settings *settings, pln_config config) {
+static pln_status read_model_config(const reader *r) {
+    const char *file = "config_sentence_transformers.json";
+    pln_sentence_settings *settings = r->settings;
+    PLN_TRY(pln_checkpoint_read_json(r->checkpoint, file, MAX_FILE_BYTES, &settings->model_config));
+    pln_status status = PLN_OK;
+    pln_config config = {settings->model_config, &status};
     const char *name = pln_config_text(config, "default_prompt_name", NULL);
-    const char *prompt = name ? pln_json_string(pln_json_get(config.json, "prompts"), name) : "";
-    if (!prompt)
+    if (name && !pln_json_string(pln_json_get(config.json, "prompts"), name))
         PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "default_prompt_name is not among the prompts");
-    else if (!*config.status)
-        *config.status = pln_bytes_append_text(&settings->prompt, prompt);
+    settings->dimensions = pln_config_size(config, "truncate_dim", INT32_MAX, INT32_MAX);
+    return pln_in_context(status, file);
 }
 
 /* A tokenizer with no limit has 10^30 here. */
 static void read_tokenizer_limit(pln_sentence_settings *settings, pln_config config) {
     double limit = pln_config_positive(config, "model_max_length", INT32_MAX);
     settings->max_tokens = limit < INT32_MAX ? (int)limit : INT32_MAX;
+    settings->cuts_left = strcmp(pln_config_text(config, "truncation_side", ""), "left") == 0;
+}
+
+static bool is_among(const char *word, const char *const *words) {
+    while (*words && strcmp(*words, word) != 0)
+        words++;
+    return *words != NULL;
+}
+
+/* These hand options to transformers, or a text to a chat template. */
+static void refuse_passed_options(pln_config config) {
+    static const char *const keys[] = {"model_args",
+                                       "model_kwargs",
+                                       "config_args",
+                                       "config_kwargs",
+                                       "tokenizer_args",
+                                       "processor_kwargs",
+                                       "processing_kwargs",
+                                       "tokenizer_name_or_path",
+                                       "query_length",
+                                       "document_length",
+                                       "query_expansion",
+                                       "modality_config",
+                                       NULL};
+    static const char *const harmless[] = {
+        "trust_remote_code",   "add_pooling_layer", "torch_dtype", "dtype",
+        "attn_implementation", "padding_side",      "text",        NULL};
+    for (const char *const *key = keys; *key; key++) {
+        const pln_json *value = pln_json_get(config.json, *key);
+        bool acts = !pln_json_is(value, PLN_JSON_OBJECT) && pln_json_is_true(value);
+        for (size_t i = 0; i < pln_json_member_count(value); i++)
+            acts |= !is_among(pln_json_key_at(value, i), harmless);
+        if (acts)
+            PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "what %s sets is not supported", *key);
+    }
 }
 
 static void read_encoder_settings(pln_sentence_settings *settings, pln_config config) {
     settings->max_tokens =
         pln_config_size(config, "max_seq_length", settings->max_tokens, INT32_MAX);
-    settings->lowercase = pln_config_flag(config, "do_lower_case", false);
+    settings->lowercase = pln_config_flag(config, "do_lower_case", settings->lowercase);
+    static const char *const tasks[] = {"feature-extraction", "sequence-classification", NULL};
+    const char *task = pln_config_text(config, "transformer_task", tasks[0]);
+    if (!is_among(task, tasks))
+        PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
+                        "the transformer_task %.40s is not supported", task);
+    refuse_passed_options(config);
 }
 
 /* MLX conversions often keep modules.json but not the folder that it names. */
@@ -98,7 +142,8 @@ static pln_status read_module(const reader *r, const pln_json *module) {
     const char *type = pln_json_string(module, "type"), *folder = pln_json_string(module, "path");
     if (!type || !folder)
         return pln_fail(PLN_ERROR_FORMAT, "modules.json: a module needs a type and a path");
-    const char *kind = strrchr(type, '.') ? strrchr(type, '.') + 1 : type;
+    const char *own = "sentence_transformers."; /* any other is the checkpoint's own code */
+    const char *kind = strncmp(type, own, strlen(own)) == 0 ? strrchr(type, '.') + 1 : type;
     if (strcmp(kind, "Pooling") == 0)
         return r->settings->pooling ? PLN_OK : read_pooling_module(r, folder);
     if (strcmp(kind, "Normalize") == 0)
@@ -125,20 +170,40 @@ static pln_status read_modules(const reader *r) {
     return status;
 }
 
+/* Of all these settings, GGUF keeps the pooling alone. Nearly every model normalises. */
+static pln_status read_gguf(const pln_checkpoint *checkpoint, pln_sentence_settings *settings) {
+    static const pln_pooling poolings[] = {PLN_POOLING_DEFAULT, PLN_POOLING_MEAN, PLN_POOLING_FIRST,
+                                           PLN_POOLING_LAST};
+    settings->normalized = true;
+    if (pln_checkpoint_find(checkpoint, "dense_2.weight"))
+        return pln_fail(PLN_ERROR_UNSUPPORTED, "the module Dense is not supported");
+    if (settings->pooling)
+        return PLN_OK;
+    int64_t type = 0;
+    pln_gguf_integer(pln_gguf_model_key(checkpoint, "pooling_type"), 0, &type);
+    if ((uint64_t)type >= sizeof poolings / sizeof *poolings)
+        return pln_fail(PLN_ERROR_UNSUPPORTED, "the pooling_type %lld is not an embedder's",
+                        (long long)type);
+    settings->pooling = poolings[type];
+    return PLN_OK;
+}
+
 pln_status pln_sentence_read(const pln_checkpoint *checkpoint, pln_sentence_settings *settings) {
-    settings->max_tokens = INT32_MAX;
-    if (strcmp(pln_checkpoint_format(checkpoint), "gguf") == 0) {
-        /* Of all these settings, GGUF keeps the pooling alone. Nearly every model normalises. */
-        pln_status status = PLN_OK;
-        pln_config config = {pln_checkpoint_config_json(checkpoint), &status};
-        if (!settings->pooling && pln_config_mentions(config, "pooling_mode"))
-            read_pooling(settings, config);
-        settings->normalized = true;
-        return status;
-    }
+    /* Early versions named the file for the family. The usual one is read last, and so wins. */
+    static const char *const files[] = {
+        "sentence_xlm-roberta_config.json", "sentence_camembert_config.json",
+        "sentence_roberta_config.json", "sentence_bert_config.json"};
+    settings->max_tokens = settings->dimensions = INT32_MAX;
+    if (pln_gguf_architecture(checkpoint))
+        return read_gguf(checkpoint, settings);
     reader r = {checkpoint, settings};
-    PLN_TRY(read_file(&r, "config_sentence_transformers.json", read_prompt));
+    PLN_TRY(read_model_config(&r));
     PLN_TRY(read_file(&r, "tokenizer_config.json", read_tokenizer_limit));
-    PLN_TRY(read_file(&r, "sentence_bert_config.json", read_encoder_settings));
+    for (size_t i = 0; i < sizeof files / sizeof *files; i++)
+        PLN_TRY(read_file(&r, files[i], read_encoder_settings));
     return read_modules(&r);
+}
+
+void pln_sentence_free(pln_sentence_settings *settings) {
+    pln_json_free(settings->model_config);
 }

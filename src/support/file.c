@@ -94,6 +94,11 @@ pln_status pln_file_check_download(const pln_file *file) {
     return PLN_OK;
 }
 
+/* With or without a byte-order mark, such a text has a zero among its first four bytes. */
+static bool is_wide_text(const char *text, size_t size) {
+    return size >= 4 && memchr(text, '\0', 4) && memcmp(text, "\0\0\0\0", 4) != 0;
+}
+
 static pln_status read_whole(const pln_file *file, size_t limit, pln_bytes *text) {
     if (file->size > limit)
         return pln_fail(PLN_ERROR_LIMIT, "%s: the file has %" PRIu64 " bytes, and the limit is %zu",
@@ -108,6 +113,9 @@ static pln_status read_whole(const pln_file *file, size_t limit, pln_bytes *text
         return status;
 
     pln_bytes_set_size(text, size);
+    if (is_wide_text(text->data, size))
+        return pln_fail(PLN_ERROR_FORMAT, "%s: the file is UTF-16 or UTF-32: save it as UTF-8",
+                        file->path);
     size_t mark = byte_order_mark_size(text->data);
     memmove(text->data, text->data + mark, size - mark);
     pln_bytes_set_size(text, size - mark);

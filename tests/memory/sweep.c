@@ -170,7 +170,8 @@ int main(int count, char **arguments) {
     } scenarios[] = {{"kernels", sweep_kernels}, {"checkpoint", sweep_checkpoint},
                      {"text", sweep_text},       {"images", sweep_images},
                      {"load", sweep_load},       {"generate", sweep_generate},
-                     {"embed", sweep_embed},     {"device", sweep_device}};
+                     {"embed", sweep_embed},     {"rerank", sweep_rerank},
+                     {"device", sweep_device}};
     prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* clearing huge pages would take most of the time */
 #ifndef UNDER_ADDRESS_SANITIZER
     mallopt(M_PERTURB, 0x5a); /* reading freed or unset memory then changes a result */

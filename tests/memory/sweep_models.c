@@ -109,12 +109,26 @@ void sweep_generate(char *const *paths) {
     sweep_return_device(device);
 }
 
+void sweep_rerank(char *const *paths) {
+    const char *const texts[] = {"The café?", "baking 12 rolls."};
+    pln_device *device = sweep_borrow_device();
+    pln_reranker *reranker;
+    sweep_begin();
+    pln_reranker_options options = {.max_tokens = 8, .long_texts = PLN_LONG_SPLIT};
+    CALL(pln_reranker_load(device, paths[0], &options, &reranker));
+    CALL(pln_reranker_score(reranker, "a", texts, 2, NULL, logits));
+    sweep_see(logits, sizeof logits);
+    pln_reranker_free(reranker);
+    sweep_return_device(device);
+}
+
 void sweep_embed(char *const *paths) {
     const char *const texts[] = {"The café?", "baking 12 rolls."};
     pln_device *device = sweep_borrow_device();
     pln_embedder *embedder;
     sweep_begin();
-    CALL(pln_embedder_load(device, paths[0], NULL, &embedder));
+    pln_embedder_options options = {.max_tokens = 8, .long_texts = PLN_LONG_SPLIT};
+    CALL(pln_embedder_load(device, paths[0], &options, &embedder));
     CALL(pln_embedder_embed(embedder, texts, 2, NULL, logits));
     sweep_see(logits, sizeof logits);
     pln_embedder_free(embedder);

@@ -1,6 +1,6 @@
-/* Running an encoder over many texts. A text is padded to a length that follows from its own, and
+/* A text is padded to a length that follows from its own, and
  * shares a run only with others padded alike, so its neighbours cannot change its bits. */
-#include "engine/embed/embedder.h"
+#include "engine/embed/batches.h"
 
 #include "support/try.h"
 
@@ -10,14 +10,15 @@
 
 enum { HOST_ROWS = 512, GPU_ROWS = 4096 }; /* tokens a run, unless one text has more */
 
-/* Each is [texts, length]. The first two are i32, and the others f32. */
-enum { TOKENS, POSITIONS, MASK, SHARES, INPUTS };
+/* Each is [texts, length]. The first four are i32, and the others f32. */
+enum { TOKENS, POSITIONS, TYPES, OWNERS, MASK, SHARES, INPUTS };
 enum { WORD = 4 };
 
 struct pln_batch {
     size_t texts, length;
     pln_program *program;
     pln_tensor *inputs[INPUTS], *vectors;
+    pln_tensor *table;  /* an encoder's buckets of distance, or a decoder's page tables */
     void *next[INPUTS]; /* the host's copies */
     float *results;
 };
@@ -35,10 +36,10 @@ static size_t padded_length(size_t length) {
 }
 
 /* A power of two. Spare rows cost a GPU less than another run would, and a CPU more. */
-static size_t batch_size(const pln_embedder *embedder, size_t waiting, size_t length) {
-    size_t rows = embedder->on_host ? HOST_ROWS : GPU_ROWS, texts = 1;
+static size_t batch_size(const pln_encoder *encoder, size_t waiting, size_t length) {
+    size_t rows = encoder->on_host ? HOST_ROWS : GPU_ROWS, texts = 1;
     while (2 * texts * length <= rows &&
-           (embedder->on_host ? 2 * texts <= waiting : texts < waiting))
+           (encoder->on_host ? 2 * texts <= waiting : texts < waiting))
         texts *= 2;
     return texts;
 }
@@ -59,23 +60,82 @@ static float share_of(pln_pooling pooling, size_t index, size_t count) {
     }
 }
 
-static void record(pln_graph *g, const pln_embedder *embedder, const pln_batch *batch) {
-    pln_value mask = pln_input(g, batch->inputs[MASK]);
-    pln_value x = pln_bert_record(g, &embedder->bert, pln_input(g, batch->inputs[TOKENS]),
-                                  pln_input(g, batch->inputs[POSITIONS]), mask);
+static size_t pages_of(size_t length) {
+    return pln_ceil_div(length, (size_t)PLN_PAGE_TOKENS);
+}
+
+/* Each text of a batch has the next pages of a decoder's caches, and the next slot. */
+static pln_status new_page_tables(const pln_encoder *encoder, pln_batch *batch) {
+    size_t pages = batch->texts * pages_of(batch->length);
+    for (int kind = 0; kind < PLN_LAYER_KINDS; kind++)
+        if (encoder->caches[kind])
+            PLN_TRY(
+                pln_cache_reserve(encoder->caches[kind],
+                                  (int64_t)(kind == PLN_LAYER_RECURRENT ? batch->texts : pages)));
+    int32_t *entries = malloc(pages * sizeof *entries);
+    if (!entries)
+        return pln_out_of_memory();
+    for (size_t i = 0; i < pages; i++)
+        entries[i] = (int32_t)i;
+    pln_status status =
+        pln_tensor_new(encoder->weights->device, PLN_I32,
+                       PLN_SHAPE(batch->texts, pages_of(batch->length)), entries, &batch->table);
+    free(entries);
+    return status;
+}
+
+static pln_value flat_input(pln_graph *g, const pln_batch *batch, int input) {
+    return pln_reshape(g, pln_input(g, batch->inputs[input]), PLN_SHAPE(-1));
+}
+
+/* The texts run as prompts, end to end. Nothing reads the logits, so the compiler drops them. */
+static pln_value record_decoder(pln_graph *g, const pln_encoder *encoder, const pln_batch *batch) {
+    pln_value owners = flat_input(g, batch, OWNERS), positions = flat_input(g, batch, POSITIONS);
+    pln_value normed = PLN_NONE;
+    pln_pass pass = {.g = g,
+                     .network = &encoder->decoder,
+                     .context_length = encoder->settings.max_tokens,
+                     .slot_rows = {.slot_ids = owners, .positions = positions},
+                     .rope_positions = positions,
+                     .normed = &normed};
+    for (int kind = 0; kind < PLN_LAYER_KINDS; kind++)
+        pass.caches[kind] = encoder->caches[kind];
+    for (int kind = 0; kind < PLN_LAYER_RECURRENT; kind++)
+        pass.rows[kind] = (pln_rows){
+            .sequences = owners, .positions = positions, .page_tables = pln_input(g, batch->table)};
+    pln_network_head(&pass, pln_network_body(&pass, flat_input(g, batch, TOKENS)));
+    return pln_reshape(g, normed, PLN_SHAPE(batch->texts, batch->length, -1));
+}
+
+static pln_value record_bert(pln_graph *g, const pln_encoder *encoder, const pln_batch *batch) {
+    pln_bert_inputs inputs = {.tokens = pln_input(g, batch->inputs[TOKENS]),
+                              .positions = pln_input(g, batch->inputs[POSITIONS]),
+                              .types = pln_input(g, batch->inputs[TYPES]),
+                              .mask = pln_input(g, batch->inputs[MASK]),
+                              .buckets = batch->table};
+    return pln_bert_record(g, &encoder->bert, inputs);
+}
+
+static void record(pln_graph *g, const pln_encoder *encoder, const pln_batch *batch) {
+    pln_value x = (encoder->bert.family ? record_bert : record_decoder)(g, encoder, batch);
     pln_shape row = PLN_SHAPE(batch->texts, 1, batch->length);
-    if (embedder->settings.pooling == PLN_POOLING_MAX) {
-        x = pln_add(g, pln_permute(g, x, PLN_AXES(0, 2, 1)), pln_reshape(g, mask, row));
+    if (encoder->settings.pooling == PLN_POOLING_MAX) {
+        pln_value mask = pln_reshape(g, pln_input(g, batch->inputs[MASK]), row);
+        x = pln_add(g, pln_permute(g, x, PLN_AXES(0, 2, 1)), mask);
         x = pln_top_k(g, x, 1, NULL);
     } else {
         x = pln_matmul(g, pln_reshape(g, pln_input(g, batch->inputs[SHARES]), row), x);
     }
     x = pln_reshape(g, x, PLN_SHAPE(batch->texts, -1));
-    pln_output(g, batch->vectors, embedder->settings.normalized ? pln_l2_norm(g, x, 1e-24f) : x);
+    pln_output(g, batch->vectors,
+               encoder->classifies ? pln_bert_classify(g, &encoder->bert, x) : x);
 }
 
-static pln_status compile(const pln_embedder *embedder, pln_batch *batch) {
-    pln_device *device = embedder->bert.weights.device;
+static pln_status compile(const pln_encoder *encoder, pln_batch *batch) {
+    pln_device *device = encoder->weights->device;
+    PLN_TRY(encoder->bert.family
+                ? pln_bert_new_buckets(&encoder->bert, batch->length, &batch->table)
+                : new_page_tables(encoder, batch));
     for (int i = 0; i < INPUTS; i++) {
         PLN_TRY(pln_tensor_new(device, i < MASK ? PLN_I32 : PLN_F32,
                                PLN_SHAPE(batch->texts, batch->length), NULL, &batch->inputs[i]));
@@ -83,14 +143,14 @@ static pln_status compile(const pln_embedder *embedder, pln_batch *batch) {
         if (!batch->next[i])
             return pln_out_of_memory();
     }
-    PLN_TRY(pln_tensor_new(device, PLN_F32, PLN_SHAPE(batch->texts, embedder->bert.hidden_size),
+    PLN_TRY(pln_tensor_new(device, PLN_F32, PLN_SHAPE(batch->texts, pln_encoder_width(encoder)),
                            NULL, &batch->vectors));
     batch->results = malloc(pln_tensor_bytes(batch->vectors));
     if (!batch->results)
         return pln_out_of_memory();
     pln_graph *g = pln_graph_new(device);
-    record(g, embedder, batch);
-    pln_status status = pln_compile(g, &embedder->compiling, &batch->program);
+    record(g, encoder, batch);
+    pln_status status = pln_compile(g, &encoder->compiling, &batch->program);
     pln_graph_free(g);
     return status;
 }
@@ -103,25 +163,26 @@ static void free_batch(pln_batch *batch) {
         pln_tensor_free(batch->inputs[i]);
         free(batch->next[i]);
     }
+    pln_tensor_free(batch->table);
     pln_tensor_free(batch->vectors);
     free(batch->results);
     free(batch);
 }
 
-void pln_drop_batches(pln_embedder *embedder, int first) {
+void pln_drop_batches(pln_encoder *encoder, int first) {
     for (int i = first; i < PLN_KEPT_BATCHES; i++) {
-        free_batch(embedder->batches[i]);
-        embedder->batches[i] = NULL;
+        free_batch(encoder->batches[i]);
+        encoder->batches[i] = NULL;
     }
 }
 
-static pln_status new_batch(const pln_embedder *embedder, size_t texts, size_t length,
+static pln_status new_batch(const pln_encoder *encoder, size_t texts, size_t length,
                             pln_batch **batch) {
     pln_batch *made = malloc(sizeof *made);
     if (!made)
         return pln_out_of_memory();
     *made = (pln_batch){.texts = texts, .length = length};
-    pln_status status = compile(embedder, made);
+    pln_status status = compile(encoder, made);
     if (status)
         free_batch(made);
     else
@@ -130,19 +191,19 @@ static pln_status new_batch(const pln_embedder *embedder, size_t texts, size_t l
 }
 
 /* Finds or compiles a batch, and makes it the first of those kept. */
-static pln_status choose_batch(pln_embedder *embedder, size_t texts, size_t length) {
-    pln_batch **kept = embedder->batches;
+static pln_status choose_batch(pln_encoder *encoder, size_t texts, size_t length) {
+    pln_batch **kept = encoder->batches;
     int place = 0;
     while (place < PLN_KEPT_BATCHES - 1 && kept[place] &&
            (kept[place]->texts != texts || kept[place]->length != length))
         place++;
     pln_batch *batch = kept[place];
     if (!batch || batch->texts != texts || batch->length != length) {
-        pln_drop_batches(embedder, place);
-        pln_status status = new_batch(embedder, texts, length, &batch);
+        pln_drop_batches(encoder, place);
+        pln_status status = new_batch(encoder, texts, length, &batch);
         if (status == PLN_ERROR_MEMORY && place > 0) {
-            pln_drop_batches(embedder, place = 0);
-            status = new_batch(embedder, texts, length, &batch);
+            pln_drop_batches(encoder, place = 0);
+            status = new_batch(encoder, texts, length, &batch);
         }
         PLN_TRY(status);
     }
@@ -152,20 +213,26 @@ static pln_status choose_batch(pln_embedder *embedder, size_t texts, size_t leng
     return PLN_OK;
 }
 
-static void set_row(const pln_embedder *embedder, pln_batch *batch, size_t row,
-                    const int32_t *tokens, size_t count) {
-    size_t start = row * batch->length;
-    int32_t *ids = (int32_t *)batch->next[TOKENS] + start;
-    int32_t *positions = (int32_t *)batch->next[POSITIONS] + start;
-    float *mask = (float *)batch->next[MASK] + start,
-          *shares = (float *)batch->next[SHARES] + start;
-    for (size_t i = 0; i < batch->length; i++) {
-        ids[i] = i < count ? tokens[i] : 0;
-        positions[i] = 0;
-        mask[i] = i < count ? 0 : -INFINITY;
-        shares[i] = i < count ? share_of(embedder->settings.pooling, i, count) : 0;
+/* A decoder passes over a row whose owner is negative. */
+static void set_row(pln_batch *batch, size_t row, const pln_windows *windows, size_t index) {
+    const pln_encoder *encoder = windows->encoder;
+    const pln_window *window = pln_window_at(windows, index);
+    const int32_t *tokens = (const int32_t *)windows->tokens.data + window->first;
+    const int32_t *types = (const int32_t *)windows->types.data + window->first;
+    size_t start = row * batch->length, count = window->count;
+    for (size_t i = 0, at = start; i < batch->length; i++, at++) {
+        bool is_real = i < count;
+        ((int32_t *)batch->next[TOKENS])[at] = is_real ? tokens[i] : 0;
+        ((int32_t *)batch->next[POSITIONS])[at] = is_real ? (int32_t)i : 0;
+        ((int32_t *)batch->next[TYPES])[at] = is_real ? types[i] : 0;
+        ((int32_t *)batch->next[OWNERS])[at] = is_real ? (int32_t)row : -1;
+        ((float *)batch->next[MASK])[at] = is_real ? 0 : -INFINITY;
+        ((float *)batch->next[SHARES])[at] =
+            is_real ? share_of(encoder->settings.pooling, i, count) : 0;
     }
-    pln_bert_number_tokens(&embedder->bert, tokens, count, positions);
+    if (encoder->bert.family)
+        pln_bert_number_tokens(&encoder->bert, tokens, count,
+                               (int32_t *)batch->next[POSITIONS] + start);
 }
 
 static pln_status run(pln_batch *batch) {
@@ -176,30 +243,30 @@ static pln_status run(pln_batch *batch) {
     return pln_tensor_read(batch->vectors, batch->results, pln_tensor_bytes(batch->vectors));
 }
 
-static pln_status deliver(const float *result, size_t width, size_t index, float *vectors) {
+static pln_status deliver(const float *result, size_t width, float *target) {
     for (size_t i = 0; i < width; i++)
         if (!isfinite(result[i]))
-            return pln_fail(PLN_ERROR_FORMAT, "text %zu: the model gave NaN or infinity",
-                            index + 1);
-    memcpy(vectors + index * width, result, width * sizeof *result);
+            return pln_fail(PLN_ERROR_FORMAT, "the model gave NaN or infinity");
+    memcpy(target, result, width * sizeof *result);
     return PLN_OK;
 }
 
-/* Embeds entries that have one padded length. */
-static pln_status embed_alike(pln_embedder *embedder, const entry *entries, size_t count,
-                              const int32_t *const *tokens, const size_t *lengths, float *vectors) {
-    size_t width = (size_t)embedder->bert.hidden_size, length = entries->padded_length;
-    for (size_t first = 0; first < count; first += embedder->batches[0]->texts) {
-        PLN_TRY(choose_batch(embedder, batch_size(embedder, count - first, length), length));
-        pln_batch *batch = embedder->batches[0];
-        for (size_t row = 0; row < batch->texts; row++) { /* spare rows repeat the first text */
-            size_t index = entries[first + row < count ? first + row : first].index;
-            set_row(embedder, batch, row, tokens[index], lengths[index]);
-        }
+/* Runs entries that have one padded length. */
+static pln_status run_alike(pln_encoder *encoder, const entry *entries, size_t count,
+                            const pln_windows *windows, float *results) {
+    size_t width = pln_encoder_width(encoder), length = entries->padded_length;
+    for (size_t first = 0; first < count; first += encoder->batches[0]->texts) {
+        PLN_TRY(choose_batch(encoder, batch_size(encoder, count - first, length), length));
+        pln_batch *batch = encoder->batches[0];
+        for (size_t row = 0; row < batch->texts; row++) /* spare rows repeat the first text */
+            set_row(batch, row, windows, entries[first + row < count ? first + row : first].index);
         PLN_TRY(run(batch));
-        for (size_t row = 0; row < batch->texts && first + row < count; row++)
-            PLN_TRY(
-                deliver(batch->results + row * width, width, entries[first + row].index, vectors));
+        for (size_t row = 0; row < batch->texts && first + row < count; row++) {
+            size_t index = entries[first + row].index;
+            PLN_TRY(pln_in_text(
+                windows, deliver(batch->results + row * width, width, results + index * width),
+                pln_window_at(windows, index)->text));
+        }
     }
     return PLN_OK;
 }
@@ -209,19 +276,19 @@ static int compare_entries(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-pln_status pln_embed_in_batches(pln_embedder *embedder, const int32_t *const *tokens,
-                                const size_t *lengths, size_t count, float *vectors) {
+pln_status pln_run_in_batches(pln_encoder *encoder, const pln_windows *windows, float *results) {
+    size_t count = windows->count;
     entry *entries = calloc(count, sizeof *entries);
     if (!entries)
         return pln_out_of_memory();
     for (size_t i = 0; i < count; i++)
-        entries[i] = (entry){i, padded_length(lengths[i])};
+        entries[i] = (entry){i, padded_length(pln_window_at(windows, i)->count)};
     qsort(entries, count, sizeof *entries, compare_entries);
     pln_status status = PLN_OK;
     for (size_t first = 0, end = 0; first < count && !status; first = end) {
         while (end < count && entries[end].padded_length == entries[first].padded_length)
             end++;
-        status = embed_alike(embedder, entries + first, end - first, tokens, lengths, vectors);
+        status = run_alike(encoder, entries + first, end - first, windows, results);
     }
     free(entries);
     return status;

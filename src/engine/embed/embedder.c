@@ -1,71 +1,29 @@
-/* Loading an embedder, and turning its texts into tokens. */
-#include "engine/embed/embedder.h"
+/* Embedding: each text becomes one or more windows, and their vectors become one. */
+#include "engine/embed/batches.h"
 
-#include "formats/checkpoint.h"
 #include "support/try.h"
 #include "text/tokenizer/tokenizer.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-static pln_status check_options(const pln_embedder_options *options) {
-    if (options->precision != PLN_FAST && options->precision != PLN_EXACT)
-        return pln_fail(PLN_ERROR_ARGUMENT, "the precision is neither PLN_FAST nor PLN_EXACT");
-    if ((unsigned)options->pooling > PLN_POOLING_SQRT_MEAN)
-        return pln_fail(PLN_ERROR_ARGUMENT, "%d is no pln_pooling", (int)options->pooling);
-    if ((unsigned)options->normalization > PLN_NORMALIZATION_OFF)
-        return pln_fail(PLN_ERROR_ARGUMENT, "%d is no pln_normalization",
-                        (int)options->normalization);
-    if (options->max_tokens < 0)
-        return pln_fail(PLN_ERROR_ARGUMENT, "max_tokens is negative");
-    return PLN_CHECK_TAIL(pln_embedder_options, options);
-}
+struct pln_embedder {
+    pln_encoder encoder;
+    size_t dimensions; /* the first so many of a pooled vector */
+    size_t normalized; /* how many of its values are scaled to a length of one; 0 for none */
+};
 
-static pln_status choose_settings(pln_embedder *embedder, const pln_embedder_options *options) {
-    pln_sentence_settings *settings = &embedder->settings;
-    int longest = pln_bert_length(&embedder->bert);
-    if (options->max_tokens > longest)
-        return pln_fail(PLN_ERROR_LIMIT, "%d tokens a text were asked for, but the model takes %d",
-                        options->max_tokens, longest);
-    if (options->max_tokens)
-        settings->max_tokens = options->max_tokens;
-    if (settings->max_tokens > longest)
-        settings->max_tokens = longest;
-    if (options->normalization)
-        settings->normalized = options->normalization == PLN_NORMALIZATION_ON;
-    if (!settings->pooling && options->on_warning)
-        options->on_warning(options->user, "the checkpoint names no pooling, so the mean is used");
-    if (!settings->pooling)
-        settings->pooling = PLN_POOLING_MEAN;
-    return PLN_OK;
-}
-
-static pln_status plan(pln_embedder *embedder, const pln_checkpoint *checkpoint, pln_device *device,
-                       const pln_embedder_options *options) {
-    PLN_TRY(pln_bert_plan(&embedder->bert, checkpoint, device));
-    embedder->settings.pooling = options->pooling;
-    PLN_TRY(pln_sentence_read(checkpoint, &embedder->settings));
-    PLN_TRY(choose_settings(embedder, options));
-    return pln_check_room(device, embedder->bert.weights.device_bytes, &embedder->on_host);
-}
-
-/* Ids can be embedded without a tokenizer, so a failure waits for whoever brings text. */
-static pln_status load_tokenizer(pln_embedder *embedder, const pln_checkpoint *checkpoint) {
-    pln_status status = pln_tokenizer_load(checkpoint, &embedder->tokenizer);
-    if (!status && embedder->settings.lowercase)
-        status = pln_tokenizer_lowercase_first(embedder->tokenizer);
-    return pln_note_absence(&embedder->no_tokenizer, status);
-}
-
-static pln_status load(pln_embedder *embedder, const pln_checkpoint *checkpoint, pln_device *device,
-                       const pln_embedder_options *options) {
-    pln_status status = plan(embedder, checkpoint, device, options);
-    if (status)
-        return pln_in_context(status, pln_checkpoint_path(checkpoint));
-    PLN_TRY(load_tokenizer(embedder, checkpoint));
-    /* No warning of unused weights: a pooler or a head for training is usual. */
-    pln_model_options loading = {.on_progress = options->on_progress, .user = options->user};
-    return pln_weight_list_load(&embedder->bert.weights, &loading);
+/* sentence-transformers cuts a vector after the checkpoint's own normalising, and before the one
+ * that a caller asks for. */
+static void choose_sizes(pln_embedder *embedder, pln_normalization asked) {
+    const pln_sentence_settings *settings = &embedder->encoder.settings;
+    size_t width = pln_encoder_width(&embedder->encoder);
+    embedder->dimensions = pln_min(width, (size_t)settings->dimensions);
+    if (asked == PLN_NORMALIZATION_ON)
+        embedder->normalized = embedder->dimensions;
+    else if (asked == PLN_NORMALIZATION_DEFAULT && settings->normalized)
+        embedder->normalized = width;
 }
 
 pln_status pln_embedder_load(pln_device *device, const char *path,
@@ -75,59 +33,171 @@ pln_status pln_embedder_load(pln_device *device, const char *path,
     PLN_REQUIRE(device);
     PLN_REQUIRE(path);
     pln_embedder_options given = options ? *options : (pln_embedder_options){0};
-    PLN_TRY(check_options(&given));
     pln_embedder *made = calloc(1, sizeof *made);
     if (!made)
         return pln_out_of_memory();
-    made->compiling =
-        (pln_compile_options){.precision = given.precision, .no_fusion = given.no_fusion};
-
-    pln_checkpoint *checkpoint = NULL;
-    pln_checkpoint_options opening = {.on_warning = given.on_warning, .user = given.user};
-    pln_status status = pln_checkpoint_open(path, &opening, &checkpoint);
-    if (!status)
-        status = load(made, checkpoint, device, &given);
-    pln_checkpoint_free(checkpoint);
-    if (status)
+    pln_status status = pln_encoder_load(&made->encoder, device, path, &given, false);
+    if (status) {
         pln_embedder_free(made);
-    else
-        *embedder = made;
-    return status;
+        return status;
+    }
+    choose_sizes(made, given.normalization);
+    *embedder = made;
+    return PLN_OK;
 }
 
 void pln_embedder_free(pln_embedder *embedder) {
-    if (!embedder)
-        return;
-    pln_drop_batches(embedder, 0);
-    pln_tokenizer_free(embedder->tokenizer);
-    pln_bytes_free(&embedder->settings.prompt);
-    pln_bert_free(&embedder->bert);
+    if (embedder)
+        pln_encoder_free(&embedder->encoder);
     free(embedder);
 }
 
 pln_status pln_embedder_describe(const pln_embedder *embedder, pln_embedder_info *info) {
     PLN_REQUIRE(embedder);
     PLN_REQUIRE(info);
-    *info = (pln_embedder_info){.dimensions = embedder->bert.hidden_size,
-                                .max_tokens = embedder->settings.max_tokens,
-                                .pooling = embedder->settings.pooling,
-                                .normalized = embedder->settings.normalized,
-                                .weight_bytes = embedder->bert.weights.device_bytes};
+    *info = (pln_embedder_info){.dimensions = (int)embedder->dimensions,
+                                .max_tokens = embedder->encoder.settings.max_tokens,
+                                .pooling = embedder->encoder.settings.pooling,
+                                .normalized = embedder->normalized > 0,
+                                .weight_bytes = embedder->encoder.weights->device_bytes};
     return PLN_OK;
 }
 
-static pln_status check_tokens(const pln_embedder *embedder, const int32_t *tokens, size_t count) {
-    if (!tokens || !count)
-        return pln_fail(PLN_ERROR_ARGUMENT, "it has no tokens");
-    if (count > (size_t)embedder->settings.max_tokens)
-        return pln_fail(PLN_ERROR_LIMIT, "it has %zu tokens, and the limit is %d", count,
-                        embedder->settings.max_tokens);
-    return pln_check_tokens(tokens, count, embedder->bert.vocabulary);
+/* From texts to windows */
+
+static pln_status add_window(pln_windows *windows, size_t text, pln_ids head, pln_ids body,
+                             pln_ids tail) {
+    PLN_TRY(pln_windows_append(windows, head, 0));
+    PLN_TRY(pln_windows_append(windows, body, 0));
+    PLN_TRY(pln_windows_append(windows, tail, 0));
+    return pln_windows_close(windows, text);
 }
 
-static pln_status in_text(pln_status status, size_t index) {
-    if (status)
-        pln_fail(status, "text %zu: %s", index + 1, pln_last_error());
+/* How many of a text's ids, from `first` on, are its prompt's. The prompt's last token may have
+ * joined the text's first. */
+static pln_status count_prompt(const pln_windows *windows, pln_ids ids, size_t first,
+                               size_t *count) {
+    int32_t *own;
+    size_t own_count;
+    PLN_TRY(pln_windows_encode(windows, windows->prompt, "", true, &own, &own_count));
+    for (*count = 0; *count < own_count && first + *count < ids.count; ++*count)
+        if (own[*count] != ids.items[first + *count])
+            break;
+    pln_free(own);
+    return PLN_OK;
+}
+
+/* Each window of a long text keeps [CLS] and [SEP], and when it is split, the prompt. */
+static pln_status add_long_text(pln_windows *windows, size_t text, pln_ids ids) {
+    const pln_encoder *encoder = windows->encoder;
+    bool splits = windows->options.long_texts == PLN_LONG_SPLIT;
+    size_t most = (size_t)encoder->settings.max_tokens, prompt = 0;
+    size_t opening = pln_tokenizer_opening_count(encoder->tokenizer);
+    size_t closing = pln_tokenizer_closing_count(encoder->tokenizer);
+    if (splits)
+        PLN_TRY(count_prompt(windows, ids, opening, &prompt));
+    size_t fixed = opening + prompt + closing;
+    if (fixed + splits > most)
+        return pln_fail(PLN_ERROR_LIMIT, "a limit of %zu tokens leaves no room for it", most);
+    pln_ids head = pln_ids_part(ids, 0, opening + prompt);
+    pln_ids body = pln_ids_part(ids, head.count, ids.count - fixed);
+    pln_ids tail = pln_ids_part(ids, ids.count - closing, closing);
+    size_t room = most - fixed;
+    if (!splits)
+        return add_window(windows, text, head, pln_windows_shorten(windows, body, room), tail);
+    for (size_t at = 0; at < body.count; at += room)
+        PLN_TRY(add_window(windows, text, head,
+                           pln_ids_part(body, at, pln_min(room, body.count - at)), tail));
+    return PLN_OK;
+}
+
+static pln_status add_ids(pln_windows *windows, size_t text, pln_ids ids) {
+    if (ids.count <= (size_t)windows->encoder->settings.max_tokens)
+        return add_window(windows, text, (pln_ids){0}, ids, (pln_ids){0});
+    if (windows->options.long_texts == PLN_LONG_REFUSE)
+        return pln_windows_refuse(windows, ids.count);
+    return add_long_text(windows, text, ids);
+}
+
+static pln_status add_text(pln_windows *windows, size_t index, const char *text) {
+    int32_t *ids;
+    size_t count;
+    PLN_TRY(pln_windows_encode(windows, windows->prompt, text, false, &ids, &count));
+    if (windows->options.token_counts)
+        windows->options.token_counts[index] = count;
+    pln_status status = add_ids(windows, index, (pln_ids){ids, count});
+    pln_free(ids);
+    return status;
+}
+
+/* From windows to vectors */
+
+/* Pools a text's windows into the first one's result, as if their tokens were one list where the
+ * pooling allows that, and else by their lengths. */
+static void pool_windows(const pln_window *first, size_t count, pln_pooling pooling, size_t width,
+                         float *results) {
+    double tokens = 0;
+    for (size_t k = 0; k < count; k++)
+        tokens += (double)first[k].count;
+    for (size_t i = 0; i < width && count > 1; i++) {
+        double pooled = pooling == PLN_POOLING_MAX ? results[i] : 0;
+        for (size_t k = 0; k < count; k++) {
+            double value = results[k * width + i], share = (double)first[k].count / tokens;
+            if (pooling == PLN_POOLING_MAX)
+                pooled = fmax(pooled, value);
+            else
+                pooled += value * (pooling == PLN_POOLING_SQRT_MEAN ? sqrt(share) : share);
+        }
+        results[i] = (float)pooled;
+    }
+}
+
+static void finish_vector(const pln_embedder *embedder, const float *pooled, float *vector) {
+    double squares = 0;
+    for (size_t i = 0; i < embedder->normalized; i++)
+        squares += (double)pooled[i] * pooled[i];
+    double length = embedder->normalized ? fmax(sqrt(squares), 1e-12) : 1;
+    for (size_t i = 0; i < embedder->dimensions; i++)
+        vector[i] = (float)(pooled[i] / length);
+}
+
+static pln_status embed_windows(pln_embedder *embedder, const pln_windows *windows,
+                                float *vectors) {
+    pln_encoder *encoder = &embedder->encoder;
+    size_t width = pln_encoder_width(encoder);
+    if (!windows->count)
+        return PLN_OK;
+    float *results = calloc(windows->count, width * sizeof *results);
+    pln_status status =
+        results ? pln_run_in_batches(encoder, windows, results) : pln_out_of_memory();
+    for (size_t first = 0, end = 0; first < windows->count && !status; first = end) {
+        const pln_window *window = pln_window_at(windows, first);
+        while (end < windows->count && pln_window_at(windows, end)->text == window->text)
+            end++;
+        pool_windows(window, end - first, encoder->settings.pooling, width,
+                     results + first * width);
+        finish_vector(embedder, results + first * width,
+                      vectors + window->text * embedder->dimensions);
+    }
+    free(results);
+    return status;
+}
+
+pln_status pln_embedder_embed(pln_embedder *embedder, const char *const *texts, size_t count,
+                              const pln_embedding_options *options, float *vectors) {
+    PLN_REQUIRE(embedder);
+    pln_windows windows;
+    PLN_TRY(pln_windows_start(&windows, &embedder->encoder, options));
+    if (!count)
+        return PLN_OK;
+    PLN_REQUIRE(texts);
+    PLN_REQUIRE(vectors);
+    pln_status status = pln_report_absence(&embedder->encoder.no_tokenizer);
+    for (size_t i = 0; i < count && !status; i++)
+        status = pln_in_text(&windows, add_text(&windows, i, texts[i]), i);
+    if (!status)
+        status = embed_windows(embedder, &windows, vectors);
+    pln_windows_free(&windows);
     return status;
 }
 
@@ -139,64 +209,14 @@ pln_status pln_embedder_embed_tokens(pln_embedder *embedder, const int32_t *cons
     PLN_REQUIRE(tokens);
     PLN_REQUIRE(token_counts);
     PLN_REQUIRE(vectors);
-    for (size_t i = 0; i < count; i++)
-        PLN_TRY(in_text(check_tokens(embedder, tokens[i], token_counts[i]), i));
-    return pln_embed_in_batches(embedder, tokens, token_counts, count, vectors);
-}
-
-static pln_status encode(const pln_embedder *embedder, const char *text, int32_t **ids,
-                         size_t *count) {
-    if (!text)
-        return pln_null_argument("pln_embedder_embed", "the text");
-    const pln_bytes *prompt = &embedder->settings.prompt;
-    pln_bytes whole = {0};
-    pln_status status =
-        prompt->size ? pln_bytes_append(&whole, prompt->data, prompt->size) : PLN_OK;
-    if (!status)
-        status = pln_bytes_append_text(&whole, text);
-    if (!status)
-        status =
-            pln_tokenizer_encode(embedder->tokenizer, whole.data, whole.size, NULL, ids, count);
-    pln_bytes_free(&whole);
-    return status;
-}
-
-/* A text that is cut still ends with [SEP]. */
-static size_t cut(const pln_embedder *embedder, int32_t *ids, size_t count) {
-    size_t most = (size_t)embedder->settings.max_tokens;
-    size_t closing = pln_tokenizer_closing_count(embedder->tokenizer);
-    if (count <= most)
-        return count;
-    if (closing < most)
-        memmove(ids + most - closing, ids + count - closing, closing * sizeof *ids);
-    return most;
-}
-
-pln_status pln_embedder_embed(pln_embedder *embedder, const char *const *texts, size_t count,
-                              const pln_embedding_options *options, float *vectors) {
-    PLN_REQUIRE(embedder);
-    pln_embedding_options given = options ? *options : (pln_embedding_options){0};
-    PLN_TRY(PLN_CHECK_TAIL(pln_embedding_options, &given));
-    if (!count)
-        return PLN_OK;
-    PLN_REQUIRE(texts);
-    PLN_REQUIRE(vectors);
-    PLN_TRY(pln_report_absence(&embedder->no_tokenizer));
-    int32_t **ids = calloc(count, sizeof *ids);
-    size_t *lengths = calloc(count, sizeof *lengths);
-    pln_status status = ids && lengths ? PLN_OK : pln_out_of_memory();
+    pln_windows windows = {.encoder = &embedder->encoder, .options.long_texts = PLN_LONG_REFUSE};
+    pln_status status = PLN_OK;
     for (size_t i = 0; i < count && !status; i++) {
-        status = in_text(encode(embedder, texts[i], &ids[i], &lengths[i]), i);
-        if (given.token_counts)
-            given.token_counts[i] = lengths[i];
-        lengths[i] = status ? 0 : cut(embedder, ids[i], lengths[i]);
+        pln_ids ids = {tokens[i], tokens[i] ? token_counts[i] : 0};
+        status = pln_in_text(&windows, add_ids(&windows, i, ids), i);
     }
     if (!status)
-        status = pln_embedder_embed_tokens(embedder, (const int32_t *const *)ids, lengths, count,
-                                           vectors);
-    for (size_t i = 0; ids && i < count; i++)
-        free(ids[i]);
-    free(ids);
-    free(lengths);
+        status = embed_windows(embedder, &windows, vectors);
+    pln_windows_free(&windows);
     return status;
 }

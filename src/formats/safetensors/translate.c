@@ -15,12 +15,16 @@ static const char *after(const char *name, const char *prefix) {
 }
 
 /* A multimodal checkpoint nests its text model in one of two ways. Some versions of transformers
- * saved it nested three times over, and many fine-tuned models are published so. */
+ * saved it nested three times over, and many fine-tuned models are published so. A decoder that was
+ * saved without its head, as embedders are, is not nested at all. */
 static pln_status unnest_text_model(pln_checkpoint *checkpoint) {
+    bool is_bare = pln_checkpoint_find(checkpoint, "embed_tokens.weight");
     for (size_t i = 0; i < pln_checkpoint_tensor_count(checkpoint); i++) {
         pln_tensor_info *info = &pln_stored_tensors(checkpoint)[i].info;
         const char *outer = after(info->name, "language_model.");
-        const char *inner = after(info->name, "model.language_model.");
+        const char *inner = is_bare && !after(info->name, "lm_head.")
+                                ? info->name
+                                : after(info->name, "model.language_model.");
         if (outer) {
             info->name = outer;
         } else if (inner) {

@@ -60,7 +60,7 @@ void pln_want_ends(pln_planner *p, const pln_weight_spec *table, pln_ends *ends)
     pln_weight_list *list = &p->network->weights;
     if (*p->config.status || list->status)
         return;
-    bool tied = is_tied(p->network, p->config);
+    bool tied = p->network->headless || is_tied(p->network, p->config);
     p->sizes[PLN_UNTIED] = tied ? 0 : p->sizes[PLN_VOCABULARY];
     size_t embedding = list->count;
     pln_want_table(p, -1, table, ends);
@@ -75,5 +75,7 @@ pln_value pln_embed_tokens(const pln_pass *pass, const pln_ends *ends, pln_value
 }
 
 pln_value pln_logits(const pln_pass *pass, const pln_ends *ends, pln_value normed) {
+    if (pass->normed)
+        *pass->normed = normed;
     return pln_project(pass, normed, ends->head.weight ? ends->head : ends->embedding);
 }

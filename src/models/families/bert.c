@@ -10,21 +10,66 @@
 enum { MAX_LAYERS = 1024, MAX_SIZE = 1 << 20, MAX_VOCABULARY = 1 << 24, MAX_POSITIONS = 1 << 14 };
 enum { NAME_SIZE = 112 };
 
-static void configure(pln_bert *bert, pln_config config, const char *type) {
-    bool is_roberta = strcmp(type, "roberta") == 0;
-    if (!is_roberta && strcmp(type, "bert") != 0)
-        PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
-                        "the model type \"%.40s\" gives no embeddings (these do: bert, roberta)",
-                        type);
+enum { DISTANCE_BUCKETS = 32 };
+
+/* The families differ in their names, and in how they tell the model where a token stands. */
+struct pln_encoder_family {
+    const char *model_type;
+    const char *prefix; /* of the tensors, in a checkpoint that was saved with a head */
+    int vocabulary;     /* if the config is silent */
+    bool skips_padding; /* positions start after the padding token's id */
+    bool has_distances; /* attention has a learned bias for each distance, and tokens no types */
+    const char *query, *key, *value, *output, *attention_norm;
+};
+
+#define BERT_NAMES                                                                                 \
+    "attention.self.query", "attention.self.key", "attention.self.value",                          \
+        "attention.output.dense", ".attention.output"
+
+static const pln_encoder_family FAMILIES[] = {
+    {"bert", "bert", 30522, false, false, BERT_NAMES},
+    {"roberta", "roberta", 50265, true, false, BERT_NAMES},
+    {"xlm-roberta", "roberta", 30522, true, false, BERT_NAMES},
+    {"camembert", "roberta", 30522, true, false, BERT_NAMES},
+    {"mpnet", "mpnet", 30527, true, true, "attention.attn.q", "attention.attn.k",
+     "attention.attn.v", "attention.attn.o", ".attention"},
+};
+
+const pln_encoder_family *pln_find_encoder_family(const pln_checkpoint *checkpoint) {
+    const char *type = pln_json_string(pln_checkpoint_config_json(checkpoint), "model_type");
+    for (size_t i = 0; type && i < sizeof FAMILIES / sizeof *FAMILIES; i++)
+        if (strcmp(FAMILIES[i].model_type, type) == 0)
+            return &FAMILIES[i];
+    return NULL;
+}
+
+/* The classifier's last linear, under BERT's name, RoBERTa's, or a decoder's; or NULL. */
+static const pln_tensor_info *find_classifier(const pln_checkpoint *checkpoint) {
+    static const char *const names[] = {"classifier.weight", "classifier.out_proj.weight",
+                                        "score.weight", "cls.output.weight"};
+    const pln_tensor_info *found = NULL;
+    for (size_t i = 0; i < sizeof names / sizeof *names && !found; i++)
+        found = pln_checkpoint_find(checkpoint, names[i]);
+    return found;
+}
+
+bool pln_has_classifier(const pln_checkpoint *checkpoint) {
+    return find_classifier(checkpoint) != NULL;
+}
+
+static void configure(pln_bert *bert, pln_config config) {
+    const pln_encoder_family *family = bert->family;
     bert->layer_count = pln_config_size(config, "num_hidden_layers", 12, MAX_LAYERS);
-    bert->vocabulary =
-        pln_config_size(config, "vocab_size", is_roberta ? 50265 : 30522, MAX_VOCABULARY);
+    bert->vocabulary = pln_config_size(config, "vocab_size", family->vocabulary, MAX_VOCABULARY);
     bert->hidden_size = pln_config_size(config, "hidden_size", 768, MAX_SIZE);
     bert->mlp_size = pln_config_size(config, "intermediate_size", 3072, MAX_SIZE);
     bert->heads = pln_config_size(config, "num_attention_heads", 12, MAX_LAYERS);
-    bert->types = pln_config_size(config, "type_vocab_size", 2, MAX_SIZE);
+    bert->types =
+        family->has_distances ? 1 : pln_config_size(config, "type_vocab_size", 2, MAX_SIZE);
     bert->positions = pln_config_size(config, "max_position_embeddings", 512, MAX_POSITIONS);
-    bert->padding = is_roberta ? pln_config_count(config, "pad_token_id", 1, MAX_POSITIONS) : -1;
+    bert->padding = family->skips_padding ? 1 : -1;
+    if (family->skips_padding && !family->has_distances) /* MPNet's is 1, whatever it says */
+        bert->padding = pln_config_count(config, "pad_token_id", 1, MAX_POSITIONS);
     bert->norm_eps = (float)pln_config_number(config, "layer_norm_eps", 1e-12);
     bert->activation = pln_config_activation(config, "gelu");
     if (bert->hidden_size % bert->heads)
@@ -35,6 +80,11 @@ static void configure(pln_bert *bert, pln_config config, const char *type) {
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "position_embedding_type must be absolute");
     if (pln_config_flag(config, "is_decoder", false))
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "is_decoder must be false");
+    if (pln_config_flag(config, "is_causal", false))
+        PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "is_causal must be false");
+    if (pln_config_size(config, "relative_attention_num_buckets", DISTANCE_BUCKETS, MAX_SIZE) !=
+        DISTANCE_BUCKETS)
+        PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "relative_attention_num_buckets must be 32");
 }
 
 static bool has_tensor(const pln_bert *bert, const char *module, const char *member) {
@@ -53,48 +103,83 @@ static void want_norm(pln_bert *bert, const char *parent, const char *name, pln_
     pln_want_weight(&bert->weights, module, is_old ? "beta" : "bias", shape, &norm->bias);
 }
 
-static void list_weights(pln_bert *bert, const char *type) {
+static void want_distances(pln_bert *bert, const char *prefix) {
+    char name[NAME_SIZE];
+    snprintf(name, sizeof name, "%sencoder.relative_attention_bias.weight", prefix);
+    const pln_tensor_info *info =
+        pln_expect_tensor(&bert->weights, name, PLN_SHAPE(DISTANCE_BUCKETS, bert->heads));
+    if (info)
+        pln_want(&bert->weights, (pln_wanted_weight){.info = info, .slot = &bert->distance_table});
+}
+
+/* BERT keeps the first of the classifier's two linears as its pooler. */
+static void want_classifier(pln_bert *bert, const char *prefix) {
+    pln_weight_list *list = &bert->weights;
+    const pln_tensor_info *last = find_classifier(list->checkpoint);
+    if (!list->status && last && last->shape.dims[0] != 1)
+        list->status = pln_fail(PLN_ERROR_UNSUPPORTED,
+                                "the classifier has %lld labels, and a reranker's has one",
+                                (long long)last->shape.dims[0]);
+    bool is_whole = has_tensor(bert, "classifier", "dense.weight");
+    char pooler[NAME_SIZE / 2];
+    snprintf(pooler, sizeof pooler, "%spooler", prefix);
+    int width = bert->hidden_size;
+    pln_want_affine(list, is_whole ? "classifier" : pooler, "dense", PLN_SHAPE(width, width),
+                    &bert->pooler);
+    const char *module = is_whole ? "classifier.out_proj" : "classifier";
+    pln_want_weight(list, module, "weight", PLN_SHAPE(1, width), &bert->classifier.weight);
+    pln_want_weight(list, module, "bias", PLN_SHAPE(1), &bert->classifier.bias);
+}
+
+static void list_weights(pln_bert *bert, const char *prefix) {
+    const pln_encoder_family *family = bert->family;
     pln_weight_list *list = &bert->weights;
     int width = bert->hidden_size, inner = bert->mlp_size;
-    char prefix[16] = "", module[NAME_SIZE / 2];
-    if (has_tensor(bert, type, "embeddings.word_embeddings.weight")) /* saved with a head */
-        snprintf(prefix, sizeof prefix, "%s.", type);
-
+    char module[NAME_SIZE / 2];
     snprintf(module, sizeof module, "%sembeddings", prefix);
     pln_want_weight(list, module, "word_embeddings.weight", PLN_SHAPE(bert->vocabulary, width),
                     &bert->token_table);
     pln_want_weight(list, module, "position_embeddings.weight", PLN_SHAPE(bert->positions, width),
                     &bert->position_table);
-    pln_want_weight(list, module, "token_type_embeddings.weight", PLN_SHAPE(bert->types, width),
-                    &bert->type_table);
+    if (family->has_distances)
+        want_distances(bert, prefix);
+    else
+        pln_want_weight(list, module, "token_type_embeddings.weight", PLN_SHAPE(bert->types, width),
+                        &bert->type_table);
     want_norm(bert, module, "", &bert->embedding_norm);
     for (int i = 0; i < bert->layer_count; i++) {
         pln_bert_layer *layer = &bert->layers[i];
         pln_shape square = PLN_SHAPE(width, width);
         snprintf(module, sizeof module, "%sencoder.layer.%d", prefix, i);
-        pln_want_affine(list, module, "attention.self.query", square, &layer->query);
-        pln_want_affine(list, module, "attention.self.key", square, &layer->key);
-        pln_want_affine(list, module, "attention.self.value", square, &layer->value);
-        pln_want_affine(list, module, "attention.output.dense", square, &layer->output);
-        want_norm(bert, module, ".attention.output", &layer->attention_norm);
+        pln_want_affine(list, module, family->query, square, &layer->query);
+        pln_want_affine(list, module, family->key, square, &layer->key);
+        pln_want_affine(list, module, family->value, square, &layer->value);
+        pln_want_affine(list, module, family->output, square, &layer->output);
+        want_norm(bert, module, family->attention_norm, &layer->attention_norm);
         pln_want_affine(list, module, "intermediate.dense", PLN_SHAPE(inner, width), &layer->up);
         pln_want_affine(list, module, "output.dense", PLN_SHAPE(width, inner), &layer->down);
         want_norm(bert, module, ".output", &layer->mlp_norm);
     }
 }
 
-pln_status pln_bert_plan(pln_bert *bert, const pln_checkpoint *checkpoint, pln_device *device) {
+pln_status pln_bert_plan(pln_bert *bert, const pln_checkpoint *checkpoint, pln_device *device,
+                         bool with_classifier) {
     pln_status status = PLN_OK;
     pln_config config = {pln_checkpoint_config_json(checkpoint), &status};
-    const char *type = pln_config_text(config, "model_type", "");
+    bert->family = pln_find_encoder_family(checkpoint);
     bert->weights = (pln_weight_list){.checkpoint = checkpoint, .device = device};
-    configure(bert, config, type);
+    configure(bert, config);
     if (status)
         return pln_fail(status, "config: %s", pln_last_error());
     bert->layers = calloc((size_t)bert->layer_count, sizeof *bert->layers);
     if (!bert->layers)
         return pln_out_of_memory();
-    list_weights(bert, type);
+    char prefix[16] = "";
+    if (has_tensor(bert, bert->family->prefix, "embeddings.word_embeddings.weight"))
+        snprintf(prefix, sizeof prefix, "%s.", bert->family->prefix);
+    list_weights(bert, prefix);
+    if (with_classifier)
+        want_classifier(bert, prefix);
     return bert->weights.status;
 }
 
@@ -128,14 +213,45 @@ static pln_value attention(pln_graph *g, const pln_bert *bert, const pln_bert_la
     return pln_affine_linear(g, pln_reshape(g, mixed, shape), layer->output);
 }
 
-pln_value pln_bert_record(pln_graph *g, const pln_bert *bert, pln_value tokens, pln_value positions,
-                          pln_value mask) {
-    pln_shape shape = pln_value_shape(g, tokens);
-    mask = pln_reshape(g, mask, PLN_SHAPE(shape.dims[0], 1, 1, shape.dims[1]));
-    pln_value first_type = pln_constant(g, PLN_I32, PLN_SHAPE(1), &(int32_t){0});
-    pln_value x = pln_embed(g, pln_input(g, bert->token_table), tokens);
-    x = pln_add(g, x, pln_embed(g, pln_input(g, bert->type_table), first_type));
-    x = pln_add(g, x, pln_embed(g, pln_input(g, bert->position_table), positions));
+/* T5's buckets: half for keys after the query. Of each half, eight are for the distances up to 7,
+ * and the rest widen by the root of two. */
+static int32_t distance_bucket(int64_t query, int64_t key) {
+    int64_t distance = llabs(key - query);
+    int32_t bucket = distance < 8 ? (int32_t)distance : 8;
+    while (bucket >= 8 && bucket < 15 && distance * distance >= 1 << bucket >> 1)
+        bucket++;
+    return bucket + (key > query ? DISTANCE_BUCKETS / 2 : 0);
+}
+
+pln_status pln_bert_new_buckets(const pln_bert *bert, size_t length, pln_tensor **tensor) {
+    if (!bert->distance_table)
+        return PLN_OK;
+    int32_t *buckets = malloc(length * length * sizeof *buckets);
+    if (!buckets)
+        return pln_out_of_memory();
+    for (size_t i = 0; i < length * length; i++)
+        buckets[i] = distance_bucket((int64_t)(i / length), (int64_t)(i % length));
+    pln_status status =
+        pln_tensor_new(bert->weights.device, PLN_I32, PLN_SHAPE(length, length), buckets, tensor);
+    free(buckets);
+    return status;
+}
+
+/* [heads, length, length] */
+static pln_value distance_bias(pln_graph *g, const pln_bert *bert, pln_tensor *buckets) {
+    pln_value bias = pln_embed(g, pln_input(g, bert->distance_table), pln_input(g, buckets));
+    return pln_permute(g, bias, PLN_AXES(2, 0, 1));
+}
+
+pln_value pln_bert_record(pln_graph *g, const pln_bert *bert, pln_bert_inputs inputs) {
+    pln_shape shape = pln_value_shape(g, inputs.tokens);
+    pln_value mask = pln_reshape(g, inputs.mask, PLN_SHAPE(shape.dims[0], 1, 1, shape.dims[1]));
+    pln_value x = pln_embed(g, pln_input(g, bert->token_table), inputs.tokens);
+    if (bert->distance_table)
+        mask = pln_add(g, mask, distance_bias(g, bert, inputs.buckets));
+    else
+        x = pln_add(g, x, pln_embed(g, pln_input(g, bert->type_table), inputs.types));
+    x = pln_add(g, x, pln_embed(g, pln_input(g, bert->position_table), inputs.positions));
     x = pln_affine_norm(g, x, bert->embedding_norm, bert->norm_eps);
     for (int i = 0; i < bert->layer_count; i++) {
         const pln_bert_layer *layer = &bert->layers[i];
@@ -146,4 +262,9 @@ pln_value pln_bert_record(pln_graph *g, const pln_bert *bert, pln_value tokens, 
         x = pln_affine_norm(g, x, layer->mlp_norm, bert->norm_eps);
     }
     return x;
+}
+
+pln_value pln_bert_classify(pln_graph *g, const pln_bert *bert, pln_value x) {
+    x = pln_soft_cap(g, pln_affine_linear(g, x, bert->pooler), 1); /* tanh */
+    return pln_affine_linear(g, x, bert->classifier);
 }

@@ -1,5 +1,5 @@
-/* Undoes what llama.cpp's converter does to BERT, which has none of a decoder's names. RoBERTa is
- * stored as BERT, without the positions that it never uses. */
+/* Undoes what llama.cpp's converter does to BERT, which has none of a decoder's names. RoBERTa and
+ * XLM-RoBERTa are stored as BERT, without the positions that they never use. */
 #include "models/families/bert.h"
 
 #include "formats/gguf/config.h"
@@ -20,6 +20,8 @@ static const pln_renaming NAMES[] = {
     {"ffn_up", "intermediate.dense"},
     {"ffn_down", "output.dense"},
     {"layer_output_norm", "output.LayerNorm"},
+    {"cls", "classifier.dense"},
+    {"cls.output", "classifier.out_proj"},
 };
 
 static pln_status rename_tensor(pln_checkpoint *checkpoint, pln_tensor_info *info) {
@@ -32,7 +34,7 @@ static pln_status rename_tensor(pln_checkpoint *checkpoint, pln_tensor_info *inf
             return PLN_OK;
         rest = layer + ++digits;
     }
-    size_t stem = strcspn(rest, ".");
+    size_t stem = strrchr(rest, '.') ? (size_t)(strrchr(rest, '.') - rest) : strlen(rest);
     for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++) {
         if (strlen(NAMES[i].from) != stem || strncmp(NAMES[i].from, rest, stem) != 0)
             continue;
@@ -55,20 +57,13 @@ static pln_status add_row_count(pln_checkpoint *checkpoint, const char *name, co
 }
 
 static pln_status add_settings(pln_checkpoint *checkpoint) {
-    static const char *const poolings[] = {[1] = "mean", "cls", "lasttoken", "rank"};
-    int64_t pooling = 0;
-    pln_gguf_integer(pln_checkpoint_key(checkpoint, "bert.pooling_type"), 0, &pooling);
-    if (pooling) {
-        bool is_known = (uint64_t)pooling < sizeof poolings / sizeof *poolings;
-        PLN_TRY(pln_json_set(checkpoint->config, "pooling_mode",
-                             pln_json_new_string(is_known ? poolings[pooling] : "unknown")));
-    }
     const pln_gguf_value *key = pln_checkpoint_key(checkpoint, "bert.attention.layer_norm_epsilon");
     pln_json *eps = NULL;
     if (pln_gguf_count(key) == 1)
         PLN_TRY(pln_gguf_number_json(key, 0, &eps));
     if (eps)
         PLN_TRY(pln_json_set(checkpoint->config, "layer_norm_eps", eps));
+    PLN_TRY(add_row_count(checkpoint, "cls.output.weight", "num_labels"));
     PLN_TRY(add_row_count(checkpoint, "token_embd.weight", "vocab_size"));
     PLN_TRY(add_row_count(checkpoint, "position_embd.weight", "max_position_embeddings"));
     return add_row_count(checkpoint, "token_types.weight", "type_vocab_size");

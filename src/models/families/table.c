@@ -82,6 +82,11 @@ pln_status pln_find_family(const pln_checkpoint *checkpoint, const pln_family **
     const pln_json *config = pln_checkpoint_config_json(checkpoint);
     const char *architecture = pln_gguf_architecture(checkpoint), *type = NULL;
     *family = NULL;
+    if (pln_find_encoder_family(checkpoint))
+        return pln_fail(PLN_ERROR_UNSUPPORTED,
+                        "a %s model is an encoder, and generates no text: use it to %s",
+                        pln_json_string(config, "model_type"),
+                        pln_has_classifier(checkpoint) ? "rerank" : "embed");
     if (architecture && !pln_family_of_architecture(architecture))
         return refuse(architecture, true);
     PLN_TRY(pln_json_get_string(config, "model_type", &type));

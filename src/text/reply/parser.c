@@ -250,7 +250,7 @@ static pln_status take(pln_reply_parser *p, int32_t id) {
     for (size_t i = 0; i < p->end_tokens.size / sizeof id; i++)
         if (((const int32_t *)p->end_tokens.data)[i] == id)
             return PLN_OK;
-    if (p->end_tokens.size == 0 && id == pln_tokenizer_role(p->setup.tokenizer, PLN_TOKEN_EOS))
+    if (p->end_tokens.size == 0 && id == pln_tokenizer_named(p->setup.tokenizer, "eos_token"))
         return PLN_OK;
     PLN_TRY(pln_transcript_add(&p->transcript, id));
     return advance(p);

@@ -44,7 +44,7 @@ struct pln_tokenizer {
     bool splits_control;        /* plain encoding leaves control tokens as text */
     pln_decoding decoding;
     _Atomic(pln_token_table *) table; /* NULL until someone needs it */
-    pln_bytes names; /* of pln_token_name */
+    pln_bytes names;                  /* of pln_token_name */
 };
 
 /* An empty tokenizer for a loader to fill, or NULL. */

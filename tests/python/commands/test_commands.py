@@ -217,3 +217,14 @@ def test_explain_in_each_format(model, device, tmp_path):
     assert "linear" in prompt and "sample" not in prompt
     assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert explain("--dot").startswith("digraph")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_a_config_that_is_not_utf_8(model, encoding):
+    (model / "config.json").write_text((model / "config.json").read_text(), encoding)
+    assert "config.json: the file is UTF-16 or UTF-32" in refused_logits(model)
+
+
+def test_an_adapter_beside_the_weights_is_not_passed_over(model):
+    (model / "adapter_config.json").write_text("{}")
+    assert "holds an adapter (adapter_config.json)" in refused_logits(model)

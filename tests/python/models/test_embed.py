@@ -21,6 +21,7 @@ from embedding_models import (
     write_json,
     write_modules,
 )
+from package import planish as package
 
 TOLERANCE = 2e-4
 SENTENCE = "Why is the Café closing? Nobody there knows, and 3 of them left. "
@@ -30,7 +31,9 @@ MANY = [(SENTENCE * 3)[start : start + size] for size in range(1, 130, 4) for st
 
 
 def embed(model, texts, *options):
-    lines = planish("embed", model, *options, "--", *texts).stdout.splitlines()
+    lines = planish(
+        "embed", model, "--long", "truncate", *options, "--", *texts
+    ).stdout.splitlines()
     return np.array([json.loads(line) for line in lines], np.float32)
 
 
@@ -50,6 +53,8 @@ def encoder(tmp_path):
         ("bert", dict(hidden_size=78, intermediate_size=101, num_attention_heads=3), POSITIONS),
         ("bert", dict(hidden_act="gelu_new", layer_norm_eps=0.01), POSITIONS),
         ("roberta", dict(type_vocab_size=1), POSITIONS - 2),
+        ("xlm-roberta", dict(type_vocab_size=1), POSITIONS - 2),
+        ("mpnet", {}, POSITIONS - 2),
     ],
 )
 def test_vectors_match_transformers(tmp_path, device, model_type, settings, length):
@@ -78,8 +83,82 @@ def test_the_checkpoints_length_case_and_prompt(tmp_path, encoder):
     prompted = [f"the q? {text.lower()}" for text in TEXTS[4:]]
     expected = judge(encoder, prompted, length=19, tokenizer=make_tokenizer(lowercase=False))
     assert worst_row_error(exact(tmp_path, TEXTS[4:]), expected) <= TOLERANCE
-    warning = planish("embed", tmp_path, "a", SENTENCE).stderr
+    warning = planish("embed", tmp_path, "a", SENTENCE, "--long", "truncate").stderr
     assert "1 of 2 texts had to be cut to 19 tokens" in warning
+
+
+def test_named_prompts_fewer_dimensions_and_cutting_from_the_left(tmp_path, encoder):
+    write_json(tmp_path / "tokenizer_config.json", dict(truncation_side="left"))
+    write_json(tmp_path / "sentence_roberta_config.json", dict(max_seq_length=4))
+    settings = dict(prompts=dict(query="the ", document=""), truncate_dim=5)
+    write_json(tmp_path / "config_sentence_transformers.json", settings)
+    actual = exact(tmp_path, ["a", "a b c d"], "--prompt", "query")
+    assert worst_row_error(actual, judge(encoder, ["the a", "c d"])[:, :5]) <= TOLERANCE
+    assert "it has query, document" in refusal("embed", tmp_path, "a", "--prompt", "x")
+
+
+def test_a_long_text_is_refused_by_its_number_and_length(tmp_path, encoder):
+    message = "text 1102: it has 302 tokens, and the limit is 100"
+    texts = ["a b c d e f g h"] * 1101 + ["a " * 300]
+    result = planish("embed", tmp_path, input="\n".join(texts), status=1)
+    assert message in result.stderr and "--long" in result.stderr
+    with pytest.raises(package.LimitError, match=f"{message}.*long="):
+        package.load_embedder(tmp_path).embed(texts)
+
+
+@pytest.mark.parametrize("pooling", ["mean", "max", "mean_sqrt_len_tokens", "cls"])
+def test_a_split_text_pools_its_windows(tmp_path, encoder, device, pooling):
+    import torch
+
+    write_text_settings(tmp_path)
+    write_modules(tmp_path, dict(pooling_mode=pooling), ["Pooling"])
+    ids = make_tokenizer().encode(f"the q? {SENTENCE}".replace("é", "e")).ids
+    head, body = ids[:4], ids[4:-1]
+    windows = [[*head, *body[at : at + 14], ids[-1]] for at in range(0, len(body), 14)]
+    states = [encoder(torch.tensor([window]))[0][0].numpy() for window in windows]
+    expected = POOLINGS[pooling][1](np.concatenate(states))
+    if pooling == "cls":
+        expected = np.average([state[0] for state in states], 0, list(map(len, states)))
+    texts = ["a", SENTENCE.replace("é", "e"), "a"]
+    actual = exact(tmp_path, texts, "--long", "split", device=device)
+    assert len(windows) > 2 and worst_row_error(actual[1:2], expected[None]) <= TOLERANCE
+    assert actual[0].tobytes() == actual[2].tobytes()
+    embedder = package.load_embedder(tmp_path, device=device, precision="exact")
+    assert embedder.embed(texts, long="split").tobytes() == actual.tobytes()
+
+
+@pytest.mark.parametrize(
+    "model_type, settings",
+    [
+        ("qwen3", {}),
+        ("gemma3_text", dict(sliding_window=8, final_logit_softcapping=2.0)),
+        ("lfm2", dict(layer_types=["conv", "full_attention"])),
+    ],
+)
+def test_decoders_saved_without_a_head(tmp_path, device, model_type, settings):
+    settings |= dict(num_key_value_heads=2, head_dim=16, tie_word_embeddings=False)
+    model = write_encoder(tmp_path, model_type, **settings)
+    for pooling in ("lasttoken", "mean"):
+        write_modules(tmp_path, dict(pooling_mode=pooling))
+        expected = judge(model, TEXTS, pooling)
+        assert worst_row_error(exact(tmp_path, device=device), expected) <= TOLERANCE
+    together = embed(tmp_path, MANY, "--device", device)
+    assert embed(tmp_path, MANY[3::7], "--device", device).tobytes() == together[3::7].tobytes()
+
+
+def test_a_decoder_from_gguf(tmp_path):
+    import gguf
+    import torch
+    from reciters import byte_tokenizer, reciter, save_gguf
+
+    tokenizer = byte_tokenizer()
+    model = reciter(tokenizer, "")
+    for weight in model.parameters():
+        weight.normal_(0, 0.3)
+    pooling = gguf.PoolingType.LAST
+    path = save_gguf(tmp_path / "m.gguf", model, tokenizer, lambda w: w.add_pooling_type(pooling))
+    state = model.model(torch.tensor([tokenizer.encode(SENTENCE)]))[0][0, -1:].numpy()
+    assert worst_row_error(exact(path, [SENTENCE]), state / np.linalg.norm(state)) <= TOLERANCE
 
 
 def test_options_replace_the_checkpoints_settings(tmp_path, encoder):
@@ -127,9 +206,10 @@ def test_a_vectors_bits_depend_on_its_text_alone(tmp_path, encoder, device, prec
         assert embed(tmp_path, MANY[part], *options).tobytes() == together[part].tobytes(), part
 
 
-def test_lines_of_input_in_several_batches(tmp_path, encoder):
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_lines_of_input_in_several_batches(tmp_path, encoder, end):
     texts = TEXTS[:5]
-    lines = "\ufeff" + "\r\n".join(texts * 220)
+    lines = "\ufeff" + end.join(texts * 220)
     printed = planish("embed", tmp_path, input=lines).stdout
     assert printed == planish("embed", tmp_path, *texts).stdout * 220
     assert planish("embed", tmp_path, input="").stdout == ""
@@ -170,7 +250,7 @@ def test_ids_need_no_tokenizer_and_are_checked(tmp_path, encoder):
 @pytest.mark.parametrize(
     "name, change, message",
     [
-        ("config.json", dict(model_type="mpnet"), '"mpnet" gives no embeddings'),
+        ("config.json", dict(model_type="t5"), '"t5" gives no embeddings'),
         ("config.json", dict(hidden_act="relu"), '"relu" is not supported'),
         ("config.json", dict(num_attention_heads=5), "must divide"),
         ("config.json", dict(position_embedding_type="relative_key"), "must be absolute"),
@@ -179,17 +259,23 @@ def test_ids_need_no_tokenizer_and_are_checked(tmp_path, encoder):
             dict(num_hidden_layers=3),
             "layer.2.attention.self.query.weight is missing",
         ),
+        ("sentence_bert_config.json", dict(config_args=dict(hidden_act="silu")), "config_args"),
+        ("sentence_bert_config.json", dict(modality_config=dict(message={})), "modality_config"),
+        ("adapter_config.json", dict(peft_type="LORA"), "holds an adapter"),
         ("1_Pooling/config.json", dict(pooling_mode_cls_token=True), "one pooling at a time"),
         ("1_Pooling/config.json", dict(pooling_mode="median"), '"median" is not supported'),
     ],
 )
 def test_settings_that_cannot_be_followed_are_refused(tmp_path, encoder, name, change, message):
-    write_json(tmp_path / name, json.loads((tmp_path / name).read_text()) | change)
+    path = tmp_path / name
+    write_json(path, (json.loads(path.read_text()) if path.exists() else {}) | change)
     assert message in refusal("embed", tmp_path, "a")
 
 
 def test_other_refusals(tmp_path, encoder):
     assert "text 2: " in refusal("embed", tmp_path, "a", os.fsdecode(b"\xff"))
+    assert "is an encoder, and generates no text" in refusal("run", tmp_path, "a")
+    assert "--long is" in refusal("embed", tmp_path, "a", "--long", "x", status=2)
     assert "zero byte" in refusal("embed", tmp_path, input="a\0b\n")
     assert "the model takes 100" in refusal("embed", tmp_path, "a", "--max-tokens", 101)
     assert "--pooling is" in refusal("embed", tmp_path, "a", "--pooling", "x", status=2)

@@ -262,7 +262,7 @@ def test_embeddings_match_transformers(tmp_path, device):
     from embedding_models import judge, make_tokenizer, write_encoder
 
     encoder, texts = write_encoder(tmp_path), ["the cafe.", "", "a b c " * 50] * 60
-    options = dict(device=device, precision="exact")
+    options = dict(device=device, precision="exact", long="truncate")
     with planish.load_embedder(tmp_path, **options) as embedder:
         vectors = embedder.embed(iter(texts))
         assert worst_row_error(vectors, np.tile(judge(encoder, texts[:3]), (60, 1))) < 2e-4
@@ -272,9 +272,7 @@ def test_embeddings_match_transformers(tmp_path, device):
         assert embedder.embed([]).shape == (0, embedder.dimensions)
         with pytest.raises(planish.ArgumentError, match="NUL"):
             embedder.embed("a\0b")
-    other = planish.load_embedder(
-        tmp_path, pooling="first", normalize=False, max_tokens=9, **options
-    )
+    other = planish.load_embedder(tmp_path, pooling="cls", normalize=False, max_tokens=9, **options)
     assert (
         worst_row_error(other.embed(texts[:3]), judge(encoder, texts[:3], "cls", False, 9)) < 2e-4
     )
@@ -316,7 +314,7 @@ def test_failures_are_exceptions_with_the_librarys_message(tmp_path, real):
             planish.LimitError,
             "limit is 9",
         ),
-        (lambda: planish.load_embedder(small), planish.UnsupportedError, "qwen3"),
+        (lambda: planish.load_reranker(small), planish.UnsupportedError, "qwen3"),
         (lambda: planish.load(small, on_progress=lambda *_: 1 / 0), ZeroDivisionError, "zero"),
         (lambda: planish.Image(b"no image"), planish.FormatError, "PNG"),
         (lambda: planish.Image(picture / 2), planish.ArgumentError, "expected uint8"),

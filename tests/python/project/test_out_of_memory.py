@@ -138,6 +138,11 @@ def test_images(tmp_path, name, channels, options):
     sweep("images", tmp_path / name)
 
 
+def test_reranking(tmp_path):
+    embedding_models.write_reranker(tmp_path, "mpnet", num_hidden_layers=1)
+    sweep("rerank", tmp_path)
+
+
 def test_embedding(tmp_path):
     model = embedding_models.write_encoder(tmp_path, num_hidden_layers=1)
     sweep("embed", tmp_path)

@@ -41,15 +41,16 @@ def write_modules(folder, pooling, kinds=("Pooling", "Normalize")):
     write_json(folder / "1_Pooling/config.json", dict(word_embedding_dimension=64) | pooling)
 
 
-def write_encoder(folder, model_type="bert", **settings):
+def write_encoder(folder, model_type="bert", classifier=False, **settings):
     """Returns the model, whose weights are what the folder holds."""
     import torch
-    from transformers import AutoConfig, AutoModel
+    from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
 
     sizes = dict(hidden_size=64, intermediate_size=128, num_hidden_layers=2, num_attention_heads=4)
     sizes |= dict(vocab_size=len(TOKENS), max_position_embeddings=POSITIONS, pad_token_id=1)
     torch.manual_seed(0)
-    model = AutoModel.from_config(AutoConfig.for_model(model_type, **sizes | settings))
+    kind = AutoModelForSequenceClassification if classifier else AutoModel
+    model = kind.from_config(AutoConfig.for_model(model_type, **sizes | settings))
     for name, values in model.named_parameters():
         spread = values.shape[1] ** -0.5 if values.ndim == 2 else 0.3
         values.data.normal_(1.0 if "LayerNorm.weight" in name else 0.0, spread)
@@ -59,8 +60,16 @@ def write_encoder(folder, model_type="bert", **settings):
         folder / "tokenizer_config.json",
         dict(tokenizer_class="PreTrainedTokenizerFast", pad_token="[PAD]", model_max_length=10**30),
     )
-    write_modules(folder, dict(pooling_mode_mean_tokens=True))
+    if not classifier:
+        write_modules(folder, dict(pooling_mode_mean_tokens=True))
     return model.eval().requires_grad_(False)
+
+
+def write_reranker(folder, model_type="bert", **settings):
+    model = write_encoder(folder, model_type, True, **dict(num_labels=1) | settings)
+    if model_type == "bert":
+        write_json(folder / "tokenizer_config.json", dict(tokenizer_class="BertTokenizer"))
+    return model
 
 
 def judge(model, texts, pooling="mean", normalize=True, length=POSITIONS, tokenizer=None):

@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 import vision_models
 from command import kept_model
-from embedding_models import write_encoder
+from embedding_models import write_encoder, write_reranker
 from gguf_files import write_gguf
 from pictures import picture
 from PIL import Image
@@ -18,6 +18,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 TOOL_MODEL = "Qwen/Qwen3-0.6B"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 VISION_MODEL = "Qwen/Qwen3-VL-2B-Instruct"
 
 CONTROLS = ["<|im_start|>", "<|im_end|>"]
@@ -126,6 +127,7 @@ def write_all(files, cache):
         (CHAT_MODEL, "chat-model", write_chat_model),
         (ENCODER, "encoder", write_encoder),
         (TOOL_MODEL, "tool-model", write_tool_model),
+        (RERANKER, "reranker", write_reranker),
         (VISION_MODEL, "vision-model", write_vision_model),
     ]:
         repository = cache / cached_name(name)
