@@ -15,7 +15,7 @@ PYTHON_ENV ?= .venv
 PREFIX ?= /usr/local
 
 python = $(PYTHON_ENV)/bin/python
-sources = $(shell find $(wildcard include src cli tests examples bench python) \
+sources = $(shell find $(wildcard include src cli server tests examples bench python) \
 	-name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 shell_scripts = .ci/run $(wildcard scripts/*) cli/completion/planish.bash
 # The package is checked as built, since two of its modules are generated.

@@ -14,6 +14,7 @@
 static const cli_command commands[] = {
     {"run", "MODEL [PROMPT]", 1, 2, cli_run, "stream the reply to a prompt"},
     {"chat", "MODEL", 1, 1, cli_chat, "hold a conversation"},
+    {"serve", "[MODEL]", 0, 1, cli_serve, "answer the OpenAI and Anthropic APIs, and a chat page"},
     {"embed", "MODEL [TEXT...]", 1, INT_MAX, cli_embed,
      "turn texts, or lines of input, into vectors"},
     {"rerank", "MODEL QUERY [TEXT...]", 2, INT_MAX, cli_rerank,

@@ -19,3 +19,8 @@ foreach(program ${programs})
   target_link_libraries(${name} PRIVATE planish-lm_internal)
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)
 endforeach()
+
+# The server's part that reads requests and writes replies.
+file(GLOB sources CONFIGURE_DEPENDS server/request/*.c server/dialects/*.c)
+target_sources(fuzz_request PRIVATE ${sources} server/reply/reply.c)
+target_include_directories(fuzz_request PRIVATE .)

@@ -7,6 +7,7 @@
 
 int cli_run(cli_call *call);
 int cli_chat(cli_call *call);
+int cli_serve(cli_call *call);
 int cli_embed(cli_call *call);
 int cli_rerank(cli_call *call);
 int cli_logits(cli_call *call);

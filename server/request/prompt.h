@@ -1,0 +1,12 @@
+/* From a request that has been read to its prompts' token ids. */
+#ifndef SERVER_PROMPT_H
+#define SERVER_PROMPT_H
+
+#include "server/request/request.h"
+
+bool server_prepare(server_request *r);
+
+/* Refuses prompts that leave no room in the context for what was asked. */
+bool server_check_room(const server_request *r);
+
+#endif

@@ -1,0 +1,86 @@
+/* What a client asks a language model for, whatever its dialect. A dialect fills this in from the
+ * body, and server_prepare turns it into token ids. Its texts lie in the body's tree. */
+#ifndef SERVER_REQUEST_H
+#define SERVER_REQUEST_H
+
+#include "server/request/conversation.h"
+
+typedef struct server_prompt {
+    const int32_t *ids;
+    size_t count;
+    size_t length;            /* with images expanded */
+    int32_t *given, *encoded; /* the ids are one of these */
+    char *decoded;            /* of given ids that are to be echoed */
+    pln_json_text echo;
+} server_prompt;
+
+typedef struct server_request {
+    server_fields *fields; /* where failures go too */
+    const server_model *model;
+
+    /* A conversation, */
+    server_conversation conversation;
+    pln_json_writer tools; /* as the template reads them */
+    size_t tool_count;
+    pln_tool_choice tool_choice;
+    const char *tool_name;
+    bool single_call;
+    pln_thinking thinking;
+    const char *reasoning_effort;
+    size_t max_reasoning_tokens;
+    const pln_json *variables;
+    bool no_generation_prompt;
+    bool continues_last_message;
+
+    /* or else plain prompts: see server_input_at. */
+    const pln_json *inputs;
+    bool is_bare; /* without what the tokenizer puts around a text */
+    bool echoes;
+
+    /* What to generate from each. */
+    size_t n;
+    size_t max_tokens; /* 0 for the model's own limit */
+    bool no_reply;
+    pln_sampling sampling;
+    uint64_t seed;
+    const char *stop[SERVER_MAX_STOPS];
+    size_t stop_count;
+    bool ignore_end;
+    pln_logit_bias *biases;
+    size_t bias_count;
+    pln_grammar *answer;
+    bool logprobs;
+    int top_logprobs;
+    const char *cache_salt;
+
+    bool streams, streams_usage;
+
+    /* Made by server_prepare. */
+    server_prompt *prompts;
+    size_t prompt_count;
+} server_request;
+
+/* Starts with the model's defaults, and `seed` for a client that gives none. */
+void server_request_start(server_request *r, server_fields *fields, const server_model *model,
+                          uint64_t seed);
+void server_request_free(server_request *r);
+
+static inline bool server_is_chat(const server_request *r) {
+    return !r->inputs;
+}
+
+/* For dialects. Each reads from the body, under the names that all of them use. */
+void server_read_sampling(server_request *r);
+void server_read_stops(server_request *r, const char *key);
+
+/* `strict` holds a call's arguments to `parameters`. `description` and `parameters` may be NULL. */
+void server_add_tool(server_request *r, const char *name, const pln_json *description,
+                     const pln_json *parameters, bool strict);
+
+/* The answer must follow the schema, or be any JSON object if that is NULL. */
+void server_require_json(server_request *r, const pln_json *schema, const char *field);
+
+/* Takes over a grammar that was just made with this status. */
+void server_require(server_request *r, pln_status made, pln_grammar *grammar, const char *field);
+
+#endif
