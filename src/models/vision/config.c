@@ -67,8 +67,7 @@ static pln_status read_tower(pln_vision *vision, const pln_json *root) {
     const pln_family *family = pln_family_of_config(root);
     if (!family || !family->tower.image_token || strcmp(type, family->model_type) != 0)
         return pln_fail(PLN_ERROR_UNSUPPORTED,
-                        "this %.40s model takes no images (those of Qwen3-VL and Qwen3.5 do, from "
-                        "Hugging Face and MLX files)",
+                        "this %.40s model takes no images (those of Qwen3-VL and Qwen3.5 do)",
                         type);
     if (!tower.json)
         return pln_fail(PLN_ERROR_UNSUPPORTED,
@@ -136,8 +135,8 @@ static void read_processor(pln_vision *vision, pln_config config) {
 
 /* What every released checkpoint has, for a copy that was saved without its processor. */
 static void assume_processor(pln_vision *vision) {
-    vision->patching.min_pixels = 256 * 256;
-    vision->patching.max_pixels = 4096 * 4096;
+    vision->patching.min_pixels = PLN_USUAL_MIN_PIXELS;
+    vision->patching.max_pixels = PLN_USUAL_MAX_PIXELS;
     for (int c = 0; c < PLN_RGB; c++) {
         vision->scales[c] = 2.0f / 255;
         vision->shifts[c] = -1;
@@ -146,6 +145,12 @@ static void assume_processor(pln_vision *vision) {
 
 pln_status pln_vision_configure(pln_vision *vision, const pln_checkpoint *checkpoint) {
     PLN_TRY(read_tower(vision, pln_checkpoint_config_json(checkpoint)));
+    if (vision->projector) {
+        pln_status status = PLN_OK;
+        const pln_json *root = pln_checkpoint_config_json(checkpoint);
+        read_processor(vision, (pln_config){pln_json_object(root, "image_processor"), &status});
+        return status;
+    }
     const char *name = "processor_config.json";
     pln_json *file = NULL;
     pln_status status = pln_checkpoint_read_json(checkpoint, name, MAX_PROCESSOR_BYTES, &file);

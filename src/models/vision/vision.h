@@ -8,6 +8,9 @@
 
 enum { PLN_MAX_PLANES = 9, PLN_MAX_PATCH = 32 };
 
+/* The limits on an image's area that every released checkpoint has. */
+enum { PLN_USUAL_MIN_PIXELS = 256 * 256, PLN_USUAL_MAX_PIXELS = 4096 * 4096 };
+
 typedef struct pln_vision_block {
     pln_affine attention_norm, qkv, output, mlp_norm, up, down;
 } pln_vision_block;
@@ -33,7 +36,8 @@ typedef struct pln_vision {
     int planes;
     pln_merger mergers[PLN_MAX_PLANES];
 
-    const char *prefix; /* of the tensors' names */
+    pln_checkpoint *projector; /* a GGUF model's mmproj file, until the weights have loaded */
+    const char *prefix;        /* of the tensors' names */
     pln_weight_list weights;
     pln_affine patch_embedding;
     pln_tensor *position_table;

@@ -1,7 +1,9 @@
 /* Listing and loading a vision tower's weights. */
 #include "models/vision/vision.h"
 
-#include "formats/checkpoint.h"
+#include "formats/gguf/config.h"
+#include "models/families/table.h"
+#include "models/vision/projector.h"
 #include "support/try.h"
 
 #include <stdio.h>
@@ -9,6 +11,7 @@
 #include <string.h>
 
 #define PATCH_WEIGHT "patch_embed.proj.weight"
+#define SECOND_FRAME PATCH_WEIGHT ".1"
 #define POSITION_TABLE "pos_embed.weight"
 
 enum { MODULE_SIZE = 64 };
@@ -37,18 +40,31 @@ static bool has_shape(const pln_tensor_info *info, pln_shape shape) {
            memcmp(info->shape.dims, shape.dims, (size_t)shape.rank * sizeof *shape.dims) == 0;
 }
 
-/* PyTorch puts a convolution's channels first, and MLX last. */
-static bool has_patch_weight(const pln_vision *vision, bool channels_first) {
-    int rows = vision->hidden_size, frames = vision->frames, side = vision->patching.patch;
-    return has_shape(find(vision, PATCH_WEIGHT),
-                     channels_first ? PLN_SHAPE(rows, PLN_RGB, frames, side, side)
-                                    : PLN_SHAPE(rows, frames, side, side, PLN_RGB));
+/* The steps, in elements, along each axis of the patch weight as it is stored. */
+typedef struct patch_layout {
+    int64_t row, channel, frame, pixel;
+} patch_layout;
+
+/* PyTorch puts a convolution's channels first, MLX puts them last, and GGUF has a tensor for each
+ * of two frames. All zero for any other shape. */
+static patch_layout find_patch_layout(const pln_vision *vision) {
+    const pln_tensor_info *info = find(vision, PATCH_WEIGHT);
+    int64_t rows = vision->hidden_size, frames = vision->frames, side = vision->patching.patch;
+    int64_t pixels = side * side, size = pixels * PLN_RGB;
+    if (has_shape(info, PLN_SHAPE(rows, PLN_RGB, frames, side, side)))
+        return (patch_layout){frames * size, frames * pixels, pixels, 1};
+    if (has_shape(info, PLN_SHAPE(rows, frames, side, side, PLN_RGB)))
+        return (patch_layout){frames * size, 1, size, PLN_RGB};
+    if (frames == 2 && has_shape(info, PLN_SHAPE(rows, PLN_RGB, side, side)) &&
+        has_shape(find(vision, SECOND_FRAME), info->shape))
+        return (patch_layout){size, pixels, rows * size, 1};
+    return (patch_layout){0};
 }
 
 /* These two do not load as a list's matrices do, but they count with them. */
 static pln_status count_embeddings(pln_vision *vision) {
     int64_t width = vision->hidden_size, positions = vision->table_side * vision->table_side;
-    if (!has_patch_weight(vision, true) && !has_patch_weight(vision, false))
+    if (!find_patch_layout(vision).row)
         return pln_fail(PLN_ERROR_FORMAT,
                         "%s." PATCH_WEIGHT " lacks the shape that the config implies",
                         vision->prefix);
@@ -96,6 +112,12 @@ static void list_merger(pln_vision *vision, int plane) {
 }
 
 static pln_status plan(pln_vision *vision, int text_hidden_size) {
+    const pln_checkpoint *model = vision->weights.checkpoint;
+    const pln_family *family = pln_family_of_config(pln_checkpoint_config_json(model));
+    if (pln_gguf_architecture(model) && family && family->tower.image_token) {
+        PLN_TRY(pln_open_projector(model, family, &vision->projector));
+        vision->weights.checkpoint = vision->projector;
+    }
     PLN_TRY(pln_vision_configure(vision, vision->weights.checkpoint));
     PLN_TRY(find_prefix(vision));
     if (vision->output_size != text_hidden_size)
@@ -128,7 +150,7 @@ pln_status pln_vision_plan(pln_vision *vision, const pln_checkpoint *checkpoint,
 typedef struct patch_source {
     const pln_vision *vision;
     const float *stored;
-    bool channels_first;
+    patch_layout steps;
 } patch_source;
 
 /* Every frame holds the same pixels, so their weights are summed, which halves the product. */
@@ -136,15 +158,15 @@ static pln_status fold_frames(void *user, int64_t first, int64_t count,
                               const pln_weight_rows *rows) {
     const patch_source *source = user;
     int size = pln_patch_size(source->vision), frames = source->vision->frames;
-    int pixels = size / PLN_RGB, frame_step = source->channels_first ? pixels : size;
+    patch_layout steps = source->steps;
     float *target = rows->codes;
     for (int64_t row = first; row < first + count; row++) {
-        const float *stored = source->stored + row * frames * size;
+        const float *stored = source->stored + row * steps.row;
         for (int i = 0; i < size; i++, target++) {
-            int at = source->channels_first ? i % PLN_RGB * frames * pixels + i / PLN_RGB : i;
+            int64_t at = i % PLN_RGB * steps.channel + i / PLN_RGB * steps.pixel;
             *target = 0;
             for (int frame = 0; frame < frames; frame++)
-                *target += stored[at + frame * frame_step];
+                *target += stored[at + frame * steps.frame];
         }
     }
     return PLN_OK;
@@ -156,9 +178,14 @@ static pln_status load_patch_weight(pln_vision *vision) {
     float *stored = malloc((size_t)count * sizeof *stored);
     if (!stored)
         return pln_out_of_memory();
-    pln_status status = pln_checkpoint_read_rows(vision->weights.checkpoint, info->name, 0,
-                                                 count / info->shape.dims[4], PLN_F32, stored);
-    patch_source source = {vision, stored, has_patch_weight(vision, true)};
+    int parts = info->shape.rank == 4 ? 2 : 1;
+    int64_t rows = count / parts / info->shape.dims[info->shape.rank - 1];
+    pln_status status = PLN_OK;
+    for (int i = 0; i < parts && !status; i++)
+        status = pln_checkpoint_read_rows(vision->weights.checkpoint,
+                                          (i ? find(vision, SECOND_FRAME) : info)->name, 0, rows,
+                                          PLN_F32, stored + i * count / parts);
+    patch_source source = {vision, stored, find_patch_layout(vision)};
     if (!status)
         status = pln_weight_new(vision->weights.device, &PLAIN_F32,
                                 PLN_SHAPE(vision->hidden_size, pln_patch_size(vision)), fold_frames,
@@ -175,6 +202,8 @@ pln_status pln_vision_load(pln_vision *vision, const pln_model_options *options)
     PLN_TRY(load_patch_weight(vision));
     PLN_TRY(pln_checkpoint_load_tensor(list->checkpoint, find(vision, POSITION_TABLE)->name,
                                        list->device, PLN_F32, &vision->position_table));
+    pln_checkpoint_free(vision->projector);
+    vision->projector = NULL;
     if (options->on_progress &&
         !options->on_progress(options->user, list->device_bytes, list->device_bytes))
         return pln_fail(PLN_ERROR_CANCELLED, "loading was cancelled");
@@ -185,6 +214,7 @@ void pln_vision_free(pln_vision *vision) {
     pln_weight_list_free(&vision->weights);
     pln_tensor_free(vision->patch_embedding.weight);
     pln_tensor_free(vision->position_table);
+    pln_checkpoint_free(vision->projector);
     free(vision->blocks);
     *vision = (pln_vision){0};
 }

@@ -55,7 +55,7 @@ def test_a_checkpoint_that_is_cut_short(model):
         (dict(intermediate_size=128), "has shape [96, 64], but the config implies [128, 64]"),
         (dict(hidden_act="relu"), '"relu"'),
         (dict(rms_norm_eps=float("nan")), "rms_norm_eps"),
-        (dict(rope_scaling=dict(rope_type="longrope")), '"longrope"'),
+        (dict(rope_scaling=dict(rope_type="proportional")), '"proportional"'),
         (dict(rope_scaling=dict(type="linear")), "factor is missing"),
         (dict(rope_scaling=dict(type="linear", factor=0)), "factor must be"),
         (dict(rope_scaling="yarn"), "rope_scaling must be an object"),

@@ -42,6 +42,7 @@ def llama_cpp():
 def convert_to_gguf(jobs):
     """Each job is (a Hugging Face folder, the file to write, its type, the converter's options).
 
+    The option `keys` adds keys, and a file whose name has mmproj gets the vision tower.
     A file that ends in .npz gets the folder's tensors as the converter dequantises them."""
     arguments = [llama_cpp(), json.dumps(jobs, default=str)]
     subprocess.run([sys.executable, __file__, *arguments], check=True)
@@ -52,8 +53,10 @@ def convert_here(source, target, kind, options):
     import numpy as np
     from conversion import ModelBase, ModelType, get_model_architecture, get_model_class
 
-    config = ModelBase.load_hparams(Path(source), False)
-    converter = get_model_class(get_model_architecture(config, ModelType.TEXT))
+    config, is_tower = ModelBase.load_hparams(Path(source), False), "mmproj" in Path(target).name
+    architecture = get_model_architecture(config, ModelType.MMPROJ if is_tower else ModelType.TEXT)
+    converter = get_model_class(architecture, mmproj=is_tower)
+    keys = options.pop("keys", {})
     converter.no_mtp = "mtp_num_hidden_layers" not in json.dumps(config)
     model = converter(Path(source), gguf.LlamaFileType[kind], Path(target), eager=True, **options)
     if target.endswith(".npz"):
@@ -61,7 +64,10 @@ def convert_here(source, target, kind, options):
         np.savez(target, **{name: x.float().numpy() for name, x in model.get_tensors()})
         return
     writer = getattr(model, "impl", model)  # Mistral 3's hands its work to another
-    writer.set_vocab = writer._set_vocab_none
+    if not is_tower:
+        writer.set_vocab = writer._set_vocab_none
+    for key, value in keys.items():
+        writer.gguf_writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     model.write()
 
 

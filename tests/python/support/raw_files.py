@@ -82,12 +82,18 @@ def gguf_seeds(rng):
         yield gguf_bytes(keys, tensors, rng.randbytes(64 + 4 * size))
     yield from gguf_tokenizer_seeds()
     yield from gguf_view_seeds(rng)
+    keys = {"general.architecture": "clip", "clip.projector_type": "qwen3vl_merger"}
+    keys |= {"clip.vision.is_deepstack_layers": [False, True], "clip.n_deepstack_layers": 1}
+    keys |= {"clip.vision.image_mean": [0.5, 0.25], "tokenizer.ggml.tokens": ["<|image_pad|>"]}
+    names = ["v.blk.0.ln1.bias", "v.deepstack.1.fc1.weight", "v.position_embd.weight", "mm.0.bias"]
+    yield gguf_bytes(keys, [(name, [8], 0, 32 * i) for i, name in enumerate(names)], bytes(128))
 
 
 def gguf_view_seeds(rng):
     """Tensors that are joined in the file, or have a constant folded in."""
     settings = {"block_count": 3, "nextn_predict_layers": 1, "full_attention_interval": 2}
     settings |= {"embedding_length": 4, "attention.head_count": 2, "attention.head_count_kv": 1}
+    settings |= {"feed_forward_length": [2, 0, 2], "rope.scaling.attn_factor": 1.5}
     settings |= {"ssm.state_size": 2, "ssm.group_count": 1, "ssm.time_step_rank": 2}
     settings |= {"ssm.inner_size": 4, "rope.dimension_sections": [1, 0, 0, 0]}
     settings |= {"attention.sliding_window": 4, "attention.sliding_window_pattern": [True] * 3}
@@ -95,7 +101,7 @@ def gguf_view_seeds(rng):
     shapes |= {"0.ssm_beta_alpha.weight": [4, 2], "0.ffn_gate_up_exps.weight": [2, 2, 2]}
     shapes |= {"0.ssm_conv1d.weight": [2, 4], "0.attn_norm.weight": [4], "2.ffn_norm.weight": [4]}
     tensors = [(f"blk.{name}", shape, 0, 32 * i) for i, (name, shape) in enumerate(shapes.items())]
-    for family in ("llama", "gemma3", "qwen3vlmoe", "qwen35", "qwen35moe"):
+    for family in ("llama", "gemma3", "qwen3vlmoe", "qwen35", "qwen35moe", "lfm2", "mistral3"):
         keys = {f"{family}.{key}": value for key, value in settings.items()}
         fitting = tensors if family.startswith("qwen35") else tensors[1:]
         yield gguf_bytes(keys | {"general.architecture": family}, fitting, rng.randbytes(256))

@@ -14,6 +14,7 @@ import sys
 import zlib
 from pathlib import Path
 
+import converters
 import numpy as np
 import pictures
 from pictures import picture
@@ -78,6 +79,8 @@ RECIPES = {
         {},
     ),
     "qwen3-vl-mlx4": ("qwen3_vl", {}, DEEP),
+    "qwen3-vl-gguf": ("qwen3_vl", {}, dict(deepstack_visual_indexes=[1, 2])),
+    "qwen3.5-vl-gguf": ("qwen3_5", HYBRID, {}),
 }
 
 
@@ -165,6 +168,20 @@ def convert_to_mlx(folder, judge):
     (folder / "config.json").write_text(json.dumps(config))
 
 
+def convert_to_gguf(folder):
+    """Replaces what is in the folder by the model and its mmproj file."""
+    tokens = {"tokenizer.ggml.tokens": [*map(str, range(256)), *SPECIAL]}
+    areas = dict(zip(("min", "max"), PROCESSOR["size"].values(), strict=True))
+    limits = {f"clip.vision.image_{bound}_pixels": area for bound, area in areas.items()}
+    files = {"model.gguf": tokens, "mmproj-F32.gguf": limits}
+    originals = list(folder.iterdir())
+    converters.convert_to_gguf(
+        [(folder, folder / name, "ALL_F32", dict(keys=keys)) for name, keys in files.items()]
+    )
+    for path in originals:
+        path.unlink()
+
+
 def judge_inputs(tokens, paths, **processing):
     """What transformers' processor gives for tokens that have one IMAGE for each file."""
     import torch
@@ -186,6 +203,8 @@ def make(folder, name):
     judge = write_model(folder, name)
     if "mlx" in name:
         convert_to_mlx(folder, judge)
+    if "gguf" in name:
+        convert_to_gguf(folder)
     for path, size in zip(pictures_of(folder), PICTURES, strict=True):
         Image.fromarray(picture(*size)).save(path)
     text, image = (
