@@ -172,19 +172,15 @@ static pln_term member_term(object *o, pln_term key, const char *name, unsigned 
     return PLN_CHAIN(c->terms, key, n->colon, pln_schema_value(c, demands, place), n->after);
 }
 
-static bool overlap(pln_terms *terms, pln_term a, pln_term b) {
-    return pln_term_trim(terms, pln_term_and(terms, a, b)) != PLN_NOTHING;
-}
-
 static pln_term named_member(object *o, const char *name) {
     pln_schema_compiler *c = o->c;
     pln_term key =
         in_quotes(o, pln_term_spelt(c->terms, o->notation->keys->spelling, pln_slice_of(name)));
-    if (!overlap(c->terms, key, o->names))
+    if (!pln_terms_overlap(c->terms, key, o->names))
         return PLN_NOTHING;
     unsigned matches = 0;
     for (size_t k = 0; k < o->pattern_count; k++)
-        matches |= (unsigned)overlap(c->terms, key, o->patterns[k]) << k;
+        matches |= (unsigned)pln_terms_overlap(c->terms, key, o->patterns[k]) << k;
     pln_term term = member_term(o, key, name, matches);
     if (c->terms->status != PLN_OK && c->terms->status != PLN_ERROR_MEMORY && !c->has_said_where) {
         pln_fail(c->terms->status, "property \"%.80s\": %s", name, pln_last_error());

@@ -15,8 +15,13 @@ static inline pln_edge pln_edge_at(const pln_terms *terms, pln_term term, size_t
 pln_term pln_term_after(pln_terms *terms, pln_term term, uint32_t symbol);
 
 /* The same texts, but PLN_NOTHING as soon as none is left: a model that is let into a dead end can
- * never finish. Whoever makes an intersection or a complement trims it. */
+ * never finish. Whoever makes an intersection or a complement trims it,
+ * and keeps none that holds a rule. */
 pln_term pln_term_trim(pln_terms *terms, pln_term term);
+
+static inline bool pln_terms_overlap(pln_terms *terms, pln_term a, pln_term b) {
+    return pln_term_trim(terms, pln_term_and(terms, a, b)) != PLN_NOTHING;
+}
 
 /* Whether every rule matches some text, unlike an object that must hold another like itself. */
 bool pln_rules_can_end(pln_terms *terms);

@@ -253,11 +253,11 @@ static const pln_json *listing_of(const pln_json *root, const pln_json *branch, 
                   "enum");
 }
 
-static size_t listed_count(const pln_json *listing) {
+size_t pln_listed_count(const pln_json *listing) {
     return pln_json_has(listing, "const") ? 1 : pln_json_length(pln_json_get(listing, "enum"));
 }
 
-static const pln_json *listed_at(const pln_json *listing, size_t index) {
+const pln_json *pln_listed_at(const pln_json *listing, size_t index) {
     return pln_json_has(listing, "const") ? pln_json_get(listing, "const")
                                           : pln_json_at(pln_json_get(listing, "enum"), index);
 }
@@ -278,9 +278,9 @@ typedef struct overlap_search {
 static bool lists_differ(overlap_search *s, const pln_json *a, const pln_json *b, const char *tag) {
     a = listing_of(s->root, a, tag);
     b = listing_of(s->root, b, tag);
-    for (size_t i = 0; i < listed_count(a); i++)
-        for (size_t j = 0; j < listed_count(b); j++)
-            if (--s->effort < 0 || !surely_differ(listed_at(a, i), listed_at(b, j)))
+    for (size_t i = 0; i < pln_listed_count(a); i++)
+        for (size_t j = 0; j < pln_listed_count(b); j++)
+            if (--s->effort < 0 || !surely_differ(pln_listed_at(a, i), pln_listed_at(b, j)))
                 return false;
     return a && b;
 }

@@ -26,6 +26,10 @@ const pln_json *pln_schema_resolve(const pln_json *root, const char *reference);
 
 unsigned pln_type_of(const pln_json *value);
 
+/* The one value of a schema's "const", or else those of its "enum". */
+size_t pln_listed_count(const pln_json *listing);
+const pln_json *pln_listed_at(const pln_json *listing, size_t index);
+
 /* What the schema's own "type" allows. */
 unsigned pln_schema_own_types(const pln_json *schema);
 

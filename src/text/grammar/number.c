@@ -67,12 +67,13 @@ static pln_term regex(pln_terms *terms, const char *source) {
     return pln_regex_whole(terms, PLN_SPELL_UTF8, pln_slice_of(source));
 }
 
-/* Minus zero is left out, so that a sign always says which side of zero a number is on. */
+/* Minus zero is left out, so that a sign always says which side of zero a number is on. So is
+ * an exponent above 99, which a reader may take for infinity. */
 pln_term pln_number_any(pln_terms *terms, pln_number_form form) {
     static const char *const forms[] = {
         [PLN_NUMBER_INTEGER] = "0|-?[1-9]\\d*",
         [PLN_NUMBER_DECIMAL] = "(0|-?[1-9]\\d*)(\\.\\d+)?|-0\\.0*[1-9]\\d*",
-        [PLN_NUMBER_ANY] = "-?(0|[1-9]\\d*)(\\.\\d+)?([eE][+-]?\\d+)?",
+        [PLN_NUMBER_ANY] = "-?(0|[1-9]\\d*)(\\.\\d+)?([eE](-\\d{1,3}|\\+?0?\\d{1,2}))?",
     };
     return regex(terms, forms[form]);
 }

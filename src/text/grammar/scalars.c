@@ -68,13 +68,14 @@ pln_term pln_schema_pattern(pln_schema_compiler *c, pln_spelling spelling, pln_s
 /* Texts that a reader of strings without quotes would take for a value of these types. */
 static pln_term lookalikes(pln_terms *terms, pln_place place) {
     const pln_notation *n = place.notation;
+    const pln_slice number = pln_slice_of("-?(0|[1-9]\\d*)(\\.\\d+)?([eE][+-]?\\d+)?");
     const struct {
         unsigned types;
         pln_term term;
     } kinds[] = {
         {PLN_TYPE_NULL, n->null},
         {PLN_TYPE_BOOLEAN, pln_term_or(terms, n->yes, n->no)},
-        {PLN_TYPE_NUMBER, pln_number_any(terms, PLN_NUMBER_ANY)},
+        {PLN_TYPE_NUMBER, pln_regex_whole(terms, PLN_SPELL_UTF8, number)},
         {PLN_TYPE_ARRAY, pln_term_then(terms, n->open_array, PLN_ANYTHING)},
         {PLN_TYPE_OBJECT, pln_term_then(terms, n->open, PLN_ANYTHING)},
     };

@@ -124,7 +124,7 @@ static pln_term each_branch(pln_schema_compiler *c, pln_demands list, size_t cho
     return pln_term_union(c->terms, mark);
 }
 
-static pln_term of_types(pln_schema_compiler *c, pln_demands list, pln_place place) {
+static pln_term scalars_of(pln_schema_compiler *c, pln_demands list, pln_place place) {
     pln_terms *terms = c->terms;
     const pln_notation *notation = place.notation;
     const size_t mark = pln_terms_mark(terms);
@@ -136,13 +136,18 @@ static pln_term of_types(pln_schema_compiler *c, pln_demands list, pln_place pla
         pln_terms_push(terms, pln_schema_number(c, list, place.types));
     if (place.types & PLN_TYPE_STRING)
         pln_terms_push(terms, pln_schema_string(c, list, place));
+    return pln_term_union(terms, mark);
+}
+
+static pln_term containers_of(pln_schema_compiler *c, pln_demands list, pln_place place) {
+    pln_term arrays = PLN_NOTHING, objects = PLN_NOTHING;
     c->nesting++;
     if (place.types & PLN_TYPE_ARRAY)
-        pln_terms_push(terms, pln_schema_array(c, list, notation));
+        arrays = pln_schema_array(c, list, place.notation);
     if (place.types & PLN_TYPE_OBJECT)
-        pln_terms_push(terms, pln_schema_object(c, list, notation));
+        objects = pln_schema_object(c, list, place.notation);
     c->nesting--;
-    return pln_term_union(terms, mark);
+    return pln_term_or(c->terms, arrays, objects);
 }
 
 /* The values that a schema's "enum" and "const" allow, if it has either; else PLN_ANYTHING. */
@@ -173,17 +178,37 @@ static bool allows_nothing(const pln_json *schema) {
            pln_json_is_true(negated);
 }
 
+/* An array or an object in an "enum" is tried against the other keywords now, once. An intersection
+ * that lasted might come to hold itself, through a rule, and its search would have no end. */
+static pln_term listed_containers(pln_terms *terms, const pln_json *listing, pln_term listed,
+                                  pln_term containers, const pln_notation *notation) {
+    const size_t mark = pln_terms_mark(terms);
+    for (size_t i = 0; containers != PLN_NOTHING && i < pln_listed_count(listing); i++) {
+        const pln_term literal = pln_schema_literal(terms, pln_listed_at(listing, i), notation);
+        if (pln_terms_overlap(terms, literal, listed) && pln_terms_overlap(terms, literal, containers))
+            pln_terms_push(terms, literal);
+    }
+    return pln_term_union(terms, mark);
+}
+
 static pln_term compile(pln_schema_compiler *c, pln_demands list, pln_place place) {
+    pln_terms *terms = c->terms;
     for (size_t i = 0; i < list.count; i++)
         if (pln_demand_at(c, list, i).branches)
             return each_branch(c, list, i, place);
     pln_term listed = PLN_ANYTHING;
+    const pln_json *listing = NULL;
     for (size_t i = 0; i < list.count; i++) {
         const pln_json *schema = pln_demand_at(c, list, i).schema;
         place.types &= allows_nothing(schema) ? 0 : pln_schema_own_types(schema);
-        listed = pln_term_and(c->terms, listed, listed_values(c->terms, schema, &place));
+        listed = pln_term_and(terms, listed, listed_values(terms, schema, &place));
+        listing = pln_listed_count(schema) > 0 ? schema : listing;
     }
-    return pln_term_trim(c->terms, pln_term_and(c->terms, listed, of_types(c, list, place)));
+    const pln_term scalars = pln_term_trim(terms, pln_term_and(terms, listed, scalars_of(c, list, place)));
+    pln_term containers = containers_of(c, list, place);
+    if (listing)
+        containers = listed_containers(terms, listing, listed, containers, place.notation);
+    return pln_term_or(terms, scalars, containers);
 }
 
 static result *result_at(const pln_schema_compiler *c, size_t number) {

@@ -123,7 +123,7 @@ static pln_status end_block(pln_reply_parser *p, pln_range closing, bool is_clos
     pln_status status =
         p->setup.may_call ? read_block(p, closing.begin, is_closed) : PLN_ERROR_FORMAT;
     if (status == PLN_OK || status == PLN_ERROR_MEMORY)
-        return status;
+        return status == PLN_OK ? PLN_OK : pln_out_of_memory(); /* a reader may have spoken since */
     const pln_range whole = {p->opening.begin, closing.end};
     return pln_parts_add_text(&p->parts, PLN_PART_TEXT,
                               pln_transcript_slice(&p->transcript, whole));

@@ -201,7 +201,7 @@ static unsigned types_starting_with(char byte) {
 
 pln_status pln_put_bare_value(pln_json_writer *out, pln_slice text, unsigned types) {
     pln_json_writer spelt = {0};
-    const pln_transcript alone = {.text = {(char *)text.data, text.length}};
+    const pln_transcript alone = {.text = {.data = (char *)text.data, .size = text.length}};
     pln_value_reader r = {.transcript = &alone, .rest = {0, text.length}, .out = &spelt};
     /* Where a string would do, white space around a value is part of one. */
     const bool may_be_other =

@@ -1,6 +1,7 @@
 """Constraints, judged by llguidance's masks, by validators and by the JSON Schema Test Suite.
 
 PLANISH_TEST_SCHEMA_SUITE  the suite's draft2020-12 folder
+PLANISH_TEST_SCHEMAS       how many random schemas to try (200)
 """
 
 import ctypes
@@ -290,6 +291,67 @@ def test_random_bounds_compare_as_numbers_do(small):
     assert below_one.takes(b"0.9999999999999999") and not below_one.takes(b"0.99999999999999999")
 
 
+def random_value(random, depth=0):
+    """An object has one member at most, so that no order is involved."""
+    if depth < 2 and random.random() < 0.3:
+        items = [random_value(random, depth + 1) for _ in range(random.randrange(3))]
+        return random.choice([items, {random.choice(["a", "b", "é"]): item for item in items[:1]}])
+    return random.choice([None, True, 0, 1, 2, -3, 1.5, "", "a", "b", "é", "ab"])
+
+
+def random_schema(random, depth=0):
+    if depth > 2 or (depth and random.random() < 0.2):
+        return random.choice([True, True, {}, False])
+
+    def inner():
+        return random_schema(random, depth + 1)
+
+    def member():
+        return {"$ref": "#"} if random.random() < 0.15 else inner()
+
+    types = ["null", "boolean", "integer", "number", "string", "array", "object"]
+    makers = {
+        "type": lambda: random.sample(types, random.randint(1, 4)),
+        "enum": lambda: [random_value(random) for _ in range(4)],
+        "properties": lambda: {key: member() for key in random.sample(["a", "b", "é"], 2)},
+        "patternProperties": lambda: {random.choice(["^a", "[bé]"]): inner()},
+        "required": lambda: [random.choice(["a", "b"])],
+        "prefixItems": lambda: [inner(), inner()],
+        "pattern": lambda: random.choice(["^a", "b$", "^[^a]*$"]),
+        "multipleOf": lambda: random.choice([2, 0.5]),
+        "propertyNames": inner,
+    }
+    makers |= dict.fromkeys(["items", "additionalProperties"], member)
+    makers |= dict.fromkeys(["anyOf", "allOf", "oneOf"], lambda: [inner(), inner()])
+    bounds = "minimum exclusiveMaximum minLength maxLength minItems maxItems maxProperties"
+    makers |= dict.fromkeys(bounds.split(), lambda: random.randrange(3))
+    makers["minProperties"] = lambda: 1
+    return {key: makers[key]() for key in random.sample(sorted(makers), random.randint(1, 5))}
+
+
+def test_random_schemas_allow_just_the_valid_values(small):
+    random, compiled = Random(6), 0
+    for _ in range(int(os.environ.get("PLANISH_TEST_SCHEMAS", 200))):
+        schema, values = random_schema(random), [random_value(random) for _ in range(20)]
+        is_valid = jsonschema.Draft202012Validator(schema).is_valid
+        try:
+            constraint = Constraint.of(from_schema(schema), small)
+        except Error as error:
+            if "nothing can satisfy" in str(error) and "oneOf" not in str(schema):
+                assert not any(map(is_valid, values)), schema
+            assert re.search("nothing can satisfy|oneOf|recursive", str(error)), schema
+            continue
+        compiled += 1
+        for value in values:
+            taken = constraint.takes_json(value)
+            narrows = "oneOf" in str(schema) and not taken  # by asking for a tag
+            assert taken == is_valid(value) or narrows, (schema, value)
+        for _ in range(2):
+            text = small.decode(constraint.wander(random, b'"]},ab'))
+            assert is_valid(json.loads(text)), (schema, text)
+    assert compiled > 100
+
+
 def test_choices(small):
     choices = (ctypes.c_char_p * 3)(b"abc", b"ab", "é".encode())
     constraint = Constraint.of(made("grammar", "from_choices", choices, 3), small)
@@ -333,6 +395,7 @@ def nest(depth):
         ({"$ref": "other.json"}, '"other.json" is no pointer'),
         ({"$ref": "#"}, "circle"),
         ({"anyOf": [{"$ref": "#"}, {"type": "null"}]}, "circle"),
+        ({"enum": [1, [1]], "items": {"$ref": "#"}}, 'beside a recursive "$ref"'),
         (record(next={"$ref": "#"}), "no way to end"),
         ({"type": "integer", "minimum": 0.2, "maximum": 0.8}, "nothing can satisfy"),
         ({"type": "strng"}, 'value of "type" is not valid'),
