@@ -185,7 +185,8 @@ static pln_term listed_containers(pln_terms *terms, const pln_json *listing, pln
     const size_t mark = pln_terms_mark(terms);
     for (size_t i = 0; containers != PLN_NOTHING && i < pln_listed_count(listing); i++) {
         const pln_term literal = pln_schema_literal(terms, pln_listed_at(listing, i), notation);
-        if (pln_terms_overlap(terms, literal, listed) && pln_terms_overlap(terms, literal, containers))
+        if (pln_terms_overlap(terms, literal, listed) &&
+            pln_terms_overlap(terms, literal, containers))
             pln_terms_push(terms, literal);
     }
     return pln_term_union(terms, mark);
@@ -204,7 +205,8 @@ static pln_term compile(pln_schema_compiler *c, pln_demands list, pln_place plac
         listed = pln_term_and(terms, listed, listed_values(terms, schema, &place));
         listing = pln_listed_count(schema) > 0 ? schema : listing;
     }
-    const pln_term scalars = pln_term_trim(terms, pln_term_and(terms, listed, scalars_of(c, list, place)));
+    const pln_term scalars =
+        pln_term_trim(terms, pln_term_and(terms, listed, scalars_of(c, list, place)));
     pln_term containers = containers_of(c, list, place);
     if (listing)
         containers = listed_containers(terms, listing, listed, containers, place.notation);

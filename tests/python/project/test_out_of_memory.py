@@ -9,6 +9,7 @@ import os
 import re
 import subprocess
 
+import constraint_seeds
 import embedding_models
 import family_models
 import gguf
@@ -20,6 +21,7 @@ from command import BUILD, kept_model
 from conversations import CONVERSATIONS, TOOLS
 from pictures import picture
 from PIL import Image
+from replies import FAMILIES, Chat
 from template_seeds import KITCHEN
 
 SWEEP = BUILD / "tests/allocation_sweep"
@@ -118,6 +120,18 @@ def test_a_chat_template(tmp_path):
     config = dict(chat_template=KITCHEN, bos_token="<|im_start|>", eos_token="<|im_end|>")
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
     sweep("text", tmp_path, TEXT, json.dumps(CONVERSATIONS["two calls"]), json.dumps(TOOLS))
+
+
+def test_constraints_and_the_reply_parser(tmp_path):
+    calls = dict(open_pattern="<tool_call>.<function=(?P<name>.)>", close="</tool_call>")
+    calls |= dict(content="xml-inline", transform=dict(name="{name}", arguments="{content}"))
+    calls["content_args"] = dict(tag_pattern="<parameter=(?P<key>.)>(?P<value>.*?)<")
+    template = dict(start_anchor="<|im_start|>", fields=dict(tool_calls=calls, content={}))
+    Chat(tmp_path, FAMILIES["qwen3.5"], "</think><function=<parameter=", (), template)
+    more = '<parameter=b>\n{"a": "y\\n"}\n</parameter>\n</function>'
+    reply = "<|im_start|><think>é</think>" + constraint_seeds.XML_CALL.replace("</function>", more)
+    schema = {"anyOf": constraint_seeds.SCHEMAS[1:5]}
+    sweep("replies", tmp_path, json.dumps(constraint_seeds.TOOLS), reply, json.dumps(schema))
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ class Chat:
         self.words = {word: 256 + i for i, word in enumerate(words)}
         self.ends = [self.tokenizer.find(end) for end in ends]
         self.tokenizer.end = self.ends[0]
-        config = {"chat_template": source, "response_template": response_template}
+        config = dict(chat_template=source, response_template=response_template, eos_token=ends[0])
         (folder / "tokenizer_config.json").write_text(json.dumps(config))
         checkpoint = made("checkpoint", "open", bytes(folder), None)
         self.handle = made("chat_template", "load", checkpoint, self.tokenizer.handle)
