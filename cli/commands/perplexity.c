@@ -4,7 +4,6 @@
 #include "terminal/messages.h"
 #include "terminal/terminal.h"
 
-#include <errno.h>
 #include <float.h>
 #include <limits.h>
 #include <math.h>
@@ -119,19 +118,6 @@ static pln_status report(const cli_model *opened, const cli_text *text, int wind
     return cli_print_json(&w);
 }
 
-static pln_status read_text(const char *path, cli_text *text) {
-    if (strcmp(path, "-") != 0 && !freopen(path, "rb", stdin))
-        return pln_fail(PLN_ERROR_IO, "%s: %s", path, strerror(errno));
-    pln_status status = cli_read_input(text);
-    /* A text scores the same however its lines end. Unlike a prompt, it keeps its last newline. */
-    bool ends_line = !status && text->size && strspn(text->data + text->size - 1, "\r\n");
-    if (!status)
-        status = cli_tidy_prompt(text);
-    if (!status && ends_line)
-        status = cli_text_append(text, "\n", 1);
-    return status ? pln_fail(status, "%s: %s", path, pln_last_error()) : PLN_OK;
-}
-
 int cli_perplexity(cli_call *call) {
     bool json = false;
     const cli_option options[] = {
@@ -144,7 +130,7 @@ int cli_perplexity(cli_call *call) {
     cli_parse(call, options);
     cli_text text = {0};
     cli_model opened = {0};
-    pln_status status = read_text(call->operands[1], &text);
+    pln_status status = cli_read_text_file(call->operands[1], &text);
     if (!status)
         status = cli_open_model(call, CLI_WITH_TEXT, &opened);
     if (!status)

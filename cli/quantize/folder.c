@@ -1,5 +1,6 @@
 /* A folder is written beside its target, under a name of its own, and then renamed. */
-#include "quantize/quantize.h"
+#include "quantize/folder.h"
+
 #include "system/output_file.h"
 #include "system/remove_tree.h"
 

@@ -105,6 +105,18 @@ pln_status cli_tidy_prompt(cli_text *text) {
     return PLN_OK;
 }
 
+pln_status cli_read_text_file(const char *path, cli_text *text) {
+    if (strcmp(path, "-") != 0 && !freopen(path, "rb", stdin))
+        return pln_fail(PLN_ERROR_IO, "%s: %s", path, strerror(errno));
+    pln_status status = cli_read_input(text);
+    bool ends_line = !status && text->size && strspn(text->data + text->size - 1, "\r\n");
+    if (!status)
+        status = cli_tidy_prompt(text);
+    if (!status && ends_line)
+        status = cli_text_append(text, "\n", 1);
+    return status ? pln_fail(status, "%s: %s", path, pln_last_error()) : PLN_OK;
+}
+
 pln_status cli_output_error(int error) {
     return pln_fail(PLN_ERROR_IO, "standard output: %s", strerror(error));
 }

@@ -28,6 +28,10 @@ pln_status cli_input_error(int error);
  * error. */
 pln_status cli_tidy_prompt(cli_text *text);
 
+/* Reads a file, or standard input for "-", and tidies it as a prompt but for its last newline. The
+ * file takes the place of standard input. */
+pln_status cli_read_text_file(const char *path, cli_text *text);
+
 /* The failure of a write to standard output, from its errno. */
 pln_status cli_output_error(int error);
 

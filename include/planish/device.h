@@ -7,9 +7,26 @@
 
 typedef struct pln_device pln_device;
 
+/* One row of x that a linear multiplies by packed weights. All of it is lent. */
+typedef struct pln_linear_input {
+    const char *const *weights; /* their names, from pln_weight_set_name; empty if they have none */
+    size_t weight_count;        /* more than one where linears of one input were fused */
+    int64_t matrix;             /* the expert, of a stack; else 0 */
+    const float *row;
+    int64_t columns;
+    uint64_t reserved[3];
+} pln_linear_input;
+
+/* Called for one row at a time, on any of the device's threads. It must not use that device. */
+typedef void (*pln_linear_observer)(void *user, const pln_linear_input *input);
+
 typedef struct pln_device_options {
     int threads; /* host threads; by default the cores that affinity and the cgroup quota allow */
-    uint64_t reserved[7];
+
+    /* Sees what each weight multiplies, as calibrating a quantiser needs to. For "cpu" alone. */
+    pln_linear_observer on_linear_input;
+    void *user;
+    uint64_t reserved[5];
 } pln_device_options;
 
 /* Opens "cpu", "cuda", "cuda:N", "vulkan", "vulkan:N", or "auto" (also NULL) for CUDA, else a

@@ -64,6 +64,10 @@ typedef pln_status (*pln_row_source)(void *user, int64_t first, int64_t count,
 PLN_API pln_status pln_weight_new(pln_device *device, const pln_encoding *encoding, pln_shape shape,
                                   pln_row_source source, void *user, pln_tensor **weight);
 
+/* Names a weight, for its device's pln_linear_observer, before any graph uses it. A checkpoint
+ * names those that it loads. The name is copied, and cut to 127 bytes. */
+PLN_API pln_status pln_weight_set_name(pln_tensor *weight, const char *name);
+
 /* The device memory that such a weight would take. */
 PLN_API pln_status pln_weight_bytes(pln_device *device, const pln_encoding *encoding,
                                     pln_shape shape, size_t *bytes);

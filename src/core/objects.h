@@ -25,12 +25,15 @@ struct pln_device {
     int threads;           /* at least 1 */
     struct pln_pool *pool; /* memory kept for reuse, and the count of what is in use */
     _Atomic(struct pln_registration *) registry;
+    pln_linear_observer on_linear_input; /* or NULL */
+    void *observer_user;
 };
 
 /* What a packed tensor holds. The back end derives its layout from this alone. */
 typedef struct pln_weight {
     pln_encoding encoding; /* with the multiplier filled in */
     int64_t rows, columns; /* the rows of a whole stack */
+    char name[128];        /* only for the device's observer */
 } pln_weight;
 
 struct pln_cache {

@@ -1,5 +1,6 @@
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 #include "core/arguments.h"
 #include "core/backend.h"
@@ -66,7 +67,7 @@ static pln_status describe(const char *call, const pln_encoding *encoding, pln_s
         return pln_fail_null(call, "encoding");
     if (check_weight(encoding, &shape) != PLN_OK)
         return PLN_REFUSE("%s: %s", call, pln_last_error());
-    *weight = (pln_weight){*encoding, pln_shape_rows(&shape), pln_shape_columns(&shape)};
+    *weight = (pln_weight){*encoding, pln_shape_rows(&shape), pln_shape_columns(&shape), ""};
     if (encoding->multiplier == 0)
         weight->encoding.multiplier = 1;
     return PLN_OK;
@@ -96,6 +97,15 @@ pln_status pln_weight_new(pln_device *device, const pln_encoding *encoding, pln_
     else
         pln_tensor_free(tensor);
     return status;
+}
+
+pln_status pln_weight_set_name(pln_tensor *weight, const char *name) {
+    if (!weight || !name)
+        return pln_fail_null("weight_set_name", weight ? "name" : "weight");
+    if (weight->dtype != PLN_PACKED)
+        return PLN_REFUSE("weight_set_name: the tensor is not a packed weight");
+    (void)snprintf(weight->weight.name, sizeof weight->weight.name, "%s", name);
+    return PLN_OK;
 }
 
 pln_status pln_weight_bytes(pln_device *device, const pln_encoding *encoding, pln_shape shape,

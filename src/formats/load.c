@@ -185,8 +185,10 @@ static pln_status load_weight(const pln_stored_tensor *stored, pln_device *devic
     size[0] = runs.count;
 
     if (options->transposed || stored->view.transposed)
-        return load_through_host(stored, runs, options->transposed, shape, device, weight);
-    return load_matrix_runs(stored, runs, shape, device, weight);
+        PLN_TRY(load_through_host(stored, runs, options->transposed, shape, device, weight));
+    else
+        PLN_TRY(load_matrix_runs(stored, runs, shape, device, weight));
+    return pln_weight_set_name(*weight, stored->info.name);
 }
 
 pln_status pln_checkpoint_load_weight(const pln_checkpoint *checkpoint, const char *name,
@@ -265,6 +267,8 @@ pln_status pln_checkpoint_load_runs(const pln_checkpoint *checkpoint, const char
     shape.dims[0] = shape.dims[0] / runs.period * runs.count;
     status = (shape.rank == 1 ? load_vector_runs : load_matrix_runs)(stored, runs, shape, device,
                                                                      tensor);
+    if (status == PLN_OK && shape.rank > 1)
+        status = pln_weight_set_name(*tensor, stored->info.name);
     return pln_in_context(status, name);
 }
 

@@ -121,12 +121,22 @@ pln_status pln_device_open(const char *name, const pln_device_options *options,
     if (threads < 0 || threads > MAX_THREADS)
         return PLN_REFUSE("device_open: threads is %d, expected 0 to %d", threads, MAX_THREADS);
 
+    pln_linear_observer observer = options ? options->on_linear_input : NULL;
+    if (observer && (!name || strcmp(name, "cpu") != 0))
+        return pln_fail(PLN_ERROR_UNSUPPORTED, "device_open: on_linear_input is for \"cpu\" alone");
+
     if (!name || strcmp(name, "auto") == 0)
         return open_fastest(threads, device);
     for (const device_kind *kind = kinds; kind < kinds + KIND_COUNT; kind++) {
         int index = match(kind, name);
-        if (index >= 0)
-            return open_device(kind, index, threads, device);
+        if (index < 0)
+            continue;
+        pln_status status = open_device(kind, index, threads, device);
+        if (status == PLN_OK && observer) {
+            (*device)->on_linear_input = observer;
+            (*device)->observer_user = options->user;
+        }
+        return status;
     }
     return PLN_REFUSE("unknown device \"%.64s\": expected auto, cpu, cuda[:N] or vulkan[:N]", name);
 }

@@ -121,6 +121,7 @@ void pln_schedule_experts(pln_work *work) {
     pln_cut_bands(work, shape->bands);
     work->stages[2] = (pln_cpu_stage){.run = is_sorted ? run_sorted : run_alone,
                                       .tasks = shape->bands * shape->band_tasks};
+    pln_schedule_observer(work);
     if (!is_sorted)
         return;
     work->shared_bytes += shape->bands * (int64_t)sizeof(choice_band) +

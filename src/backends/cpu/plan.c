@@ -70,7 +70,8 @@ static pln_work schedule(const pln_device *device, const pln_kernel *kernel) {
         [PLN_KERNEL_CONV] = pln_schedule_conv,       [PLN_KERNEL_DELTA] = pln_schedule_delta,
     };
     const pln_cpu *cpu = device->state;
-    pln_work work = {.kernel = kernel, .isa = &cpu->isa, .threads = device->threads};
+    pln_work work = {
+        .kernel = kernel, .device = device, .isa = &cpu->isa, .threads = device->threads};
     schedulers[kernel->kind](&work);
     work.shared_bytes = pln_round_up(work.shared_bytes, PLN_MEMORY_ALIGNMENT);
     work.worker_bytes = pln_round_up(work.worker_bytes, PLN_MEMORY_ALIGNMENT);

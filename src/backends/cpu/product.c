@@ -113,4 +113,5 @@ void pln_schedule_product(pln_work *work) {
         work->stages[0] = (pln_cpu_stage){.run = prepare_rows,
                                           .tasks = pln_ceil_div(shape->rows, PLN_PREPARED_ROWS)};
     work->stages[1] = (pln_cpu_stage){.run = run_task, .tasks = bands * shape->band_tasks};
+    pln_schedule_observer(work);
 }

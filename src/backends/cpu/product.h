@@ -27,8 +27,16 @@ static inline int64_t pln_halves_stride(const pln_product_shape *shape) {
     return (shape->rows + PLN_BF16_ROWS - 1) * PLN_CHUNK_COLUMNS;
 }
 
+/* Row `source` of x, normalised, as floats. */
+void pln_load_input_row(const pln_work *work, int64_t source, float *values);
+
 /* Makes prepared row `row` from row `source` of x. */
 void pln_prepare_row(const pln_work *work, const pln_worker *worker, int64_t source, int64_t row);
+
+/* observe.c */
+
+/* Adds a last stage, if the device has an observer. */
+void pln_schedule_observer(pln_work *work);
 
 /* band.c */
 

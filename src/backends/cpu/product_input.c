@@ -26,6 +26,14 @@ char *pln_prepared_input(const pln_work *work, const pln_worker *worker) {
     return (char *)pln_worker_scratch(work, worker) + work->product.stride * sizeof(float);
 }
 
+void pln_load_input_row(const pln_work *work, int64_t source, float *values) {
+    const pln_product_kernel *kernel = &work->kernel->product;
+    int64_t depth = work->product.depth;
+    pln_load_run(work->isa, kernel->x, source * depth, depth, values);
+    pln_normalize(work->isa, &kernel->norm, kernel->x->dtype, source, values, depth);
+    work->isa->round(kernel->input_dtype, values, depth);
+}
+
 void pln_prepare_row(const pln_work *work, const pln_worker *worker, int64_t source, int64_t row) {
     const pln_product_kernel *kernel = &work->kernel->product;
     const pln_product_shape *shape = &work->product;
@@ -33,9 +41,7 @@ void pln_prepare_row(const pln_work *work, const pln_worker *worker, int64_t sou
     char *input = pln_prepared_input(work, worker);
     float *values = shape->floats >= 0 ? (float *)(input + shape->floats) + row * shape->stride
                                        : pln_worker_scratch(work, worker);
-    pln_load_run(isa, kernel->x, source * shape->depth, shape->depth, values);
-    pln_normalize(isa, &kernel->norm, kernel->x->dtype, source, values, shape->depth);
-    isa->round(kernel->input_dtype, values, shape->depth);
+    pln_load_input_row(work, source, values);
     memset(values + shape->depth, 0, (size_t)(shape->stride - shape->depth) * sizeof(float));
     if (shape->halves >= 0) {
         pln_block chunks = {values, pln_ceil_div(shape->depth, PLN_CHUNK_COLUMNS),

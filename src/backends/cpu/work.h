@@ -8,7 +8,7 @@
 #include "backends/cpu/team.h"
 #include "core/kernel.h"
 
-enum { PLN_MAX_STAGES = 3 };
+enum { PLN_MAX_STAGES = 4 };
 
 /* How a product is cut up. Its tasks are too short to work this out each time. */
 typedef struct pln_product_shape {
@@ -42,6 +42,7 @@ typedef struct pln_attention_shape {
 /* The context of every task of a kernel. */
 typedef struct pln_work {
     const pln_kernel *kernel;
+    const pln_device *device;
     const pln_isa *isa;
     int threads;
     /* The kernel's scratch is a shared part, and then a part for each thread. */

@@ -28,9 +28,21 @@ PRINTING = [
     "explain MODEL --trace -",
     "inspect MODEL --tensors",
     "download MODEL",
+    "list",
     "devices --device cpu",
 ]
 WRITING = ["logits MODEL --tokens 1,2,3 -o", "explain MODEL --trace"]
+
+
+@pytest.fixture(autouse=True)
+def cached_model(monkeypatch, parrot, tmp_path_factory):
+    """Something to list."""
+    cache = tmp_path_factory.mktemp("cache")
+    for part in ["refs", "snapshots"]:
+        (cache / "models--a--b" / part).mkdir(parents=True)
+    (cache / "models--a--b/refs/main").write_text("c" * 40)
+    (cache / "models--a--b/snapshots" / ("c" * 40)).symlink_to(parrot)
+    monkeypatch.setenv("HF_HUB_CACHE", str(cache))
 
 
 @pytest.fixture(scope="module")

@@ -55,8 +55,26 @@ def test_mlx_lm_runs_what_quantize_writes(tiny_model, tmp_path, name, bits, grou
     original, config = utils.load_model(source)
     weights = decode_mlx(original)
     theirs = decode_mlx(utils.quantize_model(original, config, group, bits)[0])
-    errors = [sum(((q[n] - w) ** 2).sum() for n, w in weights.items()) for q in (decoded, theirs)]
-    assert 0 < errors[0] <= errors[1] * 1.001
+    rounded = [name for name, weight in weights.items() if (theirs[name] != weight).any()]
+    errors = [sum(((q[n] - weights[n]) ** 2).sum() for n in rounded) for q in (decoded, theirs)]
+    assert 0 < errors[0] < errors[1] * 0.9
+
+
+def test_rows_that_do_not_divide_get_smaller_groups(tiny_model, tmp_path):
+    def add_odd_matrix(weights):
+        return {"odd.weight": mx.ones((2000, 48))}
+
+    source = changed_copy(tiny_model("qwen2"), tmp_path / "source", add_odd_matrix)
+    notes = planish("quantize", source, "--group-size", 128, "-o", tmp_path / "out").stderr
+    written = Checkpoint(tmp_path / "out")
+    groups = set()
+    for name, shape in written.shapes.items():
+        if len(shape) == 2 and name != "odd.weight":
+            group = max(size for size in (32, 64, 128) if shape[1] % size == 0)
+            assert written.types[name] == f"affine4/g{group}"
+            groups.add(group)
+    assert len(groups) > 1 and f"have groups of {min(groups)}" in notes
+    assert "stay unquantised: their rows, such as the 48 columns of odd.weight" in notes
 
 
 @pytest.mark.parametrize("name", ["gemma3-multimodal", "qwen3-moe", "qwen3.5-moe"])

@@ -1,0 +1,78 @@
+#include "quantize/config.h"
+
+#include "support/try.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static pln_status add_encoding(pln_json *parent, const char *key, int bits, int group) {
+    PLN_TRY(pln_json_set(parent, key, pln_json_new_object()));
+    pln_json *section = pln_json_get(parent, key);
+    PLN_TRY(pln_json_set(section, "group_size", pln_json_new_integer(group)));
+    PLN_TRY(pln_json_set(section, "bits", pln_json_new_integer(bits)));
+    return pln_json_set(section, "mode", pln_json_new_string("affine"));
+}
+
+/* A matrix with a group of its own is listed under its module's name. */
+static pln_status add_quantization(pln_json *config, const quantize_plan *plan) {
+    PLN_TRY(add_encoding(config, "quantization", plan->bits, plan->group));
+    pln_json *section = pln_json_get(config, "quantization");
+    for (const planned_tensor *t = plan->tensors; t < plan->tensors + plan->count; t++) {
+        if (!t->group || t->group == plan->group)
+            continue;
+        char *module = strndup(t->name, strlen(t->name) - strlen(".weight"));
+        pln_status status =
+            module ? add_encoding(section, module, plan->bits, t->group) : pln_out_of_memory();
+        free(module);
+        PLN_TRY(status);
+    }
+    return pln_json_set(config, "quantization_config", pln_json_copy(section));
+}
+
+static pln_status set_if_absent(pln_json *config, const char *key, const pln_json *value) {
+    if (!value || pln_json_get(config, key))
+        return PLN_OK;
+    return pln_json_set(config, key, pln_json_copy(value));
+}
+
+/* transformers 5 writes these settings under new names alone, which mlx-lm mostly overlooks. */
+static pln_status add_older_keys(pln_json *config) {
+    const pln_json *rope = pln_json_get(config, "rope_parameters");
+    const pln_json *local = pln_json_get(rope, "sliding_attention");
+    if (local)
+        rope = pln_json_get(rope, "full_attention");
+    const char *type = pln_json_string(rope, "rope_type");
+    bool scaled = type && strcmp(type, "default") != 0;
+    PLN_TRY(set_if_absent(config, "num_experts", pln_json_get(config, "num_local_experts")));
+    PLN_TRY(set_if_absent(config, "rope_theta", pln_json_get(rope, "rope_theta")));
+    PLN_TRY(set_if_absent(config, "rope_scaling", scaled ? rope : NULL));
+    return set_if_absent(config, "rope_local_base_freq", pln_json_get(local, "rope_theta"));
+}
+
+static pln_status spell_config(pln_json *config, const quantize_plan *plan, pln_bytes *text) {
+    pln_json *nested = pln_json_object(config, "text_config");
+    pln_json *text_model = nested ? nested : config;
+    PLN_TRY(add_older_keys(text_model));
+    PLN_TRY(add_quantization(config, plan));
+    /* mlx-lm and transformers default differently on tying, so say which it is. */
+    PLN_TRY(pln_json_set(config, "tie_word_embeddings", pln_json_new_bool(plan->is_tied)));
+    PLN_TRY(pln_json_set(text_model, "tie_word_embeddings", pln_json_new_bool(plan->is_tied)));
+    PLN_TRY(pln_json_write(config, &pln_json_indented, text));
+    return pln_bytes_append_byte(text, '\n');
+}
+
+pln_status quantize_write_config(const quantize_plan *plan, const staged_folder *folder) {
+    const char *source = pln_checkpoint_config(plan->checkpoint);
+    pln_json *config;
+    PLN_TRY(pln_json_parse_object(source, strlen(source), "config.json", &config));
+    pln_bytes text = {0};
+    staged_file file;
+    pln_status status = staged_file_open(folder, "config.json", &file);
+    if (status == PLN_OK)
+        status = spell_config(config, plan, &text);
+    if (status == PLN_OK)
+        status = staged_file_write(&file, 0, text.data, text.size);
+    pln_bytes_free(&text);
+    pln_json_free(config);
+    return staged_file_close(&file, status);
+}
