@@ -214,6 +214,14 @@ static void unpack_iq4_xs(const uint8_t *block, const pln_weight_rows *rows, siz
 #define IQ4_CODES                                                                                  \
     .bits = 4, .code = PLN_CODE_TABLE,                                                             \
     .table = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}
+#define TABLE(factor, ...)                                                                         \
+    .bits = 4, .code = PLN_CODE_TABLE, .multiplier = (factor), .table = {__VA_ARGS__}
+#define IQ1_CODES TABLE(0.125f, -7, 1, 9, [8] = -9, -1, 7)
+#define IQ2_CODES TABLE(0.125f, 8, 25, 43, [8] = -8, -25, -43)
+#define IQ3_XXS_CODES                                                                              \
+    TABLE(0.25f, 4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62)
+#define IQ3_S_CODES TABLE(1, 1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15)
+#define TERNARY .bits = 2, .zero_point = 1, .group = 128, .scale_type = PLN_SCALE_F16
 
 static const pln_block_type TYPES[] = {
     [0] = {"f32", 1, 4, NULL, {.dense = PLN_F32}},
@@ -231,6 +239,15 @@ static const pln_block_type TYPES[] = {
     [14] = {"Q6_K", 256, 210, unpack_q6_k, {.bits = 6, TWO_LEVEL(16), .zero_point = 32}},
     [20] = {"IQ4_NL", 32, 18, unpack_q4_0, {IQ4_CODES, HALF_SCALES}},
     [23] = {"IQ4_XS", 256, 136, unpack_iq4_xs, {IQ4_CODES, TWO_LEVEL(32)}},
+    [19] = {"IQ1_S", 256, 50, pln_unpack_iq1_s, {IQ1_CODES, TWO_LEVEL(32)}},
+    [29] = {"IQ1_M", 256, 56, pln_unpack_iq1_m, {IQ1_CODES, TWO_LEVEL(16)}},
+    [16] = {"IQ2_XXS", 256, 66, pln_unpack_iq2_xxs, {IQ2_CODES, TWO_LEVEL(32)}},
+    [17] = {"IQ2_XS", 256, 74, pln_unpack_iq2_xs, {IQ2_CODES, TWO_LEVEL(16)}},
+    [22] = {"IQ2_S", 256, 82, pln_unpack_iq2_s, {IQ2_CODES, TWO_LEVEL(16)}},
+    [18] = {"IQ3_XXS", 256, 98, pln_unpack_iq3_xxs, {IQ3_XXS_CODES, TWO_LEVEL(32)}},
+    [21] = {"IQ3_S", 256, 110, pln_unpack_iq3_s, {IQ3_S_CODES, TWO_LEVEL(32)}},
+    [34] = {"TQ1_0", 256, 54, pln_unpack_tq1_0, {TERNARY}},
+    [35] = {"TQ2_0", 256, 66, pln_unpack_tq2_0, {TERNARY}},
     [39] = {"MXFP4",
             32,
             17,
@@ -239,25 +256,18 @@ static const pln_block_type TYPES[] = {
 
     [9] = {.name = "Q8_1"},
     [15] = {.name = "Q8_K"},
-    [16] = {.name = "IQ2_XXS"},
-    [17] = {.name = "IQ2_XS"},
-    [18] = {.name = "IQ3_XXS"},
-    [19] = {.name = "IQ1_S"},
-    [21] = {.name = "IQ3_S"},
-    [22] = {.name = "IQ2_S"},
     [24] = {.name = "I8"},
     [25] = {.name = "I16"},
     [26] = {.name = "I32"},
     [27] = {.name = "I64"},
     [28] = {.name = "F64"},
-    [29] = {.name = "IQ1_M"},
     [31] = {.name = "Q4_0_4_4"},
     [32] = {.name = "Q4_0_4_8"},
     [33] = {.name = "Q4_0_8_8"},
-    [34] = {.name = "TQ1_0"},
-    [35] = {.name = "TQ2_0"},
     [40] = {.name = "NVFP4"},
     [41] = {.name = "Q1_0"},
+    [42] = {.name = "Q2_0"},
+    [43] = {.name = "F8_E4M3"},
 };
 
 const pln_block_type *pln_block_type_of(uint32_t id) {

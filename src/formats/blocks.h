@@ -5,12 +5,16 @@
 #include "formats/contents.h"
 
 /* Stores one block's codes, scales and biases as block number `index` of `rows`. */
-typedef void (*pln_block_unpacker)(const uint8_t *block, const pln_weight_rows *rows, size_t index);
+typedef void pln_block_unpacker(const uint8_t *block, const pln_weight_rows *rows, size_t index);
+
+/* Those of small_blocks.c. */
+pln_block_unpacker pln_unpack_iq1_s, pln_unpack_iq1_m, pln_unpack_iq2_xxs, pln_unpack_iq2_xs,
+    pln_unpack_iq2_s, pln_unpack_iq3_xxs, pln_unpack_iq3_s, pln_unpack_tq1_0, pln_unpack_tq2_0;
 
 typedef struct pln_block_type {
     const char *name;
-    int elements, bytes;       /* of a block; 0 for a type that is known only by name */
-    pln_block_unpacker unpack; /* NULL for plain floats */
+    int elements, bytes;        /* of a block; 0 for a type that is known only by name */
+    pln_block_unpacker *unpack; /* NULL for plain floats */
     pln_encoding encoding;
 } pln_block_type;
 

@@ -44,7 +44,7 @@ static void read_tensor(const pln_checkpoint *checkpoint, const pln_tensor_info 
     }
     if (elements == 0 || (!info->encoding.dense && !info->encoding.bits))
         return;
-    REQUIRE((uint64_t)elements <= info->file_bytes * 4);
+    REQUIRE((uint64_t)elements <= info->file_bytes * 6);
     float *values = malloc((size_t)elements * sizeof *values);
     pln_status status =
         pln_checkpoint_read_rows(checkpoint, info->name, 0, elements / columns, PLN_F32, values);

@@ -142,7 +142,7 @@ BROKEN_GGUFS = [
     (tensor(shape=(1,) * 5), "a: it has 5 axes"),
     (tensor(shape=(2**63, 2)), "more than 2^40 elements"),
     (tensor(shape=(33,), kind=2), "rows of 33 are not whole Q4_0 blocks"),
-    (tensor(kind=16), "a: GGUF type IQ2_XXS is not supported"),
+    (tensor(kind=41), "a: GGUF type Q1_0 is not supported"),
     (tensor(kind=4), "type number 4 is not supported"),
     (tensor(offset=4), "not a multiple of the alignment"),
     (tensor(offset=2**64 - 32), "cut short: tensor a"),

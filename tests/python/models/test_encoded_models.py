@@ -28,6 +28,10 @@ def test_logits(model, device):
 
 def test_loaded_size(model, device):
     report = json.loads(planish("inspect", model, "--device", device, "--json").stdout)
+    if model.name in encoded_models.WIDENED:
+        loaded_bits = 8 * report["memory"]["weight_bytes"] / report["parameters"]
+        assert loaded_bits <= 1.1 * (2.125 if "ternary" in model.name else 4.5625)
+        return
     bits = 8 * report["file_bytes"] / report["parameters"]
     assert (
         1 <= report["memory"]["weight_bytes"] / report["file_bytes"] <= (1.1 if bits >= 4 else 1.25)

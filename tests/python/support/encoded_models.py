@@ -33,6 +33,13 @@ GGUF_MODELS = {
     for kind, family in zip(GGUF_TYPES.split(), itertools.cycle(FAMILIES))
 }
 GGUF_MODELS["gguf-mixed"] = ("llama", GGUF_TYPES.split()[::-1])
+# These are widened as they load.
+WIDENED = {
+    "gguf-ternary": ("qwen3", ["TQ1_0", "TQ2_0"]),
+    "gguf-iq-by-32": ("llama", ["IQ1_S", "IQ2_XXS", "IQ3_XXS", "IQ3_S"]),
+    "gguf-iq-by-16": ("qwen2", ["IQ1_M", "IQ2_XS", "IQ2_S"]),
+}
+GGUF_MODELS |= WIDENED
 MLX_MODELS = {
     f"mlx-{mode}-{bits}": ("qwen3", [s for s in MLX_SETTINGS if s[:2] == (mode, bits)])
     for mode, bits, _ in MLX_SETTINGS

@@ -19,6 +19,15 @@ HALVES = {
     Type.IQ4_NL: {0: 7e-4},
     Type.IQ4_XS: {0: 4e-5},
     Type.MXFP4: {},
+    Type.IQ1_S: {0: 7e-3},
+    Type.IQ1_M: {},
+    Type.IQ2_XXS: {0: 1e-3},
+    Type.IQ2_XS: {0: 1e-3},
+    Type.IQ2_S: {0: 1e-3},
+    Type.IQ3_XXS: {0: 3e-4},
+    Type.IQ3_S: {0: 3e-4},
+    Type.TQ1_0: {52: 6e-2},
+    Type.TQ2_0: {64: 4e-2},
 }
 TYPES = [Type.F32, Type.F16, Type.BF16, *HALVES]
 
@@ -35,6 +44,8 @@ def random_blocks(rng, kind, shape):
         blocks[:, offset : offset + 2] = (factor * scale).astype(np.float16).view(np.uint8)
     if kind == Type.MXFP4:
         blocks[:, 0] = rng.integers(119, 123, count)
+    if kind == Type.IQ1_M:  # the top nibbles of these bytes are the scale's upper half
+        blocks[:, [53, 55]] = blocks[:, [53, 55]] & 15 | np.uint8([0xF0, 0x10])
     return blocks.reshape(*shape[:-1], -1)
 
 
