@@ -18,6 +18,7 @@ PLN_API pln_value pln_scale(pln_graph *g, pln_value x, float factor);
 PLN_API pln_value pln_cast(pln_graph *g, pln_value x, pln_dtype dtype);
 PLN_API pln_value pln_silu(pln_graph *g, pln_value x);
 PLN_API pln_value pln_sigmoid(pln_graph *g, pln_value x);
+PLN_API pln_value pln_tanh(pln_graph *g, pln_value x);
 PLN_API pln_value pln_gelu(pln_graph *g, pln_value x);
 PLN_API pln_value pln_gelu_tanh(pln_graph *g, pln_value x);
 PLN_API pln_value pln_softplus(pln_graph *g, pln_value x);

@@ -47,6 +47,10 @@ class Graph(Recorder):
         """1 / (1 + exp(-x))."""
         return self._op(_c.sigmoid, self._in(x))
 
+    def tanh(self, x: Operand, /) -> Value:
+        """The hyperbolic tangent."""
+        return self._op(_c.tanh, self._in(x))
+
     def gelu(self, x: Operand, /) -> Value:
         """GELU, through erf."""
         return self._op(_c.gelu, self._in(x))

@@ -27,7 +27,8 @@
     X(13, SOFTPLUS,      softplus,      UNARY,  (x > 0 ? x : 0) + log1p(exp(-fabs(x)))) \
     X(14, EXP,           exp,           UNARY,  exp(x)) \
     X(15, LOG,           log,           UNARY,  log(x)) \
-    X(16, SOFT_CAP,      soft_cap,      OWN,    scalar * tanh(x / scalar))
+    X(16, SOFT_CAP,      soft_cap,      OWN,    scalar * tanh(x / scalar)) \
+    X(17, TANH,          tanh,          UNARY,  tanh(x))
 // clang-format on
 
 #endif

@@ -30,6 +30,7 @@ static const elementwise ops[] = {
     {"scale", .unary = scale_by_a_third},
     {"silu", pln_silu, NULL, SMOOTH(0)},
     {"sigmoid", pln_sigmoid, NULL, SMOOTH(0)},
+    {"tanh", pln_tanh, NULL, SMOOTH(0)},
     {"gelu", pln_gelu, NULL, SMOOTH(16)},
     {"gelu_tanh", pln_gelu_tanh, NULL, SMOOTH(16)},
     {"softplus", pln_softplus, NULL, SMOOTH(0)},

@@ -63,6 +63,7 @@ def test_activations(g, dtype):
         assert_rounds_to(g.evaluate(getattr(g, f"{name}_mul")(x, up)), expected * up, dtype)
     assert_rounds_to(g.evaluate(g.softplus(x)), F.softplus(x.double(), threshold=50), dtype)
     assert_rounds_to(g.evaluate(g.soft_cap(x, 30.0)), 30 * torch.tanh(x.double() / 30), dtype)
+    assert_rounds_to(g.evaluate(g.tanh(x)), x.double().tanh(), dtype)
     assert_rounds_to(g.evaluate(g.exp(up)), up.double().exp(), dtype)
     assert_rounds_to(g.evaluate(g.log(up)), up.double().log(), dtype)
 

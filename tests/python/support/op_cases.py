@@ -80,6 +80,7 @@ CASES = [
     ("cast", (X, torch.bfloat16), {}, torch.Tensor.to),
     ("silu", (X,), {}, F.silu),
     ("sigmoid", (X,), {}, torch.sigmoid),
+    ("tanh", (X,), {}, torch.tanh),
     ("gelu", (X,), {}, F.gelu),
     ("gelu_tanh", (X,), {}, tanh_gelu),
     ("softplus", (X,), {}, F.softplus),

@@ -85,6 +85,8 @@ static void apply(pln_op op, float *result, const float *first, const float *sec
         EACH(gelu(x));
     case PLN_OP_GELU_TANH:
         EACH(gelu_tanh(x));
+    case PLN_OP_TANH:
+        EACH(hyperbolic_tangent(x));
     case PLN_OP_EXP:
         EACH(exponential(x));
     case PLN_OP_SOFT_CAP:

@@ -64,6 +64,8 @@ static __device__ __noinline__ float apply_uncommon_op(pln_op op, float a, float
         return gelu_tanh(a);
     case PLN_OP_SOFTPLUS:
         return fmaxf(a, 0.0f) + log1pf(expf(-fabsf(a)));
+    case PLN_OP_TANH:
+        return tanhf(a);
     case PLN_OP_EXP:
         return expf(a);
     case PLN_OP_LOG:

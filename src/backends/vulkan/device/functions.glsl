@@ -95,7 +95,8 @@ vec4 apply_op(int op, vec4 x, vec4 y, float scalar) {
     case PLN_OP_SOFTPLUS: result = softplus(x); break;
     case PLN_OP_EXP: result = exponential(x); break;
     case PLN_OP_LOG: result = logarithm(x); break;
-    case PLN_OP_SOFT_CAP: result = soft_cap(x, scalar); break;
+    case PLN_OP_TANH:
+    case PLN_OP_SOFT_CAP: result = soft_cap(x, op == PLN_OP_TANH ? 1 : scalar); break;
     }
     if (op == PLN_OP_SILU_MUL || op == PLN_OP_SIGMOID_MUL || op == PLN_OP_GELU_MUL ||
         op == PLN_OP_GELU_TANH_MUL)
