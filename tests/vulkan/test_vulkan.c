@@ -11,6 +11,7 @@
 #include <cmocka.h>
 
 #include "backends/vulkan/device/state.h"
+#include "backends/vulkan/linear/product_arguments.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 #define assert_ok(call) assert_ok_at((call), __LINE__)
