@@ -13,9 +13,12 @@
 /* Elementwise. Two operands broadcast as in NumPy, and give f32 if their dtypes differ. */
 
 PLN_API pln_value pln_add(pln_graph *g, pln_value a, pln_value b);
+PLN_API pln_value pln_subtract(pln_graph *g, pln_value a, pln_value b);
 PLN_API pln_value pln_mul(pln_graph *g, pln_value a, pln_value b);
+PLN_API pln_value pln_divide(pln_graph *g, pln_value a, pln_value b);
 PLN_API pln_value pln_scale(pln_graph *g, pln_value x, float factor);
 PLN_API pln_value pln_cast(pln_graph *g, pln_value x, pln_dtype dtype);
+PLN_API pln_value pln_relu(pln_graph *g, pln_value x);
 PLN_API pln_value pln_silu(pln_graph *g, pln_value x);
 PLN_API pln_value pln_sigmoid(pln_graph *g, pln_value x);
 PLN_API pln_value pln_tanh(pln_graph *g, pln_value x);
@@ -24,6 +27,26 @@ PLN_API pln_value pln_gelu_tanh(pln_graph *g, pln_value x);
 PLN_API pln_value pln_softplus(pln_graph *g, pln_value x);
 PLN_API pln_value pln_exp(pln_graph *g, pln_value x);
 PLN_API pln_value pln_log(pln_graph *g, pln_value x);
+PLN_API pln_value pln_sqrt(pln_graph *g, pln_value x);
+
+/* NaN if either is. */
+PLN_API pln_value pln_minimum(pln_graph *g, pln_value a, pln_value b);
+PLN_API pln_value pln_maximum(pln_graph *g, pln_value a, pln_value b);
+
+/* x brought within the bounds, of which either may be infinite. NaN stays. */
+PLN_API pln_value pln_clamp(pln_graph *g, pln_value x, float low, float high);
+
+/* 1 where the comparison holds and 0 elsewhere, as floats. Only not_equal holds for NaN. */
+PLN_API pln_value pln_less(pln_graph *g, pln_value a, pln_value b);
+PLN_API pln_value pln_less_equal(pln_graph *g, pln_value a, pln_value b);
+PLN_API pln_value pln_greater(pln_graph *g, pln_value a, pln_value b);
+PLN_API pln_value pln_greater_equal(pln_graph *g, pln_value a, pln_value b);
+PLN_API pln_value pln_equal(pln_graph *g, pln_value a, pln_value b);
+PLN_API pln_value pln_not_equal(pln_graph *g, pln_value a, pln_value b);
+
+/* a where the float `condition` is not zero, and b elsewhere; the other may be anything, even NaN.
+ * All three broadcast, and a and b alone settle the dtype. */
+PLN_API pln_value pln_where(pln_graph *g, pln_value condition, pln_value a, pln_value b);
 
 /* cap * tanh(x / cap), for a positive cap. */
 PLN_API pln_value pln_soft_cap(pln_graph *g, pln_value x, float cap);
@@ -59,6 +82,9 @@ PLN_API pln_value pln_layer_norm(pln_graph *g, pln_value x, pln_value weight, pl
 /* softmax(x * scale + mask) over the last axis. The mask broadcasts to x, or is PLN_NONE. A row
  * that is all minus infinity gives zeros. */
 PLN_API pln_value pln_softmax(pln_graph *g, pln_value x, pln_value mask, float scale);
+
+/* Its logarithm, which stays accurate where that would be zero. */
+PLN_API pln_value pln_log_softmax(pln_graph *g, pln_value x, pln_value mask, float scale);
 
 /* Products */
 
@@ -203,7 +229,8 @@ PLN_API pln_value pln_scatter_rows(pln_graph *g, pln_value x, pln_value indices,
 
 /* Reductions and selection. Ties go to the lowest index. */
 
-/* These two keep the axis, with size 1. */
+/* These three keep the axis, with size 1. The largest element is NaN if any is. */
+PLN_API pln_value pln_amax(pln_graph *g, pln_value x, int axis);
 PLN_API pln_value pln_sum(pln_graph *g, pln_value x, int axis);
 PLN_API pln_value pln_mean(pln_graph *g, pln_value x, int axis);
 PLN_API pln_value pln_cumsum(pln_graph *g, pln_value x, int axis);

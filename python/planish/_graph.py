@@ -1,5 +1,6 @@
 """The ops, as the methods of a graph. planish/ops.h defines each in full."""
 
+import math
 from collections.abc import Sequence
 
 from . import _arrays, _c, _structs
@@ -7,7 +8,7 @@ from ._arrays import DTypeLike, ShapeLike
 from ._cache import Cache
 from ._errors import ArgumentError
 from ._ffi import encode, nonzero, positive
-from ._recorder import Operand, Recorder, Value
+from ._recorder import Operand, Recorder, Term, Value
 
 __all__ = ["Graph", "Value"]
 
@@ -21,15 +22,64 @@ class Graph(Recorder):
     are int32. An op that refuses its operands raises at once, and the graph is then of no more use.
     """
 
-    # Elementwise
+    # Elementwise. Two operands broadcast as in NumPy, and give float32 if their dtypes differ.
+    # Either may be a number, which leaves the dtype to the other.
 
-    def add(self, a: Operand, b: Operand, /) -> Value:
-        """a + b, broadcast as in NumPy. It is float32 if their dtypes differ."""
-        return self._op(_c.add, self._in(a), self._in(b))
+    def add(self, a: Term, b: Term, /) -> Value:
+        """a + b."""
+        return self._elementwise(_c.add, a, b)
 
-    def mul(self, a: Operand, b: Operand, /) -> Value:
-        """a * b, broadcast as in NumPy. It is float32 if their dtypes differ."""
-        return self._op(_c.mul, self._in(a), self._in(b))
+    def subtract(self, a: Term, b: Term, /) -> Value:
+        """a - b."""
+        return self._elementwise(_c.subtract, a, b)
+
+    def mul(self, a: Term, b: Term, /) -> Value:
+        """a * b."""
+        return self._elementwise(_c.mul, a, b)
+
+    def divide(self, a: Term, b: Term, /) -> Value:
+        """a / b."""
+        return self._elementwise(_c.divide, a, b)
+
+    def minimum(self, a: Term, b: Term, /) -> Value:
+        """The smaller of a and b, or NaN if either is."""
+        return self._elementwise(_c.minimum, a, b)
+
+    def maximum(self, a: Term, b: Term, /) -> Value:
+        """The larger of a and b, or NaN if either is."""
+        return self._elementwise(_c.maximum, a, b)
+
+    def less(self, a: Term, b: Term, /) -> Value:
+        """1.0 where a < b, and 0.0 elsewhere."""
+        return self._elementwise(_c.less, a, b)
+
+    def less_equal(self, a: Term, b: Term, /) -> Value:
+        """1.0 where a <= b, and 0.0 elsewhere."""
+        return self._elementwise(_c.less_equal, a, b)
+
+    def greater(self, a: Term, b: Term, /) -> Value:
+        """1.0 where a > b, and 0.0 elsewhere."""
+        return self._elementwise(_c.greater, a, b)
+
+    def greater_equal(self, a: Term, b: Term, /) -> Value:
+        """1.0 where a >= b, and 0.0 elsewhere."""
+        return self._elementwise(_c.greater_equal, a, b)
+
+    def equal(self, a: Term, b: Term, /) -> Value:
+        """1.0 where a == b, and 0.0 elsewhere."""
+        return self._elementwise(_c.equal, a, b)
+
+    def not_equal(self, a: Term, b: Term, /) -> Value:
+        """1.0 where a != b, and 0.0 elsewhere."""
+        return self._elementwise(_c.not_equal, a, b)
+
+    def where(self, condition: Operand, a: Term, b: Term, /) -> Value:
+        """a where the float `condition` is not zero, and b elsewhere."""
+        return self._elementwise(_c.where, a, b, condition=self._in(condition))
+
+    def clamp(self, x: Operand, /, low: float = -math.inf, high: float = math.inf) -> Value:
+        """x brought within the bounds. NaN stays."""
+        return self._op(_c.clamp, self._in(x), low, high)
 
     def scale(self, x: Operand, factor: float, /) -> Value:
         """x * factor."""
@@ -38,6 +88,10 @@ class Graph(Recorder):
     def cast(self, x: Operand, dtype: DTypeLike, /) -> Value:
         """x in another float dtype."""
         return self._op(_c.cast, self._in(x), _arrays.c_dtype(dtype))
+
+    def relu(self, x: Operand, /) -> Value:
+        """x where it is positive, and otherwise zero."""
+        return self._op(_c.relu, self._in(x))
 
     def silu(self, x: Operand, /) -> Value:
         """x * sigmoid(x)."""
@@ -70,6 +124,10 @@ class Graph(Recorder):
     def log(self, x: Operand, /) -> Value:
         """The natural logarithm."""
         return self._op(_c.log, self._in(x))
+
+    def sqrt(self, x: Operand, /) -> Value:
+        """The square root."""
+        return self._op(_c.sqrt, self._in(x))
 
     def soft_cap(self, x: Operand, cap: float, /) -> Value:
         """cap * tanh(x / cap), for a positive cap."""
@@ -133,6 +191,12 @@ class Graph(Recorder):
     def softmax(self, x: Operand, /, *, mask: Operand | None = None, scale: float = 1.0) -> Value:
         """softmax(x * scale + mask). A row that is all minus infinity gives zeros."""
         return self._op(_c.softmax, self._in(x), self._optional(mask), scale)
+
+    def log_softmax(
+        self, x: Operand, /, *, mask: Operand | None = None, scale: float = 1.0
+    ) -> Value:
+        """The logarithm of `softmax`, accurate where that would be zero."""
+        return self._op(_c.log_softmax, self._in(x), self._optional(mask), scale)
 
     # Products
 
@@ -366,6 +430,10 @@ class Graph(Recorder):
     def mean(self, x: Operand, /, *, axis: int, keepdims: bool = False) -> Value:
         """The mean along an axis. A value's only axis is always kept."""
         return self._reduced(self._op(_c.mean, self._in(x), axis), axis, keepdims)
+
+    def amax(self, x: Operand, /, *, axis: int, keepdims: bool = False) -> Value:
+        """The largest element along an axis, or NaN if any is. The only axis is always kept."""
+        return self._reduced(self._op(_c.amax, self._in(x), axis), axis, keepdims)
 
     def _reduced(self, kept: Value, axis: int, keepdims: bool) -> Value:
         sizes = list(kept.shape)

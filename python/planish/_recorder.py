@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import math
 import threading
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -15,6 +16,7 @@ from ._device import Device, DeviceLike, shared_device
 from ._errors import ArgumentError, Error, OutOfMemoryError
 from ._ffi import Function, choose
 from ._handle import Handle, Resource, made_by
+from ._indexing import Key, ranges_of
 from ._program import Program
 from ._tensor import SupportsDLPack, Tensor, from_dlpack, zeros
 
@@ -26,7 +28,11 @@ _NUMBERS = (int, float, np.number)
 
 
 class Value:
-    """What an op of one graph will compute. It takes `+`, `*` and `@`."""
+    """What an op of one graph will compute.
+
+    It takes `+`, `-`, `*`, `/`, `@` and comparisons, which give 1.0 and 0.0. It is indexed as in
+    NumPy, by integers, slices, `...` and None.
+    """
 
     _graph: "Recorder"
     _raw: _structs.pln_value
@@ -48,23 +54,95 @@ class Value:
         """As `Tensor.dtype`."""
         return self._dtype
 
-    def __add__(self, other: "Operand | float") -> "Value":
-        graph = self._graph
-        if not isinstance(other, _NUMBERS):
-            return graph._op(_c.add, self._raw, graph._in(other))
-        total = self + graph.constant([other], dtype="float32")
-        if total.dtype == self._dtype:
-            return total
-        return graph._op(_c.cast, total._raw, _arrays.DTYPES[self._dtype])
+    def __add__(self, other: "Term") -> "Value":
+        return self._graph._elementwise(_c.add, self, other)
 
-    def __mul__(self, other: "Operand | float") -> "Value":
+    def __radd__(self, other: "Term") -> "Value":
+        return self._graph._elementwise(_c.add, other, self)
+
+    def __sub__(self, other: "Term") -> "Value":
+        return self._graph._elementwise(_c.subtract, self, other)
+
+    def __rsub__(self, other: "Term") -> "Value":
+        return self._graph._elementwise(_c.subtract, other, self)
+
+    def __truediv__(self, other: "Term") -> "Value":
+        return self._graph._elementwise(_c.divide, self, other)
+
+    def __rtruediv__(self, other: "Term") -> "Value":
+        return self._graph._elementwise(_c.divide, other, self)
+
+    def __mul__(self, other: "Term") -> "Value":
         graph = self._graph
         if isinstance(other, _NUMBERS):
             return graph._op(_c.scale, self._raw, other)
         return graph._op(_c.mul, self._raw, graph._in(other))
 
-    __radd__ = __add__
     __rmul__ = __mul__
+
+    def __neg__(self) -> "Value":
+        return self * -1
+
+    def __lt__(self, other: "Term") -> "Value":
+        return self._graph._elementwise(_c.less, self, other)
+
+    def __le__(self, other: "Term") -> "Value":
+        return self._graph._elementwise(_c.less_equal, self, other)
+
+    def __gt__(self, other: "Term") -> "Value":
+        return self._graph._elementwise(_c.greater, self, other)
+
+    def __ge__(self, other: "Term") -> "Value":
+        return self._graph._elementwise(_c.greater_equal, self, other)
+
+    def __eq__(self, other: Any) -> Any:
+        return (
+            self._graph._elementwise(_c.equal, self, other) if _is_term(other) else NotImplemented
+        )
+
+    def __ne__(self, other: Any) -> Any:
+        return (
+            self._graph._elementwise(_c.not_equal, self, other)
+            if _is_term(other)
+            else NotImplemented
+        )
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Value has no truth until a program has run: use Graph.where to choose")
+
+    def __getitem__(self, key: Key) -> "Value":
+        ranges, shape = ranges_of(key, self._shape)
+        value = self
+        for axis, wanted in enumerate(ranges):
+            if wanted != range(self._shape[axis]):
+                value = value._along(axis, wanted)
+        return value._reshaped(*shape)
+
+    def _reshaped(self, *shape: int) -> "Value":
+        return self._graph._op(_c.reshape, self._raw, _arrays.c_shape(shape))
+
+    def _sliced(self, axis: int, start: int, length: int) -> "Value":
+        return self._graph._op(_c.slice, self._raw, axis, start, length)
+
+    def _along(self, axis: int, wanted: range) -> "Value":
+        """Some entries of one axis."""
+        size, count, step = self._shape[axis], len(wanted), wanted.step
+        if step == 1 or count == 1:
+            return self._sliced(axis, wanted.start, count)
+        before, after = self._shape[:axis], self._shape[axis + 1 :]
+        if 0 < count * step <= size:
+            # One column of whole steps. Unlike a gather, slices fuse with what follows.
+            start = min(wanted.start, size - count * step)
+            steps = self._sliced(axis, start, count * step)._reshaped(-1, step, math.prod(after))
+            return steps._sliced(1, wanted.start - start, 1)._reshaped(*before, count, *after)
+        entries = np.arange(math.prod(before))[:, None] * size + np.array(wanted)
+        indices = self._graph.constant(entries.ravel(), dtype="int32")
+        rows = self._graph._op(
+            _c.gather_rows, self._reshaped(-1, math.prod(after))._raw, indices._raw
+        )
+        return rows._reshaped(*before, count, *after)
 
     def __matmul__(self, other: "Operand") -> "Value":
         return self._graph._op(_c.matmul, self._raw, self._graph._in(other))
@@ -77,6 +155,11 @@ class Value:
 
 
 Operand = Value | SupportsDLPack
+Term = Operand | float
+
+
+def _is_term(thing: object) -> bool:
+    return isinstance(thing, (Value, *_NUMBERS)) or hasattr(thing, "__dlpack__")
 
 
 def _compile_options(precision: Precision, phase: Phase, fusion: bool) -> Any:
@@ -138,6 +221,25 @@ class Recorder(Resource):
         if operand._graph is not self:
             raise ArgumentError("the value belongs to another graph")
         return operand._raw
+
+    def _elementwise(
+        self, function: Function, a: Term, b: Term, condition: _structs.pln_value | None = None
+    ) -> Value:
+        """A number takes part as float32, and the result then has the other operand's dtype."""
+        values = [
+            self.constant([x], dtype="float32")
+            if isinstance(x, _NUMBERS)
+            else self._value(self._in(x))
+            for x in (a, b)
+        ]
+        first = [] if condition is None else [condition]
+        result = self._op(function, *first, values[0]._raw, values[1]._raw)
+        if isinstance(a, _NUMBERS) == isinstance(b, _NUMBERS):
+            return result
+        dtype = values[isinstance(a, _NUMBERS)].dtype
+        if dtype == result.dtype:
+            return result
+        return self._op(_c.cast, result._raw, _arrays.DTYPES[dtype])
 
     def _optional(self, operand: Operand | None) -> _structs.pln_value:
         return _structs.pln_value() if operand is None else self._in(operand)

@@ -28,7 +28,23 @@
     X(14, EXP,           exp,           UNARY,  exp(x)) \
     X(15, LOG,           log,           UNARY,  log(x)) \
     X(16, SOFT_CAP,      soft_cap,      OWN,    scalar * tanh(x / scalar)) \
-    X(17, TANH,          tanh,          UNARY,  tanh(x))
+    X(17, TANH,          tanh,          UNARY,  tanh(x)) \
+    X(18, SUBTRACT,      subtract,      BINARY, x - y) \
+    X(19, DIVIDE,        divide,        BINARY, x / y) \
+    X(20, MINIMUM,       minimum,       BINARY, x < y || isnan(x) ? x : y) \
+    X(21, MAXIMUM,       maximum,       BINARY, x > y || isnan(x) ? x : y) \
+    X(22, SQRT,          sqrt,          UNARY,  sqrt(x)) \
+    X(23, RELU,          relu,          UNARY,  x < 0 ? 0 : x) \
+    X(24, CLAMP_MIN,     clamp_min,     OWN,    x < scalar ? scalar : x) \
+    X(25, CLAMP_MAX,     clamp_max,     OWN,    x > scalar ? scalar : x) \
+    X(26, LESS,          less,          BINARY, x < y) \
+    X(27, LESS_EQUAL,    less_equal,    BINARY, x <= y) \
+    X(28, GREATER,       greater,       BINARY, x > y) \
+    X(29, GREATER_EQUAL, greater_equal, BINARY, x >= y) \
+    X(30, EQUAL,         equal,         BINARY, x == y) \
+    X(31, NOT_EQUAL,     not_equal,     BINARY, x != y) \
+    X(32, WHERE_TRUE,    where_true,    OWN,    y != 0 ? x : -0.0) \
+    X(33, WHERE_FALSE,   where_false,   OWN,    y != 0 ? -0.0 : x)
 // clang-format on
 
 #endif

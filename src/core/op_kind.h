@@ -18,6 +18,7 @@ typedef enum pln_op {
     PLN_OP_GATED_RMS_NORM,
     PLN_OP_LAYER_NORM,
     PLN_OP_SOFTMAX, /* x, mask */
+    PLN_OP_LOG_SOFTMAX,
 
     PLN_OP_EMBED,  /* table, ids */
     PLN_OP_LINEAR, /* x, weight */
@@ -45,6 +46,7 @@ typedef enum pln_op {
     PLN_OP_SUM, /* x */
     PLN_OP_MEAN,
     PLN_OP_CUMSUM,
+    PLN_OP_AMAX,
     PLN_OP_ARGMAX,
     PLN_OP_TOP_K,    /* x; gives values and indices */
     PLN_OP_PENALIZE, /* logits, tokens, penalties */

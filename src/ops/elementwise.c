@@ -32,6 +32,16 @@ static pln_status infer_soft_cap(pln_draft *draft) {
     return pln_expect_finite("cap", draft->params.scalar);
 }
 
+/* Half of a `where`. Its condition has no say in the dtype. */
+static pln_status infer_branch(pln_draft *draft) {
+    const pln_buffer *x = draft->inputs[0], *condition = draft->inputs[1];
+    if (!pln_broadcast(&x->shape, &condition->shape, &draft->outputs[0].shape))
+        return PLN_REFUSE("condition has shape %s, which does not broadcast with %s",
+                          pln_shape_text(&condition->shape).text, pln_shape_text(&x->shape).text);
+    draft->outputs[0].dtype = x->dtype;
+    return PLN_OK;
+}
+
 static double sigmoid(double x) {
     return 1 / (1 + exp(-x));
 }
@@ -96,6 +106,10 @@ const pln_op_info pln_elementwise_ops[] = {
     MAP(CAST, "cast", infer_cast, OPERANDS(PLN_PLAIN("x"))),
     MAP(SCALE, "scale", pln_infer_same, OPERANDS(PLN_FLOATS("x"))),
     MAP(SOFT_CAP, "soft_cap", infer_soft_cap, OPERANDS(PLN_FLOATS("x"))),
+    MAP(CLAMP_MIN, "clamp", pln_infer_same, OPERANDS(PLN_FLOATS("x"))),
+    MAP(CLAMP_MAX, "clamp", pln_infer_same, OPERANDS(PLN_FLOATS("x"))),
+    MAP(WHERE_TRUE, "where", infer_branch, OPERANDS(PLN_FLOATS("a"), PLN_FLOATS("condition"))),
+    MAP(WHERE_FALSE, "where", infer_branch, OPERANDS(PLN_FLOATS("b"), PLN_FLOATS("condition"))),
     {0},
 };
 
@@ -125,4 +139,25 @@ pln_value pln_cast(pln_graph *g, pln_value x, pln_dtype dtype) {
 
 pln_value pln_soft_cap(pln_graph *g, pln_value x, float cap) {
     return RECORD(SOFT_CAP, .inputs = {x}, .params.scalar = cap);
+}
+
+/* A step of an epilogue has one scalar, so each finite bound is an op. */
+pln_value pln_clamp(pln_graph *g, pln_value x, float low, float high) {
+    if (pln_graph_is_sound(g) && !(low <= high))
+        return pln_graph_fail(g, "clamp", PLN_REFUSE("low is above high, or one of them is NaN"));
+    if (low > -INFINITY)
+        x = RECORD(CLAMP_MIN, .inputs = {x}, .params.scalar = low);
+    if (high < INFINITY || low == -INFINITY)
+        x = RECORD(CLAMP_MAX, .inputs = {x}, .params.scalar = high);
+    return x;
+}
+
+/* A step has one operand too. Each branch gives minus zero where it is not taken, and adding that
+ * changes no value, not even the sign of a zero. */
+pln_value pln_where(pln_graph *g, pln_value condition, pln_value a, pln_value b) {
+    pln_value otherwise = RECORD(WHERE_FALSE, .inputs = {b, condition});
+    pln_value then = RECORD(WHERE_TRUE, .inputs = {a, condition});
+    pln_op_info sum = *pln_find_op(pln_elementwise_ops, PLN_OP_ADD);
+    sum.name = "where"; /* for a message that the branches do not broadcast */
+    return pln_record(g, &sum, &(pln_request){.inputs = {then, otherwise}});
 }

@@ -75,11 +75,14 @@ static void softmax_row(const pln_call *call, int64_t row, const pln_workspace *
         largest = fmax(largest, scores[i]);
     }
     for (int64_t i = 0; i < columns; i++) {
-        scores[i] = scores[i] == -INFINITY ? 0 : exp(scores[i] - largest);
-        total += scores[i];
+        scores[i] -= largest == -INFINITY ? 0 : largest;
+        total += exp(scores[i]);
     }
+    if (total == 0)
+        total = 1;
     for (int64_t i = 0; i < columns; i++)
-        pln_set(call->outputs[0], start + i, total == 0 ? 0 : scores[i] / total);
+        pln_set(call->outputs[0], start + i,
+                call->op == PLN_OP_LOG_SOFTMAX ? scores[i] - log(total) : exp(scores[i]) / total);
 }
 
 // clang-format off
@@ -96,6 +99,13 @@ const pln_op_info pln_norm_ops[] = {
          PLN_OPTIONAL_FLOATS("bias")),
     {PLN_OP_SOFTMAX,
      "softmax",
+     {PLN_FLOATS("x"), PLN_OPTIONAL_FLOATS("mask")},
+     .infer = infer_softmax,
+     .units = pln_input_rows,
+     .reference = softmax_row,
+     .scratch_bytes = softmax_scratch},
+    {PLN_OP_LOG_SOFTMAX,
+     "log_softmax",
      {PLN_FLOATS("x"), PLN_OPTIONAL_FLOATS("mask")},
      .infer = infer_softmax,
      .units = pln_input_rows,
@@ -129,4 +139,8 @@ pln_value pln_layer_norm(pln_graph *g, pln_value x, pln_value weight, pln_value 
 
 pln_value pln_softmax(pln_graph *g, pln_value x, pln_value mask, float scale) {
     return PLN_RECORD(g, pln_norm_ops, PLN_OP_SOFTMAX, .inputs = {x, mask}, .params.scalar = scale);
+}
+
+pln_value pln_log_softmax(pln_graph *g, pln_value x, pln_value mask, float scale) {
+    return PLN_RECORD(g, pln_norm_ops, PLN_OP_LOG_SOFTMAX, .inputs = {x, mask}, .params.scalar = scale);
 }

@@ -12,10 +12,35 @@ static pln_value cap_at_30(pln_graph *g, pln_value x) {
     return pln_soft_cap(g, x, 30);
 }
 
+static pln_value clamp_both_ways(pln_graph *g, pln_value x) {
+    return pln_clamp(g, x, -0.7f, 5.3f);
+}
+
+/* The condition is NaN, zero or another number, and a branch that is not taken may be NaN. */
+static pln_value where_positive(pln_graph *g, pln_value a, pln_value b) {
+    return pln_where(g, pln_relu(g, a), b, pln_scale(g, a, 2));
+}
+
+/* Equal operands must be among those compared. */
+#define OF_CLAMPED(op)                                                                             \
+    static pln_value op##_of_clamped(pln_graph *g, pln_value a, pln_value b) {                     \
+        return pln_##op(g, pln_clamp(g, a, -1, 0.5f), pln_clamp(g, b, -1, 0.5f));                  \
+    }
+OF_CLAMPED(less)
+OF_CLAMPED(less_equal)
+OF_CLAMPED(greater)
+OF_CLAMPED(greater_equal)
+OF_CLAMPED(equal)
+OF_CLAMPED(not_equal)
+
 /* Arguments reach 12, and the rounding of an exponential's argument becomes its relative error.
  * An absolute error is allowed where the usual f32 formula cancels, as 1 + erf(x) does. */
 #define SMOOTH(absolute_roundoffs)                                                                 \
     { .relative = 64 * ROUNDOFF, .absolute = (absolute_roundoffs)*ROUNDOFF + 1e-30 }
+
+/* Vulkan's division and square root may be 2.5 places off, which is up to 5 roundoffs. */
+#define ROUNDED                                                                                    \
+    { .relative = 6 * ROUNDOFF, .absolute = 1e-30 }
 
 typedef struct elementwise {
     const char *name;
@@ -27,6 +52,20 @@ typedef struct elementwise {
 static const elementwise ops[] = {
     {"add", .binary = pln_add},
     {"mul", .binary = pln_mul},
+    {"subtract", .binary = pln_subtract},
+    {"divide", NULL, pln_divide, ROUNDED},
+    {"minimum", .binary = pln_minimum},
+    {"maximum", .binary = pln_maximum},
+    {"less", .binary = less_of_clamped},
+    {"less_equal", .binary = less_equal_of_clamped},
+    {"greater", .binary = greater_of_clamped},
+    {"greater_equal", .binary = greater_equal_of_clamped},
+    {"equal", .binary = equal_of_clamped},
+    {"not_equal", .binary = not_equal_of_clamped},
+    {"where", .binary = where_positive},
+    {"clamp", .unary = clamp_both_ways},
+    {"relu", .unary = pln_relu},
+    {"sqrt", pln_sqrt, NULL, ROUNDED},
     {"scale", .unary = scale_by_a_third},
     {"silu", pln_silu, NULL, SMOOTH(0)},
     {"sigmoid", pln_sigmoid, NULL, SMOOTH(0)},
@@ -90,8 +129,8 @@ static void broadcasting(void **state) {
         {{2, {66000, 2}}, {1, {2}}},
         {{8, {2, 1, 3, 1, 2, 1, 3, 1}}, {8, {1, 3, 1, 2, 1, 2, 1, 5}}},
     };
-    for (int i = 0; i < 4 * COUNT(pairs); i++)
-        check_map((map){&ops[i % 2], pairs[i / 4][i / 2 % 2], pairs[i / 4][!(i / 2 % 2)],
+    for (int i = 0; i < 4 * COUNT(pairs); i++) /* the first 13 ops broadcast */
+        check_map((map){&ops[i % 2 ? 1 + i / 2 % 12 : 0], pairs[i / 4][i / 2 % 2], pairs[i / 4][!(i / 2 % 2)],
                         CYCLE(float_dtypes, i), CYCLE(float_dtypes, i % 5 ? i : i + 1)});
     finish_cases();
 }

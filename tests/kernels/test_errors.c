@@ -69,6 +69,18 @@ static void elementwise_and_norms(void **state) {
     REFUSES(pln_cast(g, I32(4), PLN_F32), "cast: x has dtype i32, expected f32, f16 or bf16");
     REFUSES(pln_soft_cap(g, F32(4), 0),
             "soft_cap: cap is zero or negative, expected a positive number");
+    REFUSES(pln_clamp(g, F32(4), 1, 0), "clamp: low is above high, or one of them is NaN");
+    REFUSES(pln_clamp(g, F32(4), NAN, 0), "clamp: low is above high, or one of them is NaN");
+    REFUSES(pln_where(g, I32(4), F32(4), F32(4)),
+            "where: condition has dtype i32, expected f32, f16 or bf16");
+    REFUSES(pln_where(g, F32(3), F32(4), F32(1)),
+            "where: condition has shape [3], which does not broadcast with [4]");
+    REFUSES(pln_where(g, F32(1), F32(4), F32(3)),
+            "where: b has shape [3], which does not broadcast with a's [4]");
+    REFUSES(pln_sample_with(g, F32(2, 9), F32(2, 8), NULL, &(pln_sample_options){.masks = I32(1)}),
+            "sample: ranges is PLN_NONE, expected a value beside history, biases or masks");
+    REFUSES(pln_log_probabilities(g, F32(2, 9), I32(2), I32(2), 10, NULL),
+            "log_probabilities: k is 10, expected 1 to 9");
     REFUSES(pln_l2_norm(g, F32(4), -1), "l2_norm: eps is negative, expected zero or more");
     REFUSES(pln_l2_norm(g, F32(4), NAN), "l2_norm: eps is NaN, expected a finite number");
     REFUSES(pln_rms_norm(g, F32(2, 8), F32(4), 0, NULL),

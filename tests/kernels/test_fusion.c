@@ -84,6 +84,17 @@ static void bias_activation_and_residual(scene *s) {
     scene_output(s, pln_add(s->g, matrix(s), y));
 }
 
+static void linear_then_arithmetic(scene *s) {
+    pln_value y = pln_subtract(s->g, vector(s, WIDTH), linear(s, matrix(s), WIDTH));
+    y = pln_sqrt(s->g, pln_clamp(s->g, y, 0.25f, 0.8f));
+    scene_output(s, pln_maximum(s->g, pln_divide(s->g, matrix(s), y), vector(s, 1)));
+}
+
+static void norm_then_comparison(scene *s) {
+    pln_value y = pln_relu(s->g, pln_l2_norm(s->g, matrix(s), 1e-6f));
+    scene_output(s, pln_less(s->g, vector(s, WIDTH), pln_minimum(s->g, y, matrix(s))));
+}
+
 static void residual_then_norm(scene *s) {
     pln_value x = matrix(s), sum = pln_add(s->g, x, matrix(s));
     scene_output(s, sum);
@@ -113,6 +124,8 @@ static const struct pattern {
     {"linears of one input", linears_of_one_input, true},
     {"gate and up", gate_and_up, true},
     {"bias, activation and residual", bias_activation_and_residual, true},
+    {"linear, then arithmetic", linear_then_arithmetic, true},
+    {"norm, then a comparison", norm_then_comparison, false},
     {"residual, then norm", residual_then_norm, false},
     {"head norm, then RoPE", head_norm_then_rope, false},
 };

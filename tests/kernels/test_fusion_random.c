@@ -70,8 +70,10 @@ static pln_value take_broadcast(generator *r, pln_shape shape) {
 static pln_value unary(generator *r, pln_value x, pln_shape shape) {
     (void)shape;
     static pln_value (*const ops[])(pln_graph *, pln_value) = {pln_silu, pln_sigmoid, pln_gelu,
-                                                               pln_gelu_tanh, pln_softplus};
-    switch (scene_pick(r->s, 8)) {
+                                                               pln_gelu_tanh, pln_softplus, pln_tanh, pln_relu};
+    switch (scene_pick(r->s, 9)) {
+    case 8:
+        return pln_sqrt(r->g, pln_clamp(r->g, x, 0.1f, 3));
     case 0:
         return pln_scale(r->g, x, -0.37f);
     case 1:
@@ -88,10 +90,14 @@ static pln_value unary(generator *r, pln_value x, pln_shape shape) {
 
 static pln_value binary(generator *r, pln_value x, pln_shape shape) {
     static pln_value (*const ops[])(pln_graph *, pln_value, pln_value) = {
-        pln_add,      pln_add,         pln_add,      pln_mul,
-        pln_silu_mul, pln_sigmoid_mul, pln_gelu_mul, pln_gelu_tanh_mul};
-    int op = scene_pick(r->s, 8);
-    pln_value y = op < 4 ? take_broadcast(r, shape) : take_like(r, shape);
+        pln_silu_mul, pln_sigmoid_mul, pln_gelu_mul, pln_gelu_tanh_mul, pln_add, pln_add, pln_add,
+        pln_add, pln_mul, pln_subtract, pln_minimum, pln_greater};
+    if (one_in(r, 12)) {
+        pln_value condition = pln_relu(r->g, take_broadcast(r, shape));
+        return pln_where(r->g, condition, x, take_broadcast(r, shape));
+    }
+    int op = scene_pick(r->s, COUNT(ops));
+    pln_value y = op < 4 ? take_like(r, shape) : take_broadcast(r, shape);
     return one_in(r, 2) ? ops[op](r->g, x, y) : ops[op](r->g, y, x);
 }
 

@@ -122,9 +122,12 @@ static void build_softmax(trial *t, const void *spec) {
         }
         mask = float_input(t, CYCLE(float_dtypes, count), s->mask, values);
     }
-    /* A score is rounded up to three times, and its error is the result's relative error. */
-    expect(t, pln_softmax(t->g, float_input(t, s->dtype, s->shape, x), mask, 0.9f),
-           WITHIN(sum_error(s->shape) + 4 * (SPREAD + OFFSET) * ROUNDOFF, 0));
+    /* A score is rounded up to three times, and its error is the result's relative error, which is
+     * the absolute error of its logarithm. */
+    double error = sum_error(s->shape) + 4 * (SPREAD + OFFSET) * ROUNDOFF;
+    pln_value scores = float_input(t, s->dtype, s->shape, x);
+    expect(t, pln_softmax(t->g, scores, mask, 0.9f), WITHIN(error, 0));
+    expect(t, pln_log_softmax(t->g, scores, mask, 0.9f), WITHIN(0, error));
 }
 
 static void softmaxes(void **state) {

@@ -16,6 +16,15 @@ static void build_sums(trial *t, const void *spec) {
     expect(t, pln_sum(t->g, x, r->axis), WITHIN(0, error));
     expect(t, pln_mean(t->g, x, r->axis), WITHIN(0, error / length));
     expect(t, pln_cumsum(t->g, x, r->axis), WITHIN(0, error));
+
+    /* Every element is negative, one is NaN, and the first few are minus infinity. */
+    int64_t count = elements_of(r->shape);
+    float *values = random_floats(t, count, 1);
+    for (int64_t i = 0; i < count; i++)
+        values[i] = i < 8 ? -INFINITY : values[i] - 2;
+    if (count > (int64_t)length)
+        values[count / 2] = NAN;
+    expect(t, pln_amax(t->g, float_input(t, r->dtype, r->shape, values), r->axis), EXACTLY);
 }
 
 static void sums(void **state) {
@@ -28,7 +37,7 @@ static void sums(void **state) {
     for (int i = 0; i < 3 * COUNT(cases); i++) {
         reduction r = cases[i / 3];
         r.dtype = CYCLE(float_dtypes, i);
-        check(build_sums, &r, "sum, mean, cumsum %s %s axis=%d", pln_dtype_name(r.dtype),
+        check(build_sums, &r, "sum, mean, cumsum, amax %s %s axis=%d", pln_dtype_name(r.dtype),
               shape_name(r.shape), r.axis);
     }
     finish_cases();

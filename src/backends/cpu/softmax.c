@@ -1,4 +1,4 @@
-/* Softmax. A task is a few whole rows. */
+/* Softmax and its logarithm. A task is a few whole rows. */
 #include <math.h>
 
 #include "backends/cpu/block.h"
@@ -29,9 +29,14 @@ static void weigh_row(const pln_work *work, int64_t row, float *scores) {
     for (int64_t i = count; i < pln_padded(count); i++)
         scores[i] = -INFINITY;
     isa->rescale(scores, count, largest == -INFINITY ? 0 : -largest, 1);
-    isa->apply(PLN_OP_EXP, scores, scores, NULL, 0, pln_padded(count));
-    float total = isa->sum(scores, count);
-    isa->apply(PLN_OP_SCALE, scores, scores, NULL, total == 0 ? 0 : 1 / total, count);
+    bool takes_log = call->op == PLN_OP_LOG_SOFTMAX;
+    float *weights = takes_log ? scores + pln_padded(count) : scores;
+    isa->apply(PLN_OP_EXP, weights, scores, NULL, 0, pln_padded(count));
+    float total = isa->sum(weights, count);
+    if (takes_log)
+        isa->rescale(scores, count, total == 0 ? 0 : -logf(total), 1);
+    else
+        isa->apply(PLN_OP_SCALE, scores, scores, NULL, total == 0 ? 0 : 1 / total, count);
     pln_store_run(isa, call->outputs[0], row * count, count, scores);
 }
 
@@ -56,5 +61,6 @@ static void schedule_softmax(pln_work *work) {
 
 const pln_cpu_op pln_cpu_softmax_ops[] = {
     {PLN_OP_SOFTMAX, schedule_softmax},
+    {PLN_OP_LOG_SOFTMAX, schedule_softmax},
     {0},
 };

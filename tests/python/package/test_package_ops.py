@@ -1,6 +1,7 @@
 """Ops, weights, caches and programs from Python, against PyTorch, on each device."""
 
 import json
+import operator
 
 import numpy as np
 import pytest
@@ -65,6 +66,55 @@ def test_values_take_operators():
     check(g, g.input(X.bfloat16()) * np.float32(3), X.bfloat16() * 3)
     check(g, 0.1 + g.input(X.bfloat16()), (0.1 + X.bfloat16().float()).bfloat16())
     check(g, MATRIX.numpy() @ g.constant(columns), MATRIX @ columns)
+
+
+@pytest.mark.parametrize("name", ["sub", "truediv", "lt", "le", "gt", "ge", "eq", "ne"])
+def test_operators_take_values_arrays_and_numbers_on_either_side(name):
+    g, apply = planish.Graph(), getattr(operator, name)
+    a, b = X.round() + 0.5, W.round() + 0.5
+    for other in [g.input(b), b.numpy()]:
+        check(g, apply(g.input(a), other), apply(a, b).float())
+        check(g, apply(other, g.input(a)), apply(b, a).float())
+    check(g, apply(-g.input(a.half()), 1.5), apply(-a, 1.5).half())
+    check(g, apply(1.5, g.input(a)), apply(1.5, a).float())
+
+
+def test_a_value_is_a_key_but_no_truth():
+    x = planish.Graph().input(X)
+    assert {x: 1}[x] == 1 and x not in [None, "x"]
+    with pytest.raises(TypeError, match=r"Graph\.where"):
+        bool(x > 0)
+
+
+def test_values_are_indexed_as_arrays_are():
+    array, random = normal(5, 7, 8).numpy(), np.random.default_rng(0)
+    g, at = planish.Graph(), np.s_
+    x = g.input(array)
+    keys = [at[1], at[-1, ..., 2], at[..., 1::2], at[None, :, None, 3], at[::-1], at[...], at[()]]
+    for _ in range(60):
+        bounds = [sorted(random.choice(size + 1, 2, replace=False)) for size in array.shape]
+        steps = random.choice([1, 2, 3, 9, -1, -2], 3)
+        keys.append(
+            tuple(
+                slice(low, high, step) if step > 0 else slice(high - 1, None, step)
+                for (low, high), step in zip(bounds, steps, strict=True)
+            )
+        )
+    for key in keys:
+        check(g, x[key], torch.from_numpy(array[key].copy()))
+    check(g, x[1, 2, 3], torch.from_numpy(array[1, 2, 3:4]))
+    for key, error in [
+        (5, IndexError),
+        (at[0, 0, 0, 0], IndexError),
+        (at[..., 0, ...], IndexError),
+        (at[3:3], planish.ArgumentError),
+        ([0, 1], TypeError),
+        (np.array([0]), TypeError),
+        (True, TypeError),
+    ]:
+        with pytest.raises(error):
+            x[key]
+    check(g, x[4], torch.from_numpy(array[4]))
 
 
 def test_a_paged_cache_grows_and_forks_under_one_program(device):

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from c_api import structs
 from kernel_library import DTYPES, NONE, Graph
+from op_cases import COMPARISONS
 from PIL import Image
 from transformers.generation import logits_process
 from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe as qwen
@@ -78,6 +79,25 @@ def test_arithmetic_broadcasts_and_promotes(g, dtype, other):
 
 
 @every_float
+def test_special_values_in_arithmetic(g, dtype):
+    a = torch.tensor([0, -0.0, 1, -1, 0.3, 7.5, -6e4, math.inf, -math.inf, math.nan]).to(dtype)
+    b = a[:, None]
+    for name in ["subtract", "divide", "minimum", "maximum", *COMPARISONS]:
+        expected = getattr(torch, "eq" if name == "equal" else name)(a, b).to(dtype)
+        assert_same(g.evaluate(getattr(g, name)(a, b)), expected)
+    assert_same(g.evaluate(g.sqrt(a)), a.sqrt())
+    assert_same(g.evaluate(g.relu(a)), a.relu())
+    for bounds in [(-0.7, 0.31), (0.1, math.inf), (-math.inf, 0.1), (-math.inf, math.inf)]:
+        assert_same(g.evaluate(g.clamp(a, *bounds)), a.clamp(*bounds))
+    condition = a.float()[:, None, None]
+    got, expected = g.evaluate(g.where(condition, a, b)), torch.where(condition != 0, a, b)
+    assert_same(got, expected)
+    assert_same(got[got == 0].signbit(), expected[got == 0].signbit())
+    pairs = torch.stack(torch.broadcast_tensors(a, b))
+    assert_same(g.evaluate(g.amax(pairs, 0)), pairs.amax(0, keepdim=True))
+
+
+@every_float
 @pytest.mark.parametrize("target", FLOATS)
 def test_casts_keep_every_kind_of_value(g, dtype, target):
     halves = torch.arange(-(2**15), 2**15, dtype=torch.int32)
@@ -121,6 +141,9 @@ def test_softmax(g, dtype):
     expected = torch.softmax(x.double() * 0.25 + mask, -1).nan_to_num(0)
     assert_rounds_to(g.evaluate(g.softmax(x, mask, 0.25)), expected, dtype)
     assert_rounds_to(g.evaluate(g.softmax(x, NONE, 1.0)), torch.softmax(x.double(), -1), dtype)
+    logarithm = torch.log_softmax(x.double() * 0.25 + mask, -1)
+    logarithm[:, 2] = -math.inf
+    assert_rounds_to(g.evaluate(g.log_softmax(x, mask, 0.25)), logarithm, dtype)
 
 
 @every_float

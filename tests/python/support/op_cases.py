@@ -72,10 +72,41 @@ def gated(activation):
     return lambda gate, up: activation(gate) * up
 
 
+COMPARISONS = ["less", "less_equal", "greater", "greater_equal", "equal", "not_equal"]
+
+
+def as_floats(comparison):
+    return lambda a, b: getattr(torch, "eq" if comparison == "equal" else comparison)(a, b).float()
+
+
+def sample_with(x, settings, latest):
+    tokens = sample(penalize(x, latest, settings[:, 5]), settings)
+    return tokens, torch.zeros_like(tokens)
+
+
+def log_probabilities(x, tokens, counts, k):
+    scores = x.log_softmax(-1)
+    largest, top = scores.topk(k)
+    return torch.cat([scores.gather(1, tokens[:, None].long()), largest], 1), top
+
+
 # The op, its arguments and options, and what PyTorch makes of the same.
 CASES = [
     ("add", (X, W), {}, torch.add),
     ("mul", (X, W), {}, torch.mul),
+    ("subtract", (X, W), {}, torch.sub),
+    ("divide", (X, W), {}, torch.div),
+    ("divide", (1.5, W), {}, torch.div),
+    ("minimum", (X, W), {}, torch.minimum),
+    ("maximum", (X, W), {}, torch.maximum),
+    ("maximum", (X, 0.2), {}, torch.clamp),
+    *[(name, (X.round(), W.round()), {}, as_floats(name)) for name in COMPARISONS],
+    ("where", (Y.relu(), X, W), {}, lambda c, a, b: torch.where(c != 0, a, b)),
+    ("where", (W.relu(), -torch.inf, X.half()), {}, lambda c, a, b: torch.where(c != 0, a, b)),
+    ("clamp", (X, -0.5, 0.25), {}, torch.clamp),
+    ("clamp", (X,), dict(high=0.25), lambda x, high: x.clamp(max=high)),
+    ("relu", (X,), {}, torch.relu),
+    ("sqrt", (X.abs(),), {}, torch.sqrt),
     ("scale", (X, 0.3), {}, torch.mul),
     ("cast", (X, torch.bfloat16), {}, torch.Tensor.to),
     ("silu", (X,), {}, F.silu),
@@ -113,6 +144,7 @@ CASES = [
         dict(mask=W, scale=0.5),
         lambda x, mask, scale: (x * scale + mask).softmax(1),
     ),
+    ("log_softmax", (X,), dict(mask=W), lambda x, mask: (x + mask).log_softmax(-1)),
     ("embed", (MATRIX, POSITIONS), {}, lambda table, ids: F.embedding(ids, table)),
     ("linear", (X, MATRIX), {}, F.linear),
     ("matmul", (CUBE, normal(8, 5)), {}, torch.matmul),
@@ -139,11 +171,19 @@ CASES = [
     ("sum", (CUBE,), dict(axis=1), torch.sum),
     ("sum", (CUBE,), dict(axis=-1, keepdims=True), torch.sum),
     ("mean", (CUBE,), dict(axis=-3), torch.mean),
+    ("amax", (CUBE,), dict(axis=1), torch.amax),
     ("cumsum", (CUBE,), dict(axis=1), torch.cumsum),
     ("argmax", (CUBE,), {}, lambda x: x.argmax(-1)),
     ("top_k", (X, 4), {}, torch.topk),
     ("penalize", (X[:2], ints([1, 5, 1], [0, 2, 63]), torch.tensor([1.5, 2.0])), {}, penalize),
     ("sample", (X, torch.tensor([[0.8, 0, 0, 0, 0.6, 0, 0, 0]] * 5)), {}, sample),
+    (
+        "sample_with",
+        (X, torch.tensor([[0.8, 0, 0, 0, 0.1, 3, 0, 0]] * 5)),
+        dict(latest=X.topk(3).indices.int()),
+        sample_with,
+    ),
+    ("log_probabilities", (X, ints(5, 0, 63, 1, 9), ints(*[4] * 5), 3), {}, log_probabilities),
     ("hadamard", (X,), {}, hadamard),
     ("resize_bilinear", (normal(9, 7, 3),), dict(height=4, width=11), resize),
     ("resize_bilinear", (CUBE,), dict(height=5, width=3, align_corners=True), resize),

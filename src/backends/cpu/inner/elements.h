@@ -52,6 +52,17 @@ static void round_values(pln_dtype dtype, float *values, int64_t count) {
         store(values + i, round_to_f16(load(values + i)));
 }
 
+PLN_INLINE floats one_if(ints mask) {
+    return choose(mask, splat(1), splat(0));
+}
+
+PLN_INLINE floats square_root(floats x) {
+    floats root = x;
+    for (int lane = 0; lane < LANES; lane++)
+        root[lane] = sqrtf(x[lane]);
+    return root;
+}
+
 static void apply(pln_op op, float *result, const float *first, const float *second, float scalar,
                   int64_t count) {
 #define EACH(expression)                                                                           \
@@ -60,19 +71,20 @@ static void apply(pln_op op, float *result, const float *first, const float *sec
         store(result + i, expression);                                                             \
     }                                                                                              \
     return
+#define Y load(second + i)
     switch (op) {
     case PLN_OP_ADD:
-        EACH(x + load(second + i));
+        EACH(x + Y);
     case PLN_OP_MUL:
-        EACH(x * load(second + i));
+        EACH(x * Y);
     case PLN_OP_SILU_MUL:
-        EACH(silu(x) * load(second + i));
+        EACH(silu(x) * Y);
     case PLN_OP_SIGMOID_MUL:
-        EACH(sigmoid(x) * load(second + i));
+        EACH(sigmoid(x) * Y);
     case PLN_OP_GELU_MUL:
-        EACH(gelu(x) * load(second + i));
+        EACH(gelu(x) * Y);
     case PLN_OP_GELU_TANH_MUL:
-        EACH(gelu_tanh(x) * load(second + i));
+        EACH(gelu_tanh(x) * Y);
     case PLN_OP_SCALE:
         EACH(x * scalar);
     case PLN_OP_CAST:
@@ -91,10 +103,44 @@ static void apply(pln_op op, float *result, const float *first, const float *sec
         EACH(exponential(x));
     case PLN_OP_SOFT_CAP:
         EACH(scalar * hyperbolic_tangent(x / scalar));
+    case PLN_OP_SUBTRACT:
+        EACH(x - Y);
+    case PLN_OP_DIVIDE:
+        EACH(x / Y);
+    case PLN_OP_MINIMUM:
+        EACH(if_nan(x, x, choose(x < Y, x, Y)));
+    case PLN_OP_MAXIMUM:
+        EACH(if_nan(x, x, choose(x > Y, x, Y)));
+    case PLN_OP_SQRT:
+        EACH(square_root(x));
+    case PLN_OP_RELU:
+        EACH(choose(x < 0.0f, splat(0), x));
+    case PLN_OP_CLAMP_MIN:
+        EACH(choose(x < scalar, splat(scalar), x));
+    case PLN_OP_CLAMP_MAX:
+        EACH(choose(x > scalar, splat(scalar), x));
+    case PLN_OP_LESS:
+        EACH(one_if(x < Y));
+    case PLN_OP_LESS_EQUAL:
+        EACH(one_if(x <= Y));
+    case PLN_OP_GREATER:
+        EACH(one_if(x > Y));
+    case PLN_OP_GREATER_EQUAL:
+        EACH(one_if(x >= Y));
+    case PLN_OP_EQUAL:
+        EACH(one_if(x == Y));
+    case PLN_OP_NOT_EQUAL:
+        EACH(one_if(x != Y));
+    case PLN_OP_WHERE_TRUE:
+        EACH(choose(Y != 0.0f, x, splat(-0.0f)));
+    case PLN_OP_WHERE_FALSE:
+        EACH(choose(Y != 0.0f, splat(-0.0f), x));
     default:
         for (int64_t i = 0; i < count; i++)
             result[i] = pln_reference_element(op, first[i], second ? second[i] : 0, scalar);
     }
+#undef Y
+#undef EACH
 }
 
 static void rescale(float *values, int64_t count, float shift, float factor) {

@@ -70,6 +70,38 @@ static __device__ __noinline__ float apply_uncommon_op(pln_op op, float a, float
         return expf(a);
     case PLN_OP_LOG:
         return logf(a);
+    case PLN_OP_SUBTRACT:
+        return a - b;
+    case PLN_OP_DIVIDE:
+        return a / b;
+    case PLN_OP_MINIMUM:
+        return a < b || isnan(a) ? a : b;
+    case PLN_OP_MAXIMUM:
+        return a > b || isnan(a) ? a : b;
+    case PLN_OP_SQRT:
+        return sqrtf(a);
+    case PLN_OP_RELU:
+        return a < 0.0f ? 0.0f : a;
+    case PLN_OP_CLAMP_MIN:
+        return a < scalar ? scalar : a;
+    case PLN_OP_CLAMP_MAX:
+        return a > scalar ? scalar : a;
+    case PLN_OP_LESS:
+        return a < b;
+    case PLN_OP_LESS_EQUAL:
+        return a <= b;
+    case PLN_OP_GREATER:
+        return a > b;
+    case PLN_OP_GREATER_EQUAL:
+        return a >= b;
+    case PLN_OP_EQUAL:
+        return a == b;
+    case PLN_OP_NOT_EQUAL:
+        return a != b;
+    case PLN_OP_WHERE_TRUE:
+        return b != 0.0f ? a : -0.0f;
+    case PLN_OP_WHERE_FALSE:
+        return b != 0.0f ? -0.0f : a;
     default:
         return soft_cap(a, scalar);
     }

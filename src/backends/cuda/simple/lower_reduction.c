@@ -1,11 +1,11 @@
-/* Sum, mean, cumulative sum and softmax. */
+/* Sums, means, maxima and softmax. */
 #include "backends/cuda/device/lowerings.h"
 #include "backends/cuda/simple/reduction.cu"
 
 /* A thread takes at least this many elements of a line that has them. */
 enum { ELEMENTS_A_THREAD = 8 };
 
-static pln_status emit_line_sums(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
+static pln_status emit_lines(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     const pln_call *call = &kernel->main;
     const pln_shape *shape = &call->inputs[0]->shape;
     int axis = call->params.axis;
@@ -22,8 +22,11 @@ static pln_status emit_line_sums(pln_cuda_recorder *recorder, const pln_kernel *
     while (2 * args.group * side_by_side <= PLN_LINE_THREADS &&
            args.group * ELEMENTS_A_THREAD < args.length)
         args.group *= 2;
+    const char *function = call->op == PLN_OP_CUMSUM ? "accumulate_lines"
+                           : call->op == PLN_OP_AMAX ? "largest_of_lines"
+                                                     : "sum_lines";
     return pln_cuda_emit_blocks(
-        recorder, "reduction", call->op == PLN_OP_CUMSUM ? "accumulate_lines" : "sum_lines",
+        recorder, "reduction", function,
         pln_ceil_div(args.lines, PLN_LINE_THREADS / args.group), PLN_LINE_THREADS, &args);
 }
 
@@ -33,7 +36,8 @@ static pln_status emit_softmax(pln_cuda_recorder *recorder, const pln_kernel *ke
                                        .mask = pln_cuda_array_of(mask),
                                        .output = pln_cuda_array_of(kernel->main.outputs[0]),
                                        .scale = kernel->main.params.scalar,
-                                       .length = pln_cuda_columns(x),
+                                       .takes_log = kernel->main.op == PLN_OP_LOG_SOFTMAX,
+.length = pln_cuda_columns(x),
                                        .space.rank = x->shape.rank};
     for (int axis = 0; axis < x->shape.rank; axis++) {
         args.space.sizes[axis] = pln_cuda_divisor_of(x->shape.dims[axis]);
@@ -47,9 +51,11 @@ static pln_status emit_softmax(pln_cuda_recorder *recorder, const pln_kernel *ke
 }
 
 const pln_cuda_op pln_cuda_reduction_ops[] = {
-    {PLN_OP_SUM, {.emit = emit_line_sums}},
-    {PLN_OP_MEAN, {.emit = emit_line_sums}},
-    {PLN_OP_CUMSUM, {.emit = emit_line_sums}},
+    {PLN_OP_SUM, {.emit = emit_lines}},
+    {PLN_OP_MEAN, {.emit = emit_lines}},
+    {PLN_OP_CUMSUM, {.emit = emit_lines}},
     {PLN_OP_SOFTMAX, {.emit = emit_softmax}},
+    {PLN_OP_AMAX, {.emit = emit_lines}},
+    {PLN_OP_LOG_SOFTMAX, {.emit = emit_softmax}},
     {0},
 };

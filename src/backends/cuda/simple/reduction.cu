@@ -1,10 +1,10 @@
-/* Sum, mean, cumulative sum and softmax. The order of a sum follows from the line's own length and
+/* Sums, means, maxima and softmax. The order of a sum follows from the line's own length and
  * stride, never from the number of lines. */
 #include "backends/cuda/device/walk_arguments.h"
 
 enum { PLN_LINE_THREADS = 256, PLN_SOFTMAX_THREADS = 1024 };
 
-/* Sum, mean or cumulative sum along lines whose elements lie `stride` apart. */
+/* A reduction along lines whose elements lie `stride` apart. */
 typedef struct pln_cuda_line_arguments {
     pln_cuda_array x, output;
     pln_op op;
@@ -16,6 +16,7 @@ typedef struct pln_cuda_line_arguments {
 typedef struct pln_cuda_softmax_arguments {
     pln_cuda_array x, mask, output;
     float scale;
+    bool takes_log;
     int64_t length;
     pln_cuda_space space; /* x's */
     int64_t mask_strides[PLN_CUDA_MAX_AXES];
@@ -86,6 +87,29 @@ KERNEL sum_lines(ARGUMENTS Lines args) {
               args.op == PLN_OP_MEAN ? sum / static_cast<float>(args.length) : sum);
 }
 
+DEVICE float larger_or_nan(float a, float b) {
+    return a > b || isnan(a) ? a : b;
+}
+
+KERNEL largest_of_lines(ARGUMENTS Lines args) {
+    __shared__ float maxima[PLN_LINE_THREADS];
+    Member member = find_member(args);
+    begin_kernel();
+    float largest = -INFINITY;
+#pragma unroll 4
+    for (int64_t i = member.rank; i < member.length; i += args.group)
+        largest = larger_or_nan(largest, load(args.x, member.start + i * args.stride.value));
+    for (int distance = args.group / 2; distance > 0; distance /= 2) {
+        maxima[threadIdx.x] = largest;
+        __syncthreads();
+        if (member.rank < distance)
+            largest = larger_or_nan(largest, maxima[threadIdx.x + distance * member.spacing]);
+        __syncthreads();
+    }
+    if (member.length && member.rank == 0)
+        store(args.output, member.line, largest);
+}
+
 /* Each member takes a stretch of the line, and goes over it again once it knows what came before.
  */
 KERNEL accumulate_lines(ARGUMENTS Lines args) {
@@ -154,9 +178,10 @@ KERNEL __launch_bounds__(PLN_SOFTMAX_THREADS, 1)
     });
     total = of_block(total, 0.0f, partials[1], [](float x) { return warp_sum(x); });
     float inverse = total == 0.0f ? 0.0f : 1.0f / total;
+    float log_total = total == 0.0f ? 0.0f : logf(total);
     for_each_quad([&](Quad &scores, int64_t column) {
         for (float &score : scores.at)
-            score = expf(score - base) * inverse;
+            score = args.takes_log ? score - base - log_total : expf(score - base) * inverse;
         store_quad(args.output, start + column, scores, args.length - column);
     });
 }

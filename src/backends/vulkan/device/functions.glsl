@@ -77,6 +77,14 @@ vec4 soft_cap(vec4 x, float cap) {
     return result;
 }
 
+// Vulkan leaves a negative number's root undefined, and may take one as 1 / inversesqrt(x).
+vec4 square_root(vec4 x) {
+    vec4 root = mix(mix(sqrt(x), x, isinf(x)), x, equal(x, vec4(0)));
+    return mix(vec4(NAN), root, greaterThanEqual(x, vec4(0)));
+}
+
+#define MINUS_ZERO uintBitsToFloat(uvec4(0x80000000u))
+
 // A gate shares its activation's code, since a general pipeline holds all of this for every step.
 vec4 apply_op(int op, vec4 x, vec4 y, float scalar) {
     precise vec4 result = x;
@@ -97,6 +105,22 @@ vec4 apply_op(int op, vec4 x, vec4 y, float scalar) {
     case PLN_OP_LOG: result = logarithm(x); break;
     case PLN_OP_TANH:
     case PLN_OP_SOFT_CAP: result = soft_cap(x, op == PLN_OP_TANH ? 1 : scalar); break;
+    case PLN_OP_SUBTRACT: result = x - y; break;
+    case PLN_OP_DIVIDE: result = x / y; break;
+    case PLN_OP_MINIMUM: result = mix(mix(y, x, lessThan(x, y)), x, isnan(x)); break;
+    case PLN_OP_MAXIMUM: result = mix(mix(y, x, greaterThan(x, y)), x, isnan(x)); break;
+    case PLN_OP_SQRT: result = square_root(x); break;
+    case PLN_OP_RELU: result = mix(x, vec4(0), lessThan(x, vec4(0))); break;
+    case PLN_OP_CLAMP_MIN: result = mix(x, vec4(scalar), lessThan(x, vec4(scalar))); break;
+    case PLN_OP_CLAMP_MAX: result = mix(x, vec4(scalar), greaterThan(x, vec4(scalar))); break;
+    case PLN_OP_LESS: result = vec4(lessThan(x, y)); break;
+    case PLN_OP_LESS_EQUAL: result = vec4(lessThanEqual(x, y)); break;
+    case PLN_OP_GREATER: result = vec4(greaterThan(x, y)); break;
+    case PLN_OP_GREATER_EQUAL: result = vec4(greaterThanEqual(x, y)); break;
+    case PLN_OP_EQUAL: result = vec4(equal(x, y)); break;
+    case PLN_OP_NOT_EQUAL: result = vec4(not(equal(x, y))); break;
+    case PLN_OP_WHERE_TRUE: result = mix(x, MINUS_ZERO, equal(y, vec4(0))); break;
+    case PLN_OP_WHERE_FALSE: result = mix(MINUS_ZERO, x, equal(y, vec4(0))); break;
     }
     if (op == PLN_OP_SILU_MUL || op == PLN_OP_SIGMOID_MUL || op == PLN_OP_GELU_MUL ||
         op == PLN_OP_GELU_TANH_MUL)

@@ -1,10 +1,11 @@
-// Sum, mean and cumulative sum. A cluster takes a line. For a sum its threads take turns at the
+// Sums, means and maxima. A cluster takes a line. For a sum its threads take turns at the
 // elements; for a cumulative sum each takes a stretch, and starts from the sum of those before.
 #include "backends/vulkan/device/arguments.h"
 
 #define PLN_VK_SUM 0
 #define PLN_VK_MEAN 1
 #define PLN_VK_CUMSUM 2
+#define PLN_VK_AMAX 3
 
 PLN_VK_STRUCT(pln_vk_lines_arguments) {
     pln_vk_array x, result;
@@ -33,6 +34,18 @@ void main() {
         first = lane * stretch;
         end = min(end, first + stretch);
         hop = 1;
+    }
+
+    if (mode == PLN_VK_AMAX) {
+        vec2 found = vec2(-INFINITY, 0); // the largest number, and 1 if there is a NaN
+        for (uint i = first; i < end; i += hop) {
+            float value = load(x, start + i * args.step);
+            found = max(found, isnan(value) ? vec2(-INFINITY, 1) : vec2(value, 0));
+        }
+        found = cluster_max(found.xyxy, cluster).xy;
+        if (line < args.lines && lane == 0)
+            store_rounded(result, line, found.y > 0 ? NAN : found.x);
+        return;
     }
 
     precise float sum = 0;

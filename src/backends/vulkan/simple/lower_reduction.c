@@ -1,4 +1,4 @@
-/* Sums and softmax. */
+/* Sums, means, maxima and softmax. */
 #include "backends/vulkan/device/lowerings.h"
 #include "backends/vulkan/simple/lines.comp"
 #include "backends/vulkan/simple/softmax.comp"
@@ -19,6 +19,7 @@ static void lower_lines(pln_vk_recorder *r, const pln_kernel *kernel) {
         .cluster = pln_vk_row_cluster(step < 8 ? columns : columns / 64),
         .mode = call->op == PLN_OP_SUM    ? PLN_VK_SUM
                 : call->op == PLN_OP_MEAN ? PLN_VK_MEAN
+: call->op == PLN_OP_AMAX ? PLN_VK_AMAX
                                           : PLN_VK_CUMSUM,
     };
     d.workgroups = pln_vk_workgroups_for((int64_t)a.lines * a.cluster);
@@ -47,9 +48,11 @@ static void lower_softmax(pln_vk_recorder *r, const pln_kernel *kernel) {
         .rows = (uint32_t)rows,
         .columns = (uint32_t)columns,
         .scale = kernel->main.params.scalar,
+.takes_log = kernel->main.op == PLN_OP_LOG_SOFTMAX,
     };
     for (int axis = 0; axis < rank; axis++)
         a.sizes[axis] = (uint32_t)x->shape.dims[axis];
+    pln_vk_fix(&d, PLN_VK_MODE, a.takes_log);
     pln_vk_fix(&d, PLN_VK_Y, a.mask.form);
     pln_vk_fix(&d, PLN_VK_COLUMNS, columns);
     pln_vk_emit(r, &d, &a, sizeof a);
@@ -60,5 +63,7 @@ const pln_vk_op pln_vk_reduction_ops[] = {
     {PLN_OP_SUM, lower_lines},
     {PLN_OP_MEAN, lower_lines},
     {PLN_OP_CUMSUM, lower_lines},
+    {PLN_OP_AMAX, lower_lines},
+    {PLN_OP_LOG_SOFTMAX, lower_softmax},
     {0},
 };

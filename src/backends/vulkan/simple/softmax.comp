@@ -8,7 +8,8 @@ PLN_VK_STRUCT(pln_vk_softmax_arguments) {
     uint32_t sizes[PLN_VK_MAX_RANK];
     int32_t rank;
     uint32_t rows, columns;
-    float scale, unused;
+    float scale;
+    int32_t takes_log;
 };
 
 #ifdef VULKAN // its lowering includes this file for the arguments alone
@@ -49,9 +50,13 @@ void main() {
         sums += exp(scores_at(column) - largest);
     float total = cluster_sum(sum_of(sums), cluster), factor = total == 0 ? 0 : 1 / total;
 
+    bool takes_log = trait(MODE_TRAIT, args.takes_log) != 0;
+    float log_total = total == 0 ? 0 : isnan(total) ? NAN : log(total);
+
     pln_vk_array result = trait(OUTPUT_TRAIT, args.result);
     for (uint column = first; column < columns && row < args.rows; column += 4 * cluster) {
-        precise vec4 shares = exp(scores_at(column) - largest) * factor;
+        precise vec4 shifted = scores_at(column) - largest;
+        precise vec4 shares = takes_log ? shifted - log_total : exp(shifted) * factor;
         store_quad(result, start + column, columns - column,
                    round_to(dtype_of(result.form), shares));
     }
