@@ -142,5 +142,6 @@ pln_value pln_softmax(pln_graph *g, pln_value x, pln_value mask, float scale) {
 }
 
 pln_value pln_log_softmax(pln_graph *g, pln_value x, pln_value mask, float scale) {
-    return PLN_RECORD(g, pln_norm_ops, PLN_OP_LOG_SOFTMAX, .inputs = {x, mask}, .params.scalar = scale);
+    return PLN_RECORD(g, pln_norm_ops, PLN_OP_LOG_SOFTMAX, .inputs = {x, mask},
+                      .params.scalar = scale);
 }

@@ -70,7 +70,12 @@ const pln_op_info pln_reduction_ops[] = {
      .infer = infer_cumsum,
      .units = lines,
      .reference = sum_line},
-    {PLN_OP_AMAX, "amax", {PLN_FLOATS("x")}, .infer = infer_sum, .units = lines, .reference = largest_of_line},
+    {PLN_OP_AMAX,
+     "amax",
+     {PLN_FLOATS("x")},
+     .infer = infer_sum,
+     .units = lines,
+     .reference = largest_of_line},
     {0},
 };
 

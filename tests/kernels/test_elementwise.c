@@ -130,8 +130,9 @@ static void broadcasting(void **state) {
         {{8, {2, 1, 3, 1, 2, 1, 3, 1}}, {8, {1, 3, 1, 2, 1, 2, 1, 5}}},
     };
     for (int i = 0; i < 4 * COUNT(pairs); i++) /* the first 13 ops broadcast */
-        check_map((map){&ops[i % 2 ? 1 + i / 2 % 12 : 0], pairs[i / 4][i / 2 % 2], pairs[i / 4][!(i / 2 % 2)],
-                        CYCLE(float_dtypes, i), CYCLE(float_dtypes, i % 5 ? i : i + 1)});
+        check_map((map){&ops[i % 2 ? 1 + i / 2 % 12 : 0], pairs[i / 4][i / 2 % 2],
+                        pairs[i / 4][!(i / 2 % 2)], CYCLE(float_dtypes, i),
+                        CYCLE(float_dtypes, i % 5 ? i : i + 1)});
     finish_cases();
 }
 

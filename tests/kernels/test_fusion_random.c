@@ -69,8 +69,8 @@ static pln_value take_broadcast(generator *r, pln_shape shape) {
 
 static pln_value unary(generator *r, pln_value x, pln_shape shape) {
     (void)shape;
-    static pln_value (*const ops[])(pln_graph *, pln_value) = {pln_silu, pln_sigmoid, pln_gelu,
-                                                               pln_gelu_tanh, pln_softplus, pln_tanh, pln_relu};
+    static pln_value (*const ops[])(pln_graph *, pln_value) = {
+        pln_silu, pln_sigmoid, pln_gelu, pln_gelu_tanh, pln_softplus, pln_tanh, pln_relu};
     switch (scene_pick(r->s, 9)) {
     case 8:
         return pln_sqrt(r->g, pln_clamp(r->g, x, 0.1f, 3));
@@ -90,8 +90,8 @@ static pln_value unary(generator *r, pln_value x, pln_shape shape) {
 
 static pln_value binary(generator *r, pln_value x, pln_shape shape) {
     static pln_value (*const ops[])(pln_graph *, pln_value, pln_value) = {
-        pln_silu_mul, pln_sigmoid_mul, pln_gelu_mul, pln_gelu_tanh_mul, pln_add, pln_add, pln_add,
-        pln_add, pln_mul, pln_subtract, pln_minimum, pln_greater};
+        pln_silu_mul, pln_sigmoid_mul, pln_gelu_mul, pln_gelu_tanh_mul, pln_add,     pln_add,
+        pln_add,      pln_add,         pln_mul,      pln_subtract,      pln_minimum, pln_greater};
     if (one_in(r, 12)) {
         pln_value condition = pln_relu(r->g, take_broadcast(r, shape));
         return pln_where(r->g, condition, x, take_broadcast(r, shape));

@@ -25,9 +25,9 @@ static pln_status emit_lines(pln_cuda_recorder *recorder, const pln_kernel *kern
     const char *function = call->op == PLN_OP_CUMSUM ? "accumulate_lines"
                            : call->op == PLN_OP_AMAX ? "largest_of_lines"
                                                      : "sum_lines";
-    return pln_cuda_emit_blocks(
-        recorder, "reduction", function,
-        pln_ceil_div(args.lines, PLN_LINE_THREADS / args.group), PLN_LINE_THREADS, &args);
+    return pln_cuda_emit_blocks(recorder, "reduction", function,
+                                pln_ceil_div(args.lines, PLN_LINE_THREADS / args.group),
+                                PLN_LINE_THREADS, &args);
 }
 
 static pln_status emit_softmax(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
@@ -37,7 +37,7 @@ static pln_status emit_softmax(pln_cuda_recorder *recorder, const pln_kernel *ke
                                        .output = pln_cuda_array_of(kernel->main.outputs[0]),
                                        .scale = kernel->main.params.scalar,
                                        .takes_log = kernel->main.op == PLN_OP_LOG_SOFTMAX,
-.length = pln_cuda_columns(x),
+                                       .length = pln_cuda_columns(x),
                                        .space.rank = x->shape.rank};
     for (int axis = 0; axis < x->shape.rank; axis++) {
         args.space.sizes[axis] = pln_cuda_divisor_of(x->shape.dims[axis]);

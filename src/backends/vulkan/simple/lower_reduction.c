@@ -19,7 +19,7 @@ static void lower_lines(pln_vk_recorder *r, const pln_kernel *kernel) {
         .cluster = pln_vk_row_cluster(step < 8 ? columns : columns / 64),
         .mode = call->op == PLN_OP_SUM    ? PLN_VK_SUM
                 : call->op == PLN_OP_MEAN ? PLN_VK_MEAN
-: call->op == PLN_OP_AMAX ? PLN_VK_AMAX
+                : call->op == PLN_OP_AMAX ? PLN_VK_AMAX
                                           : PLN_VK_CUMSUM,
     };
     d.workgroups = pln_vk_workgroups_for((int64_t)a.lines * a.cluster);
@@ -48,7 +48,7 @@ static void lower_softmax(pln_vk_recorder *r, const pln_kernel *kernel) {
         .rows = (uint32_t)rows,
         .columns = (uint32_t)columns,
         .scale = kernel->main.params.scalar,
-.takes_log = kernel->main.op == PLN_OP_LOG_SOFTMAX,
+        .takes_log = kernel->main.op == PLN_OP_LOG_SOFTMAX,
     };
     for (int axis = 0; axis < rank; axis++)
         a.sizes[axis] = (uint32_t)x->shape.dims[axis];
