@@ -1,5 +1,6 @@
 /* planish bench: prefill and decode speed, and how near decode comes to the device's bandwidth. */
 #include "bench/bench.h"
+#include "bench/requests.h"
 #include "bench/workload.h"
 #include "model/open.h"
 #include "system/clock.h"
@@ -26,16 +27,6 @@ typedef struct bench {
     double read_bandwidth;
 } bench;
 
-static int compare_doubles(const void *a, const void *b) {
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
-static double median(double *values, int count) {
-    qsort(values, (size_t)count, sizeof *values, compare_doubles);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
-}
-
 /* A prompt's time runs until its first token has reached the caller. Run 0 is the warm-up. */
 static pln_status time_prefill(const bench *b, int tokens, double *rate) {
     pln_sequence *sequence = b->opened.sequence;
@@ -51,7 +42,7 @@ static pln_status time_prefill(const bench *b, int tokens, double *rate) {
             return status;
         seconds[run] = cli_seconds() - start;
     }
-    *rate = tokens / median(seconds + 1, b->runs);
+    *rate = tokens / cli_quantile(seconds + 1, (size_t)b->runs, 0.5);
     return PLN_OK;
 }
 
@@ -83,7 +74,7 @@ static pln_status time_decode(bench *b) {
     cli_batch_free(&batch);
     if (status)
         return status;
-    b->decode_rate = (double)b->tokens * b->batch / median(seconds + 1, b->runs);
+    b->decode_rate = (double)b->tokens * b->batch / cli_quantile(seconds + 1, (size_t)b->runs, 0.5);
     pln_device_speed speed = {0};
     status = pln_device_measure(b->opened.device, &speed);
     b->read_bandwidth = speed.read_bytes_per_second;
@@ -166,9 +157,38 @@ static void parse_prompts(const cli_call *call, const char *list, bench *b) {
         cli_bad_usage(call, "-p takes at most %d lengths", MAX_PROMPTS);
 }
 
+static pln_status run_bench(bench *b, bool json) {
+    pln_status status = measure(b);
+    if (!status && !json)
+        print_text(b);
+    return status || !json ? status : print_json(b);
+}
+
+/* Gives a load of requests the options that it shares with the plain benchmark. */
+static void check_load(const cli_call *call, const bench *b, cli_load *load) {
+    bool has_settings =
+        load->concurrency || load->shared || load->late_prompt || load->draft_accuracy > 0;
+    if (!load->requests && has_settings)
+        cli_bad_usage(
+            call, "--concurrency, --shared, --late-prompt and --draft-accuracy need --requests");
+    if (!load->requests)
+        return;
+    if (b->prompt_count != 1 || b->tokens == 0)
+        cli_bad_usage(call, "--requests needs one prompt length, and at least one token");
+    if (b->depth || b->batch > 1)
+        cli_bad_usage(call,
+                      "--requests takes --shared and --concurrency in place of -d and --batch");
+    if (load->shared > b->prompts[0])
+        cli_bad_usage(call, "--shared is more than the prompt's length");
+    load->prompt = b->prompts[0];
+    load->tokens = b->tokens;
+    load->sampling = b->sampling;
+}
+
 int cli_bench(cli_call *call) {
     bench b = {.tokens = 128, .batch = 1, .runs = 3};
     const char *prompts = "512";
+    cli_load load = {0};
     bool json = false;
     const cli_option options[] = {
         {"prompt", 'p', "N,N...", "prompt lengths to time (512); 0 for none", .text = &prompts},
@@ -184,20 +204,27 @@ int cli_bench(cli_call *call) {
          .max = INT_MAX},
         {"top-p", 0, "P", "with --temp, among the likeliest that add up to P",
          .number = &b.sampling.top_p, .max = 1},
+        {"requests", 0, "N", "serve N requests of -p and -n tokens through a scheduler",
+         .integer = &load.requests, .min = 1, .max = CLI_MAX_REQUESTS},
+        {"concurrency", 0, "C", "with --requests, keep C of them unfinished (all)",
+         .integer = &load.concurrency, .min = 1, .max = CLI_MAX_REQUESTS},
+        {"shared", 0, "N", "with --requests, the prompts share their first N tokens (0)",
+         .integer = &load.shared, .max = INT_MAX},
+        {"late-prompt", 0, "N", "with --requests, add a prompt of N tokens once all are replying",
+         .integer = &load.late_prompt, .max = INT_MAX},
+        {"draft-accuracy", 0, "P", "with --requests, simulate a drafter that is right this often",
+         .number = &load.draft_accuracy, .max = 1},
         CLI_CHUNK_OPTION(call),
         {"json", 0, NULL, "print one JSON object", .flag = &json},
         {0},
     };
     cli_parse(call, options);
     parse_prompts(call, prompts, &b);
+    check_load(call, &b, &load);
 
     pln_status status = cli_open_model(call, CLI_TOKENS_ONLY, &b.opened);
     if (!status)
-        status = measure(&b);
-    if (!status && json)
-        status = print_json(&b);
-    else if (!status)
-        print_text(&b);
+        status = load.requests ? cli_bench_requests(&b.opened, &load, json) : run_bench(&b, json);
     cli_close_model(&b.opened);
     return cli_exit_status(status);
 }

@@ -1,6 +1,28 @@
 #include "bench/workload.h"
 
+#include <math.h>
 #include <stdlib.h>
+
+static int compare_doubles(const void *a, const void *b) {
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+double cli_quantile(double *values, size_t count, double share) {
+    if (count == 0)
+        return NAN;
+    qsort(values, count, sizeof *values, compare_doubles);
+    double place = share * (double)(count - 1);
+    size_t below = (size_t)place, above = below + (below + 1 < count);
+    return values[below] + (values[above] - values[below]) * (place - (double)below);
+}
+
+void cli_arbitrary_tokens(const cli_model *opened, int32_t *tokens, size_t count, uint32_t seed) {
+    for (size_t i = 0; i < count; i++) {
+        seed = seed * 1664525u + 1013904223u;
+        tokens[i] = (int32_t)((seed >> 8) % (uint32_t)opened->info.vocabulary);
+    }
+}
 
 pln_status cli_feed_arbitrary(const cli_model *opened, pln_sequence *sequence, size_t count,
                               uint32_t seed) {
@@ -9,10 +31,7 @@ pln_status cli_feed_arbitrary(const cli_model *opened, pln_sequence *sequence, s
     int32_t *tokens = malloc(count * sizeof *tokens);
     if (!tokens)
         return pln_fail(PLN_ERROR_MEMORY, "out of memory");
-    for (size_t i = 0; i < count; i++) {
-        seed = seed * 1664525u + 1013904223u;
-        tokens[i] = (int32_t)((seed >> 8) % (uint32_t)opened->info.vocabulary);
-    }
+    cli_arbitrary_tokens(opened, tokens, count, seed);
     pln_status status = pln_sequence_feed(sequence, tokens, count, NULL);
     free(tokens);
     return status;
@@ -52,7 +71,8 @@ pln_status cli_generate_exactly(pln_sequence *const *sequences, size_t count, si
                                             .max_tokens = tokens,
                                             .sampling = sampling,
                                             .seed = i,
-                                            .ignore_end = true};
+                                            .ignore_end = true,
+                                            .draft_tokens = -1};
     pln_status status = pln_generate_batch(sequences, count, options, NULL);
     free(options);
     if (!status && received != count * tokens)

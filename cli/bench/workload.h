@@ -12,6 +12,12 @@
                                                             .max = PLN_MAX_BATCH                   \
     }
 
+/* Sorts the values, and gives the one at `share` of the way up; NaN if there are none. */
+double cli_quantile(double *values, size_t count, double share);
+
+/* Writes `count` arbitrary tokens, chosen by `seed`. */
+void cli_arbitrary_tokens(const cli_model *opened, int32_t *tokens, size_t count, uint32_t seed);
+
 /* Appends `count` arbitrary tokens, chosen by `seed`, as a prompt. */
 pln_status cli_feed_arbitrary(const cli_model *opened, pln_sequence *sequence, size_t count,
                               uint32_t seed);

@@ -70,7 +70,9 @@ typedef struct pln_model_info {
     const int32_t *end_tokens; /* the ids that end a reply, lent as the tokenizer is */
     size_t end_token_count;
     int64_t max_context_length; /* that a context may ask for; more only with LongRoPE */
-    uint64_t reserved[11];
+    const char *const *stop;    /* the checkpoint's stop strings, lent likewise */
+    size_t stop_count;
+    uint64_t reserved[9];
 } pln_model_info;
 
 PLN_API pln_status pln_model_describe(const pln_model *model, pln_model_info *info);
@@ -220,6 +222,39 @@ typedef pln_status (*pln_mask_callback)(void *user, const int32_t *reply, size_t
                                         uint32_t *mask, size_t words);
 #define PLN_MAX_DRAFT 15
 
+/* Speculative decoding. A drafter guesses a reply's next tokens, and one pass checks them all. Each
+ * position is drawn as it would have been anyway, and guesses count for as long as they equal those
+ * draws. So a drafter changes how soon a reply comes, and never what it is. */
+
+/* Lent until the callback returns. */
+typedef struct pln_draft_query {
+    const int32_t *tokens; /* the prompt and the reply so far: those of the last query, and more */
+    size_t count;
+    size_t most; /* guesses wanted, from 1 to PLN_MAX_DRAFT + 1 */
+
+    /* The reply's own. A model that draws with these agrees more often than one that does not. */
+    const pln_sampling *sampling;
+    uint64_t seed;
+    uint64_t reserved[4];
+} pln_draft_query;
+
+/* It is copied. Its callbacks run as on_piece does. */
+typedef struct pln_drafter {
+    /* Writes guesses at the tokens that follow, and returns how many; 0 if it has none, or fails.
+     * *state belongs to one reply, and is NULL at first. */
+    size_t (*propose)(void *user, void **state, const pln_draft_query *query, int32_t *guesses);
+
+    /* If set, it is called when a reply ends whose state is not NULL. */
+    void (*release)(void *user, void *state);
+    void *user;
+    uint64_t reserved[5];
+} pln_drafter;
+
+/* Fills in a drafter for `model` that runs a smaller one in `context`. That must outlive the
+ * replies, and is used on their thread. Fails if the two models' tokenizers differ. */
+PLN_API pln_status pln_drafter_from_context(const pln_model *model, pln_context *context,
+                                            pln_drafter *drafter);
+
 typedef struct pln_generate_options {
     /* Gets each token as it is chosen, except the end token, and stops by returning false. Text is
      * held back while it may be part of a character or of a stop string, and a stop string is never
@@ -243,7 +278,14 @@ typedef struct pln_generate_options {
     void *mask_user;
     int top_logprobs; /* how many of the likeliest tokens each piece lists; implies `logprobs` */
     bool logprobs;    /* give each piece its token's log-probability */
-    uint64_t reserved[10];
+
+    /* By default, guesses are what followed the last few tokens earlier in the sequence. */
+    const pln_drafter *drafter;
+
+    /* How many guesses a pass checks, up to PLN_MAX_DRAFT: none if negative, and by default as many
+     * as prove to save time. */
+    int draft_tokens;
+    uint64_t reserved[8];
 } pln_generate_options;
 
 typedef enum pln_finish {
@@ -257,8 +299,9 @@ typedef enum pln_finish {
 
 typedef struct pln_generation {
     pln_finish finish;
-    size_t tokens; /* appended to the sequence, an end token included */
-    uint64_t reserved[4];
+    size_t tokens;                          /* appended to the sequence, an end token included */
+    size_t drafted_tokens, accepted_tokens; /* guesses that were checked, and those that held */
+    uint64_t reserved[2];
 } pln_generation;
 
 /* Continues a sequence that is not empty. `result` may be NULL; it is filled in on failure too. */

@@ -64,6 +64,7 @@ static pln_status open_context(pln_context *context, const pln_context_options *
         pln_context_resolve_options(options, &model->network, model->on_host, &context->options));
     PLN_TRY(pln_device_describe(model->device, &info));
     PLN_TRY(pln_batch_reserve(context, 1));
+    context->pace.on_host = model->on_host;
     context->phases_agree = info.phases_agree;
     context->budget.limit = context->options.memory_limit;
     return pln_store_open(&context->store, model->device, &model->network, &context->options,

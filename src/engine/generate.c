@@ -25,7 +25,10 @@ static void note_failure(pln_absence *failure, pln_status status) {
 static void take_outcome(void *user, const pln_outcome *outcome) {
     const relay *r = user;
     if (r->result)
-        *r->result = (pln_generation){.finish = outcome->finish, .tokens = outcome->reply_tokens};
+        *r->result = (pln_generation){.finish = outcome->finish,
+                                      .tokens = outcome->reply_tokens,
+                                      .drafted_tokens = outcome->drafted_tokens,
+                                      .accepted_tokens = outcome->accepted_tokens};
     if (outcome->status)
         note_failure(r->failure, pln_fail(outcome->status, "%s", outcome->message));
 }

@@ -219,6 +219,8 @@ pln_status pln_model_describe(const pln_model *model, pln_model_info *info) {
         .image_token = model->vision.planes ? model->vision.image_token : -1,
         .end_tokens = model->defaults.end_tokens,
         .end_token_count = model->defaults.end_token_count,
+        .stop = (const char *const *)model->defaults.stop,
+        .stop_count = model->defaults.stop_count,
     };
     snprintf(info->family, sizeof info->family, "%s", network->model_type);
     return PLN_OK;

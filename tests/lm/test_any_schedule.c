@@ -45,7 +45,8 @@ static uint64_t digest(uint64_t sum, const void *bytes, size_t size) {
 /* What a request's callbacks saw: a running digest after each piece. */
 typedef struct transcript {
     uint64_t digests[LONGEST + MOST_REPLY + 2];
-    size_t count;
+    int32_t reply[MOST_REPLY];
+    size_t count, reply_count;
     int endings;
     pln_outcome outcome;
 } transcript;
@@ -54,6 +55,7 @@ typedef struct script {
     int32_t prompt[LONGEST];
     pln_sampling sampling;
     pln_logit_bias biases[3];
+    pln_drafter drafter;
     pln_request request;
     size_t dead_end; /* the length of reply at which its mask allows nothing */
     pln_request_id id;
@@ -70,7 +72,10 @@ static void see_scored(void *user, const pln_piece *piece) {
 }
 
 static bool see_piece(void *user, const pln_piece *piece) {
+    transcript *t = ((script *)user)->now;
     see_scored(user, piece);
+    if (piece->token >= 0)
+        t->reply[t->reply_count++] = piece->token;
     return true;
 }
 
@@ -89,6 +94,25 @@ static pln_status fill_mask(void *user, const int32_t *reply, size_t count, uint
     for (size_t i = 0; i < words; i++)
         mask[i] = count == ((script *)user)->dead_end ? 0 : allowed;
     return PLN_OK;
+}
+
+/* Knows the reply that came alone, but one guess in four is rubbish, and some are no token. */
+static size_t propose(void *user, void **state, const pln_draft_query *query, int32_t *guesses) {
+    (void)state;
+    const transcript *alone = &((script *)user)->alone;
+    for (size_t i = 0, at = query->count - alone->outcome.prompt_tokens; i < query->most; i++, at++)
+        guesses[i] = at < alone->reply_count && below(4) ? alone->reply[at]
+                     : below(8)                          ? any_token()
+                                                         : model.vocabulary;
+    return query->most - below(2);
+}
+
+/* Time plays no part in a fixed count of drafts, so a seed gives the same schedule again. */
+static void draw_drafter(script *s, const pln_drafter *smaller_model) {
+    pln_generate_options *options = &s->request.generate;
+    s->drafter = below(8) ? (pln_drafter){.propose = propose, .user = s} : *smaller_model;
+    options->drafter = below(4) ? &s->drafter : NULL;
+    options->draft_tokens = below(2) ? -1 : 1 + (int)below(s->drafter.release ? 3 : PLN_MAX_DRAFT);
 }
 
 /* Most begin with some of a stem, so that they share pages. */
@@ -146,6 +170,7 @@ static void run_alone(script *s) {
     pln_scheduler *scheduler;
     TINY_OK(pln_scheduler_new(context, &(pln_scheduler_options){.max_running = 1}, &scheduler));
     s->now = &s->alone;
+    s->request.generate.draft_tokens = -1;
     TINY_OK(pln_scheduler_add(scheduler, &s->request, NULL));
     while (pln_scheduler_unfinished(scheduler))
         TINY_OK(pln_scheduler_step(scheduler));
@@ -182,10 +207,14 @@ static pln_scheduler_info run_together(script *scripts, size_t count, bool is_ti
     pln_context *context = tiny_context(options);
     pln_scheduler *scheduler;
     TINY_OK(pln_scheduler_new(context, &serving, &scheduler));
+    pln_context *rough = tiny_context((pln_context_options){.kv_bits = 4});
+    pln_drafter rough_drafter;
+    TINY_OK(pln_drafter_from_context(tiny_model(), rough, &rough_drafter));
     for (size_t added = 0; added < count || pln_scheduler_unfinished(scheduler);) {
         for (size_t burst = below(10) ? 0 : 1 + below(6); burst && added < count; burst--) {
             script *s = &scripts[added++];
             s->now = memset(&s->together, 0, sizeof s->together);
+            draw_drafter(s, &rough_drafter);
             TINY_OK(pln_scheduler_add(scheduler, &s->request, &s->id));
         }
         if (added && !below(100))
@@ -196,6 +225,7 @@ static pln_scheduler_info run_together(script *scripts, size_t count, bool is_ti
     TINY_OK(pln_scheduler_describe(scheduler, &info));
     pln_scheduler_free(scheduler);
     pln_context_free(context);
+    pln_context_free(rough);
     return info;
 }
 
@@ -224,7 +254,7 @@ static void make_images(pln_image **images) {
 static void each_request_gets_what_it_would_alone(void **state) {
     (void)state;
     size_t count = longest < LONGEST ? 12 : 32, short_ones = count * 3 / 4;
-    uint64_t before = tiny_used_bytes(), preemptions = 0, cached = 0;
+    uint64_t before = tiny_used_bytes(), preemptions = 0, cached = 0, accepted = 0;
     pln_image *images[IMAGES];
     make_images(images);
     script *scripts = test_calloc(count, sizeof *scripts);
@@ -243,8 +273,11 @@ static void each_request_gets_what_it_would_alone(void **state) {
         assert_int_equal(info.finished + info.failed + info.cancelled, some);
         preemptions += info.preemptions;
         cached += info.cached_tokens;
+        accepted += info.accepted_tokens;
     }
-    print_message("%d preemptions, and %d tokens from the cache\n", (int)preemptions, (int)cached);
+    print_message("%d preemptions, %d tokens from the cache and %d from drafts\n", (int)preemptions,
+                  (int)cached, (int)accepted);
+    assert_true(accepted > 0);
     assert_true(longest < LONGEST || (preemptions > 0 && cached > 0));
     test_free(scripts);
     for (size_t i = 0; i < IMAGES; i++)

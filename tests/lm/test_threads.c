@@ -75,6 +75,28 @@ static pln_status step_with_fork(talk *t, pln_sequence *sequence) {
     return status;
 }
 
+static void take_outcome(void *user, const pln_outcome *outcome) {
+    digest(user, &outcome->status, sizeof outcome->status);
+    digest(user, &outcome->cached_tokens, sizeof outcome->cached_tokens);
+}
+
+/* One request at a time, so that the order of the pieces does not depend on how many drafts pay. */
+static pln_status serve(talk *t, pln_context *context) {
+    pln_scheduler *scheduler;
+    pln_request request = {.tokens = tiny_tokens((size_t)t->number),
+                           .count = 100,
+                           .generate = {.on_piece = take_piece, .user = t, .max_tokens = 8},
+                           .on_finish = take_outcome};
+    pln_status status =
+        pln_scheduler_new(context, &(pln_scheduler_options){.max_running = 1}, &scheduler);
+    for (; !status && request.generate.seed < 2; request.generate.seed++)
+        status = pln_scheduler_add(scheduler, &request, NULL);
+    while (!status && pln_scheduler_unfinished(scheduler))
+        status = pln_scheduler_step(scheduler);
+    pln_scheduler_free(scheduler);
+    return status;
+}
+
 /* The threads' options differ, so that they compile and run different kernels at once. */
 static void *converse(void *argument) {
     talk *t = argument;
@@ -85,7 +107,8 @@ static void *converse(void *argument) {
     pln_context *context = NULL;
     pln_sequence *sequence = NULL;
     if (pln_context_new(t->model, &options, &context) || pln_sequence_new(context, &sequence) ||
-        take_turn(t, sequence, 1) || take_turn(t, sequence, 3) || step_with_fork(t, sequence))
+        take_turn(t, sequence, 1) || take_turn(t, sequence, 3) || step_with_fork(t, sequence) ||
+        serve(t, context))
         snprintf(t->error, sizeof t->error, "%s", pln_last_error());
     pln_sequence_free(sequence);
     pln_context_free(context);

@@ -122,6 +122,108 @@ void sweep_rerank(char *const *paths) {
     sweep_return_device(device);
 }
 
+typedef struct served {
+    pln_request request;
+    uint32_t digest; /* of its pieces */
+    bool is_due;
+} served;
+
+static void digest_piece(void *user, const pln_piece *piece) {
+    served *s = user;
+    uint32_t logprob;
+    memcpy(&logprob, &piece->logprob, sizeof logprob);
+    s->digest = (s->digest * 31 + (uint32_t)piece->token) * 31 + logprob;
+}
+
+static bool digest_reply_piece(void *user, const pln_piece *piece) {
+    digest_piece(user, piece);
+    return true;
+}
+
+/* A request that ran out of memory is made again. */
+static void note_outcome(void *user, const pln_outcome *outcome) {
+    if (outcome->status)
+        ((served *)user)->is_due =
+            sweep_must_repeat(pln_fail(outcome->status, "%s", outcome->message), "a request");
+}
+
+static size_t guess_badly(void *user, void **state, const pln_draft_query *query,
+                          int32_t *guesses) {
+    (void)user, (void)state;
+    *guesses = query->tokens[query->count - 1];
+    return 1;
+}
+
+static void serve_all(pln_scheduler *scheduler, served *all, size_t count) {
+    for (;;) {
+        for (served *s = all; s < all + count; s++) {
+            if (!s->is_due)
+                continue;
+            *s = (served){.request = s->request};
+            CALL(pln_scheduler_add(scheduler, &s->request, NULL));
+        }
+        if (!pln_scheduler_unfinished(scheduler))
+            return;
+        CALL(pln_scheduler_step(scheduler));
+    }
+}
+
+/* Takes what sweep_generate does. The requests share a page, and each has other settings. */
+void sweep_serve(char *const *paths) {
+    enum { COUNT = 3, LENGTH = PLN_PAGE_TOKENS + 2 };
+    pln_device *device = sweep_borrow_device();
+    pln_model *model;
+    pln_model_info info;
+    pln_image *image = NULL;
+    int32_t prompt[LENGTH] = {5, 9, 14};
+    CALL(pln_model_load(device, paths[0], &(pln_model_options){.no_text = true}, &model));
+    CALL(pln_model_describe(model, &info));
+    if (paths[1]) {
+        CALL(pln_image_load(paths[1], NULL, &image));
+        prompt[1] = info.image_token;
+    }
+    const pln_sampling sampling = {.temperature = 1, .repeat_penalty = 1.3f, .presence_penalty = 1};
+    served all[COUNT];
+    for (size_t i = 0; i < COUNT; i++)
+        all[i] = (served){.is_due = true,
+                          .request = {.tokens = prompt,
+                                      .count = LENGTH,
+                                      .images = &image,
+                                      .image_count = image != NULL,
+                                      .generate = {.on_piece = digest_reply_piece,
+                                                   .user = &all[i],
+                                                   .max_tokens = REPLY + 1,
+                                                   .sampling = &sampling,
+                                                   .seed = i,
+                                                   .ignore_end = true,
+                                                   .logprobs = true,
+                                                   .draft_tokens = 1},
+                                      .on_finish = note_outcome}};
+    all[0].request.generate.drafter = &(pln_drafter){.propose = guess_badly};
+    all[1].request.generate.biases = &(pln_logit_bias){7, 1};
+    all[1].request.generate.bias_count = 1;
+    all[2].request.on_prompt_piece = digest_piece;
+    all[2].request.score_from = LENGTH - 1;
+
+    pln_context *context;
+    pln_scheduler *scheduler;
+    const pln_scheduler_options two = {.max_running = 2};
+    CALL(pln_context_new(model, &(pln_context_options){.chunk = 6, .image_tokens = 4}, &context));
+    CALL(pln_scheduler_new(context, &two, &scheduler));
+    CALL(pln_scheduler_warm_up(scheduler)); /* sweep_generate has the compiling */
+    pln_scheduler_free(scheduler);
+    sweep_begin();
+    CALL(pln_scheduler_new(context, &two, &scheduler));
+    serve_all(scheduler, all, COUNT);
+    for (size_t i = 0; i < COUNT; i++)
+        sweep_see(&all[i].digest, sizeof all[i].digest);
+    pln_scheduler_free(scheduler);
+    pln_context_free(context);
+    pln_image_free(image);
+    pln_model_free(model);
+    sweep_return_device(device);
+}
+
 void sweep_embed(char *const *paths) {
     const char *const texts[] = {"The café?", "baking 12 rolls."};
     pln_device *device = sweep_borrow_device();

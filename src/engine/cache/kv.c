@@ -140,10 +140,16 @@ void pln_kv_go_back(pln_kv *kv, size_t position) {
                        pln_table_end(kind, kv->length));
 }
 
-pln_status pln_kv_allow_undo(pln_kv *kv) {
-    if (!pln_store_is_recurrent(kv->store))
-        return PLN_OK;
+pln_status pln_kv_claim_drafts(pln_kv *kv, size_t end) {
     pln_snapshot_release(kv->store, kv->undo);
-    kv->undo = pln_snapshot_new(kv->store, kv->tables, kv->length, NULL);
-    return kv->undo ? PLN_OK : pln_out_of_memory();
+    kv->undo = NULL;
+    if (pln_store_is_recurrent(kv->store) &&
+        !(kv->undo = pln_snapshot_new(kv->store, kv->tables, kv->length, NULL)))
+        return pln_out_of_memory();
+    pln_status status = claim_all(kv, end);
+    if (status) {
+        pln_snapshot_release(kv->store, kv->undo);
+        kv->undo = NULL;
+    }
+    return status;
 }

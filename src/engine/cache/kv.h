@@ -39,7 +39,8 @@ void pln_kv_slide(pln_kv *kv);
 /* Goes back to `position`, or else to the nearest that is possible before it. */
 void pln_kv_go_back(pln_kv *kv, size_t position);
 
-/* Makes sure that the next pln_kv_go_back can reach the present position. */
-pln_status pln_kv_allow_undo(pln_kv *kv);
+/* Adds to a claim the positions up to `end`, whose tokens are guesses. The next pln_kv_go_back can
+ * then reach the present position, at least. */
+pln_status pln_kv_claim_drafts(pln_kv *kv, size_t end);
 
 #endif

@@ -6,6 +6,7 @@
 #include "engine/model.h"
 #include "engine/run/batch.h"
 #include "engine/run/buckets.h"
+#include "engine/run/pace.h"
 #include "engine/run/stages.h"
 #include "engine/run/tower.h"
 
@@ -21,6 +22,7 @@ struct pln_context {
     pln_budget budget;
     pln_store store;
     pln_stages stages;
+    pln_pace pace;
     pln_tower tower;
     pln_batch batches[2]; /* one may be in flight while the other is filled */
     size_t turn;          /* which is filled next */

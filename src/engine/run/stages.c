@@ -87,8 +87,7 @@ static void measure_body(const pln_context *context, pln_stage_key key, pln_io_n
             need(&words[kind], seats_for(&context->stages, needs) * pln_table_width(context));
     /* A tensor that grows takes its programs with it, so without a limit it starts large enough. */
     size_t rows = pln_max(key.body_rows, context->budget.limit ? 0 : context->options.chunk);
-    need(&words[PLN_IO_BODY],
-         PLN_BODY_AT + rows * PLN_BODY_COLUMNS + key.head_rows * PLN_SAMPLE_COLUMNS);
+    need(&words[PLN_IO_BODY], PLN_BODY_AT + rows * (PLN_BODY_COLUMNS + PLN_SAMPLE_COLUMNS));
     if (!key.head_rows || pln_store_is_recurrent(&context->store))
         need(&words[PLN_IO_STREAM], rows * hidden);
     if (key.images)
@@ -161,7 +160,10 @@ static pln_status compile(pln_context *context, pln_stage_key key) {
     if (!stage)
         return pln_out_of_memory();
     stage->key = key;
+    double start = pln_seconds();
     pln_status status = pln_stage_compile(context, stage);
+    if (key.body_rows)
+        context->pace.compile_seconds = pln_seconds() - start;
     count_bytes(context);
     if (status) {
         free(stage);

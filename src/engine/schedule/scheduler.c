@@ -7,6 +7,7 @@
 #include "engine/schedule/queue.h"
 #include "support/try.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -14,8 +15,9 @@ struct pln_scheduler {
     pln_serving serving;
     pln_policy policy;
     pln_task_queue queue;
-    pln_batch *in_flight; /* or NULL */
-    size_t most_rows;     /* lowered while larger passes lack memory */
+    pln_batch *in_flight;         /* or NULL */
+    size_t most_rows;             /* lowered while larger passes lack memory */
+    double queued_at[2], done_at; /* for timing steps */
     bool is_public, shares_prefixes;
     bool is_stepping, is_closing;
     pln_absence fault; /* of the latest pass to fail on the device */
@@ -34,13 +36,17 @@ static void for_running(pln_scheduler *s, void (*visit)(pln_task *task)) {
 
 static void refresh(pln_task *task) {
     pln_task_refresh(task);
-    task->serving->holders += task->job.state != PLN_JOB_WAITING;
+    pln_serving *serving = task->serving;
+    serving->holders += task->job.state != PLN_JOB_WAITING;
+    serving->outlook.is_steady &= task->job.state == PLN_JOB_REPLY;
+    serving->outlook.tokens = (double)++serving->outlook.rows;
 }
 
 /* Fills the next batch. Returns a task that lacks memory, or NULL. */
 static pln_task *plan(pln_scheduler *s) {
     s->serving.batch = pln_batch_begin(s->serving.context);
-    s->serving.has_image = false;
+    s->serving.has_image = s->serving.has_drafts = false;
+    s->serving.outlook = (pln_outlook){.is_steady = true};
     s->serving.holders = 0;
     for_running(s, refresh);
     return (pln_task *)pln_plan_pass(&s->policy, s->queue.oldest, &pln_task_actions, s->most_rows);
@@ -80,7 +86,12 @@ static void back_off(pln_scheduler *s, const pln_batch *batch, pln_status status
 
 /* Returns the batch if it is on its way. */
 static pln_batch *submit(pln_scheduler *s, pln_batch *batch) {
-    pln_status status = pln_batch_submit(s->serving.context, batch);
+    pln_context *context = s->serving.context;
+    uint64_t compiles = context->stages.compiles;
+    double now = pln_seconds();
+    pln_status status = pln_batch_submit(context, batch);
+    bool is_typical = batch->phase == PLN_DECODE && compiles == context->stages.compiles;
+    s->queued_at[slot_of(s, batch)] = is_typical ? now : INFINITY;
     if (status) {
         back_off(s, batch, status);
         return NULL;
@@ -107,6 +118,14 @@ static void abandon_running(pln_scheduler *s, pln_status status) {
     pln_store_forget(&s->serving.context->store);
 }
 
+/* A pass starts when it is queued, or when the one before it is done. */
+static void time_pass(pln_scheduler *s, const pln_batch *batch) {
+    pln_context *context = s->serving.context;
+    double start = fmax(s->queued_at[slot_of(s, batch)], s->done_at);
+    s->done_at = pln_seconds();
+    pln_pace_learn(&context->pace, pln_context_bucket(context, batch->rows), s->done_at - start);
+}
+
 static void collect(pln_scheduler *s) {
     pln_batch *batch = s->in_flight;
     if (!batch)
@@ -115,6 +134,7 @@ static void collect(pln_scheduler *s) {
     pln_status status = pln_batch_wait(batch);
     if (status)
         abandon_running(s, status);
+    time_pass(s, batch);
     for (pln_span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
         pln_task *task = span->user;
         if (!task)
@@ -176,6 +196,8 @@ pln_status pln_scheduler_step(pln_scheduler *s) {
         return PLN_OK;
     PLN_TRY(pln_context_check_cancelled(s->serving.context));
     s->is_stepping = true;
+    if (s->serving.has_drafts) /* nothing can follow them until they are judged */
+        collect(s);
     retire(s);
     if (s->queue.count)
         step(s);

@@ -62,6 +62,7 @@ static pln_status open_task(pln_task *task, pln_sequence *borrowed, bool shares_
     }
     pln_reply *reply = &task->reply;
     PLN_TRY(pln_reply_start(reply, task->sequence, &request->generate));
+    PLN_TRY(pln_drafts_open(&task->drafts, &request->generate));
     task->prompt_end = task->next_scored = reply->start;
     if (request->on_prompt_piece)
         task->next_scored = pln_min(pln_max(request->score_from, 1), reply->start);
@@ -91,6 +92,7 @@ pln_status pln_task_new(pln_serving *serving, const pln_request *request, pln_se
 }
 
 void pln_task_free(pln_task *task) {
+    pln_drafts_free(&task->drafts);
     pln_path_close(&task->path);
     pln_reply_free(&task->reply);
     if (!task->job.is_pinned)
@@ -241,6 +243,30 @@ static pln_status claim(pln_task *task, size_t end) {
     return end > sequence->kv.length ? pln_kv_claim(&sequence->kv, end) : PLN_OK;
 }
 
+/* Puts guesses after a span that ends at `end`, and returns how many. Without the memory for them,
+ * it goes without. */
+static size_t add_drafts(pln_task *task, size_t end, size_t most_rows) {
+    pln_serving *serving = task->serving;
+    pln_sequence *sequence = task->sequence;
+    pln_kv *kv = &sequence->kv;
+    /* A caller's sequence would run the tokens of a rejected draft again as a prompt, later. */
+    bool would_differ =
+        task->job.is_pinned && pln_store_is_recurrent(kv->store) && !serving->context->phases_agree;
+    if (task->job.state != PLN_JOB_REPLY || end == kv->length || would_differ)
+        return 0;
+    serving->outlook.rows += end - kv->length - 1;
+    size_t most = pln_min(kv->length + most_rows, task->reply.end - 1) - end;
+    most = pln_min(most, serving->most_choices - serving->batch->choices - 1);
+    size_t count =
+        pln_drafts_propose(&task->drafts, &task->reply, task->pending, most, &serving->outlook);
+    if (!count || pln_sequence_reserve(sequence, end + count) ||
+        pln_kv_claim_drafts(kv, end + count))
+        return 0;
+    memcpy(sequence->tokens + end, task->drafts.guesses + task->pending, count * sizeof(int32_t));
+    serving->has_drafts = true;
+    return count;
+}
+
 static pln_answer take(pln_job *job, size_t *rows) {
     pln_task *task = (pln_task *)job;
     pln_batch *batch = task->serving->batch;
@@ -253,6 +279,10 @@ static pln_answer take(pln_job *job, size_t *rows) {
         status = claim(task, end);
     if (status)
         return lack_room(task, status);
+    size_t drafts = chooses(task, end) ? add_drafts(task, end, *rows) : 0;
+    if (chooses(task, end))
+        pln_lists_measure(&reply->lists, task->sequence, 1 + drafts, batch);
+    end += drafts;
     bool is_scoring = task->next_scored < reply->start;
     pln_batch_add(batch, (pln_span){.sequence = task->sequence,
                                     .count = end - start,
@@ -261,8 +291,6 @@ static pln_answer take(pln_job *job, size_t *rows) {
                                     .seed = reply->options.seed,
                                     .scores = is_scoring && !reply->scores ? 1 : reply->scores,
                                     .user = task});
-    if (chooses(task, end))
-        pln_lists_measure(&reply->lists, task->sequence, 1, batch);
     if (job->state == PLN_JOB_PROMPT)
         batch->phase = PLN_PREFILL;
     *rows = pln_max(end - start, 1);
@@ -318,9 +346,30 @@ static pln_status accept(pln_task *task, const pln_batch *batch, size_t choice) 
     PLN_TRY(pln_batch_token(context, batch, choice, &token));
     if (reply->scores)
         pln_batch_scores(context, batch, choice, reply->top, &reply->piece);
+    pln_drafts_learn(&task->drafts, task->sequence->length, token);
     PLN_TRY(pln_reply_accept(reply, token));
     task->serving->totals.reply_tokens++;
     return PLN_OK;
+}
+
+/* A choice counts if the token before it, which was a guess, is the one that was chosen there. */
+static pln_status accept_while_right(pln_task *task, const pln_batch *batch, size_t first,
+                                     size_t drafts) {
+    pln_sequence *sequence = task->sequence;
+    pln_scheduler_info *totals = &task->serving->totals;
+    task->outcome.drafted_tokens += drafts;
+    totals->drafted_tokens += drafts;
+    for (size_t i = 0; i < drafts; i++) {
+        int32_t guess = sequence->tokens[sequence->length];
+        PLN_TRY(accept(task, batch, first + i));
+        if (guess != sequence->tokens[sequence->length - 1])
+            return PLN_OK;
+        task->outcome.accepted_tokens++;
+        totals->accepted_tokens++;
+        if (task->reply.is_done || atomic_load(&sequence->context->cancelled))
+            return PLN_OK;
+    }
+    return accept(task, batch, first + drafts);
 }
 
 void pln_task_collect(pln_task *task, const pln_batch *batch, const pln_span *span) {
@@ -329,7 +378,10 @@ void pln_task_collect(pln_task *task, const pln_batch *batch, const pln_span *sp
     task->pending -= choices > 0;
     pln_status status = report_prompt(task, batch, span);
     if (!status && choices && !task->is_over)
-        status = accept(task, batch, span->choice + span->wanted - choices);
+        status =
+            accept_while_right(task, batch, span->choice + span->wanted - choices, choices - 1);
+    if (choices > 1)
+        pln_kv_go_back(&task->sequence->kv, task->sequence->length - 1);
     bool has_run_all = reply->end == reply->start && span->start + span->count + 1 == reply->end;
     if (status || reply->is_done || has_run_all)
         pln_task_fail(task, status);

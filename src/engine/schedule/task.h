@@ -5,6 +5,7 @@
 
 #include <planish/scheduler.h>
 
+#include "engine/schedule/drafts.h"
 #include "engine/schedule/path.h"
 #include "engine/schedule/policy.h"
 #include "engine/schedule/reply.h"
@@ -17,7 +18,9 @@ typedef struct pln_serving {
     pln_batch *batch;    /* being planned */
     size_t most_choices; /* in it */
     bool has_image;      /* the tower holds one image, so a batch has no more */
-    size_t holders;      /* tasks that hold pages */
+    bool has_drafts;     /* so the next pass cannot be planned until this one is collected */
+    pln_outlook outlook;
+    size_t holders; /* tasks that hold pages */
     pln_task *first_over, *last_over;
     pln_scheduler_info totals;
 } pln_serving;
@@ -29,6 +32,7 @@ struct pln_task {
     pln_sequence *sequence; /* the caller's own if the job is pinned */
     pln_reply reply;
     pln_path path;
+    pln_drafts drafts;
 
     size_t prompt_end;  /* the tokens before this run as a prompt */
     size_t next_scored; /* the first of the prompt's tokens whose score is yet to be asked for */

@@ -199,6 +199,23 @@ def test_bench_reports_in_json(model, device):
     assert report["bandwidth_share"] == pytest.approx(share, rel=1e-2)
 
 
+def test_bench_serves_requests(model, device):
+    def bench(*options):
+        return json.loads(planish("bench", model, "--device", device, "--json", *options).stdout)
+
+    report = bench("--requests", 9, "--concurrency", 4, "-p", 70, "-n", 5, "--shared", 66)
+    assert report["output_tok_s"] == pytest.approx(9 * 5 / report["duration_s"])
+    for times in report["first_token_ms"], report["between_tokens_ms"]:
+        assert 0 < times["median"] <= times["p99"] <= times["max"] < 1e3 * report["duration_s"]
+    assert (report["cached_tokens"], report["compiles"]) == (8 * 64, 0)
+    assert report["rows"] == 9 * (70 + 4) - 8 * 64
+    assert bench("--requests", 2, "-p", 3, "-n", 9, "--late-prompt", 40)["rows"] == 2 * 11 + 40
+    drafted = bench("--requests", 1, "-p", 3, "-n", 40, "--draft-accuracy", 1)
+    assert drafted["accepted_tokens"] == drafted["drafted_tokens"]
+    planish("bench", model, "--concurrency", 2, status=2)
+    planish("bench", model, "--requests", 2, "-p", "3,4", status=2)
+
+
 def test_bench_ops_counts_the_bytes_moved(device):
     options = ("--only", "cast", "--size", 1, "-r", 1, "--json", "--device", device)
     cases = [json.loads(line) for line in planish("bench", "ops", *options).stdout.splitlines()]

@@ -91,6 +91,7 @@ def test_a_recurrent_model_with_experts_and_images(tmp_path, monkeypatch):
     sweep("checkpoint", tmp_path, EMBEDDING)
     sweep("load", tmp_path)
     sweep("generate", tmp_path, tmp_path / "small.png")
+    sweep("serve", tmp_path)
 
 
 @pytest.mark.skipif(not SWEEPS_ALL, reason="PLANISH_TEST_SWEEP is not all")
@@ -100,6 +101,7 @@ def test_every_family():
             sweep("load", family_model(name))
         if not family_models.RECIPES[name].target:
             sweep("generate", family_model(name))
+            sweep("serve", family_model(name))
 
 
 def test_tokenizers(tmp_path):

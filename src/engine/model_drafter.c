@@ -1,0 +1,54 @@
+/* A drafter that is a smaller model: each reply has a sequence in that model's context. */
+#include "engine/run/context.h"
+#include "support/try.h"
+#include "text/tokenizer/tokenizer.h"
+
+#include <string.h>
+
+static size_t propose(void *user, void **state, const pln_draft_query *query, int32_t *guesses) {
+    pln_sequence *sequence = *state;
+    if (!sequence && pln_sequence_new(user, &sequence) != PLN_OK)
+        return 0;
+    *state = sequence;
+    pln_generate_options options = {.max_tokens = query->most,
+                                    .sampling = query->sampling,
+                                    .seed = query->seed,
+                                    .ignore_end = true,
+                                    .draft_tokens = -1};
+    pln_generation result;
+    if (pln_sequence_set_prompt(sequence, query->tokens, query->count, NULL, NULL) ||
+        pln_generate(sequence, &options, &result))
+        return 0;
+    memcpy(guesses, pln_sequence_tokens(sequence) + query->count, result.tokens * sizeof *guesses);
+    return result.tokens;
+}
+
+static void release(void *user, void *state) {
+    (void)user;
+    pln_sequence_free(state);
+}
+
+/* Models of one family may pad their vocabularies differently, and add a few tokens. */
+static pln_status check_vocabularies(const pln_model *model, const pln_model *draft) {
+    int32_t shared = (int32_t)pln_min(model->network.vocabulary, draft->network.vocabulary);
+    for (int32_t id = 0; id < shared && model->tokenizer && draft->tokenizer; id++) {
+        const char *ours = pln_tokenizer_spelling(model->tokenizer, id);
+        const char *theirs = pln_tokenizer_spelling(draft->tokenizer, id);
+        if (ours && theirs && strcmp(ours, theirs) != 0)
+            return pln_fail(PLN_ERROR_ARGUMENT,
+                            "the draft model has another vocabulary: its token %d differs",
+                            (int)id);
+    }
+    return PLN_OK;
+}
+
+pln_status pln_drafter_from_context(const pln_model *model, pln_context *context,
+                                    pln_drafter *drafter) {
+    PLN_REQUIRE(drafter);
+    *drafter = (pln_drafter){0};
+    PLN_REQUIRE(model);
+    PLN_REQUIRE(context);
+    PLN_TRY(check_vocabularies(model, context->model));
+    *drafter = (pln_drafter){.propose = propose, .release = release, .user = context};
+    return PLN_OK;
+}

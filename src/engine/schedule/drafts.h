@@ -1,0 +1,40 @@
+/* One reply's speculation: how often its drafter is right, and so how many guesses a pass should
+ * check. Time decides that, which is safe because no count changes a token. */
+#ifndef PLANISH_ENGINE_DRAFTS_H
+#define PLANISH_ENGINE_DRAFTS_H
+
+#include "engine/schedule/reply.h"
+
+typedef struct pln_drafts {
+    pln_drafter drafter; /* with no `propose` if it is off */
+    void *state;
+    size_t fixed; /* the count that the caller asked for, or 0 */
+
+    /* The latest guesses. Even those that no pass checks are compared with the tokens that come. */
+    int32_t guesses[PLN_MAX_DRAFT + 1];
+    size_t first, count; /* positions */
+
+    double hits, trials; /* recent ones count for more */
+    double seconds;      /* that the drafter takes for a guess */
+    double idle_seconds; /* of steps since it was last asked */
+    bool has_proposed;
+} pln_drafts;
+
+/* The step that is being planned, as far as it is known. */
+typedef struct pln_outlook {
+    size_t rows;
+    double tokens;  /* that it should yield */
+    bool is_steady; /* it has replies alone, and the next will too */
+} pln_outlook;
+
+pln_status pln_drafts_open(pln_drafts *drafts, const pln_generate_options *options);
+void pln_drafts_free(pln_drafts *drafts);
+
+/* Gives at most `most` guesses at what follows the reply and `pending` tokens on their way, if they
+ * should pay. They start at guesses[pending], and join the outlook. */
+size_t pln_drafts_propose(pln_drafts *drafts, const pln_reply *reply, size_t pending, size_t most,
+                          pln_outlook *outlook);
+
+void pln_drafts_learn(pln_drafts *drafts, size_t position, int32_t token);
+
+#endif
