@@ -5,22 +5,8 @@
 #include "support/reserved.h"
 #include "support/try.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-
-pln_status pln_raster_allocate(pln_raster *raster, int64_t width, int64_t height, int channels) {
-    PLN_TRY(pln_image_check_size(width, height));
-    if (raster->max_pixels && width * height > raster->max_pixels)
-        return pln_fail(PLN_ERROR_LIMIT,
-                        "the image is %" PRId64 "x%" PRId64 ", and max_pixels is %" PRId64, width,
-                        height, raster->max_pixels);
-    raster->width = (int)width;
-    raster->height = (int)height;
-    raster->channels = channels;
-    raster->pixels = calloc((size_t)(width * height), (size_t)channels);
-    return raster->pixels ? PLN_OK : pln_out_of_memory();
-}
 
 static bool has_mark(const uint8_t *bytes, size_t size, size_t offset, const char *mark) {
     return size >= offset + strlen(mark) && memcmp(bytes + offset, mark, strlen(mark)) == 0;

@@ -20,8 +20,9 @@ pln_status pln_decode_jpeg(const uint8_t *bytes, size_t size, pln_raster *raster
 pln_status pln_decode_png(const uint8_t *bytes, size_t size, pln_raster *raster);
 pln_status pln_decode_webp(const uint8_t *bytes, size_t size, pln_raster *raster);
 
-/* The orientation in a block of EXIF data; 0 if it has none, or is damaged. */
+/* The orientation in a block of EXIF or XMP data; 0 if it has none, or is damaged. EXIF's wins. */
 int pln_exif_orientation(const uint8_t *bytes, size_t size);
+int pln_xmp_orientation(const uint8_t *bytes, size_t size);
 
 /* Makes an upright copy of an RGB raster that has an orientation. */
 pln_status pln_raster_orient(const pln_raster *raster, pln_image **image);

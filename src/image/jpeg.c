@@ -64,6 +64,8 @@ static pln_status read_picture(j_decompress_ptr jpeg, pln_raster *raster) {
     jpeg_read_header(jpeg, TRUE);
     for (jpeg_saved_marker_ptr m = jpeg->marker_list; m && !raster->orientation; m = m->next)
         raster->orientation = pln_exif_orientation(m->data, m->data_length);
+    for (jpeg_saved_marker_ptr m = jpeg->marker_list; m && !raster->orientation; m = m->next)
+        raster->orientation = pln_xmp_orientation(m->data, m->data_length);
     PLN_TRY(pln_raster_allocate(raster, jpeg->image_width, jpeg->image_height, PLN_RGB));
 
     bool has_inks = jpeg->num_components == CMYK;

@@ -78,6 +78,21 @@ static pln_status read_or_escape(png_structp png, png_infop info, pln_raster *ra
     return read_picture(png, info, raster);
 }
 
+/* XMP is a text chunk that is never compressed, so it is found without libpng. */
+static int xmp_orientation(const uint8_t *bytes, size_t size) {
+    enum { SIGNATURE = 8, WORD = 4, FRAME = 3 * WORD }; /* a chunk's length, type and checksum */
+    static const char opening[] = "iTXtXML:com.adobe.xmp";
+    for (size_t at = SIGNATURE; at + FRAME <= size;) {
+        size_t length = png_get_uint_32(bytes + at);
+        if (length > size - at - FRAME)
+            break;
+        if (length >= sizeof opening && memcmp(bytes + at + WORD, opening, sizeof opening) == 0)
+            return pln_xmp_orientation(bytes + at + WORD, WORD + length);
+        at += FRAME + length;
+    }
+    return 0;
+}
+
 pln_status pln_decode_png(const uint8_t *bytes, size_t size, pln_raster *raster) {
     source s = {.bytes = bytes, .left = size};
     png_structp png = png_create_read_struct_2(PNG_LIBPNG_VER_STRING, NULL, on_error, on_warning,
@@ -86,5 +101,7 @@ pln_status pln_decode_png(const uint8_t *bytes, size_t size, pln_raster *raster)
     png_set_read_fn(png, &s, on_read);
     pln_status status = info ? read_or_escape(png, info, raster) : pln_out_of_memory();
     png_destroy_read_struct(&png, &info, NULL);
+    if (!raster->orientation)
+        raster->orientation = xmp_orientation(bytes, size);
     return s.lacked_memory ? pln_out_of_memory() : status;
 }

@@ -32,13 +32,21 @@ static pln_status draw_frame(const WebPIterator *frame, pln_raster *raster) {
     return code == VP8_STATUS_OK ? PLN_OK : damaged();
 }
 
+static int orientation_in(const WebPDemuxer *file, const char *name,
+                          int (*read)(const uint8_t *bytes, size_t size)) {
+    WebPChunkIterator found;
+    int orientation =
+        WebPDemuxGetChunk(file, name, 1, &found) ? read(found.chunk.bytes, found.chunk.size) : 0;
+    WebPDemuxReleaseChunkIterator(&found);
+    return orientation;
+}
+
 static pln_status read_picture(const WebPDemuxer *file, pln_raster *raster) {
     PLN_TRY(pln_raster_allocate(raster, WebPDemuxGetI(file, WEBP_FF_CANVAS_WIDTH),
                                 WebPDemuxGetI(file, WEBP_FF_CANVAS_HEIGHT), PLN_RGBA));
-    WebPChunkIterator exif;
-    if (WebPDemuxGetChunk(file, "EXIF", 1, &exif))
-        raster->orientation = pln_exif_orientation(exif.chunk.bytes, exif.chunk.size);
-    WebPDemuxReleaseChunkIterator(&exif);
+    raster->orientation = orientation_in(file, "EXIF", pln_exif_orientation);
+    if (!raster->orientation)
+        raster->orientation = orientation_in(file, "XMP ", pln_xmp_orientation);
 
     WebPIterator frame;
     pln_status status = WebPDemuxGetFrame(file, 1, &frame) ? draw_frame(&frame, raster) : damaged();

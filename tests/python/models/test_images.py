@@ -111,6 +111,16 @@ def test_every_orientation_is_applied(kind):
         np.testing.assert_array_equal(decode(data), pillow(data))
 
 
+@pytest.mark.parametrize("xmp", [b'<a tiff:Orientation="6"/>', b"<tiff:Orientation>8</a>"])
+def test_an_orientation_in_xmp_serves_where_exif_has_none(xmp):
+    text = chunk(b"iTXt", b"XML:com.adobe.xmp" + bytes(5) + xmp)
+    files = [png(WIDTH, HEIGHT, 8, 2, picture(WIDTH, HEIGHT, 3), before=text)]
+    for data in files + [encode(sample("RGB"), kind, xmp=xmp) for kind in ("JPEG", "WEBP")]:
+        assert decode(data).shape[0] == WIDTH
+        np.testing.assert_array_equal(decode(data), pillow(data))
+    assert decode(encode(sample("RGB"), "JPEG", xmp=xmp, exif=exif(1))).shape[0] == HEIGHT
+
+
 def test_an_orientation_after_a_pngs_pixels():
     pixels = picture(WIDTH, HEIGHT, 4)
     data = png(WIDTH, HEIGHT, 8, 6, pixels, after=chunk(b"eXIf", exif(6)[6:]))

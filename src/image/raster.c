@@ -1,11 +1,28 @@
-/* EXIF orientation: cameras store the sensor's rows as they are, and note how it was held. */
+/* A decoder's pixels, and turning them upright: cameras store the sensor's rows as they are, and
+ * note how it was held. */
 #include "image/decode.h"
 
+#include "support/bytes.h"
 #include "support/try.h"
 
+#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { ORIENTATION_TAG = 0x112, ENTRY_BYTES = 12, SHORT_TYPE = 3, LONG_TYPE = 4 };
+
+pln_status pln_raster_allocate(pln_raster *raster, int64_t width, int64_t height, int channels) {
+    PLN_TRY(pln_image_check_size(width, height));
+    if (raster->max_pixels && width * height > raster->max_pixels)
+        return pln_fail(PLN_ERROR_LIMIT,
+                        "the image is %" PRId64 "x%" PRId64 ", and max_pixels is %" PRId64, width,
+                        height, raster->max_pixels);
+    raster->width = (int)width;
+    raster->height = (int)height;
+    raster->channels = channels;
+    raster->pixels = calloc((size_t)(width * height), (size_t)channels);
+    return raster->pixels ? PLN_OK : pln_out_of_memory();
+}
 
 typedef struct tiff {
     const uint8_t *bytes;
@@ -36,6 +53,21 @@ int pln_exif_orientation(const uint8_t *bytes, size_t size) {
             continue;
         uint32_t value = integer_at(&t, entry + 8, type == SHORT_TYPE ? 2 : 4);
         return value <= 8 ? (int)value : 0;
+    }
+    return 0;
+}
+
+/* XMP has it as an attribute or as an element. */
+int pln_xmp_orientation(const uint8_t *bytes, size_t size) {
+    static const char *const openings[] = {"tiff:Orientation=\"", "tiff:Orientation='",
+                                           "tiff:Orientation>"};
+    for (size_t at = 0; at < size; at++) {
+        for (size_t i = 0; bytes[at] == 't' && i < sizeof openings / sizeof *openings; i++) {
+            size_t length = strlen(openings[i]);
+            if (length < size - at && memcmp(bytes + at, openings[i], length) == 0 &&
+                bytes[at + length] >= '1' && bytes[at + length] <= '8')
+                return bytes[at + length] - '0';
+        }
     }
     return 0;
 }
