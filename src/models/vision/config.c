@@ -131,6 +131,16 @@ static void read_processor(pln_vision *vision, pln_config config) {
                         patching->patch, patching->merge);
     if (pln_config_count(config, "resample", BICUBIC, INT32_MAX) != BICUBIC)
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "resample must be 3, which is bicubic");
+    if (!pln_config_flag(config, "do_resize", true))
+        PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "do_resize must be true");
+    if (pln_config_size(config, "temporal_patch_size", vision->frames, INT32_MAX) != vision->frames)
+        PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT,
+                        "temporal_patch_size must be the vision_config's, %d", vision->frames);
+    /* Qwen's own neither crops nor pads, whatever the file says. */
+    const char *type = pln_config_text(config, "image_processor_type", "Qwen");
+    if (strncmp(type, "Qwen", strlen("Qwen")) != 0)
+        PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
+                        "the image_processor_type %.40s is not supported", type);
 }
 
 /* What every released checkpoint has, for a copy that was saved without its processor. */

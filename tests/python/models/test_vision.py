@@ -291,6 +291,8 @@ def test_chat_shows_an_image_with_the_next_message(dense):
         ("config.json", dict(temporal_patch_size=1), "patch_embed.proj.weight lacks the shape"),
         ("config.json", dict(deepstack_visual_indexes=[1, 0]), "rising block numbers"),
         ("preprocessor_config.json", dict(patch_size=14), "must be the vision_config's"),
+        ("preprocessor_config.json", dict(do_resize=False), "do_resize must be true"),
+        ("preprocessor_config.json", dict(image_processor_type="CLIPImageProcessor"), "CLIPImage"),
         ("preprocessor_config.json", dict(image_std=[1, 0, 1]), "image_std must be positive"),
     ],
 )
