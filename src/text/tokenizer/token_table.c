@@ -13,18 +13,6 @@ typedef struct entry {
     bool is_plain;
 } entry;
 
-void pln_token_table_free(pln_token_table *table) {
-    if (!table)
-        return;
-    pln_bytes_free(&table->bytes);
-    free(table->offsets);
-    free(table->control);
-    free(table->plain);
-    free(table->all.nodes);
-    free(table->not_plain.nodes);
-    free(table);
-}
-
 static pln_status decode_tokens(pln_token_table *table, const pln_tokenizer *tokenizer) {
     for (uint32_t id = 0; id < table->size; id++) {
         PLN_TRY(pln_tokenizer_append_bytes(tokenizer, (int32_t)id, &table->bytes));

@@ -9,6 +9,8 @@
 #include "text/tokenizer/slice.h"
 #include "text/tokenizer/tokenizer.h"
 
+#include <stdlib.h>
+
 #define PLN_MAX_PLAIN_CHARACTERS 32
 
 /* A trie is laid out in the order of a walk, so that its walk reads memory forwards. */
@@ -37,7 +39,19 @@ typedef struct pln_token_table {
 
 /* Lends the table for as long as the tokenizer lives. */
 pln_status pln_tokenizer_table(const pln_tokenizer *tokenizer, const pln_token_table **table);
-void pln_token_table_free(pln_token_table *table);
+
+/* Here, so that the tokenizer can free its table without depending on how one is built. */
+static inline void pln_token_table_free(pln_token_table *table) {
+    if (!table)
+        return;
+    pln_bytes_free(&table->bytes);
+    free(table->offsets);
+    free(table->control);
+    free(table->plain);
+    free(table->all.nodes);
+    free(table->not_plain.nodes);
+    free(table);
+}
 
 static inline pln_slice pln_token_bytes(const pln_token_table *table, uint32_t id) {
     return pln_slice_cut(pln_slice_of_buffer(&table->bytes), table->offsets[id],

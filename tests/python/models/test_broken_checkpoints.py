@@ -6,7 +6,8 @@ import struct
 
 import numpy as np
 import pytest
-from checkpoint_reader import Checkpoint, Refused
+from c_api import Error
+from checkpoint_reader import Checkpoint
 from command import planish
 from raw_files import gguf_bytes, safetensors_bytes, zeros_safetensors
 
@@ -153,7 +154,7 @@ BROKEN_GGUFS = [
 
 
 def assert_refused(path, cause):
-    with pytest.raises(Refused) as refusal:
+    with pytest.raises(Error) as refusal:
         Checkpoint(path)
     assert str(refusal.value).startswith(str(path))
     assert cause in str(refusal.value).removeprefix(str(path))
@@ -184,7 +185,7 @@ def test_cut_at_every_byte(tmp_path, name, data):
 def test_file_cut_after_opening(tmp_path):
     checkpoint = Checkpoint(folder(tmp_path, {SINGLE: A}))
     os.truncate(tmp_path / SINGLE, len(A) - 1)
-    with pytest.raises(Refused, match=f"{SINGLE}: the file is cut short"):
+    with pytest.raises(Error, match=f"{SINGLE}: the file is cut short"):
         checkpoint["a"]
 
 
@@ -261,5 +262,5 @@ def test_snapshot_of_links_with_python_json(tmp_path):
 
 def test_integers_are_listed_but_not_loaded(tmp_path):
     checkpoint = Checkpoint(folder(tmp_path, {SINGLE: zeros_safetensors({"ids": ("I64", [4])})}))
-    with pytest.raises(Refused, match="tensor ids is i64, which cannot be loaded"):
+    with pytest.raises(Error, match="tensor ids is i64, which cannot be loaded"):
         checkpoint["ids"]

@@ -1,36 +1,20 @@
 """The families of family_models.py, from each kind of file, against transformers."""
 
 import json
-import shutil
 
-import family_models
 import numpy as np
 import pytest
-from command import kept_model, logits, mean_kl, planish, refusal, worst_row_error
+from c_api import Error
+from command import logits, mean_kl, planish, refusal, worst_row_error
+from family_folders import altered, model, reference
 from family_models import RECIPES
-from model_library import DECODE, EXACT, Context, ModelError
+from model_library import DECODE, EXACT, Context
 from tiny_models import TOKENS, WINDOW, judge_logits, load_judge
 
 TOLERANCE = 2e-4
 FAST_KL = 5e-3
 MIXED = ("--prefill", 100, "--chunk", 37)
 ONE_OF_EACH = ["gemma3", "qwen3-moe-mlx4", "qwen3-vl", "qwen3.5-gguf", "qwen3.5-moe", "lfm2-gguf"]
-
-
-def model(name):
-    return kept_model(family_models, name)
-
-
-def reference(name):
-    return np.load(model(name) / "reference.npy")
-
-
-def altered(name, tmp_path, **changes):
-    folder = shutil.copytree(model(name), tmp_path / "model", copy_function=shutil.copyfile)
-    config = json.loads((folder / "config.json").read_text())
-    config.get("text_config", config).update(changes)
-    (folder / "config.json").write_text(json.dumps(config))
-    return folder
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -97,7 +81,7 @@ def test_forks_rewinds_and_cancelled_replies_match_transformers(device, name):
         for start in (135, 71, 70, 69, 3, 0):
             check(fork, start, start % 2)
         check(source, 130)
-        with pytest.raises(ModelError, match="cancelled"):
+        with pytest.raises(Error, match="cancelled"):
             source.generate(9, context.cancel)
         check(source, 134)
 
@@ -171,7 +155,7 @@ def test_a_context_keeps_to_one_set_of_longropes_factors(device, name):
         sequence = context.sequence()
         usual = sequence.feed(TOKENS[:64])
         assert worst_row_error(usual, short) <= TOLERANCE
-        with pytest.raises(ModelError, match="context of 64"):
+        with pytest.raises(Error, match="context of 64"):
             sequence.feed(TOKENS[64:65])
 
 

@@ -5,9 +5,9 @@ import json
 import gguf
 import pytest
 import torch
-from command import logits, refusal, worst_row_error
+from command import EXACT_TOLERANCE, logits, refusal, worst_row_error
+from family_folders import altered, model
 from gguf_files import Type, interleave, write_gguf
-from test_families import TOLERANCE, altered, model
 from tiny_models import TOKENS, WINDOW, judge_logits, load_judge
 
 PROMPT = TOKENS[: 2 * WINDOW]
@@ -48,7 +48,7 @@ def test_a_setting_means_what_it_does_in_transformers(tmp_path, name, changes):
     else:
         judge = load_judge(folder)
     judge.config.get_text_config().use_cache = False
-    assert error(folder, judge) <= TOLERANCE
+    assert error(folder, judge) <= EXACT_TOLERANCE
 
 
 @pytest.mark.parametrize(
@@ -99,13 +99,15 @@ def test_gguf_adds_each_bias_that_it_holds(tiny_model, tmp_path):
     judge.lm_head.bias = torch.nn.Parameter(torch.arange(211) / 100, requires_grad=False)
     for layer in judge.model.layers:
         layer.self_attn.o_proj.bias = layer.mlp.up_proj.bias = None
-    assert error(as_gguf(tmp_path, judge, keys={"rope.scale_linear": 2.0}), judge) <= TOLERANCE
+    assert (
+        error(as_gguf(tmp_path, judge, keys={"rope.scale_linear": 2.0}), judge) <= EXACT_TOLERANCE
+    )
 
 
 def test_gguf_scales_rotated_heads_by_its_factor(llama, tmp_path):
     llama.model.rotary_emb.attention_scaling = 1.25
     path = as_gguf(tmp_path, llama, keys={"rope.scaling.attn_factor": 1.25})
-    assert error(path, llama) <= TOLERANCE
+    assert error(path, llama) <= EXACT_TOLERANCE
 
 
 @pytest.mark.parametrize("trained, factor", [(len(PROMPT), 2), (len(PROMPT) - 1, 5)])
@@ -114,12 +116,12 @@ def test_a_llama_gguf_may_hold_longropes_factors(llama, tmp_path, trained, facto
     factors = {"short": torch.full([8], 2.0), "long": torch.full([8], 5.0)}
     tensors = {f"rope_factors_{name}.weight": values for name, values in factors.items()}
     keys = {"rope.scaling.original_context_length": trained}
-    assert error(as_gguf(tmp_path, llama, keys=keys, tensors=tensors), llama) <= TOLERANCE
+    assert error(as_gguf(tmp_path, llama, keys=keys, tensors=tensors), llama) <= EXACT_TOLERANCE
 
 
 def test_gguf_may_give_a_size_for_each_layer(llama, tmp_path):
     keys = {"feed_forward_length": [96, 96], "attention.head_count": [4, 4]}
-    assert error(as_gguf(tmp_path, llama, keys=keys), llama) <= TOLERANCE
+    assert error(as_gguf(tmp_path, llama, keys=keys), llama) <= EXACT_TOLERANCE
 
 
 def test_a_key_that_gguf_leaves_out_has_llama_cpps_default(tmp_path):
@@ -131,7 +133,7 @@ def test_a_key_that_gguf_leaves_out_has_llama_cpps_default(tmp_path):
     config = AutoConfig.for_model("qwen3", **sizes, **heads, initializer_range=0.2)
     judge = AutoModelForCausalLM.from_config(config).requires_grad_(False)
     keys = {"rope.freq_base": None, "attention.head_count_kv": None}
-    assert error(as_gguf(tmp_path, judge, "qwen3vl", keys), judge) <= TOLERANCE
+    assert error(as_gguf(tmp_path, judge, "qwen3vl", keys), judge) <= EXACT_TOLERANCE
 
 
 @pytest.mark.parametrize(

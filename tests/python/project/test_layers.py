@@ -1,12 +1,25 @@
 """No folder uses one above it, and no files call each other in a circle."""
 
+import re
+
 import layers
 import pytest
-from command import ROOT
+from command import BUILD, ROOT
 
 
-def test_no_layer_includes_one_above_it():
-    assert [fault for fault in layers.include_faults(ROOT) if "may not" in fault] == []
+def test_no_folder_includes_one_above_it():
+    assert not (faults := layers.include_faults(ROOT)), "\n".join(faults)
+
+
+def test_no_files_call_upward_or_in_a_circle():
+    uses = layers.calls(ROOT, BUILD)
+    assert len(uses) > 300
+    assert not (faults := layers.call_faults(uses)), "\n".join(faults)
+
+
+def test_no_test_file_imports_another():
+    texts = {path: path.read_text() for path in (ROOT / "tests/python").rglob("*.py")}
+    assert [x for x in texts if re.search(r"(?m)^\s*(from|import) test_", texts[x])] == []
 
 
 def faults_with(tmp_path, *includes):

@@ -2,10 +2,8 @@
 
 import json
 
-from c_api import Error, c, made, structs, text_from
+from c_api import c, made, structs, text_from
 from transformers.utils.chat_template_utils import render_jinja_template
-
-ChatError = Error
 
 
 def ours(source, messages, tools=None, thinking=None, prompt=True, variables_text="", **variables):

@@ -4,9 +4,7 @@ import json
 import os
 
 import numpy as np
-from c_api import Error, c, made, structs
-
-Refused = Error
+from c_api import c, made, structs
 
 
 class Checkpoint:

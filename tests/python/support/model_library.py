@@ -4,9 +4,9 @@ import ctypes
 import json
 
 import numpy as np
-from c_api import Error, c, handles, ids, ids_from, made, structs
+from c_api import c, handles, ids, ids_from, made, structs
 
-EXACT, DECODE, ModelError = c.EXACT, c.DECODE, Error
+EXACT, DECODE = c.EXACT, c.DECODE
 
 
 class Context:

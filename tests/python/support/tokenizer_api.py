@@ -5,9 +5,7 @@ import json
 import os
 import struct
 
-from c_api import Error, c, ids, ids_from, made, structs, text_from
-
-PlanishError = Error
+from c_api import c, ids, ids_from, made, structs, text_from
 
 
 class Tokenizer:

@@ -5,7 +5,8 @@ import random
 import struct
 
 import pytest
-from chat_library import ChatError, ours
+from c_api import Error
+from chat_library import ours
 from conversations import QUESTION
 
 
@@ -74,16 +75,16 @@ BAD_WORDS = ["'a'", r'"\x"', r'"\u12"', '"a', "-", "+1", ".5", "1e", "1e+", "0x1
 def test_what_python_refuses(text):
     with pytest.raises(json.JSONDecodeError):
         json.loads(text)
-    with pytest.raises(ChatError, match=r"invalid JSON at byte \d+: "):
+    with pytest.raises(Error, match=r"invalid JSON at byte \d+: "):
         read_back(text)
 
 
 def test_a_key_is_not_cut_short_at_a_zero():
-    with pytest.raises(ChatError, match="a key holds a zero character"):
+    with pytest.raises(Error, match="a key holds a zero character"):
         read_back(r'{"a": 1, "a\u0000b": 2}')
 
 
 @pytest.mark.parametrize("integer", [2**63, -(2**63) - 1, 10**30])
 def test_an_integer_too_large_is_not_changed_quietly(integer):
-    with pytest.raises(ChatError, match="does not fit 64 bits"):
+    with pytest.raises(Error, match="does not fit 64 bits"):
         read_back(integer)

@@ -5,7 +5,8 @@ import random
 import struct
 
 import pytest
-from chat_library import ChatError, ours, theirs
+from c_api import Error
+from chat_library import ours, theirs
 from conversations import CONVERSATIONS, QUESTION, TOOLS, says
 from template_seeds import KITCHEN, SNIPPETS
 
@@ -27,7 +28,7 @@ def test_conversation(name):
 
 
 def test_a_template_may_reject_a_conversation():
-    with pytest.raises(ChatError, match=r"^chat template: line \d+: Roles must take turns\.$"):
+    with pytest.raises(Error, match=r"^chat template: line \d+: Roles must take turns\.$"):
         ours(KITCHEN, CONVERSATIONS["out of turn"])
 
 
@@ -84,7 +85,7 @@ def test_random_formats_are_pythons():
         value = rng.choice(["crème", True, 0, -1234567, 255, 0.5, -1234.5678, 1e22, float("inf")])
         try:
             text = ours("{{ f.format(x) }}", [QUESTION], f=f"{{:{spec}}}", x=value)
-        except ChatError:
+        except Error:
             continue
         assert text == format(value, spec), (spec, value)
         rendered += 1
@@ -134,11 +135,11 @@ def test_parts_and_null_stay_where_the_template_takes_them():
 
 def test_what_a_template_would_leave_out_is_refused():
     source = each_message("{{ m.content if m.role in ['system', 'user'] }}")
-    with pytest.raises(ChatError, match="does not render tools"):
+    with pytest.raises(Error, match="does not render tools"):
         ours(source, [QUESTION], TOOLS)
-    with pytest.raises(ChatError, match='message 2, whose role is "developer"'):
+    with pytest.raises(Error, match='message 2, whose role is "developer"'):
         ours(source, [QUESTION, says("developer", text_parts("Be brief."))])
-    with pytest.raises(ChatError, match='message 1: .* the type "image"'):
+    with pytest.raises(Error, match='message 1: .* the type "image"'):
         ours(source, [says("user", [{"type": "image"}])])
     assert (
         ours(source, [says(role, "a") for role in ("system", "user", "assistant")], []) == "a;a;;"
@@ -179,6 +180,6 @@ def test_what_a_template_would_leave_out_is_refused():
 def test_what_transformers_rejects_is_an_error(source, message):
     with pytest.raises(Exception):  # noqa: B017 (Jinja raises whatever Python does)
         theirs(source, [QUESTION])
-    with pytest.raises(ChatError) as error:
+    with pytest.raises(Error) as error:
         ours(source, [QUESTION])
     assert message in str(error.value)

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 import tokenizers
-from tokenizer_api import PlanishError, Tokenizer, write_checkpoint, write_gguf
+from c_api import Error
+from tokenizer_api import Tokenizer, write_checkpoint, write_gguf
 from tokenizer_cases import COMPONENTS, random_texts, real_text
 from tokenizers import AddedToken, Regex, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
@@ -291,7 +292,7 @@ def test_a_gguf_that_names_no_pre_tokenizer(tmp_path):
         keys = {key: value for key, value in gguf_keys(name).items() if key != "pre"}
         return Tokenizer(write_gguf(tmp_path / f"{name}.gguf", **keys))
 
-    with pytest.raises(PlanishError, match="tokenizer.ggml.pre is missing"):
+    with pytest.raises(Error, match="tokenizer.ggml.pre is missing"):
         load("llama-bpe")
     assert_same(load("gpt-2"), tokenizers.Tokenizer.from_str(source("gpt-2")), [real_text()])
 
@@ -308,7 +309,7 @@ def test_a_gguf_that_names_no_pre_tokenizer(tmp_path):
     ],
 )
 def test_gguf_refusals(tmp_path, change, message):
-    with pytest.raises(PlanishError, match=f"model.gguf: .*{message}"):
+    with pytest.raises(Error, match=f"model.gguf: .*{message}"):
         Tokenizer(write_gguf(tmp_path / "model.gguf", **gguf_keys("qwen2") | change))
 
 
@@ -365,7 +366,7 @@ def splits_on(regex, count):
     ],
 )
 def test_json_refusals(tmp_path, change, message):
-    with pytest.raises(PlanishError, match=f"tokenizer.json: .*{message}"):
+    with pytest.raises(Error, match=f"tokenizer.json: .*{message}"):
         Tokenizer(write_checkpoint(tmp_path, json.dumps(json.loads(source("qwen2")) | change)))
 
 
@@ -378,7 +379,7 @@ def test_added_tokens_that_differ_in_one_byte(tmp_path):
 
 
 def test_a_file_cut_short(tmp_path):
-    with pytest.raises(PlanishError, match="tokenizer.json: invalid JSON .* is cut short"):
+    with pytest.raises(Error, match="tokenizer.json: invalid JSON .* is cut short"):
         Tokenizer(write_checkpoint(tmp_path, source("qwen2")[:9000]))
 
 
@@ -393,5 +394,5 @@ def test_many_added_tokens_pass_through_a_cheap_pattern(tmp_path):
 
 def test_a_runaway_pattern_is_an_error(tmp_path):
     described = json.loads(source("qwen2")) | split_on("(a|aa)+$")
-    with pytest.raises(PlanishError, match="pattern failed"):
+    with pytest.raises(Error, match="pattern failed"):
         Tokenizer(write_checkpoint(tmp_path, json.dumps(described))).encode("a" * 100 + "b")

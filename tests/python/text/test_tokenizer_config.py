@@ -4,11 +4,12 @@ import json
 
 import pytest
 import tokenizers
+from c_api import Error
 from command import planish
 from conversations import QUESTION
 from embedding_models import make_tokenizer
 from reciters import END, byte_tokenizer
-from tokenizer_api import PlanishError, Tokenizer, write_checkpoint
+from tokenizer_api import Tokenizer, write_checkpoint
 from tokenizers import models, normalizers
 from transformers import AutoTokenizer
 
@@ -108,5 +109,5 @@ def test_a_template_sees_every_named_token(tmp_path):
 
 def test_another_tokenizer_file_is_refused(tmp_path):
     write(tmp_path, bytes_json(), dict(fast_tokenizer_files=["tokenizer.4.0.0.json"]))
-    with pytest.raises(PlanishError, match="fast_tokenizer_files"):
+    with pytest.raises(Error, match="fast_tokenizer_files"):
         Tokenizer(tmp_path)
