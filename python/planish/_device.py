@@ -44,7 +44,7 @@ def _info_from(info: _structs.pln_device_info) -> DeviceInfo:
         used_bytes=info.used_bytes,
         peak_bytes=info.peak_bytes,
         threads=info.threads,
-        phases_agree=info.phases_agree,
+        phases_agree=bool(info.phases_agree),
     )
 
 

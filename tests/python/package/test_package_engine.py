@@ -214,6 +214,15 @@ def test_a_batch_of_chats_has_settings_for_each(model):
         model.chat_batch(["a", "b"], each=[{}])
 
 
+def test_a_large_batch_gives_its_cache_back():
+    model = planish.load(vision_folder(), device="cpu", memory_limit=8 << 20, chunk=64)
+    idle = model.device.info().used_bytes
+    model.generate_batch([[number] * 130 for number in range(40)], max_tokens=1)
+    assert model.device.info().used_bytes <= idle
+    model.generate_batch(["a"], max_tokens=1)
+    assert model.device.info().used_bytes > idle  # a small one's programs serve the next call
+
+
 def test_a_batch_may_return_its_failures(model):
     prompts, each = ["a", "", [-1], "a"], [{}, {}, {}, dict(mask=lambda ids: 1 / 0)]
     options = SAMPLED | dict(max_tokens=4)
