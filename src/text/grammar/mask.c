@@ -180,8 +180,22 @@ static void add_markers(pln_masker *masker, const pln_terms *terms, pln_term ter
     }
 }
 
+/* A bound that no one token can reach does not bear on the mask. Without it, all the steps through
+ * a long bounded string share one. */
+static pln_term without_far_bound(const pln_masker *masker, pln_terms *terms, pln_term term) {
+    const bool has_tail = pln_node(terms, term)->kind == PLN_TERM_SEQUENCE && term != PLN_EMPTY;
+    const pln_term head = has_tail ? pln_operands(terms, term)[0] : term;
+    const pln_term tail = has_tail ? pln_operands(terms, term)[1] : PLN_EMPTY;
+    const pln_term_node node = *pln_node(terms, head);
+    if (node.kind != PLN_TERM_REPEAT || node.high < masker->table->longest)
+        return term;
+    return pln_term_then(terms, pln_term_repeat(terms, pln_operands(terms, head)[0], node.low, PLN_UNBOUNDED), tail);
+}
+
 pln_status pln_masker_fill(pln_masker *masker, pln_terms *terms, pln_term term) {
     const size_t bytes = masker->table->words * sizeof(uint32_t);
+    term = without_far_bound(masker, terms, term);
+    PLN_TRY(terms->status);
     for (size_t i = 0; i < PLN_KEPT_MASKS; i++)
         if (masker->kept_for[i] == term) {
             memcpy(masker->mask, masker->kept[i], bytes);

@@ -22,4 +22,9 @@ pln_status pln_read_calls(const pln_block *block, pln_json_writer *out);
 pln_status pln_check_field(const pln_json *field);
 pln_status pln_read_field(const pln_block *block, const pln_json *field, pln_json_writer *out);
 
+/* Whether a content parser with these arguments drops the white space around its text. */
+static inline bool pln_strips(const pln_json *args) {
+    return !pln_json_has(args, "strip") || pln_json_is_true(pln_json_get(args, "strip"));
+}
+
 #endif

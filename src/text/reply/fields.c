@@ -28,7 +28,7 @@ static content_parser *parser_named(const char *name) {
 }
 
 static pln_range stripped(const content_reader *c, pln_range range, const pln_json *args) {
-    if (pln_json_has(args, "strip") && !pln_json_is_true(pln_json_get(args, "strip")))
+    if (!pln_strips(args))
         return range;
     const pln_slice whole = pln_transcript_slice(c->block->transcript, range);
     const pln_slice inner = pln_without_space(whole);

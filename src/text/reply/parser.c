@@ -18,6 +18,7 @@ struct pln_reply_parser {
     pln_region *region;
     pln_range opening; /* the anchor that began it */
     size_t at;         /* what comes before has been dealt with */
+    bool has_grammar;
     bool has_failed, has_finished;
 };
 
@@ -109,6 +110,10 @@ static pln_status read_block(pln_reply_parser *p, size_t end, bool is_closed) {
 
 /* Regions */
 
+static pln_part_kind kind_of(const pln_region *region) {
+    return region->role == PLN_REGION_REASONING ? PLN_PART_REASONING : PLN_PART_TEXT;
+}
+
 static pln_status pass_to(pln_reply_parser *p, size_t end) {
     const pln_slice text = pln_transcript_slice(&p->transcript, (pln_range){p->at, end});
     const pln_region_role role = p->region->role;
@@ -116,7 +121,7 @@ static pln_status pass_to(pln_reply_parser *p, size_t end) {
     if (role != PLN_REGION_TEXT && role != PLN_REGION_REASONING)
         return PLN_OK;
     return pln_parts_add_text(&p->parts,
-                              role == PLN_REGION_TEXT ? PLN_PART_TEXT : PLN_PART_REASONING, text);
+                              kind_of(p->region), text);
 }
 
 static pln_status end_block(pln_reply_parser *p, pln_range closing, bool is_closed) {
@@ -171,8 +176,8 @@ static pln_status advance(pln_reply_parser *p) {
         const size_t end = p->transcript.text.size;
         sighted best = {.where = {end, end}};
         /* An answer under a grammar is all text, whatever it spells. */
-        const pln_strand *text = &p->parts.strands[PLN_PART_TEXT];
-        const bool may_open = p->region == outside && !(text->is_exact && text->has_begun);
+        const bool is_answering = p->has_grammar && p->parts.strands[PLN_PART_TEXT].has_begun;
+        const bool may_open = p->region == outside && !is_answering;
         for (size_t i = 1; may_open && i < p->regions.count; i++)
             PLN_TRY(look(p, &outside[i].open, &outside[i], &best));
         PLN_TRY(look(p, &p->region->close, outside, &best));
@@ -188,6 +193,9 @@ static pln_status advance(pln_reply_parser *p) {
 /* A response template reads the prompt's last turn as the start of the reply. */
 static pln_status read_prompt(pln_reply_parser *p) {
     const pln_reply_options *options = &p->setup.options;
+    for (const pln_region *r = p->regions.all; r < p->regions.all + p->regions.count; r++)
+        if (r->role != PLN_REGION_CALLS && !pln_strips(pln_json_get(r->field, "content_args")))
+            p->parts.strands[kind_of(r)].is_exact = true;
     for (size_t i = 0; i < options->prompt_count; i++)
         PLN_TRY(pln_transcript_add(&p->transcript, options->prompt[i]));
     const pln_range all = {0, p->transcript.text.size};
@@ -222,6 +230,7 @@ static pln_status start(pln_reply_parser *p, const pln_chat_template *chat,
     PLN_TRY(pln_transcript_start(&p->transcript, p->setup.tokenizer));
     PLN_TRY(pln_regions_start(&p->regions, &p->setup));
     PLN_TRY(pln_parts_start(&p->parts, &p->setup));
+    p->has_grammar = options->answer != NULL;
     p->region = p->regions.all;
     if (p->regions.turn_start.code)
         return read_prompt(p);

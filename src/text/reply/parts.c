@@ -9,7 +9,7 @@ static const char white_space[] = " \t\r\n";
 pln_status pln_parts_start(pln_parts *parts, const pln_reply_setup *setup) {
     const pln_reply_options *options = &setup->options;
     parts->strands[PLN_PART_TEXT].is_exact = options->answer != NULL;
-    parts->gap = pln_reply_allows_gap(setup) ? "\n" : NULL;
+    parts->gap = options->answer && pln_reply_allows_gap(setup) ? "\n" : NULL;
     for (size_t i = 0; i < options->stop_count; i++) {
         const pln_slice stop = pln_slice_of(options->stop[i] ? options->stop[i] : "");
         if (stop.length == 0 || pln_slice_valid_length(stop) != stop.length)

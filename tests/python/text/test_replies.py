@@ -461,6 +461,15 @@ def test_a_response_template_reads_as_transformers_does(tmp_path, calls, written
     assert chat.constraint(**answer).takes(chat.ids("Hm</mind>yes"))
 
 
+def test_a_response_template_can_keep_white_space(tmp_path):
+    fields = {"thinking": {"open": "<mind>", "close": "</mind>"}}
+    fields["content"] = {"content_args": {"strip": False}}
+    template, written = {"start_anchor": "<turn>", "fields": fields}, "<mind> a </mind>\n b \n"
+    judged = parse_response(written, template, prefix="<turn>")
+    chat = Chat(tmp_path, MARKED, "{{ messages }}", response_template=template)
+    assert chat.parse(written, prompt="<turn>") == Reply(judged["content"], judged["thinking"])
+
+
 @pytest.mark.parametrize(
     "field, message",
     [({"content": "yaml"}, '"yaml" is not supported'), ({"open_pattern": "("}, "does not compile")],
