@@ -1,5 +1,6 @@
 #include "commands/reply.h"
 
+#include "commands/constraint.h"
 #include "system/clock.h"
 #include "terminal/messages.h"
 
@@ -9,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MAX_OWN_OPTIONS = 4 };
+enum { MAX_OWN_OPTIONS = 12 };
 
 static uint64_t fresh_seed(void) {
     struct timespec now = {0};
@@ -108,6 +109,7 @@ typedef struct printer {
     size_t ids_printed;
     cli_output output;
     cli_text *text;
+    cli_constraint constraint;
     pln_status status;
 } printer;
 
@@ -116,6 +118,10 @@ static bool print_piece(void *user, const pln_piece *piece) {
     p->status = cli_text_append(p->text, piece->text, piece->length);
     if (p->status)
         return false;
+    if (!p->ids && p->constraint.parser && piece->token >= 0)
+        p->status = cli_print_answer(&p->constraint, piece->token, &p->output);
+    if (!p->ids && p->constraint.parser)
+        return !p->status;
     if (!p->ids)
         return cli_print(&p->output, piece->text, piece->length);
     return piece->token < 0 || cli_print_ids(&p->output, p->ids_printed++, &piece->token, 1);
@@ -123,6 +129,8 @@ static bool print_piece(void *user, const pln_piece *piece) {
 
 static void finish_printing(printer *p, const pln_sequence *sequence, pln_finish finish) {
     if (!p->ids) {
+        if (p->constraint.parser && finish != PLN_FINISH_ERROR && !p->status)
+            p->status = cli_print_answer(&p->constraint, -1, &p->output);
         if (finish != PLN_FINISH_ERROR || p->text->size)
             cli_print(&p->output, "\n", 1);
         return;
@@ -141,10 +149,22 @@ static pln_status check_room(const cli_model *model, size_t count) {
     return PLN_OK;
 }
 
+/* Only the end token shows that an answer follows its grammar, and a script relies on that. */
+static pln_status check_whole(pln_generation result) {
+    if (result.finish == PLN_FINISH_END_TOKEN)
+        return PLN_OK;
+    const char *cause = result.finish == PLN_FINISH_CONTEXT_FULL ? "the context is full"
+                        : result.finish == PLN_FINISH_MAX_TOKENS ? "-n allows no more"
+                                                                 : "it was stopped";
+    return pln_fail(PLN_ERROR_LIMIT, "the answer is unfinished after %zu tokens: %s", result.tokens,
+                    cause);
+}
+
 pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *settings,
                             const int32_t *prompt, size_t count, const cli_images *images,
                             cli_text *reply) {
     pln_prompt_options shown = {.images = images->items, .image_count = images->count};
+    const size_t prompt_count = count;
     size_t reused = 0;
     double started = cli_seconds();
     pln_status status = check_room(model, count);
@@ -158,6 +178,9 @@ pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *se
     double prompted = cli_seconds();
 
     printer p = {.ids = settings->ids, .text = reply};
+    if (settings->grammar)
+        status = cli_constrain(model, settings->grammar, settings->raw ? NULL : prompt,
+                               prompt_count, &p.constraint);
     pln_sampling sampling = choose_sampling(model->info.sampling, &settings->sampling);
     pln_generate_options options = {
         .on_piece = print_piece,
@@ -168,13 +191,19 @@ pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *se
         .stop = settings->stop.items,
         .stop_count = settings->stop.count,
         .keep_control = settings->raw,
+        .fill_mask = settings->grammar ? pln_constraint_fill_mask : NULL,
+        .mask_user = p.constraint.constraint,
     };
     pln_generation result = {0};
-    status = pln_generate(model->sequence, &options, &result);
+    if (!status)
+        status = pln_generate(model->sequence, &options, &result);
     double ended = cli_seconds();
     finish_printing(&p, model->sequence, result.finish);
+    cli_free_constraint(&p.constraint);
     if (!status)
         status = p.status ? p.status : p.output.status;
+    if (!status && settings->grammar)
+        status = check_whole(result);
     if (status)
         return status;
 

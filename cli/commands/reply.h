@@ -16,6 +16,8 @@ typedef struct cli_reply_settings {
     bool is_chat; /* a script's chat also hears of a reply that max_tokens cut */
     bool raw;     /* no chat template, so the reply keeps its control tokens */
     bool ids;     /* print token ids, not text */
+
+    const pln_grammar *grammar; /* what the answer must be, or NULL */
 } cli_reply_settings;
 
 /* cli_parse, with the options that fill `settings` after the command's own, which may be NULL. */

@@ -1,5 +1,6 @@
 /* planish run: one prompt, one reply. */
 #include "commands/commands.h"
+#include "commands/constraint.h"
 #include "commands/reply.h"
 #include "model/open.h"
 #include "terminal/messages.h"
@@ -71,12 +72,18 @@ static pln_status encode_as_chat(const cli_model *model, const cli_reply_setting
 int cli_run(cli_call *call) {
     cli_reply_settings settings;
     cli_texts image_paths = {0};
+    cli_grammar_source shape = {0};
     const cli_option options[] = {
         {"image", 0, "FILE", "show a JPEG, PNG or WebP image before the prompt; may be repeated",
          .texts = &image_paths},
         {"raw", 0, NULL, "continue the prompt as it is, without the chat template",
          .flag = &settings.raw},
         {"ids", 0, NULL, "print the reply as a JSON array of token ids", .flag = &settings.ids},
+        {"schema", 0, "FILE", "answer with JSON that is valid under this JSON Schema",
+         .text = &shape.schema},
+        {"regex", 0, "PATTERN", "answer with text that matches this whole", .text = &shape.regex},
+        {"choice", 0, "TEXT", "answer with this text, or another choice; may be repeated",
+         .texts = &shape.choices},
         {0},
     };
     cli_parse_reply_options(call, options, &settings);
@@ -91,7 +98,11 @@ int cli_run(cli_call *call) {
     cli_text reply = {0};
     int32_t *ids = NULL;
     size_t count = 0;
-    pln_status status = cli_add_images(&images, &image_paths);
+    pln_grammar *grammar;
+    pln_status status = cli_make_grammar(call, &shape, &grammar);
+    settings.grammar = grammar;
+    if (!status)
+        status = cli_add_images(&images, &image_paths);
     if (!status)
         status = read_prompt(call, &prompt);
     if (!status && !settings.raw && !prompt.size && !images.count)
@@ -110,6 +121,7 @@ int cli_run(cli_call *call) {
     if (!status)
         status = cli_stream_reply(&model, &settings, ids, count, &images, &reply);
     int exit_status = cli_exit_status(status);
+    pln_grammar_free(grammar);
     free(reply.data);
     pln_free(ids);
     cli_close_model(&model);

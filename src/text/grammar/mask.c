@@ -189,7 +189,8 @@ static pln_term without_far_bound(const pln_masker *masker, pln_terms *terms, pl
     const pln_term_node node = *pln_node(terms, head);
     if (node.kind != PLN_TERM_REPEAT || node.high < masker->table->longest)
         return term;
-    return pln_term_then(terms, pln_term_repeat(terms, pln_operands(terms, head)[0], node.low, PLN_UNBOUNDED), tail);
+    return pln_term_then(
+        terms, pln_term_repeat(terms, pln_operands(terms, head)[0], node.low, PLN_UNBOUNDED), tail);
 }
 
 pln_status pln_masker_fill(pln_masker *masker, pln_terms *terms, pln_term term) {

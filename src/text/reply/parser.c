@@ -120,8 +120,7 @@ static pln_status pass_to(pln_reply_parser *p, size_t end) {
     p->at = end;
     if (role != PLN_REGION_TEXT && role != PLN_REGION_REASONING)
         return PLN_OK;
-    return pln_parts_add_text(&p->parts,
-                              kind_of(p->region), text);
+    return pln_parts_add_text(&p->parts, kind_of(p->region), text);
 }
 
 static pln_status end_block(pln_reply_parser *p, pln_range closing, bool is_closed) {
