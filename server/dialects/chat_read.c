@@ -55,10 +55,6 @@ static void read_message(server_request *r, const pln_json *message) {
 
 static void read_conversation(server_request *r) {
     server_fields *f = r->fields;
-    const pln_json *messages = server_needed(f, f->body, "messages", PLN_JSON_ARRAY);
-    for (size_t i = 0; i < pln_json_length(messages) && !f->error->status; i++)
-        read_message(r, pln_json_at(messages, i));
-
     /* Nobody here could run a tool of another type, so the model is not told of it. */
     const pln_json *tools = server_field_of(f, f->body, "tools", PLN_JSON_ARRAY);
     for (size_t i = 0; i < pln_json_length(tools) && !f->error->status; i++) {
@@ -66,6 +62,12 @@ static void read_conversation(server_request *r) {
         if (strcmp(server_needed_text(f, tool, "type"), "function") == 0)
             server_read_function(r, server_needed(f, tool, "function", PLN_JSON_OBJECT));
     }
+    server_read_tool_choice(r, "function");
+    server_end_tools(r);
+
+    const pln_json *messages = server_needed(f, f->body, "messages", PLN_JSON_ARRAY);
+    for (size_t i = 0; i < pln_json_length(messages) && !f->error->status; i++)
+        read_message(r, pln_json_at(messages, i));
 
     server_read_effort(r, f->body, "reasoning_effort");
     r->variables = server_field_of(f, f->body, "chat_template_kwargs", PLN_JSON_OBJECT);
@@ -91,7 +93,6 @@ void server_read_chat(server_request *r) {
         (size_t)server_integer(f, f->body, "max_completion_tokens", 1, INT64_MAX, older);
     r->top_logprobs = (int)server_integer(f, f->body, "top_logprobs", 0, PLN_MAX_TOP_LOGPROBS, 0);
     r->logprobs = server_flag(f, f->body, "logprobs", false) || r->top_logprobs;
-    server_read_tool_choice(r, "function");
     read_conversation(r);
 }
 

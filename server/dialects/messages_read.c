@@ -16,15 +16,16 @@ static bool is_billing_line(const pln_json *text) {
 static void read_system(server_request *r) {
     server_fields *f = r->fields;
     const pln_json *system = server_field(f, f->body, "system");
-    bool is_list = pln_json_is(system, PLN_JSON_ARRAY);
+    bool is_list = pln_json_is(system, PLN_JSON_ARRAY), has_begun = false;
     for (size_t i = 0; i < (is_list ? pln_json_length(system) : 1); i++) {
         const pln_json *text =
             is_list ? server_needed(f, pln_json_at(system, i), "text", PLN_JSON_STRING)
                     : server_field_of(f, f->body, "system", PLN_JSON_STRING);
         if (!pln_json_text_size(text) || is_billing_line(text))
             continue;
-        if (!r->conversation.last.role)
+        if (!has_begun)
             server_begin_message(&r->conversation, SERVER_SYSTEM);
+        has_begun = true;
         server_add_text(&r->conversation, text);
     }
 }
@@ -49,7 +50,9 @@ static void read_result(server_request *r, const pln_json *block) {
     server_conversation *c = &r->conversation;
     server_begin_result(c, server_needed_text(f, block, "tool_use_id"));
     if (server_flag(f, block, "is_error", false)) /* templates have no place for the flag */
-        server_check(f->error, pln_bytes_append_text(&c->last.text, "Error:"), NULL);
+        server_check(f->error,
+                     pln_bytes_append_text(&c->last.text, c->last.text.size ? " Error:" : "Error:"),
+                     NULL);
     const pln_json *content = pln_json_get(block, "content");
     if (!pln_json_is(content, PLN_JSON_ARRAY))
         server_add_text(c, server_field_of(f, block, "content", PLN_JSON_STRING));
@@ -120,6 +123,7 @@ static void read_tools(server_request *r) {
                                     : PLN_TOOL_CHOICE_REQUIRED;
     r->tool_name = type == TOOL ? server_needed_text(f, choice, "name") : NULL;
     r->single_call = server_flag(f, choice, "disable_parallel_tool_use", false);
+    server_end_tools(r);
 }
 
 /* A client that does not ask for thinking expects the first block to be the answer. */

@@ -77,6 +77,14 @@ static void read_item(server_request *r, const pln_json *item) {
 
 static void read_conversation(server_request *r) {
     server_fields *f = r->fields;
+    /* Nobody here could run a tool of another type, so the model is not told of it. */
+    const pln_json *tools = server_field_of(f, f->body, "tools", PLN_JSON_ARRAY);
+    for (size_t i = 0; i < pln_json_length(tools) && !f->error->status; i++)
+        if (strcmp(server_needed_text(f, pln_json_at(tools, i), "type"), "function") == 0)
+            server_read_function(r, pln_json_at(tools, i));
+    server_read_tool_choice(r, NULL);
+    server_end_tools(r);
+
     const pln_json *instructions = server_field_of(f, f->body, "instructions", PLN_JSON_STRING);
     if (pln_json_text_size(instructions)) {
         server_begin_message(&r->conversation, SERVER_SYSTEM);
@@ -89,12 +97,6 @@ static void read_conversation(server_request *r) {
     }
     for (size_t i = 0; i < pln_json_length(input) && !f->error->status; i++)
         read_item(r, pln_json_at(input, i));
-
-    /* Nobody here could run a tool of another type, so the model is not told of it. */
-    const pln_json *tools = server_field_of(f, f->body, "tools", PLN_JSON_ARRAY);
-    for (size_t i = 0; i < pln_json_length(tools) && !f->error->status; i++)
-        if (strcmp(server_needed_text(f, pln_json_at(tools, i), "type"), "function") == 0)
-            server_read_function(r, pln_json_at(tools, i));
 }
 
 static void read_logprobs(server_request *r) {
@@ -127,6 +129,5 @@ void server_read_responses(server_request *r) {
     server_read_format(r, server_field_of(f, text, "format", PLN_JSON_OBJECT), NULL, "text.format");
     server_read_effort(r, server_field_of(f, f->body, "reasoning", PLN_JSON_OBJECT), "effort");
     r->variables = server_field_of(f, f->body, "chat_template_kwargs", PLN_JSON_OBJECT);
-    server_read_tool_choice(r, NULL);
     read_conversation(r);
 }

@@ -68,7 +68,7 @@ static void close_block(server_reply *reply, server_choice *choice) {
 static server_block *add_block(server_reply *reply, server_choice *choice, server_event_kind kind) {
     close_block(reply, choice);
     size_t count = choice->block_count, scored = choice->scores_in_blocks;
-    if ((count & (count - 1)) == 0) {
+    if (!choice->blocks || (count & (count - 1)) == 0) {
         server_block *more = realloc(choice->blocks, (count ? 2 * count : 1) * sizeof *more);
         if (!more) {
             server_check(error_of(reply), pln_out_of_memory(), NULL);

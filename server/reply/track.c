@@ -19,6 +19,10 @@ static pln_status open_for_chat(server_track *t) {
                                  .stop = r->stop,
                                  .stop_count = r->stop_count,
                                  .max_reasoning_tokens = r->max_reasoning_tokens};
+    if (!r->stop_count && !r->ignore_end) { /* so that the answer does not show them */
+        options.stop = r->model->info.stop;
+        options.stop_count = r->model->info.stop_count;
+    }
     pln_status status = pln_reply_parser_new(r->model->chat, &options, &t->parser);
     return status ? status : pln_reply_constraint_new(r->model->chat, &options, &t->constraint);
 }

@@ -79,6 +79,19 @@ static void end_message(server_conversation *c) {
 
 /* Gathering one */
 
+#define RESULT "The tool gave:"
+
+static void append(server_conversation *c, pln_bytes *to, const char *separator,
+                   pln_json_text text) {
+    if (to->size)
+        check(c, pln_bytes_append_text(to, separator));
+    check(c, pln_bytes_append(to, text.data, text.size));
+}
+
+static pln_json_text text_of(const pln_json *string) {
+    return (pln_json_text){pln_json_as_text(string), pln_json_text_size(string)};
+}
+
 void server_begin_message(server_conversation *c, server_role role) {
     server_turns takes = c->model->turns;
     bool is_opening = !c->messages.has_entry && c->last.role <= SERVER_SYSTEM;
@@ -91,6 +104,13 @@ void server_begin_message(server_conversation *c, server_role role) {
 }
 
 void server_begin_result(server_conversation *c, const char *call_id) {
+    if (!c->model->turns.tools) {
+        server_begin_message(c, SERVER_USER);
+        append(c, &c->last.text, c->last.separator, (pln_json_text){RESULT, strlen(RESULT)});
+        c->last.separator = " ";
+        c->last.has_result = true;
+        return;
+    }
     end_message(c);
     c->last = (server_message){.role = SERVER_TOOL, .separator = " ", .call_id = call_id};
     for (size_t back = 1; back <= pln_min(c->call_count, SERVER_RECENT_CALLS); back++) {
@@ -100,55 +120,66 @@ void server_begin_result(server_conversation *c, const char *call_id) {
     }
 }
 
-static void append(server_conversation *c, pln_bytes *to, const char *separator,
-                   const pln_json *text) {
-    if (to->size)
-        check(c, pln_bytes_append_text(to, separator));
-    check(c, pln_bytes_append(to, pln_json_as_text(text), pln_json_text_size(text)));
-}
-
 void server_add_text(server_conversation *c, const pln_json *text) {
     if (!pln_json_text_size(text))
         return;
-    append(c, &c->last.text, c->last.separator, text);
+    append(c, &c->last.text, c->last.separator, text_of(text));
     c->last.separator = "\n";
 }
 
 void server_add_reasoning(server_conversation *c, const pln_json *text) {
     if (pln_json_text_size(text))
-        append(c, &c->last.reasoning, "\n", text);
+        append(c, &c->last.reasoning, "\n", text_of(text));
 }
 
 /* Templates want an object. A client may hand back a string that holds none, which then stays so.
  */
-static void put_arguments(server_conversation *c, const pln_json *arguments) {
+static void put_arguments(server_conversation *c, pln_json_writer *w, const pln_json *arguments) {
     pln_json *parsed = NULL;
     size_t size = pln_json_text_size(arguments);
     if (size && pln_json_parse_strict(pln_json_as_text(arguments), size, "arguments", &parsed) ==
                     PLN_ERROR_MEMORY)
         check(c, PLN_ERROR_MEMORY);
     if (pln_json_is_true(arguments))
-        pln_json_put_value(&c->last.calls, "arguments",
+        pln_json_put_value(w, "arguments",
                            pln_json_is(parsed, PLN_JSON_OBJECT) ? parsed : arguments);
     else
-        pln_json_put_written(&c->last.calls, "arguments", "{}", 2);
+        pln_json_put_written(w, "arguments", "{}", 2);
     pln_json_free(parsed);
+}
+
+static void put_function(server_conversation *c, pln_json_writer *w, const char *key,
+                         const char *tool, const pln_json *arguments) {
+    pln_json_open_object(w, key);
+    pln_json_put_text(w, "name", tool);
+    put_arguments(c, w, arguments);
+    pln_json_close_object(w);
+}
+
+/* As the model wrote it, for a template that would leave it out. */
+static void add_call_as_text(server_conversation *c, const char *tool, const pln_json *arguments) {
+    pln_json_writer w = {.style = &pln_json_spaced};
+    put_function(c, &w, NULL, tool, arguments);
+    if (check(c, w.status))
+        append(c, &c->last.text, "\n", (pln_json_text){w.text.data, w.text.size});
+    pln_bytes_free(&w.text);
 }
 
 void server_add_call(server_conversation *c, const char *id, const char *tool,
                      const pln_json *arguments) {
     if (c->last.role != SERVER_ASSISTANT)
         server_refuse(c->fields->error, "role", "only the assistant calls tools");
+    if (!c->model->turns.tools) {
+        add_call_as_text(c, tool, arguments);
+        return;
+    }
     pln_json_writer *w = &c->last.calls;
     if (!w->depth)
         pln_json_open_array(w, NULL);
     pln_json_open_object(w, NULL);
     pln_json_put_text(w, "id", id);
     pln_json_put_text(w, "type", "function");
-    pln_json_open_object(w, "function");
-    pln_json_put_text(w, "name", tool);
-    put_arguments(c, arguments);
-    pln_json_close_object(w);
+    put_function(c, w, "function", tool, arguments);
     pln_json_close_object(w);
 
     size_t slot = c->call_count++ % SERVER_RECENT_CALLS;

@@ -22,6 +22,7 @@ typedef struct server_message {
     size_t image_places[SERVER_MAX_IMAGES]; /* in the text */
     pln_json_writer calls;
     const char *name, *call_id;
+    bool has_result; /* of a tool, as text */
 } server_message;
 
 enum { SERVER_RECENT_CALLS = 128 };

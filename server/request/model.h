@@ -9,6 +9,7 @@ typedef struct server_turns {
     bool system;      /* a system message at the start */
     bool late_system; /* and one after the user's */
     bool repeats;     /* two of the user's in a row */
+    bool tools;       /* and with them, calls and their results */
 } server_turns;
 
 typedef struct server_model {

@@ -48,7 +48,7 @@ static void write_variables(const server_request *r, pln_json_writer *w) {
 static void encode_messages(server_request *r, server_prompt *prompt) {
     pln_json_writer variables = {0};
     write_variables(r, &variables);
-    pln_chat_options options = {.tools = r->tools.text.data,
+    pln_chat_options options = {.tools = r->model->turns.tools ? r->tools.text.data : NULL,
                                 .variables = variables.text.data,
                                 .thinking = pln_json_has(r->variables, "enable_thinking")
                                                 ? PLN_THINKING_DEFAULT
@@ -70,11 +70,16 @@ static void prepare_conversation(server_request *r, server_prompt *prompt) {
         server_fail(error, 400, NULL, "%s (/v1/completions needs none)", r->model->why_no_chat);
     if (!r->tool_count && (r->tool_name || r->tool_choice == PLN_TOOL_CHOICE_REQUIRED))
         server_refuse(error, "tool_choice", "requires a call, but no tool is a function");
+    /* Such a model would only ever answer, which the client may mean once a tool has given a
+     * result. */
+    if (r->tool_count && !r->model->turns.tools && r->tool_choice == PLN_TOOL_CHOICE_AUTO &&
+        !r->conversation.last.has_result)
+        server_refuse(error, "tools",
+                      "the chat template of %s has none, so the model cannot choose to call one: "
+                      "let tool_choice require a call, or allow none",
+                      r->model->name);
     if (r->continues_last_message && r->answer)
         server_refuse(error, "messages", "an answer that has a format cannot be started for it");
-    if (r->tool_count)
-        pln_json_close_array(&r->tools);
-    server_check(error, r->tools.status, NULL);
 
     server_end_conversation(&r->conversation);
     if (!error->status)

@@ -104,6 +104,29 @@ void server_add_tool(server_request *r, const char *name, const pln_json *descri
                       SERVER_MAX_TOOLS, SERVER_MAX_SCHEMA_BYTES >> 20);
 }
 
+/* For a template that has no tools. The grammar then makes the model write a call as plain JSON. */
+static void describe_tools_in_words(server_request *r) {
+    server_error *error = r->fields->error;
+    if (r->tool_choice != PLN_TOOL_CHOICE_REQUIRED || error->status)
+        return;
+    server_begin_message(&r->conversation, SERVER_SYSTEM);
+    server_check(error,
+                 pln_bytes_printf(&r->conversation.last.text,
+                                  "Reply with a call to one of these tools, as "
+                                  "{\"name\": ..., \"arguments\": {...}}:\n%s",
+                                  r->tools.text.data),
+                 NULL);
+}
+
+void server_end_tools(server_request *r) {
+    if (!r->tool_count)
+        return;
+    pln_json_close_array(&r->tools);
+    if (server_check(r->fields->error, r->tools.status, NULL) && r->model->chat &&
+        !r->model->turns.tools)
+        describe_tools_in_words(r);
+}
+
 void server_require(server_request *r, pln_status made, pln_grammar *grammar, const char *field) {
     server_check(r->fields->error, made, field);
     if (r->answer)

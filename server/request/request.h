@@ -22,38 +22,39 @@ typedef struct server_request {
     server_conversation conversation;
     pln_json_writer tools; /* as the template reads them */
     size_t tool_count;
-    pln_tool_choice tool_choice;
     const char *tool_name;
-    bool single_call;
+    pln_tool_choice tool_choice;
     pln_thinking thinking;
     const char *reasoning_effort;
     size_t max_reasoning_tokens;
     const pln_json *variables;
+    bool single_call;
     bool no_generation_prompt;
     bool continues_last_message;
 
-    /* or else plain prompts: see server_input_at. */
-    const pln_json *inputs;
+    /* or else plain prompts. */
     bool is_bare; /* without what the tokenizer puts around a text */
     bool echoes;
+    const pln_json *inputs; /* see server_input_at */
 
     /* What to generate from each. */
     size_t n;
     size_t max_tokens; /* 0 for the model's own limit */
-    bool no_reply;
     pln_sampling sampling;
     uint64_t seed;
     const char *stop[SERVER_MAX_STOPS];
     size_t stop_count;
-    bool ignore_end;
     pln_logit_bias *biases;
     size_t bias_count;
     pln_grammar *answer;
+    const char *cache_salt;
+    bool no_reply;
+    bool ignore_end;
+
+    /* What to send back. */
+    bool streams, streams_usage;
     bool logprobs;
     int top_logprobs;
-    const char *cache_salt;
-
-    bool streams, streams_usage;
 
     /* Made by server_prepare. */
     server_prompt *prompts;
@@ -76,6 +77,9 @@ void server_read_stops(server_request *r, const char *key);
 /* `strict` holds a call's arguments to `parameters`. `description` and `parameters` may be NULL. */
 void server_add_tool(server_request *r, const char *name, const pln_json *description,
                      const pln_json *parameters, bool strict);
+
+/* Call it after the last tool and the tool choice have been read, and before any message. */
+void server_end_tools(server_request *r);
 
 /* The answer must follow the schema, or be any JSON object if that is NULL. */
 void server_require_json(server_request *r, const pln_json *schema, const char *field);

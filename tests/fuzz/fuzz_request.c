@@ -84,7 +84,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (size == 0)
         return 0;
     const server_dialect *dialect = dialects[data[0] % 4];
-    model.turns = (server_turns){.system = data[0] & 16, .repeats = data[0] & 32};
+    model.turns =
+        (server_turns){.system = data[0] & 16, .repeats = data[0] & 32, .tools = !(data[0] & 64)};
     atomic_size_t held = 0;
     server_allowance allowance = {.held_by_all = &held};
     server_error error = {0};

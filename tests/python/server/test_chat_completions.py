@@ -8,7 +8,7 @@ import openai
 import pydantic
 import pytest
 from actor_model import ANSWER, CALLS, END, REASONING, TOKENS, TOOLS, WORDS
-from serving import HELLO
+from serving import HELLO, Server
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # the SDK on completions
 FUNCTIONS = [{"type": "function", "function": tool} for tool in TOOLS]
@@ -83,6 +83,27 @@ def test_tool_choice(chat):
     reluctant = {str(TOKENS.index("<tool_call>")): -50}
     assert called(logit_bias=reluctant) == []
     assert called(logit_bias=reluctant, tool_choice="required")[:1] == CALLS[:1]
+
+
+def test_a_model_that_knows_no_tools_can_be_made_to_call_one(real_model):
+    with Server(real_model) as server:
+        create = server.openai().chat.completions.create
+        options = dict(model="any", tools=FUNCTIONS, parallel_tool_calls=False)
+        with pytest.raises(openai.BadRequestError, match="let tool_choice require a call"):
+            create(messages=HELLO, **options)
+        [choice] = create(messages=HELLO, tool_choice="required", **options).choices
+        [(name, arguments)] = calls_of(choice)
+        assert (name, arguments) in CALLS and choice.finish_reason == "tool_calls"
+
+        result = dict(role="tool", tool_call_id=choice.message.tool_calls[0].id, content="Sunny.")
+        messages = [*HELLO, choice.message.model_dump(), result]
+        assert create(messages=messages, max_tokens=1, **options).choices[0].message.content
+        body = dict(messages=messages, tools=FUNCTIONS, tool_choice="required")
+        ids = server.json("/tokenize", body)["tokens"]
+        prompt = server.json("/detokenize", dict(tokens=ids))["prompt"]
+    assert all(tool["description"] in prompt for tool in TOOLS)
+    written = json.dumps(dict(name=name, arguments=arguments), ensure_ascii=False)
+    assert f"assistant\n{written}<|im_end|>\n<|im_start|>user\nThe tool gave: Sunny." in prompt
 
 
 class Forecast(pydantic.BaseModel):

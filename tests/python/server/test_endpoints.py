@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shutil
 import socket
 
 import numpy as np
@@ -77,6 +78,14 @@ def test_a_template_that_wants_turns_to_alternate(actor, tmp_path):
     with Server(tmp_path) as strict:
         ids = strict.json("/tokenize", dict(messages=messages))["tokens"]
         assert strict.json("/detokenize", dict(tokens=ids))["prompt"] == "[0\n\n1\n\n2][3][4\n\n5]"
+
+
+def test_a_checkpoints_stop_strings_are_not_shown(actor, tmp_path):
+    shutil.copytree(actor, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "generation_config.json").write_text(json.dumps(dict(stop_strings=["sunny"])))
+    with Server(tmp_path) as server:
+        [choice] = server.json("/v1/chat/completions", dict(messages=HELLO))["choices"]
+    assert (choice["message"]["content"], choice["finish_reason"]) == ("It is ", "stop")
 
 
 def test_tokenize(server, actor):
