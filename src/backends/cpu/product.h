@@ -22,9 +22,10 @@ void pln_lay_out_input(pln_work *work, int64_t rows);
 
 char *pln_prepared_input(const pln_work *work, const pln_worker *worker);
 
-/* The elements from one chunk of columns to the next, in the form of halves. */
+/* The elements from one chunk of columns to the next, in the form of halves. An odd number of cache
+ * lines keeps a row's chunks out of each other's cache sets. */
 static inline int64_t pln_halves_stride(const pln_product_shape *shape) {
-    return (shape->rows + PLN_BF16_ROWS - 1) * PLN_CHUNK_COLUMNS;
+    return (shape->rows | 1) * PLN_CHUNK_COLUMNS;
 }
 
 /* Row `source` of x, normalised, as floats. */

@@ -4,19 +4,21 @@
 
 #include "backends/cpu/product.h"
 
-/* Never by the row count: a row's bits must not depend on the other rows. */
+/* Never by the row count: a row's bits must not depend on the other rows. Only AMX goes by the
+ * phase, since it is for prompts alone. */
 pln_input_form pln_form_for(const pln_work *work, const pln_buffer *weight) {
     if (weight->dtype != PLN_PACKED || work->kernel->precision == PLN_EXACT)
         return PLN_FLOATS_FORM;
     const pln_encoding *encoding = &weight->weight->encoding;
-    bool may_pair = work->kernel->phase == PLN_PREFILL && work->isa->multiply_bf16;
+    const pln_isa *isa = work->isa;
+    bool may_pair =
+        isa->multiply_bf16 && (!isa->rounds_weights || work->kernel->phase == PLN_PREFILL);
     if (encoding->dense)
         return may_pair && encoding->dense == PLN_BF16 ? PLN_HALVES_FORM : PLN_FLOATS_FORM;
     if (encoding->code == PLN_CODE_E4M3)
         return PLN_FLOATS_FORM;
     /* An expert has too few rows to repay rounding its weight. */
-    bool is_rounded =
-        may_pair && work->isa->rounds_weights && work->kernel->kind != PLN_KERNEL_EXPERTS;
+    bool is_rounded = may_pair && isa->rounds_weights && work->kernel->kind != PLN_KERNEL_EXPERTS;
     return is_rounded ? PLN_HALVES_FORM : PLN_SPANS_FORM;
 }
 
@@ -73,8 +75,10 @@ static int64_t place_form(pln_work *work, pln_input_form form, int64_t row_bytes
     if (!is_wanted)
         return -1;
     int64_t start = work->product.input_bytes;
-    int64_t rows = work->product.rows + (form == PLN_HALVES_FORM ? PLN_BF16_ROWS - 1 : 0);
-    work->product.input_bytes += pln_round_up(rows * row_bytes, 64);
+    int64_t bytes = work->product.rows * row_bytes;
+    if (form == PLN_HALVES_FORM) /* its stride's spare row, and what a product may run on into */
+        bytes += row_bytes + PLN_BF16_ROWS * PLN_CHUNK_COLUMNS * 2;
+    work->product.input_bytes += pln_round_up(bytes, 64);
     work->product.row_bytes = pln_max(work->product.row_bytes, row_bytes);
     return start;
 }

@@ -12,19 +12,41 @@ typedef struct column_pair {
     words strips[STRIPS];
 } column_pair;
 
-/* Pairs a dense tile's columns from `first`, with zeros to the end of the last chunk. */
-static inline void pair_columns(const uint8_t *tile, int64_t first, int64_t columns,
-                                column_pair *pairs) {
-    for (int64_t column = 0; column < pln_round_up(columns, PLN_CHUNK_COLUMNS); column += 2) {
+PLN_INLINE void pair_chunk_as(const uint8_t *first, int64_t columns, bool bypasses_cache,
+                              column_pair pairs[CHUNK_PAIRS]) {
+    PLN_UNROLL
+    for (int pair = 0; pair < CHUNK_PAIRS; pair++) {
+        PLN_UNROLL
         for (int strip = 0; strip < STRIPS; strip++) {
-            int64_t at = ((first + column) * PLN_TILE_ROWS + strip * LANES) * 2;
-            pln_prefetch(tile, at + strip * 32 + PLN_PREFETCH_BYTES, false);
-            words even = column < columns ? load_halves(tile + at) : (words){0};
+            int at = (2 * pair * PLN_TILE_ROWS + strip * LANES) * 2;
+            pln_prefetch(first, at + strip * 32 + PLN_PREFETCH_BYTES, bypasses_cache);
+            words even = 2 * pair < columns ? load_halves(first + at) : (words){0};
             words odd =
-                column + 1 < columns ? load_halves(tile + at + PLN_TILE_ROWS * 2) : (words){0};
-            pairs[column / 2].strips[strip] = even | odd << 16;
+                2 * pair + 1 < columns ? load_halves(first + at + PLN_TILE_ROWS * 2) : (words){0};
+            pairs[pair].strips[strip] = even | odd << 16;
         }
     }
+}
+
+/* Pairs the chunk of a dense tile that starts at `column`, with zeros beyond the product's end. */
+static inline void pair_chunk(const pln_tile_product *product, const uint8_t *tile, int64_t column,
+                              column_pair pairs[CHUNK_PAIRS]) {
+    const uint8_t *first = tile + column * PLN_TILE_ROWS * 2;
+    if (product->end - column < PLN_CHUNK_COLUMNS)
+        pair_chunk_as(first, product->end - column, false, pairs);
+    else if (product->bypasses_cache)
+        pair_chunk_as(first, PLN_CHUNK_COLUMNS, true, pairs);
+    else
+        pair_chunk_as(first, PLN_CHUNK_COLUMNS, false, pairs);
+}
+
+/* The same for up to `most` chunks. Returns how many there were. */
+static inline int64_t pair_chunks(const pln_tile_product *product, const uint8_t *tile,
+                                  int64_t column, int64_t most, column_pair *pairs) {
+    int64_t chunks = pln_min(pln_ceil_div(product->end - column, PLN_CHUNK_COLUMNS), most);
+    for (int64_t i = 0; i < chunks; i++)
+        pair_chunk(product, tile, column + i * PLN_CHUNK_COLUMNS, pairs + i * CHUNK_PAIRS);
+    return chunks;
 }
 
 #endif

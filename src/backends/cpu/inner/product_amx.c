@@ -159,7 +159,7 @@ void pln_multiply_bf16_amx(const pln_tile_product *product, const uint16_t *x, i
         for (int64_t first = product->first; first < product->end; first += PLN_SPAN_COLUMNS) {
             int64_t columns = pln_min(product->end - first, PLN_SPAN_COLUMNS);
             if (weight->encoding.dense)
-                pair_columns(tile, first, columns, run.pairs);
+                pair_chunks(product, tile, first, PLN_SPAN_CHUNKS, run.pairs);
             else
                 pair_quantised(weight, tile, first, run.pairs);
             run.chunks = pln_ceil_div(columns, PLN_CHUNK_COLUMNS);

@@ -1,7 +1,7 @@
 /* Products of bf16 inputs and bf16 tiles, with the instruction that takes two columns at once. */
 #include "backends/cpu/inner/bf16_pairs.h"
 
-enum { MOST_ROWS = 8 };
+enum { MOST_ROWS = 8, MOST_STREAMED_ROWS = 4 };
 
 /* One span of a tile, and the same columns of the input. */
 typedef struct paired_span {
@@ -45,7 +45,9 @@ static void multiply_span(const paired_span *span, const pln_block *sums) {
         multiply_rows(span, sums, row, MOST_ROWS);
     for (; row + 3 <= sums->rows; row += 3)
         multiply_rows(span, sums, row, 3);
-    for (; row < sums->rows; row++)
+    if (sums->rows - row == 2)
+        multiply_rows(span, sums, row, 2);
+    else if (row < sums->rows)
         multiply_rows(span, sums, row, 1);
 }
 
@@ -53,12 +55,13 @@ void pln_multiply_bf16_avx512(const pln_tile_product *product, const uint16_t *x
     paired_span span;
     span.stride = stride;
     pln_block sums = product->sums;
+    /* Few rows are bound by memory, so they take a chunk at a time, and reading never pauses. */
+    int64_t most = sums.rows <= MOST_STREAMED_ROWS ? 1 : PLN_SPAN_CHUNKS;
     for (int64_t i = 0; i < sums.columns / PLN_TILE_ROWS; i++, sums.values += PLN_TILE_ROWS) {
         const uint8_t *tile = product->tiles + i * pln_tile_bytes(product->weight);
-        for (int64_t first = product->first; first < product->end; first += PLN_SPAN_COLUMNS) {
-            int64_t columns = pln_min(product->end - first, PLN_SPAN_COLUMNS);
-            pair_columns(tile, first, columns, span.pairs);
-            span.chunks = pln_ceil_div(columns, PLN_CHUNK_COLUMNS);
+        for (int64_t first = product->first; first < product->end;
+             first += most * PLN_CHUNK_COLUMNS) {
+            span.chunks = pair_chunks(product, tile, first, most, span.pairs);
             span.x = x + first / PLN_CHUNK_COLUMNS * stride;
             multiply_span(&span, &sums);
         }
