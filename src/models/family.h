@@ -18,6 +18,7 @@ typedef struct pln_gguf_dialect {
     /* Adds the family's own settings to the config, and takes apart its own joined tensors, which
      * still have GGUF's names. May be NULL. */
     pln_status (*translate)(pln_checkpoint *checkpoint);
+    const char *with_experts; /* a second architecture of the same dialect; or NULL */
 } pln_gguf_dialect;
 
 /* What a family with a vision tower assumes of it (vision/vision.h). */
@@ -36,6 +37,7 @@ typedef struct pln_family {
 
     /* Every table that `plan` may list, so that a GGUF file's tensors can be named by them. */
     const pln_weight_spec *ends, *layers[PLN_MAX_LAYER_TABLES];
+    const char *layer_prefix; /* of the names in those, if it is not "model.layers." */
     pln_gguf_dialect gguf;
 
     /* Undoes what a converter did to a folder's tensors. May be NULL. */
@@ -46,5 +48,9 @@ typedef struct pln_family {
      * that names none. */
     const char *wraps;
 } pln_family;
+
+static inline const char *pln_layer_prefix(const pln_family *family) {
+    return family->layer_prefix ? family->layer_prefix : "model.layers.";
+}
 
 #endif

@@ -21,7 +21,9 @@ static pln_status plan_family(pln_network *network, const pln_checkpoint *checkp
     network->model_type = network->family->model_type;
     const pln_json *root = pln_checkpoint_config_json(checkpoint);
     const pln_json *text = pln_json_object(root, "text_config");
-    pln_planner plan = {.network = network, .config = {text ? text : root, &status}};
+    pln_planner plan = {.network = network,
+                        .config = {text ? text : root, &status},
+                        .layer_prefix = pln_layer_prefix(network->family)};
     refuse_other_models((pln_config){root, &status});
     refuse_other_models(plan.config);
     network->family->plan(&plan);

@@ -48,9 +48,9 @@ static pln_status translate_tensor(pln_checkpoint *checkpoint, const pln_family 
     bool is_weight = row->bare || strcmp(name.suffix, ".weight") == 0;
     if (!is_weight && strcmp(name.suffix, ".bias") != 0)
         return PLN_OK;
-    char text[PLN_MAX_NAME_BYTES], prefix[32] = "";
+    char text[PLN_MAX_NAME_BYTES], prefix[64] = "";
     if (name.layer >= 0)
-        (void)snprintf(prefix, sizeof prefix, PLN_LAYER_PREFIX, name.layer);
+        (void)snprintf(prefix, sizeof prefix, "%s%d.", pln_layer_prefix(family), name.layer);
     (void)snprintf(text, sizeof text, "%s%s%s", prefix, row->name, row->bare ? "" : name.suffix);
     PLN_TRY(pln_checkpoint_rename(checkpoint, &tensor->info, text));
     if (is_weight)

@@ -80,5 +80,5 @@ pln_status pln_gguf_set_draft_layers_apart(pln_checkpoint *checkpoint) {
         (void)snprintf(text, sizeof text, "mtp.%s", info->name);
         PLN_TRY(pln_checkpoint_rename(checkpoint, info, text));
     }
-    return PLN_OK;
+    return pln_checkpoint_sort(checkpoint);
 }

@@ -23,6 +23,9 @@ typedef struct pln_joint {
 /* attn_qkv as the queries, keys and values of the config's heads. */
 pln_joint pln_gguf_qkv_joint(const pln_checkpoint *checkpoint);
 
+/* Names the layers for multi-token prediction, which follow the model's own, under "mtp.". */
+pln_status pln_gguf_set_draft_layers_apart(pln_checkpoint *checkpoint);
+
 /* These leave the tensors in need of sorting. */
 
 /* Takes the tensor at `index` apart if it has the joint's stem. */
@@ -30,8 +33,5 @@ pln_status pln_gguf_split(pln_checkpoint *checkpoint, size_t index, pln_joint jo
 
 /* The joints that the converter makes of any architecture on request. */
 pln_status pln_gguf_split_usual_joints(pln_checkpoint *checkpoint, bool with_qkv);
-
-/* Names the layers for multi-token prediction, which follow the model's own, under "mtp.". */
-pln_status pln_gguf_set_draft_layers_apart(pln_checkpoint *checkpoint);
 
 #endif

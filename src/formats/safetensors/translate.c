@@ -127,8 +127,10 @@ static pln_status stack_if_experts(pln_checkpoint *checkpoint, pln_stored_tensor
     static const char *const projections[] = {"gate_proj", "up_proj", "down_proj"};
     const char *name = tensor->info.name, *mlp = strstr(name, ".mlp.experts.");
     if (!mlp)
+        mlp = strstr(name, ".mixer.experts.");
+    if (!mlp)
         return PLN_OK;
-    experts e = {checkpoint, name, (int)(mlp - name + strlen(".mlp")), stacks};
+    experts e = {checkpoint, name, (int)(strchr(mlp + 1, '.') - name), stacks};
     if (tensor == find_member(&e, "gate_up_proj"))
         return split_stacked(&e, tensor);
     for (size_t i = 0; i < sizeof projections / sizeof *projections; i++)

@@ -46,10 +46,10 @@ const pln_weight_spec PLN_EXPERT_WEIGHTS[] = {
     {0},
 };
 
-int pln_read_experts(pln_planner *p) {
+int pln_read_experts(pln_planner *p, const char *key) {
     pln_config config = p->config;
-    const char *key =
-        pln_json_get(config.json, "num_local_experts") ? "num_local_experts" : "num_experts";
+    if (pln_json_get(config.json, "num_local_experts"))
+        key = "num_local_experts";
     int count = pln_config_size(config, key, PLN_REQUIRED, MAX_EXPERTS);
     int used = pln_config_size(config, "num_experts_per_tok", PLN_REQUIRED, MAX_USED);
     int size = pln_config_size(config, "moe_intermediate_size", PLN_REQUIRED, PLN_MAX_WIDTH);
@@ -66,12 +66,13 @@ int pln_read_experts(pln_planner *p) {
     return used;
 }
 
-void pln_want_experts(pln_planner *p, int layer, int used, pln_experts *experts) {
+void pln_want_experts(pln_planner *p, int layer, int used, const pln_weight_spec *table,
+                      void *into) {
     pln_weight_list *list = &p->network->weights;
     uint64_t count = (uint64_t)p->sizes[PLN_EXPERTS], chosen = (uint64_t)used;
     uint64_t size = (uint64_t)p->sizes[PLN_EXPERT], hidden = (uint64_t)p->sizes[PLN_HIDDEN];
     size_t first = list->count;
-    pln_want_table(p, layer, PLN_EXPERT_WEIGHTS, experts);
+    pln_want_table(p, layer, table, into);
     for (size_t i = first; i < list->count; i++)
         if (list->items[i].info->shape.rank == 3)
             list->unread_bytes += list->items[i].device_bytes / count * (count - chosen);

@@ -24,9 +24,13 @@ typedef struct pln_experts {
 /* Stacks take MLX's names, as Hugging Face has none for gate and up apart. */
 extern const pln_weight_spec PLN_EXPERT_WEIGHTS[];
 
-/* Sets PLN_EXPERTS and PLN_EXPERT, and gives the number that each token uses. */
-int pln_read_experts(pln_planner *p);
-void pln_want_experts(pln_planner *p, int layer, int used, pln_experts *experts);
+/* Sets PLN_EXPERTS, from `key` or its alias num_local_experts, and PLN_EXPERT. Gives the number
+ * that each token uses. */
+int pln_read_experts(pln_planner *p, const char *key);
+
+/* pln_want_table, for a table with stacks of which a step reads `used` matrices. */
+void pln_want_experts(pln_planner *p, int layer, int used, const pln_weight_spec *table,
+                      void *into);
 
 /* The `used` experts with the largest shares of the router's softmax, summed by those shares. */
 pln_value pln_mix_experts(const pln_pass *pass, pln_value x, const pln_experts *experts, int used,

@@ -16,7 +16,7 @@ typedef struct source {
 
 static source describe(const pln_planner *p, int layer, const pln_weight_spec *first) {
     source s = {.parts = first, .end = first + 1, .shape.rank = pln_row_rank(first)};
-    int at = layer < 0 ? 0 : snprintf(s.module, sizeof s.module, PLN_LAYER_PREFIX, layer);
+    int at = layer < 0 ? 0 : snprintf(s.module, sizeof s.module, "%s%d.", p->layer_prefix, layer);
     (void)snprintf(s.module + at, sizeof s.module - (size_t)at, "%s", first->name);
     for (int axis = 0; axis < s.shape.rank; axis++)
         s.shape.dims[axis] = p->sizes[first->shape[axis]];

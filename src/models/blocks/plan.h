@@ -34,13 +34,14 @@ enum {
 typedef struct pln_planner {
     pln_network *network;
     pln_config config; /* of the text model */
+    const char *layer_prefix;
     int sizes[PLN_SIZE_COUNT];
 } pln_planner;
 
 /* Settings */
 
-/* Reads the number of layers, and makes the family's zeroed struct, which ends in `layers[]`. The
- * network frees it. NULL after an error. */
+/* Reads the number of layers, unless the family has set it, and makes the family's zeroed struct,
+ * which ends in `layers[]`. The network frees it. NULL after an error. */
 #define PLN_NEW_MODEL(p, type) pln_new_model(p, sizeof(type), sizeof(((type *)0)->layers[0]))
 void *pln_new_model(pln_planner *p, size_t size, size_t layer_size);
 
@@ -105,8 +106,6 @@ typedef struct pln_weight_spec {
     bool gguf_interleaves; /* GGUF has each head's rows in the order of interleaved RoPE */
     pln_fold gguf_fold;
 } pln_weight_spec;
-
-#define PLN_LAYER_PREFIX "model.layers.%d."
 
 static inline bool pln_is_row(const pln_weight_spec *row) {
     return row->shape[0] != 0;

@@ -10,7 +10,9 @@ enum { MAX_VOCABULARY = 1 << 24 };
 
 void *pln_new_model(pln_planner *p, size_t size, size_t layer_size) {
     pln_network *network = p->network;
-    int layers = pln_config_size(p->config, "num_hidden_layers", PLN_REQUIRED, PLN_MAX_LAYERS);
+    int layers = network->layer_count ? network->layer_count
+                                      : pln_config_size(p->config, "num_hidden_layers",
+                                                        PLN_REQUIRED, PLN_MAX_LAYERS);
     if (*p->config.status)
         return NULL;
     network->layer_count = layers;

@@ -114,7 +114,7 @@ static void plan(pln_planner *p, pln_size_defaults defaults, bool has_experts, b
     m->head_size = p->sizes[PLN_HEAD];
     m->eps = (float)pln_config_number(p->config, "rms_norm_eps", 1e-6);
     if (has_experts) {
-        m->experts_used = pln_read_experts(p);
+        m->experts_used = pln_read_experts(p, "num_experts");
         m->renormalize = sees || pln_config_flag(p->config, "norm_topk_prob", false);
     }
     pln_want_rope(p, &m->rope, sees ? vision : text);
@@ -125,7 +125,7 @@ static void plan(pln_planner *p, pln_size_defaults defaults, bool has_experts, b
         l->has_experts = has_experts && is_sparse(p->config, i);
         pln_want_table(p, i, LAYER, l);
         if (l->has_experts) {
-            pln_want_experts(p, i, m->experts_used, &l->experts);
+            pln_want_experts(p, i, m->experts_used, PLN_EXPERT_WEIGHTS, &l->experts);
         } else {
             pln_read_mlp_size(p);
             pln_want_table(p, i, MLP, l);

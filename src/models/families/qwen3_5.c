@@ -210,7 +210,7 @@ static void plan_layers(pln_planner *p, model *m) {
         pln_want_table(p, i, NORMS, l);
         pln_want_table(p, i, recurs ? DELTA : ATTENTION, l);
         if (m->experts_used)
-            pln_want_experts(p, i, m->experts_used, &l->experts);
+            pln_want_experts(p, i, m->experts_used, PLN_EXPERT_WEIGHTS, &l->experts);
         pln_want_table(p, i, m->experts_used ? SHARED_EXPERT : MLP, l);
     }
 }
@@ -228,7 +228,7 @@ static void plan(pln_planner *p, bool has_experts) {
     m->head_size = p->sizes[PLN_HEAD];
     m->eps = (float)pln_config_number(p->config, "rms_norm_eps", 1e-6);
     if (has_experts) {
-        m->experts_used = pln_read_experts(p);
+        m->experts_used = pln_read_experts(p, "num_experts");
         p->sizes[SHARED] =
             pln_config_size(p->config, "shared_expert_intermediate_size", 512, PLN_MAX_WIDTH);
     } else {

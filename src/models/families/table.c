@@ -15,6 +15,7 @@
     X(pln_mistral3)                                                                                \
     X(pln_phi3)                                                                                    \
     X(pln_lfm2)                                                                                    \
+    X(pln_nemotron_h)                                                                              \
     X(pln_smollm3)                                                                                 \
     X(pln_gemma3)                                                                                  \
     X(pln_qwen2)                                                                                   \
@@ -58,8 +59,9 @@ const pln_family *pln_family_of_config(const pln_json *config) {
 
 const pln_family *pln_family_of_architecture(const char *architecture) {
     for (size_t i = 0; i < FAMILY_COUNT; i++) {
-        const char *name = families[i]->gguf.architecture;
-        if (name && strcmp(name, architecture) == 0)
+        const pln_gguf_dialect *gguf = &families[i]->gguf;
+        if ((gguf->architecture && strcmp(gguf->architecture, architecture) == 0) ||
+            (gguf->with_experts && strcmp(gguf->with_experts, architecture) == 0))
             return families[i];
     }
     return NULL;

@@ -15,6 +15,7 @@ TOLERANCE = 2e-4
 FAST_KL = 5e-3
 MIXED = ("--prefill", 100, "--chunk", 37)
 ONE_OF_EACH = ["gemma3", "qwen3-moe-mlx4", "qwen3-vl", "qwen3.5-gguf", "qwen3.5-moe", "lfm2-gguf"]
+ONE_OF_EACH += ["nemotron-h-moe"]
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -182,6 +183,9 @@ def test_the_estimate_of_a_sliding_cache_stops_growing(tmp_path):
         ("phi3", dict(intermediate_size=96), "gate_up_proj.weight has shape [384, 128]"),
         ("ministral3", dict(rope_parameters=None), "rope_parameters is missing"),
         ("ministral3", dict(model_type="mistral4"), 'type "mistral4" is not supported'),
+        ("nemotron-h", dict(hybrid_override_pattern="M*xM"), "hybrid_override_pattern must name"),
+        ("nemotron-h", dict(n_groups=4), "n_groups (4) does not divide"),
+        ("nemotron-h-moe", dict(n_group=2), "routing by groups"),
         ("lfm2", dict(conv_L_cache=1), "conv_L_cache must be at least 2"),
         ("qwen3.5", dict(linear_num_key_heads=4), "does not divide"),
         ("qwen3.5", dict(layer_types=["mamba"] * 3), "nor linear_attention"),

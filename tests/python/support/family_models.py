@@ -109,6 +109,18 @@ LFM2 = Recipe(
 )
 LFM2_OLD = dict(num_hidden_layers=3, full_attn_idxs=[2], block_ff_dim=96, norm_eps=1e-3)
 LFM2_OLD |= dict(block_auto_adjust_ff_dim=False, conv_bias=True, conv_L_cache=4)
+MAMBA = dict(mamba_num_heads=6, mamba_head_dim=32, n_groups=2, ssm_state_size=16, head_dim=32)
+MAMBA |= dict(layer_norm_epsilon=1e-4, attention_bias=False, mlp_bias=False, mamba_proj_bias=False)
+MAMBA |= dict(use_bias=False, use_conv_bias=True, conv_kernel=4, chunk_size=32, expand=2)
+NEMOTRON = Recipe(
+    "nemotron_h", MAMBA | dict(num_hidden_layers=4, hybrid_override_pattern="M*-M"), old_config=True
+)
+ROUTED = dict(num_hidden_layers=4, hybrid_override_pattern="ME*E", n_routed_experts=6, n_group=1)
+ROUTED |= dict(num_experts_per_tok=2, moe_intermediate_size=64, routed_scaling_factor=2.5)
+ROUTED |= dict(moe_shared_expert_intermediate_size=128, n_shared_experts=1, norm_topk_prob=True)
+NEMOTRON_MOE = replace(NEMOTRON, settings=MAMBA | ROUTED | dict(topk_group=1))
+LATENT = dict(moe_latent_size=32, norm_topk_prob=False)
+BIASES = dict(use_bias=True, mlp_bias=True, use_conv_bias=False, time_step_min=0.5)
 CHAT_TOKENS = ["<|im_end|>", "<|im_start|>", "<think>", "</think>"]
 
 RECIPES = {
@@ -168,6 +180,14 @@ RECIPES = {
         "smollm3", SMOLLM3 | dict(use_sliding_window=True, sliding_window=WINDOW), old_config=True
     ),
     "smollm3-gguf": Recipe("smollm3", SMOLLM3, target="Q8_0"),
+    "nemotron-h": NEMOTRON,
+    "nemotron-h-gguf": replace(NEMOTRON, target="Q8_0"),
+    "nemotron-h-moe": NEMOTRON_MOE,
+    "nemotron-h-moe-stacked": Recipe(
+        "nemotron_h", NEMOTRON_MOE.settings | LATENT | BIASES, experts="stacked"
+    ),
+    "nemotron-h-moe-mlx4": replace(NEMOTRON_MOE, target="mlx4"),
+    "nemotron-h-moe-gguf": Recipe("nemotron_h", NEMOTRON_MOE.settings | LATENT, target="F32"),
     "lfm2": LFM2,
     "lfm2-old": Recipe("lfm2", LFM2_OLD, old_config=True),
     "lfm2-mlx4": replace(LFM2, target="mlx4"),
@@ -252,7 +272,8 @@ def write_original(folder, recipe):
     kind = AutoModelForImageTextToText if recipe.multimodal else AutoModelForCausalLM
     config = AutoConfig.for_model(**json.loads(settings))
     model = kind.from_config(config, attn_implementation="eager").requires_grad_(False).eval()
-    for name, values in model.named_parameters():
+    biases = [(name, x) for name, x in model.named_buffers() if "correction_bias" in name]
+    for name, values in [*model.named_parameters(), *biases]:
         randomise(name, values.data, recipe)
         values.data = values.data.bfloat16().float()
     reference = judge_logits(model, TOKENS)
