@@ -105,6 +105,8 @@ def chat_rules(
         max_reasoning_tokens=positive("max_reasoning_tokens", options.get("max_reasoning_tokens")),
         **_tool_choice(options.get("tool_choice")),
     )
+    if not stops and not options.get("ignore_eos"):
+        rules.stop, rules.stop_count = info.stop, info.stop_count
     constraint, parser = Handle(_c.constraint_free), Handle(_c.reply_parser_free)
     _c.reply_constraint_new(template, rules, constraint)
     _c.reply_parser_new(template, rules, parser)

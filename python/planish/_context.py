@@ -5,7 +5,6 @@ A context is for one thread at a time, so each call takes one from a pool and ha
 
 import contextlib
 import ctypes
-import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,7 +24,13 @@ from ._request import Request
 class Context:
     """A C context, with one sequence that lasts from call to call so that its prefix is reused."""
 
-    def __init__(self, model: Handle, options: Any, phases_agree: bool) -> None:
+    def __init__(
+        self,
+        model: Handle,
+        options: Any,
+        phases_agree: bool,
+        new_draft_context: "Callable[[], Context] | None",
+    ) -> None:
         self.handle = Handle(_c.context_free, model)
         _c.context_new(model, options, self.handle)
         self._sequence = Handle(_c.sequence_free, self.handle)
@@ -35,6 +40,11 @@ class Context:
         self._length_limit = options.context_length or self._info.context_length
         self._phases_agree, self._prompt_length = phases_agree, 0
         self.is_worth_keeping = True
+        self.drafter: Any = None
+        if new_draft_context:
+            self.drafter = ctypes.pointer(_structs.pln_drafter())
+            self.handle.needs.append(draft_context := new_draft_context().handle)
+            _c.drafter_from_context(model, draft_context, self.drafter)
 
     @contextlib.contextmanager
     def cancelled_by(self, job: Job[Any]) -> Iterator[None]:
@@ -81,6 +91,7 @@ class Context:
         # In a copy, since the callback leads to the job, which holds the request.
         options = _structs.pln_generate_options.from_buffer_copy(request.options)
         options.on_piece = _structs.pln_generate_options_on_piece(on_piece)
+        options.drafter = self.drafter
         try:
             _c.generate(self._sequence, options, result)
         except Error:
@@ -89,7 +100,7 @@ class Context:
         if failures:
             raise failures.pop()
         last = _c.sequence_tokens(self._sequence)[_c.sequence_length(self._sequence) - 1]
-        record.finish(result.finish, result.tokens, last)
+        record.finish(result, result.tokens, last)
         for piece in record.last_pieces():
             deliver(piece)
 
@@ -136,8 +147,8 @@ class Context:
 class Pool:
     """Idle contexts of one model. It grows to as many as are ever in use at once."""
 
-    def __init__(self, model: Handle, options: Any, phases_agree: bool) -> None:
-        self.new_context = functools.partial(Context, model, options, phases_agree)
+    def __init__(self, new_context: Callable[[], Context]) -> None:
+        self.new_context = new_context
         self._idle = [self.new_context()]
 
     @contextlib.contextmanager

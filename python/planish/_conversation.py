@@ -47,7 +47,7 @@ class Conversation(Generator):
         self = Conversation.__new__(Conversation)
         self._model, self._defaults, self.messages = model, defaults, messages
         self._turn, self._latest = threading.RLock(), None
-        self._open(model._use(), model._context_options, model.device)
+        self._open(model._use(), model._use_pool().new_context)
         model._adopt(self)
         return self
 

@@ -13,9 +13,10 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from ._context import Context
 from ._errors import ArgumentError
 from ._ffi import encode
-from ._handle import Handle, Resource, made_by
+from ._handle import Resource, made_by
 from ._image import Images
 from ._job import POLL_SECONDS, Job
 from ._messages import Messages
@@ -49,6 +50,8 @@ class EngineStats:
     cached_tokens: int
     """Of the prompts' tokens, how many the prefix cache supplied."""
     reply_tokens: int
+    drafted_tokens: int
+    accepted_tokens: int
     passes: int
     """Runs of the model."""
     preemptions: int
@@ -193,13 +196,13 @@ class Engine(Resource):
         raise made_by(Engine, "Model.engine")
 
     @staticmethod
-    def _start(model: Model, context: Handle, options: Any, warm_up: bool) -> Engine:
+    def _start(model: Model, context: Context, options: Any, warm_up: bool) -> Engine:
         self = Engine.__new__(Engine)
         self._model, self._server, self._process = model, Server(), os.getpid()
         self._job = job = Job(functools.partial(self._server.run, context, options, warm_up))
         if job.receive() is None:
             job.result()
-        self._handle = context
+        self._handle = context.handle
         model._adopt(self)
         return self
 

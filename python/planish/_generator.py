@@ -4,9 +4,7 @@ import threading
 import weakref
 from collections.abc import Callable
 
-from . import _structs
-from ._context import Pool
-from ._device import Device
+from ._context import Context, Pool
 from ._errors import ArgumentError
 from ._handle import Handle, Resource
 from ._job import Job, interruptibly
@@ -22,8 +20,8 @@ class Generator(Resource):
     _reuses_replies = False
     _pool: Pool | None
 
-    def _open(self, model: Handle, options: _structs.pln_context_options, device: Device) -> None:
-        self._pool = Pool(model, options, device.info().phases_agree)
+    def _open(self, model: Handle, new_context: Callable[[], Context]) -> None:
+        self._pool = Pool(new_context)
         self._lock = threading.RLock()
         self._dependants: weakref.WeakSet[Stream | Resource] = weakref.WeakSet()
         self._handle = model

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from . import _arrays, _batch, _c, _constraints, _messages, _options, _scoring, _structs
 from ._arrays import Tokens
+from ._context import Context
 from ._conversation import Conversation
 from ._device import Device, DeviceLike, own_device
 from ._engine import Engine
@@ -56,7 +58,9 @@ class Model(Generator):
         raise made_by(Model, "planish.load")
 
     @staticmethod
-    def _around(handle: Handle, device: Device, options: _structs.pln_context_options) -> Model:
+    def _around(
+        handle: Handle, device: Device, options: _structs.pln_context_options, draft: Model | None
+    ) -> Model:
         self = Model.__new__(Model)
         self._device, self._context_options = device, options
         self._info = info = _structs.pln_model_info()
@@ -66,7 +70,9 @@ class Model(Generator):
             Part(Handle(None, handle), _c.model_tokenizer, handle),
             Part(Handle(None, handle), _c.model_chat_template, handle),
         )
-        self._open(handle, options, device)
+        new_draft_context = draft._use_pool().new_context if draft else None
+        agree = device.info().phases_agree
+        self._open(handle, functools.partial(Context, handle, options, agree, new_draft_context))
         return self
 
     def close(self) -> None:
@@ -271,7 +277,7 @@ class Model(Generator):
             pass_tokens=positive("pass_tokens", pass_tokens),
             no_prefix_cache=not prefix_cache,
         )
-        return Engine._start(self, self._use_pool().new_context().handle, options, warm_up)
+        return Engine._start(self, self._use_pool().new_context(), options, warm_up)
 
     def conversation(
         self,
@@ -372,6 +378,7 @@ def load(
     snapshots: int | None = None,
     vision: bool = True,
     image_tokens: int | None = None,
+    draft: Model | None = None,
     on_progress: Progress | None = None,
 ) -> Model:
     """Loads a language model.
@@ -389,9 +396,13 @@ def load(
         snapshots: Earlier states kept of recurrent and sliding layers; 4 by default.
         vision: False leaves out the vision tower.
         image_tokens: The most that one image takes, by shrinking it; 2,048 by default.
+        draft: A smaller model with the same tokenizer, whose guesses this one checks. That changes
+            how soon a reply comes, and never what it is.
         on_progress: Gets the bytes of weights loaded and their total, perhaps on another thread.
             An exception from it ends the load.
     """
+    if draft is not None and not isinstance(draft, Model):
+        raise TypeError("draft must be a Model, from planish.load")
     options = _structs.pln_context_options(
         precision=choose("precision", precision, PRECISIONS),
         no_fusion=not fusion,
@@ -412,4 +423,4 @@ def load(
         _c.model_load(target._use(), path, wishes, ctypes.byref(handle))
 
     load_interruptibly(load_model, on_progress)
-    return Model._around(handle, target, options)
+    return Model._around(handle, target, options, draft)

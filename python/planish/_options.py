@@ -25,6 +25,8 @@ class GenerateOptions(TypedDict, total=False):
         seed: Makes sampling repeatable; by default random.
         stop: Ends the text before this string, or any of these; by default the checkpoint's.
         ignore_eos: Goes past the checkpoint's end tokens, stop strings and limit on length.
+        draft_tokens: How many guesses a pass checks, from 0 to 15; by default as many as prove to
+            save time. It never changes the reply.
         logprobs: Gives each token's log-probability, before penalties, masks and temperature.
         top_logprobs: Also gives this many of the likeliest tokens at each place, up to 20.
         schema: The answer is JSON that follows this JSON Schema, or this Pydantic class.
@@ -47,6 +49,7 @@ class GenerateOptions(TypedDict, total=False):
     seed: int | None
     stop: str | Sequence[str] | None
     ignore_eos: bool | None
+    draft_tokens: int | None
     logprobs: bool | None
     top_logprobs: int | None
     schema: Mapping[str, Any] | str | type | None
@@ -109,6 +112,7 @@ def stops(options: Mapping[str, Any]) -> Any:
 def for_c(options: Mapping[str, Any], usual: _structs.pln_sampling) -> Any:
     """A pln_generate_options with no callback. It keeps alive what it points to."""
     stop, seed, top = stops(options), options.get("seed"), options.get("top_logprobs") or 0
+    drafts = options.get("draft_tokens")
     biases = [_structs.pln_logit_bias(*pair) for pair in (options.get("logit_bias") or {}).items()]
     return _structs.pln_generate_options(
         max_tokens=positive("max_tokens", options.get("max_tokens")),
@@ -120,6 +124,7 @@ def for_c(options: Mapping[str, Any], usual: _structs.pln_sampling) -> Any:
         keep_control=True,
         biases=(_structs.pln_logit_bias * len(biases))(*biases),
         bias_count=len(biases),
+        draft_tokens=-1 if drafts == 0 else positive("draft_tokens", drafts),
         top_logprobs=top,
         logprobs=bool(options.get("logprobs") or top),
     )

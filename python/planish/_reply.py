@@ -63,6 +63,10 @@ class Reply(str):
     """The prompt's length, with its images."""
     reused_tokens: int
     """How many of those were still in the cache from an earlier call."""
+    drafted_tokens: int
+    """How many guesses at its tokens were checked."""
+    accepted_tokens: int
+    """How many of those held."""
     logprobs: list[float]
     """One for each token but an end token, if the options asked for them; else empty."""
     top_logprobs: list[Sequence[tuple[int, float]]]
@@ -115,6 +119,7 @@ class Record:
         self.prompt_tokens = self.reused_tokens = 0
         self._finish_reason: FinishReason = "cancelled"
         self._end_tokens: list[int] = []
+        self._draft_counts = (0, 0)
         self._prompt, self._parser = request.tokens, request.parser
         self._has_logprobs, self._schema_class = request.options.logprobs, request.schema_class
 
@@ -161,8 +166,9 @@ class Record:
             self._add_parts(piece, _c.reply_parser_finish)
         return [piece] if piece.content or piece.reasoning or piece.tool_calls else []
 
-    def finish(self, finish: int, token_count: int, last_token: int) -> None:
-        """Takes a pln_finish."""
+    def finish(self, result: Any, token_count: int, last_token: int) -> None:
+        """Takes a pln_generation or a pln_outcome."""
+        finish, self._draft_counts = result.finish, (result.drafted_tokens, result.accepted_tokens)
         if finish == _c.FINISH_CONTEXT_FULL and token_count == 0:
             raise LimitError(
                 f"{self.prompt_tokens} tokens fill the context, leaving none for a reply"
@@ -178,6 +184,7 @@ class Record:
         reply.tokens += self._end_tokens if is_whole else []
         reply.finish_reason = self._finish_reason if is_whole else "cancelled"
         reply.prompt_tokens, reply.reused_tokens = self.prompt_tokens, self.reused_tokens
+        reply.drafted_tokens, reply.accepted_tokens = self._draft_counts
         reply.logprobs = [piece.logprob for piece in pieces if piece.logprob is not None]
         reply.top_logprobs = [piece.top_logprobs for piece in pieces if piece.top_logprobs]
         reply.content = "".join(piece.content for piece in pieces)

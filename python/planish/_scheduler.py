@@ -37,7 +37,7 @@ class Task:
         if self.request.failures:
             self.failure = self.request.failures.pop()
         elif outcome.status == _c.OK:
-            record.finish(outcome.finish, outcome.reply_tokens, outcome.last_token)
+            record.finish(outcome, outcome.reply_tokens, outcome.last_token)
         elif outcome.status != _c.ERROR_CANCELLED:
             self.failure = BY_STATUS.get(outcome.status, Error)(message(outcome.message))
 
@@ -63,7 +63,7 @@ class Task:
 class Scheduler:
     """`close` must be called, before anything else uses the context."""
 
-    def __init__(self, context: Handle, options: _structs.pln_scheduler_options | None) -> None:
+    def __init__(self, context: Context, options: _structs.pln_scheduler_options | None) -> None:
         self._log, self._log_address, on_piece = _pieces.new_log()
         self._on_piece = _structs.pln_generate_options_on_piece(on_piece)
         # Each task and its sender, by the sender's address, which is its callbacks' `user`.
@@ -78,10 +78,10 @@ class Scheduler:
                 task.failure = failure
             ended.append(sender)
 
-        self._tasks, self._ended = tasks, ended
+        self._tasks, self._ended, self._drafter = tasks, ended, context.drafter
         self._on_finish = _structs.pln_request_on_finish(on_finish)
-        self.handle = Handle(_c.scheduler_free, context, self._on_finish, self._log)
-        _c.scheduler_new(context, options, self.handle)
+        self.handle = Handle(_c.scheduler_free, context.handle, self._on_finish, self._log)
+        _c.scheduler_new(context.handle, options, self.handle)
 
     @property
     def unfinished(self) -> int:
@@ -91,6 +91,7 @@ class Scheduler:
         """A task that is refused ends at once."""
         request, sender, id = task.request, ctypes.c_void_p(self._log_address), ctypes.c_uint64()
         request.options.on_piece, request.options.user = self._on_piece, ctypes.addressof(sender)
+        request.options.drafter = self._drafter
         given = _structs.pln_request(
             tokens=request.tokens,
             count=len(request.tokens),
@@ -144,7 +145,7 @@ class Scheduler:
 
 def run_all(context: Context, tasks: Sequence[Task], *, raise_first: bool) -> None:
     """Runs tasks to their ends, or with `raise_first` until one fails."""
-    scheduler, changed = Scheduler(context.handle, None), set(tasks)
+    scheduler, changed = Scheduler(context, None), set(tasks)
     try:
         for task in tasks:
             scheduler.add(task)

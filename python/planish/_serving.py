@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import _c, _structs
+from ._context import Context
 from ._errors import ArgumentError, CancelledError
-from ._handle import Handle
 from ._job import Job
 from ._request import Request
 from ._scheduler import Scheduler, Task
@@ -91,11 +91,11 @@ class Server:
                 left.append(sent[0])
         _wake(left)
 
-    def run(self, context: Handle, options: Any, warm_up: bool, job: Job[None]) -> None:
+    def run(self, context: Context, options: Any, warm_up: bool, job: Job[None]) -> None:
         """The thread's work. It sends one message, once it is ready."""
 
         def interrupt() -> None:
-            _c.context_cancel(context, True)
+            _c.context_cancel(context.handle, True)
             self._inbox.put(None)
 
         scheduler, failure = Scheduler(context, options), None

@@ -234,10 +234,27 @@ def test_a_batch_may_return_its_failures(model):
             model.generate_batch(["a", prompt], each=[{}, own], **options)
 
 
+def test_a_draft_model_changes_only_how_soon_a_reply_comes(model, real_model):
+    options = SAMPLED | dict(max_tokens=20)
+    plain = model.generate("abc", draft_tokens=0, **options)
+    helped = planish.load(vision_folder(), device="cpu", draft=model)
+    model.close()
+    options["draft_tokens"] = 3
+    for reply in [
+        helped.generate("abc", **options),
+        helped.generate_batch(["abc", "d"], **options)[0],
+        helped.engine().submit("abc", **options).result(),
+    ]:
+        assert essence(reply) == essence(plain)
+        assert plain.drafted_tokens == 0 and 10 <= reply.accepted_tokens <= reply.drafted_tokens
+    with pytest.raises(planish.Error, match="another vocabulary"):
+        planish.load(real_model, device="cpu", draft=helped)
+
+
 def test_log_probabilities_biases_and_penalties(llama):
     prompt, biases = tiny_models.TOKENS[:9], {7: 3.0, 8: -math.inf}
     options = dict(logit_bias=biases, presence_penalty=0.5, frequency_penalty=-2.0, top_logprobs=3)
-    options |= dict(max_tokens=12, temperature=0, ignore_eos=True)
+    options |= dict(max_tokens=12, temperature=0, ignore_eos=True, draft_tokens=0)
     [reply] = llama.generate_batch([prompt], **options)
     assert vars(reply) | {"reused_tokens": 0} == vars(llama.generate(prompt, **options))
     rows = log_softmax(llama.logits(prompt + reply.tokens)[8:-1])

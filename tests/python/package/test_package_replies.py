@@ -120,6 +120,12 @@ def test_reasoning_text_and_calls_come_apart(chat, model):
     assert (stopped.reasoning, stopped.content) == ("Bread.", "At")
 
 
+def test_the_checkpoints_stop_strings_end_the_answer_too(tmp_path):
+    (write_tool_model(tmp_path) / "generation_config.json").write_text('{"stop_strings": "s g"}')
+    reply = planish.load(tmp_path, device="cpu").chat("Hi")
+    assert reply == reply.content == "Yeast make" and reply.finish_reason == "stop_string"
+
+
 def test_a_model_reasons_freely_before_a_constrained_answer(chat):
     reply = chat(choices=["yes"], thinking=True, max_reasoning_tokens=5, temperature=1.0, seed=1)
     assert reply.reasoning and reply.content == "yes"
