@@ -21,21 +21,6 @@ set(glslc ${PLANISH_GLSLC} --target-env=vulkan1.2 -I${PROJECT_SOURCE_DIR}/src
           $<$<BOOL:${PLANISH_WERROR}>:-Werror>)
 file(GLOB_RECURSE shaders CONFIGURE_DEPENDS src/backends/vulkan/*.comp)
 
-# A shader named *_matrices.comp needs cooperative matrices, which came to both tools in 2023.
-file(WRITE ${folder}/probe.comp
-     "#version 460\n#extension GL_KHR_cooperative_matrix : require\nvoid main() {}\n")
-execute_process(COMMAND ${PLANISH_GLSLC} --target-env=vulkan1.2 -o - ${folder}/probe.comp
-                RESULT_VARIABLE lacks_matrices OUTPUT_QUIET ERROR_QUIET)
-file(STRINGS ${PLANISH_VULKAN_INCLUDE}/vulkan/vulkan_core.h declares_matrices
-     REGEX "define VK_KHR_cooperative_matrix ")
-set(definitions "")
-if(lacks_matrices OR NOT declares_matrices)
-  message(STATUS "glslc or Vulkan's headers are too old: building without cooperative matrices")
-  list(FILTER shaders EXCLUDE REGEX "_matrices\\.comp$")
-else()
-  set(definitions PLN_VK_WITH_MATRICES)
-endif()
-
 set(modules "")
 set(embedded "")
 set(table "")
@@ -63,9 +48,7 @@ set(header_flags "")
 if(NOT PLANISH_VULKAN_INCLUDE IN_LIST CMAKE_C_IMPLICIT_INCLUDE_DIRECTORIES)
   set(header_flags -isystem ${PLANISH_VULKAN_INCLUDE})
 endif()
-set_source_files_properties(${sources} ${folder}/shaders.c PROPERTIES
-                            COMPILE_OPTIONS "${header_flags}"
-                            COMPILE_DEFINITIONS "${definitions}")
+set_source_files_properties(${sources} ${folder}/shaders.c PROPERTIES COMPILE_OPTIONS "${header_flags}")
 set_property(SOURCE src/runtime/device.c APPEND PROPERTY COMPILE_DEFINITIONS PLN_WITH_VULKAN)
 
 # These tests need a Vulkan device, so scripts/test-vulkan runs them rather than ctest.

@@ -106,7 +106,7 @@ void add_values() {
     [[unroll]] for (uint i = 0; i < BLOCK / K; i++)
         coopMatLoad(weights[i], lines, first_line + i * K / 8, LINE, BY_ROWS);
     [[unroll]] for (uint j = 0; j < unrolled(TILE / N); j++) {
-        SumMatrix sum = sums[j] * shrink;
+        SumMatrix sum = multiply_elements(sums[j], shrink);
         [[unroll]] for (uint i = 0; i < BLOCK / K; i++) {
             RightMatrix values;
             coopMatLoad(values, staged, (BLOCK + i * K) * PITCH + j * N / 8, PITCH, BY_ROWS);

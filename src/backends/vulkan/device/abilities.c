@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backends/vulkan/device/matrices.h"
 #include "backends/vulkan/device/state.h"
 #include "core/arguments.h"
 
@@ -27,9 +28,7 @@ typedef struct feature_chain {
     VkPhysicalDeviceVulkan11Features v11;
     VkPhysicalDeviceVulkan12Features v12;
     VkPhysicalDeviceSubgroupSizeControlFeaturesEXT subgroups;
-#ifdef PLN_VK_WITH_MATRICES
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices;
-#endif
 } feature_chain;
 
 static void link_features(feature_chain *f, bool has_subgroup_control, bool has_matrices) {
@@ -40,12 +39,8 @@ static void link_features(feature_chain *f, bool has_subgroup_control, bool has_
     f->v12.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES;
     f->v12.pNext = has_subgroup_control ? &f->subgroups : NULL;
     f->subgroups.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT;
-#ifdef PLN_VK_WITH_MATRICES
     f->subgroups.pNext = has_matrices ? &f->matrices : NULL;
     f->matrices.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR;
-#else
-    (void)has_matrices;
-#endif
 }
 
 /* Whether PLANISH_VULKAN, a list with commas, has this word. */
@@ -125,7 +120,6 @@ static size_t largest_allocation(const pln_vk *vk, uint64_t bytes) {
     return bytes < MAX_ALLOCATION ? bytes : MAX_ALLOCATION;
 }
 
-#ifdef PLN_VK_WITH_MATRICES
 static bool is_usable_side(uint32_t side) {
     return side == 8 || side == 16;
 }
@@ -156,7 +150,6 @@ static void choose_matrices(pln_vk *vk, const feature_chain *has) {
         }
     }
 }
-#endif
 
 static const char *missing_ability(pln_vk *vk, const feature_chain *has,
                                    const VkPhysicalDeviceVulkan11Properties *v11,
@@ -223,9 +216,7 @@ static pln_status find_abilities(pln_vk *vk) {
         return lacks(vk, missing);
 
     choose_width(can, &has, &sizes);
-#ifdef PLN_VK_WITH_MATRICES
     choose_matrices(vk, &has);
-#endif
     can->largest_allocation = largest_allocation(vk, v11.maxMemoryAllocationSize);
     VkPhysicalDeviceType type = can->properties.deviceType;
     bool is_software = type == VK_PHYSICAL_DEVICE_TYPE_CPU;
@@ -254,9 +245,7 @@ pln_status pln_vk_create_device(pln_vk *vk) {
                 .shaderFloat16 = has_matrices,
                 .vulkanMemoryModel = has_matrices},
         .subgroups = {.subgroupSizeControl = true, .computeFullSubgroups = true},
-#ifdef PLN_VK_WITH_MATRICES
         .matrices.cooperativeMatrix = true,
-#endif
     };
     /* With the memory model on, the other shaders' atomics need its device scope. */
     wanted.v12.vulkanMemoryModelDeviceScope = has_matrices;

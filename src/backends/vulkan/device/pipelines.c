@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backends/vulkan/device/matrices.h"
 #include "backends/vulkan/device/state.h"
 
 typedef struct pln_vk_pipeline {
@@ -88,8 +89,15 @@ static VkResult compile(pln_vk *vk, const pln_vk_shader *shader, bool is_ours,
     VkShaderModuleCreateInfo info = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                      .codeSize = (uintptr_t)shader->end - (uintptr_t)shader->words,
                                      .pCode = shader->words};
+    uint32_t *standard = NULL;
+    if (is_ours && strstr(shader->name, "_matrices")) {
+        info.pCode = standard = pln_vk_standardize_matrices(shader->words, &info.codeSize);
+        if (!standard)
+            return VK_ERROR_OUT_OF_HOST_MEMORY;
+    }
     VkShaderModule module;
     VkResult result = pln_vk_api.vkCreateShaderModule(vk->device, &info, NULL, &module);
+    free(standard);
     if (result != VK_SUCCESS)
         return result;
     result = compile_module(vk, module, is_ours, entry);
