@@ -79,6 +79,8 @@ static void parse(cli_call *call, serving *s) {
         {"no-warm-up", 0, NULL, "start sooner, and compile each program when it is first needed",
          .flag = &set->no_warm_up},
         {"quiet", 'q', NULL, "log no requests", .flag = &set->is_quiet},
+        CLI_DRAFT_OPTION(call),
+        CLI_DRAFT_TOKENS_OPTION(call),
         CLI_CHUNK_OPTION(call),
         CLI_IMAGE_TOKENS_OPTION(call),
         {0},
@@ -181,6 +183,8 @@ static pln_status open_models(const cli_call *call, serving *s) {
         set->model = s->opened.model;
         set->context = s->opened.context;
         set->model_info = s->opened.info;
+        set->scheduler.drafter = s->opened.drafter;
+        set->scheduler.draft_tokens = s->opened.draft_tokens;
     } else {
         PLN_TRY(cli_open_device(call, &s->opened.device));
     }

@@ -1,10 +1,13 @@
 #include "model/open.h"
 
 #include "hub/hub.h"
+#include "support/bytes.h"
+#include "support/try.h"
 #include "system/clock.h"
 #include "terminal/messages.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 pln_status cli_open_device(const cli_call *call, pln_device **device) {
     return pln_device_open(call->device_name, &call->device, device);
@@ -74,6 +77,32 @@ static pln_status load_model(const cli_call *call, const char *path, cli_text_us
     return status ? status : pln_model_describe(opened->model, &opened->info);
 }
 
+static pln_status open_draft(const cli_call *call, cli_model *opened) {
+    bool is_off = call->draft && strcmp(call->draft, "none") == 0;
+    opened->draft_tokens = is_off ? -1 : call->draft_tokens;
+    if (is_off || !call->draft || strcmp(call->draft, "lookup") == 0)
+        return PLN_OK;
+    char *path = NULL;
+    pln_model *draft = NULL;
+    pln_model_options options = {.on_warning = cli_warning, .no_images = true};
+    pln_context_options running = {.precision = call->context.precision,
+                                   .chunk = call->context.chunk,
+                                   .kv_bits = call->context.kv_bits};
+    opened->drafter = malloc(sizeof *opened->drafter);
+    pln_status status = opened->drafter
+                            ? cli_find_model(opened->device, call->draft, CLI_WITH_TEXT, &path)
+                            : pln_out_of_memory();
+    if (!status)
+        status = pln_model_load(opened->device, path, &options, &draft);
+    if (!status)
+        status = pln_context_new(draft, &running, &opened->draft_context);
+    if (!status)
+        status = pln_drafter_from_context(opened->model, opened->draft_context, opened->drafter);
+    pln_model_free(draft);
+    free(path);
+    return pln_in_context(status, "--draft");
+}
+
 pln_status cli_open_model(const cli_call *call, cli_text_use text, cli_model *opened) {
     *opened = (cli_model){0};
     char *path = NULL;
@@ -83,6 +112,8 @@ pln_status cli_open_model(const cli_call *call, cli_text_use text, cli_model *op
     if (!status)
         status = load_model(call, path, text, opened);
     free(path);
+    if (!status)
+        status = open_draft(call, opened);
     if (!status)
         status = pln_context_new(opened->model, &call->context, &opened->context);
     if (call->context.context_length)
@@ -107,6 +138,8 @@ pln_status cli_fit_context(const cli_call *call, cli_model *opened, size_t token
 void cli_close_model(cli_model *opened) {
     pln_sequence_free(opened->sequence);
     pln_context_free(opened->context);
+    pln_context_free(opened->draft_context);
+    free(opened->drafter);
     pln_model_free(opened->model);
     pln_device_free(opened->device);
     *opened = (cli_model){0};

@@ -12,6 +12,11 @@ typedef struct cli_model {
     pln_context *context;
     pln_sequence *sequence; /* empty */
     double load_seconds;
+
+    /* What --draft and --draft-tokens ask for, as pln_generate_options has them. */
+    pln_drafter *drafter;
+    int draft_tokens;
+    pln_context *draft_context;
 } cli_model;
 
 pln_status cli_open_device(const cli_call *call, pln_device **device);

@@ -33,6 +33,8 @@ struct cli_call {
     pln_device_options device;
     pln_context_options context; /* --precision, --no-fusion and --kv-bits */
 
+    const char *draft; /* a model, "lookup" or "none"; or NULL */
+    int draft_tokens;
     bool needs_vision; /* or else cli_open_model leaves a vision tower out */
 };
 
@@ -65,7 +67,9 @@ struct cli_option {
     bool *given;     /* optional: set when the option appears */
 };
 
-/* A row that several commands have. */
+/* Rows that several commands have. */
+#define CLI_DRAFT_OPTION(call) {"draft", 0, "MODEL", "guess tokens ahead with a smaller model, by lookup (the default), or none", .text = &(call)->draft}
+#define CLI_DRAFT_TOKENS_OPTION(call) {"draft-tokens", 0, "N", "guesses that a pass checks (default: as many as save time)", .integer = &(call)->draft_tokens, .min = 1, .max = PLN_MAX_DRAFT}
 #define CLI_MAX_CHUNK 65536
 #define CLI_CHUNK_OPTION(call)                                                                     \
     {                                                                                              \

@@ -19,7 +19,11 @@ typedef struct pln_scheduler_options {
      * tokens. By default, three quarters of the context's chunk. */
     int pass_tokens;
     bool no_prefix_cache;
-    uint64_t reserved[8];
+
+    /* For the requests that leave these two of their pln_generate_options zero. */
+    const pln_drafter *drafter;
+    int draft_tokens;
+    uint64_t reserved[6];
 } pln_scheduler_options;
 
 /* The caller frees the scheduler, which keeps its context alive. A context has one at a time, and

@@ -9,16 +9,21 @@
 #define LEAST_GAIN 1.05  /* a pass with drafts cannot be queued ahead, and estimates are rough */
 #define PROBE_SHARE 0.01 /* of the time, for learning whether an unused drafter has improved */
 
-pln_status pln_drafts_open(pln_drafts *drafts, const pln_generate_options *options) {
-    const pln_drafter *drafter = options->drafter ? options->drafter : &pln_lookup_drafter;
-    if (options->draft_tokens > PLN_MAX_DRAFT)
+pln_status pln_check_drafter(const pln_drafter *drafter, int draft_tokens) {
+    if (draft_tokens > PLN_MAX_DRAFT)
         return pln_fail(PLN_ERROR_ARGUMENT, "draft_tokens is %d, and must be at most %d",
-                        options->draft_tokens, PLN_MAX_DRAFT);
-    if (!drafter->propose)
+                        draft_tokens, PLN_MAX_DRAFT);
+    if (drafter && !drafter->propose)
         return pln_fail(PLN_ERROR_ARGUMENT, "the drafter has no propose");
+    return drafter ? PLN_CHECK_TAIL(pln_drafter, drafter) : PLN_OK;
+}
+
+pln_status pln_drafts_open(pln_drafts *drafts, const pln_generate_options *options) {
+    PLN_TRY(pln_check_drafter(options->drafter, options->draft_tokens));
     if (options->draft_tokens >= 0)
-        *drafts = (pln_drafts){.drafter = *drafter, .fixed = (size_t)options->draft_tokens};
-    return PLN_CHECK_TAIL(pln_drafter, drafter);
+        *drafts = (pln_drafts){.drafter = options->drafter ? *options->drafter : pln_lookup_drafter,
+                               .fixed = (size_t)options->draft_tokens};
+    return PLN_OK;
 }
 
 void pln_drafts_free(pln_drafts *drafts) {

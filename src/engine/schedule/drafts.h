@@ -27,6 +27,9 @@ typedef struct pln_outlook {
     bool is_steady; /* it has replies alone, and the next will too */
 } pln_outlook;
 
+/* `drafter` may be NULL. */
+pln_status pln_check_drafter(const pln_drafter *drafter, int draft_tokens);
+
 pln_status pln_drafts_open(pln_drafts *drafts, const pln_generate_options *options);
 void pln_drafts_free(pln_drafts *drafts);
 

@@ -18,6 +18,8 @@ struct pln_scheduler {
     pln_batch *in_flight;         /* or NULL */
     size_t most_rows;             /* lowered while larger passes lack memory */
     double queued_at[2], done_at; /* for timing steps */
+    pln_drafter drafter; /* and draft_tokens: the default for its requests */
+    int draft_tokens;
     bool is_public, shares_prefixes;
     bool is_stepping, is_closing;
     pln_absence fault; /* of the latest pass to fail on the device */
@@ -237,7 +239,12 @@ pln_status pln_scheduler_add(pln_scheduler *s, const pln_request *request, pln_r
     if (request->count)
         PLN_REQUIRE(request->tokens);
     PLN_TRY(PLN_CHECK_TAIL(pln_request, request));
-    return add(s, request, NULL, id);
+    pln_request whole = *request;
+    if (!whole.generate.drafter && s->drafter.propose)
+        whole.generate.drafter = &s->drafter;
+    if (!whole.generate.draft_tokens)
+        whole.generate.draft_tokens = s->draft_tokens;
+    return add(s, &whole, NULL, id);
 }
 
 pln_status pln_scheduler_continue(pln_scheduler *s, pln_sequence *sequence,
@@ -314,8 +321,11 @@ pln_status pln_scheduler_new(pln_context *context, const pln_scheduler_options *
     if (context->has_scheduler)
         return pln_fail(PLN_ERROR_ARGUMENT, "the context has a scheduler already");
     pln_scheduler_options given = options ? *options : (pln_scheduler_options){0};
+    PLN_TRY(pln_check_drafter(given.drafter, given.draft_tokens));
     pln_scheduler *s;
     PLN_TRY(make(context, &given, &s));
+    s->drafter = given.drafter ? *given.drafter : (pln_drafter){0};
+    s->draft_tokens = given.draft_tokens;
     s->is_public = context->has_scheduler = true;
     s->shares_prefixes = !given.no_prefix_cache;
     pln_status status = pln_secret_key(&context->store.prefixes.secret);
