@@ -324,20 +324,34 @@ static void each_request_ends_in_its_own_way(void **state) {
     assert_int_equal(ears[0].outcome.status, PLN_ERROR_CANCELLED);
 }
 
+enum { FEW_RUNNING = 8 };
+
+/* A limit that holds a scheduler's programs, whose size depends on the device, and as much cache
+ * again, or half a mebibyte. */
+static pln_context_options limited(void) {
+    pln_context_options options = {.chunk = 32};
+    uint64_t before = tiny_used_bytes();
+    pln_scheduler *scheduler = new_scheduler(options, FEW_RUNNING);
+    uint64_t programs = tiny_used_bytes() - before;
+    pln_scheduler_free(scheduler);
+    options.memory_limit = programs + (programs > 1 << 19 ? programs : 1 << 19);
+    return options;
+}
+
 static void what_is_wrong_or_can_never_fit_is_refused_at_once(void **state) {
     (void)state;
     static int32_t zeros[TINY_LONG_CONTEXT + 1];
     pln_context *context =
-        tiny_context((pln_context_options){.chunk = 32, .memory_limit = 1 << 20});
+        tiny_context(limited());
     pln_scheduler *scheduler, *second;
     pln_sequence *sequence = tiny_sequence(context, 0, 5);
-    TINY_OK(pln_scheduler_new(context, NULL, &scheduler));
+    TINY_OK(pln_scheduler_new(context, &(pln_scheduler_options){.max_running = FEW_RUNNING}, &scheduler));
     assert_int_equal(pln_scheduler_new(context, NULL, &second), PLN_ERROR_ARGUMENT);
     pln_request bad[7];
     for (size_t i = 0; i < 7; i++)
         bad[i] = request_for(ears, zeros, 9, 1);
     bad[0].count = TINY_LONG_CONTEXT + 1;
-    bad[1].count = 4000;
+    bad[1].count = TINY_LONG_CONTEXT - 1;
     bad[2].count = 0;
     bad[3].tokens = (const int32_t[9]){TINY_VOCABULARY};
     bad[4].generate.top_logprobs = PLN_MAX_TOP_LOGPROBS + 1;
@@ -370,10 +384,13 @@ static void what_is_wrong_or_can_never_fit_is_refused_at_once(void **state) {
 static void a_refused_prompt_leaves_the_context_whole(void **state) {
     (void)state;
     static int32_t zeros[TINY_LONG_CONTEXT];
+    enum { TOKEN_BYTES = 512 }; /* in the layer of full attention */
+    pln_context_options options = limited();
     int refusals = 0;
-    for (size_t count = 1000; count < 2200; count += 128) {
-        pln_context *context =
-            tiny_context((pln_context_options){.chunk = 32, .memory_limit = 1 << 20});
+    /* Some of these find room for their pages, and then none for their programs. */
+    for (uint64_t sixteenths = 8; sixteenths <= 16; sixteenths++) {
+        size_t count = options.memory_limit * sixteenths / 16 / TOKEN_BYTES;
+        pln_context *context = tiny_context(options);
         pln_sequence *kept = tiny_sequence(context, 0, 2), *sequence = tiny_sequence(context, 0, 0);
         refusals += pln_sequence_feed(sequence, zeros, count, NULL) == PLN_ERROR_LIMIT;
         pln_sequence_free(sequence);
@@ -396,15 +413,15 @@ static size_t heap_bytes(void) {
 static void memory_stays_flat_as_requests_come_and_go(void **state) {
     (void)state;
     enum { ROUNDS = 12, EACH = 40, PROMPT = 66 };
-    pln_scheduler *scheduler = new_scheduler((pln_context_options){.memory_limit = 2 << 20}, 8);
+    pln_scheduler *scheduler = new_scheduler(limited(), FEW_RUNNING);
     TINY_OK(pln_scheduler_warm_up(scheduler));
     uint64_t device = 0, heap = 0;
     for (size_t round = 0; round < ROUNDS; round++) {
         for (size_t i = 0; i < EACH; i++)
             add(scheduler, request_for(&ears[i], tiny_tokens(round * EACH + i), PROMPT, 1));
         assert_int_equal(drain(scheduler).finished, (round + 1) * EACH);
-        device = round == 2 ? tiny_used_bytes() : device;
-        heap = round == 2 ? heap_bytes() : heap;
+        device = round == ROUNDS / 2 ? tiny_used_bytes() : device;
+        heap = round == ROUNDS / 2 ? heap_bytes() : heap;
     }
     assert_in_range(tiny_used_bytes(), 0, device + device / 16);
     assert_in_range(heap_bytes(), 0, heap + (16 << 10));
