@@ -90,3 +90,13 @@ pln_status cli_print_answer(cli_constraint *constraint, int32_t token, cli_outpu
         end_reasoning(constraint);
     return output->status;
 }
+
+pln_status cli_check_whole(pln_finish finish, size_t tokens) {
+    if (finish == PLN_FINISH_END_TOKEN)
+        return PLN_OK;
+    const char *cause = finish == PLN_FINISH_CONTEXT_FULL ? "the context is full"
+                        : finish == PLN_FINISH_MAX_TOKENS ? "-n allows no more"
+                                                                 : "it was stopped";
+    return pln_fail(PLN_ERROR_LIMIT, "the answer is unfinished after %zu tokens: %s", tokens,
+                    cause);
+}

@@ -31,4 +31,7 @@ void cli_free_constraint(cli_constraint *constraint);
  * follows the grammar. A negative token ends the reply. */
 pln_status cli_print_answer(cli_constraint *constraint, int32_t token, cli_output *output);
 
+/* Only the end token shows that an answer follows its grammar, and a script relies on that. */
+pln_status cli_check_whole(pln_finish finish, size_t tokens);
+
 #endif

@@ -1,6 +1,7 @@
 #include "commands/reply.h"
 
 #include "commands/constraint.h"
+#include "support/try.h"
 #include "system/clock.h"
 #include "terminal/messages.h"
 
@@ -50,6 +51,8 @@ void cli_parse_reply_options(cli_call *call, const cli_option *own, cli_reply_se
         {"context", 'c', "N",
          "the most tokens in the prompt and reply (default: the model's limit)",
          .integer = &call->context.context_length, .min = 2, .max = INT_MAX},
+        CLI_DRAFT_OPTION(call),
+        CLI_DRAFT_TOKENS_OPTION(call),
         CLI_CHUNK_OPTION(call),
         CLI_IMAGE_TOKENS_OPTION(call),
         {0},
@@ -82,6 +85,23 @@ pln_status cli_encode_messages(const cli_model *model, const cli_reply_settings 
     return pln_chat_encode(chat, messages, message_count, &options, ids, count);
 }
 
+pln_status cli_encode_prompt(const cli_model *model, const cli_reply_settings *settings,
+                             const char *prompt, size_t images, int32_t **ids, size_t *count) {
+    const pln_message messages[] = {
+        {.role = "system", .content = settings->system},
+        {.role = "user", .content = prompt, .image_count = images},
+    };
+    size_t skipped = !settings->system;
+    if (!settings->raw && !prompt[0] && !images)
+        return pln_fail(PLN_ERROR_ARGUMENT, "the prompt is empty");
+    if (!settings->raw)
+        return cli_encode_messages(model, settings, messages + skipped, 2 - skipped, ids, count);
+    const pln_tokenizer *tokenizer;
+    PLN_TRY(pln_model_tokenizer(model->model, &tokenizer));
+    PLN_TRY(pln_tokenizer_encode(tokenizer, prompt, strlen(prompt), NULL, ids, count));
+    return *count ? PLN_OK : pln_fail(PLN_ERROR_ARGUMENT, "the prompt is empty");
+}
+
 static pln_sampling choose_sampling(pln_sampling sampling, const pln_sampling *asked) {
     /* To narrow the choice is to ask for one, even from a model whose default is greedy. */
     bool narrows = asked->top_k > 0 || (asked->top_p > 0 && asked->top_p < 1) || asked->min_p > 0;
@@ -102,6 +122,22 @@ static pln_sampling choose_sampling(pln_sampling sampling, const pln_sampling *a
     if (asked->repeat_penalty >= 0)
         sampling.repeat_penalty = asked->repeat_penalty;
     return sampling;
+}
+
+pln_generate_options cli_generate_options(const cli_model *model, const cli_reply_settings *settings,
+                                          pln_sampling *sampling) {
+    *sampling = choose_sampling(model->info.sampling, &settings->sampling);
+    return (pln_generate_options){
+        .max_tokens = (size_t)settings->max_tokens,
+        .sampling = sampling,
+        .seed = settings->seed,
+        .stop = settings->stop.items,
+        .stop_count = settings->stop.count,
+        .keep_control = settings->raw,
+        .fill_mask = settings->grammar ? pln_constraint_fill_mask : NULL,
+        .drafter = model->drafter,
+        .draft_tokens = model->draft_tokens,
+    };
 }
 
 typedef struct printer {
@@ -149,17 +185,6 @@ static pln_status check_room(const cli_model *model, size_t count) {
     return PLN_OK;
 }
 
-/* Only the end token shows that an answer follows its grammar, and a script relies on that. */
-static pln_status check_whole(pln_generation result) {
-    if (result.finish == PLN_FINISH_END_TOKEN)
-        return PLN_OK;
-    const char *cause = result.finish == PLN_FINISH_CONTEXT_FULL ? "the context is full"
-                        : result.finish == PLN_FINISH_MAX_TOKENS ? "-n allows no more"
-                                                                 : "it was stopped";
-    return pln_fail(PLN_ERROR_LIMIT, "the answer is unfinished after %zu tokens: %s", result.tokens,
-                    cause);
-}
-
 pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *settings,
                             const int32_t *prompt, size_t count, const cli_images *images,
                             cli_text *reply) {
@@ -181,19 +206,11 @@ pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *se
     if (settings->grammar)
         status = cli_constrain(model, settings->grammar, settings->raw ? NULL : prompt,
                                prompt_count, &p.constraint);
-    pln_sampling sampling = choose_sampling(model->info.sampling, &settings->sampling);
-    pln_generate_options options = {
-        .on_piece = print_piece,
-        .user = &p,
-        .max_tokens = (size_t)settings->max_tokens,
-        .sampling = &sampling,
-        .seed = settings->seed,
-        .stop = settings->stop.items,
-        .stop_count = settings->stop.count,
-        .keep_control = settings->raw,
-        .fill_mask = settings->grammar ? pln_constraint_fill_mask : NULL,
-        .mask_user = p.constraint.constraint,
-    };
+    pln_sampling sampling;
+    pln_generate_options options = cli_generate_options(model, settings, &sampling);
+    options.on_piece = print_piece;
+    options.user = &p;
+    options.mask_user = p.constraint.constraint;
     pln_generation result = {0};
     if (!status)
         status = pln_generate(model->sequence, &options, &result);
@@ -203,7 +220,7 @@ pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *se
     if (!status)
         status = p.status ? p.status : p.output.status;
     if (!status && settings->grammar)
-        status = check_whole(result);
+        status = cli_check_whole(result.finish, result.tokens);
     if (status)
         return status;
 
@@ -211,10 +228,13 @@ pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *se
         cli_warning(NULL, "the reply was cut short: the context is full");
     if (result.finish == PLN_FINISH_MAX_TOKENS && (settings->is_chat || isatty(STDERR_FILENO)))
         cli_note("[the reply was cut short by -n %d]", settings->max_tokens);
+    char drafts[64] = "";
+    if (result.drafted_tokens)
+        (void)snprintf(drafts, sizeof drafts, "; drafts: %zu of %zu held", result.accepted_tokens, result.drafted_tokens);
     if (isatty(STDERR_FILENO))
         (void)fprintf(stderr,
-                      "[prompt: %zu new tokens of %zu, %.0f/s; reply: %zu tokens, %.1f/s]\n",
+                      "[prompt: %zu new tokens of %zu, %.0f/s; reply: %zu tokens, %.1f/s%s]\n",
                       count - reused, count, (double)(count - reused) / (prompted - started),
-                      result.tokens, (double)result.tokens / (ended - prompted));
+                      result.tokens, (double)result.tokens / (ended - prompted), drafts);
     return PLN_OK;
 }

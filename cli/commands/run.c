@@ -1,4 +1,5 @@
-/* planish run: one prompt, one reply. */
+/* planish run: one prompt and its reply, or a batch of them. */
+#include "commands/batch.h"
 #include "commands/commands.h"
 #include "commands/constraint.h"
 #include "commands/reply.h"
@@ -47,33 +48,45 @@ static pln_status read_prompt(const cli_call *call, cli_text *prompt) {
     return status;
 }
 
-static pln_status encode_raw(const cli_model *model, const cli_text *prompt, int32_t **ids,
-                             size_t *count) {
-    const pln_tokenizer *tokenizer;
-    pln_status status = pln_model_tokenizer(model->model, &tokenizer);
+static pln_status run_one(cli_call *call, const cli_reply_settings *settings,
+                          const cli_texts *image_paths) {
+    cli_text prompt = {0};
+    cli_images images = {0};
+    cli_model model = {0};
+    cli_text reply = {0};
+    int32_t *ids = NULL;
+    size_t count = 0;
+    pln_status status = cli_add_images(&images, image_paths);
     if (!status)
-        status = pln_tokenizer_encode(tokenizer, prompt->data, prompt->size, NULL, ids, count);
-    if (!status && !*count)
-        return pln_fail(PLN_ERROR_ARGUMENT, "the prompt is empty");
+        status = read_prompt(call, &prompt);
+    if (!status && !settings->raw && !prompt.size && !images.count)
+        status = pln_fail(PLN_ERROR_ARGUMENT, "the prompt is empty");
+    if (!status)
+        status = cli_open_model(call, settings->raw ? CLI_WITH_TEXT : CLI_WITH_CHAT, &model);
+    if (!status)
+        status = cli_check_images(&model, &images);
+    if (!status)
+        status = cli_encode_prompt(&model, settings, prompt.size ? prompt.data : "", images.count, &ids, &count);
+    if (!status)
+        status = cli_fit_context(call, &model,
+                                 count + (settings->max_tokens ? (size_t)settings->max_tokens : 1));
+    if (!status)
+        status = cli_stream_reply(&model, settings, ids, count, &images, &reply);
+    free(reply.data);
+    pln_free(ids);
+    cli_close_model(&model);
+    cli_keep_images(&images, 0);
+    free(prompt.data);
     return status;
-}
-
-static pln_status encode_as_chat(const cli_model *model, const cli_reply_settings *settings,
-                                 const cli_text *prompt, size_t images, int32_t **ids,
-                                 size_t *count) {
-    const pln_message messages[] = {
-        {.role = "system", .content = settings->system},
-        {.role = "user", .content = prompt->data, .image_count = images},
-    };
-    size_t skipped = !settings->system;
-    return cli_encode_messages(model, settings, messages + skipped, 2 - skipped, ids, count);
 }
 
 int cli_run(cli_call *call) {
     cli_reply_settings settings;
     cli_texts image_paths = {0};
     cli_grammar_source shape = {0};
+    const char *batch_path = NULL;
     const cli_option options[] = {
+        {"batch", 0, "FILE", "answer each line of JSON in this file, or in standard input for -", .text = &batch_path},
         {"image", 0, "FILE", "show a JPEG, PNG or WebP image before the prompt; may be repeated",
          .texts = &image_paths},
         {"raw", 0, NULL, "continue the prompt as it is, without the chat template",
@@ -90,42 +103,16 @@ int cli_run(cli_call *call) {
     if (settings.raw && (settings.system || settings.no_think))
         cli_bad_usage(call,
                       "--system and --no-think need the chat template, which --raw leaves out");
-    call->needs_vision = image_paths.count > 0;
+    if (batch_path && (call->operand_count > 1 || image_paths.count))
+        cli_bad_usage(call, "with --batch, prompts and images come from its file");
+    call->needs_vision = batch_path || image_paths.count > 0;
 
-    cli_text prompt = {0};
-    cli_images images = {0};
-    cli_model model = {0};
-    cli_text reply = {0};
-    int32_t *ids = NULL;
-    size_t count = 0;
     pln_grammar *grammar;
     pln_status status = cli_make_grammar(call, &shape, &grammar);
     settings.grammar = grammar;
     if (!status)
-        status = cli_add_images(&images, &image_paths);
-    if (!status)
-        status = read_prompt(call, &prompt);
-    if (!status && !settings.raw && !prompt.size && !images.count)
-        status = pln_fail(PLN_ERROR_ARGUMENT, "the prompt is empty");
-    if (!status)
-        status = cli_open_model(call, settings.raw ? CLI_WITH_TEXT : CLI_WITH_CHAT, &model);
-    if (!status)
-        status = cli_check_images(&model, &images);
-    if (!status)
-        status = settings.raw
-                     ? encode_raw(&model, &prompt, &ids, &count)
-                     : encode_as_chat(&model, &settings, &prompt, images.count, &ids, &count);
-    if (!status)
-        status = cli_fit_context(call, &model,
-                                 count + (settings.max_tokens ? (size_t)settings.max_tokens : 1));
-    if (!status)
-        status = cli_stream_reply(&model, &settings, ids, count, &images, &reply);
-    int exit_status = cli_exit_status(status);
+        status = batch_path ? cli_run_batch(call, &settings, batch_path)
+                            : run_one(call, &settings, &image_paths);
     pln_grammar_free(grammar);
-    free(reply.data);
-    pln_free(ids);
-    cli_close_model(&model);
-    cli_keep_images(&images, 0);
-    free(prompt.data);
-    return exit_status;
+    return cli_exit_status(status);
 }
