@@ -13,7 +13,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* Lines are read this far ahead of their replies, and of the output, which one long reply holds up. */
+/* Lines are read this far ahead of their replies, and of the output, which one long reply holds up.
+ */
 enum { MOST_WAITING = 64, MOST_UNPRINTED = 1 << 16 };
 
 typedef struct item {
@@ -250,7 +251,8 @@ static pln_status open_input(batch *b, const char *path) {
     return S_ISDIR(input.st_mode) ? pln_fail_system(path, EISDIR) : PLN_OK;
 }
 
-pln_status cli_run_batch(const cli_call *call, const cli_reply_settings *settings, const char *path) {
+pln_status cli_run_batch(const cli_call *call, const cli_reply_settings *settings,
+                         const char *path) {
     batch b = {.settings = settings};
     pln_status status = open_input(&b, path);
     if (!status)

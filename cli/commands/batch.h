@@ -6,6 +6,7 @@
 
 /* `path` is "-" for standard input. A line that fails is reported in its place, and the rest go on;
  * the call then fails at the end. */
-pln_status cli_run_batch(const cli_call *call, const cli_reply_settings *settings, const char *path);
+pln_status cli_run_batch(const cli_call *call, const cli_reply_settings *settings,
+                         const char *path);
 
 #endif

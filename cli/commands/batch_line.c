@@ -7,9 +7,9 @@
 
 /* A misspelt setting must not pass for one that was applied. */
 static pln_status check_keys(const pln_json *object) {
-    static const char *const known[] = {"id",    "prompt", "messages", "system",     "images",
-                                        "seed",  "stop",   "top_k",    "max_tokens", "temperature",
-                                        "top_p", "min_p",  "repeat_penalty"};
+    static const char *const known[] = {
+        "id",    "prompt",     "messages",    "system", "images", "seed",          "stop",
+        "top_k", "max_tokens", "temperature", "top_p",  "min_p",  "repeat_penalty"};
     for (size_t i = 0; i < pln_json_member_count(object); i++) {
         const char *key = pln_json_key_at(object, i);
         size_t at = 0;
@@ -17,7 +17,8 @@ static pln_status check_keys(const pln_json *object) {
             at++;
         if (at == sizeof known / sizeof *known)
             return pln_fail(PLN_ERROR_FORMAT,
-                            "\"%.40s\" is no key of a batch; your own data can go under \"id\"", key);
+                            "\"%.40s\" is no key of a batch; your own data can go under \"id\"",
+                            key);
     }
     return PLN_OK;
 }
@@ -109,7 +110,8 @@ pln_status cli_read_batch_line(const cli_model *model, const pln_json *json, cli
         return encode_messages(model, messages, line);
     PLN_TRY(check_text(prompt, "prompt"));
     if (line->settings.raw && line->settings.system)
-        return pln_fail(PLN_ERROR_ARGUMENT, "system needs the chat template, which --raw leaves out");
+        return pln_fail(PLN_ERROR_ARGUMENT,
+                        "system needs the chat template, which --raw leaves out");
     return cli_encode_prompt(model, &line->settings, pln_json_as_text(prompt), line->images.count,
                              &line->ids, &line->count);
 }

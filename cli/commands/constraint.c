@@ -96,7 +96,7 @@ pln_status cli_check_whole(pln_finish finish, size_t tokens) {
         return PLN_OK;
     const char *cause = finish == PLN_FINISH_CONTEXT_FULL ? "the context is full"
                         : finish == PLN_FINISH_MAX_TOKENS ? "-n allows no more"
-                                                                 : "it was stopped";
+                                                          : "it was stopped";
     return pln_fail(PLN_ERROR_LIMIT, "the answer is unfinished after %zu tokens: %s", tokens,
                     cause);
 }

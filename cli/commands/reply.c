@@ -124,7 +124,8 @@ static pln_sampling choose_sampling(pln_sampling sampling, const pln_sampling *a
     return sampling;
 }
 
-pln_generate_options cli_generate_options(const cli_model *model, const cli_reply_settings *settings,
+pln_generate_options cli_generate_options(const cli_model *model,
+                                          const cli_reply_settings *settings,
                                           pln_sampling *sampling) {
     *sampling = choose_sampling(model->info.sampling, &settings->sampling);
     return (pln_generate_options){
@@ -230,7 +231,8 @@ pln_status cli_stream_reply(const cli_model *model, const cli_reply_settings *se
         cli_note("[the reply was cut short by -n %d]", settings->max_tokens);
     char drafts[64] = "";
     if (result.drafted_tokens)
-        (void)snprintf(drafts, sizeof drafts, "; drafts: %zu of %zu held", result.accepted_tokens, result.drafted_tokens);
+        (void)snprintf(drafts, sizeof drafts, "; drafts: %zu of %zu held", result.accepted_tokens,
+                       result.drafted_tokens);
     if (isatty(STDERR_FILENO))
         (void)fprintf(stderr,
                       "[prompt: %zu new tokens of %zu, %.0f/s; reply: %zu tokens, %.1f/s%s]\n",

@@ -28,12 +28,14 @@ pln_status cli_encode_messages(const cli_model *model, const cli_reply_settings 
                                const pln_message *messages, size_t message_count, int32_t **ids,
                                size_t *count);
 
-/* The same for one text, after that many images: as it is with --raw, or else as a user's message. */
+/* The same for one text, after that many images: as it is with --raw, or else as a user's message.
+ */
 pln_status cli_encode_prompt(const cli_model *model, const cli_reply_settings *settings,
                              const char *prompt, size_t images, int32_t **ids, size_t *count);
 
 /* All but the callbacks' own data. They point to *sampling, which this fills. */
-pln_generate_options cli_generate_options(const cli_model *model, const cli_reply_settings *settings,
+pln_generate_options cli_generate_options(const cli_model *model,
+                                          const cli_reply_settings *settings,
                                           pln_sampling *sampling);
 
 /* Feeds what the model's sequence lacks of the prompt, prints the reply as it comes, and reports

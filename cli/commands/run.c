@@ -66,7 +66,8 @@ static pln_status run_one(cli_call *call, const cli_reply_settings *settings,
     if (!status)
         status = cli_check_images(&model, &images);
     if (!status)
-        status = cli_encode_prompt(&model, settings, prompt.size ? prompt.data : "", images.count, &ids, &count);
+        status = cli_encode_prompt(&model, settings, prompt.size ? prompt.data : "", images.count,
+                                   &ids, &count);
     if (!status)
         status = cli_fit_context(call, &model,
                                  count + (settings->max_tokens ? (size_t)settings->max_tokens : 1));
@@ -86,7 +87,8 @@ int cli_run(cli_call *call) {
     cli_grammar_source shape = {0};
     const char *batch_path = NULL;
     const cli_option options[] = {
-        {"batch", 0, "FILE", "answer each line of JSON in this file, or in standard input for -", .text = &batch_path},
+        {"batch", 0, "FILE", "answer each line of JSON in this file, or in standard input for -",
+         .text = &batch_path},
         {"image", 0, "FILE", "show a JPEG, PNG or WebP image before the prompt; may be repeated",
          .texts = &image_paths},
         {"raw", 0, NULL, "continue the prompt as it is, without the chat template",

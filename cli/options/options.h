@@ -68,8 +68,17 @@ struct cli_option {
 };
 
 /* Rows that several commands have. */
-#define CLI_DRAFT_OPTION(call) {"draft", 0, "MODEL", "guess tokens ahead with a smaller model, by lookup (the default), or none", .text = &(call)->draft}
-#define CLI_DRAFT_TOKENS_OPTION(call) {"draft-tokens", 0, "N", "guesses that a pass checks (default: as many as save time)", .integer = &(call)->draft_tokens, .min = 1, .max = PLN_MAX_DRAFT}
+#define CLI_DRAFT_OPTION(call)                                                                     \
+    {                                                                                              \
+        "draft", 0, "MODEL",                                                                       \
+            "guess tokens ahead with a smaller model, by lookup (the default), or none",           \
+            .text = &(call)->draft                                                                 \
+    }
+#define CLI_DRAFT_TOKENS_OPTION(call)                                                              \
+    {                                                                                              \
+        "draft-tokens", 0, "N", "guesses that a pass checks (default: as many as save time)",      \
+            .integer = &(call)->draft_tokens, .min = 1, .max = PLN_MAX_DRAFT                       \
+    }
 #define CLI_MAX_CHUNK 65536
 #define CLI_CHUNK_OPTION(call)                                                                     \
     {                                                                                              \

@@ -341,11 +341,11 @@ static pln_context_options limited(void) {
 static void what_is_wrong_or_can_never_fit_is_refused_at_once(void **state) {
     (void)state;
     static int32_t zeros[TINY_LONG_CONTEXT + 1];
-    pln_context *context =
-        tiny_context(limited());
+    pln_context *context = tiny_context(limited());
     pln_scheduler *scheduler, *second;
     pln_sequence *sequence = tiny_sequence(context, 0, 5);
-    TINY_OK(pln_scheduler_new(context, &(pln_scheduler_options){.max_running = FEW_RUNNING}, &scheduler));
+    TINY_OK(pln_scheduler_new(context, &(pln_scheduler_options){.max_running = FEW_RUNNING},
+                              &scheduler));
     assert_int_equal(pln_scheduler_new(context, NULL, &second), PLN_ERROR_ARGUMENT);
     pln_request bad[7];
     for (size_t i = 0; i < 7; i++)

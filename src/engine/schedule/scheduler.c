@@ -18,7 +18,7 @@ struct pln_scheduler {
     pln_batch *in_flight;         /* or NULL */
     size_t most_rows;             /* lowered while larger passes lack memory */
     double queued_at[2], done_at; /* for timing steps */
-    pln_drafter drafter; /* and draft_tokens: the default for its requests */
+    pln_drafter drafter;          /* and draft_tokens: the default for its requests */
     int draft_tokens;
     bool is_public, shares_prefixes;
     bool is_stepping, is_closing;

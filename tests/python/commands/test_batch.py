@@ -2,12 +2,13 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
 import stand_ins
 from command import planish, refusal
-from parrot_model import write_parrot
+from parrot_model import VOCABULARY, write_parrot
 from safetensors.numpy import load, save_file
 
 
@@ -68,6 +69,20 @@ def test_a_bad_line_fails_alone(model):
     assert first["finish"] == last["finish"] == "max_tokens"
     for words, reply in zip(bad, errors, strict=True):
         assert words in reply["error"] and "text" not in reply
+
+
+def test_an_overflow_fails_its_own_line_and_names_the_cache(model, device, tmp_path):
+    folder = shutil.copytree(model, tmp_path / "overflowing")
+    weights = load((folder / "model.safetensors").read_bytes())
+    weights = {name: values.copy() for name, values in weights.items()}
+    weights["model.embed_tokens.weight"][:, 0] = np.array(VOCABULARY) == "~"
+    weights["model.layers.0.self_attn.v_proj.weight"][:, 0] = 1e6
+    save_file(weights, folder / "model.safetensors")
+    options = ("--device", device, "-n", 4, "--regex", "a{3}", "--raw")
+    before, failed, after = batch(folder, ["a", "a~", "b"], *options, status=1)
+    assert "overflowed the f16 cache" in failed["error"]
+    assert before["text"] == after["text"] == "aaa"
+    assert batch(folder, ["a~"], *options, "--precision", "exact")[0]["text"] == "aaa"
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
