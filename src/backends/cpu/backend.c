@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/cpu/cache.h"
-#include "backends/cpu/device.h"
-#include "backends/cpu/host.h"
+#include "backends/cpu/device/cache.h"
+#include "backends/cpu/device/device.h"
+#include "backends/cpu/device/host.h"
 
 static int count_devices(void) {
     return 1;
@@ -20,7 +20,7 @@ static pln_status open_device(pln_device *device, int index) {
     cpu->reserve.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     pln_status status = pln_isa_choose(getenv("PLANISH_CPU"), &cpu->isa);
     if (status == PLN_OK)
-        status = pln_team_new(device->threads, &cpu->team);
+        status = pln_thread_pool_new(device->threads, &cpu->pool);
     if (status != PLN_OK) {
         free(cpu);
         return status;
@@ -31,7 +31,7 @@ static pln_status open_device(pln_device *device, int index) {
 
 static void close_device(pln_device *device) {
     pln_cpu *cpu = device->state;
-    pln_team_free(cpu->team);
+    pln_thread_pool_free(cpu->pool);
     pln_cpu_drop_reserve(&cpu->reserve);
     pthread_mutex_destroy(&cpu->reserve.mutex);
     free(cpu);
@@ -39,9 +39,9 @@ static void close_device(pln_device *device) {
 
 static pln_status describe(pln_device *device, pln_device_info *info) {
     const pln_cpu *cpu = device->state;
-    char processor[80];
-    pln_host_processor_name(processor, sizeof processor);
-    (void)snprintf(info->description, sizeof info->description, "%s, %s kernels", processor,
+    char model[80];
+    pln_host_cpu_name(model, sizeof model);
+    (void)snprintf(info->description, sizeof info->description, "%s, %s kernels", model,
                    cpu->isa.name);
     pln_host_memory(&info->total_bytes, &info->free_bytes);
     info->phases_agree = !cpu->isa.rounds_weights;

@@ -1,16 +1,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/cpu/device.h"
-#include "backends/cpu/host.h"
-#include "backends/cpu/work.h"
+#include "backends/cpu/device/device.h"
+#include "backends/cpu/device/host.h"
+#include "backends/cpu/device/work.h"
 #include "ops/table.h"
 
 /* The elements that make a task of a reference worth handing to another thread. */
 enum { REFERENCE_TASK_ELEMENTS = 8192 };
 
 struct pln_plan {
-    pln_team *team;
+    pln_thread_pool *pool;
     pln_fault fault;
     pln_cpu_stage *stages;
     atomic_int *counters;
@@ -23,8 +23,8 @@ static void run_reference(const void *context, pln_worker *worker, int64_t task)
     const pln_call *call = &work->kernel->main;
     const pln_op_info *info = pln_op_info_of(call->op);
     pln_workspace workspace = {pln_worker_scratch(work, worker), &worker->fault};
-    int64_t units = info->units(call), share = pln_ceil_div(units, work->stages[0].tasks);
-    for (int64_t unit = task * share; unit < pln_min(units, (task + 1) * share); unit++)
+    int64_t units = info->units(call), per_task = pln_ceil_div(units, work->stages[0].tasks);
+    for (int64_t unit = task * per_task; unit < pln_min(units, (task + 1) * per_task); unit++)
         info->reference(call, unit, &workspace);
 }
 
@@ -112,7 +112,7 @@ pln_status pln_cpu_plan_new(pln_device *device, const pln_kernel *kernels, size_
         free(stages);
         return pln_fail(PLN_ERROR_MEMORY, "cpu: out of memory for %zu kernels", count);
     }
-    made->team = ((pln_cpu *)device->state)->team;
+    made->pool = ((pln_cpu *)device->state)->pool;
     made->stages = stages;
     made->work_count = count;
     for (size_t i = 0; i < count; i++) {
@@ -136,7 +136,7 @@ void pln_cpu_plan_free(pln_plan *plan) {
 }
 
 static void run_stages(pln_plan *plan, const pln_cpu_stage *stages, size_t count) {
-    pln_fault fault = pln_team_run(plan->team, stages, count);
+    pln_fault fault = pln_thread_pool_run(plan->pool, stages, count);
     if (plan->fault.kind == PLN_FAULT_NONE)
         plan->fault = fault;
 }

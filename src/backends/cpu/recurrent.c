@@ -1,13 +1,13 @@
 /* The convolution and the gated delta rule. A run is the neighbouring rows of one slot. A task
- * takes some channels, or one head, token by token through each run that starts in its band. */
+ * takes some channels, or one head, token by token through each run that starts in its row tile. */
 #include <math.h>
 #include <string.h>
 
-#include "backends/cpu/block.h"
-#include "backends/cpu/cache.h"
+#include "backends/cpu/device/block.h"
+#include "backends/cpu/device/cache.h"
 #include "core/half.h"
 
-enum { PREFILL_BAND_ROWS = 64, CONV_CHANNELS = 256, DELTA_ROWS = 16 };
+enum { PREFILL_TASK_ROWS = 64, CONV_CHANNELS = 256, DELTA_ROWS = 16 };
 
 typedef struct run {
     int64_t first, end;
@@ -18,8 +18,8 @@ typedef struct run {
 /* `lane` says which channels, or which head. */
 typedef void (*run_taker)(const pln_work *work, pln_worker *worker, const run *r, int64_t lane);
 
-static int64_t band_rows(const pln_work *work) {
-    return work->kernel->phase == PLN_DECODE ? 1 : PREFILL_BAND_ROWS;
+static int64_t task_rows(const pln_work *work) {
+    return work->kernel->phase == PLN_DECODE ? 1 : PREFILL_TASK_ROWS;
 }
 
 static bool continues_run(const int32_t *slots, const int32_t *positions, int64_t row) {
@@ -32,9 +32,9 @@ static void take_runs(const pln_work *work, pln_worker *worker, int64_t task,
                       run_taker take) {
     const pln_params *params = &work->kernel->main.params;
     const int32_t *slots = pln_i32s(slot_buffer), *positions = pln_i32s(position_buffer);
-    int64_t rows = slot_buffer->shape.dims[0], bands = pln_ceil_div(rows, band_rows(work));
-    int64_t first = task % bands * band_rows(work);
-    for (int64_t row = first; row < pln_min(rows, first + band_rows(work)); row++) {
+    int64_t rows = slot_buffer->shape.dims[0], row_tiles = pln_ceil_div(rows, task_rows(work));
+    int64_t first = task % row_tiles * task_rows(work);
+    for (int64_t row = first; row < pln_min(rows, first + task_rows(work)); row++) {
         if (continues_run(slots, positions, row))
             continue;
         run r = {.first = row, .end = row + 1, .is_fresh = positions[row] == 0};
@@ -43,7 +43,7 @@ static void take_runs(const pln_work *work, pln_worker *worker, int64_t task,
         if (slots[row] >= 0 && positions[row] >= 0 &&
             pln_worker_check(worker, PLN_FAULT_SLOT, slots[row], params->cache->pages))
             r.state = pln_cpu_cache_state(params->cache, slots[row], params->layer);
-        take(work, worker, &r, task / bands);
+        take(work, worker, &r, task / row_tiles);
     }
 }
 
@@ -51,7 +51,7 @@ static pln_cpu_stage stage_of(const pln_work *work,
                               void (*task)(const void *, pln_worker *, int64_t),
                               const pln_buffer *slots, int64_t lanes) {
     return (pln_cpu_stage){.run = task,
-                           .tasks = lanes * pln_ceil_div(slots->shape.dims[0], band_rows(work))};
+                           .tasks = lanes * pln_ceil_div(slots->shape.dims[0], task_rows(work))};
 }
 
 /* Some channels' weights, and their last few rows of input: row i is at i % taps. */

@@ -4,7 +4,7 @@
  * filter's cut among them by partitioning. */
 #include <math.h>
 
-#include "backends/cpu/block.h"
+#include "backends/cpu/device/block.h"
 #include "core/half.h"
 #include "ops/logits.h"
 

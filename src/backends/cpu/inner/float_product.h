@@ -45,8 +45,8 @@ PLN_INLINE void multiply_patch(const pln_float_product *p, pln_dtype dtype, int6
 }
 
 /* Takes rows from `row` on, `rows` at a time, and returns the first that is left over. */
-PLN_INLINE int64_t multiply_bands(const pln_float_product *p, pln_dtype dtype, int64_t row,
-                                  int rows) {
+PLN_INLINE int64_t multiply_row_tiles(const pln_float_product *p, pln_dtype dtype, int64_t row,
+                                      int rows) {
     for (; row + rows <= p->sums.rows; row += rows) {
         int64_t column = 0, columns = p->sums.columns;
         for (; rows <= FLOAT_ROWS / 2 && column + 4 * LANES <= columns; column += 4 * LANES)
@@ -60,10 +60,10 @@ PLN_INLINE int64_t multiply_bands(const pln_float_product *p, pln_dtype dtype, i
 }
 
 PLN_INLINE void multiply_as(const pln_float_product *p, pln_dtype dtype) {
-    int64_t row = multiply_bands(p, dtype, 0, FLOAT_ROWS);
-    row = multiply_bands(p, dtype, row, 4);
-    row = multiply_bands(p, dtype, row, 2);
-    multiply_bands(p, dtype, row, 1);
+    int64_t row = multiply_row_tiles(p, dtype, 0, FLOAT_ROWS);
+    row = multiply_row_tiles(p, dtype, row, 4);
+    row = multiply_row_tiles(p, dtype, row, 2);
+    multiply_row_tiles(p, dtype, row, 1);
 }
 
 static void multiply_floats(const pln_float_product *product) {

@@ -1,4 +1,4 @@
-/* The int8 product, for processors that have VNNI without AVX-512. */
+/* The int8 product, for CPUs that have VNNI without AVX-512. */
 #define SIGNED_BYTES 0
 #define DOT_HAS_RANGES 0
 

@@ -49,7 +49,7 @@ PLN_INLINE void transpose_square(const char *source, int64_t stride, char *targe
         store_transposed(odd, target + target_stride, 2 * target_stride);
 }
 
-/* A walk over the next band of rows, one row after another, as memory gives them soonest. */
+/* A walk over the next tile of rows, one row after another, as memory gives them soonest. */
 typedef struct lookahead {
     const char *start;
     intptr_t row, at;
@@ -69,7 +69,7 @@ static void transpose(const pln_rows_in *restrict source, int64_t rows, int64_t 
                       char *target, int64_t stride) {
     int64_t size = pln_element_bytes(source->dtype), side = LANES * 4 / size;
     for (int64_t row = 0; row < rows; row += side) {
-        /* Each band of rows prefetches the next, and the last what a later call will start with. */
+        /* Each tile of rows prefetches the next, and the last what a later call will start with. */
         bool goes_down = row + side < rows || columns == source->stride;
         lookahead next = {source->start,
                           size * (goes_down ? (row + side) * source->stride : columns), 0,

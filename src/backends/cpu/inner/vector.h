@@ -12,7 +12,7 @@
 
 #include <string.h>
 
-#include "backends/cpu/isa.h"
+#include "backends/cpu/device/isa.h"
 
 typedef float floats __attribute__((vector_size(LANES * 4)));
 typedef int32_t ints __attribute__((vector_size(LANES * 4)));
