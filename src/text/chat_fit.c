@@ -259,15 +259,23 @@ static void check_asides(jinja_run *run, const pln_chat_job *job, jinja_list mes
     }
 }
 
-static void check_tools(jinja_run *run, const pln_chat_job *job, jinja_list messages,
-                        jinja_string prompt) {
-    pln_chat_job without = *job;
-    without.options.tools = NULL;
-    trial t = try_rendering(run, &without, messages);
-    if (!t.run.status && pln_jinja_equal(run, string_value(t.prompt), string_value(prompt)))
+/* Fails unless the prompt changes in a trial that lacks `what`. */
+static void check_rendered(jinja_run *run, trial without, jinja_string prompt, const char *what) {
+    if (!without.run.status &&
+        pln_jinja_equal(run, string_value(without.prompt), string_value(prompt)))
         pln_jinja_fail(run, PLN_ERROR_UNSUPPORTED,
-                       "the chat template does not render tools, so the model would not see them");
-    end_trial(&t);
+                       "the chat template does not render %s, so the model would not see them",
+                       what);
+    end_trial(&without);
+}
+
+static bool has_calls(jinja_run *run, jinja_value message) {
+    return pln_jinja_is_true(member(run, message, "tool_calls"));
+}
+
+static jinja_value without_calls(jinja_run *run, jinja_value message) {
+    return has_calls(run, message) ? with_member(run, message, "tool_calls", none_value())
+                                   : message;
 }
 
 static jinja_string fit_and_render(jinja_run *run, const pln_chat_job *job, jinja_list messages) {
@@ -277,8 +285,13 @@ static jinja_string fit_and_render(jinja_run *run, const pln_chat_job *job, jinj
         messages = fit_parts(run, job, messages);
     jinja_string prompt = render(run, job, messages);
     run->line = 0;
+    pln_chat_job toolless = *job;
+    toolless.options.tools = NULL;
     if (!run->status && job->options.tools && strchr(job->options.tools, '{')) /* not [] */
-        check_tools(run, job, messages, prompt);
+        check_rendered(run, try_rendering(run, &toolless, messages), prompt, "tools");
+    if (!run->status && any(run, messages, has_calls))
+        check_rendered(run, try_rendering(run, job, changed(run, messages, without_calls)), prompt,
+                       "tool calls");
     if (!run->status && any(run, messages, is_aside))
         check_asides(run, job, messages);
     return prompt;

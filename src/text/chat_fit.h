@@ -14,8 +14,8 @@ typedef struct pln_chat_job {
 } pln_chat_job;
 
 /* Renders the messages, after changing any content that is null or in parts to a string if the
- * template wants that. Fails the run if the template leaves out the tools, an image, or a message
- * that is neither the user's nor the model's. */
+ * template wants that. Fails the run if the template leaves out the tools, their calls, an image,
+ * or a message that is neither the user's nor the model's. */
 jinja_string pln_chat_fit_and_render(jinja_run *run, const pln_chat_job *job, jinja_list messages);
 
 #endif

@@ -137,6 +137,8 @@ def test_what_a_template_would_leave_out_is_refused():
     source = each_message("{{ m.content if m.role in ['system', 'user'] }}")
     with pytest.raises(Error, match="does not render tools"):
         ours(source, [QUESTION], TOOLS)
+    with pytest.raises(Error, match="does not render tool calls"):
+        ours(source, CONVERSATIONS["one call"][:2])
     with pytest.raises(Error, match='message 2, whose role is "developer"'):
         ours(source, [QUESTION, says("developer", text_parts("Be brief."))])
     with pytest.raises(Error, match='message 1: .* the type "image"'):
