@@ -1,6 +1,5 @@
 """planish rerank, against transformers."""
 
-import gguf
 import numpy as np
 import pytest
 import torch
@@ -34,6 +33,8 @@ def test_logits_match_transformers(tmp_path, device, model_type):
 
 
 def test_a_gguf_with_both_of_the_classifiers_linears(tmp_path):
+    import gguf
+
     model = write_reranker(tmp_path)
     weights = dict(model.bert.named_parameters())
     for old, new in [(model.bert.pooler.dense, "dense"), (model.classifier, "out_proj")]:
