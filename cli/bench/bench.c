@@ -215,6 +215,7 @@ int cli_bench(cli_call *call) {
         {"draft-accuracy", 0, "P", "with --requests, simulate a drafter that is right this often",
          .number = &load.draft_accuracy, .max = 1},
         CLI_CHUNK_OPTION(call),
+        CLI_ADAPTER_OPTION(call),
         {"json", 0, NULL, "print one JSON object", .flag = &json},
         {0},
     };

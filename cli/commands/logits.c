@@ -74,6 +74,7 @@ int cli_logits(cli_call *call) {
         {"prefill", 0, "N", "take the first N as a prompt and the rest as decode steps",
          .integer = &prefill, .max = INT_MAX},
         CLI_CHUNK_OPTION(call),
+        CLI_ADAPTER_OPTION(call),
         {"image", 0, "FILE", "fill the next run of image tokens; may be repeated",
          .texts = &image_paths},
         CLI_IMAGE_TOKENS_OPTION(call),

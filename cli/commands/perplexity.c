@@ -124,6 +124,7 @@ int cli_perplexity(cli_call *call) {
         {"window", 0, "N", "tokens a window (2048, or the model's context if that is less)",
          .integer = &call->context.context_length, .min = 2, .max = INT_MAX},
         CLI_CHUNK_OPTION(call),
+        CLI_ADAPTER_OPTION(call),
         {"json", 0, NULL, "print one JSON object", .flag = &json},
         {0},
     };

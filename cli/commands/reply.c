@@ -54,6 +54,7 @@ void cli_parse_reply_options(cli_call *call, const cli_option *own, cli_reply_se
         CLI_DRAFT_OPTION(call),
         CLI_DRAFT_TOKENS_OPTION(call),
         CLI_CHUNK_OPTION(call),
+        CLI_ADAPTER_OPTION(call),
         CLI_IMAGE_TOKENS_OPTION(call),
         {0},
     };

@@ -82,6 +82,7 @@ static void parse(cli_call *call, serving *s) {
         CLI_DRAFT_OPTION(call),
         CLI_DRAFT_TOKENS_OPTION(call),
         CLI_CHUNK_OPTION(call),
+        CLI_ADAPTER_OPTION(call),
         CLI_IMAGE_TOKENS_OPTION(call),
         {0},
     };

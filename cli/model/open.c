@@ -70,7 +70,8 @@ static pln_status load_model(const cli_call *call, const char *path, cli_text_us
                                  .on_warning = cli_warning,
                                  .user = &next_update,
                                  .no_text = text == CLI_TOKENS_ONLY,
-                                 .no_images = !call->needs_vision};
+                                 .no_images = !call->needs_vision,
+                                 .adapter = call->adapter};
     pln_status status = pln_model_load(opened->device, path, &options, &opened->model);
     opened->load_seconds = cli_seconds() - start;
     cli_progress_end();

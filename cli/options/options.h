@@ -35,7 +35,8 @@ struct cli_call {
 
     const char *draft; /* a model, "lookup" or "none"; or NULL */
     int draft_tokens;
-    bool needs_vision; /* or else cli_open_model leaves a vision tower out */
+    const char *adapter; /* for cli_open_model; or NULL */
+    bool needs_vision;   /* or else cli_open_model leaves a vision tower out */
 };
 
 /* Options */
@@ -79,6 +80,8 @@ struct cli_option {
         "draft-tokens", 0, "N", "guesses that a pass checks (default: as many as save time)",      \
             .integer = &(call)->draft_tokens, .min = 1, .max = PLN_MAX_DRAFT                       \
     }
+#define CLI_ADAPTER_OPTION(call)                                                                   \
+    { "adapter", 0, "DIR", "apply a LoRA adapter from PEFT or mlx-lm", .text = &(call)->adapter }
 #define CLI_MAX_CHUNK 65536
 #define CLI_CHUNK_OPTION(call)                                                                     \
     {                                                                                              \

@@ -23,9 +23,10 @@ typedef struct pln_model_options {
     pln_progress_callback on_progress; /* both are called only while loading, on that thread */
     pln_warning_callback on_warning;
     void *user;
-    bool no_text;   /* leave out the tokenizer and the chat template */
-    bool no_images; /* leave out the vision tower */
-    uint64_t reserved[6];
+    bool no_text;        /* leave out the tokenizer and the chat template */
+    bool no_images;      /* leave out the vision tower */
+    const char *adapter; /* the folder of a LoRA adapter to apply, from PEFT or mlx-lm; or NULL */
+    uint64_t reserved[5];
 } pln_model_options;
 
 /* Loads the checkpoint at `path`. One that is too large for the device is refused unread. */

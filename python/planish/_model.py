@@ -20,7 +20,7 @@ from ._errors import ArgumentError
 from ._ffi import choose, decode, positive
 from ._generator import Generator
 from ._handle import Handle, made_by
-from ._hub import Source, resolve
+from ._hub import Source, existing, resolve
 from ._image import Image, Images, as_images
 from ._job import Job, interruptibly
 from ._loading import Progress, load_interruptibly
@@ -376,6 +376,7 @@ def load(
     kv_bits: Literal[4, 8, 16] = 16,
     memory_limit: int | None = None,
     snapshots: int | None = None,
+    adapter: Source | None = None,
     vision: bool = True,
     image_tokens: int | None = None,
     draft: Model | None = None,
@@ -389,11 +390,13 @@ def load(
         threads: Host threads; by default the cores that the process may use.
         precision: "fast", or "exact" to compute in float32.
         fusion: False gives one kernel an op: slower, with the same bits.
-        context_length: By default, and at most, the model's. What is unused costs nothing.
+        context_length: By default the model's, or with LongRoPE its original one. What is unused
+            costs nothing.
         chunk: Prompt tokens a run; by default 2,048 on a GPU and 256 on a CPU.
         kv_bits: 8 or 4 quantises the cached keys and values.
         memory_limit: Device bytes for each cache and its programs.
         snapshots: Earlier states kept of recurrent and sliding layers; 4 by default.
+        adapter: The folder of a LoRA adapter to apply, from PEFT or mlx-lm.
         vision: False leaves out the vision tower.
         image_tokens: The most that one image takes, by shrinking it; 2,048 by default.
         draft: A smaller model with the same tokenizer, whose guesses this one checks. That changes
@@ -413,12 +416,13 @@ def load(
         snapshots=-1 if snapshots == 0 else positive("snapshots", snapshots),
         image_tokens=positive("image_tokens", image_tokens),
     )
+    folder = None if adapter is None else existing(adapter)
     target = own_device(device, threads)
     path, handle = resolve(source), Handle(_c.model_free, target._use())
 
     def load_model(report: Any, warn: Any) -> None:
         wishes = _structs.pln_model_options(
-            on_progress=report, on_warning=warn, no_images=not vision
+            on_progress=report, on_warning=warn, no_images=not vision, adapter=folder
         )
         _c.model_load(target._use(), path, wishes, ctypes.byref(handle))
 

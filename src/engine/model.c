@@ -1,6 +1,7 @@
 #include "engine/model.h"
 
 #include "formats/checkpoint.h"
+#include "models/adapter.h"
 #include "support/try.h"
 
 #include <math.h>
@@ -125,6 +126,8 @@ static pln_status load(pln_model *model, const pln_checkpoint *checkpoint,
                        const pln_model_options *options) {
     const char *path = pln_checkpoint_path(checkpoint);
     pln_status status = pln_network_plan(&model->network, checkpoint, model->device);
+    if (!status && options->adapter)
+        status = pln_network_adapt(&model->network, options->adapter);
     if (!status)
         status = plan_vision(model, checkpoint, options->no_images);
     if (!status)

@@ -28,10 +28,11 @@ static pln_status refuse_adapter(const pln_checkpoint *checkpoint, const pln_lis
     for (size_t i = 0; i < listing->count; i++)
         for (size_t k = 0; k < sizeof names / sizeof *names; k++)
             if (strcmp(listing->names[i], names[k]) == 0)
-                return pln_fail(PLN_ERROR_UNSUPPORTED,
-                                "%s: the folder holds an adapter (%s), which would not be applied: "
-                                "merge it into the weights, or move it out",
-                                checkpoint->path, names[k]);
+                return pln_fail(
+                    PLN_ERROR_UNSUPPORTED,
+                    "%s: the folder holds an adapter (%s), which would not be applied: "
+                    "merge it into the weights, or move it out and give it as the adapter",
+                    checkpoint->path, names[k]);
     return PLN_OK;
 }
 

@@ -11,6 +11,10 @@
 pln_status pln_checkpoint_open_as_stored(const char *path, const pln_checkpoint_options *options,
                                          pln_checkpoint **checkpoint);
 
+/* Opens an adapter's folder, with adapter_config.json as the config and its tensors named after the
+ * model's modules. The format is "mlx" for mlx-lm's. Free *adapter whatever this returns. */
+pln_status pln_adapter_open(const char *folder, pln_checkpoint **adapter);
+
 /* The path that was opened, for messages. */
 const char *pln_checkpoint_path(const pln_checkpoint *checkpoint);
 

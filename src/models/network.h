@@ -32,6 +32,8 @@ typedef struct pln_network {
     pln_cache_plan caches[PLN_LAYER_KINDS];
     const char *end_of_turn; /* a token that ends a reply though no file may say so; or NULL */
     bool headless;           /* set before planning by an embedder: no head is listed */
+    const char
+        *reordered; /* part of the names of linears whose rows are not in their usual order */
     pln_weight_list weights;
     uint64_t widest_fused, widest_unfused; /* see pln_network_widest_block */
 

@@ -11,6 +11,8 @@
 
 enum { NAME_SIZE = 128, SHAPE_TEXT_SIZE = 24 * PLN_MAX_RANK };
 
+static const pln_encoding PLAIN_F32 = {.dense = PLN_F32};
+
 typedef struct pln_computed_weight {
     pln_dtype dtype;
     pln_shape shape;
@@ -112,6 +114,20 @@ void *pln_want_computed(pln_weight_list *list, pln_dtype dtype, pln_shape shape,
     return NULL;
 }
 
+float *pln_want_computed_matrix(pln_weight_list *list, pln_shape shape, pln_tensor **slot) {
+    size_t bytes = 0;
+    if (!list->status)
+        list->status = pln_weight_bytes(list->device, &PLAIN_F32, shape, &bytes);
+    float *values = pln_want_computed(list, PLN_F32, shape, NULL, slot);
+    if (!values)
+        return NULL;
+    list->items[list->count - 1].packed = true;
+    list->items[list->count - 1].device_bytes = bytes;
+    list->device_bytes += bytes;
+    list->parameters += element_count(shape);
+    return values;
+}
+
 static int by_address(const void *a, const void *b) {
     uintptr_t x = *(const uintptr_t *)a, y = *(const uintptr_t *)b;
     return (x > y) - (x < y);
@@ -178,11 +194,22 @@ static pln_status divide(const pln_weight_list *list, const char *name, pln_comp
     return status;
 }
 
+static pln_status supply_computed(void *user, int64_t first, int64_t count,
+                                  const pln_weight_rows *rows) {
+    const pln_computed_weight *made = user;
+    int64_t columns = made->shape.dims[1];
+    memcpy(rows->codes, made->values + first * columns, (size_t)(count * columns) * sizeof(float));
+    return PLN_OK;
+}
+
 static pln_status load_computed(const pln_weight_list *list, pln_wanted_weight *item) {
     pln_computed_weight *made = item->made;
     if (item->info)
         PLN_TRY(divide(list, item->info->name, made));
-    PLN_TRY(pln_tensor_new(list->device, made->dtype, made->shape, made->values, item->slot));
+    PLN_TRY(item->packed
+                ? pln_weight_new(list->device, &PLAIN_F32, made->shape, supply_computed, made,
+                                 item->slot)
+                : pln_tensor_new(list->device, made->dtype, made->shape, made->values, item->slot));
     free(made);
     item->made = NULL;
     return PLN_OK;
@@ -227,13 +254,10 @@ pln_status pln_weight_list_load(pln_weight_list *list, const pln_model_options *
     PLN_TRY(report_progress(options, done, list->device_bytes));
     for (size_t i = 0; i < list->count; i++) {
         pln_wanted_weight *item = &list->items[i];
-        if (item->made) {
-            PLN_TRY(load_computed(list, item));
-            continue;
-        }
-        PLN_TRY(load_item(list, item));
+        PLN_TRY(item->made ? load_computed(list, item) : load_item(list, item));
         done += item->device_bytes;
-        PLN_TRY(report_progress(options, done, list->device_bytes));
+        if (item->device_bytes)
+            PLN_TRY(report_progress(options, done, list->device_bytes));
     }
     return PLN_OK;
 }

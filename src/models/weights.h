@@ -14,6 +14,7 @@ typedef struct pln_wanted_weight {
     bool packed; /* rather than plain f32 */
     bool negated_exp;
     pln_row_runs runs;                /* all zero for every row */
+    struct pln_projection *linear;    /* whose weight this is, if an adapter may change it */
     struct pln_computed_weight *made; /* see pln_want_computed */
 } pln_wanted_weight;
 
@@ -41,6 +42,9 @@ void pln_want(pln_weight_list *list, pln_wanted_weight item);
  * NULL after an error. Loading divides its values by those of `divisors`, unless that is NULL. */
 void *pln_want_computed(pln_weight_list *list, pln_dtype dtype, pln_shape shape,
                         const pln_tensor_info *divisors, pln_tensor **slot);
+
+/* The same for a packed matrix of f32, which counts towards the list's bytes. */
+float *pln_want_computed_matrix(pln_weight_list *list, pln_shape shape, pln_tensor **slot);
 
 /* The name of a tensor that the checkpoint holds and the model would seem to need, but that is not
  * listed; or NULL. */

@@ -7,7 +7,13 @@
 
 static inline pln_value pln_project(const pln_pass *pass, pln_value x, pln_projection projection) {
     pln_value y = pln_linear(pass->g, x, pln_input(pass->g, projection.weight));
-    return projection.bias ? pln_add(pass->g, y, pln_input(pass->g, projection.bias)) : y;
+    if (projection.bias)
+        y = pln_add(pass->g, y, pln_input(pass->g, projection.bias));
+    if (!projection.adapter_down)
+        return y;
+    pln_value narrow = pln_linear(pass->g, x, pln_input(pass->g, projection.adapter_down));
+    return pln_add(pass->g, pln_linear(pass->g, narrow, pln_input(pass->g, projection.adapter_up)),
+                   y);
 }
 
 /* RMS norm times the weight, and times one plus the weight. */

@@ -33,6 +33,11 @@ static pln_tensor **slot_of(const pln_weight_spec *row, bool is_bias, void *into
     return is_bias ? &projection->bias : &projection->weight;
 }
 
+/* As against an embedding or a stack of experts. */
+static bool is_linear(const source *s) {
+    return s->parts->is_projection && s->shape.rank == 2 && s->parts->shape[0] != PLN_VOCABULARY;
+}
+
 static void want_parts(pln_planner *p, const source *s, const char *name, bool is_bias,
                        void *into) {
     pln_weight_list *list = &p->network->weights;
@@ -47,6 +52,9 @@ static void want_parts(pln_planner *p, const source *s, const char *name, bool i
                  (pln_wanted_weight){.info = info,
                                      .slot = slot_of(part, is_bias, into),
                                      .packed = part->is_projection && !is_bias,
+                                     .linear = is_linear(s) && !is_bias
+                                                   ? (void *)((char *)into + part->offset)
+                                                   : NULL,
                                      .negated_exp = part->negated_exp,
                                      .runs = s->end - s->parts > 1 ? runs : (pln_row_runs){0}});
     }
@@ -55,9 +63,7 @@ static void want_parts(pln_planner *p, const source *s, const char *name, bool i
 /* GGUF has no keys for biases: llama.cpp adds each one that the file holds. */
 static bool has_bias(const pln_planner *p, const source *s, const char *name) {
     const pln_checkpoint *checkpoint = p->network->weights.checkpoint;
-    bool is_linear =
-        s->parts->is_projection && s->shape.rank == 2 && s->parts->shape[0] != PLN_VOCABULARY;
-    return p->sizes[s->parts->bias] || (is_linear && pln_gguf_architecture(checkpoint) &&
+    return p->sizes[s->parts->bias] || (is_linear(s) && pln_gguf_architecture(checkpoint) &&
                                         pln_checkpoint_find(checkpoint, name));
 }
 

@@ -75,7 +75,8 @@ void pln_note_block(pln_planner *p, uint64_t fused, uint64_t unfused);
 
 typedef struct pln_projection {
     pln_tensor *weight;
-    pln_tensor *bias; /* or NULL */
+    pln_tensor *bias;                      /* or NULL */
+    pln_tensor *adapter_down, *adapter_up; /* LoRA's A, and its B times the scale; or NULL */
 } pln_projection;
 
 /* The member of a struct that a weight loads into: a pln_projection takes a packed matrix or stack,

@@ -185,6 +185,7 @@ static void configure_delta_rule(pln_planner *p, model *m) {
     pln_recurrent_layout *state = &m->state;
     m->key_heads = pln_config_size(config, "linear_num_key_heads", 16, PLN_MAX_HEADS);
     m->tiled_heads = pln_config_flag(config, "linear_value_heads_tiled", false);
+    p->network->reordered = m->tiled_heads ? "linear_attn." : NULL;
     state->heads = pln_config_size(config, "linear_num_value_heads", 32, PLN_MAX_HEADS);
     state->key_size = pln_config_size(config, "linear_key_head_dim", 128, PLN_MAX_HEAD_SIZE);
     state->value_size = pln_config_size(config, "linear_value_head_dim", 128, PLN_MAX_HEAD_SIZE);

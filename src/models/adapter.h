@@ -1,0 +1,12 @@
+/* LoRA adapters, as PEFT and mlx-lm save them. An adapted linear adds B A x, times a scale, to its
+ * product. The weight itself stays as it is, so it may be quantised. */
+#ifndef PLANISH_MODELS_ADAPTER_H
+#define PLANISH_MODELS_ADAPTER_H
+
+#include "models/network.h"
+
+/* Reads the adapter in a folder, and lists its matrices among a planned network's weights. Whatever
+ * in the folder would not be applied is refused. */
+pln_status pln_network_adapt(pln_network *network, const char *folder);
+
+#endif
