@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import secrets
 import signal
 import ssl
 import subprocess
@@ -91,6 +92,15 @@ def test_keys_guard_all_but_health_and_the_page(actor, tmp_path):
         server.refusal("/secret", status=401)
         eventually(lambda: f"{TEXT} 400" in server.log)
         assert "secret" not in server.log and "-key" not in server.log
+
+
+def test_beyond_loopback_the_key_is_the_guard(actor):
+    key = secrets.token_hex()
+    with Server(actor, "--host", "0.0.0.0", env={"PLANISH_API_KEY": key}) as server:
+        assert "unencrypted" in server.log
+        server.refusal(CHAT, BODY, 401, Host="box.test")
+        assert answer(server, Host="box.test", Authorization=f"Bearer {key}") == ANSWER
+        server.refusal(CHAT, BODY, 403, Origin="http://site.test", Authorization=f"Bearer {key}")
 
 
 @pytest.mark.parametrize(
