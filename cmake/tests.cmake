@@ -30,7 +30,7 @@ endfunction()
 
 planish_tests(kernels planish)
 if(PLANISH_LM)
-  planish_tests(lm planish-lm)
+  planish_tests(lm planish-lm ${CMAKE_DL_LIBS})
   set_tests_properties(test_full_device PROPERTIES RUN_SERIAL ON)
   planish_tests(unit planish-lm_internal)
   target_include_directories(unit_support INTERFACE src)

@@ -2,6 +2,7 @@
  * use in the tiny ones' place, and PLANISH_TEST_SEED draws other schedules. */
 #include "tiny_model.h"
 
+#include <dlfcn.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -10,8 +11,22 @@ enum { LONGEST = 1200, MOST_REPLY = 260, STEMS = 3, IMAGES = 2, IMAGE_TOKENS = 3
 static pln_model_info model;
 static pln_device_info device;
 static uint32_t random_state;
-static size_t longest; /* prompt */
 static int32_t stems[STEMS][LONGEST];
+
+/* This program replaces pln_device_describe, so that the engine can be made to drive a CPU as it
+ * does a GPU, with each pass queued before the last is read, and as one whose phases do not agree.
+ */
+static enum { AS_IT_IS, AS_A_GPU, WITH_TWO_PHASES } disguise;
+
+pln_status pln_device_describe(pln_device *described, pln_device_info *info) {
+    pln_status (*real)(pln_device *, pln_device_info *);
+    void *address = dlsym(RTLD_NEXT, "pln_device_describe");
+    memcpy(&real, &address, sizeof real);
+    pln_status status = real(described, info);
+    info->kind = disguise >= AS_A_GPU ? PLN_DEVICE_CUDA : info->kind;
+    info->phases_agree &= disguise != WITH_TWO_PHASES;
+    return status;
+}
 
 static size_t below(size_t limit) {
     return tiny_random_below(&random_state, limit);
@@ -28,7 +43,6 @@ static int set_up(void **state) {
     TINY_OK(pln_device_describe(tiny_device(), &device));
     const char *seed = getenv("PLANISH_TEST_SEED");
     random_state = seed ? (uint32_t)strtoul(seed, NULL, 10) : 1;
-    longest = device.kind == PLN_DEVICE_REFERENCE ? 200 : LONGEST; /* that device is slow */
     for (size_t i = 0; i < STEMS * LONGEST; i++)
         stems[i % STEMS][i / STEMS] = any_token();
     return 0;
@@ -140,19 +154,19 @@ static void draw_script(script *s, size_t most, pln_image *const *images) {
     for (size_t i = 0; i < 3; i++)
         s->biases[i] = (pln_logit_bias){any_token(), i ? 2 : -INFINITY};
     s->dead_end = below(3) ? SIZE_MAX : below(8);
-    s->request.generate = (pln_generate_options){
-        .on_piece = see_piece,
-        .user = s,
-        .max_tokens = 1 + below(longest < LONGEST ? MOST_REPLY / 4 : MOST_REPLY),
-        .sampling = &s->sampling,
-        .seed = below(1000),
-        .ignore_end = below(6),
-        .biases = s->biases,
-        .bias_count = below(5) ? 0 : 3,
-        .fill_mask = below(5) ? NULL : fill_mask,
-        .mask_user = s,
-        .logprobs = below(3),
-        .top_logprobs = below(3) ? 0 : PLN_MAX_TOP_LOGPROBS};
+    s->request.generate =
+        (pln_generate_options){.on_piece = see_piece,
+                               .user = s,
+                               .max_tokens = 1 + below(MOST_REPLY),
+                               .sampling = &s->sampling,
+                               .seed = below(1000),
+                               .ignore_end = below(6),
+                               .biases = s->biases,
+                               .bias_count = below(5) ? 0 : 3,
+                               .fill_mask = below(5) ? NULL : fill_mask,
+                               .mask_user = s,
+                               .logprobs = below(3),
+                               .top_logprobs = below(3) ? 0 : PLN_MAX_TOP_LOGPROBS};
     s->request.on_prompt_piece = below(6) ? NULL : see_scored;
     s->request.score_from = below(s->request.count + 1);
     s->request.no_reply = !below(12);
@@ -253,13 +267,13 @@ static void make_images(pln_image **images) {
 
 static void each_request_gets_what_it_would_alone(void **state) {
     (void)state;
-    size_t count = longest < LONGEST ? 12 : 32, short_ones = count * 3 / 4;
+    size_t count = 32, short_ones = count * 3 / 4;
     uint64_t before = tiny_used_bytes(), preemptions = 0, cached = 0, accepted = 0;
     pln_image *images[IMAGES];
     make_images(images);
     script *scripts = test_calloc(count, sizeof *scripts);
     for (size_t i = 0; i < count; i++) {
-        draw_script(&scripts[i], i < short_ones ? longest / 8 : longest - IMAGE_TOKENS, images);
+        draw_script(&scripts[i], i < short_ones ? LONGEST / 8 : LONGEST - IMAGE_TOKENS, images);
         run_alone(&scripts[i]);
         if (!scripts[i].request.generate.fill_mask)
             assert_int_equal(scripts[i].alone.outcome.status, PLN_OK);
@@ -278,7 +292,7 @@ static void each_request_gets_what_it_would_alone(void **state) {
     print_message("%d preemptions, %d tokens from the cache and %d from drafts\n", (int)preemptions,
                   (int)cached, (int)accepted);
     assert_true(accepted > 0);
-    assert_true(longest < LONGEST || (preemptions > 0 && cached > 0));
+    assert_true(preemptions > 0 && cached > 0);
     test_free(scripts);
     for (size_t i = 0; i < IMAGES; i++)
         pln_image_free(images[i]);
@@ -309,7 +323,7 @@ static void feed_some(walk *w, pln_sequence *sequence, pln_phase phase) {
     size_t start = pln_sequence_length(sequence);
     bool all = below(3) == 0;
     size_t count = 1 + below(phase == PLN_DECODE ? 4 : all || below(2) ? MOST_ROWS : 600);
-    count = count < longest - start ? count : longest - start;
+    count = count < LONGEST - start ? count : LONGEST - start;
     pln_feed_options options = {.logits = w->logits, .all_logits = all, .phase = phase};
     TINY_OK(pln_sequence_feed(sequence, stems[0] + start, count, &options));
     for (size_t row = 0; row < (all ? count : 1); row++)
@@ -337,7 +351,7 @@ static void change_at_random(walk *w) {
         TINY_OK(pln_sequence_rewind(w->sequences[i], length - below(length / 4 + 1)));
         break;
     case 2:
-        TINY_OK(pln_sequence_set_prompt(w->sequences[i], stems[0], below(longest), NULL, NULL));
+        TINY_OK(pln_sequence_set_prompt(w->sequences[i], stems[0], below(LONGEST), NULL, NULL));
         break;
     case 6:
         feed_some(w, w->sequences[i], PLN_DECODE);
@@ -350,15 +364,15 @@ static void change_at_random(walk *w) {
         feed_some(w, w->sequences[i], PLN_PREFILL);
     }
     for (i = 0; i < SEQUENCES; i++)
-        if (pln_sequence_length(w->sequences[i]) == longest)
-            TINY_OK(pln_sequence_rewind(w->sequences[i], longest - 1 - below(150)));
+        if (pln_sequence_length(w->sequences[i]) == LONGEST)
+            TINY_OK(pln_sequence_rewind(w->sequences[i], LONGEST - 1 - below(150)));
 }
 
 static void check_walk(pln_context_options options) {
     walk w = {.logits = test_malloc(MOST_ROWS * (size_t)model.vocabulary * sizeof(float))};
     pln_context *plain = tiny_context(options);
     pln_sequence *straight = tiny_sequence(plain, 0, 0);
-    for (size_t start = 0; start < longest; start += MOST_ROWS) {
+    for (size_t start = 0; start < LONGEST; start += MOST_ROWS) {
         TINY_OK(pln_sequence_feed(straight, stems[0] + start, MOST_ROWS,
                                   &(pln_feed_options){.logits = w.logits, .all_logits = true}));
         for (size_t row = 0; row < MOST_ROWS; row++)
@@ -371,8 +385,8 @@ static void check_walk(pln_context_options options) {
     pln_context *context = tiny_context(options);
     for (size_t i = 0; i < SEQUENCES; i++)
         w.sequences[i] = tiny_sequence(context, 0, 0);
-    TINY_OK(pln_sequence_feed(w.sequences[0], stems[0], longest * 7 / 8, NULL));
-    for (int change = 0; change < (longest < LONGEST ? 12 : 40); change++)
+    TINY_OK(pln_sequence_feed(w.sequences[0], stems[0], LONGEST * 7 / 8, NULL));
+    for (int change = 0; change < 40; change++)
         change_at_random(&w);
     for (size_t i = 0; i < SEQUENCES; i++)
         pln_sequence_free(w.sequences[i]);
@@ -385,8 +399,6 @@ static void a_position_has_one_set_of_logits(void **state) {
     if (!device.phases_agree)
         print_message("steps are skipped: this device's phases do not agree\n");
     check_walk((pln_context_options){0});
-    if (longest < LONGEST)
-        return;
     check_walk((pln_context_options){.precision = PLN_EXACT});
     check_walk((pln_context_options){.kv_bits = 8});
     check_walk((pln_context_options){.kv_bits = 4});
@@ -401,9 +413,15 @@ int main(void) {
     const char *full_size = getenv("PLANISH_TEST_FULL_SIZE");
     if (full_size)
         return tiny_run_checkpoint(full_size, "auto", tests, count);
-    /* On the reference device, as on a GPU, a pass is queued before the last one is read. */
     int failures = 0;
     for (int family = TINY_QWEN3; family <= TINY_SLIDING; family++)
-        failures += tiny_run_family(family, "cpu,reference,cuda", tests, count);
-    return failures != 0;
+        failures += tiny_run_family(family, "cpu,cuda", tests, count);
+    const char *named = getenv("PLANISH_TEST_DEVICE");
+    if (named && strcmp(named, "cpu") != 0)
+        return failures != 0;
+    disguise = AS_A_GPU;
+    for (int family = TINY_QWEN3; family <= TINY_VISION; family++)
+        failures += tiny_run_family(family, "cpu", tests, 1);
+    disguise = WITH_TWO_PHASES;
+    return failures + tiny_run_family(TINY_HYBRID, "cpu", tests, 1) != 0;
 }

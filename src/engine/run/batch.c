@@ -127,16 +127,16 @@ static void queue(pln_context *context, pln_batch *batch, int part) {
     batch->programs[part] = batch->status ? NULL : program;
 }
 
-static void send(pln_context *context, pln_batch *batch, pln_io io, const pln_bytes *bytes) {
+static void send_bytes(pln_context *context, pln_batch *batch, pln_io io, const pln_bytes *bytes) {
     if (bytes->size)
         note(batch, pln_tensor_write_range(context->stages.io[io], 0, bytes->data, bytes->size));
 }
 
 void pln_batch_choose(pln_context *context, pln_batch *batch) {
-    send(context, batch, PLN_IO_LISTS, &batch->lists);
-    send(context, batch, PLN_IO_BIAS_TOKENS, &batch->bias_tokens);
-    send(context, batch, PLN_IO_BIASES, &batch->biases);
-    send(context, batch, PLN_IO_HEAD, &batch->head_inputs);
+    send_bytes(context, batch, PLN_IO_LISTS, &batch->lists);
+    send_bytes(context, batch, PLN_IO_BIAS_TOKENS, &batch->bias_tokens);
+    send_bytes(context, batch, PLN_IO_BIASES, &batch->biases);
+    send_bytes(context, batch, PLN_IO_HEAD, &batch->head_inputs);
     if (!batch->status)
         queue(context, batch, HEAD);
 }

@@ -123,16 +123,16 @@ static void take_pages(const pln_path *path, pln_layer_kind kind, size_t pages) 
     }
 }
 
-void pln_path_adopt(pln_path *path, size_t limit, size_t end) {
+void pln_path_adopt(pln_path *path, size_t limit) {
     if (!path->sequence)
         return;
-    size_t pages = longest_cached(path, pln_min(limit / PLN_PAGE_TOKENS, page_count(path)));
+    path->promised = pln_min(limit / PLN_PAGE_TOKENS, page_count(path));
+    size_t pages = longest_cached(path, path->promised);
     for (int kind = 0; kind < PLN_LAYER_KINDS; kind++)
         if (store_of(path)->pools[kind].cache)
             take_pages(path, kind, pages);
     path->sequence->kv.length = pages * PLN_PAGE_TOKENS;
     path->published = pages;
-    path->promised = pln_min(end / PLN_PAGE_TOKENS, page_count(path));
     for (size_t page = pages; page < path->promised; page++)
         prefix_at(path, page)->builders++;
 }

@@ -27,8 +27,9 @@ void pln_path_close(pln_path *path);
 bool pln_path_should_wait(pln_path *path, size_t limit);
 
 /* Gives the sequence, which holds nothing, the longest cached prefix within `limit` tokens, and
- * promises to cache the rest of its first `end`. */
-void pln_path_adopt(pln_path *path, size_t limit, size_t end);
+ * promises to cache the rest of those. It promises no page that it would not have waited for, or
+ * a stream of newer requests could keep an older one waiting. */
+void pln_path_adopt(pln_path *path, size_t limit);
 
 /* For when the sequence gives its pages up. */
 void pln_path_withdraw(pln_path *path);

@@ -4,7 +4,9 @@
 #include "engine/schedule/scheduler.h"
 
 #include "engine/schedule/capacity.h"
+#include "engine/schedule/grants.h"
 #include "engine/schedule/queue.h"
+#include "engine/schedule/results.h"
 #include "support/try.h"
 
 #include <math.h>

@@ -1,5 +1,4 @@
-/* A request inside a scheduler: from the policy's grants to spans, and from their results to its
- * reply. */
+/* A request inside a scheduler, from when it is added to its outcome. */
 #ifndef PLANISH_ENGINE_TASK_H
 #define PLANISH_ENGINE_TASK_H
 
@@ -48,7 +47,10 @@ struct pln_task {
     char message[256];
 };
 
-extern const pln_job_actions pln_task_actions;
+/* Where the phases differ, a reply's pages are not those of a prompt with the same tokens. */
+static inline size_t pln_task_shareable(const pln_task *task) {
+    return task->serving->context->phases_agree ? task->sequence->length : task->prompt_end;
+}
 
 /* Makes a task for the request's prompt or, if there is one, to continue the caller's sequence. */
 pln_status pln_task_new(pln_serving *serving, const pln_request *request, pln_sequence *borrowed,
@@ -57,11 +59,6 @@ void pln_task_free(pln_task *task);
 
 /* Brings the job up to date for the policy, and offers the prefix cache what has run. */
 void pln_task_refresh(pln_task *task);
-
-/* These follow one of its spans: as soon as that is queued, before its head is, and afterwards. */
-void pln_task_submitted(pln_task *task, pln_span *span, size_t slot);
-void pln_task_fill_lists(pln_task *task, pln_batch *batch, const pln_span *span);
-void pln_task_collect(pln_task *task, const pln_batch *batch, const pln_span *span);
 
 /* Keeps the status, and the calling thread's message, for when it ends. */
 void pln_task_note(pln_task *task, pln_status status);
