@@ -81,4 +81,4 @@ lint: test-build python-env
 	@scripts/tidy $(BUILD) $(JOBS)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-sanitize build-aarch64 build-threads
+	rm -rf $(BUILD) $(BUILD)-sanitize build-aarch64 build-macos build-threads
