@@ -25,7 +25,8 @@ def _spelt_out(key: Key, rank: int) -> list[Index]:
 
 
 def _entry(index: object, axis: int, size: int) -> range:
-    if isinstance(index, bool) or not isinstance(index, SupportsIndex) or getattr(index, "ndim", 0):
+    axes: int = getattr(index, "ndim", 0)
+    if isinstance(index, bool) or not isinstance(index, SupportsIndex) or axes > 0:
         raise TypeError(
             f"an index is an integer, a slice, ... or None, not {type(index).__name__}: "
             "for an array of indices, use Graph.gather_rows"
