@@ -35,7 +35,7 @@ static const pln_tokenizer *byte_tokenizer(void) {
     pln_bytes_append_text(&json, "}}}");
     tokenizer = pln_tokenizer_new();
     if (!tokenizer ||
-        pln_tokenizer_read_json(tokenizer, pln_slice_of_buffer(&json), NULL) != PLN_OK)
+        pln_tokenizer_read_json(tokenizer, pln_substring_of_buffer(&json), NULL) != PLN_OK)
         abort();
     pln_bytes_free(&json);
     return tokenizer;
@@ -69,7 +69,7 @@ static bool walk(pln_constraint *constraint, const uint8_t *data, size_t size, i
 /* A key may repeat, which only the lenient parser allows. */
 static void check_json(const char *text, size_t length) {
     pln_json *value;
-    if (pln_slice_valid_length((pln_slice){text, length}) != length ||
+    if (pln_substring_valid_length((pln_substring){text, length}) != length ||
         pln_json_parse(text, length, "the reply", &value) == PLN_ERROR_FORMAT)
         abort();
     pln_json_free(value);

@@ -20,7 +20,7 @@ static void use_tokenizer(const pln_checkpoint *checkpoint) {
         REQUIRE(!tokenizer && strstr(pln_last_error(), scratch));
         return;
     }
-    pln_slice text = {0};
+    pln_substring text = {0};
     text.data = pln_gguf_string(pln_checkpoint_key(checkpoint, "text"), 0, &text.length);
     if (text.data)
         exercise_tokenizer(tokenizer, text);

@@ -17,7 +17,8 @@ static void parse(const pln_chat_template *chat, const pln_reply_options *option
         for (const pln_part *part = parts; given-- > 0; part++) {
             if (part->kind == PLN_PART_CALL)
                 check_json(part->text, part->length);
-            if (pln_slice_valid_length((pln_slice){part->text, part->length}) != part->length ||
+            if (pln_substring_valid_length((pln_substring){part->text, part->length}) !=
+                    part->length ||
                 (is_all_calls && part->kind == PLN_PART_TEXT))
                 abort();
         }
@@ -25,7 +26,7 @@ static void parse(const pln_chat_template *chat, const pln_reply_options *option
     pln_reply_parser_free(parser);
 }
 
-static void exercise(const pln_chat_template *chat, const char *tools, pln_slice reply) {
+static void exercise(const pln_chat_template *chat, const char *tools, pln_substring reply) {
     pln_reply_options options = {.end_tokens = &end_token,
                                  .end_token_count = 1,
                                  .tools = tools,
@@ -54,7 +55,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const char *tools = source + strlen(source) + 1, *reply = tools + strlen(tools) + 1;
     pln_chat_template *chat;
     if (pln_chat_template_new(source, byte_tokenizer(), &chat) == PLN_OK)
-        exercise(chat, tools, pln_slice_of(reply));
+        exercise(chat, tools, pln_substring_of(reply));
     pln_chat_template_free(chat);
     free(source);
     return 0;

@@ -4,13 +4,13 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    pln_slice input = {(const char *)data, size};
+    pln_substring input = {(const char *)data, size};
     size_t json_length = strnlen(input.data, size);
     pln_tokenizer *tokenizer = pln_tokenizer_new();
-    if (tokenizer &&
-        pln_tokenizer_read_json(tokenizer, pln_slice_cut(input, 0, json_length), NULL) == PLN_OK)
+    if (tokenizer && pln_tokenizer_read_json(tokenizer, pln_substring_cut(input, 0, json_length),
+                                             NULL) == PLN_OK)
         exercise_tokenizer(tokenizer,
-                           pln_slice_cut(input, json_length + (json_length < size), size));
+                           pln_substring_cut(input, json_length + (json_length < size), size));
     pln_tokenizer_free(tokenizer);
     return 0;
 }

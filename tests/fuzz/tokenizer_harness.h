@@ -11,12 +11,12 @@ static void decode(const pln_tokenizer *tokenizer, const int32_t *ids, size_t co
     size_t length;
     if (pln_tokenizer_decode(tokenizer, ids, count, NULL, &text, &length) != PLN_OK)
         return;
-    if (pln_slice_valid_length((pln_slice){text, length}) != length)
+    if (pln_substring_valid_length((pln_substring){text, length}) != length)
         abort();
     pln_free(text);
 }
 
-static void exercise_tokenizer(const pln_tokenizer *tokenizer, pln_slice text) {
+static void exercise_tokenizer(const pln_tokenizer *tokenizer, pln_substring text) {
     pln_range plain = {text.length / 4, text.length / 2};
     for (size_t ranges = 0; ranges <= 1; ranges++) {
         int32_t *ids;

@@ -31,7 +31,7 @@ static int load(void **state) {
     for (char *quote = json; (quote = strchr(quote, '\''));)
         *quote = '"';
     *state = pln_tokenizer_new();
-    return !*state || pln_tokenizer_read_json(*state, pln_slice_of(json), NULL) != PLN_OK;
+    return !*state || pln_tokenizer_read_json(*state, pln_substring_of(json), NULL) != PLN_OK;
 }
 
 static int unload(void **state) {

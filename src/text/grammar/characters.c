@@ -104,7 +104,7 @@ pln_term pln_term_characters(pln_terms *terms, pln_spelling spelling, int32_t lo
     return pln_term_union(terms, mark);
 }
 
-pln_term pln_term_spelt(pln_terms *terms, pln_spelling spelling, pln_slice text) {
+pln_term pln_term_spelt(pln_terms *terms, pln_spelling spelling, pln_substring text) {
     pln_term rest = PLN_EMPTY;
     for (size_t at = text.length; at-- > 0;) {
         const uint8_t byte = (uint8_t)text.data[at];
@@ -120,10 +120,10 @@ pln_term pln_term_spelt(pln_terms *terms, pln_spelling spelling, pln_slice text)
     return rest;
 }
 
-pln_term pln_term_however_spelt(pln_terms *terms, pln_spelling spelling, pln_slice text) {
+pln_term pln_term_however_spelt(pln_terms *terms, pln_spelling spelling, pln_substring text) {
     pln_term rest = PLN_EMPTY;
     for (size_t at = text.length; at > 0;) {
-        int32_t character = pln_slice_previous(text, &at);
+        int32_t character = pln_substring_previous(text, &at);
         rest =
             pln_term_then(terms, pln_term_characters(terms, spelling, character, character), rest);
     }

@@ -3,7 +3,7 @@
 #define PLANISH_TEXT_GRAMMAR_CHARACTERS_H
 
 #include "text/grammar/term.h"
-#include "text/tokenizer/slice.h"
+#include "text/tokenizer/substring.h"
 
 #define PLN_LAST_CHARACTER 0x10FFFF
 
@@ -21,7 +21,7 @@ static inline pln_term pln_term_any_character(pln_terms *terms, pln_spelling spe
 }
 
 /* A valid UTF-8 text: in its shortest spelling, to ask for it; and in all, to rule it out. */
-pln_term pln_term_spelt(pln_terms *terms, pln_spelling spelling, pln_slice text);
-pln_term pln_term_however_spelt(pln_terms *terms, pln_spelling spelling, pln_slice text);
+pln_term pln_term_spelt(pln_terms *terms, pln_spelling spelling, pln_substring text);
+pln_term pln_term_however_spelt(pln_terms *terms, pln_spelling spelling, pln_substring text);
 
 #endif

@@ -67,7 +67,7 @@ pln_counts pln_demands_counts(pln_schema_compiler *c, pln_demands list, const ch
                               const char *most);
 
 /* Strings that hold a match, with the pattern named in any failure. */
-pln_term pln_schema_pattern(pln_schema_compiler *c, pln_spelling spelling, pln_slice pattern);
+pln_term pln_schema_pattern(pln_schema_compiler *c, pln_spelling spelling, pln_substring pattern);
 
 /* The values of one type. The lists hold no branches. */
 pln_term pln_schema_number(pln_schema_compiler *c, pln_demands list, unsigned types);

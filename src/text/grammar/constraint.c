@@ -160,7 +160,7 @@ static pln_term after_token(pln_constraint *c, pln_term state, int32_t id) {
         return PLN_NOTHING;
     if (pln_mask_has(c->masker.markers, (uint32_t)id))
         return pln_term_after(&c->terms, state, PLN_FIRST_MARKER + (uint32_t)id);
-    const pln_slice bytes = pln_token_bytes(table, (uint32_t)id);
+    const pln_substring bytes = pln_token_bytes(table, (uint32_t)id);
     for (size_t i = 0; i < bytes.length; i++)
         state = pln_term_after(&c->terms, state, (uint8_t)bytes.data[i]);
     return bytes.length > 0 ? state : PLN_NOTHING;

@@ -134,7 +134,7 @@ static void describe_keys(object *o) {
             pln_demands_add(c, &demands, pln_keyword(c, o->list, i, "propertyNames"));
         const pln_json *patterns = pln_keyword(c, o->list, i, "patternProperties");
         for (size_t k = 0; k < pln_json_member_count(patterns); k++) {
-            pln_slice source = pln_slice_of(pln_json_key_at(patterns, k));
+            pln_substring source = pln_substring_of(pln_json_key_at(patterns, k));
             if (o->pattern_count == MAX_PATTERNS)
                 pln_terms_fail(c->terms, PLN_ERROR_LIMIT,
                                "\"patternProperties\" has more than %d patterns", MAX_PATTERNS);
@@ -175,7 +175,7 @@ static pln_term member_term(object *o, pln_term key, const char *name, unsigned 
 static pln_term named_member(object *o, const char *name) {
     pln_schema_compiler *c = o->c;
     pln_term key =
-        in_quotes(o, pln_term_spelt(c->terms, o->notation->keys->spelling, pln_slice_of(name)));
+        in_quotes(o, pln_term_spelt(c->terms, o->notation->keys->spelling, pln_substring_of(name)));
     if (!pln_terms_overlap(c->terms, key, o->names))
         return PLN_NOTHING;
     unsigned matches = 0;
@@ -194,7 +194,7 @@ static pln_term keys_without_names(object *o) {
     const size_t mark = pln_terms_mark(terms);
     for (size_t i = 0; i < member_count(o) && terms->status == PLN_OK; i++)
         pln_terms_push(terms, pln_term_however_spelt(terms, o->notation->keys->spelling,
-                                                     pln_slice_of(member_at(o, i)->name)));
+                                                     pln_substring_of(member_at(o, i)->name)));
     return pln_term_and(terms, o->names,
                         pln_term_not(terms, in_quotes(o, pln_term_union(terms, mark))));
 }

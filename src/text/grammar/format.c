@@ -106,7 +106,7 @@ pln_term pln_format_term(pln_terms *terms, pln_spelling spelling, const char *na
                          bool has_pattern) {
     for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
         if (strcmp(name, formats[i].name) == 0)
-            return pln_regex_whole(terms, spelling, pln_slice_of(formats[i].regex));
+            return pln_regex_whole(terms, spelling, pln_substring_of(formats[i].regex));
     if (has_pattern && is_listed(defined_by_pattern, name))
         return PLN_ANYTHING;
     return pln_terms_fail(terms, PLN_ERROR_UNSUPPORTED, "the format \"%.80s\" cannot be enforced",

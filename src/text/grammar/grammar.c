@@ -73,7 +73,8 @@ pln_status pln_grammar_from_schema(const char *schema, size_t length, pln_gramma
 
 pln_status pln_grammar_from_regex(const char *regex, size_t length, pln_grammar **grammar) {
     PLN_TRY(start(__func__, regex, grammar));
-    pln_term term = pln_regex_whole(&(*grammar)->terms, PLN_SPELL_UTF8, (pln_slice){regex, length});
+    pln_term term =
+        pln_regex_whole(&(*grammar)->terms, PLN_SPELL_UTF8, (pln_substring){regex, length});
     return finish(grammar, term, "the regular expression");
 }
 
@@ -82,7 +83,8 @@ pln_status pln_grammar_from_choices(const char *const *choices, size_t count,
     PLN_TRY(start(__func__, count ? (const void *)choices : "", grammar));
     pln_terms *terms = &(*grammar)->terms;
     for (size_t i = 0; i < count && terms->status == PLN_OK; i++) {
-        if (choices[i] && pln_slice_valid_length(pln_slice_of(choices[i])) == strlen(choices[i]))
+        if (choices[i] &&
+            pln_substring_valid_length(pln_substring_of(choices[i])) == strlen(choices[i]))
             pln_terms_push(terms, pln_term_text(terms, choices[i]));
         else
             pln_terms_fail(terms, PLN_ERROR_ARGUMENT, "number %zu is not UTF-8 text", i + 1);

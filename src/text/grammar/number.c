@@ -64,7 +64,7 @@ static decimal decimal_of_value(pln_terms *terms, const pln_json *value) {
 }
 
 static pln_term regex(pln_terms *terms, const char *source) {
-    return pln_regex_whole(terms, PLN_SPELL_UTF8, pln_slice_of(source));
+    return pln_regex_whole(terms, PLN_SPELL_UTF8, pln_substring_of(source));
 }
 
 /* Minus zero is left out, so that a sign always says which side of zero a number is on. So is

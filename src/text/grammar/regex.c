@@ -208,11 +208,12 @@ static pln_term followed_by(parser *p, piece x, pln_term rest, bool at_start) {
     return pln_term_and(terms, rest, t.kind == AHEAD ? ahead : pln_term_not(terms, ahead));
 }
 
-static pln_term compile(pln_terms *terms, pln_spelling spelling, pln_slice source, bool is_whole) {
+static pln_term compile(pln_terms *terms, pln_spelling spelling, pln_substring source,
+                        bool is_whole) {
     if (source.length > MAX_REGEX_BYTES)
         return pln_terms_fail(terms, PLN_ERROR_LIMIT, "it is longer than %d bytes",
                               MAX_REGEX_BYTES);
-    if (pln_slice_valid_length(source) != source.length)
+    if (pln_substring_valid_length(source) != source.length)
         return pln_terms_fail(terms, PLN_ERROR_FORMAT, "it is not valid UTF-8");
     parser p = {.reader = {.terms = terms, .spelling = spelling, .source = source}, .terms = terms};
     piece all = read_alternatives(&p);
@@ -230,10 +231,10 @@ static pln_term compile(pln_terms *terms, pln_spelling spelling, pln_slice sourc
     return terms->status == PLN_OK ? term : PLN_NOTHING;
 }
 
-pln_term pln_regex_whole(pln_terms *terms, pln_spelling spelling, pln_slice source) {
+pln_term pln_regex_whole(pln_terms *terms, pln_spelling spelling, pln_substring source) {
     return compile(terms, spelling, source, true);
 }
 
-pln_term pln_regex_within(pln_terms *terms, pln_spelling spelling, pln_slice source) {
+pln_term pln_regex_within(pln_terms *terms, pln_spelling spelling, pln_substring source) {
     return compile(terms, spelling, source, false);
 }

@@ -5,10 +5,10 @@
 #include "text/grammar/characters.h"
 
 /* Texts that the expression matches whole. The term is not trimmed. */
-pln_term pln_regex_whole(pln_terms *terms, pln_spelling spelling, pln_slice source);
+pln_term pln_regex_whole(pln_terms *terms, pln_spelling spelling, pln_substring source);
 
 /* Texts that hold a match somewhere. Whatever follows the match goes unchecked, so intersect this
  * with a term for characters. */
-pln_term pln_regex_within(pln_terms *terms, pln_spelling spelling, pln_slice source);
+pln_term pln_regex_within(pln_terms *terms, pln_spelling spelling, pln_substring source);
 
 #endif

@@ -7,7 +7,7 @@
 typedef struct pln_regex_reader {
     pln_terms *terms;
     pln_spelling spelling;
-    pln_slice source; /* valid UTF-8 */
+    pln_substring source; /* valid UTF-8 */
     size_t at;
     pln_bytes ranges; /* of the set being read */
 } pln_regex_reader;

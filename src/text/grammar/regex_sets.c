@@ -17,8 +17,9 @@ static const range spaces[] = {
     {0x2028, 0x2029}, {0x202F, 0x202F}, {0x205F, 0x205F}, {0x3000, 0x3000}, {0xFEFF, 0xFEFF}};
 
 bool pln_regex_accept(pln_regex_reader *r, const char *text) {
-    pln_slice rest = pln_slice_cut(r->source, r->at, r->source.length);
-    bool found = r->terms->status == PLN_OK && pln_slice_starts_with(rest, pln_slice_of(text));
+    pln_substring rest = pln_substring_cut(r->source, r->at, r->source.length);
+    bool found =
+        r->terms->status == PLN_OK && pln_substring_starts_with(rest, pln_substring_of(text));
     r->at += found ? strlen(text) : 0;
     return found;
 }
@@ -139,7 +140,7 @@ static int32_t read_escape(pln_regex_reader *r, bool in_class) {
     static const char letters[] = "tnvfr", controls[] = "\t\n\v\f\r";
     if (pln_regex_peek(r) < 0)
         return (int32_t)pln_regex_malformed(r, "a backslash comes last");
-    const int32_t letter = pln_slice_next(r->source, &r->at);
+    const int32_t letter = pln_substring_next(r->source, &r->at);
     if (letter == 'd' || letter == 'D')
         return add_set(r, digits, sizeof digits, letter == 'D');
     if (letter == 'w' || letter == 'W')
@@ -176,7 +177,7 @@ static int32_t read_member(pln_regex_reader *r, bool in_class) {
             pln_regex_refuse(r, "a class within a class");
         r->at -= 2;
     }
-    return pln_regex_peek(r) < 0 ? 0 : pln_slice_next(r->source, &r->at);
+    return pln_regex_peek(r) < 0 ? 0 : pln_substring_next(r->source, &r->at);
 }
 
 static void read_class(pln_regex_reader *r) {

@@ -52,11 +52,11 @@ pln_term pln_schema_number(pln_schema_compiler *c, pln_demands list, unsigned ty
     return pln_term_trim(terms, pln_term_intersection(terms, mark));
 }
 
-static pln_slice slice_of_string(const pln_json *string) {
-    return (pln_slice){pln_json_as_text(string), pln_json_text_size(string)};
+static pln_substring text_of_string(const pln_json *string) {
+    return (pln_substring){pln_json_as_text(string), pln_json_text_size(string)};
 }
 
-pln_term pln_schema_pattern(pln_schema_compiler *c, pln_spelling spelling, pln_slice pattern) {
+pln_term pln_schema_pattern(pln_schema_compiler *c, pln_spelling spelling, pln_substring pattern) {
     if (c->terms->status != PLN_OK)
         return PLN_NOTHING;
     pln_term term = pln_regex_within(c->terms, spelling, pattern);
@@ -68,7 +68,7 @@ pln_term pln_schema_pattern(pln_schema_compiler *c, pln_spelling spelling, pln_s
 /* Texts that a reader of strings without quotes would take for a value of these types. */
 static pln_term lookalikes(pln_terms *terms, pln_place place) {
     const pln_notation *n = place.notation;
-    const pln_slice number = pln_slice_of("-?(0|[1-9]\\d*)(\\.\\d+)?([eE][+-]?\\d+)?");
+    const pln_substring number = pln_substring_of("-?(0|[1-9]\\d*)(\\.\\d+)?([eE][+-]?\\d+)?");
     const struct {
         unsigned types;
         pln_term term;
@@ -100,7 +100,7 @@ pln_term pln_schema_string(pln_schema_compiler *c, pln_demands list, pln_place p
         const pln_json *pattern = pln_keyword(c, list, i, "pattern");
         const char *format = pln_json_as_text(pln_keyword(c, list, i, "format"));
         if (pattern)
-            pln_terms_push(terms, pln_schema_pattern(c, n->spelling, slice_of_string(pattern)));
+            pln_terms_push(terms, pln_schema_pattern(c, n->spelling, text_of_string(pattern)));
         if (format && !pln_format_is_numeric(format))
             pln_terms_push(terms, pln_format_term(terms, n->spelling, format, pattern));
     }
@@ -108,7 +108,7 @@ pln_term pln_schema_string(pln_schema_compiler *c, pln_demands list, pln_place p
     return PLN_CHAIN(terms, n->quote, contents, n->quote);
 }
 
-static pln_term quoted(pln_terms *terms, pln_slice text, const pln_notation *n) {
+static pln_term quoted(pln_terms *terms, pln_substring text, const pln_notation *n) {
     return PLN_CHAIN(terms, n->quote, pln_term_spelt(terms, n->spelling, text), n->quote);
 }
 
@@ -121,9 +121,9 @@ static pln_term literal_container(pln_terms *terms, const pln_json *value, const
         pln_term entry =
             pln_schema_literal(terms, pln_json_at(value, i), is_array ? n->items : n->members);
         if (!is_array)
-            entry =
-                PLN_CHAIN(terms, quoted(terms, pln_slice_of(pln_json_key_at(value, i)), n->keys),
-                          n->colon, entry, n->after);
+            entry = PLN_CHAIN(terms,
+                              quoted(terms, pln_substring_of(pln_json_key_at(value, i)), n->keys),
+                              n->colon, entry, n->after);
         pln_terms_push(terms, pln_term_then(terms, i == 0 ? n->first : n->between, entry));
     }
     pln_terms_push(terms, is_array ? n->close_array : n->close);
@@ -138,6 +138,6 @@ pln_term pln_schema_literal(pln_terms *terms, const pln_json *value, const pln_n
     if (pln_json_is_number(value))
         return pln_number_exactly(terms, value);
     if (pln_json_is(value, PLN_JSON_STRING))
-        return quoted(terms, slice_of_string(value), notation);
+        return quoted(terms, text_of_string(value), notation);
     return literal_container(terms, value, notation);
 }

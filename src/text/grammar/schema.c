@@ -16,7 +16,7 @@ typedef struct result {
 } result;
 
 void pln_notation_json(pln_terms *terms, pln_notation *notation) {
-    pln_term space = pln_regex_whole(terms, PLN_SPELL_UTF8, pln_slice_of(" ?|\\n[ \\t]{0,40}"));
+    pln_term space = pln_regex_whole(terms, PLN_SPELL_UTF8, pln_substring_of(" ?|\\n[ \\t]{0,40}"));
     *notation = (pln_notation){
         .null = pln_term_text(terms, "null"),
         .yes = pln_term_text(terms, "true"),
@@ -27,7 +27,7 @@ void pln_notation_json(pln_terms *terms, pln_notation *notation) {
         .open = pln_term_text(terms, "{"),
         .first = space,
         .between = pln_term_then(terms, pln_term_text(terms, ","), space),
-        .colon = pln_regex_whole(terms, PLN_SPELL_UTF8, pln_slice_of(": ?")),
+        .colon = pln_regex_whole(terms, PLN_SPELL_UTF8, pln_substring_of(": ?")),
         .after = PLN_EMPTY,
         .close = pln_term_then(terms, space, pln_term_text(terms, "}")),
         .open_array = pln_term_text(terms, "["),

@@ -73,7 +73,7 @@ static pln_range group_at(const pln_anchor *anchor, size_t number) {
 
 pln_status pln_anchor_find(pln_anchor *anchor, const pln_transcript *transcript, pln_search search,
                            pln_sighting *sighting, pln_range *where) {
-    const pln_slice text = pln_transcript_slice(transcript, search.text);
+    const pln_substring text = pln_transcript_text(transcript, search.text);
     const uint32_t options = PCRE2_NO_UTF_CHECK | (search.may_grow ? PCRE2_PARTIAL_HARD : 0);
     *sighting = PLN_SIGHTING_NONE;
     anchor->base = search.text.begin;
@@ -95,7 +95,7 @@ pln_status pln_anchor_find(pln_anchor *anchor, const pln_transcript *transcript,
             break;
         }
         from = where->begin - anchor->base;
-        pln_slice_next(text, &from);
+        pln_substring_next(text, &from);
     }
     return PLN_OK;
 }

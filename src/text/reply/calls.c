@@ -12,15 +12,15 @@ static pln_status expect(pln_value_reader *r, const char *text) {
 }
 
 /* A tool's own name may hold what would end another word. */
-static pln_slice read_name(call_reader *c) {
+static pln_substring read_name(call_reader *c) {
     pln_value_reader *r = &c->values;
-    pln_slice name = pln_read_word(r);
+    pln_substring name = pln_read_word(r);
     r->rest.begin -= name.length;
-    const pln_slice rest = pln_transcript_slice(r->transcript, r->rest);
+    const pln_substring rest = pln_transcript_text(r->transcript, r->rest);
     for (size_t i = 0; i < pln_json_length(c->setup->tools); i++) {
         const char *known = pln_tool_at(c->setup, i).name;
         if (known && strlen(known) > name.length &&
-            pln_slice_starts_with(rest, pln_slice_of(known)))
+            pln_substring_starts_with(rest, pln_substring_of(known)))
             name.length = strlen(known);
     }
     r->rest.begin += name.length;
@@ -29,7 +29,7 @@ static pln_slice read_name(call_reader *c) {
 
 /* A value may itself hold the closing tag, so one counts only if a tag or the end follows it. */
 static pln_status find_value_end(const call_reader *c, size_t *end, size_t *after) {
-    const pln_slice close = pln_without_space(pln_slice_of(c->dialect->value_close));
+    const pln_substring close = pln_without_space(pln_substring_of(c->dialect->value_close));
     for (pln_value_reader ahead = c->values;; ahead.rest.begin = *after) {
         *end = pln_transcript_find(ahead.transcript, ahead.rest, close);
         if (*end == ahead.rest.end)
@@ -45,23 +45,23 @@ static pln_status find_value_end(const call_reader *c, size_t *end, size_t *afte
 static pln_status read_tag(call_reader *c, pln_tool tool, pln_bytes *key) {
     pln_value_reader *r = &c->values;
     const pln_dialect *d = c->dialect;
-    pln_slice text = pln_transcript_slice(r->transcript, r->rest);
+    pln_substring text = pln_transcript_text(r->transcript, r->rest);
     size_t length = 0, end = 0, after = 0;
     while (length < text.length && text.data[length] != '<' && text.data[length] != '>')
         length++;
     pln_bytes_set_size(key, 0);
-    PLN_TRY(pln_slice_append(key, pln_without_space(pln_slice_cut(text, 0, length))));
+    PLN_TRY(pln_substring_append(key, pln_without_space(pln_substring_cut(text, 0, length))));
     r->rest.begin += length;
     PLN_TRY(expect(r, d->key_close));
     PLN_TRY(find_value_end(c, &end, &after));
 
-    text = pln_transcript_slice(r->transcript, (pln_range){r->rest.begin, end});
+    text = pln_transcript_text(r->transcript, (pln_range){r->rest.begin, end});
     if (d->key_close[strlen(d->key_close) - 1] == '\n' && text.length > 0 && text.data[0] == '\n')
-        text = pln_slice_cut(text, 1, text.length);
+        text = pln_substring_cut(text, 1, text.length);
     if (d->value_close[0] == '\n' && text.length > 0 && text.data[text.length - 1] == '\n')
         text.length--;
     r->rest.begin = after;
-    pln_put_key(r->out, pln_slice_of_buffer(key));
+    pln_put_key(r->out, pln_substring_of_buffer(key));
     return pln_put_bare_value(r->out, text, pln_argument_types(tool, key->data));
 }
 
@@ -76,10 +76,10 @@ static pln_status read_tags(call_reader *c, pln_tool tool) {
     return status;
 }
 
-static pln_status read_arguments(call_reader *c, pln_slice name) {
+static pln_status read_arguments(call_reader *c, pln_substring name) {
     pln_value_reader *r = &c->values;
     pln_json_put_string(r->out, "name", name.data, name.length);
-    pln_put_key(r->out, pln_slice_of("arguments"));
+    pln_put_key(r->out, pln_substring_of("arguments"));
     if (c->dialect->syntax == PLN_ARGUMENTS_TAGS)
         return read_tags(c, pln_tool_named(c->setup, name));
     if (c->dialect->syntax != PLN_ARGUMENTS_PYTHON)
@@ -92,10 +92,10 @@ static pln_status read_call(call_reader *c) {
     pln_value_reader *r = &c->values;
     const pln_dialect *d = c->dialect;
     PLN_TRY(expect(r, d->lead));
-    const pln_slice name = read_name(c);
+    const pln_substring name = read_name(c);
     pln_json_open_object(r->out, NULL);
     if (d->id_open && pln_reader_accept(r, d->id_open)) {
-        const pln_slice id = pln_read_word(r);
+        const pln_substring id = pln_read_word(r);
         pln_json_put_string(r->out, "id", id.data, id.length);
     }
     PLN_TRY(expect(r, d->after_name));
@@ -129,7 +129,7 @@ pln_status pln_read_calls(const pln_block *block, pln_json_writer *out) {
         PLN_TRY(pln_read_value(&c.values));
     } else if (pln_anchor_group(block->open, "name", &name)) {
         pln_json_open_object(out, NULL);
-        PLN_TRY(read_arguments(&c, pln_transcript_slice(block->transcript, name)));
+        PLN_TRY(read_arguments(&c, pln_transcript_text(block->transcript, name)));
         pln_json_close_object(out);
     } else {
         PLN_TRY(read_list(&c));

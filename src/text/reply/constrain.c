@@ -14,7 +14,7 @@ typedef struct builder {
 } builder;
 
 /* A text with its markers as tokens. */
-static pln_term slice_term(builder *b, pln_slice text) {
+static pln_term slice_term(builder *b, pln_substring text) {
     const size_t mark = pln_terms_mark(b->terms);
     pln_range where;
     size_t at = 0;
@@ -30,25 +30,25 @@ static pln_term slice_term(builder *b, pln_slice text) {
 }
 
 static pln_term literal(builder *b, const char *text) {
-    return slice_term(b, pln_slice_of(text ? text : ""));
+    return slice_term(b, pln_substring_of(text ? text : ""));
 }
 
 static pln_term regex(builder *b, const char *source) {
-    return pln_regex_whole(b->terms, PLN_SPELL_UTF8, pln_slice_of(source));
+    return pln_regex_whole(b->terms, PLN_SPELL_UTF8, pln_substring_of(source));
 }
 
 /* Whatever does not hold the text, apart from its white space. */
 static pln_term avoiding(builder *b, const char *text) {
     if (!text)
         return PLN_ANYTHING;
-    const pln_term avoided = slice_term(b, pln_without_space(pln_slice_of(text)));
+    const pln_term avoided = slice_term(b, pln_without_space(pln_substring_of(text)));
     return pln_term_not(b->terms, PLN_CHAIN(b->terms, PLN_ANYTHING, avoided, PLN_ANYTHING));
 }
 
 /* The same for strings, which hold no marker anyway. */
 static pln_term strings_without(builder *b, pln_term strings, const char *text) {
     pln_range where;
-    if (!text || pln_next_marker(b->setup->tokenizer, pln_slice_of(text), 0, &where) >= 0)
+    if (!text || pln_next_marker(b->setup->tokenizer, pln_substring_of(text), 0, &where) >= 0)
         return strings;
     return pln_term_and(b->terms, strings, avoiding(b, text));
 }
@@ -149,9 +149,9 @@ static pln_term one_call(builder *b, const pln_dialect *d) {
         if (!tool.name || (only && strcmp(tool.name, only) != 0))
             continue;
         const pln_term arguments = arguments_of(b, tool, any);
-        pln_terms_push(terms,
-                       PLN_CHAIN(terms, pln_term_spelt(terms, spelling, pln_slice_of(tool.name)),
-                                 after_name, arguments));
+        pln_terms_push(
+            terms, PLN_CHAIN(terms, pln_term_spelt(terms, spelling, pln_substring_of(tool.name)),
+                             after_name, arguments));
     }
     const pln_term tools = pln_term_union(terms, mark);
     return PLN_CHAIN(terms, literal(b, d->lead), tools, literal(b, d->tail));

@@ -30,28 +30,28 @@ static content_parser *parser_named(const char *name) {
 static pln_range stripped(const content_reader *c, pln_range range, const pln_json *args) {
     if (!pln_strips(args))
         return range;
-    const pln_slice whole = pln_transcript_slice(c->block->transcript, range);
-    const pln_slice inner = pln_without_space(whole);
+    const pln_substring whole = pln_transcript_text(c->block->transcript, range);
+    const pln_substring inner = pln_without_space(whole);
     range.begin += (size_t)(inner.data - whole.data);
     return (pln_range){range.begin, range.begin + inner.length};
 }
 
-static pln_slice slice_of(const content_reader *c, pln_range range) {
-    return pln_transcript_slice(c->block->transcript, range);
+static pln_substring text_of(const content_reader *c, pln_range range) {
+    return pln_transcript_text(c->block->transcript, range);
 }
 
 static pln_status read_text(const content_reader *c, pln_range text, const pln_json *args) {
-    const pln_slice kept = slice_of(c, stripped(c, text, args));
+    const pln_substring kept = text_of(c, stripped(c, text, args));
     pln_json_put_string(c->out, NULL, kept.data, kept.length);
     return PLN_OK;
 }
 
 static pln_status read_number(const content_reader *c, pln_range text, const pln_json *args) {
-    return pln_put_bare_value(c->out, slice_of(c, stripped(c, text, args)), PLN_TYPE_NUMBER);
+    return pln_put_bare_value(c->out, text_of(c, stripped(c, text, args)), PLN_TYPE_NUMBER);
 }
 
 static pln_status read_bool(const content_reader *c, pln_range text, const pln_json *args) {
-    const pln_slice word = slice_of(c, stripped(c, text, args));
+    const pln_substring word = text_of(c, stripped(c, text, args));
     pln_json_put_bool(c->out, NULL,
                       (word.length == 1 && word.data[0] == '1') ||
                           (word.length == 4 && strncasecmp(word.data, "true", 4) == 0));
@@ -80,7 +80,7 @@ static pln_status read_member_value(const content_reader *c, pln_range text, con
     const pln_json *inner = pln_json_object(args, "value_parser");
     if (inner)
         return parser_named(pln_json_string(inner, "name"))(c, text, pln_json_get(inner, "args"));
-    pln_json_put_string(c->out, NULL, slice_of(c, text).data, text.end - text.begin);
+    pln_json_put_string(c->out, NULL, text_of(c, text).data, text.end - text.begin);
     return PLN_OK;
 }
 
@@ -106,8 +106,8 @@ static pln_status find_tags(const content_reader *c, pln_anchor *pattern, pln_ra
 }
 
 static bool have_one_key(const content_reader *c, tag a, tag b) {
-    const pln_slice x = slice_of(c, a.key), y = slice_of(c, b.key);
-    return x.length == y.length && pln_slice_starts_with(x, y);
+    const pln_substring x = text_of(c, a.key), y = text_of(c, b.key);
+    return x.length == y.length && pln_substring_starts_with(x, y);
 }
 
 /* Writes the tag at `index`: with those that repeat its key, as a list, if they are to be merged.
@@ -120,7 +120,7 @@ static pln_status put_tag(const content_reader *c, const tag *tags, size_t count
             return PLN_OK;
         repeats += i > index && have_one_key(c, tags[i], tags[index]);
     }
-    pln_put_key(c->out, slice_of(c, tags[index].key));
+    pln_put_key(c->out, text_of(c, tags[index].key));
     if (repeats == 0)
         return read_member_value(c, tags[index].value, args);
     pln_json_open_array(c->out, NULL);
@@ -146,14 +146,14 @@ static pln_status read_xml(const content_reader *c, pln_range text, const pln_js
     return status;
 }
 
-static pln_slice separator(const pln_json *args, const char *key, const char *usual) {
+static pln_substring separator(const pln_json *args, const char *key, const char *usual) {
     const char *given = pln_json_string(args, key);
-    return pln_slice_of(given && *given ? given : usual);
+    return pln_substring_of(given && *given ? given : usual);
 }
 
 static pln_status read_lines(const content_reader *c, pln_range text, const pln_json *args) {
-    const pln_slice line_end = separator(args, "line_sep", "\n"),
-                    colon = separator(args, "kv_sep", ":");
+    const pln_substring line_end = separator(args, "line_sep", "\n"),
+                        colon = separator(args, "kv_sep", ":");
     pln_json_open_object(c->out, NULL);
     while (text.begin < text.end) {
         const pln_range line = {text.begin,
@@ -162,7 +162,7 @@ static pln_status read_lines(const content_reader *c, pln_range text, const pln_
         text.begin = line.end + line_end.length;
         if (split == line.end)
             continue;
-        pln_put_key(c->out, slice_of(c, stripped(c, (pln_range){line.begin, split}, args)));
+        pln_put_key(c->out, text_of(c, stripped(c, (pln_range){line.begin, split}, args)));
         PLN_TRY(read_member_value(c, stripped(c, (pln_range){split + colon.length, line.end}, args),
                                   args));
     }
@@ -186,7 +186,7 @@ static pln_status put_named(const scope *s, const char *path, pln_json_writer *o
     } else if (!s->is_unpacked || !pln_json_has(value, path)) {
         if (!pln_anchor_group(s->block->open, path, &group))
             return pln_unreadable();
-        pln_json_put_string(out, NULL, pln_transcript_slice(s->block->transcript, group).data,
+        pln_json_put_string(out, NULL, pln_transcript_text(s->block->transcript, group).data,
                             group.end - group.begin);
         return PLN_OK;
     }
@@ -216,7 +216,7 @@ static pln_status transform(const scope *s, const pln_json *shape, pln_json_writ
     (is_object ? pln_json_open_object : pln_json_open_array)(out, NULL);
     for (size_t i = 0; i < pln_json_member_count(shape) + pln_json_length(shape); i++) {
         if (is_object)
-            pln_put_key(out, pln_slice_of(pln_json_key_at(shape, i)));
+            pln_put_key(out, pln_substring_of(pln_json_key_at(shape, i)));
         PLN_TRY(transform(s, pln_json_at(shape, i), out));
     }
     (is_object ? pln_json_close_object : pln_json_close_array)(out);

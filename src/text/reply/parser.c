@@ -54,21 +54,21 @@ static bool is_sound(const pln_reply_parser *p, call c) {
     if (!c.name || !*c.name || (c.arguments && !pln_json_is(c.arguments, PLN_JSON_OBJECT)))
         return false;
     const bool is_marked = p->region->field || !p->setup.dialect->is_unmarked;
-    return is_marked || (c.arguments && pln_tool_named(&p->setup, pln_slice_of(c.name)).name);
+    return is_marked || (c.arguments && pln_tool_named(&p->setup, pln_substring_of(c.name)).name);
 }
 
 /* A response template leaves it to the tool's schema to say which strings stand for other values.
  */
 static pln_status add_call(pln_reply_parser *p, call c) {
-    const pln_tool tool = pln_tool_named(&p->setup, pln_slice_of(c.name));
+    const pln_tool tool = pln_tool_named(&p->setup, pln_substring_of(c.name));
     pln_json_writer w = {.style = &pln_json_spaced};
     pln_status status = PLN_OK;
     pln_json_open_object(&w, NULL);
     for (size_t i = 0; i < pln_json_member_count(c.arguments) && status == PLN_OK; i++) {
         const char *key = pln_json_key_at(c.arguments, i);
         const pln_json *value = pln_json_at(c.arguments, i);
-        const pln_slice text = {pln_json_as_text(value), pln_json_text_size(value)};
-        pln_put_key(&w, pln_slice_of(key));
+        const pln_substring text = {pln_json_as_text(value), pln_json_text_size(value)};
+        pln_put_key(&w, pln_substring_of(key));
         if (p->region->field && text.data && pln_argument_types(tool, key) != PLN_TYPE_ANY)
             status = pln_put_bare_value(&w, text, pln_argument_types(tool, key));
         else
@@ -76,7 +76,7 @@ static pln_status add_call(pln_reply_parser *p, call c) {
     }
     pln_json_close_object(&w);
     if (status == PLN_OK && (status = w.status) == PLN_OK)
-        status = pln_parts_add_call(&p->parts, c.name, c.id, pln_slice_of_buffer(&w.text));
+        status = pln_parts_add_call(&p->parts, c.name, c.id, pln_substring_of_buffer(&w.text));
     pln_bytes_free(&w.text);
     return status;
 }
@@ -115,7 +115,7 @@ static pln_part_kind kind_of(const pln_region *region) {
 }
 
 static pln_status pass_to(pln_reply_parser *p, size_t end) {
-    const pln_slice text = pln_transcript_slice(&p->transcript, (pln_range){p->at, end});
+    const pln_substring text = pln_transcript_text(&p->transcript, (pln_range){p->at, end});
     const pln_region_role role = p->region->role;
     p->at = end;
     if (role != PLN_REGION_TEXT && role != PLN_REGION_REASONING)
@@ -129,8 +129,7 @@ static pln_status end_block(pln_reply_parser *p, pln_range closing, bool is_clos
     if (status == PLN_OK || status == PLN_ERROR_MEMORY)
         return status == PLN_OK ? PLN_OK : pln_out_of_memory(); /* a reader may have spoken since */
     const pln_range whole = {p->opening.begin, closing.end};
-    return pln_parts_add_text(&p->parts, PLN_PART_TEXT,
-                              pln_transcript_slice(&p->transcript, whole));
+    return pln_parts_add_text(&p->parts, PLN_PART_TEXT, pln_transcript_text(&p->transcript, whole));
 }
 
 /* Leaves the region at an anchor, for the one that it opens or else for the first. */

@@ -11,8 +11,8 @@ pln_status pln_parts_start(pln_parts *parts, const pln_reply_setup *setup) {
     parts->strands[PLN_PART_TEXT].is_exact = options->answer != NULL;
     parts->gap = options->answer && pln_reply_allows_gap(setup) ? "\n" : NULL;
     for (size_t i = 0; i < options->stop_count; i++) {
-        const pln_slice stop = pln_slice_of(options->stop[i] ? options->stop[i] : "");
-        if (stop.length == 0 || pln_slice_valid_length(stop) != stop.length)
+        const pln_substring stop = pln_substring_of(options->stop[i] ? options->stop[i] : "");
+        if (stop.length == 0 || pln_substring_valid_length(stop) != stop.length)
             return pln_fail(PLN_ERROR_ARGUMENT, "a stop string is empty, or is not UTF-8");
         if (parts->stops.size + stop.length > MAX_STOP_BYTES)
             return pln_fail(PLN_ERROR_LIMIT, "the stop strings hold over %d bytes", MAX_STOP_BYTES);
@@ -29,25 +29,25 @@ void pln_parts_free(pln_parts *parts) {
     pln_bytes_free(&parts->strings);
 }
 
-static pln_status keep_string(pln_parts *parts, pln_slice text) {
-    PLN_TRY(pln_slice_append(&parts->strings, text));
+static pln_status keep_string(pln_parts *parts, pln_substring text) {
+    PLN_TRY(pln_substring_append(&parts->strings, text));
     return pln_bytes_append_byte(&parts->strings, 0);
 }
 
-static pln_status add(pln_parts *parts, pln_part_kind kind, pln_slice text) {
+static pln_status add(pln_parts *parts, pln_part_kind kind, pln_substring text) {
     const pln_part part = {.kind = kind, .length = text.length, .index = parts->calls};
     PLN_TRY(keep_string(parts, text));
     return pln_bytes_append(&parts->list, &part, sizeof part);
 }
 
 pln_status pln_parts_add_call(pln_parts *parts, const char *name, const char *id,
-                              pln_slice arguments) {
+                              pln_substring arguments) {
     if (parts->has_stopped)
         return PLN_OK;
     PLN_TRY(add(parts, PLN_PART_CALL, arguments));
     parts->calls++;
-    PLN_TRY(keep_string(parts, pln_slice_of(name)));
-    return keep_string(parts, pln_slice_of(id ? id : ""));
+    PLN_TRY(keep_string(parts, pln_substring_of(name)));
+    return keep_string(parts, pln_substring_of(id ? id : ""));
 }
 
 /* Gives out all but the last `kept` bytes that a strand holds. */
@@ -55,7 +55,7 @@ static pln_status release(pln_parts *parts, pln_part_kind kind, size_t kept) {
     pln_bytes *held = &parts->strands[kind].held;
     if (held->size == kept)
         return PLN_OK;
-    PLN_TRY(add(parts, kind, (pln_slice){held->data, held->size - kept}));
+    PLN_TRY(add(parts, kind, (pln_substring){held->data, held->size - kept}));
     memmove(held->data, held->data + held->size - kept, kept);
     pln_bytes_set_size(held, kept);
     return PLN_OK;
@@ -70,7 +70,7 @@ static size_t trailing_space(const pln_strand *strand) {
 }
 
 /* Finds the stop string that ends first, and else how many last bytes could start one. */
-static const char *find_stop(const pln_parts *parts, pln_slice text, size_t *from_end) {
+static const char *find_stop(const pln_parts *parts, pln_substring text, size_t *from_end) {
     const char *first = NULL, *first_end = NULL;
     size_t unfinished = 0;
     for (size_t at = 0, length; at < parts->stops.size; at += length + 1) {
@@ -91,11 +91,11 @@ static const char *find_stop(const pln_parts *parts, pln_slice text, size_t *fro
     return first;
 }
 
-pln_status pln_parts_add_text(pln_parts *parts, pln_part_kind kind, pln_slice text) {
+pln_status pln_parts_add_text(pln_parts *parts, pln_part_kind kind, pln_substring text) {
     pln_strand *strand = &parts->strands[kind];
     while (strand->skipped && text.length > 0 && text.data[0] &&
            strchr(strand->skipped, text.data[0]))
-        text = pln_slice_cut(text, 1, text.length);
+        text = pln_substring_cut(text, 1, text.length);
     if (text.length == 0 || parts->has_stopped)
         return PLN_OK;
     strand->skipped = NULL;
@@ -103,15 +103,16 @@ pln_status pln_parts_add_text(pln_parts *parts, pln_part_kind kind, pln_slice te
         strand->has_begun = true;
         strand->follows_marker = false;
     }
-    PLN_TRY(pln_slice_append(&strand->held, text));
+    PLN_TRY(pln_substring_append(&strand->held, text));
     size_t kept = 0;
-    const char *stop =
-        kind == PLN_PART_TEXT ? find_stop(parts, pln_slice_of_buffer(&strand->held), &kept) : NULL;
+    const char *stop = kind == PLN_PART_TEXT
+                           ? find_stop(parts, pln_substring_of_buffer(&strand->held), &kept)
+                           : NULL;
     if (!stop)
         return release(parts, kind, pln_max(kept, trailing_space(strand)));
     parts->has_stopped = true;
     PLN_TRY(release(parts, kind, kept));
-    return add(parts, PLN_PART_STOP, pln_slice_of(stop));
+    return add(parts, PLN_PART_STOP, pln_substring_of(stop));
 }
 
 /* White space stays held across a region, to part the text before it from any that comes after. */

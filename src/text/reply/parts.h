@@ -28,9 +28,9 @@ typedef struct pln_parts {
 pln_status pln_parts_start(pln_parts *parts, const pln_reply_setup *setup);
 void pln_parts_free(pln_parts *parts);
 
-pln_status pln_parts_add_text(pln_parts *parts, pln_part_kind kind, pln_slice text);
+pln_status pln_parts_add_text(pln_parts *parts, pln_part_kind kind, pln_substring text);
 pln_status pln_parts_add_call(pln_parts *parts, const char *name, const char *id,
-                              pln_slice arguments);
+                              pln_substring arguments);
 
 /* At a marker, and at the end of the reply. */
 pln_status pln_parts_break(pln_parts *parts);

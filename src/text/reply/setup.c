@@ -23,7 +23,7 @@ pln_tool pln_tool_at(const pln_reply_setup *setup, size_t index) {
                       pln_json_is_true(pln_json_get(function, "strict"))};
 }
 
-pln_tool pln_tool_named(const pln_reply_setup *setup, pln_slice name) {
+pln_tool pln_tool_named(const pln_reply_setup *setup, pln_substring name) {
     for (size_t i = 0; i < pln_json_length(setup->tools); i++) {
         const pln_tool tool = pln_tool_at(setup, i);
         if (tool.name && strlen(tool.name) == name.length &&
@@ -73,7 +73,7 @@ static pln_status read_tools(pln_reply_setup *s, bool *has_any, bool *has_strict
     s->may_call = *has_any && options->tool_choice != PLN_TOOL_CHOICE_NONE;
     if (s->must_call && !s->may_call)
         return pln_fail(PLN_ERROR_ARGUMENT, "a call is required, but there are no tools");
-    if (options->tool_name && !pln_tool_named(s, pln_slice_of(options->tool_name)).name)
+    if (options->tool_name && !pln_tool_named(s, pln_substring_of(options->tool_name)).name)
         return pln_fail(PLN_ERROR_ARGUMENT, "no tool is called \"%.80s\"", options->tool_name);
     return PLN_OK;
 }
@@ -91,14 +91,14 @@ static pln_reasoning_style style_of(const pln_reply_setup *s, const char *source
 static size_t marker_count(const pln_tokenizer *tokenizer, const char *text) {
     size_t count = 0;
     for (pln_range where = {0};
-         pln_next_marker(tokenizer, pln_slice_of(text), where.end, &where) >= 0;)
+         pln_next_marker(tokenizer, pln_substring_of(text), where.end, &where) >= 0;)
         count++;
     return count;
 }
 
 /* Takes the last place in the text where a marker stands, if it is later than *latest. */
 static bool is_later(const pln_transcript *tail, const char *marker, size_t *latest) {
-    const pln_slice wanted = pln_without_space(pln_slice_of(marker));
+    const pln_substring wanted = pln_without_space(pln_substring_of(marker));
     bool found = false;
     for (size_t at; wanted.length > 0; *latest = at + wanted.length, found = true)
         if ((at = pln_transcript_find(tail, (pln_range){*latest, tail->text.size}, wanted)) ==
@@ -121,7 +121,7 @@ static pln_status find_stage(pln_reply_setup *s, pln_transcript *tail) {
         s->stage = PLN_STAGE_REASONING;
     if (is_later(tail, s->style.text_open ? s->style.text_open : s->style.close, &latest))
         s->stage = PLN_STAGE_ANSWER;
-    const pln_slice rest = pln_transcript_slice(tail, (pln_range){latest, tail->text.size});
+    const pln_substring rest = pln_transcript_text(tail, (pln_range){latest, tail->text.size});
     s->follows_marker = s->stage != PLN_STAGE_FRESH && pln_without_space(rest).length == 0;
     return PLN_OK;
 }

@@ -40,7 +40,7 @@ typedef struct pln_tool {
 } pln_tool;
 
 pln_tool pln_tool_at(const pln_reply_setup *setup, size_t index);
-pln_tool pln_tool_named(const pln_reply_setup *setup, pln_slice name);
+pln_tool pln_tool_named(const pln_reply_setup *setup, pln_substring name);
 
 /* The types that an argument may have, for all that is known of it. */
 unsigned pln_argument_types(pln_tool tool, const char *key);

@@ -8,7 +8,7 @@
 #include "text/tokenizer/pattern.h"
 
 /* Finds the first marker that is spelt at or after byte `from`. Returns its id, or -1. */
-int32_t pln_next_marker(const pln_tokenizer *tokenizer, pln_slice text, size_t from,
+int32_t pln_next_marker(const pln_tokenizer *tokenizer, pln_substring text, size_t from,
                         pln_range *where);
 
 /* The marker with just this spelling, which may be NULL; or -1. */
@@ -32,20 +32,21 @@ pln_status pln_transcript_add(pln_transcript *transcript, int32_t id);
 /* Adds what is left of an unfinished character. */
 pln_status pln_transcript_flush(pln_transcript *transcript);
 
-static inline pln_slice pln_transcript_slice(const pln_transcript *transcript, pln_range range) {
-    return pln_slice_cut(pln_slice_of_buffer(&transcript->text), range.begin, range.end);
+static inline pln_substring pln_transcript_text(const pln_transcript *transcript, pln_range range) {
+    return pln_substring_cut(pln_substring_of_buffer(&transcript->text), range.begin, range.end);
 }
 
 /* Whether each marker that the range spells was a token. */
 bool pln_transcript_is_genuine(const pln_transcript *transcript, pln_range range);
 
 /* Where a text first stands within a range, or the range's end. */
-size_t pln_transcript_find(const pln_transcript *transcript, pln_range within, pln_slice wanted);
+size_t pln_transcript_find(const pln_transcript *transcript, pln_range within,
+                           pln_substring wanted);
 
 static inline bool pln_is_space(char byte) {
     return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
 }
 
-pln_slice pln_without_space(pln_slice text);
+pln_substring pln_without_space(pln_substring text);
 
 #endif

@@ -10,8 +10,8 @@ pln_status pln_unreadable(void) {
     return pln_fail(PLN_ERROR_FORMAT, "a tool call cannot be read");
 }
 
-static pln_slice rest_of(const pln_value_reader *r) {
-    return pln_transcript_slice(r->transcript, r->rest);
+static pln_substring rest_of(const pln_value_reader *r) {
+    return pln_transcript_text(r->transcript, r->rest);
 }
 
 bool pln_reader_is_done(pln_value_reader *r) {
@@ -34,15 +34,15 @@ bool pln_reader_accept(pln_value_reader *r, const char *text) {
     return true;
 }
 
-pln_slice pln_read_word(pln_value_reader *r) {
+pln_substring pln_read_word(pln_value_reader *r) {
     pln_reader_is_done(r);
     const size_t start = r->rest.begin;
     while (r->rest.begin < r->rest.end && !strchr(PLN_ENDS_A_WORD, rest_of(r).data[0]))
         r->rest.begin++;
-    return pln_transcript_slice(r->transcript, (pln_range){start, r->rest.begin});
+    return pln_transcript_text(r->transcript, (pln_range){start, r->rest.begin});
 }
 
-void pln_put_key(pln_json_writer *out, pln_slice key) {
+void pln_put_key(pln_json_writer *out, pln_substring key) {
     pln_json_open_string(out, NULL);
     pln_json_put_characters(out, key.data, key.length);
     pln_json_close_key(out);
@@ -50,7 +50,7 @@ void pln_put_key(pln_json_writer *out, pln_slice key) {
 
 /* Templates write Python's strings with no escapes, so a single quote ends one only where
  * something could follow a value. */
-static bool ends_string(pln_slice text, size_t at) {
+static bool ends_string(pln_substring text, size_t at) {
     if (text.data[at] != text.data[0])
         return false;
     while (++at < text.length && pln_is_space(text.data[at])) {
@@ -59,7 +59,7 @@ static bool ends_string(pln_slice text, size_t at) {
 }
 
 /* Rewrites the string that starts the text as JSON's, and gives how many bytes it took. */
-static pln_status as_json_string(pln_slice text, pln_bytes *json, size_t *taken) {
+static pln_status as_json_string(pln_substring text, pln_bytes *json, size_t *taken) {
     PLN_TRY(pln_bytes_append_byte(json, '"'));
     for (size_t at = 1; at < text.length; at++) {
         if (ends_string(text, at)) {
@@ -101,7 +101,7 @@ static pln_status read_string(pln_value_reader *r, bool *found) {
         if (!(*found = pln_reader_accept(r, r->quotes[i][0])))
             continue;
         const size_t end =
-            pln_transcript_find(r->transcript, r->rest, pln_slice_of(r->quotes[i][1]));
+            pln_transcript_find(r->transcript, r->rest, pln_substring_of(r->quotes[i][1]));
         if (end == r->rest.end)
             return pln_unreadable();
         pln_json_open_string(r->out, NULL);
@@ -116,13 +116,15 @@ static pln_status read_string(pln_value_reader *r, bool *found) {
     return read_escaped_string(r);
 }
 
-static bool is_word(pln_slice word, const char *json, const char *python) {
-    return (word.length == strlen(json) && pln_slice_starts_with(word, pln_slice_of(json))) ||
-           (word.length == strlen(python) && pln_slice_starts_with(word, pln_slice_of(python)));
+static bool is_word(pln_substring word, const char *json, const char *python) {
+    return (word.length == strlen(json) &&
+            pln_substring_starts_with(word, pln_substring_of(json))) ||
+           (word.length == strlen(python) &&
+            pln_substring_starts_with(word, pln_substring_of(python)));
 }
 
 static pln_status read_word_value(pln_value_reader *r) {
-    const pln_slice word = pln_read_word(r);
+    const pln_substring word = pln_read_word(r);
     if (is_word(word, "null", "None")) {
         pln_json_put_null(r->out, NULL);
     } else if (is_word(word, "true", "True") || is_word(word, "false", "False")) {
@@ -144,7 +146,7 @@ static pln_status read_key(pln_value_reader *r, const char *colon) {
     if (is_quoted) {
         pln_json_close_key(r->out);
     } else {
-        const pln_slice word = pln_read_word(r);
+        const pln_substring word = pln_read_word(r);
         if (word.length == 0)
             return pln_unreadable();
         pln_put_key(r->out, word);
@@ -199,7 +201,7 @@ static unsigned types_starting_with(char byte) {
     return strchr(starts, byte) ? types[strchr(starts, byte) - starts] : PLN_TYPE_NUMBER;
 }
 
-pln_status pln_put_bare_value(pln_json_writer *out, pln_slice text, unsigned types) {
+pln_status pln_put_bare_value(pln_json_writer *out, pln_substring text, unsigned types) {
     pln_json_writer spelt = {0};
     const pln_transcript alone = {.text = {.data = (char *)text.data, .size = text.length}};
     pln_value_reader r = {.transcript = &alone, .rest = {0, text.length}, .out = &spelt};

@@ -30,9 +30,9 @@ bool pln_reader_is_done(pln_value_reader *r);
 bool pln_reader_accept(pln_value_reader *r, const char *text);
 
 /* Passes white space and then a word, which may be empty. */
-pln_slice pln_read_word(pln_value_reader *r);
+pln_substring pln_read_word(pln_value_reader *r);
 
-void pln_put_key(pln_json_writer *out, pln_slice key);
+void pln_put_key(pln_json_writer *out, pln_substring key);
 
 pln_status pln_read_value(pln_value_reader *r);
 
@@ -41,6 +41,6 @@ pln_status pln_read_members(pln_value_reader *r, const char *colon, const char *
 
 /* Writes a text that had no quotes: as what it spells, if that has one of these types (see
  * keywords.h), and else as a string. */
-pln_status pln_put_bare_value(pln_json_writer *out, pln_slice text, unsigned types);
+pln_status pln_put_bare_value(pln_json_writer *out, pln_substring text, unsigned types);
 
 #endif

@@ -36,7 +36,7 @@ static pln_status add_child(pln_added_set *set, int32_t parent, char byte) {
     return PLN_OK;
 }
 
-pln_status pln_added_insert(pln_added_set *set, pln_slice spelling, pln_added_token token) {
+pln_status pln_added_insert(pln_added_set *set, pln_substring spelling, pln_added_token token) {
     set->bytes += spelling.length;
     if (++set->tokens > MAX_TOKENS || set->bytes > MAX_BYTES)
         return pln_fail(PLN_ERROR_LIMIT, "the added tokens are more than %d, or hold over %d bytes",
@@ -55,7 +55,7 @@ pln_status pln_added_insert(pln_added_set *set, pln_slice spelling, pln_added_to
 }
 
 const pln_added_token *pln_added_next(const pln_added_set *set, pln_added_filter *sees,
-                                      pln_slice text, size_t from, pln_range *where) {
+                                      pln_substring text, size_t from, pln_range *where) {
     const pln_added_token *found = NULL;
     for (size_t begin = from; begin < text.length && !found; begin++) {
         int32_t at = 0;
@@ -70,7 +70,7 @@ const pln_added_token *pln_added_next(const pln_added_set *set, pln_added_filter
     return found;
 }
 
-const pln_added_token *pln_added_find(const pln_added_set *set, pln_slice spelling) {
+const pln_added_token *pln_added_find(const pln_added_set *set, pln_substring spelling) {
     int32_t at = 0;
     for (size_t i = 0; i < spelling.length; i++) {
         at = child_of(set, at, spelling.data[i]);
@@ -93,19 +93,20 @@ static bool is_word_character(int32_t character) {
            category == UTF8PROC_CATEGORY_PC || is_joiner || is_enclosed_letter(character);
 }
 
-static bool touches_word(pln_slice text, pln_range where) {
-    return (where.begin > 0 && is_word_character(pln_slice_previous(text, &where.begin))) ||
-           (where.end < text.length && is_word_character(pln_slice_next(text, &where.end)));
+static bool touches_word(pln_substring text, pln_range where) {
+    return (where.begin > 0 && is_word_character(pln_substring_previous(text, &where.begin))) ||
+           (where.end < text.length && is_word_character(pln_substring_next(text, &where.end)));
 }
 
-bool pln_added_claim(const pln_added_token *token, pln_slice text, size_t floor, pln_range *where) {
+bool pln_added_claim(const pln_added_token *token, pln_substring text, size_t floor,
+                     pln_range *where) {
     if (token->single_word && touches_word(text, *where))
         return false;
     size_t at = where->begin;
-    while (token->lstrip && at > floor && pln_is_white_space(pln_slice_previous(text, &at)))
+    while (token->lstrip && at > floor && pln_is_white_space(pln_substring_previous(text, &at)))
         where->begin = at;
     at = where->end;
-    while (token->rstrip && at < text.length && pln_is_white_space(pln_slice_next(text, &at)))
+    while (token->rstrip && at < text.length && pln_is_white_space(pln_substring_next(text, &at)))
         where->end = at;
     return true;
 }

@@ -30,11 +30,12 @@ pln_status pln_bpe_prepare(pln_bpe *bpe, const pln_vocabulary *vocabulary, size_
     char text[8];
     for (int32_t character = 0; character < PLN_BYTE_CHARACTERS; character++) {
         size_t length = (size_t)utf8proc_encode_char(character, (uint8_t *)text);
-        bpe->character_ids[character] = pln_vocabulary_find(vocabulary, (pln_slice){text, length});
+        bpe->character_ids[character] =
+            pln_vocabulary_find(vocabulary, (pln_substring){text, length});
     }
     for (unsigned byte = 0; byte < 256; byte++) {
         snprintf(text, sizeof text, "<0x%02X>", byte);
-        bpe->byte_ids[byte] = pln_vocabulary_find(vocabulary, pln_slice_of(text));
+        bpe->byte_ids[byte] = pln_vocabulary_find(vocabulary, pln_substring_of(text));
     }
     return PLN_OK;
 }
@@ -49,8 +50,8 @@ static pln_merge *merge_slot(const pln_bpe *bpe, int32_t left, int32_t right) {
     }
 }
 
-pln_status pln_bpe_add_merge(pln_bpe *bpe, const pln_vocabulary *vocabulary, pln_slice left,
-                             pln_slice right) {
+pln_status pln_bpe_add_merge(pln_bpe *bpe, const pln_vocabulary *vocabulary, pln_substring left,
+                             pln_substring right) {
     pln_merge merge = {.left = pln_vocabulary_find(vocabulary, left),
                        .right = pln_vocabulary_find(vocabulary, right),
                        .result = pln_vocabulary_find_joined(vocabulary, left, right),
@@ -62,15 +63,16 @@ pln_status pln_bpe_add_merge(pln_bpe *bpe, const pln_vocabulary *vocabulary, pln
     return PLN_OK;
 }
 
-pln_status pln_bpe_add_merge_line(pln_bpe *bpe, const pln_vocabulary *vocabulary, pln_slice line) {
-    if (pln_slice_starts_with(line, pln_slice_of("#version")))
+pln_status pln_bpe_add_merge_line(pln_bpe *bpe, const pln_vocabulary *vocabulary,
+                                  pln_substring line) {
+    if (pln_substring_starts_with(line, pln_substring_of("#version")))
         return PLN_OK;
     const char *space = memchr(line.data, ' ', line.length);
     if (!space)
         return pln_fail(PLN_ERROR_FORMAT, "merge %u is not two tokens", bpe->merge_count);
     size_t middle = (size_t)(space - line.data);
-    return pln_bpe_add_merge(bpe, vocabulary, pln_slice_cut(line, 0, middle),
-                             pln_slice_cut(line, middle + 1, line.length));
+    return pln_bpe_add_merge(bpe, vocabulary, pln_substring_cut(line, 0, middle),
+                             pln_substring_cut(line, middle + 1, line.length));
 }
 
 void pln_bpe_free(pln_bpe *bpe) {
@@ -135,20 +137,20 @@ static pln_status add_symbol(pln_word_run *run, int32_t id) {
     return pln_bytes_append(&run->symbols, &added, sizeof added);
 }
 
-static bool has_bytes_for(const pln_bpe *bpe, pln_slice character) {
+static bool has_bytes_for(const pln_bpe *bpe, pln_substring character) {
     for (size_t i = 0; i < character.length; i++)
         if (bpe->byte_ids[(uint8_t)character.data[i]] < 0)
             return false;
     return true;
 }
 
-static pln_status spell_out(const pln_bpe *bpe, pln_word_run *run, pln_slice word) {
+static pln_status spell_out(const pln_bpe *bpe, pln_word_run *run, pln_substring word) {
     run->symbols.size = 0;
     bool after_unknown = false;
     for (size_t at = 0; at < word.length;) {
         size_t begin = at;
-        int32_t character = pln_slice_next(word, &at);
-        pln_slice bytes = pln_slice_cut(word, begin, at);
+        int32_t character = pln_substring_next(word, &at);
+        pln_substring bytes = pln_substring_cut(word, begin, at);
         int32_t id = character < PLN_BYTE_CHARACTERS ? bpe->character_ids[character]
                                                      : pln_vocabulary_find(run->vocabulary, bytes);
         bool fuses = after_unknown && bpe->fuse_unknown;
@@ -167,7 +169,7 @@ static pln_status spell_out(const pln_bpe *bpe, pln_word_run *run, pln_slice wor
     return PLN_OK;
 }
 
-pln_status pln_bpe_encode(const pln_bpe *bpe, pln_word_run *run, pln_slice word) {
+pln_status pln_bpe_encode(const pln_bpe *bpe, pln_word_run *run, pln_substring word) {
     if (word.length >= INT32_MAX)
         return pln_fail(PLN_ERROR_LIMIT, "the text has a word of 2 GiB or more");
     int32_t whole = bpe->ignore_merges ? pln_vocabulary_find(run->vocabulary, word) : -1;

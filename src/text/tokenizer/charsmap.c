@@ -21,16 +21,17 @@ static uint32_t children_offset(uint32_t unit) {
     return unit >> 10 << (unit >> 9 & 1 ? 8 : 0);
 }
 
-static pln_slice replacements_of(const pln_bytes *map) {
-    return pln_slice_cut(pln_slice_of_buffer(map), UNIT + (size_t)unit_at(map->data, 0), map->size);
+static pln_substring replacements_of(const pln_bytes *map) {
+    return pln_substring_cut(pln_substring_of_buffer(map), UNIT + (size_t)unit_at(map->data, 0),
+                             map->size);
 }
 
 pln_status pln_charsmap_check(const pln_bytes *map) {
     size_t trie_size = map->size < UNIT ? 0 : unit_at(map->data, 0);
     if (trie_size == 0 || trie_size % UNIT || trie_size > map->size - UNIT)
         return pln_fail(PLN_ERROR_FORMAT, "the precompiled_charsmap is cut short");
-    pln_slice texts = replacements_of(map);
-    if (pln_slice_valid_length(texts) < texts.length)
+    pln_substring texts = replacements_of(map);
+    if (pln_substring_valid_length(texts) < texts.length)
         return pln_fail(PLN_ERROR_FORMAT, "the precompiled_charsmap is not valid UTF-8");
     for (size_t at = 0; at < texts.length; at += strlen(texts.data + at) + 1)
         if (strlen(texts.data + at) > MAX_REPLACEMENT_BYTES)
@@ -40,7 +41,7 @@ pln_status pln_charsmap_check(const pln_bytes *map) {
 }
 
 /* The replacement for the shortest start of `text` that has one, or NULL. */
-static const char *find_replacement(const pln_bytes *map, pln_slice text) {
+static const char *find_replacement(const pln_bytes *map, pln_substring text) {
     const char *trie = map->data + UNIT;
     size_t units = unit_at(map->data, 0) / UNIT, node = children_offset(unit_at(trie, 0));
     for (size_t i = 0; i < text.length && text.data[i]; i++) {
@@ -51,7 +52,7 @@ static const char *find_replacement(const pln_bytes *map, pln_slice text) {
         node ^= children_offset(unit);
         if (!ends_text(unit))
             continue;
-        pln_slice texts = replacements_of(map);
+        pln_substring texts = replacements_of(map);
         size_t at = node < units ? unit_at(trie, node) & 0x7fffffffu : texts.length;
         return at < texts.length && (texts.data[at] & 0xc0) != 0x80 ? texts.data + at : NULL;
     }
@@ -59,30 +60,30 @@ static const char *find_replacement(const pln_bytes *map, pln_slice text) {
 }
 
 /* As `tokenizers` has it, a short grapheme is looked up whole, and others a character at a time. */
-static pln_status append_grapheme(const pln_bytes *map, pln_slice grapheme, pln_bytes *out) {
+static pln_status append_grapheme(const pln_bytes *map, pln_substring grapheme, pln_bytes *out) {
     const char *whole =
         grapheme.length <= MAX_WHOLE_GRAPHEME_BYTES ? find_replacement(map, grapheme) : NULL;
     if (whole)
         return pln_bytes_append_text(out, whole);
     for (size_t begin = 0, end = 0; begin < grapheme.length; begin = end) {
-        pln_slice_next(grapheme, &end);
-        pln_slice character = pln_slice_cut(grapheme, begin, end);
+        pln_substring_next(grapheme, &end);
+        pln_substring character = pln_substring_cut(grapheme, begin, end);
         const char *replacement = find_replacement(map, character);
-        PLN_TRY(pln_slice_append(out, replacement ? pln_slice_of(replacement) : character));
+        PLN_TRY(pln_substring_append(out, replacement ? pln_substring_of(replacement) : character));
     }
     return PLN_OK;
 }
 
-pln_status pln_charsmap_apply(const pln_bytes *map, pln_slice text, pln_bytes *out) {
+pln_status pln_charsmap_apply(const pln_bytes *map, pln_substring text, pln_bytes *out) {
     size_t begin = 0;
     int32_t previous = -1, state = 0;
     for (size_t at = 0, next = 0; at < text.length; at = next) {
-        int32_t character = pln_slice_next(text, &next);
+        int32_t character = pln_substring_next(text, &next);
         if (previous >= 0 && utf8proc_grapheme_break_stateful(previous, character, &state)) {
-            PLN_TRY(append_grapheme(map, pln_slice_cut(text, begin, at), out));
+            PLN_TRY(append_grapheme(map, pln_substring_cut(text, begin, at), out));
             begin = at;
         }
         previous = character;
     }
-    return append_grapheme(map, pln_slice_cut(text, begin, text.length), out);
+    return append_grapheme(map, pln_substring_cut(text, begin, text.length), out);
 }

@@ -3,11 +3,11 @@
 #ifndef PLANISH_TEXT_TOKENIZER_CHARSMAP_H
 #define PLANISH_TEXT_TOKENIZER_CHARSMAP_H
 
-#include "text/tokenizer/slice.h"
+#include "text/tokenizer/substring.h"
 
 pln_status pln_charsmap_check(const pln_bytes *map);
 
 /* Appends the normal form of valid UTF-8, by a map that has been checked. */
-pln_status pln_charsmap_apply(const pln_bytes *map, pln_slice text, pln_bytes *out);
+pln_status pln_charsmap_apply(const pln_bytes *map, pln_substring text, pln_bytes *out);
 
 #endif

@@ -13,10 +13,10 @@ typedef struct reader {
 } reader;
 
 /* A token is a string, or an object with its content and its rules. NULL data if it is neither. */
-static pln_slice spelling_of(const pln_json *token) {
+static pln_substring spelling_of(const pln_json *token) {
     if (pln_json_is(token, PLN_JSON_OBJECT))
         token = pln_json_get(token, "content");
-    return (pln_slice){pln_json_as_text(token), pln_json_text_size(token)};
+    return (pln_substring){pln_json_as_text(token), pln_json_text_size(token)};
 }
 
 static pln_status read_rules(const pln_json *json, pln_added_token *token) {
@@ -33,7 +33,7 @@ static const pln_json *listed_in_settings(const reader *r) {
 /* Where the settings list the same token, their rules win. */
 static pln_status read_own_token(const reader *r, const pln_json *json) {
     int64_t id = -1;
-    pln_slice spelling = spelling_of(json);
+    pln_substring spelling = spelling_of(json);
     PLN_TRY(pln_json_get_integer(json, "id", 0, PLN_MAX_TOKENS - 1, &id));
     if (id < 0 || !spelling.data)
         return pln_fail(PLN_ERROR_FORMAT, "an added token has no id or no content");
@@ -50,7 +50,7 @@ static pln_status read_own_token(const reader *r, const pln_json *json) {
 }
 
 /* Makes a spelling an added token, under the id that it has or else the next. */
-static pln_status add(const reader *r, pln_slice spelling, pln_added_token token) {
+static pln_status add(const reader *r, pln_substring spelling, pln_added_token token) {
     pln_vocabulary *vocabulary = &r->tokenizer->vocabulary;
     token.id = pln_tokenizer_find(r->tokenizer, spelling.data);
     if (token.id < 0) {
@@ -62,7 +62,7 @@ static pln_status add(const reader *r, pln_slice spelling, pln_added_token token
 
 typedef struct listed_token {
     int64_t id; /* only orders them */
-    pln_slice spelling;
+    pln_substring spelling;
     const pln_json *rules; /* NULL in added_tokens.json */
 } listed_token;
 
@@ -94,7 +94,7 @@ static pln_status read_listed_tokens(const reader *r) {
         const char *key = pln_json_key_at(list, i);
         const pln_json *value = pln_json_at(list, i);
         tokens[i] = by_id ? (listed_token){strtoll(key, NULL, 10), spelling_of(value), value}
-                          : (listed_token){pln_json_as_integer(value), pln_slice_of(key), NULL};
+                          : (listed_token){pln_json_as_integer(value), pln_substring_of(key), NULL};
     }
     qsort(tokens, count, sizeof *tokens, compare_ids);
     pln_status status = PLN_OK;
@@ -106,7 +106,7 @@ static pln_status read_listed_tokens(const reader *r) {
 
 /* Makes a control token of one that is not yet added, or is new. `name` may be NULL. */
 static pln_status read_special(const reader *r, const char *name, const pln_json *json) {
-    pln_slice spelling = spelling_of(json);
+    pln_substring spelling = spelling_of(json);
     if (!spelling.length)
         return PLN_OK;
     const pln_added_token *known = pln_added_find(&r->tokenizer->added, spelling);

@@ -13,46 +13,47 @@ struct pln_decoder {
 };
 
 /* An added token may have characters that stand for no byte. It then stands for itself. */
-static pln_status append_byte_level(pln_bytes *out, pln_slice spelling) {
+static pln_status append_byte_level(pln_bytes *out, pln_substring spelling) {
     size_t length_before = out->size;
     for (size_t at = 0; at < spelling.length;) {
-        int byte = pln_character_to_byte(pln_slice_next(spelling, &at));
+        int byte = pln_character_to_byte(pln_substring_next(spelling, &at));
         if (byte < 0) {
             out->size = length_before;
-            return pln_slice_append(out, spelling);
+            return pln_substring_append(out, spelling);
         }
         PLN_TRY(pln_bytes_append_byte(out, (char)byte));
     }
     return PLN_OK;
 }
 
-static bool hugs_previous_word(pln_slice spelling) {
+static bool hugs_previous_word(pln_substring spelling) {
     static const char *const starts[] = {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"};
     for (size_t i = 0; i < sizeof starts / sizeof *starts; i++)
-        if (pln_slice_starts_with(spelling, pln_slice_of(starts[i])))
+        if (pln_substring_starts_with(spelling, pln_substring_of(starts[i])))
             return true;
     return false;
 }
 
-static pln_status append_wordpiece(pln_bytes *out, const pln_decoding *decoding, pln_slice spelling,
-                                   bool is_first) {
-    pln_slice prefix = pln_slice_of(decoding->mark.text);
-    if (!is_first && pln_slice_starts_with(spelling, prefix))
-        return pln_slice_append(out, pln_slice_cut(spelling, prefix.length, spelling.length));
+static pln_status append_wordpiece(pln_bytes *out, const pln_decoding *decoding,
+                                   pln_substring spelling, bool is_first) {
+    pln_substring prefix = pln_substring_of(decoding->mark.text);
+    if (!is_first && pln_substring_starts_with(spelling, prefix))
+        return pln_substring_append(out,
+                                    pln_substring_cut(spelling, prefix.length, spelling.length));
     if (!is_first && !(decoding->cleanup && hugs_previous_word(spelling)))
         PLN_TRY(pln_bytes_append_byte(out, ' '));
-    return pln_slice_append(out, spelling);
+    return pln_substring_append(out, spelling);
 }
 
 /* The byte that a token such as <0x0A> names, or -1. */
-static int named_byte(pln_slice spelling) {
-    if (spelling.length != 6 || !pln_slice_starts_with(spelling, pln_slice_of("<0x")) ||
+static int named_byte(pln_substring spelling) {
+    if (spelling.length != 6 || !pln_substring_starts_with(spelling, pln_substring_of("<0x")) ||
         strspn(spelling.data + 3, "0123456789ABCDEFabcdef") != 2 || spelling.data[5] != '>')
         return -1;
     return (int)strtol(spelling.data + 3, NULL, 16);
 }
 
-static pln_status append_token(pln_bytes *out, const pln_decoding *decoding, pln_slice spelling,
+static pln_status append_token(pln_bytes *out, const pln_decoding *decoding, pln_substring spelling,
                                bool is_first) {
     if (decoding->byte_fallback && named_byte(spelling) >= 0)
         return pln_bytes_append_byte(out, (char)named_byte(spelling));
@@ -63,20 +64,20 @@ static pln_status append_token(pln_bytes *out, const pln_decoding *decoding, pln
     if (decoding->kind == PLN_DECODE_SPACED && !is_first)
         PLN_TRY(pln_bytes_append_byte(out, ' '));
     if (!decoding->mark.text[0])
-        return pln_slice_append(out, spelling);
+        return pln_substring_append(out, spelling);
     bool drops_marks = decoding->kind == PLN_DECODE_METASPACE && is_first;
-    return pln_slice_replace(out, spelling, pln_slice_of(decoding->mark.text),
-                             pln_slice_of(drops_marks ? "" : decoding->unmarked.text));
+    return pln_substring_replace(out, spelling, pln_substring_of(decoding->mark.text),
+                                 pln_substring_of(drops_marks ? "" : decoding->unmarked.text));
 }
 
 pln_status pln_tokenizer_append_bytes(const pln_tokenizer *tokenizer, int32_t id,
                                       pln_bytes *bytes) {
-    pln_slice spelling = pln_vocabulary_spelling(&tokenizer->vocabulary, id);
+    pln_substring spelling = pln_vocabulary_spelling(&tokenizer->vocabulary, id);
     return spelling.data ? append_token(bytes, &tokenizer->decoding, spelling, false) : PLN_OK;
 }
 
 /* For bytes that start with no whole character: how many of them could begin one. */
-static size_t unfinished_length(pln_slice text) {
+static size_t unfinished_length(pln_substring text) {
     const uint8_t *bytes = (const uint8_t *)text.data;
     if (bytes[0] < 0xC2 || bytes[0] > 0xF4)
         return 0;
@@ -91,14 +92,14 @@ static size_t unfinished_length(pln_slice text) {
 /* Moves what it can from the decoder's bytes to its text. */
 static pln_status release(pln_decoder *decoder, bool at_end) {
     const pln_decoding *decoding = &decoder->tokenizer->decoding;
-    pln_slice rest = pln_slice_of_buffer(&decoder->bytes);
+    pln_substring rest = pln_substring_of_buffer(&decoder->bytes);
     if (rest.length == 0)
         return PLN_OK;
     if (decoding->strip_space && !decoder->has_text && rest.data[0] == ' ')
-        rest = pln_slice_cut(rest, 1, rest.length);
+        rest = pln_substring_cut(rest, 1, rest.length);
     decoder->has_text = true;
     while (rest.length > 0) {
-        size_t taken = pln_slice_valid_length(rest);
+        size_t taken = pln_substring_valid_length(rest);
         if (taken > 0) {
             PLN_TRY(pln_bytes_append(&decoder->text, rest.data, taken));
         } else {
@@ -108,7 +109,7 @@ static pln_status release(pln_decoder *decoder, bool at_end) {
             taken = unfinished == 0 || decoding->byte_fallback ? 1 : unfinished;
             PLN_TRY(pln_append_character(&decoder->text, REPLACEMENT_CHARACTER));
         }
-        rest = pln_slice_cut(rest, taken, rest.length);
+        rest = pln_substring_cut(rest, taken, rest.length);
     }
     memmove(decoder->bytes.data, rest.data, rest.length);
     decoder->bytes.size = rest.length;
@@ -117,7 +118,7 @@ static pln_status release(pln_decoder *decoder, bool at_end) {
 
 static pln_status take(pln_decoder *decoder, int32_t id) {
     const pln_tokenizer *tokenizer = decoder->tokenizer;
-    pln_slice spelling = pln_vocabulary_spelling(&tokenizer->vocabulary, id);
+    pln_substring spelling = pln_vocabulary_spelling(&tokenizer->vocabulary, id);
     if (!spelling.data ||
         (decoder->options.skip_control && pln_tokenizer_is_control(tokenizer, id)))
         return PLN_OK;

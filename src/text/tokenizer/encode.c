@@ -27,7 +27,7 @@ static bool is_any(const pln_added_token *token) {
     return token != NULL;
 }
 
-static pln_status encode_word(void *user, pln_slice word) {
+static pln_status encode_word(void *user, pln_substring word) {
     encoder *e = user;
     if (e->tokenizer->model == PLN_UNIGRAM)
         return pln_unigram_encode(&e->tokenizer->unigram, &e->words, word);
@@ -37,7 +37,7 @@ static pln_status encode_word(void *user, pln_slice word) {
 }
 
 /* Encodes a stretch that lies between tokens found in the raw text. */
-static pln_status encode_stretch(encoder *e, pln_slice text, bool starts_text) {
+static pln_status encode_stretch(encoder *e, pln_substring text, bool starts_text) {
     PLN_TRY(pln_normalize_text(&e->tokenizer->normalizer, &e->normalize, &text));
     const pln_added_set *set = &e->tokenizer->added_normalized;
     const pln_added_token *token;
@@ -46,11 +46,12 @@ static pln_status encode_stretch(encoder *e, pln_slice text, bool starts_text) {
     while ((token = pln_added_next(set, is_any, text, found.end, &found))) {
         if (!pln_word_allows(&e->words, token->id) || !pln_added_claim(token, text, done, &found))
             continue;
-        PLN_TRY(pln_split(&e->split, pln_slice_cut(text, done, found.begin), starts_text && !done));
+        PLN_TRY(
+            pln_split(&e->split, pln_substring_cut(text, done, found.begin), starts_text && !done));
         PLN_TRY(pln_append_id(&e->words.ids, token->id));
         done = found.end;
     }
-    return pln_split(&e->split, pln_slice_cut(text, done, text.length), starts_text && !done);
+    return pln_split(&e->split, pln_substring_cut(text, done, text.length), starts_text && !done);
 }
 
 static bool overlaps_plain(encoder *e, pln_range found) {
@@ -62,7 +63,7 @@ static bool overlaps_plain(encoder *e, pln_range found) {
     return e->plain_count > 0 && e->plain->begin < found.end;
 }
 
-static pln_status encode_text(encoder *e, pln_slice text) {
+static pln_status encode_text(encoder *e, pln_substring text) {
     /* Plain ranges count raw bytes, so with any of them control tokens come from this pass alone.
      */
     pln_added_filter *sees = e->words.no_control ? is_raw_or_control : is_raw;
@@ -73,22 +74,24 @@ static pln_status encode_text(encoder *e, pln_slice text) {
         bool control = e->tokenizer->vocabulary.tokens[token->id].control;
         if ((control && overlaps_plain(e, found)) || !pln_added_claim(token, text, done, &found))
             continue;
-        PLN_TRY(encode_stretch(e, pln_slice_cut(text, done, found.begin), done == 0));
+        PLN_TRY(encode_stretch(e, pln_substring_cut(text, done, found.begin), done == 0));
         PLN_TRY(pln_append_id(&e->words.ids, token->id));
         done = found.end;
     }
-    return encode_stretch(e, pln_slice_cut(text, done, text.length), done == 0);
+    return encode_stretch(e, pln_substring_cut(text, done, text.length), done == 0);
 }
 
-static pln_status encode_all(encoder *e, pln_slice text, bool bare) {
-    size_t valid = pln_slice_valid_length(text);
+static pln_status encode_all(encoder *e, pln_substring text, bool bare) {
+    size_t valid = pln_substring_valid_length(text);
     if (valid < text.length)
         return pln_fail(PLN_ERROR_FORMAT, "the text is not valid UTF-8 at byte %zu", valid);
     if (!bare)
-        PLN_TRY(pln_slice_append(&e->words.ids, pln_slice_of_buffer(&e->tokenizer->opening)));
+        PLN_TRY(
+            pln_substring_append(&e->words.ids, pln_substring_of_buffer(&e->tokenizer->opening)));
     PLN_TRY(encode_text(e, text));
     if (!bare)
-        PLN_TRY(pln_slice_append(&e->words.ids, pln_slice_of_buffer(&e->tokenizer->closing)));
+        PLN_TRY(
+            pln_substring_append(&e->words.ids, pln_substring_of_buffer(&e->tokenizer->closing)));
     return PLN_OK;
 }
 
@@ -114,7 +117,7 @@ pln_status pln_tokenizer_encode_guarded(const pln_tokenizer *tokenizer, const ch
                            .original_length = length},
                  .words = {.vocabulary = &tokenizer->vocabulary,
                            .no_control = chosen.control_as_text || plain_count > 0}};
-    pln_status status = encode_all(&e, (pln_slice){text ? text : "", length}, chosen.bare);
+    pln_status status = encode_all(&e, (pln_substring){text ? text : "", length}, chosen.bare);
     if (status == PLN_OK) {
         *ids = (int32_t *)e.words.ids.data;
         *count = e.words.ids.size / sizeof **ids;
@@ -138,6 +141,6 @@ pln_status pln_tokenizer_encode(const pln_tokenizer *tokenizer, const char *text
 int32_t pln_tokenizer_next_control(const pln_tokenizer *tokenizer, const char *text, size_t length,
                                    size_t from, pln_range *where) {
     const pln_added_token *token =
-        pln_added_next(&tokenizer->added, is_control, (pln_slice){text, length}, from, where);
+        pln_added_next(&tokenizer->added, is_control, (pln_substring){text, length}, from, where);
     return token ? token->id : -1;
 }

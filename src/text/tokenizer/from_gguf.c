@@ -25,22 +25,22 @@ static int64_t token_type(const pln_gguf_value *types, size_t id) {
     return type;
 }
 
-static pln_status read_string(const pln_gguf_value *list, size_t index, pln_slice *text) {
+static pln_status read_string(const pln_gguf_value *list, size_t index, pln_substring *text) {
     text->data = pln_gguf_string(list, index, &text->length);
     return text->data ? PLN_OK : pln_fail(PLN_ERROR_FORMAT, "a token or a merge is not a string");
 }
 
 /* GGUF marks the first piece of a word where BERT marks the others. This undoes that. */
-static pln_status respell_wordpiece(pln_slice *spelling, pln_bytes *scratch) {
-    pln_slice mark = pln_slice_of(PLN_SPACE_MARK);
-    if (pln_slice_starts_with(*spelling, mark)) {
-        *spelling = pln_slice_cut(*spelling, mark.length, spelling->length);
+static pln_status respell_wordpiece(pln_substring *spelling, pln_bytes *scratch) {
+    pln_substring mark = pln_substring_of(PLN_SPACE_MARK);
+    if (pln_substring_starts_with(*spelling, mark)) {
+        *spelling = pln_substring_cut(*spelling, mark.length, spelling->length);
     } else if (spelling->length < 2 || spelling->data[0] != '[' ||
                spelling->data[spelling->length - 1] != ']') {
         pln_bytes_set_size(scratch, 0);
         PLN_TRY(pln_bytes_append_text(scratch, "##"));
-        PLN_TRY(pln_slice_append(scratch, *spelling));
-        *spelling = pln_slice_of_buffer(scratch);
+        PLN_TRY(pln_substring_append(scratch, *spelling));
+        *spelling = pln_substring_of_buffer(scratch);
     }
     return PLN_OK;
 }
@@ -53,7 +53,7 @@ static pln_status read_tokens(pln_tokenizer *tokenizer, const pln_checkpoint *ch
         int64_t type = token_type(types, id);
         if (type == TYPE_UNUSED)
             continue; /* padding, up to the size of the embedding */
-        pln_slice spelling;
+        pln_substring spelling;
         PLN_TRY(read_string(tokens, id, &spelling));
         if (tokenizer->model == PLN_WORDPIECE && type == TYPE_NORMAL)
             PLN_TRY(respell_wordpiece(&spelling, scratch));
@@ -151,7 +151,7 @@ static pln_status read_merges(pln_tokenizer *tokenizer, const pln_checkpoint *ch
         return pln_fail(PLN_ERROR_FORMAT, KEY("merges") " is missing");
     PLN_TRY(pln_bpe_prepare(&tokenizer->bpe, &tokenizer->vocabulary, pln_gguf_count(merges)));
     for (size_t i = 0; i < pln_gguf_count(merges); i++) {
-        pln_slice line;
+        pln_substring line;
         PLN_TRY(read_string(merges, i, &line));
         PLN_TRY(pln_bpe_add_merge_line(&tokenizer->bpe, &tokenizer->vocabulary, line));
     }
@@ -236,7 +236,7 @@ static pln_status merge_spaces(pln_tokenizer *tokenizer, const pln_checkpoint *c
     if (!integer(checkpoint, KEY("remove_extra_whitespaces"), false))
         return PLN_OK;
     pln_normalize_step step = {.kind = PLN_NORMALIZE_REPLACE, .affix = {" "}};
-    PLN_TRY(pln_pattern_compile(pln_slice_of("\\s+"), 0, &step.pattern));
+    PLN_TRY(pln_pattern_compile(pln_substring_of("\\s+"), 0, &step.pattern));
     PLN_TRY(pln_normalizer_add(&tokenizer->normalizer, step));
     PLN_TRY(add_normalizer(tokenizer, true, PLN_NORMALIZE_STRIP_LEFT));
     return add_normalizer(tokenizer, true, PLN_NORMALIZE_STRIP_RIGHT);

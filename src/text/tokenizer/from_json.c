@@ -107,7 +107,7 @@ static pln_status read_root(pln_tokenizer *tokenizer, pln_json *root, const pln_
     return status;
 }
 
-pln_status pln_tokenizer_read_json(pln_tokenizer *tokenizer, pln_slice json,
+pln_status pln_tokenizer_read_json(pln_tokenizer *tokenizer, pln_substring json,
                                    const pln_tokenizer_config *config) {
     pln_tables tables;
     pln_bytes settings = {0};

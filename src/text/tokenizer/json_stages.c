@@ -40,7 +40,7 @@ static pln_status read_pattern(const component *c, int flags, pln_pattern **patt
     pln_json *source = pln_json_get(json, literal ? "String" : "Regex");
     if (!pln_json_is(source, PLN_JSON_STRING))
         return lacks(c, "pattern");
-    pln_slice text = {pln_json_as_text(source), pln_json_text_size(source)};
+    pln_substring text = {pln_json_as_text(source), pln_json_text_size(source)};
     PLN_TRY(pln_pattern_budget_check(c->budget));
     return pln_pattern_compile(text, literal ? flags | PLN_PATTERN_LITERAL : flags, pattern);
 }

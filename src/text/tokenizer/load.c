@@ -26,7 +26,7 @@ static pln_status read_files(pln_tokenizer *tokenizer, const pln_checkpoint *che
     pln_tokenizer_config config = {0};
     pln_status status = read_config(checkpoint, &config);
     if (status == PLN_OK) {
-        status = pln_tokenizer_read_json(tokenizer, pln_slice_of_buffer(&json), &config);
+        status = pln_tokenizer_read_json(tokenizer, pln_substring_of_buffer(&json), &config);
         if (status != PLN_OK)
             pln_fail(status, "%s/tokenizer.json: %s", path, pln_last_error());
     }

@@ -10,7 +10,7 @@
 
 pln_status pln_affix_set(pln_affix *affix, const char *text) {
     size_t length = strlen(text);
-    if (pln_slice_valid_length(pln_slice_of(text)) < length)
+    if (pln_substring_valid_length(pln_substring_of(text)) < length)
         return pln_fail(PLN_ERROR_FORMAT, "a prefix or replacement is not valid UTF-8");
     if (length > PLN_MAX_AFFIX_BYTES)
         return pln_fail(PLN_ERROR_LIMIT, "a prefix or replacement is longer than %d bytes",
@@ -74,24 +74,24 @@ static utf8proc_ssize_t compose(int32_t *characters, utf8proc_ssize_t count) {
     return count;
 }
 
-static bool is_ascii(pln_slice text) {
+static bool is_ascii(pln_substring text) {
     char any = 0;
     for (size_t i = 0; i < text.length; i++)
         any |= text.data[i];
     return !(any & 0x80);
 }
 
-static pln_status to_unicode_form(pln_normalize_kind form, pln_slice text, pln_bytes *scratch,
+static pln_status to_unicode_form(pln_normalize_kind form, pln_substring text, pln_bytes *scratch,
                                   pln_bytes *out) {
     if (is_ascii(text))
-        return pln_slice_append(out, text);
+        return pln_substring_append(out, text);
     utf8proc_option_t options = UTF8PROC_DECOMPOSE;
     if (form == PLN_NORMALIZE_NFKC || form == PLN_NORMALIZE_NFKD)
         options |= UTF8PROC_COMPAT;
     scratch->size = 0;
     for (size_t at = 0; at < text.length;) {
         int32_t parts[MAX_DECOMPOSITION];
-        utf8proc_ssize_t count = utf8proc_decompose_char(pln_slice_next(text, &at), parts,
+        utf8proc_ssize_t count = utf8proc_decompose_char(pln_substring_next(text, &at), parts,
                                                          MAX_DECOMPOSITION, options, NULL);
         PLN_TRY(pln_bytes_append(scratch, parts, (size_t)count * sizeof *parts));
     }
@@ -150,29 +150,30 @@ static pln_status map_character(pln_normalize_kind kind, int32_t character, pln_
     }
 }
 
-static pln_slice stripped(pln_slice text, bool left) {
+static pln_substring stripped(pln_substring text, bool left) {
     size_t begin = 0, end = text.length;
-    for (size_t at = begin; left && at < end && pln_is_white_space(pln_slice_next(text, &at));)
+    for (size_t at = begin; left && at < end && pln_is_white_space(pln_substring_next(text, &at));)
         begin = at;
-    for (size_t at = end; !left && at > 0 && pln_is_white_space(pln_slice_previous(text, &at));)
+    for (size_t at = end; !left && at > 0 && pln_is_white_space(pln_substring_previous(text, &at));)
         end = at;
-    return pln_slice_cut(text, begin, end);
+    return pln_substring_cut(text, begin, end);
 }
 
-static pln_status replace(const pln_normalize_step *step, pln_matcher *matcher, pln_slice text,
+static pln_status replace(const pln_normalize_step *step, pln_matcher *matcher, pln_substring text,
                           pln_bytes *out) {
     pln_scan scan = {.pattern = step->pattern, .matcher = matcher, .text = text};
     for (;;) {
         PLN_TRY(pln_scan_next(&scan));
         if (scan.done)
             return PLN_OK;
-        pln_slice kept = pln_slice_cut(text, scan.segment.begin, scan.segment.end);
-        PLN_TRY(pln_slice_append(out, scan.is_match ? pln_slice_of(step->affix.text) : kept));
+        pln_substring kept = pln_substring_cut(text, scan.segment.begin, scan.segment.end);
+        PLN_TRY(
+            pln_substring_append(out, scan.is_match ? pln_substring_of(step->affix.text) : kept));
     }
 }
 
 static pln_status apply(const pln_normalize_step *step, pln_normalize_scratch *scratch,
-                        pln_slice text, pln_bytes *out) {
+                        pln_substring text, pln_bytes *out) {
     switch (step->kind) {
     case PLN_NORMALIZE_NFC:
     case PLN_NORMALIZE_NFD:
@@ -181,23 +182,23 @@ static pln_status apply(const pln_normalize_step *step, pln_normalize_scratch *s
         return to_unicode_form(step->kind, text, &scratch->characters, out);
     case PLN_NORMALIZE_STRIP_LEFT:
     case PLN_NORMALIZE_STRIP_RIGHT:
-        return pln_slice_append(out, stripped(text, step->kind == PLN_NORMALIZE_STRIP_LEFT));
+        return pln_substring_append(out, stripped(text, step->kind == PLN_NORMALIZE_STRIP_LEFT));
     case PLN_NORMALIZE_PREPEND:
-        PLN_TRY(pln_slice_append(out, pln_slice_of(step->affix.text)));
-        return pln_slice_append(out, text);
+        PLN_TRY(pln_substring_append(out, pln_substring_of(step->affix.text)));
+        return pln_substring_append(out, text);
     case PLN_NORMALIZE_REPLACE:
         return replace(step, &scratch->matcher, text, out);
     case PLN_NORMALIZE_CHARSMAP:
         return pln_charsmap_apply(&step->charsmap, text, out);
     default:
         for (size_t at = 0; at < text.length;)
-            PLN_TRY(map_character(step->kind, pln_slice_next(text, &at), out));
+            PLN_TRY(map_character(step->kind, pln_substring_next(text, &at), out));
         return PLN_OK;
     }
 }
 
 pln_status pln_normalize_text(const pln_normalizer *normalizer, pln_normalize_scratch *scratch,
-                              pln_slice *text) {
+                              pln_substring *text) {
     size_t original = text->length;
     for (int i = 0; i < normalizer->count && text->length > 0; i++) {
         pln_bytes *out = &scratch->texts[i % 2];
@@ -205,7 +206,7 @@ pln_status pln_normalize_text(const pln_normalizer *normalizer, pln_normalize_sc
         PLN_TRY(apply(&normalizer->steps[i], scratch, *text, out));
         PLN_TRY(pln_check_growth(original, out->size));
         scratch->work += text->length + out->size;
-        *text = pln_slice_of_buffer(out);
+        *text = pln_substring_of_buffer(out);
     }
     return PLN_OK;
 }

@@ -58,7 +58,7 @@ void pln_normalizer_free(pln_normalizer *normalizer);
 
 /* Replaces *text, valid UTF-8, by its normal form, which lasts until the scratch is next used. */
 pln_status pln_normalize_text(const pln_normalizer *normalizer, pln_normalize_scratch *scratch,
-                              pln_slice *text);
+                              pln_substring *text);
 void pln_normalize_scratch_free(pln_normalize_scratch *scratch);
 
 /* Fails if steps have made `original` bytes into unreasonably many. */

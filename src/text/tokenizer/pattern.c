@@ -35,7 +35,7 @@ static const char *translated_escape(char letter, bool in_class) {
 
 /* Oniguruma's \p{Han} is that script. PCRE2's takes in the punctuation used with it, unless it is
  * written \p{sc:Han}. `rest` starts at a backslash. */
-static bool names_script(pln_slice rest) {
+static bool names_script(pln_substring rest) {
     static const char *const scripts[] = {"Han}",    "Hiragana}",   "Katakana}", "Hangul}",
                                           "Latin}",  "Greek}",      "Cyrillic}", "Arabic}",
                                           "Hebrew}", "Devanagari}", "Bengali}",  "Tamil}",
@@ -43,24 +43,26 @@ static bool names_script(pln_slice rest) {
     if (rest.length < 3 || (rest.data[1] != 'p' && rest.data[1] != 'P') || rest.data[2] != '{')
         return false;
     for (size_t i = 0; i < sizeof scripts / sizeof *scripts; i++)
-        if (pln_slice_starts_with(pln_slice_cut(rest, 3, rest.length), pln_slice_of(scripts[i])))
+        if (pln_substring_starts_with(pln_substring_cut(rest, 3, rest.length),
+                                      pln_substring_of(scripts[i])))
             return true;
     return false;
 }
 
-static pln_status translate(pln_slice source, pln_bytes *out) {
+static pln_status translate(pln_substring source, pln_bytes *out) {
     bool in_class = false;
     for (size_t at = 0; at < source.length;) {
-        pln_slice rest = pln_slice_cut(source, at, source.length);
+        pln_substring rest = pln_substring_cut(source, at, source.length);
         size_t size = rest.data[0] == '\\' && rest.length > 1 ? 2 : 1;
         const char *escape = size == 2 ? translated_escape(rest.data[1], in_class) : NULL;
-        if (in_class && (rest.data[0] == '[' || pln_slice_starts_with(rest, pln_slice_of("&&"))))
+        if (in_class &&
+            (rest.data[0] == '[' || pln_substring_starts_with(rest, pln_substring_of("&&"))))
             return pln_fail(PLN_ERROR_UNSUPPORTED,
                             "nested character classes in a pattern are not supported");
         if (rest.data[0] == '[' || rest.data[0] == ']')
             in_class = rest.data[0] == '[';
-        PLN_TRY(
-            pln_slice_append(out, escape ? pln_slice_of(escape) : pln_slice_cut(rest, 0, size)));
+        PLN_TRY(pln_substring_append(out, escape ? pln_substring_of(escape)
+                                                 : pln_substring_cut(rest, 0, size)));
         at += size;
         if (size == 2 && names_script(rest)) {
             PLN_TRY(pln_bytes_append_text(out, "{sc:"));
@@ -79,7 +81,7 @@ static pln_status engine_failure(const char *what, int code) {
                     (const char *)message);
 }
 
-static pln_status compile(pln_slice source, uint32_t options, pln_pattern **pattern) {
+static pln_status compile(pln_substring source, uint32_t options, pln_pattern **pattern) {
     int code;
     PCRE2_SIZE offset;
     *pattern = pcre2_compile((PCRE2_SPTR)source.data, source.length, PCRE2_UTF | options, &code,
@@ -96,7 +98,7 @@ static pln_status compile(pln_slice source, uint32_t options, pln_pattern **patt
 
 /* Where case is ignored, PCRE2 visits every character of a range to compile it, and there may be a
  * million. This counts too many rather than parse the pattern. */
-static pln_status check_caseless_ranges(pln_slice source) {
+static pln_status check_caseless_ranges(pln_substring source) {
     bool in_options = false, is_caseless = false;
     size_t hyphens = 0;
     for (size_t at = 1; at < source.length; at++) {
@@ -114,7 +116,7 @@ static pln_status check_caseless_ranges(pln_slice source) {
     return PLN_OK;
 }
 
-pln_status pln_pattern_compile(pln_slice source, int flags, pln_pattern **pattern) {
+pln_status pln_pattern_compile(pln_substring source, int flags, pln_pattern **pattern) {
     if (source.length > MAX_PATTERN_BYTES)
         return pln_fail(PLN_ERROR_LIMIT, "a pattern is longer than %d bytes", MAX_PATTERN_BYTES);
     uint32_t options = flags & PLN_PATTERN_BUDGETED ? PCRE2_AUTO_CALLOUT : 0;
@@ -124,7 +126,7 @@ pln_status pln_pattern_compile(pln_slice source, int flags, pln_pattern **patter
     pln_bytes translated = {0};
     pln_status status = translate(source, &translated);
     if (status == PLN_OK)
-        status = compile(pln_slice_of_buffer(&translated),
+        status = compile(pln_substring_of_buffer(&translated),
                          options | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, pattern);
     pln_bytes_free(&translated);
     return status;

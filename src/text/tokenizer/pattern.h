@@ -2,7 +2,7 @@
 #ifndef PLANISH_TEXT_TOKENIZER_PATTERN_H
 #define PLANISH_TEXT_TOKENIZER_PATTERN_H
 
-#include "text/tokenizer/slice.h"
+#include "text/tokenizer/substring.h"
 #include "text/tokenizer/tokenizer.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -15,7 +15,7 @@ enum {
     PLN_PATTERN_BUDGETED = 2, /* a matcher's budget can stop it in mid-search */
 };
 
-pln_status pln_pattern_compile(pln_slice source, int flags, pln_pattern **pattern);
+pln_status pln_pattern_compile(pln_substring source, int flags, pln_pattern **pattern);
 void pln_pattern_free(pln_pattern *pattern);
 
 /* The processor time that one thread gives a file's patterns while loading it. PCRE2's count of
@@ -43,7 +43,7 @@ void pln_matcher_free(pln_matcher *matcher);
 typedef struct pln_scan {
     const pln_pattern *pattern;
     pln_matcher *matcher;
-    pln_slice text;
+    pln_substring text;
 
     pln_range segment;
     bool is_match, done;

@@ -69,7 +69,7 @@ pln_status pln_tokenizer_append_bytes(const pln_tokenizer *tokenizer, int32_t id
 
 /* The loaders. On failure the tokenizer is fit only to be freed. `config` may be NULL. */
 struct pln_tokenizer_config;
-pln_status pln_tokenizer_read_json(pln_tokenizer *tokenizer, pln_slice json,
+pln_status pln_tokenizer_read_json(pln_tokenizer *tokenizer, pln_substring json,
                                    const struct pln_tokenizer_config *config);
 pln_status pln_tokenizer_read_gguf(pln_tokenizer *tokenizer, const pln_checkpoint *checkpoint);
 

@@ -1,6 +1,6 @@
 #include "text/tokenizer/split.h"
 
-static pln_status run_step(pln_split_run *run, int index, pln_slice piece, bool starts_text);
+static pln_status run_step(pln_split_run *run, int index, pln_substring piece, bool starts_text);
 
 /* Whether a segment stays in one piece with the segment before it. */
 static bool joins(pln_split_kind kind, bool after_match, bool is_match) {
@@ -16,7 +16,7 @@ static bool joins(pln_split_kind kind, bool after_match, bool is_match) {
     }
 }
 
-static pln_status cut(pln_split_run *run, int index, pln_slice text, bool starts_text) {
+static pln_status cut(pln_split_run *run, int index, pln_substring text, bool starts_text) {
     const pln_split_step *step = &run->splitter->steps[index];
     pln_scan scan = {.pattern = step->pattern, .matcher = &run->matcher, .text = text};
     pln_range piece = {0, 0};
@@ -26,7 +26,7 @@ static pln_status cut(pln_split_run *run, int index, pln_slice text, bool starts
         bool is_match = scan.is_match != step->invert;
         if (scan.done || !joins(step->kind, after_match, is_match)) {
             if (!(step->kind == PLN_SPLIT_REMOVED && after_match))
-                PLN_TRY(run_step(run, index + 1, pln_slice_cut(text, piece.begin, piece.end),
+                PLN_TRY(run_step(run, index + 1, pln_substring_cut(text, piece.begin, piece.end),
                                  starts_text && piece.begin == 0));
             piece.begin = scan.segment.begin;
         }
@@ -36,32 +36,32 @@ static pln_status cut(pln_split_run *run, int index, pln_slice text, bool starts
     return PLN_OK;
 }
 
-static pln_status spell_bytes(pln_slice piece, pln_bytes *out) {
+static pln_status spell_bytes(pln_substring piece, pln_bytes *out) {
     size_t copied = 0;
     for (size_t at = 0; at < piece.length; at++) {
         int32_t character = pln_byte_to_character((uint8_t)piece.data[at]);
         if (character < 0x80)
             continue;
-        PLN_TRY(pln_slice_append(out, pln_slice_cut(piece, copied, at)));
+        PLN_TRY(pln_substring_append(out, pln_substring_cut(piece, copied, at)));
         PLN_TRY(pln_append_character(out, character));
         copied = at + 1;
     }
-    return pln_slice_append(out, pln_slice_cut(piece, copied, piece.length));
+    return pln_substring_append(out, pln_substring_cut(piece, copied, piece.length));
 }
 
-static pln_status rewrite(const pln_split_step *step, pln_slice piece, bool starts_text,
+static pln_status rewrite(const pln_split_step *step, pln_substring piece, bool starts_text,
                           pln_bytes *out) {
     if (step->kind == PLN_SPLIT_SPELL_BYTES)
         return spell_bytes(piece, out);
-    pln_slice affix = pln_slice_of(step->affix.text);
+    pln_substring affix = pln_substring_of(step->affix.text);
     if (step->kind == PLN_SPLIT_MARK_SPACES)
-        return pln_slice_replace(out, piece, pln_slice_of(" "), affix);
-    if ((starts_text || step->kind == PLN_SPLIT_PREFIX) && !pln_slice_starts_with(piece, affix))
-        PLN_TRY(pln_slice_append(out, affix));
-    return pln_slice_append(out, piece);
+        return pln_substring_replace(out, piece, pln_substring_of(" "), affix);
+    if ((starts_text || step->kind == PLN_SPLIT_PREFIX) && !pln_substring_starts_with(piece, affix))
+        PLN_TRY(pln_substring_append(out, affix));
+    return pln_substring_append(out, piece);
 }
 
-static pln_status run_step(pln_split_run *run, int index, pln_slice piece, bool starts_text) {
+static pln_status run_step(pln_split_run *run, int index, pln_substring piece, bool starts_text) {
     if (piece.length == 0)
         return PLN_OK;
     if (index == run->splitter->count)
@@ -74,10 +74,10 @@ static pln_status run_step(pln_split_run *run, int index, pln_slice piece, bool 
     PLN_TRY(rewrite(step, piece, starts_text, out));
     run->rewritten_length[index] += out->size;
     PLN_TRY(pln_check_growth(run->original_length, run->rewritten_length[index]));
-    return run_step(run, index + 1, pln_slice_of_buffer(out), starts_text);
+    return run_step(run, index + 1, pln_substring_of_buffer(out), starts_text);
 }
 
-pln_status pln_split(pln_split_run *run, pln_slice text, bool starts_text) {
+pln_status pln_split(pln_split_run *run, pln_substring text, bool starts_text) {
     return run_step(run, 0, text, starts_text);
 }
 
@@ -98,7 +98,7 @@ pln_status pln_splitter_add(pln_splitter *splitter, pln_split_step step) {
 
 pln_status pln_splitter_add_regex(pln_splitter *splitter, pln_split_kind kind, const char *regex) {
     pln_split_step step = {.kind = kind};
-    PLN_TRY(pln_pattern_compile(pln_slice_of(regex), 0, &step.pattern));
+    PLN_TRY(pln_pattern_compile(pln_substring_of(regex), 0, &step.pattern));
     return pln_splitter_add(splitter, step);
 }
 
@@ -117,7 +117,7 @@ pln_status pln_splitter_add_metaspace(pln_splitter *splitter, pln_affix mark, co
     if (!splits)
         return PLN_OK;
     step.kind = PLN_SPLIT_MERGED_WITH_NEXT;
-    PLN_TRY(pln_pattern_compile(pln_slice_of(mark.text), PLN_PATTERN_LITERAL, &step.pattern));
+    PLN_TRY(pln_pattern_compile(pln_substring_of(mark.text), PLN_PATTERN_LITERAL, &step.pattern));
     return pln_splitter_add(splitter, step);
 }
 

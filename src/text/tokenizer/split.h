@@ -51,7 +51,7 @@ void pln_splitter_free(pln_splitter *splitter);
 /* One thread's run of a splitter. Set the first four fields and zero the rest. */
 typedef struct pln_split_run {
     const pln_splitter *splitter;
-    pln_status (*take_word)(void *user, pln_slice word);
+    pln_status (*take_word)(void *user, pln_substring word);
     void *user;
     size_t original_length; /* of the caller's whole text */
 
@@ -61,7 +61,7 @@ typedef struct pln_split_run {
 } pln_split_run;
 
 /* Gives each word of a valid UTF-8 text to take_word. None is empty. */
-pln_status pln_split(pln_split_run *run, pln_slice text, bool starts_text);
+pln_status pln_split(pln_split_run *run, pln_substring text, bool starts_text);
 void pln_split_run_free(pln_split_run *run);
 
 #endif

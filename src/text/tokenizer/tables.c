@@ -22,10 +22,10 @@ static pln_status cursor_close(cursor *c, pln_status status) {
     return status;
 }
 
-static pln_status read_string(cursor *c, int which, pln_slice *text) {
+static pln_status read_string(cursor *c, int which, pln_substring *text) {
     pln_json_text string;
     pln_status status = pln_json_scan_string(&c->json, &c->unescaped[which], &string);
-    *text = (pln_slice){string.data, string.size};
+    *text = (pln_substring){string.data, string.size};
     return status;
 }
 
@@ -33,12 +33,12 @@ static pln_status skip_value(cursor *c, pln_table *passed) {
     pln_json_peek(&c->json);
     *passed = (pln_table){.offset = c->json.at};
     PLN_TRY(pln_json_skip_value(&c->json, &passed->most_entries));
-    passed->json = (pln_slice){c->json.text + passed->offset, c->json.at - passed->offset};
+    passed->json = (pln_substring){c->json.text + passed->offset, c->json.at - passed->offset};
     return PLN_OK;
 }
 
-static bool is_named(pln_slice key, const char *name) {
-    return key.length == strlen(name) && pln_slice_starts_with(key, pln_slice_of(name));
+static bool is_named(pln_substring key, const char *name) {
+    return key.length == strlen(name) && pln_substring_starts_with(key, pln_substring_of(name));
 }
 
 /* Walks the root object or the model's. *copied is how far `rest` has got. */
@@ -46,7 +46,7 @@ static pln_status cut_object(cursor *c, bool is_model, pln_tables *tables, const
                              pln_bytes *rest) {
     PLN_TRY(pln_json_expect(&c->json, '{'));
     for (bool more = pln_json_peek(&c->json) != '}'; more; more = pln_json_accept(&c->json, ',')) {
-        pln_slice key;
+        pln_substring key;
         PLN_TRY(read_string(c, 0, &key));
         PLN_TRY(pln_json_expect(&c->json, ':'));
         if (!is_model && is_named(key, "model") && pln_json_peek(&c->json) == '{') {
@@ -65,8 +65,8 @@ static pln_status cut_object(cursor *c, bool is_model, pln_tables *tables, const
     return pln_json_expect(&c->json, '}');
 }
 
-pln_status pln_tables_cut(pln_slice json, pln_tables *tables, pln_bytes *rest) {
-    tables->vocabulary = tables->merges = (pln_table){.json = pln_slice_of("")};
+pln_status pln_tables_cut(pln_substring json, pln_tables *tables, pln_bytes *rest) {
+    tables->vocabulary = tables->merges = (pln_table){.json = pln_substring_of("")};
     cursor c = cursor_over((pln_table){.json = json});
     const char *copied = json.data;
     PLN_TRY(cursor_close(&c, cut_object(&c, false, tables, &copied, rest)));
@@ -77,7 +77,7 @@ static pln_status read_entries(cursor *c, pln_vocabulary *vocabulary) {
     if (!pln_json_accept(&c->json, '{'))
         return pln_fail(PLN_ERROR_FORMAT, "the model's vocab is not an object");
     for (bool more = pln_json_peek(&c->json) != '}'; more; more = pln_json_accept(&c->json, ',')) {
-        pln_slice spelling;
+        pln_substring spelling;
         PLN_TRY(read_string(c, 0, &spelling));
         PLN_TRY(pln_json_expect(&c->json, ':'));
         pln_json_number id;
@@ -99,7 +99,7 @@ static pln_status read_scored(cursor *c, pln_vocabulary *vocabulary, pln_bytes *
     if (!pln_json_accept(&c->json, '['))
         return pln_fail(PLN_ERROR_FORMAT, "the model's vocab is not a list");
     for (bool more = pln_json_peek(&c->json) != ']'; more; more = pln_json_accept(&c->json, ',')) {
-        pln_slice spelling;
+        pln_substring spelling;
         pln_json_number score;
         PLN_TRY(pln_json_expect(&c->json, '['));
         PLN_TRY(read_string(c, 0, &spelling));
@@ -120,7 +120,7 @@ pln_status pln_tables_read_scored(const pln_tables *tables, pln_vocabulary *voca
 }
 
 static pln_status read_merge(cursor *c, const pln_vocabulary *vocabulary, pln_bpe *bpe) {
-    pln_slice left, right;
+    pln_substring left, right;
     bool is_pair = pln_json_accept(&c->json, '[');
     PLN_TRY(read_string(c, 0, &left));
     if (!is_pair)

@@ -6,8 +6,8 @@
 #include "text/tokenizer/word.h"
 
 typedef struct pln_table {
-    pln_slice json; /* empty if the file has none */
-    size_t offset;  /* in the file */
+    pln_substring json; /* empty if the file has none */
+    size_t offset;      /* in the file */
     size_t most_entries;
 } pln_table;
 
@@ -16,7 +16,7 @@ typedef struct pln_tables {
 } pln_tables;
 
 /* Finds the tables, and appends the file to `rest` with null in their place. */
-pln_status pln_tables_cut(pln_slice json, pln_tables *tables, pln_bytes *rest);
+pln_status pln_tables_cut(pln_substring json, pln_tables *tables, pln_bytes *rest);
 
 /* Fills and indexes the vocabulary. */
 pln_status pln_tables_read_vocabulary(const pln_tables *tables, pln_vocabulary *vocabulary);

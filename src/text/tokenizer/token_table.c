@@ -8,7 +8,7 @@
 #define MAX_TABLE_BYTES (64 << 20)
 
 typedef struct entry {
-    pln_slice bytes;
+    pln_substring bytes;
     uint32_t id;
     bool is_plain;
 } entry;
@@ -27,7 +27,7 @@ static pln_status decode_tokens(pln_token_table *table, const pln_tokenizer *tok
 }
 
 /* 0 if it is not plain. */
-static size_t plain_characters(pln_slice bytes) {
+static size_t plain_characters(pln_substring bytes) {
     size_t count = 0;
     for (size_t i = 0; i < bytes.length; i++) {
         const uint8_t byte = (uint8_t)bytes.data[i];
@@ -35,7 +35,7 @@ static size_t plain_characters(pln_slice bytes) {
             return 0;
         count += (byte & 0xC0) != 0x80;
     }
-    bool is_whole = pln_slice_valid_length(bytes) == bytes.length;
+    bool is_whole = pln_substring_valid_length(bytes) == bytes.length;
     return is_whole && count <= PLN_MAX_PLAIN_CHARACTERS ? count : 0;
 }
 
@@ -43,7 +43,7 @@ static size_t plain_characters(pln_slice bytes) {
 static size_t list_tokens(pln_token_table *table, entry *entries) {
     size_t count = 0;
     for (uint32_t id = 0; id < table->size; id++) {
-        const pln_slice bytes = pln_token_bytes(table, id);
+        const pln_substring bytes = pln_token_bytes(table, id);
         if (bytes.length == 0 || pln_mask_has(table->control, id))
             continue;
         const size_t characters = plain_characters(bytes);
@@ -58,7 +58,7 @@ static size_t list_tokens(pln_token_table *table, entry *entries) {
 }
 
 static int compare_entries(const void *a, const void *b) {
-    const pln_slice x = ((const entry *)a)->bytes, y = ((const entry *)b)->bytes;
+    const pln_substring x = ((const entry *)a)->bytes, y = ((const entry *)b)->bytes;
     int order = memcmp(x.data, y.data, pln_min(x.length, y.length));
     return order ? order : (x.length > y.length) - (x.length < y.length);
 }
@@ -66,7 +66,7 @@ static int compare_entries(const void *a, const void *b) {
 /* How many nodes a token shares with the one before. It always gets a last node of its own, since
  * two tokens can stand for the same bytes. */
 static size_t shared_nodes(const entry *entries, size_t index) {
-    const pln_slice own = entries[index].bytes, previous = entries[index - (index > 0)].bytes;
+    const pln_substring own = entries[index].bytes, previous = entries[index - (index > 0)].bytes;
     size_t shared = 0;
     while (index > 0 && shared < own.length - 1 && shared < previous.length &&
            own.data[shared] == previous.data[shared])
@@ -83,7 +83,7 @@ static pln_status build_trie(const pln_token_table *table, const entry *entries,
     if (!nodes)
         return pln_out_of_memory();
     for (size_t i = 0, at = 0; i < count; i++) {
-        const pln_slice bytes = entries[i].bytes;
+        const pln_substring bytes = entries[i].bytes;
         for (size_t depth = shared_nodes(entries, i); depth < bytes.length; depth++)
             nodes[at++] =
                 (pln_trie_node){.token = depth + 1 < bytes.length ? table->size : entries[i].id,
@@ -149,8 +149,8 @@ pln_status pln_tokenizer_bytes(const pln_tokenizer *tokenizer, int32_t id, const
         return pln_fail(PLN_ERROR_ARGUMENT, "pln_tokenizer_bytes: an argument is NULL");
     const pln_token_table *table;
     PLN_TRY(pln_tokenizer_table(tokenizer, &table));
-    pln_slice found =
-        (uint32_t)id < table->size ? pln_token_bytes(table, (uint32_t)id) : pln_slice_of("");
+    pln_substring found =
+        (uint32_t)id < table->size ? pln_token_bytes(table, (uint32_t)id) : pln_substring_of("");
     *bytes = found.data;
     *length = found.length;
     return PLN_OK;

@@ -6,7 +6,7 @@
 #ifndef PLANISH_TEXT_TOKENIZER_TOKEN_TABLE_H
 #define PLANISH_TEXT_TOKENIZER_TOKEN_TABLE_H
 
-#include "text/tokenizer/slice.h"
+#include "text/tokenizer/substring.h"
 #include "text/tokenizer/tokenizer.h"
 
 #include <stdlib.h>
@@ -53,9 +53,9 @@ static inline void pln_token_table_free(pln_token_table *table) {
     free(table);
 }
 
-static inline pln_slice pln_token_bytes(const pln_token_table *table, uint32_t id) {
-    return pln_slice_cut(pln_slice_of_buffer(&table->bytes), table->offsets[id],
-                         table->offsets[id + 1]);
+static inline pln_substring pln_token_bytes(const pln_token_table *table, uint32_t id) {
+    return pln_substring_cut(pln_substring_of_buffer(&table->bytes), table->offsets[id],
+                             table->offsets[id + 1]);
 }
 
 static inline void pln_mask_set(uint32_t *mask, uint32_t id) {

@@ -39,7 +39,7 @@ void pln_tokenizer_free(pln_tokenizer *tokenizer) {
 
 pln_status pln_tokenizer_add_token(pln_tokenizer *tokenizer, pln_added_token token,
                                    pln_normalize_scratch *scratch) {
-    pln_slice spelling = pln_vocabulary_spelling(&tokenizer->vocabulary, token.id);
+    pln_substring spelling = pln_vocabulary_spelling(&tokenizer->vocabulary, token.id);
     tokenizer->vocabulary.tokens[token.id].control = token.control;
     PLN_TRY(pln_added_insert(&tokenizer->added, spelling, token));
     if (!token.normalized)
@@ -59,8 +59,8 @@ int32_t pln_tokenizer_size(const pln_tokenizer *tokenizer) {
 int32_t pln_tokenizer_find(const pln_tokenizer *tokenizer, const char *token) {
     if (!tokenizer || !token)
         return -1;
-    const pln_added_token *added = pln_added_find(&tokenizer->added, pln_slice_of(token));
-    return added ? added->id : pln_vocabulary_find(&tokenizer->vocabulary, pln_slice_of(token));
+    const pln_added_token *added = pln_added_find(&tokenizer->added, pln_substring_of(token));
+    return added ? added->id : pln_vocabulary_find(&tokenizer->vocabulary, pln_substring_of(token));
 }
 
 const pln_token_name *pln_tokenizer_names(const pln_tokenizer *tokenizer, size_t *count) {

@@ -11,7 +11,7 @@
 #define UNKNOWN_PENALTY 10.0
 
 typedef struct piece {
-    pln_slice spelling;
+    pln_substring spelling;
     int32_t id;
 } piece;
 
@@ -27,7 +27,7 @@ static pln_status sort_pieces(pln_unigram *unigram, const pln_vocabulary *vocabu
     const double *scores = (const double *)unigram->scores.data;
     double lowest = 0;
     for (int32_t id = 0; id < vocabulary->size; id++) {
-        pln_slice spelling = pln_vocabulary_spelling(vocabulary, id);
+        pln_substring spelling = pln_vocabulary_spelling(vocabulary, id);
         if (spelling.length > MAX_PIECE_BYTES)
             return pln_fail(PLN_ERROR_LIMIT, "token %d is longer than %d bytes", (int)id,
                             MAX_PIECE_BYTES);
@@ -79,7 +79,7 @@ static size_t first_from(const pln_unigram *unigram, const pln_vocabulary *vocab
                          size_t high, size_t depth, int least) {
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        pln_slice spelling = pln_vocabulary_spelling(vocabulary, unigram->sorted[middle]);
+        pln_substring spelling = pln_vocabulary_spelling(vocabulary, unigram->sorted[middle]);
         if ((depth < spelling.length ? (uint8_t)spelling.data[depth] : -1) < least)
             low = middle + 1;
         else
@@ -89,7 +89,7 @@ static size_t first_from(const pln_unigram *unigram, const pln_vocabulary *vocab
 }
 
 /* Offers every token that starts at `begin`, narrowing the sorted tokens a byte at a time. */
-static void extend_paths(const pln_unigram *unigram, const pln_word_run *run, pln_slice word,
+static void extend_paths(const pln_unigram *unigram, const pln_word_run *run, pln_substring word,
                          size_t begin, size_t next_character, path *paths) {
     const double *scores = (const double *)unigram->scores.data;
     bool knows_character = false;
@@ -110,12 +110,13 @@ static void extend_paths(const pln_unigram *unigram, const pln_word_run *run, pl
 }
 
 /* Appends, last first, the ids for a run of characters that have no token. */
-static pln_status append_unknown(const pln_unigram *unigram, pln_word_run *run, pln_slice text) {
+static pln_status append_unknown(const pln_unigram *unigram, pln_word_run *run,
+                                 pln_substring text) {
     size_t size_before = run->ids.size, at = text.length;
     for (; unigram->byte_fallback && at > 0; at--) {
         char name[8];
         (void)snprintf(name, sizeof name, "<0x%02X>", (uint8_t)text.data[at - 1]);
-        int32_t id = pln_vocabulary_find(run->vocabulary, pln_slice_of(name));
+        int32_t id = pln_vocabulary_find(run->vocabulary, pln_substring_of(name));
         if (id < 0)
             break;
         PLN_TRY(pln_append_id(&run->ids, id));
@@ -128,8 +129,8 @@ static pln_status append_unknown(const pln_unigram *unigram, pln_word_run *run, 
     return pln_append_id(&run->ids, unigram->unknown);
 }
 
-static pln_status append_best_path(const pln_unigram *unigram, pln_word_run *run, pln_slice word,
-                                   const path *paths) {
+static pln_status append_best_path(const pln_unigram *unigram, pln_word_run *run,
+                                   pln_substring word, const path *paths) {
     size_t first = run->ids.size / sizeof(int32_t);
     for (size_t end = word.length, begin; end > 0; end = begin) {
         begin = end - paths[end].length;
@@ -139,7 +140,7 @@ static pln_status append_best_path(const pln_unigram *unigram, pln_word_run *run
         }
         while (begin > 0 && paths[begin].id == unigram->unknown)
             begin -= paths[begin].length;
-        PLN_TRY(append_unknown(unigram, run, pln_slice_cut(word, begin, end)));
+        PLN_TRY(append_unknown(unigram, run, pln_substring_cut(word, begin, end)));
     }
     int32_t *ids = (int32_t *)run->ids.data;
     for (size_t last = run->ids.size / sizeof *ids; first + 1 < last; first++) {
@@ -150,12 +151,12 @@ static pln_status append_best_path(const pln_unigram *unigram, pln_word_run *run
     return PLN_OK;
 }
 
-pln_status pln_unigram_encode(const pln_unigram *unigram, pln_word_run *run, pln_slice word) {
+pln_status pln_unigram_encode(const pln_unigram *unigram, pln_word_run *run, pln_substring word) {
     run->symbols.size = 0;
     PLN_TRY(pln_bytes_reserve(&run->symbols, (word.length + 1) * sizeof(path)));
     path *paths = memset(run->symbols.data, 0, (word.length + 1) * sizeof *paths);
     for (size_t begin = 0, next = 0; begin < word.length; begin = next) {
-        pln_slice_next(word, &next);
+        pln_substring_next(word, &next);
         extend_paths(unigram, run, word, begin, next, paths);
     }
     return append_best_path(unigram, run, word, paths);

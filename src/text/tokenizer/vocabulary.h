@@ -2,7 +2,7 @@
 #ifndef PLANISH_TEXT_TOKENIZER_VOCABULARY_H
 #define PLANISH_TEXT_TOKENIZER_VOCABULARY_H
 
-#include "text/tokenizer/slice.h"
+#include "text/tokenizer/substring.h"
 
 #define PLN_MAX_TOKENS (1 << 20)
 #define PLN_MAX_TOKEN_BYTES 4096
@@ -22,20 +22,20 @@ typedef struct pln_vocabulary {
 } pln_vocabulary;
 
 /* Gives `id` a spelling. Only pln_vocabulary_index makes it one that a search finds. */
-pln_status pln_vocabulary_set(pln_vocabulary *vocabulary, int64_t id, pln_slice spelling);
+pln_status pln_vocabulary_set(pln_vocabulary *vocabulary, int64_t id, pln_substring spelling);
 
 /* Indexes the tokens set so far. Call it once. */
 pln_status pln_vocabulary_index(pln_vocabulary *vocabulary);
 
 /* The id of an indexed token, or -1. */
-int32_t pln_vocabulary_find(const pln_vocabulary *vocabulary, pln_slice spelling);
+int32_t pln_vocabulary_find(const pln_vocabulary *vocabulary, pln_substring spelling);
 
 /* The same, for the token spelt `head` then `tail`. */
-int32_t pln_vocabulary_find_joined(const pln_vocabulary *vocabulary, pln_slice head,
-                                   pln_slice tail);
+int32_t pln_vocabulary_find_joined(const pln_vocabulary *vocabulary, pln_substring head,
+                                   pln_substring tail);
 
 /* `data` is NULL if the id has no token. */
-pln_slice pln_vocabulary_spelling(const pln_vocabulary *vocabulary, int32_t id);
+pln_substring pln_vocabulary_spelling(const pln_vocabulary *vocabulary, int32_t id);
 
 void pln_vocabulary_free(pln_vocabulary *vocabulary);
 

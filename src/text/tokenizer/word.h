@@ -51,11 +51,12 @@ typedef struct pln_bpe {
 pln_status pln_bpe_prepare(pln_bpe *bpe, const pln_vocabulary *vocabulary, size_t merge_count);
 
 /* Adds the next merge, as two tokens or as one line with a space between them. */
-pln_status pln_bpe_add_merge(pln_bpe *bpe, const pln_vocabulary *vocabulary, pln_slice left,
-                             pln_slice right);
-pln_status pln_bpe_add_merge_line(pln_bpe *bpe, const pln_vocabulary *vocabulary, pln_slice line);
+pln_status pln_bpe_add_merge(pln_bpe *bpe, const pln_vocabulary *vocabulary, pln_substring left,
+                             pln_substring right);
+pln_status pln_bpe_add_merge_line(pln_bpe *bpe, const pln_vocabulary *vocabulary,
+                                  pln_substring line);
 
-pln_status pln_bpe_encode(const pln_bpe *bpe, pln_word_run *run, pln_slice word);
+pln_status pln_bpe_encode(const pln_bpe *bpe, pln_word_run *run, pln_substring word);
 void pln_bpe_free(pln_bpe *bpe);
 
 typedef struct pln_wordpiece {
@@ -64,7 +65,8 @@ typedef struct pln_wordpiece {
     int32_t unknown;
 } pln_wordpiece;
 
-pln_status pln_wordpiece_encode(const pln_wordpiece *wordpiece, pln_word_run *run, pln_slice word);
+pln_status pln_wordpiece_encode(const pln_wordpiece *wordpiece, pln_word_run *run,
+                                pln_substring word);
 
 typedef struct pln_unigram {
     pln_bytes scores; /* a double for each id: the token's log-probability */
@@ -78,7 +80,7 @@ typedef struct pln_unigram {
 
 /* Readies a model whose first three fields are set, for a vocabulary with no added token yet. */
 pln_status pln_unigram_prepare(pln_unigram *unigram, const pln_vocabulary *vocabulary);
-pln_status pln_unigram_encode(const pln_unigram *unigram, pln_word_run *run, pln_slice word);
+pln_status pln_unigram_encode(const pln_unigram *unigram, pln_word_run *run, pln_substring word);
 void pln_unigram_free(pln_unigram *unigram);
 
 #endif

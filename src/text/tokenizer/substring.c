@@ -1,17 +1,18 @@
-#include "text/tokenizer/slice.h"
+#include "text/tokenizer/substring.h"
 
-pln_status pln_slice_replace(pln_bytes *buffer, pln_slice text, pln_slice from, pln_slice to) {
+pln_status pln_substring_replace(pln_bytes *buffer, pln_substring text, pln_substring from,
+                                 pln_substring to) {
     const char *found;
     while ((found = memmem(text.data, text.length, from.data, from.length))) {
         size_t before = (size_t)(found - text.data);
         PLN_TRY(pln_bytes_append(buffer, text.data, before));
-        PLN_TRY(pln_slice_append(buffer, to));
-        text = pln_slice_cut(text, before + from.length, text.length);
+        PLN_TRY(pln_substring_append(buffer, to));
+        text = pln_substring_cut(text, before + from.length, text.length);
     }
-    return pln_slice_append(buffer, text);
+    return pln_substring_append(buffer, text);
 }
 
-size_t pln_slice_valid_length(pln_slice text) {
+size_t pln_substring_valid_length(pln_substring text) {
     const uint8_t *bytes = (const uint8_t *)text.data;
     size_t at = 0;
     while (at < text.length) {
@@ -26,7 +27,7 @@ size_t pln_slice_valid_length(pln_slice text) {
     return at;
 }
 
-int32_t pln_slice_next(pln_slice text, size_t *at) {
+int32_t pln_substring_next(pln_substring text, size_t *at) {
     const uint8_t *bytes = (const uint8_t *)text.data;
     int32_t character = bytes[(*at)++];
     if (character < 0x80)
@@ -38,12 +39,12 @@ int32_t pln_slice_next(pln_slice text, size_t *at) {
     return character;
 }
 
-int32_t pln_slice_previous(pln_slice text, size_t *at) {
+int32_t pln_substring_previous(pln_substring text, size_t *at) {
     do
         --*at;
     while ((text.data[*at] & 0xC0) == 0x80);
     size_t start = *at;
-    return pln_slice_next(text, &start);
+    return pln_substring_next(text, &start);
 }
 
 pln_status pln_append_character(pln_bytes *buffer, int32_t character) {
