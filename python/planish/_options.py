@@ -16,7 +16,7 @@ class GenerateOptions(TypedDict, total=False):
         max_tokens: By default the checkpoint's limit, or until the context is full.
         temperature: Zero is greedy. This and the next four default to the checkpoint's settings.
         top_k: Keeps this many of the likeliest tokens; zero keeps all.
-        top_p: Keeps the likeliest tokens that add up to this.
+        top_p: Keeps the likeliest tokens that add up to this: one at zero, and all at 1.
         min_p: Drops tokens less than this times as likely as the best.
         repeat_penalty: On every token so far, the prompt included; 1 is off.
         presence_penalty: Taken from the logit of each token that the reply has.
@@ -99,6 +99,8 @@ def _sampling(options: Mapping[str, Any], usual: _structs.pln_sampling) -> _stru
     for name in ("temperature", "top_k", "top_p", "min_p", *penalties):
         if options.get(name) is not None:
             setattr(sampling, name, options[name])
+    if options.get("top_p") == 0:  # the likeliest token is always kept
+        sampling.top_k = 1
     return sampling
 
 
