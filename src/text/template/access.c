@@ -6,7 +6,8 @@
 static jinja_value find_attribute(jinja_run *run, jinja_value v, jinja_string name) {
     if (v.kind == JINJA_NAMESPACE)
         return pln_jinja_lookup(run, *v.shared, string_value(name));
-    const jinja_builtin *method = pln_jinja_find_method(run, v.kind, name);
+    const jinja_builtin *method = v.kind == JINJA_LOOP ? pln_jinja_find_loop_method(run, name)
+                                                       : pln_jinja_find_method(run, v.kind, name);
     if (!method)
         return v.kind == JINJA_LOOP ? pln_jinja_loop_attribute(run, v.loop, name) : JINJA_NO_VALUE;
     jinja_value *self = pln_jinja_allocate(run, 1, sizeof *self);

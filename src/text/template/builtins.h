@@ -44,6 +44,10 @@ jinja_list pln_jinja_split_lines(jinja_run *run, jinja_string s, bool keep_ends)
 jinja_string pln_jinja_replace(jinja_run *run, jinja_string s, jinja_string old, jinja_string with,
                                int64_t limit);
 
+/* loop.c */
+
+const jinja_builtin *pln_jinja_find_loop_method(jinja_run *run, jinja_string name);
+
 /* filters.c and list_filters.c */
 
 jinja_value pln_jinja_apply_filter(jinja_run *run, jinja_string name, jinja_value subject,

@@ -1,4 +1,5 @@
 /* The for statement and its `loop` variable. */
+#include "text/template/builtins.h"
 #include "text/template/evaluate.h"
 
 typedef struct jinja_loop {
@@ -8,6 +9,7 @@ typedef struct jinja_loop {
     size_t examined; /* items of the source that have met the condition or failed it */
     jinja_list kept;
     size_t index;
+    jinja_value last_seen; /* by `changed`: a tuple, or absent before its first call */
 } jinja_loop;
 
 /* Whether the loop has an item `index`. The condition is tried no sooner than it must be, since it
@@ -47,6 +49,31 @@ jinja_value pln_jinja_loop_attribute(jinja_run *run, jinja_loop *loop, jinja_str
     if (spells(name, "nextitem") && reaches(run, loop, loop->index + 1))
         return loop->kept.items[index + 1];
     return JINJA_NO_VALUE;
+}
+
+static jinja_value cycle(jinja_run *run, const jinja_call *call) {
+    jinja_list choices = call->given.positional;
+    if (!choices.count || call->given.keywords.count)
+        return JINJA_RAISE(run, "loop.cycle takes one or more values, and no keywords");
+    return choices.items[call->self.loop->index % choices.count];
+}
+
+static jinja_value changed(jinja_run *run, const jinja_call *call) {
+    if (call->given.keywords.count)
+        return JINJA_RAISE(run, "loop.changed takes no keywords");
+    jinja_loop *loop = call->self.loop;
+    jinja_value before = loop->last_seen;
+    loop->last_seen = list_value(JINJA_TUPLE, call->given.positional);
+    return bool_value(!before.kind || !pln_jinja_equal(run, before, loop->last_seen));
+}
+
+const jinja_builtin *pln_jinja_find_loop_method(jinja_run *run, jinja_string name) {
+    static const jinja_builtin methods[] = {
+        {"changed", changed, NULL, 0},
+        {"cycle", cycle, NULL, 0},
+        {0},
+    };
+    return pln_jinja_find_builtin(run, methods, name);
 }
 
 jinja_flow pln_jinja_execute_for(jinja_run *run, jinja_scope *scope, const jinja_node *node,
