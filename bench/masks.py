@@ -63,7 +63,7 @@ class Vocabulary:
         self.eos_token_id = self.special_token_ids[0]
 
     def __call__(self, text: str) -> list[int]:
-        return self.encode(text, bare=True)
+        return list(self.encode(text, bare=True))
 
 
 def microseconds(step: Callable[[int], None], tokens: list[int]) -> list[float]:

@@ -231,6 +231,8 @@ static pln_term all_members(object *o, pln_counts counts, pln_term unnamed) {
                                   : further_entries(terms, n, unnamed, counts, written));
     for (size_t i = member_count(o); i-- > 0 && terms->status == PLN_OK;) {
         const member *m = member_at(o, i);
+        if (m->is_required && m->term == PLN_NOTHING)
+            o->c->impossible = m->name;
         for (size_t written = 0; written <= pln_min(i, top); written++) {
             pln_term without =
                 m->is_required ? PLN_NOTHING : pln_terms_stack(terms)[mark + written];

@@ -289,6 +289,9 @@ pln_term pln_schema_term(pln_terms *terms, const pln_json *schema, const pln_not
     if (schema)
         pln_demands_add(&c, &list, schema);
     pln_term term = pln_schema_value(&c, list, (pln_place){.notation = notation, .types = types});
+    if (term == PLN_NOTHING && c.impossible)
+        pln_terms_fail(terms, PLN_ERROR_ARGUMENT,
+                       "nothing can satisfy the required property \"%.80s\"", c.impossible);
     pln_bytes_free(&c.stack);
     pln_bytes_free(&c.results);
     pln_bytes_free(&c.result_demands);

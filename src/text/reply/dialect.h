@@ -24,8 +24,7 @@ typedef enum pln_argument_syntax {
 /* A block is: open, list_open, calls with separators between, list_close, close. A call is: lead,
  * name, perhaps id_open and an id, after_name, arguments, tail. NULL stands for no text. */
 typedef struct pln_dialect {
-    const char *signs[2]; /* texts that the chat template holds */
-    pln_argument_syntax syntax;
+    const char *signs[2];     /* texts that the chat template holds */
     const char *open, *close; /* with no `close`, a block runs until the next one or the end */
     const char *list_open, *list_close;
     const char *separator; /* if NULL, each call has a block of its own */
@@ -36,8 +35,10 @@ typedef struct pln_dialect {
     /* If `open` has variants. A group called "name" leaves only the arguments in the block. */
     const char *open_pattern, *close_pattern;
     const char *optional_open; /* where a call may also come with no marker at all */
-    bool is_unmarked;          /* then only a known tool's name makes it a call */
-    bool is_single;            /* a reply holds one call at most */
+
+    pln_argument_syntax syntax;
+    bool is_unmarked; /* then only a known tool's name makes it a call */
+    bool is_single;   /* a reply holds one call at most */
 } pln_dialect;
 
 /* By the template's source or, failing that, by the tokenizer's markers. Either may give NULL. */

@@ -58,6 +58,8 @@ static pln_status check_options(const pln_reply_options *options) {
 static pln_status read_tools(pln_reply_setup *s, bool *has_any, bool *has_strict) {
     const pln_reply_options *options = &s->options;
     if (options->tools) {
+        if (pln_substring_valid_length(pln_substring_of(options->tools)) != strlen(options->tools))
+            return pln_fail(PLN_ERROR_FORMAT, "the tools are not valid UTF-8");
         PLN_TRY(pln_json_parse(options->tools, strlen(options->tools), "the tools", &s->tools));
         if (!pln_json_is(s->tools, PLN_JSON_ARRAY))
             return pln_fail(PLN_ERROR_ARGUMENT, "the tools are not a JSON list");

@@ -396,6 +396,7 @@ def nest(depth):
         ({"$ref": "#"}, "circle"),
         ({"anyOf": [{"$ref": "#"}, {"type": "null"}]}, "circle"),
         ({"enum": [1, [1]], "items": {"$ref": "#"}}, 'beside a recursive "$ref"'),
+        (record(a={"enum": []}), 'nothing can satisfy the required property "a"'),
         (record(next={"$ref": "#"}), "no way to end"),
         ({"type": "integer", "minimum": 0.2, "maximum": 0.8}, "nothing can satisfy"),
         ({"type": "strng"}, 'value of "type" is not valid'),

@@ -6,7 +6,7 @@ from random import Random
 
 import jsonschema
 import pytest
-from c_api import Error, c
+from c_api import Error, c, made
 from chat_library import theirs
 from constraints import from_regex, from_schema
 from converters import llama_cpp
@@ -384,6 +384,13 @@ def test_a_model_with_no_dialect_can_be_made_to_call(tmp_path):
 def test_refusals(qwen, options, message):
     with pytest.raises(Error, match=message):
         qwen.constraint(**options)
+
+
+def test_tools_must_be_utf8(qwen):
+    options = qwen.options()
+    options.tools = b'[{"name": "\xe9"}]'
+    with pytest.raises(Error, match="not valid UTF-8"):
+        made("reply_parser", "new", qwen.handle, options)
 
 
 FUNCTION = {"type": "function", "function": {"name": "{name}", "arguments": "{content}"}}
