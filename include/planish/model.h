@@ -310,7 +310,8 @@ PLN_API pln_status pln_generate(pln_sequence *sequence, const pln_generate_optio
                                 pln_generation *result);
 
 /* The same for distinct sequences of one context, stepping together. `options` and `results` are
- * NULL or hold one entry a sequence. Each gets the tokens that it would get alone. */
+ * NULL or hold one entry a sequence. Each gets the tokens that it would get alone. If one fails
+ * the others go on, and the call then gives the first failure. */
 PLN_API pln_status pln_generate_batch(pln_sequence *const *sequences, size_t count,
                                       const pln_generate_options *options, pln_generation *results);
 

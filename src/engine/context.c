@@ -1,5 +1,6 @@
 #include "engine/run/context.h"
 
+#include "engine/run/sequence.h"
 #include "support/try.h"
 
 #include <stdlib.h>
@@ -94,6 +95,8 @@ pln_status pln_context_new(pln_model *model, const pln_context_options *options,
 void pln_context_free(pln_context *context) {
     if (!context || --context->owners)
         return;
+    if (context->last_draft)
+        pln_sequence_destroy(context->last_draft);
     pln_stages_release(context);
     pln_tower_release(context);
     pln_store_close(&context->store);

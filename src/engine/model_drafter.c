@@ -1,13 +1,22 @@
 /* A drafter that is a smaller model: each reply has a sequence in that model's context. */
-#include "engine/run/context.h"
+#include "engine/run/sequence.h"
 #include "support/try.h"
 #include "text/tokenizer/tokenizer.h"
 
 #include <string.h>
 
+static pln_status take_sequence(pln_context *context, pln_sequence **sequence) {
+    if (!context->last_draft)
+        return pln_sequence_new(context, sequence);
+    *sequence = context->last_draft;
+    context->last_draft = NULL;
+    context->owners++;
+    return PLN_OK;
+}
+
 static size_t propose(void *user, void **state, const pln_draft_query *query, int32_t *guesses) {
     pln_sequence *sequence = *state;
-    if (!sequence && pln_sequence_new(user, &sequence) != PLN_OK)
+    if (!sequence && take_sequence(user, &sequence) != PLN_OK)
         return 0;
     *state = sequence;
     pln_generate_options options = {.max_tokens = query->most,
@@ -24,8 +33,11 @@ static size_t propose(void *user, void **state, const pln_draft_query *query, in
 }
 
 static void release(void *user, void *state) {
-    (void)user;
-    pln_sequence_free(state);
+    pln_context *context = user;
+    if (context->last_draft)
+        pln_sequence_destroy(context->last_draft);
+    context->last_draft = state;
+    pln_context_free(context);
 }
 
 /* Models of one family may pad their vocabularies differently, and add a few tokens. */

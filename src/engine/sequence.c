@@ -38,11 +38,9 @@ pln_status pln_sequence_new(pln_context *context, pln_sequence **sequence) {
 void pln_sequence_free(pln_sequence *sequence) {
     if (!sequence)
         return;
-    pln_kv_free(&sequence->kv);
-    pln_images_free(&sequence->images);
-    pln_context_free(sequence->context);
-    free(sequence->tokens);
-    free(sequence);
+    pln_context *context = sequence->context;
+    pln_sequence_destroy(sequence);
+    pln_context_free(context);
 }
 
 size_t pln_sequence_length(const pln_sequence *sequence) {

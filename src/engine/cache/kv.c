@@ -18,7 +18,7 @@ pln_status pln_kv_reserve(pln_kv *kv, size_t tokens) {
         if (!kv->store->pools[kind].cache)
             continue;
         pln_page_table *table = &kv->tables[kind];
-        int32_t *pages = realloc(table->pages, pln_table_end(kind, tokens) * sizeof *pages);
+        int32_t *pages = realloc(table->pages, (pln_table_end(kind, tokens) + 1) * sizeof *pages);
         if (!pages)
             return pln_out_of_memory();
         table->pages = pages;

@@ -19,6 +19,10 @@ struct pln_context {
     bool has_scheduler;
     size_t requests; /* unfinished; while there are any, nothing else may run */
 
+    /* If it is a drafter's, the latest reply's sequence, which a conversation's next can go on
+     * from. It is no owner. */
+    pln_sequence *last_draft;
+
     pln_budget budget;
     pln_store store;
     pln_stages stages;

@@ -6,6 +6,8 @@
 #include "engine/run/context.h"
 #include "engine/run/images.h"
 
+#include <stdlib.h>
+
 struct pln_sequence {
     pln_context *context;
 
@@ -21,6 +23,14 @@ struct pln_sequence {
     size_t seat;   /* the row of the device's page tables that it last had */
     bool in_batch; /* set only while a batch is checked for repeats */
 };
+
+/* Frees all but its hold on the context. */
+static inline void pln_sequence_destroy(pln_sequence *sequence) {
+    pln_kv_free(&sequence->kv);
+    pln_images_free(&sequence->images);
+    free(sequence->tokens);
+    free(sequence);
+}
 
 /* One that keeps no snapshots, and that only its owner can reach. */
 pln_status pln_sequence_new_bare(pln_context *context, pln_sequence **sequence);

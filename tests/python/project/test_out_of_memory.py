@@ -43,7 +43,8 @@ def sweep(*arguments, device="cpu"):
     assert result.returncode == 0, result.stderr
     print(arguments[0], result.stdout, end="")
     requests, errors, _ = map(int, re.findall(r"\d+", result.stdout))
-    assert errors > requests / 2 > 0
+    # A scheduler goes without drafts, or a page for the prefix cache, rather than fail.
+    assert errors > requests / (4 if arguments[0] == "serve" else 2) > 0
 
 
 def family_model(name):
