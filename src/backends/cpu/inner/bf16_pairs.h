@@ -12,20 +12,27 @@ typedef struct column_pair {
     words strips[STRIPS];
 } column_pair;
 
+/* Pair `pair` of the chunk at `first`, which has `columns` and then zeros. */
+PLN_INLINE column_pair load_pair(const uint8_t *first, int pair, int64_t columns,
+                                 bool bypasses_cache) {
+    column_pair paired;
+    PLN_UNROLL
+    for (int strip = 0; strip < STRIPS; strip++) {
+        int at = (2 * pair * PLN_TILE_ROWS + strip * LANES) * 2;
+        pln_prefetch(first, at + strip * 32 + PLN_PREFETCH_BYTES, bypasses_cache);
+        words even = 2 * pair < columns ? load_halves(first + at) : (words){0};
+        words odd =
+            2 * pair + 1 < columns ? load_halves(first + at + PLN_TILE_ROWS * 2) : (words){0};
+        paired.strips[strip] = even | odd << 16;
+    }
+    return paired;
+}
+
 PLN_INLINE void pair_chunk_as(const uint8_t *first, int64_t columns, bool bypasses_cache,
                               column_pair pairs[CHUNK_PAIRS]) {
     PLN_UNROLL
-    for (int pair = 0; pair < CHUNK_PAIRS; pair++) {
-        PLN_UNROLL
-        for (int strip = 0; strip < STRIPS; strip++) {
-            int at = (2 * pair * PLN_TILE_ROWS + strip * LANES) * 2;
-            pln_prefetch(first, at + strip * 32 + PLN_PREFETCH_BYTES, bypasses_cache);
-            words even = 2 * pair < columns ? load_halves(first + at) : (words){0};
-            words odd =
-                2 * pair + 1 < columns ? load_halves(first + at + PLN_TILE_ROWS * 2) : (words){0};
-            pairs[pair].strips[strip] = even | odd << 16;
-        }
-    }
+    for (int pair = 0; pair < CHUNK_PAIRS; pair++)
+        pairs[pair] = load_pair(first, pair, columns, bypasses_cache);
 }
 
 /* Pairs the chunk of a dense tile that starts at `column`, with zeros beyond the product's end. */

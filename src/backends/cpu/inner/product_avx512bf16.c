@@ -1,7 +1,7 @@
 /* Products of bf16 inputs and bf16 tiles, with the instruction that takes two columns at once. */
 #include "backends/cpu/inner/bf16_pairs.h"
 
-enum { MOST_ROWS = 8, MOST_STREAMED_ROWS = 4 };
+enum { MOST_ROWS = 8, MOST_STREAMED_ROWS = 2 };
 
 /* One span of a tile, and the same columns of the input. */
 typedef struct paired_span {
@@ -45,23 +45,59 @@ static void multiply_span(const paired_span *span, const pln_block *sums) {
         multiply_rows(span, sums, row, MOST_ROWS);
     for (; row + 3 <= sums->rows; row += 3)
         multiply_rows(span, sums, row, 3);
-    if (sums->rows - row == 2)
-        multiply_rows(span, sums, row, 2);
-    else if (row < sums->rows)
+    for (; row < sums->rows; row++)
         multiply_rows(span, sums, row, 1);
+}
+
+/* A row or two are bound by memory, so the weight goes straight through registers. This takes the
+ * whole chunks, and returns the column after them. */
+PLN_INLINE int64_t stream_as(const pln_tile_product *product, const uint8_t *tile, const uint16_t *x,
+                             int64_t stride, const pln_block *block, int rows, bool bypasses_cache) {
+    __m512 sums[MOST_STREAMED_ROWS][STRIPS];
+    PLN_UNROLL
+    for (int i = 0; i < rows * STRIPS; i++)
+        sums[i / STRIPS][i % STRIPS] =
+            load(block->values + i / STRIPS * block->stride + i % STRIPS * LANES);
+    int64_t column = product->first;
+    for (; column + PLN_CHUNK_COLUMNS <= product->end; column += PLN_CHUNK_COLUMNS) {
+        const uint16_t *chunk = x + column / PLN_CHUNK_COLUMNS * stride;
+        PLN_UNROLL
+        for (int pair = 0; pair < CHUNK_PAIRS; pair++) {
+            column_pair weights = load_pair(tile + column * PLN_TILE_ROWS * 2, pair,
+                                            PLN_CHUNK_COLUMNS, bypasses_cache);
+            PLN_UNROLL
+            for (int i = 0; i < rows * STRIPS; i++) {
+                words two = splat_word(chunk + i / STRIPS * PLN_CHUNK_COLUMNS + pair * 2);
+                sums[i / STRIPS][i % STRIPS] = _mm512_dpbf16_ps(
+                    sums[i / STRIPS][i % STRIPS], (__m512bh)weights.strips[i % STRIPS], (__m512bh)two);
+            }
+        }
+    }
+    PLN_UNROLL
+    for (int i = 0; i < rows * STRIPS; i++)
+        store(block->values + i / STRIPS * block->stride + i % STRIPS * LANES,
+              sums[i / STRIPS][i % STRIPS]);
+    return column;
+}
+
+static int64_t stream_tile(const pln_tile_product *product, const uint8_t *tile, const uint16_t *x,
+                           int64_t stride, const pln_block *sums) {
+    if (sums->rows == 2)
+        return stream_as(product, tile, x, stride, sums, 2, false);
+    return product->bypasses_cache ? stream_as(product, tile, x, stride, sums, 1, true)
+                                   : stream_as(product, tile, x, stride, sums, 1, false);
 }
 
 void pln_multiply_bf16_avx512(const pln_tile_product *product, const uint16_t *x, int64_t stride) {
     paired_span span;
     span.stride = stride;
     pln_block sums = product->sums;
-    /* Few rows are bound by memory, so they take a chunk at a time, and reading never pauses. */
-    int64_t most = sums.rows <= MOST_STREAMED_ROWS ? 1 : PLN_SPAN_CHUNKS;
     for (int64_t i = 0; i < sums.columns / PLN_TILE_ROWS; i++, sums.values += PLN_TILE_ROWS) {
         const uint8_t *tile = product->tiles + i * pln_tile_bytes(product->weight);
-        for (int64_t first = product->first; first < product->end;
-             first += most * PLN_CHUNK_COLUMNS) {
-            span.chunks = pair_chunks(product, tile, first, most, span.pairs);
+        int64_t first = sums.rows <= MOST_STREAMED_ROWS ? stream_tile(product, tile, x, stride, &sums)
+                                                        : product->first;
+        for (; first < product->end; first += PLN_SPAN_COLUMNS) {
+            span.chunks = pair_chunks(product, tile, first, PLN_SPAN_CHUNKS, span.pairs);
             span.x = x + first / PLN_CHUNK_COLUMNS * stride;
             multiply_span(&span, &sums);
         }
