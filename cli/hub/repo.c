@@ -54,8 +54,9 @@ static int is_repo_folder(const struct dirent *entry) {
 static bool parse_folder(const char *folder, hub_repo *repo) {
     const char *owner = folder + strlen(FOLDER_PREFIX), *gap = strstr(owner, "--");
     hub_path name;
-    bool is_valid = gap && hub_format(&name, "%.*s/%s", (int)(gap - owner), owner, gap + 2) == PLN_OK &&
-           !strchr(name.text, ':') && hub_repo_parse(name.text, repo);
+    bool is_valid = gap &&
+                    hub_format(&name, "%.*s/%s", (int)(gap - owner), owner, gap + 2) == PLN_OK &&
+                    !strchr(name.text, ':') && hub_repo_parse(name.text, repo);
     repo->selector = NULL;
     return is_valid;
 }

@@ -50,7 +50,8 @@ static void choose_sizes(calibration *c) {
         columns += t->group ? (uint64_t)(t->matrices * t->columns) : 0;
         source_bytes += t->info->file_bytes;
     }
-    uint64_t floats_a_column = pln_max(source_bytes / 4, 1ULL << 30) / sizeof(float) / pln_max(columns, 1);
+    uint64_t floats_a_column =
+        pln_max(source_bytes / 4, 1ULL << 30) / sizeof(float) / pln_max(columns, 1);
     for (c->largest_block = LARGEST_BLOCK;; c->largest_block /= 2) {
         c->batch = pln_min(c->largest_block, MOST_WAITING);
         if (c->largest_block == SMALLEST_BLOCK ||

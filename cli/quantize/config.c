@@ -35,6 +35,43 @@ static pln_status set_if_absent(pln_json *config, const char *key, const pln_jso
     return pln_json_set(config, key, pln_json_copy(value));
 }
 
+/* The N for which each Nth layer has full attention and no other has; else 0. */
+static size_t full_attention_period(const pln_json *config) {
+    const pln_json *types = pln_json_array(config, "layer_types");
+    size_t period = 0;
+    for (size_t i = 0; i < pln_json_length(types); i++) {
+        const char *type = pln_json_as_text(pln_json_at(types, i));
+        bool is_full = type && strcmp(type, "full_attention") == 0;
+        if (is_full && !period)
+            period = i + 1;
+        if (period && is_full != ((i + 1) % period == 0))
+            return 0;
+    }
+    return period;
+}
+
+static pln_status set_integer_if_absent(pln_json *config, const char *key, int64_t value) {
+    return !value || pln_json_has(config, key)
+               ? PLN_OK
+               : pln_json_set(config, key, pln_json_new_integer(value));
+}
+
+/* For some families mlx-lm reads a period in place of layer_types, or needs a key that transformers
+ * has dropped or has a default for. */
+static pln_status add_family_keys(pln_json *config) {
+    const char *type = pln_json_string(config, "model_type");
+    int64_t period = (int64_t)full_attention_period(config);
+    if (type && strncmp(type, "gemma3", strlen("gemma3")) == 0)
+        return set_integer_if_absent(config, "sliding_window_pattern", period);
+    if (type && strncmp(type, "qwen3_5", strlen("qwen3_5")) == 0)
+        return set_integer_if_absent(config, "full_attention_interval", period);
+    if (!type || strcmp(type, "lfm2") != 0)
+        return PLN_OK;
+    PLN_TRY(set_if_absent(config, "block_dim", pln_json_get(config, "hidden_size")));
+    PLN_TRY(set_integer_if_absent(config, "block_multiple_of", 256));
+    return set_integer_if_absent(config, "block_ffn_dim_multiplier", 1);
+}
+
 /* transformers 5 writes these settings under new names alone, which mlx-lm mostly overlooks. */
 static pln_status add_older_keys(pln_json *config) {
     const pln_json *rope = pln_json_get(config, "rope_parameters");
@@ -53,6 +90,7 @@ static pln_status spell_config(pln_json *config, const quantize_plan *plan, pln_
     pln_json *nested = pln_json_object(config, "text_config");
     pln_json *text_model = nested ? nested : config;
     PLN_TRY(add_older_keys(text_model));
+    PLN_TRY(add_family_keys(text_model));
     PLN_TRY(add_quantization(config, plan));
     /* mlx-lm and transformers default differently on tying, so say which it is. */
     PLN_TRY(pln_json_set(config, "tie_word_embeddings", pln_json_new_bool(plan->is_tied)));

@@ -62,7 +62,8 @@ static char *written_name(bool is_nested, const char *name) {
 /* As in mlx-lm, matrices and stacks of experts are quantised, embeddings too. Routers and vision
  * towers are small and suffer most from rounding, so they stay as they are. */
 static bool is_worth_quantising(const char *name, int rank) {
-    static const char *const KEPT[] = {".mlp.gate.", ".mixer.gate.", ".shared_expert_gate.",
+    static const char *const KEPT[] = {".gate.weight",  ".router.",
+                                       ".mixer.gate.",  ".shared_expert_gate.",
                                        "vision_tower.", "multi_modal_projector."};
     for (size_t i = 0; i < sizeof KEPT / sizeof *KEPT; i++)
         if (strstr(name, KEPT[i]))

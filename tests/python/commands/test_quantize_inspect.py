@@ -11,7 +11,7 @@ import family_models
 import numpy as np
 import pytest
 from checkpoint_reader import Checkpoint
-from command import BUILD, logits, planish, refusal, worst_row_error
+from command import BUILD, kept_model, logits, planish, refusal, worst_row_error
 from encoded_models import decode_mlx, logits_with
 from raw_files import gguf_bytes
 from tiny_models import TOKENS, load_judge
@@ -93,6 +93,20 @@ def test_quantize_packs_experts_and_nests_a_text_model(tmp_path, name):
     model, _ = utils.load_model(tmp_path)
     model.set_dtype(mx.float32)
     assert worst_row_error(actual, np.array(model(mx.array([TOKENS[:8]]))[0])) <= 2e-4
+
+
+@pytest.mark.parametrize(
+    "name, changes", [("gemma3", dict(final_logit_softcapping=None)), ("lfm2", {})]
+)
+def test_mlx_lm_gets_the_settings_that_transformers_renamed(tmp_path, name, changes):
+    from mlx_lm import utils
+
+    source = changed_copy(kept_model(family_models, name), tmp_path / "source", **changes)
+    planish("quantize", source, "-o", tmp_path / "out", "--no-report")
+    model, _ = utils.load_model(tmp_path / "out")
+    model.set_dtype(mx.float32)
+    actual = logits(tmp_path / "out", TOKENS[:32], "--precision", "exact")
+    assert worst_row_error(actual, np.array(model(mx.array([TOKENS[:32]]))[0])) <= 2e-4
 
 
 def test_quantize_in_pieces_on_threads(tiny_model, tmp_path):

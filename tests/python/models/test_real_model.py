@@ -82,7 +82,7 @@ def test_fast_stays_close_to_exact_at_four_bits(real_model, device, tokens, quan
     folder = real_model
     if not quantisation:
         folder = tmp_path / "quantised"
-        planish("quantize", real_model, "--bits", 4, "-o", folder)
+        planish("quantize", real_model, "--bits", 4, "-o", folder, "--no-report")
     exact = logits(folder, tokens, "--device", device, "--precision", "exact")
     for prefill in (len(tokens), 1):
         divergence = mean_kl(

@@ -51,8 +51,9 @@ static void multiply_span(const paired_span *span, const pln_block *sums) {
 
 /* A row or two are bound by memory, so the weight goes straight through registers. This takes the
  * whole chunks, and returns the column after them. */
-PLN_INLINE int64_t stream_as(const pln_tile_product *product, const uint8_t *tile, const uint16_t *x,
-                             int64_t stride, const pln_block *block, int rows, bool bypasses_cache) {
+PLN_INLINE int64_t stream_as(const pln_tile_product *product, const uint8_t *tile,
+                             const uint16_t *x, int64_t stride, const pln_block *block, int rows,
+                             bool bypasses_cache) {
     __m512 sums[MOST_STREAMED_ROWS][STRIPS];
     PLN_UNROLL
     for (int i = 0; i < rows * STRIPS; i++)
@@ -68,8 +69,9 @@ PLN_INLINE int64_t stream_as(const pln_tile_product *product, const uint8_t *til
             PLN_UNROLL
             for (int i = 0; i < rows * STRIPS; i++) {
                 words two = splat_word(chunk + i / STRIPS * PLN_CHUNK_COLUMNS + pair * 2);
-                sums[i / STRIPS][i % STRIPS] = _mm512_dpbf16_ps(
-                    sums[i / STRIPS][i % STRIPS], (__m512bh)weights.strips[i % STRIPS], (__m512bh)two);
+                sums[i / STRIPS][i % STRIPS] =
+                    _mm512_dpbf16_ps(sums[i / STRIPS][i % STRIPS],
+                                     (__m512bh)weights.strips[i % STRIPS], (__m512bh)two);
             }
         }
     }
@@ -94,8 +96,9 @@ void pln_multiply_bf16_avx512(const pln_tile_product *product, const uint16_t *x
     pln_block sums = product->sums;
     for (int64_t i = 0; i < sums.columns / PLN_TILE_ROWS; i++, sums.values += PLN_TILE_ROWS) {
         const uint8_t *tile = product->tiles + i * pln_tile_bytes(product->weight);
-        int64_t first = sums.rows <= MOST_STREAMED_ROWS ? stream_tile(product, tile, x, stride, &sums)
-                                                        : product->first;
+        int64_t first = sums.rows <= MOST_STREAMED_ROWS
+                            ? stream_tile(product, tile, x, stride, &sums)
+                            : product->first;
         for (; first < product->end; first += PLN_SPAN_COLUMNS) {
             span.chunks = pair_chunks(product, tile, first, PLN_SPAN_CHUNKS, span.pairs);
             span.x = x + first / PLN_CHUNK_COLUMNS * stride;
