@@ -64,6 +64,13 @@ static inline size_t pln_arena_bytes(const pln_program *program) {
     return program && pln_program_describe(program, &info) == PLN_OK ? info.arena_bytes : 0;
 }
 
+/* For messages: why a model's results are not finite, the likelier cause first. */
+static inline const char *pln_cause_of_nan(bool has_f16_cache) {
+    return has_f16_cache ? "a key or value may have overflowed the f16 cache, so set the precision "
+                           "to exact. If that fails too, a weight is damaged"
+                         : "a weight is damaged, or a value overflowed";
+}
+
 /* For messages: whole mebibytes, rounded up. */
 static inline unsigned long long pln_mebibytes(uint64_t bytes) {
     return (bytes >> 20) + ((bytes & 0xfffff) != 0);

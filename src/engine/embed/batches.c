@@ -243,10 +243,13 @@ static pln_status run(pln_batch *batch) {
     return pln_tensor_read(batch->vectors, batch->results, pln_tensor_bytes(batch->vectors));
 }
 
-static pln_status deliver(const float *result, size_t width, float *target) {
+static pln_status deliver(const pln_encoder *encoder, const float *result, float *target) {
+    size_t width = pln_encoder_width(encoder);
+    bool has_f16_cache = !encoder->bert.family && encoder->compiling.precision == PLN_FAST;
     for (size_t i = 0; i < width; i++)
         if (!isfinite(result[i]))
-            return pln_fail(PLN_ERROR_FORMAT, "the model gave NaN or infinity");
+            return pln_fail(PLN_ERROR_FORMAT, "the model gave NaN or infinity: %s",
+                            pln_cause_of_nan(has_f16_cache));
     memcpy(target, result, width * sizeof *result);
     return PLN_OK;
 }
@@ -264,7 +267,7 @@ static pln_status run_alike(pln_encoder *encoder, const entry *entries, size_t c
         for (size_t row = 0; row < batch->texts && first + row < count; row++) {
             size_t index = entries[first + row].index;
             PLN_TRY(pln_in_text(
-                windows, deliver(batch->results + row * width, width, results + index * width),
+                windows, deliver(encoder, batch->results + row * width, results + index * width),
                 pln_window_at(windows, index)->text));
         }
     }

@@ -186,12 +186,9 @@ pln_status pln_batch_token(const pln_context *context, const pln_batch *batch, s
     if (!batch->results[batch->head_key.head_rows + choice])
         return PLN_OK;
     bool has_f16_cache = context->options.precision == PLN_FAST && context->options.kv_bits == 16;
-    return pln_fail(PLN_ERROR_ARGUMENT,
-                    "%sthe logits have NaN or infinity: a weight is damaged, %s",
+    return pln_fail(PLN_ERROR_ARGUMENT, "%sthe logits have NaN or infinity: %s",
                     is_narrowed(batch, choice) ? "the mask and the biases allow no token, or " : "",
-                    has_f16_cache ? "or a key or value overflowed the f16 cache, which exact "
-                                    "precision avoids"
-                                  : "or a value overflowed");
+                    pln_cause_of_nan(has_f16_cache));
 }
 
 void pln_batch_scores(const pln_context *context, const pln_batch *batch, size_t choice,

@@ -146,6 +146,19 @@ def test_decoders_saved_without_a_head(tmp_path, device, model_type, settings):
     assert embed(tmp_path, MANY[3::7], "--device", device).tobytes() == together[3::7].tobytes()
 
 
+def test_an_overflow_of_a_decoders_cache_is_named(tmp_path):
+    from reciters import byte_tokenizer, reciter
+
+    tokenizer = byte_tokenizer()
+    model = reciter(tokenizer, "")
+    model.model.layers[0].self_attn.v_proj.weight.fill_(1e6)
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    words = ("embed", tmp_path, "Q", "--pooling", "last", "--device", "cpu")
+    assert "overflowed the f16 cache" in refusal(*words)
+    assert json.loads(planish(*words, "--precision", "exact").stdout)[0] > 0
+
+
 def test_a_decoder_from_gguf(tmp_path):
     import gguf
     import torch
