@@ -101,7 +101,7 @@ def main() -> None:
             torch.cuda.synchronize()
 
     def ours(index: int) -> Any:
-        return loaded.logits([IMAGE_TOKEN], images=images[index % 2], last_only=True)
+        return loaded.logits([IMAGE_TOKEN], images=[images[index % 2]], last_only=True)
 
     attention = model.config.vision_config._attn_implementation
     their_time = report(f"transformers bf16, {attention}", milliseconds(theirs, arguments.runs))
