@@ -97,6 +97,7 @@ def write_chat_gguf(path):
         writer.add_feed_forward_length(WIDTH)
         writer.add_layer_norm_rms_eps(1e-6)
         writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre("gpt-2")
         writer.add_token_list(TOKENS)
         writer.add_token_merges(["Ġ ."])
         kinds = {token: gguf.TokenType.CONTROL for token in CONTROLS}
