@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from command import logits, mean_kl, refusal, worst_row_error
-from test_families import model
+from family_folders import model
 from tiny_models import TOKENS, judge_logits, load_judge
 
 PROMPT, MIXED = TOKENS[:44], ("--prefill", 40, "--chunk", 37)
