@@ -194,8 +194,9 @@ static pln_status load_weight(const pln_stored_tensor *stored, pln_device *devic
 pln_status pln_checkpoint_load_weight(const pln_checkpoint *checkpoint, const char *name,
                                       pln_device *device, const pln_load_options *options,
                                       pln_tensor **weight) {
-    if (weight)
-        *weight = NULL;
+    if (!weight)
+        return pln_fail(PLN_ERROR_ARGUMENT, "checkpoint_load_weight: weight is NULL");
+    *weight = NULL;
     pln_load_options given = options ? *options : (pln_load_options){0};
     pln_status status = PLN_CHECK_TAIL(pln_load_options, &given);
     pln_stored_tensor *stored = status == PLN_OK ? find_loadable(checkpoint, name, &status) : NULL;

@@ -25,13 +25,14 @@ static void see_parts(const pln_model *model) {
     sweep_see(info.end_tokens, info.end_token_count * sizeof *info.end_tokens);
 }
 
+/* A second path is an adapter's. */
 void sweep_load(char *const *paths) {
     pln_device *device = sweep_borrow_device();
     pln_model *model;
     pln_context *context;
     pln_sequence *sequence;
     sweep_begin();
-    CALL(pln_model_load(device, paths[0], NULL, &model));
+    CALL(pln_model_load(device, paths[0], &(pln_model_options){.adapter = paths[1]}, &model));
     sweep_end();
     see_parts(model);
     CALL(pln_context_new(model, NULL, &context));

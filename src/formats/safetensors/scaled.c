@@ -103,7 +103,7 @@ static pln_status join_integers(pln_quantized *q, pln_stored_tensor *scales,
     int bits = 8;
     if (pln_has_type(q->codes, "i32")) {
         PLN_TRY(find_bits(q, q->packing.columns, grid[1], &bits));
-        q->packing.columns *= 32 / bits;
+        q->packing.columns *= bits == 4 ? 8 : 4;
     } else {
         q->packing.codes = PLN_CODES_SIGNED;
     }

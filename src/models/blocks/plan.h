@@ -96,7 +96,7 @@ typedef struct pln_weight_spec {
     const char *name; /* Hugging Face's module, within the layer */
     const char *gguf;
     int shape[3]; /* each a PLN_HIDDEN or the like */
-    size_t offset;
+    unsigned offset;
     bool is_projection;
 
     int bias;         /* it has a bias if this size is not zero, or if a GGUF file holds one */

@@ -16,7 +16,7 @@ typedef struct layer {
     pln_projection q, k, v;
     pln_tensor *q_norm, *k_norm;
 
-    pln_projection gate_before, gate_after, input;
+    pln_projection input;         /* both gates, and what they gate */
     pln_tensor *taps, *taps_bias; /* the bias may be NULL */
 
     pln_mlp mlp;
@@ -30,7 +30,8 @@ typedef struct model {
     layer layers[];
 } model;
 
-enum { TAPS = PLN_OWN_SIZES, BIASES }; /* the hidden size with conv_bias, and else 0 */
+/* BIASES is the hidden size with conv_bias, and else 0. */
+enum { INPUTS = PLN_OWN_SIZES, TAPS, BIASES };
 
 #define INTO(member) PLN_INTO(layer, member)
 
@@ -64,13 +65,7 @@ static const pln_weight_spec ATTENTION[] = {
 };
 
 static const pln_weight_spec CONVOLUTION[] = {
-    {"conv.in_proj",
-     "shortconv.in_proj",
-     {PLN_HIDDEN, PLN_HIDDEN},
-     INTO(gate_before),
-     .bias = BIASES},
-    {PLN_NEXT_ROWS, {PLN_HIDDEN, PLN_HIDDEN}, INTO(gate_after)},
-    {PLN_NEXT_ROWS, {PLN_HIDDEN, PLN_HIDDEN}, INTO(input)},
+    {"conv.in_proj", "shortconv.in_proj", {INPUTS, PLN_HIDDEN}, INTO(input), .bias = BIASES},
     {"conv.conv.bias", "shortconv.conv.bias", {BIASES}, INTO(taps_bias), .bare = true},
     {"conv.conv", "shortconv.conv", {PLN_HIDDEN, PLN_ONE, TAPS}, INTO(taps)},
     {"conv.out_proj", "shortconv.out_proj", {PLN_HIDDEN, PLN_HIDDEN}, INTO(output), .bias = BIASES},
@@ -88,9 +83,10 @@ static pln_value attention(const pln_pass *pass, const model *m, const layer *l,
 
 static pln_value short_convolution(const pln_pass *pass, const layer *l, pln_value x) {
     pln_graph *g = pass->g;
-    pln_value before = pln_project(pass, x, l->gate_before);
-    pln_value after = pln_project(pass, x, l->gate_after);
-    pln_value y = pln_mul(g, before, pln_project(pass, x, l->input));
+    int size = pass->network->hidden_size;
+    x = pln_project(pass, x, l->input);
+    pln_value before = pln_slice(g, x, 1, 0, size), after = pln_slice(g, x, 1, size, size);
+    pln_value y = pln_mul(g, before, pln_slice(g, x, 1, 2 * size, size));
     y = pln_convolve(pass, l->cache, y, l->taps);
     if (l->taps_bias)
         y = pln_add(g, y, pln_input(g, l->taps_bias));
@@ -149,6 +145,7 @@ static void plan(pln_planner *p) {
         return;
     pln_read_sizes(p, (pln_size_defaults){.context_length = 128000, .kv_heads = 8});
     pln_set_mlp_size(p, mlp_size(p->config));
+    p->sizes[INPUTS] = 3 * p->sizes[PLN_HIDDEN];
     p->sizes[TAPS] = pln_read_taps(p->config, "conv_L_cache", 3);
     p->sizes[BIASES] = pln_config_flag(p->config, "conv_bias", false) ? p->sizes[PLN_HIDDEN] : 0;
     m->head_size = p->sizes[PLN_HEAD];

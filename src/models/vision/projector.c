@@ -55,7 +55,7 @@ static pln_status check_fit(const pln_checkpoint *projector, const pln_checkpoin
 typedef struct search {
     const pln_checkpoint *model;
     const pln_family *family;
-    char *folder;
+    const char *folder;
     pln_listing listing;
 } search;
 
@@ -125,17 +125,16 @@ static pln_status choose(const search *s, bool by_name, pln_checkpoint **project
 static pln_status find(const pln_checkpoint *model, const pln_family *family,
                        pln_checkpoint **projector) {
     const char *slash = strrchr(model->path, '/');
-    search s = {model, family,
-                .folder =
-                    slash ? strndup(model->path, (size_t)(slash + 1 - model->path)) : strdup(".")};
-    pln_status status = s.folder ? pln_listing_read(s.folder, &s.listing) : pln_out_of_memory();
+    char *folder = slash ? strndup(model->path, (size_t)(slash + 1 - model->path)) : strdup(".");
+    search s = {model, family, .folder = folder};
+    pln_status status = folder ? pln_listing_read(folder, &s.listing) : pln_out_of_memory();
     if (status == PLN_OK) {
         status = choose(&s, true, projector);
         if (status != PLN_OK && status != PLN_ERROR_MEMORY)
             status = choose(&s, false, projector);
     }
     pln_listing_free(&s.listing);
-    free(s.folder);
+    free(folder);
     return status;
 }
 
@@ -276,6 +275,8 @@ static pln_status translate(pln_checkpoint *projector, const pln_checkpoint *mod
 pln_status pln_open_projector(const pln_checkpoint *model, const pln_family *family,
                               pln_checkpoint **projector) {
     *projector = NULL;
-    PLN_TRY(find(model, family, projector));
+    pln_status status = find(model, family, projector);
+    if (status || !*projector)
+        return status;
     return pln_in_context(translate(*projector, model, family), (*projector)->path);
 }

@@ -14,6 +14,7 @@ import embedding_models
 import family_models
 import gguf
 import pytest
+import quantized_models
 import raw_files
 import tokenizer_seeds
 import vision_models
@@ -73,6 +74,28 @@ def test_shards_and_mlx(tiny_model, device, name):
 def test_gguf():
     sweep("checkpoint", family_model("qwen3.5-moe-gguf"), EMBEDDING)
     sweep("load", family_model("qwen3.5-moe-gguf"))
+
+
+@pytest.mark.skipif(not SWEEPS_ALL, reason="PLANISH_TEST_SWEEP is not all")
+def test_pytorchs_quantised_weights():
+    sweep("load", kept_model(quantized_models, "gptq4-zeros"))
+    sweep("checkpoint", kept_model(quantized_models, "awq"), "model.layers.1.mlp.up_proj.weight")
+
+
+def test_an_adapter_and_longrope(tmp_path):
+    import numpy as np
+    from safetensors.numpy import save_file
+
+    shapes = dict(lora_a=(128, 2), lora_b=(2, 384))
+    pair = {f"model.layers.0.mlp.gate_up_proj.{k}": np.ones(s, "f4") for k, s in shapes.items()}
+    save_file(pair, tmp_path / "adapters.safetensors")
+    (tmp_path / "adapter_config.json").write_text('{"lora_parameters": {"scale": 0.01}}')
+    sweep("load", family_model("phi4-mini-gguf"), tmp_path)
+
+
+@pytest.mark.skipif(not SWEEPS_ALL, reason="PLANISH_TEST_SWEEP is not all")
+def test_a_projector():
+    sweep("load", kept_model(vision_models, "qwen3-vl-gguf"))
 
 
 def test_generating_with_a_sliding_window(tiny_model, device):
