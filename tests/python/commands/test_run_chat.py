@@ -31,9 +31,11 @@ def test_run_joins_its_prompt_and_its_input(witness, tmp_path, end):
     (tmp_path / "notes").write_bytes(notes.encode())
     with (tmp_path / "notes").open() as file:
         for source in [dict(input=notes), dict(stdin=file)]:
-            assert heard("run", witness, "Sum up:", **source)[0] == ["Sum up:\n\none\n\ntwo?"]
-    assert heard("run", witness, input=notes)[0] == ["one\n\ntwo?"]
-    assert heard("run", witness, "", input=notes)[0] == ["one\n\ntwo?"]
+            assert heard("run", witness, "Sum up:", "-n", 1, **source)[0] == [
+                "Sum up:\n\none\n\ntwo?"
+            ]
+    assert heard("run", witness, "-n", 1, input=notes)[0] == ["one\n\ntwo?"]
+    assert heard("run", witness, "", "-n", 1, input=notes)[0] == ["one\n\ntwo?"]
 
 
 def test_run_adds_nothing_without_input(witness):
@@ -59,12 +61,12 @@ def test_chat_answers_a_line_that_ends_with_cr_at_once(parrot):
 def test_chat_names_utf16(parrot, tmp_path):
     (tmp_path / "script").write_text("hi\n", encoding="utf-16")
     with (tmp_path / "script").open() as script:
-        assert "UTF-16" in refusal("chat", parrot, stdin=script)
+        assert "UTF-16" in refusal("chat", parrot, "-n", 1, stdin=script)
 
 
 @pytest.mark.parametrize("command", ["/exit", "/quit", "/bye", "/bye \t"])
 def test_chat_leaves(witness, command):
-    assert planish("chat", witness, input=f"{command}\nStill here?\n").stdout == ""
+    assert planish("chat", witness, "-n", 1, input=f"{command}\nStill here?\n").stdout == ""
 
 
 def test_only_commands_are_kept_from_the_model(witness):
@@ -72,7 +74,7 @@ def test_only_commands_are_kept_from_the_model(witness):
     said, notes = heard("chat", witness, "-n", 1, input=script)
     assert said == ["/etc/hosts", "/quit smoking", "Well?"]
     assert sum("/bye" in note for note in notes) == 2
-    assert "needs a FILE" in refusal("chat", witness, input="/image\n")
+    assert "needs a FILE" in refusal("chat", witness, "-n", 1, input="/image\n")
 
 
 def test_a_mistyped_command_is_not_sent_from_a_terminal(witness):
