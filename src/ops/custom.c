@@ -90,7 +90,7 @@ pln_value pln_custom(pln_graph *g, const char *name, const pln_value *inputs, si
     if (check_arguments(g->device, name, inputs, input_count) != PLN_OK)
         return pln_graph_fail(g, "custom", PLN_ERROR_ARGUMENT);
     pln_custom_options given = options ? *options : (pln_custom_options){0};
-    pln_request request = {
+    pln_op_request request = {
         .params = {.custom = pln_registry_find(g->device, name),
                    .tasks = given.tasks,
                    .launch = given.launch},

@@ -22,9 +22,9 @@ extern const pln_op_info pln_elementwise_ops[], pln_norm_ops[], pln_product_ops[
 /* NULL if the group lacks the op. */
 const pln_op_info *pln_find_op(const pln_op_info *rows, pln_op op);
 
-/* The body of a builder. The rest of the arguments fill in a pln_request. */
+/* The body of a builder. The rest of the arguments fill in a pln_op_request. */
 #define PLN_RECORD(g, rows, op, ...)                                                               \
-    pln_record(g, pln_find_op(rows, op), &(pln_request){__VA_ARGS__})
+    pln_record(g, pln_find_op(rows, op), &(pln_op_request){__VA_ARGS__})
 #define PLN_OPTIONS_TAIL(options)                                                                  \
     .reserved = (options).reserved, .reserved_bytes = sizeof(options).reserved
 #define PLN_ROWS_TAIL(rows)                                                                        \

@@ -159,5 +159,5 @@ pln_value pln_where(pln_graph *g, pln_value condition, pln_value a, pln_value b)
     pln_value then = RECORD(WHERE_TRUE, .inputs = {a, condition});
     pln_op_info sum = *pln_find_op(pln_elementwise_ops, PLN_OP_ADD);
     sum.name = "where"; /* for a message that the branches do not broadcast */
-    return pln_record(g, &sum, &(pln_request){.inputs = {then, otherwise}});
+    return pln_record(g, &sum, &(pln_op_request){.inputs = {then, otherwise}});
 }

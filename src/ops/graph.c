@@ -230,7 +230,7 @@ static pln_status check_dtype(const pln_operand *operand, pln_dtype dtype) {
 
 /* Fills in the node's inputs and the draft. */
 static pln_status check_request(const pln_graph *g, const pln_op_info *info,
-                                const pln_request *request, pln_node *node, pln_draft *draft) {
+                                const pln_op_request *request, pln_node *node, pln_draft *draft) {
     for (int i = 0; i < PLN_MAX_INPUTS; i++) {
         const pln_operand *operand = &info->operands[i];
         pln_value value = request->inputs[i];
@@ -251,7 +251,7 @@ static pln_status check_request(const pln_graph *g, const pln_op_info *info,
                                    : PLN_OK;
 }
 
-pln_value pln_record(pln_graph *g, const pln_op_info *info, const pln_request *request) {
+pln_value pln_record(pln_graph *g, const pln_op_info *info, const pln_op_request *request) {
     if (!pln_graph_is_sound(g))
         return PLN_NONE;
     pln_node node = {.op = info->op};

@@ -14,7 +14,7 @@ enum { HOST_ROWS = 512, GPU_ROWS = 4096 }; /* tokens a run, unless one text has 
 enum { TOKENS, POSITIONS, TYPES, OWNERS, MASK, SHARES, INPUTS };
 enum { WORD = 4 };
 
-struct pln_batch {
+struct pln_text_batch {
     size_t texts, length;
     pln_program *program;
     pln_tensor *inputs[INPUTS], *vectors;
@@ -65,7 +65,7 @@ static size_t pages_of(size_t length) {
 }
 
 /* Each text of a batch has the next pages of a decoder's caches, and the next slot. */
-static pln_status new_page_tables(const pln_encoder *encoder, pln_batch *batch) {
+static pln_status new_page_tables(const pln_encoder *encoder, pln_text_batch *batch) {
     size_t pages = batch->texts * pages_of(batch->length);
     for (int kind = 0; kind < PLN_LAYER_KINDS; kind++)
         if (encoder->caches[kind])
@@ -84,12 +84,13 @@ static pln_status new_page_tables(const pln_encoder *encoder, pln_batch *batch) 
     return status;
 }
 
-static pln_value flat_input(pln_graph *g, const pln_batch *batch, int input) {
+static pln_value flat_input(pln_graph *g, const pln_text_batch *batch, int input) {
     return pln_reshape(g, pln_input(g, batch->inputs[input]), PLN_SHAPE(-1));
 }
 
 /* The texts run as prompts, end to end. Nothing reads the logits, so the compiler drops them. */
-static pln_value record_decoder(pln_graph *g, const pln_encoder *encoder, const pln_batch *batch) {
+static pln_value record_decoder(pln_graph *g, const pln_encoder *encoder,
+                                const pln_text_batch *batch) {
     pln_value owners = flat_input(g, batch, OWNERS), positions = flat_input(g, batch, POSITIONS);
     pln_value normed = PLN_NONE;
     pln_pass pass = {.g = g,
@@ -107,7 +108,8 @@ static pln_value record_decoder(pln_graph *g, const pln_encoder *encoder, const 
     return pln_reshape(g, normed, PLN_SHAPE(batch->texts, batch->length, -1));
 }
 
-static pln_value record_bert(pln_graph *g, const pln_encoder *encoder, const pln_batch *batch) {
+static pln_value record_bert(pln_graph *g, const pln_encoder *encoder,
+                             const pln_text_batch *batch) {
     pln_bert_inputs inputs = {.tokens = pln_input(g, batch->inputs[TOKENS]),
                               .positions = pln_input(g, batch->inputs[POSITIONS]),
                               .types = pln_input(g, batch->inputs[TYPES]),
@@ -116,7 +118,7 @@ static pln_value record_bert(pln_graph *g, const pln_encoder *encoder, const pln
     return pln_bert_record(g, &encoder->bert, inputs);
 }
 
-static void record(pln_graph *g, const pln_encoder *encoder, const pln_batch *batch) {
+static void record(pln_graph *g, const pln_encoder *encoder, const pln_text_batch *batch) {
     pln_value x = (encoder->bert.family ? record_bert : record_decoder)(g, encoder, batch);
     pln_shape row = PLN_SHAPE(batch->texts, 1, batch->length);
     if (encoder->settings.pooling == PLN_POOLING_MAX) {
@@ -131,7 +133,7 @@ static void record(pln_graph *g, const pln_encoder *encoder, const pln_batch *ba
                encoder->classifies ? pln_bert_classify(g, &encoder->bert, x) : x);
 }
 
-static pln_status compile(const pln_encoder *encoder, pln_batch *batch) {
+static pln_status compile(const pln_encoder *encoder, pln_text_batch *batch) {
     pln_device *device = encoder->weights->device;
     PLN_TRY(encoder->bert.family
                 ? pln_bert_new_buckets(&encoder->bert, batch->length, &batch->table)
@@ -155,7 +157,7 @@ static pln_status compile(const pln_encoder *encoder, pln_batch *batch) {
     return status;
 }
 
-static void free_batch(pln_batch *batch) {
+static void free_batch(pln_text_batch *batch) {
     if (!batch)
         return;
     pln_program_free(batch->program);
@@ -177,11 +179,11 @@ void pln_drop_batches(pln_encoder *encoder, int first) {
 }
 
 static pln_status new_batch(const pln_encoder *encoder, size_t texts, size_t length,
-                            pln_batch **batch) {
-    pln_batch *made = malloc(sizeof *made);
+                            pln_text_batch **batch) {
+    pln_text_batch *made = malloc(sizeof *made);
     if (!made)
         return pln_out_of_memory();
-    *made = (pln_batch){.texts = texts, .length = length};
+    *made = (pln_text_batch){.texts = texts, .length = length};
     pln_status status = compile(encoder, made);
     if (status)
         free_batch(made);
@@ -192,12 +194,12 @@ static pln_status new_batch(const pln_encoder *encoder, size_t texts, size_t len
 
 /* Finds or compiles a batch, and makes it the first of those kept. */
 static pln_status choose_batch(pln_encoder *encoder, size_t texts, size_t length) {
-    pln_batch **kept = encoder->batches;
+    pln_text_batch **kept = encoder->batches;
     int place = 0;
     while (place < PLN_KEPT_BATCHES - 1 && kept[place] &&
            (kept[place]->texts != texts || kept[place]->length != length))
         place++;
-    pln_batch *batch = kept[place];
+    pln_text_batch *batch = kept[place];
     if (!batch || batch->texts != texts || batch->length != length) {
         pln_drop_batches(encoder, place);
         pln_status status = new_batch(encoder, texts, length, &batch);
@@ -214,9 +216,9 @@ static pln_status choose_batch(pln_encoder *encoder, size_t texts, size_t length
 }
 
 /* A decoder passes over a row whose owner is negative. */
-static void set_row(pln_batch *batch, size_t row, const pln_windows *windows, size_t index) {
+static void set_row(pln_text_batch *batch, size_t row, const pln_windows *windows, size_t index) {
     const pln_encoder *encoder = windows->encoder;
-    const pln_window *window = pln_window_at(windows, index);
+    const pln_text_window *window = pln_window_at(windows, index);
     const int32_t *tokens = (const int32_t *)windows->tokens.data + window->first;
     const int32_t *types = (const int32_t *)windows->types.data + window->first;
     size_t start = row * batch->length, count = window->count;
@@ -235,7 +237,7 @@ static void set_row(pln_batch *batch, size_t row, const pln_windows *windows, si
                                (int32_t *)batch->next[POSITIONS] + start);
 }
 
-static pln_status run(pln_batch *batch) {
+static pln_status run(pln_text_batch *batch) {
     for (int i = 0; i < INPUTS; i++)
         PLN_TRY(
             pln_tensor_write(batch->inputs[i], batch->next[i], pln_tensor_bytes(batch->inputs[i])));
@@ -260,7 +262,7 @@ static pln_status run_alike(pln_encoder *encoder, const entry *entries, size_t c
     size_t width = pln_encoder_width(encoder), length = entries->padded_length;
     for (size_t first = 0; first < count; first += encoder->batches[0]->texts) {
         PLN_TRY(choose_batch(encoder, batch_size(encoder, count - first, length), length));
-        pln_batch *batch = encoder->batches[0];
+        pln_text_batch *batch = encoder->batches[0];
         for (size_t row = 0; row < batch->texts; row++) /* spare rows repeat the first text */
             set_row(batch, row, windows, entries[first + row < count ? first + row : first].index);
         PLN_TRY(run(batch));

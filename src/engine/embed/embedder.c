@@ -134,8 +134,8 @@ static pln_status add_text(pln_windows *windows, size_t index, const char *text)
 
 /* Pools a text's windows into the first one's result, as if their tokens were one list where the
  * pooling allows that, and else by their lengths. */
-static void pool_windows(const pln_window *first, size_t count, pln_pooling pooling, size_t width,
-                         float *results) {
+static void pool_windows(const pln_text_window *first, size_t count, pln_pooling pooling,
+                         size_t width, float *results) {
     double tokens = 0;
     for (size_t k = 0; k < count; k++)
         tokens += (double)first[k].count;
@@ -171,7 +171,7 @@ static pln_status embed_windows(pln_embedder *embedder, const pln_windows *windo
     pln_status status =
         results ? pln_run_in_batches(encoder, windows, results) : pln_out_of_memory();
     for (size_t first = 0, end = 0; first < windows->count && !status; first = end) {
-        const pln_window *window = pln_window_at(windows, first);
+        const pln_text_window *window = pln_window_at(windows, first);
         while (end < windows->count && pln_window_at(windows, end)->text == window->text)
             end++;
         pool_windows(window, end - first, encoder->settings.pooling, width,

@@ -10,7 +10,7 @@
 enum { PLN_KEPT_BATCHES = 12 };
 
 /* A program for a fixed number of texts, each padded to a fixed length. */
-typedef struct pln_batch pln_batch;
+typedef struct pln_text_batch pln_text_batch;
 
 typedef struct pln_encoder {
     /* One of these two has weights, which keep the device alive. */
@@ -27,7 +27,7 @@ typedef struct pln_encoder {
     pln_long_texts long_texts;
     pln_tokenizer *tokenizer;
     pln_absence no_tokenizer;
-    pln_batch *batches[PLN_KEPT_BATCHES]; /* the latest first, then NULLs */
+    pln_text_batch *batches[PLN_KEPT_BATCHES]; /* the latest first, then NULLs */
 } pln_encoder;
 
 /* The values in one result. */

@@ -73,8 +73,9 @@ pln_status pln_windows_append(pln_windows *windows, pln_ids ids, int32_t type) {
 }
 
 pln_status pln_windows_close(pln_windows *windows, size_t text) {
-    const pln_window *last = windows->count ? pln_window_at(windows, windows->count - 1) : NULL;
-    pln_window window = {.text = text, .first = last ? last->first + last->count : 0};
+    const pln_text_window *last =
+        windows->count ? pln_window_at(windows, windows->count - 1) : NULL;
+    pln_text_window window = {.text = text, .first = last ? last->first + last->count : 0};
     window.count = windows->tokens.size / sizeof(int32_t) - window.first;
     if (!window.count)
         return pln_fail(PLN_ERROR_ARGUMENT, "it has no tokens");

@@ -14,10 +14,10 @@ static inline pln_ids pln_ids_part(pln_ids ids, size_t first, size_t count) {
     return (pln_ids){count ? ids.items + first : NULL, count};
 }
 
-typedef struct pln_window {
+typedef struct pln_text_window {
     size_t text;         /* its index in the call */
     size_t first, count; /* among the tokens */
-} pln_window;
+} pln_text_window;
 
 /* The windows of one call, in the order of their texts. */
 typedef struct pln_windows {
@@ -25,7 +25,7 @@ typedef struct pln_windows {
     pln_embedding_options options; /* with the encoder's own filled in */
     const char *prompt;            /* goes before each text, or before the query */
     pln_bytes tokens, types;       /* of int32_t */
-    pln_bytes list;                /* of pln_window */
+    pln_bytes list;                /* of pln_text_window */
     size_t count;
 } pln_windows;
 
@@ -34,8 +34,8 @@ pln_status pln_windows_start(pln_windows *windows, const pln_encoder *encoder,
                              const pln_embedding_options *options);
 void pln_windows_free(pln_windows *windows);
 
-static inline const pln_window *pln_window_at(const pln_windows *windows, size_t index) {
-    return (const pln_window *)windows->list.data + index;
+static inline const pln_text_window *pln_window_at(const pln_windows *windows, size_t index) {
+    return (const pln_text_window *)windows->list.data + index;
 }
 
 /* The ids of a text after a prompt, which the caller frees. */

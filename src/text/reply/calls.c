@@ -116,7 +116,7 @@ static pln_status read_list(call_reader *c) {
     return expect(r, d->list_close);
 }
 
-pln_status pln_read_calls(const pln_block *block, pln_json_writer *out) {
+pln_status pln_read_calls(const pln_call_block *block, pln_json_writer *out) {
     const pln_dialect *d = block->setup->dialect;
     call_reader c = {
         {block->transcript, block->body, out, {{d->quote, d->quote}}, 0}, block->setup, d};

@@ -6,7 +6,7 @@
 #include "text/grammar/keywords.h"
 
 typedef struct content_reader {
-    const pln_block *block;
+    const pln_call_block *block;
     pln_json_writer *out;
 } content_reader;
 
@@ -172,7 +172,7 @@ static pln_status read_lines(const content_reader *c, pln_range text, const pln_
 
 /* What "{content.name}" and its like can name. */
 typedef struct scope {
-    const pln_block *block;
+    const pln_call_block *block;
     const pln_json *value;
     bool is_unpacked; /* its members are the names, rather than "content" */
 } scope;
@@ -223,7 +223,7 @@ static pln_status transform(const scope *s, const pln_json *shape, pln_json_writ
     return PLN_OK;
 }
 
-static pln_status put_transformed(const pln_block *block, const pln_json *field,
+static pln_status put_transformed(const pln_call_block *block, const pln_json *field,
                                   const pln_json *content, pln_json_writer *out) {
     const pln_json *shape = pln_json_get(field, "transform");
     if (!shape) {
@@ -239,7 +239,8 @@ static pln_status put_transformed(const pln_block *block, const pln_json *field,
     return PLN_OK;
 }
 
-pln_status pln_read_field(const pln_block *block, const pln_json *field, pln_json_writer *out) {
+pln_status pln_read_field(const pln_call_block *block, const pln_json *field,
+                          pln_json_writer *out) {
     content_parser *parser = parser_named(pln_json_string(field, "content"));
     /* Only JSON shows by itself that it was not cut short. */
     if (parser != read_json && !block->is_closed &&

@@ -93,7 +93,7 @@ static pln_status add_calls(pln_reply_parser *p, const pln_json *calls) {
 }
 
 static pln_status read_block(pln_reply_parser *p, size_t end, bool is_closed) {
-    const pln_block block = {
+    const pln_call_block block = {
         &p->setup, &p->transcript, &p->region->open, {p->opening.end, end}, is_closed};
     pln_json_writer w = {0};
     pln_json *calls = NULL;
