@@ -129,7 +129,7 @@ static visit *begin_visit(server_router *r, struct MHD_Connection *http, const c
                            .started = cli_seconds(),
                            .allowance.held_by_all = &r->held_bytes,
                            .fields = {.error = &x->error, .allowance = &x->allowance}};
-    server_connection_wait(connection, 0);
+    server_connection_await_request(connection);
     return v;
 }
 
@@ -221,7 +221,7 @@ void server_on_completed(void *router, struct MHD_Connection *http, void **state
     server_release(&x->allowance);
     if (was_sent && !v->has_arrived)
         server_connection_linger(x->connection);
-    server_connection_wait(x->connection, 0);
+    server_connection_await_request(x->connection);
     free(v);
     *state = NULL;
     r->unfinished--;

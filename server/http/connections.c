@@ -18,7 +18,13 @@ struct server_connection {
     bool is_in_excess;
     bool is_dropped;                  /* under the lock */
     _Atomic double stirred, deadline; /* both are infinite while the client waits */
+    _Atomic short awaited;            /* POLLIN or POLLOUT */
 };
+
+/* On a busy machine, the client may have done its part while our own thread has yet to run. */
+static bool is_clients_turn(const server_connection *c) {
+    return poll(&(struct pollfd){c->socket, .events = c->awaited}, 1, 0) == 0;
+}
 
 /* Its thread then fails to read or write, and ends it. */
 static void drop(server_connection *c) {
@@ -32,7 +38,7 @@ static void drop_most_stalled(server_connections *all) {
     double earliest = cli_seconds() - STALLED_SECONDS;
     for (server_connection *c = all->first; c; c = c->next) {
         double stirred = c->stirred;
-        if (!c->is_dropped && !c->is_in_excess && stirred < earliest) {
+        if (!c->is_dropped && !c->is_in_excess && stirred < earliest && is_clients_turn(c)) {
             worst = c;
             earliest = stirred;
         }
@@ -50,7 +56,7 @@ server_connection *server_connection_open(server_connections *all, int socket) {
         drop_most_stalled(all);
     *c = (server_connection){all, all->first, &all->first, socket,
                              .is_in_excess = all->count >= all->most};
-    server_connection_wait(c, 0);
+    server_connection_await_request(c);
     if (c->next)
         c->next->place = &c->next;
     all->first = c;
@@ -75,10 +81,19 @@ bool server_connection_is_in_excess(const server_connection *c) {
     return c->is_in_excess;
 }
 
-void server_connection_wait(server_connection *c, size_t bytes) {
+static void await(server_connection *c, short event, size_t bytes) {
     double now = cli_seconds(), timeout = c->is_in_excess ? STALLED_SECONDS : c->all->timeout;
+    c->awaited = event;
     c->stirred = now;
     c->deadline = now + timeout + (double)bytes / SLOWEST_BYTES_A_SECOND;
+}
+
+void server_connection_await_request(server_connection *c) {
+    await(c, POLLIN, 0);
+}
+
+void server_connection_await_reading(server_connection *c, size_t bytes) {
+    await(c, POLLOUT, bytes);
 }
 
 void server_connection_received(server_connection *c, size_t bytes) {
@@ -115,7 +130,7 @@ void server_drop_overdue(server_connections *all) {
     double now = cli_seconds();
     pthread_mutex_lock(&all->lock);
     for (server_connection *c = all->first; c; c = c->next)
-        if (!c->is_dropped && c->deadline < now)
+        if (!c->is_dropped && c->deadline < now && is_clients_turn(c))
             drop(c);
     pthread_mutex_unlock(&all->lock);
 }

@@ -26,7 +26,8 @@ void server_connection_close(server_connection *c);
 bool server_connection_is_in_excess(const server_connection *c);
 
 /* From now on the server waits: for a request, or for the client to take so many bytes. */
-void server_connection_wait(server_connection *c, size_t bytes);
+void server_connection_await_request(server_connection *c);
+void server_connection_await_reading(server_connection *c, size_t bytes);
 void server_connection_received(server_connection *c, size_t bytes);
 
 /* From now on the client waits. */

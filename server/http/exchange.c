@@ -48,7 +48,7 @@ static void queue(server_exchange *x, int status, const char *type, struct MHD_R
         MHD_queue_response(x->http, (unsigned)status, response) == MHD_YES)
         x->status = status;
     MHD_destroy_response(response);
-    server_connection_wait(x->connection, size);
+    server_connection_await_reading(x->connection, size);
 }
 
 void server_send(server_exchange *x, int status, const char *type, pln_bytes *bytes) {
@@ -80,7 +80,7 @@ static ssize_t read_stream(void *exchange, uint64_t position, char *buffer, size
         x->unsent = x->source(x);
     }
     size_t size = pln_min(room, x->unsent.size);
-    server_connection_wait(x->connection, size);
+    server_connection_await_reading(x->connection, size);
     if (!size)
         return MHD_CONTENT_READER_END_OF_STREAM;
     memcpy(buffer, x->unsent.data, size);

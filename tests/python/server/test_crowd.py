@@ -60,12 +60,15 @@ class Crowd:
         self.end = time.monotonic() + SECONDS
         self.done = collections.Counter()
 
-    async def behave(self, rng, reader, writer):
+    async def behave(self, rng, reader, writer, began):
         request, expected = rng.choice(self.alone)
         habit = rng.choice(["finish"] * 3 + ["vanish", "leave", "stall", "rubbish", "damage"])
         if habit == "finish":
             writer.write(request)
-            assert read_reply(await reader.read()) == expected
+            sent = time.monotonic()
+            reply = await reader.read()
+            assert reply, f"sent after {sent - began} s, closed after {time.monotonic() - began} s"
+            assert read_reply(reply) == expected
             return habit
         if habit == "rubbish":
             request = rng.randbytes(rng.randrange(1, 3000))
@@ -87,9 +90,10 @@ class Crowd:
     async def client(self, seed):
         rng = random.Random(seed)
         while time.monotonic() < self.end:
+            began = time.monotonic()
             reader, writer = await asyncio.open_connection("127.0.0.1", self.server.port)
             try:
-                habit = await self.behave(rng, reader, writer)
+                habit = await self.behave(rng, reader, writer, began)
                 self.done[habit] += 1
             finally:
                 writer.transport.abort()
