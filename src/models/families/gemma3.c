@@ -146,4 +146,4 @@ const pln_family pln_gemma3 = {"gemma3",
                                head,
                                PLN_ENDS_ONE_PLUS,
                                {LAYER},
-                               .gguf = {"gemma3", "gemma3_text", from_gguf}};
+                               .gguf = {"gemma3", "gemma3_text", .translate = from_gguf}};

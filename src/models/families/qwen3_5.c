@@ -314,6 +314,7 @@ static pln_status from_folder(pln_checkpoint *checkpoint) {
         .translate_folder = from_folder, .tower.image_token = 248056
 
 const pln_family pln_qwen3_5 = {"qwen3_5", plan_dense, QWEN3_5,
-                                .gguf = {"qwen35", "qwen3_5_text", from_gguf}};
-const pln_family pln_qwen3_5_moe = {"qwen3_5_moe", plan_moe, QWEN3_5,
-                                    .gguf = {"qwen35moe", "qwen3_5_moe_text", from_gguf}};
+                                .gguf = {"qwen35", "qwen3_5_text", .translate = from_gguf}};
+const pln_family pln_qwen3_5_moe = {
+    "qwen3_5_moe", plan_moe, QWEN3_5,
+    .gguf = {"qwen35moe", "qwen3_5_moe_text", .translate = from_gguf}};
