@@ -2,6 +2,7 @@
 
 #include "server/routes.h"
 #include "support/try.h"
+#include "common/arithmetic.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -51,7 +52,7 @@ static size_t make_room_for(size_t connections) {
     if (getrlimit(RLIMIT_NOFILE, &files) != 0 || files.rlim_cur >= wanted)
         return connections;
     rlim_t before = files.rlim_cur;
-    files.rlim_cur = wanted < files.rlim_max ? wanted : files.rlim_max;
+    files.rlim_cur = pln_min(wanted, files.rlim_max);
     rlim_t allowed = setrlimit(RLIMIT_NOFILE, &files) == 0 ? files.rlim_cur : before;
     return allowed > 2 * others ? allowed - others : allowed / 2;
 }

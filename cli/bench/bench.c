@@ -6,6 +6,7 @@
 #include "system/clock.h"
 #include "terminal/messages.h"
 #include "terminal/terminal.h"
+#include "common/arithmetic.h"
 
 #include <limits.h>
 #include <math.h>
@@ -84,7 +85,7 @@ static pln_status time_decode(bench *b) {
 static pln_status measure(bench *b) {
     long long longest = b->tokens;
     for (size_t i = 0; i < b->prompt_count; i++)
-        longest = b->prompts[i] > longest ? b->prompts[i] : longest;
+        longest = pln_max(b->prompts[i], longest);
     if (b->depth + longest + 1 > b->opened.info.context_length)
         return pln_fail(PLN_ERROR_LIMIT, "%lld tokens do not fit the context of %d",
                         b->depth + longest + 1, b->opened.info.context_length);

@@ -1,5 +1,6 @@
 /* planish perplexity: how well a model predicts a text, taken in windows that do not overlap. */
 #include "commands/commands.h"
+#include "common/arithmetic.h"
 #include "model/open.h"
 #include "terminal/messages.h"
 #include "terminal/terminal.h"
@@ -52,7 +53,7 @@ static pln_status score_window(scorer *s, const int32_t *ids, size_t count) {
         status = score(s, &s->start_token, ids, 1);
     for (size_t at = 0; at + 1 < count && !status; at += LOGIT_ROWS) {
         size_t left = count - 1 - at;
-        status = score(s, ids + at, ids + at + 1, left < LOGIT_ROWS ? left : LOGIT_ROWS);
+        status = score(s, ids + at, ids + at + 1, pln_min(left, LOGIT_ROWS));
     }
     return status;
 }
@@ -64,7 +65,7 @@ static pln_status score_text(scorer *s, const int32_t *ids, size_t count, size_t
     pln_status status = PLN_OK;
     for (size_t at = 0; at < count && !status; at += window) {
         cli_progress("scoring %3.0f%%", 100.0 * (double)at / (double)count);
-        status = score_window(s, ids + at, count - at < window ? count - at : window);
+        status = score_window(s, ids + at, pln_min(count - at, window));
     }
     cli_progress_end();
     free(s->logits);

@@ -1,6 +1,7 @@
 #include "system/output_file.h"
 
 #include "system/signals.h"
+#include "common/arithmetic.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -23,7 +24,7 @@ int cli_write_all(int descriptor, const void *bytes, size_t size) {
     for (size_t done = 0; done < size;) {
         if (cli_check_signals())
             return EINTR;
-        size_t piece = size - done < PIECE_BYTES ? size - done : PIECE_BYTES;
+        size_t piece = pln_min(size - done, PIECE_BYTES);
         ssize_t written = write(descriptor, (const char *)bytes + done, piece);
         if (written >= 0)
             done += (size_t)written;

@@ -3,6 +3,7 @@
 #include "compiler/compile.h"
 #include "compiler/uses.h"
 #include "core/ordered.h"
+#include "common/arithmetic.h"
 
 typedef struct gap {
     size_t offset, size;
@@ -16,7 +17,7 @@ typedef struct arena {
 } arena;
 
 static size_t aligned(size_t bytes) {
-    return (bytes + PLN_MEMORY_ALIGNMENT - 1) / PLN_MEMORY_ALIGNMENT * PLN_MEMORY_ALIGNMENT;
+    return pln_round_up(bytes, PLN_MEMORY_ALIGNMENT);
 }
 
 static void add_gap(arena *self, gap added) {

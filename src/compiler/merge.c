@@ -3,6 +3,7 @@
 
 #include "compiler/fuse.h"
 #include "compiler/uses.h"
+#include "common/arithmetic.h"
 
 /* A merge looks at every group in its span, so a bound keeps compiling linear. A model's layer
  * has far fewer ops. */
@@ -168,8 +169,8 @@ const char *pln_merge(pln_ir *ir, pln_kernel *fused, const int *groups, int coun
     for (int i = 0; i < count; i++) {
         const pln_group *group = &ir->groups[groups[i]];
         fused->op_count += group->kernel.op_count;
-        self.first = group->position < self.first ? group->position : self.first;
-        self.last = group->position > self.last ? group->position : self.last;
+        self.first = pln_min(group->position, self.first);
+        self.last = pln_max(group->position, self.last);
         pln_kernel_uses(&group->kernel, &self.old[i]);
     }
     pln_kernel_uses(fused, &self.fused);

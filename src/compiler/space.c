@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/shape.h"
+#include "common/arithmetic.h"
 
 pln_space pln_map_space(const pln_map_kernel *map) {
     pln_space space = {.rank = map->rank};
@@ -86,7 +87,7 @@ bool pln_epilogue_move(pln_epilogue *epilogue, const pln_space *from, const pln_
 static bool common_space(pln_space a, pln_space b, pln_space *common) {
     common->rank = 0;
     for (int i = 0, j = 0; i < a.rank && j < b.rank;) {
-        int64_t size = a.sizes[i] < b.sizes[j] ? a.sizes[i] : b.sizes[j];
+        int64_t size = pln_min(a.sizes[i], b.sizes[j]);
         if (a.sizes[i] % size != 0 || b.sizes[j] % size != 0 || common->rank == PLN_MAX_SPACE_RANK)
             return false;
         common->sizes[common->rank++] = size;

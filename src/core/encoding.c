@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "core/half.h"
+#include "common/arithmetic.h"
 
 enum { ARRAY_ALIGNMENT = 64 };
 
@@ -31,7 +32,7 @@ pln_row_bytes pln_weight_row_bytes(const pln_weight *weight) {
 }
 
 static size_t array_size(size_t row_bytes, int64_t count) {
-    return (row_bytes * (size_t)count + ARRAY_ALIGNMENT - 1) / ARRAY_ALIGNMENT * ARRAY_ALIGNMENT;
+    return pln_round_up(row_bytes * (size_t)count, ARRAY_ALIGNMENT);
 }
 
 size_t pln_weight_rows_size(const pln_weight *weight, int64_t count) {

@@ -30,7 +30,7 @@ static bool has_room(pln_staging *ring, uint64_t end) {
 
 pln_status pln_staging_begin(pln_staging *ring, size_t size, void *destination,
                              pln_transfer **transfer) {
-    size = size < PLN_STAGING_PIECE ? size : PLN_STAGING_PIECE;
+    size = pln_min(size, PLN_STAGING_PIECE);
     bool would_wrap = ring->position % PLN_STAGING_BYTES + size > PLN_STAGING_BYTES;
     uint64_t position =
         (uint64_t)pln_round_up((int64_t)ring->position, would_wrap ? PLN_STAGING_BYTES : 1);

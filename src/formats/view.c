@@ -127,7 +127,7 @@ static pln_status read_transposed(const pln_stored_tensor *tensor, int64_t matri
         status = pln_read_in_file_order(tensor, start, (columns - 1) * stride + bottom - top,
                                         &(pln_weight_rows){.codes = band});
         for (int64_t row = top; status == PLN_OK && row < bottom; row++) {
-            int64_t at = row * width + column, from = at > first ? at : first;
+            int64_t at = row * width + column, from = pln_max(at, first);
             if (from < end)
                 pln_copy_strided(values + (from - first) * size,
                                  band + ((from - at) * stride + row - top) * size,

@@ -1,6 +1,7 @@
 /* Embed, linear and matmul. */
 #include "core/encoding.h"
 #include "ops/define.h"
+#include "common/arithmetic.h"
 
 /* The weight rows that one unit of a linear decodes, and then uses for every row of x. */
 enum { LINEAR_BLOCK = 16 };
@@ -49,7 +50,7 @@ static pln_status infer_linear(pln_draft *draft) {
 }
 
 static int64_t linear_units(const pln_call *call) {
-    return (call->inputs[1]->shape.dims[0] + LINEAR_BLOCK - 1) / LINEAR_BLOCK;
+    return pln_ceil_div(call->inputs[1]->shape.dims[0], LINEAR_BLOCK);
 }
 
 static size_t linear_scratch(const pln_call *call) {
@@ -60,7 +61,7 @@ static void linear_block(const pln_call *call, int64_t block, const pln_workspac
     const pln_buffer *x = call->inputs[0], *weight = call->inputs[1];
     int64_t outputs = weight->shape.dims[0], depth = weight->shape.dims[1];
     int64_t first = block * LINEAR_BLOCK;
-    int64_t count = outputs - first < LINEAR_BLOCK ? outputs - first : LINEAR_BLOCK;
+    int64_t count = pln_min(outputs - first, LINEAR_BLOCK);
     float *input = workspace->scratch, *weights = input + depth;
     for (int64_t n = 0; n < count; n++)
         pln_weight_row(weight, first + n, weights + n * depth);

@@ -1,6 +1,8 @@
 /* Argmax and top-k. */
 #include "ops/ranking.h"
 
+#include "common/arithmetic.h"
+
 static pln_status infer_argmax(pln_draft *draft) {
     pln_shape shape = draft->inputs[0]->shape;
     shape.dims[--shape.rank] = 0;
@@ -17,7 +19,7 @@ static pln_status infer_top_k(pln_draft *draft) {
     const pln_buffer *x = draft->inputs[0];
     int64_t columns = pln_shape_columns(&x->shape);
     if (pln_expect_indexable(x) ||
-        pln_expect_range("k", draft->count, 1, columns < PLN_MAX_TOP_K ? columns : PLN_MAX_TOP_K))
+        pln_expect_range("k", draft->count, 1, pln_min(columns, PLN_MAX_TOP_K)))
         return PLN_ERROR_ARGUMENT;
     pln_infer_same(draft);
     draft->outputs[0].shape.dims[x->shape.rank - 1] = draft->count;

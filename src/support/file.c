@@ -4,6 +4,8 @@
 
 #include "support/file.h"
 
+#include "common/arithmetic.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -49,7 +51,7 @@ void pln_file_close(pln_file *file) {
 
 pln_status pln_file_read_at(const pln_file *file, uint64_t offset, void *data, size_t size) {
     for (size_t done = 0; done < size;) {
-        size_t wanted = size - done < MOST_BYTES_A_READ ? size - done : MOST_BYTES_A_READ;
+        size_t wanted = pln_min(size - done, MOST_BYTES_A_READ);
         ssize_t got = pread(file->descriptor, (char *)data + done, wanted, (off_t)(offset + done));
         if (got > 0)
             done += (size_t)got;

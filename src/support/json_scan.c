@@ -1,6 +1,7 @@
 #include "support/json_scan.h"
 
 #include "support/try.h"
+#include "common/arithmetic.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -212,6 +213,6 @@ pln_status pln_json_skip_value(pln_json_scanner *s, size_t *entries) {
         }
     }
     *entries = commas + 1;
-    s->at = at < s->size ? at : s->size;
+    s->at = pln_min(at, s->size);
     return at < s->size ? PLN_OK : pln_json_refuse(s, "expected a value");
 }

@@ -3,6 +3,7 @@
 #include "engine/embed/batches.h"
 
 #include "support/try.h"
+#include "common/arithmetic.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -32,7 +33,7 @@ static size_t padded_length(size_t length) {
     size_t multiple = 8;
     while (4 * multiple < length)
         multiple *= 2;
-    return (length + multiple - 1) / multiple * multiple;
+    return pln_round_up(length, multiple);
 }
 
 /* A power of two. Spare rows cost a GPU less than another run would, and a CPU more. */

@@ -2,6 +2,7 @@
 
 #include "engine/run/context.h"
 #include "support/try.h"
+#include "common/arithmetic.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -76,7 +77,7 @@ void pln_images_rope(const pln_image_list *list, size_t position, int32_t axes[3
             axes[2] = axes[0] + index % grid.width;
             return;
         }
-        shift += (grid.height > grid.width ? grid.height : grid.width) - (int64_t)span->count;
+        shift += pln_max(grid.height, grid.width) - (int64_t)span->count;
     }
     axes[0] = axes[1] = axes[2] = (int32_t)((int64_t)position + shift);
 }

@@ -2,6 +2,7 @@
 
 #include "engine/run/context.h"
 #include "support/try.h"
+#include "common/arithmetic.h"
 
 #include <stdlib.h>
 
@@ -87,7 +88,7 @@ static void record(pln_graph *g, const pln_context *context, int first, const in
                             .grid = tower->grid,
                             .attention_dtype = rounds ? PLN_BF16 : PLN_F32,
                             .first = first,
-                            .end = end < vision->depth ? end : vision->depth,
+                            .end = pln_min(end, vision->depth),
                             .input = pln_input(g, first ? tower->stream : tower->patches),
                             .places = pln_constant(g, PLN_I32, two_axes, places)};
     pln_value planes[PLN_MAX_PLANES];

@@ -5,6 +5,7 @@
 #include "formats/blocks.h"
 #include "formats/gguf/config.h"
 #include "formats/listing.h"
+#include "common/arithmetic.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -100,7 +101,7 @@ static pln_status take_tensors(pln_gguf_reader *reader, uint64_t count, const pl
         if (status != PLN_OK)
             return status;
     }
-    uint64_t start = (reader->position + alignment - 1) / alignment * alignment;
+    uint64_t start = pln_round_up(reader->position, alignment);
     uint64_t size = reader->file->size;
     return pln_checkpoint_place_tensors(checkpoint, first, start, size > start ? size - start : 0);
 }

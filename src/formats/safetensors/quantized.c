@@ -1,5 +1,7 @@
 #include "formats/safetensors/quantized.h"
 
+#include "common/arithmetic.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -55,7 +57,7 @@ static void choose_integer_form(const pln_packing *p, pln_encoding *encoding) {
         encoding->group = as_gguf && encoding->group > 32 ? 32 : encoding->group;
     } else {
         encoding->has_bias = true;
-        encoding->group = encoding->group > 64 ? 64 : encoding->group;
+        encoding->group = pln_min(encoding->group, 64);
     }
 }
 

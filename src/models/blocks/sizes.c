@@ -34,7 +34,7 @@ static int read_vocabulary(const pln_planner *p) {
     int stored = rows <= MAX_VOCABULARY ? (int)rows : 0;
     int given =
         pln_config_size(p->config, "vocab_size", size_or(stored, PLN_REQUIRED), MAX_VOCABULARY);
-    return given > stored ? given : stored;
+    return pln_max(given, stored);
 }
 
 /* Null means as many as the heads, whatever the family's default. */

@@ -1,6 +1,8 @@
 /* Containers, truth, equality and order. */
 #include "text/template/value.h"
 
+#include "common/arithmetic.h"
+
 const char *pln_jinja_type_name(jinja_value v) {
     static const char *const names[] = {
         [JINJA_ABSENT] = "a missing argument",
@@ -141,7 +143,7 @@ static bool equal_containers(jinja_run *run, jinja_value a, jinja_value b) {
 
 /* UTF-8 sorts by bytes as Python sorts by characters. */
 static int compare_strings(jinja_run *run, jinja_string a, jinja_string b) {
-    size_t common = a.length < b.length ? a.length : b.length;
+    size_t common = pln_min(a.length, b.length);
     pln_jinja_spend(run, common / 64);
     int order = memcmp(a.bytes, b.bytes, common);
     return order ? order : (a.length > b.length) - (a.length < b.length);

@@ -2,6 +2,8 @@
  * add up highest, found by Viterbi's algorithm. */
 #include "text/tokenizer/word.h"
 
+#include "common/arithmetic.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -18,7 +20,7 @@ typedef struct piece {
 static int compare_pieces(const void *left, const void *right) {
     const piece *a = left, *b = right;
     size_t m = a->spelling.length, n = b->spelling.length;
-    int order = memcmp(a->spelling.data, b->spelling.data, m < n ? m : n);
+    int order = memcmp(a->spelling.data, b->spelling.data, pln_min(m, n));
     return order ? order : m != n ? (m > n) - (m < n) : a->id - b->id;
 }
 

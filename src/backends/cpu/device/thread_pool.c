@@ -14,6 +14,7 @@
 
 #include "backends/cpu/device/host.h"
 #include "core/threads.h"
+#include "common/arithmetic.h"
 
 enum { CACHE_LINE = 128, SPINS = 4096, STACK_BYTES = 1 << 20 };
 static const double yield_seconds = 5e-4;
@@ -119,7 +120,7 @@ static bool run_range(pln_thread_pool *pool, const pln_cpu_stage *stage, int64_t
     _Atomic int64_t *claimed = &pool->members[owner].claimed.value;
     int64_t seen = begin < end ? atomic_load(claimed) : end;
     while (seen < end) {
-        int64_t task = seen > begin ? seen : begin;
+        int64_t task = pln_max(seen, begin);
         if (!atomic_compare_exchange_weak(claimed, &seen, task + 1))
             continue;
         stage->run(stage->context, worker, task - first);

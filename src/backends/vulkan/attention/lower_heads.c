@@ -2,6 +2,7 @@
 #include "backends/vulkan/attention/heads_arguments.h"
 #include "backends/vulkan/device/lowerings.h"
 #include "core/cache_codes.h"
+#include "common/arithmetic.h"
 
 enum { Q, KEYS, VALUES };
 
@@ -87,7 +88,7 @@ static void emit(pln_vk_recorder *r, pln_vk_dispatch d, const char *shader, int6
 static void emit_decode(pln_vk_recorder *r, const pln_vk_dispatch *d, pln_vk_heads_arguments *a) {
     int64_t heads = (int64_t)a->rows * a->sources[Q].count, quads = pln_ceil_div(a->size, 4);
     int64_t batches = pln_ceil_div(a->sources[Q].count / a->key_heads, PLN_VK_DECODE_QUERIES);
-    a->splits = a->table_columns < MAX_SPLITS ? a->table_columns : MAX_SPLITS;
+    a->splits = pln_min(a->table_columns, MAX_SPLITS);
     a->partials =
         pln_vk_take_scratch(r, (size_t)(heads * a->splits * (quads + 1)) * 4 * sizeof(float));
     emit(r, *d, "decode_attention", batches * a->key_heads * a->rows * a->splits, a);

@@ -5,6 +5,7 @@
 #include "backends/vulkan/device/matrices.h"
 #include "backends/vulkan/device/state.h"
 #include "core/arguments.h"
+#include "common/arithmetic.h"
 
 enum { MAX_FAMILIES = 32, MAX_MATRIX_SHAPES = 256, MAX_WIDTH = 64 };
 
@@ -101,7 +102,7 @@ static void choose_width(pln_vk_abilities *can, const feature_chain *has,
     /* MoltenVK guesses that Apple's subgroups may be as narrow as 4, but they are always 32. */
     uint32_t size =
         can->properties.vendorID == VENDOR_APPLE ? sizes->maxSubgroupSize : sizes->minSubgroupSize;
-    can->width = size < MAX_WIDTH ? size : MAX_WIDTH;
+    can->width = pln_min(size, MAX_WIDTH);
     if (sizes->requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT && size <= MAX_WIDTH &&
         (uint64_t)size * sizes->maxComputeWorkgroupSubgroups >= PLN_VK_WORKGROUP_THREADS)
         can->pinned_size = size;
@@ -116,8 +117,8 @@ static size_t largest_allocation(const pln_vk *vk, uint64_t bytes) {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &buffers};
     if (vk->can.has_buffer_limit)
         pln_vk_api.vkGetPhysicalDeviceProperties2(vk->physical, &properties);
-    bytes = buffers.maxBufferSize < bytes ? buffers.maxBufferSize : bytes;
-    return bytes < MAX_ALLOCATION ? bytes : MAX_ALLOCATION;
+    bytes = pln_min(buffers.maxBufferSize, bytes);
+    return pln_min(bytes, MAX_ALLOCATION);
 }
 
 static bool is_usable_side(uint32_t side) {

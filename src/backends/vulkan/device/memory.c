@@ -4,6 +4,7 @@
 
 #include "backends/vulkan/device/state.h"
 #include "core/arguments.h"
+#include "common/arithmetic.h"
 
 enum { SHARED_BLOCK_BYTES = 64 << 20, LARGEST_SHARING = 16 << 20 };
 
@@ -25,7 +26,7 @@ size_t pln_vk_free_bytes(pln_vk *vk) {
     pln_vk_api.vkGetPhysicalDeviceMemoryProperties2(vk->physical, &properties);
     size_t most = budget.heapBudget[vk->heap], used = budget.heapUsage[vk->heap];
     size_t left = most > used ? most - used : 0;
-    return left < bytes ? left : bytes;
+    return pln_min(left, bytes);
 }
 
 /* Puts the piece in the first gap that holds it. */

@@ -3,6 +3,7 @@
 
 #include "backends/vulkan/device/lowerings.h"
 #include "core/arguments.h"
+#include "common/arithmetic.h"
 
 #define CONFLICT UINT32_MAX
 
@@ -55,8 +56,8 @@ void pln_vk_add_command(pln_vk_recorder *r, pln_vk_command command, const void *
 static int64_t workgroups_a_piece(const pln_vk_abilities *can, int64_t workgroup_cost) {
     int64_t most = can->properties.limits.maxComputeWorkGroupCount[0];
     int64_t affordable = workgroup_cost > 0 ? can->submission_work / workgroup_cost : most;
-    affordable = affordable > LEAST_PIECE_WORKGROUPS ? affordable : LEAST_PIECE_WORKGROUPS;
-    return affordable < most ? affordable : most;
+    affordable = pln_max(affordable, LEAST_PIECE_WORKGROUPS);
+    return pln_min(affordable, most);
 }
 
 /* A grid that is too large for one dispatch, or too long for one submission, goes in pieces. */

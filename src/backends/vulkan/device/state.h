@@ -106,7 +106,7 @@ typedef struct pln_vk {
 } pln_vk;
 
 static inline size_t pln_vk_align(size_t bytes) {
-    return (bytes + PLN_MEMORY_ALIGNMENT - 1) / PLN_MEMORY_ALIGNMENT * PLN_MEMORY_ALIGNMENT;
+    return pln_round_up(bytes, PLN_MEMORY_ALIGNMENT);
 }
 
 /* abilities.c. PLN_ERROR_UNSUPPORTED names what the device lacks. */

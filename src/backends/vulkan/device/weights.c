@@ -8,6 +8,7 @@
 #include "core/arguments.h"
 #include "core/encoding.h"
 #include "core/threads.h"
+#include "common/arithmetic.h"
 
 enum { TASK_BYTES = 1 << 20, MAX_PACKERS = 16, PANEL = PLN_VK_PANEL_ROWS };
 enum { CODES, FACTORS, BLOCK_FACTORS, REGIONS };
@@ -147,7 +148,7 @@ static pln_status pack_rows(void *user, int worker, int64_t index) {
     if (!p->buffers[worker] && !(p->buffers[worker] = malloc(p->buffer_bytes)))
         return pln_fail_host_memory("weight_new");
     int64_t first = index * p->task_rows, left = p->weight->rows - first;
-    int64_t count = left < p->task_rows ? left : p->task_rows;
+    int64_t count = pln_min(left, p->task_rows);
     pln_weight_rows rows = pln_weight_rows_at(p->weight, count, p->buffers[worker]);
     pln_status status = p->source(p->user, first, count, &rows);
     if (status != PLN_OK)
@@ -181,11 +182,11 @@ pln_status pln_vk_pack(pln_device *device, const pln_weight *weight, const pln_m
     int64_t all_panels = pln_ceil_div(weight->rows, PANEL);
     int64_t panel_bytes = (int64_t)p.layout.starts[REGIONS] / all_panels;
     int64_t panels = pln_ceil_div(TASK_BYTES, panel_bytes);
-    panels = panels < all_panels ? panels : all_panels;
+    panels = pln_min(panels, all_panels);
     p.task_rows = panels * PANEL;
     p.fetched_bytes = pln_weight_rows_size(weight, p.task_rows);
     p.buffer_bytes = p.fetched_bytes + (size_t)(is_mapped ? 0 : panels * panel_bytes);
-    status = pln_run_jobs(device->threads < MAX_PACKERS ? device->threads : MAX_PACKERS,
+    status = pln_run_jobs(pln_min(device->threads, MAX_PACKERS),
                           pln_ceil_div(all_panels, panels), pack_rows, &p);
     for (int i = 0; i < MAX_PACKERS; i++)
         free(p.buffers[i]);

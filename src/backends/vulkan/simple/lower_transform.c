@@ -4,6 +4,7 @@
 #include "backends/vulkan/device/lowerings.h"
 #include "backends/vulkan/simple/hadamard.comp"
 #include "backends/vulkan/simple/resize.comp"
+#include "common/arithmetic.h"
 
 enum { SMALL_HADAMARD = 1024, LARGE_HADAMARD = 8192 };
 
@@ -30,7 +31,7 @@ static void lower_hadamard(pln_vk_recorder *r, const pln_kernel *kernel) {
 
 /* The op's triangle of weights, multiplied through by its denominators. */
 static pln_vk_tent tent_of(int64_t from, int64_t to, bool align_corners) {
-    pln_vk_tent tent = {2 * to,         2 * from,    from - to, 2 * (from > to ? from : to),
+    pln_vk_tent tent = {2 * to,         2 * from,    from - to, 2 * pln_max(from, to),
                         (uint32_t)from, (uint32_t)to};
     if (align_corners) {
         tent.source_step = tent.reach = to > 1 ? to - 1 : 1;
