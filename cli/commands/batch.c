@@ -49,7 +49,7 @@ static void fail_item(item *it, pln_status status, const char *message) {
 
 static pln_status take_parts(item *it, int32_t token) {
     pln_reply_parser *parser = it->constraint.parser;
-    const pln_part *parts;
+    const pln_reply_part *parts;
     size_t count;
     PLN_TRY(token < 0 ? pln_reply_parser_finish(parser, &parts, &count)
                       : pln_reply_parser_push(parser, token, &parts, &count));

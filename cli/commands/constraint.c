@@ -57,7 +57,7 @@ void cli_free_constraint(cli_constraint *constraint) {
     pln_reply_parser_free(constraint->parser);
 }
 
-static void show_reasoning(cli_constraint *constraint, const pln_part *part) {
+static void show_reasoning(cli_constraint *constraint, const pln_reply_part *part) {
     for (size_t at = 0; at < part->length;) {
         char shown[256];
         at += cli_make_harmless(part->text + at, part->length - at, CLI_KEEP_LINES, shown,
@@ -74,7 +74,7 @@ static void end_reasoning(cli_constraint *constraint) {
 }
 
 pln_status cli_print_answer(cli_constraint *constraint, int32_t token, cli_output *output) {
-    const pln_part *parts;
+    const pln_reply_part *parts;
     size_t count;
     PLN_TRY(token < 0 ? pln_reply_parser_finish(constraint->parser, &parts, &count)
                       : pln_reply_parser_push(constraint->parser, token, &parts, &count));

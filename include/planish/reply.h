@@ -53,7 +53,7 @@ typedef enum pln_part_kind {
     PLN_PART_STOP = 3, /* the stop string that was met: stop generating, since no part follows */
 } pln_part_kind;
 
-typedef struct pln_part {
+typedef struct pln_reply_part {
     pln_part_kind kind;
     const char *text; /* whole UTF-8 characters, NUL-terminated; for a call, its arguments */
     size_t length;    /* in bytes */
@@ -61,7 +61,7 @@ typedef struct pln_part {
     const char *id;   /* a call's id, if the model wrote one; else NULL */
     size_t index;     /* how many calls came before */
     uint64_t reserved[4];
-} pln_part;
+} pln_reply_part;
 
 PLN_API pln_status pln_reply_parser_new(const pln_chat_template *chat,
                                         const pln_reply_options *options,
@@ -72,10 +72,10 @@ PLN_API void pln_reply_parser_free(pln_reply_parser *parser);
  * beside a marker is dropped. A call that cannot be read comes as text, so nothing is lost. After
  * a failure, the parser is fit only to be freed. */
 PLN_API pln_status pln_reply_parser_push(pln_reply_parser *parser, int32_t id,
-                                         const pln_part **parts, size_t *count);
+                                         const pln_reply_part **parts, size_t *count);
 
 /* Ends the reply, and lends what was still held back. Some models end a call only so. */
-PLN_API pln_status pln_reply_parser_finish(pln_reply_parser *parser, const pln_part **parts,
+PLN_API pln_status pln_reply_parser_finish(pln_reply_parser *parser, const pln_reply_part **parts,
                                            size_t *count);
 
 /* Whether the next token falls inside the reasoning: for counting its tokens. */

@@ -127,7 +127,7 @@ class Record:
     def _prompt_hash(self) -> bytes:
         return hashlib.sha256(self._prompt.tobytes()).digest()
 
-    def _call(self, part: _structs.pln_part, arguments: str) -> ToolCall:
+    def _call(self, part: _structs.pln_reply_part, arguments: str) -> ToolCall:
         # Mistral's templates take nine letters or digits, and no other id.
         made_up = hashlib.sha256(self._prompt_hash + b"%d" % part.index).hexdigest()[:9]
         given = part.id.decode() if part.id else made_up
@@ -137,7 +137,7 @@ class Record:
         first, count = ctypes.c_void_p(), ctypes.c_size_t()
         function(self._parser, *arguments, first, count)
         for index in range(count.value):
-            part = ctypes.cast(first, ctypes.POINTER(_structs.pln_part))[index]
+            part = ctypes.cast(first, ctypes.POINTER(_structs.pln_reply_part))[index]
             text = bytes_at(part, "text", part.length).decode()
             if part.kind == _c.PART_TEXT:
                 piece.content += text

@@ -73,7 +73,7 @@ static void add_scores(server_track *t, const pln_piece *piece) {
     add_event(t, SERVER_SCORES, row, (size_t)(1 + top) * sizeof *row);
 }
 
-static void add_call(server_track *t, const pln_part *call) {
+static void add_call(server_track *t, const pln_reply_part *call) {
     const char *id = call->id ? call->id : "";
     begin_event(t, SERVER_CALL, strlen(call->name) + 1 + strlen(id) + 1 + call->length);
     append(t, call->name, strlen(call->name) + 1);
@@ -88,8 +88,8 @@ static void note_stop(server_track *t, const char *text) {
             t->ending.stop = t->request->stop[i];
 }
 
-static void add_parts(server_track *t, const pln_part *parts, size_t count) {
-    for (const pln_part *part = parts; count--; part++) {
+static void add_parts(server_track *t, const pln_reply_part *parts, size_t count) {
+    for (const pln_reply_part *part = parts; count--; part++) {
         if (part->kind == PLN_PART_STOP)
             note_stop(t, part->text);
         else if (part->kind == PLN_PART_CALL)
@@ -103,7 +103,7 @@ static void add_parts(server_track *t, const pln_part *parts, size_t count) {
 /* The scheduler's callbacks */
 
 static void parse_token(server_track *t, const pln_piece *piece) {
-    const pln_part *parts = NULL;
+    const pln_reply_part *parts = NULL;
     size_t count = 0;
     bool is_reasoning = pln_reply_parser_is_reasoning(t->parser);
     if (!server_check(&t->news->error,
@@ -143,7 +143,7 @@ static void on_finish(void *user, const pln_outcome *outcome) {
     if (error->status)
         return;
 
-    const pln_part *parts = NULL;
+    const pln_reply_part *parts = NULL;
     size_t count = 0;
     if (t->parser && server_check(error, pln_reply_parser_finish(t->parser, &parts, &count), NULL))
         add_parts(t, parts, count);

@@ -10,11 +10,11 @@ static void parse(const pln_chat_template *chat, const pln_reply_options *option
     pln_reply_parser *parser;
     pln_status status = pln_reply_parser_new(chat, options, &parser);
     for (size_t at = 0; at <= count && status == PLN_OK; at++) {
-        const pln_part *parts;
+        const pln_reply_part *parts;
         size_t given;
         status = at < count ? pln_reply_parser_push(parser, ids[at], &parts, &given)
                             : pln_reply_parser_finish(parser, &parts, &given);
-        for (const pln_part *part = parts; given-- > 0; part++) {
+        for (const pln_reply_part *part = parts; given-- > 0; part++) {
             if (part->kind == PLN_PART_CALL)
                 check_json(part->text, part->length);
             if (pln_substring_valid_length((pln_substring){part->text, part->length}) !=

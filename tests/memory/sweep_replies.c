@@ -21,7 +21,7 @@ static pln_status parse(const pln_chat_template *chat, const pln_reply_options *
     pln_status status = pln_reply_parser_new(chat, options, &parser);
     *all = 0;
     for (size_t at = 0; at <= count && status == PLN_OK; at++) {
-        const pln_part *parts;
+        const pln_reply_part *parts;
         size_t given;
         status = at < count ? pln_reply_parser_push(parser, ids[at], &parts, &given)
                             : pln_reply_parser_finish(parser, &parts, &given);

@@ -273,7 +273,7 @@ static pln_status finish(pln_reply_parser *p) {
     return p->regions.turn_start.code ? pln_parts_break(&p->parts) : pln_parts_flush(&p->parts);
 }
 
-static pln_status step(pln_reply_parser *p, const int32_t *id, const pln_part **parts,
+static pln_status step(pln_reply_parser *p, const int32_t *id, const pln_reply_part **parts,
                        size_t *count) {
     if (count)
         *count = 0;
@@ -289,12 +289,12 @@ static pln_status step(pln_reply_parser *p, const int32_t *id, const pln_part **
     return status;
 }
 
-pln_status pln_reply_parser_push(pln_reply_parser *parser, int32_t id, const pln_part **parts,
+pln_status pln_reply_parser_push(pln_reply_parser *parser, int32_t id, const pln_reply_part **parts,
                                  size_t *count) {
     return step(parser, &id, parts, count);
 }
 
-pln_status pln_reply_parser_finish(pln_reply_parser *parser, const pln_part **parts,
+pln_status pln_reply_parser_finish(pln_reply_parser *parser, const pln_reply_part **parts,
                                    size_t *count) {
     return step(parser, NULL, parts, count);
 }

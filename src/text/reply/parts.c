@@ -35,7 +35,7 @@ static pln_status keep_string(pln_parts *parts, pln_substring text) {
 }
 
 static pln_status add(pln_parts *parts, pln_part_kind kind, pln_substring text) {
-    const pln_part part = {.kind = kind, .length = text.length, .index = parts->calls};
+    const pln_reply_part part = {.kind = kind, .length = text.length, .index = parts->calls};
     PLN_TRY(keep_string(parts, text));
     return pln_bytes_append(&parts->list, &part, sizeof part);
 }
@@ -137,8 +137,8 @@ pln_status pln_parts_flush(pln_parts *parts) {
     return PLN_OK;
 }
 
-void pln_parts_lend(pln_parts *parts, const pln_part **list, size_t *count) {
-    pln_part *all = (pln_part *)parts->list.data;
+void pln_parts_lend(pln_parts *parts, const pln_reply_part **list, size_t *count) {
+    pln_reply_part *all = (pln_reply_part *)parts->list.data;
     const char *next = parts->strings.data;
     *list = all;
     *count = parts->list.size / sizeof *all;

@@ -21,7 +21,7 @@ typedef struct pln_parts {
     pln_bytes stops;       /* each ends with a NUL */
     bool has_stopped;
     size_t calls;
-    pln_bytes list;    /* of pln_part, whose texts are yet to be pointed at */
+    pln_bytes list;    /* of pln_reply_part, whose texts are yet to be pointed at */
     pln_bytes strings; /* theirs, in order */
 } pln_parts;
 
@@ -37,7 +37,7 @@ pln_status pln_parts_break(pln_parts *parts);
 pln_status pln_parts_flush(pln_parts *parts);
 
 /* Lends the parts added since the list was last cleared. */
-void pln_parts_lend(pln_parts *parts, const pln_part **list, size_t *count);
+void pln_parts_lend(pln_parts *parts, const pln_reply_part **list, size_t *count);
 void pln_parts_clear(pln_parts *parts);
 
 #endif

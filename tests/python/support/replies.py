@@ -160,7 +160,7 @@ class Chat:
             else:
                 c.reply_parser_push(parser, token, parts, count)
             given = (
-                ctypes.cast(parts, ctypes.POINTER(structs.pln_part))[: count.value] if parts else []
+                ctypes.cast(parts, ctypes.POINTER(structs.pln_reply_part))[: count.value] if parts else []
             )
             yield [(p.kind, text_of(p), p.name, p.id, p.index) for p in given]
 
@@ -184,5 +184,5 @@ class Chat:
 
 
 def text_of(part):
-    address = ctypes.c_void_p.from_buffer(part, structs.pln_part.text.offset)
+    address = ctypes.c_void_p.from_buffer(part, structs.pln_reply_part.text.offset)
     return ctypes.string_at(address, part.length).decode()

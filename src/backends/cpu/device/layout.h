@@ -27,22 +27,22 @@ enum {
 };
 
 /* One span's counts, and the offsets of its arrays. A two-level scale's f16 comes first. */
-typedef struct pln_span {
+typedef struct pln_span_layout {
     int chunks, groups;
     int block_biases, scales, biases, codes, bytes;
-} pln_span;
+} pln_span_layout;
 
 static inline int pln_low_plane_bits(int bits) {
     return bits == 8 ? 8 : bits >= 4 ? 4 : 2;
 }
 
 /* The span that starts where `columns_left` of the row remain. */
-static inline pln_span pln_span_of(const pln_encoding *encoding, int64_t columns_left) {
+static inline pln_span_layout pln_span_of(const pln_encoding *encoding, int64_t columns_left) {
     pln_scale_type type = encoding->scale_type;
     bool is_half = type == PLN_SCALE_F16 || type == PLN_SCALE_BF16;
     int scale_bytes = PLN_TILE_ROWS * (type == PLN_SCALE_F32 ? 4 : is_half ? 2 : 1);
     int block_bytes = type == PLN_SCALE_TWO_LEVEL ? PLN_TILE_ROWS * 2 : 0;
-    pln_span span;
+    pln_span_layout span;
     span.chunks = (int)pln_ceil_div(pln_min(columns_left, PLN_SPAN_COLUMNS), PLN_CHUNK_COLUMNS);
     span.groups = span.chunks * PLN_CHUNK_COLUMNS >> __builtin_ctz((unsigned)encoding->group);
     span.block_biases = block_bytes;

@@ -86,7 +86,7 @@ static void pack_codes(uint8_t *lane, const uint8_t *codes, int columns, int bit
 
 /* One span of row `row` of the staged rows. */
 static void pack_span(const packing *p, const pln_weight_rows *rows, int64_t row, int64_t column,
-                      const pln_span *span, uint8_t *target) {
+                      const pln_span_layout *span, uint8_t *target) {
     const pln_encoding *encoding = &p->weight->encoding;
     int lane = (int)(row % PLN_TILE_ROWS);
     int columns = (int)pln_min(p->weight->columns - column, PLN_SPAN_COLUMNS);
@@ -124,7 +124,7 @@ static void pack_tile(const packing *p, const pln_weight_rows *rows, int64_t fir
             }
             target += columns * PLN_TILE_ROWS * size;
         } else {
-            pln_span span = pln_span_of(&weight->encoding, weight->columns - column);
+            pln_span_layout span = pln_span_of(&weight->encoding, weight->columns - column);
             memset(target, 0, (size_t)span.bytes);
             for (int64_t row = first; row < end; row++)
                 pack_span(p, rows, row, column, &span, target);

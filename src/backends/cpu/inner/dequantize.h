@@ -22,7 +22,7 @@ static void dequantize(const pln_weight *weight, const uint8_t *tile, int64_t co
     int inside = (int)(column % PLN_SPAN_COLUMNS), first_chunk = inside / PLN_CHUNK_COLUMNS;
     const uint8_t *data =
         tile + column / PLN_SPAN_COLUMNS * pln_span_of(encoding, PLN_SPAN_COLUMNS).bytes;
-    pln_span span = pln_span_of(encoding, weight->columns - (column - inside));
+    pln_span_layout span = pln_span_of(encoding, weight->columns - (column - inside));
     int chunks = (int)pln_min(span.chunks - first_chunk, PANEL_CHUNKS);
 
     span_factors factors;
@@ -83,7 +83,7 @@ static void stream_e4m3(const pln_weight *weight, const uint8_t *data, const flo
     memset(factors.biases, 0, sizeof factors.biases);
     e4m3_sums row = {0};
     for (int64_t first = 0; first < weight->columns; first += PLN_SPAN_COLUMNS) {
-        pln_span span = pln_span_of(encoding, weight->columns - first);
+        pln_span_layout span = pln_span_of(encoding, weight->columns - first);
         prefetch_ahead(&format, data, span.codes);
         load_factors(encoding, &span, data, &factors);
         int columns = (int)pln_min(weight->columns - first, PLN_SPAN_COLUMNS);

@@ -25,7 +25,7 @@ enum {
 typedef struct open_span {
     span_factors factors;
     code_format format;
-    pln_span span;
+    pln_span_layout span;
     const uint8_t *codes;
     int group_shift;
     bool has_bias;
@@ -312,8 +312,8 @@ static void multiply_span(const pln_encoding *encoding, open_span *open, const u
 static void multiply_int8(const pln_tile_product *product, const pln_int8_span *x, int64_t stride) {
     const pln_encoding *encoding = &product->weight->encoding;
     int64_t columns = product->weight->columns;
-    pln_span whole = pln_span_of(encoding, PLN_SPAN_COLUMNS);
-    pln_span rest = pln_span_of(encoding, columns % PLN_SPAN_COLUMNS);
+    pln_span_layout whole = pln_span_of(encoding, PLN_SPAN_COLUMNS);
+    pln_span_layout rest = pln_span_of(encoding, columns % PLN_SPAN_COLUMNS);
     open_span open;
     open.format = format_of(encoding, SIGNED_BYTES);
     open.format.bypasses_cache = product->bypasses_cache;

@@ -109,7 +109,7 @@ static void pair_quantised(const pln_weight *weight, const uint8_t *tile, int64_
     const pln_encoding *encoding = &weight->encoding;
     const uint8_t *data =
         tile + first / PLN_SPAN_COLUMNS * pln_span_of(encoding, PLN_SPAN_COLUMNS).bytes;
-    pln_span span = pln_span_of(encoding, weight->columns - first);
+    pln_span_layout span = pln_span_of(encoding, weight->columns - first);
     code_format format = format_of(encoding, false);
     span_factors factors;
     prefetch_ahead(&format, data, span.codes);

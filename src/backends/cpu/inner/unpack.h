@@ -130,7 +130,7 @@ PLN_INLINE void load_array(pln_scale_type type, const uint8_t *array, const uint
 }
 
 PLN_INLINE void load_factors_as(pln_scale_type type, const pln_encoding *encoding,
-                                const pln_span *span, const uint8_t *data, span_factors *factors) {
+                                const pln_span_layout *span, const uint8_t *data, span_factors *factors) {
     const uint8_t *scales = data + span->scales;
     if (encoding->multiplier == 1)
         load_array(type, scales, data, span->groups, false, 1, factors->scales);
@@ -142,7 +142,7 @@ PLN_INLINE void load_factors_as(pln_scale_type type, const pln_encoding *encodin
 }
 
 /* Leaves the biases alone if the encoding has none. */
-static inline void load_factors(const pln_encoding *encoding, const pln_span *span,
+static inline void load_factors(const pln_encoding *encoding, const pln_span_layout *span,
                                 const uint8_t *data, span_factors *factors) {
 #define LOAD_FACTORS(type)                                                                         \
     case type:                                                                                     \
