@@ -9,7 +9,7 @@
 enum { CHUNK_PAIRS = PLN_CHUNK_COLUMNS / 2, SPAN_PAIRS = PLN_SPAN_COLUMNS / 2 };
 
 typedef struct column_pair {
-    words strips[STRIPS];
+    words vectors[TILE_VECTORS];
 } column_pair;
 
 /* Pair `pair` of the chunk at `first`, which has `columns` and then zeros. */
@@ -17,13 +17,13 @@ PLN_INLINE column_pair load_pair(const uint8_t *first, int pair, int64_t columns
                                  bool bypasses_cache) {
     column_pair paired;
     PLN_UNROLL
-    for (int strip = 0; strip < STRIPS; strip++) {
-        int at = (2 * pair * PLN_TILE_ROWS + strip * LANES) * 2;
-        pln_prefetch(first, at + strip * 32 + PLN_PREFETCH_BYTES, bypasses_cache);
+    for (int vector = 0; vector < TILE_VECTORS; vector++) {
+        int at = (2 * pair * PLN_TILE_ROWS + vector * LANES) * 2;
+        pln_prefetch(first, at + vector * 32 + PLN_PREFETCH_BYTES, bypasses_cache);
         words even = 2 * pair < columns ? load_halves(first + at) : (words){0};
         words odd =
             2 * pair + 1 < columns ? load_halves(first + at + PLN_TILE_ROWS * 2) : (words){0};
-        paired.strips[strip] = even | odd << 16;
+        paired.vectors[vector] = even | odd << 16;
     }
     return paired;
 }

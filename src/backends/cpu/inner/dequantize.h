@@ -4,7 +4,7 @@
 
 #include "backends/cpu/inner/unpack.h"
 
-/* Four columns of one strip. */
+/* Four columns of one vector of rows. */
 PLN_INLINE void dequantize_quad(words codes, bool is_e4m3, float offset, floats scale, floats bias,
                                 float *target) {
     PLN_UNROLL
@@ -29,7 +29,7 @@ static void dequantize(const pln_weight *weight, const uint8_t *tile, int64_t co
     code_format format = format_of(encoding, false);
     prefetch_ahead(&format, data, span.codes);
     load_factors(encoding, &span, data, &factors);
-    words quads[PANEL_CHUNKS * PLN_CHUNK_QUADS][STRIPS];
+    words quads[PANEL_CHUNKS * PLN_CHUNK_QUADS][TILE_VECTORS];
     unpack_chunks(encoding, &format,
                   data + span.codes + first_chunk * encoding->bits * PLN_LINE_BYTES, chunks, quads);
 
@@ -37,14 +37,14 @@ static void dequantize(const pln_weight *weight, const uint8_t *tile, int64_t co
     bool is_e4m3 = encoding->code == PLN_CODE_E4M3;
     for (int quad = 0; quad < chunks * PLN_CHUNK_QUADS; quad++) {
         int group = (inside + quad * 4) >> shift;
-        for (int strip = 0; strip < STRIPS; strip++) {
-            floats scale = factors.scales[group][strip];
-            floats bias = encoding->has_bias ? factors.biases[group][strip] : splat(0);
-            float *target = panel + quad * 4 * PLN_TILE_ROWS + strip * LANES;
+        for (int vector = 0; vector < TILE_VECTORS; vector++) {
+            floats scale = factors.scales[group][vector];
+            floats bias = encoding->has_bias ? factors.biases[group][vector] : splat(0);
+            float *target = panel + quad * 4 * PLN_TILE_ROWS + vector * LANES;
             if (is_e4m3)
-                dequantize_quad(quads[quad][strip], true, 0, scale, bias, target);
+                dequantize_quad(quads[quad][vector], true, 0, scale, bias, target);
             else
-                dequantize_quad(quads[quad][strip], false, format.offset, scale, bias, target);
+                dequantize_quad(quads[quad][vector], false, format.offset, scale, bias, target);
         }
     }
 }
@@ -56,20 +56,20 @@ PLN_INLINE floats finite_e4m3(words quad, int i) {
 }
 
 typedef struct e4m3_sums {
-    floats sums[STRIPS];
-    words carries[STRIPS]; /* the top bit of a byte is set once a NaN has been there */
+    floats sums[TILE_VECTORS];
+    words carries[TILE_VECTORS]; /* the top bit of a byte is set once a NaN has been there */
 } e4m3_sums;
 
 PLN_INLINE void add_e4m3_quad(e4m3_sums *row, const uint8_t *line, const floats *scales,
                               const floats *biases, const float *x) {
     PLN_UNROLL
-    for (int strip = 0; strip < STRIPS; strip++) {
-        words quad = load_words(line + strip * LANES * 4);
-        row->carries[strip] |= (quad & 0x7f7f7f7f) + 0x01010101;
+    for (int vector = 0; vector < TILE_VECTORS; vector++) {
+        words quad = load_words(line + vector * LANES * 4);
+        row->carries[vector] |= (quad & 0x7f7f7f7f) + 0x01010101;
         PLN_UNROLL
         for (int i = 0; i < 4; i++) {
-            floats weights = fused_multiply_add(scales[strip], finite_e4m3(quad, i), biases[strip]);
-            row->sums[strip] = multiply_add(splat(x[i]), weights, row->sums[strip]);
+            floats weights = fused_multiply_add(scales[vector], finite_e4m3(quad, i), biases[vector]);
+            row->sums[vector] = multiply_add(splat(x[i]), weights, row->sums[vector]);
         }
     }
 }
@@ -96,9 +96,9 @@ static void stream_e4m3(const pln_weight *weight, const uint8_t *data, const flo
         data += span.bytes;
     }
     PLN_UNROLL
-    for (int strip = 0; strip < STRIPS; strip++) {
-        ints is_finite = (row.carries[strip] & 0x80808080) == 0;
-        store(sums + strip * LANES, choose(is_finite, row.sums[strip], splat(NAN)));
+    for (int vector = 0; vector < TILE_VECTORS; vector++) {
+        ints is_finite = (row.carries[vector] & 0x80808080) == 0;
+        store(sums + vector * LANES, choose(is_finite, row.sums[vector], splat(NAN)));
     }
 }
 

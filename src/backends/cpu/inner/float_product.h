@@ -1,22 +1,22 @@
-/* Products in f32. A patch of sums stays in registers while `a` is broadcast along rows of `b`. */
+/* Products in f32. A microtile of sums stays in registers, and `a` is broadcast along rows of `b`. */
 #ifndef PLANISH_CPU_INNER_FLOAT_PRODUCT_H
 #define PLANISH_CPU_INNER_FLOAT_PRODUCT_H
 
 #include "backends/cpu/inner/elements.h"
 
-enum { MOST_PATCH_VECTORS = 4 };
+enum { MOST_MICROTILE_VECTORS = 4 };
 
-PLN_INLINE void multiply_patch(const pln_float_product *p, pln_dtype dtype, int64_t row,
+PLN_INLINE void multiply_microtile(const pln_float_product *p, pln_dtype dtype, int64_t row,
                                int64_t column, int rows, int vectors) {
     int64_t size = pln_operand_bytes(dtype), a_stride = p->a_stride, b_step = p->b_stride * size;
     int64_t sums_stride = p->sums.stride;
-    /* Whatever order the patches read b in, they prefetch its like from start to end. */
+    /* Whatever order the microtiles read b in, they prefetch its like from start to end. */
     intptr_t ahead = p->ahead + column * p->depth * size;
     bool bypasses_cache = rows <= 2 && p->bypasses_cache;
     const float *a = p->a + row * a_stride;
     const char *start = p->b, *b = start + column * size;
     float *target = p->sums.values + row * sums_stride + column;
-    floats sums[FLOAT_ROWS][MOST_PATCH_VECTORS], weights[MOST_PATCH_VECTORS];
+    floats sums[FLOAT_ROWS][MOST_MICROTILE_VECTORS], weights[MOST_MICROTILE_VECTORS];
     PLN_UNROLL
     for (int i = 0; i < rows * vectors; i++)
         sums[i / vectors][i % vectors] =
@@ -50,11 +50,11 @@ PLN_INLINE int64_t multiply_row_tiles(const pln_float_product *p, pln_dtype dtyp
     for (; row + rows <= p->sums.rows; row += rows) {
         int64_t column = 0, columns = p->sums.columns;
         for (; rows <= FLOAT_ROWS / 2 && column + 4 * LANES <= columns; column += 4 * LANES)
-            multiply_patch(p, dtype, row, column, rows, 4);
+            multiply_microtile(p, dtype, row, column, rows, 4);
         for (; column + 2 * LANES <= columns; column += 2 * LANES)
-            multiply_patch(p, dtype, row, column, rows, 2);
+            multiply_microtile(p, dtype, row, column, rows, 2);
         if (2 * LANES > PLN_PADDING && column < columns)
-            multiply_patch(p, dtype, row, column, rows, 1);
+            multiply_microtile(p, dtype, row, column, rows, 1);
     }
     return row;
 }

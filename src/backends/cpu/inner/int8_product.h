@@ -17,7 +17,7 @@
 
 enum {
     MOST_STREAMED_ROWS = 2,
-    STREAMED_STRIPS = STRIPS < 4 ? STRIPS : 4,
+    STREAMED_VECTORS = TILE_VECTORS < 4 ? TILE_VECTORS : 4,
     HALF_QUADS = PLN_CHUNK_QUADS / 2,
 };
 
@@ -33,9 +33,9 @@ typedef struct open_span {
 
 /* A span's codes as bytes. */
 typedef struct unpacked_span {
-    words quads[SPAN_QUADS][STRIPS];
+    words quads[SPAN_QUADS][TILE_VECTORS];
 #if DOT_PAIRS_ROWS
-    words octets[SPAN_QUADS][STRIPS];
+    words octets[SPAN_QUADS][TILE_VECTORS];
 #endif
 } unpacked_span;
 
@@ -49,27 +49,27 @@ PLN_INLINE bool has_half_steps(const open_span *open) {
 
 /* Passed by value, apart from the sums, so that every compiler sees its constants. */
 typedef struct extent {
-    int rows, strips, first_strip;
+    int rows, vectors, first_vector;
     code_range range;
     bool has_half_steps;
 } extent;
 
-/* The sums of a few rows by a few strips, in registers. */
-typedef struct patch {
-    floats sums[INT8_ROWS][STREAMED_STRIPS];
-    ints partials[INT8_ROWS][STREAMED_STRIPS];
-} patch;
+/* The sums of a few rows by a few vectors, in registers. */
+typedef struct microtile {
+    floats sums[INT8_ROWS][STREAMED_VECTORS];
+    ints partials[INT8_ROWS][STREAMED_VECTORS];
+} microtile;
 
 /* What the steps of a row that end at each half of each chunk subtract. */
 typedef struct step_bases {
     float at[2][PLN_SPAN_CHUNKS];
 } step_bases;
 
-/* Runs the next statement for each row r and strip s. */
+/* Runs the next statement for each row r and vector v. */
 // clang-format off
-#define FOR_PATCH(e)                                      \
+#define FOR_MICROTILE(e)                                  \
     PLN_UNROLL for (int r = 0; r < (e).rows; r++)         \
-        PLN_UNROLL for (int s = 0; s < (e).strips; s++)
+        PLN_UNROLL for (int v = 0; v < (e).vectors; v++)
 // clang-format on
 
 /* Nothing here rounds. */
@@ -79,7 +79,7 @@ PLN_INLINE void find_bases(const pln_int8_span *x, float offset, int first_sum,
         bases[chunk] = x->zeros[chunk] - offset * x->sums[first_sum + chunk];
 }
 
-PLN_INLINE void begin_patch(patch *p, extent e, const open_span *open, const pln_int8_span *x,
+PLN_INLINE void begin_microtile(microtile *p, extent e, const open_span *open, const pln_int8_span *x,
                             step_bases *bases) {
     int last_sums = e.has_half_steps ? pln_sum_index(PLN_SPAN_GROUPS, 1) : PLN_SPAN_CHUNKS;
     for (int r = 0; r < e.rows; r++) {
@@ -87,83 +87,83 @@ PLN_INLINE void begin_patch(patch *p, extent e, const open_span *open, const pln
             find_bases(&x[r], open->format.offset, PLN_SPAN_GROUPS, bases[r].at[0]);
         find_bases(&x[r], open->format.offset, last_sums, bases[r].at[1]);
     }
-    FOR_PATCH(e) {
-        p->sums[r][s] = (floats){0};
+    FOR_MICROTILE(e) {
+        p->sums[r][v] = (floats){0};
     }
 }
 
-PLN_INLINE void begin_step(patch *p, extent e, const pln_int8_span *x, int chunk) {
-    FOR_PATCH(e) {
-        p->partials[r][s] = dot_start(e.range, (ints)splat(x[r].zeros[chunk]));
+PLN_INLINE void begin_step(microtile *p, extent e, const pln_int8_span *x, int chunk) {
+    FOR_MICROTILE(e) {
+        p->partials[r][v] = dot_start(e.range, (ints)splat(x[r].zeros[chunk]));
     }
 }
 
-PLN_INLINE void end_step(patch *p, extent e, const open_span *open, const pln_int8_span *x,
+PLN_INLINE void end_step(microtile *p, extent e, const open_span *open, const pln_int8_span *x,
                          const step_bases *bases, int chunk, int half) {
     int group = (chunk * PLN_CHUNK_COLUMNS + half * PLN_SMALLEST_GROUP) >> open->group_shift;
-    const floats *scales = open->factors.scales[group] + e.first_strip;
-    FOR_PATCH(e) {
-        ints total = dot_total(e.range, p->partials[r][s], (ints)splat(x[r].zeros[chunk]));
-        p->sums[r][s] =
-            multiply_add((floats)total - bases[r].at[half][chunk], scales[s], p->sums[r][s]);
+    const floats *scales = open->factors.scales[group] + e.first_vector;
+    FOR_MICROTILE(e) {
+        ints total = dot_total(e.range, p->partials[r][v], (ints)splat(x[r].zeros[chunk]));
+        p->sums[r][v] =
+            multiply_add((floats)total - bases[r].at[half][chunk], scales[v], p->sums[r][v]);
     }
 }
 
-/* They are summed apart, because with few registers a patch's sums live in memory. */
-PLN_INLINE void add_biases(patch *p, extent e, const open_span *open, const pln_int8_span *x) {
-    floats totals[INT8_ROWS][STREAMED_STRIPS];
-    FOR_PATCH(e) {
-        totals[r][s] = (floats){0};
+/* They are summed apart, because with few registers a microtile's sums live in memory. */
+PLN_INLINE void add_biases(microtile *p, extent e, const open_span *open, const pln_int8_span *x) {
+    floats totals[INT8_ROWS][STREAMED_VECTORS];
+    FOR_MICROTILE(e) {
+        totals[r][v] = (floats){0};
     }
     for (int group = 0; group < open->span.groups; group++) {
-        const floats *biases = open->factors.biases[group] + e.first_strip;
+        const floats *biases = open->factors.biases[group] + e.first_vector;
         int at = e.has_half_steps ? pln_sum_index(PLN_SPAN_GROUPS, group)
                                   : (PLN_SPAN_COLUMNS >> open->group_shift) + group;
-        FOR_PATCH(e) {
-            totals[r][s] = multiply_add(biases[s], splat(x[r].sums[at]), totals[r][s]);
+        FOR_MICROTILE(e) {
+            totals[r][v] = multiply_add(biases[v], splat(x[r].sums[at]), totals[r][v]);
         }
     }
-    FOR_PATCH(e) {
-        p->sums[r][s] += totals[r][s];
+    FOR_MICROTILE(e) {
+        p->sums[r][v] += totals[r][v];
     }
 }
 
 /* Adds the biases, brings the sums out of the span's unit, and adds the earlier spans'. */
-PLN_INLINE void end_patch(patch *p, extent e, const open_span *open, const pln_int8_span *x,
+PLN_INLINE void end_microtile(microtile *p, extent e, const open_span *open, const pln_int8_span *x,
                           const float *sums, int64_t stride) {
     if (open->has_bias)
         add_biases(p, e, open, x);
-    FOR_PATCH(e) {
-        floats earlier = load(sums + r * stride + (e.first_strip + s) * LANES);
-        p->sums[r][s] = multiply_add(p->sums[r][s], splat(x[r].unit), earlier);
+    FOR_MICROTILE(e) {
+        floats earlier = load(sums + r * stride + (e.first_vector + v) * LANES);
+        p->sums[r][v] = multiply_add(p->sums[r][v], splat(x[r].unit), earlier);
     }
 }
 
-/* Adds a row's outlier times one strip's weights, given the quad that holds them. */
+/* Adds a row's outlier times one vector's weights, given the quad that holds them. */
 PLN_INLINE floats add_outlier(const open_span *open, code_range range, const pln_int8_span *x,
-                              words quad, int strip, floats sums) {
+                              words quad, int vector, floats sums) {
     uint32_t group = x->outlier_quad * 4 >> open->group_shift;
     ints zero = (ints)splat(ROUNDER);
     ints bytes = dot_total(range, dot(range, dot_start(range, zero), quad, x->pick, 0), zero);
     floats weights =
         multiply_add((floats)bytes - (ROUNDER - open->format.offset),
-                     open->factors.scales[group][strip], open->factors.biases[group][strip]);
+                     open->factors.scales[group][vector], open->factors.biases[group][vector]);
     return multiply_add(weights, splat(x->outlier), sums);
 }
 
-PLN_INLINE void store_patch(const patch *p, extent e, float *sums, int64_t stride) {
-    FOR_PATCH(e) {
-        store(sums + r * stride + (e.first_strip + s) * LANES, p->sums[r][s]);
+PLN_INLINE void store_microtile(const microtile *p, extent e, float *sums, int64_t stride) {
+    FOR_MICROTILE(e) {
+        store(sums + r * stride + (e.first_vector + v) * LANES, p->sums[r][v]);
     }
 }
 
 PLN_INLINE void stream_as(const open_span *open, const pln_int8_span *x, float *sums, int bits,
                           bool has_table) {
-    for (int first = 0; first < STRIPS; first += STREAMED_STRIPS) {
-        patch p;
+    for (int first = 0; first < TILE_VECTORS; first += STREAMED_VECTORS) {
+        microtile p;
         step_bases bases;
-        extent e = {1, STREAMED_STRIPS, first, range_of(bits, has_table), has_half_steps(open)};
-        begin_patch(&p, e, open, x, &bases);
+        extent e = {1, STREAMED_VECTORS, first, range_of(bits, has_table), has_half_steps(open)};
+        begin_microtile(&p, e, open, x, &bases);
         for (int i = 0; i < open->span.chunks; i++) {
             const uint8_t *chunk = open->codes + i * bits * PLN_LINE_BYTES;
             begin_step(&p, e, x, i);
@@ -176,24 +176,24 @@ PLN_INLINE void stream_as(const open_span *open, const pln_int8_span *x, float *
                     end_step(&p, e, open, x, &bases, i, 0);
                     begin_step(&p, e, x, i);
                 }
-                FOR_PATCH(e) {
+                FOR_MICROTILE(e) {
                     words codes =
-                        unpack_quad(&open->format, chunk, first + s, quad, bits, has_table);
-                    p.partials[r][s] = dot(e.range, p.partials[r][s], codes,
+                        unpack_quad(&open->format, chunk, first + v, quad, bits, has_table);
+                    p.partials[r][v] = dot(e.range, p.partials[r][v], codes,
                                            x->codes + i * PLN_CHUNK_COLUMNS, quad);
                 }
             }
             end_step(&p, e, open, x, &bases, i, 1);
         }
-        end_patch(&p, e, open, x, sums, 0);
+        end_microtile(&p, e, open, x, sums, 0);
         const uint8_t *chunk =
             open->codes + x->outlier_quad / PLN_CHUNK_QUADS * bits * PLN_LINE_BYTES;
-        FOR_PATCH(e) {
-            words quad = unpack_quad(&open->format, chunk, first + s,
+        FOR_MICROTILE(e) {
+            words quad = unpack_quad(&open->format, chunk, first + v,
                                      x->outlier_quad % PLN_CHUNK_QUADS, bits, has_table);
-            p.sums[r][s] = add_outlier(open, e.range, x, quad, first + s, p.sums[r][s]);
+            p.sums[r][v] = add_outlier(open, e.range, x, quad, first + v, p.sums[r][v]);
         }
-        store_patch(&p, e, sums, 0);
+        store_microtile(&p, e, sums, 0);
     }
 }
 
@@ -211,19 +211,19 @@ APART void stream_span(const pln_encoding *encoding, const open_span *open, cons
 #include "backends/cpu/inner/paired_rows.h"
 #else
 
-PLN_INLINE void dot_half_chunk(patch *p, extent e, const unpacked_span *span,
+PLN_INLINE void dot_half_chunk(microtile *p, extent e, const unpacked_span *span,
                                const pln_int8_span *x, int chunk, int half) {
     PLN_UNROLL
     for (int quad = half * HALF_QUADS; quad < (half + 1) * HALF_QUADS; quad++) {
-        const words *codes = span->quads[chunk * PLN_CHUNK_QUADS + quad] + e.first_strip;
-        FOR_PATCH(e) {
-            p->partials[r][s] = dot(e.range, p->partials[r][s], codes[s],
+        const words *codes = span->quads[chunk * PLN_CHUNK_QUADS + quad] + e.first_vector;
+        FOR_MICROTILE(e) {
+            p->partials[r][v] = dot(e.range, p->partials[r][v], codes[v],
                                     x[r].codes + chunk * PLN_CHUNK_COLUMNS, quad);
         }
     }
 }
 
-PLN_INLINE void transpose_pairs(patch *p, extent e) {
+PLN_INLINE void transpose_pairs(microtile *p, extent e) {
     (void)p;
     (void)e;
 }
@@ -232,9 +232,9 @@ PLN_INLINE void transpose_pairs(patch *p, extent e) {
 
 PLN_INLINE void multiply_unpacked(extent e, const open_span *open, const unpacked_span *span,
                                   const pln_int8_span *x, float *sums, int64_t stride) {
-    patch p;
+    microtile p;
     step_bases bases[INT8_ROWS];
-    begin_patch(&p, e, open, x, bases);
+    begin_microtile(&p, e, open, x, bases);
     for (int i = 0; i < open->span.chunks; i++) {
         PLN_UNROLL
         for (int half = 0; half < 2; half++) {
@@ -249,13 +249,13 @@ PLN_INLINE void multiply_unpacked(extent e, const open_span *open, const unpacke
             }
         }
     }
-    end_patch(&p, e, open, x, sums, stride);
-    FOR_PATCH(e) {
-        int strip = e.first_strip + s;
-        p.sums[r][s] = add_outlier(open, e.range, &x[r], span->quads[x[r].outlier_quad][strip],
-                                   strip, p.sums[r][s]);
+    end_microtile(&p, e, open, x, sums, stride);
+    FOR_MICROTILE(e) {
+        int vector = e.first_vector + v;
+        p.sums[r][v] = add_outlier(open, e.range, &x[r], span->quads[x[r].outlier_quad][vector],
+                                   vector, p.sums[r][v]);
     }
-    store_patch(&p, e, sums, stride);
+    store_microtile(&p, e, sums, stride);
 }
 
 /* Takes rows from `row` on, `rows` at a time, and returns the first that is left over. */
@@ -263,13 +263,13 @@ PLN_INLINE int64_t share_among(code_range range, const open_span *open, const un
                                const pln_int8_span *x, const pln_block *sums, int64_t row,
                                int rows) {
     for (; row + rows <= sums->rows; row += rows) {
-        for (int strip = 0; strip < STRIPS; strip += 2) {
+        for (int vector = 0; vector < TILE_VECTORS; vector += 2) {
             float *target = sums->values + row * sums->stride;
             if (has_half_steps(open))
-                multiply_unpacked((extent){rows, 2, strip, range, true}, open, span, x + row,
+                multiply_unpacked((extent){rows, 2, vector, range, true}, open, span, x + row,
                                   target, sums->stride);
             else
-                multiply_unpacked((extent){rows, 2, strip, range, false}, open, span, x + row,
+                multiply_unpacked((extent){rows, 2, vector, range, false}, open, span, x + row,
                                   target, sums->stride);
         }
     }

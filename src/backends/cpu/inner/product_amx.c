@@ -55,7 +55,7 @@ PLN_INLINE void multiply_rows(const paired_run *run, const pln_block *block, int
     }
     for (int64_t chunk = 0; chunk < run->chunks; chunk++) {
         const uint16_t *x = run->x + chunk * run->stride + row * PLN_CHUNK_COLUMNS;
-        const words *weights = run->pairs[chunk * CHUNK_PAIRS].strips;
+        const words *weights = run->pairs[chunk * CHUNK_PAIRS].vectors;
         _tile_stream_loadd(INPUT_0, x, REGISTER_BYTES);
         _tile_loadd(WEIGHT_0, weights, sizeof(column_pair));
         _tile_dpbf16ps(SUMS_00, INPUT_0, WEIGHT_0);
@@ -91,13 +91,13 @@ PLN_INLINE words pair_up(floats even, floats odd) {
                                            (__m512i)((words)even + 0x8000), (__m512i)places);
 }
 
-/* Half a chunk of one strip. Taking the 2^15 out in the bias errs by at most 1/512 of a code. */
-PLN_INLINE void pair_group(words (*quads)[STRIPS], int strip, floats scale, floats bias,
+/* Half a chunk of one vector. Taking the 2^15 out in the bias errs by at most 1/512 of a code. */
+PLN_INLINE void pair_group(words (*quads)[TILE_VECTORS], int vector, floats scale, floats bias,
                            column_pair *pairs) {
     PLN_UNROLL
     for (int pair = 0; pair < PLN_SMALLEST_GROUP / 2; pair++) {
-        words quad = quads[pair / 2][strip];
-        pairs[pair].strips[strip] =
+        words quad = quads[pair / 2][vector];
+        pairs[pair].vectors[vector] =
             pair_up(multiply_add(raised_byte(quad, pair % 2 * 2), scale, bias),
                     multiply_add(raised_byte(quad, pair % 2 * 2 + 1), scale, bias));
     }
@@ -116,17 +116,17 @@ static void pair_quantised(const pln_weight *weight, const uint8_t *tile, int64_
     load_factors(encoding, &span, data, &factors);
     int shift = __builtin_ctz((unsigned)encoding->group);
     for (int chunk = 0; chunk < span.chunks; chunk++) {
-        words quads[PLN_CHUNK_QUADS][STRIPS];
+        words quads[PLN_CHUNK_QUADS][TILE_VECTORS];
         unpack_chunks(encoding, &format,
                       data + span.codes + chunk * encoding->bits * PLN_LINE_BYTES, 1, quads);
         for (int half = 0; half < 2; half++) {
             int column = chunk * PLN_CHUNK_COLUMNS + half * PLN_SMALLEST_GROUP;
             PLN_UNROLL
-            for (int strip = 0; strip < STRIPS; strip++) {
-                floats scale = factors.scales[column >> shift][strip];
+            for (int vector = 0; vector < TILE_VECTORS; vector++) {
+                floats scale = factors.scales[column >> shift][vector];
                 floats bias =
-                    encoding->has_bias ? factors.biases[column >> shift][strip] : splat(0);
-                pair_group(quads + half * PLN_CHUNK_QUADS / 2, strip, scale,
+                    encoding->has_bias ? factors.biases[column >> shift][vector] : splat(0);
+                pair_group(quads + half * PLN_CHUNK_QUADS / 2, vector, scale,
                            multiply_add(scale, splat(format.offset - 0x1p15f), bias),
                            pairs + column / 2);
             }

@@ -14,29 +14,29 @@ typedef struct paired_span {
 PLN_INLINE void multiply_rows(const paired_span *span, const pln_block *block, int64_t row,
                               int rows) {
     float *target = block->values + row * block->stride;
-    __m512 sums[MOST_ROWS][STRIPS];
+    __m512 sums[MOST_ROWS][TILE_VECTORS];
     PLN_UNROLL
-    for (int i = 0; i < rows * STRIPS; i++)
-        sums[i / STRIPS][i % STRIPS] =
-            load(target + i / STRIPS * block->stride + i % STRIPS * LANES);
+    for (int i = 0; i < rows * TILE_VECTORS; i++)
+        sums[i / TILE_VECTORS][i % TILE_VECTORS] =
+            load(target + i / TILE_VECTORS * block->stride + i % TILE_VECTORS * LANES);
     for (int64_t chunk = 0; chunk < span->chunks; chunk++) {
         const uint16_t *x = span->x + chunk * span->stride + row * PLN_CHUNK_COLUMNS;
         for (int pair = 0; pair < CHUNK_PAIRS; pair++) {
-            const words *weights = span->pairs[chunk * CHUNK_PAIRS + pair].strips;
-            /* The next patch's rows of this chunk follow these. */
+            const words *weights = span->pairs[chunk * CHUNK_PAIRS + pair].vectors;
+            /* The next microtile's rows of this chunk follow these. */
             __builtin_prefetch(x + (rows + pair / 2) * PLN_CHUNK_COLUMNS);
             PLN_UNROLL
-            for (int i = 0; i < rows * STRIPS; i++) {
-                words two = splat_word(x + i / STRIPS * PLN_CHUNK_COLUMNS + pair * 2);
-                sums[i / STRIPS][i % STRIPS] = _mm512_dpbf16_ps(
-                    sums[i / STRIPS][i % STRIPS], (__m512bh)weights[i % STRIPS], (__m512bh)two);
+            for (int i = 0; i < rows * TILE_VECTORS; i++) {
+                words two = splat_word(x + i / TILE_VECTORS * PLN_CHUNK_COLUMNS + pair * 2);
+                sums[i / TILE_VECTORS][i % TILE_VECTORS] = _mm512_dpbf16_ps(
+                    sums[i / TILE_VECTORS][i % TILE_VECTORS], (__m512bh)weights[i % TILE_VECTORS], (__m512bh)two);
             }
         }
     }
     PLN_UNROLL
-    for (int i = 0; i < rows * STRIPS; i++)
-        store(target + i / STRIPS * block->stride + i % STRIPS * LANES,
-              sums[i / STRIPS][i % STRIPS]);
+    for (int i = 0; i < rows * TILE_VECTORS; i++)
+        store(target + i / TILE_VECTORS * block->stride + i % TILE_VECTORS * LANES,
+              sums[i / TILE_VECTORS][i % TILE_VECTORS]);
 }
 
 static void multiply_span(const paired_span *span, const pln_block *sums) {
@@ -54,11 +54,11 @@ static void multiply_span(const paired_span *span, const pln_block *sums) {
 PLN_INLINE int64_t stream_as(const pln_tile_product *product, const uint8_t *tile,
                              const uint16_t *x, int64_t stride, const pln_block *block, int rows,
                              bool bypasses_cache) {
-    __m512 sums[MOST_STREAMED_ROWS][STRIPS];
+    __m512 sums[MOST_STREAMED_ROWS][TILE_VECTORS];
     PLN_UNROLL
-    for (int i = 0; i < rows * STRIPS; i++)
-        sums[i / STRIPS][i % STRIPS] =
-            load(block->values + i / STRIPS * block->stride + i % STRIPS * LANES);
+    for (int i = 0; i < rows * TILE_VECTORS; i++)
+        sums[i / TILE_VECTORS][i % TILE_VECTORS] =
+            load(block->values + i / TILE_VECTORS * block->stride + i % TILE_VECTORS * LANES);
     int64_t column = product->first;
     for (; column + PLN_CHUNK_COLUMNS <= product->end; column += PLN_CHUNK_COLUMNS) {
         const uint16_t *chunk = x + column / PLN_CHUNK_COLUMNS * stride;
@@ -67,18 +67,18 @@ PLN_INLINE int64_t stream_as(const pln_tile_product *product, const uint8_t *til
             column_pair weights = load_pair(tile + column * PLN_TILE_ROWS * 2, pair,
                                             PLN_CHUNK_COLUMNS, bypasses_cache);
             PLN_UNROLL
-            for (int i = 0; i < rows * STRIPS; i++) {
-                words two = splat_word(chunk + i / STRIPS * PLN_CHUNK_COLUMNS + pair * 2);
-                sums[i / STRIPS][i % STRIPS] =
-                    _mm512_dpbf16_ps(sums[i / STRIPS][i % STRIPS],
-                                     (__m512bh)weights.strips[i % STRIPS], (__m512bh)two);
+            for (int i = 0; i < rows * TILE_VECTORS; i++) {
+                words two = splat_word(chunk + i / TILE_VECTORS * PLN_CHUNK_COLUMNS + pair * 2);
+                sums[i / TILE_VECTORS][i % TILE_VECTORS] =
+                    _mm512_dpbf16_ps(sums[i / TILE_VECTORS][i % TILE_VECTORS],
+                                     (__m512bh)weights.vectors[i % TILE_VECTORS], (__m512bh)two);
             }
         }
     }
     PLN_UNROLL
-    for (int i = 0; i < rows * STRIPS; i++)
-        store(block->values + i / STRIPS * block->stride + i % STRIPS * LANES,
-              sums[i / STRIPS][i % STRIPS]);
+    for (int i = 0; i < rows * TILE_VECTORS; i++)
+        store(block->values + i / TILE_VECTORS * block->stride + i % TILE_VECTORS * LANES,
+              sums[i / TILE_VECTORS][i % TILE_VECTORS]);
     return column;
 }
 

@@ -1,4 +1,4 @@
-/* Reading the quantised tiles of layout.h. A strip is the LANES rows that one vector holds. */
+/* Reading the quantised tiles of layout.h. Each vector holds LANES of a tile's rows. */
 #ifndef PLANISH_CPU_INNER_UNPACK_H
 #define PLANISH_CPU_INNER_UNPACK_H
 
@@ -6,11 +6,11 @@
 
 #include "backends/cpu/inner/vector.h"
 
-enum { STRIPS = PLN_TILE_ROWS / LANES, SPAN_QUADS = PLN_SPAN_CHUNKS * PLN_CHUNK_QUADS };
+enum { TILE_VECTORS = PLN_TILE_ROWS / LANES, SPAN_QUADS = PLN_SPAN_CHUNKS * PLN_CHUNK_QUADS };
 
 /* A span's scales and biases, as floats. */
 typedef struct span_factors {
-    floats scales[PLN_SPAN_GROUPS][STRIPS], biases[PLN_SPAN_GROUPS][STRIPS];
+    floats scales[PLN_SPAN_GROUPS][TILE_VECTORS], biases[PLN_SPAN_GROUPS][TILE_VECTORS];
 } span_factors;
 
 /* How stored codes become bytes. */
@@ -39,10 +39,10 @@ PLN_INLINE words load_plane(const uint8_t *plane, int bits, int quad) {
     return line >> (quad * bits % 8) & ((1U << bits) - 1) * 0x01010101;
 }
 
-PLN_INLINE words unpack_quad(const code_format *format, const uint8_t *chunk, int strip, int quad,
+PLN_INLINE words unpack_quad(const code_format *format, const uint8_t *chunk, int vector, int quad,
                              int bits, bool has_table) {
     int low = pln_low_plane_bits(bits);
-    const uint8_t *lanes = chunk + strip * LANES * 4;
+    const uint8_t *lanes = chunk + vector * LANES * 4;
     words codes = load_plane(lanes, low, quad);
     if (bits > low)
         codes |= load_plane(lanes + low * PLN_LINE_BYTES, bits - low, quad) << low;
@@ -64,19 +64,19 @@ PLN_INLINE void prefetch_ahead(const code_format *format, const uint8_t *data, i
 }
 
 PLN_INLINE void unpack_as(const code_format *format, const uint8_t *chunk, int chunks,
-                          words (*quads)[STRIPS], int bits, bool has_table) {
+                          words (*quads)[TILE_VECTORS], int bits, bool has_table) {
     for (; chunks > 0; chunks--, chunk += bits * PLN_LINE_BYTES, quads += PLN_CHUNK_QUADS) {
         prefetch_ahead(format, chunk, bits * PLN_LINE_BYTES);
-        for (int strip = 0; strip < STRIPS; strip++) {
+        for (int vector = 0; vector < TILE_VECTORS; vector++) {
             PLN_UNROLL
             for (int quad = 0; quad < PLN_CHUNK_QUADS; quad++)
-                quads[quad][strip] = unpack_quad(format, chunk, strip, quad, bits, has_table);
+                quads[quad][vector] = unpack_quad(format, chunk, vector, quad, bits, has_table);
         }
     }
 }
 
 static inline void unpack_chunks(const pln_encoding *encoding, const code_format *format,
-                                 const uint8_t *first, int chunks, words (*quads)[STRIPS]) {
+                                 const uint8_t *first, int chunks, words (*quads)[TILE_VECTORS]) {
 #define UNPACK(constant_bits) unpack_as(format, first, chunks, quads, constant_bits, false)
     if (encoding->code == PLN_CODE_TABLE) {
         unpack_as(format, first, chunks, quads, 4, true);
@@ -99,8 +99,8 @@ PLN_INLINE floats e8m0_to_floats(words bytes) {
 
 /* Vector `i` of a span's scales or biases. `block` has the f16 of each row, if two-level. */
 PLN_INLINE floats load_factor(pln_scale_type type, const uint8_t *array, const uint8_t *block,
-                              int group, int strip) {
-    int at = group * PLN_TILE_ROWS + strip * LANES;
+                              int group, int vector) {
+    int at = group * PLN_TILE_ROWS + vector * LANES;
     switch (type) {
     case PLN_SCALE_F32:
         return load(array + at * 4);
@@ -113,18 +113,18 @@ PLN_INLINE floats load_factor(pln_scale_type type, const uint8_t *array, const u
     case PLN_SCALE_E4M3:
         return e4m3_to_floats(load_bytes(array + at));
     default:
-        return to_floats(load_signed_bytes(array + at)) * load_f16(block + strip * LANES * 2);
+        return to_floats(load_signed_bytes(array + at)) * load_f16(block + vector * LANES * 2);
     }
 }
 
 /* target = array * factor, or just the array. */
 PLN_INLINE void load_array(pln_scale_type type, const uint8_t *array, const uint8_t *block,
-                           int groups, bool is_scaled, float factor, floats (*target)[STRIPS]) {
+                           int groups, bool is_scaled, float factor, floats (*target)[TILE_VECTORS]) {
     for (int group = 0; group < groups; group++) {
         PLN_UNROLL
-        for (int strip = 0; strip < STRIPS; strip++) {
-            floats value = load_factor(type, array, block, group, strip);
-            target[group][strip] = is_scaled ? value * factor : value;
+        for (int vector = 0; vector < TILE_VECTORS; vector++) {
+            floats value = load_factor(type, array, block, group, vector);
+            target[group][vector] = is_scaled ? value * factor : value;
         }
     }
 }

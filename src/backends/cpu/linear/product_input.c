@@ -88,7 +88,7 @@ void pln_lay_out_input(pln_work *work, int64_t rows) {
     shape->rows = rows;
     shape->depth = pln_shape_columns(&work->kernel->product.x->shape);
 
-    /* The extra cache line keeps a patch's rows out of each other's cache sets. */
+    /* The extra cache line keeps a microtile's rows out of each other's cache sets. */
     int64_t spans = pln_ceil_div(shape->depth, PLN_SPAN_COLUMNS);
     shape->stride = spans * PLN_SPAN_COLUMNS + 2 * PLN_PADDING;
     shape->floats = place_form(work, PLN_FLOATS_FORM, shape->stride * 4);

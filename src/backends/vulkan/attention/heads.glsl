@@ -1,6 +1,6 @@
 // Heads on their way to attention: an RMS norm, then RoPE. A workgroup prepares a few heads of one
-// row, which the including shader lists. Teams find their statistics, and then any thread can make
-// any element.
+// row, which the including shader lists. A cluster finds each head's statistics, and then any
+// thread can make any element.
 
 #include "backends/vulkan/device/functions.glsl"
 #include "backends/vulkan/device/cluster.glsl"

@@ -11,7 +11,7 @@ void main() {
     bool exists = unit < args.rows * heads;
     unit = exists ? unit : 0;
 
-    // Shares that had no page hold nothing, but are fetched so as not to wait for the position.
+    // Splits that had no page hold nothing, but are fetched so as not to wait for the position.
     mat4 sums;
     vec4 maxima, totals;
     uvec4 splits = lane + uvec4(0, 8, 16, 24);
