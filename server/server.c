@@ -1,8 +1,8 @@
 #include "server/server.h"
 
+#include "common/arithmetic.h"
 #include "server/routes.h"
 #include "support/try.h"
-#include "common/arithmetic.h"
 
 #include <stdio.h>
 #include <stdlib.h>

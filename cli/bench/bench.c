@@ -2,11 +2,11 @@
 #include "bench/bench.h"
 #include "bench/requests.h"
 #include "bench/workload.h"
+#include "common/arithmetic.h"
 #include "model/open.h"
 #include "system/clock.h"
 #include "terminal/messages.h"
 #include "terminal/terminal.h"
-#include "common/arithmetic.h"
 
 #include <limits.h>
 #include <math.h>

@@ -1,9 +1,9 @@
 #include "commands/texts.h"
 
+#include "common/arithmetic.h"
 #include "support/bytes.h"
 #include "support/try.h"
 #include "terminal/messages.h"
-#include "common/arithmetic.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -111,8 +111,7 @@ pln_status cli_run_texts(const cli_call *call, int first, const cli_text_job *jo
     if (!count)
         PLN_TRY(take_input(&p));
     for (size_t i = 0; i < count; i += CLI_BATCH_TEXTS)
-        PLN_TRY(
-            take_batch(&p, texts + i, pln_min(count - i, CLI_BATCH_TEXTS)));
+        PLN_TRY(take_batch(&p, texts + i, pln_min(count - i, CLI_BATCH_TEXTS)));
     if (p.long_ones && job->options.long_texts == PLN_LONG_TRUNCATE) {
         char message[96];
         (void)snprintf(message, sizeof message, "%zu of %zu texts had to be cut to %d tokens",

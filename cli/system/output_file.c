@@ -1,7 +1,7 @@
 #include "system/output_file.h"
 
-#include "system/signals.h"
 #include "common/arithmetic.h"
+#include "system/signals.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,9 +1,9 @@
 /* Places intermediates by lifetime. It plays the schedule through: a kernel's results and scratch
  * take the best-fitting gaps, and only then are the values that it was last to read given up. */
+#include "common/arithmetic.h"
 #include "compiler/compile.h"
 #include "compiler/uses.h"
 #include "core/ordered.h"
-#include "common/arithmetic.h"
 
 typedef struct gap {
     size_t offset, size;

@@ -1,9 +1,9 @@
 /* Makes a fusion, if no value would be lost, no cycle would form and the back end accepts it. */
 #include <stdlib.h>
 
+#include "common/arithmetic.h"
 #include "compiler/fuse.h"
 #include "compiler/uses.h"
-#include "common/arithmetic.h"
 
 /* A merge looks at every group in its span, so a bound keeps compiling linear. A model's layer
  * has far fewer ops. */

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "core/shape.h"
 #include "common/arithmetic.h"
+#include "core/shape.h"
 
 pln_space pln_map_space(const pln_map_kernel *map) {
     pln_space space = {.rank = map->rank};

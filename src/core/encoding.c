@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "core/half.h"
 #include "common/arithmetic.h"
+#include "core/half.h"
 
 enum { ARRAY_ALIGNMENT = 64 };
 

@@ -1,7 +1,7 @@
 /* Embed, linear and matmul. */
+#include "common/arithmetic.h"
 #include "core/encoding.h"
 #include "ops/define.h"
-#include "common/arithmetic.h"
 
 /* The weight rows that one unit of a linear decodes, and then uses for every row of x. */
 enum { LINEAR_BLOCK = 16 };

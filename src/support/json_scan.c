@@ -1,7 +1,7 @@
 #include "support/json_scan.h"
 
-#include "support/try.h"
 #include "common/arithmetic.h"
+#include "support/try.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

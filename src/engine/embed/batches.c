@@ -2,8 +2,8 @@
  * shares a run only with others padded alike, so its neighbours cannot change its bits. */
 #include "engine/embed/batches.h"
 
-#include "support/try.h"
 #include "common/arithmetic.h"
+#include "support/try.h"
 
 #include <math.h>
 #include <stdlib.h>

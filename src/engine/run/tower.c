@@ -1,8 +1,8 @@
 #include "engine/run/tower.h"
 
+#include "common/arithmetic.h"
 #include "engine/run/context.h"
 #include "support/try.h"
-#include "common/arithmetic.h"
 
 #include <stdlib.h>
 

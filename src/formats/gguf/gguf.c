@@ -2,10 +2,10 @@
  * its keys in the first part, and some of its tensors in each. */
 #include "formats/gguf/gguf.h"
 
+#include "common/arithmetic.h"
 #include "formats/blocks.h"
 #include "formats/gguf/config.h"
 #include "formats/listing.h"
-#include "common/arithmetic.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -160,7 +160,9 @@ class Chat:
             else:
                 c.reply_parser_push(parser, token, parts, count)
             given = (
-                ctypes.cast(parts, ctypes.POINTER(structs.pln_reply_part))[: count.value] if parts else []
+                ctypes.cast(parts, ctypes.POINTER(structs.pln_reply_part))[: count.value]
+                if parts
+                else []
             )
             yield [(p.kind, text_of(p), p.name, p.id, p.index) for p in given]
 

@@ -13,8 +13,8 @@
 #include <unistd.h>
 
 #include "backends/cpu/device/host.h"
-#include "core/threads.h"
 #include "common/arithmetic.h"
+#include "core/threads.h"
 
 enum { CACHE_LINE = 128, SPINS = 4096, STACK_BYTES = 1 << 20 };
 static const double yield_seconds = 5e-4;

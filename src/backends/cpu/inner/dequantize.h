@@ -68,7 +68,8 @@ PLN_INLINE void add_e4m3_quad(e4m3_sums *row, const uint8_t *line, const floats 
         row->carries[vector] |= (quad & 0x7f7f7f7f) + 0x01010101;
         PLN_UNROLL
         for (int i = 0; i < 4; i++) {
-            floats weights = fused_multiply_add(scales[vector], finite_e4m3(quad, i), biases[vector]);
+            floats weights =
+                fused_multiply_add(scales[vector], finite_e4m3(quad, i), biases[vector]);
             row->sums[vector] = multiply_add(splat(x[i]), weights, row->sums[vector]);
         }
     }

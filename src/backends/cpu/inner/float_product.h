@@ -1,4 +1,5 @@
-/* Products in f32. A microtile of sums stays in registers, and `a` is broadcast along rows of `b`. */
+/* Products in f32. A microtile of sums stays in registers, and `a` is broadcast along rows of `b`.
+ */
 #ifndef PLANISH_CPU_INNER_FLOAT_PRODUCT_H
 #define PLANISH_CPU_INNER_FLOAT_PRODUCT_H
 
@@ -7,7 +8,7 @@
 enum { MOST_MICROTILE_VECTORS = 4 };
 
 PLN_INLINE void multiply_microtile(const pln_float_product *p, pln_dtype dtype, int64_t row,
-                               int64_t column, int rows, int vectors) {
+                                   int64_t column, int rows, int vectors) {
     int64_t size = pln_operand_bytes(dtype), a_stride = p->a_stride, b_step = p->b_stride * size;
     int64_t sums_stride = p->sums.stride;
     /* Whatever order the microtiles read b in, they prefetch its like from start to end. */

@@ -79,8 +79,8 @@ PLN_INLINE void find_bases(const pln_int8_span *x, float offset, int first_sum,
         bases[chunk] = x->zeros[chunk] - offset * x->sums[first_sum + chunk];
 }
 
-PLN_INLINE void begin_microtile(microtile *p, extent e, const open_span *open, const pln_int8_span *x,
-                            step_bases *bases) {
+PLN_INLINE void begin_microtile(microtile *p, extent e, const open_span *open,
+                                const pln_int8_span *x, step_bases *bases) {
     int last_sums = e.has_half_steps ? pln_sum_index(PLN_SPAN_GROUPS, 1) : PLN_SPAN_CHUNKS;
     for (int r = 0; r < e.rows; r++) {
         if (e.has_half_steps)
@@ -130,7 +130,7 @@ PLN_INLINE void add_biases(microtile *p, extent e, const open_span *open, const 
 
 /* Adds the biases, brings the sums out of the span's unit, and adds the earlier spans'. */
 PLN_INLINE void end_microtile(microtile *p, extent e, const open_span *open, const pln_int8_span *x,
-                          const float *sums, int64_t stride) {
+                              const float *sums, int64_t stride) {
     if (open->has_bias)
         add_biases(p, e, open, x);
     FOR_MICROTILE(e) {

@@ -28,8 +28,9 @@ PLN_INLINE void multiply_rows(const paired_span *span, const pln_block *block, i
             PLN_UNROLL
             for (int i = 0; i < rows * TILE_VECTORS; i++) {
                 words two = splat_word(x + i / TILE_VECTORS * PLN_CHUNK_COLUMNS + pair * 2);
-                sums[i / TILE_VECTORS][i % TILE_VECTORS] = _mm512_dpbf16_ps(
-                    sums[i / TILE_VECTORS][i % TILE_VECTORS], (__m512bh)weights[i % TILE_VECTORS], (__m512bh)two);
+                sums[i / TILE_VECTORS][i % TILE_VECTORS] =
+                    _mm512_dpbf16_ps(sums[i / TILE_VECTORS][i % TILE_VECTORS],
+                                     (__m512bh)weights[i % TILE_VECTORS], (__m512bh)two);
             }
         }
     }

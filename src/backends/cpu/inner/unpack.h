@@ -119,7 +119,8 @@ PLN_INLINE floats load_factor(pln_scale_type type, const uint8_t *array, const u
 
 /* target = array * factor, or just the array. */
 PLN_INLINE void load_array(pln_scale_type type, const uint8_t *array, const uint8_t *block,
-                           int groups, bool is_scaled, float factor, floats (*target)[TILE_VECTORS]) {
+                           int groups, bool is_scaled, float factor,
+                           floats (*target)[TILE_VECTORS]) {
     for (int group = 0; group < groups; group++) {
         PLN_UNROLL
         for (int vector = 0; vector < TILE_VECTORS; vector++) {
@@ -130,7 +131,8 @@ PLN_INLINE void load_array(pln_scale_type type, const uint8_t *array, const uint
 }
 
 PLN_INLINE void load_factors_as(pln_scale_type type, const pln_encoding *encoding,
-                                const pln_span_layout *span, const uint8_t *data, span_factors *factors) {
+                                const pln_span_layout *span, const uint8_t *data,
+                                span_factors *factors) {
     const uint8_t *scales = data + span->scales;
     if (encoding->multiplier == 1)
         load_array(type, scales, data, span->groups, false, 1, factors->scales);

@@ -1,8 +1,8 @@
 /* RoPE, cache writes and attention. */
 #include "backends/vulkan/attention/heads_arguments.h"
 #include "backends/vulkan/device/lowerings.h"
-#include "core/cache_codes.h"
 #include "common/arithmetic.h"
+#include "core/cache_codes.h"
 
 enum { Q, KEYS, VALUES };
 

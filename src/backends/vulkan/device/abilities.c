@@ -4,8 +4,8 @@
 
 #include "backends/vulkan/device/matrices.h"
 #include "backends/vulkan/device/state.h"
-#include "core/arguments.h"
 #include "common/arithmetic.h"
+#include "core/arguments.h"
 
 enum { MAX_FAMILIES = 32, MAX_MATRIX_SHAPES = 256, MAX_WIDTH = 64 };
 

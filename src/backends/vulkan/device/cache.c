@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "backends/vulkan/device/state.h"
-#include "core/arguments.h"
 #include "common/arithmetic.h"
+#include "core/arguments.h"
 
 enum { MAX_EXTENT_BYTES = 1 << 30 };
 
@@ -123,8 +123,7 @@ pln_status pln_vk_cache_grow(pln_cache *cache, int64_t pages) {
         return pln_fail(PLN_ERROR_MEMORY, "device %s has no memory for %zu bytes",
                         cache->device->name, size);
     size_t half_largest = vk->can.largest_allocation / 2;
-    int64_t most = (int64_t)(pln_min(half_largest, MAX_EXTENT_BYTES) /
-                             cache->page_bytes);
+    int64_t most = (int64_t)(pln_min(half_largest, MAX_EXTENT_BYTES) / cache->page_bytes);
     most = most > 0 ? most : 1;
     pln_status status = PLN_OK;
     for (int64_t first = cache->pages; first < pages && status == PLN_OK; first += most)

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "backends/vulkan/device/state.h"
-#include "core/arguments.h"
 #include "common/arithmetic.h"
+#include "core/arguments.h"
 
 enum { SHARED_BLOCK_BYTES = 64 << 20, LARGEST_SHARING = 16 << 20 };
 

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "backends/vulkan/device/lowerings.h"
-#include "core/arguments.h"
 #include "common/arithmetic.h"
+#include "core/arguments.h"
 
 #define CONFLICT UINT32_MAX
 

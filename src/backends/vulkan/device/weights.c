@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "backends/vulkan/device/state.h"
+#include "common/arithmetic.h"
 #include "core/arguments.h"
 #include "core/encoding.h"
 #include "core/threads.h"
-#include "common/arithmetic.h"
 
 enum { TASK_BYTES = 1 << 20, MAX_PACKERS = 16, PANEL = PLN_VK_PANEL_ROWS };
 enum { CODES, FACTORS, BLOCK_FACTORS, REGIONS };
@@ -186,8 +186,8 @@ pln_status pln_vk_pack(pln_device *device, const pln_weight *weight, const pln_m
     p.task_rows = panels * PANEL;
     p.fetched_bytes = pln_weight_rows_size(weight, p.task_rows);
     p.buffer_bytes = p.fetched_bytes + (size_t)(is_mapped ? 0 : panels * panel_bytes);
-    status = pln_run_jobs(pln_min(device->threads, MAX_PACKERS),
-                          pln_ceil_div(all_panels, panels), pack_rows, &p);
+    status = pln_run_jobs(pln_min(device->threads, MAX_PACKERS), pln_ceil_div(all_panels, panels),
+                          pack_rows, &p);
     for (int i = 0; i < MAX_PACKERS; i++)
         free(p.buffers[i]);
     return status;
