@@ -109,18 +109,18 @@ static pln_value record_decoder(pln_graph *g, const pln_encoder *encoder,
     return pln_reshape(g, normed, PLN_SHAPE(batch->texts, batch->length, -1));
 }
 
-static pln_value record_bert(pln_graph *g, const pln_encoder *encoder,
-                             const pln_text_batch *batch) {
-    pln_bert_inputs inputs = {.tokens = pln_input(g, batch->inputs[TOKENS]),
-                              .positions = pln_input(g, batch->inputs[POSITIONS]),
-                              .types = pln_input(g, batch->inputs[TYPES]),
-                              .mask = pln_input(g, batch->inputs[MASK]),
-                              .buckets = batch->table};
-    return pln_bert_record(g, &encoder->bert, inputs);
+static pln_value record_encoder(pln_graph *g, const pln_encoder *encoder,
+                                const pln_text_batch *batch) {
+    pln_encoder_inputs inputs = {.tokens = pln_input(g, batch->inputs[TOKENS]),
+                                 .positions = pln_input(g, batch->inputs[POSITIONS]),
+                                 .types = pln_input(g, batch->inputs[TYPES]),
+                                 .mask = pln_input(g, batch->inputs[MASK]),
+                                 .table = batch->table};
+    return encoder->network.family->body(g, encoder->network.model, inputs);
 }
 
 static void record(pln_graph *g, const pln_encoder *encoder, const pln_text_batch *batch) {
-    pln_value x = (encoder->bert.family ? record_bert : record_decoder)(g, encoder, batch);
+    pln_value x = (encoder->network.family ? record_encoder : record_decoder)(g, encoder, batch);
     pln_shape row = PLN_SHAPE(batch->texts, 1, batch->length);
     if (encoder->settings.pooling == PLN_POOLING_MAX) {
         pln_value mask = pln_reshape(g, pln_input(g, batch->inputs[MASK]), row);
@@ -130,15 +130,16 @@ static void record(pln_graph *g, const pln_encoder *encoder, const pln_text_batc
         x = pln_matmul(g, pln_reshape(g, pln_input(g, batch->inputs[SHARES]), row), x);
     }
     x = pln_reshape(g, x, PLN_SHAPE(batch->texts, -1));
-    pln_output(g, batch->vectors,
-               encoder->classifies ? pln_bert_classify(g, &encoder->bert, x) : x);
+    if (encoder->classifies)
+        x = encoder->network.family->classify(g, encoder->network.model, x);
+    pln_output(g, batch->vectors, x);
 }
 
 static pln_status compile(const pln_encoder *encoder, pln_text_batch *batch) {
     pln_device *device = encoder->weights->device;
-    PLN_TRY(encoder->bert.family
-                ? pln_bert_new_buckets(&encoder->bert, batch->length, &batch->table)
-                : new_page_tables(encoder, batch));
+    PLN_TRY(encoder->network.family ? encoder->network.family->new_table(
+                                          encoder->network.model, batch->length, &batch->table)
+                                    : new_page_tables(encoder, batch));
     for (int i = 0; i < INPUTS; i++) {
         PLN_TRY(pln_tensor_new(device, i < MASK ? PLN_I32 : PLN_F32,
                                PLN_SHAPE(batch->texts, batch->length), NULL, &batch->inputs[i]));
@@ -233,9 +234,9 @@ static void set_row(pln_text_batch *batch, size_t row, const pln_windows *window
         ((float *)batch->next[SHARES])[at] =
             is_real ? share_of(encoder->settings.pooling, i, count) : 0;
     }
-    if (encoder->bert.family)
-        pln_bert_number_tokens(&encoder->bert, tokens, count,
-                               (int32_t *)batch->next[POSITIONS] + start);
+    if (encoder->network.family)
+        encoder->network.family->number_tokens(encoder->network.model, tokens, count,
+                                               (int32_t *)batch->next[POSITIONS] + start);
 }
 
 static pln_status run(pln_text_batch *batch) {
@@ -248,7 +249,7 @@ static pln_status run(pln_text_batch *batch) {
 
 static pln_status deliver(const pln_encoder *encoder, const float *result, float *target) {
     size_t width = pln_encoder_width(encoder);
-    bool has_f16_cache = !encoder->bert.family && encoder->compiling.precision == PLN_FAST;
+    bool has_f16_cache = !encoder->network.family && encoder->compiling.precision == PLN_FAST;
     for (size_t i = 0; i < width; i++)
         if (!isfinite(result[i]))
             return pln_fail(PLN_ERROR_FORMAT, "the model gave NaN or infinity: %s",

@@ -24,18 +24,13 @@ static pln_status check_options(const pln_embedder_options *options) {
 /* A classifier's inputs were never trained to be compared, so its vectors would only look right. */
 static pln_status check_purpose(const pln_checkpoint *checkpoint, bool classifies,
                                 bool has_pooling) {
-    const char *type = pln_json_string(pln_checkpoint_config_json(checkpoint), "model_type");
     bool is_decoder = pln_family_of_config(pln_checkpoint_config_json(checkpoint)) != NULL;
     if (!pln_find_encoder_family(checkpoint) && (classifies || !is_decoder))
-        return pln_fail(PLN_ERROR_UNSUPPORTED,
-                        "the model type \"%.40s\" gives no %s (these do: bert, roberta, "
-                        "xlm-roberta, camembert, mpnet%s)",
-                        type ? type : "", classifies ? "reranker" : "embeddings",
-                        classifies ? "" : ", and the decoders");
-    if (classifies && !pln_has_classifier(checkpoint))
+        return pln_refuse_as_encoder(checkpoint, classifies);
+    if (classifies && !pln_find_classifier(checkpoint))
         return pln_fail(PLN_ERROR_UNSUPPORTED,
                         "the model has no classifier, so it is no reranker: use it to embed");
-    if (!classifies && !has_pooling && pln_has_classifier(checkpoint))
+    if (!classifies && !has_pooling && pln_find_classifier(checkpoint))
         return pln_fail(PLN_ERROR_UNSUPPORTED,
                         "the model ends in a classifier, as a reranker does, and is no embedder: "
                         "use it to rerank, or choose a pooling to leave the classifier out");
@@ -62,15 +57,16 @@ static pln_status plan_decoder(pln_encoder *encoder, const pln_checkpoint *check
     return PLN_OK;
 }
 
-static pln_status plan_bert(pln_encoder *encoder, const pln_checkpoint *checkpoint,
-                            pln_device *device, int *longest) {
-    pln_bert *bert = &encoder->bert;
-    encoder->weights = &bert->weights;
-    PLN_TRY(pln_in_context(pln_bert_plan(bert, checkpoint, device, encoder->classifies),
-                           pln_checkpoint_path(checkpoint)));
-    encoder->vocabulary = bert->vocabulary;
-    encoder->hidden_size = bert->hidden_size;
-    *longest = pln_bert_length(bert);
+static pln_status plan_encoder(pln_encoder *encoder, const pln_checkpoint *checkpoint,
+                               pln_device *device, int *longest) {
+    pln_encoder_network *network = &encoder->network;
+    encoder->weights = &network->weights;
+    pln_status status = pln_encoder_network_plan(network, pln_find_encoder_family(checkpoint),
+                                                 checkpoint, device, encoder->classifies);
+    PLN_TRY(pln_in_context(status, pln_checkpoint_path(checkpoint)));
+    encoder->vocabulary = network->vocabulary;
+    encoder->hidden_size = network->hidden_size;
+    *longest = network->longest;
     return PLN_OK;
 }
 
@@ -87,11 +83,11 @@ static pln_status choose_settings(pln_encoder *encoder, const pln_checkpoint *ch
     if (settings->max_tokens > longest)
         settings->max_tokens = longest;
     if (!settings->pooling) {
-        bool is_bert = encoder->bert.family != NULL;
-        settings->pooling = is_bert ? PLN_POOLING_MEAN : PLN_POOLING_LAST;
+        bool is_encoder = encoder->network.family != NULL;
+        settings->pooling = is_encoder ? PLN_POOLING_MEAN : PLN_POOLING_LAST;
         if (options->on_warning)
             options->on_warning(options->user,
-                                is_bert
+                                is_encoder
                                     ? "the checkpoint names no pooling, so the mean is used"
                                     : "the checkpoint names no pooling, so the last token is used");
     }
@@ -113,7 +109,7 @@ static pln_status load(pln_encoder *encoder, const pln_checkpoint *checkpoint, p
     int longest = 0;
     PLN_TRY(pln_in_context(check_purpose(checkpoint, encoder->classifies, options->pooling), path));
     PLN_TRY(pln_find_encoder_family(checkpoint)
-                ? plan_bert(encoder, checkpoint, device, &longest)
+                ? plan_encoder(encoder, checkpoint, device, &longest)
                 : plan_decoder(encoder, checkpoint, device, &longest));
     PLN_TRY(pln_in_context(choose_settings(encoder, checkpoint, options, longest), path));
     PLN_TRY(load_tokenizer(encoder, checkpoint));
@@ -144,6 +140,6 @@ void pln_encoder_free(pln_encoder *encoder) {
         pln_cache_free(encoder->caches[kind]);
     pln_tokenizer_free(encoder->tokenizer);
     pln_sentence_free(&encoder->settings);
-    pln_bert_free(&encoder->bert);
+    pln_encoder_network_free(&encoder->network);
     pln_network_free(&encoder->decoder);
 }

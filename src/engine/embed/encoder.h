@@ -4,7 +4,7 @@
 #define PLANISH_ENGINE_EMBED_ENCODER_H
 
 #include "engine/model.h"
-#include "models/families/bert.h"
+#include "models/encoder_family.h"
 #include "models/sentence.h"
 
 enum { PLN_KEPT_BATCHES = 12 };
@@ -14,7 +14,7 @@ typedef struct pln_text_batch pln_text_batch;
 
 typedef struct pln_encoder {
     /* One of these two has weights, which keep the device alive. */
-    pln_bert bert;
+    pln_encoder_network network;
     pln_network decoder;
     pln_cache *caches[PLN_LAYER_KINDS]; /* the decoder's, which each run fills anew */
 

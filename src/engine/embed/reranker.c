@@ -23,7 +23,7 @@ static pln_status read_pair(pln_reranker *reranker) {
         pln_pair_piece piece = reranker->pieces[i];
         firsts += piece.id == PLN_FIRST_TEXT;
         seconds += piece.id == PLN_SECOND_TEXT;
-        if (piece.type < 0 || piece.type >= encoder->bert.types)
+        if (piece.type < 0 || piece.type >= encoder->network.types)
             return pln_fail(PLN_ERROR_FORMAT,
                             "the tokenizer gives a token type, %d, that the model lacks",
                             (int)piece.type);

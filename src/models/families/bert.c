@@ -1,6 +1,9 @@
-#include "models/families/bert.h"
+/* BERT and its kin: encoders with learned positions and a norm after each residual add. */
+#include "models/encoder_family.h"
 
 #include "formats/checkpoint.h"
+#include "models/blocks/affine.h"
+#include "models/families/bert_gguf.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -13,68 +16,73 @@ enum { NAME_SIZE = 112 };
 enum { DISTANCE_BUCKETS = 32 };
 
 /* The families differ in their names, and in how they tell the model where a token stands. */
-struct pln_encoder_family {
-    const char *model_type;
+typedef struct bert_variant {
     const char *prefix; /* of the tensors, in a checkpoint that was saved with a head */
     int vocabulary;     /* if the config is silent */
     bool skips_padding; /* positions start after the padding token's id */
     bool has_distances; /* attention has a learned bias for each distance, and tokens no types */
     const char *query, *key, *value, *output, *attention_norm;
-};
+} bert_variant;
 
 #define BERT_NAMES                                                                                 \
     "attention.self.query", "attention.self.key", "attention.self.value",                          \
         "attention.output.dense", ".attention.output"
 
-static const pln_encoder_family FAMILIES[] = {
-    {"bert", "bert", 30522, false, false, BERT_NAMES},
-    {"roberta", "roberta", 50265, true, false, BERT_NAMES},
-    {"xlm-roberta", "roberta", 30522, true, false, BERT_NAMES},
-    {"camembert", "roberta", 30522, true, false, BERT_NAMES},
-    {"mpnet", "mpnet", 30527, true, true, "attention.attn.q", "attention.attn.k",
-     "attention.attn.v", "attention.attn.o", ".attention"},
-};
+static const bert_variant BERT = {"bert", 30522, false, false, BERT_NAMES};
+static const bert_variant ROBERTA = {"roberta", 50265, true, false, BERT_NAMES};
+static const bert_variant XLM_ROBERTA = {"roberta", 30522, true, false, BERT_NAMES};
+static const bert_variant MPNET = {"mpnet",
+                                   30527,
+                                   true,
+                                   true,
+                                   "attention.attn.q",
+                                   "attention.attn.k",
+                                   "attention.attn.v",
+                                   "attention.attn.o",
+                                   ".attention"};
 
-const pln_encoder_family *pln_find_encoder_family(const pln_checkpoint *checkpoint) {
-    const char *type = pln_json_string(pln_checkpoint_config_json(checkpoint), "model_type");
-    for (size_t i = 0; type && i < sizeof FAMILIES / sizeof *FAMILIES; i++)
-        if (strcmp(FAMILIES[i].model_type, type) == 0)
-            return &FAMILIES[i];
-    return NULL;
+typedef struct bert_layer {
+    pln_affine query, key, value, output, attention_norm, up, down, mlp_norm;
+} bert_layer;
+
+typedef struct bert_model {
+    const bert_variant *variant;
+    int layer_count, vocabulary, hidden_size, mlp_size, heads, types;
+    int positions;   /* rows of the table */
+    int32_t padding; /* RoBERTa numbers positions from this id on; -1 for BERT */
+    float norm_eps;
+    pln_activation activation;
+
+    pln_weight_list *weights;
+    pln_tensor *token_table, *position_table;
+    pln_tensor *type_table, *distance_table; /* MPNet has the second in place of the first */
+    pln_affine embedding_norm;
+    pln_affine pooler, classifier; /* a reranker's */
+    bert_layer layers[];
+} bert_model;
+
+static int longest_text(const bert_model *bert) {
+    return bert->positions - (bert->padding + 1);
 }
 
-/* The classifier's last linear, under BERT's name, RoBERTa's, or a decoder's; or NULL. */
-static const pln_tensor_info *find_classifier(const pln_checkpoint *checkpoint) {
-    static const char *const names[] = {"classifier.weight", "classifier.out_proj.weight",
-                                        "score.weight", "cls.output.weight"};
-    const pln_tensor_info *found = NULL;
-    for (size_t i = 0; i < sizeof names / sizeof *names && !found; i++)
-        found = pln_checkpoint_find(checkpoint, names[i]);
-    return found;
-}
-
-bool pln_has_classifier(const pln_checkpoint *checkpoint) {
-    return find_classifier(checkpoint) != NULL;
-}
-
-static void configure(pln_bert *bert, pln_config config) {
-    const pln_encoder_family *family = bert->family;
+static void configure(bert_model *bert, pln_config config) {
+    const bert_variant *variant = bert->variant;
     bert->layer_count = pln_config_size(config, "num_hidden_layers", 12, MAX_LAYERS);
-    bert->vocabulary = pln_config_size(config, "vocab_size", family->vocabulary, MAX_VOCABULARY);
+    bert->vocabulary = pln_config_size(config, "vocab_size", variant->vocabulary, MAX_VOCABULARY);
     bert->hidden_size = pln_config_size(config, "hidden_size", 768, MAX_SIZE);
     bert->mlp_size = pln_config_size(config, "intermediate_size", 3072, MAX_SIZE);
     bert->heads = pln_config_size(config, "num_attention_heads", 12, MAX_LAYERS);
     bert->types =
-        family->has_distances ? 1 : pln_config_size(config, "type_vocab_size", 2, MAX_SIZE);
+        variant->has_distances ? 1 : pln_config_size(config, "type_vocab_size", 2, MAX_SIZE);
     bert->positions = pln_config_size(config, "max_position_embeddings", 512, MAX_POSITIONS);
-    bert->padding = family->skips_padding ? 1 : -1;
-    if (family->skips_padding && !family->has_distances) /* MPNet's is 1, whatever it says */
+    bert->padding = variant->skips_padding ? 1 : -1;
+    if (variant->skips_padding && !variant->has_distances) /* MPNet's is 1, whatever it says */
         bert->padding = pln_config_count(config, "pad_token_id", 1, MAX_POSITIONS);
     bert->norm_eps = (float)pln_config_number(config, "layer_norm_eps", 1e-12);
     bert->activation = pln_config_activation(config, "gelu");
     if (bert->hidden_size % bert->heads)
         PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "num_attention_heads must divide hidden_size");
-    if (pln_bert_length(bert) < 1)
+    if (longest_text(bert) < 1)
         PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "pad_token_id leaves no position for a token");
     if (strcmp(pln_config_text(config, "position_embedding_type", "absolute"), "absolute") != 0)
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "position_embedding_type must be absolute");
@@ -87,35 +95,35 @@ static void configure(pln_bert *bert, pln_config config) {
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "relative_attention_num_buckets must be 32");
 }
 
-static bool has_tensor(const pln_bert *bert, const char *module, const char *member) {
+static bool has_tensor(const bert_model *bert, const char *module, const char *member) {
     char name[2 * NAME_SIZE];
     snprintf(name, sizeof name, "%s.%s", module, member);
-    return pln_checkpoint_find(bert->weights.checkpoint, name) != NULL;
+    return pln_checkpoint_find(bert->weights->checkpoint, name) != NULL;
 }
 
 /* Checkpoints that began in TensorFlow still say gamma and beta. */
-static void want_norm(pln_bert *bert, const char *parent, const char *name, pln_affine *norm) {
+static void want_norm(bert_model *bert, const char *parent, const char *name, pln_affine *norm) {
     char module[NAME_SIZE];
     snprintf(module, sizeof module, "%s%s.LayerNorm", parent, name);
     bool is_old = has_tensor(bert, module, "gamma");
     pln_shape shape = PLN_SHAPE(bert->hidden_size);
-    pln_want_weight(&bert->weights, module, is_old ? "gamma" : "weight", shape, &norm->weight);
-    pln_want_weight(&bert->weights, module, is_old ? "beta" : "bias", shape, &norm->bias);
+    pln_want_weight(bert->weights, module, is_old ? "gamma" : "weight", shape, &norm->weight);
+    pln_want_weight(bert->weights, module, is_old ? "beta" : "bias", shape, &norm->bias);
 }
 
-static void want_distances(pln_bert *bert, const char *prefix) {
+static void want_distances(bert_model *bert, const char *prefix) {
     char name[NAME_SIZE];
     snprintf(name, sizeof name, "%sencoder.relative_attention_bias.weight", prefix);
     const pln_tensor_info *info =
-        pln_expect_tensor(&bert->weights, name, PLN_SHAPE(DISTANCE_BUCKETS, bert->heads));
+        pln_expect_tensor(bert->weights, name, PLN_SHAPE(DISTANCE_BUCKETS, bert->heads));
     if (info)
-        pln_want(&bert->weights, (pln_wanted_weight){.info = info, .slot = &bert->distance_table});
+        pln_want(bert->weights, (pln_wanted_weight){.info = info, .slot = &bert->distance_table});
 }
 
 /* BERT keeps the first of the classifier's two linears as its pooler. */
-static void want_classifier(pln_bert *bert, const char *prefix) {
-    pln_weight_list *list = &bert->weights;
-    const pln_tensor_info *last = find_classifier(list->checkpoint);
+static void want_classifier(bert_model *bert, const char *prefix) {
+    pln_weight_list *list = bert->weights;
+    const pln_tensor_info *last = pln_find_classifier(list->checkpoint);
     if (!list->status && last && last->shape.dims[0] != 1)
         list->status = pln_fail(PLN_ERROR_UNSUPPORTED,
                                 "the classifier has %lld labels, and a reranker's has one",
@@ -131,9 +139,9 @@ static void want_classifier(pln_bert *bert, const char *prefix) {
     pln_want_weight(list, module, "bias", PLN_SHAPE(1), &bert->classifier.bias);
 }
 
-static void list_weights(pln_bert *bert, const char *prefix) {
-    const pln_encoder_family *family = bert->family;
-    pln_weight_list *list = &bert->weights;
+static void list_weights(bert_model *bert, const char *prefix) {
+    const bert_variant *variant = bert->variant;
+    pln_weight_list *list = bert->weights;
     int width = bert->hidden_size, inner = bert->mlp_size;
     char module[NAME_SIZE / 2];
     snprintf(module, sizeof module, "%sembeddings", prefix);
@@ -141,55 +149,55 @@ static void list_weights(pln_bert *bert, const char *prefix) {
                     &bert->token_table);
     pln_want_weight(list, module, "position_embeddings.weight", PLN_SHAPE(bert->positions, width),
                     &bert->position_table);
-    if (family->has_distances)
+    if (variant->has_distances)
         want_distances(bert, prefix);
     else
         pln_want_weight(list, module, "token_type_embeddings.weight", PLN_SHAPE(bert->types, width),
                         &bert->type_table);
     want_norm(bert, module, "", &bert->embedding_norm);
     for (int i = 0; i < bert->layer_count; i++) {
-        pln_bert_layer *layer = &bert->layers[i];
+        bert_layer *layer = &bert->layers[i];
         pln_shape square = PLN_SHAPE(width, width);
         snprintf(module, sizeof module, "%sencoder.layer.%d", prefix, i);
-        pln_want_affine(list, module, family->query, square, &layer->query);
-        pln_want_affine(list, module, family->key, square, &layer->key);
-        pln_want_affine(list, module, family->value, square, &layer->value);
-        pln_want_affine(list, module, family->output, square, &layer->output);
-        want_norm(bert, module, family->attention_norm, &layer->attention_norm);
+        pln_want_affine(list, module, variant->query, square, &layer->query);
+        pln_want_affine(list, module, variant->key, square, &layer->key);
+        pln_want_affine(list, module, variant->value, square, &layer->value);
+        pln_want_affine(list, module, variant->output, square, &layer->output);
+        want_norm(bert, module, variant->attention_norm, &layer->attention_norm);
         pln_want_affine(list, module, "intermediate.dense", PLN_SHAPE(inner, width), &layer->up);
         pln_want_affine(list, module, "output.dense", PLN_SHAPE(width, inner), &layer->down);
         want_norm(bert, module, ".output", &layer->mlp_norm);
     }
 }
 
-pln_status pln_bert_plan(pln_bert *bert, const pln_checkpoint *checkpoint, pln_device *device,
-                         bool with_classifier) {
+static pln_status plan(pln_encoder_network *network, bool with_classifier) {
     pln_status status = PLN_OK;
-    pln_config config = {pln_checkpoint_config_json(checkpoint), &status};
-    bert->family = pln_find_encoder_family(checkpoint);
-    bert->weights = (pln_weight_list){.checkpoint = checkpoint, .device = device};
-    configure(bert, config);
+    bert_model sizes = {.variant = network->family->variant, .weights = &network->weights};
+    configure(&sizes,
+              (pln_config){pln_checkpoint_config_json(network->weights.checkpoint), &status});
     if (status)
         return pln_fail(status, "config: %s", pln_last_error());
-    bert->layers = calloc((size_t)bert->layer_count, sizeof *bert->layers);
-    if (!bert->layers)
+    bert_model *bert = calloc(1, sizeof *bert + (size_t)sizes.layer_count * sizeof *bert->layers);
+    if (!bert)
         return pln_out_of_memory();
+    *bert = sizes;
+    network->model = bert;
+    network->vocabulary = bert->vocabulary;
+    network->hidden_size = bert->hidden_size;
+    network->types = bert->types;
+    network->longest = longest_text(bert);
     char prefix[16] = "";
-    if (has_tensor(bert, bert->family->prefix, "embeddings.word_embeddings.weight"))
-        snprintf(prefix, sizeof prefix, "%s.", bert->family->prefix);
+    if (has_tensor(bert, bert->variant->prefix, "embeddings.word_embeddings.weight"))
+        snprintf(prefix, sizeof prefix, "%s.", bert->variant->prefix);
     list_weights(bert, prefix);
     if (with_classifier)
         want_classifier(bert, prefix);
-    return bert->weights.status;
+    return bert->weights->status;
 }
 
-void pln_bert_free(pln_bert *bert) {
-    pln_weight_list_free(&bert->weights);
-    free(bert->layers);
-}
-
-void pln_bert_number_tokens(const pln_bert *bert, const int32_t *tokens, size_t count,
-                            int32_t *positions) {
+static void number_tokens(const void *model, const int32_t *tokens, size_t count,
+                          int32_t *positions) {
+    const bert_model *bert = model;
     int32_t latest = bert->padding;
     for (size_t i = 0; i < count; i++)
         positions[i] = tokens[i] == bert->padding ? bert->padding : ++latest;
@@ -197,7 +205,7 @@ void pln_bert_number_tokens(const pln_bert *bert, const int32_t *tokens, size_t 
 
 /* Each text has its own products. Packed end to end for pln_attention, a text's sums would be
  * ordered by where it stood, and its bits would depend on its neighbours. */
-static pln_value attention(pln_graph *g, const pln_bert *bert, const pln_bert_layer *layer,
+static pln_value attention(pln_graph *g, const bert_model *bert, const bert_layer *layer,
                            pln_value x, pln_value mask) {
     pln_shape shape = pln_value_shape(g, x);
     int size = bert->hidden_size / bert->heads;
@@ -223,7 +231,9 @@ static int32_t distance_bucket(int64_t query, int64_t key) {
     return bucket + (key > query ? DISTANCE_BUCKETS / 2 : 0);
 }
 
-pln_status pln_bert_new_buckets(const pln_bert *bert, size_t length, pln_tensor **tensor) {
+/* Makes the i32 [length, length] from which MPNet takes its bias. The others need none. */
+static pln_status new_buckets(const void *model, size_t length, pln_tensor **tensor) {
+    const bert_model *bert = model;
     if (!bert->distance_table)
         return PLN_OK;
     int32_t *buckets = malloc(length * length * sizeof *buckets);
@@ -232,29 +242,30 @@ pln_status pln_bert_new_buckets(const pln_bert *bert, size_t length, pln_tensor 
     for (size_t i = 0; i < length * length; i++)
         buckets[i] = distance_bucket((int64_t)(i / length), (int64_t)(i % length));
     pln_status status =
-        pln_tensor_new(bert->weights.device, PLN_I32, PLN_SHAPE(length, length), buckets, tensor);
+        pln_tensor_new(bert->weights->device, PLN_I32, PLN_SHAPE(length, length), buckets, tensor);
     free(buckets);
     return status;
 }
 
 /* [heads, length, length] */
-static pln_value distance_bias(pln_graph *g, const pln_bert *bert, pln_tensor *buckets) {
+static pln_value distance_bias(pln_graph *g, const bert_model *bert, pln_tensor *buckets) {
     pln_value bias = pln_embed(g, pln_input(g, bert->distance_table), pln_input(g, buckets));
     return pln_permute(g, bias, PLN_AXES(2, 0, 1));
 }
 
-pln_value pln_bert_record(pln_graph *g, const pln_bert *bert, pln_bert_inputs inputs) {
+static pln_value body(pln_graph *g, const void *model, pln_encoder_inputs inputs) {
+    const bert_model *bert = model;
     pln_shape shape = pln_value_shape(g, inputs.tokens);
     pln_value mask = pln_reshape(g, inputs.mask, PLN_SHAPE(shape.dims[0], 1, 1, shape.dims[1]));
     pln_value x = pln_embed(g, pln_input(g, bert->token_table), inputs.tokens);
     if (bert->distance_table)
-        mask = pln_add(g, mask, distance_bias(g, bert, inputs.buckets));
+        mask = pln_add(g, mask, distance_bias(g, bert, inputs.table));
     else
         x = pln_add(g, x, pln_embed(g, pln_input(g, bert->type_table), inputs.types));
     x = pln_add(g, x, pln_embed(g, pln_input(g, bert->position_table), inputs.positions));
     x = pln_affine_norm(g, x, bert->embedding_norm, bert->norm_eps);
     for (int i = 0; i < bert->layer_count; i++) {
-        const pln_bert_layer *layer = &bert->layers[i];
+        const bert_layer *layer = &bert->layers[i];
         x = pln_add(g, x, attention(g, bert, layer, x, mask));
         x = pln_affine_norm(g, x, layer->attention_norm, bert->norm_eps);
         pln_value inner = bert->activation(g, pln_affine_linear(g, x, layer->up));
@@ -264,7 +275,19 @@ pln_value pln_bert_record(pln_graph *g, const pln_bert *bert, pln_bert_inputs in
     return x;
 }
 
-pln_value pln_bert_classify(pln_graph *g, const pln_bert *bert, pln_value x) {
-    x = pln_soft_cap(g, pln_affine_linear(g, x, bert->pooler), 1); /* tanh */
+static pln_value classify(pln_graph *g, const void *model, pln_value x) {
+    const bert_model *bert = model;
+    x = pln_tanh(g, pln_affine_linear(g, x, bert->pooler));
     return pln_affine_linear(g, x, bert->classifier);
 }
+
+#define FUNCTIONS                                                                                  \
+    .plan = plan, .number_tokens = number_tokens, .new_table = new_buckets, .body = body,          \
+    .classify = classify
+
+const pln_encoder_family pln_bert = {"bert", &BERT, FUNCTIONS, .gguf_architecture = "bert",
+                                     .from_gguf = pln_bert_from_gguf};
+const pln_encoder_family pln_roberta = {"roberta", &ROBERTA, FUNCTIONS};
+const pln_encoder_family pln_xlm_roberta = {"xlm-roberta", &XLM_ROBERTA, FUNCTIONS};
+const pln_encoder_family pln_camembert = {"camembert", &XLM_ROBERTA, FUNCTIONS};
+const pln_encoder_family pln_mpnet = {"mpnet", &MPNET, FUNCTIONS};

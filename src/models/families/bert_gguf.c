@@ -1,6 +1,6 @@
 /* Undoes what llama.cpp's converter does to BERT, which has none of a decoder's names. RoBERTa and
  * XLM-RoBERTa are stored as BERT, without the positions that they never use. */
-#include "models/families/bert.h"
+#include "models/families/bert_gguf.h"
 
 #include "formats/gguf/config.h"
 

@@ -1,7 +1,6 @@
 #include "models/families/table.h"
 
 #include "formats/gguf/config.h"
-#include "models/families/bert.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -26,11 +25,23 @@
     X(pln_qwen3_5)                                                                                 \
     X(pln_qwen3_5_moe)
 
+#define ENCODERS(X)                                                                                \
+    X(pln_bert)                                                                                    \
+    X(pln_roberta)                                                                                 \
+    X(pln_xlm_roberta)                                                                             \
+    X(pln_camembert)                                                                               \
+    X(pln_mpnet)
+
 #define DECLARE(family) extern const pln_family family;
 #define ADDRESS(family) &(family),
 FAMILIES(DECLARE)
 static const pln_family *const families[] = {FAMILIES(ADDRESS)};
 enum { FAMILY_COUNT = sizeof families / sizeof families[0] };
+
+#define DECLARE_ENCODER(family) extern const pln_encoder_family family;
+ENCODERS(DECLARE_ENCODER)
+static const pln_encoder_family *const encoders[] = {ENCODERS(ADDRESS)};
+enum { ENCODER_COUNT = sizeof encoders / sizeof encoders[0] };
 
 static const pln_family *family_of_type(const char *type) {
     for (size_t i = 0; type && i < FAMILY_COUNT; i++) {
@@ -67,6 +78,26 @@ const pln_family *pln_family_of_architecture(const char *architecture) {
     return NULL;
 }
 
+const pln_encoder_family *pln_find_encoder_family(const pln_checkpoint *checkpoint) {
+    const char *type = pln_json_string(pln_checkpoint_config_json(checkpoint), "model_type");
+    for (size_t i = 0; type && i < ENCODER_COUNT; i++)
+        if (strcmp(encoders[i]->model_type, type) == 0)
+            return encoders[i];
+    return NULL;
+}
+
+pln_status pln_refuse_as_encoder(const pln_checkpoint *checkpoint, bool classifies) {
+    const char *type = pln_json_string(pln_checkpoint_config_json(checkpoint), "model_type");
+    char known[32 * ENCODER_COUNT];
+    size_t at = 0;
+    for (size_t i = 0; i < ENCODER_COUNT; i++)
+        at += (size_t)snprintf(known + at, sizeof known - at, "%s%s", at ? ", " : "",
+                               encoders[i]->model_type);
+    return pln_fail(PLN_ERROR_UNSUPPORTED, "the model type \"%.40s\" gives no %s (these do: %s%s)",
+                    type ? type : "", classifies ? "reranker" : "embeddings", known,
+                    classifies ? "" : ", and the decoders");
+}
+
 static pln_status refuse(const char *name, bool is_architecture) {
     char known[32 * FAMILY_COUNT];
     size_t at = 0;
@@ -88,7 +119,7 @@ pln_status pln_find_family(const pln_checkpoint *checkpoint, const pln_family **
         return pln_fail(PLN_ERROR_UNSUPPORTED,
                         "a %s model is an encoder, and generates no text: use it to %s",
                         pln_json_string(config, "model_type"),
-                        pln_has_classifier(checkpoint) ? "rerank" : "embed");
+                        pln_find_classifier(checkpoint) ? "rerank" : "embed");
     if (architecture && !pln_family_of_architecture(architecture))
         return refuse(architecture, true);
     PLN_TRY(pln_json_get_string(config, "model_type", &type));
@@ -99,5 +130,8 @@ pln_status pln_find_family(const pln_checkpoint *checkpoint, const pln_family **
 }
 
 pln_status pln_translate_encoder(pln_checkpoint *checkpoint, const char *architecture) {
-    return strcmp(architecture, "bert") == 0 ? pln_bert_from_gguf(checkpoint) : PLN_OK;
+    for (size_t i = 0; i < ENCODER_COUNT; i++)
+        if (encoders[i]->from_gguf && strcmp(encoders[i]->gguf_architecture, architecture) == 0)
+            return encoders[i]->from_gguf(checkpoint);
+    return PLN_OK;
 }
