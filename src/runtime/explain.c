@@ -45,6 +45,7 @@ static void add_op_name(pln_kernel_info *info, const pln_op_record *op) {
 static pln_kernel_info measure_kernel(const pln_program *program, size_t index) {
     const pln_kernel *kernel = &program->ir.kernels[index];
     pln_kernel_info info = {.op_count = kernel->op_count,
+                            .bytes = program->cache_bytes ? program->cache_bytes[index] : 0,
                             .seconds = program->seconds ? program->seconds[index] : 0};
     pln_uses uses;
     pln_kernel_uses(kernel, &uses);
@@ -88,6 +89,17 @@ static pln_status time_kernels(pln_program *program, int runs, double *shortest)
     return PLN_OK;
 }
 
+static pln_status profile(pln_program *program, int runs, double *seconds, uint64_t *cache_bytes) {
+    pln_program_finish(program, program->submitted);
+    pln_status status = PLN_OK;
+    for (int i = 0; i < program->ir.kernel_count && status == PLN_OK; i++)
+        status = pln_count_cache_bytes(&program->ir.kernels[i], &cache_bytes[i]);
+    if (status == PLN_OK)
+        status = time_kernels(program, runs, seconds);
+    /* Only an ordinary run hands over a fault, which would otherwise fail the caller's next one. */
+    return status == PLN_OK ? pln_run(program) : status;
+}
+
 pln_status pln_program_profile(pln_program *program, int runs) {
     if (!program)
         return pln_fail(PLN_ERROR_ARGUMENT, "program_profile: program is NULL");
@@ -95,20 +107,14 @@ pln_status pln_program_profile(pln_program *program, int runs) {
         return pln_fail(PLN_ERROR_ARGUMENT, "program_profile: runs is %d, expected at least 1",
                         runs);
     double *seconds = calloc(2 * (size_t)program->ir.kernel_count, sizeof *seconds);
-    if (!seconds)
-        return pln_fail_host_memory("program_profile");
-    pln_program_finish(program, program->submitted);
-    pln_status status = time_kernels(program, runs, seconds);
-    /* Only an ordinary run hands over a fault, which would otherwise fail the caller's next one. */
+    uint64_t *cache_bytes = calloc((size_t)program->ir.kernel_count, sizeof *cache_bytes);
+    pln_status status = seconds && cache_bytes ? profile(program, runs, seconds, cache_bytes)
+                                               : pln_fail_host_memory("program_profile");
+    free(status == PLN_OK ? program->seconds : seconds);
+    free(status == PLN_OK ? program->cache_bytes : cache_bytes);
     if (status == PLN_OK)
-        status = pln_run(program);
-    if (status != PLN_OK) {
-        free(seconds);
-        return status;
-    }
-    free(program->seconds);
-    program->seconds = seconds;
-    return PLN_OK;
+        program->seconds = seconds, program->cache_bytes = cache_bytes;
+    return status;
 }
 
 static pln_kernel_info *describe_kernels(const pln_program *program) {

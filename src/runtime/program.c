@@ -62,6 +62,7 @@ void pln_program_free(pln_program *program) {
     }
     pln_ir_free(&program->ir);
     free(program->seconds);
+    free(program->cache_bytes);
     free(program->report);
     free(program);
 }

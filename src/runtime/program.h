@@ -25,7 +25,9 @@ struct pln_program {
     pln_status failure; /* the first that pln_wait has yet to report */
     char message[PLN_RUN_MESSAGE_SIZE];
 
-    double *seconds; /* by kernel, or NULL before a profile */
+    /* By kernel, or NULL before a profile. */
+    double *seconds;
+    uint64_t *cache_bytes;
     char *report;
 };
 
@@ -38,5 +40,9 @@ pln_status pln_program_poison(pln_program *program);
 
 /* Waits for the submissions up to `ticket`, and keeps any failure for pln_wait. */
 void pln_program_finish(pln_program *program, pln_ticket ticket);
+
+/* The bytes of a cache that a kernel reads and writes with its rows as they stand. None are counted
+ * for rows that the program itself works out. */
+pln_status pln_count_cache_bytes(const pln_kernel *kernel, uint64_t *bytes);
 
 #endif

@@ -309,6 +309,31 @@ static void reports_name_kernels_misses_and_times(void **state) {
     scene_close(&s);
 }
 
+/* Rows 0 and 1 are a run that sees 101 positions, row 2 sees 8, and row 3 is padding. */
+static void a_profile_counts_the_cache(void **state) {
+    (void)state;
+    scene s;
+    scene_open(&s, tested_device(), 1);
+    pln_cache *cache;
+    assert_ok(pln_cache_new(s.device, &(pln_cache_layout){2, 1, 64, .dtype = PLN_F32}, &cache));
+    assert_ok(pln_cache_reserve(cache, 3));
+    pln_rows rows = {
+        .sequences = pln_constant(s.g, PLN_I32, PLN_SHAPE(4), (int32_t[]){0, 0, 1, -1}),
+        .positions = pln_constant(s.g, PLN_I32, PLN_SHAPE(4), (int32_t[]){99, 100, 7, 50}),
+        .page_tables = pln_constant(s.g, PLN_I32, PLN_SHAPE(2, 2), (int32_t[]){0, 1, 2, -1})};
+    pln_value q = scene_input(&s, PLN_F32, PLN_SHAPE(4, 1, 64));
+    scene_output(&s, pln_cache_attention(s.g, cache, 1, rows, q, NULL));
+    pln_program *program = scene_compile(&s, (pln_compile_options){.precision = PLN_EXACT});
+    pln_kernel_info before, after;
+    assert_ok(pln_program_kernel(program, 0, &before));
+    assert_ok(pln_program_profile(program, 1));
+    assert_ok(pln_program_kernel(program, 0, &after));
+    assert_int_equal(after.bytes - before.bytes, sizeof(float) * (101 + 8) * 2 * 64);
+    pln_program_free(program);
+    pln_cache_free(cache);
+    scene_close(&s);
+}
+
 static void a_profile_reports_its_own_fault(void **state) {
     (void)state;
     scene s;
@@ -347,6 +372,7 @@ int main(void) {
         cmocka_unit_test(cache_ops_keep_their_order),
         cmocka_unit_test(bad_calls_are_errors),
         cmocka_unit_test(reports_name_kernels_misses_and_times),
+        cmocka_unit_test(a_profile_counts_the_cache),
         cmocka_unit_test(a_profile_reports_its_own_fault),
     };
     return RUN_ON_DEVICES(tests);
