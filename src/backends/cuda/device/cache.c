@@ -113,17 +113,24 @@ pln_status pln_cuda_cache_grow(pln_cache *cache, int64_t pages) {
     return pln_cuda_leave(status);
 }
 
+/* The fewest pages for which growth would map `bytes`. The rest of the last granule is not counted
+ * then either, so a cache that grew and shrank is charged no more than one that never grew. */
+static int64_t pages_that_map(const pln_cuda *cuda, const pln_cache *cache, size_t bytes) {
+    return bytes ? (int64_t)((bytes - cuda->granularity) / cache->page_bytes) + 1 : 0;
+}
+
 pln_status pln_cuda_cache_shrink(pln_cache *cache, int64_t *pages) {
     page_pool *pool = cache->state;
+    pln_cuda *cuda = pln_cuda_enter(cache->device);
     size_t count = pool->mapping_count, needed = (size_t)*pages * cache->page_bytes;
     while (count > 0 && mapped_before(pool, count - 1) >= needed)
         count--;
-    *pages = pln_min(cache->pages, (int64_t)(mapped_before(pool, count) / cache->page_bytes));
-    if (count == pool->mapping_count)
-        return PLN_OK;
-    pln_cuda *cuda = pln_cuda_enter(cache->device);
-    pln_status status = pln_cuda_write_small(cuda, pool->page_count, pages, sizeof *pages);
-    if (status == PLN_OK)
+    int64_t held = pages_that_map(cuda, cache, mapped_before(pool, count));
+    *pages = pln_min(cache->pages, pln_max(*pages, held));
+    pln_status status = PLN_OK;
+    if (*pages < cache->pages)
+        status = pln_cuda_write_small(cuda, pool->page_count, pages, sizeof *pages);
+    if (status == PLN_OK && count < pool->mapping_count)
         unmap_from(cuda, pool, count);
     return pln_cuda_leave(status);
 }
