@@ -19,7 +19,7 @@ PLN_API pln_status pln_program_describe(const pln_program *program, pln_program_
 typedef struct pln_kernel_info {
     char ops[256];  /* their names in recorded order, as in "rms_norm + linear + add" */
     int op_count;   /* with a norm that the kernel repeats, which `ops` leaves to another */
-    uint64_t bytes; /* read and written, without cache pages, whose number depends on the data */
+    uint64_t bytes; /* read and written; those in a cache count once there is a profile */
     double seconds; /* from the latest pln_program_profile; 0 before one */
     uint64_t reserved[8];
 } pln_kernel_info;

@@ -13,8 +13,9 @@ typedef enum pln_precision {
     PLN_EXACT = 1, /* everything computes in f32 */
 } pln_precision;
 
-/* Which kernels serve linears, attention and recurrent ops. Either phase takes any number of rows,
- * and within one a row's bits do not depend on the other rows. */
+/* A hint for choosing the kernels of linears, attention and recurrent ops. Either phase takes any
+ * number of rows, and a row's bits do not depend on the other rows. On a device that reports
+ * `phases_agree` they do not depend on the phase either. */
 typedef enum pln_phase {
     PLN_PREFILL = 0, /* fastest for many rows */
     PLN_DECODE = 1,  /* fastest for a few */

@@ -85,14 +85,13 @@ typedef struct trial {
     pln_compile_options options;
     uint64_t random;
 
-    bool is_unaligned;
     const char *fault;
-    pln_status status;
-    char message[256];
     guarded_tensor tensors[MAX_TENSORS];
-    int tensor_count;
     void *blocks[MAX_BLOCKS];
-    int block_count;
+    int tensor_count, block_count;
+    pln_status status;
+    bool is_unaligned;
+    char message[256];
 } trial;
 
 typedef void (*case_builder)(trial *t, const void *spec);

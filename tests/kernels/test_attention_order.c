@@ -2,7 +2,11 @@
  * chunk, among steps and alone. */
 #include "harness.h"
 
-enum { LENGTH = 1400, PAGES = 24, KEY_HEADS = 2 };
+enum { MOST_PAGES = 144, MOST_POSITIONS = 9000, KEY_HEADS = 2 };
+
+/* A GPU's segments grow at 4,096 and at 8,192 positions. */
+#define LENGTH (is_thorough() ? MOST_POSITIONS : 1400)
+#define PAGES (is_thorough() ? MOST_PAGES : 24)
 
 typedef struct setting {
     int group, size, bits;
@@ -33,8 +37,8 @@ static pln_value rows_at(pln_graph *g, const float *all, int heads, int size, pl
 
 /* Writes these positions' keys and values, and gives their attention, for the caller to free. */
 static float *attend(const sequence *s, pln_phase phase, const int32_t *positions, int count) {
-    static const int32_t zeros[LENGTH];
-    int32_t table[PAGES];
+    static const int32_t zeros[MOST_POSITIONS];
+    int32_t table[MOST_PAGES];
     for (int i = 0; i < PAGES; i++)
         table[i] = i * 7 % PAGES;
     pln_graph *g = pln_graph_new(tested_device());
@@ -73,8 +77,8 @@ static void expect_same(const sequence *s, const float *whole, const int32_t *po
 }
 
 static void check_sequence(sequence *s, uint64_t *random) {
-    static const int32_t edges[] = {0, 255, 256, 257, 511, 700, 1023, 1024, 1279, LENGTH - 1};
-    int32_t positions[LENGTH];
+    const int32_t edges[] = {0, 255, 256, 257, 511, 700, 1023, 1024, 1279, LENGTH - 1};
+    int32_t positions[MOST_POSITIONS];
     for (int i = 0; i < LENGTH; i++)
         positions[i] = i;
     float *whole = attend(s, PLN_PREFILL, positions, LENGTH);
@@ -95,6 +99,8 @@ static void a_position_has_one_set_of_bits(void **state) {
         {1, 24, .dtype = PLN_F32, .options.window = 600},
         {4, 32, .dtype = PLN_BF16, .options = {.window = 130, .soft_cap = 1.5f}},
         {3, 16, .bits = 8},
+        {9, 256, .dtype = PLN_F16, .options.window = 5000},
+        {4, 128, .dtype = PLN_F16},
         {1, 128, .bits = 4, .options.window = 1025},
     };
     if (!tested_info().phases_agree && !is_device("cpu"))
@@ -102,6 +108,8 @@ static void a_position_has_one_set_of_bits(void **state) {
     uint64_t random = 1;
     for (int i = 0; i < 2 * COUNT(settings); i++) {
         setting given = settings[i / 2];
+        if (given.group * given.size > 128 && (!is_thorough() || i % 2))
+            continue; /* these are for a GPU's fast kernels */
         sequence s = {given, i % 2 ? PLN_EXACT : PLN_FAST, NULL, NULL, NULL, NULL};
         s.q = new_heads(&random, KEY_HEADS * given.group, given.size, 2.4f);
         s.k = new_heads(&random, KEY_HEADS, given.size, 2.4f);

@@ -19,6 +19,8 @@ static int attribute(CUdevice device, CUdevice_attribute which) {
     return value;
 }
 
+enum { RTX_4090_SMS = 128, RTX_4090_SHARED_BYTES = 101376 };
+
 static pln_status examine_card(CUdevice device, pln_cuda_card *card) {
     int major = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
     int minor = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
@@ -26,18 +28,23 @@ static pln_status examine_card(CUdevice device, pln_cuda_card *card) {
         return pln_fail(PLN_ERROR_UNSUPPORTED,
                         "cuda: the card has compute capability %d.%d, below 8.0", major, minor);
     const char *choice = getenv("PLANISH_CUDA");
-    bool is_portable = choice && strcmp(choice, "portable") == 0;
+    bool is_small = choice && strcmp(choice, "rtx4090") == 0;
+    bool is_portable = is_small || (choice && strcmp(choice, "portable") == 0);
     if (choice && *choice && !is_portable)
-        return pln_fail(PLN_ERROR_ARGUMENT, "PLANISH_CUDA is \"%s\", expected \"portable\"",
-                        choice);
+        return pln_fail(PLN_ERROR_ARGUMENT,
+                        "PLANISH_CUDA is \"%s\", expected \"portable\" or \"rtx4090\"", choice);
     card->is_hopper = major == 9 && minor == 0 && !is_portable;
-    card->processors = attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    card->sm_count = attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     card->shared_bytes = attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+    if (is_small) {
+        card->sm_count = (int)pln_min(card->sm_count, RTX_4090_SMS);
+        card->shared_bytes = pln_min(card->shared_bytes, RTX_4090_SHARED_BYTES);
+    }
     return PLN_OK;
 }
 
 static CUresult start_queue(pln_cuda *cuda) {
-    size_t free_bytes, counter_bytes = PLN_CUDA_COUNTERS * sizeof(uint32_t);
+    size_t free_bytes;
     CUresult result = pln_cu.cuMemGetInfo(&free_bytes, &cuda->total_bytes);
     if (!result)
         result = pln_cuda_open_range(cuda);
@@ -46,9 +53,10 @@ static CUresult start_queue(pln_cuda *cuda) {
     if (!result)
         result = pln_cuda_open_staging(cuda);
     if (!result)
-        result = pln_cu.cuMemAlloc(&cuda->counters, counter_bytes);
+        result = pln_cu.cuMemAlloc(&cuda->workspace, sizeof(pln_cuda_workspace));
     if (!result)
-        result = pln_cu.cuMemsetD8Async(cuda->counters, 0, counter_bytes, cuda->queue);
+        result =
+            pln_cu.cuMemsetD8Async(cuda->workspace, 0, sizeof(pln_cuda_workspace), cuda->queue);
     return result;
 }
 
@@ -62,8 +70,8 @@ static void close_device(pln_device *device) {
     pln_cuda_free_uploaders(cuda);
     pln_cuda_unload_customs(cuda);
     pln_cuda_close_range(cuda);
-    if (cuda->counters)
-        pln_cu.cuMemFree(cuda->counters);
+    if (cuda->workspace)
+        pln_cu.cuMemFree(cuda->workspace);
     for (size_t i = 0; cuda->modules && i < pln_cuda_image_count; i++) {
         if (cuda->modules[i])
             pln_cu.cuModuleUnload(cuda->modules[i]);
@@ -127,7 +135,7 @@ static pln_status describe(pln_device *device, pln_device_info *info) {
         result = pln_cu.cuMemGetInfo(&free_bytes, &total_bytes);
     (void)snprintf(info->description, sizeof info->description, "%s, %s kernels", name,
                    cuda->card.is_hopper ? "Hopper" : "portable");
-    info->phases_agree = false;
+    info->phases_agree = true;
     info->free_bytes = free_bytes;
     info->total_bytes = total_bytes;
     return pln_cuda_leave(pln_cuda_check(result, "describing the device"));

@@ -17,16 +17,12 @@ static const pln_cuda_lowering *choose_product(const pln_kernel *kernel) {
     }
     if (kernel->precision != PLN_FAST || !is_packed)
         return &pln_cuda_lower_f32_product;
-    return kernel->phase == PLN_DECODE ? &pln_cuda_decode_linear : &pln_cuda_prefill_linear;
+    return &pln_cuda_packed_linear;
 }
 
 static const pln_cuda_lowering *choose_heads(const pln_kernel *kernel) {
     if (kernel->main.op != PLN_OP_CACHE_ATTENTION)
         return &pln_cuda_lower_heads;
-    const pln_cache_layout *layout = &kernel->main.params.cache->layout;
-    if (kernel->precision == PLN_FAST && kernel->phase == PLN_DECODE && layout->dtype != PLN_F32 &&
-        layout->head_size % 8 == 0)
-        return &pln_cuda_decode_attention;
     return &pln_cuda_lower_attention;
 }
 

@@ -6,18 +6,18 @@
 enum {
     PLN_F32_ATTENTION_THREADS = 128,
     PLN_PREFILL_ATTENTION_THREADS = 128,
-    PLN_HOPPER_ATTENTION_THREADS = 256,
+    PLN_HOPPER_ATTENTION_THREADS = 384,
     PLN_HOPPER_ATTENTION_QUERIES = 128,
 };
 
-/* The queries that a block of portable prefill attention takes, and the bytes of a row in its
- * shared memory, for a padded head size. The 16 spare bytes put neighbouring rows in different
- * banks. */
+/* The queries that a block of portable prefill attention takes, for a padded head size. */
 #define PLN_PREFILL_QUERIES(size) ((size) > 128 ? 64 : 128)
-#define PLN_PREFILL_PITCH(size) ((size)*2 + 16)
 
-/* A head size in whole panels of 64 elements, which is what Hopper's shared memory holds. */
-#define PLN_WHOLE_PANELS(size) (((size) + 63) / 64 * 64)
+/* The pages of keys or values that a block of Hopper's prefill attention holds. */
+#define PLN_HOPPER_ATTENTION_STAGES(size) ((size) > 128 ? 4 : 8)
+
+/* A head size in whole atoms of 64 elements, as shared memory holds it. */
+#define PLN_WHOLE_ATOMS(size) (((size) + 63) / 64 * 64)
 
 /* Without a cache, heads.k and heads.v hold every key and value. */
 typedef struct pln_cuda_attention_arguments {

@@ -135,19 +135,6 @@ struct EightCodes {
         }
     }
 
-    /* The codes themselves as bf16, which is exact. */
-    DEVICE uint4 halves() const {
-        auto pair = [&](int i) {
-            constexpr uint32_t LESS_136 = 0xc308c308;
-            if constexpr (BITS == 8)
-                return centred_bytes(words[i / 2] >> i % 2 * 8);
-            else
-                return bf16_fma(mask_and_set(words[0] >> 4 * i, 0x000f000f, BF16_128S), BF16_ONES,
-                                LESS_136);
-        };
-        return {pair(0), pair(1), pair(2), pair(3)};
-    }
-
     /* What they decode to, rounded to bf16. */
     DEVICE uint4 times(float scale) const {
         Quad low = decode_quad(BITS == 8 ? words[0] : to_bytes(words[0]), BITS, scale);

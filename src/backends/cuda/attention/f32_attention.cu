@@ -65,13 +65,13 @@ struct Softmax {
 
     DEVICE void add(float score, float weight, const Head<QUADS> &value) {
         float peak = fmaxf(largest, score), base = peak == -INFINITY ? 0.0f : peak;
-        float kept = expf(largest - base), share = expf(score - base);
+        float kept = expf(largest - base), added = expf(score - base);
         largest = peak;
-        total = fmaf(share, weight, total * kept);
+        total = fmaf(added, weight, total * kept);
 #pragma unroll
         for (int i = 0; i < 4 * QUADS; i++) {
             float &x = sum.quads[i / 4].at[i % 4];
-            x = fmaf(share, value.quads[i / 4].at[i % 4], x * kept);
+            x = fmaf(added, value.quads[i / 4].at[i % 4], x * kept);
         }
     }
 };

@@ -26,6 +26,7 @@ DEVICE Turn find_turn(const pln_cuda_heads &args, int64_t row, int column) {
     const pln_cuda_rotation &rotation = args.rotation;
     int partner = rope_partner(rotation, column);
     int pair = rotation.interleaved ? column / 2 : min(column, partner);
+    float frequency = rotation.frequencies[pair];
     int axis = rotation.axes ? rotation.axes[pair] : 0;
     if (axis < 0 || axis >= rotation.axis_count) {
         report_fault(args.faults, PLN_FAULT_ROPE_AXIS, axis, rotation.axis_count);
@@ -33,7 +34,7 @@ DEVICE Turn find_turn(const pln_cuda_heads &args, int64_t row, int column) {
     }
     float position = static_cast<float>(rotation.positions[axis * args.rows + row]);
     float sine, cosine;
-    sincosf(position * rotation.frequencies[pair], &sine, &cosine);
+    sincosf(position * frequency, &sine, &cosine);
     return {cosine * rotation.amplitude, (column < partner ? -sine : sine) * rotation.amplitude};
 }
 
@@ -42,8 +43,9 @@ DEVICE float rotate(float x, float partner, Turn turn) {
 }
 
 /* Fills shared memory with a row's turns, one a rotated column. A barrier must follow. */
-DEVICE void find_row_turns(const pln_cuda_heads &args, int64_t row, Turn *turns) {
-    for (int column = threadIdx.x; column < 2 * args.rotation.pairs; column += blockDim.x)
+DEVICE void find_row_turns(const pln_cuda_heads &args, int64_t row, Turn *turns,
+                           int threads = blockDim.x) {
+    for (int column = threadIdx.x; column < 2 * args.rotation.pairs; column += threads)
         turns[column] = find_turn(args, row, column);
 }
 

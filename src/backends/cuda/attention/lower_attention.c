@@ -1,20 +1,31 @@
-/* Attention, other than at fast decode: on the tensor cores where they apply, else in f32. */
+/* Attention: on the tensor cores where they apply, else in f32. */
 #include <stdio.h>
 
 #include "backends/cuda/attention/attention_arguments.h"
+#include "backends/cuda/attention/decode_attention_arguments.h"
 #include "backends/cuda/attention/heads_arguments.h"
+#include "backends/cuda/attention/lower_attention.h"
 #include "backends/cuda/device/lowerings.h"
 
-enum {
-    PREFILL_STATIC_SHARED_BYTES = 2048,
-    HOPPER_ALIGNMENT = 1024,
-    MAX_UNCACHED_KEYS = 1 << 30,
-    MAX_UNCACHED_HEADS = 1 << 12
-};
+enum { HOPPER_ALIGNMENT = 1024, MAX_UNCACHED_KEYS = 1 << 30, MAX_UNCACHED_HEADS = 1 << 12 };
+
+/* Whether attention over a cache sums as order.h says. Nothing that the rows decide counts here. */
+static bool follows_the_order(const pln_kernel *kernel) {
+    if (kernel->kind != PLN_KERNEL_HEADS)
+        return false;
+    const pln_cache_layout *layout = &kernel->main.params.cache->layout;
+    return kernel->precision == PLN_FAST && kernel->main.params.scalar > 0 &&
+           layout->head_size % 8 == 0 && (layout->bits || layout->dtype != PLN_F32);
+}
+
+static bool is_a_step(const pln_kernel *kernel) {
+    return follows_the_order(kernel) && kernel->phase == PLN_DECODE &&
+           kernel->heads.q.source->shape.dims[0] <= PLN_ATTEND_PROLOGUE_ROWS;
+}
 
 static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) {
     (void)card;
-    if (kernel->kind != PLN_KERNEL_HEADS)
+    if (kernel->kind != PLN_KERNEL_HEADS || is_a_step(kernel))
         return NULL;
     const pln_heads_kernel *heads = &kernel->heads;
     if (heads->k.source || heads->q.is_rotated || heads->q.norm.op != PLN_OP_NONE ||
@@ -37,10 +48,11 @@ static int padded_size(const pln_cuda_attention_arguments *args) {
 
 static size_t prefill_shared_bytes(const pln_cuda_card *card, int size) {
     if (card->is_hopper)
-        return (size_t)(PLN_HOPPER_ATTENTION_QUERIES + 4 * PLN_PAGE_TOKENS) *
-                   PLN_WHOLE_PANELS(size) * 2 +
+        return (size_t)(PLN_HOPPER_ATTENTION_QUERIES +
+                        PLN_HOPPER_ATTENTION_STAGES(size) * PLN_PAGE_TOKENS) *
+                   PLN_WHOLE_ATOMS(size) * 2 +
                HOPPER_ALIGNMENT;
-    return (size_t)(PLN_PREFILL_QUERIES(size) + 2 * PLN_PAGE_TOKENS) * PLN_PREFILL_PITCH(size);
+    return (size_t)(PLN_PREFILL_QUERIES(size) + 2 * PLN_PAGE_TOKENS) * PLN_WHOLE_ATOMS(size) * 2;
 }
 
 /* Whether plain keys and values can be read as pages are, each row's up to some position. */
@@ -52,26 +64,20 @@ static bool can_pass_for_cached(const pln_cuda_attention_arguments *args) {
            args->keys <= MAX_UNCACHED_KEYS && heads->k.heads <= MAX_UNCACHED_HEADS;
 }
 
-static bool suits_tensor_cores(const pln_cuda_card *card,
-                               const pln_cuda_attention_arguments *args) {
+static bool suits_prefill(const pln_cuda_attention_arguments *args) {
     const pln_cuda_heads *heads = &args->heads;
-    if (heads->scale <= 0.0f ||
-        prefill_shared_bytes(card, padded_size(args)) + PREFILL_STATIC_SHARED_BYTES >
-            card->shared_bytes)
-        return false;
     if (heads->pages.bits)
         return true;
-    return key_dtype(args) != PLN_F32 && heads->q.source.dtype == key_dtype(args) &&
-           heads->head_size % 8 == 0 && heads->q.source.address % 16 == 0 &&
-           pln_cuda_starts_on_quad(heads->output) && (args->is_cached || can_pass_for_cached(args));
+    return heads->scale > 0.0f && key_dtype(args) != PLN_F32 &&
+           heads->q.source.dtype == key_dtype(args) && heads->head_size % 8 == 0 &&
+           heads->q.source.address % 16 == 0 && pln_cuda_starts_on_quad(heads->output) &&
+           (args->is_cached || can_pass_for_cached(args));
 }
 
 static void locate_keys(pln_cuda_attention_arguments *args) {
     pln_cuda_heads *heads = &args->heads;
     if (args->is_cached) {
-        args->key_pitch = heads->pages.bits
-                              ? heads->head_size * heads->pages.bits / 8 + (int)sizeof(float)
-                              : 2 * heads->head_size;
+        args->key_pitch = pln_cuda_key_pitch(&heads->pages);
         args->value_distance = (int64_t)heads->pages.heads * PLN_PAGE_TOKENS * args->key_pitch;
     } else {
         heads->pages.heads = heads->k.heads;
@@ -100,14 +106,16 @@ static pln_status emit_prefill(pln_cuda_recorder *recorder, pln_cuda_attention_a
     return pln_cuda_emit(recorder, &launch);
 }
 
-/* Over a quantised cache, the tensor cores' results in f32 and then their queries in bf16. */
+/* Over a quantised cache, prefill attention has its results in f32 there, and then its queries in
+ * bf16. Decode attention comes after it, and so may use the same bytes. */
 static size_t scratch_bytes(const pln_cuda_card *card, const pln_kernel *kernel) {
-    (void)card;
-    if (kernel->kind != PLN_KERNEL_HEADS || kernel->precision != PLN_FAST ||
-        !kernel->main.params.cache->layout.bits)
+    if (!follows_the_order(kernel))
         return 0;
-    return (size_t)pln_shape_elements(&kernel->heads.q.source->shape) *
-           (sizeof(float) + sizeof(uint16_t));
+    size_t bytes = pln_cuda_decode_attention_scratch(card, kernel);
+    if (is_a_step(kernel) || !kernel->main.params.cache->layout.bits)
+        return bytes;
+    return pln_max(bytes, (size_t)pln_shape_elements(&kernel->heads.q.source->shape) *
+                              (sizeof(float) + sizeof(uint16_t)));
 }
 
 static pln_status emit_turn(pln_cuda_recorder *recorder, pln_cuda_heads heads,
@@ -152,15 +160,27 @@ static pln_cuda_attention_arguments uncached_arguments(const pln_call *call) {
         .segments = segments ? pln_buffer_data(segments) : NULL};
 }
 
+/* Decode attention can take any rows. Prefill attention is faster for a prompt's. */
+static pln_status emit_in_order(pln_cuda_recorder *recorder, const pln_kernel *kernel,
+                                pln_cuda_attention_arguments *args) {
+    if (is_a_step(kernel) || !suits_prefill(args))
+        return pln_cuda_emit_decode_attention(recorder, kernel, true);
+    pln_status status = args->heads.pages.bits
+                            ? emit_quantised_prefill(recorder, kernel->scratch, args)
+                            : emit_prefill(recorder, args);
+    return status == PLN_OK ? pln_cuda_emit_decode_attention(recorder, kernel, false) : status;
+}
+
 static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     pln_cuda_attention_arguments args = {.is_cached = true};
     if (kernel->main.op == PLN_OP_ATTENTION)
         args = uncached_arguments(&kernel->main);
     else
         args.heads = pln_cuda_heads_of(recorder, kernel);
-    if (kernel->precision == PLN_FAST && suits_tensor_cores(recorder->card, &args))
-        return args.heads.pages.bits ? emit_quantised_prefill(recorder, kernel->scratch, &args)
-                                     : emit_prefill(recorder, &args);
+    if (follows_the_order(kernel))
+        return emit_in_order(recorder, kernel, &args);
+    if (kernel->precision == PLN_FAST && !args.is_cached && suits_prefill(&args))
+        return emit_prefill(recorder, &args);
     return pln_cuda_emit_blocks(
         recorder, "f32_attention", args.heads.head_size <= 128 ? "attention_128" : "attention_256",
         args.heads.rows * args.heads.q.heads, PLN_F32_ATTENTION_THREADS, &args);

@@ -18,10 +18,9 @@ static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
         return pln_cuda_emit_blocks(recorder, "heads", "rotate_long_heads", args.rows,
                                     PLN_HEADS_THREADS, &args);
 
-    /* Splitting a row repeats its turns, which pays only while the card has idle processors. */
+    /* Splitting a row repeats its turns, which pays only while the card has idle SMs. */
     int heads = args.q.heads > args.k.heads ? args.q.heads : args.k.heads;
-    int64_t splits =
-        args.rows < recorder->card->processors ? pln_ceil_div(heads, HEADS_A_BLOCK) : 1;
+    int64_t splits = args.rows < recorder->card->sm_count ? pln_ceil_div(heads, HEADS_A_BLOCK) : 1;
     pln_cuda_launch launch = {
         .module = "heads",
         .function = args.head_size <= 128 ? "heads_128" : "heads_256",

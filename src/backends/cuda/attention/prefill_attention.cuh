@@ -2,27 +2,20 @@
  * FlashAttention-2: all but the two products, which each kind of tensor core does in its own way.
  *
  * The queries of a key head are its rows times the heads that share it. A block takes a tile of
- * them, and each warp keeps the running softmax of one or two bands of 16 in registers. Keys come a
- * page at a time.
+ * them, and each warp keeps the running softmax of one or two MMA tiles of 16 in registers. Keys
+ * come a page at a time.
  *
  * A tile is done in runs of one sequence and consecutive positions. Every key that a run loads is
- * one that some query of it needs, so none is unwritten. A page that a query cannot see changes
- * nothing of its state, so its bits do not depend on the other rows. */
+ * one that some query of it needs, so none is unwritten. Over a cache the sums are those of
+ * order.h, and lone rows are left to decode attention. */
 #pragma once
 
-#include "backends/cuda/attention/attention_arguments.h"
-#include "backends/cuda/attention/cache_codes.cuh"
+#include "backends/cuda/attention/page_tile.cuh"
+#include "backends/cuda/attention/softmax.cuh"
 #include "backends/cuda/device/batch.cuh"
-#include "backends/cuda/device/tensor_core.cuh"
 
-constexpr int KEYS = PLN_PAGE_TOKENS;
-constexpr float LOG2_E = 1.44269504f;
-
-DEVICE float fast_exp2(float x) {
-    float result;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-    return result;
-}
+/* In place of a position. It is too far from padding's -1 to be in a run with it. */
+constexpr int LONE_ROW = -3;
 
 /* Queries `start` to `end` - 1 of a tile, and the positions of the keys that they need. */
 struct Run {
@@ -44,28 +37,32 @@ DEVICE Run find_run(const Place *places, int start, int window) {
             break;
         }
     }
-    int first_key = window > 0 ? max(places[start].position - (window - 1), 0) : 0;
-    return {start, end, first_key, places[end - 1].position};
+    int first_key = window > 0 ? max(max(places[start].position, 0) - (window - 1), 0) : 0;
+    auto uniform = [](int x) { return __shfl_sync(ALL_LANES, x, 0); };
+    return {start, end, uniform(first_key), uniform(places[end - 1].position)};
 }
 
-/* A Layout gives the THREADS and QUERIES of a block, and places its rows in shared memory: chunks
- * of 16 bytes by `offset`, with rows that are 8 apart also 8 * PITCH apart. With CODES the
- * cache is quantised, and the queries and results are rotated. */
-template <pln_dtype DTYPE, int SIZE, bool CODES, typename Layout>
+/* A block's first WARPS multiply, and one warpgroup copies. With CODES the cache is quantised, and
+ * the queries and results are rotated. */
+template <pln_dtype DTYPE, int SIZE, bool CODES, int WARPS, int QUERIES_>
 struct Tile {
-    static constexpr int THREADS = Layout::THREADS, QUERIES = Layout::QUERIES;
-    static constexpr int BANDS = QUERIES / (THREADS / WARP) / 16, HELD = 2 * BANDS;
-    static constexpr int CHUNKS = PLN_WHOLE_PANELS(SIZE) / 8, COPIED_ROWS = THREADS / CHUNKS;
+    static constexpr int QUERIES = QUERIES_;
+    static constexpr int M_TILES = QUERIES / WARPS / 16, HELD = 2 * M_TILES;
+    static constexpr int CHUNKS = PLN_WHOLE_ATOMS(SIZE) / 8, COPIED_ROWS = WARPGROUP / CHUNKS;
 
     const pln_cuda_attention_arguments &all;
     const pln_cuda_heads &args;
     const Place *places;
     uint32_t shared;
+    /* The segments so far: for each held query its sums, and then its Softmax. */
+    float4 *folded;
+    static constexpr int FOLDED_QUADS = SIZE / 16 + 1;
 
-    /* A thread has a share of HELD queries: number h is in band h / 2, at elements 2 * (h % 2) and
+    /* A thread has a share of HELD queries: number h is in tile h / 2, at elements 2 * (h % 2) and
      * the next of each fragment. */
-    float sums[BANDS][SIZE / 8][4], scores[BANDS][KEYS / 8][4];
-    float largest[HELD], totals[HELD];
+    float sums[M_TILES][SIZE / 8][4], scores[M_TILES][KEYS / 8][4];
+    Softmax softmaxes[HELD];
+    bool has_folded;
 
     DEVICE int key_head() const {
         return blockIdx.x % args.pages.heads;
@@ -91,7 +88,7 @@ struct Tile {
     }
 
     DEVICE int held_query(int h) const {
-        return warp_index() * BANDS * 16 + h * 8 + fragment_row();
+        return warp_index() * M_TILES * 16 + h * 8 + fragment_row();
     }
 
     DEVICE void copy_queries() const {
@@ -99,121 +96,113 @@ struct Tile {
         if (chunk >= SIZE / 8)
             return;
 #pragma unroll 2
-        for (int query = threadIdx.x / CHUNKS; query < QUERIES; query += COPIED_ROWS) {
+        for (int query = threadIdx.x % WARPGROUP / CHUNKS; query < QUERIES; query += COPIED_ROWS) {
             bool exists = row_of(query) < args.rows && chunk * 8 < args.head_size;
-            start_copy(shared + Layout::offset(QUERIES, query, chunk),
+            start_copy(shared + swizzled_offset(QUERIES, query, chunk),
                        args.q.source.address + (exists ? element_of(query) * 2 + chunk * 16 : 0),
                        exists);
         }
     }
 
-    /* The thread's part of copy_page, from a quantised cache. */
-    template <int BITS, typename IsNeeded>
-    DEVICE void decode_page(uint32_t target, uint64_t entries, IsNeeded is_needed) const {
-        constexpr int COUNT = KEYS / COPIED_ROWS;
-        EightCodes<BITS> codes[COUNT] = {};
-        float scales[COUNT] = {};
-#pragma unroll
-        for (int i = 0; i < COUNT; i++) {
-            int row = threadIdx.x / CHUNKS + i * COPIED_ROWS;
-            uint64_t entry = entries + slot_offset(args.pages, row);
-            if (is_needed(i * COPIED_ROWS)) {
-                codes[i].fetch(entry, args.head_size, threadIdx.x % CHUNKS * 8);
-                scales[i] = *scale_of(args.pages, entry, row);
-            }
-        }
-#pragma unroll
-        for (int i = 0; i < COUNT; i++)
-            store_shared(target + i * COPIED_ROWS * Layout::PITCH, codes[i].times(scales[i]));
-    }
-
-    /* Copies a page's keys or values; those that the run does not need become zeros. */
+    /* Starts copying a page's keys, or the values that lie `distance` after them. */
     DEVICE void copy_page(int target, uint64_t keys, int64_t distance, int page_start,
                           const Run &run) const {
-        int chunk = threadIdx.x % CHUNKS, row = threadIdx.x / CHUNKS;
-        uint32_t first = shared + target + Layout::offset(KEYS, row, chunk);
-        unsigned needed = keys && chunk * 8 < args.head_size ? run.last_key - run.first_key + 1 : 0;
-        unsigned place = page_start + row - run.first_key;
-        if constexpr (CODES) {
-            auto is_needed = [&](int i) { return place + i < needed; };
-            if (args.pages.bits == 8)
-                decode_page<8>(first, keys + distance, is_needed);
-            else
-                decode_page<4>(first, keys + distance, is_needed);
-        } else if (chunk < SIZE / 8) {
-            uint64_t source = keys + distance + (row * all.key_pitch + chunk * 16);
-#pragma unroll
-            for (int i = 0; i < KEYS; i += COPIED_ROWS)
-                start_copy(first + i * Layout::PITCH, source + i * all.key_pitch,
-                           place + i < needed);
-        }
-        end_copy_group();
+        PageCopier<SIZE, CODES, WARPGROUP>{args, all.key_pitch, threadIdx.x % WARPGROUP}.copy(
+            shared + target, keys ? keys + distance : 0, page_start, {run.first_key, run.last_key});
     }
 
-    /* Calls visit(score, key) on the thread's scores of held query h. Keys count from the thread's
-     * first. */
-    template <typename Visit>
-    DEVICE void for_each_score(int h, Visit visit) {
+    DEVICE float &score_at(int h, int i) {
+        return scores[h / 2][i / 2][h % 2 * 2 + i % 2];
+    }
+
+    DEVICE float &sum_at(int h, int i) {
+        return sums[h / 2][i / 2][h % 2 * 2 + i % 2];
+    }
+
+    /* The `each` of softmax.cuh, for held query h. */
+    DEVICE auto scores_of(int h) {
+        return [this, h](auto visit) {
+#pragma unroll
+            for (int i = 0; i < KEYS / 4; i++)
+                visit(score_at(h, i));
+        };
+    }
+
+    DEVICE void mask_scores(int h, int page_start) {
+        unsigned reach = args.window > 0 ? args.window : INT32_MAX;
+        unsigned age = places[held_query(h)].position - page_start - 2 * fragment_pair();
 #pragma unroll
         for (int i = 0; i < KEYS / 4; i++)
-            visit(scores[h / 2][i / 2][h % 2 * 2 + i % 2], i / 2 * 8 + i % 2);
+            score_at(h, i) = age - (i / 2 * 8 + i % 2) < reach ? score_at(h, i) : -INFINITY;
     }
 
-    /* Leaves tanh(score * scale / cap): the cap itself is applied with the exponent. */
-    DEVICE void cap_scores() {
-        float steepness = 2.0f * args.scale / args.soft_cap;
+    /* Turns scores into weights, and gives what brings the sums so far to the same base. */
+    DEVICE void weigh_scores(int page_start, const Run &run, float (&kept)[HELD]) {
+        bool is_partly_seen = page_start + (KEYS - 1) > places[run.start].position ||
+                              (args.window > 0 && run.last_key - page_start >= args.window);
+#pragma unroll
+        for (int h = 0; h < HELD && args.soft_cap > 0.0f; h++)
+            cap_scores(args, scores_of(h));
+#pragma unroll
+        for (int h = 0; h < HELD && is_partly_seen; h++)
+            mask_scores(h, page_start);
 #pragma unroll
         for (int h = 0; h < HELD; h++)
-            for_each_score(h,
-                           [&](float &x, int) { x = fmaf(2.0f, sigmoid(x * steepness), -1.0f); });
+            kept[h] = softmaxes[h].weigh(args, highest_score(scores_of(h)), scores_of(h));
     }
 
-    DEVICE void mask_scores(int page_start) {
-        unsigned reach = args.window > 0 ? args.window : INT32_MAX;
+    DEVICE void rescale_sums(const float (&kept)[HELD]) {
+#pragma unroll
+        for (int i = 0; i < HELD * SIZE / 4; i++)
+            sum_at(i % HELD, i / HELD) *= kept[i % HELD];
+    }
+
+    /* Calls take(i, four sums from i) with held query h's sums over all the segments so far, and
+     * returns their softmax. */
+    template <typename Take>
+    DEVICE Softmax fold_segment(int h, Softmax segment, Take take) {
+        const float4 *saved = folded + h * FOLDED_QUADS;
+        Softmax whole;
+        if (has_folded)
+            whole = {saved[SIZE / 16].x, saved[SIZE / 16].y};
+        segment.end_segment();
+        Fold fold(whole, segment);
+#pragma unroll
+        for (int i = 0; i < SIZE / 4; i += 4) {
+            float4 x = has_folded ? saved[i / 4] : float4{};
+            take(i, float4{fold(x.x, sum_at(h, i)), fold(x.y, sum_at(h, i + 1)),
+                           fold(x.z, sum_at(h, i + 2)), fold(x.w, sum_at(h, i + 3))});
+        }
+        return whole;
+    }
+
+    /* Whether a segment starts with the page. If so, the one before leaves its softmaxes in `ended`
+     * for fold_sums. Without a cache there is only one segment. */
+    DEVICE bool starts_segment(int page_start, Softmax (&ended)[HELD]) {
+        bool starts =
+            all.is_cached && pln_segment_end(page_start - 1, args.window) == page_start - 1;
+#pragma unroll
+        for (int h = 0; h < HELD; h++)
+            ended[h] = softmaxes[h], softmaxes[h] = starts ? Softmax{} : softmaxes[h];
+        return starts;
+    }
+
+    DEVICE void fold_sums(const Softmax (&ended)[HELD]) {
 #pragma unroll
         for (int h = 0; h < HELD; h++) {
-            unsigned age = places[held_query(h)].position - page_start - 2 * fragment_pair();
-            for_each_score(h, [&](float &x, int key) { x = age - key < reach ? x : -INFINITY; });
+            float4 *saved = folded + h * FOLDED_QUADS;
+            Softmax whole = fold_segment(h, ended[h], [&](int i, float4 x) { saved[i / 4] = x; });
+            saved[SIZE / 16] = {whole.peak, whole.total};
         }
-    }
-
-    /* Turns scores into weights, and brings the sums so far to the same base. */
-    DEVICE void weigh_scores() {
-        float to_exponent = (args.soft_cap > 0.0f ? args.soft_cap : args.scale) * LOG2_E;
-#pragma unroll
-        for (int h = 0; h < HELD; h++) {
-            float peak = -INFINITY;
-            for_each_score(h, [&](float &x, int) { peak = fmaxf(peak, x); });
-            peak = fmaxf(peak, __shfl_xor_sync(ALL_LANES, peak, 1));
-            peak = fmaxf(peak, __shfl_xor_sync(ALL_LANES, peak, 2));
-            peak = fmaxf(largest[h], peak * to_exponent);
-            float base = peak == -INFINITY ? 0.0f : peak, kept = fast_exp2(largest[h] - base);
-            largest[h] = peak;
-            totals[h] *= kept;
-            for_each_score(h, [&](float &x, int) {
-                x = fast_exp2(fmaf(x, to_exponent, -base));
-                totals[h] += x;
-            });
-#pragma unroll
-            for (int i = 0; i < SIZE / 4; i++)
-                sums[h / 2][i / 2][h % 2 * 2 + i % 2] *= kept;
-        }
-    }
-
-    DEVICE void take_scores(int page_start, const Run &run) {
-        if (args.soft_cap > 0.0f)
-            cap_scores();
-        if (page_start + (KEYS - 1) > places[run.start].position ||
-            (args.window > 0 && run.last_key - page_start >= args.window))
-            mask_scores(page_start);
-        weigh_scores();
+        memset(sums, 0, sizeof sums);
+        has_folded = true;
     }
 
     /* The weights of 16 keys, as the left operand of a product. */
-    DEVICE void pack_weights(int band, int step, uint32_t (&a)[4]) const {
+    DEVICE void pack_weights(int m, int step, uint32_t (&a)[4]) const {
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            const float *pair = &scores[band][2 * step + i / 2][i % 2 * 2];
+            const float *pair = &scores[m][2 * step + i / 2][i % 2 * 2];
             a[i] = pack_pair(DTYPE, pair[0], pair[1]);
         }
     }
@@ -229,7 +218,8 @@ struct Tile {
         memset(sums, 0, sizeof sums);
 #pragma unroll
         for (int h = 0; h < HELD; h++)
-            largest[h] = -INFINITY, totals[h] = 0.0f;
+            softmaxes[h] = {};
+        has_folded = false;
     }
 
     DEVICE void store_query(int64_t first, const float (&x)[SIZE / 4]) const {
@@ -256,19 +246,20 @@ struct Tile {
             });
     }
 
-    DEVICE void store_run(const Run &run) const {
+    DEVICE void store_run(const Run &run) {
 #pragma unroll
         for (int h = 0; h < HELD; h++) {
-            float total = totals[h] + __shfl_xor_sync(ALL_LANES, totals[h], 1);
-            total += __shfl_xor_sync(ALL_LANES, total, 2);
+            float x[SIZE / 4];
+            auto keep = [&](int i, float4 y) {
+                x[i] = y.x, x[i + 1] = y.y, x[i + 2] = y.z, x[i + 3] = y.w;
+            };
+            float inverse = fold_segment(h, softmaxes[h], keep).inverse();
             int query = held_query(h);
             if (query < run.start || query >= run.end || row_of(query) >= args.rows)
                 continue;
-            /* Adding zero gives a zero one sign, however many unseen pages came after it. */
-            float inverse = total == 0.0f ? 0.0f : __fdividef(1.0f, total), x[SIZE / 4];
 #pragma unroll
             for (int i = 0; i < SIZE / 4; i++)
-                x[i] = fmaf(sums[h / 2][i / 2][h % 2 * 2 + i % 2], inverse, 0.0f);
+                x[i] = normalised(x[i], inverse);
             round_all(args.attention_dtype, x);
             store_query(element_of(query), x);
         }
@@ -279,35 +270,43 @@ struct Tile {
  * stand at the last key. */
 DEVICE Place place_of(const pln_cuda_attention_arguments &all, int64_t row) {
     if (all.is_cached)
-        return find_place(all.heads, row);
+        return is_lone_row(all.heads, row) ? Place{nullptr, LONE_ROW} : find_place(all.heads, row);
     return {reinterpret_cast<const int32_t *>(all.heads.k.source.address),
             static_cast<int>(all.keys - (all.is_full ? 1 : all.heads.rows - row))};
 }
 
-/* `Attender` is a Tile that can `attend` to a run. */
-template <typename Attender>
-DEVICE void attend_tile(const pln_cuda_attention_arguments &all, uint32_t shared) {
-    const pln_cuda_heads &args = all.heads;
-    constexpr int QUERIES = Attender::QUERIES;
-    __shared__ Place places[QUERIES];
-    Attender tile = {{all, args, places, shared}};
-    begin_kernel();
-    tile.copy_queries();
-    if (threadIdx.x < QUERIES) {
+/* By the whole block, whose first threads each find a query's. A barrier must follow. */
+template <typename T>
+DEVICE void find_places(const T &tile, Place *places) {
+    if (threadIdx.x < T::QUERIES) {
         int64_t row = tile.row_of(threadIdx.x);
-        places[threadIdx.x] = row < args.rows ? place_of(all, row) : Place{nullptr, -1};
+        places[threadIdx.x] = row < tile.args.rows ? place_of(tile.all, row) : Place{nullptr, -1};
     }
-    __syncthreads();
-    for (int start = 0; start < QUERIES;) {
-        Run run = find_run<QUERIES>(places, start, args.window);
-        tile.clear();
-        if (run.last_key >= 0)
-            tile.attend(run);
-        tile.store_run(run);
+}
+
+template <typename T, typename Work>
+DEVICE void for_each_run(const T &tile, Work work) {
+#pragma unroll 1
+    for (int start = 0; start < T::QUERIES;) {
+        Run run = find_run<T::QUERIES>(tile.places, start, tile.args.window);
+        if (run.last_key != LONE_ROW)
+            work(run);
         start = run.end;
     }
-    end_copy_group();
-    wait_for_copies<0>();
+}
+
+/* `attend(run)` leaves a run's last segment in the tile's sums. Where there are no registers for
+ * the segments before it, an index that the compiler cannot see puts them in local memory. */
+template <bool FOLDS_IN_REGISTERS, typename T, typename Attend>
+DEVICE void attend_to_runs(T &tile, Attend attend) {
+    float4 folded[T::HELD * T::FOLDED_QUADS];
+    tile.folded = folded + (!FOLDS_IN_REGISTERS && tile.args.head_size > MAX_HEAD_SIZE);
+    for_each_run(tile, [&](const Run &run) {
+        tile.clear();
+        if (run.last_key >= 0)
+            attend(run);
+        tile.store_run(run);
+    });
 }
 
 /* Heads of 72 and 80 are those of vision towers. */

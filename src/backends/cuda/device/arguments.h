@@ -31,6 +31,7 @@ typedef struct pln_cuda_step {
 } pln_cuda_step;
 
 enum { PLN_CUDA_MAX_STEPS = 6 };
+enum { PLN_MAX_STAGES = 12 }; /* of a ring in shared memory: see ring.cuh */
 
 typedef struct pln_cuda_epilogue {
     int count;
@@ -88,11 +89,11 @@ typedef struct pln_cuda_heads {
     pln_cuda_fault_sink *faults;
 } pln_cuda_heads;
 
-/* A packed weight. Rows are cut into strips of 16, and a strip into tiles of 64 columns, each held
- * in the order that a warp feeds it to the tensor cores (see weight_layout.cuh). A strip is a run
- * of records: a header of scales and then two tiles, or one tile alone if the weight is dense. The
- * last record stops after its last tile that has columns. */
-enum { PLN_STRIP_ROWS = 16, PLN_TILE_COLUMNS = 64 };
+/* A packed weight. Rows are cut into panels of 16, and a panel into tiles of 64 columns, each held
+ * in the order that a warp feeds it to the tensor cores (see weight_layout.cuh). A panel is a run
+ * of K-blocks: a header of scales and then two tiles, or one tile alone if the weight is dense. The
+ * last K-block stops after its last tile that has columns. */
+enum { PLN_PANEL_ROWS = 16, PLN_TILE_COLUMNS = 64 };
 
 typedef enum pln_cuda_code {
     PLN_CUDA_INT2,
@@ -110,11 +111,11 @@ typedef enum pln_cuda_code {
 
 typedef struct pln_cuda_weight {
     uint64_t address;
-    int64_t strip_bytes;
+    int64_t panel_bytes;
     pln_cuda_code code;
     int bits;
-    int tiles; /* in a strip */
-    int record_tiles, record_bytes, header_bytes;
+    int tiles; /* in a panel */
+    int kblock_tiles, kblock_bytes, header_bytes;
     int bias_offset, block_offset; /* in a header, which starts with the scales */
     int group_shift;               /* a group has 16 << group_shift columns */
     pln_scale_type scale_type;

@@ -10,7 +10,7 @@
 #define ARGUMENTS const __grid_constant__
 #define DEVICE __device__ __forceinline__
 
-constexpr int WARP = 32;
+constexpr int WARP = 32, WARPGROUP = 4 * WARP;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 
 DEVICE int lane_index() {
@@ -19,6 +19,11 @@ DEVICE int lane_index() {
 
 DEVICE int warp_index() {
     return threadIdx.x / WARP;
+}
+
+/* The same, in a way that lets the compiler see that the whole warp agrees. */
+DEVICE int uniform_warp_index() {
+    return __shfl_sync(ALL_LANES, warp_index(), 0);
 }
 
 /* On Hopper a kernel starts while the one before it still runs. Until it has called

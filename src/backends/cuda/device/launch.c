@@ -4,6 +4,12 @@
 #include "backends/cuda/device/images.h"
 #include "backends/cuda/device/state.h"
 
+enum {
+    DRIVER_BYTES = 1024,    /* of shared memory, that the driver keeps for each block */
+    HALF_MARGIN = 512,      /* by which a block stays clear of half of the shared memory */
+    MOST_OF_THE_WARPS = 15, /* an SM has registers for 28 warps of PLN_OVERLAP_REGISTERS */
+};
+
 static pln_status load_module(pln_cuda *cuda, const char *name, CUmodule *module) {
     const char *target = cuda->card.is_hopper ? "hopper" : "portable";
     for (size_t i = 0; i < pln_cuda_image_count; i++) {
@@ -22,15 +28,34 @@ static pln_status load_module(pln_cuda *cuda, const char *name, CUmodule *module
                     name);
 }
 
-/* The limit belongs to the function, which threads share, so it is always raised all the way. */
-static CUresult allow_shared_memory(const pln_cuda_card *card, CUfunction function) {
+int pln_cuda_overlap_bytes(const pln_cuda_card *card) {
+    return ((int)card->shared_bytes + DRIVER_BYTES) / 2 - DRIVER_BYTES - HALF_MARGIN;
+}
+
+static void keep_apart(pln_cuda_recorder *recorder, int fixed_bytes, pln_cuda_launch *launch) {
+    size_t under_half = (size_t)(pln_cuda_overlap_bytes(recorder->card) - fixed_bytes);
+    bool has_most_warps = launch->threads >= MOST_OF_THE_WARPS * 32;
+    recorder->took_half =
+        launch->shared_bytes > under_half || !(recorder->took_half || has_most_warps);
+    if (recorder->took_half)
+        launch->shared_bytes = pln_max(launch->shared_bytes, under_half + 2 * (size_t)HALF_MARGIN);
+    else if (!has_most_warps)
+        launch->threads = MOST_OF_THE_WARPS * 32;
+}
+
+static CUresult fit_shared_memory(pln_cuda_recorder *recorder, CUfunction function,
+                                  pln_cuda_launch *launch) {
     int fixed_bytes = 0;
     CUresult result =
         pln_cu.cuFuncGetAttribute(&fixed_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function);
     if (result)
         return result;
+    if (launch->keeps_apart && recorder->is_chained)
+        keep_apart(recorder, fixed_bytes, launch);
+    /* The limit belongs to the function, which threads share, so it is always raised all the way.
+     */
     return pln_cu.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                     (int)card->shared_bytes - fixed_bytes);
+                                     (int)recorder->card->shared_bytes - fixed_bytes);
 }
 
 static CUresult start(const pln_cuda_recorder *recorder, CUfunction function,
@@ -47,7 +72,7 @@ static CUresult start(const pln_cuda_recorder *recorder, CUfunction function,
         .sharedMemBytes = launch->shared_bytes,
         .hStream = recorder->stream,
         .attrs = &early_start,
-        .numAttrs = recorder->is_chained ? 1 : 0,
+        .numAttrs = recorder->is_chained && !launch->is_unchained,
     };
     void *arguments[] = {launch->arguments};
     return pln_cu.cuLaunchKernelEx(&config, function, arguments, NULL);
@@ -62,17 +87,17 @@ pln_status pln_cuda_emit(pln_cuda_recorder *recorder, const pln_cuda_launch *lau
     if (status != PLN_OK)
         return status;
     CUfunction function;
+    pln_cuda_launch fitted = *launch;
     CUresult result = pln_cu.cuModuleGetFunction(&function, module, launch->function);
     if (!result && launch->shared_bytes)
-        result = allow_shared_memory(recorder->card, function);
-    /* A processor cannot change its split of shared memory and L1 while it has work, so chained
+        result = fit_shared_memory(recorder, function, &fitted);
+    /* An SM cannot change its split of shared memory and L1 while it has work, so chained
      * kernels overlap only if they all ask for the same split. */
     if (!result && recorder->is_chained)
         result = pln_cu.cuFuncSetAttribute(function,
                                            CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100);
     if (!result)
-        result = start(recorder, function, launch);
-    recorder->took_half = launch->takes_half;
+        result = start(recorder, function, &fitted);
     return pln_cuda_check(result, launch->function);
 }
 

@@ -42,7 +42,7 @@ static pln_status capture(const cuda_plan *plan, CUstream stream, const uint64_t
     pln_cuda_recorder recorder = pln_cuda_direct(cuda, stream);
     recorder.is_chained = cuda->card.is_hopper;
     recorder.faults = (pln_cuda_fault_sink *)(uintptr_t)plan->faults;
-    recorder.counters = (uint32_t *)(uintptr_t)cuda->counters;
+    recorder.workspace = (pln_cuda_workspace *)(uintptr_t)cuda->workspace;
 
     /* Relaxed, so that kernels can be loaded meanwhile and other threads are not restricted. */
     pln_status status = pln_cuda_check(

@@ -50,7 +50,7 @@ DEVICE uint32_t source_code(const pln_cuda_repack &args, int64_t row, int64_t co
 }
 
 DEVICE uint32_t fragment_code(const pln_cuda_repack &args, int tile, int pair, int half) {
-    int64_t row = int64_t{blockIdx.y} * PLN_STRIP_ROWS + lane_index() / 4 * 2 + pair % 2;
+    int64_t row = int64_t{blockIdx.y} * PLN_PANEL_ROWS + lane_index() / 4 * 2 + pair % 2;
     int64_t column = int64_t{tile} * PLN_TILE_COLUMNS + pair / 2 * 8 + lane_index() % 4 * 2 + half;
     return source_code(args, row, column);
 }
@@ -67,15 +67,15 @@ DEVICE void pack_plane(const pln_cuda_repack &args, int tile, int first_bit, int
     }
 }
 
-/* Copies a record's entries of an array that has one entry for every `span` columns. */
+/* Copies a K-block's entries of an array that has one entry for every `span` columns. */
 DEVICE void pack_entries(const pln_cuda_repack &args, const void *from, int span, int bytes,
                          uint8_t *target) {
-    constexpr int RECORD_COLUMNS = 2 * PLN_TILE_COLUMNS;
-    int entries = max(RECORD_COLUMNS / span, 1) * PLN_STRIP_ROWS;
+    constexpr int KBLOCK_COLUMNS = 2 * PLN_TILE_COLUMNS;
+    int entries = max(KBLOCK_COLUMNS / span, 1) * PLN_PANEL_ROWS;
     for (int i = threadIdx.x; from && i < entries; i += blockDim.x) {
-        int group = i / PLN_STRIP_ROWS, strip_row = i % PLN_STRIP_ROWS;
-        int64_t row = int64_t{blockIdx.y} * PLN_STRIP_ROWS + strip_row;
-        int64_t column = int64_t{blockIdx.x} * RECORD_COLUMNS + group * span;
+        int group = i / PLN_PANEL_ROWS, panel_row = i % PLN_PANEL_ROWS;
+        int64_t row = int64_t{blockIdx.y} * PLN_PANEL_ROWS + panel_row;
+        int64_t column = int64_t{blockIdx.x} * KBLOCK_COLUMNS + group * span;
         int64_t index = row * (args.columns / span) + column / span;
         bool exists = row < args.rows && column < args.columns;
         for (int byte = 0; byte < bytes; byte++)
@@ -84,14 +84,14 @@ DEVICE void pack_entries(const pln_cuda_repack &args, const void *from, int span
     }
 }
 
-/* A block a record (x) of a strip (y), and a warp a tile. What the weight lacks is zeros. */
+/* A block a K-block (x) of a panel (y), and a warp a tile. What the weight lacks is zeros. */
 KERNEL repack(ARGUMENTS pln_cuda_repack args) {
     const pln_cuda_weight &weight = args.weight;
-    uint8_t *record = reinterpret_cast<uint8_t *>(weight.address) +
-                      blockIdx.y * weight.strip_bytes + int64_t{blockIdx.x} * weight.record_bytes;
-    int tile = blockIdx.x * weight.record_tiles + warp_index();
+    uint8_t *kblock = reinterpret_cast<uint8_t *>(weight.address) +
+                      blockIdx.y * weight.panel_bytes + int64_t{blockIdx.x} * weight.kblock_bytes;
+    int tile = blockIdx.x * weight.kblock_tiles + warp_index();
     if (tile < weight.tiles) {
-        uint8_t *codes = record + weight.header_bytes + warp_index() * plane_bytes(weight.bits);
+        uint8_t *codes = kblock + weight.header_bytes + warp_index() * plane_bytes(weight.bits);
         int low_bits = low_plane_bits(weight.bits);
         pack_plane(args, tile, 0, low_bits, codes);
         pack_plane(args, tile, low_bits, weight.bits - low_bits, codes + plane_bytes(low_bits));
@@ -99,9 +99,9 @@ KERNEL repack(ARGUMENTS pln_cuda_repack args) {
     if (!weight.header_bytes)
         return;
     int group = 16 << weight.group_shift, bytes = scale_bytes(weight.scale_type);
-    uint8_t *blocks = record + weight.block_offset;
-    pack_entries(args, args.from.scales, group, bytes, record);
-    pack_entries(args, args.from.biases, group, bytes, record + weight.bias_offset);
+    uint8_t *blocks = kblock + weight.block_offset;
+    pack_entries(args, args.from.scales, group, bytes, kblock);
+    pack_entries(args, args.from.biases, group, bytes, kblock + weight.bias_offset);
     pack_entries(args, args.from.block_scales, PLN_BLOCK_COLUMNS, 2, blocks);
-    pack_entries(args, args.from.block_biases, PLN_BLOCK_COLUMNS, 2, blocks + 2 * PLN_STRIP_ROWS);
+    pack_entries(args, args.from.block_biases, PLN_BLOCK_COLUMNS, 2, blocks + 2 * PLN_PANEL_ROWS);
 }

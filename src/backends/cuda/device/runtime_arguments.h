@@ -17,7 +17,7 @@ typedef struct pln_cuda_transfer {
     size_t size;
 } pln_cuda_transfer;
 
-/* Rows in the public encoding, in device memory, on their way into strips from `weight.address`. */
+/* Rows in the public encoding, in device memory, on their way into panels from `weight.address`. */
 typedef struct pln_cuda_repack {
     pln_cuda_weight weight;
     pln_weight_rows from;

@@ -34,7 +34,7 @@ typedef struct pln_cuda {
     pln_cuda_card card;
     size_t total_bytes, granularity;
     pln_cuda_range range;
-    CUdeviceptr counters;
+    CUdeviceptr workspace; /* a pln_cuda_workspace */
 
     pthread_mutex_t staging_lock;
     pln_staging staging;

@@ -28,8 +28,6 @@ DEVICE void multiply_add(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, u
 #undef MMA
 }
 
-constexpr uint32_t BF16_ONES = 0x3f803f80, BF16_128S = 0x43004300;
-
 /* (word & mask) | set, in one instruction, which the compiler does not find for two constants. */
 DEVICE uint32_t mask_and_set(uint32_t word, uint32_t mask, uint32_t set) {
     uint32_t result;
@@ -37,24 +35,10 @@ DEVICE uint32_t mask_and_set(uint32_t word, uint32_t mask, uint32_t set) {
     return result;
 }
 
-/* Likewise (word & mask) ^ flipped. */
-DEVICE uint32_t mask_and_flip(uint32_t word, uint32_t mask, uint32_t flipped) {
-    uint32_t result;
-    asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(result) : "r"(word), "r"(mask), "r"(flipped));
-    return result;
-}
-
 DEVICE uint32_t bf16_fma(uint32_t a, uint32_t b, uint32_t c) {
     uint32_t result;
     asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
     return result;
-}
-
-/* q - 128 as a bf16, for the low byte q of each half. That is 128 plus the low seven bits, less 128
- * if the top bit is set, else 256. */
-DEVICE uint32_t centred_bytes(uint32_t bytes) {
-    return bf16_fma(mask_and_set(bytes, 0x007f007f, BF16_128S), BF16_ONES,
-                    mask_and_flip(bytes, 0x00800080, 0xc380c380));
 }
 
 DEVICE uint32_t shared_address(const void *pointer) {
@@ -76,6 +60,13 @@ DEVICE void load_matrices_transposed(uint32_t (&words)[4], uint32_t row_address)
                  : "memory");
 }
 
+/* Where 16 bytes lie in a tile of `rows` rows, laid out as TMA and wgmma have it: each 64 elements
+ * of the rows are an atom of their own, in which a row's eight chunks are swizzled so that the same
+ * chunk of eight rows falls in different banks. */
+DEVICE int swizzled_offset(int rows, unsigned row, unsigned chunk) {
+    return (chunk / 8 * rows + row) * 128 + (chunk ^ row) % 8 * 16;
+}
+
 DEVICE void store_shared(uint32_t address, uint4 words) {
     *static_cast<uint4 *>(__cvta_shared_to_generic(address)) = words;
 }
@@ -89,8 +80,15 @@ DEVICE void start_copy(uint32_t target, uint64_t source, bool exists = true) {
 
 /* The same for a multiple of 16 bytes, by a whole warp. */
 DEVICE void start_warp_copy(uint32_t target, uint64_t source, int bytes) {
-    for (int offset = lane_index() * 16; offset < bytes; offset += WARP * 16)
-        start_copy(target + offset, source + offset);
+    constexpr int AT_ONCE = 5, STEP = WARP * 16;
+#pragma unroll 1
+    for (int offset = lane_index() * 16; offset < bytes; offset += AT_ONCE * STEP) {
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++) {
+            if (offset + i * STEP < bytes)
+                start_copy(target + offset + i * STEP, source + offset + i * STEP);
+        }
+    }
 }
 
 DEVICE void end_copy_group() {
@@ -101,6 +99,10 @@ DEVICE void end_copy_group() {
 template <int PENDING>
 DEVICE void wait_for_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+DEVICE void wait_for_all_copies() {
+    asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
 /* Asks Hopper to bring a range, aligned to 16 bytes, into L2. */

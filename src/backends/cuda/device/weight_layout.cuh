@@ -5,7 +5,7 @@
  * so a shift and a mask yield a register. Codes of 3, 5 and 6 bits are split into a low and a high
  * plane. A plane of W bits takes W words a lane, stored in runs of up to four for each lane.
  *
- * A fragment's rows r and r + 8 are the strip's rows 2r and 2r + 1, so that a lane's sums are
+ * A fragment's rows r and r + 8 are the panel's rows 2r and 2r + 1, so that a lane's sums are
  * neighbours in the output. A header holds scales as [group][row], then biases likewise, then for
  * two-level scales the rows' f16 block scales and block biases. */
 #pragma once
@@ -87,15 +87,15 @@ DEVICE float decode_code(const pln_cuda_weight &weight, uint32_t q) {
 /* One element of any packed weight, exactly. Slow: the tensor-core kernels decode whole tiles. */
 DEVICE float weight_element(const pln_cuda_weight &weight, int64_t row, int64_t column) {
     int tile = column / PLN_TILE_COLUMNS, within = column % PLN_TILE_COLUMNS;
-    int record_index = weight.record_tiles == 2 ? tile / 2 : tile;
-    int record_tile = tile - record_index * weight.record_tiles;
-    int strip_row = row % PLN_STRIP_ROWS;
-    const uint8_t *record = reinterpret_cast<const uint8_t *>(weight.address) +
-                            row / PLN_STRIP_ROWS * weight.strip_bytes +
-                            int64_t{record_index} * weight.record_bytes;
+    int kblock_index = weight.kblock_tiles == 2 ? tile / 2 : tile;
+    int kblock_tile = tile - kblock_index * weight.kblock_tiles;
+    int panel_row = row % PLN_PANEL_ROWS;
+    const uint8_t *kblock = reinterpret_cast<const uint8_t *>(weight.address) +
+                            row / PLN_PANEL_ROWS * weight.panel_bytes +
+                            int64_t{kblock_index} * weight.kblock_bytes;
 
-    const uint8_t *codes = record + weight.header_bytes + record_tile * plane_bytes(weight.bits);
-    int lane = strip_row / 2 * 4 + within % 8 / 2, pair = within / 8 * 2 + strip_row % 2;
+    const uint8_t *codes = kblock + weight.header_bytes + kblock_tile * plane_bytes(weight.bits);
+    int lane = panel_row / 2 * 4 + within % 8 / 2, pair = within / 8 * 2 + panel_row % 2;
     int low_bits = low_plane_bits(weight.bits), high_bits = weight.bits - low_bits;
     uint32_t q = read_plane(codes, low_bits, lane, pair, within % 2);
     if (high_bits)
@@ -105,13 +105,13 @@ DEVICE float weight_element(const pln_cuda_weight &weight, int64_t row, int64_t 
     if (!weight.header_bytes)
         return code;
 
-    int group = (record_tile * PLN_TILE_COLUMNS + within) / 16 >> weight.group_shift;
-    int index = group * PLN_STRIP_ROWS + strip_row;
-    const uint8_t *block = record + weight.block_offset + 2 * strip_row;
-    float scale = decode_scale(weight.scale_type, record, index, block) * weight.multiplier;
+    int group = (kblock_tile * PLN_TILE_COLUMNS + within) / 16 >> weight.group_shift;
+    int index = group * PLN_PANEL_ROWS + panel_row;
+    const uint8_t *block = kblock + weight.block_offset + 2 * panel_row;
+    float scale = decode_scale(weight.scale_type, kblock, index, block) * weight.multiplier;
     float bias = 0.0f;
     if (weight.has_bias)
-        bias = decode_scale(weight.scale_type, record + weight.bias_offset, index,
-                            block + 2 * PLN_STRIP_ROWS);
+        bias = decode_scale(weight.scale_type, kblock + weight.bias_offset, index,
+                            block + 2 * PLN_PANEL_ROWS);
     return fmaf(scale, code, bias);
 }

@@ -7,7 +7,7 @@
 #include "core/encoding.h"
 #include "core/threads.h"
 
-enum { UPLOAD_BYTES = 2 << 20, MAX_UPLOAD_STRIPS = 4096 };
+enum { UPLOAD_BYTES = 2 << 20, MAX_UPLOAD_PANELS = 4096 };
 
 static pln_cuda_code code_of(const pln_encoding *encoding) {
     if (encoding->dense)
@@ -20,16 +20,16 @@ static pln_cuda_code code_of(const pln_encoding *encoding) {
 }
 
 static int tile_bytes(int bits) {
-    return PLN_STRIP_ROWS * PLN_TILE_COLUMNS * bits / 8;
+    return PLN_PANEL_ROWS * PLN_TILE_COLUMNS * bits / 8;
 }
 
 static void lay_out_header(const pln_encoding *encoding, pln_cuda_weight *layout) {
     int groups = 2 * PLN_TILE_COLUMNS / encoding->group, arrays = encoding->has_bias ? 2 : 1;
-    layout->bias_offset = groups * PLN_STRIP_ROWS * (int)pln_scale_bytes(encoding->scale_type);
+    layout->bias_offset = groups * PLN_PANEL_ROWS * (int)pln_scale_bytes(encoding->scale_type);
     layout->block_offset = arrays * layout->bias_offset;
     layout->header_bytes = layout->block_offset;
     if (encoding->scale_type == PLN_SCALE_TWO_LEVEL)
-        layout->header_bytes += arrays * PLN_STRIP_ROWS * (int)sizeof(uint16_t);
+        layout->header_bytes += arrays * PLN_PANEL_ROWS * (int)sizeof(uint16_t);
     while (16 << layout->group_shift < encoding->group)
         layout->group_shift++;
 }
@@ -51,7 +51,7 @@ pln_cuda_weight pln_cuda_weight_of(const pln_weight *weight, pln_address address
         .code = code_of(encoding),
         .bits = encoding->dense ? 8 * (int)pln_dtype_size(encoding->dense) : encoding->bits,
         .tiles = (int)pln_ceil_div(weight->columns, PLN_TILE_COLUMNS),
-        .record_tiles = encoding->dense ? 1 : 2,
+        .kblock_tiles = encoding->dense ? 1 : 2,
         .scale_type = encoding->scale_type,
         .has_bias = encoding->has_bias,
         .zero_point = encoding->code == PLN_CODE_INTEGER ? (float)encoding->zero_point : 0,
@@ -60,8 +60,8 @@ pln_cuda_weight pln_cuda_weight_of(const pln_weight *weight, pln_address address
     if (!encoding->dense)
         lay_out_header(encoding, &layout);
     split_table(encoding->table, &layout);
-    layout.record_bytes = layout.header_bytes + layout.record_tiles * tile_bytes(layout.bits);
-    layout.strip_bytes = pln_ceil_div(layout.tiles, layout.record_tiles) * layout.header_bytes +
+    layout.kblock_bytes = layout.header_bytes + layout.kblock_tiles * tile_bytes(layout.bits);
+    layout.panel_bytes = pln_ceil_div(layout.tiles, layout.kblock_tiles) * layout.header_bytes +
                          (int64_t)layout.tiles * tile_bytes(layout.bits);
     return layout;
 }
@@ -69,9 +69,9 @@ pln_cuda_weight pln_cuda_weight_of(const pln_weight *weight, pln_address address
 size_t pln_cuda_weight_bytes(const pln_device *device, const pln_weight *weight) {
     (void)device;
     pln_cuda_weight layout = pln_cuda_weight_of(weight, 0);
-    /* Kernels fetch whole records, so a short last one needs a tile of slack behind it. */
-    size_t slack = layout.tiles % layout.record_tiles ? tile_bytes(layout.bits) : 0;
-    return pln_ceil_div(weight->rows, PLN_STRIP_ROWS) * layout.strip_bytes + slack;
+    /* Kernels fetch whole K-blocks, so a short last one needs a tile of slack behind it. */
+    size_t slack = layout.tiles % layout.kblock_tiles ? tile_bytes(layout.bits) : 0;
+    return pln_ceil_div(weight->rows, PLN_PANEL_ROWS) * layout.panel_bytes + slack;
 }
 
 static void free_buffers(pln_cuda_uploader *uploader) {
@@ -111,7 +111,7 @@ typedef struct upload {
     pln_device *device;
     const pln_weight *weight;
     pln_cuda_weight layout;
-    int64_t job_rows; /* whole strips */
+    int64_t job_rows; /* whole panels */
     pln_row_source source;
     void *user;
 } upload;
@@ -124,13 +124,13 @@ static pln_status send_rows(const upload *job, pln_cuda_uploader *uploader, int6
         .rows = count,
         .columns = job->weight->columns,
     };
-    repack.weight.address += first / PLN_STRIP_ROWS * job->layout.strip_bytes;
+    repack.weight.address += first / PLN_PANEL_ROWS * job->layout.panel_bytes;
     pln_cuda_launch launch = {
         .module = "runtime",
         .function = "repack",
-        .grid = {pln_ceil_div(job->layout.tiles, job->layout.record_tiles),
-                 pln_ceil_div(count, PLN_STRIP_ROWS)},
-        .threads = 32 * job->layout.record_tiles,
+        .grid = {pln_ceil_div(job->layout.tiles, job->layout.kblock_tiles),
+                 pln_ceil_div(count, PLN_PANEL_ROWS)},
+        .threads = 32 * job->layout.kblock_tiles,
         .arguments = &repack,
     };
     pln_cuda_recorder recorder = pln_cuda_direct(job->device->state, uploader->stream);
@@ -166,10 +166,10 @@ pln_status pln_cuda_pack(pln_device *device, const pln_weight *weight, const pln
     if (pln_cuda_leave(status) != PLN_OK)
         return status;
 
-    int64_t strips = UPLOAD_BYTES / pln_weight_rows_size(weight, PLN_STRIP_ROWS);
-    strips = strips < 1 ? 1 : strips > MAX_UPLOAD_STRIPS ? MAX_UPLOAD_STRIPS : strips;
+    int64_t panels = UPLOAD_BYTES / pln_weight_rows_size(weight, PLN_PANEL_ROWS);
+    panels = panels < 1 ? 1 : panels > MAX_UPLOAD_PANELS ? MAX_UPLOAD_PANELS : panels;
     upload job = {
-        device, weight, pln_cuda_weight_of(weight, memory->address), strips * PLN_STRIP_ROWS,
+        device, weight, pln_cuda_weight_of(weight, memory->address), panels * PLN_PANEL_ROWS,
         source, user};
     int threads = device->threads < PLN_CUDA_UPLOADERS ? device->threads : PLN_CUDA_UPLOADERS;
     pthread_mutex_lock(&cuda->uploaders_lock);

@@ -31,7 +31,7 @@ KERNEL __launch_bounds__(PLN_EXPERTS_THREADS) combine(ARGUMENTS pln_cuda_combine
     store_quad(args.output, row * args.columns + column, sums, count);
 }
 
-/* One block sorts the choices by expert, and cuts each expert's into patches. Thread e counts for
+/* One block sorts the choices by expert, and cuts each expert's into tiles. Thread e counts for
  * expert e; the choices with no expert come last. Their order within an expert differs from run to
  * run, but no result depends on it. */
 KERNEL __launch_bounds__(PLN_EXPERTS_MOST) sort_choices(ARGUMENTS pln_cuda_experts args) {
@@ -42,42 +42,42 @@ KERNEL __launch_bounds__(PLN_EXPERTS_MOST) sort_choices(ARGUMENTS pln_cuda_exper
         int expert = checked_expert(args, choice);
         return &places[expert < 0 ? PLN_EXPERTS_MOST : expert];
     };
-    auto cut = [&](int expert, int first, int count, int patch) {
-        for (; count > 0; first += PLN_PORTABLE_ROWS, count -= PLN_PORTABLE_ROWS)
-            args.patches[patch++] = {expert, first, min(count, int{PLN_PORTABLE_ROWS})};
+    auto cut = [&](int expert, int first, int count, int tile) {
+        for (; count > 0; first += args.tile_rows, count -= args.tile_rows)
+            args.groups.tiles[tile++] = {expert, first, min(count, args.tile_rows)};
     };
+    auto tiles_of = [&](int count) { return (count + args.tile_rows - 1) / args.tile_rows; };
     for (int i = threadIdx.x; i <= PLN_EXPERTS_MOST; i += blockDim.x)
         places[i] = 0;
     __syncthreads();
     begin_kernel();
-    for (int patch = threadIdx.x; patch < args.patch_count; patch += blockDim.x)
-        args.patches[patch] = {};
     for (int choice = threadIdx.x; choice < choices; choice += blockDim.x)
         atomicAdd(place_of(choice), 1);
     __syncthreads();
 
-    /* The patches are counted in the high half of the sums, and the choices in the low. */
-    int count = places[threadIdx.x], patches = (count + PLN_PORTABLE_ROWS - 1) / PLN_PORTABLE_ROWS;
-    Sums<Weight> sums = block_sums(static_cast<Weight>(patches) << 32 | count);
+    /* The tiles are counted in the high half of the sums, and the choices in the low. */
+    int count = places[threadIdx.x];
+    Sums<Weight> sums = block_sums(static_cast<Weight>(tiles_of(count)) << 32 | count);
     places[threadIdx.x] = static_cast<int>(sums.before);
     cut(threadIdx.x, places[threadIdx.x], count, sums.before >> 32);
     if (threadIdx.x == 0) {
         int first = places[PLN_EXPERTS_MOST] = static_cast<int>(sums.total);
         cut(-1, first, choices - first, sums.total >> 32);
+        *args.groups.tile_count = (sums.total >> 32) + tiles_of(choices - first);
     }
     __syncthreads();
     for (int choice = threadIdx.x; choice < choices; choice += blockDim.x)
-        args.sorted[atomicAdd(place_of(choice), 1)] = choice;
+        args.groups.sorted[atomicAdd(place_of(choice), 1)] = choice;
 }
 
 /* In f32, with every weight decoded exactly. A warp takes one output. */
 KERNEL __launch_bounds__(PLN_EXPERTS_THREADS) exact_experts(ARGUMENTS pln_cuda_experts args) {
-    const pln_cuda_part &part = args.linear.parts[0];
-    int64_t choice = grid_thread() / WARP / part.columns, depth = args.linear.depth;
+    const pln_cuda_part &part = args.gemv.linear.parts[0];
+    int64_t choice = grid_thread() / WARP / part.columns, depth = args.gemv.linear.depth;
     int column = grid_thread() / WARP % part.columns;
     begin_kernel();
     int expert = checked_expert(args, choice);
-    pln_cuda_array x = advanced(args.linear.x, choice / args.x_sharing * depth);
+    pln_cuda_array x = advanced(args.gemv.linear.x, choice / args.x_sharing * depth);
     auto product = [&](uint64_t address) {
         pln_cuda_weight weight = part.weight;
         weight.address = address + expert_offset(part, expert);

@@ -8,8 +8,6 @@
 enum {
     PLN_EXPERTS_THREADS = 256,
     PLN_EXPERTS_MOST = 1024,
-    PLN_EXPERTS_WARPS = 8, /* that multiply at decode; one more routes and fetches */
-    PLN_EXPERTS_JOBS = 32, /* the most strips that a block multiplies at decode */
 };
 
 typedef struct pln_cuda_routing {
@@ -21,22 +19,14 @@ typedef struct pln_cuda_routing {
     bool renormalize;
 } pln_cuda_routing;
 
-/* Choices of one expert that a block multiplies together: `count` from `first` of the sorted. */
-typedef struct pln_cuda_expert_patch {
-    int expert, first, count;
-} pln_cuda_expert_patch;
-
 typedef struct pln_cuda_experts {
-    pln_cuda_linear linear; /* its one part is the first expert's */
     pln_cuda_routing routing;
     int x_sharing; /* the choices that have one row of x: 1 or k */
+    bool combines; /* the choices are summed by their shares */
     pln_cuda_fault_sink *faults;
-
-    bool combines;                  /* decode: the choices are summed by their shares */
-    int block_strips;               /* decode: a block's strips of one choice */
-    int32_t *sorted;                /* prefill: the choices, by expert */
-    pln_cuda_expert_patch *patches; /* prefill: those that are not needed are empty */
-    int patch_count;
+    pln_cuda_groups groups; /* what sorting leaves, in tiles of up to `tile_rows` */
+    int tile_rows;
+    pln_cuda_gemv gemv; /* its one part is the first expert's */
 } pln_cuda_experts;
 
 typedef struct pln_cuda_combine_arguments {

@@ -80,8 +80,3 @@ DEVICE int checked_expert(const pln_cuda_experts &args, int64_t choice) {
     report_fault(args.faults, PLN_FAULT_EXPERT, expert, args.routing.expert_count);
     return -1;
 }
-
-/* From the first expert's strips to another's. */
-DEVICE int64_t expert_offset(const pln_cuda_part &part, int expert) {
-    return int64_t{expert} * part.strips * part.weight.strip_bytes;
-}

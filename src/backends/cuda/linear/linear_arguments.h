@@ -1,24 +1,20 @@
-/* Arguments of the tensor-core linears.
- *
- * Their unit of work is an item, which is two strips: neighbours in one weight, or the same strip
- * of a gate weight and of its up weight. */
+/* Arguments of the tensor-core linears: the GEMV for a few rows, and the GEMM for the rest. */
 #ifndef PLANISH_CUDA_LINEAR_ARGUMENTS_H
 #define PLANISH_CUDA_LINEAR_ARGUMENTS_H
 
-#include "backends/cuda/device/arguments.h"
+#include "backends/cuda/device/walk_arguments.h"
+#include "backends/cuda/linear/order.h"
 
 enum {
     PLN_LINEAR_PARTS = 4,
-    PLN_LINEAR_MAX_STAGES = 12,
-    PLN_ROW_PADDING = 16, /* bytes after a row of x in shared memory, against bank conflicts */
-
-    PLN_DECODE_SHARES = 8, /* the records of a strip that are multiplied at once */
-    PLN_DECODE_ROWS = 8,
-    PLN_DECODE_FEW_ROWS = 2,
-
-    PLN_PORTABLE_ROWS = 64,
-    PLN_PORTABLE_WARPS = 4,
+    PLN_LINEAR_WARPS = 12, /* the most that multiply in a block */
+    PLN_GEMV_ROWS = 8,
+    PLN_COPYING_WARPS = 4, /* a GEMV's producers on a card without TMA; with it, one will do */
+    PLN_ROW_PADDING = 16,  /* bytes after a row of x in a GEMV's shared memory: no bank conflicts */
 };
+
+/* With this many registers a thread, an SM holds blocks of two kernels at once. */
+#define PLN_OVERLAP_REGISTERS 72
 
 /* The encodings that get code of their own: code, bits, group shift, scale type, and bias. Any
  * other runs through general code for its kind of code. */
@@ -32,46 +28,35 @@ enum {
     F(PLN_CUDA_INT5, 5, 1, PLN_SCALE_TWO_LEVEL, true)  /* Q5_K */                                  \
     F(PLN_CUDA_INT6, 6, 0, PLN_SCALE_TWO_LEVEL, false) /* Q6_K */
 
-/* Decode cannot spread the work on scales over many rows, so there every encoding below 8 bits that
- * files use has code of its own. To keep the list short, PLN_SCALE_F16 with a bias here also stands
- * for PLN_SCALE_BF16, and a shift of 2 for 3. */
-#define PLN_DECODE_FORMATS(F)                                                                      \
-    F(PLN_CUDA_INT2, 2, 1, PLN_SCALE_F16, true) /* MLX, Q4_1 and Q5_1 */                           \
-    F(PLN_CUDA_INT3, 3, 1, PLN_SCALE_F16, true)                                                    \
-    F(PLN_CUDA_INT4, 4, 1, PLN_SCALE_F16, true)                                                    \
-    F(PLN_CUDA_INT5, 5, 1, PLN_SCALE_F16, true)                                                    \
-    F(PLN_CUDA_INT6, 6, 1, PLN_SCALE_F16, true)                                                    \
-    F(PLN_CUDA_INT2, 2, 2, PLN_SCALE_F16, true)                                                    \
-    F(PLN_CUDA_INT3, 3, 2, PLN_SCALE_F16, true)                                                    \
-    F(PLN_CUDA_INT4, 4, 2, PLN_SCALE_F16, true)                                                    \
-    F(PLN_CUDA_INT5, 5, 2, PLN_SCALE_F16, true)                                                    \
-    F(PLN_CUDA_INT6, 6, 2, PLN_SCALE_F16, true)                                                    \
-    F(PLN_CUDA_INT5, 5, 1, PLN_SCALE_F16, false)        /* Q5_0 */                                 \
-    F(PLN_CUDA_INT2, 2, 0, PLN_SCALE_TWO_LEVEL, true)   /* Q2_K */                                 \
-    F(PLN_CUDA_INT3, 3, 0, PLN_SCALE_TWO_LEVEL, false)  /* Q3_K */                                 \
-    F(PLN_CUDA_TABLE, 4, 1, PLN_SCALE_F16, false)       /* IQ4_NL */                               \
-    F(PLN_CUDA_TABLE, 4, 1, PLN_SCALE_TWO_LEVEL, false) /* IQ4_XS */                               \
-    F(PLN_CUDA_TABLE, 4, 1, PLN_SCALE_E8M0, false)      /* MXFP4 */                                \
-    F(PLN_CUDA_TABLE, 4, 0, PLN_SCALE_E4M3, false)      /* NVFP4 */
-
-/* The tuned formats are numbered on from the codes, and the decode formats from those. */
+/* A general format's number is its code, and the tuned ones follow. */
 #define PLN_FORMAT(code, bits, shift, scale_type, has_bias) code##_##shift##_##scale_type
 #define PLN_FORMAT_ENTRY(...) PLN_FORMAT(__VA_ARGS__),
-enum { PLN_LAST_GENERAL_FORMAT = PLN_CUDA_F32, PLN_TUNED_FORMATS(PLN_FORMAT_ENTRY) PLN_FORMAT_END };
-#define PLN_DECODE_FORMAT(code, shift, scale_type, has_bias)                                       \
-    (PLN_FORMAT_END + (((code)*4 + (shift)) * 8 + (scale_type)) * 2 + (has_bias))
+enum { PLN_LAST_GENERAL_FORMAT = PLN_CUDA_F32, PLN_TUNED_FORMATS(PLN_FORMAT_ENTRY) };
 
-/* What else a Hopper kernel may be compiled for: every packed format, or a plain bf16 weight. */
+/* What else a kernel may be compiled for: every packed format, or a plain bf16 weight. */
 enum { PLN_ANY_FORMAT = -1, PLN_PLAIN_LINEAR = -2, PLN_PLAIN_MATMUL = -3 };
 
+/* The formats that have kernels to themselves on Hopper, and the ends of those kernels' names. */
+#define PLN_OWN_FORMATS(F, ...)                                                                    \
+    F(_bf16, PLN_CUDA_BF16, __VA_ARGS__)                                                           \
+    F(_mlx4, PLN_CUDA_INT4_2_PLN_SCALE_BF16, __VA_ARGS__)                                          \
+    F(_q4_k, PLN_CUDA_INT4_1_PLN_SCALE_TWO_LEVEL, __VA_ARGS__)                                     \
+    F(_q6_k, PLN_CUDA_INT6_0_PLN_SCALE_TWO_LEVEL, __VA_ARGS__)
+
+/* One output of a fused product, as in pln_part. */
 typedef struct pln_cuda_part {
-    pln_cuda_weight weight; /* from the strip that holds the part's first column */
+    pln_cuda_weight weight; /* from the panel that holds the part's first column */
     uint64_t up_address;    /* likewise, in the same layout */
     int format;             /* a PLN_FORMAT, or else the weight's code */
-    int strips, items;
-    int skipped; /* rows of the first strip that come before the part */
+    int panels, kblocks;    /* a panel has that many K-blocks */
+    int segments, segment_kblocks;
+    int skipped; /* rows of the first panel that come before the part */
     int columns;
-    int first_block, blocks; /* the part's share of the blocks that work on one run of rows */
+
+    int first;         /* its first block in a GEMV, and its first warpgroup in a GEMM */
+    int stage_kblocks; /* of each panel, in a stage of the ring */
+    int block_panels, round_panels; /* GEMV: those that a block takes in all, and at once */
+
     /* The usual cases, which skip the epilogue's interpreter: f32 sums with SiLU as the gate if
      * any, or bf16 sums with none; then at most an addend of that dtype; all in aligned pairs. */
     bool is_common, has_addend;
@@ -84,19 +69,50 @@ typedef struct pln_cuda_part {
 typedef struct pln_cuda_linear {
     pln_cuda_array x;
     int rows, depth;
-    int part_count, blocks;
     int stages, stage_bytes;
-    int resident_pitch; /* decode: bytes a row of x in shared memory, or 0 if the stages hold it */
-    /* decode: the stages in flight at once while the ring is first filled, and from then on */
-    int first_in_flight, in_flight;
-    bool norm_is_steady;
-    pln_cuda_norm norm;
+    int lead_stages; /* still to be fetched when the next kernel may start */
+    int part_count;
     pln_cuda_part parts[PLN_LINEAR_PARTS];
 } pln_cuda_linear;
 
-typedef struct __attribute__((aligned(128))) pln_cuda_mapped_linear {
-    uint64_t x_map[16], weight_map[16]; /* CUtensorMaps; only a plain weight has one */
+typedef struct pln_cuda_gemv {
+    int x_pitch; /* bytes a row of x in shared memory */
+    /* The stages in flight at once while the ring is first filled, and from then on. */
+    int first_in_flight, in_flight;
+    bool norm_is_steady;
+    pln_cuda_norm norm;
     pln_cuda_linear linear;
-} pln_cuda_mapped_linear;
+} pln_cuda_gemv;
+
+/* Rows that chose one expert, and that a GEMM multiplies together: `count` of the sorted choices
+ * from `first`. */
+typedef struct pln_cuda_expert_tile {
+    int expert, first, count;
+} pln_cuda_expert_tile;
+
+/* What makes a GEMM a grouped one, over a stack of experts. All is null in any other. */
+typedef struct pln_cuda_groups {
+    int32_t *sorted; /* the choices, by expert */
+    pln_cuda_expert_tile *tiles;
+    int32_t *tile_count;
+    int x_sharing; /* the choices that have one row of x: 1 or k */
+} pln_cuda_groups;
+
+/* A GEMM's parts all have the same segments and K-blocks. */
+typedef struct __attribute__((aligned(128))) pln_cuda_gemm {
+    uint64_t x_map[16], weight_map[16]; /* CUtensorMaps; only a plain weight has one */
+    bool is_x_mapped;
+    bool is_read_once; /* the weights, which then need not stay in L2 */
+    bool is_one_wave;  /* all blocks run at once, and each has one tile */
+    int warpgroups;    /* that multiply */
+    int row_tiles, column_tiles;
+    pln_cuda_divisor inner_tiles; /* those that neighbouring blocks run through: see find_tile */
+    int slot_bytes;               /* a panel's part of a stage */
+    int splits;                   /* blocks that share an output tile: 1, or one a segment */
+    float *partials;
+    uint32_t *counters;
+    pln_cuda_groups groups;
+    pln_cuda_linear linear;
+} pln_cuda_gemm;
 
 #endif

@@ -14,6 +14,12 @@ static bool have_one_layout(const pln_weight *a, const pln_weight *b) {
            memcmp(x->table, y->table, sizeof x->table) == 0;
 }
 
+static int segments_of(const pln_buffer *weight) {
+    if (weight->dtype != PLN_PACKED || weight->shape.rank != 2)
+        return 1;
+    return pln_linear_segments(weight->weight->rows, weight->weight->columns);
+}
+
 const char *pln_cuda_linear_problem(const pln_product_kernel *product) {
     if (product->input_dtype != PLN_BF16)
         return "the input is not rounded to bf16";
@@ -25,6 +31,8 @@ const char *pln_cuda_linear_problem(const pln_product_kernel *product) {
             return "the weight has more than 2^30 rows";
         if (part->gate && !have_one_layout(part->weight->weight, part->up_weight->weight))
             return "the gate and up weights differ in encoding";
+        if (part->gate && segments_of(part->weight) != segments_of(part->up_weight))
+            return "the gate and up weights are summed in different orders";
     }
     return NULL;
 }
@@ -33,28 +41,11 @@ static int format_of(const pln_cuda_weight *weight) {
 #define MATCH(CODE, BITS, SHIFT, SCALE_TYPE, HAS_BIAS)                                             \
     if (weight->code == (CODE) && weight->group_shift == (SHIFT) &&                                \
         weight->scale_type == (SCALE_TYPE) && weight->has_bias == (HAS_BIAS) &&                    \
-        weight->multiplier == 1)                                                                   \
+        weight->multiplier == 1 && (!(HAS_BIAS) || weight->zero_point == 0))                       \
         return PLN_FORMAT(CODE, BITS, SHIFT, SCALE_TYPE, HAS_BIAS);
     PLN_TUNED_FORMATS(MATCH)
 #undef MATCH
     return weight->code;
-}
-
-int pln_cuda_decode_format(const pln_cuda_weight *weight) {
-    int format = format_of(weight);
-    bool may_multiply =
-        weight->scale_type == PLN_SCALE_E8M0 || weight->scale_type == PLN_SCALE_E4M3;
-    if (format > PLN_LAST_GENERAL_FORMAT || (weight->multiplier != 1 && !may_multiply))
-        return format;
-    bool is_bf16 = weight->scale_type == PLN_SCALE_BF16 && weight->has_bias;
-    int wanted = PLN_DECODE_FORMAT(weight->code, weight->group_shift == 3 ? 2 : weight->group_shift,
-                                   is_bf16 ? PLN_SCALE_F16 : weight->scale_type, weight->has_bias);
-#define MATCH(CODE, BITS, SHIFT, SCALE_TYPE, HAS_BIAS)                                             \
-    if (wanted == PLN_DECODE_FORMAT(CODE, SHIFT, SCALE_TYPE, HAS_BIAS))                            \
-        return wanted;
-    PLN_DECODE_FORMATS(MATCH)
-#undef MATCH
-    return format;
 }
 
 static bool is_addend(const pln_cuda_step *step, pln_dtype dtype) {
@@ -79,25 +70,33 @@ static pln_cuda_weight layout_of(const pln_buffer *weight, int64_t depth) {
         return pln_cuda_weight_of(weight->weight, weight->address);
     pln_cuda_weight layout =
         pln_cuda_weight_of(&(pln_weight){.encoding.dense = PLN_BF16, .columns = depth}, 0);
-    layout.strip_bytes = PLN_STRIP_ROWS;
+    layout.panel_bytes = PLN_PANEL_ROWS;
     return layout;
+}
+
+static void cut_into_segments(const pln_buffer *weight, int64_t depth, pln_cuda_part *part) {
+    part->segments = segments_of(weight);
+    int kblock_columns = part->weight.kblock_tiles * PLN_TILE_COLUMNS;
+    int64_t columns = pln_round_up(pln_ceil_div(depth, part->segments), PLN_SEGMENT_ALIGNMENT);
+    part->kblocks = (int)pln_ceil_div(depth, kblock_columns);
+    part->segment_kblocks = (int)pln_min(columns / kblock_columns, part->kblocks);
 }
 
 static pln_cuda_part part_of(const pln_part *part, int64_t depth) {
     pln_cuda_part result = {
         .weight = layout_of(part->weight, depth),
-        .skipped = (int)(part->first_column % PLN_STRIP_ROWS),
+        .skipped = (int)(part->first_column % PLN_PANEL_ROWS),
         .columns = (int)part->columns,
         .gate = part->gate,
         .dtype = part->dtype,
         .output = pln_cuda_array_of(part->output),
         .epilogue = pln_cuda_epilogue_of(&part->epilogue),
     };
-    int64_t offset = part->first_column / PLN_STRIP_ROWS * result.weight.strip_bytes;
+    int64_t offset = part->first_column / PLN_PANEL_ROWS * result.weight.panel_bytes;
     result.weight.address += offset;
     result.up_address = part->gate ? part->up_weight->address + offset : 0;
-    result.strips = (int)pln_ceil_div(result.skipped + result.columns, PLN_STRIP_ROWS);
-    result.items = part->gate ? result.strips : (result.strips + 1) / 2;
+    result.panels = (int)pln_ceil_div(result.skipped + result.columns, PLN_PANEL_ROWS);
+    cut_into_segments(part->weight, depth, &result);
     result.format = format_of(&result.weight);
     result.has_addend = result.epilogue.count && is_addend(&result.epilogue.steps[0], part->dtype);
     result.is_common = is_common(&result);
@@ -110,32 +109,21 @@ pln_cuda_linear pln_cuda_linear_of(const pln_product_kernel *product) {
         .rows = (int)pln_cuda_rows(product->x),
         .depth = (int)pln_cuda_columns(product->x),
         .part_count = product->part_count,
-        .norm = pln_cuda_norm_of(&product->norm),
-        .norm_is_steady = !product->norm.weight || product->norm.weight->is_steady,
     };
     for (int i = 0; i < product->part_count; i++)
         linear.parts[i] = part_of(&product->parts[i], linear.depth);
     return linear;
 }
 
-int pln_cuda_deal_items(pln_cuda_linear *linear, int items) {
-    linear->blocks = 0;
-    for (int i = 0; i < linear->part_count; i++) {
-        pln_cuda_part *part = &linear->parts[i];
-        part->first_block = linear->blocks;
-        part->blocks = (int)pln_ceil_div(part->items, items);
-        linear->blocks += part->blocks;
-    }
-    return linear->blocks;
-}
-
-int pln_cuda_stage_bytes(const pln_cuda_linear *linear, int strips, int rows, int padding) {
-    int most = 0;
-    for (int i = 0; i < linear->part_count; i++) {
-        const pln_cuda_weight *weight = &linear->parts[i].weight;
-        int bytes = strips * weight->record_bytes +
-                    rows * (2 * weight->record_tiles * PLN_TILE_COLUMNS + padding);
-        most = bytes > most ? bytes : most;
-    }
-    return most;
+const char *pln_cuda_kernel_for(const pln_cuda_card *card, const pln_cuda_linear *linear,
+                                bool is_gemm) {
+    int format = card->is_hopper ? linear->parts[0].format : PLN_ANY_FORMAT;
+    for (int i = 1; i < linear->part_count; i++)
+        format = linear->parts[i].format == format ? format : PLN_ANY_FORMAT;
+#define MATCH(NAME, FORMAT, ...)                                                                   \
+    if (format == (FORMAT))                                                                        \
+        return is_gemm ? "gemm" #NAME : "gemv" #NAME;
+    PLN_OWN_FORMATS(MATCH, )
+#undef MATCH
+    return is_gemm ? "gemm" : "gemv";
 }

@@ -1,53 +1,54 @@
-/* What the tensor-core linears share: finding an item's strips, and fetching rows of x. */
+/* What the tensor-core linears share: finding a part's panels, fetching x, and the epilogue. */
 #pragma once
 
 #include "backends/cuda/device/elementwise.cuh"
-#include "backends/cuda/linear/weight_tiles.cuh"
+#include "backends/cuda/linear/dequantize.cuh"
 
-DEVICE const pln_cuda_part &find_part(const pln_cuda_linear &args, int block) {
+/* The part of a GEMV's block, or of a GEMM's warpgroup. */
+DEVICE const pln_cuda_part &find_part(const pln_cuda_linear &args, int number) {
     int index = 0;
-    while (index + 1 < args.part_count && block >= args.parts[index + 1].first_block)
-        index++;
+#pragma unroll
+    for (int i = 1; i < PLN_LINEAR_PARTS; i++)
+        index += i < args.part_count && number >= args.parts[i].first;
     return args.parts[index];
 }
 
-DEVICE int record_count(const pln_cuda_weight &weight) {
-    return weight.record_tiles == 2 ? (weight.tiles + 1) / 2 : weight.tiles;
+DEVICE bool is_gated(const pln_cuda_part &part) {
+    return part.gate != PLN_OP_NONE;
 }
 
-/* One of an item's two strips. Past the end it is the last strip, whose sums go unused. */
-DEVICE uint64_t strip_address(const pln_cuda_part &part, int item, int which) {
-    bool is_gated = part.gate != PLN_OP_NONE;
-    int strip = min(is_gated ? item : 2 * item + which, part.strips - 1);
-    uint64_t first = is_gated && which ? part.up_address : part.weight.address;
-    return first + strip * part.weight.strip_bytes;
+/* A part's panels in the order that warps take them: with a gate, each is followed by the same
+ * panel of the up weight. Past the end it is the last panel, whose sums go unused. */
+DEVICE uint64_t panel_address(const pln_cuda_part &part, int index) {
+    uint64_t first = is_gated(part) && index % 2 ? part.up_address : part.weight.address;
+    return first + min(index >> is_gated(part), part.panels - 1) * part.weight.panel_bytes;
 }
 
-/* An item's first output column, which is negative if the part starts within a strip. */
-DEVICE int item_column(const pln_cuda_part &part, int item) {
-    return item * (part.gate != PLN_OP_NONE ? 1 : 2) * PLN_STRIP_ROWS - part.skipped;
+/* From the first expert's panels to another's. */
+DEVICE int64_t expert_offset(const pln_cuda_part &part, int expert) {
+    return int64_t{expert} * part.panels * part.weight.panel_bytes;
+}
+
+/* The last segment may be the shorter. */
+DEVICE int segment_length(const pln_cuda_part &part, int segment) {
+    return min(part.segment_kblocks, part.kblocks - segment * part.segment_kblocks);
 }
 
 DEVICE bool is_x_aligned(const pln_cuda_linear &args) {
     return (args.x.address | 2 * args.depth) % 16 == 0;
 }
 
-/* An element of bf16 x, or zero for one that it lacks. */
-DEVICE uint16_t x_element(const pln_cuda_linear &args, int row, int column) {
-    const uint16_t *x = reinterpret_cast<const uint16_t *>(args.x.address);
-    return row < args.rows && column < args.depth ? x[int64_t{row} * args.depth + column] : 0;
-}
-
-/* Starts copying 8 elements of x, with zeros for what it lacks. */
-DEVICE void start_x_copy(const pln_cuda_linear &args, uint8_t *target, int row, int column) {
+/* Starts copying 8 elements of a row of bf16 x to shared memory, with zeros past the row's end. */
+DEVICE void start_x_copy(const pln_cuda_linear &args, uint8_t *target, int64_t row, int column) {
+    const uint16_t *x = reinterpret_cast<const uint16_t *>(args.x.address) + row * args.depth;
     if (is_x_aligned(args)) {
-        bool exists = row < args.rows && column < args.depth;
-        int64_t index = exists ? int64_t{row} * args.depth + column : 0;
-        return start_copy(shared_address(target), args.x.address + 2 * index, exists);
+        bool exists = column < args.depth;
+        return start_copy(shared_address(target),
+                          reinterpret_cast<uint64_t>(x + (exists ? column : 0)), exists);
     }
 #pragma unroll 1
     for (int i = 0; i < 8; i++)
-        reinterpret_cast<uint16_t *>(target)[i] = x_element(args, row, column + i);
+        reinterpret_cast<uint16_t *>(target)[i] = column + i < args.depth ? x[column + i] : 0;
 }
 
 /* The address of a common part's addend. */

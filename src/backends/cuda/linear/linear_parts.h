@@ -1,24 +1,44 @@
-/* What the lowerings of the tensor-core linears share. */
+/* What the lowerings of the tensor-core linears share, and what that of experts takes from them. */
 #ifndef PLANISH_CUDA_LINEAR_PARTS_H
 #define PLANISH_CUDA_LINEAR_PARTS_H
 
 #include "backends/cuda/device/launch.h"
 #include "backends/cuda/linear/linear_arguments.h"
 
-/* Why neither phase's kernel could run this product, or NULL. */
+/* Why no tensor-core kernel could run this product, or NULL. */
 const char *pln_cuda_linear_problem(const pln_product_kernel *product);
 
 /* The arguments, but for the blocks and the stages. */
 pln_cuda_linear pln_cuda_linear_of(const pln_product_kernel *product);
 
-/* Gives each part one block for every `items` of its items, and returns the total. */
-int pln_cuda_deal_items(pln_cuda_linear *linear, int items);
+/* The name of the kernel that is compiled for the parts' format, or else for every format. */
+const char *pln_cuda_kernel_for(const pln_cuda_card *card, const pln_cuda_linear *linear,
+                                bool is_gemm);
 
-/* The most, over the parts, that `strips` records and their columns of `rows` rows of x take, with
- * `padding` bytes after each row. */
-int pln_cuda_stage_bytes(const pln_cuda_linear *linear, int strips, int rows, int padding);
+/* lower_gemv.c */
 
-/* A part's format for with_decode_format. */
-int pln_cuda_decode_format(const pln_cuda_weight *weight);
+pln_cuda_gemv pln_cuda_gemv_of(const pln_product_kernel *product);
+const char *pln_cuda_norm_prologue_problem(const pln_product_kernel *product, int most_rows);
+
+/* Sizes a stage for the chains of `warps` warps. */
+void pln_cuda_size_gemv_stage(pln_cuda_linear *linear, pln_cuda_part *part, int warps);
+
+/* Sizes the ring, for a block that goes through `stages` and holds `x_rows` of x, and returns the
+ * block's launch without its module and grid. There are no stages if there is no room. */
+pln_cuda_launch pln_cuda_plan_gemv_ring(const pln_cuda_card *card, pln_cuda_gemv *gemv, int stages,
+                                        int x_rows);
+
+/* lower_gemm.c */
+
+/* What a grouped GEMM will be given: tiles of `tile_rows` sorted choices, and at most `tiles`. */
+typedef struct pln_cuda_grouping {
+    int tile_rows;
+    int64_t tiles;
+} pln_cuda_grouping;
+
+pln_cuda_grouping pln_cuda_plan_groups(const pln_cuda_card *card, const pln_cuda_linear *linear,
+                                       int64_t choices, int experts);
+pln_status pln_cuda_emit_grouped_gemm(pln_cuda_recorder *recorder, const pln_cuda_linear *linear,
+                                      int64_t choices, int experts, pln_cuda_groups groups);
 
 #endif

@@ -88,7 +88,7 @@ static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     const char *function = is_aligned(&args) ? "large_aligned_tiles" : "large_tiles";
     int64_t blocks = batches * cut_tiles(&args, PLN_LARGE_TILE_ROWS, PLN_LARGE_TILE_HALF);
     if (args.rows * LARGE_TILE_ADVANTAGE < PLN_LARGE_TILE_ROWS ||
-        blocks * LARGE_TILE_ADVANTAGE < recorder->card->processors) {
+        blocks * LARGE_TILE_ADVANTAGE < recorder->card->sm_count) {
         function = "small_tiles";
         blocks = batches * cut_tiles(&args, PLN_SMALL_TILE_ROWS, PLN_SMALL_TILE_HALF);
     }

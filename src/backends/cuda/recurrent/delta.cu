@@ -11,7 +11,7 @@
 
 using Arguments = pln_cuda_delta;
 
-constexpr int COLUMNS = PLN_DELTA_COLUMNS, TEAM = 8, ADVANCERS = COLUMNS / 2 * TEAM;
+constexpr int COLUMNS = PLN_DELTA_COLUMNS, PAIR_LANES = 8, ADVANCERS = COLUMNS / 2 * PAIR_LANES;
 static_assert(COLUMNS == WARP, "a helper's lane looks after one column");
 
 /* A barrier for the whole block, which its two kinds of warp reach in different places. */
@@ -132,22 +132,22 @@ DEVICE void help(const Task &task, int first, int end, B (&batches)[2]) {
 /* A lane's share of two columns: every eighth quad. */
 template <int QUADS>
 struct State {
-    static constexpr int HELD = QUADS * WARP / TEAM;
+    static constexpr int HELD = QUADS * WARP / PAIR_LANES;
     Quad quads[2][HELD];
 
     static DEVICE int first_column() {
-        return threadIdx.x / TEAM * 2;
+        return threadIdx.x / PAIR_LANES * 2;
     }
 
     /* Calls work(quad, its place in the slot) on those that exist. */
     template <typename Work>
     DEVICE void for_each_quad(const Task &task, int slot, Work work) {
-        int column_quads = task.column_quads(), own = threadIdx.x % TEAM;
+        int column_quads = task.column_quads(), own = threadIdx.x % PAIR_LANES;
         float4 *first = task.columns(state_of(task.args.slots, slot).address) +
                         first_column() * column_quads + own;
 #pragma unroll
         for (int i = 0; i < 2 * HELD; i++) {
-            int column = i / HELD, quad = i % HELD * TEAM;
+            int column = i / HELD, quad = i % HELD * PAIR_LANES;
             if (task.first_column + first_column() + column < task.args.value_size &&
                 own + quad < column_quads)
                 work(quads[column][i % HELD], first[column * column_quads + quad]);
@@ -157,7 +157,7 @@ struct State {
     static DEVICE void load_own(const float4 *head, Quad (&own)[HELD]) {
 #pragma unroll
         for (int i = 0; i < HELD; i++)
-            own[i] = quad_of(head[i * TEAM + threadIdx.x % TEAM]);
+            own[i] = quad_of(head[i * PAIR_LANES + threadIdx.x % PAIR_LANES]);
     }
 
     /* The lane's part of a column's product with a head, in two chains. */
@@ -212,7 +212,7 @@ struct State {
             results[i] = sum_parts(parts[i]);
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            if (threadIdx.x % TEAM < 2)
+            if (threadIdx.x % PAIR_LANES < 2)
                 batch.results[first + i][first_column() + threadIdx.x % 2] = results[i];
         }
     }
@@ -241,32 +241,50 @@ DEVICE void advance_run(const Task &task, int slot, int first, int end, B (&batc
     });
 }
 
+/* Whether a run that is this kernel's starts at the row. Each row of padding is a run. */
+DEVICE bool starts_own_run(const Arguments &args, int row) {
+    int before = slot_of(args.slots, row - 1), after = slot_of(args.slots, row + 1);
+    int slot = slot_of(args.slots, row);
+    if (row >= args.slots.rows || (slot >= 0 && slot == before))
+        return false;
+    return slot >= 0 && slot != after ? args.takes_steps : args.takes_prompts;
+}
+
+template <typename B>
+DEVICE void take_run(const Task &task, int row, B (&batches)[2]) {
+    int slot = checked_slot(task.args.slots, row);
+    if (slot < 0) {
+        if (warp_index() == 0)
+            task.store_result(row, 0.0f);
+    } else if (threadIdx.x < ADVANCERS) {
+        advance_run(task, slot, row, run_end(task.args.slots, row, slot), batches);
+    } else {
+        help(task, row, run_end(task.args.slots, row, slot), batches);
+    }
+}
+
+/* The rows are dealt out along the grid's y, and a block advances the runs that start at its own.
+ */
 template <typename B>
 DEVICE void apply_delta_rule(const Arguments &args) {
     __shared__ B batches[2];
     int spans = (args.value_size + COLUMNS - 1) / COLUMNS;
     const Task task = {args, static_cast<int>(blockIdx.x / spans),
                        static_cast<int>(blockIdx.x % spans * COLUMNS)};
-    int row = blockIdx.y * args.block_rows, last = min(row + args.block_rows, args.slots.rows);
     let_next_kernel_start();
-    if (uint64_t state = args.block_rows == 1 ? likely_state(args.slots, row) : 0) {
+    if (uint64_t state = args.takes_steps ? likely_state(args.slots, blockIdx.y) : 0) {
         int quads = min(args.value_size - task.first_column, COLUMNS) * task.column_quads();
         if (threadIdx.x == 0)
             prefetch_bytes(reinterpret_cast<uint64_t>(task.columns(state)), quads * sizeof(float4));
     }
     wait_for_inputs();
-
-    while (row < last) {
-        bool is_first = slot_of(args.slots, row - 1) != slot_of(args.slots, row);
-        int slot = checked_slot(args.slots, row);
-        int end = slot < 0 ? row + 1 : run_end(args.slots, row, slot);
-        if (slot < 0 && warp_index() == 0)
-            task.store_result(row, 0.0f);
-        else if (slot >= 0 && is_first && threadIdx.x < ADVANCERS)
-            advance_run(task, slot, row, end, batches);
-        else if (slot >= 0 && is_first)
-            help(task, row, end, batches);
-        row = end;
+#pragma unroll 1
+    for (int first = blockIdx.y; first < args.slots.rows; first += WARP * gridDim.y) {
+        unsigned starts =
+            __ballot_sync(ALL_LANES, starts_own_run(args, first + lane_index() * gridDim.y));
+#pragma unroll 1
+        for (; starts; starts &= starts - 1)
+            take_run(task, first + (__ffs(starts) - 1) * gridDim.y, batches);
     }
 }
 
@@ -274,7 +292,7 @@ KERNEL __launch_bounds__(PLN_DELTA_PROMPT_THREADS, 1) delta_prompt(ARGUMENTS Arg
     apply_delta_rule<Batch<1, PLN_DELTA_PROMPT_THREADS, 16>>(args);
 }
 
-/* A step waits on memory, so its blocks are small enough for several to share a processor. */
+/* A step waits on memory, so its blocks are small enough for several to share an SM. */
 KERNEL __launch_bounds__(PLN_DELTA_THREADS, 3) delta_step(ARGUMENTS Arguments args) {
     apply_delta_rule<Batch<1, PLN_DELTA_THREADS, 1>>(args);
 }

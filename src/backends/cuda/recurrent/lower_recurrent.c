@@ -8,9 +8,11 @@ _Static_assert((int)PLN_CONV_MOST_TAPS == (int)PLN_MAX_TAPS, "every tap needs a 
 enum {
     MAX_ROWS = 1 << 30,
     /* Runs that start in different slices of the rows advance side by side. A prompt is usually
-     * one run, which leaves the blocks of its other slices with nothing to do. */
+     * one run, which leaves the blocks of its other slices with nothing to do. Their number is odd,
+     * since prompts often start at round numbers. */
     DECODE_SLICES = 1024,
-    PREFILL_SLICES = 4,
+    PROMPT_SLICES = 3,
+    STEP_BLOCKS_AN_SM = 3,
 };
 
 static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) {
@@ -57,6 +59,23 @@ static pln_cuda_delta_heads heads_of(const pln_delta_heads *heads, int64_t count
         .scale = heads->scale};
 }
 
+static int64_t slice_blocks(const pln_cuda_delta *args) {
+    return args->v.from.heads * pln_ceil_div(args->value_size, PLN_DELTA_COLUMNS);
+}
+
+static pln_status emit_slices(pln_cuda_recorder *recorder, pln_cuda_delta *args, int64_t slices) {
+    bool is_long = args->key_size > 128;
+    pln_cuda_launch launch = {.module = "delta",
+                              .function = is_long             ? "delta_long_keys"
+                                          : args->takes_steps ? "delta_step"
+                                                              : "delta_prompt",
+                              .grid = {slice_blocks(args), pln_min(slices, args->slots.rows)},
+                              .threads =
+                                  args->takes_steps ? PLN_DELTA_THREADS : PLN_DELTA_PROMPT_THREADS,
+                              .arguments = args};
+    return pln_cuda_emit(recorder, &launch);
+}
+
 static pln_status emit_delta(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     const pln_delta_kernel *delta = &kernel->delta;
     const pln_recurrent_layout *layout = &kernel->main.params.cache->recurrent;
@@ -70,18 +89,17 @@ static pln_status emit_delta(pln_cuda_recorder *recorder, const pln_kernel *kern
                            .key_size = layout->key_size,
                            .value_size = layout->value_size,
                            .tiled_heads = kernel->main.params.tiled_heads};
-    bool is_step = kernel->phase == PLN_DECODE, is_long = args.key_size > 128;
-    args.block_rows = (int)pln_ceil_div(args.slots.rows, is_step ? DECODE_SLICES : PREFILL_SLICES);
-    pln_cuda_launch launch = {
-        .module = "delta",
-        .function = is_long   ? "delta_long_keys"
-                    : is_step ? "delta_step"
-                              : "delta_prompt",
-        .grid = {layout->heads * pln_ceil_div(args.value_size, PLN_DELTA_COLUMNS),
-                 pln_ceil_div(args.slots.rows, args.block_rows)},
-        .threads = is_long || is_step ? PLN_DELTA_THREADS : PLN_DELTA_PROMPT_THREADS,
-        .arguments = &args};
-    return pln_cuda_emit(recorder, &launch);
+    bool is_step = kernel->phase == PLN_DECODE;
+    args.takes_prompts = true, args.takes_steps = is_step || args.key_size > 128;
+    if (args.takes_steps)
+        return emit_slices(recorder, &args, is_step ? DECODE_SLICES : PROMPT_SLICES);
+    pln_status status = emit_slices(recorder, &args, PROMPT_SLICES);
+    if (status != PLN_OK)
+        return status;
+    args.takes_prompts = false, args.takes_steps = true;
+    return emit_slices(
+        recorder, &args,
+        pln_max(STEP_BLOCKS_AN_SM * (int64_t)recorder->card->sm_count / slice_blocks(&args), 1));
 }
 
 const pln_cuda_lowering pln_cuda_lower_conv = {.refuses = refuses, .emit = emit_conv};

@@ -35,7 +35,9 @@ typedef struct pln_cuda_delta {
     pln_cuda_array log_decay, beta, output;
     int key_size, value_size;
     bool tiled_heads;
-    int block_rows; /* a block advances the runs that start among this many rows */
+    /* A pass that may have both prompts and steps gives each kind of run to its own kernel. Padding
+     * goes with the prompts. */
+    bool takes_prompts, takes_steps;
 } pln_cuda_delta;
 
 #endif

@@ -1,8 +1,13 @@
-/* A ring of stages in shared memory, which one warp fills and the others empty. */
+/* A ring of stages in shared memory, which producer warps fill and consumer warps empty. */
 #pragma once
 
 #include "backends/cuda/device/tensor_core.cuh"
-#include "backends/cuda/linear/linear_arguments.h"
+
+#if __CUDA_ARCH__ >= 900
+constexpr bool HAS_TMA = true;
+#else
+constexpr bool HAS_TMA = false;
+#endif
 
 DEVICE void init_barrier(uint64_t *barrier, int arrivals) {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)),
@@ -24,6 +29,7 @@ DEVICE void wait_for_phase(uint64_t *barrier, int parity) {
                  "mbarrier.try_wait.parity.shared.b64 ended, [%0], %1;\n"
 #else
                  "mbarrier.test_wait.parity.shared.b64 ended, [%0], %1;\n"
+                 "@!ended nanosleep.u32 32;\n" /* or the waiting warps starve those that copy */
 #endif
                  "@!ended bra again;\n"
                  "}" ::"r"(shared_address(barrier)),
@@ -31,15 +37,15 @@ DEVICE void wait_for_phase(uint64_t *barrier, int parity) {
                  : "memory");
 }
 
-/* Orders this thread's writes to shared memory before the copy engine's. */
-DEVICE void fence_copy_engine() {
+/* Orders plain accesses to shared memory before those of TMA and wgmma. */
+DEVICE void fence_async_proxy() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
 }
 
 #if __CUDA_ARCH__ >= 900
-/* Makes the barrier's phase wait for that many more bytes from the copy engine. */
+/* Makes the barrier's phase wait for that many more bytes from TMA. */
 DEVICE void expect_bytes(uint64_t *barrier, int bytes) {
     asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)),
                  "r"(bytes)
@@ -65,18 +71,30 @@ DEVICE void start_streaming_copy(void *target, uint64_t source, int bytes, uint6
                  "l"(source), "r"(bytes), "r"(shared_address(barrier))
                  : "memory");
 }
+
+/* Copies the box of a two-dimensional tensor map that starts at (row, column). */
+DEVICE void start_box_copy(void *target, const void *map, int row, int column, uint64_t *barrier) {
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%2, %3}], [%4];" ::"r"(shared_address(target)),
+                 "l"(map), "r"(column), "r"(row), "r"(shared_address(barrier))
+                 : "memory");
+}
+
+DEVICE void prefetch_tensor_map(const void *map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
+}
 #endif
 
 struct Barriers {
-    uint64_t filled[PLN_LINEAR_MAX_STAGES], emptied[PLN_LINEAR_MAX_STAGES];
+    uint64_t filled[PLN_MAX_STAGES], emptied[PLN_MAX_STAGES];
 
     /* By the whole block. Every lane that fills or reads a stage arrives for itself, because
      * racecheck does not let one answer for its warp. */
-    DEVICE void init(int reading_warps) {
-        if (threadIdx.x < PLN_LINEAR_MAX_STAGES) {
-            init_barrier(filled + threadIdx.x, WARP);
+    DEVICE void init(int reading_warps, int filling_warps = 1) {
+        if (threadIdx.x < PLN_MAX_STAGES) {
+            init_barrier(filled + threadIdx.x, WARP * filling_warps);
             init_barrier(emptied + threadIdx.x, WARP * reading_warps);
-            fence_copy_engine();
+            fence_async_proxy();
         }
         __syncthreads();
     }
@@ -115,44 +133,36 @@ struct Ring {
         index = index == stages ? 0 : index;
     }
 
-    /* Starts copying a multiple of 16 bytes into the stage. */
-    DEVICE void start_copy(int offset, uint64_t source, int bytes, bool is_read_once) const {
+    /* Lane i starts copying `bytes` from its own source to `offset + i * pitch` in the stage. All
+     * are multiples of 16, and a lane with nothing to copy has no bytes. */
+    DEVICE void start_copies(int offset, int pitch, uint64_t source, int bytes,
+                             bool is_read_once) const {
 #if __CUDA_ARCH__ >= 900
-        if (lane_index() == 0) {
-            expect_bytes(filled(), bytes);
-            if (is_read_once)
-                start_streaming_copy(stage() + offset, source, bytes, filled());
-            else
-                start_bulk_copy(stage() + offset, source, bytes, filled());
-        }
-#else
-        start_warp_copy(shared_address(stage()) + offset, source, bytes);
-#endif
-    }
-
-    /* Starts copying `count` runs of `bytes` into the stage, `pitch` apart; all are multiples of
-     * 16. source(i) is the address of run i. */
-    template <typename Source>
-    DEVICE void start_copies(int offset, int pitch, int count, int bytes, Source source) const {
-#if __CUDA_ARCH__ >= 900
+        int total = __reduce_add_sync(ALL_LANES, bytes);
         if (lane_index() == 0)
-            expect_bytes(filled(), count * bytes);
+            expect_bytes(filled(), total);
         __syncwarp();
-        if (lane_index() < count)
-            start_bulk_copy(stage() + offset + lane_index() * pitch, source(lane_index()), bytes,
-                            filled());
+        uint8_t *target = stage() + offset + lane_index() * pitch;
+        if (bytes && is_read_once)
+            start_streaming_copy(target, source, bytes, filled());
+        else if (bytes)
+            start_bulk_copy(target, source, bytes, filled());
 #else
-        for (int i = 0; i < count; i++)
-            start_warp_copy(shared_address(stage()) + offset + i * pitch, source(i), bytes);
+        for (unsigned lanes = __ballot_sync(ALL_LANES, bytes); lanes; lanes &= lanes - 1) {
+            int lane = __ffs(lanes) - 1;
+            start_warp_copy(shared_address(stage()) + offset + lane * pitch,
+                            __shfl_sync(ALL_LANES, source, lane),
+                            __shfl_sync(ALL_LANES, bytes, lane));
+        }
 #endif
     }
 
-    /* The stage counts as filled once the copies started so far have ended. */
-    DEVICE void finish_filling() const {
-#if __CUDA_ARCH__ < 900
-        asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(filled()))
-                     : "memory");
-#endif
+    /* The stage counts as filled once the copies started so far have ended. `has_plain_copies`
+     * says that some were not TMA's. */
+    DEVICE void finish_filling(bool has_plain_copies = false) const {
+        if (has_plain_copies || !HAS_TMA)
+            asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(filled()))
+                         : "memory");
         arrive(filled());
     }
 };

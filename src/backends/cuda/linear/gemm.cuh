@@ -1,0 +1,143 @@
+/* Linears for any number of rows, and the grouped linears of experts.
+ *
+ * The kernel is persistent and warp-specialised. A block takes one output tile after another: its
+ * producer warps fill a ring of stages, and its consumer warpgroups multiply them. Every size of
+ * tile sums as order.h says, so the choice among them may follow the number of rows. */
+#pragma once
+
+#include "backends/cuda/linear/gemm_epilogue.cuh"
+#include "backends/cuda/linear/gemm_mainloop.cuh"
+#include "backends/cuda/linear/gemm_producer.cuh"
+#include "backends/cuda/linear/split_k.cuh"
+
+template <typename S>
+struct Consumer {
+    /* Groups of eight rows that go through the epilogue together. */
+    static constexpr int GROUPS = S::ROWS <= 32                                              ? 1
+                                  : S::PANELS == 2 || S::FOLDS_IN_REGISTERS || S::ROWS == 96 ? 4
+                                                                                             : 2;
+    static constexpr int SPLIT_GROUPS = S::ROWS <= 32 ? 1 : S::ROWS <= 64 ? 2 : 4;
+
+    const pln_cuda_gemm &args;
+    const Tile &tile;
+    const pln_cuda_part &part;
+    int first_panel; /* in the order of panel_address */
+
+    DEVICE void multiply(Ring &ring, typename S::Sums &sums) const {
+        typename S::Sums folded = {};
+        memset(sums, 0, sizeof sums);
+#pragma unroll 1
+        for (int segment = tile.first_segment; segment < tile.end_segment; segment++) {
+            memset(sums, 0, sizeof sums);
+            multiply_segment<S>(args, part, ring, segment, sums);
+            if constexpr (S::FOLDS_IN_REGISTERS) {
+#pragma unroll
+                for (int i = 0; i < S::ROWS / 2; i++)
+                    folded[0][i] = sums[0][i] =
+                        segment == tile.first_segment ? sums[0][i] : fold(folded[0][i], sums[0][i]);
+            } else if (tile.end_segment - tile.first_segment > 1) {
+                fold_in_turn<S>(args, tile, segment, sums);
+            }
+        }
+    }
+
+    /* Not unrolled, to keep one copy of the epilogue; only the choice of registers is. */
+    DEVICE void finish(const typename S::Sums &sums) const {
+#pragma unroll 1
+        for (int turn = 0; turn / S::PANELS * GROUPS * 8 < tile.rows; turn++) {
+            Outputs<GROUPS> outputs = {part, first_column(part, first_panel + turn % S::PANELS)};
+            outputs.start(args, tile, turn / S::PANELS * GROUPS, 1);
+            float4 chosen[GROUPS];
+#pragma unroll
+            for (int other = 0; other < S::PANELS * S::ROWS / 8 / GROUPS; other++) {
+                const float *x = &sums[other % S::PANELS][other / S::PANELS * GROUPS * 4];
+#pragma unroll
+                for (int i = 0; i < GROUPS && (other == 0 || other == turn); i++)
+                    chosen[i] = {x[4 * i], x[4 * i + 1], x[4 * i + 2], x[4 * i + 3]};
+            }
+            outputs.finish(chosen);
+        }
+    }
+
+    DEVICE void finish_split(typename S::Sums &sums) const {
+        store_partials<S>(
+            sums, find_partials<S>(args, tile.index * args.splits + tile.first_segment), tile.rows);
+        FoldRows folds = meet_other_splits<S>(args, tile);
+#pragma unroll 1
+        for (int turn = 0;; turn++) {
+            int panel = turn % S::PANELS;
+            int group = folds.first + turn / S::PANELS * SPLIT_GROUPS * folds.step;
+            if (8 * group >= tile.rows)
+                break;
+            Outputs<SPLIT_GROUPS> outputs = {part, first_column(part, first_panel + panel)};
+            outputs.start(args, tile, group, folds.step);
+            float4 whole[SPLIT_GROUPS];
+            gather_splits<S>(args, tile, panel, group, folds.step, whole);
+            outputs.finish(whole);
+        }
+    }
+
+    DEVICE void run(Ring &ring) const {
+        typename S::Sums sums;
+        if (args.groups.tiles)
+            prefetch_groups(args, tile);
+        else
+            prefetch_operands(part, tile, first_panel);
+        multiply(ring, sums);
+        if (!S::IS_PLAIN && args.splits > 1)
+            finish_split(sums);
+        else
+            finish(sums);
+    }
+};
+
+template <typename S>
+DEVICE void consume(const pln_cuda_gemm &args, Ring ring, int warp) {
+    if (args.groups.tiles || S::IS_PLAIN)
+        wait_for_inputs();
+    int units = __shfl_sync(ALL_LANES, count_units(args), 0);
+#pragma unroll 1
+    for (int unit = blockIdx.x; unit < units; unit += gridDim.x) {
+        Tile tile = find_tile<S::ROWS>(args, unit);
+        int warpgroup = tile.first_warpgroup + warp / 4;
+        const pln_cuda_part &part = find_part(args.linear, warpgroup);
+        int first_panel = ((warpgroup - part.first) * 4 + warp % 4) * S::PANELS;
+        wait_for_inputs();
+        Consumer<S>{args, tile, part, first_panel}.run(ring);
+    }
+}
+
+/* With CONSUMER_REGISTERS the block has two consumer warpgroups and a third that hands them its
+ * registers. */
+template <typename S, int CONSUMER_REGISTERS = 0>
+DEVICE void run_gemm(const pln_cuda_gemm &args) {
+    extern __shared__ uint8_t shared[];
+    __shared__ Barriers barriers;
+    __shared__ int x_rows[S::ROWS];
+    Ring ring = {shared + -shared_address(shared) % 1024, &barriers, args.linear.stages,
+                 args.linear.stage_bytes};
+    int consumers = 4 * args.warpgroups, warp = uniform_warp_index();
+    barriers.init(consumers, args.warpgroups + 1);
+    if (warp >= consumers) {
+        if constexpr (CONSUMER_REGISTERS > 0)
+            asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(504 - 2 * CONSUMER_REGISTERS));
+        if (warp - consumers <= args.warpgroups)
+            Producer<S>{args, ring, warp - consumers, x_rows}.run();
+    } else {
+        if constexpr (CONSUMER_REGISTERS > 0)
+            asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(CONSUMER_REGISTERS));
+        consume<S>(args, ring, warp);
+    }
+    if constexpr (CONSUMER_REGISTERS == 0)
+        __syncthreads(); /* until here further warps take up registers: see pln_cuda_overlap_bytes
+                          */
+}
+
+/* A file defines the kernels of one size of tile, so that they compile side by side and are loaded
+ * only when used. LIMITS are a kernel's attributes. */
+#define GEMM_KERNEL(NAME, FORMAT, LIMITS, ROWS, PANELS, FOLDS_IN_REGISTERS, CONSUMER_REGISTERS)    \
+    KERNEL LIMITS gemm##NAME(ARGUMENTS pln_cuda_gemm args) {                                       \
+        run_gemm<Shape<ROWS, PANELS, FOLDS_IN_REGISTERS, FORMAT>, CONSUMER_REGISTERS>(args);       \
+    }
+#define OVERLAPPING __maxnreg__(PLN_OVERLAP_REGISTERS)
+#define WARPGROUPS(COUNT) __launch_bounds__((COUNT)*WARPGROUP, 1)

@@ -1,0 +1,4 @@
+/* Tiles of 16 rows, in blocks that leave room on the SM for another. */
+#include "backends/cuda/linear/gemm.cuh"
+
+FOR_EACH_FORMAT(GEMM_KERNEL, OVERLAPPING, 16, 1, false, 0)

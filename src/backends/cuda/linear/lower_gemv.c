@@ -1,0 +1,132 @@
+/* Launching gemv.cu, and sizing what it shares with the experts' GEMV. */
+#include "backends/cuda/linear/linear_parts.h"
+
+enum {
+    MAX_NORM_ROWS = 4, /* every block repeats the norm of every row */
+    STATIC_BYTES = 7 << 10,
+    /* A ring that would be shorter in half of the shared memory takes more, for the longer one. */
+    SHORTEST_RING = 3,
+    LONGER_RING = 4,
+    /* As measured best on Hopper: x that is worth holding whole, a stage, a copy, and the pace. */
+    MAX_X_BYTES = 50 << 10,
+    STAGE_BYTES = 20 << 10,
+    SHORTEST_COPY = 2048,
+    FIRST_IN_FLIGHT_BYTES = 40 << 10,
+    IN_FLIGHT_BYTES = 60 << 10,
+    LEAD_BYTES = 72 << 10,
+};
+
+pln_cuda_gemv pln_cuda_gemv_of(const pln_product_kernel *product) {
+    int64_t columns = pln_round_up(pln_cuda_columns(product->x), 2 * PLN_TILE_COLUMNS);
+    return (pln_cuda_gemv){
+        .x_pitch = (int)pln_min(2 * columns + PLN_ROW_PADDING, 1 << 24), /* too long for any card */
+        .norm = pln_cuda_norm_of(&product->norm),
+        .norm_is_steady = !product->norm.weight || product->norm.weight->is_steady,
+        .linear = pln_cuda_linear_of(product)};
+}
+
+const char *pln_cuda_norm_prologue_problem(const pln_product_kernel *product, int most_rows) {
+    if (product->norm.op != PLN_OP_RMS_NORM && product->norm.op != PLN_OP_L2_NORM)
+        return "only an RMS or L2 norm can be a prologue";
+    if (pln_cuda_rows(product->x) > most_rows)
+        return "with this many rows a separate norm is faster";
+    return pln_cuda_columns(product->x) % 4 ? "the row is not a multiple of 4" : NULL;
+}
+
+void pln_cuda_size_gemv_stage(pln_cuda_linear *linear, pln_cuda_part *part, int warps) {
+    int bytes = warps * part->weight.kblock_bytes;
+    int64_t kblocks =
+        pln_max(STAGE_BYTES / bytes, pln_ceil_div(SHORTEST_COPY, part->weight.kblock_bytes));
+    part->stage_kblocks = (int)pln_min(kblocks, part->segment_kblocks);
+    linear->stage_bytes =
+        (int)pln_max(linear->stage_bytes, pln_round_up(part->stage_kblocks * bytes, 128));
+}
+
+static int stages_in(const pln_cuda_linear *linear, int bytes, int least) {
+    return (int)pln_max((bytes + linear->stage_bytes / 4) / linear->stage_bytes, least);
+}
+
+pln_cuda_launch pln_cuda_plan_gemv_ring(const pln_cuda_card *card, pln_cuda_gemv *gemv, int stages,
+                                        int x_rows) {
+    pln_cuda_linear *linear = &gemv->linear;
+    int x_bytes = x_rows * gemv->x_pitch, other_bytes = STATIC_BYTES + x_bytes;
+    int64_t room = (pln_cuda_overlap_bytes(card) - other_bytes) / linear->stage_bytes;
+    if (room < SHORTEST_RING)
+        room = pln_min(((int)card->shared_bytes - other_bytes) / linear->stage_bytes, LONGER_RING);
+    linear->stages = (int)pln_max(pln_min(stages, pln_min(room, PLN_MAX_STAGES)), 0);
+    linear->lead_stages = stages_in(linear, LEAD_BYTES, 1);
+    gemv->in_flight = gemv->first_in_flight =
+        (int)pln_min(stages_in(linear, IN_FLIGHT_BYTES, 2), linear->stages);
+    if (card->is_hopper)
+        gemv->first_in_flight =
+            (int)pln_min(stages_in(linear, FIRST_IN_FLIGHT_BYTES, 1), linear->stages);
+    return (pln_cuda_launch){
+        .function = pln_cuda_kernel_for(card, linear, false),
+        .threads = (PLN_LINEAR_WARPS + (card->is_hopper ? 1 : PLN_COPYING_WARPS)) * 32,
+        .shared_bytes = (size_t)x_bytes + (size_t)linear->stages * linear->stage_bytes};
+}
+
+/* Gives a block that many panels, those of up weights included, and returns the number of blocks.
+ */
+static int deal_panels(pln_cuda_linear *linear, int64_t panels) {
+    int blocks = 0;
+    for (int i = 0; i < linear->part_count; i++) {
+        pln_cuda_part *part = &linear->parts[i];
+        part->first = blocks;
+        part->block_panels = (int)pln_max(part->gate ? panels / 2 : panels, 1);
+        blocks += (int)pln_ceil_div(part->panels, part->block_panels);
+    }
+    return blocks;
+}
+
+/* Cuts a block's panels into even rounds, and returns the stages that it goes through. */
+static int plan_rounds(pln_cuda_linear *linear, pln_cuda_part *part) {
+    int panel_warps = part->segments * (part->gate ? 2 : 1);
+    int64_t rounds = pln_ceil_div(part->block_panels, PLN_LINEAR_WARPS / panel_warps);
+    part->round_panels = (int)pln_ceil_div(part->block_panels, rounds);
+    pln_cuda_size_gemv_stage(linear, part, part->round_panels * panel_warps);
+    return (int)pln_min(rounds * pln_ceil_div(part->segment_kblocks, part->stage_kblocks),
+                        INT32_MAX);
+}
+
+/* One block an SM, with as few panels each as that allows. */
+static pln_cuda_launch plan(const pln_cuda_card *card, pln_cuda_gemv *gemv) {
+    pln_cuda_linear *linear = &gemv->linear;
+    int places = (int)pln_max(card->sm_count, linear->part_count), stages = 0;
+    int64_t panels = 0;
+    for (int i = 0; i < linear->part_count; i++)
+        panels += (int64_t)linear->parts[i].panels * (linear->parts[i].gate ? 2 : 1);
+    for (panels = pln_ceil_div(panels, places); deal_panels(linear, panels) > places;)
+        panels++;
+    for (int i = 0; i < linear->part_count; i++)
+        stages = (int)pln_max(stages, plan_rounds(linear, &linear->parts[i]));
+    pln_cuda_launch launch = pln_cuda_plan_gemv_ring(card, gemv, stages, linear->rows);
+    launch.module = "gemv";
+    launch.grid[0] = deal_panels(linear, panels);
+    launch.keeps_apart = true, launch.arguments = gemv;
+    return launch;
+}
+
+static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) {
+    const pln_product_kernel *product = &kernel->product;
+    const char *problem = pln_cuda_linear_problem(product);
+    if (!problem && product->norm.op != PLN_OP_NONE)
+        problem = pln_cuda_norm_prologue_problem(product, MAX_NORM_ROWS);
+    if (problem)
+        return problem;
+    if (pln_cuda_rows(product->x) > PLN_GEMV_ROWS)
+        return "there are too many rows";
+    pln_cuda_gemv gemv = pln_cuda_gemv_of(product);
+    if (gemv.linear.rows > 1 && gemv.linear.rows * gemv.x_pitch > MAX_X_BYTES)
+        return "with this many rows a separate norm is faster";
+    plan(card, &gemv);
+    return gemv.linear.stages ? NULL : "there is too little shared memory";
+}
+
+static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
+    pln_cuda_gemv gemv = pln_cuda_gemv_of(&kernel->product);
+    pln_cuda_launch launch = plan(recorder->card, &gemv);
+    return pln_cuda_emit(recorder, &launch);
+}
+
+const pln_cuda_lowering pln_cuda_gemv_linear = {.refuses = refuses, .emit = emit};

@@ -1,9 +1,0 @@
-/* One size of patch a file, so that they compile side by side and load only when used. */
-#include "backends/cuda/linear/prefill_linear_hopper.cuh"
-
-constexpr int ROWS = 128, WARPGROUPS = 2, THREADS = 3 * WARPGROUP, BLOCKS = 1;
-
-HOPPER_LINEAR(prefill_linear, PLN_ANY_FORMAT)
-HOPPER_LINEAR(prefill_mlx4, PLN_CUDA_INT4_2_PLN_SCALE_BF16)
-HOPPER_LINEAR(prefill_bf16, PLN_CUDA_BF16)
-HOPPER_LINEAR(prefill_q4_k, PLN_CUDA_INT4_1_PLN_SCALE_TWO_LEVEL)
