@@ -29,17 +29,14 @@ class Case:
     peer: int | None  # llama.cpp's tokens a second, from a separate run
     prompt: int = 0
     depth: int = 0
-    batch: int = 1
 
     def options(self) -> list[str]:
         words = ["-p", str(self.prompt)] + (["-n", "0"] if self.prompt else [])
-        words += ["-d", str(self.depth)] if self.depth else []
-        return words + (["--batch", str(self.batch)] if self.batch > 1 else [])
+        return words + (["-d", str(self.depth)] if self.depth else [])
 
 
 CASES = [
     Case("8B MLX 4-bit, decode", "8b", "mlx4", 304),
-    Case("8B MLX 4-bit, decode of 8 sequences", "8b", "mlx4", None, batch=8),
     Case("8B Q4_K_M, decode", "8b", "q4_k_m", 243),
     Case("8B Q4_K_M, decode after 16,384 tokens", "8b", "q4_k_m", 184, depth=16384),
     Case("8B bf16, decode", "8b", "bf16", 160),
@@ -54,10 +51,10 @@ CASES = [
 ]
 
 
-def find_checkpoint(folder: Path, case: Case) -> Path:
-    path = folder / f"{case.shape}-{case.format}{'' if 'mlx' in case.format else '.gguf'}"
+def find_checkpoint(folder: Path, shape: str, encoding: str) -> Path:
+    path = folder / f"{shape}-{encoding}{'' if 'mlx' in encoding else '.gguf'}"
     if not path.exists():
-        command = [sys.executable, str(BENCH / "synth_model.py"), case.shape, case.format]
+        command = [sys.executable, str(BENCH / "synth_model.py"), shape, encoding]
         subprocess.run([*command, str(path)], check=True)
     return path
 
@@ -67,7 +64,7 @@ def measure(planish: Path, folder: Path, case: Case) -> tuple[float, str]:
     command = [
         str(planish),
         "bench",
-        str(find_checkpoint(folder, case)),
+        str(find_checkpoint(folder, case.shape, case.format)),
         "--json",
         "--device",
         "cuda",
@@ -80,7 +77,7 @@ def measure(planish: Path, folder: Path, case: Case) -> tuple[float, str]:
         return rate, f"{flops / CUBLAS_FLOPS:.0%} of cuBLAS" if case.shape == "8b" else ""
     rate = result["decode_tok_s"]
     step_bytes = result["weight_bytes_per_token"] + case.depth * POSITION_BYTES
-    return rate, f"{rate / case.batch * step_bytes / result['read_bytes_s']:.0%} of bandwidth"
+    return rate, f"{rate * step_bytes / result['read_bytes_s']:.0%} of bandwidth"
 
 
 def draw_chart(rates: dict[Case, float]) -> str:
