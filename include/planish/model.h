@@ -256,6 +256,7 @@ typedef struct pln_drafter {
 PLN_API pln_status pln_drafter_from_context(const pln_model *model, pln_context *context,
                                             pln_drafter *drafter);
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the ABI fixes the order */
 typedef struct pln_generate_options {
     /* Gets each token as it is chosen, except the end token, and stops by returning false. Text is
      * held back while it may be part of a character or of a stop string, and a stop string is never
