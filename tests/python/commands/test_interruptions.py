@@ -9,7 +9,7 @@ import subprocess
 import numpy as np
 import pytest
 from command import BUILD, ENDING_SIGNALS, file_limit, planish, refusal, usual_signals
-from embedding_models import write_encoder
+from embedding_models import write_encoder, write_reranker
 
 PRINTING = [
     "--help",
@@ -19,6 +19,7 @@ PRINTING = [
     "run MODEL hi --ids",
     "chat MODEL",
     "embed ENCODER",
+    "rerank RERANKER a b",
     "tokenize MODEL",
     "logits MODEL --tokens 1 -o -",
     "perplexity MODEL -",
@@ -48,8 +49,10 @@ def cached_model(monkeypatch, parrot, tmp_path_factory):
 @pytest.fixture(scope="module")
 def words(parrot, tmp_path_factory):
     """Splits a command line, and puts the models in."""
-    models = dict(MODEL=parrot, ENCODER=tmp_path_factory.mktemp("encoder"))
-    write_encoder(models["ENCODER"])
+    models = dict(MODEL=parrot)
+    for name, write in dict(ENCODER=write_encoder, RERANKER=write_reranker).items():
+        models[name] = tmp_path_factory.mktemp(name.lower())
+        write(models[name])
     return lambda line: [models.get(word, word) for word in line.split()]
 
 
@@ -67,7 +70,8 @@ def run_into(output, arguments, **options):
 def test_no_command_is_left_out():
     lines = planish("--help").stdout.splitlines()
     commands = {line.split()[0] for line in lines if line.startswith("  ")}
-    assert commands - {line.split()[0] for line in PRINTING} == {"quantize"}
+    without_output = {"quantize", "serve"}
+    assert commands - {line.split()[0] for line in PRINTING} == without_output
 
 
 @pytest.mark.parametrize("line", PRINTING)

@@ -218,7 +218,8 @@ def test_inspect_estimates_an_encoders_peak(real_encoder):
     command = [BUILD / "planish", "embed", real_encoder, "--device", "cpu", "--threads", "1"]
     command += ["--max-tokens", str(memory["context"])]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as run:
-        print("word " * memory["context"], file=run.stdin, flush=True)
+        words = memory["context"] - 2  # [CLS] and [SEP] fill it
+        print("word " * words, file=run.stdin, flush=True)
         assert json.loads(run.stdout.readline())
         status = Path(f"/proc/{run.pid}/status").read_text()
     peak = 1024 * int(status.split("VmHWM:")[1].split()[0])

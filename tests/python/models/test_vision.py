@@ -288,7 +288,7 @@ def test_chat_shows_an_image_with_the_next_message(dense):
         ("config.json", dict(depth=4), "blocks.3.norm1.weight is missing"),
         ("config.json", dict(out_hidden_size=96), "out_hidden_size is 96"),
         ("config.json", dict(num_position_embeddings=50), "must be a square"),
-        ("config.json", dict(temporal_patch_size=1), "patch_embed.proj.weight lacks the shape"),
+        ("config.json", dict(temporal_patch_size=1), "temporal_patch_size must be the"),
         ("config.json", dict(deepstack_visual_indexes=[1, 0]), "rising block numbers"),
         ("preprocessor_config.json", dict(patch_size=14), "must be the vision_config's"),
         ("preprocessor_config.json", dict(do_resize=False), "do_resize must be true"),
@@ -303,6 +303,15 @@ def test_a_broken_tower_stops_images_but_not_text(copy, name, change, message):
 
     edit(copy / name, broken)
     assert message in refusal("run", copy, "a", "--image", pictures_of(copy)[0])
+    assert planish("chat", copy, "-n", 2, input="a\n").stdout
+
+
+def test_settings_that_agree_with_each_other_but_not_with_the_weights(copy):
+    change = dict(temporal_patch_size=1)
+    edit(copy / "config.json", lambda c: c | dict(vision_config=c["vision_config"] | change))
+    edit(copy / "preprocessor_config.json", lambda settings: settings | change)
+    message = refusal("run", copy, "a", "--image", pictures_of(copy)[0])
+    assert "patch_embed.proj.weight lacks the shape" in message
     assert planish("chat", copy, "-n", 2, input="a\n").stdout
 
 

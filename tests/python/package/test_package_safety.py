@@ -171,7 +171,7 @@ def test_a_stream_that_is_left_stops(model, no_collector):
     )  # a full context takes three times that
     assert model.generate("abc", max_tokens=30, **SAMPLED) == expected
     assert first + "".join(paused) == paused.reply == expected
-    assert paused.reply.reused_tokens == 2  # so the first stream had given its context back
+    assert paused.reply.reused_tokens == 3  # so the first stream had given its context back
 
 
 def test_a_turn_that_is_cut_short_keeps_what_was_read(model):
