@@ -99,13 +99,13 @@ typedef struct pln_weight_spec {
     unsigned offset;
     bool is_projection;
 
-    int bias;         /* it has a bias if this size is not zero, or if a GGUF file holds one */
-    int alternations; /* a joined tensor's parts take turns this many times, rather than once */
-    bool bare;        /* the two names are those of the tensors, with no ".weight" */
-    bool negated_exp; /* each value x loads as -exp(x) */
-
+    bool bare;             /* the two names are those of the tensors, with no ".weight" */
+    bool negated_exp;      /* each value x loads as -exp(x) */
     bool gguf_interleaves; /* GGUF has each head's rows in the order of interleaved RoPE */
     pln_fold gguf_fold;
+
+    int bias;         /* it has a bias if this size is not zero, or if a GGUF file holds one */
+    int alternations; /* a joined tensor's parts take turns this many times, rather than once */
 } pln_weight_spec;
 
 static inline bool pln_is_row(const pln_weight_spec *row) {
