@@ -8,18 +8,22 @@
 #include "backends/cpu/device/layout.h"
 #include "core/kernel.h"
 
-/* For loops whose bounds are constants once inlined, so that their arrays live in registers. With a
- * sanitizer's checks in every copy, that would take minutes to compile. */
+/* For loops whose bounds are constants once inlined, so that their arrays live in registers. */
+#define PLN_ALWAYS_INLINE static inline __attribute__((always_inline))
+#if defined(__clang__)
+#define PLN_ALWAYS_UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define PLN_ALWAYS_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+/* With a sanitizer's checks in every copy, all of them would take minutes to compile. Only the loop
+ * in which the tests spend their time keeps the forms above. */
 #if defined(PLN_SANITIZED)
 #define PLN_INLINE static inline
 #define PLN_UNROLL
 #else
-#define PLN_INLINE static inline __attribute__((always_inline))
-#if defined(__clang__)
-#define PLN_UNROLL _Pragma("clang loop unroll(full)")
-#else
-#define PLN_UNROLL _Pragma("GCC unroll 16")
-#endif
+#define PLN_INLINE PLN_ALWAYS_INLINE
+#define PLN_UNROLL PLN_ALWAYS_UNROLL
 #endif
 
 /* Expands CALL once for each bit width, with the width as a constant. */

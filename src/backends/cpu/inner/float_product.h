@@ -7,8 +7,8 @@
 
 enum { MOST_MICROTILE_VECTORS = 4 };
 
-PLN_INLINE void multiply_microtile(const pln_float_product *p, pln_dtype dtype, int64_t row,
-                                   int64_t column, int rows, int vectors) {
+PLN_ALWAYS_INLINE void multiply_microtile(const pln_float_product *p, pln_dtype dtype, int64_t row,
+                                          int64_t column, int rows, int vectors) {
     int64_t size = pln_operand_bytes(dtype), a_stride = p->a_stride, b_step = p->b_stride * size;
     int64_t sums_stride = p->sums.stride;
     /* Whatever order the microtiles read b in, they prefetch its like from start to end. */
@@ -18,12 +18,12 @@ PLN_INLINE void multiply_microtile(const pln_float_product *p, pln_dtype dtype, 
     const char *start = p->b, *b = start + column * size;
     float *target = p->sums.values + row * sums_stride + column;
     floats sums[FLOAT_ROWS][MOST_MICROTILE_VECTORS], weights[MOST_MICROTILE_VECTORS];
-    PLN_UNROLL
+    PLN_ALWAYS_UNROLL
     for (int i = 0; i < rows * vectors; i++)
         sums[i / vectors][i % vectors] =
             load(target + i / vectors * sums_stride + i % vectors * LANES);
     for (int64_t k = 0, depth = p->depth; k < depth; k++) {
-        PLN_UNROLL
+        PLN_ALWAYS_UNROLL
         for (int v = 0; v < vectors; v++) {
             if (v * LANES * size % 64 == 0)
                 pln_prefetch(start, ahead + (k * vectors + v) * LANES * size, bypasses_cache);
@@ -31,23 +31,23 @@ PLN_INLINE void multiply_microtile(const pln_float_product *p, pln_dtype dtype, 
             weights[v] =
                 dtype == PLN_SIGNED_BYTES ? to_floats(load_signed_bytes(at)) : load_as(dtype, at);
         }
-        PLN_UNROLL
+        PLN_ALWAYS_UNROLL
         for (int r = 0; r < rows; r++) {
             floats x = splat(a[r * a_stride + k]);
-            PLN_UNROLL
+            PLN_ALWAYS_UNROLL
             for (int v = 0; v < vectors; v++)
                 sums[r][v] = multiply_add(x, weights[v], sums[r][v]);
         }
     }
-    PLN_UNROLL
+    PLN_ALWAYS_UNROLL
     for (int i = 0; i < rows * vectors; i++)
         store(target + i / vectors * sums_stride + i % vectors * LANES,
               sums[i / vectors][i % vectors]);
 }
 
 /* Takes rows from `row` on, `rows` at a time, and returns the first that is left over. */
-PLN_INLINE int64_t multiply_row_tiles(const pln_float_product *p, pln_dtype dtype, int64_t row,
-                                      int rows) {
+PLN_ALWAYS_INLINE int64_t multiply_row_tiles(const pln_float_product *p, pln_dtype dtype,
+                                             int64_t row, int rows) {
     for (; row + rows <= p->sums.rows; row += rows) {
         int64_t column = 0, columns = p->sums.columns;
         for (; rows <= FLOAT_ROWS / 2 && column + 4 * LANES <= columns; column += 4 * LANES)
@@ -60,7 +60,7 @@ PLN_INLINE int64_t multiply_row_tiles(const pln_float_product *p, pln_dtype dtyp
     return row;
 }
 
-PLN_INLINE void multiply_as(const pln_float_product *p, pln_dtype dtype) {
+PLN_ALWAYS_INLINE void multiply_as(const pln_float_product *p, pln_dtype dtype) {
     int64_t row = multiply_row_tiles(p, dtype, 0, FLOAT_ROWS);
     row = multiply_row_tiles(p, dtype, row, 4);
     row = multiply_row_tiles(p, dtype, row, 2);
