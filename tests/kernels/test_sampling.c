@@ -6,10 +6,9 @@ enum { FAVOURITES = 12, MOST_HISTORY = 600, MOST_BIASES = 10, LATEST = 2 };
 typedef struct batch {
     int64_t rows, vocabulary;
     pln_dtype dtype;
-    bool has_broken_rows, reports_failures;
+    bool has_broken_rows, reports_failures, has_only_latest;
     int bad_list; /* if not 0, one more than a list whose range in the last row is wrong */
     int k;
-    bool has_only_latest;
 } batch;
 
 /* A few tokens all over the vocabulary lead each row, so that every adjustment can change it. */

@@ -89,7 +89,7 @@ static listener ears[64];
 static double log_probability(const tiny_logits *logits, int32_t token) {
     double sum = 0;
     for (int i = 0; i < TINY_VOCABULARY; i++)
-        sum += exp(logits->values[i]);
+        sum += exp((double)logits->values[i]);
     return logits->values[token] - log(sum);
 }
 
