@@ -119,7 +119,9 @@ ROUTED = dict(num_hidden_layers=4, hybrid_override_pattern="ME*E", n_routed_expe
 ROUTED |= dict(num_experts_per_tok=2, moe_intermediate_size=64, routed_scaling_factor=2.5)
 ROUTED |= dict(moe_shared_expert_intermediate_size=128, n_shared_experts=1, norm_topk_prob=True)
 NEMOTRON_MOE = replace(NEMOTRON, settings=MAMBA | ROUTED | dict(topk_group=1))
-LATENT = dict(moe_latent_size=32, norm_topk_prob=False)
+# Rounding to bf16 tips a few near ties between experts, in transformers too. Shares that are not
+# normalised are scaled down, or those rows alone would make up the mean KL divergence.
+LATENT = dict(moe_latent_size=32, norm_topk_prob=False, routed_scaling_factor=0.4)
 BIASES = dict(use_bias=True, mlp_bias=True, use_conv_bias=False, time_step_min=0.5)
 CHAT_TOKENS = ["<|im_end|>", "<|im_start|>", "<think>", "</think>"]
 
