@@ -209,9 +209,18 @@ static uint64_t estimated_cache(pln_context_options options) {
     return estimate.cache_bytes;
 }
 
+/* This is not the cache's, and depends on the scratch that a device's kernels need. */
+static uint64_t arena_bytes(pln_context *context) {
+    pln_program *program;
+    pln_program_info info;
+    TINY_OK(pln_context_program(context, PLN_PREFILL, &program));
+    TINY_OK(pln_program_describe(program, &info));
+    return info.arena_bytes;
+}
+
 static void a_long_prompt_holds_what_was_estimated_and_rewinds_to_a_snapshot(void **state) {
     (void)state;
-    enum { LENGTH = 2400, LAYER_BYTES = LENGTH * 2 * 2 * 64 * 2, PROGRAM_BYTES = 256 << 10 };
+    enum { LENGTH = 2400, LAYER_BYTES = LENGTH * 2 * 2 * 64 * 2, INPUT_BYTES = 64 << 10 };
     pln_context_options options = {.chunk = 32, .context_length = LENGTH, .snapshots = 1};
     static int32_t prompt[LENGTH];
     for (size_t i = 0; i < LENGTH; i++)
@@ -221,7 +230,8 @@ static void a_long_prompt_holds_what_was_estimated_and_rewinds_to_a_snapshot(voi
     pln_sequence *sequence = tiny_sequence(context, 0, 0);
     TINY_OK(pln_sequence_feed(sequence, prompt, LENGTH, NULL));
     assert_in_range(estimate, LAYER_BYTES, LAYER_BYTES * 5 / 4); /* of two layers */
-    assert_in_range(tiny_used_bytes() - before, estimate * 9 / 10, estimate + PROGRAM_BYTES);
+    uint64_t held = tiny_used_bytes() - before - arena_bytes(context);
+    assert_in_range(held, estimate * 9 / 10, estimate + INPUT_BYTES);
     size_t reused;
     TINY_OK(pln_sequence_set_prompt(sequence, prompt, 2100, NULL, &reused));
     assert_int_equal(reused, 2048);
