@@ -12,7 +12,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpu_figures import BENCH, POSITION_BYTES, find_checkpoint
+from gpu_figures import BENCH, POSITION_BYTES, find_card, find_checkpoint
 
 SEQUENCES = (1, 8, 16, 32, 64, 128, 256)
 DEPTH = 560
@@ -54,9 +54,10 @@ def measure(planish: Path, folder: Path, model: Model) -> list[Curve]:
     command = [str(planish), "bench", str(find_checkpoint(folder, model.shape, model.format))]
     command += ["--json", "--device", "cuda", "-p", "0", "-d", str(DEPTH), "-r", "1", "--batch"]
     results = [json.loads(subprocess.check_output([*command, str(n)])) for n in SEQUENCES]
-    curves = [Curve("Planish", "#0b6bcb", tuple(result["decode_tok_s"] for result in results))]
+    rates = tuple(result["decode_tok_s"] for result in results)
+    curves = [Curve(f"Planish, {find_card(planish)}", "#0b6bcb", rates)]
     if model.peer:
-        curves.append(Curve("vLLM, another run", "#777", model.peer))
+        curves.append(Curve("vLLM, H100, another run", "#777", model.peer))
     if model.peer and model.shape == "8b":
         weight_bytes, bandwidth = results[0]["weight_bytes_per_token"], results[0]["read_bytes_s"]
         ceilings = (round(find_ceiling(n, weight_bytes, bandwidth), -1) for n in SEQUENCES)
@@ -66,7 +67,7 @@ def measure(planish: Path, folder: Path, model: Model) -> list[Curve]:
 
 def draw_panel(left: int, label: str, curves: list[Curve]) -> list[str]:
     """Sequences on a logarithmic axis, and tokens a second on a linear one."""
-    width, base, height, most = 200, 260, 220, 25000
+    width, base, height, most = 200, 260, 220, 30000
     across = [left + round(width * math.log(n, SEQUENCES[-1])) for n in SEQUENCES]
     parts = [f'<text x="{left}" y="26" font-size="13" font-weight="bold">{label}</text>']
     for rate in range(0, most + 1, 5000):

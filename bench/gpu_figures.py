@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 BENCH = Path(__file__).parent
-CUBLAS_FLOPS = 787e12  # bf16 at 2048 x 4096 x 12288, on the same kind of card
+CUBLAS_FLOPS = 787e12  # bf16 at 2048 x 4096 x 12288, on an H100
 # The 8B shape: the weights of its layers, and for each pair of a query and a key, attention's
 # multiply-adds and the bytes that a cached position takes.
 LAYER_WEIGHTS = 36 * 4096 * (2 * 4096 + 2 * 1024 + 3 * 12288)
@@ -26,7 +26,7 @@ class Case:
     label: str
     shape: str
     format: str
-    peer: int | None  # llama.cpp's tokens a second, from a separate run
+    peer: int | None  # llama.cpp's tokens a second, from a separate run on an H100
     prompt: int = 0
     depth: int = 0
 
@@ -80,7 +80,13 @@ def measure(planish: Path, folder: Path, case: Case) -> tuple[float, str]:
     return rate, f"{rate * step_bytes / result['read_bytes_s']:.0%} of bandwidth"
 
 
-def draw_chart(rates: dict[Case, float]) -> str:
+def find_card(planish: Path) -> str:
+    """Such as H100, from a line that starts "cuda:0   NVIDIA H100 80GB HBM3, Hopper kernels"."""
+    line = subprocess.check_output([planish, "devices", "--device", "cuda"], text=True)
+    return line.split(",")[0].split("NVIDIA ")[-1].removesuffix(" 80GB HBM3")
+
+
+def draw_chart(rates: dict[Case, float], card: str) -> str:
     """Two bars a case, on a scale where llama.cpp's is the same length throughout."""
     left, unit, pitch, top = 290, 110, 36, 58
     rows = [(case, case.peer, rate) for case, rate in rates.items() if case.peer]
@@ -88,9 +94,9 @@ def draw_chart(rates: dict[Case, float]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="800" height="{top + pitch * len(rows)}" '
         'font-family="sans-serif" font-size="13" fill="#222">',
         '<rect width="100%" height="100%" fill="#fff"/>',
-        '<text x="12" y="22" font-size="15" font-weight="bold">Tokens a second on an H100</text>',
-        '<text x="12" y="42"><tspan fill="#0b6bcb" font-weight="bold">Planish</tspan>, and '
-        '<tspan fill="#777" font-weight="bold">llama.cpp</tspan> from a separate run '
+        '<text x="12" y="22" font-size="15" font-weight="bold">Tokens a second</text>',
+        f'<text x="12" y="42"><tspan fill="#0b6bcb" font-weight="bold">Planish, {card}</tspan>; '
+        '<tspan fill="#777" font-weight="bold">llama.cpp, H100</tspan>, from a separate run '
         "(its Q4_0 beside MLX 4-bit). Bars are relative to llama.cpp.</text>",
     ]
     for index, (case, peer, rate) in enumerate(rows):
@@ -113,7 +119,8 @@ def main() -> None:
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
 
-    print("| case | options | Planish | share of the limit | llama.cpp |\n|---|---|--:|---|--:|")
+    print("| case | options | Planish | share of the limit | llama.cpp, H100 |")
+    print("|---|---|--:|---|--:|")
     rates = {}
     for case in CASES:
         rates[case], share = measure(options.planish, options.folder, case)
@@ -121,7 +128,7 @@ def main() -> None:
         words = " ".join(case.options())
         print(f"| {case.label} | `{words}` | {rates[case]:,.0f} | {share} | {peer} |", flush=True)
     if options.chart:
-        options.chart.write_text(draw_chart(rates))
+        options.chart.write_text(draw_chart(rates, find_card(options.planish)))
 
 
 if __name__ == "__main__":
