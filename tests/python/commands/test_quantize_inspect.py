@@ -224,4 +224,4 @@ def test_inspect_estimates_an_encoders_peak(real_encoder):
         status = Path(f"/proc/{run.pid}/status").read_text()
     peak = 1024 * int(status.split("VmHWM:")[1].split()[0])
     assert memory["total_bytes"] == pytest.approx(peak, rel=0.1)
-    assert "`planish embed` on one text of 64" in planish("inspect", real_encoder, "-c", 64).stdout
+    assert "for one text of 64 tokens" in planish("inspect", real_encoder, "-c", 64).stdout
