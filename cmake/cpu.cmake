@@ -10,6 +10,10 @@ function(planish_instruction_set suffix)
   file(GLOB sources CONFIGURE_DEPENDS src/backends/cpu/inner/*_${suffix}.c)
   target_sources(planish_objects PRIVATE ${sources})
   set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "${ARGN}")
+  if(PLANISH_SANITIZE MATCHES address AND suffix MATCHES "^avx(2|512)$")
+    # At the sanitizers' -O1, the f32 product takes most of the tests' time.
+    set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS -O2)
+  endif()
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
