@@ -4,6 +4,7 @@
 #include "support/json_writer.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -60,6 +61,23 @@ pln_status pln_checkpoint_rename(pln_checkpoint *checkpoint, pln_tensor_info *in
         return PLN_ERROR_MEMORY;
     info->name = copy;
     return PLN_OK;
+}
+
+pln_status pln_checkpoint_rename_parts(pln_checkpoint *checkpoint, const pln_renaming *parts) {
+    for (size_t i = 0; i < pln_checkpoint_tensor_count(checkpoint); i++) {
+        pln_tensor_info *info = &pln_stored_tensors(checkpoint)[i].info;
+        const pln_renaming *part = parts;
+        while (part->from && !strstr(info->name, part->from))
+            part++;
+        if (!part->from)
+            continue;
+        const char *at = strstr(info->name, part->from);
+        char name[2 * PLN_MAX_NAME_BYTES];
+        (void)snprintf(name, sizeof name, "%.*s%s%s", (int)(at - info->name), info->name, part->to,
+                       at + strlen(part->from));
+        PLN_TRY(pln_checkpoint_rename(checkpoint, info, name));
+    }
+    return pln_checkpoint_sort(checkpoint);
 }
 
 void pln_checkpoint_drop_joined(pln_checkpoint *checkpoint) {

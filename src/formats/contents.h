@@ -37,8 +37,11 @@ typedef enum pln_fold { PLN_FOLD_NONE, PLN_FOLD_PLUS_ONE, PLN_FOLD_NEGATED_EXP }
 typedef struct pln_file_view {
     int64_t interleaved_head;
     int64_t first_row, file_rows; /* each matrix is part of one that has file_rows rows */
+    bool alternate; /* every other row from first_row on, or in a single matrix every other element
+                     */
     bool transposed;
-    const struct pln_stored_tensor *matrices; /* of a stack that is stored a matrix at a time */
+    const struct pln_stored_tensor *transpose_of; /* a stack in any encoding, which is decoded */
+    const struct pln_stored_tensor *matrices;     /* of a stack that is stored a matrix at a time */
     pln_fold fold;
     pln_dtype folded_dtype;
 } pln_file_view;
@@ -96,6 +99,14 @@ pln_status pln_checkpoint_add_metadata(pln_checkpoint *checkpoint, const char *k
 /* Gives a tensor a copy of `name`. The tensors then need sorting. */
 pln_status pln_checkpoint_rename(pln_checkpoint *checkpoint, pln_tensor_info *info,
                                  const char *name);
+
+/* A list of these ends with {0}. */
+typedef struct pln_renaming {
+    const char *from, *to;
+} pln_renaming;
+
+/* Replaces, in each tensor's name, the first of these parts that it has, and sorts the tensors. */
+pln_status pln_checkpoint_rename_parts(pln_checkpoint *checkpoint, const pln_renaming *parts);
 
 /* Removes the tensors that have become part of another, which are marked by having no file. */
 void pln_checkpoint_drop_joined(pln_checkpoint *checkpoint);

@@ -8,50 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHUNK_ELEMENTS = 1 << 16 }; /* decoded at a time; a multiple of every group and block */
+enum { BATCH_ELEMENTS = 1 << 20 }; /* of a plain tensor, written to the device at a time */
 
 static int64_t column_count(const pln_tensor_info *info) {
     return info->shape.rank ? info->shape.dims[info->shape.rank - 1] : 1;
-}
-
-/* Room for a chunk in any encoding, and for its values. */
-typedef struct chunk {
-    float codes[CHUNK_ELEMENTS], values[CHUNK_ELEMENTS];
-    float scales[CHUNK_ELEMENTS / 16], biases[CHUNK_ELEMENTS / 16];
-    uint16_t block_scales[CHUNK_ELEMENTS / PLN_BLOCK_COLUMNS];
-    uint16_t block_biases[CHUNK_ELEMENTS / PLN_BLOCK_COLUMNS];
-} chunk;
-
-static pln_status decode_chunk(const pln_stored_tensor *tensor, const pln_encoding *encoding,
-                               int64_t first, int64_t count, chunk *room, pln_dtype dtype,
-                               void *values) {
-    pln_weight_rows rows = {room->codes,        room->scales,       room->biases,
-                            room->block_scales, room->block_biases, {0}};
-    pln_status status = pln_read_elements(tensor, first, count, &rows);
-    if (status != PLN_OK)
-        return status;
-    if (encoding->dense)
-        return pln_convert(encoding->dense, room->codes, dtype, values, (size_t)count);
-    status = pln_weight_decode(encoding, &rows, 1, count, room->values);
-    return status == PLN_OK ? pln_convert(PLN_F32, room->values, dtype, values, (size_t)count)
-                            : status;
-}
-
-static pln_status decode_elements(const pln_stored_tensor *tensor, int64_t first, int64_t count,
-                                  pln_dtype dtype, void *values) {
-    if (tensor->info.encoding.dense == dtype)
-        return pln_read_elements(tensor, first, count, &(pln_weight_rows){.codes = values});
-
-    pln_encoding encoding;
-    PLN_TRY(pln_read_encoding(tensor, &encoding));
-    chunk *room = malloc(sizeof *room);
-    pln_status status = room ? PLN_OK : pln_out_of_memory();
-    for (int64_t done = 0; status == PLN_OK && done < count; done += CHUNK_ELEMENTS)
-        status =
-            decode_chunk(tensor, &encoding, first + done, pln_min(CHUNK_ELEMENTS, count - done),
-                         room, dtype, (char *)values + (size_t)done * pln_dtype_size(dtype));
-    free(room);
-    return status;
 }
 
 /* NULL, with *status and the message set, unless the tensor is there and holds floats. */
@@ -184,7 +144,7 @@ static pln_status load_weight(const pln_stored_tensor *stored, pln_device *devic
     size[1] = size[!options->transposed];
     size[0] = runs.count;
 
-    if (options->transposed || stored->view.transposed)
+    if (options->transposed || stored->view.transposed || stored->view.transpose_of)
         PLN_TRY(load_through_host(stored, runs, options->transposed, shape, device, weight));
     else
         PLN_TRY(load_matrix_runs(stored, runs, shape, device, weight));
@@ -206,13 +166,13 @@ pln_status pln_checkpoint_load_weight(const pln_checkpoint *checkpoint, const ch
 static pln_status fill_tensor(const pln_stored_tensor *stored, pln_dtype dtype,
                               pln_tensor *tensor) {
     int64_t count = pln_element_count(stored->info.shape);
-    int64_t batch = pln_min(count, 16 * CHUNK_ELEMENTS);
+    int64_t batch = pln_min(count, BATCH_ELEMENTS);
     size_t size = pln_dtype_size(dtype);
     void *values = malloc((size_t)batch * size);
     pln_status status = values ? PLN_OK : pln_out_of_memory();
     for (int64_t done = 0; status == PLN_OK && done < count; done += batch) {
         int64_t now = pln_min(batch, count - done);
-        status = decode_elements(stored, done, now, dtype, values);
+        status = pln_decode_elements(stored, done, now, dtype, values);
         if (status == PLN_OK)
             status =
                 pln_tensor_write_range(tensor, (size_t)done * size, values, (size_t)now * size);
@@ -249,7 +209,7 @@ static pln_status load_vector_runs(const pln_stored_tensor *stored, pln_row_runs
     float *values = malloc((size_t)count * sizeof *values);
     if (!values)
         return pln_out_of_memory();
-    pln_status status = decode_elements(stored, 0, count, PLN_F32, values);
+    pln_status status = pln_decode_elements(stored, 0, count, PLN_F32, values);
     for (int64_t i = 0; status == PLN_OK && i < shape.dims[0]; i++)
         values[i] = values[i / runs.count * runs.period + runs.first + i % runs.count];
     if (status == PLN_OK)
@@ -290,5 +250,5 @@ pln_status pln_checkpoint_read_rows(const pln_checkpoint *checkpoint, const char
                         "checkpoint_read_rows: %" PRId64 " rows from row %" PRId64
                         " are not among the %" PRId64 " of %s",
                         count, first, rows, name);
-    return decode_elements(stored, first * columns, count * columns, dtype, values);
+    return pln_decode_elements(stored, first * columns, count * columns, dtype, values);
 }

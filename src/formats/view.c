@@ -2,13 +2,15 @@
 
 #include "common/arithmetic.h"
 #include "formats/listing.h"
+#include "formats/packing.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { BAND_ROWS = 32 }; /* of the file, transposed at a time */
+enum { BAND_ROWS = 32 };           /* of the file, transposed at a time */
+enum { CHUNK_ELEMENTS = 1 << 16 }; /* decoded at a time; a multiple of every group and block */
 
 static int row_axis(const pln_stored_tensor *tensor) {
     return tensor->info.shape.rank > 1 ? tensor->info.shape.rank - 2 : 0;
@@ -47,6 +49,33 @@ pln_status pln_view_rows(pln_stored_tensor *tensor, int64_t first, int64_t count
     tensor->view.file_rows = rows;
     tensor->info.shape.dims[row_axis(tensor)] = count;
     tensor->info.file_bytes = tensor->info.file_bytes / (uint64_t)rows * (uint64_t)count;
+    return PLN_OK;
+}
+
+pln_status pln_view_alternate(pln_stored_tensor *tensor, int parity) {
+    pln_tensor_info *info = &tensor->info;
+    bool is_stack = info->shape.rank == 3;
+    if (!(is_stack || (info->shape.rank == 2 && info->encoding.dense)) || info->shape.dims[1] % 2 ||
+        !rows_can_move(tensor))
+        return pln_fail(PLN_ERROR_FORMAT, "%s does not divide into a gate and an up", info->name);
+    tensor->view.alternate = true;
+    tensor->view.first_row = parity;
+    tensor->view.file_rows = is_stack ? info->shape.dims[1] : 0;
+    info->shape.dims[1] /= 2;
+    info->file_bytes /= 2;
+    return PLN_OK;
+}
+
+pln_status pln_view_transposed_copy(pln_checkpoint *checkpoint, pln_stored_tensor *tensor) {
+    pln_stored_tensor *source = pln_checkpoint_own(checkpoint, malloc(sizeof *source));
+    if (!source)
+        return PLN_ERROR_MEMORY;
+    *source = *tensor;
+    const int64_t *dims = source->info.shape.dims;
+    *tensor = (pln_stored_tensor){source->info, source->data, .view.transpose_of = source};
+    tensor->info.shape = PLN_SHAPE(dims[0], dims[2], dims[1]);
+    if (source->info.encoding.bits)
+        tensor->info.encoding = (pln_encoding){.dense = PLN_F32};
     return PLN_OK;
 }
 
@@ -118,23 +147,59 @@ static pln_status read_transposed(const pln_stored_tensor *tensor, int64_t matri
                                   int64_t count, char *values) {
     int64_t width = row_width(tensor), stride = file_rows(tensor), end = first + count;
     int64_t top = first / width, bottom = (end - 1) / width + 1;
+    int64_t step = tensor->view.alternate ? 2 : 1, height = (bottom - top - 1) * step + 1;
     size_t size = pln_dtype_size(tensor->info.encoding.dense);
     char *band = malloc((size_t)(pln_min(BAND_ROWS, width) * stride) * size);
     pln_status status = band ? PLN_OK : pln_out_of_memory();
     for (int64_t column = 0; status == PLN_OK && column < width; column += BAND_ROWS) {
         int64_t columns = pln_min(BAND_ROWS, width - column);
-        int64_t start = (matrix * width + column) * stride + tensor->view.first_row + top;
-        status = pln_read_in_file_order(tensor, start, (columns - 1) * stride + bottom - top,
+        int64_t start = (matrix * width + column) * stride + tensor->view.first_row + top * step;
+        status = pln_read_in_file_order(tensor, start, (columns - 1) * stride + height,
                                         &(pln_weight_rows){.codes = band});
         for (int64_t row = top; status == PLN_OK && row < bottom; row++) {
             int64_t at = row * width + column, from = pln_max(at, first);
             if (from < end)
                 pln_copy_strided(values + (from - first) * size,
-                                 band + ((from - at) * stride + row - top) * size,
+                                 band + ((from - at) * stride + (row - top) * step) * size,
                                  pln_min(at + columns, end) - from, stride, size);
         }
     }
     free(band);
+    return status;
+}
+
+/* The same, from a whole matrix of the source. */
+static pln_status read_transposed_copy(const pln_stored_tensor *tensor, int64_t matrix,
+                                       int64_t first, int64_t count, char *values) {
+    int64_t width = row_width(tensor), height = pln_matrix_rows(tensor);
+    pln_dtype dtype = tensor->info.encoding.dense;
+    size_t size = pln_dtype_size(dtype);
+    char *source = malloc((size_t)(width * height) * size);
+    if (!source)
+        return pln_out_of_memory();
+    pln_status status = pln_decode_elements(tensor->view.transpose_of, matrix * width * height,
+                                            width * height, dtype, source);
+    for (int64_t done = 0, run; status == PLN_OK && done < count; done += run) {
+        int64_t row = (first + done) / width, column = (first + done) % width;
+        run = pln_min(count - done, width - column);
+        pln_copy_strided(values + done * size, source + (column * height + row) * size, run, height,
+                         size);
+    }
+    free(source);
+    return status;
+}
+
+static pln_status read_alternate_elements(const pln_stored_tensor *tensor, int64_t first,
+                                          int64_t count, char *values) {
+    size_t size = pln_dtype_size(tensor->info.encoding.dense);
+    char *both = malloc(2 * (size_t)count * size);
+    if (!both)
+        return pln_out_of_memory();
+    pln_status status =
+        pln_read_in_file_order(tensor, 2 * first, 2 * count, &(pln_weight_rows){.codes = both});
+    if (status == PLN_OK)
+        pln_copy_strided(values, both + tensor->view.first_row * size, count, 2, size);
+    free(both);
     return status;
 }
 
@@ -145,15 +210,17 @@ static pln_status read_within_matrix(const pln_stored_tensor *tensor, int64_t ma
         return pln_read_in_file_order(&view->matrices[matrix], first, count, rows);
     if (view->transposed)
         return read_transposed(tensor, matrix, first, count, rows->codes);
+    if (view->transpose_of)
+        return read_transposed_copy(tensor, matrix, first, count, rows->codes);
     int64_t width = row_width(tensor), head = view->interleaved_head, half = head / 2;
     int64_t start = (matrix * file_rows(tensor) + view->first_row) * width;
-    if (half == 0)
+    if (half == 0 && !view->alternate)
         return pln_read_in_file_order(tensor, start + first, count, rows);
 
     pln_status status = PLN_OK;
     for (int64_t done = 0, run; status == PLN_OK && done < count; done += run) {
         int64_t row = (first + done) / width, column = (first + done) % width;
-        int64_t file_row = row / head * head + row % half * 2 + row % head / half;
+        int64_t file_row = half ? row / head * head + row % half * 2 + row % head / half : 2 * row;
         run = pln_min(count - done, width - column);
         pln_weight_rows target = pln_skip_elements(rows, &tensor->info.encoding, done);
         status = pln_read_in_file_order(tensor, start + file_row * width + column, run, &target);
@@ -166,9 +233,11 @@ pln_status pln_read_elements(const pln_stored_tensor *tensor, int64_t first, int
     const pln_file_view *view = &tensor->view;
     if (view->fold)
         return read_unfolded(tensor, first, count, rows->codes);
+    if (view->alternate && !view->file_rows)
+        return read_alternate_elements(tensor, first, count, rows->codes);
     int64_t size = pln_matrix_rows(tensor) * row_width(tensor);
-    if (size == 0 ||
-        !(view->interleaved_head || view->file_rows || view->transposed || view->matrices))
+    if (size == 0 || !(view->interleaved_head || view->file_rows || view->transposed ||
+                       view->matrices || view->transpose_of))
         return pln_read_in_file_order(tensor, first, count, rows);
 
     pln_status status = PLN_OK;
@@ -178,5 +247,45 @@ pln_status pln_read_elements(const pln_stored_tensor *tensor, int64_t first, int
         pln_weight_rows target = pln_skip_elements(rows, &tensor->info.encoding, done);
         status = read_within_matrix(tensor, (first + done) / size, within, run, &target);
     }
+    return status;
+}
+
+/* Room for a chunk in any encoding, and for its values. */
+typedef struct chunk {
+    float codes[CHUNK_ELEMENTS], values[CHUNK_ELEMENTS];
+    float scales[CHUNK_ELEMENTS / 16], biases[CHUNK_ELEMENTS / 16];
+    uint16_t block_scales[CHUNK_ELEMENTS / PLN_BLOCK_COLUMNS];
+    uint16_t block_biases[CHUNK_ELEMENTS / PLN_BLOCK_COLUMNS];
+} chunk;
+
+static pln_status decode_chunk(const pln_stored_tensor *tensor, const pln_encoding *encoding,
+                               int64_t first, int64_t count, chunk *room, pln_dtype dtype,
+                               void *values) {
+    pln_weight_rows rows = {room->codes,        room->scales,       room->biases,
+                            room->block_scales, room->block_biases, {0}};
+    pln_status status = pln_read_elements(tensor, first, count, &rows);
+    if (status != PLN_OK)
+        return status;
+    if (encoding->dense)
+        return pln_convert(encoding->dense, room->codes, dtype, values, (size_t)count);
+    status = pln_weight_decode(encoding, &rows, 1, count, room->values);
+    return status == PLN_OK ? pln_convert(PLN_F32, room->values, dtype, values, (size_t)count)
+                            : status;
+}
+
+pln_status pln_decode_elements(const pln_stored_tensor *tensor, int64_t first, int64_t count,
+                               pln_dtype dtype, void *values) {
+    if (tensor->info.encoding.dense == dtype)
+        return pln_read_elements(tensor, first, count, &(pln_weight_rows){.codes = values});
+
+    pln_encoding encoding;
+    PLN_TRY(pln_read_encoding(tensor, &encoding));
+    chunk *room = malloc(sizeof *room);
+    pln_status status = room ? PLN_OK : pln_out_of_memory();
+    for (int64_t done = 0; status == PLN_OK && done < count; done += CHUNK_ELEMENTS)
+        status =
+            decode_chunk(tensor, &encoding, first + done, pln_min(CHUNK_ELEMENTS, count - done),
+                         room, dtype, (char *)values + (size_t)done * pln_dtype_size(dtype));
+    free(room);
     return status;
 }

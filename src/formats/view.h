@@ -11,8 +11,14 @@ pln_status pln_view_interleaved(pln_stored_tensor *tensor, int64_t head);
 /* Keeps `count` rows from row `first` of each matrix, or as many elements of a vector. */
 pln_status pln_view_rows(pln_stored_tensor *tensor, int64_t first, int64_t count);
 
+/* Keeps the even or the odd rows of each matrix of a stack, or those elements of a dense matrix. */
+pln_status pln_view_alternate(pln_stored_tensor *tensor, int parity);
+
 /* Swaps the last two axes of a stack of dense matrices. */
 pln_status pln_view_transposed(pln_stored_tensor *tensor);
+
+/* The same for a stack of small matrices with any other view. A quantised one becomes f32. */
+pln_status pln_view_transposed_copy(pln_checkpoint *checkpoint, pln_stored_tensor *tensor);
 
 /* Undoes a fold of a dense vector, which becomes f32. */
 pln_status pln_view_unfolded(pln_stored_tensor *tensor, pln_fold fold);
@@ -28,6 +34,10 @@ int64_t pln_matrix_rows(const pln_stored_tensor *tensor);
  * blocks. */
 pln_status pln_read_elements(const pln_stored_tensor *tensor, int64_t first, int64_t count,
                              const pln_weight_rows *rows);
+
+/* The same, as plain values of a float dtype. */
+pln_status pln_decode_elements(const pln_stored_tensor *tensor, int64_t first, int64_t count,
+                               pln_dtype dtype, void *values);
 
 /* Gathers `count` elements of 2 or 4 bytes that lie `stride` elements apart. */
 void pln_copy_strided(char *target, const char *source, int64_t count, int64_t stride, size_t size);

@@ -19,6 +19,7 @@ typedef struct pln_gguf_dialect {
      * still have GGUF's names. May be NULL. */
     pln_status (*translate)(pln_checkpoint *checkpoint);
     const char *with_experts; /* a second architecture of the same dialect; or NULL */
+    const char *own_keys;     /* those that it applies, of the ones that others refuse; or NULL */
 } pln_gguf_dialect;
 
 /* What a family with a vision tower assumes of it (vision/vision.h). */

@@ -38,7 +38,7 @@ static pln_status plan(pln_network *network, const pln_checkpoint *checkpoint) {
         return network->weights.status;
 
     /* A key that is refused explains a wrong shape better than the shape does. */
-    PLN_TRY(pln_gguf_check_keys(checkpoint));
+    PLN_TRY(pln_gguf_check_keys(checkpoint, network->family->gguf.own_keys));
     PLN_TRY(network->weights.status);
 
     /* transformers passes over a tensor that the config does not call for, but in GGUF a tensor's

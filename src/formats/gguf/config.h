@@ -11,8 +11,9 @@ pln_status pln_gguf_make_generation_config(pln_checkpoint *checkpoint);
 /* Adds what llama.cpp assumes of a decoder, and what it sees from the tensors. */
 pln_status pln_gguf_add_decoder_settings(pln_checkpoint *checkpoint);
 
-/* Refuses the keys that change a decoder's results in llama.cpp, and that no config can express. */
-pln_status pln_gguf_check_keys(const pln_checkpoint *checkpoint);
+/* Refuses the keys that change a decoder's results in llama.cpp, and that no config can express,
+ * but for those that `taken` mentions. That may be NULL. */
+pln_status pln_gguf_check_keys(const pln_checkpoint *checkpoint, const char *taken);
 
 /* For a family's own settings */
 
@@ -27,11 +28,6 @@ const pln_gguf_value *pln_gguf_model_key(const pln_checkpoint *checkpoint, const
 /* That key, and a setting of the config so far: 0 if absent or no positive 32-bit integer. */
 int64_t pln_gguf_size(const pln_checkpoint *checkpoint, const char *name);
 int64_t pln_setting_size(const pln_checkpoint *checkpoint, const char *key);
-
-/* A list of these ends with {0}. */
-typedef struct pln_renaming {
-    const char *from, *to;
-} pln_renaming;
 
 /* Copies the keys under `prefix` that hold numbers. A list whose numbers all agree, as one with an
  * entry for each layer may, becomes that number. */

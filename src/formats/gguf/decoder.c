@@ -95,7 +95,7 @@ pln_status pln_gguf_add_decoder_settings(pln_checkpoint *checkpoint) {
     return add_rope_sections(checkpoint);
 }
 
-pln_status pln_gguf_check_keys(const pln_checkpoint *checkpoint) {
+pln_status pln_gguf_check_keys(const pln_checkpoint *checkpoint, const char *taken) {
     const char *architecture = pln_gguf_architecture(checkpoint);
     int64_t head = pln_setting_size(checkpoint, "head_dim");
     int64_t rotated = pln_gguf_size(checkpoint, "rope.dimension_count");
@@ -111,7 +111,7 @@ pln_status pln_gguf_check_keys(const pln_checkpoint *checkpoint) {
     };
     for (size_t i = 0; i < sizeof fixed / sizeof *fixed; i++) {
         int64_t given = pln_gguf_size(checkpoint, fixed[i].name);
-        if (given && given != fixed[i].only)
+        if (given && given != fixed[i].only && !(taken && strstr(taken, fixed[i].name)))
             return pln_fail(PLN_ERROR_UNSUPPORTED, "%s.%s is %d, and only %d is supported here",
                             architecture, fixed[i].name, (int)given, (int)fixed[i].only);
     }

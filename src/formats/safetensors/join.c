@@ -17,7 +17,7 @@ static const pln_json *find_section(const pln_json *config, const char *key) {
 
 static pln_status check_method(const pln_json *settings, const char *method) {
     static const char *const methods[] = {
-        "fp8", "fbgemm_fp8", "awq", "gptq", "compressed-tensors", "modelopt", NULL};
+        "fp8", "fbgemm_fp8", "awq", "gptq", "compressed-tensors", "modelopt", "mxfp4", NULL};
     static const char *const formats[] = {"dense",
                                           "float-quantized",
                                           "int-quantized",
@@ -31,7 +31,7 @@ static pln_status check_method(const pln_json *settings, const char *method) {
     if (!is_among(method, methods))
         return pln_fail(PLN_ERROR_UNSUPPORTED,
                         "%.40s quantisation is not supported (these are: MLX's, fp8, awq, gptq, "
-                        "compressed-tensors and modelopt)",
+                        "compressed-tensors, modelopt and mxfp4)",
                         method);
     if (strcmp(method, "compressed-tensors") != 0)
         return PLN_OK;
@@ -52,8 +52,22 @@ static int length_before(const char *name, const char *suffix) {
     return (int)(strlen(name) - (pln_ends_with(name, suffix) ? strlen(suffix) : 0));
 }
 
+/* gpt-oss's NAME_blocks has the 16 bytes of each group on an axis of their own. */
+static pln_status join_blocks(pln_quantized q) {
+    pln_shape *shape = &q.codes->info.shape;
+    q.stem_length = length_before(q.codes->info.name, "_blocks");
+    pln_stored_tensor *scales = pln_quantized_part(&q, "_scales");
+    if (!scales || shape->rank < 3 || shape->dims[shape->rank - 1] != 16)
+        return pln_fail(PLN_ERROR_FORMAT, "MXFP4 needs blocks of 16 bytes, and their scales");
+    shape->dims[--shape->rank] = 0;
+    shape->dims[shape->rank - 1] *= 16;
+    return pln_join_scaled(&q, scales);
+}
+
 static pln_status join_if_quantized(pln_quantized q, const char *method) {
     const char *name = q.codes->info.name;
+    if (pln_ends_with(name, "_blocks") && pln_has_type(q.codes, "u8"))
+        return join_blocks(q);
     if (pln_ends_with(name, ".qweight")) {
         bool is_awq = strcmp(method, "awq") == 0;
         if (!is_awq && strcmp(method, "gptq") != 0)
@@ -92,6 +106,8 @@ static pln_status name_as_weight(pln_checkpoint *checkpoint, pln_tensor_info *in
                        info->name);
     else if (pln_ends_with(info->name, "_packed"))
         (void)snprintf(name, sizeof name, "%.*s", length_before(info->name, "_packed"), info->name);
+    else if (pln_ends_with(info->name, "_blocks"))
+        (void)snprintf(name, sizeof name, "%.*s", length_before(info->name, "_blocks"), info->name);
     else
         return PLN_OK;
     return pln_checkpoint_rename(checkpoint, info, name);

@@ -58,9 +58,11 @@ static pln_stored_tensor *find_expert(const experts *e, int index, const char *p
     return find_member(e, member);
 }
 
+/* A stack of weights has three axes, and one of biases two. */
 static pln_status add_stack(const experts *e, pln_stored_tensor stack, const char *projection) {
     char name[NAME_SIZE];
-    (void)snprintf(name, sizeof name, "%.*s.switch_mlp.%s.weight", e->length, e->mlp, projection);
+    (void)snprintf(name, sizeof name, "%.*s.switch_mlp.%s.%s", e->length, e->mlp, projection,
+                   stack.info.shape.rank == 3 ? "weight" : "bias");
     PLN_TRY(pln_checkpoint_rename(e->checkpoint, &stack.info, name));
     return pln_bytes_append(e->stacks, &stack, sizeof stack);
 }
@@ -101,8 +103,21 @@ static pln_status stack_separate(const experts *e, const char *projection) {
     return add_stack(e, stack, projection);
 }
 
+static pln_status add_three(const experts *e, pln_stored_tensor *both, pln_stored_tensor *down,
+                            bool alternate) {
+    pln_stored_tensor gate = *both, up = *both;
+    int64_t rows = pln_matrix_rows(both);
+    PLN_TRY(alternate ? pln_view_alternate(&gate, 0) : pln_view_rows(&gate, 0, rows / 2));
+    PLN_TRY(alternate ? pln_view_alternate(&up, 1) : pln_view_rows(&up, rows / 2, rows - rows / 2));
+    PLN_TRY(add_stack(e, gate, "gate_proj"));
+    PLN_TRY(add_stack(e, up, "up_proj"));
+    PLN_TRY(add_stack(e, *down, "down_proj"));
+    both->data.file = down->data.file = NULL;
+    return PLN_OK;
+}
+
 /* Gate and up come as [E, 2I, H] beside a down of [E, H, I], or both are transposed. Either may be
- * square, so it takes the pair to tell. */
+ * square, so it takes the pair to tell. Experts with biases have gate and up in alternate rows. */
 static pln_status split_stacked(const experts *e, pln_stored_tensor *both) {
     pln_stored_tensor *down = find_member(e, "down_proj");
     if (!down || both->info.shape.rank != 3 || down->info.shape.rank != 3)
@@ -111,26 +126,19 @@ static pln_status split_stacked(const experts *e, pln_stored_tensor *both) {
         PLN_TRY(pln_view_transposed(both));
         PLN_TRY(pln_view_transposed(down));
     }
-    pln_stored_tensor gate = *both, up = *both;
-    int64_t rows = pln_matrix_rows(both);
-    PLN_TRY(pln_view_rows(&gate, 0, rows / 2));
-    PLN_TRY(pln_view_rows(&up, rows / 2, rows - rows / 2));
-    PLN_TRY(add_stack(e, gate, "gate_proj"));
-    PLN_TRY(add_stack(e, up, "up_proj"));
-    PLN_TRY(add_stack(e, *down, "down_proj"));
-    both->data.file = down->data.file = NULL;
-    return PLN_OK;
+    pln_stored_tensor *biases = find_member(e, "gate_up_proj_bias");
+    pln_stored_tensor *down_biases = find_member(e, "down_proj_bias");
+    PLN_TRY(add_three(e, both, down, biases != NULL));
+    return biases && down_biases ? add_three(e, biases, down_biases, true) : PLN_OK;
 }
 
 static pln_status stack_if_experts(pln_checkpoint *checkpoint, pln_stored_tensor *tensor,
                                    pln_bytes *stacks) {
     static const char *const projections[] = {"gate_proj", "up_proj", "down_proj"};
-    const char *name = tensor->info.name, *mlp = strstr(name, ".mlp.experts.");
-    if (!mlp)
-        mlp = strstr(name, ".mixer.experts.");
+    const char *name = tensor->info.name, *mlp = strstr(name, ".experts.");
     if (!mlp)
         return PLN_OK;
-    experts e = {checkpoint, name, (int)(strchr(mlp + 1, '.') - name), stacks};
+    experts e = {checkpoint, name, (int)(mlp - name), stacks};
     if (tensor == find_member(&e, "gate_up_proj"))
         return split_stacked(&e, tensor);
     for (size_t i = 0; i < sizeof projections / sizeof *projections; i++)
