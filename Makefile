@@ -5,11 +5,13 @@
 # make test-vulkan  tests the Vulkan back end on a software driver (see docs/vulkan.md)
 # make lint         checks format, static analysis and types
 #
+# CUDA_TARGETS names the NVIDIA cards to build for: all, or for make demo those that are present.
 # PYTHON_ENV names a Python environment that already has tests/requirements.txt and PyTorch.
 
 BUILD ?= build
 CMAKE_FLAGS ?=
 NVCC_FLAGS ?=
+CUDA_TARGETS ?= all
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 PYTHON_ENV ?= .venv
 PREFIX ?= /usr/local
@@ -23,7 +25,7 @@ typed_python = $(shell find bench examples scripts -name '*.py') python/bindings
 
 define build
 	CMAKE_GENERATOR=Ninja cmake -S . -B $(BUILD) -DPLANISH_NVCC_FLAGS="$(NVCC_FLAGS)" \
-		$(1) $(CMAKE_FLAGS)
+		-DPLANISH_CUDA_TARGETS="$(CUDA_TARGETS)" $(1) $(CMAKE_FLAGS)
 	cmake --build $(BUILD) --parallel $(JOBS)
 endef
 
@@ -44,6 +46,7 @@ uninstall:
 setup:
 	@scripts/system-packages build vulkan
 
+demo: CUDA_TARGETS = present
 demo: setup all
 	$(BUILD)/planish run HuggingFaceTB/SmolLM2-135M-Instruct "Why does bread rise?"
 
