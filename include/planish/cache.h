@@ -17,18 +17,19 @@ typedef struct pln_cache pln_cache;
 /* With `bits`, each head of each key and value is stored rotated and quantised:
  *
  *     r = pln_hadamard of each block of the head, a block being the largest power of two that
- *         divides head_size
+ *         divides its size
  *     scale = max |r| / (2^(bits - 1) - 1), one f32 for the head
  *     code = r / scale, rounded to the nearest integer
  *
  * Attention reads the codes directly, and acts as if on the heads that they decode to. */
 typedef struct pln_cache_layout {
     int layers;
-    int heads;       /* key and value heads */
-    int head_size;   /* at most 256 */
-    pln_dtype dtype; /* a float dtype; PLN_F16 by default */
-    int bits;        /* 8 or 4 in place of a dtype, if head_size is a multiple of 16 */
-    uint64_t reserved[5];
+    int heads;          /* key and value heads */
+    int head_size;      /* at most 512 */
+    pln_dtype dtype;    /* a float dtype; PLN_F16 by default */
+    int bits;           /* 8 or 4 in place of a dtype, if head_size is a multiple of 16 */
+    int64_t value_size; /* head_size by default, and under the same rules */
+    uint64_t reserved[4];
 } pln_cache_layout;
 
 /* The state is f32. Leave the fields of an op that the layers do not use at zero. */

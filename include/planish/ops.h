@@ -57,6 +57,10 @@ PLN_API pln_value pln_sigmoid_mul(pln_graph *g, pln_value gate, pln_value up);
 PLN_API pln_value pln_gelu_mul(pln_graph *g, pln_value gate, pln_value up);
 PLN_API pln_value pln_gelu_tanh_mul(pln_graph *g, pln_value gate, pln_value up);
 
+/* gpt-oss's gate: g * sigmoid(1.702 g) * (u + 1), where g is the gate held to at most `limit`, and
+ * u is up held between minus that and that. The limit is positive. */
+PLN_API pln_value pln_clamped_swiglu(pln_graph *g, pln_value gate, pln_value up, float limit);
+
 /* Norms, over the last axis. A weight or bias is as long as that axis, or PLN_NONE. */
 
 typedef struct pln_norm_options {
@@ -119,31 +123,44 @@ typedef struct pln_attention_options {
     int window;         /* if positive, a query sees only keys less than `window` positions away */
     bool full;          /* pln_attention only: a query sees later keys too */
     pln_value segments; /* pln_attention only: i32 [keys]; a query sees the keys of its segment */
-    uint64_t reserved[4];
+    pln_value sinks;    /* f32 [heads]: one more score in each softmax, which has no value */
+    /* Broadcasts to [heads, rows, keys], and is added to the scores after the scale and the cap.
+     * Minus infinity hides a key, and a query that sees none gives zeros. Over a cache, the keys
+     * are all the positions of a page table. */
+    pln_value bias;
+    /* pln_cache_attention only: [rows, heads, value size], whose products with the values are added
+     * to those of q with the keys. This is latent attention in its absorbed form: the values are
+     * the latents, and the keys only their rotated part. The default scale counts both sizes. */
+    pln_value value_queries;
+    uint64_t reserved[1];
 } pln_attention_options;
 
 /* Attention of q [rows, heads, size] over k and v [keys, key heads, size], causal by default. The
  * queries stand at the last `rows` of the key positions; with `full` alone, rows may exceed keys.
- * Key heads divide heads, and size is at most 256. Scores are never stored. */
+ * Key heads divide heads, and size is at most 512. Scores are never stored. */
 PLN_API pln_value pln_attention(pln_graph *g, pln_value q, pln_value k, pln_value v,
                                 const pln_attention_options *options);
 
-/* Where each row of a batch stands in a cache. All three are i32. A row whose sequence or position
+/* Where each row of a batch stands in a cache. All are i32. A row whose sequence or position
  * is negative is padding: it writes nothing and its attention is zeros. Any other entry that is
  * needed and out of range fails the run. */
 typedef struct pln_rows {
     pln_value sequences;   /* [rows]: a row of page_tables */
     pln_value positions;   /* [rows] */
     pln_value page_tables; /* [sequences, pages a sequence] */
-    uint64_t reserved[3];
+    /* [rows], or left out: a row also sees the later positions up to this one, as the tokens of an
+     * image see each other. Its window still counts back from its own position. */
+    pln_value horizons;
+    uint64_t reserved[2];
 } pln_rows;
 
-/* Stores k and v [rows, heads, size] in one layer of a cache. No two rows may share a place. Ops
- * on a cache run in recorded order, and a write is never eliminated. */
+/* Stores k [rows, heads, head size] and v [rows, heads, value size] in one layer of a cache. No two
+ * rows may share a place. Ops on a cache run in recorded order, and a write is never eliminated. */
 PLN_API void pln_cache_write(pln_graph *g, pln_cache *cache, int layer, pln_rows rows, pln_value k,
                              pln_value v);
 
 /* Attention of q [rows, heads, size] over its sequence's cache, up to and including its position.
+ * The result is [rows, heads, value size]. Any number of these may read what one write stored.
  * With a window, a row needs no page that lies wholly before its window: the table's entry for one
  * may be -1, and the page may serve something else. */
 PLN_API pln_value pln_cache_attention(pln_graph *g, pln_cache *cache, int layer, pln_rows rows,
@@ -188,20 +205,37 @@ PLN_API pln_value pln_gated_delta(pln_graph *g, pln_cache *cache, int layer, pln
 
 typedef struct pln_route_options {
     bool renormalize; /* a row's shares sum to one */
-    uint64_t reserved[3];
+    /* This and the groups need `sigmoid`, and change which experts are picked but not their shares.
+     * It is f32 [experts], and is added to the scores. */
+    pln_value bias;
+    float scale;  /* a last factor on the shares; 1 by default */
+    bool sigmoid; /* an expert's score, and so its share, is the sigmoid of its logit */
+    /* The experts form up to 32 equal groups, each ranked by the sum of its two best biased scores,
+     * and are picked from the best `groups_used` alone. Zero for no groups. */
+    uint8_t groups, groups_used;
+    uint64_t reserved[1];
 } pln_route_options;
 
 /* Picks the k largest of each row of logits [rows, experts] as pln_top_k does, for up to 1024
  * experts and k up to 32. Their i32 indices [rows, k] go to *experts, and the result is their f32
- * shares [rows, k] of the row's softmax. */
+ * shares [rows, k] of the row's softmax. With `sigmoid` it picks by the biased scores instead. */
 PLN_API pln_value pln_route(pln_graph *g, pln_value logits, int k, pln_value *experts,
                             const pln_route_options *options);
 
 /* For each of the i32 experts [rows, k], x times the transpose of that matrix of a packed stack
  * [experts, N, K], where N is a multiple of 16. x is [rows, K], or [rows, k, K] for an input to
  * each choice, and the result is [rows, k, N]. A negative expert gives zeros; one past the end
- * gives zeros and fails the run. */
+ * gives zeros and fails the run. k is at most 1024, so with experts 0, 1, ... in every row this
+ * also gives each head a matrix of its own. */
 PLN_API pln_value pln_expert_linear(pln_graph *g, pln_value x, pln_value weight, pln_value experts);
+
+typedef struct pln_expert_options {
+    pln_value bias; /* f32 [experts, N], added to each product before it is rounded */
+    uint64_t reserved[3];
+} pln_expert_options;
+
+PLN_API pln_value pln_expert_linear_with(pln_graph *g, pln_value x, pln_value weight,
+                                         pln_value experts, const pln_expert_options *options);
 
 /* The sum over k of x [rows, k, N] times f32 shares [rows, k], as [rows, N]. */
 PLN_API pln_value pln_expert_combine(pln_graph *g, pln_value x, pln_value shares);

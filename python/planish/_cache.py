@@ -21,7 +21,8 @@ class Cache(Resource):
     Args:
         layers: How many layers share the pool.
         heads: Key and value heads.
-        head_size: At most 256.
+        head_size: At most 512.
+        value_size: That of the values, if it differs.
         dtype: A float dtype; float16 by default.
         bits: Quantises the keys and values, in place of a dtype.
         pages: How many to start with. Their contents are undefined.
@@ -33,6 +34,7 @@ class Cache(Resource):
         layers: int,
         heads: int,
         head_size: int,
+        value_size: int | None = None,
         dtype: DTypeLike = None,
         bits: Literal[4, 8] | None = None,
         pages: int = 0,
@@ -42,6 +44,7 @@ class Cache(Resource):
             layers=layers,
             heads=heads,
             head_size=head_size,
+            value_size=positive("value_size", value_size),
             dtype=0 if dtype is None else _arrays.c_dtype(dtype),
             bits=positive("bits", bits),
         )

@@ -149,6 +149,10 @@ class Graph(Recorder):
         """gelu_tanh(gate) * up, for operands of one shape."""
         return self._op(_c.gelu_tanh_mul, self._in(gate), self._in(up))
 
+    def clamped_swiglu(self, gate: Operand, up: Operand, /, *, limit: float) -> Value:
+        """g * sigmoid(1.702 g) * (u + 1), for gate held below `limit` and up within it."""
+        return self._op(_c.clamped_swiglu, self._in(gate), self._in(up), limit)
+
     # Norms, over the last axis
 
     def l2_norm(self, x: Operand, /, *, eps: float) -> Value:
@@ -251,6 +255,8 @@ class Graph(Recorder):
         soft_cap: float | None = None,
         window: int | None = None,
         segments: Operand | None = None,
+        sinks: Operand | None = None,
+        bias: Operand | None = None,
     ) -> Value:
         """Attention of q [rows, heads, size] over k and v [keys, key heads, size].
 
@@ -262,8 +268,12 @@ class Graph(Recorder):
             soft_cap: Scaled scores become soft_cap * tanh(score / soft_cap).
             window: A query sees only keys less than this far away.
             segments: int32 [keys]: a query sees only the keys of its own segment.
+            sinks: float32 [heads]: one more score in each softmax, which has no value.
+            bias: Broadcasts to [heads, rows, keys], and is added to the scores last. Minus
+                infinity hides a key.
         """
         options = _attention_options(scale, soft_cap, window)
+        options.sinks, options.bias = self._optional(sinks), self._optional(bias)
         options.full, options.segments = not causal, self._optional(segments)
         return self._op(_c.attention, *map(self._in, (q, k, v)), options)
 
@@ -305,13 +315,26 @@ class Graph(Recorder):
         scale: float | None = None,
         soft_cap: float | None = None,
         window: int | None = None,
+        sinks: Operand | None = None,
+        bias: Operand | None = None,
+        value_queries: Operand | None = None,
+        horizons: Operand | None = None,
     ) -> Value:
         """Attention of each row of q over its sequence, up to and including its position.
 
-        The options are those of `cache_write` and `attention`.
+        The options are those of `cache_write` and `attention`, where a bias has a key for each
+        position of a page table, and:
+
+        Args:
+            value_queries: [rows, heads, value size], whose products with the values join the
+                scores, as in latent attention.
+            horizons: int32 [rows]: a row also sees the later positions up to this one.
         """
         rows = self._rows(sequences, positions, page_tables)
+        rows.horizons = self._optional(horizons)
         options = _attention_options(scale, soft_cap, window)
+        options.sinks, options.bias = self._optional(sinks), self._optional(bias)
+        options.value_queries = self._optional(value_queries)
         return self._op(_c.cache_attention, self._cache(cache), layer, rows, self._in(q), options)
 
     # Recurrent layers
@@ -364,21 +387,49 @@ class Graph(Recorder):
     # Experts
 
     def route(
-        self, logits: Operand, k: int, /, *, renormalize: bool = False
+        self,
+        logits: Operand,
+        k: int,
+        /,
+        *,
+        renormalize: bool = False,
+        sigmoid: bool = False,
+        bias: Operand | None = None,
+        groups: int | None = None,
+        groups_used: int | None = None,
+        scale: float = 1.0,
     ) -> tuple[Value, Value]:
         """The softmax shares and the indices [rows, k] of the k largest of logits [rows, experts].
 
-        With `renormalize`, a row's shares sum to one.
+        Args:
+            renormalize: A row's shares sum to one.
+            sigmoid: An expert's score and share is the sigmoid of its logit.
+            bias: float32 [experts], added to those scores only to pick by.
+            groups: The experts form equal groups, ranked by their two best biased scores.
+            groups_used: How many of the best groups they are picked from.
+            scale: A last factor on the shares.
         """
-        experts, options = _structs.pln_value(), _structs.pln_route_options(renormalize=renormalize)
+        experts = _structs.pln_value()
+        options = _structs.pln_route_options(
+            renormalize=renormalize,
+            sigmoid=sigmoid,
+            bias=self._optional(bias),
+            groups=positive("groups", groups),
+            groups_used=positive("groups_used", groups_used),
+            scale=nonzero("scale", scale),
+        )
         return self._op(_c.route, self._in(logits), k, experts, options), self._value(experts)
 
-    def expert_linear(self, x: Operand, weight: Operand, experts: Operand, /) -> Value:
+    def expert_linear(
+        self, x: Operand, weight: Operand, experts: Operand, /, *, bias: Operand | None = None
+    ) -> Value:
         """x [rows, K] or [rows, k, K] through the chosen matrices of a packed stack [n, N, K].
 
-        `experts` is [rows, k], and the result [rows, k, N]. A negative expert gives zeros.
+        `experts` is [rows, k], `bias` float32 [n, N], and the result [rows, k, N]. A negative
+        expert gives zeros.
         """
-        return self._op(_c.expert_linear, *map(self._in, (x, weight, experts)))
+        options = _structs.pln_expert_options(bias=self._optional(bias))
+        return self._op(_c.expert_linear_with, *map(self._in, (x, weight, experts)), options)
 
     def expert_combine(self, x: Operand, shares: Operand, /) -> Value:
         """The sum over k of x [rows, k, N] times shares [rows, k]."""

@@ -34,6 +34,7 @@ void pln_fuse_route_prologue(pln_ir *ir, int group) {
     pln_kernel fused = *kernel;
     fused.experts.logits = route->main.inputs[0];
     fused.experts.routed_shares = route->main.outputs[0];
-    fused.experts.renormalize = route->main.params.renormalize;
+    fused.experts.routing_bias = route->main.inputs[1];
+    fused.experts.routing = route->main.params.routing;
     pln_merge_pair(ir, &fused, pln_writer(experts), group);
 }

@@ -1,6 +1,6 @@
 /* Fusions on the way to attention. RoPE takes in the norm before it, and a cache write takes in
- * the preparation of its keys. The queries' preparation then joins the write, and at decode the
- * whole becomes attention's prologue. */
+ * the preparation of its keys and values. The queries' preparation then joins the write, and at
+ * decode the whole becomes attention's prologue. */
 #include "compiler/fuse.h"
 
 /* A kernel that only prepares heads, in the terms of the kernel that would take it in. */
@@ -68,6 +68,16 @@ static void fuse_keys(pln_ir *ir, int group) {
     pln_merge_pair(ir, &fused, k.group, group);
 }
 
+static void fuse_values(pln_ir *ir, int group) {
+    pln_kernel fused = ir->groups[group].kernel;
+    preparation v;
+    if (!find_preparation(ir, fused.heads.v, &v) || v.is_rounded || v.heads.is_rotated)
+        return;
+    fused.heads.v = v.heads.source;
+    fused.heads.v_norm = v.heads.norm;
+    pln_merge_pair(ir, &fused, v.group, group);
+}
+
 /* The group just before attention on its cache, if that writes the same rows of the same layer. */
 static int matching_write(const pln_ir *ir, int group) {
     int previous = pln_ir_group_of(ir, ir->groups[group].after);
@@ -112,6 +122,7 @@ static void join_write_to_attention(pln_ir *ir, int write, int group) {
         fused.heads.q = prologue->q;
     fused.heads.k = prologue->k;
     fused.heads.v = prologue->v;
+    fused.heads.v_norm = prologue->v_norm;
     fused.heads.rotation = prologue->rotation;
     pln_merge_pair(ir, &fused, write, group);
 }
@@ -135,8 +146,10 @@ void pln_fuse_heads(pln_ir *ir, int group) {
     pln_op op = ir->groups[group].kernel.main.op;
     if (op == PLN_OP_ROPE)
         fuse_rope(ir, group);
-    else if (op == PLN_OP_CACHE_WRITE)
+    if (op == PLN_OP_CACHE_WRITE) {
         fuse_keys(ir, group);
-    else if (op == PLN_OP_CACHE_ATTENTION)
+        fuse_values(ir, group);
+    }
+    if (op == PLN_OP_CACHE_ATTENTION)
         fuse_attention(ir, group);
 }

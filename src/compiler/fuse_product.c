@@ -41,7 +41,9 @@ void pln_fuse_gate(pln_ir *ir, int group) {
     pln_kernel fused = *gate;
     pln_part *part = &fused.product.parts[0];
     part->gate = call->op;
+    part->gate_scalar = call->params.scalar;
     part->up_weight = up->product.parts[0].weight;
+    part->up_bias = up->product.parts[0].bias;
     part->output = pln_ir_reshape(ir, call->outputs[0], &part->output->shape);
     int groups[] = {pln_writer(call->inputs[0]), pln_writer(call->inputs[1]), group};
     const char *reason = pln_merge(ir, &fused, groups, 3);

@@ -119,6 +119,12 @@ static void lower_heads(const pln_call *call, pln_heads_kernel *heads) {
         heads->positions = call->inputs[2];
         heads->page_tables = call->inputs[3];
     }
+    if (call->op == PLN_OP_CACHE_ATTENTION) {
+        heads->horizons = call->inputs[4];
+        heads->sinks = call->inputs[PLN_ATTENTION_SINKS];
+        heads->bias = call->inputs[PLN_ATTENTION_BIASES];
+        heads->value_queries = call->inputs[7];
+    }
 }
 
 static void lower_combine(const pln_call *call, pln_combine_kernel *combine) {
@@ -178,6 +184,7 @@ void pln_lower(const pln_ir *ir, const pln_call *call, pln_kernel *kernel) {
     case PLN_KERNEL_EXPERTS:
         lower_product(call, &kernel->experts.product);
         kernel->experts.experts = call->inputs[2];
+        kernel->experts.product.parts[0].bias = call->inputs[3];
         break;
     case PLN_KERNEL_COMBINE:
         lower_combine(call, &kernel->combine);

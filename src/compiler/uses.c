@@ -60,6 +60,8 @@ static void product_uses(const pln_product_kernel *product, pln_uses *uses) {
         const pln_part *part = &product->parts[i];
         add_read(uses, part->weight);
         add_read(uses, part->up_weight);
+        add_read(uses, part->bias);
+        add_read(uses, part->up_bias);
         add_epilogue(uses, &part->epilogue, pln_row_space(part->output), part->output);
     }
 }
@@ -70,12 +72,17 @@ static void heads_uses(const pln_heads_kernel *heads, pln_uses *uses) {
     add_read(uses, heads->k.source);
     add_norm(uses, &heads->k.norm);
     add_read(uses, heads->v);
+    add_norm(uses, &heads->v_norm);
     add_read(uses, heads->rotation.positions);
     add_read(uses, heads->rotation.frequencies);
     add_read(uses, heads->rotation.axes);
     add_read(uses, heads->sequences);
     add_read(uses, heads->positions);
     add_read(uses, heads->page_tables);
+    add_read(uses, heads->horizons);
+    add_read(uses, heads->sinks);
+    add_read(uses, heads->bias);
+    add_read(uses, heads->value_queries);
     add_write(uses, heads->output);
 }
 
@@ -84,6 +91,7 @@ static void experts_uses(const pln_experts_kernel *experts, pln_uses *uses) {
     add_read(uses, experts->shares);
     if (experts->logits) {
         add_read(uses, experts->logits);
+        add_read(uses, experts->routing_bias);
         add_write(uses, experts->experts);
         add_write(uses, experts->routed_shares);
     } else {

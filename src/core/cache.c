@@ -9,9 +9,9 @@
 
 enum { MAX_LAYERS = 4096, MAX_HEADS = 4096, MAX_CHANNELS = 1 << 24 };
 
-static pln_status check_size(const char *name, int value, int least, int most) {
+static pln_status check_size(const char *name, int64_t value, int least, int most) {
     if (value < least || value > most)
-        return PLN_REFUSE("%s is %d, expected %d to %d", name, value, least, most);
+        return PLN_REFUSE("%s is %" PRId64 ", expected %d to %d", name, value, least, most);
     return PLN_OK;
 }
 
@@ -23,6 +23,9 @@ static pln_status check_bits(const pln_cache_layout *layout) {
     if (layout->head_size % 16 != 0)
         return PLN_REFUSE("head_size is %d, expected a multiple of 16 with bits",
                           layout->head_size);
+    if (layout->value_size % 16 != 0)
+        return PLN_REFUSE("value_size is %" PRId64 ", expected a multiple of 16 with bits",
+                          layout->value_size);
     return PLN_OK;
 }
 
@@ -30,6 +33,7 @@ static pln_status check_layout(const pln_cache_layout *layout) {
     if (check_size("layers", layout->layers, 1, MAX_LAYERS) ||
         check_size("heads", layout->heads, 1, MAX_HEADS) ||
         check_size("head_size", layout->head_size, 1, PLN_MAX_HEAD_SIZE) ||
+        check_size("value_size", layout->value_size, 0, PLN_MAX_HEAD_SIZE) ||
         (layout->bits && check_bits(layout)))
         return PLN_ERROR_ARGUMENT;
     if (layout->dtype && !pln_dtype_is_float(layout->dtype))
@@ -46,8 +50,8 @@ static pln_status check_recurrent_layout(const pln_recurrent_layout *layout) {
         (has_conv && (check_size("channels", layout->channels, 1, MAX_CHANNELS) ||
                       check_size("taps", layout->taps, 2, PLN_MAX_TAPS))) ||
         (has_delta && (check_size("heads", layout->heads, 1, MAX_HEADS) ||
-                       check_size("key_size", layout->key_size, 1, PLN_MAX_HEAD_SIZE) ||
-                       check_size("value_size", layout->value_size, 1, PLN_MAX_HEAD_SIZE))))
+                       check_size("key_size", layout->key_size, 1, PLN_MAX_STATE_SIZE) ||
+                       check_size("value_size", layout->value_size, 1, PLN_MAX_STATE_SIZE))))
         return PLN_ERROR_ARGUMENT;
     return PLN_CHECK_RESERVED("layout", layout);
 }
@@ -82,6 +86,8 @@ pln_status pln_cache_new(pln_device *device, const pln_cache_layout *layout, pln
     pln_cache description = {.device = device, .layout = *layout};
     if (!layout->dtype)
         description.layout.dtype = PLN_F16;
+    if (!layout->value_size)
+        description.layout.value_size = layout->head_size;
     return open_cache(&description, cache);
 }
 

@@ -44,7 +44,8 @@
     X(30, EQUAL,         equal,         BINARY, x == y) \
     X(31, NOT_EQUAL,     not_equal,     BINARY, x != y) \
     X(32, WHERE_TRUE,    where_true,    OWN,    y != 0 ? x : -0.0) \
-    X(33, WHERE_FALSE,   where_false,   OWN,    y != 0 ? -0.0 : x)
+    X(33, WHERE_FALSE,   where_false,   OWN,    y != 0 ? -0.0 : x) \
+    X(34, CLAMPED_SWIGLU, clamped_swiglu, OWN,  clamped_swiglu(x, y, scalar))
 // clang-format on
 
 #endif

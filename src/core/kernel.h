@@ -72,13 +72,16 @@ typedef struct pln_embed_kernel {
 
 /* One output of a product: `columns` of x times `weight`, from `first_column`, rounded to `dtype`.
  * With a gate, the same columns of x times `up_weight` are rounded likewise, and gate(first,
- * second) is rounded to `dtype` too. The epilogue comes last. */
+ * second) is rounded to `dtype` too. An expert's bias is added to its sum before that is first
+ * rounded. The epilogue comes last. */
 typedef struct pln_part {
     const pln_buffer *weight;
     int64_t first_column, columns;
     pln_dtype dtype;
     pln_op gate; /* PLN_OP_NONE, or a gated activation */
+    float gate_scalar;
     const pln_buffer *up_weight;
+    const pln_buffer *bias, *up_bias; /* of experts alone: f32 [experts, N], or NULL */
     pln_epilogue epilogue;
     const pln_buffer *output;
 } pln_part;
@@ -107,18 +110,20 @@ typedef struct pln_heads {
     bool is_rotated;
 } pln_heads;
 
-/* RoPE, cache write and cache attention. In order: k is prepared, and stored in the cache with v;
- * q is prepared and rounded to `q_dtype`; and `output` gets attention over the cache if that is the
- * main op, else q itself. A lone RoPE has only q, and a lone cache write only k and v. The main
- * op's parameters name the cache and layer. */
+/* RoPE, cache write and cache attention. In order: k is prepared, and stored in the cache with v,
+ * which may get an RMS norm too; q is prepared and rounded to `q_dtype`; and `output` gets
+ * attention over the cache if that is the main op, else q itself. A lone RoPE has only q, and a
+ * lone cache write only k and v. The main op's parameters name the cache and layer. */
 typedef struct pln_heads_kernel {
     pln_heads q, k;
     const pln_buffer *v;
+    pln_norm v_norm;
     pln_rotation rotation;
     pln_dtype q_dtype;
     const pln_buffer *sequences, *positions, *page_tables; /* NULL without a cache */
     const pln_buffer *output;                              /* NULL without q */
     pln_dtype attention_dtype; /* attention is rounded to this, and then to the output's dtype */
+    const pln_buffer *horizons, *sinks, *bias, *value_queries; /* attention's; each may be NULL */
 } pln_heads_kernel;
 
 /* Expert linears. `product` has one part, over all N columns of stacked weights: expert e's are
@@ -137,8 +142,8 @@ typedef struct pln_experts_kernel {
     pln_product_kernel product; /* first, so that it is also the kernel's `product` */
     const pln_buffer *experts;  /* [rows, k] */
     const pln_buffer *shares;
-    const pln_buffer *logits, *routed_shares;
-    bool renormalize;
+    const pln_buffer *logits, *routing_bias, *routed_shares;
+    pln_routing routing;
 } pln_experts_kernel;
 
 /* output = epilogue(sum), where from zero and for j = 0, 1, ... sum = fma(shares[j], x[j], sum),

@@ -40,8 +40,8 @@ struct pln_cache {
     atomic_int references;
     pln_device *device;
     bool is_recurrent;
-    /* One of these two is all zeros. The dtype is filled in, with `bits` too: there it is only what
-     * PLN_FAST may round queries and probabilities to. */
+    /* One of these two is all zeros. The value size is filled in. So is the dtype, with `bits`
+     * too: there it is only what PLN_FAST may round queries and probabilities to. */
     pln_cache_layout layout;
     pln_recurrent_layout recurrent;
     int64_t pages; /* or slots */

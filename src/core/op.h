@@ -18,6 +18,13 @@ typedef struct pln_buffer {
     bool is_steady;                  /* no kernel of the program writes it */
 } pln_buffer;
 
+/* How a row's experts are picked and weighed: see pln_route_options. */
+typedef struct pln_routing {
+    bool renormalize, sigmoid;
+    int groups, groups_used; /* 1 and 1 for none */
+    float scale;
+} pln_routing;
+
 /* Defaults are already filled in. */
 typedef struct pln_params {
     float scalar; /* factor, cap, eps, scale or amplitude: whichever the op has */
@@ -28,8 +35,8 @@ typedef struct pln_params {
     bool interleaved;
     bool align_corners;
     bool full;
-    bool renormalize;
     bool tiled_heads;
+    pln_routing routing;
     float soft_cap;
     int window;
     pln_cache *cache;
@@ -48,5 +55,20 @@ typedef struct pln_call {
     const pln_buffer *inputs[PLN_MAX_INPUTS];
     const pln_buffer *outputs[PLN_MAX_OUTPUTS];
 } pln_call;
+
+/* Of attention's bias, as it broadcasts to [heads, rows, keys]. */
+typedef struct pln_bias_strides {
+    int64_t head, row, key;
+} pln_bias_strides;
+
+static inline pln_bias_strides pln_bias_strides_of(const pln_buffer *bias) {
+    int64_t strides[3] = {0}, stride = 1;
+    for (int back = 1; bias && back <= bias->shape.rank; back++) {
+        int64_t size = bias->shape.dims[bias->shape.rank - back];
+        strides[3 - back] = size == 1 ? 0 : stride;
+        stride *= size;
+    }
+    return (pln_bias_strides){strides[0], strides[1], strides[2]};
+}
 
 #endif

@@ -25,15 +25,16 @@ typedef enum pln_op {
     PLN_OP_MATMUL, /* a, b */
 
     PLN_OP_ROPE,            /* x, positions, frequencies, axes */
-    PLN_OP_ATTENTION,       /* q, k, v, segments */
+    PLN_OP_ATTENTION,       /* q, k, v, segments, none, sinks, bias */
     PLN_OP_CACHE_WRITE,     /* k, sequences, positions, page tables, v; no output */
-    PLN_OP_CACHE_ATTENTION, /* q, sequences, positions, page tables */
+    PLN_OP_CACHE_ATTENTION, /* q, sequences, positions, page tables, horizons, sinks, bias, value
+                               queries */
 
     PLN_OP_CAUSAL_CONV, /* x, slots, positions, weight */
     PLN_OP_GATED_DELTA, /* q, slots, positions, k, v, log_decay, beta */
 
-    PLN_OP_ROUTE,          /* logits; gives shares and experts */
-    PLN_OP_EXPERT_LINEAR,  /* x, weight, experts */
+    PLN_OP_ROUTE,          /* logits, bias; gives shares and experts */
+    PLN_OP_EXPERT_LINEAR,  /* x, weight, experts, bias */
     PLN_OP_EXPERT_COMBINE, /* x, shares */
 
     PLN_OP_PERMUTE, /* x */
@@ -62,5 +63,8 @@ typedef enum pln_op {
 
     PLN_OP_COUNT
 } pln_op;
+
+/* The inputs that have one place in both kinds of attention. */
+enum { PLN_ATTENTION_SINKS = 5, PLN_ATTENTION_BIASES = 6 };
 
 #endif

@@ -7,7 +7,8 @@
 /* No tensor has more elements, so byte counts, and sums of many, stay clear of overflow. */
 #define PLN_MAX_ELEMENTS (INT64_C(1) << 48)
 
-enum { PLN_MAX_HEAD_SIZE = 256, PLN_MAX_TAPS = 8, PLN_MAX_EXPERTS = 1024, PLN_MAX_CHOICES = 32 };
+enum { PLN_MAX_HEAD_SIZE = 512, PLN_MAX_STATE_SIZE = 256, PLN_MAX_TAPS = 8 };
+enum { PLN_MAX_EXPERTS = 1024, PLN_MAX_CHOICES = 32, PLN_MAX_GROUPS = 32 };
 
 /* Wants a rank of 1 to PLN_MAX_RANK and positive sizes. The message starts with `what`. */
 pln_status pln_shape_check(const char *what, const pln_shape *shape);

@@ -32,6 +32,12 @@ static pln_status infer_soft_cap(pln_draft *draft) {
     return pln_expect_finite("cap", draft->params.scalar);
 }
 
+static pln_status infer_clamped_swiglu(pln_draft *draft) {
+    if (!(draft->params.scalar > 0))
+        return PLN_REFUSE("limit is zero, negative or NaN, expected a positive number");
+    return infer_gated(draft);
+}
+
 /* Half of a `where`. Its condition has no say in the dtype. */
 static pln_status infer_branch(pln_draft *draft) {
     const pln_buffer *x = draft->inputs[0], *condition = draft->inputs[1];
@@ -53,6 +59,12 @@ static double gelu(double x) {
 /* (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel in the negative tail. */
 static double gelu_tanh(double x) {
     return x * sigmoid(2 * sqrt(2 / M_PI) * (x + 0.044715 * x * x * x));
+}
+
+static double clamped_swiglu(double gate, double up, double limit) {
+    gate = gate > limit ? limit : gate;
+    up = up > limit ? limit : up < -limit ? -limit : up;
+    return gate * sigmoid(1.702 * gate) * (up + 1);
 }
 
 #define DEFINITION(number, op, name, form, definition)                                             \
@@ -110,6 +122,8 @@ const pln_op_info pln_elementwise_ops[] = {
     MAP(CLAMP_MAX, "clamp", pln_infer_same, OPERANDS(PLN_FLOATS("x"))),
     MAP(WHERE_TRUE, "where", infer_branch, OPERANDS(PLN_FLOATS("a"), PLN_FLOATS("condition"))),
     MAP(WHERE_FALSE, "where", infer_branch, OPERANDS(PLN_FLOATS("b"), PLN_FLOATS("condition"))),
+    MAP(CLAMPED_SWIGLU, "clamped_swiglu", infer_clamped_swiglu,
+        OPERANDS(PLN_FLOATS("gate"), PLN_FLOATS("up")), .is_gate = true),
     {0},
 };
 
@@ -139,6 +153,10 @@ pln_value pln_cast(pln_graph *g, pln_value x, pln_dtype dtype) {
 
 pln_value pln_soft_cap(pln_graph *g, pln_value x, float cap) {
     return RECORD(SOFT_CAP, .inputs = {x}, .params.scalar = cap);
+}
+
+pln_value pln_clamped_swiglu(pln_graph *g, pln_value gate, pln_value up, float limit) {
+    return RECORD(CLAMPED_SWIGLU, .inputs = {gate, up}, .params.scalar = limit);
 }
 
 /* A step of an epilogue has one scalar, so each finite bound is an op. */

@@ -116,7 +116,7 @@ static void delta_step(const pln_call *call, int64_t row, int64_t head, float *s
     int64_t key_heads = in[Q]->shape.dims[1], key_size = in[Q]->shape.dims[2];
     int64_t heads = in[V]->shape.dims[1], size = in[V]->shape.dims[2], unit = row * heads + head;
     int64_t key_head = call->params.tiled_heads ? head % key_heads : head / (heads / key_heads);
-    float q[PLN_MAX_HEAD_SIZE], k[PLN_MAX_HEAD_SIZE];
+    float q[PLN_MAX_STATE_SIZE], k[PLN_MAX_STATE_SIZE];
     pln_get_floats(in[Q], (row * key_heads + key_head) * key_size, key_size, q);
     pln_get_floats(in[K], (row * key_heads + key_head) * key_size, key_size, k);
     double decay = exp((double)pln_get(in[LOG_DECAY], unit)), beta = pln_get(in[BETA], unit);

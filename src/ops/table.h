@@ -66,8 +66,8 @@ size_t pln_reference_scratch_bytes(const pln_call *call);
 /* Runs every unit on the calling thread. */
 void pln_reference_run(const pln_call *call, const pln_workspace *workspace);
 
-/* What the references keep for one head of one key or value in an attention cache. */
-size_t pln_reference_head_bytes(const pln_cache_layout *layout);
+/* What the references keep for one head of one key and its value in an attention cache. */
+size_t pln_reference_entry_bytes(const pln_cache_layout *layout);
 
 /* One element of an elementwise op, before rounding. A unary op ignores `second`. */
 float pln_reference_element(pln_op op, float first, float second, float scalar);

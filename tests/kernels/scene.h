@@ -70,6 +70,8 @@ typedef struct decoder_settings {
     bool is_one_sequence;
     pln_dtype cache_dtype;
     int cache_bits;
+    bool has_value_norm, has_sinks;
+    int latent_size; /* of the values, which then have queries too */
 } decoder_settings;
 
 void build_decoder(scene *s);
@@ -83,6 +85,7 @@ pln_slot_rows scene_slot_rows(pln_graph *g, int count, int run_length, int first
 typedef struct mixture_settings {
     int rows, hidden, intermediate, experts, k, bits;
     bool has_shared_expert;
+    bool has_options; /* routing by sigmoid in two groups, biases, and the clamped gate */
 } mixture_settings;
 
 void build_mixture(scene *s);

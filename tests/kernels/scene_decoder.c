@@ -31,6 +31,10 @@ static pln_rows make_rows(const decoder *d, pln_graph *g, int count, int sequenc
                           pln_constant(g, PLN_I32, PLN_SHAPE(d->sequences, d->pages_each), pages)};
 }
 
+static int value_size_of(const decoder_settings *c) {
+    return c->latent_size ? c->latent_size : c->head_size;
+}
+
 static void write_history(const decoder *d) {
     const decoder_settings *c = d->settings;
     scene past;
@@ -38,7 +42,9 @@ static void write_history(const decoder *d) {
     pln_shape shape = PLN_SHAPE(c->history, c->key_heads, c->head_size);
     for (int sequence = 0; sequence < d->sequences; sequence++) {
         pln_rows rows = make_rows(d, past.g, c->history, sequence, 0);
-        pln_value k = scene_input(&past, PLN_F32, shape), v = scene_input(&past, PLN_F32, shape);
+        pln_value k = scene_input(&past, PLN_F32, shape);
+        pln_value v =
+            scene_input(&past, PLN_F32, PLN_SHAPE(c->history, c->key_heads, value_size_of(c)));
         for (int layer = 0; layer < c->layers; layer++)
             pln_cache_write(past.g, d->cache, layer, rows, k, v);
     }
@@ -63,12 +69,12 @@ static pln_value norm(const decoder *d, pln_value x) {
     return pln_rms_norm(d->s->g, x, weight, 1e-6f, NULL);
 }
 
-static pln_value project_heads(decoder *d, pln_value x, int heads) {
+static pln_value project_heads(decoder *d, pln_value x, int heads, int size) {
     const decoder_settings *c = d->settings;
-    pln_value y = linear(d, x, heads * c->head_size);
+    pln_value y = linear(d, x, heads * size);
     if (c->has_bias)
-        y = pln_add(d->s->g, y, scene_input(d->s, PLN_F32, PLN_SHAPE(heads * c->head_size)));
-    return pln_reshape(d->s->g, y, PLN_SHAPE(c->rows, heads, c->head_size));
+        y = pln_add(d->s->g, y, scene_input(d->s, PLN_F32, PLN_SHAPE(heads * size)));
+    return pln_reshape(d->s->g, y, PLN_SHAPE(c->rows, heads, size));
 }
 
 static pln_value place_heads(const decoder *d, pln_value x) {
@@ -81,10 +87,16 @@ static pln_value decoder_layer(decoder *d, int layer, pln_value x) {
     const decoder_settings *c = d->settings;
     pln_graph *g = d->s->g;
     pln_value h = norm(d, x);
-    pln_value q = place_heads(d, project_heads(d, h, c->heads));
-    pln_value k = place_heads(d, project_heads(d, h, c->key_heads));
-    pln_cache_write(g, d->cache, layer, d->rows, k, project_heads(d, h, c->key_heads));
-    pln_value seen = pln_cache_attention(g, d->cache, layer, d->rows, q, NULL);
+    pln_value q = place_heads(d, project_heads(d, h, c->heads, c->head_size));
+    pln_value k = place_heads(d, project_heads(d, h, c->key_heads, c->head_size));
+    pln_value v = project_heads(d, h, c->key_heads, value_size_of(c));
+    pln_cache_write(g, d->cache, layer, d->rows, k, c->has_value_norm ? norm(d, v) : v);
+    pln_attention_options options = {0};
+    if (c->has_sinks)
+        options.sinks = scene_input(d->s, PLN_F32, PLN_SHAPE(c->heads));
+    if (c->latent_size)
+        options.value_queries = project_heads(d, h, c->heads, c->latent_size);
+    pln_value seen = pln_cache_attention(g, d->cache, layer, d->rows, q, &options);
     x = pln_add(g, x, linear(d, pln_reshape(g, seen, PLN_SHAPE(c->rows, -1)), c->hidden));
     h = norm(d, x);
     pln_value gate = linear(d, h, c->intermediate);
@@ -103,14 +115,15 @@ void build_decoder(scene *s) {
                                .heads = c->key_heads,
                                .head_size = c->head_size,
                                .dtype = c->cache_dtype,
-                               .bits = c->cache_bits};
+                               .bits = c->cache_bits,
+                               .value_size = c->latent_size};
     assert_ok(pln_cache_new(s->device, &layout, &d.cache));
     assert_ok(pln_cache_reserve(d.cache, d.sequences * d.pages_each));
     if (c->history > 0)
         write_history(&d);
 
-    float frequencies[128];
-    for (int i = 0; i < 128; i++)
+    float frequencies[256];
+    for (int i = 0; i < 256; i++)
         frequencies[i] = powf(10000, -2.0f * (float)i / (float)c->head_size);
     d.frequencies = pln_constant(s->g, PLN_F32, PLN_SHAPE(c->head_size / 2), frequencies);
     d.rows = make_rows(&d, s->g, c->rows, c->is_one_sequence ? 0 : -1, c->history);

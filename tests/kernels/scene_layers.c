@@ -36,6 +36,15 @@ static pln_value add_shared_expert(scene *s, const mixture_settings *m, pln_valu
     return pln_add(s->g, x, pln_mul(s->g, linear(s, y, m->bits, m->hidden), share));
 }
 
+static pln_value expert_linear(scene *s, pln_value x, int columns, int depth, pln_value experts) {
+    const mixture_settings *m = s->settings;
+    pln_value stack = scene_stack(s, m->bits, PLN_SHAPE(m->experts, columns, depth));
+    pln_expert_options options = {0};
+    if (m->has_options)
+        options.bias = scene_input(s, PLN_F32, PLN_SHAPE(m->experts, columns));
+    return pln_expert_linear_with(s->g, x, stack, experts, &options);
+}
+
 void build_mixture(scene *s) {
     const mixture_settings *m = s->settings;
     pln_graph *g = s->g;
@@ -43,14 +52,15 @@ void build_mixture(scene *s) {
     pln_value h = pln_rms_norm(g, x, vector(s, m->hidden), 1e-6f, NULL);
     if (m->has_shared_expert)
         x = add_shared_expert(s, m, h, x);
-    pln_value shares = pln_route(g, linear(s, h, 16, m->experts), m->k, &experts,
-                                 &(pln_route_options){.renormalize = m->k % 2 == 0});
-    pln_shape in = PLN_SHAPE(m->experts, m->intermediate, m->hidden);
-    pln_shape out = PLN_SHAPE(m->experts, m->hidden, m->intermediate);
-    pln_value gate = pln_expert_linear(g, h, scene_stack(s, m->bits, in), experts);
-    pln_value up = pln_expert_linear(g, h, scene_stack(s, m->bits, in), experts);
-    pln_value y = pln_silu_mul(g, gate, up);
-    y = pln_expert_linear(g, y, scene_stack(s, m->bits, out), experts);
+    pln_route_options routing = {.renormalize = m->k % 2 == 0};
+    if (m->has_options)
+        routing = (pln_route_options){true, vector(s, m->experts), 2.5f, true, 2, .groups_used = 1};
+    pln_value shares = pln_route(g, linear(s, h, 16, m->experts), m->k, &experts, &routing);
+    pln_value gate = expert_linear(s, h, m->intermediate, m->hidden, experts);
+    pln_value up = expert_linear(s, h, m->intermediate, m->hidden, experts);
+    pln_value y =
+        m->has_options ? pln_clamped_swiglu(g, gate, up, 0.5f) : pln_silu_mul(g, gate, up);
+    y = expert_linear(s, y, m->hidden, m->intermediate, experts);
     scene_output(s, pln_add(g, x, pln_expert_combine(g, y, shares)));
 }
 

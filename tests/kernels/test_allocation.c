@@ -70,7 +70,7 @@ static void open_decoder(scene *s) {
     scene_open(s, tested_device(), 1);
     s->settings = &settings;
     build_decoder(s);
-    s->settings = &(mixture_settings){2, 32, 32, 4, 2, 4, true};
+    s->settings = &(mixture_settings){2, 32, 32, 4, 2, 4, .has_shared_expert = true};
     build_mixture(s);
     s->settings = &(delta_settings){2, 1, 32, 1, 2, 16, 16};
     build_delta_layer(s);

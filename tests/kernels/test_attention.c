@@ -1,224 +1,7 @@
 /* Attention, with and without a cache. */
-#include "harness.h"
-
-/* Queries and keys this large give scores a deviation of 2, so that single keys matter. */
-#define SPREAD 2.4f
+#include "cached.h"
 
 static const int head_sizes[] = {64, 128, 16, 72, 80, 256};
-
-/* For values within 1. A score's error moves the result by at most half as much. In f32 scores are
- * good to some 100 roundoffs. Rounding q and k to bf16 gives them a deviation of 5e-3, and values
- * and probabilities may then be rounded too, by up to 2^-8 each. */
-static tolerance attention_tolerance(const trial *t) {
-    return WITHIN(0, t->options.precision == PLN_EXACT ? 160 * ROUNDOFF : 0x1p-6);
-}
-
-enum { MAX_SEQUENCES = 8, LAYERS = 3, LAYER = 1, PADDING_ROWS = 3 };
-
-/* Each sequence has `past` positions in the cache already, and brings `fresh` rows. */
-typedef struct batch {
-    const char *name;
-    struct {
-        int past, fresh;
-    } sequences[MAX_SEQUENCES];
-    bool has_padding, is_shuffled;
-} batch;
-
-typedef struct cached {
-    batch batch;
-    int key_heads, group, size;
-    pln_dtype cache_dtype, dtype;
-    pln_attention_options options;
-    bool checks_independence;
-    int bits; /* in place of cache_dtype */
-} cached;
-
-typedef struct places {
-    int32_t *sequences, *positions;
-    int count;
-} places;
-
-static places new_places(trial *t, int capacity) {
-    size_t bytes = (size_t)capacity * sizeof(int32_t);
-    return (places){trial_memory(t, bytes), trial_memory(t, bytes), 0};
-}
-
-static void add_place(places *p, int sequence, int position) {
-    p->sequences[p->count] = sequence;
-    p->positions[p->count++] = position;
-}
-
-static pln_rows rows_of(trial *t, const places *p, int first, int count, pln_value tables) {
-    pln_rows rows = {.page_tables = tables};
-    rows.sequences = raw_input(t, PLN_I32, PLN_SHAPE(count), p->sequences + first);
-    rows.positions = raw_input(t, PLN_I32, PLN_SHAPE(count), p->positions + first);
-    return rows;
-}
-
-/* Positions before this are outside every fresh row's window: never written, and maybe unmapped. */
-static int first_needed(const cached *c, int sequence) {
-    int first = c->batch.sequences[sequence].past - c->options.window + 1;
-    return c->options.window && first > 0 ? first : 0;
-}
-
-static int length_of(const cached *c, int sequence) {
-    return c->batch.sequences[sequence].past + c->batch.sequences[sequence].fresh;
-}
-
-/* Pages in shuffled order, some of them spare, and -1 for every entry that is not needed. */
-static pln_value make_page_tables(trial *t, const cached *c, pln_cache *cache) {
-    int width = 0, pages = 2;
-    for (int s = 0; s < MAX_SEQUENCES; s++) {
-        int needed = (length_of(c, s) + PLN_PAGE_TOKENS - 1) / PLN_PAGE_TOKENS;
-        width = needed + 1 > width ? needed + 1 : width;
-        pages += needed;
-    }
-    trial_note(t, pln_cache_reserve(cache, pages / 2));
-    trial_note(t, pln_cache_reserve(cache, pages));
-    int32_t *order = trial_memory(t, (size_t)pages * sizeof *order);
-    for (int i = 0; i < pages; i++)
-        order[i] = i;
-    shuffle(&t->random, order, pages);
-
-    int32_t *tables = trial_memory(t, MAX_SEQUENCES * (size_t)width * sizeof *tables);
-    for (int s = 0; s < MAX_SEQUENCES; s++) {
-        for (int i = 0; i < width; i++) {
-            bool is_needed =
-                i >= first_needed(c, s) / PLN_PAGE_TOKENS && i * PLN_PAGE_TOKENS < length_of(c, s);
-            tables[s * width + i] = is_needed ? *order++ : -1;
-        }
-    }
-    return raw_input(t, PLN_I32, PLN_SHAPE(MAX_SEQUENCES, width), tables);
-}
-
-static void list_places(trial *t, const cached *c, places *past, places *fresh) {
-    int capacity = PADDING_ROWS;
-    for (int s = 0; s < MAX_SEQUENCES; s++)
-        capacity += length_of(c, s);
-    *past = new_places(t, capacity);
-    *fresh = new_places(t, capacity);
-    for (int s = 0; s < MAX_SEQUENCES; s++) {
-        for (int position = first_needed(c, s); position < length_of(c, s); position++)
-            add_place(position < c->batch.sequences[s].past ? past : fresh, s, position);
-        if (s == 0 && c->batch.has_padding)
-            add_place(fresh, -1, 0);
-    }
-    if (c->batch.has_padding) {
-        add_place(fresh, 0, -1);
-        add_place(fresh, -1, -1);
-    }
-    if (c->batch.is_shuffled) {
-        uint64_t same_order = t->random;
-        shuffle(&same_order, fresh->sequences, fresh->count);
-        shuffle(&t->random, fresh->positions, fresh->count);
-    }
-}
-
-/* A head whose rotation lies within 0.3 of a step from a code, so that no device can round it
- * another way. One head in 16 is zeros. */
-static void fill_near_codes(uint64_t *random, const cached *c, float spread, float *head) {
-    int limit = (1 << (c->bits - 1)) - 1, block = c->size & -c->size;
-    float step =
-        spread * (0.75f + random_float(random, 0.25f)) / (float)limit / sqrtf((float)block);
-    if (random_below(random, 16) == 0)
-        step = 0;
-    for (int i = 0; i < c->size; i++) {
-        int code = random_below(random, 2 * limit - 1) - limit + 1;
-        head[i] = step * ((float)code + random_float(random, 0.3f));
-    }
-    head[random_below(random, c->size)] = step * (float)(random_below(random, 2) ? limit : -limit);
-    for (int bit = 1; bit < block; bit *= 2) {
-        for (int i = 0; i < c->size; i++) {
-            if (i & bit) {
-                float sum = head[i - bit] + head[i];
-                head[i] = head[i - bit] - head[i];
-                head[i - bit] = sum;
-            }
-        }
-    }
-}
-
-static pln_value random_heads(trial *t, const cached *c, pln_shape shape, float spread) {
-    if (!c->bits)
-        return random_input(t, c->dtype, shape, spread);
-    float *values = trial_memory(t, (size_t)elements_of(shape) * sizeof *values);
-    for (int64_t start = 0; start < elements_of(shape); start += c->size)
-        fill_near_codes(&t->random, c, spread, values + start);
-    return float_input(t, c->dtype, shape, values);
-}
-
-static void write_random(trial *t, const cached *c, pln_cache *cache, int layer, pln_rows rows) {
-    pln_shape shape =
-        PLN_SHAPE(pln_value_shape(t->g, rows.positions).dims[0], c->key_heads, c->size);
-    pln_value k = random_heads(t, c, shape, SPREAD),
-              v = random_heads(t, c, shape, c->bits ? 0.7f : 1);
-    pln_cache_write(t->g, cache, layer, rows, k, v);
-}
-
-static pln_cache *new_cache(trial *t, const cached *c) {
-    pln_cache_layout layout = {.layers = LAYERS,
-                               .heads = c->key_heads,
-                               .head_size = c->size,
-                               .dtype = c->cache_dtype,
-                               .bits = c->bits};
-    pln_cache *cache;
-    trial_note(t, pln_cache_new(t->device, &layout, &cache));
-    return cache;
-}
-
-static void build_cached(trial *t, const void *spec) {
-    const cached *c = spec;
-    pln_cache *cache = new_cache(t, c);
-    pln_value tables = make_page_tables(t, c, cache);
-    places past, fresh;
-    list_places(t, c, &past, &fresh);
-    if (past.count)
-        write_random(t, c, cache, LAYER, rows_of(t, &past, 0, past.count, tables));
-    pln_rows rows = rows_of(t, &fresh, 0, fresh.count, tables);
-    write_random(t, c, cache, LAYER + 1, rows);
-    write_random(t, c, cache, LAYER, rows);
-
-    int64_t heads = (int64_t)c->key_heads * c->group, width = heads * c->size;
-    const float *queries = random_floats(t, fresh.count * width, SPREAD);
-    pln_value q = float_input(t, c->dtype, PLN_SHAPE(fresh.count, heads, c->size), queries);
-    int whole = expect(t, pln_cache_attention(t->g, cache, LAYER, rows, q, &c->options),
-                       attention_tolerance(t));
-
-    for (int part = 0; c->checks_independence && part < 3; part++) {
-        int first = part * (fresh.count - 1) / 2, count = part == 1 ? (fresh.count + 3) / 4 : 1;
-        rows = rows_of(t, &fresh, first, count, tables);
-        q = float_input(t, c->dtype, PLN_SHAPE(count, heads, c->size), queries + first * width);
-        expect_twin(t, pln_cache_attention(t->g, cache, LAYER, rows, q, &c->options),
-                    attention_tolerance(t), whole, first * width);
-    }
-    pln_cache_free(cache);
-}
-
-static void check_cached(cached c) {
-    check_all_modes(build_cached, &c,
-                    "cached %s heads=%dx%d size=%d cache=%s x=%s window=%d cap=%g", c.batch.name,
-                    c.key_heads, c.group, c.size,
-                    c.bits == 8 ? "8-bit"
-                    : c.bits    ? "4-bit"
-                                : pln_dtype_name(c.cache_dtype),
-                    pln_dtype_name(c.dtype), c.options.window, c.options.soft_cap);
-}
-
-static const batch small_batches[] = {
-    {"first", {{0, 1}}, false, false},
-    {"step", {{200, 1}}, false, false},
-    {"steps", {{63, 1}, {64, 1}, {0, 1}, {0, 0}, {130, 1}}, true, false},
-    {"prompt", {{0, 70}}, true, false},
-    {"mixed", {{61, 9}, {0, 17}, {127, 1}, {3, 2}}, true, false},
-    {"shuffled", {{60, 8}, {0, 5}, {70, 1}}, true, true},
-};
-
-static const batch large_batches[] = {
-    {"deep step", {{2500, 1}}, false, false},
-    {"deep steps", {{1023, 1}, {1024, 1}, {5, 1}, {2047, 2}, {511, 1}, {256, 1}}, true, false},
-    {"long prompt", {{0, 300}}, false, false},
-    {"deep chunk", {{2300, 70}, {100, 33}}, true, false},
-};
 
 static void cached_head_sizes(void **state) {
     (void)state;
@@ -462,7 +245,8 @@ typedef struct plain {
     int rows, keys, key_heads, group, size;
     pln_dtype dtype, key_dtype;
     pln_attention_options options;
-    bool has_segments;
+    bool has_segments, has_sinks;
+    bias_form bias;
 } plain;
 
 static void build_plain(trial *t, const void *spec) {
@@ -475,9 +259,12 @@ static void build_plain(trial *t, const void *spec) {
             segments[i] = (segments[i - 1] + (random_below(&t->random, 20) == 0)) % 4;
         options.segments = raw_input(t, PLN_I32, PLN_SHAPE(p->keys), segments);
     }
+    int64_t heads = (int64_t)p->key_heads * p->group;
+    options.bias = random_bias(t, p->bias, heads, p->rows, p->keys);
+    if (p->has_sinks)
+        options.sinks = random_input(t, PLN_F32, PLN_SHAPE(heads), 8);
     pln_shape keys = PLN_SHAPE(p->keys, p->key_heads, p->size);
-    pln_value q =
-        random_input(t, p->dtype, PLN_SHAPE(p->rows, p->key_heads * p->group, p->size), SPREAD);
+    pln_value q = random_input(t, p->dtype, PLN_SHAPE(p->rows, heads, p->size), SPREAD);
     pln_value k = random_input(t, p->key_dtype, keys, SPREAD);
     pln_value v = random_input(t, p->key_dtype, keys, 1);
     expect(t, pln_attention(t->g, q, k, v, &options), attention_tolerance(t));
@@ -485,10 +272,11 @@ static void build_plain(trial *t, const void *spec) {
 
 static void check_plain(plain p) {
     check_all_modes(build_plain, &p,
-                    "attention %dx%d heads=%dx%d size=%d q=%s k=%s%s%s window=%d cap=%g", p.rows,
-                    p.keys, p.key_heads, p.group, p.size, pln_dtype_name(p.dtype),
+                    "attention %dx%d heads=%dx%d size=%d q=%s k=%s%s%s window=%d cap=%g bias=%d%s",
+                    p.rows, p.keys, p.key_heads, p.group, p.size, pln_dtype_name(p.dtype),
                     pln_dtype_name(p.key_dtype), p.options.full ? " full" : "",
-                    p.has_segments ? " segments" : "", p.options.window, p.options.soft_cap);
+                    p.has_segments ? " segments" : "", p.options.window, p.options.soft_cap, p.bias,
+                    p.has_sinks ? " sinks" : "");
 }
 
 static void plain_attention(void **state) {
@@ -514,6 +302,25 @@ static void plain_attention(void **state) {
     finish_cases();
 }
 
+static void plain_sinks_biases_and_wide_heads(void **state) {
+    (void)state;
+    static const int sizes[] = {64, 20, 512, 128, 264};
+    for (int i = 0; i < 10; i++)
+        check_plain((plain){i % 3 ? 9 : 37,
+                            70,
+                            1 + i % 2,
+                            1 + i % 3,
+                            CYCLE(sizes, i),
+                            CYCLE(float_dtypes, i),
+                            CYCLE(float_dtypes, i),
+                            {.full = i & 1, .soft_cap = i == 5 ? 2 : 0},
+                            i == 6,
+                            i % 3 == 1,
+                            (bias_form)(i % 4)});
+    check_plain((plain){70, 70, 2, 2, 64, PLN_BF16, PLN_BF16, .has_sinks = true});
+    finish_cases();
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(cached_head_sizes),
@@ -527,6 +334,7 @@ int main(void) {
         cmocka_unit_test(quantized_pages_are_small),
         cmocka_unit_test(a_cache_shrinks_under_its_programs),
         cmocka_unit_test(plain_attention),
+        cmocka_unit_test(plain_sinks_biases_and_wide_heads),
         cmocka_unit_test(cached_faults),
     };
     return RUN_ON_DEVICES(tests);

@@ -12,18 +12,25 @@ typedef struct setting {
     int group, size, bits;
     pln_dtype dtype;
     pln_attention_options options;
+    int latent_size; /* of the values, if they are latents */
+    bool has_sinks;
 } setting;
 
 typedef struct sequence {
     setting setting;
     pln_precision precision;
     pln_cache *cache;
-    float *q, *k, *v;
+    float *q, *k, *v, *value_queries;
+    bool has_horizons; /* the rows' own positions, which must change no bit */
 } sequence;
+
+static int value_size_of(const setting *given) {
+    return given->latent_size ? given->latent_size : given->size;
+}
 
 static float *new_heads(uint64_t *random, int heads, int size, float spread) {
     size_t count = (size_t)LENGTH * (size_t)heads * (size_t)size;
-    float *values = malloc(count * sizeof *values);
+    float *values = malloc((count + 1) * sizeof *values);
     assert_non_null(values);
     for (size_t i = 0; i < count; i++)
         values[i] = random_float(random, spread);
@@ -45,12 +52,20 @@ static float *attend(const sequence *s, pln_phase phase, const int32_t *position
     pln_rows rows = {.sequences = pln_constant(g, PLN_I32, PLN_SHAPE(count), zeros),
                      .positions = pln_constant(g, PLN_I32, PLN_SHAPE(count), positions),
                      .page_tables = pln_constant(g, PLN_I32, PLN_SHAPE(1, PAGES), table)};
-    int size = s->setting.size;
-    pln_value q = rows_at(g, s->q, KEY_HEADS * s->setting.group, size, rows.positions);
+    int size = s->setting.size, heads = KEY_HEADS * s->setting.group;
+    pln_value q = rows_at(g, s->q, heads, size, rows.positions);
     pln_value k = rows_at(g, s->k, KEY_HEADS, size, rows.positions);
-    pln_cache_write(g, s->cache, 0, rows, k, rows_at(g, s->v, KEY_HEADS, size, rows.positions));
+    pln_value v = rows_at(g, s->v, KEY_HEADS, value_size_of(&s->setting), rows.positions);
+    pln_cache_write(g, s->cache, 0, rows, k, v);
+    pln_attention_options options = s->setting.options;
+    if (s->setting.latent_size)
+        options.value_queries =
+            rows_at(g, s->value_queries, heads, s->setting.latent_size, rows.positions);
+    if (s->setting.has_sinks)
+        options.sinks = pln_constant(g, PLN_F32, PLN_SHAPE(heads), s->q);
+    rows.horizons = s->has_horizons ? rows.positions : PLN_NONE;
     pln_tensor *tensor;
-    assert_ok(pln_eval(g, pln_cache_attention(g, s->cache, 0, rows, q, &s->setting.options),
+    assert_ok(pln_eval(g, pln_cache_attention(g, s->cache, 0, rows, q, &options),
                        &(pln_compile_options){s->precision, phase, .poison = true}, &tensor));
     float *result = malloc(pln_tensor_bytes(tensor));
     assert_non_null(result);
@@ -62,15 +77,17 @@ static float *attend(const sequence *s, pln_phase phase, const int32_t *position
 
 static void expect_same(const sequence *s, const float *whole, const int32_t *positions,
                         int count) {
-    size_t width = (size_t)KEY_HEADS * (size_t)s->setting.group * (size_t)s->setting.size;
+    size_t width =
+        (size_t)KEY_HEADS * (size_t)s->setting.group * (size_t)value_size_of(&s->setting);
     for (pln_phase phase = PLN_PREFILL; phase <= PLN_DECODE; phase++) {
         float *got = attend(s, phase, positions, count);
         for (size_t row = 0; row < (size_t)count; row++) {
             const void *expected = whole + (size_t)positions[row] * width, *own = got + row * width;
             assert_true(isfinite(got[row * width]));
             if (memcmp(own, expected, width * sizeof *got) != 0)
-                fail_msg("size %d, precision %d: position %d differs among %d rows in phase %d",
-                         s->setting.size, s->precision, positions[row], count, phase);
+                fail_msg("size %d, precision %d: position %d differs among %d rows in phase %d%s",
+                         s->setting.size, s->precision, positions[row], count, phase,
+                         s->has_horizons ? ", with horizons" : "");
         }
         free(got);
     }
@@ -86,6 +103,10 @@ static void check_sequence(sequence *s, uint64_t *random) {
         expect_same(s, whole, &edges[i], 1);
     expect_same(s, whole, positions + 1019, 9);
     expect_same(s, whole, positions + 1201, 130);
+    s->has_horizons = true;
+    expect_same(s, whole, positions + 1201, 70);
+    expect_same(s, whole, positions + LENGTH - 1, 1);
+    s->has_horizons = false;
     shuffle(random, positions, LENGTH);
     expect_same(s, whole, positions, 3);
     expect_same(s, whole, positions, 40);
@@ -102,6 +123,11 @@ static void a_position_has_one_set_of_bits(void **state) {
         {9, 256, .dtype = PLN_F16, .options.window = 5000},
         {4, 128, .dtype = PLN_F16},
         {1, 128, .bits = 4, .options.window = 1025},
+        {2, 16, .dtype = PLN_F16, .latent_size = 32, .has_sinks = true},
+        {8, 64, .dtype = PLN_F16, .options.window = 128, .has_sinks = true},
+        {2, 256, .bits = 8, .options.window = 512},
+        {2, 512, .dtype = PLN_F16},
+        {5, 64, .dtype = PLN_F16, .latent_size = 512},
     };
     if (!tested_info().phases_agree && !is_device("cpu"))
         skip();
@@ -110,11 +136,14 @@ static void a_position_has_one_set_of_bits(void **state) {
         setting given = settings[i / 2];
         if (given.group * given.size > 128 && (!is_thorough() || i % 2))
             continue; /* these are for a GPU's fast kernels */
-        sequence s = {given, i % 2 ? PLN_EXACT : PLN_FAST, NULL, NULL, NULL, NULL};
+        sequence s = {given, i % 2 ? PLN_EXACT : PLN_FAST, .cache = NULL};
         s.q = new_heads(&random, KEY_HEADS * given.group, given.size, 2.4f);
         s.k = new_heads(&random, KEY_HEADS, given.size, 2.4f);
-        s.v = new_heads(&random, KEY_HEADS, given.size, 1);
-        pln_cache_layout layout = {1, KEY_HEADS, given.size, given.dtype, .bits = given.bits};
+        s.v = new_heads(&random, KEY_HEADS, value_size_of(&given), 1);
+        s.value_queries = new_heads(&random, KEY_HEADS * given.group, given.latent_size, 2.4f);
+        pln_cache_layout layout = {
+            1,           KEY_HEADS,          given.size,
+            given.dtype, .bits = given.bits, .value_size = given.latent_size};
         assert_ok(pln_cache_new(tested_device(), &layout, &s.cache));
         assert_ok(pln_cache_reserve(s.cache, PAGES));
         check_sequence(&s, &random);
@@ -122,6 +151,7 @@ static void a_position_has_one_set_of_bits(void **state) {
         free(s.q);
         free(s.k);
         free(s.v);
+        free(s.value_queries);
     }
 }
 

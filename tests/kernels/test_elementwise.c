@@ -16,6 +16,10 @@ static pln_value clamp_both_ways(pln_graph *g, pln_value x) {
     return pln_clamp(g, x, -0.7f, 5.3f);
 }
 
+static pln_value swiglu_within_1_5(pln_graph *g, pln_value gate, pln_value up) {
+    return pln_clamped_swiglu(g, gate, up, 1.5f);
+}
+
 /* The condition is NaN, zero or another number, and a branch that is not taken may be NaN. */
 static pln_value where_positive(pln_graph *g, pln_value a, pln_value b) {
     return pln_where(g, pln_relu(g, a), b, pln_scale(g, a, 2));
@@ -80,6 +84,7 @@ static const elementwise ops[] = {
     {"sigmoid_mul", NULL, pln_sigmoid_mul, SMOOTH(0)},
     {"gelu_mul", NULL, pln_gelu_mul, SMOOTH(32)},
     {"gelu_tanh_mul", NULL, pln_gelu_tanh_mul, SMOOTH(32)},
+    {"clamped_swiglu", NULL, swiglu_within_1_5, SMOOTH(0)},
 };
 
 typedef struct map {

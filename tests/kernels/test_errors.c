@@ -116,8 +116,20 @@ static void products_and_attention(void **state) {
             "attention: q has 3 heads, expected a multiple of the 2 key heads");
     REFUSES(pln_attention(g, F32(3, 1, 8), F32(2, 1, 8), F32(2, 1, 8), NULL),
             "attention: q has 3 rows, expected at most the 2 keys");
-    REFUSES(pln_attention(g, F32(1, 1, 257), F32(1, 1, 257), F32(1, 1, 257), NULL),
-            "attention: the head size is 257, expected 1 to 256");
+    REFUSES(pln_attention(g, F32(1, 1, 513), F32(1, 1, 513), F32(1, 1, 513), NULL),
+            "attention: the head size is 513, expected 1 to 512");
+    REFUSES(pln_attention(g, F32(2, 4, 8), F32(5, 1, 8), F32(5, 1, 8),
+                          &(pln_attention_options){.bias = F32(5, 2)}),
+            "attention: bias has shape [5, 2], which does not broadcast to [heads, rows, keys], "
+            "[4, 2, 5]");
+    REFUSES(pln_attention(g, F32(2, 4, 8), F32(5, 1, 8), F32(5, 1, 8),
+                          &(pln_attention_options){.sinks = F32(1)}),
+            "attention: sinks has shape [1], expected [4]");
+    REFUSES(pln_attention(g, F32(1, 1, 8), F32(1, 1, 8), F32(1, 1, 8),
+                          &(pln_attention_options){.value_queries = F32(1, 1, 8)}),
+            "attention: value_queries is set, but only pln_cache_attention takes it");
+    REFUSES(pln_clamped_swiglu(g, F32(2), F32(2), 0),
+            "clamped_swiglu: limit is zero, negative or NaN, expected a positive number");
 }
 
 static pln_rows three_rows(void) {
@@ -217,6 +229,17 @@ static void expert_ops(void **state) {
     REFUSES(pln_route(g, F32(3, 4), 5, &experts, NULL), "route: k is 5, expected 1 to 4");
     assert_int_equal(experts.index, 0);
     REFUSES(pln_route(g, F32(3, 64), 33, &experts, NULL), "route: k is 33, expected 1 to 32");
+    REFUSES(pln_route(g, F32(3, 8), 1, &experts, &(pln_route_options){.bias = F32(8)}),
+            "route: bias is set, but needs sigmoid");
+    REFUSES(pln_route(g, F32(3, 8), 1, &experts,
+                      &(pln_route_options){.sigmoid = true, .groups = 3, .groups_used = 1}),
+            "route: groups is 3, expected equal groups of 2 or more of the 8 experts");
+    REFUSES(pln_route(g, F32(3, 8), 3, &experts,
+                      &(pln_route_options){.sigmoid = true, .groups = 4, .groups_used = 1}),
+            "route: k is 3, expected 1 to 2");
+    REFUSES(pln_expert_linear_with(g, F32(3, 8), packed(PLN_SHAPE(4, 16, 8)), I32(3, 2),
+                                   &(pln_expert_options){.bias = F32(16)}),
+            "expert_linear: bias has shape [16], expected [4, 16]");
     REFUSES(pln_route(g, F32(4), 1, &experts, NULL),
             "route: logits has shape [4], expected [rows, experts]");
     REFUSES(pln_route(g, F32(1, 1025), 1, &experts, NULL),
@@ -380,9 +403,9 @@ static void weights_and_caches(void **state) {
 
     pln_cache *made;
     assert_refused(pln_cache_new(device,
-                                 &(pln_cache_layout){.layers = 1, .heads = 1, .head_size = 512},
+                                 &(pln_cache_layout){.layers = 1, .heads = 1, .head_size = 513},
                                  &made),
-                   "cache_new: head_size is 512, expected 1 to 256");
+                   "cache_new: head_size is 513, expected 1 to 512");
     assert_refused(pln_cache_new(device, &(pln_cache_layout){1, 1, 64, .bits = 5}, &made),
                    "cache_new: bits is 5, expected 8, 4 or 0");
     assert_refused(pln_cache_new(device, &(pln_cache_layout){1, 1, 72, .bits = 4}, &made),

@@ -40,6 +40,54 @@ static void routes(void **state) {
     finish_cases();
 }
 
+typedef struct sigmoid_routing {
+    int rows, experts, k;
+    bool has_bias;
+    pln_route_options options;
+} sigmoid_routing;
+
+/* The first row is all ties, but for the bias, which makes some scores negative. */
+static void build_sigmoid_route(trial *t, const void *spec) {
+    const sigmoid_routing *r = spec;
+    float *logits = trial_memory(t, (size_t)r->rows * (size_t)r->experts * sizeof *logits);
+    float *bias = trial_memory(t, (size_t)r->experts * sizeof *bias);
+    for (int i = r->experts; i < r->rows * r->experts; i++)
+        logits[i] = random_float(&t->random, 3);
+    for (int i = 0; i < r->experts; i++)
+        bias[i] = (float)(random_below(&t->random, 5) - 3) / 4;
+    pln_route_options options = r->options;
+    if (r->has_bias)
+        options.bias = float_input(t, PLN_F32, PLN_SHAPE(r->experts), bias);
+    pln_value x = float_input(t, PLN_F32, PLN_SHAPE(r->rows, r->experts), logits), experts;
+    expect(t, pln_route(t->g, x, r->k, &experts, &options), WITHIN(96 * ROUNDOFF, 0));
+    expect(t, experts, EXACTLY);
+}
+
+static void routes_by_sigmoid(void **state) {
+    (void)state;
+    /* experts, k, groups, and those used */
+    static const uint16_t sizes[][4] = {{1, 1},           {64, 4, 1, 1},  {256, 8, 8, 4},
+                                        {6, 2, 3, 1},     {160, 6, 8, 3}, {384, 8},
+                                        {64, 32, 32, 16}, {1024, 5, 2, 1}};
+    for (int i = 0; i < 2 * COUNT(sizes); i++) {
+        const uint16_t *n = sizes[i / 2];
+        sigmoid_routing r = {i % 2 ? 9 : 2,
+                             n[0],
+                             n[1],
+                             i % 4 != 2,
+                             {.renormalize = i % 3,
+                              .scale = i % 2 ? 2.5f : 0,
+                              .sigmoid = true,
+                              .groups = (uint8_t)n[2],
+                              .groups_used = (uint8_t)n[3]}};
+        check(build_sigmoid_route, &r, "route by sigmoid %dx%d k=%d groups=%d/%d", r.rows,
+              r.experts, r.k, n[3], n[2]);
+    }
+    check(build_sigmoid_route, &(sigmoid_routing){3, 20, 4, .options.scale = 1.5f},
+          "route with a scale");
+    finish_cases();
+}
+
 typedef enum spread { EVEN, WITH_GAPS, ALL_ON_ONE, PAST_THE_END } spread;
 
 typedef struct choices {
@@ -48,7 +96,7 @@ typedef struct choices {
     int rows, k, experts, outputs, depth;
     bool has_input_each;
     spread spread;
-    bool checks_independence;
+    bool checks_independence, has_bias;
 } choices;
 
 /* A row may name an expert twice. */
@@ -78,6 +126,10 @@ static void build_expert_linear(trial *t, const void *spec) {
     int64_t width = (int64_t)c->depth * (c->has_input_each ? c->k : 1);
     const float *inputs = random_floats(t, c->rows * width, 1);
 
+    pln_expert_options options = {0};
+    if (c->has_bias)
+        options.bias = random_input(t, PLN_F32, PLN_SHAPE(c->experts, c->outputs), (float)norm);
+
     const int parts[][2] = {{0, c->rows}, {0, 1}, {c->rows - 1, 1}, {5, 2}, {13, 19}};
     int whole = 0;
     for (int i = 0; i < (c->checks_independence ? COUNT(parts) : 1); i++) {
@@ -86,7 +138,7 @@ static void build_expert_linear(trial *t, const void *spec) {
             c->has_input_each ? PLN_SHAPE(rows, c->k, c->depth) : PLN_SHAPE(rows, c->depth);
         pln_value x = float_input(t, c->dtype, shape, inputs + first * width);
         pln_value chosen = raw_input(t, PLN_I32, PLN_SHAPE(rows, c->k), experts + first * c->k);
-        pln_value y = pln_expert_linear(t->g, x, weight, chosen);
+        pln_value y = pln_expert_linear_with(t->g, x, weight, chosen, &options);
         if (i == 0)
             whole = expect(t, y, allowed);
         else
@@ -97,9 +149,10 @@ static void build_expert_linear(trial *t, const void *spec) {
 static void check_experts(choices c) {
     static const char *const spreads[] = {"even", "with gaps", "all on one", "past the end"};
     c.depth = (int)fit_columns(&c.encoding, c.depth);
-    check_all_modes(build_expert_linear, &c, "experts %s x=%s M=%d k=%d E=%d N=%d K=%d%s %s",
+    check_all_modes(build_expert_linear, &c, "experts %s x=%s M=%d k=%d E=%d N=%d K=%d%s %s%s",
                     encoding_name(&c.encoding), pln_dtype_name(c.dtype), c.rows, c.k, c.experts,
-                    c.outputs, c.depth, c.has_input_each ? " each" : "", spreads[c.spread]);
+                    c.outputs, c.depth, c.has_input_each ? " each" : "", spreads[c.spread],
+                    c.has_bias ? " biased" : "");
 }
 
 static void expert_linear_common_encodings(void **state) {
@@ -114,7 +167,7 @@ static void expert_linear_common_encodings(void **state) {
             const int *n = sizes[s];
             if (is_thorough() || (e + s) % 2 == 0)
                 check_experts((choices){common_encodings[e], PLN_F32, n[0], n[1], n[2], n[3], n[4],
-                                        (e / 2 + s) % 2, (spread)((e + s / 2) % 3), false});
+                                        (e / 2 + s) % 2, (spread)((e + s / 2) % 3), false, false});
         }
     }
     finish_cases();
@@ -155,6 +208,22 @@ static void expert_rows_are_independent(void **state) {
     finish_cases();
 }
 
+/* The last has a choice for each of 128 heads. */
+static void expert_biases(void **state) {
+    (void)state;
+    static const int sizes[][5] = {{1, 4, 8, 48, 96},
+                                   {2, 2, 3, 144, 320},
+                                   {40, 2, 3, 48, 288},
+                                   {150, 4, 5, 80, 64},
+                                   {1, 128, 128, 16, 64}};
+    for (int i = 0; i < 2 * COUNT(sizes); i++) {
+        const int *n = sizes[i / 2];
+        check_experts((choices){CYCLE(common_encodings, i), i == 5 ? PLN_BF16 : PLN_F32, n[0], n[1],
+                                n[2], n[3], n[4], i % 2, WITH_GAPS, n[0] >= 40, .has_bias = true});
+    }
+    finish_cases();
+}
+
 static void expert_faults(void **state) {
     (void)state;
     for (int rows = 1; rows < 30; rows += 9)
@@ -192,10 +261,12 @@ static void combines(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(routes),
+        cmocka_unit_test(routes_by_sigmoid),
         cmocka_unit_test(expert_linear_common_encodings),
         cmocka_unit_test(expert_linear_every_encoding),
         cmocka_unit_test(expert_linear_model_sizes),
         cmocka_unit_test(expert_rows_are_independent),
+        cmocka_unit_test(expert_biases),
         cmocka_unit_test(expert_faults),
         cmocka_unit_test(combines),
     };

@@ -78,6 +78,11 @@ static void gate_and_up(scene *s) {
     scene_output(s, pln_silu_mul(s->g, gate, linear(s, x, 96)));
 }
 
+static void clamped_gate_and_up(scene *s) {
+    pln_value x = matrix(s), gate = linear(s, x, 96);
+    scene_output(s, pln_clamped_swiglu(s->g, gate, linear(s, x, 96), 0.5f));
+}
+
 static void bias_activation_and_residual(scene *s) {
     pln_value y = linear(s, matrix(s), WIDTH);
     y = pln_gelu_tanh(s->g, pln_add(s->g, y, vector(s, WIDTH)));
@@ -123,6 +128,7 @@ static const struct pattern {
     {"matmul into slices", matmul_into_slices, false},
     {"linears of one input", linears_of_one_input, true},
     {"gate and up", gate_and_up, true},
+    {"clamped gate and up", clamped_gate_and_up, true},
     {"bias, activation and residual", bias_activation_and_residual, true},
     {"linear, then arithmetic", linear_then_arithmetic, true},
     {"norm, then a comparison", norm_then_comparison, false},
@@ -205,8 +211,8 @@ static void prologues_fuse_on_the_cpu(void **state) {
         {"decoder", build_decoder,
          &(decoder_settings){2, 1, 64, 2, 1, 32, 96, 40, {4, 8}, true, true, .history = 5},
          .most_kernels = 2 * 5 + 2},
-        {"experts", build_mixture, &(mixture_settings){1, 64, 32, 5, 2, 4, false},
-         .most_kernels = 5},
+        {"experts", build_mixture,
+         &(mixture_settings){1, 64, 32, 5, 2, 4, .has_shared_expert = false}, .most_kernels = 5},
         {"delta layer", build_delta_layer, &(delta_settings){1, 1, 64, 1, 2, 16, 16},
          .most_kernels = 5},
     };
@@ -234,15 +240,77 @@ static void decoders_with_quantized_caches_keep_their_bits(void **state) {
     assert_int_equal(result.failures, 0);
 }
 
+static void value_norms_sinks_and_latents_fuse(void **state) {
+    (void)state;
+    static const decoder_settings decoders[] = {
+        {1, 1, 64, 4, 2, 256, 64, 33, {4, 4}, false, true, 130, .has_value_norm = true},
+        {1,
+         3,
+         64,
+         8,
+         1,
+         64,
+         64,
+         33,
+         {4, 4},
+         true,
+         false,
+         64,
+         .has_value_norm = true,
+         .has_sinks = true},
+        {1, 1, 64, 2, 1, 512, 64, 33, {4, 4}, false, true, 70, .has_value_norm = true},
+        {1,
+         1,
+         64,
+         3,
+         1,
+         64,
+         64,
+         33,
+         {4, 4},
+         .history = 70,
+         .has_value_norm = true,
+         .latent_size = 512},
+        {1,
+         9,
+         64,
+         2,
+         1,
+         16,
+         64,
+         33,
+         {4, 4},
+         false,
+         true,
+         61,
+         true,
+         .cache_bits = 8,
+         .has_value_norm = true,
+         .latent_size = 32},
+        {1, 2, 64, 2, 2, 32, 64, 33, {4, 4}, .history = 5, .cache_bits = 4, .has_value_norm = true},
+    };
+    tally result = {0};
+    for (int i = 0; i < COUNT(decoders); i++)
+        compare_in_every_mode((comparison){"decoder with options", build_decoder, &decoders[i],
+                                           .most_kernels = 8 + 3},
+                              &result);
+    assert_int_equal(result.failures, 0);
+}
+
 /* With no optional fusion: norm, router, routing, gate and up, down, and the sum with the residual.
  * A shared expert adds its down product. */
 static void experts_fuse_and_keep_their_bits(void **state) {
     (void)state;
     static const mixture_settings mixtures[] = {
         /* rows, hidden, intermediate, experts, k, bits */
-        {1, 256, 96, 20, 8, 4, false},   {2, 96, 160, 6, 3, 8, false},
-        {1, 128, 64, 130, 2, 16, false}, {9, 128, 96, 8, 2, 4, true},
-        {70, 64, 32, 5, 4, 4, false},    {1, 128, 64, 8, 5, 4, true},
+        {1, 256, 96, 20, 8, 4, .has_shared_expert = false},
+        {2, 96, 160, 6, 3, 8, .has_shared_expert = false},
+        {1, 128, 64, 130, 2, 16, .has_shared_expert = false},
+        {9, 128, 96, 8, 2, 4, .has_shared_expert = true},
+        {70, 64, 32, 5, 4, 4, .has_shared_expert = false},
+        {1, 128, 64, 8, 5, 4, .has_shared_expert = true},
+        {1, 128, 96, 8, 4, 4, .has_options = true},
+        {33, 64, 96, 6, 2, 4, .has_options = true},
     };
     tally result = {0};
     for (int i = 0; i < COUNT(mixtures); i++)
@@ -277,6 +345,7 @@ int main(void) {
         cmocka_unit_test(decoders_fuse_and_keep_their_bits),
         cmocka_unit_test(prologues_fuse_on_the_cpu),
         cmocka_unit_test(decoders_with_quantized_caches_keep_their_bits),
+        cmocka_unit_test(value_norms_sinks_and_latents_fuse),
         cmocka_unit_test(experts_fuse_and_keep_their_bits),
         cmocka_unit_test(delta_layers_fuse_and_keep_their_bits),
     };

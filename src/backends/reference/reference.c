@@ -137,7 +137,7 @@ static pln_status cache_open(pln_cache *cache) {
             sizeof(float) * (size_t)recurrent->layers *
             (size_t)(pln_conv_state_floats(recurrent) + pln_delta_state_floats(recurrent));
     else
-        cache->page_bytes = pln_reference_head_bytes(layout) * 2 * PLN_PAGE_TOKENS *
+        cache->page_bytes = pln_reference_entry_bytes(layout) * PLN_PAGE_TOKENS *
                             (size_t)layout->layers * (size_t)layout->heads;
     return PLN_OK;
 }

@@ -41,6 +41,17 @@ static pln_vk_lowering *choose_lowering(const pln_kernel *kernel) {
 const char *pln_vk_refuses(const pln_device *device, const pln_kernel *kernel) {
     (void)device;
     pln_vk_lowering *lowering = choose_lowering(kernel);
+    const pln_call *call = &kernel->main;
+    bool attends = call->op == PLN_OP_ATTENTION || call->op == PLN_OP_CACHE_ATTENTION;
+    if ((attends &&
+         (call->inputs[5] || call->inputs[6] || call->inputs[7] ||
+          (call->params.cache && call->inputs[4]) || call->inputs[0]->shape.dims[2] > 256)) ||
+        (kernel->kind == PLN_KERNEL_HEADS &&
+         (kernel->heads.v_norm.op ||
+          (call->params.cache &&
+           (call->params.cache->layout.head_size > 256 ||
+            call->params.cache->layout.head_size != call->params.cache->layout.value_size)))))
+        return "there is no kernel for this kind of attention";
     return !lowering                          ? "there is no Vulkan shader for it"
            : lowering == pln_vk_lower_product ? pln_vk_refuses_product(kernel)
            : lowering == pln_vk_lower_heads   ? pln_vk_refuses_heads(kernel)

@@ -1,6 +1,7 @@
 """Each op's reference against PyTorch, which computes in double on the same inputs."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from kernel_library import DTYPES, NONE, Graph
 from op_cases import COMPARISONS
 from PIL import Image
 from transformers.generation import logits_process
+from transformers.models.deepseek_v3 import modeling_deepseek_v3 as deepseek
+from transformers.models.gpt_oss import modeling_gpt_oss as gpt_oss
 from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe as qwen
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
@@ -250,6 +253,43 @@ def test_quantized_cache(g, bits, size):
     assert_rounds_to(got, expected, torch.float32, atol=2e-6)
 
 
+@pytest.mark.parametrize("shape", [(6, 11, 19), (11, 19), (6, 1, 19), (19,)])
+def test_attention_bias(g, shape):
+    q, k, v, bias = randn(11, 6, 512), randn(19, 2, 512), randn(19, 2, 512), randn(*shape)
+    bias[torch.rand(shape) < 0.3] = -math.inf
+    options = structs.pln_attention_options(full=True, bias=g.argument(bias))
+    expected = attend(q, k, v, bias.double().expand(6, 11, 19))
+    assert_rounds_to(g.evaluate(g.attention(q, k, v, options)), expected, torch.float32, atol=1e-7)
+
+
+def test_sinks_are_those_of_gpt_oss(g):
+    q, k, v, sinks = randn(9, 6, 16), randn(9, 2, 16), randn(9, 2, 16), randn(6, spread=3)
+    module = SimpleNamespace(sinks=sinks.double(), num_key_value_groups=3, training=False)
+    heads = (x.double().transpose(0, 1)[None] for x in (q, k, v))
+    mask = torch.full([1, 1, 9, 9], -math.inf).triu(1)
+    expected, _ = gpt_oss.eager_attention_forward(module, *heads, mask, scaling=0.25)
+    got = g.attention(q, k, v, structs.pln_attention_options(sinks=g.argument(sinks)))
+    assert_rounds_to(g.evaluate(got), expected[0], torch.float32)
+
+
+@pytest.mark.parametrize("bits", [0, 8])
+def test_latent_attention_with_horizons(g, bits):
+    q, value_queries, k, v = randn(9, 5, 64), randn(9, 5, 512), randn(9, 1, 64), randn(9, 1, 512)
+    width = dict(bits=bits) if bits else dict(dtype=DTYPES[torch.float32])
+    cache = g.new_cache(1, layers=1, heads=1, head_size=64, value_size=512, **width)
+    horizons = [-1, 6, 6, 6, 6, 6, 6, 0, 8]
+    rows = structs.pln_rows(*map(g.argument, map(integers, ([0] * 9, range(9), [[0]], horizons))))
+    g.cache_write(cache, 0, rows, k, v)
+    options = structs.pln_attention_options(window=3, value_queries=g.argument(value_queries))
+    got = g.evaluate(g.cache_attention(cache, 0, rows, q, options))
+
+    k, v = (as_cached(x, bits) if bits else x for x in (k, v))
+    keys, positions = torch.arange(9), torch.arange(9)[:, None]
+    visible = (keys > positions - 3) & (keys <= positions.maximum(integers(horizons)[:, None]))
+    expected = attend(torch.cat([value_queries, q], -1), torch.cat([v, k], -1), v, visible)
+    assert_rounds_to(got, expected, torch.float32, atol=2e-6)
+
+
 def in_two_calls(g, call, *operands):
     """One sequence in slot 1, as two rows and then the rest, with a padding row before each."""
     results = []
@@ -305,6 +345,47 @@ def test_route(g, renormalize):
     expected = expected[:, :4] / (expected[:, :4].sum(-1, keepdim=True) if renormalize else 1)
     assert_same(g.evaluate(experts), order[:, :4].int())
     assert_rounds_to(g.evaluate(shares), expected, torch.float32)
+
+
+@pytest.mark.parametrize(("groups", "used", "renormalize"), [(1, 1, True), (8, 3, False)])
+def test_routing_is_that_of_deepseek(g, groups, used, renormalize):
+    config = deepseek.DeepseekV3Config(
+        hidden_size=16,
+        n_routed_experts=64,
+        num_experts_per_tok=6,
+        n_group=groups,
+        topk_group=used,
+        norm_topk_prob=renormalize,
+        routed_scaling_factor=2.5,
+    )
+    router, experts = deepseek.DeepseekV3TopkRouter(config), structs.pln_value()
+    router.weight.requires_grad_(False).normal_(std=0.3)
+    bias = router.e_score_correction_bias.normal_(std=0.3)
+    logits, expected_shares, expected_experts = router(randn(50, 16))
+    options = structs.pln_route_options(renormalize, g.argument(bias), 2.5, True, groups, used)
+    shares = g.evaluate(g.route(logits, 6, experts, options))
+    got = torch.zeros(50, 64).scatter(1, g.evaluate(experts).long(), shares)
+    torch.testing.assert_close(got, got.mul(0).scatter(1, expected_experts, expected_shares))
+
+
+def test_experts_are_those_of_gpt_oss(g):
+    config = gpt_oss.GptOssConfig(hidden_size=32, intermediate_size=48, num_local_experts=6)
+    judge = gpt_oss.GptOssExperts(config)
+    for parameter in judge.parameters():
+        parameter.requires_grad_(False).normal_()
+    x, shares, experts = randn(9, 32), torch.rand(9, 3), torch.rand(9, 6).topk(3).indices
+
+    def project(x, weight, bias):
+        options = structs.pln_expert_options(bias=g.argument(bias.data))
+        return g.expert_linear_with(x, g.packed(weight.mT), experts.int(), options)
+
+    gate, up = (
+        project(x, judge.gate_up_proj[..., i::2], judge.gate_up_proj_bias[:, i::2]) for i in (0, 1)
+    )
+    down = project(g.clamped_swiglu(gate, up, 7), judge.down_proj, judge.down_proj_bias)
+    got = g.evaluate(g.expert_combine(down, shares))
+    expected = judge.double()(x.double(), experts, shares.double())
+    assert_rounds_to(got, expected, torch.float32, atol=1e-4)  # sums reach 300
 
 
 def test_experts(g):

@@ -52,6 +52,16 @@ def route(x, k, renormalize=False):
     return shares / shares.sum(-1, keepdim=True) if renormalize else shares, experts
 
 
+def route_by_sigmoid(x, k, sigmoid, scale):
+    shares, experts = x.sigmoid().topk(k)
+    return shares * scale, experts
+
+
+def clamped_swiglu(gate, up, limit):
+    gate = gate.clamp(max=limit)
+    return gate * torch.sigmoid(1.702 * gate) * (up.clamp(-limit, limit) + 1)
+
+
 def penalize(x, tokens, penalties):
     seen = x.gather(1, tokens.long())
     changed = torch.where(seen > 0, seen / penalties[:, None], seen * penalties[:, None])
@@ -118,6 +128,7 @@ CASES = [
     ("exp", (X,), {}, torch.exp),
     ("log", (X.abs(),), {}, torch.log),
     ("soft_cap", (X, 1.5), {}, lambda x, cap: cap * torch.tanh(x / cap)),
+    ("clamped_swiglu", (X, Y), dict(limit=0.5), clamped_swiglu),
     ("silu_mul", (X, Y), {}, gated(F.silu)),
     ("sigmoid_mul", (X, Y), {}, gated(torch.sigmoid)),
     ("gelu_mul", (X, Y), {}, gated(F.gelu)),
@@ -159,6 +170,7 @@ CASES = [
     ("attention", (Q, K, V), dict(scale=0.3, soft_cap=2.0, window=4), attention),
     ("attention", (Q, K, V), dict(causal=False, segments=SEGMENTS), attention),
     ("route", (X, 3), {}, route),
+    ("route", (X, 3), dict(sigmoid=True, scale=2.5), route_by_sigmoid),
     ("route", (X, 3), dict(renormalize=True), route),
     ("expert_combine", (CUBE, normal(3, 4)), {}, lambda x, s: (x * s[..., None]).sum(1)),
     ("reshape", (CUBE, (-1, 6)), {}, torch.reshape),

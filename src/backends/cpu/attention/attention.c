@@ -22,12 +22,15 @@ enum {
 static int64_t most_segments(const geometry *g) {
     int64_t all = pln_ceil_div(g->cached->page_tables->shape.dims[1], SEGMENT_PAGES);
     int64_t in_window = pln_ceil_div(g->params->window, SEGMENT_PAGES * PLN_PAGE_TOKENS) + 1;
-    return g->params->window > 0 ? pln_min(all, in_window) : all;
+    return g->params->window > 0 && !g->cached->horizons ? pln_min(all, in_window) : all;
 }
 
 static geometry geometry_of(const pln_work *work) {
     const pln_kernel *kernel = work->kernel;
-    geometry g = {.params = &kernel->main.params, .splits = 1};
+    geometry g = {.params = &kernel->main.params,
+                  .sinks = kernel->main.inputs[PLN_ATTENTION_SINKS],
+                  .bias = kernel->main.inputs[PLN_ATTENTION_BIASES],
+                  .splits = 1};
     const pln_shape *q;
     if (kernel->kind == PLN_KERNEL_HEADS) {
         g.cached = &kernel->heads;
@@ -38,7 +41,8 @@ static geometry geometry_of(const pln_work *work) {
     } else {
         q = &kernel->main.inputs[0]->shape;
         g.output = kernel->main.outputs[0];
-        g.layout = (pln_cache_layout){.dtype = PLN_F32, .head_size = (int)q->dims[2]};
+        g.layout = (pln_cache_layout){
+            .dtype = PLN_F32, .head_size = (int)q->dims[2], .value_size = q->dims[2]};
         g.keys = kernel->main.inputs[1]->shape.dims[0];
         g.key_heads = kernel->main.inputs[1]->shape.dims[1];
     }
@@ -46,7 +50,9 @@ static geometry geometry_of(const pln_work *work) {
     g.rows = q->dims[0];
     g.group = q->dims[1] / g.key_heads;
     g.size = q->dims[2];
-    g.width = pln_padded(g.size);
+    g.value_size = g.layout.value_size;
+    g.width = pln_padded(g.value_size);
+    g.query_width = pln_padded(g.size) + (is_latent(&g) ? g.width : 0);
     g.task_rows = pln_min(MOST_TASK_ROWS, pln_ceil_div(TASK_QUERIES, g.group));
     g.segment_pages = g.cached ? SEGMENT_PAGES : pln_ceil_div(g.keys, PLN_PAGE_TOKENS);
     if (g.cached && (kernel->phase == PLN_DECODE || g.rows == 1)) {
@@ -83,14 +89,13 @@ static float *partials_at(const pln_work *work, int64_t row, int64_t key_head, i
 
 static void write_head(const pln_work *work, const geometry *g, int64_t row, int64_t head,
                        float *sums, float total) {
-    work->isa->apply(PLN_OP_SCALE, sums, sums, NULL, total == 0 ? 0 : code_factor(g) / total,
-                     g->size);
+    int64_t size = g->value_size;
+    work->isa->apply(PLN_OP_SCALE, sums, sums, NULL, total == 0 ? 0 : code_factor(g) / total, size);
     if (g->layout.bits)
-        work->isa->rotate_head(sums, (int)g->size);
+        work->isa->rotate_head(sums, (int)size);
     if (g->cached)
-        work->isa->round(g->cached->attention_dtype, sums, g->size);
-    pln_store_run(work->isa, g->output, (row * g->key_heads * g->group + head) * g->size, g->size,
-                  sums);
+        work->isa->round(g->cached->attention_dtype, sums, size);
+    pln_store_run(work->isa, g->output, (row * g->key_heads * g->group + head) * size, size, sums);
 }
 
 /* Adds a segment's result to those before it. It may change `sums`. */
@@ -112,6 +117,17 @@ static void fold(const pass *p, float *folded, float *sums, pln_softmax_state st
     isa->apply(PLN_OP_SCALE, scaled, scaled, NULL, factor, width);
     isa->apply(PLN_OP_ADD, folded, folded, sums, 0, width);
     set_state(p->g, folded, (pln_softmax_state){high.peak, high.total + factor * low.total});
+}
+
+/* A sink is the fold's first term: a score with no value. */
+static void start_folding(const pass *p) {
+    const geometry *g = p->g;
+    int64_t queries = p->rows * g->group;
+    memset(p->folded, 0, (size_t)(queries * partial_floats(g)) * sizeof(float));
+    for (int64_t i = 0; g->sinks && i < queries; i++) {
+        const float *sink = pln_element_at(g->sinks, p->key_head * g->group + i % g->group);
+        set_state(g, p->folded + i * partial_floats(g), (pln_softmax_state){*sink, 1});
+    }
 }
 
 static void keep_segment(const pass *p, int64_t segment) {
@@ -136,20 +152,31 @@ static bool fold_kept_segments(const pass *p, int64_t splits, int64_t segments) 
     return true;
 }
 
-static void find_keys(const geometry *g, int64_t row, int64_t *first, int64_t *end) {
+/* The last position that a causal row sees. */
+static int64_t horizon_of(const geometry *g, pln_worker *worker, int64_t row) {
+    int64_t position = position_of(g, row);
+    if (!g->cached || !g->cached->horizons)
+        return position;
+    int32_t horizon = (int32_t)pln_max(position, pln_i32s(g->cached->horizons)[row]);
+    int64_t limit = g->cached->page_tables->shape.dims[1] * PLN_PAGE_TOKENS;
+    return pln_worker_check(worker, PLN_FAULT_POSITION, horizon, limit) ? horizon : position;
+}
+
+static void find_keys(const geometry *g, pln_worker *worker, int64_t row, int64_t *first,
+                      int64_t *end) {
     int64_t position = position_of(g, row), window = g->params->window;
     *first = window > 0 ? pln_max(0, position - window + 1) : 0;
     if (!g->params->full)
-        *end = position + 1;
+        *end = horizon_of(g, worker, row) + 1;
     else
         *end = window > 0 ? pln_min(g->keys, position + window) : g->keys;
 }
 
 /* The pages that any row sees. Padding sees none. */
-static void find_pages(pass *p, int64_t *first, int64_t *end) {
+static void find_pages(pass *p, pln_worker *worker, int64_t *first, int64_t *end) {
     *first = *end = 0;
     for (int64_t r = 0; (!p->g->cached || p->table) && r < p->rows; r++) {
-        find_keys(p->g, p->row + r, &p->first[r], &p->end[r]);
+        find_keys(p->g, worker, p->row + r, &p->first[r], &p->end[r]);
         *first = pln_min(r == 0 ? INT64_MAX : *first, p->first[r] / PLN_PAGE_TOKENS);
         *end = pln_max(*end, pln_ceil_div(p->end[r], PLN_PAGE_TOKENS));
     }
@@ -169,7 +196,7 @@ static void attend_to_segment(const pass *p, pln_worker *worker, int64_t first, 
 static void run_pass(pass *p, pln_worker *worker, int64_t split) {
     const geometry *g = p->g;
     int64_t queries = p->rows * g->group, pages = g->segment_pages, first_page, end_page;
-    find_pages(p, &first_page, &end_page);
+    find_pages(p, worker, &first_page, &end_page);
     int64_t base = first_page / pages, segments = pln_ceil_div(end_page, pages) - base;
     int64_t splits = pln_max(1, pln_min(g->splits, segments));
     if (split >= splits)
@@ -179,7 +206,7 @@ static void run_pass(pass *p, pln_worker *worker, int64_t split) {
     else
         p->queries = pln_queries_at(p->work, p->key_head, p->row);
 
-    memset(p->folded, 0, (size_t)(queries * partial_floats(g)) * sizeof(float));
+    start_folding(p);
     int64_t end = segments * (split + 1) / splits;
     end_page = pln_min(end_page, (base + end) * pages);
     for (int64_t segment = segments * split / splits; segment < end; segment++) {
@@ -202,18 +229,21 @@ static void run_pass(pass *p, pln_worker *worker, int64_t split) {
 
 /* Where a pass's arrays start in a thread's scratch, and where they end. */
 typedef struct pass_layout {
-    int64_t queries, sums, folded, scores, states, spread, bytes;
+    int64_t queries, sums, folded, scores, states, spread, values_as_keys, value_scores, bytes;
 } pass_layout;
 
 static pass_layout lay_out_pass(const geometry *g) {
     int64_t queries = g->task_rows * g->group, head_bytes = g->width * (int64_t)sizeof(float);
     pass_layout at = {.queries = g->is_lone ? pln_preparing_bytes(g->cached) : 0};
-    at.sums = at.queries + (g->is_lone ? queries * head_bytes : 0);
+    at.sums = at.queries + (g->is_lone ? queries * g->query_width * (int64_t)sizeof(float) : 0);
     at.folded = at.sums + queries * head_bytes;
     at.scores = at.folded + queries * partial_floats(g) * (int64_t)sizeof(float);
     at.states = at.scores + queries * PLN_PAGE_TOKENS * (int64_t)sizeof(float);
     at.spread = at.states + pln_round_up(queries * (int64_t)sizeof(pln_softmax_state), 64);
-    at.bytes = at.spread + (g->layout.bits == 4 ? 2 * g->kv_tile.values : 0);
+    int64_t widest = pln_max(g->size, g->value_size);
+    at.values_as_keys = at.spread + (g->layout.bits == 4 ? widest * PLN_PAGE_TOKENS : 0);
+    at.value_scores = at.values_as_keys + (is_latent(g) ? head_bytes * PLN_PAGE_TOKENS : 0);
+    at.bytes = at.value_scores + (is_latent(g) ? at.states - at.scores : 0);
     return at;
 }
 
@@ -232,7 +262,9 @@ static void attend(const void *context, pln_worker *worker, int64_t task) {
               .folded = (float *)(scratch + at.folded),
               .scores = (float *)(scratch + at.scores),
               .states = (pln_softmax_state *)(scratch + at.states),
-              .spread = scratch + at.spread};
+              .spread = scratch + at.spread,
+              .values_as_keys = scratch + at.values_as_keys,
+              .value_scores = (float *)(scratch + at.value_scores)};
     for (int64_t end = pln_min(p.row + g->task_rows, g->rows); p.row < end; p.row += p.rows) {
         p.table = g->cached ? pln_page_table_of(g->cached, worker, p.row) : NULL;
         p.rows = 1;
@@ -247,7 +279,7 @@ static void attend(const void *context, pln_worker *worker, int64_t task) {
 static void schedule_attending(pln_work *work) {
     geometry g = geometry_of(work);
     work->attention = g;
-    int64_t heads = g.rows * g.key_heads * g.group, floats = heads * g.width;
+    int64_t heads = g.rows * g.key_heads * g.group, floats = heads * g.query_width;
     if (g.splits > 1) {
         floats += heads * g.segments * partial_floats(&g);
         work->counter_count = g.rows * g.key_heads;

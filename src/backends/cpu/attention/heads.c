@@ -97,8 +97,15 @@ static void write_to_cache(const pln_work *work, pln_worker *worker, int64_t row
     int64_t index = row * layout->heads + head, size = layout->head_size;
     prepare_head(work, &kernel->k, index, turns, values);
     float *value = values + pln_padded(size);
-    pln_load_run(work->isa, kernel->v, index * size, size, value);
+    prepare_head(work, &(pln_heads){kernel->v, kernel->v_norm, false}, index, turns, value);
     pln_store_in_kv_tile(work->isa, layout, kv_tile, position, values, value);
+}
+
+static void load_value_query(const pln_work *work, int64_t index, float *query) {
+    const pln_attention_shape *g = &work->attention;
+    pln_load_run(work->isa, g->cached->value_queries, index * g->value_size, g->value_size, query);
+    if (g->layout.bits)
+        work->isa->rotate_head(query, (int)g->value_size);
 }
 
 /* They go to `queries` if the kernel attends, and otherwise through there to the output. */
@@ -116,7 +123,9 @@ static void prepare_queries(const pln_work *work, int64_t row, int64_t lane, con
         }
         if (work->attention.layout.bits)
             work->isa->rotate_head(queries, (int)size);
-        queries += pln_padded(size);
+        if (kernel->value_queries)
+            load_value_query(work, row * heads + head, queries + pln_padded(size));
+        queries += work->attention.query_width;
     }
 }
 
@@ -173,6 +182,7 @@ static void prepare_rows(const void *context, pln_worker *worker, int64_t task) 
 int64_t pln_preparing_bytes(const pln_heads_kernel *kernel) {
     int64_t size = leading_shape(kernel)->dims[2];
     size = pln_max(size, kernel->q.source ? kernel->q.source->shape.dims[2] : 0);
+    size = pln_max(size, kernel->v ? kernel->v->shape.dims[2] : 0);
     return (TASK_ROWS * turn_floats(kernel) + 2 * pln_padded(size)) * (int64_t)sizeof(float);
 }
 

@@ -8,10 +8,11 @@
  * must be set. */
 void pln_schedule_preparing(pln_work *work);
 
-/* The shared scratch starts with the queries, as floats [key heads, rows, group, width]. */
+/* The shared scratch starts with the queries, as floats [key heads, rows, group, query width]. */
 static inline float *pln_queries_at(const pln_work *work, int64_t key_head, int64_t row) {
     const pln_attention_shape *g = &work->attention;
-    return (float *)pln_shared_scratch(work) + (key_head * g->rows + row) * g->group * g->width;
+    return (float *)pln_shared_scratch(work) +
+           (key_head * g->rows + row) * g->group * g->query_width;
 }
 
 /* Does for a lone row what stage 0 would: one key head's queries, and if asked its cache write. */

@@ -1,7 +1,10 @@
 /* One step of the running softmax: a page's scores, their weights, and its weighted values. */
+#include <math.h>
 #include <string.h>
 
 #include "backends/cpu/attention/pass.h"
+#include "backends/cpu/device/block.h"
+#include "core/half.h"
 
 /* A KV tile's keys or values, as a product reads them. */
 typedef struct operand {
@@ -10,13 +13,14 @@ typedef struct operand {
     intptr_t ahead;
 } operand;
 
-/* Reading it prefetches `next`. At 4 bits each of its `rows` rows is spread on its own. */
-static operand operand_of(const pass *p, const char *array, const char *next, int64_t rows) {
+/* Reading it prefetches `next`. At 4 bits each of its rows of `bytes` is spread on its own. */
+static operand operand_of(const pass *p, const char *array, const char *next, int64_t rows,
+                          int64_t bytes) {
     const pln_cache_layout *layout = &p->g->layout;
     intptr_t ahead = next ? (intptr_t)next - (intptr_t)array : 0;
     if (layout->bits != 4)
         return (operand){array, layout->bits ? PLN_SIGNED_BYTES : layout->dtype, ahead};
-    p->work->isa->spread_nibbles(array, rows, p->g->kv_tile.values / rows, ahead, p->spread);
+    p->work->isa->spread_nibbles(array, rows, bytes, ahead, p->spread);
     return (operand){p->spread, PLN_SIGNED_BYTES, 0};
 }
 
@@ -59,35 +63,86 @@ static void add_values(const pass *p, operand values, int64_t r, int64_t rows, u
     }
 }
 
-static void score_keys(const pass *p, const char *kv_tile, uint64_t wanted) {
-    const geometry *g = p->g;
-    int64_t queries = p->rows * g->group, columns = pln_padded(64 - __builtin_clzll(wanted));
-    operand keys = operand_of(p, kv_tile, kv_tile + g->kv_tile.values, 1);
-    memset(p->scores, 0, (size_t)queries * PLN_PAGE_TOKENS * sizeof(float));
+/* The scores of the pass's queries, or of their value queries, for a page's first `columns`. */
+static void score(const pass *p, const float *queries, int64_t size, operand keys, int64_t columns,
+                  float *scores) {
+    int64_t count = p->rows * p->g->group;
+    memset(scores, 0, (size_t)count * PLN_PAGE_TOKENS * sizeof(float));
     p->work->isa->multiply_floats(
-        &(pln_float_product){.a = p->queries,
-                             .a_stride = g->width,
+        &(pln_float_product){.a = queries,
+                             .a_stride = p->g->query_width,
                              .b = keys.data,
                              .b_stride = PLN_PAGE_TOKENS,
                              .b_dtype = keys.dtype,
-                             .depth = g->size,
+                             .depth = size,
                              .ahead = keys.ahead,
-                             .sums = {p->scores, queries, columns, PLN_PAGE_TOKENS}});
+                             .sums = {scores, count, columns, PLN_PAGE_TOKENS}});
 }
 
-static void weigh_query(const pass *p, const char *kv_tile, int64_t query, uint64_t visible) {
+static operand values_as_keys(const pass *p, operand values) {
+    int64_t size = p->g->value_size, width = p->g->width;
+    if (values.dtype == PLN_SIGNED_BYTES) {
+        for (int64_t i = 0; i < size; i++) {
+            for (int key = 0; key < PLN_PAGE_TOKENS; key++)
+                p->values_as_keys[i * PLN_PAGE_TOKENS + key] = values.data[key * width + i];
+        }
+    } else {
+        pln_copy_window(p->work->isa, (pln_window){values.dtype, values.data, 1, width}, size,
+                        PLN_PAGE_TOKENS, p->values_as_keys, PLN_PAGE_TOKENS);
+    }
+    return (operand){p->values_as_keys, values.dtype, 0};
+}
+
+/* Returns the keys of `visible` that the bias does not hide. */
+static uint64_t add_bias(const pass *p, int64_t query, int64_t page, uint64_t visible) {
+    const geometry *g = p->g;
+    pln_bias_strides strides = pln_bias_strides_of(g->bias);
+    int64_t first = (p->key_head * g->group + query % g->group) * strides.head +
+                    (p->row + query / g->group) * strides.row +
+                    page * PLN_PAGE_TOKENS * strides.key;
+    for (uint64_t left = visible; left; left &= left - 1) {
+        int key = __builtin_ctzll(left);
+        float bias = pln_load(g->bias->dtype, pln_buffer_data(g->bias), first + key * strides.key);
+        p->scores[query * PLN_PAGE_TOKENS + key] += bias;
+        if (bias == -INFINITY)
+            visible &= ~(UINT64_C(1) << key);
+    }
+    return visible;
+}
+
+/* Leaves a query's products with the keys and values, as their codes decode, in its scores. */
+static void gather_scores(const pass *p, int64_t query, const float *scales) {
+    const pln_isa *isa = p->work->isa;
+    float *scores = p->scores + query * PLN_PAGE_TOKENS;
+    if (scales)
+        isa->apply(PLN_OP_MUL, scores, scores, scales, 0, PLN_PAGE_TOKENS);
+    if (!is_latent(p->g))
+        return;
+    float *more = p->value_scores + query * PLN_PAGE_TOKENS;
+    if (scales)
+        isa->apply(PLN_OP_MUL, more, more, scales + PLN_PAGE_TOKENS, 0, PLN_PAGE_TOKENS);
+    isa->apply(PLN_OP_ADD, scores, scores, more, 0, PLN_PAGE_TOKENS);
+}
+
+static void weigh_query(const pass *p, const char *kv_tile, int64_t page, int64_t query,
+                        uint64_t visible) {
     const pln_isa *isa = p->work->isa;
     float *scores = p->scores + query * PLN_PAGE_TOKENS, *sums = p->sums + query * p->g->width;
     const float *scales =
         p->g->layout.bits ? (const float *)(kv_tile + p->g->kv_tile.scales) : NULL;
     float scale = p->g->params->scalar * code_factor(p->g), cap = p->g->params->soft_cap;
-    if (scales)
-        isa->apply(PLN_OP_MUL, scores, scores, scales, 0, PLN_PAGE_TOKENS);
-    if (cap > 0) {
+    gather_scores(p, query, scales);
+    if (cap > 0 || p->g->bias) {
         isa->apply(PLN_OP_SCALE, scores, scores, NULL, scale, PLN_PAGE_TOKENS);
-        isa->apply(PLN_OP_SOFT_CAP, scores, scores, NULL, cap, PLN_PAGE_TOKENS);
+        scale = 1;
     }
-    float factor = isa->weigh(scores, visible, cap > 0 ? 1 : scale, &p->states[query]);
+    if (cap > 0)
+        isa->apply(PLN_OP_SOFT_CAP, scores, scores, NULL, cap, PLN_PAGE_TOKENS);
+    if (p->g->bias && !(visible = add_bias(p, query, page, visible))) {
+        memset(scores, 0, PLN_PAGE_TOKENS * sizeof(float));
+        return;
+    }
+    float factor = isa->weigh(scores, visible, scale, &p->states[query]);
     if (scales)
         isa->apply(PLN_OP_MUL, scores, scores, scales + PLN_PAGE_TOKENS, 0, PLN_PAGE_TOKENS);
     if (factor != 1)
@@ -115,14 +170,21 @@ void pln_attend_to_page(const pass *p, pln_worker *worker, int64_t page, bool is
                                                   p->g->params->cache->pages)))
         return;
     const char *kv_tile = kv_tile_of(p, page), *next = is_last ? NULL : kv_tile_of(p, page + 1);
-    score_keys(p, kv_tile, by_any);
+    const geometry *g = p->g;
+    const char *value_rows = kv_tile + g->kv_tile.values;
+    int64_t columns = pln_padded(64 - __builtin_clzll(by_any));
+    score(p, p->queries, g->size, operand_of(p, kv_tile, value_rows, 1, g->kv_tile.values), columns,
+          p->scores);
+    operand values = operand_of(p, value_rows, next, PLN_PAGE_TOKENS, g->value_size / 2);
+    if (is_latent(g))
+        score(p, p->queries + pln_padded(g->size), g->value_size, values_as_keys(p, values),
+              columns, p->value_scores);
     for (int64_t r = 0; r < p->rows; r++) {
         for (int64_t i = 0; visible[r] && i < p->g->group; i++)
-            weigh_query(p, kv_tile, r * p->g->group + i, visible[r]);
+            weigh_query(p, kv_tile, page, r * p->g->group + i, visible[r]);
     }
 
     /* The rows take the keys that they share together, and each still adds its own in order. */
-    operand values = operand_of(p, kv_tile + p->g->kv_tile.values, next, PLN_PAGE_TOKENS);
     uint64_t shared = first_run(by_all), earlier = (shared & -shared) - 1;
     for (int64_t r = 0; r < p->rows; r++)
         add_values(p, values, r, 1, visible[r] & earlier);

@@ -20,6 +20,9 @@ typedef struct pass {
     pln_softmax_state *states;
     float *folded; /* a partial result for each query, of the segments so far */
     char *spread;  /* room for a page's 4-bit keys or values, as bytes */
+    /* With value queries: a page's values laid out as keys, and their part of the scores. */
+    char *values_as_keys;
+    float *value_scores;
 } pass;
 
 /* Where the plain op has put its keys and values. */
@@ -31,6 +34,10 @@ static inline char *copied_kv_tile(const pln_work *work, const geometry *g, int6
 
 static inline int64_t position_of(const geometry *g, int64_t row) {
     return g->cached ? pln_i32s(g->cached->positions)[row] : g->keys - g->rows + row;
+}
+
+static inline bool is_latent(const geometry *g) {
+    return g->cached && g->cached->value_queries;
 }
 
 /* What makes up for spread codes being 16 times too large. */

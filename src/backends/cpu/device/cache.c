@@ -36,9 +36,8 @@ PLN_INLINE void scatter_key(char *keys, int64_t slot, const void *key, int64_t c
 }
 
 /* Returns the head's scale. */
-static float encode_head(const pln_isa *isa, const pln_cache_layout *layout, float *head,
+static float encode_head(const pln_isa *isa, const pln_cache_layout *layout, float *head, int size,
                          int8_t *codes) {
-    int size = layout->head_size;
     isa->rotate_head(head, size);
     float scale = isa->quantize_head(head, size, layout->bits, codes);
     for (int i = 0; layout->bits == 4 && i < size / 2; i++)
@@ -55,9 +54,10 @@ void pln_store_in_kv_tile(const pln_isa *isa, const pln_cache_layout *layout, ch
     int8_t elements[PLN_MAX_HEAD_SIZE * sizeof(float)];
     if (layout->bits) {
         float *scales = (float *)(kv_tile + parts.scales) + slot;
-        scales[0] = encode_head(isa, layout, key, elements);
-        scatter_key(kv_tile, slot, elements, value_bytes, 1);
-        scales[PLN_PAGE_TOKENS] = encode_head(isa, layout, value, elements);
+        scales[0] = encode_head(isa, layout, key, (int)size, elements);
+        scatter_key(kv_tile, slot, elements, size * layout->bits / 8, 1);
+        scales[PLN_PAGE_TOKENS] =
+            encode_head(isa, layout, value, (int)layout->value_size, elements);
         memcpy(value_row, elements, (size_t)value_bytes);
         return;
     }
@@ -67,7 +67,7 @@ void pln_store_in_kv_tile(const pln_isa *isa, const pln_cache_layout *layout, ch
         scatter_key(kv_tile, slot, elements, size, 4);
     else
         scatter_key(kv_tile, slot, elements, size, 2);
-    block = pln_row_block(value, pln_padded(size));
+    block = pln_row_block(value, pln_padded(layout->value_size));
     isa->narrow(&block, layout->dtype, value_row, 0);
 }
 

@@ -1,6 +1,6 @@
 /* The paged cache. A page holds one KV tile for each layer and head. A KV tile is the keys as
- * [size, PLN_PAGE_TOKENS] and then the values as [PLN_PAGE_TOKENS, padded size], so that both of
- * attention's products run along vectors and neither needs a sum across lanes.
+ * [size, PLN_PAGE_TOKENS] and then the values as [PLN_PAGE_TOKENS, padded value size], so that both
+ * of attention's products run along vectors and neither needs a sum across lanes.
  *
  * A quantised KV tile ends with the keys' scales and the values'. At 4 bits, an element of a head's
  * first half has the low bits of a byte, and the same element of its second half has the high.
@@ -21,7 +21,7 @@ static inline pln_kv_tile_layout pln_kv_tile_layout_of(const pln_cache_layout *l
     int64_t bits = layout->bits ? layout->bits : 8 * pln_element_bytes(layout->dtype);
     int64_t element_bytes = PLN_PAGE_TOKENS * bits / 8;
     pln_kv_tile_layout kv_tile = {.values = layout->head_size * element_bytes};
-    kv_tile.scales = kv_tile.values + pln_padded(layout->head_size) * element_bytes;
+    kv_tile.scales = kv_tile.values + pln_padded(layout->value_size) * element_bytes;
     kv_tile.bytes = kv_tile.scales + (layout->bits ? 2 * PLN_PAGE_TOKENS * 4 : 0);
     return kv_tile;
 }

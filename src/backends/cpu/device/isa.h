@@ -170,8 +170,8 @@ typedef struct pln_softmax_state {
 
 /* One head of one row, for the delta rule. */
 typedef struct pln_delta_token {
-    _Alignas(64) float q[PLN_MAX_HEAD_SIZE];
-    float k[PLN_MAX_HEAD_SIZE], v[PLN_MAX_HEAD_SIZE];
+    _Alignas(64) float q[PLN_MAX_STATE_SIZE];
+    float k[PLN_MAX_STATE_SIZE], v[PLN_MAX_STATE_SIZE];
     float decay, beta;
 } pln_delta_token;
 

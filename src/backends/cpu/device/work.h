@@ -29,11 +29,13 @@ typedef struct pln_product_shape {
 typedef struct pln_attention_shape {
     const pln_params *params;
     const pln_heads_kernel *cached; /* NULL for the plain op */
-    const pln_buffer *output;
+    const pln_buffer *output, *sinks, *bias;
     pln_cache_layout layout; /* of the KV tiles */
     pln_kv_tile_layout kv_tile;
-    int64_t rows, key_heads, group, size, width;
-    int64_t keys; /* of the plain op */
+    int64_t rows, key_heads, group;
+    int64_t size, value_size, width; /* the last is the value size, padded */
+    int64_t query_width;             /* a padded query, and then its value query if it has one */
+    int64_t keys;                    /* of the plain op */
     int64_t task_rows, splits;
     int64_t segment_pages, segments; /* the second is the most that a split row has */
     bool is_lone;                    /* one row, whose tasks prepare their own heads */

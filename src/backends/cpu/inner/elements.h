@@ -63,6 +63,12 @@ PLN_INLINE floats square_root(floats x) {
     return root;
 }
 
+PLN_INLINE floats clamped_swiglu(floats gate, floats up, float limit) {
+    gate = choose(gate > limit, splat(limit), gate);
+    up = choose(up > limit, splat(limit), choose(up < -limit, splat(-limit), up));
+    return gate * sigmoid(1.702f * gate) * (up + 1.0f);
+}
+
 static void apply(pln_op op, float *result, const float *first, const float *second, float scalar,
                   int64_t count) {
 #define EACH(expression)                                                                           \
@@ -85,6 +91,8 @@ static void apply(pln_op op, float *result, const float *first, const float *sec
         EACH(gelu(x) * Y);
     case PLN_OP_GELU_TANH_MUL:
         EACH(gelu_tanh(x) * Y);
+    case PLN_OP_CLAMPED_SWIGLU:
+        EACH(clamped_swiglu(x, Y, scalar));
     case PLN_OP_SCALE:
         EACH(x * scalar);
     case PLN_OP_CAST:

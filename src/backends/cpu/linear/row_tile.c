@@ -139,6 +139,15 @@ static int64_t sums_floats(const pln_product_shape *shape) {
     return pln_round_up(shape->task_rows, PLN_BF16_ROWS) * shape->task_tiles * PLN_TILE_ROWS;
 }
 
+/* A stack's rows are a multiple of 16, so no vector reaches past the end of its bias. */
+static void add_bias(const pln_work *work, const pln_buffer *bias, const pln_row_tile *row_tile,
+                     float *sums, const pln_block *block) {
+    int64_t first = row_tile->first_tile * PLN_TILE_ROWS;
+    for (int64_t r = 0; bias && r < block->rows; r++, sums += block->stride)
+        work->isa->apply(PLN_OP_ADD, sums, sums, pln_element_at(bias, first), 0,
+                         pln_min(block->stride, pln_shape_elements(&bias->shape) - first));
+}
+
 void pln_multiply_row_tile(const pln_work *work, const pln_worker *worker,
                            const pln_row_tile *row_tile, const pln_block *block) {
     const pln_product_shape *shape = &work->product;
@@ -158,10 +167,12 @@ void pln_multiply_row_tile(const pln_work *work, const pln_worker *worker,
                           &(pln_block){sums[i], block->rows, block->stride, block->stride});
         }
     }
-    for (int i = 0; i < weight_count; i++)
+    for (int i = 0; i < weight_count; i++) {
+        add_bias(work, i ? part->up_bias : part->bias, row_tile, sums[i], block);
         work->isa->round(part->dtype, sums[i], count);
+    }
     if (part->gate != PLN_OP_NONE) {
-        work->isa->apply(part->gate, values, values, sums[1], 0, count);
+        work->isa->apply(part->gate, values, values, sums[1], part->gate_scalar, count);
         work->isa->round(part->dtype, values, count);
     }
     int64_t skipped = row_tile->first_column - row_tile->first_tile * PLN_TILE_ROWS;

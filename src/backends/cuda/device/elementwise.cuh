@@ -45,6 +45,12 @@ DEVICE float soft_cap(float x, float cap) {
     return cap * tanhf(x / cap);
 }
 
+DEVICE float clamped_swiglu(float gate, float up, float limit) {
+    gate = gate > limit ? limit : gate;
+    up = up > limit ? limit : up < -limit ? -limit : up;
+    return gate * sigmoid(1.702f * gate) * (up + 1.0f);
+}
+
 /* Out of line, so that each epilogue does not carry a copy of every transcendental function. */
 static __device__ __noinline__ float apply_uncommon_op(pln_op op, float a, float b, float scalar) {
     switch (op) {
@@ -54,6 +60,8 @@ static __device__ __noinline__ float apply_uncommon_op(pln_op op, float a, float
         return gelu(a) * b;
     case PLN_OP_GELU_TANH_MUL:
         return gelu_tanh(a) * b;
+    case PLN_OP_CLAMPED_SWIGLU:
+        return clamped_swiglu(a, b, scalar);
     case PLN_OP_SILU:
         return silu(a);
     case PLN_OP_SIGMOID:

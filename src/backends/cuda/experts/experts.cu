@@ -8,7 +8,7 @@ KERNEL __launch_bounds__(PLN_EXPERTS_THREADS) route(ARGUMENTS pln_cuda_routing a
     begin_kernel();
     int64_t row = grid_thread() / WARP;
     if (row < args.rows)
-        save_choice(args, row, route_row(args, row));
+        save_choice(args, row, route_row<PLN_EXPERTS_MOST>(args, row));
 }
 
 /* A thread takes a quad. */
@@ -90,5 +90,6 @@ KERNEL __launch_bounds__(PLN_EXPERTS_THREADS) exact_experts(ARGUMENTS pln_cuda_e
     float sum = product(part.weight.address);
     float up = part.gate == PLN_OP_NONE ? 0.0f : product(part.up_address);
     if (lane_index() == 0)
-        finish_output(part, sum, up, choice, column);
+        finish_output(part, with_bias(part, false, expert, column, sum),
+                      with_bias(part, true, expert, column, up), choice, column);
 }

@@ -8,6 +8,7 @@
 enum {
     PLN_EXPERTS_THREADS = 256,
     PLN_EXPERTS_MOST = 1024,
+    PLN_GEMV_ROUTED_MOST = 512, /* the experts whose scores fit in a GEMV's registers */
 };
 
 typedef struct pln_cuda_routing {
@@ -16,7 +17,10 @@ typedef struct pln_cuda_routing {
     float *shares;         /* [rows, k] */
     int64_t rows;
     int expert_count, k;
-    bool renormalize;
+    bool renormalize, sigmoid;
+    int groups, groups_used;
+    float scale;
+    const float *bias; /* [experts], or null */
 } pln_cuda_routing;
 
 typedef struct pln_cuda_experts {

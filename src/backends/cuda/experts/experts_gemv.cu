@@ -34,6 +34,14 @@ struct Task {
         return panel_address(part, index) + expert_offset(part, expert);
     }
 
+    DEVICE void prefetch_bias(int chain, int expert) const {
+        const float *bias = part.biases[is_gated(part) && chain % 2];
+        int panel = first_panel + (args.combines ? 0 : chain >> is_gated(part));
+        if (bias && expert >= 0)
+            prefetch_line(reinterpret_cast<uint64_t>(bias + int64_t{expert} * part.columns +
+                                                     panel * PLN_PANEL_ROWS));
+    }
+
     /* The rows of x that the block keeps in shared memory, unless a norm leaves them all there. */
     DEVICE int x_rows() const {
         return args.combines && args.x_sharing == 1 ? chains : 1;
@@ -47,7 +55,7 @@ struct Task {
 /* What the producer tells the consumers of each chain, before the first stage is filled. */
 struct Chosen {
     float share;
-    bool has_expert;
+    int expert;
 };
 
 /* The chain's expert. A kernel that routes lets the next one start only when the choices are
@@ -64,7 +72,7 @@ DEVICE int choose_expert(const Task &task, int chain) {
         return checked_expert(task.args, task.choice_of(chain));
     }
     wait_for_inputs();
-    Choice choice = route_row(routing, task.row);
+    Choice choice = route_row<PLN_GEMV_ROUTED_MOST>(routing, task.row);
     if (task.saves_routing())
         save_choice(routing, task.row, choice);
     return __shfl_sync(ALL_LANES, choice.expert, task.first_choice);
@@ -79,9 +87,10 @@ DEVICE void produce(const Task &task, Ring ring, Chosen *chosen) {
         ring.wait_until_emptied();
         fetch_stage(part, ring, chain, task.args.routing.rows == 1);
         if (done == 0 && warp_index() == PLN_LINEAR_WARPS)
-            chosen[lane_index()] = {share, expert >= 0};
+            chosen[lane_index()] = {share, expert};
         ring.finish_filling();
     }
+    task.prefetch_bias(own, expert);
     if (task.args.routing.logits.address) {
         if (task.saves_routing())
             __threadfence();
@@ -111,7 +120,9 @@ struct Output {
     DEVICE void finish(const Task &task, const Chosen *chosen, const PanelSums &sums) const {
         const pln_cuda_part &part = task.part;
         auto sum_of = [&](int chain) {
-            return chosen[chain].has_expert ? sums[chain][threadIdx.x % PLN_PANEL_ROWS] : 0.0f;
+            int expert = chosen[chain].expert;
+            float sum = expert >= 0 ? sums[chain][threadIdx.x % PLN_PANEL_ROWS] : 0.0f;
+            return with_bias(part, is_gated(part) && chain % 2, expert, column, sum);
         };
         float sum = 0.0f, up = 0.0f;
         if (task.args.combines) {

@@ -12,6 +12,13 @@ enum {
     MAX_X_BYTES = 40 << 10, /* that a GEMV's block keeps in shared memory */
 };
 
+static void set_scoring(pln_cuda_routing *args, pln_routing routing, const pln_buffer *bias) {
+    args->renormalize = routing.renormalize, args->sigmoid = routing.sigmoid;
+    args->groups = routing.groups, args->groups_used = routing.groups_used;
+    args->scale = routing.scale;
+    args->bias = bias ? pln_buffer_data(bias) : NULL;
+}
+
 static pln_status emit_route(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     const pln_call *call = &kernel->main;
     pln_cuda_routing args = {.logits = pln_cuda_array_of(call->inputs[0]),
@@ -19,8 +26,8 @@ static pln_status emit_route(pln_cuda_recorder *recorder, const pln_kernel *kern
                              .shares = pln_buffer_data(call->outputs[0]),
                              .rows = pln_cuda_rows(call->inputs[0]),
                              .expert_count = (int)pln_cuda_columns(call->inputs[0]),
-                             .k = (int)pln_cuda_columns(call->outputs[0]),
-                             .renormalize = call->params.renormalize};
+                             .k = (int)pln_cuda_columns(call->outputs[0])};
+    set_scoring(&args, call->params.routing, call->inputs[1]);
     return pln_cuda_emit_blocks(recorder, "experts", "route",
                                 pln_ceil_div(args.rows, PLN_EXPERTS_THREADS / 32),
                                 PLN_EXPERTS_THREADS, &args);
@@ -53,16 +60,17 @@ static int64_t count_experts(const pln_experts_kernel *experts) {
 static pln_cuda_experts arguments_of(const pln_experts_kernel *experts) {
     const pln_buffer *shares = experts->logits ? experts->routed_shares : experts->shares;
     int k = (int)pln_cuda_columns(experts->experts);
-    return (pln_cuda_experts){.gemv = pln_cuda_gemv_of(&experts->product),
-                              .routing = {.logits = pln_cuda_array_of(experts->logits),
-                                          .experts = pln_buffer_data(experts->experts),
-                                          .shares = shares ? pln_buffer_data(shares) : NULL,
-                                          .rows = pln_cuda_rows(experts->experts),
-                                          .expert_count = (int)count_experts(experts),
-                                          .k = k,
-                                          .renormalize = experts->renormalize},
-                              .x_sharing = experts->product.x->shape.rank > 2 ? 1 : k,
-                              .combines = experts->shares != NULL};
+    pln_cuda_experts args = {.gemv = pln_cuda_gemv_of(&experts->product),
+                             .routing = {.logits = pln_cuda_array_of(experts->logits),
+                                         .experts = pln_buffer_data(experts->experts),
+                                         .shares = shares ? pln_buffer_data(shares) : NULL,
+                                         .rows = pln_cuda_rows(experts->experts),
+                                         .expert_count = (int)count_experts(experts),
+                                         .k = k},
+                             .x_sharing = experts->product.x->shape.rank > 2 ? 1 : k,
+                             .combines = experts->shares != NULL};
+    set_scoring(&args.routing, experts->routing, experts->routing_bias);
+    return args;
 }
 
 /* The rows of x that a GEMV's block keeps in shared memory. */
@@ -97,6 +105,8 @@ static const char *gemv_problem(const pln_experts_kernel *experts) {
         return "the inputs do not fit in shared memory";
     if (experts->shares && pln_cuda_columns(experts->shares) > PLN_LINEAR_WARPS)
         return "a row has more choices than a block has warps";
+    if (experts->logits && count_experts(experts) > PLN_GEMV_ROUTED_MOST)
+        return "there are too many experts to route among in registers";
     if (experts->logits && pln_cuda_columns(experts->logits) != count_experts(experts))
         return "the router and the weights differ in their number of experts";
     return NULL;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cuda/device/batch.cuh"
+#include "backends/cuda/device/elementwise.cuh"
 #include "backends/cuda/experts/experts_arguments.h"
 #include "backends/cuda/select/ranking.cuh"
 
@@ -10,21 +11,75 @@ struct Choice {
     float share;
 };
 
-/* A lane holds every 32nd logit, as its rank: the high half of its key, which is never 0. */
+/* The high half of a score's key, which is never 0. */
+DEVICE uint32_t rank_of(float score) {
+    return make_key(score, 0) >> 32;
+}
+
+DEVICE float score_of(uint32_t rank) {
+    return key_value(Key{rank} << 32);
+}
+
+/* Gives the experts outside the best groups a score of minus infinity. Lane g ranks group g. */
+template <int HELD>
+DEVICE void keep_best_groups(const pln_cuda_routing &routing, uint32_t (&ranks)[HELD]) {
+    unsigned size = routing.expert_count / routing.groups;
+    auto is_member = [&](int i, int group) {
+        return i * WARP + lane_index() - group * size < size;
+    };
+    Key merit = 0;
+#pragma unroll 1
+    for (int group = 0; group < routing.groups; group++) {
+        uint32_t first = 0, second = 0;
+#pragma unroll
+        for (int i = 0; i < HELD; i++) {
+            uint32_t rank = is_member(i, group) ? ranks[i] : 0;
+            second = max(second, min(first, rank)), first = max(first, rank);
+        }
+        uint32_t best = __reduce_max_sync(ALL_LANES, first);
+        bool holds_best = lane_index() == __ffs(__ballot_sync(ALL_LANES, first == best)) - 1;
+        uint32_t next = __reduce_max_sync(ALL_LANES, holds_best ? second : first);
+        if (lane_index() == group)
+            merit = make_key(score_of(best) + score_of(next), group);
+    }
+#pragma unroll 1
+    for (int group = 0; group < routing.groups; group++) {
+        Key own = __shfl_sync(ALL_LANES, merit, group);
+        bool is_left_out = __popc(__ballot_sync(ALL_LANES, merit > own)) >= routing.groups_used;
+#pragma unroll
+        for (int i = 0; i < HELD; i++)
+            ranks[i] = is_left_out && is_member(i, group) ? rank_of(-INFINITY) : ranks[i];
+    }
+}
+
+/* Lane j's share of choice j, where scores are sigmoids. */
+DEVICE float sigmoid_share(const pln_cuda_routing &routing, int64_t row, int expert) {
+    float logit = load(routing.logits, row * routing.expert_count + expert);
+    float score = lane_index() < routing.k ? sigmoid(logit) : 0.0f;
+    return routing.renormalize ? score / (warp_sum(score) + 1e-20f) : score;
+}
+
+/* A lane holds every 32nd expert's score, as its rank. */
 template <int HELD>
 DEVICE Choice route_among(const pln_cuda_routing &routing, int64_t row) {
     int index[HELD];
-    float logits[HELD];
+    float scores[HELD];
     uint32_t ranks[HELD], picked = 0;
 #pragma unroll
     for (int i = 0; i < HELD; i++)
         index[i] = min(i * WARP + lane_index(), routing.expert_count - 1);
     widen(routing.logits.dtype,
-          fetch<1>(advanced(routing.logits, row * routing.expert_count), index), logits);
+          fetch<1>(advanced(routing.logits, row * routing.expert_count), index), scores);
+    if (routing.sigmoid) {
+#pragma unroll
+        for (int i = 0; i < HELD; i++)
+            scores[i] = sigmoid(scores[i]) + (routing.bias ? routing.bias[index[i]] : 0.0f);
+    }
 #pragma unroll
     for (int i = 0; i < HELD; i++)
-        ranks[i] =
-            i * WARP + lane_index() < routing.expert_count ? make_key(logits[i], 0) >> 32 : 0;
+        ranks[i] = i * WARP + lane_index() < routing.expert_count ? rank_of(scores[i]) : 0;
+    if (routing.groups_used < routing.groups)
+        keep_best_groups(routing, ranks);
 
     Choice choice = {};
 #pragma unroll 1
@@ -45,24 +100,27 @@ DEVICE Choice route_among(const pln_cuda_routing &routing, int64_t row) {
             choice.expert = expert, picked = best;
     }
 
-    float logit = key_value(Key{picked} << 32), largest = __shfl_sync(ALL_LANES, logit, 0);
+    if (routing.sigmoid)
+        return {choice.expert, sigmoid_share(routing, row, choice.expert) * routing.scale};
+    float logit = score_of(picked), largest = __shfl_sync(ALL_LANES, logit, 0);
     float weight = lane_index() < routing.k ? expf(logit - largest) : 0.0f, total = weight;
     if (!routing.renormalize) {
 #pragma unroll
         for (int i = 0; i < HELD; i++)
-            total += ranks[i] ? expf(key_value(Key{ranks[i]} << 32) - largest) : 0.0f;
+            total += ranks[i] ? expf(score_of(ranks[i]) - largest) : 0.0f;
     }
-    choice.share = weight / warp_sum(total);
+    choice.share = weight / warp_sum(total) * routing.scale;
     return choice;
 }
 
 /* Lane j gets the row's choice j. */
+template <int MOST_EXPERTS>
 DEVICE Choice route_row(const pln_cuda_routing &routing, int64_t row) {
     if (routing.expert_count <= 4 * WARP)
         return route_among<4>(routing, row);
     if (routing.expert_count <= 8 * WARP)
         return route_among<8>(routing, row);
-    return route_among<PLN_EXPERTS_MOST / WARP>(routing, row);
+    return route_among<MOST_EXPERTS / WARP>(routing, row);
 }
 
 DEVICE void save_choice(const pln_cuda_routing &routing, int64_t row, Choice choice) {

@@ -190,7 +190,7 @@ DEVICE void finish_row(const Work &work, int64_t row, const float (&sums)[2 * SP
     round_all(part.dtype, first.at);
     round_all(part.dtype, second.at);
     if (is_gated(part))
-        apply_op(part.gate, first.at, second.at, 0.0f, part.dtype);
+        apply_op(part.gate, first.at, second.at, part.gate_scalar, part.dtype);
 #pragma unroll 1
     for (int half = 0; half < (is_gated(part) ? 1 : 2); half++) {
         int64_t column = work.column + spread<SPAN>(thread_column(), half * SPAN);

@@ -27,6 +27,7 @@ typedef struct pln_cuda_f32_part {
     unsigned first_tile; /* among the column tiles of all parts */
     pln_dtype dtype;
     pln_op gate;
+    float gate_scalar;
     pln_cuda_array output;
     pln_cuda_epilogue epilogue;
 } pln_cuda_f32_part;

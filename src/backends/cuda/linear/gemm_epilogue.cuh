@@ -19,7 +19,8 @@ struct Outputs {
 
     const pln_cuda_part &part;
     int column;
-    int rows[PAIRS]; /* -1 for none */
+    int biased_expert; /* -1 if there is no bias to add */
+    int rows[PAIRS];   /* -1 for none */
     float2 addends[PAIRS];
 
     static DEVICE bool holds_up() {
@@ -29,6 +30,7 @@ struct Outputs {
     /* Finds the rows, and sets their addends on the way. */
     DEVICE void start(const pln_cuda_gemm &args, const Tile &tile, int first_group, int step) {
         bool has_columns = column >= -1 && column < part.columns;
+        biased_expert = has_columns && (part.biases[0] || part.biases[1]) ? tile.expert : -1;
 #pragma unroll
         for (int i = 0; i < PAIRS; i++) {
             int row = 8 * (first_group + i % GROUPS * step) + 2 * fragment_pair() +
@@ -69,10 +71,21 @@ struct Outputs {
             values[i] = holds_up() ? taken : values[i];
             values[GROUPS + i] = holds_up() ? values[GROUPS + i] : taken;
         }
+        if (biased_expert >= 0)
+            add_biases(values);
         if (part.is_common)
             finish_common(values);
         else
             finish_any(values);
+    }
+
+    DEVICE void add_biases(float2 (&values)[PAIRS]) const {
+#pragma unroll
+        for (int i = 0; i < PAIRS; i++) {
+            bool is_up = is_gated(part) && i >= GROUPS;
+            values[i] = {with_bias(part, is_up, biased_expert, column, values[i].x),
+                         with_bias(part, is_up, biased_expert, column + 1, values[i].y)};
+        }
     }
 
     DEVICE void finish_common(float2 (&values)[PAIRS]) const {
@@ -117,7 +130,7 @@ struct Outputs {
         };
         memcpy(values, pairs, sizeof values), memcpy(operand, pairs + GROUPS, sizeof operand);
         round_all(part.dtype, values), round_all(part.dtype, operand);
-        const pln_cuda_step gate = {{}, 0, 0, part.gate, part.dtype};
+        const pln_cuda_step gate = {{}, 0, 0, part.gate, part.dtype, part.gate_scalar};
 #pragma unroll 1
         for (int s = is_gated(part) ? -1 : 0; s < part.epilogue.count; s++) {
             const pln_cuda_step step = s < 0 ? gate : part.epilogue.steps[s];

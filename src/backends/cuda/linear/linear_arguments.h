@@ -61,6 +61,8 @@ typedef struct pln_cuda_part {
      * any, or bf16 sums with none; then at most an addend of that dtype; all in aligned pairs. */
     bool is_common, has_addend;
     pln_op gate;
+    float gate_scalar;
+    const float *biases[2]; /* of experts: for the weight and the up weight; each may be null */
     pln_dtype dtype;
     pln_cuda_array output;
     pln_cuda_epilogue epilogue;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "core/shape.h"
+
 _Static_assert((int)PLN_LINEAR_PARTS == (int)PLN_MAX_PARTS, "every part must fit");
 
 enum { MAX_EXTENT = 1 << 30 }; /* so that the kernels can count rows and columns in ints */
@@ -88,6 +90,9 @@ static pln_cuda_part part_of(const pln_part *part, int64_t depth) {
         .skipped = (int)(part->first_column % PLN_PANEL_ROWS),
         .columns = (int)part->columns,
         .gate = part->gate,
+        .gate_scalar = part->gate_scalar,
+        .biases = {part->bias ? pln_buffer_data(part->bias) : NULL,
+                   part->up_bias ? pln_buffer_data(part->up_bias) : NULL},
         .dtype = part->dtype,
         .output = pln_cuda_array_of(part->output),
         .epilogue = pln_cuda_epilogue_of(&part->epilogue),

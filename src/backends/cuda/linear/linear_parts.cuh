@@ -29,6 +29,12 @@ DEVICE int64_t expert_offset(const pln_cuda_part &part, int expert) {
     return int64_t{expert} * part.panels * part.weight.panel_bytes;
 }
 
+/* A sum plus its expert's bias, if there are both. */
+DEVICE float with_bias(const pln_cuda_part &part, bool is_up, int expert, int column, float sum) {
+    const float *bias = part.biases[is_up];
+    return bias && expert >= 0 ? sum + bias[int64_t{expert} * part.columns + column] : sum;
+}
+
 /* The last segment may be the shorter. */
 DEVICE int segment_length(const pln_cuda_part &part, int segment) {
     return min(part.segment_kblocks, part.kblocks - segment * part.segment_kblocks);
@@ -61,7 +67,7 @@ DEVICE uint64_t addend_at(const pln_cuda_part &part, int64_t row, int column, in
 DEVICE void finish_output(const pln_cuda_part &part, float sum, float up, int64_t row, int column) {
     float value[1] = {round_to(part.dtype, sum)};
     if (part.gate != PLN_OP_NONE)
-        apply_op(part.gate, value, {round_to(part.dtype, up)}, 0.0f, part.dtype);
+        apply_op(part.gate, value, {round_to(part.dtype, up)}, part.gate_scalar, part.dtype);
     store(part.output, row * part.columns + column,
           apply_epilogue(part.epilogue, value[0], row, column));
 }

@@ -41,6 +41,7 @@ static pln_cuda_f32_part part_of(const pln_part *part) {
                                .columns = part->columns,
                                .dtype = part->dtype,
                                .gate = part->gate,
+                               .gate_scalar = part->gate_scalar,
                                .output = pln_cuda_array_of(part->output),
                                .epilogue = pln_cuda_epilogue_of(&part->epilogue)};
 }

@@ -83,6 +83,13 @@ vec4 square_root(vec4 x) {
     return mix(vec4(NAN), root, greaterThanEqual(x, vec4(0)));
 }
 
+vec4 clamped_swiglu(vec4 gate, vec4 up, vec4 limit) {
+    gate = mix(gate, limit, greaterThan(gate, limit));
+    up = mix(mix(up, -limit, lessThan(up, -limit)), limit, greaterThan(up, limit));
+    precise vec4 result = gate * sigmoid(1.702 * gate) * (up + 1);
+    return result;
+}
+
 #define MINUS_ZERO uintBitsToFloat(uvec4(0x80000000u))
 
 // A gate shares its activation's code, since a general pipeline holds all of this for every step.
@@ -100,6 +107,7 @@ vec4 apply_op(int op, vec4 x, vec4 y, float scalar) {
     case PLN_OP_GELU_MUL: result = gelu(x); break;
     case PLN_OP_GELU_TANH:
     case PLN_OP_GELU_TANH_MUL: result = gelu_tanh(x); break;
+    case PLN_OP_CLAMPED_SWIGLU: result = clamped_swiglu(x, y, vec4(scalar)); break;
     case PLN_OP_SOFTPLUS: result = softplus(x); break;
     case PLN_OP_EXP: result = exponential(x); break;
     case PLN_OP_LOG: result = logarithm(x); break;

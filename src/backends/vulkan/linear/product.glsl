@@ -30,13 +30,27 @@ pln_vk_weight weight_of(bool is_up) {
     return trait(FORMAT_TRAIT, weight);
 }
 
+// With experts, a row is a choice.
+vec4 with_bias(uint64_t bias, uint row, uint column, vec4 sums) {
+    if (bias == 0)
+        return sums;
+    uint expert = load_integer(args.experts, row);
+    if (expert >= args.expert_count)
+        return sums;
+    precise vec4 result =
+        sums + load_quad(pln_vk_array(bias, PLN_VK_F32, 0), expert * PART.columns + column, 4);
+    return result;
+}
+
 void finish_sums(uint row, uint column, vec4 sums, vec4 up_sums) {
     if (column >= PART.columns)
         return;
     int dtype = trait(DTYPE_TRAIT, PART.dtype);
-    sums = round_to(dtype, sums);
+    sums = round_to(dtype, with_bias(PART.bias, row, column, sums));
     if (is_gated())
-        sums = apply_step(trait(MODE_TRAIT, PART.gate), sums, round_to(dtype, up_sums), 0);
+        sums = apply_step(trait(MODE_TRAIT, PART.gate), sums,
+                          round_to(dtype, with_bias(PART.up_bias, row, column, up_sums)),
+                          PART.gate_scalar);
     finish_quad(trait(OUTPUT_TRAIT, PART.result), PART.columns, row, column, PART.columns - column,
                 sums);
 }

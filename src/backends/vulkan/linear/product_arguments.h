@@ -10,6 +10,8 @@ PLN_VK_STRUCT(pln_vk_part) {
     pln_vk_weight weight, up_weight;
     pln_vk_array result;
     pln_vk_epilogue epilogue;
+    uint64_t bias, up_bias; /* of experts; each may be 0 */
+    float gate_scalar, unused;
     uint32_t first_row, columns; /* the weight's rows, which are the result's columns */
     uint32_t first_tile;         /* among the tiles of columns of all parts */
     int32_t dtype;

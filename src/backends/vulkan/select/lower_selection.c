@@ -95,7 +95,11 @@ static void lower_top_k(pln_vk_recorder *r, const pln_kernel *kernel) {
     a.indices = call->outputs[1]->address;
     a.k = (uint32_t)pln_shape_columns(&call->outputs[0]->shape);
     a.routes = call->op == PLN_OP_ROUTE;
-    a.renormalizes = call->params.renormalize;
+    const pln_routing *routing = &call->params.routing;
+    a.renormalizes = routing->renormalize, a.has_sigmoid = routing->sigmoid;
+    a.groups = (uint32_t)routing->groups, a.groups_used = (uint32_t)routing->groups_used;
+    a.scale = routing->scale;
+    a.bias = pln_vk_address(call->inputs[1]);
     if (a.columns > MAX_LISTED)
         find_maxima(r, &d, &a);
     pln_vk_fix(&d, PLN_VK_MODE, a.routes);

@@ -12,8 +12,11 @@ PLN_VK_STRUCT(pln_vk_selection_arguments) {
     uint64_t maxima;                        /* the largest key of each chunk */
     uint64_t failed, is_adjusted, adjusted; /* for sampling; each may be 0 */
     uint64_t tokens, counts;                /* for log-probabilities */
+    uint64_t bias;                          /* for routing, as are the last three lines; or 0 */
     uint32_t rows, columns, chunks, k;
-    int32_t routes, renormalizes;
+    int32_t routes, renormalizes, has_sigmoid;
+    uint32_t groups, groups_used;
+    float scale;
 };
 
 #endif
