@@ -44,6 +44,12 @@ PLN_API pln_status pln_constraint_new(const pln_grammar *grammar, const pln_toke
                                       pln_constraint **constraint);
 PLN_API void pln_constraint_free(pln_constraint *constraint);
 
+/* Another in the same state, as for a second reply to one prompt. Nothing is compiled again. */
+PLN_API pln_status pln_constraint_copy(const pln_constraint *constraint, pln_constraint **copy);
+
+/* About how much memory it takes now. */
+PLN_API size_t pln_constraint_bytes(const pln_constraint *constraint);
+
 /* Fills all `words` of a mask, in which bit `id % 32` of word `id / 32` says that token `id` may
  * come next. At least one may: after an end token, the end tokens again. Ids beyond the
  * tokenizer's never may, so give the words that the model's logits need. */

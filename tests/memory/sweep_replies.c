@@ -50,7 +50,7 @@ void sweep_replies(char *const *paths) {
     CALL(pln_chat_template_load(checkpoint, tokenizer, &chat));
     CALL(pln_grammar_from_choices((const char *[]){"yes", "no"}, 2, &grammar));
     pln_grammar_free(grammar);
-    CALL(pln_grammar_from_regex("(?!ab)[^c]+$", 12, &grammar));
+    CALL(pln_grammar_from_regex("(?!ab)\\P{Zl}+$", 14, &grammar));
     CALL(pln_constraint_new(grammar, tokenizer, NULL, &constraint));
     follow(constraint, NULL, 0);
     pln_grammar_free(grammar);
@@ -63,7 +63,10 @@ void sweep_replies(char *const *paths) {
     CALL(pln_grammar_from_schema(paths[3], strlen(paths[3]), &grammar));
     options.answer = grammar;
     CALL(pln_reply_constraint_new(chat, &options, &constraint));
-    follow(constraint, ids + 1, count - 1);
+    pln_constraint *copy;
+    CALL(pln_constraint_copy(constraint, &copy));
+    pln_constraint_free(constraint);
+    follow(copy, ids + 1, count - 1);
     CALL(parse(chat, &options, ids + 1, count - 1, all, sizeof all));
     sweep_see_text(all);
     pln_grammar_free(grammar);

@@ -4,6 +4,7 @@
 
 #include "common/arithmetic.h"
 #include "support/reserved.h"
+#include "text/grammar/distinct.h"
 #include "text/grammar/mask.h"
 
 #include <stdlib.h>
@@ -86,6 +87,44 @@ pln_status pln_constraint_new(const pln_grammar *grammar, const pln_tokenizer *t
     return status;
 }
 
+static pln_status copy_into(pln_constraint *c, const pln_constraint *source) {
+    PLN_TRY(pln_terms_copy(&c->terms, &source->terms));
+    c->collected_bytes = source->collected_bytes;
+    c->hurried_marker = source->hurried_marker;
+    c->hurry_after = source->hurry_after;
+    PLN_TRY(pln_masker_start(&c->masker, c->tokenizer));
+    memcpy(c->masker.markers, source->masker.markers, c->masker.table->words * sizeof(uint32_t));
+    PLN_TRY(pln_bytes_append(&c->end_tokens, source->end_tokens.data, source->end_tokens.size));
+    PLN_TRY(pln_bytes_append(&c->tokens, source->tokens.data, source->tokens.size));
+    return pln_bytes_append(&c->states, source->states.data, source->states.size);
+}
+
+pln_status pln_constraint_copy(const pln_constraint *constraint, pln_constraint **copy) {
+    if (copy)
+        *copy = NULL;
+    if (!constraint || !copy)
+        return pln_fail(PLN_ERROR_ARGUMENT, "pln_constraint_copy: an argument is NULL");
+    pln_constraint *c = calloc(1, sizeof *c);
+    if (!c)
+        return pln_out_of_memory();
+    c->tokenizer = pln_tokenizer_retain(constraint->tokenizer);
+    pln_status status = copy_into(c, constraint);
+    if (status == PLN_OK)
+        *copy = c;
+    else
+        pln_constraint_free(c);
+    return status;
+}
+
+size_t pln_constraint_bytes(const pln_constraint *constraint) {
+    if (!constraint)
+        return 0;
+    const size_t masks = 2 + pln_min(constraint->masker.kept_count, PLN_KEPT_MASKS);
+    return pln_terms_bytes(&constraint->terms) + constraint->terms.slot_count * sizeof(pln_term) +
+           masks * constraint->masker.table->words * sizeof(uint32_t) + constraint->tokens.size +
+           constraint->states.size;
+}
+
 void pln_constraint_add_marker(pln_constraint *constraint, int32_t id) {
     pln_mask_set(constraint->masker.markers, (uint32_t)id);
 }
@@ -151,6 +190,10 @@ pln_status pln_constraint_mask(pln_constraint *constraint, uint32_t *mask, size_
     return pln_fail(PLN_ERROR_UNSUPPORTED, "the vocabulary has no token for what must come next");
 }
 
+static pln_term after_symbol(pln_constraint *c, pln_term state, uint32_t symbol) {
+    return pln_term_witness(&c->terms, pln_term_after(&c->terms, state, symbol), symbol);
+}
+
 static pln_term after_token(pln_constraint *c, pln_term state, int32_t id) {
     const pln_token_table *table = c->masker.table;
     for (size_t i = 0; i < count_of(&c->end_tokens); i++)
@@ -159,10 +202,10 @@ static pln_term after_token(pln_constraint *c, pln_term state, int32_t id) {
     if ((uint32_t)id >= table->size)
         return PLN_NOTHING;
     if (pln_mask_has(c->masker.markers, (uint32_t)id))
-        return pln_term_after(&c->terms, state, PLN_FIRST_MARKER + (uint32_t)id);
+        return after_symbol(c, state, PLN_FIRST_MARKER + (uint32_t)id);
     const pln_substring bytes = pln_token_bytes(table, (uint32_t)id);
     for (size_t i = 0; i < bytes.length; i++)
-        state = pln_term_after(&c->terms, state, (uint8_t)bytes.data[i]);
+        state = after_symbol(c, state, (uint8_t)bytes.data[i]);
     return bytes.length > 0 ? state : PLN_NOTHING;
 }
 

@@ -24,7 +24,7 @@ static size_t leading_operands(const pln_terms *terms, pln_term term) {
     const pln_term_node *node = pln_node(terms, term);
     if (node->kind == PLN_TERM_SEQUENCE && node->operand_count > 0)
         return pln_node(terms, pln_operands(terms, term)[0])->nullable ? 2 : 1;
-    return node->operand_count;
+    return node->kind == PLN_TERM_DISTINCT ? 1 : node->operand_count;
 }
 
 /* (a b) c becomes a (b c). What is being matched so stays at the top, with what waits for it as one
@@ -62,6 +62,8 @@ static pln_term combine(pln_terms *terms, pln_term term, size_t mark) {
                            second);
     if (kind == PLN_TERM_REPEAT)
         return continue_with(terms, first, one_repeat_fewer(terms, term));
+    if (kind == PLN_TERM_DISTINCT)
+        return pln_term_entry_after(terms, term, first);
     return kind == PLN_TERM_TRIMMED ? pln_term_trim(terms, first) : first;
 }
 
@@ -211,8 +213,10 @@ pln_term pln_term_trim(pln_terms *terms, pln_term term) {
         settle_fate(terms, term);
     if (fate_of(terms, term) != PLN_FATE_ALIVE)
         return PLN_NOTHING;
-    pln_term_node node = {
-        .kind = PLN_TERM_TRIMMED, .nullable = pln_node(terms, term)->nullable, .operand_count = 1};
+    pln_term_node node = {.kind = PLN_TERM_TRIMMED,
+                          .nullable = pln_node(terms, term)->nullable,
+                          .needs_witness = pln_node(terms, term)->needs_witness,
+                          .operand_count = 1};
     return pln_terms_intern(terms, node, &term);
 }
 
@@ -223,6 +227,8 @@ static bool can_end(const pln_terms *terms, pln_term term, const bool *ends) {
         ending += ends[pln_operands(terms, term)[i]];
     if (node->nullable || node->has_dead_ends || node->kind == PLN_TERM_TRIMMED)
         return true;
+    if (node->kind == PLN_TERM_DISTINCT)
+        return ends[pln_operands(terms, term)[PLN_DISTINCT_REST]];
     return node->kind == PLN_TERM_UNION ? ending > 0 : ending == node->operand_count;
 }
 

@@ -4,11 +4,9 @@
 
 #include "text/grammar/characters.h"
 
-/* The strings of a format; not trimmed. `has_pattern` says that a "pattern" stands beside it. */
+/* The strings of a format; not trimmed. One that is not known is taken to be defined by a
+ * pattern, if the string has one: Zod names each of its patterns so. */
 pln_term pln_format_term(pln_terms *terms, pln_spelling spelling, const char *name,
                          bool has_pattern);
-
-/* Whether it speaks of how a number is stored, and so says nothing of strings. */
-bool pln_format_is_numeric(const char *name);
 
 #endif

@@ -1,6 +1,7 @@
 #include "text/grammar/grammar.h"
 
 #include "text/grammar/keywords.h"
+#include "text/grammar/references.h"
 #include "text/grammar/regex.h"
 #include "text/grammar/schema.h"
 
@@ -59,6 +60,7 @@ static pln_term schema_term(pln_terms *terms, const char *text, size_t length) {
     terms->status = pln_json_parse_strict(text, length, "its JSON", &schema);
     if (!schema)
         return pln_terms_fail(terms, PLN_ERROR_FORMAT, "it must be an object or a boolean");
+    terms->status = pln_schema_link(schema);
     pln_notation json;
     pln_notation_json(terms, &json);
     pln_term term = pln_schema_term(terms, schema, &json, PLN_TYPE_ANY);

@@ -1,71 +1,97 @@
 #include "text/grammar/keywords.h"
 
+#include "text/grammar/references.h"
+
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
-enum { MAX_DEPTH = 32, MAX_VISITS = 4096, MAX_KEY_BYTES = 1024, MAX_COMPARISONS = 1 << 22 };
+enum { MAX_DEPTH = 32, MAX_VISITS = 4096, MAX_COMPARISONS = 1 << 22 };
 
 enum { SCHEMA = PLN_TYPE_OBJECT | PLN_TYPE_BOOLEAN, COUNT = PLN_TYPE_INTEGER };
 
-typedef enum role { NOTE, LINK, RULE } role;
+typedef enum role { LINK, RULE } role;
 
-/* A NOTE asks nothing of a value, and a LINK only brings in other schemas. */
+/* A LINK only brings in other schemas. */
 static const struct {
     const char *name;
     role role;
-    unsigned types;
+    unsigned types; /* of its own value */
+    pln_keyword_use use;
 } keywords[] = {
-    {"type", RULE, PLN_TYPE_STRING | PLN_TYPE_ARRAY},
-    {"enum", RULE, PLN_TYPE_ARRAY},
-    {"const", RULE, PLN_TYPE_ANY},
-    {"not", RULE, SCHEMA},
-    {"properties", RULE, PLN_TYPE_OBJECT},
-    {"required", RULE, PLN_TYPE_ARRAY},
-    {"additionalProperties", RULE, SCHEMA},
-    {"patternProperties", RULE, PLN_TYPE_OBJECT},
-    {"propertyNames", RULE, SCHEMA},
-    {"minProperties", RULE, COUNT},
-    {"maxProperties", RULE, COUNT},
-    {"items", RULE, SCHEMA | PLN_TYPE_ARRAY},
-    {"prefixItems", RULE, PLN_TYPE_ARRAY},
-    {"additionalItems", RULE, SCHEMA},
-    {"minItems", RULE, COUNT},
-    {"maxItems", RULE, COUNT},
-    {"uniqueItems", RULE, PLN_TYPE_BOOLEAN},
-    {"minLength", RULE, COUNT},
-    {"maxLength", RULE, COUNT},
-    {"pattern", RULE, PLN_TYPE_STRING},
-    {"format", RULE, PLN_TYPE_STRING},
-    {"minimum", RULE, PLN_TYPE_NUMBER},
-    {"maximum", RULE, PLN_TYPE_NUMBER},
-    {"exclusiveMinimum", RULE, PLN_TYPE_NUMBER | PLN_TYPE_BOOLEAN},
-    {"exclusiveMaximum", RULE, PLN_TYPE_NUMBER | PLN_TYPE_BOOLEAN},
-    {"multipleOf", RULE, PLN_TYPE_NUMBER},
-    {"$ref", LINK, PLN_TYPE_STRING},
-    {"allOf", LINK, PLN_TYPE_ARRAY},
-    {"anyOf", LINK, PLN_TYPE_ARRAY},
-    {"oneOf", LINK, PLN_TYPE_ARRAY},
-    {"$schema", NOTE, PLN_TYPE_ANY},
-    {"$id", NOTE, PLN_TYPE_ANY},
-    {"id", NOTE, PLN_TYPE_ANY},
-    {"$defs", NOTE, PLN_TYPE_ANY},
-    {"definitions", NOTE, PLN_TYPE_ANY},
-    {"$comment", NOTE, PLN_TYPE_ANY},
-    {"title", NOTE, PLN_TYPE_ANY},
-    {"description", NOTE, PLN_TYPE_ANY},
-    {"default", NOTE, PLN_TYPE_ANY},
-    {"examples", NOTE, PLN_TYPE_ANY},
-    {"example", NOTE, PLN_TYPE_ANY},
-    {"deprecated", NOTE, PLN_TYPE_ANY},
-    {"readOnly", NOTE, PLN_TYPE_ANY},
-    {"writeOnly", NOTE, PLN_TYPE_ANY},
-    {"contentEncoding", NOTE, PLN_TYPE_ANY},
-    {"contentMediaType", NOTE, PLN_TYPE_ANY},
-    {"contentSchema", NOTE, PLN_TYPE_ANY},
-    {"discriminator", NOTE, PLN_TYPE_ANY},
-    {"nullable", NOTE, PLN_TYPE_ANY},
+    {"type", RULE, PLN_TYPE_STRING | PLN_TYPE_ARRAY, {PLN_TYPE_ANY, true}},
+    {"enum", RULE, PLN_TYPE_ARRAY, {PLN_TYPE_ANY, true}},
+    {"const", RULE, PLN_TYPE_ANY, {PLN_TYPE_ANY, true}},
+    {"properties", RULE, PLN_TYPE_OBJECT, {PLN_TYPE_OBJECT, false}},
+    {"patternProperties", RULE, PLN_TYPE_OBJECT, {PLN_TYPE_OBJECT, false}},
+    {"required", RULE, PLN_TYPE_ARRAY, {PLN_TYPE_OBJECT, false}},
+    {"additionalProperties", RULE, SCHEMA, {PLN_TYPE_OBJECT, false}},
+    {"unevaluatedProperties", RULE, SCHEMA, {PLN_TYPE_OBJECT, false}},
+    {"propertyNames", RULE, SCHEMA, {PLN_TYPE_OBJECT, false}},
+    {"minProperties", RULE, COUNT, {PLN_TYPE_OBJECT, true}},
+    {"maxProperties", RULE, COUNT, {PLN_TYPE_OBJECT, true}},
+    {"items", RULE, SCHEMA | PLN_TYPE_ARRAY, {PLN_TYPE_ARRAY, false}},
+    {"prefixItems", RULE, PLN_TYPE_ARRAY, {PLN_TYPE_ARRAY, false}},
+    {"additionalItems", RULE, SCHEMA, {PLN_TYPE_ARRAY, false}},
+    {"unevaluatedItems", RULE, SCHEMA, {PLN_TYPE_ARRAY, false}},
+    {"minItems", RULE, COUNT, {PLN_TYPE_ARRAY, true}},
+    {"maxItems", RULE, COUNT, {PLN_TYPE_ARRAY, true}},
+    {"uniqueItems", RULE, PLN_TYPE_BOOLEAN, {PLN_TYPE_ARRAY, false}},
+    {"minLength", RULE, COUNT, {PLN_TYPE_STRING, true}},
+    {"maxLength", RULE, COUNT, {PLN_TYPE_STRING, true}},
+    {"pattern", RULE, PLN_TYPE_STRING, {PLN_TYPE_STRING, true}},
+    {"format", RULE, PLN_TYPE_STRING, {PLN_TYPE_STRING, false}},
+    {"minimum", RULE, PLN_TYPE_NUMBER, {PLN_TYPE_NUMBER, true}},
+    {"maximum", RULE, PLN_TYPE_NUMBER, {PLN_TYPE_NUMBER, true}},
+    {"exclusiveMinimum", RULE, PLN_TYPE_NUMBER | PLN_TYPE_BOOLEAN, {PLN_TYPE_NUMBER, true}},
+    {"exclusiveMaximum", RULE, PLN_TYPE_NUMBER | PLN_TYPE_BOOLEAN, {PLN_TYPE_NUMBER, true}},
+    {"multipleOf", RULE, PLN_TYPE_NUMBER, {PLN_TYPE_NUMBER, true}},
+    /* Pydantic leaves its own names on a field that has a validator, or is a union. */
+    {"ge", RULE, PLN_TYPE_NUMBER, {PLN_TYPE_NUMBER, false}},
+    {"le", RULE, PLN_TYPE_NUMBER, {PLN_TYPE_NUMBER, false}},
+    {"gt", RULE, PLN_TYPE_NUMBER, {PLN_TYPE_NUMBER, false}},
+    {"lt", RULE, PLN_TYPE_NUMBER, {PLN_TYPE_NUMBER, false}},
+    {"multiple_of", RULE, PLN_TYPE_NUMBER, {PLN_TYPE_NUMBER, false}},
+    {"$ref", LINK, PLN_TYPE_STRING, {PLN_TYPE_ANY, false}},
+    {"allOf", LINK, PLN_TYPE_ARRAY, {PLN_TYPE_ANY, false}},
+    {"anyOf", LINK, PLN_TYPE_ARRAY, {PLN_TYPE_ANY, false}},
+    {"oneOf", LINK, PLN_TYPE_ARRAY, {PLN_TYPE_ANY, false}},
+    {"not", LINK, SCHEMA, {PLN_TYPE_ANY, false}},
+    {"if", LINK, SCHEMA, {PLN_TYPE_ANY, false}},
+    {"then", LINK, SCHEMA, {PLN_TYPE_ANY, false}},
+    {"else", LINK, SCHEMA, {PLN_TYPE_ANY, false}},
+    {"dependentRequired", LINK, PLN_TYPE_OBJECT, {PLN_TYPE_OBJECT, false}},
+    {"dependentSchemas", LINK, PLN_TYPE_OBJECT, {PLN_TYPE_OBJECT, false}},
+    {"dependencies", LINK, PLN_TYPE_OBJECT, {PLN_TYPE_OBJECT, false}},
 };
+
+enum { KEYWORDS = sizeof keywords / sizeof *keywords };
+
+/* These ask nothing of a value. */
+static const char *const notes[] = {"$schema", "$id", "id", "$anchor", "$defs", "definitions", "$comment", "title", "description", "default", "examples", "example", "deprecated", "readOnly", "writeOnly", "contentEncoding", "contentMediaType", "contentSchema", "discriminator", "nullable", "externalDocs", "markdownDescription", "errorMessage", "enumNames", "enumDescriptions", "propertyOrdering"};
+
+static size_t find_keyword(const char *name) {
+    size_t k = 0;
+    while (k < KEYWORDS && strcmp(name, keywords[k].name) != 0)
+        k++;
+    return k;
+}
+
+static bool is_note(const char *name) {
+    for (size_t i = 0; i < sizeof notes / sizeof *notes; i++)
+        if (strcmp(name, notes[i]) == 0)
+            return true;
+    return strncmp(name, "x-", 2) == 0;
+}
+
+pln_keyword_use pln_keyword_use_of(const char *keyword) {
+    const size_t k = find_keyword(keyword);
+    return k < KEYWORDS ? keywords[k].use : (pln_keyword_use){0};
+}
+
+const pln_json *pln_schema_tuple(const pln_json *schema) {
+    const pln_json *items = pln_json_array(schema, "items");
+    return items ? items : pln_json_array(schema, "prefixItems");
+}
 
 unsigned pln_type_of(const pln_json *value) {
     static const unsigned types[] = {
@@ -100,79 +126,44 @@ unsigned pln_schema_own_types(const pln_json *schema) {
     return types;
 }
 
-static bool is_well_formed(const char *key, const pln_json *value, unsigned types) {
-    if (!(pln_type_of(value) & types) || (types == COUNT && pln_json_as_number(value) < 0))
-        return false;
-    const bool is_type = strcmp(key, "type") == 0, is_required = strcmp(key, "required") == 0;
-    for (size_t i = 0; i < pln_json_length(value); i++) {
-        const pln_json *item = pln_json_at(value, i);
-        const char *text = pln_json_as_text(item);
-        if ((is_type && !type_named(item)) ||
-            (is_required && (!text || strlen(text) != pln_json_text_size(item))))
+static bool holds_only_names(const pln_json *list, size_t *work) {
+    for (size_t i = 0; i < pln_json_length(list); i++, ++*work) {
+        const char *text = pln_json_as_text(pln_json_at(list, i));
+        if (!text || strlen(text) != pln_json_text_size(pln_json_at(list, i)))
             return false;
     }
+    return true;
+}
+
+static bool is_well_formed(const char *key, const pln_json *value, unsigned types, size_t *work) {
+    if (!(pln_type_of(value) & types) || (types == COUNT && pln_json_as_number(value) < 0))
+        return false;
+    if (strcmp(key, "required") == 0)
+        return holds_only_names(value, work);
+    for (size_t i = 0; strncmp(key, "depend", 6) == 0 && i < pln_json_member_count(value); i++)
+        if (!holds_only_names(pln_json_at(value, i), work))
+            return false;
+    const bool is_type = strcmp(key, "type") == 0;
+    for (size_t i = 0; is_type && i < pln_json_length(value); i++, ++*work)
+        if (!type_named(pln_json_at(value, i)))
+            return false;
     return !is_type || pln_json_is(value, PLN_JSON_ARRAY) || type_named(value);
 }
 
-static pln_status refuse(const char *keyword, const char *condition) {
-    return pln_fail(PLN_ERROR_UNSUPPORTED, "the keyword \"%.80s\" cannot be enforced%s", keyword,
-                    condition);
-}
-
-pln_status pln_schema_check(const pln_json *root, const pln_json *schema, bool *has_own_rules) {
-    const size_t known = sizeof keywords / sizeof *keywords;
+pln_status pln_schema_check(const pln_json *schema, bool *has_own_rules, size_t *work) {
     *has_own_rules = false;
     for (size_t i = 0; i < pln_json_member_count(schema); i++) {
         const char *key = pln_json_key_at(schema, i);
-        size_t k = 0;
-        while (k < known && strcmp(key, keywords[k].name) != 0)
-            k++;
-        if (k == known && strncmp(key, "x-", 2) == 0)
+        const size_t k = find_keyword(key);
+        if (k == KEYWORDS && is_note(key))
             continue;
-        if (k == known)
-            return refuse(key, "");
-        if (!is_well_formed(key, pln_json_at(schema, i), keywords[k].types))
+        if (k == KEYWORDS)
+            return pln_fail(PLN_ERROR_UNSUPPORTED, "the keyword \"%.80s\" cannot be enforced", key);
+        if (!is_well_formed(key, pln_json_at(schema, i), keywords[k].types, work))
             return pln_fail(PLN_ERROR_FORMAT, "the value of \"%s\" is not valid", key);
         *has_own_rules |= keywords[k].role == RULE;
     }
-    if (schema != root && pln_json_has(schema, "$id"))
-        return refuse("$id", " below the top, where it changes what references mean");
-    const pln_json *negated = pln_json_get(schema, "not");
-    if (pln_json_member_count(negated) > 0)
-        return refuse("not", ", except as {\"not\": {}}");
     return PLN_OK;
-}
-
-/* Reads one step of a JSON Pointer in a URI's fragment, which has two kinds of escape. */
-static const char *read_step(const char *at, char *key) {
-    size_t length = 0;
-    for (; *at && *at != '/' && length < MAX_KEY_BYTES; at++) {
-        char byte = *at;
-        if (byte == '%' && strspn(at + 1, "0123456789abcdefABCDEF") >= 2) {
-            byte = (char)strtol((char[]){at[1], at[2], 0}, NULL, 16);
-            at += 2;
-        } else if (byte == '~' && (at[1] == '0' || at[1] == '1')) {
-            byte = *++at == '0' ? '~' : '/';
-        }
-        key[length++] = byte;
-    }
-    key[length] = 0;
-    return at;
-}
-
-const pln_json *pln_schema_resolve(const pln_json *root, const char *reference) {
-    if (*reference++ != '#')
-        return NULL;
-    const pln_json *found = root;
-    while (found && *reference == '/') {
-        char key[MAX_KEY_BYTES + 1];
-        if (found != root && pln_json_string(found, "$id"))
-            return NULL;
-        reference = read_step(reference + 1, key);
-        bool is_index = pln_json_length(found) > 0 && *key && !key[strspn(key, "0123456789")];
-        found = is_index ? pln_json_at(found, strtoull(key, NULL, 10)) : pln_json_get(found, key);
-    }
-    return *reference ? NULL : found;
 }
 
 static const pln_json *referent(const pln_json *root, const pln_json *schema) {
@@ -283,6 +274,14 @@ static bool lists_differ(overlap_search *s, const pln_json *a, const pln_json *b
             if (--s->effort < 0 || !surely_differ(pln_listed_at(a, i), pln_listed_at(b, j)))
                 return false;
     return a && b;
+}
+
+bool pln_schema_constants_differ(const pln_json *root, const pln_json *a, const pln_json *b,
+                                 size_t *work) {
+    overlap_search s = {root, NULL, MAX_COMPARISONS};
+    const bool differ = lists_differ(&s, a, b, NULL);
+    *work += (size_t)(MAX_COMPARISONS - s.effort);
+    return differ;
 }
 
 static unsigned branch_types(overlap_search *s, const pln_json *branch) {

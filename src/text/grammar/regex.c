@@ -1,6 +1,7 @@
 /* Most of an expression becomes a term as it is read. An assertion cannot: what $ or (?=x) allows
  * depends on all that follows it. So whatever holds one stays a small tree, and becomes a term at
- * the end, from right to left. Then (?=x) before the rest is just that rest intersected with x. */
+ * the end, from right to left. Then (?=x) before the rest is just that rest intersected with x.
+ * \b depends on what went before too, so there is a rest for each kind of character before it. */
 #include "text/grammar/regex.h"
 
 #include "text/grammar/regex_reader.h"
@@ -14,7 +15,7 @@
 typedef uint32_t piece;
 #define TREE 0x80000000u
 
-typedef enum tree_kind { THEN, EITHER, AHEAD, NOT_AHEAD, START, END } tree_kind;
+typedef enum tree_kind { THEN, EITHER, AHEAD, NOT_AHEAD, START, END, BOUNDARY, NO_BOUNDARY } tree_kind;
 
 typedef struct tree {
     tree_kind kind;
@@ -66,20 +67,41 @@ static bool skip_group_name(pln_regex_reader *r) {
     return true;
 }
 
+/* After "(?": Rust's and Python's flags, which Pydantic passes on. */
+static void read_flags(pln_regex_reader *r) {
+    for (bool is_on = true;;) {
+        if (pln_regex_accept(r, "i"))
+            r->ignores_case = is_on;
+        else if (pln_regex_accept(r, "s"))
+            r->dot_is_any = is_on;
+        else if (pln_regex_accept(r, "-"))
+            is_on = false;
+        else
+            return;
+    }
+}
+
 static piece read_group(parser *p) {
     pln_regex_reader *r = &p->reader;
     const consumed before = p->consumed;
+    const bool ignored_case = r->ignores_case, dot_was_any = r->dot_is_any;
     tree_kind kind = pln_regex_accept(r, "?=")   ? AHEAD
                      : pln_regex_accept(r, "?!") ? NOT_AHEAD
                                                  : THEN;
-    if (kind == THEN && !pln_regex_accept(r, "?:") && !skip_group_name(r) &&
-        pln_regex_peek(r) == '?')
-        return pln_regex_refuse(r, "a group with flags, such as (?i),");
+    if (kind == THEN && !skip_group_name(r) && pln_regex_accept(r, "?")) {
+        read_flags(r);
+        if (pln_regex_accept(r, ")")) /* they last until the end of the group around them */
+            return PLN_EMPTY;
+        if (!pln_regex_accept(r, ":"))
+            return pln_regex_refuse(r, "a group with flags other than i and s");
+    }
     if (++p->depth > MAX_NESTING)
         return pln_terms_fail(p->terms, PLN_ERROR_LIMIT, "groups nest more than %d deep",
                               MAX_NESTING);
     piece inside = read_alternatives(p);
     p->depth--;
+    r->ignores_case = ignored_case;
+    r->dot_is_any = dot_was_any;
     if (!pln_regex_accept(r, ")"))
         return pln_regex_malformed(r, "a group is not closed");
     if (kind == THEN)
@@ -131,6 +153,9 @@ static piece read_atom(parser *p) {
             return pln_regex_refuse(r, "a ^ after something optional");
         return p->consumed == SOME ? PLN_NOTHING : new_tree(p, START, PLN_EMPTY, PLN_EMPTY);
     }
+    const bool is_boundary = pln_regex_accept(r, "\\b");
+    if (is_boundary || pln_regex_accept(r, "\\B"))
+        return new_tree(p, is_boundary ? BOUNDARY : NO_BOUNDARY, PLN_EMPTY, PLN_EMPTY);
     if (read_quantifier(r, &least, &most))
         return pln_regex_malformed(r, "there is nothing to repeat");
     p->consumed = SOME;
@@ -154,7 +179,7 @@ static piece read_repeat(parser *p) {
     if (atom < TREE)
         return pln_term_repeat(p->terms, atom, least, most);
     if (most != 1)
-        return pln_regex_refuse(r, "a repeated anchor or lookahead");
+        return pln_regex_refuse(r, "a repeated anchor, boundary or lookahead");
     return least == 1 ? atom : new_tree(p, EITHER, atom, PLN_EMPTY);
 }
 
@@ -189,23 +214,71 @@ static piece read_alternatives(parser *p) {
     return plain && trees ? new_tree(p, EITHER, plain, trees) : plain | trees;
 }
 
-/* The term for a piece and all that follows it. */
-static pln_term followed_by(parser *p, piece x, pln_term rest, bool at_start) {
+/* What may follow: where no word character went before, and where one did. */
+typedef struct sequel {
+    pln_term after[2];
+} sequel;
+
+enum { OTHER, WORD };
+
+static sequel either_way(pln_term rest) {
+    return (sequel){{rest, rest}};
+}
+
+static pln_term word_character(const parser *p) {
+    return pln_regex_word_character(p->terms, p->reader.spelling);
+}
+
+static sequel term_followed_by(parser *p, pln_term x, sequel rest) {
     pln_terms *terms = p->terms;
+    if (rest.after[OTHER] == rest.after[WORD])
+        return either_way(pln_term_then(terms, x, rest.after[OTHER]));
+    const pln_term any = pln_term_star(terms, pln_term_any_character(terms, p->reader.spelling));
+    const pln_term ends_in_word = pln_term_then(terms, any, word_character(p));
+    const pln_term others = pln_term_not(terms, pln_term_optional(terms, ends_in_word));
+    const pln_term some =
+        pln_term_or(terms, pln_term_then(terms, pln_term_and(terms, x, others), rest.after[OTHER]),
+                    pln_term_then(terms, pln_term_and(terms, x, ends_in_word), rest.after[WORD]));
+    if (!pln_node(terms, x)->nullable)
+        return either_way(some);
+    return (sequel){
+        {pln_term_or(terms, some, rest.after[OTHER]), pln_term_or(terms, some, rest.after[WORD])}};
+}
+
+/* What an assertion asks of the text after it. */
+static sequel asserted(parser *p, tree t, bool at_start);
+
+/* A piece and all that follows it. */
+static sequel followed_by(parser *p, piece x, sequel rest, bool at_start) {
     if (x < TREE)
-        return pln_term_then(terms, x, rest);
+        return term_followed_by(p, x, rest);
     const tree t = tree_of(p, x);
     if (t.kind == THEN)
         return followed_by(p, t.a, followed_by(p, t.b, rest, at_start), at_start);
-    if (t.kind == EITHER)
-        return pln_term_or(terms, followed_by(p, t.a, rest, at_start),
-                           followed_by(p, t.b, rest, at_start));
+    const bool is_either = t.kind == EITHER;
+    const sequel a = is_either ? followed_by(p, t.a, rest, at_start) : asserted(p, t, at_start);
+    const sequel b = is_either ? followed_by(p, t.b, rest, at_start) : rest;
+    for (int i = OTHER; i <= WORD; i++)
+        rest.after[i] = (is_either ? pln_term_or : pln_term_and)(p->terms, a.after[i], b.after[i]);
+    return rest;
+}
+
+static sequel asserted(parser *p, tree t, bool at_start) {
+    pln_terms *terms = p->terms;
     if (t.kind == START)
-        return at_start ? rest : PLN_NOTHING;
+        return either_way(at_start ? PLN_ANYTHING : PLN_NOTHING);
     if (t.kind == END)
-        return pln_term_and(terms, rest, PLN_EMPTY);
-    pln_term ahead = followed_by(p, t.a, PLN_ANYTHING, at_start);
-    return pln_term_and(terms, rest, t.kind == AHEAD ? ahead : pln_term_not(terms, ahead));
+        return either_way(PLN_EMPTY);
+    sequel ahead;
+    if (t.kind == BOUNDARY || t.kind == NO_BOUNDARY) {
+        ahead.after[OTHER] = pln_term_then(terms, word_character(p), PLN_ANYTHING);
+        ahead.after[WORD] = pln_term_not(terms, ahead.after[OTHER]);
+    } else {
+        ahead = followed_by(p, t.a, either_way(PLN_ANYTHING), at_start);
+    }
+    if (t.kind == BOUNDARY || t.kind == AHEAD)
+        return ahead;
+    return (sequel){{pln_term_not(terms, ahead.after[OTHER]), pln_term_not(terms, ahead.after[WORD])}};
 }
 
 static pln_term compile(pln_terms *terms, pln_spelling spelling, pln_substring source,
@@ -219,12 +292,12 @@ static pln_term compile(pln_terms *terms, pln_spelling spelling, pln_substring s
     piece all = read_alternatives(&p);
     if (pln_regex_peek(&p.reader) >= 0)
         pln_regex_malformed(&p.reader, "a ) closes no group");
-    pln_term term = followed_by(&p, all, is_whole ? PLN_EMPTY : PLN_ANYTHING, true);
+    pln_term term = followed_by(&p, all, either_way(is_whole ? PLN_EMPTY : PLN_ANYTHING), true).after[OTHER];
     if (!is_whole) {
         pln_term skipped =
             pln_term_repeat(terms, pln_term_any_character(terms, spelling), 1, PLN_UNBOUNDED);
-        pln_term later = pln_term_then(terms, skipped, followed_by(&p, all, PLN_ANYTHING, false));
-        term = pln_term_or(terms, term, later);
+        const sequel later = followed_by(&p, all, either_way(PLN_ANYTHING), false);
+        term = pln_term_or(terms, term, term_followed_by(&p, skipped, later).after[OTHER]);
     }
     pln_bytes_free(&p.trees);
     pln_bytes_free(&p.reader.ranges);

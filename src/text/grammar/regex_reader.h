@@ -10,6 +10,7 @@ typedef struct pln_regex_reader {
     pln_substring source; /* valid UTF-8 */
     size_t at;
     pln_bytes ranges; /* of the set being read */
+    bool ignores_case, dot_is_any;
 } pln_regex_reader;
 
 /* The next byte, or -1 at the end and after a failure. */
@@ -27,5 +28,8 @@ pln_term pln_regex_refuse(pln_regex_reader *r, const char *feature);
 
 /* Reads what stands for one character: itself, an escape, a dot or a class in brackets. */
 pln_term pln_regex_read_set(pln_regex_reader *r);
+
+/* ECMAScript's \w. */
+pln_term pln_regex_word_character(pln_terms *terms, pln_spelling spelling);
 
 #endif

@@ -1,11 +1,12 @@
 /* The parts of a regular expression that stand for one character. */
 #include "text/grammar/regex_reader.h"
 
+#include "common/arithmetic.h"
+#include "text/grammar/unicode.h"
+
 #include <stdlib.h>
 
-typedef struct range {
-    int32_t low, high;
-} range;
+typedef pln_characters range;
 
 enum { A_SET = -1 }; /* what was read is not one character, and its ranges have been added */
 
@@ -72,29 +73,41 @@ static int32_t add_set(pln_regex_reader *r, const range *set, size_t bytes, bool
     return A_SET;
 }
 
-/* Reads {L} or {Lu}: a general category, which utf8proc gives a character at a time. */
-static int32_t read_property(pln_regex_reader *r, bool inverted) {
-    const char *name = r->source.data + r->at + 1;
-    size_t length = 0, first = range_count(r);
-    if (pln_regex_accept(r, "{"))
-        for (; pln_regex_peek(r) >= 0 && pln_regex_peek(r) != '}'; r->at++)
-            length++;
-    if (pln_regex_accept(r, "}") && length - 1 < 2 &&
-        pln_terms_spend(r->terms, PLN_LAST_CHARACTER / 4)) {
-        int32_t low = 0;
-        for (int32_t character = 0; character <= PLN_LAST_CHARACTER; character++) {
-            const char *category = utf8proc_category_string(character);
-            if (category[0] == name[0] && (length == 1 || category[1] == name[1]))
-                continue;
-            add(r, low, character - 1);
-            low = character + 1;
+/* With (?i), gives the ranges from `first` on their other cases. Do it before inverting them. */
+static void add_other_cases(pln_regex_reader *r, size_t first) {
+    enum { LAST_CASED = 0x1E943 };
+    for (size_t i = first, end = range_count(r); r->ignores_case && i < end; i++) {
+        const range held = ((range *)r->ranges.data)[i];
+        const int32_t last = (int32_t)pln_min(held.high, LAST_CASED);
+        for (int32_t at = held.low; at <= last && pln_terms_spend(r->terms, 1); at++) {
+            const int32_t cases[] = {utf8proc_tolower(at), utf8proc_toupper(at)};
+            /* Not the dotless i or the sharp s, which do not come back. */
+            const int32_t other = cases[cases[0] == at];
+            if ((other < held.low || other > held.high) &&
+                (utf8proc_tolower(other) == at || utf8proc_toupper(other) == at))
+                add(r, other, other);
         }
-        add(r, low, PLN_LAST_CHARACTER);
     }
+}
+
+/* Reads {L}, {Script=Greek} and their like, or the L of \pL. */
+static int32_t read_property(pln_regex_reader *r, bool inverted) {
+    const size_t first = range_count(r);
+    const bool has_braces = pln_regex_accept(r, "{");
+    const size_t start = r->at;
+    while (pln_regex_peek(r) >= 0 && pln_regex_peek(r) < 0x80 &&
+           (has_braces ? pln_regex_peek(r) != '}' : r->at == start))
+        r->at++;
+    const pln_substring name = pln_substring_cut(r->source, start, r->at);
+    if ((!has_braces || pln_regex_accept(r, "}")) &&
+        pln_terms_spend(r->terms, PLN_LAST_CHARACTER / 4))
+        r->terms->status = pln_unicode_property(name, &r->ranges);
     if (range_count(r) == first)
-        pln_regex_refuse(r, "a \\p that is not a general category, such as \\p{L} or \\p{Nd},");
-    if (inverted)
+        pln_regex_refuse(r, "a \\p that names no Unicode category, script or property");
+    if (inverted) {
+        add_other_cases(r, first);
         invert(r, first);
+    }
     return A_SET;
 }
 
@@ -159,9 +172,7 @@ static int32_t read_escape(pln_regex_reader *r, bool in_class) {
         return 0;
     if (is_letter(letter) && strchr(letters, letter))
         return controls[strchr(letters, letter) - letters];
-    if (letter == 'b' || letter == 'B')
-        pln_regex_refuse(r, "a word boundary");
-    else if (letter == 'k' || (letter >= '0' && letter <= '9'))
+    if (letter == 'k' || (letter >= '0' && letter <= '9'))
         pln_regex_refuse(r, "a backreference");
     else if (is_letter(letter))
         pln_regex_refuse(r, (char[]){'\\', (char)letter, 0});
@@ -198,8 +209,20 @@ static void read_class(pln_regex_reader *r) {
     }
     if (!pln_regex_accept(r, "]"))
         pln_regex_malformed(r, "a class is not closed");
+    add_other_cases(r, 0);
     if (inverted)
         invert(r, 0);
+}
+
+static pln_term any_of(pln_terms *terms, pln_spelling spelling, const range *set, size_t count) {
+    const size_t mark = pln_terms_mark(terms);
+    for (size_t i = 0; i < count && terms->status == PLN_OK; i++)
+        pln_terms_push(terms, pln_term_characters(terms, spelling, set[i].low, set[i].high));
+    return pln_term_union(terms, mark);
+}
+
+pln_term pln_regex_word_character(pln_terms *terms, pln_spelling spelling) {
+    return any_of(terms, spelling, word, sizeof word / sizeof *word);
 }
 
 pln_term pln_regex_read_set(pln_regex_reader *r) {
@@ -207,16 +230,12 @@ pln_term pln_regex_read_set(pln_regex_reader *r) {
     if (pln_regex_accept(r, "[")) {
         read_class(r);
     } else if (pln_regex_accept(r, ".")) {
-        add_set(r, line_ends, sizeof line_ends, true);
+        add_set(r, line_ends, r->dot_is_any ? 0 : sizeof line_ends, true);
     } else {
         int32_t character = read_member(r, false);
         if (character != A_SET)
             add(r, character, character);
+        add_other_cases(r, 0);
     }
-    const size_t mark = pln_terms_mark(r->terms);
-    for (size_t i = 0; i < range_count(r) && r->terms->status == PLN_OK; i++) {
-        range held = ((range *)r->ranges.data)[i];
-        pln_terms_push(r->terms, pln_term_characters(r->terms, r->spelling, held.low, held.high));
-    }
-    return pln_term_union(r->terms, mark);
+    return any_of(r->terms, r->spelling, (const range *)r->ranges.data, range_count(r));
 }

@@ -1,9 +1,7 @@
-/* From a list of demands to a term: following links, trying each branch, and finding recursion. */
+/* From a list of demands to a term: trying each type, and finding recursion. */
 #include "text/grammar/compiler.h"
 
 #include "text/grammar/regex.h"
-
-#define MAX_DEPTH 200
 
 /* A list that has been compiled for a place, or is being. */
 typedef struct result {
@@ -36,92 +34,6 @@ void pln_notation_json(pln_terms *terms, pln_notation *notation) {
         .members = notation,
         .items = notation,
     };
-}
-
-pln_demands pln_demands_start(const pln_schema_compiler *c) {
-    return (pln_demands){.first = c->stack.size / sizeof(pln_demand)};
-}
-
-static bool is_same_demand(pln_demand a, pln_demand b) {
-    return a.schema == b.schema && a.branches == b.branches && a.member == b.member;
-}
-
-static void push(pln_schema_compiler *c, pln_demands *list, pln_demand demand) {
-    for (size_t i = 0; i < list->count; i++)
-        if (is_same_demand(pln_demand_at(c, *list, i), demand))
-            return;
-    if (pln_terms_spend(c->terms, 1 + list->count))
-        list->count += pln_terms_append(c->terms, &c->stack, &demand, sizeof demand);
-}
-
-static bool descend(pln_schema_compiler *c) {
-    if (c->depth == MAX_DEPTH)
-        pln_terms_fail(c->terms, PLN_ERROR_LIMIT,
-                       "its parts and references nest more than %d deep, or run in a circle",
-                       MAX_DEPTH);
-    c->depth += c->terms->status == PLN_OK;
-    return c->terms->status == PLN_OK;
-}
-
-static void add_reference(pln_schema_compiler *c, pln_demands *list, const char *reference) {
-    const pln_json *referent = pln_schema_resolve(c->root, reference);
-    if (referent)
-        pln_demands_add(c, list, referent);
-    else
-        pln_terms_fail(c->terms, PLN_ERROR_UNSUPPORTED,
-                       "the \"$ref\" \"%.200s\" is no pointer to a part of this schema", reference);
-}
-
-static void add_exclusive_branches(pln_schema_compiler *c, pln_demands *list,
-                                   const pln_json *branches) {
-    const char *tag;
-    if (!pln_schema_excludes_overlap(c->root, branches, &tag, &c->terms->work))
-        pln_terms_fail(
-            c->terms, PLN_ERROR_UNSUPPORTED,
-            "the keyword \"oneOf\" cannot be enforced unless its branches differ in type "
-            "or in a constant; \"anyOf\" can");
-    push(c, list, (pln_demand){.branches = branches});
-    if (tag)
-        push(c, list, (pln_demand){.member = tag});
-}
-
-void pln_demands_add(pln_schema_compiler *c, pln_demands *list, const pln_json *schema) {
-    bool has_own_rules = !pln_json_is_true(schema);
-    if (!pln_terms_spend(c->terms, 8 + 16 * pln_json_member_count(schema)) || !descend(c))
-        return;
-    if (pln_json_is(schema, PLN_JSON_OBJECT))
-        c->terms->status = pln_schema_check(c->root, schema, &has_own_rules);
-    else if (!pln_json_is(schema, PLN_JSON_BOOL))
-        pln_terms_fail(c->terms, PLN_ERROR_FORMAT, "a schema must be an object or a boolean");
-    pln_terms_spend(c->terms, pln_json_length(pln_json_get(schema, "required")));
-    if (has_own_rules)
-        push(c, list, (pln_demand){.schema = schema});
-    if (pln_json_string(schema, "$ref"))
-        add_reference(c, list, pln_json_string(schema, "$ref"));
-    const pln_json *all = pln_json_array(schema, "allOf");
-    for (size_t i = 0; i < pln_json_length(all) && c->terms->status == PLN_OK; i++)
-        pln_demands_add(c, list, pln_json_at(all, i));
-    if (pln_json_array(schema, "anyOf"))
-        push(c, list, (pln_demand){.branches = pln_json_array(schema, "anyOf")});
-    if (pln_json_array(schema, "oneOf") && c->terms->status == PLN_OK)
-        add_exclusive_branches(c, list, pln_json_array(schema, "oneOf"));
-    c->depth--;
-}
-
-static pln_term each_branch(pln_schema_compiler *c, pln_demands list, size_t choice,
-                            pln_place place) {
-    const pln_json *branches = pln_demand_at(c, list, choice).branches;
-    const size_t mark = pln_terms_mark(c->terms);
-    for (size_t b = 0; b < pln_json_length(branches) && c->terms->status == PLN_OK; b++) {
-        pln_demands chosen = pln_demands_start(c);
-        for (size_t i = 0; i < list.count; i++)
-            if (i == choice)
-                pln_demands_add(c, &chosen, pln_json_at(branches, b));
-            else
-                push(c, &chosen, pln_demand_at(c, list, i));
-        pln_terms_push(c->terms, pln_schema_value(c, chosen, place));
-    }
-    return pln_term_union(c->terms, mark);
 }
 
 static pln_term scalars_of(pln_schema_compiler *c, pln_demands list, pln_place place) {
@@ -172,12 +84,6 @@ static pln_term listed_values(pln_terms *terms, const pln_json *schema, pln_plac
     return pln_term_and(terms, allowed, pln_schema_literal(terms, value, place->notation));
 }
 
-static bool allows_nothing(const pln_json *schema) {
-    const pln_json *negated = pln_json_get(schema, "not");
-    return pln_json_is(schema, PLN_JSON_BOOL) || pln_json_is(negated, PLN_JSON_OBJECT) ||
-           pln_json_is_true(negated);
-}
-
 /* An array or an object in an "enum" is tried against the other keywords now, once. An intersection
  * that lasted might come to hold itself, through a rule, and its search would have no end. */
 static pln_term listed_containers(pln_terms *terms, const pln_json *listing, pln_term listed,
@@ -192,18 +98,40 @@ static pln_term listed_containers(pln_terms *terms, const pln_json *listing, pln
     return pln_term_union(terms, mark);
 }
 
+/* A schema is broken last, when most is known of the value. Gives the count if there is no choice. */
+static size_t next_choice(const pln_schema_compiler *c, pln_demands list) {
+    size_t breaking = list.count;
+    for (size_t i = list.count; i-- > 0;)
+        breaking = pln_demand_at(c, list, i).kind >= PLN_BREAKS ? i : breaking;
+    for (size_t i = 0; i < list.count; i++)
+        if (pln_demand_at(c, list, i).kind >= PLN_ANY_OF &&
+            pln_demand_at(c, list, i).kind < PLN_BREAKS)
+            return i;
+    return breaking;
+}
+
 static pln_term compile(pln_schema_compiler *c, pln_demands list, pln_place place) {
     pln_terms *terms = c->terms;
-    for (size_t i = 0; i < list.count; i++)
-        if (pln_demand_at(c, list, i).branches)
-            return each_branch(c, list, i, place);
+    for (size_t i = 0; i < list.count; i++) {
+        const pln_json *schema = pln_followed(c, list, i);
+        place.types &= pln_json_is(schema, PLN_JSON_BOOL) ? 0 : pln_schema_own_types(schema);
+    }
+    if (!place.types)
+        return PLN_NOTHING;
+    const size_t choice = next_choice(c, list);
+    if (choice < list.count)
+        return pln_schema_choice(c, list, choice, place);
     pln_term listed = PLN_ANYTHING;
     const pln_json *listing = NULL;
     for (size_t i = 0; i < list.count; i++) {
-        const pln_json *schema = pln_demand_at(c, list, i).schema;
-        place.types &= allows_nothing(schema) ? 0 : pln_schema_own_types(schema);
+        const pln_demand demand = pln_demand_at(c, list, i);
+        const pln_json *schema = pln_followed(c, list, i);
         listed = pln_term_and(terms, listed, listed_values(terms, schema, &place));
         listing = pln_listed_count(schema) > 0 ? schema : listing;
+        if (pln_breaks(demand, "enum") || pln_breaks(demand, "const"))
+            listed = pln_term_and(
+                terms, listed,
+                pln_term_not(terms, pln_schema_unwanted(terms, demand, place.notation)));
     }
     const pln_term scalars =
         pln_term_trim(terms, pln_term_and(terms, listed, scalars_of(c, list, place)));
@@ -223,7 +151,7 @@ static bool is_result_for(const pln_schema_compiler *c, const result *r, pln_dem
         r->place.types != place.types || r->place.lookalikes != place.lookalikes)
         return false;
     for (size_t i = 0; i < list.count; i++)
-        if (!is_same_demand(((const pln_demand *)c->result_demands.data)[r->list.first + i],
+        if (!pln_is_same_demand(((const pln_demand *)c->result_demands.data)[r->list.first + i],
                             pln_demand_at(c, list, i)))
             return false;
     return true;
@@ -233,7 +161,7 @@ static size_t *bucket_of(pln_schema_compiler *c, pln_demands list) {
     uint64_t hash = 0;
     for (size_t i = 0; i < list.count; i++) {
         pln_demand d = pln_demand_at(c, list, i);
-        hash = (hash + (uintptr_t)d.schema + (uintptr_t)d.branches) * 0x9E3779B97F4A7C15u;
+        hash = (hash + (uintptr_t)d.schema + (uintptr_t)d.name + d.kind) * 0x9E3779B97F4A7C15u;
     }
     return &c->buckets[(hash >> 40) % PLN_SCHEMA_BUCKETS];
 }
@@ -249,7 +177,7 @@ static pln_term recall(pln_schema_compiler *c, result *r) {
 static pln_term compile_once(pln_schema_compiler *c, pln_demands list, pln_place place) {
     size_t *bucket = bucket_of(c, list);
     for (size_t number = *bucket; number; number = result_at(c, number)->next)
-        if (is_result_for(c, result_at(c, number), list, place))
+        if (pln_terms_spend(c->terms, 1) && is_result_for(c, result_at(c, number), list, place))
             return recall(c, result_at(c, number));
 
     result fresh = {.list = {c->result_demands.size / sizeof(pln_demand), list.count},
@@ -274,7 +202,7 @@ static pln_term compile_once(pln_schema_compiler *c, pln_demands list, pln_place
 
 pln_term pln_schema_value(pln_schema_compiler *c, pln_demands list, pln_place place) {
     pln_term term = PLN_NOTHING;
-    if (descend(c)) {
+    if (pln_demands_descend(c)) {
         term = compile_once(c, list, place);
         c->depth--;
     }

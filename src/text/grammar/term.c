@@ -34,6 +34,7 @@ pln_term pln_term_then(pln_terms *terms, pln_term first, pln_term second) {
     pln_term_node node = {.kind = PLN_TERM_SEQUENCE,
                           .nullable = a->nullable && b->nullable,
                           .has_dead_ends = a->has_dead_ends || b->has_dead_ends,
+                          .needs_witness = a->needs_witness,
                           .operand_count = 2};
     return pln_terms_intern(terms, node, (pln_term[]){first, second});
 }
@@ -108,6 +109,7 @@ static pln_term join(pln_terms *terms, size_t mark, pln_term_kind kind) {
         if (pln_node(terms, list[i])->nullable == is_union)
             node.nullable = is_union;
         node.has_dead_ends |= pln_node(terms, list[i])->has_dead_ends;
+        node.needs_witness |= is_union && pln_node(terms, list[i])->needs_witness;
     }
     if (!is_union && list[0] == PLN_EMPTY)
         return node.nullable ? PLN_EMPTY : PLN_NOTHING;
@@ -197,6 +199,36 @@ pln_term pln_term_multiple_after(pln_terms *terms, pln_term_node multiple, char 
     uint64_t remainder = (10 * (uint64_t)multiple.low + (uint64_t)(byte - '0')) % multiple.high;
     return multiple_at(terms, multiple, (uint32_t)remainder,
                        multiple.place < 0 ? -1 : multiple.place + 1);
+}
+
+pln_term pln_term_entry(pln_terms *terms, pln_entry_stage stage, uint32_t least, uint32_t most,
+                        const pln_term *operands) {
+    const pln_term ahead = operands[PLN_DISTINCT_AHEAD];
+    if (ahead == PLN_NOTHING || (ahead == PLN_EMPTY && stage == PLN_ENTRY_BEGUN))
+        return PLN_NOTHING;
+    pln_term_node node = {.kind = PLN_TERM_DISTINCT,
+                          .nullable = stage == PLN_ENTRY_ENDED && pln_node(terms, ahead)->nullable,
+                          .needs_witness = stage != PLN_ENTRY_AHEAD,
+                          .place = (int16_t)stage,
+                          .low = least,
+                          .high = most,
+                          .operand_count = PLN_DISTINCT_OPERANDS};
+    return pln_terms_intern(terms, node, operands);
+}
+
+pln_term pln_term_entry_after(pln_terms *terms, pln_term entry, pln_term ahead) {
+    const pln_term_node node = *pln_node(terms, entry);
+    if (node.place == PLN_ENTRY_ENDED)
+        return ahead;
+    pln_term operands[PLN_DISTINCT_OPERANDS];
+    memcpy(operands, pln_operands(terms, entry), sizeof operands);
+    operands[PLN_DISTINCT_AHEAD] = ahead;
+    const pln_term longer = pln_term_entry(terms, PLN_ENTRY_BEGUN, node.low, node.high, operands);
+    if (!pln_node(terms, ahead)->nullable)
+        return longer;
+    operands[PLN_DISTINCT_AHEAD] = operands[PLN_DISTINCT_SEQUEL];
+    return pln_term_or(terms, longer,
+                       pln_term_entry(terms, PLN_ENTRY_ENDED, node.low, node.high, operands));
 }
 
 pln_term pln_term_rule(pln_terms *terms) {

@@ -34,6 +34,7 @@ typedef enum pln_term_kind {
     PLN_TERM_RULE,     /* its operand, which may hold the rule itself; `low` tells rules apart */
     PLN_TERM_TRIMMED,  /* its operand, without dead ends */
     PLN_TERM_MULTIPLE, /* the rest of a decimal number: see pln_term_multiple */
+    PLN_TERM_DISTINCT, /* from `low` to `high` entries that differ: see distinct.h */
 } pln_term_kind;
 
 /* What a search has learnt: whether some text matches. */
@@ -43,6 +44,7 @@ typedef struct pln_term_node {
     uint8_t kind, fate;
     bool nullable;      /* it matches the empty text */
     bool has_dead_ends; /* it, or a derivative, may match nothing and yet not be PLN_NOTHING */
+    bool needs_witness; /* it starts with a PLN_TERM_DISTINCT that has begun */
     int16_t scale, place;
     uint32_t low, high;
     uint32_t operands, operand_count;
@@ -154,6 +156,25 @@ pln_term pln_term_chain(pln_terms *terms, const pln_term *parts, size_t count);
 /* Texts whose digits make a multiple of divisor / 10^scale. It does not check their form. */
 pln_term pln_term_multiple(pln_terms *terms, uint32_t divisor, int scale);
 pln_term pln_term_multiple_after(pln_terms *terms, pln_term_node multiple, char byte);
+
+/* A PLN_TERM_DISTINCT's operands, and its `place`. */
+enum {
+    PLN_DISTINCT_AHEAD,  /* what is left of this entry's text; once that has ended, the sequel */
+    PLN_DISTINCT_SEQUEL, /* what may follow any such text */
+    PLN_DISTINCT_BEHIND, /* its symbols so far, last first */
+    PLN_DISTINCT_TEXTS,  /* this and the others are as in pln_distinct */
+    PLN_DISTINCT_REST,
+    PLN_DISTINCT_BETWEEN,
+    PLN_DISTINCT_QUOTE,
+    PLN_DISTINCT_OPERANDS,
+};
+typedef enum pln_entry_stage { PLN_ENTRY_AHEAD, PLN_ENTRY_BEGUN, PLN_ENTRY_ENDED } pln_entry_stage;
+
+pln_term pln_term_entry(pln_terms *terms, pln_entry_stage stage, uint32_t least, uint32_t most,
+                        const pln_term *operands);
+
+/* From the derivative of its first operand. */
+pln_term pln_term_entry_after(pln_terms *terms, pln_term entry, pln_term ahead);
 
 /* A rule stands for a body that is given later. That must not match the empty text, have dead
  * ends, or start with the rule. */

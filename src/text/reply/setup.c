@@ -4,6 +4,7 @@
 #include "text/chat_facts.h"
 #include "text/grammar/grammar.h"
 #include "text/grammar/keywords.h"
+#include "text/grammar/references.h"
 
 #define MAX_TOOLS 1024
 
@@ -68,6 +69,7 @@ static pln_status read_tools(pln_reply_setup *s, bool *has_any, bool *has_strict
         return pln_fail(PLN_ERROR_LIMIT, "there are more than %d tools", MAX_TOOLS);
     for (size_t i = 0; i < pln_json_length(s->tools); i++) {
         const pln_tool tool = pln_tool_at(s, i);
+        PLN_TRY(pln_schema_link((pln_json *)tool.parameters)); /* which is our own copy */
         *has_any |= tool.name != NULL;
         *has_strict |= tool.name && tool.is_strict;
     }

@@ -156,7 +156,7 @@ def test_constraints_and_the_reply_parser(tmp_path):
     Chat(tmp_path, FAMILIES["qwen3.5"], "</think><function=<parameter=", (), template)
     more = '<parameter=b>\n{"a": "y\\n"}\n</parameter>\n</function>'
     reply = "<|im_start|><think>é</think>" + constraint_seeds.XML_CALL.replace("</function>", more)
-    schema = {"anyOf": constraint_seeds.SCHEMAS[1:5]}
+    schema = {"anyOf": constraint_seeds.SCHEMAS[1:7]}
     sweep("replies", tmp_path, json.dumps(constraint_seeds.TOOLS), reply, json.dumps(schema))
 
 

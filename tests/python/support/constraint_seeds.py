@@ -17,6 +17,8 @@ SCHEMAS = [
     PARAMETERS,
     {"type": "number", "minimum": -2.5, "exclusiveMaximum": 1e3, "multipleOf": 0.25},
     {"prefixItems": [{"format": "date"}, False], "items": {"const": {}}, "minItems": 1},
+    {"items": {"maxLength": 1, "type": ["string", "integer"]}, "uniqueItems": True, "minItems": 2},
+    {"$id": "/a/b", "$ref": "../c#d", "$defs": {"c": {"$id": "/c", "$anchor": "d", "minProperties": 2}}},
     {"patternProperties": {"^a": {"type": "integer"}}, "propertyNames": {"minLength": 2}},
     {"additionalProperties": {"not": {}}, "minProperties": 1, "maxProperties": 2},
     {
@@ -24,8 +26,16 @@ SCHEMAS = [
         "$defs": {"a": {"allOf": [{"maxItems": 3}], "properties": {"k": {"const": 1}}}},
         "type": "object",
     },
+    {
+        "if": {"properties": {"a": {"enum": [1, "x"]}}, "required": ["a"]},
+        "then": {"not": {"additionalProperties": False, "items": {"minimum": 1}}},
+        "else": {"oneOf": [{"required": ["b"]}, {"pattern": "b"}], "unevaluatedItems": False},
+        "dependentRequired": {"a": ["c"]},
+        "unevaluatedProperties": {"format": "ipv4network"},
+    },
 ]
 REGEXES = [
+    r"(?is)\bé.\B(?-i:[^a-c])",
     r"^(?=.{2,9}$)[^\d\s-]+?(?:\.\u00e9|\x41){1,3}",
     r"(?<n>a|b*)\p{Lu}[\ud83d\ude00-\u{1F64F}]$",
 ]

@@ -32,7 +32,7 @@ FOR_ALL, FOR_PROGRAMS = "src/common/", "src/support/"
 # Files that follow a recursive grammar, and so may call each other in a circle.
 RECURSIVE = [
     r"src/text/template/(access|evaluate|execute|filters|list_filters|loop|methods)\.c",
-    r"src/text/grammar/(schema|containers|scalars)\.c",
+    r"src/text/grammar/(schema|choices|containers|scalars)\.c",
 ]
 
 

@@ -8,6 +8,7 @@ import ctypes
 import datetime
 import decimal
 import enum
+import fractions
 import ipaddress
 import json
 import os
@@ -95,6 +96,37 @@ class Formats(BaseModel):
     id4: pydantic.UUID4
     v4: ipaddress.IPv4Address
     v6: ipaddress.IPv6Address
+    id8: pydantic.UUID8
+    interface: pydantic.IPvAnyInterface
+    network4: ipaddress.IPv4Network
+    network6: ipaddress.IPv6Network
+    share: fractions.Fraction
+    regex: re.Pattern
+    data: pydantic.Base64UrlBytes
+
+
+class Manx(Cat):
+    kind: Literal["cat"]
+    tail: Literal[False]
+
+
+class Tabby(Cat):
+    kind: Literal["cat"]
+    tail: Literal[True]
+
+
+def tagged(model):
+    return Annotated[model, pydantic.Tag(model.__name__)]
+
+
+class Rarities(BaseModel):
+    words: set[Annotated[str, Field(max_length=1)]] = Field(min_length=3)
+    colours: frozenset[Colour | None]
+    digits: set[Annotated[int, Field(ge=0, le=10)]] = Field(min_length=11)
+    counts: dict[Annotated[str, Field(max_length=1)], bool] = Field(min_length=3)
+    pet: Annotated[Manx | Tabby, Field(discriminator="tail")] | Dog = Field(discriminator="kind")
+    thing: Annotated[tagged(Dog) | tagged(Tree) | tagged(Cat), pydantic.Discriminator(repr)]
+    shout: str = Field(pattern=r"(?i)^é \b[a-c]$")
 
 
 class Price(BaseModel):
@@ -115,10 +147,27 @@ def record(**properties):
 
 SCHEMAS = {
     "pydantic": Pets.model_json_schema(),
+    "rarities": Rarities.model_json_schema(),
+    "conditions": {
+        "type": "object",
+        "properties": {"kind": {"enum": ["a", "b"]}, "x": {"type": "integer"}, "y": {}},
+        "if": {"properties": {"kind": {"const": "a"}}},
+        "then": {"required": ["x"], "properties": {"x": {"not": {"multipleOf": 2}}}},
+        "oneOf": [{"required": ["x"]}, {"required": ["y"]}],
+        "dependentRequired": {"y": ["kind"]},
+        "unevaluatedProperties": False,
+    },
+    "names": {
+        "$id": "urn:tree",
+        "$defs": {"leaf": {"$anchor": "leaf", "enum": [1, 2]}},
+        **record(a={"$id": "list", "anyOf": [{"$ref": "urn:tree#leaf"}, record(b={"$ref": "#"})]}),
+    },
     "decimal": Price.model_json_schema(),
     "zod": record(
         mail={"type": "string", "format": "email", "pattern": ZOD_EMAIL},
         count={"type": "integer", "minimum": -SAFE, "maximum": SAFE},
+        time={"type": "string", "format": "time", "pattern": r"^\d\d:\d\d$"},
+        hash={"type": "string", "format": "md5_hex", "allOf": [{"pattern": "^[0-9a-f]{32}$"}]},
         start={"type": "string", "format": "starts_with", "pattern": "^ab.*"},
         maybe={"anyOf": [{"not": {}}, {"type": ["string", "null"], "maxLength": 3}]},
         tuple={"type": "array", "prefixItems": [{"const": [1, {"a": None}]}], "items": False},
@@ -235,12 +284,13 @@ def test_the_bytes_of_tokens_are_llguidances(real):
 def random_regex(random, depth=0):
     def atom():
         if depth < 2 and random.random() < 0.3:
-            return f"({random_regex(random, depth + 1)})"
+            return f"({random.choice(['', '?i:'])}{random_regex(random, depth + 1)})"
         return random.choice(["a", "b", "é", ".", "[^a]", "[a-b1]", r"\d", r"\W", r"[\Db]"])
 
     def item():
-        if depth == 0 and random.random() < 0.25:
-            return random.choice(["(?={})", "(?!{})", "(?!{}$)"]).format(random_regex(random, 2))
+        if depth == 0 and random.random() < 0.35:
+            assertions = ["(?={})", "(?!{})", "(?!{}$)", r"(?!{}\b)", r"\b", r"\B"]
+            return random.choice(assertions).format(random_regex(random, 2))
         return atom() + random.choice(["", "", "*", "+", "?", "{2}", "{1,2}", "{2,}", "*?"])
 
     def branch():
@@ -254,7 +304,8 @@ def test_random_regexes_match_as_pythons_do(small):
     random = Random(4)
     for _ in range(200):
         regex = random_regex(random)
-        texts = ["".join(random.choices('ab1é"', k=random.randrange(6))) for _ in range(25)]
+        texts = ["".join(random.choices('abA1é"\t', k=random.randrange(6))) for _ in range(25)]
+        texts = [text for text in texts if text or r"\B" not in regex]  # as Python before 3.14
         try:
             whole = Constraint.of(from_regex(regex), small).takes
         except Error as error:
@@ -265,6 +316,39 @@ def test_random_regexes_match_as_pythons_do(small):
             assert whole(text.encode()) == bool(re.fullmatch(regex, text, re.ASCII)), (regex, text)
             found = bool(re.search(regex, text, re.ASCII))
             assert within.takes(json.dumps(text).encode()) == found, (regex, text)
+
+
+@pytest.mark.parametrize(
+    "regex, taken, refused",
+    [
+        (r"\p{Letter}\pN\P{Lu}", "é٣a", "é٣A"),
+        (r"\p{Han}\p{Script=Greek}", "日α", "。α"),
+        (r"\p{Extended_Pictographic}+", "😀❤", "😀a"),
+        (r"(?i)é[^ß-ÿ](?-i:a)", "ÉAa", "ÉÉa"),
+        (r"(?s:.).", "\na", "\n\n"),
+    ],
+)
+def test_properties_and_flags(small, regex, taken, refused):
+    constraint = Constraint.of(from_regex(regex), small)
+    assert constraint.takes(taken.encode()) and not constraint.takes(refused.encode())
+
+
+def test_a_set_takes_each_value_once_however_it_is_spelt(small):
+    constraint = Constraint.of(from_schema({"type": "array", "uniqueItems": True}), small)
+    assert constraint.takes_json([1, 12, "1", 1.5, "é", "éé", "", None, True, *range(20, 300)])
+    for twice in ['"é", "\\u00e9"', '"/", "\\/"', "1, 2, 1", "1, 1.0", "0.5, 0.50", "10, 1e1"]:
+        assert not constraint.takes(f"[{twice}]".encode())
+    pair = Constraint.of(from_schema({"items": {"enum": ["a", "b"]}, "uniqueItems": True}), small)
+    comma_and_quote = 256 + WORDS.index(b'","')
+    assert comma_and_quote in pair.allowed(list(b'["a'))
+    assert list(pair.allowed([*b'["a', comma_and_quote])) == [ord("b")]
+    assert not {comma_and_quote, ord(",")} & {*pair.allowed(list(b'["a","b')), *pair.allowed(list(b'["a","b"'))}
+
+
+def test_a_bound_that_pydantic_leaves_under_its_own_name_is_enforced(small):
+    checked = Annotated[int, pydantic.AfterValidator(abs), Field(gt=0, le=6, multiple_of=3)]
+    constraint = Constraint.of(from_schema(pydantic.TypeAdapter(checked).json_schema()), small)
+    assert [n for n in range(-9, 10) if constraint.takes_json(n)] == [3, 6]
 
 
 def test_random_bounds_compare_as_numbers_do(small):
@@ -326,30 +410,36 @@ def random_schema(random, depth=0):
     bounds = "minimum exclusiveMaximum minLength maxLength minItems maxItems maxProperties"
     makers |= dict.fromkeys(bounds.split(), lambda: random.randrange(3))
     makers["minProperties"] = lambda: 1
+    makers |= dict.fromkeys(["not", "if", "then", "else"], inner)
+    makers |= dict.fromkeys(["unevaluatedProperties", "unevaluatedItems"], inner)
+    makers["dependentSchemas"] = lambda: {"a": inner()}
+    makers["dependentRequired"] = lambda: {"b": ["a"]}
+    makers["uniqueItems"] = lambda: True
     return {key: makers[key]() for key in random.sample(sorted(makers), random.randint(1, 5))}
 
 
 def test_random_schemas_allow_just_the_valid_values(small):
-    random, compiled = Random(6), 0
+    random, compiled, valid_count, missed = Random(6), 0, 0, 0
     for _ in range(int(os.environ.get("PLANISH_TEST_SCHEMAS", 200))):
         schema, values = random_schema(random), [random_value(random) for _ in range(20)]
         is_valid = jsonschema.Draft202012Validator(schema).is_valid
+        narrows = re.search("'(oneOf|not|if|uniqueItems|unevaluated.*)'", str(schema))
         try:
             constraint = Constraint.of(from_schema(schema), small)
         except Error as error:
-            if "nothing can satisfy" in str(error) and "oneOf" not in str(schema):
+            if "nothing can satisfy" in str(error) and not narrows:
                 assert not any(map(is_valid, values)), schema
-            assert re.search("nothing can satisfy|oneOf|recursive", str(error)), schema
+            assert re.search("nothing can|recursive|uniqueItems|must break|minProp", str(error))
             continue
         compiled += 1
         for value in values:
-            taken = constraint.takes_json(value)
-            narrows = "oneOf" in str(schema) and not taken  # by asking for a tag
-            assert taken == is_valid(value) or narrows, (schema, value)
+            taken, valid = constraint.takes_json(value), is_valid(value)
+            assert taken == valid or (narrows and valid), (schema, value)
+            valid_count, missed = valid_count + valid, missed + (valid and not taken)
         for _ in range(2):
             text = small.decode(constraint.wander(random, b'"]},ab'))
             assert is_valid(json.loads(text)), (schema, text)
-    assert compiled > 100
+    assert compiled > 100 and missed < valid_count / 50
 
 
 def test_choices(small):
@@ -383,16 +473,19 @@ def nest(depth):
 @pytest.mark.parametrize(
     "schema, message",
     [
-        (record(a={"uniqueItems": True}), 'property "a": the keyword "uniqueItems" cannot'),
+        (record(a={"contains": {}}), 'property "a": the keyword "contains" cannot'),
+        ({"items": {"type": "array"}, "uniqueItems": True}, '"uniqueItems" cannot'),
+        ({"items": {"type": "boolean"}, "uniqueItems": True, "minItems": 3, "type": "array"}, "nothing can"),
         ({"minlength": 1}, '"minlength" cannot'),
-        ({"if": {}, "then": {}}, '"if" cannot'),
-        ({"not": {"type": "null"}}, '"not" cannot'),
-        ({"oneOf": [{"minimum": 1}, {"maximum": 5}]}, '"oneOf" cannot'),
-        ({"minProperties": 2}, '"minProperties" cannot'),
-        ({"format": "regex"}, 'format "regex" cannot'),
+        ({"not": {"format": "date"}}, '"format" cannot be enforced inside this "not"'),
+        ({"oneOf": [{"format": "date"}, {"format": "time"}]}, 'inside this "oneOf"'),
+        ({"minProperties": 2, "patternProperties": {"a": {}}}, '"minProperties" cannot'),
+        ({"format": "jwt"}, 'format "jwt" cannot'),
+        ({"pattern": r"\p{Klingon}"}, "names no Unicode category"),
+        ({"pattern": "(?m)^a"}, "flags other than i and s"),
         ({"pattern": r"(a)\1"}, "backreference cannot"),
         ({"pattern": "(a"}, 'pattern "(a": a group is not closed'),
-        ({"$ref": "other.json"}, '"other.json" is no pointer'),
+        ({"$ref": "other.json"}, '"other.json" names no part'),
         ({"$ref": "#"}, "circle"),
         ({"anyOf": [{"$ref": "#"}, {"type": "null"}]}, "circle"),
         ({"enum": [1, [1]], "items": {"$ref": "#"}}, 'beside a recursive "$ref"'),

@@ -132,6 +132,7 @@ STRICT = [
             ]
         },
         note={"type": ["string", "null"]},
+        tags={"type": "array", "items": {"enum": ["a", "ab", 1, 12]}, "uniqueItems": True},
         stops={
             "type": "array",
             "maxItems": 2,
