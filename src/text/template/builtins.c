@@ -43,6 +43,23 @@ jinja_value pln_jinja_call(jinja_run *run, const jinja_builtin *builtin, jinja_v
     return result;
 }
 
+/* Some templates make a range for each message, from it to one end of the conversation. So ranges
+ * that count by one are slices of one list. */
+static jinja_list shared_range(jinja_run *run, size_t low, size_t high, bool descends) {
+    if (high > run->integer_count) {
+        size_t count = 2 * high;
+        jinja_value *integers = pln_jinja_allocate(run, 2 * count, sizeof *integers);
+        if (!integers || !pln_jinja_spend(run, count))
+            return (jinja_list){0};
+        for (size_t i = 0; i < count; i++)
+            integers[i] = integers[2 * count - 1 - i] = int_value((int64_t)i);
+        run->integers = integers;
+        run->integer_count = count;
+    }
+    size_t first = descends ? 2 * run->integer_count - high : low;
+    return (jinja_list){run->integers + first, high - low, high - low};
+}
+
 static jinja_value make_range(jinja_run *run, const jinja_call *call) {
     bool has_start = call->with[1].kind != JINJA_ABSENT;
     int64_t next = has_start ? pln_jinja_expect_integer(run, call->with[0]) : 0;
@@ -50,6 +67,10 @@ static jinja_value make_range(jinja_run *run, const jinja_call *call) {
     int64_t step = call->with[2].kind ? pln_jinja_expect_integer(run, call->with[2]) : 1;
     if (!step)
         return JINJA_RAISE(run, "a range's step is zero");
+    if (step == 1 && 0 <= next && next < stop && stop <= JINJA_MAX_RANGE)
+        return list_value(JINJA_RANGE, shared_range(run, (size_t)next, (size_t)stop, false));
+    if (step == -1 && -1 <= stop && stop < next && next < JINJA_MAX_RANGE)
+        return list_value(JINJA_RANGE, shared_range(run, (size_t)(stop + 1), (size_t)next + 1, true));
     jinja_list items = {0};
     while ((step > 0 ? next < stop : next > stop) && !run->status) {
         if (items.count == JINJA_MAX_RANGE)

@@ -3,9 +3,10 @@
 
 #include "text/template/builtins.h"
 
-static jinja_value find_variable(jinja_run *run, const jinja_scope *scope, jinja_string name) {
+static jinja_value find_variable(jinja_run *run, jinja_scope *scope, jinja_string name) {
     for (; scope && pln_jinja_spend(run, 1); scope = scope->parent) {
         jinja_value found = pln_jinja_lookup(run, scope->variables, string_value(name));
+        scope->was_read |= found.kind != JINJA_ABSENT;
         if (found.kind)
             return found;
     }

@@ -11,6 +11,7 @@ jinja_string pln_jinja_render(jinja_run *run, const jinja_node *statements, jinj
 typedef struct jinja_scope {
     struct jinja_scope *parent;
     jinja_list variables; /* a dict */
+    bool was_read;        /* one of them, since a loop last cleared this */
 } jinja_scope;
 
 /* How a run of statements ended. */

@@ -27,6 +27,7 @@ void pln_jinja_assign(jinja_run *run, jinja_scope *scope, const jinja_node *targ
         unpack(run, scope, target, v);
     } else {
         jinja_value owner = pln_jinja_evaluate(run, scope, target->left);
+        run->changes++;
         if (owner.kind == JINJA_NAMESPACE)
             pln_jinja_store(run, owner.shared, string_value(target->name), v);
         else

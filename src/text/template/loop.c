@@ -32,6 +32,7 @@ static int64_t total(jinja_run *run, jinja_loop *loop) {
 
 jinja_value pln_jinja_loop_attribute(jinja_run *run, jinja_loop *loop, jinja_string name) {
     int64_t index = (int64_t)loop->index;
+    run->changes++; /* the loop does, and a namespace may have kept it */
     if (spells(name, "index") || spells(name, "index0"))
         return int_value(index + spells(name, "index"));
     if (spells(name, "revindex") || spells(name, "revindex0"))
@@ -55,6 +56,7 @@ static jinja_value cycle(jinja_run *run, const jinja_call *call) {
     jinja_list choices = call->given.positional;
     if (!choices.count || call->given.keywords.count)
         return JINJA_RAISE(run, "loop.cycle takes one or more values, and no keywords");
+    run->changes++;
     return choices.items[call->self.loop->index % choices.count];
 }
 
@@ -63,6 +65,7 @@ static jinja_value changed(jinja_run *run, const jinja_call *call) {
         return JINJA_RAISE(run, "loop.changed takes no keywords");
     jinja_loop *loop = call->self.loop;
     jinja_value before = loop->last_seen;
+    run->changes++;
     loop->last_seen = list_value(JINJA_TUPLE, call->given.positional);
     return bool_value(!before.kind || !pln_jinja_equal(run, before, loop->last_seen));
 }
@@ -97,8 +100,15 @@ jinja_flow pln_jinja_execute_for(jinja_run *run, jinja_scope *scope, const jinja
         pln_jinja_assign(run, inner, node->left, loop->kept.items[i]);
         pln_jinja_store(run, &inner->variables, word_value("loop"),
                         (jinja_value){.kind = JINJA_LOOP, .loop = loop});
+        const size_t changes = run->changes, printed = output->length;
+        inner->was_read = false;
         flow = pln_jinja_execute(run, inner, node->body, output);
         completed_a_turn |= flow == JINJA_FLOW_ON;
+        /* A turn that did nothing, and never looked at its item, is how all later ones would go.
+         * Templates that do without `break` end a search so, as Gemma 4's does for each message. */
+        if (!inner->was_read && run->changes == changes && output->length == printed &&
+            !node->condition && node->left->kind == NODE_NAME)
+            break;
     }
     if (completed_a_turn || !node->otherwise)
         return JINJA_FLOW_ON;

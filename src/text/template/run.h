@@ -25,6 +25,9 @@ typedef struct jinja_run {
     size_t steps;
     size_t memory;
     struct jinja_block *blocks;
+    size_t changes; /* to namespaces, generators and loops, which are all that can change */
+    struct jinja_value *integers; /* for ranges: `integer_count` upwards from 0, and down again */
+    size_t integer_count;
 } jinja_run;
 
 /* Frees everything that the run allocated. */

@@ -235,6 +235,7 @@ jinja_list pln_jinja_iterate(jinja_run *run, jinja_value v) {
     } else if (v.kind == JINJA_GENERATOR) {
         items = *v.shared;
         v.shared->count = 0;
+        run->changes += items.count > 0;
     } else if (v.kind == JINJA_DICT) {
         for (size_t i = 0; i < v.list.count && !run->status; i += 2)
             pln_jinja_push(run, &items, v.list.items[i]);

@@ -76,6 +76,31 @@ def test_gathering_a_long_list_takes_linear_memory():
     assert ours(source, [says("user", "Hi")] * 20000) == "20000"
 
 
+def test_a_search_from_each_message_takes_linear_time():
+    source = (
+        "{% for m in messages %}{% set ns = namespace(role=none) %}"
+        "{% for j in range(loop.index0 - 1, -1, -1) %}{% if not ns.role %}"
+        "{% set ns.role = messages[j].role %}{% endif %}{% endfor %}{{ ns.role }}{% endfor %}"
+    )
+    assert ours(source, [says("user", "Hi")] * 20000) == "None" + "user" * 19999
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        "x",
+        "{% if i > 2 %}x{% endif %}",
+        "{% if ns.n > 2 %}x{% endif %}{% set ns.n = ns.n + 1 %}",
+        "{% if not letters | first %}x{% endif %}",
+        "{% if not ns.loop %}{% set ns.loop = loop %}{% elif ns.loop.last %}x{% endif %}",
+    ],
+)
+def test_a_loop_goes_on_while_a_turn_may_differ_from_the_last(turn):
+    source = "{% set ns = namespace(n=0) %}{% set letters = 'ab' | map('upper') %}"
+    source += "{% for i in range(4, 0, -1) | reverse %}" + turn + "{% endfor %}"
+    assert "x" in ours(source, [QUESTION]) == theirs(source, [QUESTION])
+
+
 def test_random_formats_are_pythons():
     rng, rendered = random.Random(3), 0
     choices = [["", "<", "*^", "é>", "="], ["", "+", " "], ["", "", "#"], ["", "", "0"], ["", "9"]]
