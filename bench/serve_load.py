@@ -15,6 +15,7 @@ import statistics
 import subprocess
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 
 
 @dataclass
@@ -72,6 +73,8 @@ def make_request(options: argparse.Namespace, rng: random.Random, tokens: int) -
         body["messages"] = [{"role": "user", "content": text}]
     else:
         body["prompt"] = [rng.randrange(256) for _ in range(options.prompt)]
+    if options.schema:
+        body["structured_outputs"] = {"json": json.loads(options.schema.read_text())}
     data = json.dumps(body)
     return (
         f"POST /v1/{'chat/' if options.chat else ''}completions HTTP/1.1\r\nHost: localhost\r\n"
@@ -123,6 +126,7 @@ def main() -> None:
     parser.add_argument("-n", "--tokens", type=int, default=512, help="tokens in each reply")
     parser.add_argument("--temp", type=float, default=0)
     parser.add_argument("--chat", action="store_true", help="use /v1/chat/completions")
+    parser.add_argument("--schema", type=Path, help="a JSON Schema that outlasts each reply")
     parser.add_argument("command", nargs="+", help="what starts the server, after --")
     options = parser.parse_args()
     rng = random.Random(0)

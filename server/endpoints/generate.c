@@ -81,8 +81,7 @@ static bool submit(server_service *s, server_exchange *x) {
     generation *g = x->work;
     char salt[24];
     (void)snprintf(salt, sizeof salt, "%zu", x->key);
-    if (!server_check_room(&g->request) ||
-        !server_engine_has_room(s->engine, g->request.prompt_count * g->request.n, &x->error))
+    if (!server_engine_has_room(s->engine, g->request.prompt_count * g->request.n, &x->error))
         return false;
     server_enter(&s->reading_gate);
     g->job = server_job_new(&g->request, salt);

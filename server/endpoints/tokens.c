@@ -5,10 +5,20 @@
 
 #include <stdlib.h>
 
+static void read_to_count(server_request *r) {
+    r->only_counts = true;
+    server_read_messages(r);
+}
+
+static void read_to_tokenize(server_request *r) {
+    r->only_counts = true;
+    server_read_tokenize(r);
+}
+
 void server_post_count_tokens(server_service *s, server_exchange *x) {
     server_request request;
     pln_json_writer w = {0};
-    if (server_read_request(s, x, server_read_messages, &request)) {
+    if (server_read_request(s, x, read_to_count, &request)) {
         pln_json_open_object(&w, NULL);
         server_put_count(&w, "input_tokens", request.prompts->length);
         pln_json_close_object(&w);
@@ -39,7 +49,7 @@ void server_post_tokenize(server_service *s, server_exchange *x) {
     enum { BYTES_AN_ID = 8, BYTES_A_SPELLING = 16 };
     server_request request;
     pln_json_writer w = {0};
-    if (server_read_request(s, x, server_read_tokenize, &request)) {
+    if (server_read_request(s, x, read_to_tokenize, &request)) {
         bool with_spellings = pln_json_is_true(pln_json_get(x->fields.body, "return_token_strs"));
         size_t bytes = request.prompts->count * (BYTES_AN_ID + BYTES_A_SPELLING * with_spellings);
         if (server_hold(&x->allowance, bytes, &x->error))

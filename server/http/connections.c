@@ -10,6 +10,7 @@
 #define SLOWEST_BYTES_A_SECOND 16384.0
 #define STALLED_SECONDS 2.0
 #define LINGER_SECONDS 2.0
+#define LONGEST_TICK_SECONDS 0.25
 
 struct server_connection {
     server_connections *all;
@@ -35,7 +36,7 @@ static void drop(server_connection *c) {
 
 static void drop_most_stalled(server_connections *all) {
     server_connection *worst = NULL;
-    double earliest = cli_seconds() - STALLED_SECONDS;
+    double earliest = all->clock - STALLED_SECONDS;
     for (server_connection *c = all->first; c; c = c->next) {
         double stirred = c->stirred;
         if (!c->is_dropped && !c->is_in_excess && stirred < earliest && is_clients_turn(c)) {
@@ -82,7 +83,7 @@ bool server_connection_is_in_excess(const server_connection *c) {
 }
 
 static void await(server_connection *c, short event, size_t bytes) {
-    double now = cli_seconds(), timeout = c->is_in_excess ? STALLED_SECONDS : c->all->timeout;
+    double now = c->all->clock, timeout = c->is_in_excess ? STALLED_SECONDS : c->all->timeout;
     c->awaited = event;
     c->stirred = now;
     c->deadline = now + timeout + (double)bytes / SLOWEST_BYTES_A_SECOND;
@@ -97,7 +98,7 @@ void server_connection_await_reading(server_connection *c, size_t bytes) {
 }
 
 void server_connection_received(server_connection *c, size_t bytes) {
-    double now = cli_seconds();
+    double now = c->all->clock;
     c->stirred = now;
     c->deadline = fmin(c->deadline + (double)bytes / SLOWEST_BYTES_A_SECOND, now + c->all->timeout);
 }
@@ -127,7 +128,9 @@ void server_connection_linger(const server_connection *c) {
 }
 
 void server_drop_overdue(server_connections *all) {
-    double now = cli_seconds();
+    double ticked = cli_seconds(), now = all->clock + fmin(ticked - all->ticked, LONGEST_TICK_SECONDS);
+    all->ticked = ticked;
+    all->clock = now;
     pthread_mutex_lock(&all->lock);
     for (server_connection *c = all->first; c; c = c->next)
         if (!c->is_dropped && c->deadline < now && is_clients_turn(c))

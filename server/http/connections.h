@@ -7,6 +7,7 @@
 #include <planish/base.h>
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 typedef struct server_connection server_connection;
 
@@ -14,6 +15,9 @@ typedef struct server_connection server_connection;
 typedef struct server_connections {
     size_t most;
     double timeout; /* seconds */
+    /* Deadlines go by this clock, which stands still while the server is stopped or starved. */
+    _Atomic double clock;
+    double ticked; /* when it last moved, by cli_seconds */
     pthread_mutex_t lock;
     server_connection *first;
     size_t count; /* of those within the limit */
@@ -40,6 +44,7 @@ bool server_connection_has_left(const server_connection *c);
  * connection, and the client would never see the refusal that it was sent. */
 void server_connection_linger(const server_connection *c);
 
+/* Moves the clock too, so one thread must call it several times a second. */
 void server_drop_overdue(server_connections *all);
 size_t server_connection_count(server_connections *all);
 

@@ -36,8 +36,11 @@ server_job *server_job_new(const server_request *request, const char *salt) {
     server_check(error, pln_bytes_printf(&job->salt, "%s:%s", salt, own_salt), NULL);
     size_t count = request->prompt_count * request->n;
     job->tracks = server_allocate(error, count, sizeof *job->tracks);
-    for (; job->tracks && job->track_count < count && !error->status; job->track_count++)
-        server_track_open(&job->tracks[job->track_count], request, job->track_count, &job->news);
+    while (job->tracks && job->track_count < count && !error->status) {
+        size_t i = job->track_count++;
+        server_track_open(&job->tracks[i], request, i, i % request->n ? &job->tracks[i - 1] : NULL,
+                          &job->news);
+    }
     if (!error->status)
         return job;
     server_job_free(job);

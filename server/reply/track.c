@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-static pln_status open_for_chat(server_track *t) {
+static pln_status open_for_chat(server_track *t, const server_track *sibling) {
     const server_request *r = t->request;
     pln_reply_options options = {.prompt = t->prompt->ids,
                                  .prompt_count = t->prompt->count,
@@ -24,7 +24,10 @@ static pln_status open_for_chat(server_track *t) {
         options.stop_count = r->model->info.stop_count;
     }
     pln_status status = pln_reply_parser_new(r->model->chat, &options, &t->parser);
-    return status ? status : pln_reply_constraint_new(r->model->chat, &options, &t->constraint);
+    if (status || (sibling && !sibling->constraint))
+        return status;
+    return sibling ? pln_constraint_copy(sibling->constraint, &t->constraint)
+                   : pln_reply_constraint_new(r->model->chat, &options, &t->constraint);
 }
 
 static pln_status open_for_text(server_track *t) {
@@ -37,10 +40,14 @@ static pln_status open_for_text(server_track *t) {
 }
 
 void server_track_open(server_track *t, const server_request *request, size_t index,
-                       server_news *news) {
+                       const server_track *sibling, server_news *news) {
+    enum { TREE_BYTES_A_BYTE = 16 }; /* each parser has the tools as a tree */
     *t = (server_track){request, &request->prompts[index / request->n], index, .news = news};
     server_check(request->fields->error,
-                 server_is_chat(request) ? open_for_chat(t) : open_for_text(t), NULL);
+                 server_is_chat(request) ? open_for_chat(t, sibling) : open_for_text(t), NULL);
+    server_hold(request->fields->allowance,
+                pln_constraint_bytes(t->constraint) + TREE_BYTES_A_BYTE * request->tools.text.size,
+                request->fields->error);
 }
 
 void server_track_close(server_track *t) {

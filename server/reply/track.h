@@ -25,9 +25,10 @@ typedef struct server_track {
     server_ending ending;
 } server_track;
 
-/* On the request's thread, since grammars take time to make. Failures go to the request's error. */
+/* On the request's thread, since grammars take time to make. Failures go to the request's error.
+ * `sibling` is NULL, or an open track for the same prompt. */
 void server_track_open(server_track *t, const server_request *request, size_t index,
-                       server_news *news);
+                       const server_track *sibling, server_news *news);
 void server_track_close(server_track *t);
 
 /* On the engine's. Failures go to the news. */

@@ -4,9 +4,7 @@
 
 #include "server/request/request.h"
 
-bool server_prepare(server_request *r);
-
 /* Refuses prompts that leave no room in the context for what was asked. */
-bool server_check_room(const server_request *r);
+bool server_prepare(server_request *r);
 
 #endif

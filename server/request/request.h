@@ -49,6 +49,7 @@ typedef struct server_request {
     pln_grammar *answer;
     const char *cache_salt;
     bool no_reply;
+    bool only_counts; /* nothing, so a prompt need not fit the context */
     bool ignore_end;
 
     /* What to send back. */

@@ -94,7 +94,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     server_request_start(&request, &fields, &model, data[0] / 4);
     if (server_parse_body(&fields, (const char *)data + 1, size - 1))
         dialect->read(&request);
-    if (!error.status && server_prepare(&request) && server_check_room(&request))
+    if (!error.status && server_prepare(&request))
         reply_to(&request, dialect);
     if (!server_refuse_unknown(&fields, NULL, 0)) {
         pln_json_writer w = {0};

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import re
 import secrets
 import signal
 import ssl
@@ -155,7 +156,7 @@ def test_tls(actor, tmp_path):
         (dict(tool_choice="required"), "no tool is a function"),
         (dict(tools=[{"type": "function", "function": {"name": "a"}}] * 513), "at most 512"),
         (dict(response_format={"type": "yaml"}), '"yaml" is not supported'),
-        (dict(structured_outputs={"json": {"uniqueItems": True}}), "uniqueItems"),
+        (dict(structured_outputs={"json": {"contains": {}}}), '"contains" cannot'),
         (dict(structured_outputs={"json": {"title": "x" * (1 << 20)}}), "at most 1 MiB"),
     ],
 )
@@ -181,6 +182,24 @@ def test_paths_and_methods(server):
     assert "no tokens" in server.refusal(TEXT, dict(prompt=""))
     scored = dict(prompt="x" * 100_000, n=200, echo=True, logprobs=20)
     assert "512 MiB" in server.refusal(TEXT, scored, 413)
+
+
+def test_a_huge_prompt_is_refused_by_its_start(actor):
+    text = "aé " * 100_000
+    with Server(actor, "-c", 1000) as server:
+        count = server.json("/tokenize", dict(prompt=text))["count"]
+        for path, body in [(TEXT, dict(prompt=text)), (CHAT, dict(messages=[HELLO[0] | dict(content=text)]))]:
+            found = re.match(r"prompt is too long: (\d+) tokens > 999 .*by its start", server.refusal(path, body))
+            assert int(found[1]) == pytest.approx(count, rel=0.01)
+        dropped = dict(role="assistant", content="Hi", name=text)  # which the template never shows
+        server.json(CHAT, dict(messages=[*HELLO, dropped, *HELLO], max_tokens=1))
+
+
+def test_each_choices_grammar_counts_against_the_requests_memory(server):
+    choices = ["-" * 400 + str(n) for n in range(300)]
+    body = BODY | dict(structured_outputs=dict(choice=choices), max_tokens=1)
+    assert len(server.json(CHAT, body | dict(n=2))["choices"]) == 2
+    assert "512 MiB" in server.refusal(CHAT, body | dict(n=256), 413)
 
 
 def test_settings_for_bodies(actor):
@@ -240,6 +259,19 @@ def test_a_long_wait_is_not_the_clients_fault(actor):
             ]
             time.sleep(1.5)
         assert all(b"Bern" in response_to(client).read() for client in waiting)
+
+
+def test_a_pause_of_the_server_is_not_the_clients_fault(actor):
+    request = raw_request("/tokenize", dict(prompt="Hello"))
+    with Server(actor, "--timeout", 2, "--quiet") as server, server.connect() as client:
+        assert server.ask("/health").status == 200  # so the client has been accepted
+        server.process.send_signal(signal.SIGSTOP)
+        client.sendall(request[:30])
+        time.sleep(2.1)
+        server.process.send_signal(signal.SIGCONT)
+        time.sleep(0.2)
+        client.sendall(request[30:])
+        assert response_to(client).status == 200
 
 
 def test_connections_beyond_the_limit(actor):
