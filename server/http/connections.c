@@ -128,7 +128,8 @@ void server_connection_linger(const server_connection *c) {
 }
 
 void server_drop_overdue(server_connections *all) {
-    double ticked = cli_seconds(), now = all->clock + fmin(ticked - all->ticked, LONGEST_TICK_SECONDS);
+    double ticked = cli_seconds(),
+           now = all->clock + fmin(ticked - all->ticked, LONGEST_TICK_SECONDS);
     all->ticked = ticked;
     all->clock = now;
     pthread_mutex_lock(&all->lock);

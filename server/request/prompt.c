@@ -177,4 +177,3 @@ bool server_prepare(server_request *r) {
     }
     return !error->status;
 }
-

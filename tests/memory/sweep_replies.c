@@ -50,7 +50,7 @@ void sweep_replies(char *const *paths) {
     CALL(pln_chat_template_load(checkpoint, tokenizer, &chat));
     CALL(pln_grammar_from_choices((const char *[]){"yes", "no"}, 2, &grammar));
     pln_grammar_free(grammar);
-    CALL(pln_grammar_from_regex("(?!ab)\\P{Zl}+$", 14, &grammar));
+    CALL(pln_grammar_from_regex("(?!ab)[^c]+$", 12, &grammar));
     CALL(pln_constraint_new(grammar, tokenizer, NULL, &constraint));
     follow(constraint, NULL, 0);
     pln_grammar_free(grammar);

@@ -1,7 +1,8 @@
 /* Demands that can be met in several ways, each of which is compiled, and the terms joined.
  *
- * To break a schema is such a demand, since any one keyword will do. A way that no term describes is
- * left out, which is safe: fewer values can be written. Only if none is left is that an error. */
+ * To break a schema is such a demand, since any one keyword will do. A way that no term describes
+ * is left out, which is safe: fewer values can be written. Only if none is left is that an error.
+ */
 #include "text/grammar/compiler.h"
 
 /* The demand at `index` in a list, and how it has been met so far: as terms on the stack. */
@@ -56,8 +57,9 @@ static bool is_named(const choice *x, const char *name) {
     return false;
 }
 
-/* The ways of many branches would multiply. So to keep out of another branch of a "oneOf", an object
- * takes one that costs it next to nothing: it writes its tag, or leaves out a stranger's member. */
+/* The ways of many branches would multiply. So to keep out of another branch of a "oneOf", an
+ * object takes one that costs it next to nothing: it writes its tag, or leaves out a stranger's
+ * member. */
 static bool try_easy_way(const choice *x) {
     const pln_json *schema = x->demand.schema, *required = pln_json_get(schema, "required");
     const pln_json *properties = pln_json_get(schema, "properties");
@@ -139,7 +141,8 @@ static void try_additional_members(const choice *x, const pln_json *additional) 
         for (size_t k = 0; k < pln_json_member_count(named); k++)
             if (!pln_json_has(own, pln_json_key_at(named, k)))
                 try_demand(x, PLN_TYPE_OBJECT,
-                           (pln_demand){PLN_BREAKS_MEMBER, .schema = additional, pln_json_key_at(named, k)});
+                           (pln_demand){PLN_BREAKS_MEMBER, .schema = additional,
+                                        pln_json_key_at(named, k)});
     }
 }
 
@@ -147,13 +150,14 @@ static bool try_breaking_container(const choice *x, const char *keyword, const p
     const pln_json *schema = x->demand.schema, *tuple = pln_schema_tuple(schema);
     if (strcmp(keyword, "required") == 0) {
         for (size_t k = 0; k < pln_json_length(value); k++)
-            try_demand(x, PLN_TYPE_OBJECT,
-                       (pln_demand){PLN_LACKS_MEMBER, .name = pln_json_as_text(pln_json_at(value, k))});
-    } else if (strcmp(keyword, "properties") == 0) {
-        for (size_t k = 0; k < pln_json_member_count(value); k++)
             try_demand(
                 x, PLN_TYPE_OBJECT,
-                (pln_demand){PLN_BREAKS_MEMBER, .schema = pln_json_at(value, k), pln_json_key_at(value, k)});
+                (pln_demand){PLN_LACKS_MEMBER, .name = pln_json_as_text(pln_json_at(value, k))});
+    } else if (strcmp(keyword, "properties") == 0) {
+        for (size_t k = 0; k < pln_json_member_count(value); k++)
+            try_demand(x, PLN_TYPE_OBJECT,
+                       (pln_demand){PLN_BREAKS_MEMBER, .schema = pln_json_at(value, k),
+                                    pln_json_key_at(value, k)});
     } else if (value == tuple) {
         for (size_t i = 0; i < pln_json_length(tuple); i++)
             try_demand(x, PLN_TYPE_ARRAY,
@@ -161,8 +165,9 @@ static bool try_breaking_container(const choice *x, const char *keyword, const p
     } else {
         /* These two are only some of the ways. */
         if (strcmp(keyword, "items") == 0)
-            try_demand(x, PLN_TYPE_ARRAY,
-                       (pln_demand){PLN_BREAKS_ITEM, .schema = value, .index = pln_json_length(tuple)});
+            try_demand(
+                x, PLN_TYPE_ARRAY,
+                (pln_demand){PLN_BREAKS_ITEM, .schema = value, .index = pln_json_length(tuple)});
         if (strcmp(keyword, "additionalProperties") == 0 &&
             !pln_json_has(schema, "patternProperties"))
             try_additional_members(x, value);

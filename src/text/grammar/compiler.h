@@ -64,7 +64,7 @@ typedef struct pln_schema_compiler {
     pln_bytes stack;    /* of pln_demand */
     int depth, nesting; /* of calls, and of objects and arrays */
     bool has_said_where;
-    const char *impossible; /* the latest required property that no value can fill */
+    const char *impossible;  /* the latest required property that no value can fill */
     const char *unbreakable; /* the latest keyword that a value had no way to break */
 
     pln_bytes results, result_demands;

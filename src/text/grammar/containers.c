@@ -24,16 +24,16 @@ static pln_term further_entries(pln_terms *terms, const pln_notation *n, entry e
     const uint32_t most = counts.most == PLN_UNBOUNDED ? PLN_UNBOUNDED : counts.most - written;
     if (!e.texts && (written > 0 || most == 0))
         return pln_term_repeat(terms, pln_term_then(terms, n->between, e.rest), least, most);
-    pln_term some =
-        e.texts ? pln_term_distinct(
-                      terms, (pln_distinct){e.texts, e.rest, n->between, e.quote, least, most})
-                : pln_term_then(terms, e.rest, further_entries(terms, n, e, counts, 1));
+    pln_term some = e.texts ? pln_term_distinct(terms, (pln_distinct){e.texts, e.rest, n->between,
+                                                                      e.quote, least, most})
+                            : pln_term_then(terms, e.rest, further_entries(terms, n, e, counts, 1));
     some = pln_term_then(terms, written > 0 ? n->between : n->first, some);
     return least == 0 ? pln_term_optional(terms, some) : some;
 }
 
 /* Whether demand `i` is the schema `owner`, or one that it led to, and so evaluates for it. */
-static bool serves(const pln_schema_compiler *c, pln_demands list, size_t i, const pln_json *owner) {
+static bool serves(const pln_schema_compiler *c, pln_demands list, size_t i,
+                   const pln_json *owner) {
     return pln_followed(c, list, i) == owner || pln_demand_at(c, list, i).owner == owner;
 }
 
@@ -86,9 +86,10 @@ static entry unique_item(pln_schema_compiler *c, pln_demands list, const pln_not
     c->stack.size = demands.first * sizeof(pln_demand);
     const unsigned scalars = PLN_TYPE_ANY & ~PLN_TYPE_CONTAINER;
     if (tuple > 0 || (!is_free && item(c, list, SIZE_MAX, n, PLN_TYPE_CONTAINER) != PLN_NOTHING))
-        pln_terms_fail(terms, PLN_ERROR_UNSUPPORTED,
-                       "the keyword \"uniqueItems\" cannot be enforced in a tuple, or on items that "
-                       "are arrays or objects");
+        pln_terms_fail(
+            terms, PLN_ERROR_UNSUPPORTED,
+            "the keyword \"uniqueItems\" cannot be enforced in a tuple, or on items that "
+            "are arrays or objects");
     const pln_term texts = pln_term_and(terms, item(c, list, SIZE_MAX, n, scalars),
                                         pln_schema_one_spelling(terms, n->items));
     return (entry){texts, texts ? PLN_EMPTY : PLN_NOTHING, n->items->quote};

@@ -50,8 +50,9 @@ static void add_exclusive_branches(pln_schema_compiler *c, pln_demands *list,
                                    const pln_json *branches, const pln_json *owner) {
     const char *tag;
     const bool differ = pln_schema_excludes_overlap(c->root, branches, &tag, &c->terms->work);
-    pln_demands_push(c, list,
-                     (pln_demand){differ ? PLN_ANY_OF : PLN_ONE_OF, .schema = branches, .owner = owner});
+    pln_demands_push(
+        c, list,
+        (pln_demand){differ ? PLN_ANY_OF : PLN_ONE_OF, .schema = branches, .owner = owner});
     if (differ && tag)
         pln_demands_push(c, list, (pln_demand){PLN_HAS_MEMBER, .name = tag});
 }
@@ -72,9 +73,9 @@ static void add_choices(pln_schema_compiler *c, pln_demands *list, const pln_jso
     for (size_t i = 0; i < sizeof dependencies / sizeof *dependencies; i++) {
         const pln_json *all = pln_json_get(schema, dependencies[i]);
         for (size_t k = 0; k < pln_json_member_count(all); k++)
-            pln_demands_push(
-                c, list,
-                (pln_demand){PLN_DEPENDS, .schema = pln_json_at(all, k), pln_json_key_at(all, k), owner});
+            pln_demands_push(c, list,
+                             (pln_demand){PLN_DEPENDS, .schema = pln_json_at(all, k),
+                                          pln_json_key_at(all, k), owner});
     }
 }
 

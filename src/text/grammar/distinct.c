@@ -37,8 +37,9 @@ static pln_term safe_sequel(pln_terms *terms, pln_distinct list, pln_term texts)
     if (list.most > 1 && has_texts(terms, texts, 2)) {
         const pln_term quoted = pln_term_trim(
             terms, pln_term_and(terms, texts, pln_term_then(terms, list.quote, PLN_ANYTHING)));
-        onward = PLN_CHAIN(terms, list.between, has_texts(terms, quoted, 2) ? list.quote : PLN_EMPTY,
-                           pln_term_range(terms, PLN_LAST_SYMBOL, PLN_LAST_SYMBOL));
+        onward =
+            PLN_CHAIN(terms, list.between, has_texts(terms, quoted, 2) ? list.quote : PLN_EMPTY,
+                      pln_term_range(terms, PLN_LAST_SYMBOL, PLN_LAST_SYMBOL));
     }
     return pln_term_then(terms, list.rest,
                          list.least > 1 ? onward : pln_term_optional(terms, onward));
@@ -50,9 +51,9 @@ static pln_term entries(pln_terms *terms, pln_distinct list) {
         return PLN_NOTHING;
     const pln_term texts = pln_term_trim(terms, list.texts);
     const pln_term operands[PLN_DISTINCT_OPERANDS] = {
-        [PLN_DISTINCT_AHEAD] = texts,        [PLN_DISTINCT_SEQUEL] = safe_sequel(terms, list, texts),
-        [PLN_DISTINCT_BEHIND] = PLN_EMPTY,   [PLN_DISTINCT_TEXTS] = list.texts,
-        [PLN_DISTINCT_REST] = list.rest,     [PLN_DISTINCT_BETWEEN] = list.between,
+        [PLN_DISTINCT_AHEAD] = texts,      [PLN_DISTINCT_SEQUEL] = safe_sequel(terms, list, texts),
+        [PLN_DISTINCT_BEHIND] = PLN_EMPTY, [PLN_DISTINCT_TEXTS] = list.texts,
+        [PLN_DISTINCT_REST] = list.rest,   [PLN_DISTINCT_BETWEEN] = list.between,
         [PLN_DISTINCT_QUOTE] = list.quote};
     return pln_term_entry(terms, PLN_ENTRY_AHEAD, list.least, list.most, operands);
 }

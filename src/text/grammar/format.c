@@ -134,9 +134,9 @@ static pln_term ipv4_networks(pln_terms *terms) {
         (void)snprintf(end, sizeof end, "%s/%u", &".0.0.0"[2 * whole], bits);
         const pln_term multiples = pln_term_multiple(terms, 1u << (8 * whole + 8 - bits), 0);
         const pln_term dotted = pln_term_then(terms, octet, pln_term_text(terms, "."));
-        pln_terms_push(terms, PLN_CHAIN(terms, pln_term_repeat(terms, dotted, whole, whole),
-                                        pln_term_and(terms, octet, multiples),
-                                        pln_term_text(terms, end)));
+        pln_terms_push(terms,
+                       PLN_CHAIN(terms, pln_term_repeat(terms, dotted, whole, whole),
+                                 pln_term_and(terms, octet, multiples), pln_term_text(terms, end)));
     }
     return pln_term_union(terms, mark);
 }

@@ -67,7 +67,32 @@ static const struct {
 enum { KEYWORDS = sizeof keywords / sizeof *keywords };
 
 /* These ask nothing of a value. */
-static const char *const notes[] = {"$schema", "$id", "id", "$anchor", "$defs", "definitions", "$comment", "title", "description", "default", "examples", "example", "deprecated", "readOnly", "writeOnly", "contentEncoding", "contentMediaType", "contentSchema", "discriminator", "nullable", "externalDocs", "markdownDescription", "errorMessage", "enumNames", "enumDescriptions", "propertyOrdering"};
+static const char *const notes[] = {"$schema",
+                                    "$id",
+                                    "id",
+                                    "$anchor",
+                                    "$defs",
+                                    "definitions",
+                                    "$comment",
+                                    "title",
+                                    "description",
+                                    "default",
+                                    "examples",
+                                    "example",
+                                    "deprecated",
+                                    "readOnly",
+                                    "writeOnly",
+                                    "contentEncoding",
+                                    "contentMediaType",
+                                    "contentSchema",
+                                    "discriminator",
+                                    "nullable",
+                                    "externalDocs",
+                                    "markdownDescription",
+                                    "errorMessage",
+                                    "enumNames",
+                                    "enumDescriptions",
+                                    "propertyOrdering"};
 
 static size_t find_keyword(const char *name) {
     size_t k = 0;

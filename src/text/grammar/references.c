@@ -49,7 +49,8 @@ typedef struct linker {
 static size_t kept_of_base(const char *base, const char **reference) {
     const char *authority = strstr(base, "//");
     const size_t end = strcspn(base, "#");
-    const size_t path = authority ? (size_t)(authority + 2 - base) + strcspn(authority + 2, "/#") : 0;
+    const size_t path =
+        authority ? (size_t)(authority + 2 - base) + strcspn(authority + 2, "/#") : 0;
     if (**reference == '#' || !**reference)
         return end;
     if ((*reference)[strcspn(*reference, ":/#")] == ':')
@@ -140,8 +141,9 @@ static pln_status visit(linker *l, pln_json *value, const char *base, bool is_sc
 
 static pln_status visit_parts(linker *l, pln_json *value, const char *base, bool is_schema) {
     static const char *const data[] = {"const", "enum", "default", "example", "examples", NULL};
-    static const char *const maps[] = {"properties",       "patternProperties", "$defs", "definitions",
-                                       "dependentSchemas", "dependencies",      NULL};
+    static const char *const maps[] = {"properties",  "patternProperties", "$defs",
+                                       "definitions", "dependentSchemas",  "dependencies",
+                                       NULL};
     const size_t length = l->pointer.size;
     for (size_t i = 0; i < pln_json_length(value) + pln_json_member_count(value); i++) {
         const char *keyword = is_schema ? pln_json_key_at(value, i) : NULL;

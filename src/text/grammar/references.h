@@ -4,8 +4,9 @@
 
 #include "support/json.h"
 
-/* Rewrites each reference that goes by an "$id" or an "$anchor" as a JSON Pointer from the root. One
- * that names no part of the schema is left as a URI. Call it once, before anything reads `root`. */
+/* Rewrites each reference that goes by an "$id" or an "$anchor" as a JSON Pointer from the root.
+ * One that names no part of the schema is left as a URI. Call it once, before anything reads
+ * `root`. */
 pln_status pln_schema_link(pln_json *root);
 
 /* What a JSON Pointer in a URI's fragment leads to, or NULL. */

@@ -15,7 +15,16 @@
 typedef uint32_t piece;
 #define TREE 0x80000000u
 
-typedef enum tree_kind { THEN, EITHER, AHEAD, NOT_AHEAD, START, END, BOUNDARY, NO_BOUNDARY } tree_kind;
+typedef enum tree_kind {
+    THEN,
+    EITHER,
+    AHEAD,
+    NOT_AHEAD,
+    START,
+    END,
+    BOUNDARY,
+    NO_BOUNDARY
+} tree_kind;
 
 typedef struct tree {
     tree_kind kind;
@@ -278,7 +287,8 @@ static sequel asserted(parser *p, tree t, bool at_start) {
     }
     if (t.kind == BOUNDARY || t.kind == AHEAD)
         return ahead;
-    return (sequel){{pln_term_not(terms, ahead.after[OTHER]), pln_term_not(terms, ahead.after[WORD])}};
+    return (sequel){
+        {pln_term_not(terms, ahead.after[OTHER]), pln_term_not(terms, ahead.after[WORD])}};
 }
 
 static pln_term compile(pln_terms *terms, pln_spelling spelling, pln_substring source,
@@ -292,7 +302,8 @@ static pln_term compile(pln_terms *terms, pln_spelling spelling, pln_substring s
     piece all = read_alternatives(&p);
     if (pln_regex_peek(&p.reader) >= 0)
         pln_regex_malformed(&p.reader, "a ) closes no group");
-    pln_term term = followed_by(&p, all, either_way(is_whole ? PLN_EMPTY : PLN_ANYTHING), true).after[OTHER];
+    pln_term term =
+        followed_by(&p, all, either_way(is_whole ? PLN_EMPTY : PLN_ANYTHING), true).after[OTHER];
     if (!is_whole) {
         pln_term skipped =
             pln_term_repeat(terms, pln_term_any_character(terms, spelling), 1, PLN_UNBOUNDED);

@@ -31,17 +31,22 @@ static const struct {
     const char *flag; /* in draft 4, what makes it exclusive */
     bool is_upper, is_exclusive;
 } bounds[] = {
-    {"minimum", "exclusiveMinimum", false, false}, {"maximum", "exclusiveMaximum", true, false},
-    {"exclusiveMinimum", NULL, false, true}, {"exclusiveMaximum", NULL, true, true},
-    {"ge", NULL, false, false}, {"le", NULL, true, false},
-    {"gt", NULL, false, true}, {"lt", NULL, true, true},
+    {"minimum", "exclusiveMinimum", false, false},
+    {"maximum", "exclusiveMaximum", true, false},
+    {"exclusiveMinimum", NULL, false, true},
+    {"exclusiveMaximum", NULL, true, true},
+    {"ge", NULL, false, false},
+    {"le", NULL, true, false},
+    {"gt", NULL, false, true},
+    {"lt", NULL, true, true},
 };
 
 static pln_term regex(pln_terms *terms, const char *source) {
     return pln_regex_whole(terms, PLN_SPELL_UTF8, pln_substring_of(source));
 }
 
-/* Integers, and fractions so short that each is read as a double of its own, which is no integer. */
+/* Integers, and fractions so short that each is read as a double of its own, which is no integer.
+ */
 #define INTEGER "0|-?[1-9]\\d*"
 #define SHORT_FRACTION "-?(?=.{3,16}$)(0|[1-9]\\d*)\\.\\d*[1-9]"
 
@@ -178,9 +183,10 @@ pln_term pln_schema_unwanted(pln_terms *terms, pln_demand broken, const pln_nota
 
 pln_term pln_schema_one_spelling(pln_terms *terms, const pln_notation *n) {
     /* As pln_term_spelt writes them. */
-    const pln_term contents = n->spelling == PLN_SPELL_JSON
-                                  ? regex(terms, "([^\\\\]|\\\\([\"\\\\bfnrt]|u00(0[0-7bef]|1[\\da-f])))*")
-                                  : PLN_ANYTHING;
+    const pln_term contents =
+        n->spelling == PLN_SPELL_JSON
+            ? regex(terms, "([^\\\\]|\\\\([\"\\\\bfnrt]|u00(0[0-7bef]|1[\\da-f])))*")
+            : PLN_ANYTHING;
     return pln_term_or(terms, PLN_CHAIN(terms, n->quote, contents, n->quote),
                        regex(terms, "null|true|false|" INTEGER "|" SHORT_FRACTION));
 }

@@ -98,7 +98,8 @@ static pln_term listed_containers(pln_terms *terms, const pln_json *listing, pln
     return pln_term_union(terms, mark);
 }
 
-/* A schema is broken last, when most is known of the value. Gives the count if there is no choice. */
+/* A schema is broken last, when most is known of the value. Gives the count if there is no choice.
+ */
 static size_t next_choice(const pln_schema_compiler *c, pln_demands list) {
     size_t breaking = list.count;
     for (size_t i = list.count; i-- > 0;)
@@ -152,7 +153,7 @@ static bool is_result_for(const pln_schema_compiler *c, const result *r, pln_dem
         return false;
     for (size_t i = 0; i < list.count; i++)
         if (!pln_is_same_demand(((const pln_demand *)c->result_demands.data)[r->list.first + i],
-                            pln_demand_at(c, list, i)))
+                                pln_demand_at(c, list, i)))
             return false;
     return true;
 }

@@ -10,10 +10,18 @@ enum { MAX_NAME_BYTES = 48, BLOCK = 0x800, SURROGATES = 0xD800, CHARACTERS = 0x1
 
 /* It knows categories only by their short names. */
 static const char *const long_names[][2] = {
-    {"Letter", "L"},          {"Lowercase_Letter", "Ll"}, {"Uppercase_Letter", "Lu"},
-    {"Mark", "M"},            {"Number", "N"},            {"Decimal_Number", "Nd"},
-    {"digit", "Nd"},          {"Punctuation", "P"},       {"Symbol", "S"},
-    {"Currency_Symbol", "Sc"}, {"Separator", "Z"},        {"Space_Separator", "Zs"},
+    {"Letter", "L"},
+    {"Lowercase_Letter", "Ll"},
+    {"Uppercase_Letter", "Lu"},
+    {"Mark", "M"},
+    {"Number", "N"},
+    {"Decimal_Number", "Nd"},
+    {"digit", "Nd"},
+    {"Punctuation", "P"},
+    {"Symbol", "S"},
+    {"Currency_Symbol", "Sc"},
+    {"Separator", "Z"},
+    {"Space_Separator", "Zs"},
 };
 
 static pln_status compile(const char *prefix, const char *name, pln_pattern **pattern) {
@@ -55,10 +63,11 @@ static pln_status search(const pln_pattern *pattern, pln_matcher *matcher, pln_b
             if (scan.done)
                 break;
             if (scan.is_match)
-                PLN_TRY(add_range(
-                    ranges, first_byte,
-                    (pln_characters){pln_substring_next(scan.text, &(size_t){scan.segment.begin}),
-                                     pln_substring_previous(scan.text, &(size_t){scan.segment.end})}));
+                PLN_TRY(
+                    add_range(ranges, first_byte,
+                              (pln_characters){
+                                  pln_substring_next(scan.text, &(size_t){scan.segment.begin}),
+                                  pln_substring_previous(scan.text, &(size_t){scan.segment.end})}));
         }
     }
     return PLN_OK;

@@ -70,7 +70,8 @@ static jinja_value make_range(jinja_run *run, const jinja_call *call) {
     if (step == 1 && 0 <= next && next < stop && stop <= JINJA_MAX_RANGE)
         return list_value(JINJA_RANGE, shared_range(run, (size_t)next, (size_t)stop, false));
     if (step == -1 && -1 <= stop && stop < next && next < JINJA_MAX_RANGE)
-        return list_value(JINJA_RANGE, shared_range(run, (size_t)(stop + 1), (size_t)next + 1, true));
+        return list_value(JINJA_RANGE,
+                          shared_range(run, (size_t)(stop + 1), (size_t)next + 1, true));
     jinja_list items = {0};
     while ((step > 0 ? next < stop : next > stop) && !run->status) {
         if (items.count == JINJA_MAX_RANGE)

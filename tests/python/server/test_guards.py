@@ -188,8 +188,13 @@ def test_a_huge_prompt_is_refused_by_its_start(actor):
     text = "aé " * 100_000
     with Server(actor, "-c", 1000) as server:
         count = server.json("/tokenize", dict(prompt=text))["count"]
-        for path, body in [(TEXT, dict(prompt=text)), (CHAT, dict(messages=[HELLO[0] | dict(content=text)]))]:
-            found = re.match(r"prompt is too long: (\d+) tokens > 999 .*by its start", server.refusal(path, body))
+        for path, body in [
+            (TEXT, dict(prompt=text)),
+            (CHAT, dict(messages=[HELLO[0] | dict(content=text)])),
+        ]:
+            found = re.match(
+                r"prompt is too long: (\d+) tokens > 999 .*by its start", server.refusal(path, body)
+            )
             assert int(found[1]) == pytest.approx(count, rel=0.01)
         dropped = dict(role="assistant", content="Hi", name=text)  # which the template never shows
         server.json(CHAT, dict(messages=[*HELLO, dropped, *HELLO], max_tokens=1))

@@ -18,7 +18,11 @@ SCHEMAS = [
     {"type": "number", "minimum": -2.5, "exclusiveMaximum": 1e3, "multipleOf": 0.25},
     {"prefixItems": [{"format": "date"}, False], "items": {"const": {}}, "minItems": 1},
     {"items": {"maxLength": 1, "type": ["string", "integer"]}, "uniqueItems": True, "minItems": 2},
-    {"$id": "/a/b", "$ref": "../c#d", "$defs": {"c": {"$id": "/c", "$anchor": "d", "minProperties": 2}}},
+    {
+        "$id": "/a/b",
+        "$ref": "../c#d",
+        "$defs": {"c": {"$id": "/c", "$anchor": "d", "minProperties": 2}},
+    },
     {"patternProperties": {"^a": {"type": "integer"}}, "propertyNames": {"minLength": 2}},
     {"additionalProperties": {"not": {}}, "minProperties": 1, "maxProperties": 2},
     {

@@ -342,7 +342,10 @@ def test_a_set_takes_each_value_once_however_it_is_spelt(small):
     comma_and_quote = 256 + WORDS.index(b'","')
     assert comma_and_quote in pair.allowed(list(b'["a'))
     assert list(pair.allowed([*b'["a', comma_and_quote])) == [ord("b")]
-    assert not {comma_and_quote, ord(",")} & {*pair.allowed(list(b'["a","b')), *pair.allowed(list(b'["a","b"'))}
+    assert not {comma_and_quote, ord(",")} & {
+        *pair.allowed(list(b'["a","b')),
+        *pair.allowed(list(b'["a","b"')),
+    }
 
 
 def test_a_bound_that_pydantic_leaves_under_its_own_name_is_enforced(small):
@@ -475,7 +478,10 @@ def nest(depth):
     [
         (record(a={"contains": {}}), 'property "a": the keyword "contains" cannot'),
         ({"items": {"type": "array"}, "uniqueItems": True}, '"uniqueItems" cannot'),
-        ({"items": {"type": "boolean"}, "uniqueItems": True, "minItems": 3, "type": "array"}, "nothing can"),
+        (
+            {"items": {"type": "boolean"}, "uniqueItems": True, "minItems": 3, "type": "array"},
+            "nothing can",
+        ),
         ({"minlength": 1}, '"minlength" cannot'),
         ({"not": {"format": "date"}}, '"format" cannot be enforced inside this "not"'),
         ({"oneOf": [{"format": "date"}, {"format": "time"}]}, 'inside this "oneOf"'),
