@@ -172,6 +172,8 @@ static void check_load(const cli_call *call, const bench *b, cli_load *load) {
     if (!load->requests && has_settings)
         cli_bad_usage(
             call, "--concurrency, --shared, --late-prompt and --draft-accuracy need --requests");
+    if (call->draft_tokens && load->draft_accuracy <= 0)
+        cli_bad_usage(call, "--draft-tokens needs --draft-accuracy");
     if (!load->requests)
         return;
     if (b->prompt_count != 1 || b->tokens == 0)
@@ -183,6 +185,7 @@ static void check_load(const cli_call *call, const bench *b, cli_load *load) {
         cli_bad_usage(call, "--shared is more than the prompt's length");
     load->prompt = b->prompts[0];
     load->tokens = b->tokens;
+    load->draft_tokens = call->draft_tokens;
     load->sampling = b->sampling;
 }
 
@@ -215,6 +218,7 @@ int cli_bench(cli_call *call) {
          .integer = &load.late_prompt, .max = INT_MAX},
         {"draft-accuracy", 0, "P", "with --requests, simulate a drafter that is right this often",
          .number = &load.draft_accuracy, .max = 1},
+        CLI_DRAFT_TOKENS_OPTION(call),
         CLI_CHUNK_OPTION(call),
         CLI_ADAPTER_OPTION(call),
         {"json", 0, NULL, "print one JSON object", .flag = &json},

@@ -95,7 +95,7 @@ static pln_status send_next(trial *t) {
                      .seed = index,
                      .ignore_end = true,
                      .drafter = &(pln_drafter){.propose = simulate_drafts, .user = c},
-                     .draft_tokens = t->is_drafting ? 0 : -1},
+                     .draft_tokens = t->is_drafting ? load->draft_tokens : -1},
         .on_finish = hear_outcome,
         .salt = t->is_drafting ? "again" : NULL};
     return pln_scheduler_add(t->scheduler, &request, NULL);

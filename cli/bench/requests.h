@@ -12,6 +12,7 @@ typedef struct cli_load {
     int shared;                /* the prompts' first tokens, which are the same */
     int late_prompt;           /* the length of one more, which comes once the first are replying */
     float draft_accuracy;      /* of a drafter that has seen the replies; 0 for none */
+    int draft_tokens;          /* its guesses that a pass checks; 0 lets the scheduler choose */
     pln_sampling sampling;
 } cli_load;
 
