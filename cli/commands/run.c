@@ -107,6 +107,7 @@ int cli_run(cli_call *call) {
                       "--system and --no-think need the chat template, which --raw leaves out");
     if (batch_path && (call->operand_count > 1 || image_paths.count))
         cli_bad_usage(call, "with --batch, prompts and images come from its file");
+    call->can_draft = true;
     call->needs_vision = batch_path || image_paths.count > 0;
 
     pln_grammar *grammar;

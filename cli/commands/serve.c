@@ -93,7 +93,7 @@ static void parse(cli_call *call, serving *s) {
         cli_bad_usage(call, "--tls-cert and --tls-key go together");
     call->context.memory_limit = (uint64_t)memory_mib << 20;
     s->long_texts = cli_parse_long(call, long_texts);
-    call->needs_vision = true;
+    call->needs_vision = call->can_draft = true;
     set->thinking = no_think ? PLN_THINKING_OFF : PLN_THINKING_DEFAULT;
     set->ignored_fields = s->ignored_fields.items;
     set->ignored_field_count = s->ignored_fields.count;

@@ -71,7 +71,8 @@ static pln_status load_model(const cli_call *call, const char *path, cli_text_us
                                  .user = &next_update,
                                  .no_text = text == CLI_TOKENS_ONLY,
                                  .no_images = !call->needs_vision,
-                                 .adapter = call->adapter};
+                                 .adapter = call->adapter,
+                                 .no_draft_head = call->draft || !call->can_draft};
     pln_status status = pln_model_load(opened->device, path, &options, &opened->model);
     opened->load_seconds = cli_seconds() - start;
     cli_progress_end();
@@ -85,7 +86,8 @@ static pln_status open_draft(const cli_call *call, cli_model *opened) {
         return PLN_OK;
     char *path = NULL;
     pln_model *draft = NULL;
-    pln_model_options options = {.on_warning = cli_warning, .no_images = true};
+    pln_model_options options = {
+        .on_warning = cli_warning, .no_images = true, .no_draft_head = true};
     pln_context_options running = {.precision = call->context.precision,
                                    .chunk = call->context.chunk,
                                    .kv_bits = call->context.kv_bits};

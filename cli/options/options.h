@@ -37,6 +37,7 @@ struct cli_call {
     int draft_tokens;
     const char *adapter; /* for cli_open_model; or NULL */
     bool needs_vision;   /* or else cli_open_model leaves a vision tower out */
+    bool can_draft;      /* or else it leaves a multi-token head out */
 };
 
 /* Options */
@@ -71,8 +72,7 @@ struct cli_option {
 /* Rows that several commands have. */
 #define CLI_DRAFT_OPTION(call)                                                                     \
     {                                                                                              \
-        "draft", 0, "MODEL",                                                                       \
-            "guess tokens ahead with a smaller model, by lookup (the default), or none",           \
+        "draft", 0, "MODEL", "guess tokens ahead with a smaller model, by lookup alone, or none",  \
             .text = &(call)->draft                                                                 \
     }
 #define CLI_DRAFT_TOKENS_OPTION(call)                                                              \

@@ -87,7 +87,7 @@ pln_status samples_from_file(const pln_checkpoint *checkpoint, int context_lengt
 pln_status sample_reader_open(pln_device *device, const char *path, pln_precision precision,
                               sample_reader *reader) {
     *reader = (sample_reader){0};
-    pln_model_options options = {.no_text = true, .no_images = true};
+    pln_model_options options = {.no_text = true, .no_images = true, .no_draft_head = true};
     PLN_TRY(pln_model_load(device, path, &options, &reader->model));
     PLN_TRY(pln_model_describe(reader->model, &reader->info));
     pln_context_options context = {.precision = precision, .snapshots = -1};

@@ -26,7 +26,8 @@ typedef struct pln_model_options {
     bool no_text;        /* leave out the tokenizer and the chat template */
     bool no_images;      /* leave out the vision tower */
     const char *adapter; /* the folder of a LoRA adapter to apply, from PEFT or mlx-lm; or NULL */
-    uint64_t reserved[5];
+    uint64_t no_draft_head; /* unless it is zero, leave out a checkpoint's multi-token head */
+    uint64_t reserved[4];
 } pln_model_options;
 
 /* Loads the checkpoint at `path`. One that is too large for the device is refused unread. */
@@ -73,7 +74,8 @@ typedef struct pln_model_info {
     int64_t max_context_length; /* that a context may ask for; more only with LongRoPE */
     const char *const *stop;    /* the checkpoint's stop strings, lent likewise */
     size_t stop_count;
-    uint64_t reserved[9];
+    uint64_t has_draft_head; /* 1 if a multi-token head was loaded */
+    uint64_t reserved[8];
 } pln_model_info;
 
 PLN_API pln_status pln_model_describe(const pln_model *model, pln_model_info *info);
@@ -256,6 +258,12 @@ typedef struct pln_drafter {
 PLN_API pln_status pln_drafter_from_context(const pln_model *model, pln_context *context,
                                             pln_drafter *drafter);
 
+/* What the model's multi-token head would guess if `next` followed the sequence, which keeps its
+ * tokens. Each of the `count` guesses, up to PLN_MAX_DRAFT, is its likeliest after those before.
+ * `logits` is [count, vocabulary], or NULL. Generation uses a head without this call. */
+PLN_API pln_status pln_sequence_guess(pln_sequence *sequence, int32_t next, size_t count,
+                                      int32_t *guesses, float *logits);
+
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the ABI fixes the order */
 typedef struct pln_generate_options {
     /* Gets each token as it is chosen, except the end token, and stops by returning false. Text is
@@ -281,7 +289,8 @@ typedef struct pln_generate_options {
     int top_logprobs; /* how many of the likeliest tokens each piece lists; implies `logprobs` */
     bool logprobs;    /* give each piece its token's log-probability */
 
-    /* By default, guesses are what followed the last few tokens earlier in the sequence. */
+    /* By default, guesses are what followed the last few tokens earlier in the sequence, or those
+     * of the model's multi-token head if it has one and they promise more. */
     const pln_drafter *drafter;
 
     /* How many guesses a pass checks, up to PLN_MAX_DRAFT: none if negative, and by default as many

@@ -16,7 +16,7 @@ typedef struct pln_scheduler_options {
     int max_running; /* requests served at once, up to PLN_MAX_BATCH: 256 on a GPU, 16 on a CPU */
 
     /* The most rows in a pass that has both prompts and replies, which bounds the time between two
-     * tokens. By default, three quarters of the context's chunk. */
+     * tokens. By default, the context's chunk. */
     int pass_tokens;
     bool no_prefix_cache;
 

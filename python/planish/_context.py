@@ -91,7 +91,8 @@ class Context:
         # In a copy, since the callback leads to the job, which holds the request.
         options = _structs.pln_generate_options.from_buffer_copy(request.options)
         options.on_piece = _structs.pln_generate_options_on_piece(on_piece)
-        options.drafter = self.drafter
+        if not options.drafter:
+            options.drafter = self.drafter
         try:
             _c.generate(self._sequence, options, result)
         except Error:

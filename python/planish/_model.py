@@ -130,6 +130,11 @@ class Model(Generator):
         """The ids that end a reply."""
         return self._end_tokens
 
+    @property
+    def has_draft_head(self) -> bool:
+        """Whether it guesses tokens ahead with the checkpoint's own multi-token head."""
+        return bool(self._info.has_draft_head)
+
     def _tokens_of(self, prompt: Prompt) -> NDArray[np.int32]:
         if _messages.are_messages(prompt):
             raise TypeError("a prompt is text or token ids: Model.chat takes messages")
@@ -268,7 +273,7 @@ class Model(Generator):
         Args:
             max_running: Requests served at once, while others wait; 256 on a GPU, 16 on a CPU.
             pass_tokens: The most tokens in a pass that holds both prompts and replies, which bounds
-                the time between two tokens of a reply; three quarters of `chunk` by default.
+                the time between two tokens of a reply; `chunk` by default.
             prefix_cache: False keeps nothing for other requests.
             warm_up: Compiles every program now, so that no request waits for one.
         """
@@ -380,6 +385,7 @@ def load(
     vision: bool = True,
     image_tokens: int | None = None,
     draft: Model | None = None,
+    draft_head: bool = True,
     on_progress: Progress | None = None,
 ) -> Model:
     """Loads a language model.
@@ -401,6 +407,7 @@ def load(
         image_tokens: The most that one image takes, by shrinking it; 2,048 by default.
         draft: A smaller model with the same tokenizer, whose guesses this one checks. That changes
             how soon a reply comes, and never what it is.
+        draft_head: False leaves out a checkpoint's multi-token head, as a `draft` does.
         on_progress: Gets the bytes of weights loaded and their total, perhaps on another thread.
             An exception from it ends the load.
     """
@@ -422,7 +429,11 @@ def load(
 
     def load_model(report: Any, warn: Any) -> None:
         wishes = _structs.pln_model_options(
-            on_progress=report, on_warning=warn, no_images=not vision, adapter=folder
+            on_progress=report,
+            on_warning=warn,
+            no_images=not vision,
+            adapter=folder,
+            no_draft_head=draft is not None or not draft_head,
         )
         _c.model_load(target._use(), path, wishes, ctypes.byref(handle))
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from . import _structs
+from ._drafter import Drafter
 from ._ffi import encode, positive
 
 
@@ -27,6 +28,8 @@ class GenerateOptions(TypedDict, total=False):
         ignore_eos: Goes past the checkpoint's end tokens, stop strings and limit on length.
         draft_tokens: How many guesses a pass checks, from 0 to 15; by default as many as prove to
             save time. It never changes the reply.
+        drafter: Gets the ids of the prompt and the reply so far, and a count, on another thread. It
+            gives at most that many guesses at the ids that follow, in place of the usual drafter.
         logprobs: Gives each token's log-probability, before penalties, masks and temperature.
         top_logprobs: Also gives this many of the likeliest tokens at each place, up to 20.
         schema: The answer is JSON that follows this JSON Schema, or this Pydantic class.
@@ -50,6 +53,7 @@ class GenerateOptions(TypedDict, total=False):
     stop: str | Sequence[str] | None
     ignore_eos: bool | None
     draft_tokens: int | None
+    drafter: Drafter | None
     logprobs: bool | None
     top_logprobs: int | None
     schema: Mapping[str, Any] | str | type | None

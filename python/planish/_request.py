@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _constraints, _options, _structs
+from . import _constraints, _drafter, _options, _structs
 from ._errors import ArgumentError
 from ._handle import Handle
 from ._image import Image
@@ -32,6 +32,8 @@ class Request:
         # What its Python callbacks have raised.
         self.failures: list[BaseException] = []
         self.options = _options.for_c(options, info.sampling)
+        if (drafter := options.get("drafter")) is not None:
+            self.options.drafter = _drafter.for_c(drafter, self.failures)
         mask = options.get("mask")
         if constraint or mask is not None:
             self.options.fill_mask = _constraints.mask_callback(

@@ -91,7 +91,8 @@ class Scheduler:
         """A task that is refused ends at once."""
         request, sender, id = task.request, ctypes.c_void_p(self._log_address), ctypes.c_uint64()
         request.options.on_piece, request.options.user = self._on_piece, ctypes.addressof(sender)
-        request.options.drafter = self._drafter
+        if not request.options.drafter:
+            request.options.drafter = self._drafter
         given = _structs.pln_request(
             tokens=request.tokens,
             count=len(request.tokens),

@@ -130,6 +130,18 @@ class Sequence(Resource):
         logits: NDArray[np.float32] = step_all(self._model, [self], [token])[0]
         return logits
 
+    def guess(self, token: SupportsIndex, /, count: int = 1) -> NDArray[np.float32]:
+        """The multi-token head's logits for what would follow `token`, as [count, vocab_size].
+
+        Each row goes on from the likeliest token of the one before. Nothing is appended.
+        """
+        rows = min(max(count, 0), _c.MAX_DRAFT)
+        logits = np.empty((rows, self._model.vocab_size), np.float32)
+        with self._turn() as handle:
+            next_token = _arrays.token_array([token])[0]
+            _c.sequence_guess(handle, next_token, count, np.empty(rows, np.int32), logits)
+        return logits
+
     def fork(self) -> Sequence:
         """A copy. The two share their cache until either changes it."""
         return Sequence._new(self._model, self._shared_context(), self)

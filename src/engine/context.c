@@ -128,7 +128,7 @@ pln_status pln_context_program(pln_context *context, pln_phase phase, pln_progra
     *program = NULL;
     PLN_REQUIRE(context);
     const pln_stage *stage = context->stages.latest;
-    while (stage && !(stage->key.body_rows && stage->key.phase == phase))
+    while (stage && !(stage->key.body_rows && stage->key.phase == phase && !stage->key.draft))
         stage = stage->next;
     if (!stage)
         return pln_fail(PLN_ERROR_ARGUMENT, "the context has run no %s yet",

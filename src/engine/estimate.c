@@ -36,7 +36,7 @@ pln_status pln_model_estimate(pln_device *device, const pln_checkpoint *checkpoi
     PLN_REQUIRE(estimate);
     *estimate = (pln_memory_estimate){0};
     pln_device_info info;
-    pln_network network = {0};
+    pln_network network = {.wants_draft_head = true};
     pln_context_options resolved = {0};
     pln_status status = pln_device_describe(device, &info);
     if (!status)

@@ -1,5 +1,5 @@
 /* Running the model on tokens that the caller gives: as a prompt, in chunks, or as decode steps. */
-#include "engine/run/sequence.h"
+#include "engine/run/guess.h"
 #include "support/try.h"
 
 #include <string.h>
@@ -151,8 +151,10 @@ static pln_status feed(pln_sequence *sequence, const int32_t *tokens, size_t cou
     if (status)
         return status;
     logits_target target = {options->logits, options->all_logits ? start : start + count - 1};
+    sequence->fed_length = start + count;
     status =
         (options->phase == PLN_DECODE ? feed_steps : feed_prompt)(sequence, start + count, target);
+    sequence->fed_length = 0;
     if (status)
         pln_images_cut(&sequence->images, sequence->length);
     return status;
@@ -221,7 +223,9 @@ static pln_status set_prompt(pln_sequence *sequence, const int32_t *tokens, size
         return status;
     if (reused)
         *reused = sequence->kv.length;
+    sequence->fed_length = count;
     status = feed_conversation(sequence, count);
+    sequence->fed_length = 0;
     if (status)
         pln_images_cut(&sequence->images, sequence->length);
     return status;
@@ -265,4 +269,28 @@ pln_status pln_sequence_step(pln_sequence *const *sequences, const int32_t *toke
     if (!status && behind_count)
         status = run_step(behind, behind_count, NULL);
     return status ? status : run_step(sequences, count, logits);
+}
+
+pln_status pln_sequence_guess(pln_sequence *sequence, int32_t next, size_t count, int32_t *guesses,
+                              float *logits) {
+    PLN_REQUIRE(sequence);
+    PLN_REQUIRE(guesses);
+    PLN_TRY(pln_context_check_idle(sequence->context));
+    PLN_TRY(pln_check_tokens(&next, 1, (int)vocabulary_of(sequence)));
+    if (!sequence->context->model->network.has_draft_head)
+        return pln_fail(PLN_ERROR_UNSUPPORTED, "the model has no multi-token head");
+    if (count < 1 || count > PLN_MAX_DRAFT)
+        return pln_fail(PLN_ERROR_ARGUMENT, "%zu guesses were asked for, rather than from 1 to %d",
+                        count, PLN_MAX_DRAFT);
+    if (sequence->length == 0)
+        return pln_fail(PLN_ERROR_ARGUMENT, "the sequence is empty");
+    size_t last = sequence->length - 1;
+    if (sequence->kv.hidden_length != sequence->length || sequence->kv.length <= last) {
+        pln_kv_go_back(&sequence->kv, last);
+        PLN_TRY(feed_steps(sequence, sequence->length, (logits_target){0}));
+    }
+    pln_guessing guessing = {.sequence = sequence, .position = last, .next = next, .count = count};
+    pln_status status = pln_guess(&guessing, guesses, logits);
+    pln_kv_go_back(&sequence->kv, sequence->length); /* gives up the guesses' pages */
+    return status;
 }

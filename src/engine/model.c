@@ -125,6 +125,7 @@ pln_status pln_check_room(pln_device *device, uint64_t weight_bytes, bool *on_ho
 static pln_status load(pln_model *model, const pln_checkpoint *checkpoint,
                        const pln_model_options *options) {
     const char *path = pln_checkpoint_path(checkpoint);
+    model->network.wants_draft_head = !options->no_draft_head;
     pln_status status = pln_network_plan(&model->network, checkpoint, model->device);
     if (!status && options->adapter)
         status = pln_network_adapt(&model->network, options->adapter);
@@ -224,6 +225,7 @@ pln_status pln_model_describe(const pln_model *model, pln_model_info *info) {
         .end_token_count = model->defaults.end_token_count,
         .stop = (const char *const *)model->defaults.stop,
         .stop_count = model->defaults.stop_count,
+        .has_draft_head = network->has_draft_head,
     };
     snprintf(info->family, sizeof info->family, "%s", network->model_type);
     return PLN_OK;

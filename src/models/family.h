@@ -28,6 +28,16 @@ typedef struct pln_tower_defaults {
     bool has_deep_stack;
 } pln_tower_defaults;
 
+/* A multi-token head: one more layer, which some checkpoints have for guessing tokens ahead. A row
+ * takes what the model's last norm gave at a position, and the token after that, to logits for the
+ * one after both. To guess further, what its own last norm gave is fed back. */
+typedef struct pln_draft_head {
+    const pln_weight_spec *weights; /* beside its layer's; the checkpoint has a head if the first */
+    const char *layer_prefix;       /* of that layer, whose number is 0 */
+    void (*plan)(pln_planner *p);   /* its layer must be one of full attention */
+    pln_value (*record)(const pln_pass *pass, pln_value normed, pln_value next_tokens);
+} pln_draft_head;
+
 typedef struct pln_family {
     const char *model_type; /* as config.json has it; the same with "_text" is accepted too */
 
@@ -44,6 +54,7 @@ typedef struct pln_family {
     /* Undoes what a converter did to a folder's tensors. May be NULL. */
     pln_status (*translate_folder)(pln_checkpoint *checkpoint);
     pln_tower_defaults tower;
+    const pln_draft_head *draft_head; /* or NULL */
 
     /* A type that only wraps a text model has nothing but this: the type to assume of a text_config
      * that names none. */

@@ -3,6 +3,7 @@
 #include "formats/gguf/config.h"
 #include "models/families/table.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 /* Settings that transformers applies to a model of any type. */
@@ -12,6 +13,33 @@ static void refuse_other_models(pln_config config) {
                         "is_causal is false: this is not a model for generation");
     if (pln_json_is_true(pln_json_get(config.json, "per_layer_config")))
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "per_layer_config is not supported");
+}
+
+static bool holds_draft_head(const pln_network *network) {
+    const pln_draft_head *head = network->family->draft_head;
+    char name[PLN_MAX_NAME_BYTES];
+    if (!head)
+        return false;
+    (void)snprintf(name, sizeof name, "%s.weight", head->weights->name);
+    return pln_checkpoint_find(network->weights.checkpoint, name);
+}
+
+/* A model gives the same replies without its head, so one that cannot be used is only left out. */
+static void plan_draft_head(pln_planner *p) {
+    pln_network *network = p->network, before = *network;
+    pln_weight_list *list = &network->weights;
+    p->layer_prefix = network->family->draft_head->layer_prefix;
+    network->family->draft_head->plan(p);
+    network->has_draft_head = !list->status;
+    list->unread_bytes =
+        before.weights.unread_bytes + list->device_bytes - before.weights.device_bytes;
+    if (!list->status || list->status == PLN_ERROR_MEMORY)
+        return;
+    before.weights.items = list->items;
+    before.weights.capacity = list->capacity;
+    *network = before;
+    (void)snprintf(network->draft_head_fault, sizeof network->draft_head_fault,
+                   "the multi-token head is left out: %s", pln_last_error());
 }
 
 static pln_status plan_family(pln_network *network, const pln_checkpoint *checkpoint) {
@@ -27,6 +55,9 @@ static pln_status plan_family(pln_network *network, const pln_checkpoint *checkp
     refuse_other_models((pln_config){root, &status});
     refuse_other_models(plan.config);
     network->family->plan(&plan);
+    if (!status && !network->weights.status && network->wants_draft_head &&
+        holds_draft_head(network))
+        plan_draft_head(&plan);
     return status;
 }
 
@@ -57,6 +88,8 @@ pln_status pln_network_plan(pln_network *network, const pln_checkpoint *checkpoi
 }
 
 pln_status pln_network_load(pln_network *network, const pln_model_options *options) {
+    if (network->draft_head_fault[0] && options->on_warning)
+        options->on_warning(options->user, network->draft_head_fault);
     return pln_weight_list_load(&network->weights, options);
 }
 
@@ -71,6 +104,10 @@ pln_value pln_network_body(const pln_pass *pass, pln_value tokens) {
 
 pln_value pln_network_head(const pln_pass *pass, pln_value hidden) {
     return pass->network->family->head(pass, hidden);
+}
+
+pln_value pln_network_draft(const pln_pass *pass, pln_value normed, pln_value next_tokens) {
+    return pass->network->family->draft_head->record(pass, normed, next_tokens);
 }
 
 uint64_t pln_network_widest_block(const pln_network *network, bool no_fusion) {

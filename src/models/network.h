@@ -32,6 +32,9 @@ typedef struct pln_network {
     pln_cache_plan caches[PLN_LAYER_KINDS];
     const char *end_of_turn; /* a token that ends a reply though no file may say so; or NULL */
     bool headless;           /* set before planning by an embedder: no head is listed */
+    bool wants_draft_head;   /* set before planning, to list a multi-token head that is there */
+    bool has_draft_head;
+    char draft_head_fault[256]; /* why one that is there is left out; or empty */
     const char
         *reordered; /* part of the names of linears whose rows are not in their usual order */
     pln_weight_list weights;
@@ -73,6 +76,9 @@ void pln_network_free(pln_network *network);
  * pass's graph and network. */
 pln_value pln_network_body(const pln_pass *pass, pln_value tokens);
 pln_value pln_network_head(const pln_pass *pass, pln_value hidden);
+
+/* The logits of a multi-token head (family.h), whose keys and values go to the pass's rows. */
+pln_value pln_network_draft(const pln_pass *pass, pln_value normed, pln_value next_tokens);
 
 /* The most values that one row has alive at once within any block, beside the residual stream. */
 uint64_t pln_network_widest_block(const pln_network *network, bool no_fusion);

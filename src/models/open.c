@@ -43,6 +43,12 @@ static pln_status translate_tensor(pln_checkpoint *checkpoint, const pln_family 
                                    pln_stored_tensor *tensor) {
     pln_gguf_name name = pln_gguf_parse_name(tensor->info.name);
     const pln_weight_spec *row = find_row(family, name);
+    const char *layer_prefix = pln_layer_prefix(family);
+    if (family->draft_head && name.layer >= 0 && name.layer == pln_gguf_draft_layer(checkpoint)) {
+        layer_prefix = family->draft_head->layer_prefix;
+        name.layer = row ? 0 : -1;
+        row = row ? row : find_in_table(family->draft_head->weights, name);
+    }
     if (!row)
         return PLN_OK;
     bool is_weight = row->bare || strcmp(name.suffix, ".weight") == 0;
@@ -50,7 +56,7 @@ static pln_status translate_tensor(pln_checkpoint *checkpoint, const pln_family 
         return PLN_OK;
     char text[PLN_MAX_NAME_BYTES], prefix[64] = "";
     if (name.layer >= 0)
-        (void)snprintf(prefix, sizeof prefix, "%s%d.", pln_layer_prefix(family), name.layer);
+        (void)snprintf(prefix, sizeof prefix, "%s%d.", layer_prefix, name.layer);
     (void)snprintf(text, sizeof text, "%s%s%s", prefix, row->name, row->bare ? "" : name.suffix);
     PLN_TRY(pln_checkpoint_rename(checkpoint, &tensor->info, text));
     if (is_weight)
@@ -65,7 +71,7 @@ static pln_status translate_decoder(pln_checkpoint *checkpoint, const pln_family
     PLN_TRY(pln_set_text(checkpoint->config, "model_type",
                          dialect->model_type ? dialect->model_type : family->model_type));
     PLN_TRY(pln_gguf_add_decoder_settings(checkpoint));
-    PLN_TRY(pln_gguf_set_draft_layers_apart(checkpoint));
+    PLN_TRY(pln_gguf_set_draft_layers_apart(checkpoint, family->draft_head != NULL));
     if (dialect->translate)
         PLN_TRY(dialect->translate(checkpoint));
     bool wants_qkv_joined = find_row(family, pln_gguf_parse_name("blk.0.attn_qkv"));

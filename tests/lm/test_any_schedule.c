@@ -125,8 +125,9 @@ static size_t propose(void *user, void **state, const pln_draft_query *query, in
 static void draw_drafter(script *s, const pln_drafter *smaller_model) {
     pln_generate_options *options = &s->request.generate;
     s->drafter = below(8) ? (pln_drafter){.propose = propose, .user = s} : *smaller_model;
-    options->drafter = below(4) ? &s->drafter : NULL;
-    options->draft_tokens = below(2) ? -1 : 1 + (int)below(s->drafter.release ? 3 : PLN_MAX_DRAFT);
+    options->drafter = below(model.has_draft_head ? 2 : 4) ? &s->drafter : NULL;
+    bool is_model = options->drafter ? s->drafter.release != NULL : model.has_draft_head;
+    options->draft_tokens = below(2) ? -1 : 1 + (int)below(is_model ? 3 : PLN_MAX_DRAFT);
 }
 
 /* Most begin with some of a stem, so that they share pages. */
@@ -167,6 +168,13 @@ static void draw_script(script *s, size_t most, pln_image *const *images) {
                                .mask_user = s,
                                .logprobs = below(3),
                                .top_logprobs = below(3) ? 0 : PLN_MAX_TOP_LOGPROBS};
+    /* Short enough to come up in random bytes, or to be begun and held back. */
+    static const char *const stops[] = {"a", "Z", "0x", "~~"};
+    const pln_tokenizer *tokenizer;
+    if (!below(4) && pln_model_tokenizer(tiny_model(), &tokenizer) == PLN_OK) {
+        s->request.generate.stop = stops;
+        s->request.generate.stop_count = 4;
+    }
     s->request.on_prompt_piece = below(6) ? NULL : see_scored;
     s->request.score_from = below(s->request.count + 1);
     s->request.no_reply = !below(12);
@@ -416,12 +424,14 @@ int main(void) {
     int failures = 0;
     for (int family = TINY_QWEN3; family <= TINY_SLIDING; family++)
         failures += tiny_run_family(family, "cpu,cuda", tests, count);
+    failures += tiny_run_family(TINY_GUESSING, "cpu,cuda", tests, 1);
     const char *named = getenv("PLANISH_TEST_DEVICE");
     if (named && strcmp(named, "cpu") != 0)
         return failures != 0;
     disguise = AS_A_GPU;
-    for (int family = TINY_QWEN3; family <= TINY_VISION; family++)
-        failures += tiny_run_family(family, "cpu", tests, 1);
+    const tiny_family pipelined[] = {TINY_QWEN3, TINY_GUESSING, TINY_VISION};
+    for (size_t i = 0; i < sizeof pipelined / sizeof *pipelined; i++)
+        failures += tiny_run_family(pipelined[i], "cpu", tests, 1);
     disguise = WITH_TWO_PHASES;
-    return failures + tiny_run_family(TINY_HYBRID, "cpu", tests, 1) != 0;
+    return failures + tiny_run_family(TINY_GUESSING, "cpu", tests, 1) != 0;
 }

@@ -45,10 +45,10 @@ typedef struct tensor {
     int dims[MAX_RANK]; /* ending in zeros */
 } tensor;
 
-static size_t add_to_layer(tensor *all, size_t count, int layer, const tensor *list) {
+static size_t add_to_layer(tensor *all, size_t count, const char *layer, const tensor *list) {
     for (; list->dims[0]; list++, count++) {
         all[count] = *list;
-        snprintf(all[count].name, sizeof all->name, "model.layers.%d.%.48s", layer, list->name);
+        snprintf(all[count].name, sizeof all->name, "%.20s.%.48s", layer, list->name);
     }
     return count;
 }
@@ -124,15 +124,24 @@ static size_t list_tensors(tensor *all) {
         {"mlp.shared_expert.down_proj.weight", {HIDDEN, 16}},
         {"", {0}},
     };
+    const tensor draft_head[] = {{"fc.weight", {HIDDEN, 2 * HIDDEN}},
+                                 {"pre_fc_norm_embedding.weight", {HIDDEN}},
+                                 {"pre_fc_norm_hidden.weight", {HIDDEN}},
+                                 {"norm.weight", {HIDDEN}},
+                                 {"", {0}}};
+    const char *const layers[] = {"model.layers.0", "model.layers.1", "mtp.layers.0"};
     size_t count = 0;
     all[count++] = (tensor){"model.embed_tokens.weight", {TINY_VOCABULARY, HIDDEN}};
     all[count++] = (tensor){"lm_head.weight", {TINY_VOCABULARY, HIDDEN}};
     all[count++] = (tensor){"model.norm.weight", {HIDDEN}};
-    for (int i = 0; i < LAYERS; i++) {
-        count = add_to_layer(all, count, i, norms);
-        count = add_to_layer(all, count, i, tiny_is_recurrent() && i ? delta : attention);
-        count = add_to_layer(all, count, i, tiny_is_recurrent() ? experts : mlp);
+    for (int i = 0; i < LAYERS + (family == TINY_GUESSING); i++) {
+        const char *layer = layers[i];
+        count = add_to_layer(all, count, layer, norms);
+        count = add_to_layer(all, count, layer, tiny_is_recurrent() && i == 1 ? delta : attention);
+        count = add_to_layer(all, count, layer, tiny_is_recurrent() ? experts : mlp);
     }
+    if (family == TINY_GUESSING)
+        count = add_to_layer(all, count, "mtp", draft_head);
     return family == TINY_VISION ? add_tower(all, count) : count;
 }
 
@@ -226,7 +235,7 @@ static void write_model(int context_length) {
             "\"num_heads\":2,\"out_hidden_size\":64,\"patch_size\":4,"
             "\"num_position_embeddings\":16,\"deepstack_visual_indexes\":[0]}}",
     };
-    fputs(particulars[family], file);
+    fputs(particulars[tiny_is_recurrent() ? TINY_HYBRID : family], file);
     fclose(file);
 }
 
@@ -295,7 +304,7 @@ int tiny_run_family(tiny_family chosen, const char *devices, const struct CMUnit
 }
 
 bool tiny_is_recurrent(void) {
-    return family == TINY_HYBRID;
+    return family == TINY_HYBRID || family == TINY_GUESSING;
 }
 
 const char *tiny_folder(void) {

@@ -41,10 +41,11 @@ enum {
 int tiny_run_on_devices(const char *devices, const struct CMUnitTest *tests, size_t count);
 
 typedef enum tiny_family {
-    TINY_QWEN3,   /* a layer of full attention, then one with a window of TINY_WINDOW */
-    TINY_HYBRID,  /* Qwen3.5 with experts: a layer of full attention, then a recurrent one */
-    TINY_VISION,  /* Qwen3-VL: two layers of full attention, and a tower of two blocks */
-    TINY_SLIDING, /* two layers with a window */
+    TINY_QWEN3,    /* a layer of full attention, then one with a window of TINY_WINDOW */
+    TINY_HYBRID,   /* Qwen3.5 with experts: a layer of full attention, then a recurrent one */
+    TINY_VISION,   /* Qwen3-VL: two layers of full attention, and a tower of two blocks */
+    TINY_SLIDING,  /* two layers with a window */
+    TINY_GUESSING, /* TINY_HYBRID with a multi-token head */
 } tiny_family;
 
 /* The same, for another model than TINY_QWEN3. */

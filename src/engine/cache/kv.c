@@ -88,6 +88,10 @@ pln_status pln_kv_claim_ahead(pln_kv *kv, size_t end, size_t spare) {
     return claim_kind(kv, PLN_LAYER_FULL, end);
 }
 
+pln_status pln_kv_claim_guesses(pln_kv *kv, size_t end) {
+    return claim_kind(kv, PLN_LAYER_FULL, end);
+}
+
 /* Whether tables that stand at position `now` can carry on from `position`, which is no later. */
 static bool can_resume(const pln_store *store, const pln_page_table *tables, size_t now,
                        size_t position) {
@@ -128,6 +132,8 @@ static void restore_nearest(pln_kv *kv, size_t wanted) {
 
 void pln_kv_go_back(pln_kv *kv, size_t position) {
     position = pln_min(position, kv->length);
+    /* Right guesses keep their pages while they run again, for a multi-token head reads them. */
+    size_t checked = kv->undo && kv->undo->position <= position ? position : 0;
     if (can_resume(kv->store, kv->tables, kv->length, position))
         kv->length = position;
     else
@@ -136,8 +142,9 @@ void pln_kv_go_back(pln_kv *kv, size_t position) {
     kv->undo = NULL;
     pln_snapshots_drop_after(&kv->snapshots, kv->store, kv->length);
     for (int kind = 0; kind < PLN_LAYER_KINDS; kind++)
-        pln_table_keep(&kv->store->pools[kind], &kv->tables[kind], 0,
-                       pln_table_end(kind, kv->length));
+        pln_table_keep(
+            &kv->store->pools[kind], &kv->tables[kind], 0,
+            pln_table_end(kind, pln_max(kv->length, kind == PLN_LAYER_FULL ? checked : 0)));
 }
 
 pln_status pln_kv_claim_drafts(pln_kv *kv, size_t end) {

@@ -33,6 +33,9 @@ pln_status pln_kv_claim(pln_kv *kv, size_t end);
  * at once. Fails unless `spare` more could be had. */
 pln_status pln_kv_claim_ahead(pln_kv *kv, size_t end, size_t spare);
 
+/* Readies the layers of full attention alone, for a multi-token head's guesses up to `end`. */
+pln_status pln_kv_claim_guesses(pln_kv *kv, size_t end);
+
 /* Gives up the sliding layers' pages that the tokens to come will not see. */
 void pln_kv_slide(pln_kv *kv);
 

@@ -6,8 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { BODY, HEAD };
-
 pln_status pln_batch_reserve(pln_context *context, size_t spans) {
     for (pln_batch *batch = context->batches; batch < context->batches + 2; batch++) {
         if (spans <= batch->most_spans)
@@ -71,6 +69,33 @@ static bool has_own_head(const pln_batch *batch) {
     return batch->choices && !batch->head_key.body_rows;
 }
 
+static bool is_followed(const pln_context *context, const pln_batch *batch) {
+    return batch->rows && context->model->network.has_draft_head;
+}
+
+/* Whether a multi-token head has yet to learn the token after the span's `hidden`. Steps that the
+ * caller chooses go without, or each of their rows would cost a program. */
+static bool resumes(const pln_batch *batch, const pln_span *span) {
+    const pln_sequence *sequence = span->sequence;
+    return sequence->context->model->network.has_draft_head && span->count && span->start &&
+           span->start == sequence->kv.hidden_length && (span->user || batch->phase == PLN_PREFILL);
+}
+
+static pln_status resume(pln_context *context, const pln_span *span, const pln_batch *before) {
+    const pln_sequence *sequence = span->sequence;
+    PLN_TRY(pln_tensor_copy(context->stages.io[PLN_IO_GUESSING], 0, sequence->kv.hidden, 0,
+                            pln_tensor_bytes(sequence->kv.hidden)));
+    PLN_TRY(pln_send_head_row(&(pln_span){.sequence = span->sequence, .start = span->start}, before,
+                              sequence->tokens[span->start]));
+    return pln_submit(pln_stages_find(&context->stages, PLN_RESUME_KEY), NULL);
+}
+
+static pln_stage_key key_of(const pln_batch *batch, int part) {
+    return part == PLN_PASS_BODY   ? batch->body_key
+           : part == PLN_PASS_HEAD ? batch->head_key
+                                   : pln_follower_of(batch->body_key);
+}
+
 static size_t score_words(const pln_context *context, const pln_batch *batch) {
     return batch->head_key.head_rows * (1 + 2 * pln_top_width(context->model->network.vocabulary));
 }
@@ -81,11 +106,15 @@ static pln_status prepare_stages(pln_context *context, pln_batch *batch, pln_bat
                           .stream_rows = batch->body_key.body_rows + empty_spans,
                           .list_words = batch->list_words,
                           .biases = batch->bias_count};
-    pln_stage_key keys[2];
+    pln_stage_key keys[PLN_PASS_PARTS + 1];
     if (batch->rows)
         keys[count++] = batch->body_key;
     if (has_own_head(batch))
         keys[count++] = batch->head_key;
+    if (is_followed(context, batch)) {
+        keys[count++] = key_of(batch, PLN_PASS_FOLLOW);
+        keys[count++] = PLN_RESUME_KEY;
+    }
     if (pln_stages_are_ready(context, keys, count, needs))
         return PLN_OK;
     pln_batch_wait(before); /* its programs and results may go; it keeps its status */
@@ -102,6 +131,9 @@ static pln_status prepare(pln_context *context, pln_batch *batch, pln_batch *bef
     }
     if (batch->has_scores)
         PLN_TRY(pln_bytes_reserve(&batch->scores, score_words(context, batch) * PLN_WORD));
+    for (const pln_span *span = batch->spans; span < batch->spans + batch->span_count; span++)
+        if (resumes(batch, span))
+            PLN_TRY(resume(context, span, before));
     if (batch->rows)
         PLN_TRY(pln_send_body(context, batch, before));
     return has_own_head(batch) ? pln_prepare_head(context, batch) : PLN_OK;
@@ -115,7 +147,7 @@ static void note(pln_batch *batch, pln_status status) {
 }
 
 static void queue(pln_context *context, pln_batch *batch, int part) {
-    pln_stage_key key = part == BODY ? batch->body_key : batch->head_key;
+    pln_stage_key key = key_of(batch, part);
     pln_tensor *const *io = context->stages.io;
     const pln_read reads[] = {
         {io[PLN_IO_BODY], 0, 2 * key.head_rows * PLN_WORD, batch->results},
@@ -125,6 +157,12 @@ static void queue(pln_context *context, pln_batch *batch, int part) {
     note(batch, key.head_rows ? pln_submit_with_reads(program, reads, 1 + batch->has_scores, ticket)
                               : pln_submit(program, ticket));
     batch->programs[part] = batch->status ? NULL : program;
+}
+
+/* A multi-token head needs the tokens that the pass chooses, so it comes last. */
+static void follow(pln_context *context, pln_batch *batch) {
+    if (is_followed(context, batch) && !batch->status)
+        queue(context, batch, PLN_PASS_FOLLOW);
 }
 
 static void send_bytes(pln_context *context, pln_batch *batch, pln_io io, const pln_bytes *bytes) {
@@ -138,7 +176,8 @@ void pln_batch_choose(pln_context *context, pln_batch *batch) {
     send_bytes(context, batch, PLN_IO_BIASES, &batch->biases);
     send_bytes(context, batch, PLN_IO_HEAD, &batch->head_inputs);
     if (!batch->status)
-        queue(context, batch, HEAD);
+        queue(context, batch, PLN_PASS_HEAD);
+    follow(context, batch);
 }
 
 pln_status pln_batch_submit(pln_context *context, pln_batch *batch) {
@@ -150,9 +189,11 @@ pln_status pln_batch_submit(pln_context *context, pln_batch *batch) {
     for (const pln_span *span = batch->spans; span < batch->spans + batch->span_count; span++)
         span->sequence->kv.length += span->count;
     if (batch->rows)
-        queue(context, batch, BODY);
-    batch->has_stream = !batch->body_key.head_rows || pln_store_is_recurrent(&context->store);
-    if (has_own_head(batch) && !has_lists(batch))
+        queue(context, batch, PLN_PASS_BODY);
+    batch->has_stream = !batch->body_key.head_rows || pln_context_keeps_stream(context);
+    if (!has_own_head(batch))
+        follow(context, batch);
+    else if (!has_lists(batch))
         pln_batch_choose(context, batch);
     return PLN_OK;
 }
@@ -165,7 +206,7 @@ void pln_batch_set_list(pln_batch *batch, size_t choice, int list, size_t start,
 }
 
 pln_status pln_batch_wait(pln_batch *batch) {
-    for (int part = BODY; part <= HEAD; part++) {
+    for (int part = 0; part < PLN_PASS_PARTS; part++) {
         if (batch->programs[part])
             note(batch, pln_wait(batch->programs[part], batch->tickets[part]));
         batch->programs[part] = NULL;
@@ -234,7 +275,7 @@ void pln_batch_free(pln_batch *batch) {
 bool pln_context_reclaim(pln_context *context) {
     uint64_t used = pln_budget_used(&context->budget);
     for (int i = 0; i < 2; i++) {
-        if (context->batches[i].programs[BODY] || context->batches[i].programs[HEAD])
+        if (pln_batch_is_in_flight(&context->batches[i]))
             pln_batch_wait(&context->batches[i]);
         context->batches[i].has_stream = false;
     }

@@ -26,6 +26,9 @@ typedef struct pln_span {
     size_t start, row, choice; /* its first of each, set when it is submitted */
 } pln_span;
 
+/* A pass's programs, in the order that they run. */
+enum { PLN_PASS_BODY, PLN_PASS_HEAD, PLN_PASS_FOLLOW, PLN_PASS_PARTS };
+
 typedef struct pln_batch {
     pln_phase phase;
     bool keeps_logits; /* for pln_batch_read_logits; it then has no scores or lists */
@@ -42,12 +45,16 @@ typedef struct pln_batch {
     pln_stage_key body_key, head_key;
     pln_bytes body_inputs, head_inputs, scores;
     int32_t results[PLN_BODY_AT];
-    pln_program *programs[2]; /* submitted, and not yet waited for */
-    pln_ticket tickets[2];
+    pln_program *programs[PLN_PASS_PARTS]; /* submitted, and not yet waited for */
+    pln_ticket tickets[PLN_PASS_PARTS];
     bool has_scores, has_stream;
     pln_status status;
     char message[256];
 } pln_batch;
+
+static inline bool pln_batch_is_in_flight(const pln_batch *batch) {
+    return batch->programs[PLN_PASS_BODY] || batch->programs[PLN_PASS_HEAD];
+}
 
 /* Makes room in the context's batches, of which none may be in flight, for that many spans. */
 pln_status pln_batch_reserve(pln_context *context, size_t spans);

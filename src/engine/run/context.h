@@ -48,6 +48,11 @@ static inline size_t pln_context_bucket(const pln_context *context, size_t rows)
     return rows <= chunk ? pln_min(bucket, chunk) : bucket;
 }
 
+/* Whether even a plain step leaves its residual stream for later programs. */
+static inline bool pln_context_keeps_stream(const pln_context *context) {
+    return pln_store_is_recurrent(&context->store) || context->model->network.has_draft_head;
+}
+
 /* Fails once for each request to cancel. */
 static inline pln_status pln_context_check_cancelled(pln_context *context) {
     return atomic_exchange(&context->cancelled, false) ? pln_fail(PLN_ERROR_CANCELLED, "cancelled")

@@ -106,23 +106,43 @@ static void fill_column(int32_t *column, size_t rows, int32_t value) {
         column[row] = value;
 }
 
-static void write_rows(const pln_span *span, const pln_batch *before, int32_t *columns,
-                       size_t rows) {
-    const pln_sequence *sequence = span->sequence;
+/* `row` is a row's entry in the first of the body's columns. */
+static void write_place(const pln_sequence *sequence, size_t position, int32_t *row, size_t rows) {
     const pln_page_table *state = &sequence->kv.tables[PLN_LAYER_RECURRENT];
     const pln_page *states = sequence->kv.store->pools[PLN_LAYER_RECURRENT].pages;
+    int32_t axes[3];
+    row[PLN_BODY_SEATS * rows] = (int32_t)sequence->seat;
+    row[PLN_BODY_POSITIONS * rows] = (int32_t)position;
+    row[PLN_BODY_SLOTS * rows] = state->end ? states[state->pages[0]].place : -1;
+    pln_images_rope(&sequence->images, position, axes);
+    for (size_t axis = 0; axis < 3; axis++)
+        row[(PLN_BODY_ROPE + axis) * rows] = axes[axis];
+}
+
+static void write_rows(const pln_span *span, const pln_batch *before, int32_t *columns,
+                       size_t rows) {
     for (size_t i = 0; i < span->count; i++) {
-        int32_t *row = columns + span->row + i, token = sequence->tokens[span->start + i], axes[3];
-        bool is_on_its_way = token < 0 && (before->programs[0] || before->programs[1]);
+        int32_t *row = columns + span->row + i, token = span->sequence->tokens[span->start + i];
+        bool is_on_its_way = token < 0 && pln_batch_is_in_flight(before);
         row[PLN_BODY_TOKENS * rows] = token >= 0 ? token : before->results[~token];
         row[PLN_BODY_SOURCES * rows] =
             is_on_its_way ? ~token : (int32_t)(PLN_BODY_AT + span->row + i);
-        row[PLN_BODY_SEATS * rows] = (int32_t)sequence->seat;
-        row[PLN_BODY_POSITIONS * rows] = (int32_t)(span->start + i);
-        row[PLN_BODY_SLOTS * rows] = state->end ? states[state->pages[0]].place : -1;
-        pln_images_rope(&sequence->images, span->start + i, axes);
-        for (size_t axis = 0; axis < 3; axis++)
-            row[(PLN_BODY_ROPE + axis) * rows] = axes[axis];
+        write_place(span->sequence, span->start + i, row, rows);
+    }
+}
+
+/* The token after a row is in the sequence, or else the row's own choice. If it is neither, as at
+ * the end of a feed, token 0 stands in until the sequence is resumed. */
+static void write_next_tokens(const pln_span *span, int32_t *columns, size_t rows) {
+    const pln_sequence *sequence = span->sequence;
+    size_t known = pln_max(sequence->length, sequence->fed_length), chosen = first_chosen(span);
+    for (size_t i = 0; i < span->count; i++) {
+        size_t row = span->row + i, next = span->start + i + 1;
+        bool is_chosen = next >= known && next >= chosen;
+        columns[PLN_BODY_NEXT_TOKENS * rows + row] = next < known ? sequence->tokens[next] : 0;
+        columns[PLN_BODY_NEXT_SOURCES * rows + row] =
+            (int32_t)(is_chosen ? span->choice + next - chosen
+                                : PLN_BODY_AT + PLN_BODY_NEXT_TOKENS * rows + row);
     }
 }
 
@@ -138,6 +158,8 @@ pln_status pln_send_body(pln_context *context, pln_batch *batch, const pln_batch
     give_seats(batch, context->stages.seats);
     for (const pln_span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
         write_rows(span, before, columns, rows);
+        if (context->model->network.has_draft_head)
+            write_next_tokens(span, columns, rows);
         if (key.head_rows)
             write_settings(span, (float *)columns + PLN_BODY_COLUMNS * rows);
         for (int kind = 0; kind < PLN_LAYER_RECURRENT; kind++)
@@ -148,6 +170,25 @@ pln_status pln_send_body(pln_context *context, pln_batch *batch, const pln_batch
     }
     return pln_tensor_write_range(context->stages.io[PLN_IO_BODY], PLN_BODY_AT * PLN_WORD, columns,
                                   batch->body_inputs.size);
+}
+
+pln_status pln_send_head_row(const pln_span *span, const pln_batch *before, int32_t next) {
+    pln_sequence *sequence = span->sequence;
+    pln_context *context = sequence->context;
+    union {
+        int32_t columns[PLN_BODY_COLUMNS + PLN_SAMPLE_COLUMNS];
+        float settings[PLN_BODY_COLUMNS + PLN_SAMPLE_COLUMNS];
+    } row = {0};
+    if (sequence->seat >= context->stages.seats)
+        sequence->seat = 0;
+    write_place(sequence, span->start - 1, row.columns, 1);
+    bool is_result = next < 0 && (!before || pln_batch_is_in_flight(before));
+    row.columns[PLN_BODY_NEXT_TOKENS] = next >= 0 || is_result ? next : before->results[~next];
+    row.columns[PLN_BODY_NEXT_SOURCES] = is_result ? ~next : PLN_BODY_AT + PLN_BODY_NEXT_TOKENS;
+    write_settings(span, row.settings + PLN_BODY_COLUMNS);
+    PLN_TRY(send_table(context, sequence, PLN_LAYER_FULL));
+    return pln_tensor_write_range(context->stages.io[PLN_IO_BODY], PLN_BODY_AT * PLN_WORD, &row,
+                                  sizeof row);
 }
 
 /* `source` is the row of the stream for the span's first choice. */

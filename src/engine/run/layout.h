@@ -5,6 +5,15 @@
 #include <planish/model.h>
 #include <planish/ops.h>
 
+/* The programs of a multi-token head. Each reads a body's columns. */
+typedef enum pln_draft_stage {
+    PLN_DRAFT_NONE,
+    PLN_DRAFT_FOLLOW, /* after a pass, stores the head's keys and values for its rows */
+    PLN_DRAFT_RESUME, /* the same for a sequence's `hidden`, once the token after that is known */
+    PLN_DRAFT_FIRST_GUESS, /* from a row of the model's residual stream */
+    PLN_DRAFT_NEXT_GUESS,  /* from what the guess before left */
+} pln_draft_stage;
+
 /* A body takes tokens to the residual stream. A head takes some rows of that to logits, and chooses
  * a token from each. A plain step, whose every row needs a token and nothing more, is both in one.
  */
@@ -13,7 +22,19 @@ typedef struct pln_stage_key {
     pln_phase phase;
     bool images; /* some rows of the body are parts of images */
     bool logits; /* the head keeps its logits, and has no lists or log-probabilities */
+    pln_draft_stage draft;
 } pln_stage_key;
+
+static inline pln_stage_key pln_follower_of(pln_stage_key body) {
+    return (pln_stage_key){body.body_rows, 0, body.phase, body.images, .draft = PLN_DRAFT_FOLLOW};
+}
+
+#define PLN_RESUME_KEY ((pln_stage_key){1, 0, PLN_DECODE, .draft = PLN_DRAFT_RESUME})
+
+static inline pln_stage_key pln_guess_key(bool is_first, bool keeps_logits) {
+    return (pln_stage_key){1, 1, PLN_DECODE, .logits = keeps_logits,
+                           .draft = is_first ? PLN_DRAFT_FIRST_GUESS : PLN_DRAFT_NEXT_GUESS};
+}
 
 /* The tensors that all of a context's programs share. Each is an array of 4-byte words. */
 typedef enum pln_io {
@@ -28,6 +49,7 @@ typedef enum pln_io {
     PLN_IO_LISTS,    /* histories and masks */
     PLN_IO_BIAS_TOKENS,
     PLN_IO_BIASES,
+    PLN_IO_GUESSING, /* [hidden]: what a multi-token head goes on from */
     PLN_IO_COUNT,
 } pln_io;
 
@@ -37,7 +59,9 @@ enum { PLN_BODY_AT = 2 * PLN_MAX_BATCH };
 /* Where each input starts, in words a row. They lie together, so that one write sends them all. */
 enum {
     PLN_BODY_TOKENS,
-    PLN_BODY_SOURCES, /* the word of PLN_IO_BODY with the row's token: its own, or a result */
+    PLN_BODY_NEXT_TOKENS, /* for a multi-token head */
+    PLN_BODY_SOURCES,     /* the word of PLN_IO_BODY with the row's token: its own, or a result */
+    PLN_BODY_NEXT_SOURCES,
     PLN_BODY_SEATS,
     PLN_BODY_POSITIONS,
     PLN_BODY_SLOTS,

@@ -25,8 +25,12 @@ static float correction_for(const pln_pace *pace, size_t rows) {
     return 1;
 }
 
+static double row_cost(const pln_pace *pace) {
+    return pace->on_host ? 0.25 : 0.02;
+}
+
 static double relative_cost(const pln_pace *pace, size_t rows) {
-    return (1 + (pace->on_host ? 0.25 : 0.02) * (double)(rows - 1)) * correction_for(pace, rows);
+    return (1 + row_cost(pace) * (double)(rows - 1)) * correction_for(pace, rows);
 }
 
 void pln_pace_learn(pln_pace *pace, size_t rows, double seconds) {
@@ -53,4 +57,8 @@ void pln_pace_learn(pln_pace *pace, size_t rows, double seconds) {
 double pln_pace_seconds(const pln_pace *pace, size_t rows) {
     double waiting = pace->corrections[rows] ? 0 : pace->compile_seconds / STEPS_A_COMPILE;
     return pace->unit * relative_cost(pace, rows) + waiting;
+}
+
+double pln_pace_row_seconds(const pln_pace *pace) {
+    return pace->unit * row_cost(pace);
 }

@@ -23,4 +23,7 @@ double pln_seconds(void);
 void pln_pace_learn(pln_pace *pace, size_t rows, double seconds);
 double pln_pace_seconds(const pln_pace *pace, size_t rows);
 
+/* What one more row usually adds. */
+double pln_pace_row_seconds(const pln_pace *pace);
+
 #endif

@@ -48,13 +48,17 @@ static pln_value head_column(recorder *r, size_t column, pln_dtype dtype, pln_sh
     return input(r, PLN_IO_HEAD, column * r->stage->key.head_rows, dtype, shape);
 }
 
+static pln_value gather_tokens(recorder *r, size_t sources) {
+    size_t rows = r->stage->key.body_rows, words = PLN_BODY_AT + PLN_BODY_SOURCES * rows;
+    return pln_gather_rows(r->g, input(r, PLN_IO_BODY, 0, PLN_I32, PLN_SHAPE(words)),
+                           body_column(r, sources, PLN_I32, PLN_SHAPE(rows)));
+}
+
 /* On a GPU a row's token may be one that the pass before is still choosing. */
 static pln_value record_tokens(recorder *r) {
-    size_t rows = r->stage->key.body_rows;
-    if (r->context->model->on_host)
-        return body_column(r, PLN_BODY_TOKENS, PLN_I32, PLN_SHAPE(rows));
-    return pln_gather_rows(r->g, input(r, PLN_IO_BODY, 0, PLN_I32, PLN_SHAPE(PLN_BODY_AT + rows)),
-                           body_column(r, PLN_BODY_SOURCES, PLN_I32, PLN_SHAPE(rows)));
+    return r->context->model->on_host
+               ? body_column(r, PLN_BODY_TOKENS, PLN_I32, PLN_SHAPE(r->stage->key.body_rows))
+               : gather_tokens(r, PLN_BODY_SOURCES);
 }
 
 static void describe_rows(recorder *r, pln_pass *pass) {
@@ -93,7 +97,7 @@ static pln_value record_body(recorder *r, pln_pass *pass) {
     if (r->stage->key.images)
         describe_images(r, pass);
     pln_value stream = pln_network_body(pass, tokens);
-    if (!r->stage->key.head_rows || pln_store_is_recurrent(&r->context->store))
+    if (!r->stage->key.head_rows || pln_context_keeps_stream(r->context))
         output(r, PLN_IO_STREAM, 0, stream);
     return stream;
 }
@@ -138,6 +142,31 @@ static pln_value record_wanted_rows(recorder *r) {
     return pln_gather_rows(r->g, whole(r, PLN_IO_STREAM, PLN_F32, hidden), sources);
 }
 
+/* The compiler drops all that no output or cache needs: the model's own logits, and in following
+ * a pass everything but the head's keys and values. */
+static pln_value record_draft_head(recorder *r, pln_pass *pass) {
+    pln_stage_key key = r->stage->key;
+    pln_value normed = input(r, key.draft == PLN_DRAFT_FOLLOW ? PLN_IO_STREAM : PLN_IO_GUESSING, 0,
+                             PLN_F32, PLN_SHAPE(key.body_rows, pass->network->hidden_size));
+    describe_rows(r, pass);
+    if (key.images)
+        describe_images(r, pass);
+    pass->normed = &normed;
+    if (key.draft != PLN_DRAFT_NEXT_GUESS)
+        pln_network_head(pass, normed);
+    pln_value logits = pln_network_draft(pass, normed, gather_tokens(r, PLN_BODY_NEXT_SOURCES));
+    pass->normed = NULL;
+    if (key.head_rows)
+        output(r, PLN_IO_GUESSING, 0, normed);
+    return logits;
+}
+
+static pln_value record_model(recorder *r, pln_pass *pass) {
+    pln_stage_key key = r->stage->key;
+    pln_value stream = key.body_rows ? record_body(r, pass) : record_wanted_rows(r);
+    return key.head_rows ? pln_network_head(pass, stream) : PLN_NONE;
+}
+
 static void record(recorder *r) {
     pln_stage_key key = r->stage->key;
     pln_value features[PLN_MAX_PLANES];
@@ -145,10 +174,9 @@ static void record(recorder *r) {
                      .network = &r->context->model->network,
                      .context_length = r->context->options.context_length,
                      .images.features = features};
-    pln_value stream = key.body_rows ? record_body(r, &pass) : record_wanted_rows(r);
+    pln_value logits = key.draft ? record_draft_head(r, &pass) : record_model(r, &pass);
     if (!key.head_rows)
         return;
-    pln_value logits = pln_network_head(&pass, stream);
     pln_shape shape = PLN_SHAPE(key.head_rows, PLN_SAMPLE_COLUMNS);
     pln_value settings = key.body_rows ? body_column(r, PLN_BODY_COLUMNS, PLN_F32, shape)
                                        : head_column(r, PLN_HEAD_SETTINGS, PLN_F32, shape);

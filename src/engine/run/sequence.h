@@ -14,7 +14,8 @@ struct pln_sequence {
     /* Past the length lie tokens that are not yet its own: those being fed, and drafts. */
     int32_t *tokens;
     size_t length;
-    size_t capacity; /* of tokens, and of the pages for as many */
+    size_t fed_length; /* while tokens are being fed, what it will be; otherwise 0 */
+    size_t capacity;   /* of tokens, and of the pages for as many */
     pln_image_list images;
 
     /* Of all the tokens, or of all but the last when that was just chosen, or of fewer after a

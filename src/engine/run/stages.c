@@ -52,7 +52,7 @@ void pln_stages_release(pln_context *context) {
 
 static bool same_key(pln_stage_key a, pln_stage_key b) {
     return a.body_rows == b.body_rows && a.head_rows == b.head_rows && a.phase == b.phase &&
-           a.images == b.images && a.logits == b.logits;
+           a.images == b.images && a.logits == b.logits && a.draft == b.draft;
 }
 
 pln_program *pln_stages_find(pln_stages *stages, pln_stage_key key) {
@@ -88,8 +88,10 @@ static void measure_body(const pln_context *context, pln_stage_key key, pln_io_n
     /* A tensor that grows takes its programs with it, so without a limit it starts large enough. */
     size_t rows = pln_max(key.body_rows, context->budget.limit ? 0 : context->options.chunk);
     need(&words[PLN_IO_BODY], PLN_BODY_AT + rows * (PLN_BODY_COLUMNS + PLN_SAMPLE_COLUMNS));
-    if (!key.head_rows || pln_store_is_recurrent(&context->store))
+    if (!key.head_rows || pln_context_keeps_stream(context))
         need(&words[PLN_IO_STREAM], rows * hidden);
+    if (key.draft)
+        need(&words[PLN_IO_GUESSING], hidden);
     if (key.images)
         need(&words[PLN_IO_FEATURES], (size_t)context->model->vision.planes * rows * hidden);
 }
@@ -162,7 +164,7 @@ static pln_status compile(pln_context *context, pln_stage_key key) {
     stage->key = key;
     double start = pln_seconds();
     pln_status status = pln_stage_compile(context, stage);
-    if (key.body_rows)
+    if (key.body_rows && !key.draft)
         context->pace.compile_seconds = pln_seconds() - start;
     count_bytes(context);
     if (status) {

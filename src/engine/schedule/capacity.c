@@ -28,8 +28,7 @@ pln_status pln_policy_for(const pln_context *context, const pln_scheduler_option
         .max_running = running,
         .reply_rows = pln_max(running, pln_min(chunk, on_host ? HOST_CHOICES : GPU_CHOICES)),
         .prompt_rows = chunk,
-        .mixed_rows =
-            options->pass_tokens ? pln_min((size_t)options->pass_tokens, chunk) : chunk - chunk / 4,
+        .mixed_rows = options->pass_tokens ? pln_min((size_t)options->pass_tokens, chunk) : chunk,
         .on_host = on_host,
         .takes_turns = !context->phases_agree};
     return PLN_CHECK_TAIL(pln_scheduler_options, options);
@@ -41,7 +40,7 @@ static pln_status compile_bucket(pln_context *context, const pln_policy *policy,
     pln_io_needs needs = {.seats = policy->max_running,
                           .list_words = policy->max_running * (mask_words + HISTORY_WORDS),
                           .biases = policy->max_running * BIASES};
-    pln_stage_key keys[5] = {{.body_rows = rows, .phase = PLN_PREFILL}};
+    pln_stage_key keys[12] = {{.body_rows = rows, .phase = PLN_PREFILL}};
     size_t count = 1;
     if (context->model->vision.planes)
         keys[count++] = (pln_stage_key){.body_rows = rows, .phase = PLN_PREFILL, .images = true};
@@ -49,6 +48,14 @@ static pln_status compile_bucket(pln_context *context, const pln_policy *policy,
         keys[count++] = (pln_stage_key){.head_rows = rows, .phase = PLN_DECODE};
         keys[count++] = (pln_stage_key){.body_rows = rows, .head_rows = rows, .phase = PLN_DECODE};
         keys[count++] = (pln_stage_key){.body_rows = rows, .phase = PLN_DECODE};
+    }
+    if (context->model->network.has_draft_head) {
+        for (size_t i = 0, bodies = count; i < bodies; i++)
+            if (keys[i].body_rows)
+                keys[count++] = pln_follower_of(keys[i]);
+        keys[count++] = PLN_RESUME_KEY;
+        keys[count++] = pln_guess_key(true, false);
+        keys[count++] = pln_guess_key(false, false);
     }
     return pln_stages_prepare(context, keys, count, needs);
 }

@@ -1,5 +1,6 @@
 #include "engine/schedule/drafts.h"
 
+#include "engine/run/guess.h"
 #include "engine/schedule/lookup.h"
 #include "support/try.h"
 
@@ -18,56 +19,78 @@ pln_status pln_check_drafter(const pln_drafter *drafter, int draft_tokens) {
     return drafter ? PLN_CHECK_TAIL(pln_drafter, drafter) : PLN_OK;
 }
 
-pln_status pln_drafts_open(pln_drafts *drafts, const pln_generate_options *options) {
+pln_status pln_drafts_open(pln_drafts *drafts, pln_sequence *sequence,
+                           const pln_generate_options *options) {
     PLN_TRY(pln_check_drafter(options->drafter, options->draft_tokens));
-    if (options->draft_tokens >= 0)
-        *drafts = (pln_drafts){.drafter = options->drafter ? *options->drafter : pln_lookup_drafter,
-                               .fixed = (size_t)options->draft_tokens};
+    if (options->draft_tokens < 0)
+        return PLN_OK;
+    drafts->fixed = (size_t)options->draft_tokens;
+    drafts->guessers[0].drafter = options->drafter ? *options->drafter : pln_lookup_drafter;
+    if (!options->drafter && sequence->context->model->network.has_draft_head)
+        drafts->guessers[1] =
+            (pln_guesser){.drafter = pln_head_drafter(sequence), .needs_last_token = true};
     return PLN_OK;
 }
 
 void pln_drafts_free(pln_drafts *drafts) {
-    if (drafts->state && drafts->drafter.release)
-        drafts->drafter.release(drafts->drafter.user, drafts->state);
+    for (pln_guesser *g = drafts->guessers; g < drafts->guessers + PLN_GUESSERS; g++)
+        if (g->state && g->drafter.release)
+            g->drafter.release(g->drafter.user, g->state);
 }
 
 /* Before any trial, a guess is taken to hold a little less than half the time. */
-static double hit_rate(const pln_drafts *drafts) {
-    return (drafts->hits + 0.6) / (drafts->trials + 1.5);
+static double hit_rate(const pln_guesser *g) {
+    return (g->hits + 0.6) / (g->trials + 1.5);
 }
 
-/* The count, up to `most`, that gives the step the most tokens a second; and how many it adds. */
-static size_t best_count(const pln_drafts *drafts, const pln_context *context,
-                         const pln_outlook *outlook, size_t most, double seconds, double *gain) {
+typedef struct offer {
+    size_t count;
+    double gain; /* the tokens that they should add */
+    double rate; /* of the whole step with them, in tokens a second */
+} offer;
+
+/* The count, up to `most`, that gives the step the most tokens a second, if a guess takes
+ * `seconds`.
+ */
+static offer best_offer(const pln_guesser *g, const pln_context *context,
+                        const pln_outlook *outlook, size_t most, double seconds) {
     const pln_pace *pace = &context->pace;
-    size_t best = 0;
-    double best_rate = 0, chance = 1, added = 0, pass = 0;
-    for (size_t count = 0; count <= most; count++, chance *= hit_rate(drafts), added += chance) {
+    offer best = {0};
+    double chance = 1, added = 0, pass = 0;
+    for (size_t count = 0; count <= most; count++, chance *= hit_rate(g), added += chance) {
         size_t rows = pln_context_bucket(context, outlook->rows + count);
         if (rows > PLN_PACED_ROWS)
             break;
         pass = fmax(pass, pln_pace_seconds(pace, rows)); /* more rows only ever seem quicker */
-        double rate = (outlook->tokens + added) / (pass + (double)count * seconds);
-        if (rate > best_rate) {
-            best_rate = count ? rate : rate * LEAST_GAIN;
-            best = count;
-            *gain = added;
-        }
+        double again = outlook->rows_at_stake ? (1 - chance) * (double)outlook->rows_at_stake +
+                                                    added - chance * (double)count
+                                              : 0;
+        double time =
+            outlook->seconds + (double)count * seconds + pass + again * pln_pace_row_seconds(pace);
+        double rate = (outlook->tokens + added) / time * (count ? 1 : LEAST_GAIN);
+        if (rate > best.rate)
+            best = (offer){count, added, rate};
     }
     return best;
 }
 
-/* The first call may read a whole prompt, so it says nothing of later ones. */
-static void note_time(pln_drafts *drafts, double seconds) {
-    if (drafts->has_proposed)
-        drafts->seconds = drafts->seconds
-                              ? (3 * drafts->seconds + fmin(seconds, 2 * drafts->seconds)) / 4
-                              : seconds;
-    drafts->has_proposed = true;
-    drafts->idle_seconds = 0;
+/* A fixed count goes to whichever drafter makes more of it. */
+static offer make_offer(const pln_drafts *drafts, const pln_guesser *g, const pln_reply *reply,
+                        const pln_outlook *outlook, size_t most, double seconds) {
+    size_t count = pln_min(drafts->fixed, most);
+    return drafts->fixed ? (offer){.count = count, .rate = (double)count}
+                         : best_offer(g, reply->sequence->context, outlook, most, seconds);
 }
 
-static void ask(pln_drafts *drafts, const pln_reply *reply, size_t most) {
+/* The first call may read a whole prompt or compile, so it says nothing of later ones. */
+static void note_time(pln_guesser *g, double seconds) {
+    if (g->has_proposed)
+        g->seconds = g->seconds ? (3 * g->seconds + fmin(seconds, 2 * g->seconds)) / 4 : seconds;
+    g->has_proposed = true;
+    g->idle_seconds = 0;
+}
+
+static void ask(pln_guesser *g, const pln_reply *reply, size_t most) {
     const pln_sequence *sequence = reply->sequence;
     pln_draft_query query = {.tokens = sequence->tokens,
                              .count = sequence->length,
@@ -75,44 +98,64 @@ static void ask(pln_drafts *drafts, const pln_reply *reply, size_t most) {
                              .sampling = &reply->sampling,
                              .seed = reply->options.seed};
     double start = pln_seconds();
-    size_t made =
-        drafts->drafter.propose(drafts->drafter.user, &drafts->state, &query, drafts->guesses);
-    note_time(drafts, (pln_seconds() - start) / (double)most);
-    drafts->first = sequence->length;
-    drafts->count = 0;
-    while (drafts->count < pln_min(made, most) && drafts->guesses[drafts->count] >= 0 &&
-           drafts->guesses[drafts->count] < sequence->context->model->network.vocabulary)
-        drafts->count++;
+    size_t made = g->drafter.propose(g->drafter.user, &g->state, &query, g->guesses);
+    note_time(g, (pln_seconds() - start) / (double)most);
+    g->first = sequence->length;
+    g->count = 0;
+    while (g->count < pln_min(made, most) && g->guesses[g->count] >= 0 &&
+           g->guesses[g->count] < sequence->context->model->network.vocabulary)
+        g->count++;
+}
+
+/* Asks a drafter for `count` guesses, or now and then for one that will not be checked. Returns how
+ * many there are to check. */
+static size_t consult(pln_guesser *g, const pln_reply *reply, size_t pending, size_t count,
+                      pln_outlook *outlook) {
+    g->idle_seconds += reply->sequence->context->pace.unit;
+    if (!count && g->seconds > PROBE_SHARE * g->idle_seconds)
+        return 0;
+    if (pending && g->needs_last_token) {
+        outlook->holds_up_next = true;
+        return 0;
+    }
+    ask(g, reply, count ? pending + count : 1);
+    return count ? g->count - pln_min(g->count, pending) : 0;
 }
 
 size_t pln_drafts_propose(pln_drafts *drafts, const pln_reply *reply, size_t pending, size_t most,
                           pln_outlook *outlook) {
     const pln_context *context = reply->sequence->context;
     bool can_pay = outlook->is_steady && context->pace.unit && outlook->rows < PLN_PACED_ROWS / 2;
-    if (!drafts->drafter.propose || !most || !(drafts->fixed || can_pay))
+    if (!most || !(drafts->fixed || can_pay))
         return 0;
-    double gain = 0;
-    size_t count = drafts->fixed
-                       ? pln_min(drafts->fixed, most)
-                       : best_count(drafts, context, outlook, most, drafts->seconds, &gain);
-    drafts->idle_seconds += context->pace.unit;
-    if (!count && drafts->seconds > PROBE_SHARE * drafts->idle_seconds)
-        return 0;
-    ask(drafts, reply, count ? pending + count : 1);
-    size_t made = count ? drafts->count - pln_min(drafts->count, pending) : 0;
-    if (made < count && !drafts->fixed)
-        made = best_count(drafts, context, outlook, made, 0, &gain);
-    outlook->rows += made;
-    outlook->tokens += gain;
-    return made;
+    offer best = {0};
+    double seconds = 0;
+    for (pln_guesser *g = drafts->guessers;
+         g < drafts->guessers + PLN_GUESSERS && g->drafter.propose; g++) {
+        offer hoped = make_offer(drafts, g, reply, outlook, most, g->seconds);
+        size_t asked = hoped.rate > best.rate ? hoped.count : 0;
+        size_t made = asked || !drafts->fixed ? consult(g, reply, pending, asked, outlook) : 0;
+        offer got = made < asked ? make_offer(drafts, g, reply, outlook, made, 0) : hoped;
+        seconds += (double)asked * g->seconds;
+        if (made && got.count && got.rate > best.rate) {
+            best = got;
+            drafts->guesses = g->guesses + pending;
+        }
+    }
+    outlook->rows += best.count;
+    outlook->tokens += best.gain;
+    outlook->seconds += seconds;
+    return best.count;
 }
 
 void pln_drafts_learn(pln_drafts *drafts, size_t position, int32_t token) {
-    if (position - drafts->first >= drafts->count)
-        return;
-    bool is_hit = drafts->guesses[position - drafts->first] == token;
-    drafts->hits = MEMORY * drafts->hits + is_hit;
-    drafts->trials = MEMORY * drafts->trials + 1;
-    if (!is_hit)
-        drafts->count = 0;
+    for (pln_guesser *g = drafts->guessers; g < drafts->guessers + PLN_GUESSERS; g++) {
+        if (position - g->first >= g->count)
+            continue;
+        bool is_hit = g->guesses[position - g->first] == token;
+        g->hits = MEMORY * g->hits + is_hit;
+        g->trials = MEMORY * g->trials + 1;
+        if (!is_hit)
+            g->count = 0;
+    }
 }

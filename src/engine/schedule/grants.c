@@ -123,6 +123,7 @@ static size_t add_drafts(pln_task *task, size_t end, size_t most_rows) {
     if (task->job.state != PLN_JOB_REPLY || end == kv->length || would_differ)
         return 0;
     serving->outlook.rows += end - kv->length - 1;
+    serving->outlook.rows_at_stake = pln_store_is_recurrent(kv->store) ? end - kv->length : 0;
     size_t most = pln_min(kv->length + most_rows, task->reply.end - 1) - end;
     most = pln_min(most, serving->most_choices - serving->batch->choices - 1);
     size_t count =
@@ -130,8 +131,8 @@ static size_t add_drafts(pln_task *task, size_t end, size_t most_rows) {
     if (!count || pln_sequence_reserve(sequence, end + count) ||
         pln_kv_claim_drafts(kv, end + count))
         return 0;
-    memcpy(sequence->tokens + end, task->drafts.guesses + task->pending, count * sizeof(int32_t));
-    serving->has_drafts = true;
+    memcpy(sequence->tokens + end, task->drafts.guesses, count * sizeof(int32_t));
+    serving->outlook.holds_up_next = true;
     return count;
 }
 

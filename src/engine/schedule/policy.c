@@ -4,7 +4,10 @@
 
 enum {
     MOST_ROWS_A_REPLY = 16,
-    EVEN_POSITION = 8192, /* where attention costs a row about as much as the weights do */
+    /* Attention makes a row dearer deep in a prompt, so from the first position on a pass shrinks,
+     * to half by the second. Until then it stays whole, which is the size that GPUs run best. */
+    SHALLOW_POSITION = 1024,
+    HALVING_POSITION = 6144,
 };
 
 typedef struct plan {
@@ -74,7 +77,8 @@ static size_t pass_limit(const plan *p, size_t position, size_t reply_rows) {
     if (!p->replies)
         return policy->prompt_rows;
     size_t rows = pln_max(policy->mixed_rows, reply_rows + least_prompt_rows(policy)) - reply_rows;
-    rows = pln_ceil_div(rows * EVEN_POSITION, EVEN_POSITION + position);
+    size_t half = HALVING_POSITION - SHALLOW_POSITION;
+    rows = pln_ceil_div(rows * half, half + position - pln_min(position, SHALLOW_POSITION));
     size_t unpadded = pln_bucket_below(reply_rows + rows, policy->on_host);
     return unpadded > reply_rows ? unpadded : reply_rows + rows;
 }

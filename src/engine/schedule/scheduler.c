@@ -49,7 +49,7 @@ static void refresh(pln_task *task) {
 /* Fills the next batch. Returns a task that lacks memory, or NULL. */
 static pln_task *plan(pln_scheduler *s) {
     s->serving.batch = pln_batch_begin(s->serving.context);
-    s->serving.has_image = s->serving.has_drafts = false;
+    s->serving.has_image = false;
     s->serving.outlook = (pln_outlook){.is_steady = true};
     s->serving.holders = 0;
     for_running(s, refresh);
@@ -200,7 +200,7 @@ pln_status pln_scheduler_step(pln_scheduler *s) {
         return PLN_OK;
     PLN_TRY(pln_context_check_cancelled(s->serving.context));
     s->is_stepping = true;
-    if (s->serving.has_drafts) /* nothing can follow them until they are judged */
+    if (s->serving.outlook.holds_up_next)
         collect(s);
     retire(s);
     if (s->queue.count)

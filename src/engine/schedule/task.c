@@ -62,7 +62,7 @@ static pln_status open_task(pln_task *task, pln_sequence *borrowed, bool shares_
     }
     pln_reply *reply = &task->reply;
     PLN_TRY(pln_reply_start(reply, task->sequence, &request->generate));
-    PLN_TRY(pln_drafts_open(&task->drafts, &request->generate));
+    PLN_TRY(pln_drafts_open(&task->drafts, task->sequence, &request->generate));
     task->prompt_end = task->next_scored = reply->start;
     if (request->on_prompt_piece)
         task->next_scored = pln_min(pln_max(request->score_from, 1), reply->start);

@@ -17,7 +17,6 @@ typedef struct pln_serving {
     pln_batch *batch;    /* being planned */
     size_t most_choices; /* in it */
     bool has_image;      /* the tower holds one image, so a batch has no more */
-    bool has_drafts;     /* so the next pass cannot be planned until this one is collected */
     pln_outlook outlook;
     size_t holders; /* tasks that hold pages */
     pln_task *first_over, *last_over;

@@ -68,13 +68,19 @@ pln_status pln_gguf_split_usual_joints(pln_checkpoint *checkpoint, bool with_qkv
     return PLN_OK;
 }
 
-pln_status pln_gguf_set_draft_layers_apart(pln_checkpoint *checkpoint) {
-    if (!pln_setting_size(checkpoint, "mtp_num_hidden_layers"))
+int64_t pln_gguf_draft_layer(const pln_checkpoint *checkpoint) {
+    return pln_setting_size(checkpoint, "mtp_num_hidden_layers")
+               ? pln_setting_size(checkpoint, "num_hidden_layers")
+               : -1;
+}
+
+pln_status pln_gguf_set_draft_layers_apart(pln_checkpoint *checkpoint, bool keeps_first) {
+    int64_t first = pln_gguf_draft_layer(checkpoint);
+    if (first < 0)
         return PLN_OK;
-    int64_t layers = pln_setting_size(checkpoint, "num_hidden_layers");
     for (size_t i = 0; i < pln_checkpoint_tensor_count(checkpoint); i++) {
         pln_tensor_info *info = &pln_stored_tensors(checkpoint)[i].info;
-        if (pln_gguf_parse_name(info->name).layer < layers)
+        if (pln_gguf_parse_name(info->name).layer < first + keeps_first)
             continue;
         char text[NAME_SIZE];
         (void)snprintf(text, sizeof text, "mtp.%s", info->name);

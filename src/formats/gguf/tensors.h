@@ -23,8 +23,11 @@ typedef struct pln_joint {
 /* attn_qkv as the queries, keys and values of the config's heads. */
 pln_joint pln_gguf_qkv_joint(const pln_checkpoint *checkpoint);
 
-/* Names the layers for multi-token prediction, which follow the model's own, under "mtp.". */
-pln_status pln_gguf_set_draft_layers_apart(pln_checkpoint *checkpoint);
+/* The first of the layers for multi-token prediction, which follow the model's own; or -1. */
+int64_t pln_gguf_draft_layer(const pln_checkpoint *checkpoint);
+
+/* Puts "mtp." before the names of those layers' tensors, or of all but the first layer's. */
+pln_status pln_gguf_set_draft_layers_apart(pln_checkpoint *checkpoint, bool keeps_first);
 
 /* These leave the tensors in need of sorting. */
 

@@ -29,6 +29,13 @@ typedef struct layer {
     pln_experts experts;
 } layer;
 
+/* The multi-token head. It shares the model's embedding and output head. */
+typedef struct predictor {
+    pln_projection join;
+    pln_tensor *token_norm, *hidden_norm, *last_norm;
+    layer layer;
+} predictor;
+
 typedef struct model {
     int head_size;
     int experts_used; /* 0 in a dense model */
@@ -38,10 +45,11 @@ typedef struct model {
     float eps;
     pln_rope_table rope;
     pln_ends ends;
+    predictor predictor;
     layer layers[];
 } model;
 
-enum { CHANNELS = PLN_OWN_SIZES, TAPS, VALUE_HEADS, VALUE_HEAD, VALUES, SHARED };
+enum { CHANNELS = PLN_OWN_SIZES, TAPS, VALUE_HEADS, VALUE_HEAD, VALUES, SHARED, JOINED };
 
 #define INTO(member) PLN_INTO(layer, member)
 #define NORM(member) INTO(member), .gguf_fold = PLN_FOLD_PLUS_ONE
@@ -107,6 +115,16 @@ static const pln_weight_spec SHARED_EXPERT[] = {
     {0},
 };
 
+#define PREDICTOR_NORM(member) PLN_INTO(predictor, member), .gguf_fold = PLN_FOLD_PLUS_ONE
+
+static const pln_weight_spec PREDICTOR[] = {
+    {"mtp.fc", "nextn.eh_proj", {PLN_HIDDEN, JOINED}, PLN_INTO(predictor, join)},
+    {"mtp.pre_fc_norm_embedding", "nextn.enorm", {PLN_HIDDEN}, PREDICTOR_NORM(token_norm)},
+    {"mtp.pre_fc_norm_hidden", "nextn.hnorm", {PLN_HIDDEN}, PREDICTOR_NORM(hidden_norm)},
+    {"mtp.norm", "nextn.shared_head_norm", {PLN_HIDDEN}, PREDICTOR_NORM(last_norm)},
+    {0},
+};
+
 static pln_value attention(const pln_pass *pass, const model *m, const layer *l, pln_value x) {
     pln_value q = pln_split_heads(pass, pln_project(pass, x, l->q), m->head_size);
     pln_value k = pln_split_heads(pass, pln_project(pass, x, l->k), m->head_size);
@@ -158,26 +176,37 @@ static pln_value experts(const pln_pass *pass, const model *m, const layer *l, p
     return pln_add(g, pln_mix_experts(pass, x, &l->experts, m->experts_used, true), shared);
 }
 
+static pln_value block(const pln_pass *pass, const model *m, const layer *l, pln_value x) {
+    pln_value y = pln_rms_one_plus(pass, x, l->mixer_norm, m->eps);
+    y = l->cache.kind == PLN_LAYER_RECURRENT ? delta_rule(pass, m, l, y) : attention(pass, m, l, y);
+    x = pln_add(pass->g, x, y);
+    y = pln_rms_one_plus(pass, x, l->mlp_norm, m->eps);
+    y = m->experts_used ? experts(pass, m, l, y) : pln_swiglu(pass, y, &l->mlp);
+    return pln_add(pass->g, x, y);
+}
+
 static pln_value body(const pln_pass *pass, pln_value tokens) {
-    pln_graph *g = pass->g;
     const model *m = pass->network->model;
     pln_value x = pln_embed_tokens(pass, &m->ends, tokens);
-    for (int i = 0; i < pass->network->layer_count; i++) {
-        const layer *l = &m->layers[i];
-        pln_value y = pln_rms_one_plus(pass, x, l->mixer_norm, m->eps);
-        y = l->cache.kind == PLN_LAYER_RECURRENT ? delta_rule(pass, m, l, y)
-                                                 : attention(pass, m, l, y);
-        x = pln_add(g, x, y);
-        y = pln_rms_one_plus(pass, x, l->mlp_norm, m->eps);
-        y = m->experts_used ? experts(pass, m, l, y) : pln_swiglu(pass, y, &l->mlp);
-        x = pln_add(g, x, y);
-    }
+    for (int i = 0; i < pass->network->layer_count; i++)
+        x = block(pass, m, &m->layers[i], x);
     return x;
 }
 
 static pln_value head(const pln_pass *pass, pln_value hidden) {
     const model *m = pass->network->model;
     return pln_logits(pass, &m->ends, pln_rms_one_plus(pass, hidden, m->ends.norm, m->eps));
+}
+
+static pln_value predict(const pln_pass *pass, pln_value normed, pln_value next_tokens) {
+    const model *m = pass->network->model;
+    const predictor *p = &m->predictor;
+    pln_value token = pln_embed(pass->g, pln_input(pass->g, m->ends.embedding.weight), next_tokens);
+    token = pln_rms_one_plus(pass, token, p->token_norm, m->eps);
+    pln_value hidden = pln_rms_one_plus(pass, normed, p->hidden_norm, m->eps);
+    pln_value x = pln_project(pass, pln_concat(pass->g, token, hidden, 1), p->join);
+    x = block(pass, m, &p->layer, x);
+    return pln_logits(pass, &m->ends, pln_rms_one_plus(pass, x, p->last_norm, m->eps));
 }
 
 static void configure_delta_rule(pln_planner *p, model *m) {
@@ -202,18 +231,28 @@ static void configure_delta_rule(pln_planner *p, model *m) {
     p->sizes[VALUES] = state->heads * state->value_size;
 }
 
+static void plan_layer(pln_planner *p, const model *m, int index, bool recurs, layer *l) {
+    l->cache = recurs ? pln_declare_recurrent(p, m->state) : pln_declare_attention(p, 0);
+    pln_want_table(p, index, NORMS, l);
+    pln_want_table(p, index, recurs ? DELTA : ATTENTION, l);
+    if (m->experts_used)
+        pln_want_experts(p, index, m->experts_used, PLN_EXPERT_WEIGHTS, &l->experts);
+    pln_want_table(p, index, m->experts_used ? SHARED_EXPERT : MLP, l);
+}
+
 static void plan_layers(pln_planner *p, model *m) {
     int interval = pln_config_size(p->config, "full_attention_interval", 4, INT32_MAX);
     for (int i = 0; i < p->network->layer_count; i++) {
-        layer *l = &m->layers[i];
         bool recurs = pln_layer_has_type(p->config, i, "linear_attention", (i + 1) % interval != 0);
-        l->cache = recurs ? pln_declare_recurrent(p, m->state) : pln_declare_attention(p, 0);
-        pln_want_table(p, i, NORMS, l);
-        pln_want_table(p, i, recurs ? DELTA : ATTENTION, l);
-        if (m->experts_used)
-            pln_want_experts(p, i, m->experts_used, PLN_EXPERT_WEIGHTS, &l->experts);
-        pln_want_table(p, i, m->experts_used ? SHARED_EXPERT : MLP, l);
+        plan_layer(p, m, i, recurs, &m->layers[i]);
     }
+}
+
+static void plan_predictor(pln_planner *p) {
+    model *m = p->network->model;
+    p->sizes[JOINED] = 2 * p->sizes[PLN_HIDDEN];
+    pln_want_table(p, -1, PREDICTOR, &m->predictor);
+    plan_layer(p, m, 0, false, &m->predictor.layer);
 }
 
 static void plan(pln_planner *p, bool has_experts) {
@@ -258,7 +297,7 @@ static pln_status split_gguf_tensors(pln_checkpoint *checkpoint) {
     for (size_t i = 0, count = pln_checkpoint_tensor_count(checkpoint); i < count; i++) {
         int index = pln_gguf_parse_name(pln_checkpoint_tensor(checkpoint, i)->name).layer;
         const char *type = pln_json_as_text(pln_json_at(types, (size_t)index));
-        if (type && strcmp(type, "full_attention") == 0)
+        if (!type || strcmp(type, "full_attention") == 0) /* the predictor's has no type */
             PLN_TRY(pln_gguf_split(checkpoint, i, pln_gguf_qkv_joint(checkpoint)));
         PLN_TRY(pln_gguf_split(checkpoint, i, gated));
         PLN_TRY(pln_gguf_split(checkpoint, i, rates));
@@ -291,6 +330,8 @@ static pln_status from_gguf(pln_checkpoint *checkpoint) {
 }
 
 static bool is_one_plus_norm(const char *name) {
+    if (strncmp(name, "mtp.", strlen("mtp.")) == 0)
+        return strstr(name, "norm");
     return strcmp(name, "model.norm.weight") == 0 ||
            (strncmp(name, "model.layers.", strlen("model.layers.")) == 0 &&
             pln_ends_with(name, "norm.weight") && !pln_ends_with(name, "linear_attn.norm.weight"));
@@ -308,10 +349,12 @@ static pln_status from_folder(pln_checkpoint *checkpoint) {
     return PLN_OK;
 }
 
+static const pln_draft_head DRAFT_HEAD = {PREDICTOR, "mtp.layers.", plan_predictor, predict};
+
 #define QWEN3_5                                                                                    \
     body, head, PLN_ENDS_ONE_PLUS,                                                                 \
         {NORMS, ATTENTION, DELTA, MLP, SHARED_EXPERT, PLN_EXPERT_WEIGHTS},                         \
-        .translate_folder = from_folder, .tower.image_token = 248056
+        .translate_folder = from_folder, .tower.image_token = 248056, .draft_head = &DRAFT_HEAD
 
 const pln_family pln_qwen3_5 = {"qwen3_5", plan_dense, QWEN3_5,
                                 .gguf = {"qwen35", "qwen3_5_text", .translate = from_gguf}};

@@ -13,6 +13,7 @@ import constraint_seeds
 import embedding_models
 import family_models
 import gguf
+import head_models
 import pytest
 import quantized_models
 import raw_files
@@ -102,7 +103,7 @@ def test_generating_with_a_sliding_window(tiny_model, device):
     sweep("generate", tiny_model("ministral"), device=device)
 
 
-def test_a_recurrent_model_with_experts_and_images(tmp_path, monkeypatch):
+def test_a_recurrent_model_with_experts_images_and_a_head(tmp_path, monkeypatch):
     """As small as it can be, since the time is the product of its allocations and its work."""
     kind, text, _ = vision_models.RECIPES["qwen3.5-vl-moe"]
     text = text | dict(num_hidden_layers=2, layer_types=text["layer_types"][:2], hidden_size=32)
@@ -110,11 +111,12 @@ def test_a_recurrent_model_with_experts_and_images(tmp_path, monkeypatch):
     tower = dict(depth=1, hidden_size=32, out_hidden_size=32, patch_size=4)
     monkeypatch.setitem(vision_models.RECIPES, "least", (kind, text, tower))
     monkeypatch.setitem(vision_models.PROCESSOR, "patch_size", 4)
-    vision_models.write_model(tmp_path, "least")
+    judge = vision_models.write_model(tmp_path, "least")
     Image.fromarray(picture(20, 18)).save(tmp_path / "small.png")
     sweep("checkpoint", tmp_path, EMBEDDING)
     sweep("load", tmp_path)
     sweep("generate", tmp_path, tmp_path / "small.png")
+    head_models.add_head(tmp_path, judge, head_models.DENSE)
     sweep("serve", tmp_path)
 
 
