@@ -10,6 +10,8 @@
 #define LEAST_GAIN 1.05  /* a pass with drafts cannot be queued ahead, and estimates are rough */
 #define PROBE_SHARE 0.01 /* of the time, for learning whether an unused drafter has improved */
 
+enum { FIRST_CALLS = 3 }; /* a drafter gets these whatever they take */
+
 pln_status pln_check_drafter(const pln_drafter *drafter, int draft_tokens) {
     if (draft_tokens > PLN_MAX_DRAFT)
         return pln_fail(PLN_ERROR_ARGUMENT, "draft_tokens is %d, and must be at most %d",
@@ -27,8 +29,7 @@ pln_status pln_drafts_open(pln_drafts *drafts, pln_sequence *sequence,
     drafts->fixed = (size_t)options->draft_tokens;
     drafts->guessers[0].drafter = options->drafter ? *options->drafter : pln_lookup_drafter;
     if (!options->drafter && sequence->context->model->network.has_draft_head)
-        drafts->guessers[1] =
-            (pln_guesser){.drafter = pln_head_drafter(sequence), .needs_last_token = true};
+        drafts->guessers[1] = (pln_guesser){.drafter = pln_head_drafter(sequence), .is_head = true};
     return PLN_OK;
 }
 
@@ -38,9 +39,11 @@ void pln_drafts_free(pln_drafts *drafts) {
             g->drafter.release(g->drafter.user, g->state);
 }
 
-/* Before any trial, a guess is taken to hold a little less than half the time. */
+/* Before any trial, lookup's guess is taken to hold a little less than half the time. More is hoped
+ * of other drafters, and for longer, since they may be too dear to probe once they are dropped. */
 static double hit_rate(const pln_guesser *g) {
-    return (g->hits + 0.6) / (g->trials + 1.5);
+    bool is_lookup = g->drafter.propose == pln_lookup_drafter.propose;
+    return is_lookup ? (g->hits + 0.6) / (g->trials + 1.5) : (g->hits + 2.1) / (g->trials + 3);
 }
 
 typedef struct offer {
@@ -82,12 +85,26 @@ static offer make_offer(const pln_drafts *drafts, const pln_guesser *g, const pl
                          : best_offer(g, reply->sequence->context, outlook, most, seconds);
 }
 
-/* The first call may read a whole prompt or compile, so it says nothing of later ones. */
-static void note_time(pln_guesser *g, double seconds) {
-    if (g->has_proposed)
-        g->seconds = g->seconds ? (3 * g->seconds + fmin(seconds, 2 * g->seconds)) / 4 : seconds;
-    g->has_proposed = true;
+/* What asking it now would take, beside its guesses. */
+static double reading_time(const pln_guesser *g, const pln_sequence *sequence) {
+    return g->reading_seconds *
+           (double)(sequence->length - pln_min(sequence->length, g->first + 1));
+}
+
+/* The first call reads the prompt, and says nothing of what a guess takes. Of the next few the
+ * quickest counts, or one interruption could have a good drafter dropped. */
+static void note_time(pln_guesser *g, const pln_sequence *sequence, size_t guesses,
+                      double seconds) {
     g->idle_seconds = 0;
+    if (g->calls++ == 0) {
+        g->reading_seconds = g->is_head ? 0 : seconds / (double)sequence->length;
+        return;
+    }
+    double each = fmax(seconds - reading_time(g, sequence), seconds / 2) / (double)guesses;
+    if (g->calls > FIRST_CALLS)
+        g->seconds = (3 * g->seconds + fmin(each, 2 * g->seconds)) / 4;
+    else
+        g->seconds = g->seconds ? fmin(g->seconds, each) : each;
 }
 
 static void ask(pln_guesser *g, const pln_reply *reply, size_t most) {
@@ -99,7 +116,7 @@ static void ask(pln_guesser *g, const pln_reply *reply, size_t most) {
                              .seed = reply->options.seed};
     double start = pln_seconds();
     size_t made = g->drafter.propose(g->drafter.user, &g->state, &query, g->guesses);
-    note_time(g, (pln_seconds() - start) / (double)most);
+    note_time(g, sequence, most, pln_seconds() - start);
     g->first = sequence->length;
     g->count = 0;
     while (g->count < pln_min(made, most) && g->guesses[g->count] >= 0 &&
@@ -112,9 +129,10 @@ static void ask(pln_guesser *g, const pln_reply *reply, size_t most) {
 static size_t consult(pln_guesser *g, const pln_reply *reply, size_t pending, size_t count,
                       pln_outlook *outlook) {
     g->idle_seconds += reply->sequence->context->pace.unit;
-    if (!count && g->seconds > PROBE_SHARE * g->idle_seconds)
+    double probe_seconds = g->seconds + reading_time(g, reply->sequence);
+    if (!count && g->calls >= FIRST_CALLS && probe_seconds > PROBE_SHARE * g->idle_seconds)
         return 0;
-    if (pending && g->needs_last_token) {
+    if (pending && g->is_head) {
         outlook->holds_up_next = true;
         return 0;
     }

@@ -9,16 +9,17 @@
 typedef struct pln_guesser {
     pln_drafter drafter; /* with no `propose` if it is off */
     void *state;
-    bool needs_last_token; /* it cannot guess past one that is on its way */
+    bool is_head; /* it reads nothing, and cannot guess past a token that is on its way */
 
     /* The latest guesses. Even those that no pass checks are compared with the tokens that come. */
     int32_t guesses[PLN_MAX_DRAFT + 1];
     size_t first, count; /* positions */
 
-    double hits, trials; /* recent ones count for more */
-    double seconds;      /* that it takes for a guess */
-    double idle_seconds; /* of steps since it was last asked */
-    bool has_proposed;
+    double hits, trials;    /* recent ones count for more */
+    double seconds;         /* that it takes for a guess */
+    double reading_seconds; /* that it takes for each token that it has not seen */
+    double idle_seconds;    /* of steps since it was last asked */
+    size_t calls;
 } pln_guesser;
 
 enum { PLN_GUESSERS = 2 };
