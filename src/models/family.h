@@ -56,6 +56,8 @@ typedef struct pln_family {
     pln_tower_defaults tower;
     const pln_draft_head *draft_head; /* or NULL */
 
+    bool reads_per_layer_config; /* which any other family refuses */
+
     /* A type that only wraps a text model has nothing but this: the type to assume of a text_config
      * that names none. */
     const char *wraps;

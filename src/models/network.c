@@ -7,11 +7,11 @@
 #include <stdlib.h>
 
 /* Settings that transformers applies to a model of any type. */
-static void refuse_other_models(pln_config config) {
+static void refuse_other_models(pln_config config, const pln_family *family) {
     if (!pln_config_flag(config, "is_causal", true))
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
                         "is_causal is false: this is not a model for generation");
-    if (pln_json_is_true(pln_json_get(config.json, "per_layer_config")))
+    if (!family->reads_per_layer_config && pln_json_is_true(pln_json_get(config.json, "per_layer_config")))
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "per_layer_config is not supported");
 }
 
@@ -52,8 +52,8 @@ static pln_status plan_family(pln_network *network, const pln_checkpoint *checkp
     pln_planner plan = {.network = network,
                         .config = {text ? text : root, &status},
                         .layer_prefix = pln_layer_prefix(network->family)};
-    refuse_other_models((pln_config){root, &status});
-    refuse_other_models(plan.config);
+    refuse_other_models((pln_config){root, &status}, network->family);
+    refuse_other_models(plan.config, network->family);
     network->family->plan(&plan);
     if (!status && !network->weights.status && network->wants_draft_head &&
         holds_draft_head(network))

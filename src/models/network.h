@@ -37,6 +37,7 @@ typedef struct pln_network {
     char draft_head_fault[256]; /* why one that is there is left out; or empty */
     const char
         *reordered; /* part of the names of linears whose rows are not in their usual order */
+    bool images_see_ahead; /* in sliding layers, an image's token sees the whole image */
     pln_weight_list weights;
     uint64_t widest_fused, widest_unfused; /* see pln_network_widest_block */
 

@@ -43,6 +43,12 @@ pln_status pln_gguf_copy_list(const pln_checkpoint *checkpoint, const char *name
 pln_status pln_gguf_add_layer_types(pln_checkpoint *checkpoint, const char *usual,
                                     const pln_gguf_value *flags, int64_t interval);
 
+/* The same for sliding layers, by the file's pattern or else this interval. */
+pln_status pln_gguf_add_sliding_layers(pln_checkpoint *checkpoint, int64_t usual_interval);
+
+/* The settings of experts that are routed by biased sigmoids, under DeepSeek's names. */
+pln_status pln_gguf_add_routing(pln_checkpoint *checkpoint);
+
 /* The config's rope_scaling, made with the type "default" if there is none yet. */
 pln_status pln_gguf_rope_scaling(pln_checkpoint *checkpoint, pln_json **scaling);
 

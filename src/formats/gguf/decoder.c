@@ -95,6 +95,34 @@ pln_status pln_gguf_add_decoder_settings(pln_checkpoint *checkpoint) {
     return add_rope_sections(checkpoint);
 }
 
+pln_status pln_gguf_add_sliding_layers(pln_checkpoint *checkpoint, int64_t usual_interval) {
+    if (!pln_gguf_size(checkpoint, "attention.sliding_window"))
+        return pln_gguf_add_layer_types(checkpoint, NULL, NULL, 1);
+
+    const char *key = "attention.sliding_window_pattern"; /* an interval, or a flag a layer */
+    const pln_gguf_value *pattern = pln_gguf_model_key(checkpoint, key);
+    int64_t interval = pln_gguf_size(checkpoint, key);
+    return pln_gguf_add_layer_types(checkpoint, "sliding_attention",
+                                    pln_gguf_count(pattern) > 1 ? pattern : NULL,
+                                    interval ? interval : usual_interval);
+}
+
+pln_status pln_gguf_add_routing(pln_checkpoint *checkpoint) {
+    static const pln_renaming keys[] = {
+        {"expert_count", "n_routed_experts"},
+        {"expert_weights_norm", "norm_topk_prob"},
+        {"expert_weights_scale", "routed_scaling_factor"},
+        {"expert_group_count", "n_group"},
+        {"expert_group_used_count", "topk_group"},
+        {0},
+    };
+    pln_json *config = checkpoint->config;
+    PLN_TRY(pln_set_flag(config, "norm_topk_prob", false));
+    PLN_TRY(pln_set_size(config, "routed_scaling_factor", 1));
+    PLN_TRY(pln_set_size(config, "n_group", 1));
+    return pln_gguf_copy_numbers(checkpoint, pln_gguf_architecture(checkpoint), keys, config);
+}
+
 pln_status pln_gguf_check_keys(const pln_checkpoint *checkpoint, const char *taken) {
     const char *architecture = pln_gguf_architecture(checkpoint);
     int64_t head = pln_setting_size(checkpoint, "head_dim");

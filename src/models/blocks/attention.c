@@ -25,6 +25,14 @@ pln_cache_layer pln_declare_attention(pln_planner *p, int window) {
     return (pln_cache_layer){kind, cache->layers - 1};
 }
 
+pln_cache_layer pln_declare_latent_attention(pln_planner *p, int latent_size) {
+    pln_cache_layer layer = pln_declare_attention(p, 0);
+    p->network->caches[layer.kind].layout.value_size = latent_size;
+    uint64_t alive = 2 * (uint64_t)p->sizes[PLN_HEADS] * (uint64_t)(p->sizes[PLN_HEAD] + latent_size);
+    pln_note_block(p, alive, alive);
+    return layer;
+}
+
 pln_cache_layer pln_declare_recurrent(pln_planner *p, pln_recurrent_layout state) {
     pln_cache_plan *cache = &p->network->caches[PLN_LAYER_RECURRENT];
     cache->state = state;
@@ -46,15 +54,21 @@ pln_value pln_join_heads(const pln_pass *pass, pln_value heads) {
     return pln_reshape(pass->g, heads, PLN_SHAPE(rows_of(pass, heads), -1));
 }
 
+void pln_remember(const pln_pass *pass, pln_cache_layer layer, pln_value k, pln_value v) {
+    pln_cache_write(pass->g, pass->caches[layer.kind], layer.index, pass->rows[layer.kind], k, v);
+}
+
+pln_value pln_recall(const pln_pass *pass, pln_cache_layer layer, pln_value q,
+                     pln_attention_options options) {
+    options.window = pass->network->caches[layer.kind].window;
+    return pln_cache_attention(pass->g, pass->caches[layer.kind], layer.index,
+                               pass->rows[layer.kind], q, &options);
+}
+
 pln_value pln_attend(const pln_pass *pass, pln_cache_layer layer, pln_value q, pln_value k,
                      pln_value v, float scale) {
-    pln_cache *cache = pass->caches[layer.kind];
-    pln_rows rows = pass->rows[layer.kind];
-    pln_attention_options options = {.scale = scale,
-                                     .window = pass->network->caches[layer.kind].window};
-    pln_cache_write(pass->g, cache, layer.index, rows, k, v);
-    return pln_join_heads(pass,
-                          pln_cache_attention(pass->g, cache, layer.index, rows, q, &options));
+    pln_remember(pass, layer, k, v);
+    return pln_join_heads(pass, pln_recall(pass, layer, q, (pln_attention_options){.scale = scale}));
 }
 
 pln_value pln_convolve(const pln_pass *pass, pln_cache_layer layer, pln_value x, pln_tensor *taps) {

@@ -18,14 +18,20 @@ int pln_read_taps(pln_config config, const char *key, int usual);
 /* Adds a layer to a cache. Attention has the plan's present heads, and a window of 0 sees every
  * position. The layers of one kind must agree. */
 pln_cache_layer pln_declare_attention(pln_planner *p, int window);
+pln_cache_layer pln_declare_latent_attention(pln_planner *p, int latent_size); /* as its values */
 pln_cache_layer pln_declare_recurrent(pln_planner *p, pln_recurrent_layout state);
 
 /* [rows, heads * size] as [rows, heads, size], and back. */
 pln_value pln_split_heads(const pln_pass *pass, pln_value x, int size);
 pln_value pln_join_heads(const pln_pass *pass, pln_value heads);
 
-/* Stores k and v, and gives each query's attention over its sequence, with the heads joined. A
- * scale of 0 is the usual 1 / sqrt(head size). */
+/* The first stores k and v. The second gives each query's attention over what its sequence has
+ * stored, within the layer's window. */
+void pln_remember(const pln_pass *pass, pln_cache_layer layer, pln_value k, pln_value v);
+pln_value pln_recall(const pln_pass *pass, pln_cache_layer layer, pln_value q,
+                     pln_attention_options options);
+
+/* Both, with the heads joined. A scale of 0 is the usual 1 / sqrt(head size). */
 pln_value pln_attend(const pln_pass *pass, pln_cache_layer layer, pln_value q, pln_value k,
                      pln_value v, float scale);
 

@@ -62,16 +62,25 @@ void pln_want_ends(pln_planner *p, const pln_weight_spec *table, pln_ends *ends)
         return;
     bool tied = p->network->headless || is_tied(p->network, p->config);
     p->sizes[PLN_UNTIED] = tied ? 0 : p->sizes[PLN_VOCABULARY];
-    size_t embedding = list->count;
     pln_want_table(p, -1, table, ends);
-    if (!tied && embedding < list->count) /* a step reads one row of it */
-        list->unread_bytes += list->items[embedding].device_bytes;
+    if (!tied)
+        pln_note_looked_up(p, &ends->embedding);
+}
+
+void pln_note_looked_up(pln_planner *p, const pln_projection *table) {
+    pln_weight_list *list = &p->network->weights;
+    for (size_t i = 0; i < list->count; i++)
+        if (list->items[i].slot == &table->weight)
+            list->unread_bytes += list->items[i].device_bytes;
+}
+
+pln_value pln_insert_images(const pln_pass *pass, pln_value x) {
+    const pln_image_rows *images = &pass->images;
+    return images->planes ? pln_scatter_rows(pass->g, x, images->indices, images->features[0]) : x;
 }
 
 pln_value pln_embed_tokens(const pln_pass *pass, const pln_ends *ends, pln_value tokens) {
-    const pln_image_rows *images = &pass->images;
-    pln_value x = pln_embed(pass->g, pln_input(pass->g, ends->embedding.weight), tokens);
-    return images->planes ? pln_scatter_rows(pass->g, x, images->indices, images->features[0]) : x;
+    return pln_insert_images(pass, pln_embed(pass->g, pln_input(pass->g, ends->embedding.weight), tokens));
 }
 
 pln_value pln_logits(const pln_pass *pass, const pln_ends *ends, pln_value normed) {

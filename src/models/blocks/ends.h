@@ -16,8 +16,12 @@ extern const pln_weight_spec PLN_ENDS[], PLN_ENDS_ONE_PLUS[];
 /* Decides whether the head is tied, and lists the table. */
 void pln_want_ends(pln_planner *p, const pln_weight_spec *table, pln_ends *ends);
 
-/* The tokens' embeddings, with images in their rows. */
+/* Notes that a step reads only one row of this table. */
+void pln_note_looked_up(pln_planner *p, const pln_projection *table);
+
+/* The tokens' embeddings, with images in their rows; and the second half of that. */
 pln_value pln_embed_tokens(const pln_pass *pass, const pln_ends *ends, pln_value tokens);
+pln_value pln_insert_images(const pln_pass *pass, pln_value x);
 
 pln_value pln_logits(const pln_pass *pass, const pln_ends *ends, pln_value normed);
 

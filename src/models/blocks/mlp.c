@@ -1,6 +1,6 @@
 #include "models/blocks/mlp.h"
 
-enum { MAX_EXPERTS = 1024, MAX_USED = 32, ROW_MULTIPLE = 16 };
+enum { MAX_EXPERTS = 1024, MAX_USED = 32, MAX_GROUPS = 32, ROW_MULTIPLE = 16 };
 
 void pln_set_mlp_size(pln_planner *p, int size) {
     p->sizes[PLN_MLP] = size;
@@ -13,7 +13,7 @@ void pln_read_mlp_size(pln_planner *p) {
 }
 
 static pln_value gated_mlp(const pln_pass *pass, pln_value x, const pln_mlp *mlp,
-                           pln_value (*gating)(pln_graph *, pln_value, pln_value)) {
+                           pln_gating gating) {
     pln_value gate = pln_project(pass, x, mlp->gate);
     pln_value up = pln_project(pass, x, mlp->up);
     return pln_project(pass, gating(pass->g, gate, up), mlp->down);
@@ -47,23 +47,48 @@ const pln_weight_spec PLN_EXPERT_WEIGHTS[] = {
 };
 
 int pln_read_experts(pln_planner *p, const char *key) {
+    return pln_read_experts_under(p, key, "num_experts_per_tok", "moe_intermediate_size");
+}
+
+int pln_read_experts_under(pln_planner *p, const char *key, const char *used_key,
+                           const char *size_key) {
     pln_config config = p->config;
     if (pln_json_get(config.json, "num_local_experts"))
         key = "num_local_experts";
     int count = pln_config_size(config, key, PLN_REQUIRED, MAX_EXPERTS);
-    int used = pln_config_size(config, "num_experts_per_tok", PLN_REQUIRED, MAX_USED);
-    int size = pln_config_size(config, "moe_intermediate_size", PLN_REQUIRED, PLN_MAX_WIDTH);
+    int used = pln_config_size(config, used_key, PLN_REQUIRED, MAX_USED);
+    int size = pln_config_size(config, size_key, PLN_REQUIRED, PLN_MAX_WIDTH);
     if (used > count)
-        PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "num_experts_per_tok is %d, of only %d experts",
+        PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "%s is %d, of only %d experts", used_key,
                         used, count);
     if (size % ROW_MULTIPLE || p->sizes[PLN_HIDDEN] % ROW_MULTIPLE)
         PLN_CONFIG_FAIL(
             config, PLN_ERROR_UNSUPPORTED,
-            "with experts, moe_intermediate_size and hidden_size must be multiples of %d",
+            "with experts, %s and hidden_size must be multiples of %d", size_key,
             ROW_MULTIPLE);
     p->sizes[PLN_EXPERTS] = count;
     p->sizes[PLN_EXPERT] = size;
     return used;
+}
+
+pln_route_options pln_read_sigmoid_routing(pln_planner *p, int used, pln_route_options usual) {
+    pln_config config = p->config;
+    int count = p->sizes[PLN_EXPERTS];
+    int groups = pln_config_size(config, "n_group", usual.groups, MAX_GROUPS);
+    int kept = pln_config_size(config, "topk_group", usual.groups_used, MAX_GROUPS);
+    if (kept >= groups)
+        groups = kept = 0;
+    else if (count % groups || count / groups < 2 || count / groups * kept < used)
+        PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT,
+                        "n_group (%d) must divide the %d experts into groups of two or more, of "
+                        "which topk_group (%d) hold at least the %d that are used",
+                        groups, count, kept, used);
+    return (pln_route_options){
+        .sigmoid = true,
+        .renormalize = pln_config_flag(config, "norm_topk_prob", true),
+        .scale = (float)pln_config_positive(config, "routed_scaling_factor", usual.scale),
+        .groups = (uint8_t)groups,
+        .groups_used = (uint8_t)kept};
 }
 
 void pln_want_experts(pln_planner *p, int layer, int used, const pln_weight_spec *table,
@@ -74,21 +99,29 @@ void pln_want_experts(pln_planner *p, int layer, int used, const pln_weight_spec
     size_t first = list->count;
     pln_want_table(p, layer, table, into);
     for (size_t i = first; i < list->count; i++)
-        if (list->items[i].info->shape.rank == 3)
+        if (list->items[i].info->shape.rank == (list->items[i].packed ? 3 : 2))
             list->unread_bytes += list->items[i].device_bytes / count * (count - chosen);
     pln_note_block(p, chosen * (size + hidden), chosen * (3 * size + hidden));
 }
 
+pln_value pln_project_each(const pln_pass *pass, pln_value x, pln_projection stack, pln_value chosen) {
+    pln_graph *g = pass->g;
+    pln_expert_options options = {.bias = stack.bias ? pln_input(g, stack.bias) : PLN_NONE};
+    return pln_expert_linear_with(g, x, pln_input(g, stack.weight), chosen, &options);
+}
+
+pln_value pln_run_experts(const pln_pass *pass, pln_value x, const pln_mlp *stacks,
+                          pln_gating gating, pln_value chosen, pln_value shares) {
+    pln_value gate = pln_project_each(pass, x, stacks->gate, chosen);
+    pln_value up = pln_project_each(pass, x, stacks->up, chosen);
+    pln_value each = pln_project_each(pass, gating(pass->g, gate, up), stacks->down, chosen);
+    return pln_expert_combine(pass->g, each, shares);
+}
+
 pln_value pln_mix_experts(const pln_pass *pass, pln_value x, const pln_experts *experts, int used,
                           bool renormalize) {
-    pln_graph *g = pass->g;
-    const pln_mlp *stacks = &experts->stacks;
     pln_value chosen = PLN_NONE;
-    pln_value shares = pln_route(g, pln_project(pass, x, experts->router), used, &chosen,
+    pln_value shares = pln_route(pass->g, pln_project(pass, x, experts->router), used, &chosen,
                                  &(pln_route_options){.renormalize = renormalize});
-    pln_value gate = pln_expert_linear(g, x, pln_input(g, stacks->gate.weight), chosen);
-    pln_value up = pln_expert_linear(g, x, pln_input(g, stacks->up.weight), chosen);
-    pln_value gated = pln_silu_mul(g, gate, up);
-    pln_value each = pln_expert_linear(g, gated, pln_input(g, stacks->down.weight), chosen);
-    return pln_expert_combine(g, each, shares);
+    return pln_run_experts(pass, x, &experts->stacks, pln_silu_mul, chosen, shares);
 }

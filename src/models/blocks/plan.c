@@ -41,8 +41,9 @@ static bool is_linear(const source *s) {
 static void want_parts(pln_planner *p, const source *s, const char *name, bool is_bias,
                        void *into) {
     pln_weight_list *list = &p->network->weights;
-    const pln_tensor_info *info =
-        pln_expect_tensor(list, name, is_bias ? PLN_SHAPE(s->shape.dims[0]) : s->shape);
+    pln_shape shape = s->shape;
+    shape.rank -= is_bias && shape.rank > 1;
+    const pln_tensor_info *info = pln_expect_tensor(list, name, shape);
     int64_t turns = s->parts->alternations ? p->sizes[s->parts->alternations] : 1;
     pln_row_runs runs = {.period = s->shape.dims[0] / turns};
     for (const pln_weight_spec *part = s->parts; info && part < s->end; part++) {

@@ -8,7 +8,7 @@
 
 #include <stddef.h>
 
-enum { PLN_MAX_LAYERS = 1024, PLN_MAX_HEADS = 1024, PLN_MAX_HEAD_SIZE = 256 };
+enum { PLN_MAX_LAYERS = 1024, PLN_MAX_HEADS = 1024, PLN_MAX_HEAD_SIZE = 256, PLN_MAX_ATTENTION_HEAD = 512 };
 enum { PLN_MAX_WIDTH = 1 << 20, PLN_MAX_CONTEXT_LENGTH = 1 << 24 };
 
 /* The numbers that a table's shapes are written in. */
@@ -55,6 +55,9 @@ typedef struct pln_size_defaults {
 
 /* Reads the context length, and the sizes from PLN_VOCABULARY to PLN_KEYS but for the MLP's. */
 void pln_read_sizes(pln_planner *p, pln_size_defaults defaults);
+
+/* Changes the KV heads and the head size, and what follows from them, for the tables to come. */
+void pln_set_heads(pln_planner *p, int kv_heads, int size);
 
 /* Whether layer_types gives a layer this type rather than full_attention; `usual` without a list.
  */

@@ -11,8 +11,8 @@
 typedef struct spectrum {
     int pairs, context_length;
     float amplitude;
-    float frequencies[PLN_MAX_HEAD_SIZE / 2];
-    int32_t axes[PLN_MAX_HEAD_SIZE / 2];
+    float frequencies[PLN_MAX_ATTENTION_HEAD / 2];
+    int32_t axes[PLN_MAX_ATTENTION_HEAD / 2];
 } spectrum;
 
 static void scale_linear(spectrum *rope, pln_config settings) {
@@ -103,6 +103,18 @@ pln_config pln_rope_settings(pln_config config, const char *layer_type) {
     return settings;
 }
 
+static const char *type_of(pln_config settings, const char *usual) {
+    return pln_config_text(settings, "rope_type", pln_config_text(settings, "type", usual));
+}
+
+double pln_rope_overall_magnitude(pln_config config) {
+    pln_config settings = pln_rope_settings(config, NULL);
+    if (strcmp(type_of(settings, "default"), "default") == 0)
+        return 1;
+    return yarn_magnitude(pln_config_positive(settings, "factor", 1),
+                          pln_config_number(settings, "mscale_all_dim", 0));
+}
+
 /* Some settings may stand either beside the others or at the config's root. */
 static double read_either(pln_config first, pln_config second, const char *key, double fallback) {
     return pln_config_positive(first, key, pln_config_positive(second, key, fallback));
@@ -111,6 +123,8 @@ static double read_either(pln_config first, pln_config second, const char *key, 
 static double read_theta(pln_config config, pln_config settings, pln_rope_defaults defaults) {
     const char *key = is_sliding(defaults.layer_type) ? "rope_local_base_freq" : "rope_theta";
     double theta = pln_config_positive(config, key, defaults.theta);
+    if (defaults.proportion > 0 && !settings.json) /* that family's usual settings come whole */
+        return defaults.theta;
     if (defaults.layer_type) { /* rope_scaling may stand beside these, without a theta */
         const pln_json *all = pln_json_object(config.json, "rope_parameters");
         pln_config own = {pln_json_object(all, defaults.layer_type), config.status};
@@ -200,6 +214,16 @@ static void want_longrope(pln_planner *p, spectrum *rope, pln_config settings, d
         p->network->default_context_length = trained;
 }
 
+/* Only the fastest pairs turn, at the frequencies that they would have if all did. */
+static void scale_proportional(spectrum *rope, pln_config settings, double usual) {
+    double share = pln_config_number(settings, "partial_rotary_factor", settings.json ? 1 : usual);
+    float factor = (float)pln_config_positive(settings, "factor", 1);
+    if (share > 1)
+        PLN_CONFIG_FAIL(settings, PLN_ERROR_FORMAT, "partial_rotary_factor must be at most 1");
+    for (int i = 0; i < rope->pairs; i++)
+        rope->frequencies[i] = i + 1 <= share * rope->pairs ? rope->frequencies[i] / factor : 0;
+}
+
 /* Dynamic scaling begins only beyond max_position_embeddings, where no context reaches. */
 static void scale(spectrum *rope, pln_config settings, const char *type, int trained_length,
                   double theta) {
@@ -212,7 +236,7 @@ static void scale(spectrum *rope, pln_config settings, const char *type, int tra
     else if (strcmp(type, "default") != 0 && strcmp(type, "dynamic") != 0)
         PLN_CONFIG_FAIL(settings, PLN_ERROR_UNSUPPORTED,
                         "the RoPE type \"%.40s\" is not one of default, dynamic, linear, llama3, "
-                        "yarn and longrope",
+                        "yarn, longrope and proportional",
                         type);
 }
 
@@ -243,12 +267,13 @@ static void want_axes(pln_planner *p, spectrum *rope, pln_config settings, const
 void pln_want_rope(pln_planner *p, pln_rope_table *table, pln_rope_defaults defaults) {
     pln_config config = p->config, settings = pln_rope_settings(config, defaults.layer_type);
     double theta = read_theta(config, settings, defaults);
-    spectrum rope = {.pairs = count_pairs(config, settings, p->sizes[PLN_HEAD], defaults.share),
+    const char *type = type_of(settings, defaults.proportion > 0 && !settings.json ? "proportional" : "default");
+    bool is_proportional = strcmp(type, "proportional") == 0;
+    int size = p->sizes[PLN_HEAD];
+    spectrum rope = {.pairs = is_proportional ? size / 2 : count_pairs(config, settings, size, defaults.share),
                      .context_length = p->network->context_length,
                      .amplitude = 1};
     table->trained_length = read_trained_length(p, settings, defaults);
-    const char *type =
-        pln_config_text(settings, "rope_type", pln_config_text(settings, "type", "default"));
     if (*config.status)
         return;
 
@@ -260,7 +285,10 @@ void pln_want_rope(pln_planner *p, pln_rope_table *table, pln_rope_defaults defa
     } else {
         const char *divisors = "rope_freqs.weight";
         bool is_stored = !slides && pln_checkpoint_find(p->network->weights.checkpoint, divisors);
-        scale(&rope, settings, type, table->trained_length, theta);
+        if (is_proportional)
+            scale_proportional(&rope, settings, defaults.proportion);
+        else
+            scale(&rope, settings, type, table->trained_length, theta);
         want_frequencies(p, &rope, is_stored ? divisors : NULL, &table->frequencies);
     }
     if (defaults.sections[0])
@@ -274,8 +302,8 @@ void pln_want_rope(pln_planner *p, pln_rope_table *table, pln_rope_defaults defa
 pln_value pln_rotate(const pln_pass *pass, pln_value heads, const pln_rope_table *table) {
     pln_graph *g = pass->g;
     bool is_long = table->long_frequencies && pass->context_length > table->trained_length;
-    pln_rope_options options = {.amplitude = table->amplitude};
-    if (pass->images.planes)
+    pln_rope_options options = {.interleaved = table->interleaved, .amplitude = table->amplitude};
+    if (pass->images.planes && table->axes)
         options.axes = pln_input(g, table->axes);
     pln_value frequencies = pln_input(g, is_long ? table->long_frequencies : table->frequencies);
     return pln_rope(g, heads, pass->rope_positions, frequencies, &options);

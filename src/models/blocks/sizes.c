@@ -41,12 +41,23 @@ static int read_vocabulary(const pln_planner *p) {
 static int read_kv_heads(pln_config config, int heads, int usual) {
     const char *key = "num_key_value_heads";
     bool is_usual = usual && heads % usual == 0 && !pln_config_mentions(config, key);
-    int kv_heads = pln_config_size(config, key, is_usual ? usual : heads, PLN_MAX_HEADS);
+    return pln_config_size(config, key, is_usual ? usual : heads, PLN_MAX_HEADS);
+}
+
+void pln_set_heads(pln_planner *p, int kv_heads, int size) {
+    int heads = p->sizes[PLN_HEADS];
     if (heads % kv_heads)
-        PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT,
+        PLN_CONFIG_FAIL(p->config, PLN_ERROR_FORMAT,
                         "num_key_value_heads (%d) does not divide num_attention_heads (%d)",
                         kv_heads, heads);
-    return kv_heads;
+    if (size < 2 || size % 2 || size > PLN_MAX_ATTENTION_HEAD)
+        PLN_CONFIG_FAIL(p->config, PLN_ERROR_UNSUPPORTED,
+                        "the head size is %d, and must be even and from 2 to %d", size,
+                        PLN_MAX_ATTENTION_HEAD);
+    p->sizes[PLN_KV_HEADS] = kv_heads;
+    p->sizes[PLN_HEAD] = size;
+    p->sizes[PLN_QUERIES] = heads * size;
+    p->sizes[PLN_KEYS] = kv_heads * size;
 }
 
 void pln_read_sizes(pln_planner *p, pln_size_defaults defaults) {
@@ -62,18 +73,11 @@ void pln_read_sizes(pln_planner *p, pln_size_defaults defaults) {
     int size =
         pln_config_size(config, "head_dim",
                         size_or(defaults.head_size, network->hidden_size / heads), PLN_MAX_WIDTH);
-    if (size < 2 || size % 2 || size > PLN_MAX_HEAD_SIZE)
-        PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
-                        "the head size is %d, and must be even and from 2 to %d", size,
-                        PLN_MAX_HEAD_SIZE);
     p->sizes[PLN_ONE] = 1;
     p->sizes[PLN_VOCABULARY] = network->vocabulary;
     p->sizes[PLN_HIDDEN] = network->hidden_size;
     p->sizes[PLN_HEADS] = heads;
-    p->sizes[PLN_KV_HEADS] = kv_heads;
-    p->sizes[PLN_HEAD] = size;
-    p->sizes[PLN_QUERIES] = heads * size;
-    p->sizes[PLN_KEYS] = kv_heads * size;
+    pln_set_heads(p, kv_heads, size);
 }
 
 bool pln_layer_has_type(pln_config config, int layer, const char *type, bool usual) {

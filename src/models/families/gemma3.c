@@ -129,15 +129,7 @@ static pln_status from_gguf(pln_checkpoint *checkpoint) {
         scalar = pln_gguf_size(checkpoint, "embedding_length") / heads;
     if (scalar)
         PLN_TRY(pln_set_size(checkpoint->config, "query_pre_attn_scalar", scalar));
-    if (!pln_gguf_size(checkpoint, "attention.sliding_window"))
-        return pln_gguf_add_layer_types(checkpoint, NULL, NULL, 1);
-
-    const char *key = "attention.sliding_window_pattern"; /* an interval, or a flag a layer */
-    const pln_gguf_value *pattern = pln_gguf_model_key(checkpoint, key);
-    int64_t interval = pln_gguf_size(checkpoint, key);
-    return pln_gguf_add_layer_types(checkpoint, "sliding_attention",
-                                    pln_gguf_count(pattern) > 1 ? pattern : NULL,
-                                    interval ? interval : 6);
+    return pln_gguf_add_sliding_layers(checkpoint, 6);
 }
 
 const pln_family pln_gemma3 = {"gemma3",

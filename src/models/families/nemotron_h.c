@@ -34,8 +34,8 @@ typedef struct layer {
 typedef struct model {
     int head_size, groups, experts_used;
     pln_recurrent_layout state;
-    float eps, least_step, experts_scale;
-    bool renormalize;
+    float eps, least_step;
+    pln_route_options routing;
     pln_ends ends;
     layer layers[];
 } model;
@@ -192,26 +192,12 @@ static pln_value mlp(const pln_pass *pass, const layer *l, pln_value x) {
     return pln_project(pass, squared_relu(pass->g, pln_project(pass, x, l->up)), l->down);
 }
 
-/* A bias, which keeps the experts evenly used, takes part in choosing them but not in their shares.
- */
-static pln_value route(const pln_pass *pass, const model *m, const layer *l, pln_value x,
-                       pln_value *chosen) {
-    pln_graph *g = pass->g;
-    int used = m->experts_used;
-    pln_value scores = pln_sigmoid(g, pln_project(pass, x, l->router));
-    pln_value biased = pln_add(g, scores, pln_input(g, l->choice_bias));
-    pln_value least = pln_slice(g, pln_top_k(g, biased, used, NULL), 1, used - 1, 1);
-    pln_value shares =
-        pln_top_k(g, pln_mul(g, pln_greater_equal(g, biased, least), scores), used, chosen);
-    if (m->renormalize)
-        shares = pln_divide(g, shares, pln_clamp(g, pln_sum(g, shares, 1), 1e-20f, INFINITY));
-    return pln_scale(g, shares, m->experts_scale);
-}
-
 static pln_value experts(const pln_pass *pass, const model *m, const layer *l, pln_value x) {
     pln_graph *g = pass->g;
     pln_value shared = mlp(pass, l, x), chosen = PLN_NONE;
-    pln_value shares = route(pass, m, l, x, &chosen);
+    pln_route_options routing = m->routing;
+    routing.bias = pln_input(g, l->choice_bias);
+    pln_value shares = pln_route(g, pln_project(pass, x, l->router), m->experts_used, &chosen, &routing);
     pln_value y = l->to_latent.weight ? pln_project(pass, x, l->to_latent) : x;
     y = squared_relu(g, pln_expert_linear(g, y, pln_input(g, l->experts_up.weight), chosen));
     y = pln_expert_combine(g, pln_expert_linear(g, y, pln_input(g, l->experts_down.weight), chosen),
@@ -296,12 +282,7 @@ static void configure_mamba(pln_planner *p, model *m) {
 static void configure_experts(pln_planner *p, model *m) {
     pln_config config = p->config;
     m->experts_used = pln_read_experts(p, "n_routed_experts");
-    m->renormalize = pln_config_flag(config, "norm_topk_prob", true);
-    m->experts_scale = (float)pln_config_positive(config, "routed_scaling_factor", 1);
-    if (pln_config_size(config, "topk_group", 1, INT32_MAX) <
-        pln_config_size(config, "n_group", 1, INT32_MAX))
-        PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
-                        "routing by groups (n_group) is not supported");
+    m->routing = pln_read_sigmoid_routing(p, m->experts_used, (pln_route_options){.scale = 1, .groups = 1, .groups_used = 1});
     p->sizes[SHARED] =
         pln_config_size(config, "moe_shared_expert_intermediate_size", PLN_REQUIRED, PLN_MAX_WIDTH);
     p->sizes[LATENT] = pln_config_count(config, "moe_latent_size", 0, PLN_MAX_WIDTH);
@@ -384,10 +365,7 @@ static pln_status from_gguf(pln_checkpoint *checkpoint) {
         {"ssm.state_size", "ssm_state_size"},
         {"ssm.group_count", "n_groups"},
         {"ssm.time_step_rank", "mamba_num_heads"},
-        {"expert_count", "n_routed_experts"},
         {"expert_shared_feed_forward_length", "moe_shared_expert_intermediate_size"},
-        {"expert_weights_norm", "norm_topk_prob"},
-        {"expert_weights_scale", "routed_scaling_factor"},
         {"moe_latent_size", "moe_latent_size"},
         {0},
     };
@@ -406,7 +384,7 @@ static pln_status from_gguf(pln_checkpoint *checkpoint) {
         PLN_TRY(pln_set_size(config, "mamba_head_dim",
                              pln_gguf_size(checkpoint, "ssm.inner_size") / heads));
     PLN_TRY(pln_set_flag(config, "use_conv_bias", has_bias));
-    PLN_TRY(pln_set_flag(config, "norm_topk_prob", false));
+    PLN_TRY(pln_gguf_add_routing(checkpoint));
     PLN_TRY(pln_gguf_copy_numbers(checkpoint, pln_gguf_architecture(checkpoint), keys, config));
     return add_mixers(checkpoint);
 }
@@ -445,5 +423,5 @@ const pln_family pln_nemotron_h = {
     ENDS,
     {NORM, MAMBA_WEIGHTS, ATTENTION_WEIGHTS, MLP_WEIGHTS, EXPERT_WEIGHTS},
     .layer_prefix = "backbone.layers.",
-    .gguf = {"nemotron_h", .translate = from_gguf, .with_experts = "nemotron_h_moe"},
+    .gguf = {"nemotron_h", .translate = from_gguf, .with_experts = "nemotron_h_moe", .own_keys = "expert_group_count"},
     .translate_folder = from_folder};

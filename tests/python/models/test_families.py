@@ -15,7 +15,7 @@ TOLERANCE = 2e-4
 FAST_KL = 5e-3
 MIXED = ("--prefill", 100, "--chunk", 37)
 ONE_OF_EACH = ["gemma3", "qwen3-moe-mlx4", "qwen3-vl", "qwen3.5-gguf", "qwen3.5-moe", "lfm2-gguf"]
-ONE_OF_EACH += ["nemotron-h-moe"]
+ONE_OF_EACH += ["nemotron-h-moe", "gemma4-edge", "gemma4-moe-gguf", "gpt-oss-mxfp4", "deepseek3"]
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -132,7 +132,7 @@ def test_gemmas_end_of_turn_ends_a_reply_though_no_file_says_so(tmp_path):
     assert not any(5 in reply[:-1] for reply in replies)
 
 
-@pytest.mark.parametrize("name", ["gemma3", "qwen3.5"])
+@pytest.mark.parametrize("name", ["gemma3", "qwen3.5", "gemma4-dense", "gpt-oss", "glm-flash"])
 def test_a_quantised_cache_is_close_and_keeps_its_bits(device, name):
     def run(**options):
         with Context(model(name), device, precision=EXACT, **options) as context:
@@ -185,7 +185,19 @@ def test_the_estimate_of_a_sliding_cache_stops_growing(tmp_path):
         ("ministral3", dict(model_type="mistral4"), 'type "mistral4" is not supported'),
         ("nemotron-h", dict(hybrid_override_pattern="M*xM"), "hybrid_override_pattern must name"),
         ("nemotron-h", dict(n_groups=4), "n_groups (4) does not divide"),
-        ("nemotron-h-moe", dict(n_group=2), "routing by groups"),
+        ("nemotron-h-moe", dict(n_group=4), "n_group (4) must divide the 6 experts"),
+        ("gemma4-edge", dict(use_bidirectional_attention="all"), "use_bidirectional_attention"),
+        ("gemma4-edge", dict(num_kv_shared_layers=4), "layer 2 no earlier one of its type"),
+        ("gemma4-edge", dict(per_layer_config={"1": dict(head_dim=64)}), "per_layer_config"),
+        ("gemma4-edge", dict(per_layer_config={"2": dict(sliding_window=9)}), "per_layer_config"),
+        ("gemma4-moe", dict(top_k_experts=7), "top_k_experts is 7, of only 6"),
+        ("gpt-oss", dict(rope_parameters=None), "rope_parameters is missing"),
+        ("deepseek3", dict(scoring_func="softmax"), "scoring_func"),
+        ("deepseek3", dict(topk_method="greedy"), "topk_method"),
+        ("deepseek3", dict(n_group=6, topk_group=1), "hold at least the 3 that are used"),
+        ("deepseek3", dict(kv_lora_rank=1024), "kv_lora_rank"),
+        ("deepseek3", dict(qk_nope_head_dim=200), "kv_b_proj.weight does not divide"),
+        ("glm-flash", dict(mlp_layer_types=["dense"]), "mlp_layer_types[1]"),
         ("lfm2", dict(conv_L_cache=1), "conv_L_cache must be at least 2"),
         ("qwen3.5", dict(linear_num_key_heads=4), "does not divide"),
         ("qwen3.5", dict(layer_types=["mamba"] * 3), "nor linear_attention"),

@@ -5,6 +5,7 @@ The converter brings its own version of the gguf package, so it runs in a proces
 
 import hashlib
 import json
+import re
 import subprocess
 import sys
 import tarfile
@@ -57,7 +58,7 @@ def convert_here(source, target, kind, options):
     architecture = get_model_architecture(config, ModelType.MMPROJ if is_tower else ModelType.TEXT)
     converter = get_model_class(architecture, mmproj=is_tower)
     keys = options.pop("keys", {})
-    converter.no_mtp = "mtp_num_hidden_layers" not in json.dumps(config)
+    converter.no_mtp = not re.search("mtp_num_hidden_layers|num_nextn", json.dumps(config))
     model = converter(Path(source), gguf.LlamaFileType[kind], Path(target), eager=True, **options)
     if target.endswith(".npz"):
         model.dequant_model()
