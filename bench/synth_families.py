@@ -1,4 +1,4 @@
-"""The published shapes of Gemma 4, gpt-oss and GLM-4.7-Flash, under MLX's names, for synth_model.py.
+"""The published shapes of Gemma 4, gpt-oss and GLM-4.7-Flash for synth_model.py, in MLX's names.
 
 Attention and experts are made weak by their norms, so that rows stay apart and route evenly.
 """
@@ -75,7 +75,10 @@ def gemma4_layer(c: Config, index: int) -> Iterator[Weight]:
     yield from mlp("mlp", d, c["intermediate_size"])
     yield from [norm("post_feedforward_layernorm", d, 0.1), Weight("layer_scalar", (1,), 1.0)]
     if own:
-        yield from [Weight("per_layer_input_gate", (own, d)), Weight("per_layer_projection", (d, own))]
+        yield from [
+            Weight("per_layer_input_gate", (own, d)),
+            Weight("per_layer_projection", (d, own)),
+        ]
         yield norm("post_per_layer_input_norm", d, 0.1)
     if experts := c.get("num_experts"):
         yield from [Weight("router.proj", (experts, d)), Weight("router.scale", (d,), 32.0)]
@@ -91,7 +94,9 @@ def gpt_oss_layer(c: Config, _: int) -> Iterator[Weight]:
     shapes = dict(q=(q, d), k=(kv, d), v=(kv, d), o=(d, q))
     linears = [Weight(f"self_attn.{name}_proj", shape) for name, shape in shapes.items()]
     linears += [Weight("mlp.router", (experts, d))]
-    linears += [w._replace(is_mxfp4=True) for w in mlp("mlp.experts", d, c["intermediate_size"], experts)]
+    linears += [
+        w._replace(is_mxfp4=True) for w in mlp("mlp.experts", d, c["intermediate_size"], experts)
+    ]
     for linear in linears:
         yield from [linear, Weight(f"{linear.name}.bias", linear.shape[:-1], 0.0)]
     yield from [norm("input_layernorm", d, 0.0025), norm("post_attention_layernorm", d, 0.005)]

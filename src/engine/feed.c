@@ -77,10 +77,16 @@ static float *logits_row(const pln_sequence *sequence, logits_target target, siz
 static pln_status run_chunk(pln_sequence *sequence, size_t end, logits_target target) {
     pln_context *context = sequence->context;
     size_t start = sequence->kv.length;
-    size_t first_wanted = target.rows ? pln_max(target.first, start) : end;
+    size_t first_wanted = target.rows ? pln_max(target.first, start) : SIZE_MAX / 2;
     end = pln_min(end, start + (size_t)context->options.chunk);
     end = pln_min(end, first_wanted + (context->model->on_host ? HOST_LOGIT_ROWS : GPU_LOGIT_ROWS));
+    end = pln_images_fit_span(sequence, start, end);
     size_t wanted = end - pln_min(end, first_wanted);
+    if (wanted > PLN_MAX_BATCH)
+        return pln_fail(
+            PLN_ERROR_LIMIT,
+            "this model runs an image in one pass, which gives at most %d logits, not %zu",
+            PLN_MAX_BATCH, wanted);
     pln_batch *batch = pln_batch_begin(context);
     batch->phase = PLN_PREFILL;
     pln_batch_add(batch, (pln_span){.sequence = sequence, .count = end - start, .wanted = wanted});

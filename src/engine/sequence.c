@@ -105,6 +105,12 @@ pln_status pln_sequence_rewind(pln_sequence *sequence, size_t length) {
     if (length > sequence->length)
         return pln_fail(PLN_ERROR_ARGUMENT, "cannot rewind to %zu tokens: the sequence has %zu",
                         length, sequence->length);
+    if (pln_images_fit_span(sequence, 0, length) != length)
+        return pln_fail(
+            PLN_ERROR_ARGUMENT,
+            "cannot rewind to %zu tokens: that is within an image, whose tokens see each "
+            "other in this model",
+            length);
     sequence->length = length;
     pln_images_cut(&sequence->images, length);
     if (sequence->kv.hidden_length > length)

@@ -29,8 +29,19 @@ static pln_grid fit_area(int width, int height, int side, double least, double m
     return grid;
 }
 
+/* Gemma's rule. An image too thin for that is one token wide. */
+static pln_grid fill_budget(int width, int height, int side, int budget) {
+    double factor = sqrt((double)budget * side * side / ((double)width * height));
+    pln_grid grid = {(int)floor(factor * height / side), (int)floor(factor * width / side)};
+    if (grid.height == 0)
+        return (pln_grid){1, (int)fmin(fmax(floor((double)width / height), 1), budget)};
+    return grid.width ? grid : (pln_grid){(int)fmin(floor((double)height / width), budget), 1};
+}
+
 pln_grid pln_fit_grid(const pln_patching *patching, int width, int height, int budget) {
     int side = patching->patch * patching->merge;
+    if (patching->usual_tokens)
+        return fill_budget(width, height, side, budget);
     double most = fmin((double)patching->max_pixels, (double)budget * side * side);
     pln_grid grid = fit_area(width, height, side, fmin((double)patching->min_pixels, most), most);
     /* Rounding up, for a small image or the short side of a thin one, can pass the budget. */

@@ -1,4 +1,5 @@
-/* Fitting an image to a grid of tokens and cutting it into patches, as Qwen's processor does. */
+/* Fitting an image to a grid of tokens and cutting it into patches, as the models' processors do.
+ */
 #ifndef PLANISH_IMAGE_PATCHES_H
 #define PLANISH_IMAGE_PATCHES_H
 
@@ -8,6 +9,10 @@ typedef struct pln_patching {
     int patch;                      /* pixels a side */
     int merge;                      /* a token is this many patches a side */
     int64_t min_pixels, max_pixels; /* the areas between which an image is not scaled */
+
+    /* If these are set, every image is instead scaled to fill its budget: the usual one, and the
+     * most that may replace it. */
+    int usual_tokens, most_tokens;
 } pln_patching;
 
 /* An image's size in tokens. */

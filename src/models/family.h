@@ -7,6 +7,7 @@
 #include "models/blocks/ends.h"
 #include "models/blocks/mlp.h"
 #include "models/blocks/rope.h"
+#include "models/vision/vision.h"
 
 enum { PLN_MAX_LAYER_TABLES = 6 };
 
@@ -24,8 +25,8 @@ typedef struct pln_gguf_dialect {
 
 /* What a family with a vision tower assumes of it (vision/vision.h). */
 typedef struct pln_tower_defaults {
-    int image_token; /* 0 for a family without one */
-    bool has_deep_stack;
+    const struct pln_tower_kind *kind; /* NULL for a family without one */
+    int image_token;
 } pln_tower_defaults;
 
 /* A multi-token head: one more layer, which some checkpoints have for guessing tokens ahead. A row

@@ -11,7 +11,8 @@ static void refuse_other_models(pln_config config, const pln_family *family) {
     if (!pln_config_flag(config, "is_causal", true))
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
                         "is_causal is false: this is not a model for generation");
-    if (!family->reads_per_layer_config && pln_json_is_true(pln_json_get(config.json, "per_layer_config")))
+    if (!family->reads_per_layer_config &&
+        pln_json_is_true(pln_json_get(config.json, "per_layer_config")))
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "per_layer_config is not supported");
 }
 

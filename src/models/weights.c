@@ -136,9 +136,12 @@ static int by_address(const void *a, const void *b) {
 /* A tied head, RoPE's buffers, the layers for speculative decoding, the parts that see or hear, and
  * GGUF's heads for classifying and embedding are rightly left out. */
 static bool may_go_unlisted(const char *name) {
-    static const char *const parts[] = {"lm_head.weight", "rotary_emb.",   "mtp.",
-                                        "visual.",        "vision_tower.", "multi_modal_projector.",
-                                        "cls.output.",    "dense_2.",      "dense_3.", "audio_tower.", "embed_audio.", "embed_vision.", "vision_embedder."};
+    static const char *const parts[] = {
+        "lm_head.weight",  "rotary_emb.",   "mtp.",
+        "visual.",         "vision_tower.", "multi_modal_projector.",
+        "cls.output.",     "dense_2.",      "dense_3.",
+        "audio_tower.",    "embed_audio.",  "embed_vision.",
+        "vision_embedder."};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
         if (strstr(name, parts[i]))
             return true;

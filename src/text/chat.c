@@ -146,6 +146,31 @@ static size_t find_foreign(jinja_string s, pln_range *ranges) {
     return count;
 }
 
+/* Gemma 4's template writes one token for an image, and its processor puts that between two marks.
+ */
+static pln_status mark_images(const pln_tokenizer *tokenizer, int32_t **ids, size_t *count) {
+    int32_t open = pln_tokenizer_find(tokenizer, "<|image>"),
+            close = pln_tokenizer_find(tokenizer, "<image|>");
+    int32_t image = pln_tokenizer_find(tokenizer, "<|image|>");
+    if (open < 0 || close < 0 || image < 0)
+        return PLN_OK;
+    int32_t *plain = *ids, *marked = *ids = malloc((3 * *count + 1) * sizeof *marked);
+    size_t plain_count = *count;
+    bool is_open = false;
+    *count = 0;
+    for (size_t i = 0; marked && i < plain_count; i++) {
+        is_open = plain[i] == open || (is_open && plain[i] == image);
+        bool needs_marks = plain[i] == image && !is_open;
+        if (needs_marks)
+            marked[(*count)++] = open;
+        marked[(*count)++] = plain[i];
+        if (needs_marks)
+            marked[(*count)++] = close;
+    }
+    free(plain);
+    return marked ? PLN_OK : pln_out_of_memory();
+}
+
 static void encode(jinja_run *run, const pln_tokenizer *tokenizer, jinja_string prompt,
                    int32_t **ids, size_t *count) {
     /* The template writes BOS itself if the model wants one. */
@@ -154,6 +179,8 @@ static void encode(jinja_run *run, const pln_tokenizer *tokenizer, jinja_string 
     if (plain)
         run->status = pln_tokenizer_encode_guarded(tokenizer, prompt.bytes, prompt.length, plain,
                                                    find_foreign(prompt, plain), &bare, ids, count);
+    if (!run->status)
+        run->status = mark_images(tokenizer, ids, count);
 }
 
 static pln_status render_ids(jinja_run *run, const pln_chat_template *chat, jinja_value messages,

@@ -2,6 +2,7 @@
 
 #include "common/arithmetic.h"
 #include "engine/run/context.h"
+#include "engine/run/sequence.h"
 #include "support/try.h"
 
 #include <stdlib.h>
@@ -63,6 +64,26 @@ bool pln_images_overlap(const pln_image_list *list, size_t first, size_t count) 
         if (list->spans[i].start < first + count && end_of(&list->spans[i]) > first)
             return true;
     return false;
+}
+
+static const pln_image_span *image_at(const pln_image_list *list, size_t position) {
+    for (size_t i = 0; i < list->count && list->spans[i].start <= position; i++)
+        if (position < end_of(&list->spans[i]))
+            return &list->spans[i];
+    return NULL;
+}
+
+size_t pln_images_horizon(const pln_image_list *list, size_t position) {
+    const pln_image_span *image = image_at(list, position);
+    return image ? end_of(image) - 1 : position;
+}
+
+size_t pln_images_fit_span(const pln_sequence *sequence, size_t start, size_t end) {
+    const pln_image_span *image = image_at(&sequence->images, end);
+    if (!sequence->context->model->network.images_see_ahead || !image || end <= start ||
+        end == image->start)
+        return end;
+    return image->start > start ? image->start : end_of(image);
 }
 
 void pln_images_rope(const pln_image_list *list, size_t position, int32_t axes[3]) {

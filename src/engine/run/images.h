@@ -33,6 +33,14 @@ size_t pln_images_common(const pln_image_list *a, const pln_image_list *b, size_
 /* Whether any of `count` positions from `first` is an image's. */
 bool pln_images_overlap(const pln_image_list *list, size_t first, size_t count);
 
+/* The last position of the image that has this one; for text, the position itself. */
+size_t pln_images_horizon(const pln_image_list *list, size_t position);
+
+/* Where a span of a sequence from `start` may end, in place of `end`. If the model lets an image's
+ * tokens see each other, those that have not run must share a pass: the span then stops before the
+ * image, or, if nothing would be left of it, goes on to the image's end. */
+size_t pln_images_fit_span(const pln_sequence *sequence, size_t start, size_t end);
+
 /* A position as RoPE sees it: time, row and column. Text has all three equal, and an image moves
  * them on by its longer side. */
 void pln_images_rope(const pln_image_list *list, size_t position, int32_t axes[3]);

@@ -114,6 +114,7 @@ static void write_place(const pln_sequence *sequence, size_t position, int32_t *
     row[PLN_BODY_SEATS * rows] = (int32_t)sequence->seat;
     row[PLN_BODY_POSITIONS * rows] = (int32_t)position;
     row[PLN_BODY_SLOTS * rows] = state->end ? states[state->pages[0]].place : -1;
+    row[PLN_BODY_HORIZONS * rows] = (int32_t)pln_images_horizon(&sequence->images, position);
     pln_images_rope(&sequence->images, position, axes);
     for (size_t axis = 0; axis < 3; axis++)
         row[(PLN_BODY_ROPE + axis) * rows] = axes[axis];

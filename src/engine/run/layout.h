@@ -67,7 +67,8 @@ enum {
     PLN_BODY_SLOTS,
     PLN_BODY_ROPE, /* [3, rows] */
     PLN_BODY_IMAGE_ROWS = PLN_BODY_ROPE + 3,
-    PLN_BODY_COLUMNS, /* a plain step's sampling settings follow */
+    PLN_BODY_HORIZONS, /* the last position that a row may see */
+    PLN_BODY_COLUMNS,  /* a plain step's sampling settings follow */
 };
 enum {
     PLN_HEAD_SETTINGS,

@@ -61,6 +61,11 @@ static pln_value record_tokens(recorder *r) {
                : gather_tokens(r, PLN_BODY_SOURCES);
 }
 
+static bool has_rope_axes(const recorder *r) {
+    const pln_vision *vision = &r->context->model->vision;
+    return vision->planes && vision->kind->has_rope_axes;
+}
+
 static void describe_rows(recorder *r, pln_pass *pass) {
     const pln_context *context = r->context;
     pln_shape rows = PLN_SHAPE(r->stage->key.body_rows);
@@ -77,13 +82,17 @@ static void describe_rows(recorder *r, pln_pass *pass) {
     pass->slot_rows = (pln_slot_rows){.slot_ids = body_column(r, PLN_BODY_SLOTS, PLN_I32, rows),
                                       .positions = positions};
     pass->rope_positions =
-        context->model->vision.planes ? body_column(r, PLN_BODY_ROPE, PLN_I32, rows) : positions;
+        has_rope_axes(r) ? body_column(r, PLN_BODY_ROPE, PLN_I32, rows) : positions;
 }
 
 static void describe_images(recorder *r, pln_pass *pass) {
     size_t rows = r->stage->key.body_rows, hidden = (size_t)pass->network->hidden_size;
     pln_image_rows *images = &pass->images;
-    pass->rope_positions = body_column(r, PLN_BODY_ROPE, PLN_I32, PLN_SHAPE(3, rows));
+    if (has_rope_axes(r))
+        pass->rope_positions = body_column(r, PLN_BODY_ROPE, PLN_I32, PLN_SHAPE(3, rows));
+    if (pass->network->images_see_ahead)
+        pass->rows[PLN_LAYER_SLIDING].horizons =
+            body_column(r, PLN_BODY_HORIZONS, PLN_I32, PLN_SHAPE(rows));
     images->indices = body_column(r, PLN_BODY_IMAGE_ROWS, PLN_I32, PLN_SHAPE(rows));
     images->planes = r->context->model->vision.planes;
     for (int plane = 0; plane < images->planes; plane++)

@@ -35,8 +35,11 @@ void pln_tower_release(pln_context *context) {
 }
 
 int pln_tower_budget(const pln_context *context) {
+    const pln_patching *patching = &context->model->vision.patching;
     int given = context->options.image_tokens;
-    return given ? (int)pln_min((size_t)given, PLN_MAX_IMAGE_TOKENS) : PLN_DEFAULT_IMAGE_TOKENS;
+    if (patching->usual_tokens)
+        return pln_min(given ? given : patching->usual_tokens, patching->most_tokens);
+    return given ? pln_min(given, PLN_MAX_IMAGE_TOKENS) : PLN_DEFAULT_IMAGE_TOKENS;
 }
 
 pln_grid pln_tower_measure(const pln_context *context, const pln_image *image) {
@@ -92,9 +95,9 @@ static void record(pln_graph *g, const pln_context *context, int first, const in
                             .input = pln_input(g, first ? tower->stream : tower->patches),
                             .places = pln_constant(g, PLN_I32, two_axes, places)};
     pln_value planes[PLN_MAX_PLANES];
-    pln_value stream = pln_vision_record(&pass, planes);
+    pln_value stream = vision->kind->record(&pass, planes);
     for (int plane = 0; plane < vision->planes; plane++)
-        if (vision->mergers[plane].block >= first && vision->mergers[plane].block < end)
+        if (vision->plane_blocks[plane] >= first && vision->plane_blocks[plane] < end)
             pln_output(g, tower->planes[plane], planes[plane]);
     if (end < vision->depth)
         pln_output(g, tower->stream, stream);

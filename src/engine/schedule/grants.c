@@ -94,8 +94,9 @@ static size_t span_end(pln_task *task, size_t rows) {
     size_t start = task->sequence->kv.length, end = pln_min(last_row(task), start + rows);
     if (start < task->prompt_end)
         end = pln_min(end, task->prompt_end);
-    end = pln_min(end, first_wanted(task) + serving->most_choices - serving->batch->choices);
-    return pln_path_stop(&task->path, end);
+    size_t most = first_wanted(task) + serving->most_choices - serving->batch->choices;
+    end = pln_images_fit_span(task->sequence, start, pln_min(end, most));
+    return pln_path_stop(&task->path, end <= most ? end : start);
 }
 
 /* Whether the token after the span is the reply's next. */

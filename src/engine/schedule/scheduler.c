@@ -72,9 +72,10 @@ static void break_stall(pln_scheduler *s, pln_task *task) {
     pln_context_reclaim(s->serving.context);
 }
 
-/* A pass that cannot be prepared is tried again at half the size, until it has one row to blame. */
+/* A pass that cannot be prepared is tried again at half the size, until it has one task to blame.
+ */
 static void back_off(pln_scheduler *s, const pln_batch *batch, pln_status status) {
-    size_t rows = pln_max(batch->rows, batch->span_count);
+    size_t rows = pln_min(pln_max(batch->rows, batch->span_count), s->most_rows);
     pln_task *task = batch->spans[0].user;
     if (rows > 1) {
         s->most_rows = rows / 2;

@@ -40,6 +40,19 @@ static pln_status check_room(const pln_sequence *sequence) {
                     (unsigned long long)store->most_bytes);
 }
 
+/* A pass has room for few logits, and an image whose tokens see each other cannot be divided. */
+static pln_status check_images(const pln_task *task) {
+    const pln_sequence *sequence = task->sequence;
+    size_t first = pln_min(task->next_scored, task->reply.end - 1);
+    if (!sequence->context->model->network.images_see_ahead || task->job.is_pinned ||
+        !pln_images_overlap(&sequence->images, first, sequence->length - first))
+        return PLN_OK;
+    return pln_fail(
+        PLN_ERROR_UNSUPPORTED,
+        "an image's tokens see each other in this model, so a prompt can be scored only "
+        "from after its last image, and must go on after that if it has no reply");
+}
+
 /* Generation goes on from `hidden`, or else runs the last token as a step. */
 static void borrow(pln_task *task, pln_sequence *sequence) {
     pln_kv *kv = &sequence->kv;
@@ -70,6 +83,7 @@ static pln_status open_task(pln_task *task, pln_sequence *borrowed, bool shares_
         reply->end = reply->start;
     if (reply->end == reply->start)
         reply->finish = request->no_reply ? PLN_FINISH_MAX_TOKENS : PLN_FINISH_CONTEXT_FULL;
+    PLN_TRY(check_images(task));
     if (borrowed && reply->end > reply->start)
         borrow(task, borrowed);
     const char *salt = request->salt ? request->salt : "";

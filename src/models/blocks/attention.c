@@ -28,7 +28,8 @@ pln_cache_layer pln_declare_attention(pln_planner *p, int window) {
 pln_cache_layer pln_declare_latent_attention(pln_planner *p, int latent_size) {
     pln_cache_layer layer = pln_declare_attention(p, 0);
     p->network->caches[layer.kind].layout.value_size = latent_size;
-    uint64_t alive = 2 * (uint64_t)p->sizes[PLN_HEADS] * (uint64_t)(p->sizes[PLN_HEAD] + latent_size);
+    uint64_t alive =
+        2 * (uint64_t)p->sizes[PLN_HEADS] * (uint64_t)(p->sizes[PLN_HEAD] + latent_size);
     pln_note_block(p, alive, alive);
     return layer;
 }
@@ -68,7 +69,8 @@ pln_value pln_recall(const pln_pass *pass, pln_cache_layer layer, pln_value q,
 pln_value pln_attend(const pln_pass *pass, pln_cache_layer layer, pln_value q, pln_value k,
                      pln_value v, float scale) {
     pln_remember(pass, layer, k, v);
-    return pln_join_heads(pass, pln_recall(pass, layer, q, (pln_attention_options){.scale = scale}));
+    return pln_join_heads(pass,
+                          pln_recall(pass, layer, q, (pln_attention_options){.scale = scale}));
 }
 
 pln_value pln_convolve(const pln_pass *pass, pln_cache_layer layer, pln_value x, pln_tensor *taps) {

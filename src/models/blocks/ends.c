@@ -80,7 +80,8 @@ pln_value pln_insert_images(const pln_pass *pass, pln_value x) {
 }
 
 pln_value pln_embed_tokens(const pln_pass *pass, const pln_ends *ends, pln_value tokens) {
-    return pln_insert_images(pass, pln_embed(pass->g, pln_input(pass->g, ends->embedding.weight), tokens));
+    return pln_insert_images(
+        pass, pln_embed(pass->g, pln_input(pass->g, ends->embedding.weight), tokens));
 }
 
 pln_value pln_logits(const pln_pass *pass, const pln_ends *ends, pln_value normed) {

@@ -59,13 +59,12 @@ int pln_read_experts_under(pln_planner *p, const char *key, const char *used_key
     int used = pln_config_size(config, used_key, PLN_REQUIRED, MAX_USED);
     int size = pln_config_size(config, size_key, PLN_REQUIRED, PLN_MAX_WIDTH);
     if (used > count)
-        PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "%s is %d, of only %d experts", used_key,
-                        used, count);
+        PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "%s is %d, of only %d experts", used_key, used,
+                        count);
     if (size % ROW_MULTIPLE || p->sizes[PLN_HIDDEN] % ROW_MULTIPLE)
-        PLN_CONFIG_FAIL(
-            config, PLN_ERROR_UNSUPPORTED,
-            "with experts, %s and hidden_size must be multiples of %d", size_key,
-            ROW_MULTIPLE);
+        PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
+                        "with experts, %s and hidden_size must be multiples of %d", size_key,
+                        ROW_MULTIPLE);
     p->sizes[PLN_EXPERTS] = count;
     p->sizes[PLN_EXPERT] = size;
     return used;
@@ -104,7 +103,8 @@ void pln_want_experts(pln_planner *p, int layer, int used, const pln_weight_spec
     pln_note_block(p, chosen * (size + hidden), chosen * (3 * size + hidden));
 }
 
-pln_value pln_project_each(const pln_pass *pass, pln_value x, pln_projection stack, pln_value chosen) {
+pln_value pln_project_each(const pln_pass *pass, pln_value x, pln_projection stack,
+                           pln_value chosen) {
     pln_graph *g = pass->g;
     pln_expert_options options = {.bias = stack.bias ? pln_input(g, stack.bias) : PLN_NONE};
     return pln_expert_linear_with(g, x, pln_input(g, stack.weight), chosen, &options);

@@ -42,7 +42,8 @@ void pln_want_experts(pln_planner *p, int layer, int used, const pln_weight_spec
                       void *into);
 
 /* pln_project, by each of a row's chosen matrices of a stack. */
-pln_value pln_project_each(const pln_pass *pass, pln_value x, pln_projection stack, pln_value chosen);
+pln_value pln_project_each(const pln_pass *pass, pln_value x, pln_projection stack,
+                           pln_value chosen);
 
 /* Each row's chosen experts, summed by their shares. */
 pln_value pln_run_experts(const pln_pass *pass, pln_value x, const pln_mlp *stacks,

@@ -8,7 +8,12 @@
 
 #include <stddef.h>
 
-enum { PLN_MAX_LAYERS = 1024, PLN_MAX_HEADS = 1024, PLN_MAX_HEAD_SIZE = 256, PLN_MAX_ATTENTION_HEAD = 512 };
+enum {
+    PLN_MAX_LAYERS = 1024,
+    PLN_MAX_HEADS = 1024,
+    PLN_MAX_HEAD_SIZE = 256,
+    PLN_MAX_ATTENTION_HEAD = 512
+};
 enum { PLN_MAX_WIDTH = 1 << 20, PLN_MAX_CONTEXT_LENGTH = 1 << 24 };
 
 /* The numbers that a table's shapes are written in. */

@@ -267,10 +267,12 @@ static void want_axes(pln_planner *p, spectrum *rope, pln_config settings, const
 void pln_want_rope(pln_planner *p, pln_rope_table *table, pln_rope_defaults defaults) {
     pln_config config = p->config, settings = pln_rope_settings(config, defaults.layer_type);
     double theta = read_theta(config, settings, defaults);
-    const char *type = type_of(settings, defaults.proportion > 0 && !settings.json ? "proportional" : "default");
+    const char *type =
+        type_of(settings, defaults.proportion > 0 && !settings.json ? "proportional" : "default");
     bool is_proportional = strcmp(type, "proportional") == 0;
     int size = p->sizes[PLN_HEAD];
-    spectrum rope = {.pairs = is_proportional ? size / 2 : count_pairs(config, settings, size, defaults.share),
+    spectrum rope = {.pairs = is_proportional ? size / 2
+                                              : count_pairs(config, settings, size, defaults.share),
                      .context_length = p->network->context_length,
                      .amplitude = 1};
     table->trained_length = read_trained_length(p, settings, defaults);

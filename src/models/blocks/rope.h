@@ -6,7 +6,7 @@
 
 typedef struct pln_rope_table {
     float amplitude;
-    bool interleaved; /* a pair is two neighbours; the family sets this */
+    bool interleaved;             /* a pair is two neighbours; the family sets this */
     int trained_length;           /* the context before any scaling */
     pln_tensor *frequencies;      /* f32 [pairs] */
     pln_tensor *long_frequencies; /* LongRoPE's, for a context beyond that length; or NULL */
@@ -17,7 +17,7 @@ typedef struct pln_rope_table {
 typedef struct pln_rope_defaults {
     double theta;
     double share;           /* of each head that turns */
-    double proportion; /* of its pairs, if the usual type is "proportional" */
+    double proportion;      /* of its pairs, if the usual type is "proportional" */
     int sections[3];        /* pairs for each axis of an image's positions */
     const char *layer_type; /* which entry to take of settings that differ by layer type */
 
@@ -29,7 +29,8 @@ typedef struct pln_rope_defaults {
 /* The config's rope_scaling or rope_parameters, for layers of one type or, with NULL, for all. */
 pln_config pln_rope_settings(pln_config config, const char *layer_type);
 
-/* What YaRN's mscale_all_dim makes of the length of queries and keys, beyond the table's amplitude. */
+/* What YaRN's mscale_all_dim makes of the length of queries and keys, beyond the table's amplitude.
+ */
 double pln_rope_overall_magnitude(pln_config config);
 
 /* Lists the table's tensors, after pln_read_sizes. Scaling may change the network's context

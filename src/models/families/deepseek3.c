@@ -1,9 +1,9 @@
 /* DeepSeek-V3 and R1, and GLM-4.7-Flash, which has the same layers at other sizes.
  *
- * Attention is latent: all of a token's keys and values are linear in one short vector, and the cache
- * holds only that and one rotated key. They are never formed. The matrix that would give a head's
- * keys is absorbed into its query, and the one for its values is applied after the weighted sum. That
- * is so for a prompt too, which therefore has the bits of a step.
+ * Attention is latent: all of a token's keys and values are linear in one short vector, and the
+ * cache holds only that and one rotated key. They are never formed. The matrix that would give a
+ * head's keys is absorbed into its query, and the one for its values is applied after the weighted
+ * sum. That is so for a prompt too, which therefore has the bits of a step.
  *
  * After a few dense layers, each MLP is a shared expert beside routed ones. */
 #include "models/family.h"
@@ -46,18 +46,27 @@ enum { PLAIN = PLN_OWN_SIZES, ALL_PLAIN, Q_RANK, LATENT, VALUE, ALL_VALUES, SHAR
 static const pln_weight_spec LOW_RANK_QUERIES[] = {
     {"self_attn.q_a_proj", "attn_q_a", {Q_RANK, PLN_HIDDEN}, BIASED(q_down)},
     {"self_attn.q_a_layernorm", "attn_q_a_norm", {Q_RANK}, INTO(q_norm)},
-    {"self_attn.q_b_proj", "attn_q_b", {ALL_PLAIN, Q_RANK}, INTO(q_plain), .alternations = PLN_HEADS},
+    {"self_attn.q_b_proj",
+     "attn_q_b",
+     {ALL_PLAIN, Q_RANK},
+     INTO(q_plain),
+     .alternations = PLN_HEADS},
     {PLN_NEXT_ROWS, {PLN_QUERIES, Q_RANK}, INTO(q_rotary)},
     {0},
 };
 
 static const pln_weight_spec FULL_RANK_QUERIES[] = {
-    {"self_attn.q_proj", "attn_q", {ALL_PLAIN, PLN_HIDDEN}, INTO(q_plain), .alternations = PLN_HEADS},
+    {"self_attn.q_proj",
+     "attn_q",
+     {ALL_PLAIN, PLN_HIDDEN},
+     INTO(q_plain),
+     .alternations = PLN_HEADS},
     {PLN_NEXT_ROWS, {PLN_QUERIES, PLN_HIDDEN}, INTO(q_rotary)},
     {0},
 };
 
-/* The two stacks take MLX's names: Hugging Face has them as one matrix (see split_up_projection). */
+/* The two stacks take MLX's names: Hugging Face has them as one matrix (see split_up_projection).
+ */
 static const pln_weight_spec LAYER[] = {
     {"input_layernorm", "attn_norm", {PLN_HIDDEN}, INTO(attention_norm)},
     {"self_attn.kv_a_proj_with_mqa", "attn_kv_a_mqa", {LATENT, PLN_HIDDEN}, BIASED(latent)},
@@ -78,7 +87,11 @@ static const pln_weight_spec DENSE[] = {
 };
 
 static const pln_weight_spec BESIDE_EXPERTS[] = {
-    {"mlp.gate.e_score_correction_bias", "exp_probs_b.bias", {PLN_EXPERTS}, INTO(choice_bias), .bare = true},
+    {"mlp.gate.e_score_correction_bias",
+     "exp_probs_b.bias",
+     {PLN_EXPERTS},
+     INTO(choice_bias),
+     .bare = true},
     {"mlp.shared_experts.gate_proj", "ffn_gate_shexp", {SHARED, PLN_HIDDEN}, INTO(mlp.gate)},
     {"mlp.shared_experts.up_proj", "ffn_up_shexp", {SHARED, PLN_HIDDEN}, INTO(mlp.up)},
     {"mlp.shared_experts.down_proj", "ffn_down_shexp", {PLN_HIDDEN, SHARED}, INTO(mlp.down)},
@@ -102,8 +115,9 @@ static pln_value attention(const pln_pass *pass, const model *m, const layer *l,
     latent = pln_rms(pass, pln_split_heads(pass, latent, latent_size), l->latent_norm, eps);
     q = pln_rotate(pass, q, &m->rope);
     pln_remember(pass, l->cache, pln_rotate(pass, k, &m->rope), latent);
-    pln_value mixed = pln_recall(pass, l->cache, q,
-        (pln_attention_options){.scale = m->score_scale, .value_queries = absorbed});
+    pln_value mixed =
+        pln_recall(pass, l->cache, q,
+                   (pln_attention_options){.scale = m->score_scale, .value_queries = absorbed});
     pln_value values = pln_project_each(pass, mixed, l->expand, every_head);
     return pln_project(pass, pln_join_heads(pass, values), l->o);
 }
@@ -119,7 +133,8 @@ static pln_value add_mlp(const pln_pass *pass, const model *m, const layer *l, p
     routing.bias = pln_input(g, l->choice_bias);
     pln_value logits = pln_project(pass, x, l->experts.router), chosen = PLN_NONE;
     pln_value shares = pln_route(g, logits, m->experts_used, &chosen, &routing);
-    return pln_add(g, stream, pln_run_experts(pass, x, &l->experts.stacks, pln_silu_mul, chosen, shares));
+    return pln_add(g, stream,
+                   pln_run_experts(pass, x, &l->experts.stacks, pln_silu_mul, chosen, shares));
 }
 
 static pln_value body(const pln_pass *pass, pln_value tokens) {
@@ -152,7 +167,8 @@ static void configure_attention(pln_planner *p, model *m, const variant *usual) 
     pln_config config = p->config;
     int *sizes = p->sizes;
     m->rotary_size = pln_config_size(config, "qk_rope_head_dim", 64, PLN_MAX_ATTENTION_HEAD);
-    m->plain_size = pln_config_size(config, "qk_nope_head_dim", PLN_REQUIRED, PLN_MAX_ATTENTION_HEAD);
+    m->plain_size =
+        pln_config_size(config, "qk_nope_head_dim", PLN_REQUIRED, PLN_MAX_ATTENTION_HEAD);
     pln_read_sizes(p, (pln_size_defaults){.context_length = usual->context_length,
                                           .head_size = m->rotary_size});
     pln_set_heads(p, 1, m->rotary_size);
@@ -194,7 +210,8 @@ static void configure_experts(pln_planner *p, model *m, const variant *usual) {
 static bool is_dense(pln_config config, int index, const variant *usual) {
     const pln_json *types = pln_json_array(config.json, "mlp_layer_types");
     if (!types)
-        return index < pln_config_count(config, "first_k_dense_replace", usual->dense_layers, INT32_MAX);
+        return index <
+               pln_config_count(config, "first_k_dense_replace", usual->dense_layers, INT32_MAX);
     const char *type = pln_json_as_text(pln_json_at(types, (size_t)index));
     if (!type || (strcmp(type, "dense") != 0 && strcmp(type, "sparse") != 0))
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
@@ -243,7 +260,8 @@ static pln_status rename_end(pln_checkpoint *checkpoint, pln_tensor_info *info, 
     return pln_checkpoint_rename(checkpoint, info, name);
 }
 
-/* The tensors whose names end in `both` have each head's rows for keys and then those for values. */
+/* The tensors whose names end in `both` have each head's rows for keys and then those for values.
+ */
 static pln_status split_up_projection(pln_checkpoint *checkpoint, const char *both,
                                       const char *absorb, const char *expand) {
     int64_t heads = pln_setting_size(checkpoint, "num_attention_heads");
@@ -278,7 +296,8 @@ static void drop_named(pln_checkpoint *checkpoint, const char *part) {
 /* The layer for multi-token prediction is numbered after the model's own, and goes unused. */
 static pln_status from_folder(pln_checkpoint *checkpoint) {
     char next[48], its_own[64];
-    (void)snprintf(next, sizeof next, "model.layers.%d.", (int)pln_setting_size(checkpoint, "num_hidden_layers"));
+    (void)snprintf(next, sizeof next, "model.layers.%d.",
+                   (int)pln_setting_size(checkpoint, "num_hidden_layers"));
     (void)snprintf(its_own, sizeof its_own, "%seh_proj.weight", next);
     if (pln_checkpoint_find(checkpoint, its_own))
         drop_named(checkpoint, next);
@@ -291,8 +310,10 @@ static pln_status add_attention_settings(pln_checkpoint *checkpoint) {
     pln_json *config = checkpoint->config;
     bool is_split = pln_gguf_size(checkpoint, "attention.key_length_mla");
     int64_t rotary = pln_gguf_size(checkpoint, "rope.dimension_count");
-    int64_t key = pln_gguf_size(checkpoint, is_split ? "attention.key_length_mla" : "attention.key_length");
-    int64_t value = pln_gguf_size(checkpoint, is_split ? "attention.value_length_mla" : "attention.value_length");
+    int64_t key =
+        pln_gguf_size(checkpoint, is_split ? "attention.key_length_mla" : "attention.key_length");
+    int64_t value = pln_gguf_size(checkpoint, is_split ? "attention.value_length_mla"
+                                                       : "attention.value_length");
     PLN_TRY(pln_set_size(config, "head_dim", rotary));
     PLN_TRY(pln_set_size(config, "partial_rotary_factor", 1));
     PLN_TRY(pln_set_size(config, "qk_rope_head_dim", rotary));
@@ -300,7 +321,8 @@ static pln_status add_attention_settings(pln_checkpoint *checkpoint) {
     PLN_TRY(pln_set_size(config, "v_head_dim", value));
 
     double tenth = 0;
-    if (!pln_gguf_number(pln_gguf_model_key(checkpoint, "rope.scaling.yarn_log_multiplier"), 0, &tenth))
+    if (!pln_gguf_number(pln_gguf_model_key(checkpoint, "rope.scaling.yarn_log_multiplier"), 0,
+                         &tenth))
         return PLN_OK;
     pln_json *scaling;
     PLN_TRY(pln_gguf_rope_scaling(checkpoint, &scaling));
@@ -316,7 +338,8 @@ static pln_status add_routing_settings(pln_checkpoint *checkpoint) {
     (void)snprintf(bias, sizeof bias, "blk.%d.exp_probs_b.bias",
                    (int)pln_setting_size(checkpoint, "num_hidden_layers") - 1);
     int64_t function = pln_gguf_size(checkpoint, "expert_gating_func");
-    bool is_sigmoid = function ? function == SIGMOID : pln_checkpoint_find(checkpoint, bias) != NULL;
+    bool is_sigmoid =
+        function ? function == SIGMOID : pln_checkpoint_find(checkpoint, bias) != NULL;
     PLN_TRY(pln_set_text(checkpoint->config, "scoring_func", is_sigmoid ? "sigmoid" : "softmax"));
     return pln_gguf_add_routing(checkpoint);
 }
@@ -330,7 +353,8 @@ static pln_status from_gguf(pln_checkpoint *checkpoint) {
         {0},
     };
     if (pln_gguf_model_key(checkpoint, "attention.temperature_scale"))
-        return pln_fail(PLN_ERROR_UNSUPPORTED, "deepseek2.attention.temperature_scale is not supported");
+        return pln_fail(PLN_ERROR_UNSUPPORTED,
+                        "deepseek2.attention.temperature_scale is not supported");
     PLN_TRY(pln_set_size(checkpoint->config, "first_k_dense_replace", 0));
     PLN_TRY(pln_gguf_copy_numbers(checkpoint, "deepseek2", keys, checkpoint->config));
     PLN_TRY(add_attention_settings(checkpoint));
@@ -338,7 +362,8 @@ static pln_status from_gguf(pln_checkpoint *checkpoint) {
 
     /* Some files have the up-projection in both forms. */
     if (!pln_checkpoint_find(checkpoint, "blk.0.attn_k_b.weight"))
-        return split_up_projection(checkpoint, ".attn_kv_b.weight", ".attn_k_b.weight", ".attn_v_b.weight");
+        return split_up_projection(checkpoint, ".attn_kv_b.weight", ".attn_k_b.weight",
+                                   ".attn_v_b.weight");
     drop_named(checkpoint, ".attn_kv_b.");
     return PLN_OK;
 }

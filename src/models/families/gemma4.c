@@ -1,5 +1,5 @@
-/* Gemma 4's text model. Most layers slide, and the others have heads of twice the size. Each half of
- * a layer norms its output as well as its input. Beyond that, the sizes differ in kind:
+/* Gemma 4's text model. Most layers slide, and the others have heads of twice the size. Each half
+ * of a layer norms its output as well as its input. Beyond that, the sizes differ in kind:
  *
  *   E2B, E4B   every layer has an embedding of its own for each token, and the last layers store
  *              no keys or values, but read an earlier layer's
@@ -18,7 +18,8 @@
 typedef struct layer {
     pln_cache_layer cache; /* an earlier layer's, if this one has no k */
     int head_size;
-    pln_tensor *before_attention, *after_attention, *q_norm, *k_norm, *before_mlp, *after_mlp, *gain;
+    pln_tensor *before_attention, *after_attention, *q_norm, *k_norm, *before_mlp, *after_mlp,
+        *gain;
     pln_projection q, k, v, o;
     pln_mlp mlp;
 
@@ -51,8 +52,14 @@ enum { KEYS = PLN_OWN_SIZES, KEY_NORM, VALUES, OWN, ALL_OWN };
 
 static const pln_weight_spec ENDS[] = {
     {"model.embed_tokens", "token_embd", {PLN_VOCABULARY, PLN_HIDDEN}, INTO(usual.embedding)},
-    {"model.embed_tokens_per_layer", "per_layer_token_embd", {PLN_VOCABULARY, ALL_OWN}, INTO(own_embeddings)},
-    {"model.per_layer_model_projection", "per_layer_model_proj", {ALL_OWN, PLN_HIDDEN}, INTO(own_projection)},
+    {"model.embed_tokens_per_layer",
+     "per_layer_token_embd",
+     {PLN_VOCABULARY, ALL_OWN},
+     INTO(own_embeddings)},
+    {"model.per_layer_model_projection",
+     "per_layer_model_proj",
+     {ALL_OWN, PLN_HIDDEN},
+     INTO(own_projection)},
     {"model.per_layer_projection_norm", "per_layer_proj_norm", {OWN}, INTO(own_norm)},
     {"model.norm", "output_norm", {PLN_HIDDEN}, INTO(usual.norm)},
     {"lm_head", "output", {PLN_UNTIED, PLN_HIDDEN}, INTO(usual.head)},
@@ -83,12 +90,25 @@ static const pln_weight_spec LAYER[] = {
 
 static const pln_weight_spec EXPERTS[] = {
     {"router.scale", "ffn_gate_inp.scale", {PLN_HIDDEN}, INTO(before_router), .bare = true},
-    {"router.per_expert_scale", "ffn_down_exps.scale", {PLN_EXPERTS}, INTO(expert_gains), .bare = true},
+    {"router.per_expert_scale",
+     "ffn_down_exps.scale",
+     {PLN_EXPERTS},
+     INTO(expert_gains),
+     .bare = true},
     {"router.proj", "ffn_gate_inp", {PLN_EXPERTS, PLN_HIDDEN}, INTO(experts.router)},
     {"pre_feedforward_layernorm_2", "pre_ffw_norm_2", {PLN_HIDDEN}, INTO(before_experts)},
-    {"experts.switch_glu.gate_proj", "ffn_gate_exps", {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN}, INTO(experts.stacks.gate)},
-    {"experts.switch_glu.up_proj", "ffn_up_exps", {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN}, INTO(experts.stacks.up)},
-    {"experts.switch_glu.down_proj", "ffn_down_exps", {PLN_EXPERTS, PLN_HIDDEN, PLN_EXPERT}, INTO(experts.stacks.down)},
+    {"experts.switch_glu.gate_proj",
+     "ffn_gate_exps",
+     {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN},
+     INTO(experts.stacks.gate)},
+    {"experts.switch_glu.up_proj",
+     "ffn_up_exps",
+     {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN},
+     INTO(experts.stacks.up)},
+    {"experts.switch_glu.down_proj",
+     "ffn_down_exps",
+     {PLN_EXPERTS, PLN_HIDDEN, PLN_EXPERT},
+     INTO(experts.stacks.down)},
     {"post_feedforward_layernorm_1", "post_ffw_norm_1", {PLN_HIDDEN}, INTO(after_shared)},
     {"post_feedforward_layernorm_2", "post_ffw_norm_2", {PLN_HIDDEN}, INTO(after_experts)},
     {0},
@@ -108,7 +128,8 @@ static pln_value attention(const pln_pass *pass, const model *m, const layer *l,
     q = pln_rotate(pass, pln_rms(pass, q, l->q_norm, m->eps), rope);
     if (l->k.weight) {
         pln_value k = pln_split_heads(pass, pln_project(pass, x, l->k), l->head_size);
-        pln_value v = l->v.weight ? pln_split_heads(pass, pln_project(pass, x, l->v), l->head_size) : k;
+        pln_value v =
+            l->v.weight ? pln_split_heads(pass, pln_project(pass, x, l->v), l->head_size) : k;
         k = pln_rotate(pass, pln_rms(pass, k, l->k_norm, m->eps), rope);
         pln_remember(pass, l->cache, k, pln_rms_norm(pass->g, v, PLN_NONE, m->eps, NULL));
     }
@@ -118,11 +139,14 @@ static pln_value attention(const pln_pass *pass, const model *m, const layer *l,
 
 static pln_value experts(const pln_pass *pass, const model *m, const layer *l, pln_value stream) {
     pln_graph *g = pass->g;
-    pln_value logits = pln_project(pass, pln_rms(pass, stream, l->before_router, m->eps), l->experts.router);
+    pln_value logits =
+        pln_project(pass, pln_rms(pass, stream, l->before_router, m->eps), l->experts.router);
     logits = pln_scale(g, logits, 1 / sqrtf((float)pass->network->hidden_size));
     pln_value chosen = PLN_NONE;
-    pln_value shares = pln_route(g, logits, m->experts_used, &chosen, &(pln_route_options){.renormalize = true});
-    pln_value gains = pln_gather_rows(g, pln_input(g, l->expert_gains), pln_reshape(g, chosen, PLN_SHAPE(-1)));
+    pln_value shares =
+        pln_route(g, logits, m->experts_used, &chosen, &(pln_route_options){.renormalize = true});
+    pln_value gains =
+        pln_gather_rows(g, pln_input(g, l->expert_gains), pln_reshape(g, chosen, PLN_SHAPE(-1)));
     shares = pln_mul(g, shares, pln_reshape(g, gains, PLN_SHAPE(-1, m->experts_used)));
     pln_value x = pln_rms(pass, stream, l->before_experts, m->eps);
     return pln_run_experts(pass, x, &l->experts.stacks, pln_gelu_tanh_mul, chosen, shares);
@@ -133,12 +157,14 @@ static pln_value mlp(const pln_pass *pass, const model *m, const layer *l, pln_v
     if (!m->experts_used)
         return y;
     y = pln_rms(pass, y, l->after_shared, m->eps);
-    return pln_add(pass->g, y, pln_rms(pass, experts(pass, m, l, stream), l->after_experts, m->eps));
+    return pln_add(pass->g, y,
+                   pln_rms(pass, experts(pass, m, l, stream), l->after_experts, m->eps));
 }
 
 /* [rows, layers * own size]: the mean in power of a table's row and a projection of the stream.
  * An image's rows take the padding token's from the table. */
-static pln_value embed_for_each_layer(const pln_pass *pass, const model *m, pln_value tokens, pln_value x) {
+static pln_value embed_for_each_layer(const pln_pass *pass, const model *m, pln_value tokens,
+                                      pln_value x) {
     pln_graph *g = pass->g;
     if (pass->images.planes) {
         pln_value pad = pln_constant(g, PLN_I32, PLN_SHAPE(1), &m->pad_token);
@@ -176,7 +202,8 @@ static pln_value body(const pln_pass *pass, pln_value tokens) {
 
 static pln_value head(const pln_pass *pass, pln_value hidden) {
     const model *m = pass->network->model;
-    pln_value logits = pln_logits(pass, &m->ends.usual, pln_rms(pass, hidden, m->ends.usual.norm, m->eps));
+    pln_value logits =
+        pln_logits(pass, &m->ends.usual, pln_rms(pass, hidden, m->ends.usual.norm, m->eps));
     return m->logit_cap > 0 ? pln_soft_cap(pass->g, logits, m->logit_cap) : logits;
 }
 
@@ -206,10 +233,12 @@ static heads read_full_heads(const pln_planner *p, heads sliding) {
         pln_config own = {pln_json_at(listed, i), config.status};
         heads each = {pln_config_size(own, "num_key_value_heads", sliding.count, PLN_MAX_HEADS),
                       pln_config_size(own, "head_dim", sliding.size, PLN_MAX_ATTENTION_HEAD)};
-        size_t known = (size_t)pln_json_has(own.json, "num_key_value_heads") + pln_json_has(own.json, "head_dim");
+        size_t known = (size_t)pln_json_has(own.json, "num_key_value_heads") +
+                       pln_json_has(own.json, "head_dim");
         long index = strtol(pln_json_key_at(listed, i), NULL, 10);
-        if (pln_json_member_count(own.json) != known || index < 0 || index >= p->network->layer_count ||
-            slides(p, (int)index) || (i && (each.count != full.count || each.size != full.size)))
+        if (pln_json_member_count(own.json) != known || index < 0 ||
+            index >= p->network->layer_count || slides(p, (int)index) ||
+            (i && (each.count != full.count || each.size != full.size)))
             PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
                             "per_layer_config may only give the full layers one head_dim and one "
                             "num_key_value_heads");
@@ -220,11 +249,15 @@ static heads read_full_heads(const pln_planner *p, heads sliding) {
 
 static void configure(pln_planner *p, model *m, int usual_own_size) {
     pln_config config = p->config;
-    pln_read_sizes(p, (pln_size_defaults){.context_length = 131072, .heads = 8, .kv_heads = 4, .head_size = 256});
+    pln_read_sizes(p, (pln_size_defaults){
+                          .context_length = 131072, .heads = 8, .kv_heads = 4, .head_size = 256});
     pln_require_activation(config, "hidden_activation", "gelu_pytorch_tanh", "gelu_new");
     if (pln_config_flag(config, "enable_moe_block", false))
-        m->experts_used = pln_read_experts_under(p, "num_experts", "top_k_experts", "moe_intermediate_size");
-    m->own_size = usual_own_size ? pln_config_count(config, "hidden_size_per_layer_input", usual_own_size, PLN_MAX_WIDTH / PLN_MAX_LAYERS) : 0;
+        m->experts_used =
+            pln_read_experts_under(p, "num_experts", "top_k_experts", "moe_intermediate_size");
+    m->own_size = usual_own_size ? pln_config_count(config, "hidden_size_per_layer_input",
+                                                    usual_own_size, PLN_MAX_WIDTH / PLN_MAX_LAYERS)
+                                 : 0;
     m->pad_token = pln_config_count(config, "pad_token_id", 0, p->network->vocabulary - 1);
     m->eps = (float)pln_config_number(config, "rms_norm_eps", 1e-6);
     m->logit_cap = (float)pln_config_number(config, "final_logit_softcapping", 0);
@@ -234,7 +267,8 @@ static void configure(pln_planner *p, model *m, int usual_own_size) {
     p->network->end_of_turn = "<turn|>";
 
     const char *key = "use_bidirectional_attention";
-    const char *both_ways = pln_config_text(config, key, usual_own_size || pln_config_mentions(config, key) ? "" : "vision");
+    const char *both_ways = pln_config_text(
+        config, key, usual_own_size || pln_config_mentions(config, key) ? "" : "vision");
     p->network->images_see_ahead = strcmp(both_ways, "vision") == 0;
     if (*both_ways && !p->network->images_see_ahead)
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
@@ -254,7 +288,8 @@ static void plan_layer(pln_planner *p, model *m, int index, int window, bool sha
     sizes[VALUES] = reuses_keys ? 0 : sizes[KEYS];
     l->head_size = sizes[PLN_HEAD];
     pln_layer_kind kind = window ? PLN_LAYER_SLIDING : PLN_LAYER_FULL;
-    l->cache = shares ? (pln_cache_layer){kind, p->network->caches[kind].layers - 1} : pln_declare_attention(p, window);
+    l->cache = shares ? (pln_cache_layer){kind, p->network->caches[kind].layers - 1}
+                      : pln_declare_attention(p, window);
     if (l->cache.index < 0)
         PLN_CONFIG_FAIL(p->config, PLN_ERROR_FORMAT,
                         "num_kv_shared_layers leaves layer %d no earlier one of its type", index);
@@ -271,10 +306,14 @@ static void plan_variant(pln_planner *p, int usual_own_size, int usual_window) {
         return;
     pln_network *network = p->network;
     configure(p, m, usual_own_size);
-    heads sliding = {p->sizes[PLN_KV_HEADS], p->sizes[PLN_HEAD]}, full = read_full_heads(p, sliding);
-    pln_want_rope(p, &m->ropes[PLN_LAYER_SLIDING], (pln_rope_defaults){.theta = 1e4, .layer_type = "sliding_attention"});
+    heads sliding = {p->sizes[PLN_KV_HEADS], p->sizes[PLN_HEAD]},
+          full = read_full_heads(p, sliding);
+    pln_want_rope(p, &m->ropes[PLN_LAYER_SLIDING],
+                  (pln_rope_defaults){.theta = 1e4, .layer_type = "sliding_attention"});
     pln_set_heads(p, full.count, full.size);
-    pln_want_rope(p, &m->ropes[PLN_LAYER_FULL], (pln_rope_defaults){.theta = 1e6, .layer_type = "full_attention", .proportion = 0.25});
+    pln_want_rope(
+        p, &m->ropes[PLN_LAYER_FULL],
+        (pln_rope_defaults){.theta = 1e6, .layer_type = "full_attention", .proportion = 0.25});
     pln_want_ends(p, ENDS, &m->ends.usual);
     pln_note_looked_up(p, &m->ends.own_embeddings);
     int window = pln_config_size(p->config, "sliding_window", usual_window, INT32_MAX);
@@ -298,7 +337,8 @@ static void plan_unified(pln_planner *p) {
 }
 
 /* The published files hold keys' and values' weights for the layers that have no use for them. */
-static void drop_unused(pln_checkpoint *checkpoint, const char *prefix, const char *const stems[3]) {
+static void drop_unused(pln_checkpoint *checkpoint, const char *prefix,
+                        const char *const stems[3]) {
     const pln_json *text = pln_json_object(checkpoint->config, "text_config");
     const pln_json *config = text ? text : checkpoint->config;
     int64_t layers = pln_json_as_int(pln_json_get(config, "num_hidden_layers"));
@@ -306,7 +346,8 @@ static void drop_unused(pln_checkpoint *checkpoint, const char *prefix, const ch
     for (int64_t i = first; first > 0 && i < layers && i < PLN_MAX_LAYERS; i++) {
         for (int k = 0; k < 6; k++) {
             char name[96];
-            (void)snprintf(name, sizeof name, "%s%d.%s.%s", prefix, (int)i, stems[k / 2], k % 2 ? "bias" : "weight");
+            (void)snprintf(name, sizeof name, "%s%d.%s.%s", prefix, (int)i, stems[k / 2],
+                           k % 2 ? "bias" : "weight");
             pln_stored_tensor *tensor = pln_checkpoint_find_stored(checkpoint, name);
             if (tensor)
                 tensor->data.file = NULL;
@@ -317,7 +358,9 @@ static void drop_unused(pln_checkpoint *checkpoint, const char *prefix, const ch
 
 static pln_status from_folder(pln_checkpoint *checkpoint) {
     static const char *const stems[] = {"self_attn.k_proj", "self_attn.v_proj", "self_attn.k_norm"};
-    static const pln_renaming as_mlx[] = {{".moe.switch_mlp.", ".experts.switch_glu."}, {".switch_mlp.", ".experts.switch_glu."}, {0}};
+    static const pln_renaming as_mlx[] = {{".moe.switch_mlp.", ".experts.switch_glu."},
+                                          {".switch_mlp.", ".experts.switch_glu."},
+                                          {0}};
     drop_unused(checkpoint, "model.layers.", stems);
     return pln_checkpoint_rename_parts(checkpoint, as_mlx);
 }
@@ -335,7 +378,8 @@ static pln_status split_joined_qkv(pln_checkpoint *checkpoint) {
         int index = pln_gguf_parse_name(pln_checkpoint_tensor(checkpoint, i)->name).layer;
         bool is_sliding = layer_key(checkpoint, "attention.sliding_window_pattern", index);
         joint.later_rows = layer_key(checkpoint, "attention.head_count_kv", index) *
-                           pln_gguf_size(checkpoint, is_sliding ? "attention.key_length_swa" : "attention.key_length");
+                           pln_gguf_size(checkpoint, is_sliding ? "attention.key_length_swa"
+                                                                : "attention.key_length");
         PLN_TRY(pln_gguf_split(checkpoint, i, joint));
     }
     return pln_checkpoint_sort(checkpoint);
@@ -347,16 +391,20 @@ static pln_status add_layer_settings(pln_checkpoint *checkpoint) {
     int64_t last = pln_setting_size(checkpoint, "num_hidden_layers") - 1;
     int64_t width = layer_key(checkpoint, "feed_forward_length", 0);
     PLN_TRY(pln_set_size(config, "intermediate_size", width));
-    PLN_TRY(pln_set_flag(config, "use_double_wide_mlp", layer_key(checkpoint, "feed_forward_length", last) != width));
-    PLN_TRY(pln_set_size(config, "num_key_value_heads", layer_key(checkpoint, "attention.head_count_kv", 0)));
-    PLN_TRY(pln_set_size(config, "num_global_key_value_heads", layer_key(checkpoint, "attention.head_count_kv", last)));
+    PLN_TRY(pln_set_flag(config, "use_double_wide_mlp",
+                         layer_key(checkpoint, "feed_forward_length", last) != width));
+    PLN_TRY(pln_set_size(config, "num_key_value_heads",
+                         layer_key(checkpoint, "attention.head_count_kv", 0)));
+    PLN_TRY(pln_set_size(config, "num_global_key_value_heads",
+                         layer_key(checkpoint, "attention.head_count_kv", last)));
 
     bool reuses_keys = false;
     for (int64_t i = 0; i <= last && i < PLN_MAX_LAYERS; i++) {
         char keys[48], values[48];
         (void)snprintf(keys, sizeof keys, "blk.%d.attn_k.weight", (int)i);
         (void)snprintf(values, sizeof values, "blk.%d.attn_v.weight", (int)i);
-        reuses_keys |= pln_checkpoint_find(checkpoint, keys) && !pln_checkpoint_find(checkpoint, values);
+        reuses_keys |=
+            pln_checkpoint_find(checkpoint, keys) && !pln_checkpoint_find(checkpoint, values);
     }
     PLN_TRY(pln_set_flag(config, "attention_k_eq_v", reuses_keys));
     return pln_gguf_add_sliding_layers(checkpoint, 6);
@@ -387,10 +435,12 @@ static pln_status from_gguf(pln_checkpoint *checkpoint) {
 }
 
 #define FAMILY(type, plan)                                                                         \
-    type, plan, body, head, ENDS, {LAYER, EXPERTS, OWN_EMBEDDING}, .translate_folder = from_folder, \
+    type, plan, body, head, ENDS, {LAYER, EXPERTS, OWN_EMBEDDING},                                 \
+        .translate_folder = from_folder, .tower = {&pln_gemma4_tower, .image_token = 258880},      \
         .reads_per_layer_config = true
 
 const pln_family pln_gemma4 = {
     FAMILY("gemma4", plan),
-    .gguf = {"gemma4", "gemma4_text", from_gguf, .own_keys = "attention.value_length rope.dimension_count_swa"}};
+    .gguf = {"gemma4", "gemma4_text", from_gguf,
+             .own_keys = "attention.value_length rope.dimension_count_swa"}};
 const pln_family pln_gemma4_unified = {FAMILY("gemma4_unified", plan_unified)};

@@ -1,5 +1,6 @@
-/* gpt-oss. Every other layer slides, and each head has a sink: a learned score that takes a share of
- * the softmax and gives nothing. Every MLP is a mixture of experts, with biases and a clamped gate. */
+/* gpt-oss. Every other layer slides, and each head has a sink: a learned score that takes a share
+ * of the softmax and gives nothing. Every MLP is a mixture of experts, with biases and a clamped
+ * gate. */
 #include "models/family.h"
 
 #include "formats/gguf/config.h"
@@ -32,9 +33,18 @@ static const pln_weight_spec LAYER[] = {
     {"self_attn.o_proj", "attn_output", {PLN_HIDDEN, PLN_QUERIES}, ATTENTION(o)},
     {"post_attention_layernorm", "post_attention_norm", {PLN_HIDDEN}, INTO(mlp_norm)},
     {"mlp.router", "ffn_gate_inp", {PLN_EXPERTS, PLN_HIDDEN}, EXPERTS(router)},
-    {"mlp.experts.gate_proj", "ffn_gate_exps", {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN}, EXPERTS(stacks.gate)},
-    {"mlp.experts.up_proj", "ffn_up_exps", {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN}, EXPERTS(stacks.up)},
-    {"mlp.experts.down_proj", "ffn_down_exps", {PLN_EXPERTS, PLN_HIDDEN, PLN_EXPERT}, EXPERTS(stacks.down)},
+    {"mlp.experts.gate_proj",
+     "ffn_gate_exps",
+     {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN},
+     EXPERTS(stacks.gate)},
+    {"mlp.experts.up_proj",
+     "ffn_up_exps",
+     {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN},
+     EXPERTS(stacks.up)},
+    {"mlp.experts.down_proj",
+     "ffn_down_exps",
+     {PLN_EXPERTS, PLN_HIDDEN, PLN_EXPERT},
+     EXPERTS(stacks.down)},
     {0},
 };
 
@@ -82,7 +92,8 @@ static void configure(pln_planner *p, model *m) {
     pln_read_sizes(p, (pln_size_defaults){
                           .context_length = 131072, .heads = 64, .kv_heads = 8, .head_size = 64});
     p->sizes[PLN_ATTENTION_BIAS] = pln_config_flag(config, "attention_bias", true);
-    m->experts_used = pln_read_experts_under(p, "num_experts", "num_experts_per_tok", "intermediate_size");
+    m->experts_used =
+        pln_read_experts_under(p, "num_experts", "num_experts_per_tok", "intermediate_size");
     m->head_size = p->sizes[PLN_HEAD];
     m->eps = (float)pln_config_number(config, "rms_norm_eps", 1e-5);
     m->gate_limit = (float)pln_config_positive(config, "swiglu_limit", 7);
@@ -123,6 +134,11 @@ static pln_status from_folder(pln_checkpoint *checkpoint) {
     return pln_checkpoint_rename_parts(checkpoint, as_mlx);
 }
 
-const pln_family pln_gpt_oss = {"gpt_oss", plan, body, head, PLN_ENDS, {LAYER},
+const pln_family pln_gpt_oss = {"gpt_oss",
+                                plan,
+                                body,
+                                head,
+                                PLN_ENDS,
+                                {LAYER},
                                 .gguf = {"gpt-oss", .translate = from_gguf},
                                 .translate_folder = from_folder};

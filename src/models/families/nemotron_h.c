@@ -197,7 +197,8 @@ static pln_value experts(const pln_pass *pass, const model *m, const layer *l, p
     pln_value shared = mlp(pass, l, x), chosen = PLN_NONE;
     pln_route_options routing = m->routing;
     routing.bias = pln_input(g, l->choice_bias);
-    pln_value shares = pln_route(g, pln_project(pass, x, l->router), m->experts_used, &chosen, &routing);
+    pln_value shares =
+        pln_route(g, pln_project(pass, x, l->router), m->experts_used, &chosen, &routing);
     pln_value y = l->to_latent.weight ? pln_project(pass, x, l->to_latent) : x;
     y = squared_relu(g, pln_expert_linear(g, y, pln_input(g, l->experts_up.weight), chosen));
     y = pln_expert_combine(g, pln_expert_linear(g, y, pln_input(g, l->experts_down.weight), chosen),
@@ -282,7 +283,8 @@ static void configure_mamba(pln_planner *p, model *m) {
 static void configure_experts(pln_planner *p, model *m) {
     pln_config config = p->config;
     m->experts_used = pln_read_experts(p, "n_routed_experts");
-    m->routing = pln_read_sigmoid_routing(p, m->experts_used, (pln_route_options){.scale = 1, .groups = 1, .groups_used = 1});
+    m->routing = pln_read_sigmoid_routing(
+        p, m->experts_used, (pln_route_options){.scale = 1, .groups = 1, .groups_used = 1});
     p->sizes[SHARED] =
         pln_config_size(config, "moe_shared_expert_intermediate_size", PLN_REQUIRED, PLN_MAX_WIDTH);
     p->sizes[LATENT] = pln_config_count(config, "moe_latent_size", 0, PLN_MAX_WIDTH);
@@ -423,5 +425,6 @@ const pln_family pln_nemotron_h = {
     ENDS,
     {NORM, MAMBA_WEIGHTS, ATTENTION_WEIGHTS, MLP_WEIGHTS, EXPERT_WEIGHTS},
     .layer_prefix = "backbone.layers.",
-    .gguf = {"nemotron_h", .translate = from_gguf, .with_experts = "nemotron_h_moe", .own_keys = "expert_group_count"},
+    .gguf = {"nemotron_h", .translate = from_gguf, .with_experts = "nemotron_h_moe",
+             .own_keys = "expert_group_count"},
     .translate_folder = from_folder};

@@ -160,7 +160,7 @@ static pln_status moe_from_gguf(pln_checkpoint *checkpoint) {
     body, head, PLN_ENDS, {                                                                        \
         LAYER, MLP, PLN_EXPERT_WEIGHTS                                                             \
     }
-#define TOWER .tower = {.image_token = 151655, .has_deep_stack = true}
+#define TOWER .tower = {&pln_qwen_deep_tower, .image_token = 151655}
 
 const pln_family pln_qwen3 = {"qwen3", plan_dense, QWEN3, .gguf.architecture = "qwen3"};
 const pln_family pln_qwen3_moe = {"qwen3_moe", plan_moe, QWEN3,

@@ -354,7 +354,8 @@ static const pln_draft_head DRAFT_HEAD = {PREDICTOR, "mtp.layers.", plan_predict
 #define QWEN3_5                                                                                    \
     body, head, PLN_ENDS_ONE_PLUS,                                                                 \
         {NORMS, ATTENTION, DELTA, MLP, SHARED_EXPERT, PLN_EXPERT_WEIGHTS},                         \
-        .translate_folder = from_folder, .tower.image_token = 248056, .draft_head = &DRAFT_HEAD
+        .translate_folder = from_folder, .tower = {&pln_qwen_tower, .image_token = 248056},        \
+        .draft_head = &DRAFT_HEAD
 
 const pln_family pln_qwen3_5 = {"qwen3_5", plan_dense, QWEN3_5,
                                 .gguf = {"qwen35", "qwen3_5_text", .translate = from_gguf}};

@@ -17,11 +17,11 @@
     X(pln_nemotron_h)                                                                              \
     X(pln_smollm3)                                                                                 \
     X(pln_gemma3)                                                                                  \
-    X(pln_gemma4) \
-    X(pln_gemma4_unified) \
-    X(pln_gpt_oss) \
-    X(pln_deepseek_v3) \
-    X(pln_glm4_moe_lite) \
+    X(pln_gemma4)                                                                                  \
+    X(pln_gemma4_unified)                                                                          \
+    X(pln_gpt_oss)                                                                                 \
+    X(pln_deepseek_v3)                                                                             \
+    X(pln_glm4_moe_lite)                                                                           \
     X(pln_qwen2)                                                                                   \
     X(pln_qwen3)                                                                                   \
     X(pln_qwen3_moe)                                                                               \

@@ -5,10 +5,18 @@
 #include "models/family.h"
 
 /* Opens the mmproj file that lies beside a GGUF model and belongs to it. The tensors get Hugging
- * Face's names, but for a patch weight for each frame. The config gets a vision_config, and an
+ * Face's names. The config gets a vision_config, and an
  * image_processor with what the processor's file would hold. Free *projector whatever this returns.
  */
 pln_status pln_open_projector(const pln_checkpoint *model, const pln_family *family,
                               pln_checkpoint **projector);
+
+/* For a kind's translation */
+
+const char *pln_projector_type(const pln_checkpoint *projector);
+pln_status pln_add_object(pln_json *config, const char *key, pln_json **object);
+
+/* The number between a prefix and the next dot, with *rest after that dot; or -1. */
+int pln_number_after(const char *name, const char *prefix, const char **rest);
 
 #endif

@@ -1,100 +1,67 @@
-/* The vision tower's maths. */
 #include "models/vision/vision.h"
 
-#include <math.h>
+#include "formats/gguf/config.h"
+#include "models/families/table.h"
+#include "models/vision/projector.h"
 
-enum { MAX_PAIRS = 128 };
-static const float NORM_EPS = 1e-6f;
+#include <stdlib.h>
+#include <string.h>
 
-typedef struct rotation {
-    pln_value frequencies;
-    pln_rope_options options;
-} rotation;
-
-/* The first half of a head's pairs turns with the patch's row, and the second with its column. */
-static rotation make_rotation(pln_graph *g, const pln_vision *vision) {
-    int pairs = vision->hidden_size / vision->heads / 2, half = pairs / 2;
-    float frequencies[MAX_PAIRS];
-    int32_t axes[MAX_PAIRS];
-    for (int i = 0; i < pairs; i++) {
-        frequencies[i] = (float)pow(vision->rope_theta, -(double)(i % half) / half);
-        axes[i] = i / half;
+static pln_status plan(pln_vision *vision, int text_hidden_size) {
+    const pln_checkpoint *model = vision->weights.checkpoint;
+    const pln_family *family = pln_family_of_config(pln_checkpoint_config_json(model));
+    if (pln_gguf_architecture(model) && family && family->tower.kind) {
+        PLN_TRY(pln_open_projector(model, family, &vision->projector));
+        vision->weights.checkpoint = vision->projector;
     }
-    return (rotation){pln_constant(g, PLN_F32, PLN_SHAPE(pairs), frequencies),
-                      {.axes = pln_constant(g, PLN_I32, PLN_SHAPE(pairs), axes)}};
+    pln_status status = PLN_OK;
+    pln_config root = {pln_checkpoint_config_json(vision->weights.checkpoint), &status};
+    const char *type = pln_config_text(root, "model_type", "");
+    if (!family || !family->tower.kind || strcmp(type, family->model_type) != 0)
+        return pln_fail(
+            PLN_ERROR_UNSUPPORTED,
+            "this %.40s model takes no images (those of Gemma 4, Qwen3-VL and Qwen3.5 do)", type);
+    if (!pln_json_object(root.json, "vision_config"))
+        return pln_fail(PLN_ERROR_UNSUPPORTED,
+                        "the checkpoint takes no images: its config has no vision_config");
+    vision->kind = family->tower.kind;
+    vision->image_token =
+        pln_config_count(root, "image_token_id", family->tower.image_token, INT32_MAX);
+    PLN_TRY(status);
+    PLN_TRY(vision->kind->plan(vision, root, text_hidden_size));
+    return vision->weights.status;
 }
 
-static pln_value by_channel(pln_graph *g, const pln_vision *vision, const float values[PLN_RGB]) {
-    float row[PLN_MAX_PATCH * PLN_MAX_PATCH * PLN_RGB];
-    for (int i = 0; i < pln_patch_size(vision); i++)
-        row[i] = values[i % PLN_RGB];
-    return pln_constant(g, PLN_F32, PLN_SHAPE(pln_patch_size(vision)), row);
+pln_status pln_vision_plan(pln_vision *vision, const pln_checkpoint *checkpoint, pln_device *device,
+                           int text_hidden_size) {
+    vision->weights = (pln_weight_list){.checkpoint = checkpoint, .device = device};
+    pln_status status = plan(vision, text_hidden_size);
+    if (!status)
+        return PLN_OK;
+    pln_vision_free(vision);
+    return pln_in_context(status, pln_checkpoint_path(checkpoint));
 }
 
-static pln_value embed(const pln_vision_pass *pass) {
-    pln_graph *g = pass->g;
-    const pln_vision *vision = pass->vision;
-    int64_t merge = vision->patching.merge, height = pass->grid.height, width = pass->grid.width;
-
-    /* The learned positions are stretched over the image, then put in the patches' order. */
-    pln_value table = pln_reshape(g, pln_input(g, vision->position_table),
-                                  PLN_SHAPE(vision->table_side, vision->table_side, -1));
-    table = pln_resize_bilinear(g, table, height * merge, width * merge,
-                                &(pln_resize_options){.align_corners = true});
-    table = pln_reshape(g, table, PLN_SHAPE(height, merge, width, -1));
-    table = pln_permute(g, table, PLN_AXES(0, 2, 1, 3));
-
-    pln_value x = pln_mul(g, pass->input, by_channel(g, vision, vision->scales));
-    x = pln_add(g, x, by_channel(g, vision, vision->shifts));
-    x = pln_affine_linear(g, x, vision->patch_embedding);
-    return pln_add(g, x, pln_reshape(g, table, PLN_SHAPE(-1, vision->hidden_size)));
+pln_status pln_vision_load(pln_vision *vision, const pln_model_options *options) {
+    pln_weight_list *list = &vision->weights;
+    pln_model_options quiet = *options;
+    quiet.on_warning = NULL; /* the text model's weights are not unused */
+    PLN_TRY(pln_weight_list_load(list, &quiet));
+    if (vision->kind->load)
+        PLN_TRY(vision->kind->load(vision));
+    pln_checkpoint_free(vision->projector);
+    vision->projector = NULL;
+    if (options->on_progress &&
+        !options->on_progress(options->user, list->device_bytes, list->device_bytes))
+        return pln_fail(PLN_ERROR_CANCELLED, "loading was cancelled");
+    return PLN_OK;
 }
 
-static pln_value attention(const pln_vision_pass *pass, const pln_vision_block *block,
-                           const rotation *turn, pln_value x) {
-    pln_graph *g = pass->g;
-    int64_t width = pass->vision->hidden_size, heads = pass->vision->heads;
-    pln_shape by_head = PLN_SHAPE(-1, heads, width / heads);
-
-    pln_value qkv = pln_cast(g, pln_affine_linear(g, x, block->qkv), pass->attention_dtype);
-    pln_value q = pln_reshape(g, pln_slice(g, qkv, -1, 0, width), by_head);
-    pln_value k = pln_reshape(g, pln_slice(g, qkv, -1, width, width), by_head);
-    pln_value v = pln_reshape(g, pln_slice(g, qkv, -1, 2 * width, width), by_head);
-    q = pln_rope(g, q, pass->places, turn->frequencies, &turn->options);
-    k = pln_rope(g, k, pass->places, turn->frequencies, &turn->options);
-    pln_value mixed = pln_attention(g, q, k, v, &(pln_attention_options){.full = true});
-    mixed = pln_cast(g, pln_reshape(g, mixed, PLN_SHAPE(-1, width)), PLN_F32);
-    return pln_affine_linear(g, mixed, block->output);
-}
-
-static pln_value mlp(pln_graph *g, pln_value x, pln_affine up, pln_activation activation,
-                     pln_affine down) {
-    return pln_affine_linear(g, activation(g, pln_affine_linear(g, x, up)), down);
-}
-
-/* The last merger norms each patch, and the deep-stack ones each token. */
-static pln_value merge(const pln_vision_pass *pass, const pln_merger *merger, pln_value x) {
-    pln_graph *g = pass->g;
-    x = pln_reshape(g, x, PLN_SHAPE(-1, pln_tensor_shape(merger->norm.weight).dims[0]));
-    x = pln_affine_norm(g, x, merger->norm, NORM_EPS);
-    x = pln_reshape(g, x, PLN_SHAPE(pln_grid_tokens(pass->grid), -1));
-    return mlp(g, x, merger->up, pln_gelu, merger->down);
-}
-
-pln_value pln_vision_record(const pln_vision_pass *pass, pln_value planes[PLN_MAX_PLANES]) {
-    pln_graph *g = pass->g;
-    const pln_vision *vision = pass->vision;
-    rotation turn = make_rotation(g, vision);
-    pln_value x = pass->first ? pass->input : embed(pass);
-    for (int i = pass->first; i < pass->end; i++) {
-        const pln_vision_block *block = &vision->blocks[i];
-        pln_value normed = pln_affine_norm(g, x, block->attention_norm, NORM_EPS);
-        x = pln_add(g, x, attention(pass, block, &turn, normed));
-        normed = pln_affine_norm(g, x, block->mlp_norm, NORM_EPS);
-        x = pln_add(g, x, mlp(g, normed, block->up, vision->activation, block->down));
-        for (int plane = 0; plane < vision->planes; plane++)
-            if (vision->mergers[plane].block == i)
-                planes[plane] = merge(pass, &vision->mergers[plane], x);
-    }
-    return x;
+void pln_vision_free(pln_vision *vision) {
+    pln_weight_list_free(&vision->weights);
+    if (vision->tower && vision->kind->release)
+        vision->kind->release(vision);
+    pln_checkpoint_free(vision->projector);
+    free(vision->tower);
+    *vision = (pln_vision){0};
 }

@@ -1,47 +1,27 @@
-/* The vision tower of Qwen3-VL and Qwen3.5: a transformer over an image's patches, whose results
- * stand in for the embeddings of the image's tokens. */
+/* A vision tower: a network over an image's patches, whose results stand in for the embeddings of
+ * the image's tokens. This is what the engine sees of one. Each kind has files of its own here. */
 #ifndef PLANISH_MODELS_VISION_H
 #define PLANISH_MODELS_VISION_H
 
 #include "image/patches.h"
 #include "models/blocks/affine.h"
 
-enum { PLN_MAX_PLANES = 9, PLN_MAX_PATCH = 32 };
-
-/* The limits on an image's area that every released checkpoint has. */
-enum { PLN_USUAL_MIN_PIXELS = 256 * 256, PLN_USUAL_MAX_PIXELS = 4096 * 4096 };
-
-typedef struct pln_vision_block {
-    pln_affine attention_norm, qkv, output, mlp_norm, up, down;
-} pln_vision_block;
-
-/* Joins each token's patches into one row of the text model's width. */
-typedef struct pln_merger {
-    int block; /* the one whose result it reads */
-    pln_affine norm, up, down;
-} pln_merger;
+enum { PLN_MAX_PLANES = 9, PLN_MAX_TOWER_DEPTH = 1024, PLN_MAX_TOWER_WIDTH = 1 << 20 };
 
 typedef struct pln_vision {
+    const struct pln_tower_kind *kind;
     int32_t image_token;
     pln_patching patching;
     float scales[PLN_RGB], shifts[PLN_RGB]; /* from a pixel's bytes to the tower's input */
-    int depth, hidden_size, mlp_size, heads, output_size;
-    int frames;     /* the patch weight is made for video, and a still image fills every frame */
-    int table_side; /* of the square table of positions */
-    double rope_theta;
-    pln_activation activation;
+    int depth, hidden_size, output_size;
 
     /* Plane 0 replaces the embeddings. Plane k, a deep-stack feature, adds to text layer k - 1's
-     * result. */
-    int planes;
-    pln_merger mergers[PLN_MAX_PLANES];
+     * result. Each comes from one of the tower's blocks. */
+    int planes, plane_blocks[PLN_MAX_PLANES];
 
     pln_checkpoint *projector; /* a GGUF model's mmproj file, until the weights have loaded */
-    const char *prefix;        /* of the tensors' names */
     pln_weight_list weights;
-    pln_affine patch_embedding;
-    pln_tensor *position_table;
-    pln_vision_block *blocks;
+    void *tower; /* the kind's struct */
 } pln_vision;
 
 /* Reads the settings and lists the weights into a zeroed tower, which must not move afterwards.
@@ -50,9 +30,6 @@ pln_status pln_vision_plan(pln_vision *vision, const pln_checkpoint *checkpoint,
                            int text_hidden_size);
 pln_status pln_vision_load(pln_vision *vision, const pln_model_options *options);
 void pln_vision_free(pln_vision *vision);
-
-/* Reads the config and the processor's file. */
-pln_status pln_vision_configure(pln_vision *vision, const pln_checkpoint *checkpoint);
 
 /* The values of one patch. */
 static inline int pln_patch_size(const pln_vision *vision) {
@@ -71,8 +48,29 @@ typedef struct pln_vision_pass {
     pln_value places;
 } pln_vision_pass;
 
-/* Returns the last block's result, f32 [patches, hidden size], and gives f32 [tokens, output size]
- * for each plane that is merged from these blocks. */
-pln_value pln_vision_record(const pln_vision_pass *pass, pln_value planes[PLN_MAX_PLANES]);
+typedef struct pln_tower_kind {
+    /* Reads the config, whose root has a vision_config, makes vision->tower and lists the weights.
+     */
+    pln_status (*plan)(pln_vision *vision, pln_config root, int text_hidden_size);
+
+    /* These load what is not listed, and free it. Either may be NULL. */
+    pln_status (*load)(pln_vision *vision);
+    void (*release)(pln_vision *vision);
+
+    /* Returns the last block's result, f32 [patches, hidden size], and gives f32 [tokens, output
+     * size] for each plane that comes from these blocks. */
+    pln_value (*record)(const pln_vision_pass *pass, pln_value planes[PLN_MAX_PLANES]);
+
+    bool has_rope_axes; /* the text model's RoPE sees the row and column of an image's token */
+
+    /* Of an mmproj file: the types that it may have, and the image token's text.
+     * `fits` compares it with its model beyond the hidden size, and may be NULL. `translate` gives
+     * it Hugging Face's config and names. */
+    const char *projector_types[2], *token_text;
+    bool (*fits)(const pln_checkpoint *projector, const pln_checkpoint *model);
+    pln_status (*translate)(pln_checkpoint *projector);
+} pln_tower_kind;
+
+extern const pln_tower_kind pln_qwen_tower, pln_qwen_deep_tower, pln_gemma4_tower;
 
 #endif

@@ -7,7 +7,7 @@ import pytest
 from c_api import Error
 from command import logits, mean_kl, planish, refusal, worst_row_error
 from family_folders import altered, model, reference
-from family_models import RECIPES
+from family_recipes import RECIPES
 from model_library import DECODE, EXACT, Context
 from tiny_models import TOKENS, WINDOW, judge_logits, load_judge
 

@@ -17,18 +17,19 @@ import zlib
 from pathlib import Path
 
 import converters
-import numpy as np
 import family_recipes
-from family_recipes import CHAT_TOKENS, GEMMA4_TOWER, QWEN_TOWER, RECIPES, SIGLIP
+import numpy as np
+from family_recipes import CHAT_TOKENS, GEMMA4_TOWER, PUBLISHED, QWEN_TOWER, SIGLIP
 from tiny_models import SIZES, TOKENS, judge_logits
 
+RECIPES = family_recipes.RECIPES | PUBLISHED
 # The lowest and highest code of each format's blocks.
 GRIDS = {"Q8_0": (-127, 127), "mlx8": (-128, 127), "mlx4": (-8, 7)}
 ROUTERS = ("mlp.gate.weight", "shared_expert_gate.weight", "router.weight", "router.proj.weight")
 
 
 def version():
-    sources = Path(__file__).read_bytes() + Path(family_recipes.__file__).read_bytes()
+    sources = Path(__file__).read_bytes() + repr(RECIPES).encode()
     return hashlib.sha256(sources).hexdigest()[:8]
 
 
@@ -86,10 +87,14 @@ def randomise(name, values, recipe):
         values.copy_(as_mxfp4(values)[2])
     elif recipe.target in GRIDS and "projector" not in name:
         grid = "mlx8" if name.endswith(ROUTERS) and recipe.target == "mlx4" else recipe.target
-        (put_on_grid_both_ways if "kv_b_proj" in name else put_on_grid)(values, spread, *GRIDS[grid])
+        (put_on_grid_both_ways if "kv_b_proj" in name else put_on_grid)(
+            values, spread, *GRIDS[grid]
+        )
 
 
 def settings_of(recipe):
+    if recipe.whole:
+        return recipe.settings
     text = SIZES | recipe.settings
     if not recipe.multimodal:
         return text | dict(model_type=recipe.model_type)
@@ -98,7 +103,9 @@ def settings_of(recipe):
     return dict(
         model_type=recipe.model_type,
         text_config=text | dict(model_type=recipe.text_type or f"{recipe.model_type}_text"),
-        vision_config=GEMMA4_TOWER if recipe.model_type == "gemma4" else tower or pixtral or QWEN_TOWER,
+        vision_config=GEMMA4_TOWER
+        if recipe.model_type == "gemma4"
+        else tower or pixtral or QWEN_TOWER,
         tie_word_embeddings=text["tie_word_embeddings"],
         **(dict(mm_tokens_per_image=4, vocab_size=text["vocab_size"]) if tower else {}),
         **(dict(vocab_size=text["vocab_size"]) if recipe.model_type == "gemma4" else {}),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from published_configs import CONFIGS
 from tiny_models import TIED, WINDOW, YARN
 
 GEMMA = TIED | dict(
@@ -41,6 +42,7 @@ class Recipe:
     experts: str = "apart"  # or "stacked" as [E, 2I, H], or "transposed" as [E, H, 2I]
     text_type: str = ""  # of a multimodal model, if it is not model_type with "_text"
     old_config: bool = False
+    whole: bool = False  # the settings are the whole config, with nothing added
     loudness: float = 1  # a factor on Gemma's norms that feed the MLP and the residual stream
     speculative: bool = False  # with layers that predict a second token
     chat: bool = False  # with a tokenizer, and Qwen3.5's own template
@@ -117,9 +119,13 @@ GEMMA4_LARGE |= dict(layer_types=["sliding_attention", "full_attention"], attent
 GEMMA4_LARGE |= dict(hidden_size_per_layer_input=0, num_kv_shared_layers=0)
 GEMMA4_LARGE |= dict(use_bidirectional_attention="vision", use_double_wide_mlp=False)
 PROPORTIONAL = dict(rope_type="proportional", partial_rotary_factor=0.25, rope_theta=900.0)
-GEMMA4_ROPES = dict(full_attention=PROPORTIONAL, sliding_attention=dict(rope_type="default", rope_theta=700.0))
+GEMMA4_ROPES = dict(
+    full_attention=PROPORTIONAL, sliding_attention=dict(rope_type="default", rope_theta=700.0)
+)
 GEMMA4_LARGE |= dict(rope_parameters=GEMMA4_ROPES, final_logit_softcapping=30.0)
-GEMMA4_EXPERTS = dict(enable_moe_block=True, num_experts=6, top_k_experts=3, moe_intermediate_size=64)
+GEMMA4_EXPERTS = dict(
+    enable_moe_block=True, num_experts=6, top_k_experts=3, moe_intermediate_size=64
+)
 GEMMA4_MOE = Recipe("gemma4", GEMMA4_LARGE | GEMMA4_EXPERTS, True, "stacked")
 GEMMA4_TOWER = SIGLIP | dict(num_key_value_heads=1, head_dim=16, position_embedding_size=8)
 OSS_YARN = YARN | dict(truncate=False, beta_fast=32.0, beta_slow=1.0)
@@ -220,7 +226,9 @@ RECIPES = {
     "nemotron-h-gguf": replace(NEMOTRON, target="Q8_0"),
     "nemotron-h-moe": NEMOTRON_MOE,
     "nemotron-h-moe-stacked": Recipe(
-        "nemotron_h", NEMOTRON_MOE.settings | LATENT | BIASES | dict(n_group=3, topk_group=2), experts="stacked"
+        "nemotron_h",
+        NEMOTRON_MOE.settings | LATENT | BIASES | dict(n_group=3, topk_group=2),
+        experts="stacked",
     ),
     "nemotron-h-moe-mlx4": replace(NEMOTRON_MOE, target="mlx4"),
     "nemotron-h-moe-gguf": Recipe("nemotron_h", NEMOTRON_MOE.settings | LATENT, target="F32"),
@@ -228,4 +236,15 @@ RECIPES = {
     "lfm2-old": Recipe("lfm2", LFM2_OLD, old_config=True),
     "lfm2-mlx4": replace(LFM2, target="mlx4"),
     "lfm2-gguf": replace(LFM2, target="Q8_0"),
+}
+PUBLISHED = {
+    f"published-{name}": Recipe(
+        config["model_type"],
+        config,
+        multimodal="text_config" in config,
+        old_config=True,
+        whole=True,
+        mxfp4=config["model_type"] == "gpt_oss",
+    )
+    for name, config in CONFIGS.items()
 }

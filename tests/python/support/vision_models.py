@@ -99,14 +99,14 @@ def make_processor(**changes):
     )
 
 
-def write_tokenizer(folder):
+def write_tokenizer(folder, special=SPECIAL):
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({c: i for i, c in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(SPECIAL)
+    tokenizer.add_special_tokens(special)
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "chat_template.jinja").write_text(TEMPLATE)
 
@@ -151,11 +151,12 @@ def convert_to_mlx(folder, judge):
     import torch
 
     stored = {}
-    for name, values in judge.named_parameters():
-        name = name.replace("model.visual", "vision_tower").replace(
-            "lm_head", "language_model.lm_head"
-        )
-        name = name.replace("model.language_model", "language_model.model")
+    saved = judge.state_dict()
+    buffers = [(name, values) for name, values in judge.named_buffers() if name in saved]
+    for name, values in [*judge.named_parameters(), *buffers]:
+        name = name.removeprefix("model.").replace("visual", "vision_tower")
+        name = name.replace("language_model", "language_model.model")
+        name = name.replace("lm_head", "language_model.lm_head")
         stored[name] = mx.array((values.movedim(1, -1) if values.ndim == 5 else values).numpy())
         if values.ndim == 2 and values.shape[1] % 64 == 0:
             parts = mx.quantize(stored[name], group_size=64, bits=4)

@@ -1,9 +1,6 @@
-/* Listing and loading a vision tower's weights. */
-#include "models/vision/vision.h"
+/* Listing and loading the weights of Qwen's tower. */
+#include "models/vision/qwen.h"
 
-#include "formats/gguf/config.h"
-#include "models/families/table.h"
-#include "models/vision/projector.h"
 #include "support/try.h"
 
 #include <stdio.h>
@@ -19,15 +16,17 @@ enum { MODULE_SIZE = 64 };
 static const pln_encoding PLAIN_F32 = {.dense = PLN_F32};
 
 static const pln_tensor_info *find(const pln_vision *vision, const char *name) {
+    const pln_qwen *qwen = vision->tower;
     char whole[MODULE_SIZE];
-    snprintf(whole, sizeof whole, "%s.%s", vision->prefix, name);
+    snprintf(whole, sizeof whole, "%s.%s", qwen->prefix, name);
     return pln_checkpoint_find(vision->weights.checkpoint, whole);
 }
 
 static pln_status find_prefix(pln_vision *vision) {
+    pln_qwen *qwen = vision->tower;
     static const char *const prefixes[] = {"model.visual", "visual", "vision_tower"};
     for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++) {
-        vision->prefix = prefixes[i];
+        qwen->prefix = prefixes[i];
         if (find(vision, PATCH_WEIGHT))
             return PLN_OK;
     }
@@ -48,8 +47,9 @@ typedef struct patch_layout {
 /* PyTorch puts a convolution's channels first, MLX puts them last, and GGUF has a tensor for each
  * of two frames. All zero for any other shape. */
 static patch_layout find_patch_layout(const pln_vision *vision) {
+    const pln_qwen *qwen = vision->tower;
     const pln_tensor_info *info = find(vision, PATCH_WEIGHT);
-    int64_t rows = vision->hidden_size, frames = vision->frames, side = vision->patching.patch;
+    int64_t rows = vision->hidden_size, frames = qwen->frames, side = vision->patching.patch;
     int64_t pixels = side * side, size = pixels * PLN_RGB;
     if (has_shape(info, PLN_SHAPE(rows, PLN_RGB, frames, side, side)))
         return (patch_layout){frames * size, frames * pixels, pixels, 1};
@@ -63,30 +63,32 @@ static patch_layout find_patch_layout(const pln_vision *vision) {
 
 /* These two do not load as a list's matrices do, but they count with them. */
 static pln_status count_embeddings(pln_vision *vision) {
-    int64_t width = vision->hidden_size, positions = vision->table_side * vision->table_side;
+    const pln_qwen *qwen = vision->tower;
+    int64_t width = vision->hidden_size, positions = qwen->table_side * qwen->table_side;
     if (!find_patch_layout(vision).row)
         return pln_fail(PLN_ERROR_FORMAT,
                         "%s." PATCH_WEIGHT " lacks the shape that the config implies",
-                        vision->prefix);
+                        qwen->prefix);
     if (!has_shape(find(vision, POSITION_TABLE), PLN_SHAPE(positions, width)))
         return pln_fail(PLN_ERROR_FORMAT,
                         "%s." POSITION_TABLE
                         " is missing, or lacks the shape that the config implies",
-                        vision->prefix);
+                        qwen->prefix);
     size_t bytes = 0;
     PLN_TRY(pln_weight_bytes(vision->weights.device, &PLAIN_F32,
                              PLN_SHAPE(width, pln_patch_size(vision)), &bytes));
     vision->weights.device_bytes += bytes + (uint64_t)(positions * width) * sizeof(float);
-    vision->weights.parameters += (positions + vision->frames * pln_patch_size(vision)) * width;
+    vision->weights.parameters += (positions + qwen->frames * pln_patch_size(vision)) * width;
     return PLN_OK;
 }
 
 static void list_block(pln_vision *vision, int index) {
+    pln_qwen *qwen = vision->tower;
     pln_weight_list *list = &vision->weights;
-    pln_vision_block *block = &vision->blocks[index];
-    int width = vision->hidden_size, inner = vision->mlp_size;
+    pln_qwen_block *block = &qwen->blocks[index];
+    int width = vision->hidden_size, inner = qwen->mlp_size;
     char module[MODULE_SIZE];
-    snprintf(module, sizeof module, "%s.blocks.%d", vision->prefix, index);
+    snprintf(module, sizeof module, "%s.blocks.%d", qwen->prefix, index);
     pln_want_affine(list, module, "norm1", PLN_SHAPE(width), &block->attention_norm);
     pln_want_affine(list, module, "attn.qkv", PLN_SHAPE(3 * width, width), &block->qkv);
     pln_want_affine(list, module, "attn.proj", PLN_SHAPE(width, width), &block->output);
@@ -96,14 +98,15 @@ static void list_block(pln_vision *vision, int index) {
 }
 
 static void list_merger(pln_vision *vision, int plane) {
+    pln_qwen *qwen = vision->tower;
     pln_weight_list *list = &vision->weights;
-    pln_merger *merger = &vision->mergers[plane];
+    pln_merger *merger = &qwen->mergers[plane];
     int width = vision->hidden_size * vision->patching.merge * vision->patching.merge;
     char module[MODULE_SIZE];
     if (plane)
-        snprintf(module, sizeof module, "%s.deepstack_merger_list.%d", vision->prefix, plane - 1);
+        snprintf(module, sizeof module, "%s.deepstack_merger_list.%d", qwen->prefix, plane - 1);
     else
-        snprintf(module, sizeof module, "%s.merger", vision->prefix);
+        snprintf(module, sizeof module, "%s.merger", qwen->prefix);
     pln_want_affine(list, module, "norm", PLN_SHAPE(plane ? width : vision->hidden_size),
                     &merger->norm);
     pln_want_affine(list, module, "linear_fc1", PLN_SHAPE(width, width), &merger->up);
@@ -111,25 +114,17 @@ static void list_merger(pln_vision *vision, int plane) {
                     &merger->down);
 }
 
-static pln_status plan(pln_vision *vision, int text_hidden_size) {
-    const pln_checkpoint *model = vision->weights.checkpoint;
-    const pln_family *family = pln_family_of_config(pln_checkpoint_config_json(model));
-    if (pln_gguf_architecture(model) && family && family->tower.image_token) {
-        PLN_TRY(pln_open_projector(model, family, &vision->projector));
-        vision->weights.checkpoint = vision->projector;
-    }
-    PLN_TRY(pln_vision_configure(vision, vision->weights.checkpoint));
+static pln_status plan(pln_vision *vision, pln_config root, int text_hidden_size) {
+    PLN_TRY(pln_qwen_configure(vision, root, vision->kind == &pln_qwen_deep_tower));
+    pln_qwen *qwen = vision->tower;
     PLN_TRY(find_prefix(vision));
     if (vision->output_size != text_hidden_size)
         return pln_fail(PLN_ERROR_FORMAT,
                         "vision_config: out_hidden_size is %d, but the text's hidden_size is %d",
                         vision->output_size, text_hidden_size);
     PLN_TRY(count_embeddings(vision));
-    vision->blocks = calloc((size_t)vision->depth, sizeof *vision->blocks);
-    if (!vision->blocks)
-        return pln_out_of_memory();
-    pln_want_weight(&vision->weights, vision->prefix, "patch_embed.proj.bias",
-                    PLN_SHAPE(vision->hidden_size), &vision->patch_embedding.bias);
+    pln_want_weight(&vision->weights, qwen->prefix, "patch_embed.proj.bias",
+                    PLN_SHAPE(vision->hidden_size), &qwen->patch_embedding.bias);
     for (int i = 0; i < vision->depth; i++)
         list_block(vision, i);
     for (int plane = 0; plane < vision->planes; plane++)
@@ -137,27 +132,18 @@ static pln_status plan(pln_vision *vision, int text_hidden_size) {
     return vision->weights.status;
 }
 
-pln_status pln_vision_plan(pln_vision *vision, const pln_checkpoint *checkpoint, pln_device *device,
-                           int text_hidden_size) {
-    vision->weights = (pln_weight_list){.checkpoint = checkpoint, .device = device};
-    pln_status status = plan(vision, text_hidden_size);
-    if (!status)
-        return PLN_OK;
-    pln_vision_free(vision);
-    return pln_in_context(status, pln_checkpoint_path(checkpoint));
-}
-
 typedef struct patch_source {
     const pln_vision *vision;
     const float *stored;
     patch_layout steps;
+    int frames;
 } patch_source;
 
 /* Every frame holds the same pixels, so their weights are summed, which halves the product. */
 static pln_status fold_frames(void *user, int64_t first, int64_t count,
                               const pln_weight_rows *rows) {
     const patch_source *source = user;
-    int size = pln_patch_size(source->vision), frames = source->vision->frames;
+    int size = pln_patch_size(source->vision), frames = source->frames;
     patch_layout steps = source->steps;
     float *target = rows->codes;
     for (int64_t row = first; row < first + count; row++) {
@@ -173,8 +159,9 @@ static pln_status fold_frames(void *user, int64_t first, int64_t count,
 }
 
 static pln_status load_patch_weight(pln_vision *vision) {
+    pln_qwen *qwen = vision->tower;
     const pln_tensor_info *info = find(vision, PATCH_WEIGHT);
-    int64_t count = (int64_t)vision->hidden_size * vision->frames * pln_patch_size(vision);
+    int64_t count = (int64_t)vision->hidden_size * qwen->frames * pln_patch_size(vision);
     float *stored = malloc((size_t)count * sizeof *stored);
     if (!stored)
         return pln_out_of_memory();
@@ -185,36 +172,32 @@ static pln_status load_patch_weight(pln_vision *vision) {
         status = pln_checkpoint_read_rows(vision->weights.checkpoint,
                                           (i ? find(vision, SECOND_FRAME) : info)->name, 0, rows,
                                           PLN_F32, stored + i * count / parts);
-    patch_source source = {vision, stored, find_patch_layout(vision)};
+    patch_source source = {vision, stored, find_patch_layout(vision), qwen->frames};
     if (!status)
         status = pln_weight_new(vision->weights.device, &PLAIN_F32,
                                 PLN_SHAPE(vision->hidden_size, pln_patch_size(vision)), fold_frames,
-                                &source, &vision->patch_embedding.weight);
+                                &source, &qwen->patch_embedding.weight);
     free(stored);
     return status;
 }
 
-pln_status pln_vision_load(pln_vision *vision, const pln_model_options *options) {
-    pln_weight_list *list = &vision->weights;
-    pln_model_options quiet = *options;
-    quiet.on_warning = NULL; /* the text model's weights are not unused */
-    PLN_TRY(pln_weight_list_load(list, &quiet));
+static pln_status load(pln_vision *vision) {
+    pln_qwen *qwen = vision->tower;
     PLN_TRY(load_patch_weight(vision));
-    PLN_TRY(pln_checkpoint_load_tensor(list->checkpoint, find(vision, POSITION_TABLE)->name,
-                                       list->device, PLN_F32, &vision->position_table));
-    pln_checkpoint_free(vision->projector);
-    vision->projector = NULL;
-    if (options->on_progress &&
-        !options->on_progress(options->user, list->device_bytes, list->device_bytes))
-        return pln_fail(PLN_ERROR_CANCELLED, "loading was cancelled");
-    return PLN_OK;
+    return pln_checkpoint_load_tensor(vision->weights.checkpoint,
+                                      find(vision, POSITION_TABLE)->name, vision->weights.device,
+                                      PLN_F32, &qwen->position_table);
 }
 
-void pln_vision_free(pln_vision *vision) {
-    pln_weight_list_free(&vision->weights);
-    pln_tensor_free(vision->patch_embedding.weight);
-    pln_tensor_free(vision->position_table);
-    pln_checkpoint_free(vision->projector);
-    free(vision->blocks);
-    *vision = (pln_vision){0};
+static void release(pln_vision *vision) {
+    pln_qwen *qwen = vision->tower;
+    pln_tensor_free(qwen->patch_embedding.weight);
+    pln_tensor_free(qwen->position_table);
 }
+
+#define KIND                                                                                       \
+    plan, load, release, pln_qwen_record, .has_rope_axes = true,                                   \
+                                          {"qwen3vl_merger", "qwen3vl_merger"}, "<|image_pad|>",   \
+                                          pln_qwen_projector_fits, pln_qwen_translate_projector
+
+const pln_tower_kind pln_qwen_tower = {KIND}, pln_qwen_deep_tower = {KIND};
