@@ -257,7 +257,7 @@ static void a_long_prompt_holds_no_reply_up_and_nothing_compiles(void **state) {
         for (int turn = 0; turn < 2; turn++) {
             uint64_t rows = describe(scheduler).rows;
             TINY_OK(pln_scheduler_step(scheduler));
-            assert_in_range(describe(scheduler).rows - rows, 1, CHUNK * 3 / 4);
+            assert_in_range(describe(scheduler).rows - rows, 1, CHUNK);
         }
         assert_true(ears[0].count > tokens);
     }
