@@ -205,15 +205,15 @@ PLN_API pln_value pln_gated_delta(pln_graph *g, pln_cache *cache, int layer, pln
 
 typedef struct pln_route_options {
     bool renormalize; /* a row's shares sum to one */
+    double scale;     /* a last factor on the shares, rounded to f32; 1 by default */
     /* This and the groups need `sigmoid`, and change which experts are picked but not their shares.
      * It is f32 [experts], and is added to the scores. */
     pln_value bias;
-    float scale;  /* a last factor on the shares; 1 by default */
     bool sigmoid; /* an expert's score, and so its share, is the sigmoid of its logit */
     /* The experts form up to 32 equal groups, each ranked by the sum of its two best biased scores,
      * and are picked from the best `groups_used` alone. Zero for no groups. */
     uint8_t groups, groups_used;
-    uint64_t reserved[1];
+    uint8_t reserved[5];
 } pln_route_options;
 
 /* Picks the k largest of each row of logits [rows, experts] as pln_top_k does, for up to 1024

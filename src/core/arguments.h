@@ -17,9 +17,9 @@ static inline pln_status pln_fail_host_memory(const char *call) {
 
 #define PLN_REFUSE(...) (pln_fail(PLN_ERROR_ARGUMENT, __VA_ARGS__), PLN_ERROR_ARGUMENT)
 
-static inline pln_status pln_check_reserved(const char *what, const uint64_t *words, size_t size) {
-    for (size_t i = 0; i < size / sizeof *words; i++) {
-        if (words[i])
+static inline pln_status pln_check_reserved(const char *what, const void *tail, size_t size) {
+    for (size_t i = 0; i < size; i++) {
+        if (((const uint8_t *)tail)[i])
             return pln_fail(PLN_ERROR_ARGUMENT, "%s has a reserved field that is not zero", what);
     }
     return PLN_OK;

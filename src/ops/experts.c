@@ -215,7 +215,7 @@ pln_value pln_route(pln_graph *g, pln_value logits, int k, pln_value *experts,
                     const pln_route_options *options) {
     pln_route_options given = options ? *options : (pln_route_options){0};
     pln_routing routing = {given.renormalize, given.sigmoid, given.groups, given.groups_used,
-                           given.scale};
+                           (float)given.scale};
     pln_value shares = PLN_RECORD(g, pln_experts_ops, PLN_OP_ROUTE, .inputs = {logits, given.bias},
                                   .count = k, .params.routing = routing, PLN_OPTIONS_TAIL(given));
     if (experts)

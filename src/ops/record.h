@@ -11,7 +11,7 @@ typedef struct pln_op_request {
     pln_params params;
     int64_t count;     /* see pln_draft */
     pln_buffer output; /* likewise */
-    const uint64_t *reserved;
+    const void *reserved;
     size_t reserved_bytes;
     const uint64_t *rows_reserved; /* the tail of a pln_rows or a pln_slot_rows */
     size_t rows_reserved_bytes;

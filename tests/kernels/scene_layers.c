@@ -54,7 +54,7 @@ void build_mixture(scene *s) {
         x = add_shared_expert(s, m, h, x);
     pln_route_options routing = {.renormalize = m->k % 2 == 0};
     if (m->has_options)
-        routing = (pln_route_options){true, vector(s, m->experts), 2.5f, true, 2, .groups_used = 1};
+        routing = (pln_route_options){true, 2.5, vector(s, m->experts), true, 2, .groups_used = 1};
     pln_value shares = pln_route(g, linear(s, h, 16, m->experts), m->k, &experts, &routing);
     pln_value gate = expert_linear(s, h, m->intermediate, m->hidden, experts);
     pln_value up = expert_linear(s, h, m->intermediate, m->hidden, experts);

@@ -362,7 +362,7 @@ def test_routing_is_that_of_deepseek(g, groups, used, renormalize):
     router.weight.requires_grad_(False).normal_(std=0.3)
     bias = router.e_score_correction_bias.normal_(std=0.3)
     logits, expected_shares, expected_experts = router(randn(50, 16))
-    options = structs.pln_route_options(renormalize, g.argument(bias), 2.5, True, groups, used)
+    options = structs.pln_route_options(renormalize, 2.5, g.argument(bias), True, groups, used)
     shares = g.evaluate(g.route(logits, 6, experts, options))
     got = torch.zeros(50, 64).scatter(1, g.evaluate(experts).long(), shares)
     torch.testing.assert_close(got, got.mul(0).scatter(1, expected_experts, expected_shares))
