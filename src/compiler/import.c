@@ -89,17 +89,27 @@ static pln_status add_cast(pln_ir *ir, const pln_buffer *x, pln_dtype dtype,
 }
 
 /* Every op that wants a value rounded to one dtype shares one cast. */
-static pln_status round_first_input(pln_ir *ir, pln_call *call) {
-    const pln_buffer *x = call->inputs[0];
-    if (ir->options.precision != PLN_FAST || !x || !pln_op_info_of(call->op)->may_round)
-        return PLN_OK;
-    pln_dtype dtype = ir->device->backend->fast_input_dtype(ir->device, call);
-    if (dtype == PLN_NO_DTYPE || dtype == x->dtype)
+static pln_status round_input(pln_ir *ir, const pln_buffer **input, pln_dtype dtype) {
+    const pln_buffer *x = *input;
+    if (!x || dtype == x->dtype)
         return PLN_OK;
     const pln_buffer **rounded = &pln_storage_of(x)->rounded[dtype];
     pln_status status = *rounded ? PLN_OK : add_cast(ir, x, dtype, rounded);
     if (status == PLN_OK)
-        call->inputs[0] = pln_ir_reshape(ir, *rounded, &x->shape);
+        *input = pln_ir_reshape(ir, *rounded, &x->shape);
+    return status;
+}
+
+static pln_status round_inputs(pln_ir *ir, pln_call *call) {
+    const pln_op_info *info = pln_op_info_of(call->op);
+    if (ir->options.precision != PLN_FAST || !info->may_round)
+        return PLN_OK;
+    pln_dtype dtype = ir->device->backend->fast_input_dtype(ir->device, call);
+    pln_status status = PLN_OK;
+    for (int i = 0; i < PLN_MAX_INPUTS && dtype != PLN_NO_DTYPE && status == PLN_OK; i++) {
+        if (i == 0 || info->operands[i].is_rounded_too)
+            status = round_input(ir, &call->inputs[i], dtype);
+    }
     return status;
 }
 
@@ -133,7 +143,7 @@ static pln_status import_op(importer *self, size_t index) {
             return pln_fail_host_memory("compile");
         self->buffers[node->outputs[i]] = call.outputs[i];
     }
-    pln_status status = round_first_input(self->ir, &call);
+    pln_status status = round_inputs(self->ir, &call);
     return status == PLN_OK ? add_op(self->ir, &call) : status;
 }
 
@@ -197,10 +207,13 @@ static pln_status import_all(importer *self) {
 }
 
 pln_status pln_ir_import(pln_ir *ir, const pln_graph *g, const pln_goal *goal) {
-    /* An op may bring a cast, and an output a copy here and another when it is scheduled. */
+    /* An op may bring a cast, or on a cache two, and an output a copy here and another when it is
+     * scheduled. */
     size_t most_ops = 1 + 2 * goal->output_count, most_caches = 1;
     for (size_t i = 0; i < g->node_count; i++) {
-        most_ops += g->nodes[i].op == PLN_OP_INPUT || g->nodes[i].op == PLN_OP_RESHAPE ? 0 : 2;
+        most_ops += g->nodes[i].op == PLN_OP_INPUT || g->nodes[i].op == PLN_OP_RESHAPE
+                        ? 0
+                        : 2 + (g->nodes[i].params.cache != NULL);
         most_caches += g->nodes[i].params.cache != NULL;
     }
     if (most_ops > INT_MAX)

@@ -294,8 +294,9 @@ static void attend_to_cache(const pln_call *call, int64_t unit, const pln_worksp
 
 #define CACHE_ROWS PLN_INTEGERS("sequences"), PLN_INTEGERS("positions"), PLN_INTEGERS("page_tables")
 #define SCORING                                                                                    \
-    [SINKS] = PLN_OPTIONAL_F32S("sinks"), PLN_OPTIONAL_FLOATS("bias"),                             \
-    PLN_OPTIONAL_FLOATS("value_queries")
+    [SINKS] = PLN_OPTIONAL_F32S("sinks"), PLN_OPTIONAL_FLOATS("bias"), {                           \
+        "value_queries", PLN_OPERAND_FLOAT, true, .is_rounded_too = true                           \
+    }
 
 const pln_op_info pln_attention_ops[] = {
     {PLN_OP_ATTENTION,

@@ -32,15 +32,15 @@ const pln_op_info *pln_find_op(const pln_op_info *rows, pln_op op);
 
 /* Operands, in a row. */
 // clang-format off
-#define PLN_FLOATS(name) {name, PLN_OPERAND_FLOAT, false}
-#define PLN_OPTIONAL_FLOATS(name) {name, PLN_OPERAND_FLOAT, true}
-#define PLN_F32S(name) {name, PLN_OPERAND_F32, false}
-#define PLN_OPTIONAL_F32S(name) {name, PLN_OPERAND_F32, true}
-#define PLN_INTEGERS(name) {name, PLN_OPERAND_I32, false}
-#define PLN_OPTIONAL_INTEGERS(name) {name, PLN_OPERAND_I32, true}
-#define PLN_PLAIN(name) {name, PLN_OPERAND_PLAIN, false}
-#define PLN_WEIGHT(name) {name, PLN_OPERAND_WEIGHT, false}
-#define PLN_PACKED_WEIGHT(name) {name, PLN_OPERAND_PACKED, false}
+#define PLN_FLOATS(name) {name, PLN_OPERAND_FLOAT, .is_optional = false}
+#define PLN_OPTIONAL_FLOATS(name) {name, PLN_OPERAND_FLOAT, .is_optional = true}
+#define PLN_F32S(name) {name, PLN_OPERAND_F32, .is_optional = false}
+#define PLN_OPTIONAL_F32S(name) {name, PLN_OPERAND_F32, .is_optional = true}
+#define PLN_INTEGERS(name) {name, PLN_OPERAND_I32, .is_optional = false}
+#define PLN_OPTIONAL_INTEGERS(name) {name, PLN_OPERAND_I32, .is_optional = true}
+#define PLN_PLAIN(name) {name, PLN_OPERAND_PLAIN, .is_optional = false}
+#define PLN_WEIGHT(name) {name, PLN_OPERAND_WEIGHT, .is_optional = false}
+#define PLN_PACKED_WEIGHT(name) {name, PLN_OPERAND_PACKED, .is_optional = false}
 // clang-format on
 
 /* Checks. Their messages leave out the op's name, which the graph adds. */

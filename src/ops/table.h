@@ -36,6 +36,7 @@ typedef struct pln_operand {
     const char *name;
     pln_operand_kind kind;
     bool is_optional;
+    bool is_rounded_too; /* whenever PLN_FAST rounds the first input */
 } pln_operand;
 
 /* A reference works on buffers whose addresses are host pointers, and allocates nothing. Its work

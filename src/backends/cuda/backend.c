@@ -175,17 +175,6 @@ static pln_dtype fast_input_dtype(const pln_device *device, const pln_call *call
 static const char *refuses(const pln_device *device, const pln_kernel *kernel) {
     const pln_cuda *cuda = device->state;
     const pln_cuda_lowering *lowering = pln_cuda_choose_lowering(kernel);
-    const pln_call *call = &kernel->main;
-    bool attends = call->op == PLN_OP_ATTENTION || call->op == PLN_OP_CACHE_ATTENTION;
-    if ((attends &&
-         (call->inputs[5] || call->inputs[6] || call->inputs[7] ||
-          (call->params.cache && call->inputs[4]) || call->inputs[0]->shape.dims[2] > 256)) ||
-        (kernel->kind == PLN_KERNEL_HEADS &&
-         (kernel->heads.v_norm.op ||
-          (call->params.cache &&
-           (call->params.cache->layout.head_size > 256 ||
-            call->params.cache->layout.head_size != call->params.cache->layout.value_size)))))
-        return "there is no kernel for this kind of attention";
     if (!lowering)
         return "there is no CUDA kernel for it";
     return lowering->refuses ? lowering->refuses(&cuda->card, kernel) : NULL;

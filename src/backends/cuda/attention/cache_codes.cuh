@@ -29,9 +29,10 @@ DEVICE void turn_for_codes(int size, Head<QUADS> &head) {
             at(i) =
                 __shfl_xor_sync(ALL_LANES, at(i), lanes) + (lane_index() & lanes ? -at(i) : at(i));
     }
-    if constexpr (QUADS == 2) {
-        if (block == 8 * WARP)
-            butterflies(4);
+#pragma unroll
+    for (int quads = 1; quads < QUADS; quads *= 2) {
+        if (block > quads * 4 * WARP)
+            butterflies(4 * quads);
     }
     float factor = 1.0f / sqrtf(block);
 #pragma unroll

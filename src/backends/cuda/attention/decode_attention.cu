@@ -263,7 +263,8 @@ struct Multiplier {
         load_queries();
         float none[2][4] = {};
         save_scores((task.first_page() - 1) * KEYS, none, shared.scores[1][fragment_row()]);
-        int window = task.args.window, segment_end = pln_segment_end(task.item.first_key, window);
+        int window = task.args.window,
+            segment_end = pln_segment_end(task.item.first_key, window, PLN_FIRST_SEGMENT_SHIFT);
 #pragma unroll 1
         for (int turn = 0; turn <= task.pages(); turn++, stages.advance()) {
             sync_turn();
@@ -272,7 +273,8 @@ struct Multiplier {
                 sync_turn();
             int last_added = (task.first_page() + turn - 1) * KEYS + (KEYS - 1);
             if (last_added == segment_end || turn == task.pages())
-                fold_segment(), segment_end = pln_segment_end(last_added + 1, window);
+                fold_segment(),
+                    segment_end = pln_segment_end(last_added + 1, window, PLN_FIRST_SEGMENT_SHIFT);
         }
         sync_turn(); /* the results take the scores' place */
         auto *results =
@@ -343,7 +345,7 @@ struct Result {
 
     template <bool CODES>
     DEVICE void store(const Task &task) {
-        float inverse = softmax.inverse();
+        float inverse = softmax.inverse(task.args, task.first_head + warp_index());
 #pragma unroll
         for (int c = 0; c < 4 * QUADS; c++)
             sums.quads[c / 4].at[c % 4] = normalised(sums.quads[c / 4].at[c % 4], inverse);
@@ -383,6 +385,8 @@ DEVICE void attend_to_item(const Task &task) {
     __shared__ Shared<SIZE> shared;
     Result<Shared<SIZE>::QUADS> result = {};
     bool has_head = warp_index() < task.head_count;
+    if (task.args.sinks && threadIdx.x == 0)
+        prefetch_line(reinterpret_cast<uint64_t>(task.args.sinks + task.first_head));
     if (task.item.sequence < 0) {
         wait_for_inputs();
     } else {

@@ -2,14 +2,13 @@
 #ifndef PLANISH_CUDA_DECODE_ATTENTION_ARGUMENTS_H
 #define PLANISH_CUDA_DECODE_ATTENTION_ARGUMENTS_H
 
-#include "backends/cuda/device/arguments.h"
+#include "backends/cuda/attention/attention_arguments.h"
 
 enum {
     PLN_ATTEND_THREADS = 256,
     PLN_ATTEND_HEADS = 8, /* query heads of one key head that a block takes together */
     PLN_ATTEND_MOST_STAGES = 3,
     PLN_ATTEND_PROLOGUE_ROWS = 512,
-    PLN_PARTIAL_EXTRA = 4, /* floats after a partial result: its peak and its total, padded */
 
     PLN_LIST_THREADS = 1024,
     PLN_LIST_ROWS = 4096,

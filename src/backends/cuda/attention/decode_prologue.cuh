@@ -74,12 +74,14 @@ struct Prologue {
 
     const Task &task;
     Shared<SIZE> &shared;
-    Head<QUADS> weights; /* of the norm of the warp's queries, or of its key */
+    Head<QUADS> weights; /* of the norm of the warp's queries, or of its key or value */
 
     DEVICE void load_weights() {
         const pln_cuda_heads &args = task.args;
         if (warp_index() == KEY_WARP)
             weights = load_head_weights<QUADS>(args.k.norm, args.head_size);
+        else if (warp_index() == VALUE_WARP)
+            weights = load_head_weights<QUADS>(args.v_norm, args.head_size);
         else
             weights = load_head_weights<QUADS>(args.q.norm, args.head_size);
     }
@@ -109,6 +111,9 @@ struct Prologue {
         if (warp_index() == KEY_WARP)
             prepare_head(task.args, task.args.k, weights, shared.turns, shared.exchanges[KEY_WARP],
                          entry);
+        else if (task.args.v_norm.op != PLN_OP_NONE)
+            normalise_head(task.args.v_norm, task.args.v.dtype, task.args.head_size, weights,
+                           entry);
     }
 
     DEVICE void store_entry(uint64_t key, int position, const Head<QUADS> &entry) const {

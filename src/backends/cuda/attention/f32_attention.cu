@@ -2,41 +2,13 @@
  *
  * A block takes one head of one row. Its warps take turns at groups of keys, which stand at fixed
  * positions; each keeps a running softmax, and the first warp merges them. */
-#include "backends/cuda/attention/attention_arguments.h"
 #include "backends/cuda/attention/cache_codes.cuh"
+#include "backends/cuda/attention/sight.cuh"
 #include "backends/cuda/device/batch.cuh"
 
 using Arguments = pln_cuda_attention_arguments;
 constexpr int WARPS = PLN_F32_ATTENTION_THREADS / WARP, GROUP = 4;
 static_assert(PLN_CODE_ROWS % GROUP == 0);
-
-/* The keys that a query may see: none if last < first. */
-struct Sight {
-    int64_t first, last;
-    const int32_t *table;
-    int segment;
-};
-
-DEVICE Sight find_sight(const Arguments &args, int64_t row) {
-    int window = args.heads.window;
-    Sight sight = {};
-    int64_t position;
-    if (args.is_cached) {
-        Place place = find_place(args.heads, row);
-        sight.table = place.table;
-        sight.last = position = place.position;
-    } else {
-        position = args.keys - args.heads.rows + row;
-        sight.last = args.is_full ? args.keys - 1 : position;
-        if (window > 0)
-            sight.last = min(sight.last, position + window - 1);
-        if (args.segments)
-            sight.segment = args.segments[position];
-    }
-    if (window > 0)
-        sight.first = max(position - window + 1, int64_t{0});
-    return sight;
-}
 
 /* A group's first key and value, and how many heads apart the next ones lie. */
 struct Group {
@@ -50,7 +22,7 @@ DEVICE Group find_group(const Arguments &args, const Sight &sight, int64_t posit
         int head = row_head / (heads.q.heads / heads.pages.heads);
         uint64_t key = find_key(heads, sight.table, position, head);
         pln_dtype dtype = heads.pages.layer.dtype;
-        return {{key, dtype}, {key + value_distance(heads.pages), dtype}, 1};
+        return {{key, dtype}, {find_value(heads.pages, key, position, head), dtype}, 1};
     }
     int head = row_head / (heads.q.heads / heads.k.heads);
     int64_t index = (position * heads.k.heads + head) * heads.head_size;
@@ -77,11 +49,14 @@ struct Softmax {
 };
 
 template <int QUADS>
-DEVICE float find_score(const pln_cuda_heads &args, const Head<QUADS> &q, const Head<QUADS> &key) {
-    float dot = 0.0f;
+DEVICE float add_products(float dot, const Head<QUADS> &q, const Head<QUADS> &key) {
 #pragma unroll
     for (int i = 0; i < 4 * QUADS; i++)
         dot = fmaf(q.quads[i / 4].at[i % 4], key.quads[i / 4].at[i % 4], dot);
+    return dot;
+}
+
+DEVICE float find_score(const pln_cuda_heads &args, float dot) {
     float score = warp_sum(dot) * args.scale;
     return args.soft_cap > 0.0f ? soft_cap(score, args.soft_cap) : score;
 }
@@ -90,12 +65,17 @@ template <int QUADS>
 DEVICE void attend(const Arguments &args) {
     __shared__ Softmax<QUADS> partials[WARPS][WARP];
     const pln_cuda_heads &heads = args.heads;
-    int size = heads.head_size, head = blockIdx.x % heads.q.heads;
+    int size = heads.head_size, value_size = heads.value_size, head = blockIdx.x % heads.q.heads;
+    int64_t row = blockIdx.x / heads.q.heads;
     begin_kernel();
-    Sight sight = find_sight(args, blockIdx.x / heads.q.heads);
+    Sight sight = find_sight(args, row);
+    int segment = args.segments ? args.segments[args.keys - heads.rows + row] : 0;
     Head<QUADS> q = load_head<QUADS>(heads.q.source, blockIdx.x, size);
+    Head<QUADS> value_query = {};
+    if (args.is_latent)
+        value_query = load_head<QUADS>(args.value_queries, blockIdx.x, value_size);
     if (heads.pages.bits)
-        turn_for_codes(size, q);
+        turn_for_codes(size, q), turn_for_codes(value_size, value_query);
     Softmax<QUADS> softmax = {{}, -INFINITY, 0.0f};
 
     for (int64_t start = (sight.first / GROUP + warp_index()) * GROUP; start <= sight.last;
@@ -108,20 +88,27 @@ DEVICE void attend(const Arguments &args) {
 #pragma unroll
         for (int i = 0; i < GROUP; i++) {
             is_seen[i] = start + i >= sight.first && start + i <= sight.last &&
-                         (!args.segments || args.segments[start + i] == sight.segment);
+                         (!args.segments || args.segments[start + i] == segment);
             if (is_seen[i] && heads.pages.bits) {
-                int along = i * code_bytes(heads.pages);
-                keys[i] = load_codes<QUADS>(heads.pages, group.keys.address + along, start + i);
-                values[i] = load_codes<QUADS>(heads.pages, group.values.address + along, start + i);
+                auto decode = [&](const pln_cuda_pages &pages, uint64_t first) {
+                    return load_codes<QUADS>(pages, first + i * code_bytes(pages), start + i);
+                };
+                keys[i] = decode(heads.pages, group.keys.address);
+                values[i] = decode(as_values(heads.pages), group.values.address);
             } else if (is_seen[i]) {
                 keys[i] = load_head<QUADS>(group.keys, i * group.stride, size);
-                values[i] = load_head<QUADS>(group.values, i * group.stride, size);
+                values[i] = load_head<QUADS>(group.values, i * group.stride, value_size);
             }
         }
 #pragma unroll
         for (int i = 0; i < GROUP; i++) {
-            if (is_seen[i])
-                softmax.add(find_score(heads, q, keys[i]), 1.0f, values[i]);
+            if (!is_seen[i])
+                continue;
+            float dot = add_products(0.0f, q, keys[i]);
+            float score =
+                find_score(heads, args.is_latent ? add_products(dot, value_query, values[i]) : dot);
+            softmax.add(args.has_bias ? score + bias_at(args.bias, head, row, start + i) : score,
+                        1.0f, values[i]);
         }
     }
 
@@ -133,8 +120,10 @@ DEVICE void attend(const Arguments &args) {
         const Softmax<QUADS> &other = partials[warp][lane_index()];
         softmax.add(other.largest, other.total, other.sum);
     }
+    if (heads.sinks)
+        softmax.add(heads.sinks[head], 1.0f, {});
     if (heads.pages.bits)
-        turn_for_codes(size, softmax.sum);
+        turn_for_codes(value_size, softmax.sum);
 #pragma unroll
     for (Quad &quad : softmax.sum.quads) {
 #pragma unroll
@@ -142,7 +131,7 @@ DEVICE void attend(const Arguments &args) {
             x = softmax.total == 0.0f ? 0.0f : x / softmax.total;
         round_all(heads.attention_dtype, quad.at);
     }
-    store_head(heads.output, blockIdx.x, size, softmax.sum);
+    store_head(heads.output, blockIdx.x, value_size, softmax.sum);
 }
 
 KERNEL __launch_bounds__(PLN_F32_ATTENTION_THREADS) attention_128(ARGUMENTS Arguments args) {
@@ -151,4 +140,8 @@ KERNEL __launch_bounds__(PLN_F32_ATTENTION_THREADS) attention_128(ARGUMENTS Argu
 
 KERNEL __launch_bounds__(PLN_F32_ATTENTION_THREADS) attention_256(ARGUMENTS Arguments args) {
     attend<2>(args);
+}
+
+KERNEL __launch_bounds__(PLN_F32_ATTENTION_THREADS) attention_512(ARGUMENTS Arguments args) {
+    attend<4>(args);
 }

@@ -1,5 +1,6 @@
 /* RoPE and the cache write, with their per-head norms. A block takes one row and finds its turns
- * once; each warp takes whole heads, shared also among the blocks of grid axis y. */
+ * once; each warp takes whole heads, shared also among the blocks of grid axis y. With few rows,
+ * axis z parts the queries, the keys and the values. */
 #include "backends/cuda/attention/cache_codes.cuh"
 #include "backends/cuda/attention/heads_arguments.h"
 #include "backends/cuda/device/batch.cuh"
@@ -64,7 +65,7 @@ struct Preparer {
     DEVICE void prepare(const pln_cuda_head_source &from, const Head<QUADS> &weights,
                         Head<QUADS> &head) const {
         if (from.norm.op != PLN_OP_NONE)
-            normalise_head(from, args.head_size, weights, head);
+            normalise_head(from.norm, from.source.dtype, args.head_size, weights, head);
         if (!from.is_rotated)
             return;
         if (args.rotation.interleaved || args.rotation.pairs % 4)
@@ -76,19 +77,20 @@ struct Preparer {
 
 template <int QUADS>
 DEVICE void prepare_heads(const pln_cuda_heads &args) {
-    __shared__ Turn turns[MAX_HEAD_SIZE];
+    __shared__ Turn turns[128 * QUADS];
     __shared__ __align__(16) float exchanges[WARPS][128 * QUADS];
     Preparer<QUADS> preparer = {args, turns, exchanges[warp_index()]};
     int64_t row = blockIdx.x;
     int size = args.head_size;
+    auto takes = [](int part) { return gridDim.z == 1 || blockIdx.z == part; };
     begin_kernel();
-    if (args.q.is_rotated || args.k.is_rotated) {
+    if ((args.q.is_rotated && takes(0)) || (args.k.is_rotated && takes(1))) {
         find_row_turns(args, row, turns);
         __syncthreads();
         preparer.take_turns();
     }
 
-    if (args.q.source.address) {
+    if (args.q.source.address && takes(0)) {
         Head<QUADS> weights = load_head_weights<QUADS>(args.q.norm, size);
         for_each_head<QUADS>(args.q.source, args.q.heads, size, [&](int number, Head<QUADS> &head) {
             preparer.prepare(args.q, weights, head);
@@ -98,28 +100,37 @@ DEVICE void prepare_heads(const pln_cuda_heads &args) {
             store_head(args.output, row * args.q.heads + number, size, head);
         });
     }
-    if (!args.k.source.address)
+    if (!args.k.source.address || (!takes(1) && !takes(2)))
         return;
 
     Place place = find_place(args, row);
     uint64_t keys = place.table ? find_key(args, place.table, place.position, 0) : 0;
     if (!keys)
         return;
-    auto store_entry = [&](uint64_t first, int number, const Head<QUADS> &head) {
-        uint64_t entry = first + slot_offset(args.pages, number * PLN_PAGE_TOKENS);
-        if (args.pages.bits)
-            store_codes(args.pages, entry, place.position, head);
+    auto store_entry = [&](const pln_cuda_pages &pages, uint64_t first, int number,
+                           const Head<QUADS> &head) {
+        uint64_t entry = first + slot_offset(pages, number * PLN_PAGE_TOKENS);
+        if (pages.bits)
+            store_codes(pages, entry, place.position, head);
         else
-            store_head({entry, args.pages.layer.dtype}, 0, size, head);
+            store_head({entry, pages.layer.dtype}, 0, pages.head_size, head);
     };
-    Head<QUADS> weights = load_head_weights<QUADS>(args.k.norm, size);
-    for_each_head<QUADS>(args.k.source, args.k.heads, size, [&](int number, Head<QUADS> &head) {
-        preparer.prepare(args.k, weights, head);
-        store_entry(keys, number, head);
+    if (takes(1)) {
+        Head<QUADS> weights = load_head_weights<QUADS>(args.k.norm, size);
+        for_each_head<QUADS>(args.k.source, args.k.heads, size, [&](int number, Head<QUADS> &head) {
+            preparer.prepare(args.k, weights, head);
+            store_entry(args.pages, keys, number, head);
+        });
+    }
+    if (!takes(2))
+        return;
+    uint64_t values = find_value(args.pages, keys, place.position, 0);
+    Head<QUADS> weights = load_head_weights<QUADS>(args.v_norm, args.value_size);
+    for_each_head<QUADS>(args.v, args.k.heads, args.value_size, [&](int number, Head<QUADS> &head) {
+        if (args.v_norm.op != PLN_OP_NONE)
+            normalise_head(args.v_norm, args.v.dtype, args.value_size, weights, head);
+        store_entry(as_values(args.pages), values, number, head);
     });
-    uint64_t values = keys + value_distance(args.pages);
-    for_each_head<QUADS>(args.v, args.k.heads, size,
-                         [&](int number, Head<QUADS> &head) { store_entry(values, number, head); });
 }
 
 KERNEL __launch_bounds__(PLN_HEADS_THREADS) heads_128(ARGUMENTS pln_cuda_heads args) {
@@ -130,16 +141,23 @@ KERNEL __launch_bounds__(PLN_HEADS_THREADS) heads_256(ARGUMENTS pln_cuda_heads a
     prepare_heads<2>(args);
 }
 
-/* Rotates heads as a quantised cache does, a warp each, and rounds them to `q_dtype`. Prefill
- * attention has its queries rotated before it, and its results after. */
+KERNEL __launch_bounds__(PLN_HEADS_THREADS) heads_512(ARGUMENTS pln_cuda_heads args) {
+    prepare_heads<4>(args);
+}
+
+/* Rotates heads if the cache is quantised, a warp each, and rounds them to `q_dtype`. Prefill and
+ * wide attention have their queries rotated before them, and their results after. */
 KERNEL __launch_bounds__(PLN_HEADS_THREADS) turn_heads(ARGUMENTS pln_cuda_heads args) {
     int64_t index = int64_t{blockIdx.x} * WARPS + warp_index();
     begin_kernel();
     if (index >= args.rows * args.q.heads)
         return;
-    Head<2> head = load_head<2>(args.q.source, index, args.head_size);
-    turn_for_codes(args.head_size, head);
-    round_all(args.q_dtype, head.quads[0].at), round_all(args.q_dtype, head.quads[1].at);
+    Head<4> head = load_head<4>(args.q.source, index, args.head_size);
+    if (args.pages.bits)
+        turn_for_codes(args.head_size, head);
+#pragma unroll
+    for (Quad &quad : head.quads)
+        round_all(args.q_dtype, quad.at);
     store_head(args.output, index, args.head_size, head);
 }
 

@@ -3,9 +3,9 @@
 
 #include "backends/cuda/device/norm.cuh"
 
-constexpr int MAX_HEAD_SIZE = 256;
+constexpr int MAX_HEAD_SIZE = 512;
 
-/* A warp holds a head as QUADS quads a lane: 1 for up to 128 elements, else 2. */
+/* A warp holds a head as QUADS quads a lane: one for each 128 elements. */
 DEVICE int head_column(int quad) {
     return (quad * WARP + lane_index()) * 4;
 }
@@ -83,17 +83,17 @@ DEVICE Head<QUADS> load_head_weights(const pln_cuda_norm &norm, int size) {
 }
 
 template <int QUADS>
-DEVICE void normalise_head(const pln_cuda_head_source &from, int size, const Head<QUADS> &weights,
-                           Head<QUADS> &head) {
+DEVICE void normalise_head(const pln_cuda_norm &norm, pln_dtype dtype, int size,
+                           const Head<QUADS> &weights, Head<QUADS> &head) {
     float squares = 0.0f;
 #pragma unroll
     for (int q = 0; q < QUADS; q++)
         squares += warp_sum(add_squares(0.0f, head.quads[q]));
-    float factor = norm_factor(from.norm, squares, size);
+    float factor = norm_factor(norm, squares, size);
 #pragma unroll
     for (int i = 0; i < 4 * QUADS; i++) {
         float &x = head.quads[i / 4].at[i % 4];
-        x = round_to(from.source.dtype, normalise(x, factor, weights.quads[i / 4].at[i % 4]));
+        x = round_to(dtype, normalise(x, factor, weights.quads[i / 4].at[i % 4]));
     }
 }
 
@@ -124,7 +124,7 @@ DEVICE void prepare_head(const pln_cuda_heads &args, const pln_cuda_head_source 
                          const Head<QUADS> &weights, const Turn *turns, float *exchange,
                          Head<QUADS> &head) {
     if (from.norm.op != PLN_OP_NONE)
-        normalise_head(from, args.head_size, weights, head);
+        normalise_head(from.norm, from.source.dtype, args.head_size, weights, head);
     if (from.is_rotated)
         rotate_head(args.rotation, from.source.dtype, turns, exchange, head);
 }
@@ -174,7 +174,20 @@ DEVICE uint64_t find_key(const pln_cuda_heads &args, const int32_t *table, int p
            slot_offset(pages, int64_t{head} * PLN_PAGE_TOKENS + position % PLN_PAGE_TOKENS);
 }
 
-/* From a key's address to its value's. */
+/* From a key's address to its value's, if they have one size. */
 DEVICE int64_t value_distance(const pln_cuda_pages &pages) {
     return slot_offset(pages, int64_t{pages.heads} * PLN_PAGE_TOKENS);
+}
+
+/* The pages as the functions above must see them to find their way among the values. */
+DEVICE pln_cuda_pages as_values(pln_cuda_pages pages) {
+    pages.head_size = pages.value_size;
+    return pages;
+}
+
+/* The address of the value whose key find_key has found, whatever their sizes. */
+DEVICE uint64_t find_value(const pln_cuda_pages &pages, uint64_t key, int position, int head) {
+    int64_t slot = int64_t{head} * PLN_PAGE_TOKENS + position % PLN_PAGE_TOKENS;
+    return key - slot_offset(pages, slot) + value_distance(pages) +
+           slot_offset(as_values(pages), slot);
 }

@@ -9,34 +9,88 @@
 
 enum { HOPPER_ALIGNMENT = 1024, MAX_UNCACHED_KEYS = 1 << 30, MAX_UNCACHED_HEADS = 1 << 12 };
 
-/* Whether attention over a cache sums as order.h says. Nothing that the rows decide counts here. */
-static bool follows_the_order(const pln_kernel *kernel) {
-    if (kernel->kind != PLN_KERNEL_HEADS)
-        return false;
-    const pln_cache_layout *layout = &kernel->main.params.cache->layout;
-    return kernel->precision == PLN_FAST && kernel->main.params.scalar > 0 &&
-           layout->head_size % 8 == 0 && (layout->bits || layout->dtype != PLN_F32);
+static pln_cuda_attention_arguments uncached_arguments(const pln_call *call) {
+    const pln_buffer *q = call->inputs[0], *k = call->inputs[1], *segments = call->inputs[3];
+    const pln_buffer *sinks = call->inputs[PLN_ATTENTION_SINKS];
+    return (pln_cuda_attention_arguments){
+        .heads = {.q = {.source = pln_cuda_array_of(q), .heads = (int)q->shape.dims[1]},
+                  .k = {.source = pln_cuda_array_of(k), .heads = (int)k->shape.dims[1]},
+                  .v = pln_cuda_array_of(call->inputs[2]),
+                  .output = pln_cuda_array_of(call->outputs[0]),
+                  .sinks = sinks ? pln_buffer_data(sinks) : NULL,
+                  .attention_dtype = call->outputs[0]->dtype,
+                  .pages.heads = (int)k->shape.dims[1],
+                  .rows = q->shape.dims[0],
+                  .head_size = (int)q->shape.dims[2],
+                  .value_size = (int)q->shape.dims[2],
+                  .scale = call->params.scalar,
+                  .soft_cap = call->params.soft_cap,
+                  .window = call->params.window},
+        .is_full = call->params.full,
+        .keys = k->shape.dims[0],
+        .segments = segments ? pln_buffer_data(segments) : NULL};
 }
 
-static bool is_a_step(const pln_kernel *kernel) {
-    return follows_the_order(kernel) && kernel->phase == PLN_DECODE &&
-           kernel->heads.q.source->shape.dims[0] <= PLN_ATTEND_PROLOGUE_ROWS;
-}
-
-static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) {
-    (void)card;
-    if (kernel->kind != PLN_KERNEL_HEADS || is_a_step(kernel))
-        return NULL;
+static pln_cuda_attention_arguments cached_arguments(pln_cuda_fault_sink *faults,
+                                                     const pln_kernel *kernel) {
     const pln_heads_kernel *heads = &kernel->heads;
-    if (heads->k.source || heads->q.is_rotated || heads->q.norm.op != PLN_OP_NONE ||
-        heads->q_dtype != heads->q.source->dtype)
-        return "only fast decode attention has a prologue";
-    return NULL;
+    return (pln_cuda_attention_arguments){
+        .heads = pln_cuda_heads_of(faults, kernel),
+        .is_cached = true,
+        .is_latent = heads->value_queries,
+        .has_horizons = heads->horizons,
+        .keys = pln_cuda_columns(heads->page_tables) * PLN_PAGE_TOKENS,
+        .horizons = heads->horizons ? pln_buffer_data(heads->horizons) : NULL,
+        .value_queries = pln_cuda_array_of(heads->value_queries)};
+}
+
+/* Addresses mean nothing until the kernel is emitted. */
+static pln_cuda_attention_arguments arguments_of(pln_cuda_fault_sink *faults,
+                                                 const pln_kernel *kernel) {
+    pln_cuda_attention_arguments args = kernel->kind == PLN_KERNEL_HEADS
+                                            ? cached_arguments(faults, kernel)
+                                            : uncached_arguments(&kernel->main);
+    const pln_buffer *bias = kernel->main.inputs[PLN_ATTENTION_BIASES];
+    pln_bias_strides strides = pln_bias_strides_of(bias);
+    args.has_bias = bias;
+    args.bias = (pln_cuda_bias){pln_cuda_array_of(bias), strides.head, strides.row, strides.key};
+    return args;
 }
 
 /* The dtype that the tensor cores would get keys and values in. */
 static pln_dtype key_dtype(const pln_cuda_attention_arguments *args) {
     return args->is_cached ? args->heads.pages.layer.dtype : args->heads.k.source.dtype;
+}
+
+typedef enum method { IN_F32, USUAL, WIDE } method;
+
+/* Over a cache, both kinds of tensor-core kernel sum as order.h says. Nothing that the rows decide
+ * counts here. */
+static method method_of(const pln_cuda_card *card, const pln_kernel *kernel) {
+    pln_cuda_attention_arguments args = arguments_of(NULL, kernel);
+    const pln_cuda_heads *heads = &args.heads;
+    if (kernel->precision != PLN_FAST || heads->scale <= 0 || key_dtype(&args) == PLN_F32 ||
+        (heads->head_size | heads->value_size) % 8 != 0)
+        return IN_F32;
+    if (!pln_cuda_has_wide_heads(&args) && !args.has_bias && !args.has_horizons)
+        return USUAL;
+    return pln_cuda_wide_attention_fits(card, &args) ? WIDE : IN_F32;
+}
+
+static bool is_a_step(const pln_cuda_card *card, const pln_kernel *kernel) {
+    return kernel->kind == PLN_KERNEL_HEADS && kernel->phase == PLN_DECODE &&
+           kernel->heads.q.source->shape.dims[0] <= PLN_ATTEND_PROLOGUE_ROWS &&
+           method_of(card, kernel) == USUAL;
+}
+
+static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) {
+    if (kernel->kind != PLN_KERNEL_HEADS || is_a_step(card, kernel))
+        return NULL;
+    const pln_heads_kernel *heads = &kernel->heads;
+    if (heads->k.source || heads->q.is_rotated || heads->q.norm.op != PLN_OP_NONE ||
+        heads->q_dtype != heads->q.source->dtype)
+        return "only the usual fast decode attention has a prologue";
+    return NULL;
 }
 
 static int padded_size(const pln_cuda_attention_arguments *args) {
@@ -58,7 +112,7 @@ static size_t prefill_shared_bytes(const pln_cuda_card *card, int size) {
 /* Whether plain keys and values can be read as pages are, each row's up to some position. */
 static bool can_pass_for_cached(const pln_cuda_attention_arguments *args) {
     const pln_cuda_heads *heads = &args->heads;
-    return !args->segments && !(args->is_full && heads->window) &&
+    return !args->segments && heads->q.source.dtype == heads->k.source.dtype &&
            heads->v.dtype == heads->k.source.dtype &&
            (heads->k.source.address | heads->v.address) % 16 == 0 &&
            args->keys <= MAX_UNCACHED_KEYS && heads->k.heads <= MAX_UNCACHED_HEADS;
@@ -68,26 +122,22 @@ static bool suits_prefill(const pln_cuda_attention_arguments *args) {
     const pln_cuda_heads *heads = &args->heads;
     if (heads->pages.bits)
         return true;
-    return heads->scale > 0.0f && key_dtype(args) != PLN_F32 &&
-           heads->q.source.dtype == key_dtype(args) && heads->head_size % 8 == 0 &&
-           heads->q.source.address % 16 == 0 && pln_cuda_starts_on_quad(heads->output) &&
-           (args->is_cached || can_pass_for_cached(args));
+    return heads->q.source.dtype == key_dtype(args) && !(args->is_full && heads->window) &&
+           heads->q.source.address % 16 == 0 && pln_cuda_starts_on_quad(heads->output);
 }
 
 static void locate_keys(pln_cuda_attention_arguments *args) {
-    pln_cuda_heads *heads = &args->heads;
+    const pln_cuda_heads *heads = &args->heads;
     if (args->is_cached) {
         args->key_pitch = pln_cuda_key_pitch(&heads->pages);
         args->value_distance = (int64_t)heads->pages.heads * PLN_PAGE_TOKENS * args->key_pitch;
     } else {
-        heads->pages.heads = heads->k.heads;
         args->key_pitch = 2 * heads->k.heads * heads->head_size;
         args->value_distance = (int64_t)(heads->v.address - heads->k.source.address);
     }
 }
 
 static pln_status emit_prefill(pln_cuda_recorder *recorder, pln_cuda_attention_arguments *args) {
-    locate_keys(args);
     const pln_cuda_heads *heads = &args->heads;
     int size = padded_size(args), key_heads = heads->pages.heads;
     int64_t queries = heads->rows * (heads->q.heads / key_heads);
@@ -106,84 +156,104 @@ static pln_status emit_prefill(pln_cuda_recorder *recorder, pln_cuda_attention_a
     return pln_cuda_emit(recorder, &launch);
 }
 
-/* Over a quantised cache, prefill attention has its results in f32 there, and then its queries in
- * bf16. Decode attention comes after it, and so may use the same bytes. */
-static size_t scratch_bytes(const pln_cuda_card *card, const pln_kernel *kernel) {
-    if (!follows_the_order(kernel))
-        return 0;
-    size_t bytes = pln_cuda_decode_attention_scratch(card, kernel);
-    if (is_a_step(kernel) || !kernel->main.params.cache->layout.bits)
-        return bytes;
-    return pln_max(bytes, (size_t)pln_shape_elements(&kernel->heads.q.source->shape) *
-                              (sizeof(float) + sizeof(uint16_t)));
+/* Where a kernel's scratch has what passes through turn_heads: the results in f32, and the queries
+ * and the value queries in 16 bits. */
+typedef struct staging {
+    size_t results, queries, value_queries, bytes;
+} staging;
+
+static staging staging_after(size_t start, const pln_cuda_attention_arguments *args) {
+    const pln_cuda_heads *heads = &args->heads;
+    size_t count = (size_t)heads->rows * heads->q.heads;
+    staging at = {.results = start};
+    at.queries = at.results + (heads->pages.bits ? count * heads->value_size * sizeof(float) : 0);
+    at.value_queries = at.queries + count * heads->head_size * sizeof(uint16_t);
+    at.bytes =
+        at.value_queries + (args->is_latent ? count * heads->value_size * sizeof(uint16_t) : 0);
+    return at;
 }
 
-static pln_status emit_turn(pln_cuda_recorder *recorder, pln_cuda_heads heads,
+/* Decode attention comes after prefill attention, and so may use the same bytes. */
+static size_t scratch_bytes(const pln_cuda_card *card, const pln_kernel *kernel) {
+    pln_cuda_attention_arguments args = arguments_of(NULL, kernel);
+    method chosen = method_of(card, kernel);
+    if (chosen == WIDE)
+        return staging_after(pln_cuda_wide_attention_scratch(card, kernel, &args), &args).bytes;
+    if (chosen == IN_F32 || !args.is_cached)
+        return 0;
+    size_t bytes = pln_cuda_decode_attention_scratch(card, kernel);
+    if (is_a_step(card, kernel) || !args.heads.pages.bits)
+        return bytes;
+    return pln_max(bytes, staging_after(0, &args).bytes);
+}
+
+static pln_status emit_turn(pln_cuda_recorder *recorder, pln_cuda_heads heads, int size,
                             pln_cuda_array source, pln_dtype dtype, pln_cuda_array target) {
-    heads.q.source = source, heads.q_dtype = dtype, heads.output = target;
+    heads.q.source = source, heads.head_size = size, heads.q_dtype = dtype, heads.output = target;
     return pln_cuda_emit_blocks(recorder, "heads", "turn_heads",
                                 pln_ceil_div(heads.rows * heads.q.heads, PLN_HEADS_THREADS / 32),
                                 PLN_HEADS_THREADS, &heads);
 }
 
-static pln_status emit_quantised_prefill(pln_cuda_recorder *recorder, pln_address scratch,
-                                         pln_cuda_attention_arguments *args) {
-    const pln_cuda_heads heads = args->heads;
-    uint64_t elements = (uint64_t)heads.rows * heads.q.heads * heads.head_size;
-    pln_cuda_array results = {scratch, PLN_F32},
-                   queries = {scratch + elements * sizeof(float), PLN_BF16};
-    args->heads.q.source = queries, args->heads.output = results,
-    args->heads.attention_dtype = PLN_F32;
-    pln_status status = emit_turn(recorder, heads, heads.q.source, PLN_BF16, queries);
-    if (status == PLN_OK)
-        status = emit_prefill(recorder, args);
-    if (status == PLN_OK)
-        status = emit_turn(recorder, heads, results, heads.attention_dtype, heads.output);
-    return status;
+/* Moves queries to `target`, unless the tensor cores can take them as they are. */
+static pln_status stage_queries(pln_cuda_recorder *recorder,
+                                const pln_cuda_attention_arguments *args, int size,
+                                pln_address target, pln_cuda_array *queries) {
+    pln_cuda_array given = *queries;
+    if (!args->heads.pages.bits && given.dtype == key_dtype(args) && given.address % 16 == 0)
+        return PLN_OK;
+    *queries = (pln_cuda_array){target, key_dtype(args)};
+    return emit_turn(recorder, args->heads, size, given, queries->dtype, *queries);
 }
 
-static pln_cuda_attention_arguments uncached_arguments(const pln_call *call) {
-    const pln_buffer *q = call->inputs[0], *k = call->inputs[1], *segments = call->inputs[3];
-    return (pln_cuda_attention_arguments){
-        .heads = {.q = {.source = pln_cuda_array_of(q), .heads = (int)q->shape.dims[1]},
-                  .k = {.source = pln_cuda_array_of(k), .heads = (int)k->shape.dims[1]},
-                  .v = pln_cuda_array_of(call->inputs[2]),
-                  .output = pln_cuda_array_of(call->outputs[0]),
-                  .attention_dtype = call->outputs[0]->dtype,
-                  .rows = q->shape.dims[0],
-                  .head_size = (int)q->shape.dims[2],
-                  .scale = call->params.scalar,
-                  .soft_cap = call->params.soft_cap,
-                  .window = call->params.window},
-        .is_full = call->params.full,
-        .keys = k->shape.dims[0],
-        .segments = segments ? pln_buffer_data(segments) : NULL};
+/* Prefill or wide attention, between the rotations that a quantised cache needs. */
+static pln_status emit_staged(pln_cuda_recorder *recorder, const pln_kernel *kernel,
+                              pln_cuda_attention_arguments *args, bool is_wide) {
+    const pln_cuda_heads heads = args->heads;
+    staging at = staging_after(
+        is_wide ? pln_cuda_wide_attention_scratch(recorder->card, kernel, args) : 0, args);
+    pln_status status = stage_queries(recorder, args, heads.head_size, kernel->scratch + at.queries,
+                                      &args->heads.q.source);
+    if (status == PLN_OK && args->is_latent)
+        status = stage_queries(recorder, args, heads.value_size, kernel->scratch + at.value_queries,
+                               &args->value_queries);
+    pln_cuda_array results = {kernel->scratch + at.results, PLN_F32};
+    if (heads.pages.bits)
+        args->heads.output = results, args->heads.attention_dtype = PLN_F32;
+    locate_keys(args);
+    if (status == PLN_OK)
+        status = is_wide ? pln_cuda_emit_wide_attention(recorder, kernel, args)
+                         : emit_prefill(recorder, args);
+    if (status != PLN_OK || !heads.pages.bits)
+        return status;
+    return emit_turn(recorder, heads, heads.value_size, results, heads.attention_dtype,
+                     heads.output);
 }
 
 /* Decode attention can take any rows. Prefill attention is faster for a prompt's. */
 static pln_status emit_in_order(pln_cuda_recorder *recorder, const pln_kernel *kernel,
                                 pln_cuda_attention_arguments *args) {
-    if (is_a_step(kernel) || !suits_prefill(args))
+    if (is_a_step(recorder->card, kernel) || !suits_prefill(args))
         return pln_cuda_emit_decode_attention(recorder, kernel, true);
-    pln_status status = args->heads.pages.bits
-                            ? emit_quantised_prefill(recorder, kernel->scratch, args)
-                            : emit_prefill(recorder, args);
+    pln_status status = emit_staged(recorder, kernel, args, false);
     return status == PLN_OK ? pln_cuda_emit_decode_attention(recorder, kernel, false) : status;
 }
 
 static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
-    pln_cuda_attention_arguments args = {.is_cached = true};
-    if (kernel->main.op == PLN_OP_ATTENTION)
-        args = uncached_arguments(&kernel->main);
-    else
-        args.heads = pln_cuda_heads_of(recorder, kernel);
-    if (follows_the_order(kernel))
+    pln_cuda_attention_arguments args = arguments_of(recorder->faults, kernel);
+    method chosen = method_of(recorder->card, kernel);
+    if (chosen == USUAL && args.is_cached)
         return emit_in_order(recorder, kernel, &args);
-    if (kernel->precision == PLN_FAST && !args.is_cached && suits_prefill(&args))
-        return emit_prefill(recorder, &args);
-    return pln_cuda_emit_blocks(
-        recorder, "f32_attention", args.heads.head_size <= 128 ? "attention_128" : "attention_256",
-        args.heads.rows * args.heads.q.heads, PLN_F32_ATTENTION_THREADS, &args);
+    if (chosen != IN_F32 && (args.is_cached || can_pass_for_cached(&args)) &&
+        (chosen == WIDE || suits_prefill(&args)))
+        return emit_staged(recorder, kernel, &args, chosen == WIDE);
+    int64_t widest = pln_max(args.heads.head_size, args.heads.value_size);
+    return pln_cuda_emit_blocks(recorder, "f32_attention",
+                                widest <= 128   ? "attention_128"
+                                : widest <= 256 ? "attention_256"
+                                                : "attention_512",
+                                args.heads.rows * args.heads.q.heads, PLN_F32_ATTENTION_THREADS,
+                                &args);
 }
 
 const pln_cuda_lowering pln_cuda_lower_attention = {refuses, scratch_bytes, emit};

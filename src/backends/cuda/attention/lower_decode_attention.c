@@ -35,7 +35,9 @@ static int most_partials(const pln_cuda_card *card, const pln_kernel *kernel) {
                                  card->sm_count / (BLOCK_SPEED * blocks_an_item(kernel)));
     int64_t positions = pln_cuda_columns(kernel->heads.page_tables) * PLN_PAGE_TOKENS;
     int window = kernel->main.params.window;
-    int64_t segments = pln_segment_number((int)pln_min(positions - 1, INT32_MAX), window) + 1;
+    int64_t segments = pln_segment_number((int)pln_min(positions - 1, INT32_MAX), window,
+                                          PLN_FIRST_SEGMENT_SHIFT) +
+                       1;
     if (window > 0)
         segments = pln_min(segments, (window >> PLN_FIRST_SEGMENT_SHIFT) + 2);
     return (int)pln_min(split_rows * segments, PLN_LIST_PARTIALS);
@@ -47,12 +49,12 @@ size_t pln_cuda_decode_attention_scratch(const pln_cuda_card *card, const pln_ke
            (pln_cuda_columns(q) + PLN_PARTIAL_EXTRA);
 }
 
-/* Whether no kernel of the program writes what the kernel reads ahead of its wait. */
-static bool can_read_early(const pln_heads_kernel *heads) {
+bool pln_cuda_can_read_early(const pln_heads_kernel *heads) {
     const pln_buffer *early[] = {heads->sequences,     heads->positions,
                                  heads->page_tables,   heads->rotation.positions,
                                  heads->rotation.axes, heads->rotation.frequencies,
-                                 heads->q.norm.weight, heads->k.norm.weight};
+                                 heads->q.norm.weight, heads->k.norm.weight,
+                                 heads->v_norm.weight, heads->horizons};
     for (size_t i = 0; i < sizeof early / sizeof(pln_buffer *); i++) {
         if (early[i] && !early[i]->is_steady)
             return false;
@@ -76,7 +78,7 @@ static bool have_same_work(const pln_kernel *a, const pln_kernel *b) {
 /* Finds the list that an earlier layer made for the same rows, or else makes one. */
 static pln_status find_list(pln_cuda_recorder *recorder, const pln_kernel *kernel,
                             pln_cuda_decode_attention_arguments *args, bool *is_new) {
-    bool can_share = can_read_early(&kernel->heads) && args->rows == args->heads.rows;
+    bool can_share = pln_cuda_can_read_early(&kernel->heads) && args->rows == args->heads.rows;
     int index = 0;
     for (; index < PLN_CUDA_WORK_LISTS; index++) {
         const pln_cuda_listed *listed = &recorder->listed[index];
@@ -149,7 +151,7 @@ static pln_status emit_rows(pln_cuda_recorder *recorder, const pln_kernel *kerne
 pln_status pln_cuda_emit_decode_attention(pln_cuda_recorder *recorder, const pln_kernel *kernel,
                                           bool takes_all) {
     pln_cuda_decode_attention_arguments args = {
-        .heads = pln_cuda_heads_of(recorder, kernel),
+        .heads = pln_cuda_heads_of(recorder->faults, kernel),
         .head_sets = count_head_sets(kernel),
         .partials = (float *)(uintptr_t)kernel->scratch,
         .counters = recorder->workspace->counters,

@@ -81,10 +81,13 @@ struct Tile {
         return (first_query() + query) / sharing_heads();
     }
 
+    DEVICE int head_of(int query) const {
+        return key_head() * sharing_heads() + (first_query() + query) % sharing_heads();
+    }
+
     /* Where a query starts in q and in the output. */
     DEVICE int64_t element_of(int query) const {
-        int head = key_head() * sharing_heads() + (first_query() + query) % sharing_heads();
-        return (row_of(query) * args.q.heads + head) * args.head_size;
+        return (row_of(query) * args.q.heads + head_of(query)) * args.head_size;
     }
 
     DEVICE int held_query(int h) const {
@@ -179,8 +182,8 @@ struct Tile {
     /* Whether a segment starts with the page. If so, the one before leaves its softmaxes in `ended`
      * for fold_sums. Without a cache there is only one segment. */
     DEVICE bool starts_segment(int page_start, Softmax (&ended)[HELD]) {
-        bool starts =
-            all.is_cached && pln_segment_end(page_start - 1, args.window) == page_start - 1;
+        bool starts = all.is_cached && pln_segment_end(page_start - 1, args.window,
+                                                       PLN_FIRST_SEGMENT_SHIFT) == page_start - 1;
 #pragma unroll
         for (int h = 0; h < HELD; h++)
             ended[h] = softmaxes[h], softmaxes[h] = starts ? Softmax{} : softmaxes[h];
@@ -253,8 +256,8 @@ struct Tile {
             auto keep = [&](int i, float4 y) {
                 x[i] = y.x, x[i + 1] = y.y, x[i + 2] = y.z, x[i + 3] = y.w;
             };
-            float inverse = fold_segment(h, softmaxes[h], keep).inverse();
             int query = held_query(h);
+            float inverse = fold_segment(h, softmaxes[h], keep).inverse(args, head_of(query));
             if (query < run.start || query >= run.end || row_of(query) >= args.rows)
                 continue;
 #pragma unroll

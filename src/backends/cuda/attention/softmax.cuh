@@ -54,8 +54,12 @@ struct Softmax {
         total += __shfl_xor_sync(ALL_LANES, total, 2);
     }
 
-    DEVICE float inverse() const {
-        return total == 0.0f ? 0.0f : __fdividef(1.0f, total);
+    /* What the sums of a head are at last multiplied by. Its sink is a score with no value. */
+    DEVICE float inverse(const pln_cuda_heads &args, int head) const {
+        if (total == 0.0f)
+            return 0.0f;
+        float sunk = args.sinks ? fast_exp2(fmaf(args.sinks[head], LOG2_E, -peak)) : 0.0f;
+        return __fdividef(1.0f, total + sunk);
     }
 };
 

@@ -42,8 +42,8 @@ struct Row {
     DEVICE void choose_bucket(const Arguments &all, Shared &shared) {
         float most_pages = all.split_pages + all.split_share * shared.pages;
         int window = all.heads.window;
-        int segments = pln_segment_number(max(item.last_key, 0), window) -
-                       pln_segment_number(item.first_key, window) + 1;
+        int segments = pln_segment_number(max(item.last_key, 0), window, PLN_FIRST_SEGMENT_SHIFT) -
+                       pln_segment_number(item.first_key, window, PLN_FIRST_SEGMENT_SHIFT) + 1;
         if (pages > most_pages && segments > 1) {
             item.first_partial = atomicAdd(&shared.partials, segments);
             if (item.first_partial + segments <= all.most_partials)
@@ -63,7 +63,9 @@ struct Row {
         if (!item.partials)
             *place = item;
         for (; item.partial < item.partials; item.partial++, item.first_key = item.last_key + 1) {
-            item.last_key = min(pln_segment_end(item.first_key, all.heads.window), item.position);
+            item.last_key =
+                min(pln_segment_end(item.first_key, all.heads.window, PLN_FIRST_SEGMENT_SHIFT),
+                    item.position);
             *place++ = item;
         }
     }

@@ -93,7 +93,7 @@ static pln_cuda_pages pages_of(const pln_kernel *kernel) {
     return pages;
 }
 
-pln_cuda_heads pln_cuda_heads_of(const pln_cuda_recorder *recorder, const pln_kernel *kernel) {
+pln_cuda_heads pln_cuda_heads_of(pln_cuda_fault_sink *faults, const pln_kernel *kernel) {
     const pln_heads_kernel *heads = &kernel->heads;
     const pln_buffer *any = heads->q.source ? heads->q.source : heads->k.source;
     return (pln_cuda_heads){
@@ -101,15 +101,18 @@ pln_cuda_heads pln_cuda_heads_of(const pln_cuda_recorder *recorder, const pln_ke
         .k = head_source_of(&heads->k),
         .v = pln_cuda_array_of(heads->v),
         .output = pln_cuda_array_of(heads->output),
+        .v_norm = pln_cuda_norm_of(&heads->v_norm),
+        .sinks = pointer_to(heads->sinks),
         .q_dtype = heads->q_dtype,
         .attention_dtype = heads->attention_dtype,
         .rotation = rotation_of(&heads->rotation),
         .pages = pages_of(kernel),
         .rows = any->shape.dims[0],
         .head_size = (int)pln_cuda_columns(any),
+        .value_size = heads->page_tables ? (int)kernel->main.params.cache->layout.value_size : 0,
         .scale = kernel->main.params.scalar,
         .soft_cap = kernel->main.params.soft_cap,
         .window = kernel->main.params.window,
-        .faults = recorder->faults,
+        .faults = faults,
     };
 }

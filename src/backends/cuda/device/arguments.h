@@ -46,8 +46,9 @@ typedef struct pln_cuda_norm {
 } pln_cuda_norm;
 
 /* One layer of a cache, and the rows that use it. A page of a layer is
- * [key or value][head][PLN_PAGE_TOKENS][head_size]. With `bits` the elements are codes, and each
- * PLN_CODE_ROWS positions of a head are followed by their f32 scales. */
+ * the keys as [head][PLN_PAGE_TOKENS][head_size], and then likewise the values. With `bits` the
+ * elements are codes, and each PLN_CODE_ROWS positions of a head are followed by their f32 scales.
+ */
 enum { PLN_CODE_ROWS = 16 };
 
 typedef struct pln_cuda_pages {
@@ -56,7 +57,7 @@ typedef struct pln_cuda_pages {
     const int64_t *page_count; /* on the device, since the pool grows after compiling */
     const int32_t *sequences, *positions, *tables;
     int table_rows, table_columns;
-    int heads, head_size;
+    int heads, head_size, value_size;
     int bits; /* 0, or 8 or 4; the layer's dtype is then what tensor cores get the heads in */
 } pln_cuda_pages;
 
@@ -79,11 +80,13 @@ typedef struct pln_cuda_head_source {
 typedef struct pln_cuda_heads {
     pln_cuda_head_source q, k;
     pln_cuda_array v, output;
+    pln_cuda_norm v_norm;
+    const float *sinks; /* or null */
     pln_dtype q_dtype, attention_dtype;
     pln_cuda_rotation rotation;
     pln_cuda_pages pages;
     int64_t rows;
-    int head_size;
+    int head_size, value_size;
     float scale, soft_cap;
     int window;
     pln_cuda_fault_sink *faults;

@@ -19,9 +19,10 @@ static size_t mapped_before(const page_pool *pool, size_t mapping) {
 }
 
 static size_t layer_bytes(const pln_cache_layout *layout) {
-    size_t head_bytes = layout->bits ? (size_t)layout->head_size * layout->bits / 8 + sizeof(float)
-                                     : layout->head_size * pln_dtype_size(layout->dtype);
-    return (size_t)2 * layout->heads * PLN_PAGE_TOKENS * head_bytes;
+    size_t elements = (size_t)layout->head_size + (size_t)layout->value_size;
+    size_t entry_bytes = layout->bits ? elements * layout->bits / 8 + 2 * sizeof(float)
+                                      : elements * pln_dtype_size(layout->dtype);
+    return (size_t)layout->heads * PLN_PAGE_TOKENS * entry_bytes;
 }
 
 static size_t delta_bytes(const pln_recurrent_layout *layout) {
@@ -151,6 +152,7 @@ void pln_cuda_locate_layer(const pln_cache *cache, int layer, pln_cuda_pages *pa
     pages->page_count = (const int64_t *)(uintptr_t)pool->page_count;
     pages->heads = cache->layout.heads;
     pages->head_size = cache->layout.head_size;
+    pages->value_size = (int)cache->layout.value_size;
 }
 
 void pln_cuda_locate_state(const pln_cache *cache, int layer, bool of_conv, pln_cuda_slots *slots) {

@@ -96,7 +96,7 @@ pln_cuda_array pln_cuda_array_of(const pln_buffer *buffer);
 pln_cuda_epilogue pln_cuda_epilogue_of(const pln_epilogue *epilogue); /* not for a map's */
 pln_cuda_norm pln_cuda_norm_of(const pln_norm *norm);
 pln_cuda_weight pln_cuda_weight_of(const pln_weight *weight, pln_address address);
-pln_cuda_heads pln_cuda_heads_of(const pln_cuda_recorder *recorder, const pln_kernel *kernel);
+pln_cuda_heads pln_cuda_heads_of(pln_cuda_fault_sink *faults, const pln_kernel *kernel);
 
 /* A buffer's last axis, and the product of the others. */
 int64_t pln_cuda_columns(const pln_buffer *buffer);
