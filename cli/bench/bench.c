@@ -13,18 +13,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_RUNS = 1000, MAX_PROMPTS = 64 };
+enum { MAX_RUNS = 1000, MAX_SIZES = 64 };
 
 typedef struct bench {
-    int32_t prompts[MAX_PROMPTS];
-    size_t prompt_count;
-    int tokens, depth, batch, runs;
+    int32_t prompts[MAX_SIZES], batches[MAX_SIZES];
+    size_t prompt_count, batch_count;
+    int tokens, depth, runs;
     pln_sampling sampling;
     cli_model opened;
 
     pln_device_info device;
-    double prefill_rates[MAX_PROMPTS];
-    double decode_rate; /* over the whole batch */
+    double prefill_rates[MAX_SIZES];
+    double decode_rates[MAX_SIZES]; /* over the whole batch */
     double read_bandwidth;
 } bench;
 
@@ -58,24 +58,35 @@ static pln_status time_prefills(bench *b) {
 
 /* Each run starts by rewinding past the prompt's end. That discards what the prompt left for
  * choosing the next token, so every token counted takes a whole step. */
-static pln_status time_decode(bench *b) {
-    size_t start_length = (size_t)b->depth + 1;
+static pln_status time_decode(const bench *b, pln_sequence *const *sequences, size_t count,
+                              double *rate) {
     double seconds[MAX_RUNS + 1];
-    cli_batch batch;
-    pln_status status = cli_batch_new(&b->opened, (size_t)b->batch, start_length + 1, &batch);
-    for (int run = 0; run <= b->runs && !status; run++) {
-        for (size_t i = 0; i < batch.count && !status; i++)
-            status = pln_sequence_rewind(batch.sequences[i], start_length);
+    for (int run = 0; run <= b->runs; run++) {
+        pln_status status = PLN_OK;
+        for (size_t i = 0; i < count && !status; i++)
+            status = pln_sequence_rewind(sequences[i], (size_t)b->depth + 1);
         double start = cli_seconds();
         if (!status)
-            status =
-                cli_generate_exactly(batch.sequences, batch.count, (size_t)b->tokens, &b->sampling);
+            status = cli_generate_exactly(sequences, count, (size_t)b->tokens, &b->sampling);
+        if (status)
+            return status;
         seconds[run] = cli_seconds() - start;
     }
+    *rate = (double)b->tokens * (double)count / cli_quantile(seconds + 1, (size_t)b->runs, 0.5);
+    return PLN_OK;
+}
+
+static pln_status time_decodes(bench *b) {
+    size_t most = 0;
+    for (size_t i = 0; i < b->batch_count; i++)
+        most = pln_max(most, (size_t)b->batches[i]);
+    cli_batch batch;
+    pln_status status = cli_batch_new(&b->opened, most, (size_t)b->depth + 2, &batch);
+    for (size_t i = 0; i < b->batch_count && !status; i++)
+        status = time_decode(b, batch.sequences, (size_t)b->batches[i], &b->decode_rates[i]);
     cli_batch_free(&batch);
     if (status)
         return status;
-    b->decode_rate = (double)b->tokens * b->batch / cli_quantile(seconds + 1, (size_t)b->runs, 0.5);
     pln_device_speed speed = {0};
     status = pln_device_measure(b->opened.device, &speed);
     b->read_bandwidth = speed.read_bytes_per_second;
@@ -92,12 +103,14 @@ static pln_status measure(bench *b) {
     pln_status status = pln_device_describe(b->opened.device, &b->device);
     if (!status)
         status = time_prefills(b);
-    return status || b->tokens == 0 ? status : time_decode(b);
+    return status || b->tokens == 0 ? status : time_decodes(b);
 }
 
-/* Of the bandwidth, what reading the weights once a step accounts for. */
+/* Of the bandwidth, what reading the weights once a step accounts for in the last batch. */
 static double bandwidth_share(const bench *b) {
-    return b->decode_rate / b->batch * (double)b->opened.info.step_bytes / b->read_bandwidth;
+    size_t last = b->batch_count - 1;
+    return b->decode_rates[last] / b->batches[last] * (double)b->opened.info.step_bytes /
+           b->read_bandwidth;
 }
 
 static void print_text(const bench *b) {
@@ -113,8 +126,9 @@ static void print_text(const bench *b) {
                (int)b->prompts[i], 1e3 * b->prompts[i] / b->prefill_rates[i]);
     if (b->tokens == 0)
         return;
-    printf("decode     %.1f tok/s for %d x %d tokens (%.3f ms a step)\n", b->decode_rate, b->batch,
-           b->tokens, 1e3 * b->batch / b->decode_rate);
+    for (size_t i = 0; i < b->batch_count; i++)
+        printf("decode     %.1f tok/s for %d x %d tokens (%.3f ms a step)\n", b->decode_rates[i],
+               (int)b->batches[i], b->tokens, 1e3 * b->batches[i] / b->decode_rates[i]);
     printf("bandwidth  %.1f MB of weights a step: %.1f%% of the measured %.1f GB/s\n",
            (double)info->step_bytes / 1e6, 100 * bandwidth_share(b), b->read_bandwidth / 1e9);
 }
@@ -138,24 +152,37 @@ static pln_status print_json(const bench *b) {
     pln_json_close_array(&w);
     pln_json_put_double(&w, "prefill_tok_s",
                         b->prompt_count ? b->prefill_rates[b->prompt_count - 1] : NAN);
-    pln_json_put_integer(&w, "batch", b->batch);
+    pln_json_open_array(&w, "decode");
+    for (size_t i = 0; b->tokens && i < b->batch_count; i++) {
+        pln_json_open_object(&w, NULL);
+        pln_json_put_integer(&w, "batch", b->batches[i]);
+        pln_json_put_double(&w, "tok_s", b->decode_rates[i]);
+        pln_json_close_object(&w);
+    }
+    pln_json_close_array(&w);
+    pln_json_put_integer(&w, "batch", b->batches[b->batch_count - 1]);
     pln_json_put_integer(&w, "decode_tokens", b->tokens);
     pln_json_put_integer(&w, "weight_bytes_per_token", (int64_t)b->opened.info.step_bytes);
-    pln_json_put_double(&w, "decode_tok_s", b->tokens ? b->decode_rate : NAN);
+    pln_json_put_double(&w, "decode_tok_s", b->tokens ? b->decode_rates[b->batch_count - 1] : NAN);
     pln_json_put_double(&w, "read_bytes_s", b->tokens ? b->read_bandwidth : NAN);
     pln_json_put_double(&w, "bandwidth_share", b->tokens ? bandwidth_share(b) : NAN);
     return cli_print_json(&w);
 }
 
-static void parse_prompts(const cli_call *call, const char *list, bench *b) {
-    size_t count;
-    int32_t *lengths = cli_parse_list(call, "-p", list, 0, INT32_MAX, &count);
-    for (size_t i = 0; i < count && i < MAX_PROMPTS; i++)
-        if (lengths[i])
-            b->prompts[b->prompt_count++] = lengths[i];
-    free(lengths);
-    if (count > MAX_PROMPTS)
-        cli_bad_usage(call, "-p takes at most %d lengths", MAX_PROMPTS);
+/* Returns how many sizes the list has, leaving out zeros. */
+static size_t parse_sizes(const cli_call *call, const char *option, const char *list, int32_t least,
+                          int32_t most, int32_t *sizes) {
+    size_t count, kept = 0;
+    int32_t *listed = cli_parse_list(call, option, list, least, most, &count);
+    for (size_t i = 0; i < count && i < MAX_SIZES; i++)
+        if (listed[i])
+            sizes[kept++] = listed[i];
+    free(listed);
+    if (count > MAX_SIZES)
+        cli_bad_usage(call, "%s takes at most %d numbers", option, MAX_SIZES);
+    if (count == 0 && least > 0)
+        cli_bad_usage(call, "%s needs a number", option);
+    return kept;
 }
 
 static pln_status run_bench(bench *b, bool json) {
@@ -178,7 +205,7 @@ static void check_load(const cli_call *call, const bench *b, cli_load *load) {
         return;
     if (b->prompt_count != 1 || b->tokens == 0)
         cli_bad_usage(call, "--requests needs one prompt length, and at least one token");
-    if (b->depth || b->batch > 1)
+    if (b->depth || b->batch_count > 1 || b->batches[0] > 1)
         cli_bad_usage(call,
                       "--requests takes --shared and --concurrency in place of -d and --batch");
     if (load->shared > b->prompts[0])
@@ -190,8 +217,8 @@ static void check_load(const cli_call *call, const bench *b, cli_load *load) {
 }
 
 int cli_bench(cli_call *call) {
-    bench b = {.tokens = 128, .batch = 1, .runs = 3};
-    const char *prompts = "512";
+    bench b = {.tokens = 128, .runs = 3};
+    const char *prompts = "512", *batches = "1";
     cli_load load = {0};
     bool json = false;
     const cli_option options[] = {
@@ -199,7 +226,7 @@ int cli_bench(cli_call *call) {
         {"tokens", 'n', "N", "tokens to decode (128); 0 for none", .integer = &b.tokens,
          .max = INT_MAX},
         CLI_DEPTH_OPTION(&b.depth),
-        CLI_BATCH_OPTION(&b.batch),
+        {"batch", 0, "N,N...", "numbers of sequences that decode at once (1)", .text = &batches},
         {"runs", 'r', "N", "timed runs after the warm-up (3)", .integer = &b.runs, .min = 1,
          .max = MAX_RUNS},
         {"temp", 0, "T", "sample at this temperature, rather than greedily",
@@ -225,7 +252,8 @@ int cli_bench(cli_call *call) {
         {0},
     };
     cli_parse(call, options);
-    parse_prompts(call, prompts, &b);
+    b.prompt_count = parse_sizes(call, "-p", prompts, 0, INT32_MAX, b.prompts);
+    b.batch_count = parse_sizes(call, "--batch", batches, 1, PLN_MAX_BATCH, b.batches);
     check_load(call, &b, &load);
 
     pln_status status = cli_open_model(call, CLI_TOKENS_ONLY, &b.opened);

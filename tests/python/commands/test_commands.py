@@ -190,10 +190,12 @@ def test_a_model_that_knows_nothing_is_as_perplexed_as_its_vocabulary(parrot):
 
 
 def test_bench_reports_in_json(model, device):
-    options = ("-p", "8,33", "-n", 5, "-d", 70, "--batch", 3, "-r", 2, "--json")
+    options = ("-p", "8,33", "-n", 5, "-d", 70, "--batch", "4,3", "-r", 2, "--json")
     report = json.loads(planish("bench", model, "--device", device, *options).stdout)
     assert [row["tokens"] for row in report["prefill"]] == [8, 33]
     assert report["prefill_tok_s"] == report["prefill"][1]["tok_s"] > 0
+    assert [row["batch"] for row in report["decode"]] == [4, 3]
+    assert report["decode_tok_s"] == report["decode"][1]["tok_s"] > 0
     bytes_a_second = report["decode_tok_s"] / 3 * report["weight_bytes_per_token"]
     share = bytes_a_second / report["read_bytes_s"]
     assert report["bandwidth_share"] == pytest.approx(share, rel=1e-2)
