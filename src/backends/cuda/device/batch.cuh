@@ -111,6 +111,16 @@ DEVICE void store_rounded(const pln_cuda_array &array, const Index (&index)[COUN
     }
 }
 
+/* Rounds and stores the quad with this number, in an aligned f32 or bf16 array. */
+DEVICE void store_aligned_quad(const pln_cuda_array &array, int64_t number, const Quad &quad) {
+    const float *x = quad.at;
+    if (array.dtype == PLN_F32)
+        reinterpret_cast<float4 *>(array.address)[number] = {x[0], x[1], x[2], x[3]};
+    else
+        reinterpret_cast<uint2 *>(array.address)[number] = {pack_pair(PLN_BF16, x[0], x[1]),
+                                                            pack_pair(PLN_BF16, x[2], x[3])};
+}
+
 /* An epilogue whose operands are aligned quads. `index_of(step, i)` places quad i in one. */
 template <int N, typename IndexOf>
 DEVICE void apply_epilogue_to_quads(const pln_cuda_epilogue &epilogue, float (&values)[N],

@@ -55,6 +55,21 @@ static inline bool pln_cuda_epilogue_is_in_quads(const pln_cuda_epilogue *epilog
     return true;
 }
 
+/* Whether an epilogue is at most an aligned f32 addend for each element, whose address or 0 this
+ * gives, and then a cast that the store can do. */
+static inline bool pln_cuda_only_adds(const pln_cuda_epilogue *epilogue, int64_t rows,
+                                      int64_t columns, uint64_t *addend) {
+    const pln_cuda_step *first = &epilogue->steps[0];
+    int steps = epilogue->count;
+    if (steps && epilogue->steps[steps - 1].op == PLN_OP_CAST)
+        steps--;
+    *addend = steps ? first->operand.address : 0;
+    return steps == 0 ||
+           (steps == 1 && first->op == PLN_OP_ADD && first->dtype == PLN_F32 &&
+            first->operand.dtype == PLN_F32 && pln_cuda_starts_on_quad(first->operand) &&
+            (first->row_stride == columns || rows == 1) && first->column_stride == 1);
+}
+
 static inline pln_cuda_divisor pln_cuda_divisor_of(int64_t value) {
     return (pln_cuda_divisor){value, UINT64_MAX / (uint64_t)value};
 }

@@ -22,6 +22,21 @@ static bool is_in_quads(const pln_cuda_norm_arguments *args) {
     return result;
 }
 
+/* The kernel for a usual norm, or NULL. */
+static const char *find_usual(const pln_norm_kernel *norm, pln_cuda_norm_arguments *args) {
+    const pln_buffer *weight = norm->norm.weight;
+    bool is_usual = norm->norm.op == PLN_OP_RMS_NORM && args->x.dtype == PLN_F32 && weight &&
+                    weight->is_steady && weight->dtype == PLN_F32 && !norm->residual &&
+                    !args->norm.bias.address && !args->norm.gate.address && is_in_quads(args) &&
+                    args->output.dtype != PLN_F16 &&
+                    pln_cuda_only_adds(&args->epilogue, args->rows, args->length, &args->addend);
+    if (!is_usual || args->length <= 512 || args->length > 8192)
+        return NULL;
+    return args->length <= 2048   ? "usual_norm_2048"
+           : args->length <= 4096 ? "usual_norm_4096"
+                                  : "usual_norm_8192";
+}
+
 static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     const pln_norm_kernel *norm = &kernel->norm;
     pln_cuda_norm_arguments args = {.x = pln_cuda_array_of(norm->x),
@@ -37,6 +52,9 @@ static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     while (1 << args.group_shift < PLN_NORM_THREADS && 4 << args.group_shift < args.length)
         args.group_shift++;
 
+    const char *usual = find_usual(norm, &args);
+    if (usual)
+        return pln_cuda_emit_blocks(recorder, "norm", usual, args.rows, PLN_NORM_THREADS, &args);
     for (size_t i = 0; i < sizeof holders / sizeof *holders; i++) {
         if (args.length > holders[i].longest || !is_in_quads(&args))
             continue;

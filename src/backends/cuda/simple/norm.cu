@@ -11,6 +11,7 @@ typedef struct pln_cuda_norm_arguments {
     int group_shift; /* 1 << group_shift threads share a row */
     pln_cuda_norm norm;
     pln_cuda_epilogue epilogue;
+    uint64_t addend; /* the usual kernels have this in place of the epilogue */
 } pln_cuda_norm_arguments;
 
 #ifdef __CUDACC__ /* its lowering includes this file for the arguments alone */
@@ -181,6 +182,59 @@ KERNEL __launch_bounds__(NORM_LANES, 4) norm_4096(ARGUMENTS Arguments args) {
 
 KERNEL __launch_bounds__(NORM_LANES, 2) norm_8192(ARGUMENTS Arguments args) {
     normalise_held_rows<1, 8>(args);
+}
+
+/* What comes between a model's linears: an RMS norm of f32 rows, with steady f32 weights, and then
+ * an f32 addend or a cast to bf16 or neither. With few rows the time is that of fetching the
+ * instructions, so these have few. */
+template <int QUADS>
+DEVICE void normalise_usual_row(const Arguments &args) {
+    __shared__ float partials[WARPS];
+    int quads = args.length / 4;
+    int64_t first = int64_t{blockIdx.x} * quads;
+    auto load_row = [&](uint64_t address, int64_t offset, Quad(&row)[QUADS]) {
+#pragma unroll
+        for (int q = 0, index = threadIdx.x; q < QUADS; q++, index += NORM_LANES) {
+            float4 x = address && index < quads
+                           ? reinterpret_cast<const float4 *>(address)[offset + index]
+                           : float4{};
+            row[q] = Quad{{x.x, x.y, x.z, x.w}};
+        }
+    };
+    Quad weights[QUADS], x[QUADS], addends[QUADS];
+    load_row(args.norm.weight.address, 0, weights);
+    begin_kernel();
+    load_row(args.x.address, first, x);
+    load_row(args.addend, first, addends);
+    float squares = 0.0f;
+#pragma unroll
+    for (int q = 0; q < QUADS; q++)
+        squares = add_squares(squares, x[q]);
+    float factor = norm_factor(args.norm, block_sum(squares, partials), args.length);
+#pragma unroll
+    for (int q = 0, index = threadIdx.x; q < QUADS; q++, index += NORM_LANES) {
+        float *y = x[q].at;
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            float w = weights[q].at[i];
+            y[i] = normalise(y[i], factor, args.norm.one_plus_weight ? w + 1.0f : w);
+            y[i] = args.addend ? y[i] + addends[q].at[i] : y[i];
+        }
+        if (index < quads)
+            store_aligned_quad(args.output, first + index, x[q]);
+    }
+}
+
+KERNEL __launch_bounds__(NORM_LANES) usual_norm_2048(ARGUMENTS Arguments args) {
+    normalise_usual_row<2>(args);
+}
+
+KERNEL __launch_bounds__(NORM_LANES, 4) usual_norm_4096(ARGUMENTS Arguments args) {
+    normalise_usual_row<4>(args);
+}
+
+KERNEL __launch_bounds__(NORM_LANES) usual_norm_8192(ARGUMENTS Arguments args) {
+    normalise_usual_row<8>(args);
 }
 
 /* Calls visit(quad, column, count) on the thread's quads of the norm's input. */
