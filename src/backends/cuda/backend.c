@@ -57,6 +57,9 @@ static CUresult start_queue(pln_cuda *cuda) {
     if (!result)
         result =
             pln_cu.cuMemsetD8Async(cuda->workspace, 0, sizeof(pln_cuda_workspace), cuda->queue);
+    if (!result)
+        result = pln_cu.cuMemsetD8Async(cuda->workspace + offsetof(pln_cuda_workspace, mailboxes),
+                                        0xff, PLN_CUDA_MAILBOX_BYTES, cuda->queue);
     return result;
 }
 

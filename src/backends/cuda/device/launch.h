@@ -18,11 +18,13 @@ enum {
     PLN_CUDA_WORK_LISTS = 2,
     PLN_CUDA_WORK_LIST_BYTES = 400 << 10,
     PLN_CUDA_SORTED_WORDS = 1 << 16,
+    PLN_CUDA_MAILBOX_BYTES = 7 << 20,
 };
 
 /* Memory that all of a device's programs use, one after another. */
 typedef struct pln_cuda_workspace {
-    uint32_t counters[PLN_CUDA_COUNTERS]; /* zeros, which a kernel must leave as zeros */
+    uint8_t mailboxes[PLN_CUDA_MAILBOX_BYTES]; /* all ones, which a kernel must leave so */
+    uint32_t counters[PLN_CUDA_COUNTERS];      /* zeros, which a kernel must leave as zeros */
     uint8_t work_lists[PLN_CUDA_WORK_LISTS][PLN_CUDA_WORK_LIST_BYTES];
     int32_t sorted_choices[PLN_CUDA_SORTED_WORDS];
 } pln_cuda_workspace;
@@ -47,6 +49,7 @@ typedef struct pln_cuda_recorder {
     /* Likewise the choices of experts that the workspace holds sorted, in tiles of so many rows. */
     const pln_buffer *sorted;
     int sorted_rows, sorted_experts;
+    const pln_buffer *scanned; /* the choices that a grouped GEMV has already waited for */
 } pln_cuda_recorder;
 
 typedef struct pln_cuda_launch {

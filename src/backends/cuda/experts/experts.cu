@@ -31,6 +31,41 @@ KERNEL __launch_bounds__(PLN_EXPERTS_THREADS) combine(ARGUMENTS pln_cuda_combine
     store_quad(args.output, row * args.columns + column, sums, count);
 }
 
+/* The same for aligned f32 quads with at most an addend, and with a thread's loads all in flight at
+ * once. */
+KERNEL __launch_bounds__(PLN_EXPERTS_THREADS)
+    usual_combine(ARGUMENTS pln_cuda_combine_arguments args) {
+    constexpr int AT_ONCE = 8;
+    int64_t row = grid_thread(), quads = args.quads.value, quad = split_off(row, args.quads);
+    begin_kernel();
+    if (row >= args.rows)
+        return;
+    const float4 *x =
+        reinterpret_cast<const float4 *>(args.x.address) + row * args.k * quads + quad;
+    float4 addend =
+        args.addend ? reinterpret_cast<const float4 *>(args.addend)[row * quads + quad] : float4{};
+    float4 sum = {};
+#pragma unroll 1
+    for (int first = 0; first < args.k; first += AT_ONCE) {
+        float4 terms[AT_ONCE];
+        float shares[AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++) {
+            int j = min(first + i, args.k - 1);
+            terms[i] = x[j * quads], shares[i] = args.shares[row * args.k + j];
+        }
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++) {
+            if (first + i < args.k)
+                sum = {fmaf(shares[i], terms[i].x, sum.x), fmaf(shares[i], terms[i].y, sum.y),
+                       fmaf(shares[i], terms[i].z, sum.z), fmaf(shares[i], terms[i].w, sum.w)};
+        }
+    }
+    if (args.addend)
+        sum = {sum.x + addend.x, sum.y + addend.y, sum.z + addend.z, sum.w + addend.w};
+    store_aligned_quad(args.output, row * quads + quad, {{sum.x, sum.y, sum.z, sum.w}});
+}
+
 /* One block sorts the choices by expert, and cuts each expert's into tiles. Thread e counts for
  * expert e; the choices with no expert come last. Their order within an expert differs from run to
  * run, but no result depends on it. */
@@ -70,26 +105,43 @@ KERNEL __launch_bounds__(PLN_EXPERTS_MOST) sort_choices(ARGUMENTS pln_cuda_exper
         args.groups.sorted[atomicAdd(place_of(choice), 1)] = choice;
 }
 
-/* In f32, with every weight decoded exactly. A warp takes one output. */
+/* In f32, with every weight decoded exactly. A warp takes one column of a tile of sorted choices,
+ * and lane i finishes its row i. */
 KERNEL __launch_bounds__(PLN_EXPERTS_THREADS) exact_experts(ARGUMENTS pln_cuda_experts args) {
+    constexpr int ROWS = PLN_EXACT_EXPERT_ROWS;
     const pln_cuda_part &part = args.gemv.linear.parts[0];
-    int64_t choice = grid_thread() / WARP / part.columns, depth = args.gemv.linear.depth;
+    int64_t number = grid_thread() / WARP / part.columns, depth = args.gemv.linear.depth;
     int column = grid_thread() / WARP % part.columns;
     begin_kernel();
-    int expert = checked_expert(args, choice);
-    pln_cuda_array x = advanced(args.gemv.linear.x, choice / args.x_sharing * depth);
-    auto product = [&](uint64_t address) {
+    if (number >= *args.groups.tile_count)
+        return;
+    const pln_cuda_expert_tile tile = args.groups.tiles[number];
+    const int32_t *choices = args.groups.sorted + tile.first;
+    int64_t starts[ROWS];
+#pragma unroll
+    for (int row = 0; row < ROWS; row++)
+        starts[row] = choices[min(row, tile.count - 1)] / args.x_sharing * depth;
+    auto product = [&](bool is_up) {
         pln_cuda_weight weight = part.weight;
-        weight.address = address + expert_offset(part, expert);
-        float sum = 0.0f;
+        weight.address =
+            (is_up ? part.up_address : weight.address) + expert_offset(part, tile.expert);
+        float sums[ROWS] = {}, own = 0.0f;
 #pragma unroll 1
-        for (int i = lane_index(); expert >= 0 && i < depth; i += WARP)
-            sum = fmaf(load(x, i), weight_element(weight, column, i), sum);
-        return warp_sum(sum);
+        for (int i = lane_index(); tile.expert >= 0 && i < depth; i += WARP) {
+            float x[ROWS], element = weight_element(weight, column, i);
+            widen(args.gemv.linear.x.dtype, fetch<1>(advanced(args.gemv.linear.x, i), starts), x);
+#pragma unroll
+            for (int row = 0; row < ROWS; row++)
+                sums[row] = fmaf(x[row], element, sums[row]);
+        }
+#pragma unroll
+        for (int row = 0; row < ROWS; row++) {
+            float sum = warp_sum(sums[row]);
+            own = lane_index() == row ? sum : own;
+        }
+        return with_bias(part, is_up, tile.expert, column, own);
     };
-    float sum = product(part.weight.address);
-    float up = part.gate == PLN_OP_NONE ? 0.0f : product(part.up_address);
-    if (lane_index() == 0)
-        finish_output(part, with_bias(part, false, expert, column, sum),
-                      with_bias(part, true, expert, column, up), choice, column);
+    float sum = product(false), up = is_gated(part) ? product(true) : 0.0f;
+    if (lane_index() < tile.count)
+        finish_output(part, sum, up, choices[lane_index()], column);
 }

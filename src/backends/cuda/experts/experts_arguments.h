@@ -8,7 +8,15 @@
 enum {
     PLN_EXPERTS_THREADS = 256,
     PLN_EXPERTS_MOST = 1024,
+    PLN_EXACT_EXPERT_ROWS = 16, /* that share the decoding of a weight */
     PLN_GEMV_ROUTED_MOST = 512, /* the experts whose scores fit in a GEMV's registers */
+
+    /* A grouped GEMV's block: its consumers, their panels, and the most rows in a pass over them.
+     */
+    PLN_GROUPED_WARPS = 4,
+    PLN_GROUPED_CHAINS = 2 * PLN_GROUPED_WARPS,
+    PLN_GROUPED_ROWS = 32,
+    PLN_GROUPED_CHOICES = 1024, /* the most that every block can afford to look through */
 };
 
 typedef struct pln_cuda_routing {
@@ -25,8 +33,9 @@ typedef struct pln_cuda_routing {
 
 typedef struct pln_cuda_experts {
     pln_cuda_routing routing;
-    int x_sharing; /* the choices that have one row of x: 1 or k */
-    bool combines; /* the choices are summed by their shares */
+    int x_sharing;          /* the choices that have one row of x: 1 or k */
+    bool combines;          /* the choices are summed by their shares */
+    bool are_choices_ready; /* they may be read ahead of the wait */
     pln_cuda_fault_sink *faults;
     pln_cuda_groups groups; /* what sorting leaves, in tiles of up to `tile_rows` */
     int tile_rows;
@@ -40,6 +49,7 @@ typedef struct pln_cuda_combine_arguments {
     int k;
     pln_cuda_divisor quads; /* in a row */
     pln_cuda_epilogue epilogue;
+    uint64_t addend; /* the usual kernel has this in place of the epilogue */
 } pln_cuda_combine_arguments;
 
 #endif

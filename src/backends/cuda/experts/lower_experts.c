@@ -1,7 +1,8 @@
 /* A mixture of experts: routing, the expert linears, and combining. */
+
 #include "backends/cuda/device/lowerings.h"
 #include "backends/cuda/experts/experts_arguments.h"
-#include "backends/cuda/linear/linear_parts.h"
+#include "backends/cuda/linear/gemm_plan.h"
 
 _Static_assert((int)PLN_EXPERTS_MOST == (int)PLN_MAX_EXPERTS, "every expert needs a place");
 
@@ -10,6 +11,11 @@ enum {
     MAX_NORM_ROWS = 2,      /* every block repeats the norm of every row */
     EXPERTS_A_CHOICE = 4,   /* with this many, few are chosen twice */
     MAX_X_BYTES = 40 << 10, /* that a GEMV's block keeps in shared memory */
+
+    GROUPED_MEAN_ROWS = 6, /* of an expert, at most */
+    GROUPED_SM_BLOCKS = 3,
+    GROUPED_STATIC_BYTES = 5 << 10,
+    LONG_KBLOCK_BYTES = 1536, /* enough for a copy of its own */
 };
 
 static void set_scoring(pln_cuda_routing *args, pln_routing routing, const pln_buffer *bias) {
@@ -44,7 +50,10 @@ static pln_status emit_combine(pln_cuda_recorder *recorder, const pln_kernel *ke
                                        .k = (int)pln_cuda_columns(combine->shares),
                                        .quads = pln_cuda_divisor_of(pln_ceil_div(columns, 4)),
                                        .epilogue = pln_cuda_epilogue_of(&combine->epilogue)};
-    return pln_cuda_emit_blocks(recorder, "experts", "combine",
+    bool is_usual = args.x.dtype == PLN_F32 && args.output.dtype != PLN_F16 && columns % 4 == 0 &&
+                    pln_cuda_starts_on_quad(args.x) && pln_cuda_starts_on_quad(args.output) &&
+                    pln_cuda_only_adds(&args.epilogue, args.rows, columns, &args.addend);
+    return pln_cuda_emit_blocks(recorder, "experts", is_usual ? "usual_combine" : "combine",
                                 pln_ceil_div(args.rows * args.quads.value, PLN_EXPERTS_THREADS),
                                 PLN_EXPERTS_THREADS, &args);
 }
@@ -92,6 +101,13 @@ static bool takes_gemv(const pln_kernel *kernel) {
     return kernel->precision == PLN_FAST && x_row_bytes(experts) <= MAX_X_BYTES &&
            (pln_cuda_rows(experts->experts) <= MAX_NORM_ROWS ||
             EXPERTS_A_CHOICE * count_choices(experts) <= count_experts(experts));
+}
+
+/* With more rows for each expert, wgmma is worth the sorting. */
+static bool takes_grouped_gemv(const pln_kernel *kernel) {
+    int64_t choices = count_choices(&kernel->experts);
+    return kernel->precision == PLN_FAST && choices <= PLN_GROUPED_CHOICES &&
+           choices <= GROUPED_MEAN_ROWS * count_experts(&kernel->experts);
 }
 
 static const char *gemv_problem(const pln_experts_kernel *experts) {
@@ -150,18 +166,63 @@ static pln_status emit_gemv(pln_cuda_recorder *recorder, const pln_experts_kerne
     return pln_cuda_emit(recorder, &launch);
 }
 
-static pln_cuda_grouping grouping_of(const pln_cuda_card *card, const pln_experts_kernel *experts) {
-    pln_cuda_linear linear = pln_cuda_linear_of(&experts->product);
-    return pln_cuda_plan_groups(card, &linear, count_choices(experts), (int)count_experts(experts));
+/* Trained routers have favourites, so a pass has room for several times the mean. */
+static void plan_grouped_gemv(const pln_cuda_card *card, pln_cuda_experts *args) {
+    pln_cuda_linear *linear = &args->gemv.linear;
+    pln_cuda_part *part = &linear->parts[0];
+    int64_t likely =
+        pln_ceil_div(6 * args->routing.rows * args->routing.k, args->routing.expert_count);
+    args->tile_rows = (int)pln_min(pln_round_up(likely, 8), PLN_GROUPED_ROWS);
+    part->stage_kblocks = part->weight.kblock_bytes < LONG_KBLOCK_BYTES ? 2 : 1;
+    args->gemv.x_pitch =
+        2 * part->stage_kblocks * part->weight.kblock_tiles * PLN_TILE_COLUMNS + PLN_ROW_PADDING;
+    linear->stage_bytes = PLN_GROUPED_CHAINS * part->stage_kblocks * part->weight.kblock_bytes +
+                          args->tile_rows * args->gemv.x_pitch;
+    int room = (int)card->shared_bytes / GROUPED_SM_BLOCKS - GROUPED_STATIC_BYTES;
+    linear->stages = (int)pln_min(pln_max(room / linear->stage_bytes, 2), PLN_MAX_STAGES);
+}
+
+static pln_status emit_grouped_gemv(pln_cuda_recorder *recorder, const pln_experts_kernel *experts,
+                                    pln_cuda_experts *args) {
+    const pln_cuda_card *card = recorder->card;
+    const pln_cuda_linear *linear = &args->gemv.linear;
+    int panels = linear->parts[0].panels * (linear->parts[0].gate ? 2 : 1);
+    plan_grouped_gemv(card, args);
+    args->are_choices_ready = recorder->scanned == experts->experts;
+    recorder->scanned = experts->experts;
+    return pln_cuda_emit(
+        recorder,
+        &(pln_cuda_launch){
+            .module = "grouped_gemv",
+            .function = pln_cuda_kernel_for(card, linear, false),
+            .grid = {pln_ceil_div(panels, PLN_GROUPED_CHAINS), args->routing.expert_count + 1},
+            .threads = 32 * (PLN_GROUPED_WARPS + (card->is_hopper ? 1 : PLN_COPYING_WARPS)),
+            .shared_bytes = (size_t)linear->stages * linear->stage_bytes,
+            .arguments = args});
+}
+
+typedef struct grouping {
+    int tile_rows;
+    int64_t tiles; /* at most */
+} grouping;
+
+/* Each expert, and the lack of one, may leave a tile that is not full. */
+static grouping grouping_of(const pln_cuda_card *card, const pln_kernel *kernel) {
+    int64_t choices = count_choices(&kernel->experts), experts = count_experts(&kernel->experts);
+    pln_cuda_linear linear = pln_cuda_linear_of(&kernel->experts.product);
+    int rows = kernel->precision == PLN_FAST
+                   ? pln_plan_grouped_gemm(card, &linear, choices, (int)experts).kernel->rows
+                   : PLN_EXACT_EXPERT_ROWS;
+    return (grouping){rows, pln_min(choices / rows + experts + 1, choices)};
 }
 
 /* Sorting leaves the number of tiles, the choices, and the tiles. They go in the workspace if they
  * fit, where the next linear of the same choices finds them. */
 static size_t scratch_bytes(const pln_cuda_card *card, const pln_kernel *kernel) {
-    if (kernel->precision != PLN_FAST || takes_gemv(kernel))
+    if (takes_gemv(kernel) || takes_grouped_gemv(kernel))
         return 0;
     size_t bytes = (size_t)(1 + count_choices(&kernel->experts)) * sizeof(int32_t) +
-                   (size_t)grouping_of(card, &kernel->experts).tiles * sizeof(pln_cuda_expert_tile);
+                   (size_t)grouping_of(card, kernel).tiles * sizeof(pln_cuda_expert_tile);
     return bytes > PLN_CUDA_SORTED_WORDS * sizeof(int32_t) ? bytes : 0;
 }
 
@@ -175,7 +236,7 @@ static pln_status sort_choices(pln_cuda_recorder *recorder, const pln_kernel *ke
         .sorted = words + 1,
         .tiles = (pln_cuda_expert_tile *)(words + 1 + count_choices(&kernel->experts)),
         .x_sharing = args->x_sharing};
-    args->tile_rows = grouping_of(recorder->card, &kernel->experts).tile_rows;
+    args->tile_rows = grouping_of(recorder->card, kernel).tile_rows;
     if (is_kept) {
         if (recorder->sorted == kernel->experts.experts &&
             recorder->sorted_rows == args->tile_rows &&
@@ -187,13 +248,19 @@ static pln_status sort_choices(pln_cuda_recorder *recorder, const pln_kernel *ke
     return pln_cuda_emit_blocks(recorder, "experts", "sort_choices", 1, PLN_EXPERTS_MOST, args);
 }
 
-static pln_status emit_grouped(pln_cuda_recorder *recorder, const pln_kernel *kernel,
-                               pln_cuda_experts *args) {
+static pln_status emit_sorted(pln_cuda_recorder *recorder, const pln_kernel *kernel,
+                              pln_cuda_experts *args) {
     pln_status status = sort_choices(recorder, kernel, args);
     if (status != PLN_OK)
         return status;
-    return pln_cuda_emit_grouped_gemm(recorder, &args->gemv.linear, count_choices(&kernel->experts),
-                                      args->routing.expert_count, args->groups);
+    if (kernel->precision == PLN_FAST)
+        return pln_cuda_emit_grouped_gemm(recorder, &args->gemv.linear,
+                                          count_choices(&kernel->experts),
+                                          args->routing.expert_count, args->groups);
+    /* The columns are a multiple of 16, so no block has warps to spare. */
+    int64_t warps = grouping_of(recorder->card, kernel).tiles * args->gemv.linear.parts[0].columns;
+    return pln_cuda_emit_blocks(recorder, "experts", "exact_experts",
+                                warps / (PLN_EXPERTS_THREADS / 32), PLN_EXPERTS_THREADS, args);
 }
 
 static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
@@ -201,12 +268,9 @@ static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     args.faults = recorder->faults;
     if (takes_gemv(kernel))
         return emit_gemv(recorder, &kernel->experts, &args);
-    if (kernel->precision == PLN_FAST)
-        return emit_grouped(recorder, kernel, &args);
-    /* The columns are a multiple of 16, so no block has warps to spare. */
-    int64_t outputs = count_choices(&kernel->experts) * args.gemv.linear.parts[0].columns;
-    return pln_cuda_emit_blocks(recorder, "experts", "exact_experts",
-                                outputs / (PLN_EXPERTS_THREADS / 32), PLN_EXPERTS_THREADS, &args);
+    if (takes_grouped_gemv(kernel))
+        return emit_grouped_gemv(recorder, &kernel->experts, &args);
+    return emit_sorted(recorder, kernel, &args);
 }
 
 const pln_cuda_lowering pln_cuda_lower_route = {.emit = emit_route};

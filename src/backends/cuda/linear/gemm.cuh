@@ -5,7 +5,7 @@
  * tile sums as order.h says, so the choice among them may follow the number of rows. */
 #pragma once
 
-#include "backends/cuda/linear/gemm_epilogue.cuh"
+#include "backends/cuda/linear/gemm_common_epilogue.cuh"
 #include "backends/cuda/linear/gemm_mainloop.cuh"
 #include "backends/cuda/linear/gemm_producer.cuh"
 #include "backends/cuda/linear/split_k.cuh"
@@ -16,6 +16,10 @@ struct Consumer {
     static constexpr int GROUPS = S::ROWS <= 32                                              ? 1
                                   : S::PANELS == 2 || S::FOLDS_IN_REGISTERS || S::ROWS == 96 ? 4
                                                                                              : 2;
+    static constexpr int COMMON_GROUPS = S::ROWS <= 32           ? S::ROWS / 8
+                                         : S::ROWS == 80         ? 5
+                                         : S::FOLDS_IN_REGISTERS ? 8
+                                                                 : 4;
     static constexpr int SPLIT_GROUPS = S::ROWS <= 32 ? 1 : S::ROWS <= 64 ? 2 : 4;
 
     const pln_cuda_gemm &args;
@@ -25,11 +29,12 @@ struct Consumer {
 
     DEVICE void multiply(Ring &ring, typename S::Sums &sums) const {
         typename S::Sums folded = {};
-        memset(sums, 0, sizeof sums);
+        int segment = tile.first_segment;
 #pragma unroll 1
-        for (int segment = tile.first_segment; segment < tile.end_segment; segment++) {
+        do { /* ptxas spills the sums if this may be skipped */
             memset(sums, 0, sizeof sums);
-            multiply_segment<S>(args, part, ring, segment, sums);
+            if (segment < tile.end_segment)
+                multiply_segment<S>(args, part, ring, segment, sums);
             if constexpr (S::FOLDS_IN_REGISTERS) {
 #pragma unroll
                 for (int i = 0; i < S::ROWS / 2; i++)
@@ -38,43 +43,75 @@ struct Consumer {
             } else if (tile.end_segment - tile.first_segment > 1) {
                 fold_in_turn<S>(args, tile, segment, sums);
             }
+        } while (++segment < tile.end_segment);
+    }
+
+    /* A turn is one panel's next groups of rows. */
+    template <int COUNT>
+    static DEVICE void take_turn(const typename S::Sums &sums, int turn, float4 (&taken)[COUNT]) {
+        const float *x = &sums[turn % S::PANELS][turn / S::PANELS * COUNT * 4];
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            taken[i] = {x[4 * i], x[4 * i + 1], x[4 * i + 2], x[4 * i + 3]};
+    }
+
+    template <typename O>
+    DEVICE void finish_common(const typename S::Sums &sums, O outputs) const {
+#pragma unroll
+        for (int turn = 0; turn < S::PANELS * S::ROWS / 8 / O::GROUPS; turn++) {
+            if (turn / S::PANELS * O::GROUPS * 8 >= tile.rows)
+                break;
+            float4 taken[O::GROUPS];
+            outputs.column = first_column(part, first_panel + turn % S::PANELS);
+            outputs.start(args, tile, turn / S::PANELS * O::GROUPS, 1);
+            take_turn(sums, turn, taken);
+            outputs.finish(taken);
         }
     }
 
-    /* Not unrolled, to keep one copy of the epilogue; only the choice of registers is. */
-    DEVICE void finish(const typename S::Sums &sums) const {
+    /* Not unrolled, to keep one copy of the interpreter; only the choice of registers is. */
+    DEVICE void finish_any(const typename S::Sums &sums) const {
 #pragma unroll 1
         for (int turn = 0; turn / S::PANELS * GROUPS * 8 < tile.rows; turn++) {
             Outputs<GROUPS> outputs = {part, first_column(part, first_panel + turn % S::PANELS)};
             outputs.start(args, tile, turn / S::PANELS * GROUPS, 1);
-            float4 chosen[GROUPS];
+            float4 taken[GROUPS];
 #pragma unroll
             for (int other = 0; other < S::PANELS * S::ROWS / 8 / GROUPS; other++) {
-                const float *x = &sums[other % S::PANELS][other / S::PANELS * GROUPS * 4];
-#pragma unroll
-                for (int i = 0; i < GROUPS && (other == 0 || other == turn); i++)
-                    chosen[i] = {x[4 * i], x[4 * i + 1], x[4 * i + 2], x[4 * i + 3]};
+                if (other == 0 || other == turn)
+                    take_turn(sums, other, taken);
             }
-            outputs.finish(chosen);
+            outputs.finish(taken);
+        }
+    }
+
+    DEVICE void finish(const typename S::Sums &sums) const {
+        if (!with_common_outputs<S, COMMON_GROUPS>(
+                args, part, [&](auto outputs) { finish_common(sums, outputs); }))
+            finish_any(sums);
+    }
+
+    template <typename O>
+    DEVICE void finish_folds(FoldRows folds, O outputs) const {
+#pragma unroll 1
+        for (int turn = 0;; turn++) {
+            int panel = turn % S::PANELS;
+            int group = folds.first + turn / S::PANELS * O::GROUPS * folds.step;
+            if (8 * group >= tile.rows)
+                break;
+            outputs.column = first_column(part, first_panel + panel);
+            outputs.start(args, tile, group, folds.step);
+            float4 whole[O::GROUPS];
+            gather_splits<S>(args, tile, panel, group, folds.step, whole);
+            outputs.finish(whole);
         }
     }
 
     DEVICE void finish_split(typename S::Sums &sums) const {
-        store_partials<S>(
-            sums, find_partials<S>(args, tile.index * args.splits + tile.first_segment), tile.rows);
-        FoldRows folds = meet_other_splits<S>(args, tile);
-#pragma unroll 1
-        for (int turn = 0;; turn++) {
-            int panel = turn % S::PANELS;
-            int group = folds.first + turn / S::PANELS * SPLIT_GROUPS * folds.step;
-            if (8 * group >= tile.rows)
-                break;
-            Outputs<SPLIT_GROUPS> outputs = {part, first_column(part, first_panel + panel)};
-            outputs.start(args, tile, group, folds.step);
-            float4 whole[SPLIT_GROUPS];
-            gather_splits<S>(args, tile, panel, group, folds.step, whole);
-            outputs.finish(whole);
-        }
+        FoldRows folds = share_with_other_splits<S>(args, tile, sums);
+        if (!with_common_outputs<S, SPLIT_GROUPS>(
+                args, part, [&](auto outputs) { finish_folds(folds, outputs); }))
+            finish_folds(folds, Outputs<SPLIT_GROUPS>{part});
     }
 
     DEVICE void run(Ring &ring) const {
@@ -83,6 +120,8 @@ struct Consumer {
             prefetch_groups(args, tile);
         else
             prefetch_operands(part, tile, first_panel);
+        if (S::HAS_MAILBOXES && args.uses_mailboxes)
+            prefetch_mailboxes<S>(args, tile);
         multiply(ring, sums);
         if (!S::IS_PLAIN && args.splits > 1)
             finish_split(sums);

@@ -11,23 +11,21 @@ DEVICE int first_column(const pln_cuda_part &part, int index) {
     return column - part.skipped;
 }
 
+DEVICE bool holds_up() {
+    return lane_index() >= WARP / 2;
+}
+
 /* A lane's outputs, as pairs of neighbouring columns. It has two rows of each group, or with a gate
  * one, since the lane that holds their up values finishes the other. */
-template <int GROUPS>
+template <int GROUPS_>
 struct Outputs {
-    static constexpr int PAIRS = 2 * GROUPS;
+    static constexpr int GROUPS = GROUPS_, PAIRS = 2 * GROUPS;
 
     const pln_cuda_part &part;
     int column;
     int biased_expert; /* -1 if there is no bias to add */
     int rows[PAIRS];   /* -1 for none */
-    float2 addends[PAIRS];
 
-    static DEVICE bool holds_up() {
-        return lane_index() >= WARP / 2;
-    }
-
-    /* Finds the rows, and sets their addends on the way. */
     DEVICE void start(const pln_cuda_gemm &args, const Tile &tile, int first_group, int step) {
         bool has_columns = column >= -1 && column < part.columns;
         biased_expert = has_columns && (part.biases[0] || part.biases[1]) ? tile.expert : -1;
@@ -41,21 +39,6 @@ struct Outputs {
 #pragma unroll
         for (int i = 0; i < PAIRS && args.groups.tiles; i++)
             rows[i] = rows[i] < 0 ? -1 : args.groups.sorted[rows[i]];
-        if (part.is_common && part.has_addend)
-            part.dtype == PLN_F32 ? fetch_addends<PLN_F32>() : fetch_addends<PLN_BF16>();
-    }
-
-    template <pln_dtype DTYPE>
-    DEVICE void fetch_addends() {
-#pragma unroll
-        for (int i = 0; i < PAIRS; i++) {
-            uint64_t address = addend_at(part, rows[i], column, element_bytes(DTYPE));
-            if constexpr (DTYPE == PLN_F32)
-                addends[i] = rows[i] < 0 ? float2{} : *reinterpret_cast<const float2 *>(address);
-            else
-                addends[i] = unpack_pair(
-                    DTYPE, rows[i] < 0 ? 0 : *reinterpret_cast<const uint32_t *>(address));
-        }
     }
 
     DEVICE void finish(const float4 (&sums)[GROUPS]) {
@@ -73,10 +56,7 @@ struct Outputs {
         }
         if (biased_expert >= 0)
             add_biases(values);
-        if (part.is_common)
-            finish_common(values);
-        else
-            finish_any(values);
+        finish_any(values);
     }
 
     DEVICE void add_biases(float2 (&values)[PAIRS]) const {
@@ -86,31 +66,6 @@ struct Outputs {
             values[i] = {with_bias(part, is_up, biased_expert, column, values[i].x),
                          with_bias(part, is_up, biased_expert, column + 1, values[i].y)};
         }
-    }
-
-    DEVICE void finish_common(float2 (&values)[PAIRS]) const {
-#pragma unroll
-        for (int i = 0; i < GROUPS && is_gated(part); i++)
-            values[i] = {silu(values[i].x) * values[GROUPS + i].x,
-                         silu(values[i].y) * values[GROUPS + i].y};
-#pragma unroll
-        for (int i = 0; i < PAIRS && part.has_addend; i++) {
-            if (part.dtype != PLN_F32)
-                values[i] = unpack_pair(PLN_BF16, pack_pair(PLN_BF16, values[i].x, values[i].y));
-            values[i] = {values[i].x + addends[i].x, values[i].y + addends[i].y};
-        }
-        auto each_pair = [&](auto *output, auto convert) {
-#pragma unroll
-            for (int i = 0; i < PAIRS; i++) {
-                if (rows[i] >= 0)
-                    output[int64_t{rows[i]} * (part.columns / 2) + column / 2] = convert(values[i]);
-            }
-        };
-        if (part.output.dtype == PLN_F32)
-            each_pair(reinterpret_cast<float2 *>(part.output.address), [](float2 x) { return x; });
-        else
-            each_pair(reinterpret_cast<uint32_t *>(part.output.address),
-                      [](float2 x) { return pack_pair(PLN_BF16, x.x, x.y); });
     }
 
     /* Any gate and epilogue, on the first half of the pairs at once, so that the operands' loads

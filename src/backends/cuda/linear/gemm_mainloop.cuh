@@ -2,59 +2,70 @@
  *
  * The weights are the operand that comes from registers, so a dequantised weight never reaches
  * memory, and the rows of x may be any multiple of eight. On Hopper the products are wgmma's and
- * run while the next weights are dequantised. Elsewhere they are mma.sync's. */
+ * run while the next weights are dequantised. Elsewhere they are mma.sync's, as they are for the
+ * fewest rows, where the time is the latency of one product after another. */
 #pragma once
 
+#include "backends/cuda/device/ring.cuh"
 #include "backends/cuda/linear/gemm_tile.cuh"
 #if __CUDA_ARCH__ >= 900
 #include "backends/cuda/device/wgmma.cuh"
+#endif
 
-/* Starts these products, and waits until only the latest RUNNING calls' are left. */
-template <int RUNNING, int SUMS, int STEPS>
-DEVICE void multiply_steps(float (&sums)[SUMS], uint32_t (&a)[STEPS][4], uint32_t x_tile,
-                           int first_step) {
-#pragma unroll
-    for (int i = 0; i < STEPS; i++)
-        pin(a[i]);
-    begin_products();
-#pragma unroll
-    for (int i = 0; i < STEPS; i++)
-        start_product(sums, a[i], swizzled_operand(x_tile, (first_step + i) * 32));
-    end_product_group();
-    wait_for_products<RUNNING>();
-}
+template <bool IS_WGMMA>
+struct Products;
 
-template <int PANELS, int SUMS>
-DEVICE void finish_products(float (&sums)[PANELS][SUMS]) {
-    wait_for_products<0>();
+#if __CUDA_ARCH__ >= 900
+template <>
+struct Products<true> {
+    /* Starts these products, and waits until only the latest RUNNING calls' are left. */
+    template <int RUNNING, int SUMS, int STEPS>
+    static DEVICE void multiply(float (&sums)[SUMS], uint32_t (&a)[STEPS][4], uint32_t x_tile,
+                                int first_step) {
 #pragma unroll
-    for (int i = 0; i < PANELS; i++)
-        pin(sums[i]);
-}
-#else
-#include "backends/cuda/device/ring.cuh"
+        for (int i = 0; i < STEPS; i++)
+            pin(a[i]);
+        begin_products();
+#pragma unroll
+        for (int i = 0; i < STEPS; i++)
+            start_product(sums, a[i], swizzled_operand(x_tile, (first_step + i) * 32));
+        end_product_group();
+        wait_for_products<RUNNING>();
+    }
 
-template <int RUNNING, int SUMS, int STEPS>
-DEVICE void multiply_steps(float (&sums)[SUMS], uint32_t (&a)[STEPS][4], uint32_t x_tile,
-                           int first_step) {
+    template <int PANELS, int SUMS>
+    static DEVICE void finish(float (&sums)[PANELS][SUMS]) {
+        wait_for_products<0>();
 #pragma unroll
-    for (int i = 0; i < STEPS; i += 2) {
-        uint32_t x =
-            x_tile + swizzled_offset(0, lane_index() % 8, 2 * (first_step + i) + lane_index() / 8);
+        for (int i = 0; i < PANELS; i++)
+            pin(sums[i]);
+    }
+};
+#endif
+
+template <>
+struct Products<false> {
+    template <int RUNNING, int SUMS, int STEPS>
+    static DEVICE void multiply(float (&sums)[SUMS], uint32_t (&a)[STEPS][4], uint32_t x_tile,
+                                int first_step) {
 #pragma unroll
-        for (int j = 0; j < SUMS / 4; j++) {
-            uint32_t b[4];
-            auto &eight_rows = reinterpret_cast<float(&)[4]>(sums[4 * j]);
-            load_matrices(b, x + j * 8 * 128);
-            multiply_add<PLN_BF16>(eight_rows, a[i], b[0], b[1]);
-            multiply_add<PLN_BF16>(eight_rows, a[i + 1], b[2], b[3]);
+        for (int i = 0; i < STEPS; i += 2) {
+            uint32_t x = x_tile + swizzled_offset(0, lane_index() % 8,
+                                                  2 * (first_step + i) + lane_index() / 8);
+#pragma unroll
+            for (int j = 0; j < SUMS / 4; j++) {
+                uint32_t b[4];
+                auto &eight_rows = reinterpret_cast<float(&)[4]>(sums[4 * j]);
+                load_matrices(b, x + j * 8 * 128);
+                multiply_add<PLN_BF16>(eight_rows, a[i], b[0], b[1]);
+                multiply_add<PLN_BF16>(eight_rows, a[i + 1], b[2], b[3]);
+            }
         }
     }
-}
 
-template <int PANELS, int SUMS>
-DEVICE void finish_products(float (&)[PANELS][SUMS]) {}
-#endif
+    template <typename Sums>
+    static DEVICE void finish(Sums &) {}
+};
 
 /* A Dequantizer's like, for a plain bf16 weight. Here `lane` is the panel's slot. */
 template <int FORMAT>
@@ -112,9 +123,11 @@ DEVICE Source find_source(const pln_cuda_gemm &args, const pln_cuda_part &part, 
 /* Steps are dequantised in batches, each while those before are multiplied. */
 template <typename S, typename F, typename Reader>
 struct Mainloop {
+    static constexpr bool IS_WGMMA = HAS_TMA && S::ROWS > 16;
+    using P = Products<IS_WGMMA>;
     /* If products ran on from one K-block into the next, ptxas would keep registers apart for each
      * format. So a kernel for every format waits for them, and only the others do not. */
-    static constexpr bool DRAINS = S::FORMAT == PLN_ANY_FORMAT;
+    static constexpr bool DRAINS = S::FORMAT == PLN_ANY_FORMAT || !IS_WGMMA;
     /* As measured best, where ptxas allows it. */
     static constexpr int STEPS = S::ROWS <= 32 ? 2 : DRAINS || S::PANELS == 2 ? 4 : 1;
     static constexpr int RUNNING = STEPS == 1 ? 2 : 1, BATCHES = TILE_STEPS / STEPS;
@@ -141,12 +154,12 @@ struct Mainloop {
 #pragma unroll
             for (int s = 0; s < STEPS; s++)
                 reader.fragment(step + s, a[s]);
-            multiply_steps<RUNNING>(sums[panel], a, x + tile * S::X_TILE_BYTES, step);
+            P::template multiply<RUNNING>(sums[panel], a, x + tile * S::X_TILE_BYTES, step);
             if (!DRAINS && i == RUNNING - 1 && stage_before)
                 arrive(stage_before), stage_before = nullptr;
         }
         if constexpr (DRAINS)
-            finish_products(sums);
+            P::finish(sums);
     }
 
     /* Neither loop may be skipped, or ptxas moves the sums about while products run. */
@@ -158,7 +171,7 @@ struct Mainloop {
             int left = min(kblocks, args.linear.parts[0].stage_kblocks);
             kblocks -= left;
             ring.wait_until_filled();
-            if (!args.is_x_mapped)
+            if (IS_WGMMA && !args.is_x_mapped)
                 fence_async_proxy();
 #pragma unroll 1
             do {
@@ -172,7 +185,7 @@ struct Mainloop {
             ring.advance();
         } while (kblocks);
         if constexpr (!DRAINS)
-            finish_products(sums), arrive(stage_before);
+            P::finish(sums), arrive(stage_before);
 #pragma unroll
         for (int i = 0; i < S::PANELS; i++)
             grow_back<F>(sums[i]);

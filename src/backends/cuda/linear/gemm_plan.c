@@ -15,7 +15,7 @@ enum {
 };
 
 static const pln_gemm_kernel kernels[] = {
-    {"gemm_8_hopper", 8, 1, .overlaps = true},
+    {"gemm_8", 8, 1, .overlaps = true},
     {"gemm_16", 16, 1, .overlaps = true},
     {"gemm_32", 32, 1, .overlaps = true},
     {"gemm_64", 64, 1, .folds_in_registers = true},
@@ -122,6 +122,9 @@ static pln_gemm_plan make_plan(const pln_cuda_card *card, const pln_cuda_linear 
         plan.scratch_bytes = (size_t)count_units(&plan) * partial_bytes(&plan);
     else if (linear->parts[0].segments > 1 && !kernel->folds_in_registers)
         plan.scratch_bytes = (size_t)plan.blocks * partial_bytes(&plan);
+    args->uses_mailboxes = splits > 1 && args->is_one_wave && kernel->rows <= PLN_MAILBOX_ROWS &&
+                           plan.scratch_bytes <= PLN_CUDA_MAILBOX_BYTES;
+    plan.scratch_bytes = args->uses_mailboxes ? 0 : plan.scratch_bytes;
     return plan;
 }
 

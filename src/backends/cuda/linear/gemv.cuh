@@ -122,7 +122,7 @@ DEVICE void finish_element(const pln_cuda_part &part, float sum, float up, uint3
     if (!part.is_common)
         return finish_uncommon(part, sum, up, row, column);
     if (is_gated(part))
-        sum = silu(sum) * up;
+        sum = apply_common_gate(part, sum, up);
     sum = round_to(part.dtype, sum);
     float2 halves = unpack_pair(PLN_BF16, addend);
     if (part.has_addend)

@@ -9,6 +9,7 @@ enum {
     PLN_LINEAR_PARTS = 4,
     PLN_LINEAR_WARPS = 12, /* the most that multiply in a block */
     PLN_GEMV_ROWS = 8,
+    PLN_MAILBOX_ROWS = 64, /* in a larger tile, emptying them costs more than they save */
     PLN_COPYING_WARPS = 4, /* a GEMV's producers on a card without TMA; with it, one will do */
     PLN_ROW_PADDING = 16,  /* bytes after a row of x in a GEMV's shared memory: no bank conflicts */
 };
@@ -57,8 +58,9 @@ typedef struct pln_cuda_part {
     int stage_kblocks; /* of each panel, in a stage of the ring */
     int block_panels, round_panels; /* GEMV: those that a block takes in all, and at once */
 
-    /* The usual cases, which skip the epilogue's interpreter: f32 sums with SiLU as the gate if
-     * any, or bf16 sums with none; then at most an addend of that dtype; all in aligned pairs. */
+    /* The usual cases, which skip the epilogue's interpreter: f32 sums with SiLU or GELU's tanh
+     * form as the gate if any, or bf16 sums with none; then at most an addend of that dtype; all in
+     * aligned pairs. */
     bool is_common, has_addend;
     pln_op gate;
     float gate_scalar;
@@ -100,13 +102,16 @@ typedef struct pln_cuda_groups {
     int x_sharing; /* the choices that have one row of x: 1 or k */
 } pln_cuda_groups;
 
+#define PLN_EMPTY_MAILBOX 0xffffffffu
+
 /* A GEMM's parts all have the same segments and K-blocks. */
 typedef struct __attribute__((aligned(128))) pln_cuda_gemm {
     uint64_t x_map[16], weight_map[16]; /* CUtensorMaps; only a plain weight has one */
     bool is_x_mapped;
-    bool is_read_once; /* the weights, which then need not stay in L2 */
-    bool is_one_wave;  /* all blocks run at once, and each has one tile */
-    int warpgroups;    /* that multiply */
+    bool is_read_once;   /* the weights, which then need not stay in L2 */
+    bool is_one_wave;    /* all blocks run at once, and each has one tile */
+    bool uses_mailboxes; /* for its partial sums: see split_k.cuh */
+    int warpgroups;      /* that multiply */
     int row_tiles, column_tiles;
     pln_cuda_divisor inner_tiles; /* those that neighbouring blocks run through: see find_tile */
     int slot_bytes;               /* a panel's part of a stage */

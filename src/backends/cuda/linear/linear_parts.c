@@ -59,8 +59,9 @@ static bool is_common(const pln_cuda_part *part) {
     int steps = part->epilogue.count;
     if (steps && part->epilogue.steps[steps - 1].op == PLN_OP_CAST)
         steps--; /* the store rounds just so */
-    bool is_f32 = part->dtype == PLN_F32 && part->output.dtype != PLN_F16 &&
-                  (!part->gate || part->gate == PLN_OP_SILU_MUL);
+    bool is_f32 =
+        part->dtype == PLN_F32 && part->output.dtype != PLN_F16 &&
+        (!part->gate || part->gate == PLN_OP_SILU_MUL || part->gate == PLN_OP_GELU_TANH_MUL);
     bool is_bf16 = part->dtype == PLN_BF16 && part->output.dtype == PLN_BF16 && !part->gate;
     return (is_f32 || is_bf16) && steps == part->has_addend && part->output.address % 8 == 0 &&
            part->columns % 2 == 0 && part->skipped % 2 == 0;

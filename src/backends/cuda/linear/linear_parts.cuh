@@ -63,6 +63,10 @@ DEVICE uint64_t addend_at(const pln_cuda_part &part, int64_t row, int column, in
     return step.operand.address + (row * step.row_stride + column) * bytes;
 }
 
+DEVICE float apply_common_gate(const pln_cuda_part &part, float gate, float up) {
+    return gate * sigmoid(part.gate == PLN_OP_SILU_MUL ? gate : gelu_tanh_logit(gate)) * up;
+}
+
 /* Rounds, gates, finishes and stores one output of any part. */
 DEVICE void finish_output(const pln_cuda_part &part, float sum, float up, int64_t row, int column) {
     float value[1] = {round_to(part.dtype, sum)};

@@ -30,14 +30,6 @@ pln_cuda_launch pln_cuda_plan_gemv_ring(const pln_cuda_card *card, pln_cuda_gemv
 
 /* lower_gemm.c */
 
-/* What a grouped GEMM will be given: tiles of `tile_rows` sorted choices, and at most `tiles`. */
-typedef struct pln_cuda_grouping {
-    int tile_rows;
-    int64_t tiles;
-} pln_cuda_grouping;
-
-pln_cuda_grouping pln_cuda_plan_groups(const pln_cuda_card *card, const pln_cuda_linear *linear,
-                                       int64_t choices, int experts);
 pln_status pln_cuda_emit_grouped_gemm(pln_cuda_recorder *recorder, const pln_cuda_linear *linear,
                                       int64_t choices, int experts, pln_cuda_groups groups);
 

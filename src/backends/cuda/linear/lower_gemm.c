@@ -22,7 +22,8 @@ static bool can_be_mapped(const pln_cuda_card *card, const pln_buffer *matrix) {
 static pln_status emit_plan(pln_cuda_recorder *recorder, const pln_kernel *kernel,
                             pln_gemm_plan *plan, const char *function) {
     pln_cuda_gemm *args = &plan->args;
-    args->partials = (float *)(uintptr_t)kernel->scratch;
+    args->partials = args->uses_mailboxes ? (float *)(void *)recorder->workspace->mailboxes
+                                          : (float *)(uintptr_t)kernel->scratch;
     args->counters = recorder->workspace->counters;
     args->is_x_mapped = can_be_mapped(recorder->card, kernel->product.x);
     pln_status status =
@@ -78,13 +79,6 @@ static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
 }
 
 const pln_cuda_lowering pln_cuda_gemm_linear = {refuses, scratch_bytes, emit};
-
-/* Each expert, and the lack of one, may leave a tile that is not full. */
-pln_cuda_grouping pln_cuda_plan_groups(const pln_cuda_card *card, const pln_cuda_linear *linear,
-                                       int64_t choices, int experts) {
-    int rows = pln_plan_grouped_gemm(card, linear, choices, experts).kernel->rows;
-    return (pln_cuda_grouping){rows, pln_min(choices / rows + experts + 1, choices)};
-}
 
 pln_status pln_cuda_emit_grouped_gemm(pln_cuda_recorder *recorder, const pln_cuda_linear *linear,
                                       int64_t choices, int experts, pln_cuda_groups groups) {

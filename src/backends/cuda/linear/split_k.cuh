@@ -83,6 +83,56 @@ struct FoldRows {
     int first, step;
 };
 
+/* Blocks that all run at once need no counter and no fence. Their partial sums go to mailboxes,
+ * which hold PLN_EMPTY_MAILBOX until then. The warp that folds them waits until they do not, and
+ * empties them again. */
+DEVICE void post(float4 *mailbox, uint4 words) {
+    asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(mailbox),
+                 "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+                 : "memory");
+}
+
+/* The mark is a NaN, and so is the word below it. */
+DEVICE uint32_t unlike_empty(float sum) {
+    return min(__float_as_uint(sum), PLN_EMPTY_MAILBOX - 1);
+}
+
+DEVICE float4 look_in(const float4 *mailbox) {
+    float4 x;
+    asm volatile("ld.relaxed.gpu.global.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(x.x), "=f"(x.y), "=f"(x.z), "=f"(x.w)
+                 : "l"(mailbox)
+                 : "memory");
+    return x;
+}
+
+DEVICE bool is_empty(float4 x) {
+    return max(max(__float_as_uint(x.x), __float_as_uint(x.y)),
+               max(__float_as_uint(x.z), __float_as_uint(x.w))) == PLN_EMPTY_MAILBOX;
+}
+
+/* `each(work)` calls work(where the sums go, their mailbox). */
+template <typename Each>
+DEVICE void collect_mail(Each each) {
+    constexpr uint32_t EMPTY = PLN_EMPTY_MAILBOX;
+    bool is_early;
+    do {
+        is_early = false;
+        each([](float4 &x, float4 *mailbox) { x = look_in(mailbox); });
+        each([&](float4 &x, float4 *) { is_early |= is_empty(x); });
+    } while (__any_sync(ALL_LANES, is_early));
+    each([](float4 &, float4 *mailbox) { post(mailbox, {EMPTY, EMPTY, EMPTY, EMPTY}); });
+}
+
+/* Attention may have pushed them out of L2. */
+template <typename S>
+DEVICE void prefetch_mailboxes(const pln_cuda_gemm &args, const Tile &tile) {
+    if (lane_index() == 0)
+        prefetch_bytes(reinterpret_cast<uint64_t>(
+                           find_partials<S>(args, tile.index * args.splits + tile.first_segment)),
+                       S::PANELS * S::ROWS / 8 * WARP * sizeof(float4));
+}
+
 /* After a warp has stored its partial sums, this meets the same warp of the tile's other blocks.
  * If they all run at once they wait for each other, and share the rows. Otherwise waiting could
  * block one that has yet to start, so the last to come takes them all. */
@@ -90,7 +140,7 @@ template <typename S>
 DEVICE FoldRows meet_other_splits(const pln_cuda_gemm &args, const Tile &tile) {
     uint32_t *counter = args.counters + tile.index * PLN_LINEAR_WARPS + warp_index();
     uint32_t splits = args.splits;
-    if (!args.is_one_wave || S::ROWS == 8)
+    if (!args.is_one_wave)
         return {count_in(counter, splits) == splits - 1 ? 0 : S::ROWS, 1};
     /* The counter goes on to count those that leave, and so returns to zero. */
     for (uint32_t arrived = count_in(counter, 2 * splits) + 1; arrived < splits;) {
@@ -106,21 +156,42 @@ DEVICE FoldRows meet_other_splits(const pln_cuda_gemm &args, const Tile &tile) {
     return {tile.first_segment, args.splits};
 }
 
+template <typename S>
+DEVICE FoldRows share_with_other_splits(const pln_cuda_gemm &args, const Tile &tile,
+                                        typename S::Sums &sums) {
+    float4 *partials = find_partials<S>(args, tile.index * args.splits + tile.first_segment);
+    if (!S::HAS_MAILBOXES || !args.uses_mailboxes) {
+        store_partials<S>(sums, partials, tile.rows);
+        return meet_other_splits<S>(args, tile);
+    }
+    for_each_quad<S>(sums, partials, tile.rows, [](const float *x, float4 *mailbox) {
+        post(mailbox,
+             {unlike_empty(x[0]), unlike_empty(x[1]), unlike_empty(x[2]), unlike_empty(x[3])});
+    });
+    return {(tile.first_segment + warp_index()) & (args.splits - 1), args.splits};
+}
+
 /* The whole sums of GROUPS groups from `first`, every `step`th. */
 template <typename S, int GROUPS>
 DEVICE void gather_splits(const pln_cuda_gemm &args, const Tile &tile, int panel, int first,
                           int step, float4 (&sums)[GROUPS]) {
-    const float4 *partials =
+    float4 *partials =
         find_partials<S>(args, tile.index * args.splits) + panel * S::ROWS / 8 * WARP;
     int pitch = args.warpgroups * 4 * S::PANELS * (S::ROWS / 8) * WARP;
-    float4 segments[GROUPS][PLN_MAX_SEGMENTS];
+    float4 segments[GROUPS][PLN_MAX_SEGMENTS] = {};
+    auto for_each_partial = [&](auto work) {
 #pragma unroll
-    for (int i = 0; i < GROUPS * PLN_MAX_SEGMENTS; i++) {
-        int group = first + i / PLN_MAX_SEGMENTS * step, segment = i % PLN_MAX_SEGMENTS;
-        bool exists = 8 * group < tile.rows && segment < args.splits;
-        segments[i / PLN_MAX_SEGMENTS][segment] =
-            exists ? __ldcg(partials + segment * pitch + group * WARP) : float4{};
-    }
+        for (int i = 0; i < GROUPS * PLN_MAX_SEGMENTS; i++) {
+            int group = first + i / PLN_MAX_SEGMENTS * step, segment = i % PLN_MAX_SEGMENTS;
+            if (8 * group < tile.rows && segment < args.splits)
+                work(segments[i / PLN_MAX_SEGMENTS][segment],
+                     partials + segment * pitch + group * WARP);
+        }
+    };
+    if (S::HAS_MAILBOXES && args.uses_mailboxes)
+        collect_mail(for_each_partial);
+    else
+        for_each_partial([](float4 &x, float4 *place) { x = __ldcg(place); });
 #pragma unroll
     for (int i = 0; i < GROUPS; i++) {
         sums[i] = segments[i][0];
