@@ -61,3 +61,15 @@ if(PLANISH_LM)
   set_target_properties(experts_touched PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
   target_link_libraries(experts_touched PRIVATE planish-lm)
 endif()
+
+# tests/python/project/test_cards.py runs this, on a driver that stands in for a card's.
+if(PLANISH_LM AND PLANISH_HAS_CUDA)
+  add_executable(plan_models tests/cuda/plan_models.c)
+  set_target_properties(plan_models PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+  target_link_libraries(plan_models PRIVATE planish-lm ${CMAKE_DL_LIBS})
+  add_library(stand_in_driver SHARED tests/cuda/driver.c tests/cuda/driver_defaults.c)
+  set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
+                        LIBRARY_OUTPUT_DIRECTORY tests/stand-in C_VISIBILITY_PRESET default)
+  target_include_directories(stand_in_driver PRIVATE include src)
+  target_include_directories(stand_in_driver SYSTEM PRIVATE ${PLANISH_CUDA_INCLUDE})
+endif()

@@ -21,7 +21,9 @@ typedef struct pln_kernel_info {
     int op_count;   /* with a norm that the kernel repeats, which `ops` leaves to another */
     uint64_t bytes; /* read and written; those in a cache count once there is a profile */
     double seconds; /* from the latest pln_program_profile; 0 before one */
-    uint64_t reserved[8];
+    /* NULL, or static text on why this device runs it well below the speed of its like. */
+    const char *slow_path;
+    uint64_t reserved[7];
 } pln_kernel_info;
 
 /* Describes the kernel that runs in place `index`. */
@@ -34,7 +36,7 @@ PLN_API pln_status pln_program_kernel(const pln_program *program, size_t index,
 PLN_API pln_status pln_program_profile(pln_program *program, int runs);
 
 typedef enum pln_explain_format {
-    PLN_EXPLAIN_TEXT = 0,     /* kernels, fusions made and missed, the arena, and any profile */
+    PLN_EXPLAIN_TEXT = 0,     /* kernels, missed fusions, slow paths, the arena, any profile */
     PLN_EXPLAIN_DOT = 1,      /* the kernels and the data between them, for Graphviz */
     PLN_EXPLAIN_PERFETTO = 2, /* the profile as trace-event JSON; needs pln_program_profile */
 } pln_explain_format;

@@ -22,6 +22,8 @@ class KernelInfo:
     """Read and written, without cache pages."""
     seconds: float
     """From the latest `Program.profile`; 0 before one."""
+    slow_path: str | None = None
+    """Why this device runs it well below the speed of its like, if it does."""
 
 
 class Program(Resource):
@@ -90,7 +92,12 @@ class Program(Resource):
             for index in range(self._describe().kernels):
                 _c.program_kernel(self._use(), index, info)
                 kernels.append(
-                    KernelInfo(ops=decode(info.ops), nbytes=info.bytes, seconds=info.seconds)
+                    KernelInfo(
+                        ops=decode(info.ops),
+                        nbytes=info.bytes,
+                        seconds=info.seconds,
+                        slow_path=decode(info.slow_path) if info.slow_path else None,
+                    )
                 )
         return kernels
 

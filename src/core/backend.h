@@ -88,6 +88,8 @@ typedef struct pln_backend {
     pln_status (*wait)(pln_plan *plan, int slot, pln_fault *fault);
     /* Runs the plan once, and gives each kernel's time. */
     pln_status (*profile)(pln_plan *plan, double *seconds);
+    /* Optional: NULL, or a few words of static text on why one of the plan's kernels is slow. */
+    const char *(*slow_path)(const pln_plan *plan, const pln_kernel *kernel);
 } pln_backend;
 
 extern const pln_backend pln_reference_backend;

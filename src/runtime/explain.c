@@ -47,6 +47,8 @@ static pln_kernel_info measure_kernel(const pln_program *program, size_t index) 
     pln_kernel_info info = {.op_count = kernel->op_count,
                             .bytes = program->cache_bytes ? program->cache_bytes[index] : 0,
                             .seconds = program->seconds ? program->seconds[index] : 0};
+    const pln_backend *backend = program->ir.device->backend;
+    info.slow_path = backend->slow_path ? backend->slow_path(program->plan, kernel) : NULL;
     pln_uses uses;
     pln_kernel_uses(kernel, &uses);
     for (int i = 0; i < uses.read_count; i++)

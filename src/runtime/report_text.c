@@ -41,7 +41,10 @@ static void write_row(pln_report *report, int number, const pln_kernel_info *row
         pln_report_add(report, " %12s %13s", with_unit(row->seconds * 1e6, "us").text,
                        with_unit(rate / 1e9, "GB/s").text);
     }
-    pln_report_add(report, "  %s\n", row->ops);
+    pln_report_add(report, "  %s", row->ops);
+    if (row->slow_path)
+        pln_report_add(report, " (slow path: %s)", row->slow_path);
+    pln_report_add(report, "\n");
 }
 
 typedef struct kind {
@@ -56,12 +59,19 @@ static int by_place(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
+static int compare_kernels(const pln_kernel_info *a, const pln_kernel_info *b) {
+    int order = strcmp(a->ops, b->ops);
+    return order ? order
+                 : strcmp(a->slow_path ? a->slow_path : "", b->slow_path ? b->slow_path : "");
+}
+
 static int by_ops_then_place(const void *a, const void *b) {
-    int order = strcmp(((const kind *)a)->first->ops, ((const kind *)b)->first->ops);
+    int order = compare_kernels(((const kind *)a)->first, ((const kind *)b)->first);
     return order ? order : by_place(a, b);
 }
 
-/* Sums the kernels that hold the same ops, and returns how many kinds there are. */
+/* Sums the kernels that hold the same ops on the same path, and returns how many kinds there are.
+ */
 static size_t sum_kinds(const pln_kernel_info *kernels, size_t kernel_count, kind *kinds) {
     for (size_t i = 0; i < kernel_count; i++)
         kinds[i].first = &kernels[i];
@@ -69,7 +79,7 @@ static size_t sum_kinds(const pln_kernel_info *kernels, size_t kernel_count, kin
     size_t count = 0;
     for (size_t i = 0; i < kernel_count; i++) {
         const pln_kernel_info *kernel = kinds[i].first;
-        if (count == 0 || strcmp(kinds[count - 1].first->ops, kernel->ops) != 0)
+        if (count == 0 || compare_kernels(kinds[count - 1].first, kernel) != 0)
             kinds[count++].first = kernel;
         kinds[count - 1].count++;
         kinds[count - 1].bytes += kernel->bytes;

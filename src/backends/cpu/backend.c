@@ -5,7 +5,7 @@
 
 #include "backends/cpu/device/cache.h"
 #include "backends/cpu/device/device.h"
-#include "backends/cpu/device/host.h"
+#include "core/host.h"
 
 static int count_devices(void) {
     return 1;
@@ -127,4 +127,5 @@ const pln_backend pln_cpu_backend = {
     .submit = pln_cpu_submit,
     .wait = pln_cpu_wait,
     .profile = pln_cpu_profile,
+    .slow_path = pln_cpu_slow_path,
 };

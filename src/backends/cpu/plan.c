@@ -2,8 +2,9 @@
 #include <string.h>
 
 #include "backends/cpu/device/device.h"
-#include "backends/cpu/device/host.h"
 #include "backends/cpu/device/work.h"
+#include "backends/cpu/linear/product.h"
+#include "core/host.h"
 #include "ops/table.h"
 
 /* The elements that make a task of a reference worth handing to another thread. */
@@ -125,6 +126,24 @@ pln_status pln_cpu_plan_new(pln_device *device, const pln_kernel *kernels, size_
     }
     *plan = made;
     return PLN_OK;
+}
+
+static bool is_product(const pln_kernel *kernel) {
+    return kernel->kind == PLN_KERNEL_PRODUCT || kernel->kind == PLN_KERNEL_EXPERTS;
+}
+
+const char *pln_cpu_slow_path(const pln_plan *plan, const pln_kernel *kernel) {
+    const pln_work *work = &plan->works[kernel - plan->works[0].kernel];
+    if (work->stages[0].run == run_reference && work->stages[0].tasks > 1 &&
+        kernel->main.op != PLN_OP_CUSTOM)
+        return "the op's plain reference, without vectors";
+    bool is_quantised = false;
+    for (int i = 0; is_product(kernel) && i < kernel->product.part_count; i++) {
+        const pln_buffer *weight = kernel->product.parts[i].weight;
+        is_quantised |= weight->dtype == PLN_PACKED && !weight->weight->encoding.dense &&
+                        pln_form_for(work, weight) == PLN_FLOATS_FORM;
+    }
+    return is_quantised ? "a quantised weight is multiplied in f32" : NULL;
 }
 
 void pln_cpu_plan_free(pln_plan *plan) {

@@ -1,9 +1,9 @@
 /* Opening a CUDA device, and the back end's table. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "backends/cuda/device/images.h"
+#include "backends/cuda/device/lowerings.h"
 #include "backends/cuda/device/state.h"
 
 static int count_devices(void) {
@@ -13,41 +13,11 @@ static int count_devices(void) {
     return count;
 }
 
-static int attribute(CUdevice device, CUdevice_attribute which) {
-    int value = 0;
-    pln_cu.cuDeviceGetAttribute(&value, which, device);
-    return value;
-}
-
-enum { RTX_4090_SMS = 128, RTX_4090_SHARED_BYTES = 101376 };
-
-static pln_status examine_card(CUdevice device, pln_cuda_card *card) {
-    int major = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
-    int minor = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-    if (major < 8)
-        return pln_fail(PLN_ERROR_UNSUPPORTED,
-                        "cuda: the card has compute capability %d.%d, below 8.0", major, minor);
-    const char *choice = getenv("PLANISH_CUDA");
-    bool is_small = choice && strcmp(choice, "rtx4090") == 0;
-    bool is_portable = is_small || (choice && strcmp(choice, "portable") == 0);
-    if (choice && *choice && !is_portable)
-        return pln_fail(PLN_ERROR_ARGUMENT,
-                        "PLANISH_CUDA is \"%s\", expected \"portable\" or \"rtx4090\"", choice);
-    card->is_hopper = major == 9 && minor == 0 && !is_portable;
-    card->sm_count = attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-    card->shared_bytes = attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
-    if (is_small) {
-        card->sm_count = (int)pln_min(card->sm_count, RTX_4090_SMS);
-        card->shared_bytes = pln_min(card->shared_bytes, RTX_4090_SHARED_BYTES);
-    }
-    return PLN_OK;
-}
-
 static CUresult start_queue(pln_cuda *cuda) {
     size_t free_bytes;
     CUresult result = pln_cu.cuMemGetInfo(&free_bytes, &cuda->total_bytes);
     if (!result)
-        result = pln_cuda_open_range(cuda);
+        pln_cuda_open_range(cuda);
     if (!result)
         result = pln_cu.cuStreamCreate(&cuda->queue, CU_STREAM_NON_BLOCKING);
     if (!result)
@@ -82,6 +52,7 @@ static void close_device(pln_device *device) {
     pln_cuda_leave(PLN_OK);
     pln_cu.cuDevicePrimaryCtxRelease(cuda->device);
     pthread_mutex_destroy(&cuda->range.lock);
+    pthread_mutex_destroy(&cuda->moves_lock);
     pthread_mutex_destroy(&cuda->staging_lock);
     pthread_mutex_destroy(&cuda->modules_lock);
     pthread_mutex_destroy(&cuda->uploaders_lock);
@@ -97,7 +68,7 @@ static pln_status find_card(int index, pln_cuda *cuda) {
     if (pln_cu.cuDeviceGet(&cuda->device, index) != CUDA_SUCCESS)
         return pln_fail(PLN_ERROR_DEVICE, "there is no device cuda:%d: this machine has %d", index,
                         count_devices());
-    pln_status status = examine_card(cuda->device, &cuda->card);
+    pln_status status = pln_cuda_examine_card(cuda);
     if (status != PLN_OK)
         return status;
     /* The primary context is the one that PyTorch and the CUDA runtime use, so memory is shared. */
@@ -115,6 +86,7 @@ static pln_status open_device(pln_device *device, int index) {
         return status;
     }
     pthread_mutex_init(&cuda->range.lock, NULL);
+    pthread_mutex_init(&cuda->moves_lock, NULL);
     pthread_mutex_init(&cuda->staging_lock, NULL);
     pthread_mutex_init(&cuda->modules_lock, NULL);
     pthread_mutex_init(&cuda->uploaders_lock, NULL);
@@ -132,15 +104,12 @@ static pln_status open_device(pln_device *device, int index) {
 static pln_status describe(pln_device *device, pln_device_info *info) {
     pln_cuda *cuda = pln_cuda_enter(device);
     char name[96] = "";
-    size_t free_bytes = 0, total_bytes = 0;
     CUresult result = pln_cu.cuDeviceGetName(name, sizeof name, cuda->device);
     if (!result)
-        result = pln_cu.cuMemGetInfo(&free_bytes, &total_bytes);
+        result = pln_cuda_count_memory(cuda, &info->total_bytes, &info->free_bytes);
     (void)snprintf(info->description, sizeof info->description, "%s, %s kernels", name,
                    cuda->card.is_hopper ? "Hopper" : "portable");
     info->phases_agree = true;
-    info->free_bytes = free_bytes;
-    info->total_bytes = total_bytes;
     return pln_cuda_leave(pln_cuda_check(result, "describing the device"));
 }
 
@@ -189,6 +158,11 @@ static size_t scratch_bytes(const pln_device *device, const pln_kernel *kernel) 
     return lowering && lowering->scratch_bytes ? lowering->scratch_bytes(&cuda->card, kernel) : 0;
 }
 
+static const char *slow_path(const pln_plan *plan, const pln_kernel *kernel) {
+    const char *reason = pln_cuda_slow_launch(plan, kernel);
+    return reason ? reason : pln_cuda_slow_encoding(kernel);
+}
+
 const pln_backend pln_cuda_backend = {
     .name = "cuda",
     .runs_cuda_code = true,
@@ -221,4 +195,5 @@ const pln_backend pln_cuda_backend = {
     .submit = pln_cuda_submit,
     .wait = pln_cuda_wait,
     .profile = pln_cuda_profile,
+    .slow_path = slow_path,
 };

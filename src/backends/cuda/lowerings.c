@@ -1,5 +1,6 @@
 /* Which lowering runs each kernel. */
 #include "backends/cuda/device/lowerings.h"
+#include "backends/cuda/linear/linear_parts.h"
 
 static bool is_plain_bf16(const pln_kernel *kernel, const pln_buffer *weight) {
     return kernel->precision == PLN_FAST && kernel->product.input_dtype == PLN_BF16 && weight &&
@@ -66,4 +67,17 @@ const pln_cuda_lowering *pln_cuda_choose_lowering(const pln_kernel *kernel) {
     default:
         return choose_plain(kernel->main.op);
     }
+}
+
+const char *pln_cuda_slow_encoding(const pln_kernel *kernel) {
+    if (kernel->kind != PLN_KERNEL_EXPERTS &&
+        pln_cuda_choose_lowering(kernel) != &pln_cuda_packed_linear)
+        return NULL;
+    pln_cuda_linear linear = pln_cuda_linear_of(&kernel->product);
+    for (const pln_cuda_part *part = linear.parts; part < linear.parts + linear.part_count;
+         part++) {
+        if (part->weight.bits < 16 && part->format <= PLN_LAST_GENERAL_FORMAT)
+            return "the weight's encoding has no tuned code";
+    }
+    return NULL;
 }

@@ -247,3 +247,10 @@ def test_a_config_that_is_not_utf_8(model, encoding):
 def test_an_adapter_beside_the_weights_is_not_passed_over(model):
     (model / "adapter_config.json").write_text("{}")
     assert "holds an adapter (adapter_config.json)" in refused_logits(model)
+
+
+def test_explain_names_the_cpus_slow_paths(tiny_model):
+    explain = ["explain", tiny_model("qwen3-mlx4"), "--device", "cpu"]
+    assert "slow path" not in planish(*explain).stdout
+    report = planish(*explain, "--precision", "exact").stdout
+    assert "linear + add (slow path: a quantised weight is multiplied in f32)" in report

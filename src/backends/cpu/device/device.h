@@ -41,6 +41,7 @@ pln_status pln_cpu_plan_new(pln_device *device, const pln_kernel *kernels, size_
 void pln_cpu_plan_free(pln_plan *plan);
 pln_status pln_cpu_submit(pln_plan *plan, int slot, const pln_read *reads, size_t count);
 pln_status pln_cpu_wait(pln_plan *plan, int slot, pln_fault *fault);
+const char *pln_cpu_slow_path(const pln_plan *plan, const pln_kernel *kernel);
 pln_status pln_cpu_profile(pln_plan *plan, double *seconds);
 
 #endif

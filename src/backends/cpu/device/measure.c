@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "backends/cpu/device/device.h"
-#include "backends/cpu/device/host.h"
+#include "core/host.h"
 
 enum { PIECE_BYTES = 1 << 20, MOST_PIECES = 1024, FEWEST_PIECES = 16 };
 static const double seconds_a_trial = 0.12;

@@ -12,8 +12,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "backends/cpu/device/host.h"
 #include "common/arithmetic.h"
+#include "core/host.h"
 #include "core/threads.h"
 
 enum { CACHE_LINE = 128, SPINS = 4096, STACK_BYTES = 1 << 20 };

@@ -1,5 +1,6 @@
 /* The paged cache. It reserves addresses for the whole card and maps memory behind them as it
- * grows, so pages never move and compiled programs stay valid. */
+ * grows, so pages never move and compiled programs stay valid. A card without virtual memory, such
+ * as some shared ones, copies the pages to a new allocation instead. */
 #include <stdlib.h>
 
 #include "backends/cuda/device/state.h"
@@ -37,8 +38,11 @@ static size_t state_bytes(const pln_recurrent_layout *layout) {
 }
 
 static CUresult reserve_addresses(const pln_cuda *cuda, page_pool *pool) {
-    pool->reserved = pln_cuda_whole_granules(cuda, cuda->total_bytes);
-    CUresult result = pln_cu.cuMemAddressReserve(&pool->base, pool->reserved, 0, 0, 0);
+    CUresult result = CUDA_SUCCESS;
+    if (cuda->has_virtual_memory) {
+        pool->reserved = pln_cuda_whole_granules(cuda, cuda->total_bytes);
+        result = pln_cu.cuMemAddressReserve(&pool->base, pool->reserved, 0, 0, 0);
+    }
     if (!result)
         result = pln_cu.cuMemAlloc(&pool->page_count, sizeof(int64_t));
     if (!result)
@@ -74,8 +78,10 @@ void pln_cuda_cache_close(pln_cache *cache) {
     page_pool *pool = cache->state;
     pln_cuda *cuda = pln_cuda_enter(cache->device);
     unmap_from(cuda, pool, 0);
-    if (pool->base)
+    if (pool->base && cuda->has_virtual_memory)
         pln_cu.cuMemAddressFree(pool->base, pool->reserved);
+    else if (pool->base)
+        pln_cu.cuMemFree(pool->base);
     if (pool->page_count)
         pln_cu.cuMemFree(pool->page_count);
     pln_cuda_leave(PLN_OK);
@@ -105,9 +111,43 @@ static CUresult extend(const pln_cuda *cuda, pln_cache *cache, int64_t pages) {
     return CUDA_SUCCESS;
 }
 
+/* The queue is left with no use for the pages' old place. */
+static CUresult copy_pages(const pln_cuda *cuda, const pln_cache *cache, CUdeviceptr target,
+                           size_t size) {
+    const page_pool *pool = cache->state;
+    size_t kept = pln_min(size, cache->pages * cache->page_bytes);
+    CUresult result =
+        kept ? pln_cu.cuMemcpyAsync(target, pool->base, kept, cuda->queue) : CUDA_SUCCESS;
+    if (!result && cache->poison && size > kept)
+        result = pln_cu.cuMemsetD8Async(target + kept, 0xff, size - kept, cuda->queue);
+    return result ? result : pln_cu.cuStreamSynchronize(cuda->queue);
+}
+
+/* To an allocation of just so many pages. A failure changes nothing. */
+static pln_status move(pln_cuda *cuda, pln_cache *cache, int64_t pages) {
+    page_pool *pool = cache->state;
+    size_t size = pages * cache->page_bytes;
+    CUdeviceptr target = 0;
+    CUresult result = size ? pln_cu.cuMemAlloc(&target, size) : CUDA_SUCCESS;
+    pln_cuda_hold_caches(cuda);
+    pln_status status = pln_cuda_check(result ? result : copy_pages(cuda, cache, target, size),
+                                       "moving the cache, on a card without virtual memory");
+    if (status == PLN_OK)
+        status = pln_cuda_write_small(cuda, pool->page_count, &pages, sizeof pages);
+    CUdeviceptr unused = status == PLN_OK ? pool->base : target;
+    if (status == PLN_OK)
+        pool->base = target, cuda->moves++;
+    pln_cuda_release_caches(cuda);
+    if (unused)
+        pln_cu.cuMemFree(unused);
+    return status;
+}
+
 pln_status pln_cuda_cache_grow(pln_cache *cache, int64_t pages) {
     const page_pool *pool = cache->state;
     pln_cuda *cuda = pln_cuda_enter(cache->device);
+    if (!cuda->has_virtual_memory)
+        return pln_cuda_leave(move(cuda, cache, pages));
     pln_status status = pln_cuda_check(extend(cuda, cache, pages), "growing the cache");
     if (status == PLN_OK)
         status = pln_cuda_write_small(cuda, pool->page_count, &pages, sizeof pages);
@@ -123,6 +163,8 @@ static int64_t pages_that_map(const pln_cuda *cuda, const pln_cache *cache, size
 pln_status pln_cuda_cache_shrink(pln_cache *cache, int64_t *pages) {
     page_pool *pool = cache->state;
     pln_cuda *cuda = pln_cuda_enter(cache->device);
+    if (!cuda->has_virtual_memory)
+        return pln_cuda_leave(move(cuda, cache, *pages));
     size_t count = pool->mapping_count, needed = (size_t)*pages * cache->page_bytes;
     while (count > 0 && mapped_before(pool, count - 1) >= needed)
         count--;

@@ -22,6 +22,11 @@ static pln_status load_module(pln_cuda *cuda, const char *name, CUmodule *module
             result = pln_cu.cuModuleLoadData(&cuda->modules[i], image->fatbin);
         *module = cuda->modules[i];
         pthread_mutex_unlock(&cuda->modules_lock);
+        if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+            return pln_fail(
+                PLN_ERROR_DEVICE,
+                "cuda: this build has no machine code for the card, and the driver is "
+                "too old to make it: update it, or build with PLANISH_CUDA_TARGETS=present");
         return pln_cuda_check(result, "loading kernels");
     }
     return pln_fail(PLN_ERROR_UNSUPPORTED, "cuda: this build has no %s kernels for %s", target,
@@ -78,6 +83,15 @@ static CUresult start(const pln_cuda_recorder *recorder, CUfunction function,
     return pln_cu.cuLaunchKernelEx(&config, function, arguments, NULL);
 }
 
+/* By what is launched, so that no way of coming to these kernels goes untold. */
+static void note_if_slow(pln_cuda_recorder *recorder, const pln_cuda_launch *launch) {
+    if (strcmp(launch->module, "f32_attention") == 0)
+        recorder->slow_path = "attention in f32, without the tensor cores";
+    if (strcmp(launch->module, "f32_product") == 0 ||
+        strcmp(launch->function, "exact_experts") == 0)
+        recorder->slow_path = "a product in f32, without the tensor cores";
+}
+
 pln_status pln_cuda_emit(pln_cuda_recorder *recorder, const pln_cuda_launch *launch) {
     if (launch->grid[0] > INT32_MAX || launch->grid[1] > UINT16_MAX || launch->grid[2] > UINT16_MAX)
         return pln_fail(PLN_ERROR_LIMIT, "cuda: %s: the tensor is too large for one launch",
@@ -86,6 +100,7 @@ pln_status pln_cuda_emit(pln_cuda_recorder *recorder, const pln_cuda_launch *lau
     pln_status status = load_module(recorder->cuda, launch->module, &module);
     if (status != PLN_OK)
         return status;
+    note_if_slow(recorder, launch);
     CUfunction function;
     pln_cuda_launch fitted = *launch;
     CUresult result = pln_cu.cuModuleGetFunction(&function, module, launch->function);

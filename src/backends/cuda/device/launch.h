@@ -46,6 +46,7 @@ typedef struct pln_cuda_recorder {
     bool took_half;                /* of the shared memory: see pln_cuda_overlap_bytes */
     pln_cuda_listed listed[PLN_CUDA_WORK_LISTS];
     int lists_made;
+    const char *slow_path; /* why a launch of the present kernel is slow, or NULL */
     /* Likewise the choices of experts that the workspace holds sorted, in tiles of so many rows. */
     const pln_buffer *sorted;
     int sorted_rows, sorted_experts;

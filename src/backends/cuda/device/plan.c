@@ -9,10 +9,12 @@ typedef struct cuda_plan {
     const pln_kernel *kernels;
     size_t count;
     CUgraphExec graph;
+    uint64_t moves;     /* of the device's caches, when that was made */
     CUdeviceptr faults; /* a pln_cuda_fault_sink */
     pln_fault *fault;   /* page-locked: kernels write it, and the host reads it */
     CUevent finished[PLN_QUEUE_DEPTH];
     uint64_t transfers[PLN_QUEUE_DEPTH]; /* how many must end to fill the slot's reads */
+    const char *slow_paths[];            /* one a kernel */
 } cuda_plan;
 
 static pln_status emit_stamp(pln_cuda_recorder *recorder, const uint64_t *stamp) {
@@ -24,19 +26,22 @@ static pln_status emit_stamp(pln_cuda_recorder *recorder, const uint64_t *stamp)
 }
 
 /* With `stamps`, the time is stored there before each kernel and after the last. */
-static pln_status emit_kernels(const cuda_plan *plan, pln_cuda_recorder *recorder,
+static pln_status emit_kernels(cuda_plan *plan, pln_cuda_recorder *recorder,
                                const uint64_t *stamps) {
     pln_status status = PLN_OK;
     for (size_t i = 0; i <= plan->count && status == PLN_OK; i++) {
         if (stamps)
             status = emit_stamp(recorder, &stamps[i]);
-        if (i < plan->count && status == PLN_OK)
-            status = pln_cuda_choose_lowering(&plan->kernels[i])->emit(recorder, &plan->kernels[i]);
+        if (i == plan->count || status != PLN_OK)
+            break;
+        recorder->slow_path = NULL;
+        status = pln_cuda_choose_lowering(&plan->kernels[i])->emit(recorder, &plan->kernels[i]);
+        plan->slow_paths[i] = recorder->slow_path;
     }
     return status;
 }
 
-static pln_status capture(const cuda_plan *plan, CUstream stream, const uint64_t *stamps,
+static pln_status capture(cuda_plan *plan, CUstream stream, const uint64_t *stamps,
                           CUgraph *graph) {
     pln_cuda *cuda = plan->device->state;
     pln_cuda_recorder recorder = pln_cuda_direct(cuda, stream);
@@ -54,7 +59,7 @@ static pln_status capture(const cuda_plan *plan, CUstream stream, const uint64_t
     return status == PLN_OK ? pln_cuda_check(ended, "recording a program") : status;
 }
 
-static pln_status build_graph(const cuda_plan *plan, const uint64_t *stamps, CUgraphExec *result) {
+static pln_status build_graph(cuda_plan *plan, const uint64_t *stamps, CUgraphExec *result) {
     CUstream stream;
     pln_status status = pln_cuda_check(pln_cu.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING),
                                        "recording a program");
@@ -69,6 +74,17 @@ static pln_status build_graph(const cuda_plan *plan, const uint64_t *stamps, CUg
         pln_cu.cuGraphDestroy(graph);
     pln_cu.cuStreamDestroy(stream);
     return status;
+}
+
+/* Makes the graph if there is none, or if a cache has moved from under it. Caches must be held. */
+static pln_status update_graph(cuda_plan *plan) {
+    const pln_cuda *cuda = plan->device->state;
+    if (plan->graph && plan->moves == cuda->moves)
+        return PLN_OK;
+    if (plan->graph)
+        pln_cu.cuGraphExecDestroy(plan->graph);
+    plan->graph = NULL, plan->moves = cuda->moves;
+    return build_graph(plan, NULL, &plan->graph);
 }
 
 static pln_status arm_faults(cuda_plan *plan) {
@@ -89,16 +105,18 @@ static CUresult allocate_parts(cuda_plan *plan) {
 
 pln_status pln_cuda_plan_new(pln_device *device, const pln_kernel *kernels, size_t count,
                              pln_plan **result) {
-    cuda_plan *plan = calloc(1, sizeof *plan);
+    cuda_plan *plan = calloc(1, sizeof *plan + count * sizeof *plan->slow_paths);
     if (!plan)
         return pln_fail(PLN_ERROR_MEMORY, "cuda: out of host memory");
     *plan = (cuda_plan){.device = device, .kernels = kernels, .count = count};
-    pln_cuda_enter(device);
+    pln_cuda *cuda = pln_cuda_enter(device);
     pln_status status = pln_cuda_check(allocate_parts(plan), "preparing a program");
     if (status == PLN_OK)
         status = arm_faults(plan);
+    pln_cuda_hold_caches(cuda);
     if (status == PLN_OK)
-        status = build_graph(plan, NULL, &plan->graph);
+        status = update_graph(plan);
+    pln_cuda_release_caches(cuda);
     if (status == PLN_OK)
         *result = (pln_plan *)plan;
     else
@@ -125,8 +143,12 @@ void pln_cuda_plan_free(pln_plan *handle) {
 pln_status pln_cuda_submit(pln_plan *handle, int slot, const pln_read *reads, size_t count) {
     cuda_plan *plan = (cuda_plan *)handle;
     pln_cuda *cuda = pln_cuda_enter(plan->device);
-    pln_status status =
-        pln_cuda_check(pln_cu.cuGraphLaunch(plan->graph, cuda->queue), "running a program");
+    pln_cuda_hold_caches(cuda);
+    pln_status status = update_graph(plan);
+    if (status == PLN_OK)
+        status =
+            pln_cuda_check(pln_cu.cuGraphLaunch(plan->graph, cuda->queue), "running a program");
+    pln_cuda_release_caches(cuda);
     if (status == PLN_OK)
         status = pln_cuda_check(pln_cu.cuEventRecord(plan->finished[slot], cuda->queue),
                                 "running a program");
@@ -153,7 +175,7 @@ pln_status pln_cuda_wait(pln_plan *handle, int slot, pln_fault *fault) {
     return pln_cuda_leave(status);
 }
 
-static pln_status run_stamped(const cuda_plan *plan, const pln_memory *stamps) {
+static pln_status run_stamped(cuda_plan *plan, const pln_memory *stamps) {
     pln_cuda *cuda = pln_cuda_enter(plan->device);
     CUgraphExec graph = NULL;
     pln_status status = build_graph(plan, (const uint64_t *)(uintptr_t)stamps->address, &graph);
@@ -168,7 +190,7 @@ static pln_status run_stamped(const cuda_plan *plan, const pln_memory *stamps) {
 
 /* Kernels overlap as in a real run, so each is charged from the end of the one before. */
 pln_status pln_cuda_profile(pln_plan *handle, double *seconds) {
-    const cuda_plan *plan = (cuda_plan *)handle;
+    cuda_plan *plan = (cuda_plan *)handle;
     size_t size = (plan->count + 1) * sizeof(uint64_t);
     uint64_t *times = malloc(size);
     if (!times)
@@ -176,7 +198,9 @@ pln_status pln_cuda_profile(pln_plan *handle, double *seconds) {
     pln_memory stamps;
     pln_status status = pln_cuda_allocate(plan->device, size, &stamps);
     if (status == PLN_OK) {
+        pln_cuda_hold_caches(plan->device->state);
         status = run_stamped(plan, &stamps);
+        pln_cuda_release_caches(plan->device->state);
         if (status == PLN_OK)
             status = pln_cuda_read(plan->device, &stamps, 0, times, size);
         pln_cuda_release(plan->device, &stamps);
@@ -185,4 +209,9 @@ pln_status pln_cuda_profile(pln_plan *handle, double *seconds) {
         seconds[i] = 1e-9 * (double)(times[i + 1] - times[i]);
     free(times);
     return status;
+}
+
+const char *pln_cuda_slow_launch(const pln_plan *handle, const pln_kernel *kernel) {
+    const cuda_plan *plan = (const cuda_plan *)handle;
+    return plan->slow_paths[kernel - plan->kernels];
 }

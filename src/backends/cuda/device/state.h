@@ -32,9 +32,15 @@ typedef struct pln_cuda {
     CUcontext context;
     CUstream queue; /* everything that must stay in order runs here */
     pln_cuda_card card;
+    bool is_integrated; /* its memory is the host's */
+    bool has_virtual_memory;
     size_t total_bytes, granularity;
     pln_cuda_range range;
     CUdeviceptr workspace; /* a pln_cuda_workspace */
+
+    /* Without virtual memory a cache moves to grow, which outdates every plan's graph. */
+    pthread_mutex_t moves_lock;
+    uint64_t moves;
 
     pthread_mutex_t staging_lock;
     pln_staging staging;
@@ -61,6 +67,21 @@ static inline pln_status pln_cuda_leave(pln_status status) {
     return status;
 }
 
+/* No cache moves between these two. */
+static inline void pln_cuda_hold_caches(pln_cuda *cuda) {
+    if (!cuda->has_virtual_memory)
+        pthread_mutex_lock(&cuda->moves_lock);
+}
+
+static inline void pln_cuda_release_caches(pln_cuda *cuda) {
+    if (!cuda->has_virtual_memory)
+        pthread_mutex_unlock(&cuda->moves_lock);
+}
+
+/* Fills in what depends on the kind of card, or says why it cannot be used. */
+pln_status pln_cuda_examine_card(pln_cuda *cuda);
+CUresult pln_cuda_count_memory(const pln_cuda *cuda, uint64_t *total_bytes, uint64_t *free_bytes);
+
 /* A recorder that launches at once, for kernels that belong to no plan. */
 pln_cuda_recorder pln_cuda_direct(pln_cuda *cuda, CUstream stream);
 
@@ -78,7 +99,7 @@ pln_status pln_cuda_end_transfers(pln_cuda *cuda, uint64_t transfers);
 size_t pln_cuda_whole_granules(const pln_cuda *cuda, size_t size);
 CUresult pln_cuda_map_memory(const pln_cuda *cuda, CUdeviceptr address, size_t size);
 
-CUresult pln_cuda_open_range(pln_cuda *cuda);
+void pln_cuda_open_range(pln_cuda *cuda);
 void pln_cuda_close_range(pln_cuda *cuda);
 /* False if the driver should be asked instead. Such memory has a handle. */
 bool pln_cuda_allocate_tightly(pln_cuda *cuda, size_t size, pln_memory *memory);
@@ -92,6 +113,9 @@ void pln_cuda_locate_layer(const pln_cache *cache, int layer, pln_cuda_pages *pa
 
 /* Where the convolution's state, or else the delta rule's, is in one layer of a recurrent cache. */
 void pln_cuda_locate_state(const pln_cache *cache, int layer, bool of_conv, pln_cuda_slots *slots);
+
+/* NULL unless one of the launches that the plan made for this kernel of its own is a slow one. */
+const char *pln_cuda_slow_launch(const pln_plan *handle, const pln_kernel *kernel);
 
 /* The members of pln_cuda_backend. */
 pln_status pln_cuda_measure(pln_device *device, pln_device_speed *speed);

@@ -48,19 +48,22 @@ CUresult pln_cuda_map_memory(const pln_cuda *cuda, CUdeviceptr address, size_t s
     return result;
 }
 
-CUresult pln_cuda_open_range(pln_cuda *cuda) {
+/* A card that claims virtual memory may still be refused the addresses, as under `ulimit -v`. */
+void pln_cuda_open_range(pln_cuda *cuda) {
     CUmemAllocationProp kind = memory_kind(cuda);
-    CUresult result = pln_cu.cuMemGetAllocationGranularity(&cuda->granularity, &kind,
-                                                           CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-    /* With no range, every allocation is the driver's own, whose bounds a memory checker knows. */
-    if (result || getenv("PLANISH_CUDA_SEPARATE"))
-        return result;
-    cuda->range.size = pln_cuda_whole_granules(cuda, 2 * cuda->total_bytes);
-    return pln_cu.cuMemAddressReserve(&cuda->range.base, cuda->range.size, 0, 0, 0);
+    if (!cuda->has_virtual_memory ||
+        pln_cu.cuMemGetAllocationGranularity(&cuda->granularity, &kind,
+                                             CU_MEM_ALLOC_GRANULARITY_MINIMUM)) {
+        cuda->has_virtual_memory = false;
+        return;
+    }
+    size_t size = pln_cuda_whole_granules(cuda, 2 * cuda->total_bytes);
+    cuda->has_virtual_memory = !pln_cu.cuMemAddressReserve(&cuda->range.base, size, 0, 0, 0);
+    cuda->range.size = cuda->has_virtual_memory ? size : 0;
 }
 
 void pln_cuda_close_range(pln_cuda *cuda) {
-    if (cuda->range.base)
+    if (cuda->range.size)
         pln_cu.cuMemAddressFree(cuda->range.base, cuda->range.size);
 }
 

@@ -1,4 +1,4 @@
-#include "backends/cpu/device/host.h"
+#include "core/host.h"
 
 #include <stdbool.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* What the operating system says about this machine. */
-#ifndef PLANISH_CPU_HOST_H
-#define PLANISH_CPU_HOST_H
+#ifndef PLANISH_CORE_HOST_H
+#define PLANISH_CORE_HOST_H
 
 #include <stddef.h>
 #include <stdint.h>
