@@ -142,10 +142,11 @@ static void weigh_query(const pass *p, const char *kv_tile, int64_t page, int64_
         memset(scores, 0, PLN_PAGE_TOKENS * sizeof(float));
         return;
     }
+    bool has_sums = p->states[query].total != 0;
     float factor = isa->weigh(scores, visible, scale, &p->states[query]);
     if (scales)
         isa->apply(PLN_OP_MUL, scores, scores, scales + PLN_PAGE_TOKENS, 0, PLN_PAGE_TOKENS);
-    if (factor != 1)
+    if (has_sums && factor != 1)
         isa->apply(PLN_OP_SCALE, sums, sums, NULL, factor, p->g->width);
 }
 

@@ -4,9 +4,10 @@
 
 #include "backends/cpu/inner/vector.h"
 
-/* e^x as 2^n * e^r with |r| <= ln(2) / 2, to about one unit in the last place. */
-PLN_INLINE floats exponential(floats x) {
-    x = clamp(x, -104, 89);
+/* e^x as 2^n * e^r with |r| <= ln(2) / 2, to about one unit in the last place. It is quicker if
+ * the caller knows that the result is a normal float, or NaN. */
+PLN_INLINE floats exponential_as(floats x, bool is_normal) {
+    x = is_normal ? x : clamp(x, -104, 89);
     floats shifted = multiply_add(x, splat(1.44269504f), splat(ROUNDER)), n = shifted - ROUNDER;
     floats r = multiply_add(n, splat(2.12194440e-4f), multiply_add(n, splat(-0.693359375f), x));
     /* The terms go in pairs, for a shorter chain of dependent steps. */
@@ -17,10 +18,16 @@ PLN_INLINE floats exponential(floats x) {
 #if defined(__AVX512F__)
     return _mm512_scalef_ps(series, n);
 #else
+    if (is_normal)
+        return series * (floats)(((words)shifted + 127) << 23);
     /* 2^n comes in two factors, so that the result can overflow or be subnormal. */
     words whole = (words)shifted - ROUNDER_BITS, half = (words)((ints)whole >> 1);
     return series * (floats)((half + 127) << 23) * (floats)((whole - half + 127) << 23);
 #endif
+}
+
+PLN_INLINE floats exponential(floats x) {
+    return exponential_as(x, false);
 }
 
 PLN_INLINE floats minus_magnitude(floats x) {

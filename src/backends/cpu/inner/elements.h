@@ -248,28 +248,35 @@ static void rotate(float *first, float *second, const float *cosines, const floa
 /* Weights too small to matter become zero, because subnormals are slow to multiply. */
 PLN_INLINE floats weight_of(floats score, float peak) {
     ints is_negligible = score - peak < -64.0f;
-    return choose(is_negligible, splat(0),
-                  exponential(choose(is_negligible, splat(0), score - peak)));
+    floats exponent = (floats)((ints)(score - peak) & ~is_negligible);
+    return (floats)((ints)exponential_as(exponent, true) & ~is_negligible);
 }
 
 static float weigh(float *scores, uint64_t visible, float scale, pln_softmax_state *state) {
     static const uint32_t lane_bits[16] = {1,   2,   4,    8,    16,   32,   64,    128,
                                            256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
     ints ranks = rank_of(splat(state->peak));
+    PLN_UNROLL
     for (int i = 0; i < PLN_PAGE_TOKENS; i += LANES) {
-        ints is_hidden = (load_words(lane_bits) & (uint32_t)(visible >> i)) == 0;
-        floats score = choose(is_hidden, splat(-INFINITY), load(scores + i) * scale);
+        floats score = load(scores + i) * scale;
+        if (visible != UINT64_MAX) {
+            ints is_hidden = (load_words(lane_bits) & (uint32_t)(visible >> i)) == 0;
+            score = choose(is_hidden, splat(-INFINITY), score);
+        }
         store(scores + i, score);
         ranks = larger_ints(ranks, rank_of(score));
     }
     float peak = highest_ranked(ranks);
+    /* With no branch, since whether the peak rises is anybody's guess. */
+    floats before = splat(state->peak);
+    float factor = choose(before == peak, splat(1), weight_of(before, peak))[0];
     floats total = {0};
+    PLN_UNROLL
     for (int i = 0; i < PLN_PAGE_TOKENS; i += LANES) {
         floats weight = weight_of(load(scores + i), peak);
         store(scores + i, weight);
         total += weight;
     }
-    float factor = peak == state->peak ? 1 : weight_of(splat(state->peak), peak)[0];
     *state = (pln_softmax_state){peak, state->total * factor + sum_of_lanes(total)};
     return factor;
 }
