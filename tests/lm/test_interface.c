@@ -5,7 +5,8 @@
 #include "tiny_model.h"
 
 /* Sets the last word of a struct's tail, the one that a check of too few words would miss. */
-#define SPOIL(options) ((options).reserved[sizeof(options).reserved / sizeof(uint64_t) - 1] = 1)
+#define SPOIL(options)                                                                             \
+    ((options).reserved[sizeof(options).reserved / sizeof *(options).reserved - 1] = 1)
 #define SPOILT(type, name)                                                                         \
     type name = {0};                                                                               \
     SPOIL(name)
