@@ -16,6 +16,7 @@ void pln_ir_fuse(pln_ir *ir) {
     apply(ir, pln_fuse_product_epilogue);
     pln_fuse_slices(ir);
     apply(ir, pln_fuse_epilogue);
+    apply(ir, pln_fuse_sliced_operands);
     apply(ir, pln_fuse_sibling_linears);
     apply(ir, pln_fuse_heads);
     apply(ir, pln_fuse_combine);

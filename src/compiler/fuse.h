@@ -43,6 +43,7 @@ static inline bool pln_map_reads_whole(const pln_map_kernel *map, const pln_acce
 void pln_fuse_gate(pln_ir *ir, int group);
 void pln_fuse_product_epilogue(pln_ir *ir, int group);
 void pln_fuse_epilogue(pln_ir *ir, int group);
+void pln_fuse_sliced_operands(pln_ir *ir, int group);
 void pln_fuse_sibling_linears(pln_ir *ir, int group);
 void pln_fuse_heads(pln_ir *ir, int group);
 void pln_fuse_combine(pln_ir *ir, int group);

@@ -118,6 +118,30 @@ static void fuse(pln_ir *ir, int group, bool products_only) {
         pln_note_miss(ir, pln_writer(ways[best].source.buffer), group, reason);
 }
 
+/* Tries to have a step read what a lone slice would have copied, where it lies. */
+static void read_in_place(pln_ir *ir, int group, int part, int step) {
+    pln_kernel fused = ir->groups[group].kernel;
+    pln_access *operand = &fused.product.parts[part].epilogue.steps[step].operand;
+    pln_space space = pln_row_space(fused.product.parts[part].output);
+    const pln_kernel *slice = operand->buffer ? pln_producer(ir, operand->buffer) : NULL;
+    if (!slice || slice->main.op != PLN_OP_SLICE || slice->op_count > 1 ||
+        !pln_access_is_whole(operand, &space))
+        return;
+    int writer = pln_writer(operand->buffer);
+    pln_space own_space = pln_map_space(&slice->map);
+    *operand = slice->map.source;
+    if (pln_access_move(operand, &own_space, &space))
+        pln_merge_pair(ir, &fused, writer, group);
+}
+
+void pln_fuse_sliced_operands(pln_ir *ir, int group) {
+    const pln_kernel *kernel = &ir->groups[group].kernel;
+    for (int i = 0; kernel->kind == PLN_KERNEL_PRODUCT && i < kernel->product.part_count; i++) {
+        for (int step = 0; step < kernel->product.parts[i].epilogue.count; step++)
+            read_in_place(ir, group, i, step);
+    }
+}
+
 void pln_fuse_product_epilogue(pln_ir *ir, int group) {
     fuse(ir, group, true);
 }

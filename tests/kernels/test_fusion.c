@@ -89,6 +89,11 @@ static void bias_activation_and_residual(scene *s) {
     scene_output(s, pln_add(s->g, matrix(s), y));
 }
 
+static void linear_times_a_slice(scene *s) {
+    pln_value slice = pln_slice(s->g, matrix(s), -1, 33, 64);
+    scene_output(s, pln_gelu_tanh_mul(s->g, linear(s, matrix(s), 64), slice));
+}
+
 static void linear_then_arithmetic(scene *s) {
     pln_value y = pln_subtract(s->g, vector(s, WIDTH), linear(s, matrix(s), WIDTH));
     y = pln_sqrt(s->g, pln_clamp(s->g, y, 0.25f, 0.8f));
@@ -130,6 +135,7 @@ static const struct pattern {
     {"gate and up", gate_and_up, true},
     {"clamped gate and up", clamped_gate_and_up, true},
     {"bias, activation and residual", bias_activation_and_residual, true},
+    {"linear times a slice", linear_times_a_slice, true},
     {"linear, then arithmetic", linear_then_arithmetic, true},
     {"norm, then a comparison", norm_then_comparison, false},
     {"residual, then norm", residual_then_norm, false},
