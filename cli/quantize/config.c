@@ -1,6 +1,7 @@
 #include "quantize/config.h"
 
 #include "support/try.h"
+#include "terminal/messages.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -56,16 +57,45 @@ static pln_status set_integer_if_absent(pln_json *config, const char *key, int64
                : pln_json_set(config, key, pln_json_new_integer(value));
 }
 
+static pln_status set_flag_if_absent(pln_json *config, const char *key, bool value) {
+    return pln_json_has(config, key) ? PLN_OK : pln_json_set(config, key, pln_json_new_bool(value));
+}
+
+static bool is_type(const pln_json *config, const char *start) {
+    const char *type = pln_json_string(config, "model_type");
+    return type && strncmp(type, start, strlen(start)) == 0;
+}
+
+/* mlx-lm reads the full layers' sizes from older keys, and its defaults are the smallest model's.
+ */
+static pln_status add_gemma4_keys(pln_json *config) {
+    const pln_json *full = pln_json_at(pln_json_object(config, "per_layer_config"), 0);
+    PLN_TRY(set_if_absent(config, "global_head_dim", pln_json_get(full, "head_dim")));
+    PLN_TRY(set_if_absent(config, "num_global_key_value_heads",
+                          pln_json_get(full, "num_key_value_heads")));
+    if (is_type(config, "gemma4_unified"))
+        PLN_TRY(pln_json_set(config, "hidden_size_per_layer_input", pln_json_new_integer(0)));
+    if (!pln_json_has(config, "num_kv_shared_layers"))
+        PLN_TRY(pln_json_set(config, "num_kv_shared_layers", pln_json_new_integer(0)));
+    return set_flag_if_absent(config, "use_double_wide_mlp", false);
+}
+
 /* For some families mlx-lm reads a period in place of layer_types, or needs a key that transformers
  * has dropped or has a default for. */
 static pln_status add_family_keys(pln_json *config) {
-    const char *type = pln_json_string(config, "model_type");
     int64_t period = (int64_t)full_attention_period(config);
-    if (type && strncmp(type, "gemma3", strlen("gemma3")) == 0)
+    if (is_type(config, "gemma3"))
         return set_integer_if_absent(config, "sliding_window_pattern", period);
-    if (type && strncmp(type, "qwen3_5", strlen("qwen3_5")) == 0)
+    if (is_type(config, "gemma4"))
+        return add_gemma4_keys(config);
+    if (is_type(config, "qwen3_5"))
         return set_integer_if_absent(config, "full_attention_interval", period);
-    if (!type || strcmp(type, "lfm2") != 0)
+    if (is_type(config, "qwen3_vl_moe"))
+        return set_flag_if_absent(config, "norm_topk_prob", true);
+    if (is_type(config, "nemotron_h"))
+        return pln_json_set(config, "mamba_proj_bias",
+                            pln_json_new_bool(pln_json_is_true(pln_json_get(config, "use_bias"))));
+    if (!is_type(config, "lfm2"))
         return PLN_OK;
     PLN_TRY(set_if_absent(config, "block_dim", pln_json_get(config, "hidden_size")));
     PLN_TRY(set_integer_if_absent(config, "block_multiple_of", 256));
@@ -86,11 +116,29 @@ static pln_status add_older_keys(pln_json *config) {
     return set_if_absent(config, "rope_local_base_freq", pln_json_get(local, "rope_theta"));
 }
 
+/* mlx-lm runs these types under the name of another that computes the same. */
+static pln_status rename_type(pln_json *config) {
+    static const char *const NAMES[][2] = {{"ministral", "mistral"},
+                                           {"qwen3_5_text", "qwen3_5"},
+                                           {"qwen3_5_moe_text", "qwen3_5_moe"},
+                                           {"gemma4_unified_text", "gemma4_text"}};
+    const char *type = pln_json_string(config, "model_type");
+    for (size_t i = 0; type && i < sizeof NAMES / sizeof *NAMES; i++)
+        if (strcmp(type, NAMES[i][0]) == 0)
+            return pln_json_set(config, "model_type", pln_json_new_string(NAMES[i][1]));
+    return PLN_OK;
+}
+
 static pln_status spell_config(pln_json *config, const quantize_plan *plan, pln_bytes *text) {
     pln_json *nested = pln_json_object(config, "text_config");
     pln_json *text_model = nested ? nested : config;
     PLN_TRY(add_older_keys(text_model));
     PLN_TRY(add_family_keys(text_model));
+    PLN_TRY(rename_type(config));
+    if (nested && is_type(config, "gemma4")) /* mlx-lm looks for it only here */
+        PLN_TRY(set_if_absent(config, "vocab_size", pln_json_get(nested, "vocab_size")));
+    if (is_type(config, "lfm2") && !plan->is_tied)
+        cli_note("mlx-lm will not load the result: it has no LFM2 with a head of its own");
     PLN_TRY(add_quantization(config, plan));
     /* mlx-lm and transformers default differently on tying, so say which it is. */
     PLN_TRY(pln_json_set(config, "tie_word_embeddings", pln_json_new_bool(plan->is_tied)));

@@ -47,6 +47,10 @@ static char *written_name(bool is_nested, const char *name) {
         {"model.visual.", "vision_tower."},
         {"model.vision_tower.", "vision_tower."},
         {"model.multi_modal_projector.", "multi_modal_projector."},
+        {"model.vision_embedder.", "vision_embedder."},
+        {"model.embed_vision.", "embed_vision."},
+        {"model.audio_tower.", "audio_tower."},
+        {"model.embed_audio.", "embed_audio."},
         {"model.", "language_model.model."},
         {"lm_head.", "language_model.lm_head."},
     };
@@ -59,18 +63,23 @@ static char *written_name(bool is_nested, const char *name) {
     return strdup(name);
 }
 
-/* As in mlx-lm, matrices and stacks of experts are quantised, embeddings too. Routers and vision
- * towers are small and suffer most from rounding, so they stay as they are. */
+static bool has_any(const char *name, const char *const *parts) {
+    while (*parts && !strstr(name, *parts))
+        parts++;
+    return *parts != NULL;
+}
+
+/* As in mlx-lm, matrices and stacks of them are quantised, embeddings too. Routers and the parts
+ * that see or hear are small and suffer most from rounding, so they stay as they are. */
 static bool is_worth_quantising(const char *name, int rank) {
-    static const char *const KEPT[] = {".gate.weight",  ".router.",
-                                       ".mixer.gate.",  ".shared_expert_gate.",
-                                       "vision_tower.", "multi_modal_projector."};
-    for (size_t i = 0; i < sizeof KEPT / sizeof *KEPT; i++)
-        if (strstr(name, KEPT[i]))
-            return false;
+    static const char *const KEPT[] = {".gate.weight",           ".router.", ".mixer.gate.",
+                                       ".shared_expert_gate.",   "vision",   "audio",
+                                       "multi_modal_projector.", NULL};
+    static const char *const STACKS[] = {".switch_mlp.", ".experts.", ".embed_q.", ".unembed_out.",
+                                         NULL};
     const char *suffix = strrchr(name, '.');
-    return suffix && strcmp(suffix, ".weight") == 0 &&
-           rank == (strstr(name, ".switch_mlp.") ? 3 : 2);
+    return !has_any(name, KEPT) && suffix && strcmp(suffix, ".weight") == 0 &&
+           rank == (has_any(name, STACKS) ? 3 : 2);
 }
 
 static pln_status plan_tensor(quantize_plan *plan, const pln_tensor_info *info, bool is_nested) {
@@ -147,12 +156,15 @@ static pln_status plan_tensors(quantize_plan *plan, const pln_json *config) {
     if (!plan->tensors)
         return pln_out_of_memory();
     PLN_TRY(find_whether_tied(plan->checkpoint, config, &plan->is_tied));
+    const char *type = pln_json_string(config, "model_type");
+    /* mlx-lm has Qwen3.5 only as a multimodal model's part. */
+    bool is_nested = pln_json_object(config, "text_config") || (type && strstr(type, "qwen3_5"));
     bool is_group_used = false;
     for (size_t i = 0; i < count; i++) {
         const pln_tensor_info *info = pln_checkpoint_tensor(plan->checkpoint, i);
         if (plan->is_tied && strcmp(info->name, "lm_head.weight") == 0)
             continue; /* mlx-lm has no place for it */
-        PLN_TRY(plan_tensor(plan, info, pln_json_object(config, "text_config") != NULL));
+        PLN_TRY(plan_tensor(plan, info, is_nested));
         is_group_used |= plan->tensors[plan->count - 1].group == plan->group;
     }
     if (!is_group_used)

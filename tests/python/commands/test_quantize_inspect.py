@@ -10,11 +10,12 @@ from pathlib import Path
 import family_models
 import numpy as np
 import pytest
+import tiny_models
 from checkpoint_reader import Checkpoint
 from command import BUILD, kept_model, logits, planish, refusal, worst_row_error
 from encoded_models import decode_mlx, logits_with
 from raw_files import gguf_bytes
-from tiny_models import TOKENS, load_judge
+from tiny_models import TOKENS, YARN, load_judge
 
 mx = pytest.importorskip("mlx.core")
 
@@ -106,6 +107,33 @@ def test_mlx_lm_gets_the_settings_that_transformers_renamed(tmp_path, name, chan
     model, _ = utils.load_model(tmp_path / "out")
     model.set_dtype(mx.float32)
     actual = logits(tmp_path / "out", TOKENS[:32], "--precision", "exact")
+    assert worst_row_error(actual, np.array(model(mx.array([TOKENS[:32]]))[0])) <= 2e-4
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["ministral", "qwen3.5-moe-text", "qwen3-vl-moe-square", "gemma4-edge", "gemma4-moe"]
+    + ["published-gemma-4-12b", "gpt-oss", "deepseek3", "glm-flash"],
+)
+def test_mlx_lm_loads_each_family_and_agrees(tmp_path, name):
+    from mlx_lm import utils
+
+    source = kept_model(tiny_models if name == "ministral" else family_models, name)
+    if name == "gpt-oss":  # mlx-lm always truncates YaRN's range
+        source = changed_copy(
+            source, tmp_path / "source", rope_parameters=YARN | dict(rope_theta=5e4)
+        )
+    planish("quantize", source, "--bits", 8, "-o", tmp_path / "out", "--no-report")
+    stacks = [
+        k
+        for n, k in Checkpoint(tmp_path / "out").types.items()
+        if n.endswith(("up_proj.weight", "embed_q.weight"))
+    ]
+    assert all(kind.startswith("affine8") for kind in stacks)
+    model, _ = utils.load_model(tmp_path / "out")
+    model.set_dtype(mx.float32)
+    actual = logits(tmp_path / "out", TOKENS[:32], "--precision", "exact")
+    assert worst_row_error(actual[:1], np.load(source / "reference.npy")[:1]) <= 0.1
     assert worst_row_error(actual, np.array(model(mx.array([TOKENS[:32]]))[0])) <= 2e-4
 
 
