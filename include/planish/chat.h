@@ -47,7 +47,11 @@ typedef struct pln_chat_options {
     /* Unless this is zero, the prompt ends inside the last message, right after its text, so that
      * the model goes on with that message. No reply is opened. */
     uint64_t continue_last_message;
-    uint64_t reserved[5];
+
+    /* Unless this is zero, tools and calls that the template would leave out or refuse are written
+     * into the messages, if the model has a dialect for calls. See docs/chat-templates.md. */
+    uint64_t fit_tools;
+    uint64_t reserved[4];
 } pln_chat_options;
 
 /* Renders the prompt as text. *text ends with a NUL, and the caller frees it with pln_free.

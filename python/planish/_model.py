@@ -150,7 +150,8 @@ class Model(Generator):
             self._explain_no_images(shown[0])
         names = ("tools", "thinking", "variables", "continue_final_message")
         template: dict[str, Any] = {name: options.get(name) for name in names}
-        return _arrays.token_array(self.tokenizer.encode_chat(whole, **template)), shown
+        ids = self.tokenizer.encode_chat(whole, fit_tools=True, **template)
+        return _arrays.token_array(ids), shown
 
     def _request(self, prompt: Prompt, images: Images, options: Mapping[str, Any]) -> Request:
         _options.check_names(options, GenerateOptions)

@@ -37,6 +37,7 @@ def _chat_options(
     variables: Mapping[str, Any] | None,
     add_generation_prompt: bool,
     continue_final_message: bool,
+    fit_tools: bool,
 ) -> _structs.pln_chat_options:
     return _structs.pln_chat_options(
         tools=None if tools is None else as_json(tools),
@@ -44,6 +45,7 @@ def _chat_options(
         thinking=_THINKING[None if thinking is None else bool(thinking)],
         no_generation_prompt=not add_generation_prompt,
         continue_last_message=bool(continue_final_message),
+        fit_tools=bool(fit_tools),
     )
 
 
@@ -128,14 +130,16 @@ class Tokenizer(Resource):
         variables: Mapping[str, Any] | None = None,
         add_generation_prompt: bool = True,
         continue_final_message: bool = False,
+        fit_tools: bool = False,
     ) -> str:
         """The prompt that the checkpoint's template makes of some messages.
 
         Without `add_generation_prompt` the text ends with the last message, and does not open the
-        reply. The other options are as in ChatOptions.
+        reply. With `fit_tools`, as in a model's `chat`, tools and calls that the template would
+        leave out are written into the messages. The other options are as in ChatOptions.
         """
         options = _chat_options(
-            tools, thinking, variables, add_generation_prompt, continue_final_message
+            tools, thinking, variables, add_generation_prompt, continue_final_message, fit_tools
         )
         return _text_from(
             _c.chat_render_json, self._use_template(), for_template(messages), options
@@ -151,6 +155,7 @@ class Tokenizer(Resource):
         variables: Mapping[str, Any] | None = None,
         add_generation_prompt: bool = True,
         continue_final_message: bool = False,
+        fit_tools: bool = False,
         split_special_tokens: bool = True,
     ) -> list[int]:
         """The ids of `render_chat`'s prompt, with no second BOS.
@@ -158,7 +163,7 @@ class Tokenizer(Resource):
         With `split_special_tokens`, a message that spells a special token cannot forge a turn.
         """
         options = _chat_options(
-            tools, thinking, variables, add_generation_prompt, continue_final_message
+            tools, thinking, variables, add_generation_prompt, continue_final_message, fit_tools
         )
         options.allow_control_tokens = not split_special_tokens
         return _ids_from(_c.chat_encode_json, self._use_template(), for_template(messages), options)

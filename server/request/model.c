@@ -7,7 +7,8 @@
 static bool shows_mark(const pln_chat_template *chat, const pln_message *messages, size_t count,
                        const char *tools) {
     char *text = NULL;
-    bool shows = pln_chat_render(chat, messages, count, &(pln_chat_options){.tools = tools}, &text,
+    bool shows = pln_chat_render(chat, messages, count,
+                                 &(pln_chat_options){.tools = tools, .fit_tools = true}, &text,
                                  NULL) == PLN_OK &&
                  strstr(text, MARK) != NULL;
     pln_free(text);

@@ -102,6 +102,7 @@ static void encode_messages(server_request *r, server_prompt *prompt) {
     pln_json_writer variables = {0};
     write_variables(r, &variables);
     pln_chat_options options = {.tools = r->model->turns.tools ? r->tools.text.data : NULL,
+                                .fit_tools = true,
                                 .variables = variables.text.data,
                                 .thinking = pln_json_has(r->variables, "enable_thinking")
                                                 ? PLN_THINKING_DEFAULT

@@ -3,6 +3,7 @@
 #include "text/chat_facts.h"
 #include "text/chat_fit.h"
 #include "text/chat_source.h"
+#include "text/chat_tools.h"
 #include "text/chat_values.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -105,6 +106,11 @@ static jinja_string render(jinja_run *run, const pln_chat_template *chat, jinja_
     if (run->status)
         return string_of("");
     pln_chat_job job = {chosen->statements, chat->tokenizer, *options};
+    const char *source = pln_chat_template_facts(chat, options->tools != NULL).source;
+    const pln_dialect *dialect =
+        options->fit_tools && chat->tokenizer ? pln_find_dialect(source, chat->tokenizer) : NULL;
+    if (dialect)
+        messages.list = pln_chat_fit_tools(run, &job, dialect, messages.list);
     jinja_string prompt = pln_chat_fit_and_render(run, &job, messages.list);
     if (options->allow_control_tokens)
         prompt.foreign = NULL;

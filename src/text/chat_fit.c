@@ -47,21 +47,9 @@ static void end_trial(trial *t) {
 
 /* Messages */
 
-static jinja_value member(jinja_run *run, jinja_value dict, const char *name) {
-    return dict.kind == JINJA_DICT ? pln_jinja_lookup(run, dict.list, word_value(name))
-                                   : JINJA_NO_VALUE;
-}
-
 static bool member_is(jinja_run *run, jinja_value dict, const char *name, const char *word) {
     jinja_value found = member(run, dict, name);
     return found.kind == JINJA_STRING && spells(found.string, word);
-}
-
-static jinja_value with_member(jinja_run *run, jinja_value dict, const char *name, jinja_value v) {
-    jinja_list copy = {0};
-    pln_jinja_extend(run, &copy, dict.list);
-    pln_jinja_store(run, &copy, word_value(name), v);
-    return list_value(JINJA_DICT, copy);
 }
 
 static bool is_text_part(jinja_run *run, jinja_value part) {

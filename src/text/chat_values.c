@@ -140,6 +140,10 @@ jinja_value pln_chat_messages_from_json(jinja_run *run, const char *json) {
     return list_value(JINJA_LIST, messages);
 }
 
+jinja_list pln_chat_tools_from_json(jinja_run *run, const char *json) {
+    return parse_objects(run, json, "the tools");
+}
+
 static void set_special_tokens(jinja_run *run, jinja_list *dict, const pln_tokenizer *tokenizer) {
     size_t count;
     const pln_token_name *names = pln_tokenizer_names(tokenizer, &count);
@@ -178,7 +182,7 @@ jinja_list pln_chat_variables(jinja_run *run, jinja_value messages, const pln_to
     set(run, &dict, "add_generation_prompt", bool_value(!options->no_generation_prompt));
     if (options->tools)
         set(run, &dict, "tools",
-            list_value(JINJA_LIST, parse_objects(run, options->tools, "the tools")));
+            list_value(JINJA_LIST, pln_chat_tools_from_json(run, options->tools)));
     if (options->thinking)
         set(run, &dict, "enable_thinking", bool_value(options->thinking == PLN_THINKING_ON));
     return dict;

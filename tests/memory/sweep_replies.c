@@ -48,6 +48,16 @@ void sweep_replies(char *const *paths) {
     char all[1024];
     sweep_begin();
     CALL(pln_chat_template_load(checkpoint, tokenizer, &chat));
+    char *prompt;
+    pln_chat_template *plain;
+    CALL(pln_chat_template_new("{{ messages | join(attribute='content') }}", tokenizer, &plain));
+    CALL(pln_chat_render_json(
+        plain,
+        "[{\"role\": \"assistant\", \"tool_calls\": [{\"name\": \"g\", \"arguments\": {}}]}]",
+        &(pln_chat_options){.tools = paths[1], .fit_tools = true}, &prompt, NULL));
+    sweep_see_text(prompt);
+    pln_free(prompt);
+    pln_chat_template_free(plain);
     CALL(pln_grammar_from_choices((const char *[]){"yes", "no"}, 2, &grammar));
     pln_grammar_free(grammar);
     CALL(pln_grammar_from_regex("(?!ab)[^c]+$", 12, &grammar));

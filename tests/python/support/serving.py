@@ -13,6 +13,7 @@ from pathlib import Path
 
 from command import BUILD, usual_signals
 
+PROGRAM = os.environ.get("PLANISH_TEST_SERVER") or BUILD / "planish"
 HELLO = [{"role": "user", "content": "Hello"}]
 # The actor's context lasts for minutes.
 ENDLESS = dict(prompt="\n", ignore_eos=True, max_tokens=10**6)
@@ -45,7 +46,7 @@ class Server:
         device = os.environ.get("PLANISH_TEST_DEVICE", "cpu").split(",")[0]
         options = ["--port", "0", "--threads", "1", "--device", device]
         self.process = subprocess.Popen(
-            [BUILD / "planish", "serve", *options, *map(str, arguments)],
+            [PROGRAM, "serve", *options, *map(str, arguments)],
             stdin=subprocess.DEVNULL,
             stderr=self.log_file,
             env=usual | (env or {}),

@@ -1,16 +1,17 @@
 """The reply parser and its constraint, judged by the real templates and by transformers' parser."""
 
+import json
 import os
 import re
 from random import Random
 
 import jsonschema
 import pytest
-from c_api import Error, c, made
+from c_api import Error, c, ids_from, made, structs, text_from
 from chat_library import theirs
 from constraints import from_regex, from_schema
 from converters import llama_cpp
-from replies import FAMILIES, Chat, Family, Reply
+from replies import CHATML, FAMILIES, TAGS, THINK, Chat, Family, Reply
 from transformers.utils.chat_parsing import parse_response
 
 
@@ -116,6 +117,47 @@ def test_a_rendered_answer_comes_back(chat_of, name):
     if name == "nemotron2":  # whose template leaves the reasoning open before an earlier answer
         written, reply.reasoning = f"Well...\n</think>\n\n{reply.text}", "Well..."
     assert chat_of(name).parse(written, prompt=prompt, tools=TOOLS) == reply
+
+
+UNFIT = {
+    "lfm2": Family("LFM2-8B-A1B", f"{CHATML} <|tool_call_start|> <|tool_call_end|>"),
+    "smollm3": Family("HuggingFaceTB-SmolLM3-3B", CHATML, f"{THINK} {TAGS}"),
+    "phi4-mini": Family("", "<|tool_call|> <|/tool_call|>", ends="<|end|>"),
+}
+LIKE_PHI = "{% for m in messages %}{{ m.content + m.get('tools', '') }}<|end|>{% endfor %}"
+
+
+def fitted(chat, messages):
+    options = structs.pln_chat_options(tools=json.dumps(TOOLS).encode(), fit_tools=True)
+    return text_from(c.chat_render_json, chat.handle, json.dumps(messages), options), options
+
+
+@pytest.mark.parametrize("name", FAMILIES | UNFIT)
+def test_every_family_is_shown_its_tools_calls_and_results(tmp_path, name):
+    family = (FAMILIES | UNFIT)[name]
+    chat = Chat(tmp_path, family, source_of(family) if family.template else LIKE_PHI)
+    call = dict(id="toolu_01", type="function", function=dict(name="now", arguments={"a": "ARG"}))
+    result = dict(role="tool", tool_call_id="toolu_01", name="now", content="RESULT")
+    prompt, _ = fitted(chat, [*QUESTION, dict(role="assistant", tool_calls=[call]), result])
+    assert re.search("(?s)ratio.*ARG.*RESULT", prompt) and "Why?" in prompt
+
+
+@pytest.mark.parametrize("name", UNFIT)
+def test_a_call_that_the_template_leaves_out_is_written_and_comes_back(tmp_path, name):
+    family = UNFIT[name]
+    chat = Chat(tmp_path, family, source_of(family) if family.template else LIKE_PHI)
+    opening = chat.markers[-2] if name == "smollm3" else family.controls.split()[-2]
+    messages = [*QUESTION, message_for(Reply("SO", calls=CALLS))]
+    prompt, options = fitted(chat, messages)
+    written = prompt[prompt.index("SO" + opening) :].split(family.ends)[0]
+    assert chat.parse(written, tools=TOOLS) == Reply("SO", calls=CALLS)
+
+    def count(text):
+        given = json.dumps([*QUESTION, message_for(Reply(text, calls=[("now", {"a": text})]))])
+        ids = ids_from(c.chat_encode_json, chat.handle, given, options)
+        return [ids.count(chat.tokenizer.find(x)) for x in (opening, family.ends)]
+
+    assert count(family.ends) == count("x") and count("x")[0] > 0
 
 
 STRICT = [
