@@ -43,6 +43,7 @@ CASES = {
     "prose": (record(text={"type": "string"}), {"text": PROSE * 8}),
     "bounded prose": (record(text={"type": "string", "maxLength": 1000}), {"text": PROSE * 8}),
     "pattern": (record(id={"pattern": "^[a-z0-9_ -]{1,64}$"}), {"id": "the ferry left at dawn-7"}),
+    "set": ({"items": {"type": "string"}, "uniqueItems": True}, sorted(set(PROSE.split()))),
     "any object": ({"type": "object"}, {"people": [PERSON] * 3, "note": PROSE}),
 }
 

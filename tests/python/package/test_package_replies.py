@@ -155,7 +155,7 @@ def test_wrong_rules_are_refused_by_their_cause(model):
     for options, kind, message in [
         (dict(schema={}, regex="a"), planish.ArgumentError, "one of schema and regex"),
         (dict(schema=int), TypeError, "Pydantic class"),
-        (dict(schema={"not": {"type": "null"}}), planish.UnsupportedError, "not"),
+        (dict(schema={"contains": {}}), planish.UnsupportedError, "contains"),
         (dict(choices="yes"), TypeError, "list of texts"),
         (dict(choices=[]), planish.ArgumentError, "."),
         (dict(regex="("), planish.Error, "."),
