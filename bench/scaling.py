@@ -117,6 +117,8 @@ def cases(tokenizer: Path) -> Iterator[Case]:
     yield Case("full attention, 2,000 tokens", "prefill", 2000, make=attending(None))
     yield Case("sliding window, 2,000 tokens", "prefill", 2000, make=attending(256))
     yield Case("samplers and stops, 500 tokens", "reply", 500, make=attending(256, tokenizer))
+    yield Case("256 requests at once", "requests", 256, "0", attending(None))
+    yield Case("10,000 requests, 64 at a time", "requests", 10_000, "64", attending(None))
     yield Case("safetensors, 1,103 tensors", "load", 100, make=layered("hf"))
     yield Case("MLX, 2,507 tensors", "load", 100, make=layered("mlx4"))
     yield Case("GGUF, 1,103 tensors", "load", 100, make=layered("q4_0"))

@@ -165,12 +165,41 @@ static void reply_job(const job *j) {
     free((void *)stops[1]);
 }
 
+/* `size` short requests, of which the variant says how many are unfinished at once, or 0 for all.
+ * Every sixteenth has a page of its own, so the prefix cache fills its limit and evicts. */
+static void requests_job(const job *j) {
+    enum { SHARERS = 16 };
+    size_t at_once = (size_t)(atoi(j->variant) ? atoi(j->variant) : j->size);
+    int32_t prompt[PLN_PAGE_TOKENS + 1] = {0};
+    pln_model *model;
+    pln_context *context;
+    pln_scheduler *scheduler;
+    require(pln_model_load(j->device, j->path, NULL, &model));
+    require(pln_context_new(model, &(pln_context_options){.memory_limit = 8 << 20}, &context));
+    require(pln_scheduler_new(context, NULL, &scheduler));
+    require(pln_scheduler_warm_up(scheduler));
+    pln_request request = {.tokens = prompt,
+                           .count = PLN_PAGE_TOKENS + 1,
+                           .generate = {.max_tokens = 2, .ignore_end = true}};
+    start();
+    for (int sent = 0; sent < j->size || pln_scheduler_unfinished(scheduler);) {
+        for (; sent < j->size && pln_scheduler_unfinished(scheduler) < at_once; sent++) {
+            prompt[0] = sent / SHARERS % 251;
+            prompt[1] = sent / SHARERS / 251 % 251;
+            require(pln_scheduler_add(scheduler, &request, NULL));
+        }
+        require(pln_scheduler_step(scheduler));
+    }
+    stop("serve");
+}
+
 int main(int count, char **arguments) {
     static const struct {
         const char *name;
         void (*run)(const job *);
-    } jobs[] = {{"text", text_job},       {"chat", chat_job},   {"load", load_job},
-                {"prefill", prefill_job}, {"reply", reply_job}, {"graph", graph_job}};
+    } jobs[] = {{"text", text_job},        {"chat", chat_job},   {"load", load_job},
+                {"prefill", prefill_job},  {"reply", reply_job}, {"graph", graph_job},
+                {"requests", requests_job}};
     prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* the peak would move 2 MB at a time */
     for (size_t i = 0; count >= 4 && i < sizeof jobs / sizeof *jobs; i++) {
         if (strcmp(arguments[1], jobs[i].name) != 0)

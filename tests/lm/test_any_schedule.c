@@ -8,6 +8,10 @@
 
 enum { LONGEST = 1200, MOST_REPLY = 260, STEMS = 3, IMAGES = 2, IMAGE_TOKENS = 36 };
 
+/* Each step waits its turn on a GPU that is shared, so most replies are short. The long ones come
+ * together, and compete for memory. */
+enum { SHORT_REPLY = 30, TALKATIVE = 10 };
+
 static pln_model_info model;
 static pln_device_info device;
 static uint32_t random_state;
@@ -145,7 +149,7 @@ static void draw_prompt(script *s, size_t most, pln_image *const *images) {
     }
 }
 
-static void draw_script(script *s, size_t most, pln_image *const *images) {
+static void draw_script(script *s, size_t most, bool is_talkative, pln_image *const *images) {
     draw_prompt(s, most, images);
     s->sampling = (pln_sampling){.temperature = below(3) ? 1.5f : 0,
                                  .top_k = below(2) ? 40 : 0,
@@ -155,19 +159,19 @@ static void draw_script(script *s, size_t most, pln_image *const *images) {
     for (size_t i = 0; i < 3; i++)
         s->biases[i] = (pln_logit_bias){any_token(), i ? 2 : -INFINITY};
     s->dead_end = below(3) ? SIZE_MAX : below(8);
-    s->request.generate =
-        (pln_generate_options){.on_piece = see_piece,
-                               .user = s,
-                               .max_tokens = 1 + below(MOST_REPLY),
-                               .sampling = &s->sampling,
-                               .seed = below(1000),
-                               .ignore_end = below(6),
-                               .biases = s->biases,
-                               .bias_count = below(5) ? 0 : 3,
-                               .fill_mask = below(5) ? NULL : fill_mask,
-                               .mask_user = s,
-                               .logprobs = below(3),
-                               .top_logprobs = below(3) ? 0 : PLN_MAX_TOP_LOGPROBS};
+    s->request.generate = (pln_generate_options){
+        .on_piece = see_piece,
+        .user = s,
+        .max_tokens = is_talkative ? MOST_REPLY - below(MOST_REPLY / 2) : 1 + below(SHORT_REPLY),
+        .sampling = &s->sampling,
+        .seed = below(1000),
+        .ignore_end = below(6),
+        .biases = s->biases,
+        .bias_count = below(5) ? 0 : 3,
+        .fill_mask = below(5) ? NULL : fill_mask,
+        .mask_user = s,
+        .logprobs = below(3),
+        .top_logprobs = below(3) ? 0 : PLN_MAX_TOP_LOGPROBS};
     /* Short enough to come up in random bytes, or to be begun and held back. */
     static const char *const stops[] = {"a", "Z", "0x", "~~"};
     const pln_tokenizer *tokenizer;
@@ -281,7 +285,8 @@ static void each_request_gets_what_it_would_alone(void **state) {
     make_images(images);
     script *scripts = test_calloc(count, sizeof *scripts);
     for (size_t i = 0; i < count; i++) {
-        draw_script(&scripts[i], i < short_ones ? LONGEST / 8 : LONGEST - IMAGE_TOKENS, images);
+        draw_script(&scripts[i], i < short_ones ? LONGEST / 8 : LONGEST - IMAGE_TOKENS,
+                    i < TALKATIVE, images);
         run_alone(&scripts[i]);
         if (!scripts[i].request.generate.fill_mask)
             assert_int_equal(scripts[i].alone.outcome.status, PLN_OK);

@@ -229,14 +229,17 @@ static void a_memory_limit_holds_and_can_be_recovered_from(void **state) {
 
 static void memory_stays_flat_as_sequences_come_and_go(void **state) {
     (void)state;
+    enum { ROUNDS = 20, EACH = 50 };
     pln_context *context = tiny_context(defaults);
-    pln_sequence *source = tiny_sequence(context, 0, 70), *fork;
+    pln_sequence *source = tiny_sequence(context, 0, 70), *forks[EACH];
     uint64_t settled = 0;
-    for (int i = 0; i < 1000; i++) {
-        TINY_OK(pln_sequence_fork(source, &fork));
-        tiny_step(fork, 7);
-        pln_sequence_free(fork);
-        settled = i ? settled : tiny_used_bytes();
+    for (int round = 0; round < ROUNDS; round++) {
+        for (size_t i = 0; i < EACH; i++)
+            TINY_OK(pln_sequence_fork(source, &forks[i]));
+        TINY_OK(pln_sequence_step(forks, tiny_tokens(0), EACH, NULL));
+        for (size_t i = 0; i < EACH; i++)
+            pln_sequence_free(forks[i]);
+        settled = round ? settled : tiny_used_bytes();
     }
     assert_int_equal(tiny_used_bytes(), settled);
     pln_sequence_free(source);

@@ -168,9 +168,13 @@ static void a_stopped_or_cancelled_reply_resumes_with_the_same_bits(void **state
     pln_context_free(context);
 }
 
-static void feed_up_to(pln_sequence *sequence, size_t length) {
-    for (size_t held; (held = pln_sequence_length(sequence)) < length;)
-        TINY_OK(pln_sequence_step(&sequence, tiny_tokens(held % TINY_CONTEXT), 1, NULL));
+/* It says one token over and over, so lookup takes it there in few passes. */
+static void reply_up_to(pln_sequence *sequence, size_t length) {
+    pln_generate_options options = {.max_tokens = length - pln_sequence_length(sequence),
+                                    .biases = &(pln_logit_bias){7, 1000},
+                                    .bias_count = 1,
+                                    .draft_tokens = PLN_MAX_DRAFT};
+    TINY_OK(pln_generate(sequence, &options, NULL));
 }
 
 /* Each turn's prompt ends in two tokens that the next turn's lacks, as Qwen3.5's does. */
@@ -194,7 +198,7 @@ static void a_conversation_runs_only_its_last_reply_and_new_message(void **state
         if (turn == TURNS - 1)
             assert_equals_a_fresh_prompt(context, chat);
         /* One reply thinks for long enough to take later snapshots than the turn's own. */
-        feed_up_to(chat, opening + (turn == 3 ? 4200 : 150));
+        reply_up_to(chat, opening + (turn == 3 ? 4200 : 150));
     }
     pln_sequence_free(chat);
     pln_context_free(context);
@@ -255,15 +259,20 @@ static void memory_stays_flat_over_a_thousand_sequences(void **state) {
     (void)state;
     uint64_t before = tiny_used_bytes(), settled = 0;
     pln_context *context = tiny_context((pln_context_options){0});
-    pln_sequence *source = tiny_sequence(context, 0, 170), *fork;
-    for (int i = 0; i < 1000; i++) {
-        TINY_OK(pln_sequence_fork(source, &fork));
-        TINY_OK(pln_sequence_feed(fork, tiny_tokens(0), 2, NULL));
-        tiny_step(fork, 7);
-        TINY_OK(pln_sequence_rewind(fork, 171));
-        tiny_step(fork, 7);
-        pln_sequence_free(fork);
-        settled = i ? settled : tiny_used_bytes();
+    enum { ROUNDS = 20, EACH = 50 };
+    pln_sequence *source = tiny_sequence(context, 0, 170), *forks[EACH];
+    for (int round = 0; round < ROUNDS; round++) {
+        for (size_t i = 0; i < EACH; i++)
+            TINY_OK(pln_sequence_fork(source, &forks[i]));
+        TINY_OK(pln_sequence_feed(forks[0], tiny_tokens(0), 2, NULL));
+        for (int step = 0; step < 3; step++)
+            TINY_OK(pln_sequence_step(forks, tiny_tokens(0), EACH, NULL));
+        for (size_t i = 0; i < EACH; i++)
+            TINY_OK(pln_sequence_rewind(forks[i], 171));
+        TINY_OK(pln_sequence_step(forks, tiny_tokens(0), EACH, NULL));
+        for (size_t i = 0; i < EACH; i++)
+            pln_sequence_free(forks[i]);
+        settled = round ? settled : tiny_used_bytes();
     }
     assert_int_equal(tiny_used_bytes(), settled);
     pln_sequence_free(source);

@@ -211,5 +211,5 @@ int main(void) {
     int failures = 0;
     for (int family = TINY_QWEN3; family <= TINY_HYBRID; family++)
         failures += tiny_run_family(family, "cpu,cuda", tests, sizeof tests / sizeof *tests);
-    return failures != 0;
+    return failures + tiny_run_family(TINY_GUESSING, "cpu,cuda", tests, 1) != 0;
 }
