@@ -15,6 +15,17 @@ typedef enum pln_code {
     PLN_CODE_INTEGER = 0, /* q - zero_point, at 2, 3, 4, 5, 6 or 8 bits */
     PLN_CODE_TABLE = 1,   /* table[q], at 4 bits */
     PLN_CODE_E4M3 = 2,    /* an 8-bit float without infinities */
+
+    /* The codebooks of GGUF's i-quants, and one of base-3 digits. `bits` is 4: eight columns make a
+     * 32-bit word of two 12-bit indices and eight signs, of which a device keeps only the bits that
+     * the codebook uses. A row is a multiple of PLN_BLOCK_COLUMNS, and has no bias. */
+    PLN_CODE_IQ1 = 3,     /* one index of 11 bits, and above it the sign of the entry's shift */
+    PLN_CODE_IQ2_XXS = 4, /* one of 8 bits, and signs */
+    PLN_CODE_IQ2_XS = 5,  /* one of 9 bits, and signs */
+    PLN_CODE_IQ2_S = 6,   /* one of 10 bits, and signs */
+    PLN_CODE_IQ3_XXS = 7, /* two of 8 bits, and signs */
+    PLN_CODE_IQ3_S = 8,   /* two of 9 bits, and signs */
+    PLN_CODE_TERNARY = 9, /* two of 7 bits, each four digits d from the lowest, meaning d - 1 */
 } pln_code;
 
 /* How a group's scale, and its bias if it has one, are stored. */
@@ -25,6 +36,8 @@ typedef enum pln_scale_type {
     PLN_SCALE_E8M0 = 3,      /* a byte e, meaning 2^(e - 127); no bias */
     PLN_SCALE_E4M3 = 4,      /* an 8-bit float; no bias */
     PLN_SCALE_TWO_LEVEL = 5, /* an int8 times the f16 of its block of PLN_BLOCK_COLUMNS */
+    PLN_SCALE_ODD = 6, /* a byte n below 16, meaning 2n + 1 times its block's f16; no bias */
+    PLN_SCALE_E4M3_BY_ROW = 7, /* an 8-bit float times the f32 of its row; no bias */
 } pln_scale_type;
 
 #define PLN_BLOCK_COLUMNS 256
@@ -39,7 +52,10 @@ typedef struct pln_encoding {
     pln_scale_type scale_type;
     bool has_bias;
     float multiplier; /* a factor on every scale, for the whole weight; 1 by default */
-    uint64_t reserved[4];
+    /* Each group has a zero point of its own, in place of `zero_point` and a bias. It is for integer
+     * codes with f32, f16 or bf16 scales. */
+    bool has_zero_points;
+    uint64_t reserved[3];
 } pln_encoding;
 
 /* Host arrays holding consecutive rows, each with no padding between rows. */
@@ -47,9 +63,11 @@ typedef struct pln_weight_rows {
     void *codes;  /* dense elements, or each q in `bits` bits, from a byte's lowest bit up */
     void *scales; /* one a group */
     void *biases; /* one a group, with has_bias */
-    uint16_t *block_scales; /* one f16 a block, with PLN_SCALE_TWO_LEVEL */
+    uint16_t *block_scales; /* one f16 a block, with PLN_SCALE_TWO_LEVEL or PLN_SCALE_ODD */
     uint16_t *block_biases; /* likewise, with has_bias too */
-    uint64_t reserved[3];
+    uint8_t *zero_points;   /* one a group, with has_zero_points */
+    float *row_scales;      /* one a row, with PLN_SCALE_E4M3_BY_ROW */
+    uint64_t reserved[1];
 } pln_weight_rows;
 
 /* Fills `rows` with `count` rows from row `first`. It may be called from several threads at once

@@ -1,11 +1,12 @@
 #include "core/encoding.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "common/arithmetic.h"
 #include "core/half.h"
 
-enum { ARRAY_ALIGNMENT = 64 };
+enum { ARRAY_ALIGNMENT = 64, LARGEST_GROUP = 128 };
 
 size_t pln_scale_bytes(pln_scale_type type) {
     if (type == PLN_SCALE_F32)
@@ -22,7 +23,11 @@ pln_row_bytes pln_weight_row_bytes(const pln_weight *weight) {
         .codes = columns * (size_t)encoding->bits / 8,
         .scales = columns / (size_t)encoding->group * pln_scale_bytes(encoding->scale_type),
     };
-    if (encoding->scale_type == PLN_SCALE_TWO_LEVEL)
+    if (encoding->scale_type == PLN_SCALE_E4M3_BY_ROW)
+        bytes.row_scales = sizeof(float);
+    if (encoding->has_zero_points)
+        bytes.zero_points = columns / (size_t)encoding->group;
+    if (pln_has_block_scales(encoding->scale_type))
         bytes.block_scales = columns / PLN_BLOCK_COLUMNS * sizeof(uint16_t);
     if (encoding->has_bias) {
         bytes.biases = bytes.scales;
@@ -39,7 +44,8 @@ size_t pln_weight_rows_size(const pln_weight *weight, int64_t count) {
     pln_row_bytes bytes = pln_weight_row_bytes(weight);
     return array_size(bytes.codes, count) + array_size(bytes.scales, count) +
            array_size(bytes.biases, count) + array_size(bytes.block_scales, count) +
-           array_size(bytes.block_biases, count);
+           array_size(bytes.block_biases, count) + array_size(bytes.zero_points, count) +
+ array_size(bytes.row_scales, count);
 }
 
 static void *take_array(char **cursor, size_t row_bytes, int64_t count) {
@@ -57,6 +63,8 @@ pln_weight_rows pln_weight_rows_at(const pln_weight *weight, int64_t count, void
     rows.biases = take_array(&cursor, bytes.biases, count);
     rows.block_scales = take_array(&cursor, bytes.block_scales, count);
     rows.block_biases = take_array(&cursor, bytes.block_biases, count);
+    rows.zero_points = take_array(&cursor, bytes.zero_points, count);
+    rows.row_scales = take_array(&cursor, bytes.row_scales, count);
     return rows;
 }
 
@@ -73,7 +81,11 @@ static float group_factor(const pln_encoding *encoding, const void *factors,
     case PLN_SCALE_E8M0:
         return pln_e8m0_to_f32(((const uint8_t *)factors)[group]);
     case PLN_SCALE_E4M3:
+    case PLN_SCALE_E4M3_BY_ROW:
         return pln_e4m3_to_f32(((const uint8_t *)factors)[group]);
+    case PLN_SCALE_ODD:
+        return pln_load(PLN_F16, block_factors, group * encoding->group / PLN_BLOCK_COLUMNS) *
+               (float)(((const uint8_t *)factors)[group] % 16 * 2 + 1);
     default:
         return pln_load(PLN_F16, block_factors, group * encoding->group / PLN_BLOCK_COLUMNS) *
                (float)((const int8_t *)factors)[group];
@@ -81,21 +93,30 @@ static float group_factor(const pln_encoding *encoding, const void *factors,
 }
 
 static float code_value(const pln_encoding *encoding, unsigned q) {
-    if (encoding->code == PLN_CODE_TABLE)
-        return (float)encoding->table[q];
-    if (encoding->code == PLN_CODE_E4M3)
-        return pln_e4m3_to_f32((uint8_t)q);
-    return (float)((int)q - encoding->zero_point);
+    if (encoding->code == PLN_CODE_INTEGER)
+        return (float)((int)q - encoding->zero_point);
+    return encoding->code == PLN_CODE_E4M3 ? pln_e4m3_to_f32((uint8_t)q) : (float)encoding->table[q];
 }
 
-static void decode_group(const pln_encoding *encoding, const pln_weight_rows *rows, int64_t group,
-                         float *values) {
-    float scale =
-        group_factor(encoding, rows->scales, rows->block_scales, group) * encoding->multiplier;
-    float bias =
-        encoding->has_bias ? group_factor(encoding, rows->biases, rows->block_biases, group) : 0;
+static void decode_group(const pln_encoding *encoding, const pln_weight_rows *rows, int64_t row,
+                         int64_t group, float *values) {
+    float scale = group_factor(encoding, rows->scales, rows->block_scales, group), bias = 0;
+    if (encoding->scale_type == PLN_SCALE_E4M3_BY_ROW)
+        scale *= rows->row_scales[row];
+    scale *= encoding->multiplier;
+    if (encoding->has_bias)
+        bias = group_factor(encoding, rows->biases, rows->block_biases, group);
+    if (encoding->has_zero_points)
+        bias = -scale * (float)rows->zero_points[group];
     int bits = encoding->bits;
     const uint8_t *bytes = (const uint8_t *)rows->codes + group * (encoding->group * bits / 8);
+    uint32_t runs[LARGEST_GROUP / PLN_RUN_COLUMNS];
+    if (pln_is_codebook(encoding->code)) {
+        memcpy(runs, bytes, (size_t)encoding->group / 2);
+        for (int i = 0; i < encoding->group / PLN_RUN_COLUMNS; i++)
+            runs[i] = pln_expand_run(encoding->code, runs[i]);
+        bytes = (const uint8_t *)runs;
+    }
     unsigned pending = 0;
     int pending_bits = 0;
     for (int i = 0; i < encoding->group; i++) {
@@ -119,5 +140,5 @@ void pln_weight_decode_row(const pln_weight *weight, const pln_weight_rows *rows
     }
     int64_t groups = weight->columns / encoding->group;
     for (int64_t group = 0; group < groups; group++)
-        decode_group(encoding, rows, row * groups + group, values + group * encoding->group);
+        decode_group(encoding, rows, row, row * groups + group, values + group * encoding->group);
 }

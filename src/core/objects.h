@@ -31,7 +31,7 @@ struct pln_device {
 
 /* What a packed tensor holds. The back end derives its layout from this alone. */
 typedef struct pln_weight {
-    pln_encoding encoding; /* with the multiplier filled in */
+    pln_encoding encoding; /* with the multiplier, and a codebook's table, filled in */
     int64_t rows, columns; /* the rows of a whole stack */
     char name[128];        /* only for the device's observer */
 } pln_weight;

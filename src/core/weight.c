@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "core/arguments.h"
 #include "core/backend.h"
@@ -12,7 +13,7 @@
 static pln_status check_dense(const pln_encoding *e) {
     if (!pln_dtype_is_float(e->dense))
         return PLN_REFUSE("dense is %s, expected f32, f16 or bf16", pln_dtype_name(e->dense));
-    if (e->bits || e->group || e->code || e->zero_point || e->scale_type || e->has_bias ||
+    if (e->bits || e->group || e->code || e->zero_point || e->scale_type || e->has_bias || e->has_zero_points ||
         (e->multiplier != 0 && e->multiplier != 1))
         return PLN_REFUSE("a dense encoding has a field of a quantised one set");
     return PLN_OK;
@@ -21,10 +22,12 @@ static pln_status check_dense(const pln_encoding *e) {
 static pln_status check_code(const pln_encoding *e) {
     if (e->bits < 2 || e->bits > 8 || e->bits == 7)
         return PLN_REFUSE("bits is %d, expected 2, 3, 4, 5, 6 or 8", e->bits);
-    if ((unsigned)e->code > PLN_CODE_E4M3)
+    if ((unsigned)e->code > PLN_CODE_TERNARY)
         return PLN_REFUSE("code is %d, expected a pln_code", (int)e->code);
     if (e->code == PLN_CODE_TABLE && e->bits != 4)
         return PLN_REFUSE("bits is %d, expected 4 for a table", e->bits);
+    if (pln_is_codebook(e->code) && e->bits != 4)
+        return PLN_REFUSE("bits is %d, expected 4 for a codebook", e->bits);
     if (e->code == PLN_CODE_E4M3 && e->bits != 8)
         return PLN_REFUSE("bits is %d, expected 8 for e4m3", e->bits);
     int most = e->code == PLN_CODE_INTEGER ? 1 << (e->bits - 1) : 0;
@@ -33,20 +36,33 @@ static pln_status check_code(const pln_encoding *e) {
     return PLN_OK;
 }
 
+static pln_status check_offsets(const pln_encoding *e) {
+    bool has_float_scales = e->scale_type <= PLN_SCALE_BF16;
+    if (e->has_bias && !has_float_scales && e->scale_type != PLN_SCALE_TWO_LEVEL)
+        return PLN_REFUSE("has_bias is set, but %s scales have no bias",
+                          e->scale_type == PLN_SCALE_ODD ? "odd" : "8-bit float");
+    if (e->has_bias && pln_is_codebook(e->code))
+        return PLN_REFUSE("has_bias is set, but a codebook has no bias");
+    if (e->has_zero_points && (e->has_bias || e->zero_point))
+        return PLN_REFUSE("has_zero_points is set, and so is has_bias or zero_point");
+    if (e->has_zero_points && (e->code != PLN_CODE_INTEGER || !has_float_scales))
+        return PLN_REFUSE("has_zero_points needs integer codes, and f32, f16 or bf16 scales");
+    return PLN_OK;
+}
+
 static pln_status check_scales(const pln_encoding *e, int64_t columns) {
     if (e->group != 16 && e->group != 32 && e->group != 64 && e->group != 128)
         return PLN_REFUSE("group is %d, expected 16, 32, 64 or 128", e->group);
-    if ((unsigned)e->scale_type > PLN_SCALE_TWO_LEVEL)
+    if ((unsigned)e->scale_type > PLN_SCALE_E4M3_BY_ROW)
         return PLN_REFUSE("scale_type is %d, expected a pln_scale_type", (int)e->scale_type);
-    int unit = e->scale_type == PLN_SCALE_TWO_LEVEL ? PLN_BLOCK_COLUMNS : e->group;
+    bool has_blocks = pln_has_block_scales(e->scale_type) || pln_is_codebook(e->code);
+    int unit = has_blocks ? PLN_BLOCK_COLUMNS : e->group;
     if (columns % unit != 0)
         return PLN_REFUSE("a row has %" PRId64 " columns, expected a multiple of %d", columns,
                           unit);
-    if (e->has_bias && (e->scale_type == PLN_SCALE_E8M0 || e->scale_type == PLN_SCALE_E4M3))
-        return PLN_REFUSE("has_bias is set, but 8-bit float scales have no bias");
     if (!isfinite(e->multiplier))
         return PLN_REFUSE("multiplier is not finite");
-    return PLN_OK;
+    return check_offsets(e);
 }
 
 static pln_status check_weight(const pln_encoding *encoding, const pln_shape *shape) {
@@ -70,6 +86,8 @@ static pln_status describe(const char *call, const pln_encoding *encoding, pln_s
     *weight = (pln_weight){*encoding, pln_shape_rows(&shape), pln_shape_columns(&shape), ""};
     if (encoding->multiplier == 0)
         weight->encoding.multiplier = 1;
+    if (pln_is_codebook(encoding->code))
+        memcpy(weight->encoding.table, pln_codebook_of(encoding->code)->table, sizeof encoding->table);
     return PLN_OK;
 }
 
@@ -129,6 +147,10 @@ static const char *missing_array(const pln_weight *weight, const pln_weight_rows
         return "rows.biases";
     if (bytes.block_scales && !rows->block_scales)
         return "rows.block_scales";
+    if (bytes.zero_points && !rows->zero_points)
+        return "rows.zero_points";
+    if (bytes.row_scales && !rows->row_scales)
+        return "rows.row_scales";
     return bytes.block_biases && !rows->block_biases ? "rows.block_biases" : NULL;
 }
 

@@ -11,17 +11,18 @@ enum { SCRATCH_BYTES = 256 << 10 }; /* GGUF blocks are shuffled while they are s
 
 /* The bytes that some elements take in each array of a pln_weight_rows. */
 typedef struct array_bytes {
-    size_t codes, scales, block_scales;
+    size_t codes, scales, block_scales, zero_points;
 } array_bytes;
 
 static array_bytes bytes_for(const pln_encoding *encoding, int64_t elements) {
     size_t count = (size_t)elements;
     if (encoding->dense)
-        return (array_bytes){count * pln_dtype_size(encoding->dense), 0, 0};
+        return (array_bytes){count * pln_dtype_size(encoding->dense), 0, 0, 0};
     pln_scale_type type = encoding->scale_type;
-    return (array_bytes){count * (size_t)encoding->bits / 8,
-                         count / (size_t)encoding->group * pln_scale_bytes(type),
-                         type == PLN_SCALE_TWO_LEVEL ? count / PLN_BLOCK_COLUMNS * 2 : 0};
+    size_t groups = count / (size_t)encoding->group;
+    bool has_blocks = type == PLN_SCALE_TWO_LEVEL || type == PLN_SCALE_ODD;
+    return (array_bytes){count * (size_t)encoding->bits / 8, groups * pln_scale_bytes(type),
+                         has_blocks ? count / PLN_BLOCK_COLUMNS * 2 : 0, groups};
 }
 
 static void *skip(void *array, size_t bytes) {
@@ -35,7 +36,8 @@ pln_weight_rows pln_skip_elements(const pln_weight_rows *rows, const pln_encodin
                              .scales = skip(rows->scales, bytes.scales),
                              .biases = skip(rows->biases, bytes.scales),
                              .block_scales = skip(rows->block_scales, bytes.block_scales),
-                             .block_biases = skip(rows->block_biases, bytes.block_scales)};
+                             .block_biases = skip(rows->block_biases, bytes.block_scales),
+.zero_points = skip(rows->zero_points, bytes.zero_points)};
 }
 
 static pln_status read_place(pln_file_position place, size_t offset, void *data, size_t size) {
@@ -87,15 +89,17 @@ static pln_status read_packed(const pln_stored_tensor *tensor, int64_t first, in
     char *copy = malloc(all.codes + 2 * all.scales);
     if (!copy)
         return pln_out_of_memory();
-    pln_weight_rows whole = {
-        .codes = copy, .scales = copy + all.codes, .biases = copy + all.codes + all.scales};
+    char *offsets = copy + all.codes + all.scales;
+    pln_weight_rows whole = {.codes = copy, .scales = copy + all.codes, .biases = offsets, .zero_points = (uint8_t *)offsets};
     pln_status status = pln_read_packed_rows(tensor, top, height, &whole);
     if (status == PLN_OK) {
         array_bytes before = bytes_for(encoding, first - top * columns);
         memcpy(rows->codes, copy + before.codes, wanted.codes);
         memcpy(rows->scales, (char *)whole.scales + before.scales, wanted.scales);
         if (encoding->has_bias)
-            memcpy(rows->biases, (char *)whole.biases + before.scales, wanted.scales);
+            memcpy(rows->biases, offsets + before.scales, wanted.scales);
+        if (encoding->has_zero_points)
+            memcpy(rows->zero_points, offsets + before.zero_points, wanted.zero_points);
     }
     free(copy);
     return status;

@@ -98,6 +98,22 @@ static void unpack_mxfp4(const uint8_t *block, const pln_weight_rows *rows, size
     put_nibbles(item(rows->codes, index, 16), block + 1);
 }
 
+/* Four unsigned scales, of which ggml takes NaN for zero. Then for each, 8 bytes of nibbles. */
+static void unpack_nvfp4(const uint8_t *block, const pln_weight_rows *rows, size_t index) {
+    uint8_t *codes = item(rows->codes, index, 32);
+    for (int group = 0; group < 4; group++) {
+        item(rows->scales, index, 4)[group] = (block[group] & 0x7f) == 0x7f ? 0 : block[group] & 0x7f;
+        for (int shift = 0; shift < 8; shift += 4)
+            codes = put_codes(codes, fields(block + 4 + 8 * group, shift, 4), 4);
+    }
+}
+
+/* Bytes with no scale of their own, so each 32 get a scale of 1. */
+static void unpack_e4m3(const uint8_t *block, const pln_weight_rows *rows, size_t index) {
+    *item(rows->scales, index, 1) = 0x38;
+    memcpy(item(rows->codes, index, 32), block, 32);
+}
+
 /* The K types store 256 codes as eight strips of 32. These find a strip's bits in each kind of
  * array, for the eight codes from `column` of the strip on. */
 static inline uint64_t strip_bit(const uint8_t *bytes, int strip, int column) {
@@ -214,14 +230,9 @@ static void unpack_iq4_xs(const uint8_t *block, const pln_weight_rows *rows, siz
 #define IQ4_CODES                                                                                  \
     .bits = 4, .code = PLN_CODE_TABLE,                                                             \
     .table = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}
-#define TABLE(factor, ...)                                                                         \
-    .bits = 4, .code = PLN_CODE_TABLE, .multiplier = (factor), .table = {__VA_ARGS__}
-#define IQ1_CODES TABLE(0.125f, -7, 1, 9, [8] = -9, -1, 7)
-#define IQ2_CODES TABLE(0.125f, 8, 25, 43, [8] = -8, -25, -43)
-#define IQ3_XXS_CODES                                                                              \
-    TABLE(0.25f, 4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62)
-#define IQ3_S_CODES TABLE(1, 1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15)
-#define TERNARY .bits = 2, .zero_point = 1, .group = 128, .scale_type = PLN_SCALE_F16
+#define I_QUANT(book, columns, factor) \
+    .bits = 4, .code = PLN_CODE_##book, .group = (columns), .scale_type = PLN_SCALE_ODD, .multiplier = (factor)
+#define TERNARY_SCALES .group = 128, .scale_type = PLN_SCALE_F16
 
 static const pln_block_type TYPES[] = {
     [0] = {"f32", 1, 4, NULL, {.dense = PLN_F32}},
@@ -239,20 +250,22 @@ static const pln_block_type TYPES[] = {
     [14] = {"Q6_K", 256, 210, unpack_q6_k, {.bits = 6, TWO_LEVEL(16), .zero_point = 32}},
     [20] = {"IQ4_NL", 32, 18, unpack_q4_0, {IQ4_CODES, HALF_SCALES}},
     [23] = {"IQ4_XS", 256, 136, unpack_iq4_xs, {IQ4_CODES, TWO_LEVEL(32)}},
-    [19] = {"IQ1_S", 256, 50, pln_unpack_iq1_s, {IQ1_CODES, TWO_LEVEL(32)}},
-    [29] = {"IQ1_M", 256, 56, pln_unpack_iq1_m, {IQ1_CODES, TWO_LEVEL(16)}},
-    [16] = {"IQ2_XXS", 256, 66, pln_unpack_iq2_xxs, {IQ2_CODES, TWO_LEVEL(32)}},
-    [17] = {"IQ2_XS", 256, 74, pln_unpack_iq2_xs, {IQ2_CODES, TWO_LEVEL(16)}},
-    [22] = {"IQ2_S", 256, 82, pln_unpack_iq2_s, {IQ2_CODES, TWO_LEVEL(16)}},
-    [18] = {"IQ3_XXS", 256, 98, pln_unpack_iq3_xxs, {IQ3_XXS_CODES, TWO_LEVEL(32)}},
-    [21] = {"IQ3_S", 256, 110, pln_unpack_iq3_s, {IQ3_S_CODES, TWO_LEVEL(32)}},
-    [34] = {"TQ1_0", 256, 54, pln_unpack_tq1_0, {TERNARY}},
-    [35] = {"TQ2_0", 256, 66, pln_unpack_tq2_0, {TERNARY}},
+    [19] = {"IQ1_S", 256, 50, pln_unpack_iq1_s, {I_QUANT(IQ1, 32, 0.125f)}},
+    [29] = {"IQ1_M", 256, 56, pln_unpack_iq1_m, {I_QUANT(IQ1, 16, 0.125f)}},
+    [16] = {"IQ2_XXS", 256, 66, pln_unpack_iq2_xxs, {I_QUANT(IQ2_XXS, 32, 0.125f)}},
+    [17] = {"IQ2_XS", 256, 74, pln_unpack_iq2_xs, {I_QUANT(IQ2_XS, 16, 0.125f)}},
+    [22] = {"IQ2_S", 256, 82, pln_unpack_iq2_s, {I_QUANT(IQ2_S, 16, 0.125f)}},
+    [18] = {"IQ3_XXS", 256, 98, pln_unpack_iq3_xxs, {I_QUANT(IQ3_XXS, 32, 0.25f)}},
+    [21] = {"IQ3_S", 256, 110, pln_unpack_iq3_s, {I_QUANT(IQ3_S, 32, 1)}},
+    [34] = {"TQ1_0", 256, 54, pln_unpack_tq1_0, {.bits = 4, .code = PLN_CODE_TERNARY, TERNARY_SCALES}},
+    [35] = {"TQ2_0", 256, 66, pln_unpack_tq2_0, {.bits = 2, .zero_point = 1, TERNARY_SCALES}},
     [39] = {"MXFP4",
             32,
             17,
             unpack_mxfp4,
             {PLN_E2M1_ENCODING, .group = 32, .scale_type = PLN_SCALE_E8M0}},
+    [40] = {"NVFP4", 64, 36, unpack_nvfp4, {PLN_E2M1_ENCODING, .group = 16, .scale_type = PLN_SCALE_E4M3}},
+    [43] = {"F8_E4M3", 32, 32, unpack_e4m3, {.bits = 8, .code = PLN_CODE_E4M3, .group = 32, .scale_type = PLN_SCALE_E4M3, .multiplier = 1}},
 
     [9] = {.name = "Q8_1"},
     [15] = {.name = "Q8_K"},
@@ -264,10 +277,8 @@ static const pln_block_type TYPES[] = {
     [31] = {.name = "Q4_0_4_4"},
     [32] = {.name = "Q4_0_4_8"},
     [33] = {.name = "Q4_0_8_8"},
-    [40] = {.name = "NVFP4"},
     [41] = {.name = "Q1_0"},
     [42] = {.name = "Q2_0"},
-    [43] = {.name = "F8_E4M3"},
 };
 
 const pln_block_type *pln_block_type_of(uint32_t id) {

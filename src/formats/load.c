@@ -1,5 +1,6 @@
 /* Loading a checkpoint's tensors onto a device, or decoding them on the host. */
 #include "common/arithmetic.h"
+#include "formats/matrix_scales.h"
 #include "formats/packing.h"
 #include "formats/view.h"
 #include "support/reserved.h"
@@ -58,9 +59,10 @@ static pln_status supply_runs(void *user, int64_t first, int64_t count,
         int64_t run = (first + done) / runs.count, within = (first + done) % runs.count;
         now = pln_min(count - done, runs.count - within);
         pln_weight_rows target = pln_skip_elements(rows, &info->encoding, done * columns);
-        status =
-            pln_read_elements(source->tensor, (run * runs.period + runs.first + within) * columns,
-                              now * columns, &target);
+        int64_t row = run * runs.period + runs.first + within;
+        status = pln_read_elements(source->tensor, row * columns, now * columns, &target);
+        if (status == PLN_OK && rows->row_scales)
+            status = pln_read_row_scales(source->tensor, row, now, rows->row_scales + done);
     }
     return status;
 }

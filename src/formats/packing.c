@@ -1,8 +1,8 @@
 #include "formats/packing.h"
 
 #include "common/arithmetic.h"
+#include "formats/matrix_scales.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -166,61 +166,35 @@ static pln_dtype dtype_of(pln_scale_type type) {
     return type == PLN_SCALE_F32 ? PLN_F32 : type == PLN_SCALE_F16 ? PLN_F16 : PLN_BF16;
 }
 
-static float e4m3_value(uint8_t byte) {
-    int exponent = byte >> 3 & 15, fraction = byte & 7;
-    float size =
-        exponent ? ldexpf((float)(8 + fraction), exponent - 10) : ldexpf((float)fraction, -9);
-    return (byte & 0x7f) == 0x7f ? NAN : byte & 0x80 ? -size : size;
-}
-
-static pln_status read_tensor_scale(const pln_packing *p, float *scale) {
-    *scale = 1;
-    if (!p->tensor_scale.file)
-        return PLN_OK;
-    PLN_TRY(read_at(p->tensor_scale, 0, scale, sizeof *scale));
-    if (p->tensor_scale_divides && *scale != 0)
-        *scale = 1 / *scale;
-    if (!isnormal(*scale / 2))
-        return pln_fail(PLN_ERROR_FORMAT, "the scale of the whole tensor is zero or not finite");
-    return PLN_OK;
-}
-
 /* What turning the grids into rows of scales and biases needs. */
 typedef struct factors {
     const pln_packing *packing;
     const pln_encoding *encoding;
     grid scales, zeros;
-    float tensor_scale;
     int64_t groups; /* in a row */
     float *values;  /* room for a row */
 } factors;
 
-static pln_status store_scales(const factors *f, int64_t row, char *scales) {
-    const pln_packing *p = f->packing;
+static void store_scales(const factors *f, int64_t row, char *scales) {
     size_t size = (size_t)f->scales.entry_bytes;
-    bool is_kept = f->encoding->scale_type == p->scale_type;
-    char *stored = is_kept ? scales : (char *)f->values;
     for (int64_t i = 0; i < f->groups; i++)
-        memcpy(stored + i * size,
-               entry_at(&f->scales, row, i * f->encoding->group / p->block_columns), size);
-    if (is_kept)
-        return PLN_OK;
-    if (p->scale_type != PLN_SCALE_E4M3)
-        return pln_convert(dtype_of(p->scale_type), stored, PLN_F32, scales, (size_t)f->groups);
-    for (int64_t i = 0; i < f->groups; i++)
-        memcpy(scales + i * sizeof(float),
-               &(float){e4m3_value((uint8_t)stored[i]) * f->tensor_scale}, sizeof(float));
-    return PLN_OK;
+        memcpy(scales + i * size,
+               entry_at(&f->scales, row, i * f->encoding->group / f->packing->block_columns), size);
 }
 
-/* The product is exact: the zero point is a power of two, or the bias is f32. */
-static pln_status store_biases(const factors *f, int64_t row, const char *scales, char *biases) {
+static void store_zero_points(const factors *f, int64_t row, uint8_t *zero_points) {
     const pln_packing *p = f->packing;
+    for (int64_t i = 0; i < f->groups; i++)
+        zero_points[i] = (uint8_t)zero_point_at(p, f->encoding->bits, &f->zeros, row,
+                                                i * f->encoding->group / p->block_columns);
+}
+
+/* Of symmetric codes, whose zero point is a power of two: the product is exact. */
+static pln_status store_biases(const factors *f, const char *scales, char *biases) {
     pln_dtype dtype = dtype_of(f->encoding->scale_type);
     PLN_TRY(pln_convert(dtype, scales, PLN_F32, f->values, (size_t)f->groups));
     for (int64_t i = 0; i < f->groups; i++)
-        f->values[i] *= (float)-zero_point_at(p, f->encoding->bits, &f->zeros, row,
-                                              i * f->encoding->group / p->block_columns);
+        f->values[i] *= (float)-(1 << (f->encoding->bits - 1));
     return pln_convert(PLN_F32, f->values, dtype, biases, (size_t)f->groups);
 }
 
@@ -251,10 +225,11 @@ static pln_status read_factors(factors *f, int64_t matrix, int64_t first, int64_
     for (int64_t row = first; status == PLN_OK && row < end; row++, done++) {
         char *scales = (char *)rows->scales + done * row_bytes;
         status = check_symmetry(f, row / p->block_rows);
-        if (status == PLN_OK)
-            status = store_scales(f, row / p->block_rows, scales);
+        store_scales(f, row / p->block_rows, scales);
+        if (f->encoding->has_zero_points)
+            store_zero_points(f, row / p->block_rows, rows->zero_points + done * f->groups);
         if (status == PLN_OK && f->encoding->has_bias)
-            status = store_biases(f, row / p->block_rows, scales,
+            status = store_biases(f, scales,
                                   (char *)rows->biases + done * row_bytes);
     }
     free(f->scales.w.owned);
@@ -267,7 +242,6 @@ pln_status pln_read_packed_rows(const pln_stored_tensor *tensor, int64_t first, 
     const pln_packing *p = tensor->packing;
     factors f = {p, &tensor->info.encoding, .groups = p->columns / tensor->info.encoding.group};
     PLN_TRY(read_codes(tensor, first, count, rows->codes));
-    PLN_TRY(read_tensor_scale(p, &f.tensor_scale));
     f.values = malloc((size_t)f.groups * sizeof *f.values);
     pln_status status = f.values ? PLN_OK : pln_out_of_memory();
     for (int64_t done = 0, now; status == PLN_OK && done < count; done += now) {
@@ -305,21 +279,10 @@ static pln_status check_column_groups(const pln_packing *p) {
 
 pln_status pln_read_encoding(const pln_stored_tensor *tensor, pln_encoding *encoding) {
     *encoding = tensor->info.encoding;
-    if (!tensor->packing)
-        return PLN_OK;
-    for (int64_t i = 0; i < matrix_count(tensor); i++)
+    for (int64_t i = 0; tensor->packing && i < matrix_count(tensor); i++)
         PLN_TRY(check_column_groups(matrix_at(tensor, i)->packing));
-    if (encoding->scale_type != PLN_SCALE_E4M3)
-        return PLN_OK;
-    float scale;
-    PLN_TRY(read_tensor_scale(tensor->packing, &scale));
-    encoding->multiplier *= scale;
-    return PLN_OK;
-}
-
-void pln_prepare_to_stack(pln_stored_tensor *matrix) {
-    if (matrix->packing && matrix->packing->tensor_scale.file)
-        matrix->info.encoding.scale_type = PLN_SCALE_F32;
+    bool is_scaled = encoding->scale_type == PLN_SCALE_E4M3 && tensor->matrix_scales.file;
+    return is_scaled ? pln_read_matrix_encoding(tensor, 0, encoding) : PLN_OK;
 }
 
 pln_status pln_hold_codes(const pln_stored_tensor *tensor, pln_stored_tensor **held) {

@@ -4,7 +4,7 @@
  *     weight = (code - zero point) * scale * tensor scale
  *
  * Reading turns that into the public encoding without loss. It repeats a scale for each group that
- * it covers, and makes a zero point a bias. */
+ * it covers. */
 #ifndef PLANISH_FORMATS_PACKING_H
 #define PLANISH_FORMATS_PACKING_H
 
@@ -37,9 +37,6 @@ typedef struct pln_packing {
     pln_file_position zeros;
     bool symmetric; /* every zero point is the centre, or the config is wrong */
 
-    pln_file_position tensor_scale; /* one f32; or no file */
-    bool tensor_scale_divides;
-
     pln_file_position column_groups; /* GPTQ's i32 [K], which must be in order; or no file */
 } pln_packing;
 
@@ -54,9 +51,6 @@ pln_status pln_read_packed_rows(const pln_stored_tensor *tensor, int64_t first, 
 /* The encoding that a tensor's rows decode by: its info's, and its tensor scale from the file. This
  * also checks what the headers could not show. */
 pln_status pln_read_encoding(const pln_stored_tensor *tensor, pln_encoding *encoding);
-
-/* A stack has one multiplier, so a matrix that joins one takes its tensor scale into f32 scales. */
-void pln_prepare_to_stack(pln_stored_tensor *matrix);
 
 /* A few rows of codes that are stored by column lie all through the file. This makes a copy of the
  * tensor's description that has them in memory, as one block to free; or NULL if there is no need.

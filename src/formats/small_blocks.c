@@ -1,11 +1,8 @@
 /* GGUF's types below 4 bits that are not plain integers: the i-quants, which look up several
  * weights at once in a codebook, and the ternary types.
  *
- * An i-quant's weight takes one of at most 16 values times its group's scale, so it widens without
- * loss to a 4-bit code into a table. The code's low three bits are the codebook's digit, and its
- * top bit is the sign. Every group's scale is an odd multiple of the block's. */
+ * Each run of eight weights becomes the public word of its indices and signs. */
 #include "formats/blocks.h"
-#include "formats/grids.h"
 
 #include <string.h>
 
@@ -17,19 +14,6 @@ static uint32_t load(const uint8_t *bytes, size_t size) {
     return value;
 }
 
-/* Eight fields of two bits, or of one, each moved to the bottom of a nibble. */
-static uint32_t spread_pairs(uint32_t x) {
-    x = (x | x << 8) & 0x00ff00ff;
-    x = (x | x << 4) & 0x0f0f0f0f;
-    return (x | x << 2) & 0x33333333;
-}
-
-static uint32_t spread_bits(uint32_t x) {
-    x = (x | x << 12) & 0x000f000f;
-    x = (x | x << 6) & 0x03030303;
-    return (x | x << 3) & 0x11111111;
-}
-
 /* The smaller types store seven signs. The eighth makes the number of negative weights even. */
 static uint32_t with_eighth_sign(uint32_t signs) {
     signs &= 127;
@@ -38,15 +22,15 @@ static uint32_t with_eighth_sign(uint32_t signs) {
     return signs | ((parity ^ parity >> 1) & 1) << 7;
 }
 
-static void put_run(const pln_weight_rows *rows, size_t index, size_t run, uint32_t digits,
-                    uint32_t signs) {
-    uint32_t codes = digits | spread_bits(signs) << 3;
-    memcpy((char *)rows->codes + (index * RUNS + run) * sizeof codes, &codes, sizeof codes);
+static void put_run(const pln_weight_rows *rows, size_t index, size_t run, uint32_t first,
+                    uint32_t second, uint32_t signs) {
+    uint32_t word = first | second << 12 | signs << 24;
+    memcpy((char *)rows->codes + (index * RUNS + run) * sizeof word, &word, sizeof word);
 }
 
 static void put_scale(const pln_weight_rows *rows, size_t index, size_t groups, size_t group,
                       uint32_t stored) {
-    ((uint8_t *)rows->scales)[index * groups + group] = (uint8_t)(2 * stored + 1);
+    ((uint8_t *)rows->scales)[index * groups + group] = (uint8_t)stored;
 }
 
 static void put_nibble_scales(const pln_weight_rows *rows, size_t index, size_t groups,
@@ -67,7 +51,7 @@ void pln_unpack_iq2_xxs(const uint8_t *block, const pln_weight_rows *rows, size_
         uint32_t word = load(entries + 4, 4);
         put_scale(rows, index, 8, group, word >> 28);
         for (size_t i = 0; i < 4; i++)
-            put_run(rows, index, 4 * group + i, spread_pairs(PLN_IQ2_XXS_GRID[entries[i]]),
+            put_run(rows, index, 4 * group + i, entries[i], 0,
                     with_eighth_sign(word >> 7 * i));
     }
 }
@@ -78,7 +62,7 @@ void pln_unpack_iq2_xs(const uint8_t *block, const pln_weight_rows *rows, size_t
     put_nibble_scales(rows, index, 16, block + 66);
     for (size_t run = 0; run < RUNS; run++) {
         uint32_t both = load(block + 2 + 2 * run, 2);
-        put_run(rows, index, run, spread_pairs(PLN_IQ2_XS_GRID[both & 511]),
+        put_run(rows, index, run, both & 511, 0,
                 with_eighth_sign(both >> 9));
     }
 }
@@ -88,8 +72,8 @@ void pln_unpack_iq2_s(const uint8_t *block, const pln_weight_rows *rows, size_t 
     put_block_scale(rows, index, load(block, 2));
     put_nibble_scales(rows, index, 16, block + 74);
     for (size_t run = 0; run < RUNS; run++) {
-        int entry = block[2 + run] | (block[66 + run / 4] >> run % 4 * 2 & 3) << 8;
-        put_run(rows, index, run, spread_pairs(PLN_IQ2_S_GRID[entry]), block[34 + run]);
+        uint32_t entry = block[2 + run] | (block[66 + run / 4] >> run % 4 * 2 & 3) << 8;
+        put_run(rows, index, run, entry, 0, block[34 + run]);
     }
 }
 
@@ -98,10 +82,8 @@ void pln_unpack_iq3_xxs(const uint8_t *block, const pln_weight_rows *rows, size_
     put_block_scale(rows, index, load(block, 2));
     for (size_t run = 0; run < RUNS; run++) {
         uint32_t word = load(block + 66 + run / 4 * 4, 4);
-        uint32_t low = PLN_IQ3_XXS_GRID[block[2 + 2 * run]],
-                 high = PLN_IQ3_XXS_GRID[block[3 + 2 * run]];
         put_scale(rows, index, 8, run / 4, word >> 28);
-        put_run(rows, index, run, low | high << 16, with_eighth_sign(word >> run % 4 * 7));
+        put_run(rows, index, run, block[2 + 2 * run], block[3 + 2 * run], with_eighth_sign(word >> run % 4 * 7));
     }
 }
 
@@ -111,9 +93,7 @@ void pln_unpack_iq3_s(const uint8_t *block, const pln_weight_rows *rows, size_t 
     put_nibble_scales(rows, index, 8, block + 106);
     for (size_t run = 0; run < RUNS; run++) {
         int tops = block[66 + run / 4] >> run % 4 * 2;
-        uint32_t low = PLN_IQ3_S_GRID[block[2 + 2 * run] | (tops & 1) << 8];
-        uint32_t high = PLN_IQ3_S_GRID[block[3 + 2 * run] | (tops & 2) << 7];
-        put_run(rows, index, run, low | high << 16, block[74 + run]);
+        put_run(rows, index, run, block[2 + 2 * run] | (tops & 1) << 8, block[3 + 2 * run] | (tops & 2) << 7, block[74 + run]);
     }
 }
 
@@ -126,7 +106,7 @@ void pln_unpack_iq1_s(const uint8_t *block, const pln_weight_rows *rows, size_t 
         uint32_t rest = load(block + 34 + run / 4 * 2, 2);
         uint32_t entry = block[2 + run] | (rest >> run % 4 * 3 & 7) << 8;
         put_scale(rows, index, 8, run / 4, rest >> 12 & 7);
-        put_run(rows, index, run, spread_pairs(PLN_IQ1_S_GRID[entry]), rest >> 15 ? 255 : 0);
+        put_run(rows, index, run, entry | rest >> 15 << 11, 0, 0);
     }
 }
 
@@ -143,19 +123,18 @@ void pln_unpack_iq1_m(const uint8_t *block, const pln_weight_rows *rows, size_t 
     put_block_scale(rows, index, half);
     for (size_t run = 0; run < RUNS; run++) {
         int rest = block[32 + run / 2] >> run % 2 * 4;
-        put_run(rows, index, run, spread_pairs(PLN_IQ1_S_GRID[block[run] | (rest & 7) << 8]),
-                rest & 8 ? 255 : 0);
+        put_run(rows, index, run, block[run] | (rest & 15) << 8, 0, 0);
     }
 }
 
-/* The ternary types become codes of two bits, with the block's one scale for both of its groups. */
-static void put_ternary(const uint8_t digits[PLN_BLOCK_COLUMNS], const uint8_t *scale,
-                        const pln_weight_rows *rows, size_t index) {
-    uint8_t *codes = (uint8_t *)rows->codes + index * PLN_BLOCK_COLUMNS / 4;
-    for (const uint8_t *d = digits; d < digits + PLN_BLOCK_COLUMNS; d += 4)
-        *codes++ = (uint8_t)(d[0] | d[1] << 2 | d[2] << 4 | d[3] << 6);
+/* A ternary block's one scale serves both of its groups. */
+static void put_ternary_scale(const pln_weight_rows *rows, size_t index, const uint8_t *scale) {
     for (size_t group = 0; group < 2; group++)
         memcpy((char *)rows->scales + 2 * (2 * index + group), scale, 2);
+}
+
+static uint32_t from_base_three(const uint8_t d[4]) {
+    return d[0] + 3U * d[1] + 9U * d[2] + 27U * d[3];
 }
 
 /* Three arrays of bytes, then the scale. A byte is a fraction in base 3, of five digits or four. */
@@ -166,13 +145,17 @@ void pln_unpack_tq1_0(const uint8_t *block, const pln_weight_rows *rows, size_t 
         for (int place = 0, power = 1; place < depths[array]; place++, power *= 3)
             for (int i = 0; i < widths[array]; i++)
                 *digit++ = (uint8_t)((block[i] * power & 255) * 3 >> 8);
-    put_ternary(digits, block, rows, index);
+    for (size_t run = 0; run < RUNS; run++)
+        put_run(rows, index, run, from_base_three(digits + 8 * run),
+                from_base_three(digits + 8 * run + 4), 0);
+    put_ternary_scale(rows, index, block);
 }
 
-/* 64 bytes of pairs, in Q2_K's order, then the scale. */
+/* 64 bytes of pairs, in Q2_K's order, then the scale. They stay codes of two bits. */
 void pln_unpack_tq2_0(const uint8_t *block, const pln_weight_rows *rows, size_t index) {
-    uint8_t digits[PLN_BLOCK_COLUMNS];
+    uint8_t *codes = (uint8_t *)rows->codes + index * PLN_BLOCK_COLUMNS / 4;
+    memset(codes, 0, PLN_BLOCK_COLUMNS / 4);
     for (int i = 0; i < PLN_BLOCK_COLUMNS; i++)
-        digits[i] = block[i / 128 * 32 + i % 32] >> i / 32 % 4 * 2 & 3;
-    put_ternary(digits, block + 64, rows, index);
+        codes[i / 4] |= (block[i / 128 * 32 + i % 32] >> i / 32 % 4 * 2 & 3) << i % 4 * 2;
+    put_ternary_scale(rows, index, block + 64);
 }

@@ -2,6 +2,7 @@
 
 #include "common/arithmetic.h"
 #include "formats/listing.h"
+#include "formats/matrix_scales.h"
 #include "formats/packing.h"
 
 #include <inttypes.h>
@@ -256,13 +257,14 @@ typedef struct chunk {
     float scales[CHUNK_ELEMENTS / 16], biases[CHUNK_ELEMENTS / 16];
     uint16_t block_scales[CHUNK_ELEMENTS / PLN_BLOCK_COLUMNS];
     uint16_t block_biases[CHUNK_ELEMENTS / PLN_BLOCK_COLUMNS];
+    uint8_t zero_points[CHUNK_ELEMENTS / 16];
 } chunk;
 
 static pln_status decode_chunk(const pln_stored_tensor *tensor, const pln_encoding *encoding,
                                int64_t first, int64_t count, chunk *room, pln_dtype dtype,
                                void *values) {
     pln_weight_rows rows = {room->codes,        room->scales,       room->biases,
-                            room->block_scales, room->block_biases, {0}};
+                            room->block_scales, room->block_biases, room->zero_points, NULL, {0}};
     pln_status status = pln_read_elements(tensor, first, count, &rows);
     if (status != PLN_OK)
         return status;
@@ -282,10 +284,17 @@ pln_status pln_decode_elements(const pln_stored_tensor *tensor, int64_t first, i
     PLN_TRY(pln_read_encoding(tensor, &encoding));
     chunk *room = malloc(sizeof *room);
     pln_status status = room ? PLN_OK : pln_out_of_memory();
-    for (int64_t done = 0; status == PLN_OK && done < count; done += CHUNK_ELEMENTS)
-        status =
-            decode_chunk(tensor, &encoding, first + done, pln_min(CHUNK_ELEMENTS, count - done),
-                         room, dtype, (char *)values + (size_t)done * pln_dtype_size(dtype));
+    for (int64_t done = 0, now; status == PLN_OK && done < count; done += now) {
+        now = pln_min(CHUNK_ELEMENTS, count - done);
+        if (tensor->info.encoding.scale_type == PLN_SCALE_E4M3_BY_ROW) {
+            int64_t size = pln_matrix_rows(tensor) * row_width(tensor);
+            now = pln_min(now, size - (first + done) % size);
+            status = pln_read_matrix_encoding(tensor, (first + done) / size, &encoding);
+        }
+        if (status == PLN_OK)
+            status = decode_chunk(tensor, &encoding, first + done, now, room, dtype,
+                                  (char *)values + (size_t)done * pln_dtype_size(dtype));
+    }
     free(room);
     return status;
 }

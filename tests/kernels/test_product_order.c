@@ -135,9 +135,23 @@ static void every_encoding(void **state) {
         check_layer((layer){LINEAR, 40, 2080, is_thorough() ? 260 : 20, encodings[e]});
 }
 
+/* A device may have code for these that only a few rows use. */
+static void encodings_of_files(void **state) {
+    (void)state;
+    if (!tested_info().phases_agree)
+        skip();
+    for (int e = 0; e < COUNT(file_encodings); e++) {
+        check_layer((layer){THREE_LINEARS, 64, 512, is_thorough() ? 160 : 5, file_encodings[e]});
+        if (is_thorough()) {
+            check_layer((layer){GATED_MLP, 256, 2048, 40, file_encodings[e]});
+            check_layer((layer){EXPERTS, 96, 256, 35, file_encodings[e]});
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(small_layers),
-                                       cmocka_unit_test(model_layers),
+                                       cmocka_unit_test(model_layers), cmocka_unit_test(encodings_of_files),
                                        cmocka_unit_test(every_encoding)};
     return RUN_ON_DEVICES(tests);
 }

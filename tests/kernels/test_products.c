@@ -72,6 +72,13 @@ static void linear_every_encoding(void **state) {
     finish_cases();
 }
 
+static void linear_file_encodings(void **state) {
+    (void)state;
+    for (int e = 0; e < COUNT(file_encodings); e++)
+        check_linear(build_linear, (product){file_encodings[e], false, PLN_F32, 1, 35, 544});
+    finish_cases();
+}
+
 static void linear_dense_with_odd_depths(void **state) {
     (void)state;
     static const int odd_depths[] = {1, 7, 33, 100, 544, 1043};
@@ -270,7 +277,7 @@ static void matmul_shapes(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(embed_every_encoding),  cmocka_unit_test(embed_dense_tables),
-        cmocka_unit_test(embed_refuses_bad_ids), cmocka_unit_test(linear_common_encodings),
+        cmocka_unit_test(embed_refuses_bad_ids), cmocka_unit_test(linear_common_encodings), cmocka_unit_test(linear_file_encodings),
         cmocka_unit_test(linear_model_sizes),    cmocka_unit_test(linear_large_inputs),
         cmocka_unit_test(linear_every_encoding), cmocka_unit_test(linear_dense_with_odd_depths),
         cmocka_unit_test(linear_of_plain_bf16),  cmocka_unit_test(linear_rows_are_independent),

@@ -13,6 +13,49 @@ const pln_encoding common_encodings[8] = {
     {.bits = 6, .group = 16, .scale_type = PLN_SCALE_TWO_LEVEL, .zero_point = 32},
 };
 
+#define FP4                                                                                        \
+    .bits = 4, .code = PLN_CODE_TABLE,                                                             \
+    .table = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}
+#define IQ4                                                                                        \
+    .bits = 4, .group = 32, .code = PLN_CODE_TABLE,                                                \
+    .table = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}
+#define I_QUANT(book, columns)                                                                     \
+    { .bits = 4, .group = (columns), .code = PLN_CODE_##book, .scale_type = PLN_SCALE_ODD, .multiplier = 0.125f }
+#define MLX(width) { .bits = (width), .group = 64, .scale_type = PLN_SCALE_BF16, .has_bias = true }
+
+const pln_encoding file_encodings[30] = {
+    {.bits = 4, .group = 128, .scale_type = PLN_SCALE_F16, .has_zero_points = true},
+    {.bits = 4, .group = 128, .scale_type = PLN_SCALE_BF16, .has_zero_points = true},
+    {.bits = 4, .group = 64, .scale_type = PLN_SCALE_F16, .has_zero_points = true},
+    {.bits = 4, .group = 32, .scale_type = PLN_SCALE_F16, .has_zero_points = true},
+    {.bits = 4, .group = 32, .scale_type = PLN_SCALE_BF16, .has_zero_points = true},
+    {.bits = 4, .group = 32, .scale_type = PLN_SCALE_BF16, .zero_point = 8},
+    {.bits = 8, .group = 128, .code = PLN_CODE_E4M3, .scale_type = PLN_SCALE_F32},
+    {.bits = 8, .group = 128, .code = PLN_CODE_E4M3, .scale_type = PLN_SCALE_BF16},
+    {.bits = 8, .group = 32, .code = PLN_CODE_E4M3, .scale_type = PLN_SCALE_E8M0},
+    {FP4, .group = 32, .scale_type = PLN_SCALE_E8M0, .multiplier = 0.5f},
+    {FP4, .group = 16, .scale_type = PLN_SCALE_E4M3, .multiplier = 0.37f},
+    {FP4, .group = 16, .scale_type = PLN_SCALE_E4M3_BY_ROW, .multiplier = 0.5f},
+    {.bits = 2, .group = 16, .scale_type = PLN_SCALE_TWO_LEVEL, .has_bias = true},
+    {.bits = 3, .group = 16, .scale_type = PLN_SCALE_TWO_LEVEL, .zero_point = 4},
+    {.bits = 5, .group = 32, .scale_type = PLN_SCALE_TWO_LEVEL, .has_bias = true},
+    {IQ4, .scale_type = PLN_SCALE_F16},
+    {IQ4, .scale_type = PLN_SCALE_TWO_LEVEL},
+    MLX(2),
+    MLX(3),
+    MLX(5),
+    MLX(6),
+    I_QUANT(IQ1, 32),
+    I_QUANT(IQ1, 16),
+    I_QUANT(IQ2_XXS, 32),
+    I_QUANT(IQ2_XS, 16),
+    I_QUANT(IQ2_S, 16),
+    I_QUANT(IQ3_XXS, 32),
+    I_QUANT(IQ3_S, 32),
+    {.bits = 4, .group = 128, .code = PLN_CODE_TERNARY, .scale_type = PLN_SCALE_F16},
+    {.bits = 2, .group = 128, .scale_type = PLN_SCALE_F16, .zero_point = 1},
+};
+
 /* For inputs within 1 and a weight row of L2 norm `norm`. Rounding errors add up as a random walk.
  * In f32 that is under sqrt(K) roundoffs. With int8 inputs its deviation is norm / 127 / sqrt(12),
  * which bf16 inputs and weights together do not reach; allow six and a half deviations. */
@@ -55,25 +98,41 @@ int list_encodings(pln_encoding encodings[MAX_ENCODINGS]) {
             e.multiplier = 0.37f;
         encodings[count++] = e;
     }
+    for (int i = 0; i < 6 * GROUP_SIZES; i++) {
+        pln_encoding e = with_code(i % 6);
+        e.group = 16 << i / 6;
+        e.scale_type = (pln_scale_type)((i + i / 6) % 3);
+        e.has_zero_points = true;
+        encodings[count++] = e;
+    }
+    for (int i = 0; i < 2 * CODE_VARIANTS; i++) {
+        pln_encoding e = with_code(i / 2);
+        e.group = 16 << (i + i / 4) % GROUP_SIZES;
+        e.scale_type = i % 2 ? PLN_SCALE_ODD : PLN_SCALE_E4M3_BY_ROW;
+        encodings[count++] = e;
+    }
+    for (int code = PLN_CODE_IQ1; code <= PLN_CODE_TERNARY; code++)
+        encodings[count++] = (pln_encoding){.bits = 4, .code = (pln_code)code, .group = 16 << code % GROUP_SIZES, .scale_type = (pln_scale_type)(code % 8)};
+    for (int i = 0; i < COUNT(file_encodings); i++)
+        encodings[count++] = file_encodings[i];
     return count;
 }
 
 const char *encoding_name(const pln_encoding *e) {
-    static const char *const codes[] = {"int", "table", "float"};
-    static const char *const scales[] = {"f32", "f16", "bf16", "e8m0", "e4m3", "two-level"};
+    static const char *const codes[] = {"int", "table", "float", "iq1/", "iq2_xxs/", "iq2_xs/", "iq2_s/", "iq3_xxs/", "iq3_s/", "ternary/"};
+    static const char *const scales[] = {"f32", "f16", "bf16", "e8m0", "e4m3", "two-level", "odd", "e4m3-by-row"};
     static char name[64];
     if (e->dense)
         return pln_dtype_name(e->dense);
     (void)snprintf(name, sizeof name, "%s%d-%d/g%d/%s%s%s", codes[e->code], e->bits, e->zero_point,
                    e->group, scales[e->scale_type], e->multiplier != 0 ? "*m" : "",
-                   e->has_bias ? "+bias" : "");
+                   e->has_bias ? "+bias" : e->has_zero_points ? "-zeros" : "");
     return name;
 }
 
 int64_t fit_columns(const pln_encoding *e, int64_t columns) {
-    int64_t unit = e->dense                               ? 1
-                   : e->scale_type == PLN_SCALE_TWO_LEVEL ? PLN_BLOCK_COLUMNS
-                                                          : e->group;
+    bool has_blocks = e->scale_type == PLN_SCALE_TWO_LEVEL || e->scale_type == PLN_SCALE_ODD || e->code >= PLN_CODE_IQ1;
+    int64_t unit = e->dense ? 1 : has_blocks ? PLN_BLOCK_COLUMNS : e->group;
     return (columns + unit - 1) / unit * unit;
 }
 
@@ -83,7 +142,7 @@ typedef struct array {
     size_t row_bytes;
 } array;
 
-enum { CODES, SCALES, BIASES, BLOCK_SCALES, BLOCK_BIASES, ARRAY_COUNT };
+enum { CODES, SCALES, BIASES, BLOCK_SCALES, BLOCK_BIASES, ZERO_POINTS, ROW_SCALES, ARRAY_COUNT };
 
 static array float_array(trial *t, pln_dtype dtype, int64_t rows, int64_t columns, float spread) {
     size_t row_bytes = (size_t)columns * pln_dtype_size(dtype);
@@ -109,12 +168,12 @@ static void make_factors(trial *t, const pln_encoding *e, int64_t rows, int64_t 
         *factors = float_array(t, float_dtypes[e->scale_type], rows, groups, spread);
     } else if (e->scale_type == PLN_SCALE_E8M0) {
         *factors = byte_array(t, rows, groups, 125 + ilogbf(spread), 4);
-    } else if (e->scale_type == PLN_SCALE_E4M3) {
+    } else if (e->scale_type == PLN_SCALE_E4M3 || e->scale_type == PLN_SCALE_E4M3_BY_ROW) {
         *factors = byte_array(t, rows, groups, 0, 32);
         for (int64_t i = 0; i < rows * groups; i += 3)
             factors->bytes[i] |= 0x80;
     } else {
-        *factors = byte_array(t, rows, groups, 0, 256);
+        *factors = byte_array(t, rows, groups, 0, e->scale_type == PLN_SCALE_ODD ? 16 : 256);
         *block_factors = float_array(t, PLN_F16, rows, columns / PLN_BLOCK_COLUMNS, spread / 64);
     }
 }
@@ -134,12 +193,16 @@ static void make_arrays(trial *t, const pln_encoding *e, int64_t rows, int64_t c
     make_factors(t, e, rows, columns, 1 / largest_code, &arrays[SCALES], &arrays[BLOCK_SCALES]);
     if (e->has_bias)
         make_factors(t, e, rows, columns, 0.5f, &arrays[BIASES], &arrays[BLOCK_BIASES]);
+    if (e->has_zero_points)
+        arrays[ZERO_POINTS] = byte_array(t, rows, columns / e->group, 0, 1 << e->bits);
+    if (e->scale_type == PLN_SCALE_E4M3_BY_ROW)
+        arrays[ROW_SCALES] = float_array(t, PLN_F32, rows, 1, 1);
 }
 
 static pln_status copy_rows(void *user, int64_t first, int64_t count, const pln_weight_rows *rows) {
     const array *arrays = user;
     void *targets[] = {rows->codes, rows->scales, rows->biases, rows->block_scales,
-                       rows->block_biases};
+                       rows->block_biases, rows->zero_points, rows->row_scales};
     for (int i = 0; i < ARRAY_COUNT; i++) {
         if (arrays[i].bytes)
             memcpy(targets[i], arrays[i].bytes + (size_t)first * arrays[i].row_bytes,
@@ -156,6 +219,8 @@ static double largest_norm(trial *t, const pln_encoding *e, int64_t rows, int64_
         .biases = arrays[BIASES].bytes,
         .block_scales = (uint16_t *)arrays[BLOCK_SCALES].bytes,
         .block_biases = (uint16_t *)arrays[BLOCK_BIASES].bytes,
+        .zero_points = arrays[ZERO_POINTS].bytes,
+        .row_scales = (float *)arrays[ROW_SCALES].bytes,
     };
     /* Long rows have much the same norm, so a few tell enough. */
     rows = rows > 16 && columns > 1024 ? 16 : rows;

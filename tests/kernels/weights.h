@@ -7,8 +7,11 @@
 /* What checkpoints mostly hold. */
 extern const pln_encoding common_encodings[8];
 
+/* Those of the other kinds of file, for which a back end may also have code of its own. */
+extern const pln_encoding file_encodings[30];
+
 /* Every kind of encoding: each code, bit width, group and scale type, with and without a bias. */
-enum { MAX_ENCODINGS = 400 };
+enum { MAX_ENCODINGS = 420 };
 int list_encodings(pln_encoding encodings[MAX_ENCODINGS]);
 
 /* Such as "int4/g64/bf16+bias", valid until the next call. */

@@ -6,6 +6,7 @@
 #include "formats/blocks.h"
 #include "formats/gguf/config.h"
 #include "formats/listing.h"
+#include "formats/matrix_scales.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -184,6 +185,8 @@ pln_status pln_gguf_open(pln_checkpoint *checkpoint) {
         status = check_tensor_total(checkpoint);
     if (status == PLN_OK)
         status = pln_checkpoint_sort(checkpoint);
+    if (status == PLN_OK)
+        status = pln_in_context(pln_join_matrix_scales(checkpoint), checkpoint->path);
     if (status == PLN_OK)
         status = pln_in_context(pln_gguf_make_config(checkpoint), checkpoint->path);
     if (status == PLN_OK)

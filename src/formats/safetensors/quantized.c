@@ -45,19 +45,20 @@ pln_status pln_take_float_scales(pln_quantized *q, pln_stored_tensor *scales) {
     return PLN_OK;
 }
 
-/* Symmetric integers can take several forms, all exact. These are the ones that GGUF's Q4_0 and
- * Q8_0 and MLX's affine weights have, which every back end is tuned for. */
+/* Symmetric integers can take several forms, all exact. These are the ones that back ends are tuned
+ * for: AWQ's, GGUF's Q4_0 and Q8_0, and MLX's. */
 static void choose_integer_form(const pln_packing *p, pln_encoding *encoding) {
-    bool as_gguf = p->scale_type == PLN_SCALE_F16 && (encoding->bits == 8 || encoding->group == 32);
-    if (!p->symmetric) {
-        encoding->scale_type = PLN_SCALE_F32;
-        encoding->has_bias = true;
-    } else if (as_gguf || p->scale_type == PLN_SCALE_F32 || encoding->group == SMALLEST_GROUP) {
+    bool is_f16 = p->scale_type == PLN_SCALE_F16;
+    bool as_awq = is_f16 && encoding->bits == 4 && encoding->group == LARGEST_GROUP;
+    bool as_gguf = is_f16 && (encoding->bits == 8 || encoding->group == 32);
+    if (!p->symmetric || as_awq) {
+        encoding->has_zero_points = true;
+    } else if (as_gguf || p->scale_type == PLN_SCALE_F32 || encoding->group <= 32) {
         encoding->zero_point = 1 << (encoding->bits - 1);
         encoding->group = as_gguf && encoding->group > 32 ? 32 : encoding->group;
     } else {
         encoding->has_bias = true;
-        encoding->group = pln_min(encoding->group, 64);
+        encoding->group = 64;
     }
 }
 

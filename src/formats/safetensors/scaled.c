@@ -135,8 +135,8 @@ static pln_status take_tensor_scale(pln_quantized *q) {
     pln_stored_tensor *scale = divisor ? divisor : pln_quantized_part(q, "_scale_2");
     if (!pln_has_type(scale, "f32") || pln_element_count(scale->info.shape) != 1)
         return pln_fail(PLN_ERROR_FORMAT, "NVFP4 needs one f32 scale for the whole tensor");
-    q->packing.tensor_scale_divides = divisor != NULL;
-    q->packing.tensor_scale = pln_take_part(q->codes, scale);
+    q->codes->matrix_scales_divide = divisor != NULL;
+    q->codes->matrix_scales = pln_take_part(q->codes, scale);
     return PLN_OK;
 }
 

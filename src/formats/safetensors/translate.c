@@ -71,7 +71,8 @@ static bool can_stack(const pln_stored_tensor *a, const pln_stored_tensor *b) {
     const pln_encoding *x = &a->info.encoding, *y = &b->info.encoding;
     return a->info.shape.rank == 2 && pln_has_shape(b, a->info.shape) &&
            pln_has_type(b, a->info.type) && x->scale_type == y->scale_type &&
-           x->group == y->group && x->has_bias == y->has_bias && !a->packing == !b->packing;
+           x->group == y->group && x->has_bias == y->has_bias &&
+ x->has_zero_points == y->has_zero_points && !a->packing == !b->packing;
 }
 
 static pln_status stack_separate(const experts *e, const char *projection) {
@@ -88,7 +89,8 @@ static pln_status stack_separate(const experts *e, const char *projection) {
         pln_stored_tensor *matrix = find_expert(e, i, projection);
         matrices[i] = *matrix;
         matrix->data.file = NULL;
-        pln_prepare_to_stack(&matrices[i]);
+        if (matrices[i].matrix_scales.file)
+            matrices[i].info.encoding.scale_type = PLN_SCALE_E4M3_BY_ROW;
         if (!can_stack(&matrices[0], &matrices[i]))
             return pln_fail(PLN_ERROR_FORMAT,
                             "%s is not a matrix of the other experts' shape and type",

@@ -1,13 +1,16 @@
 """Each encoding decodes to what gguf and mlx decode, under Hugging Face's names and row order."""
 
+import ctypes
 import json
 
 import mlx.core as mx
 import numpy as np
 import pytest
+from c_api import c, made
 from checkpoint_reader import Checkpoint
 from encoded_models import MLX_SETTINGS
 from gguf_files import TYPES, Type, decode, interleave, random_blocks, write_gguf
+from package import planish
 
 
 @pytest.fixture
@@ -29,6 +32,58 @@ def test_gguf_type(tmp_path, rng, kind):
     assert checkpoint.types["w"].upper() == kind.name
     assert_same_values(checkpoint["w"], expected)
     assert_same_values(checkpoint.rows("w", 38, 2), expected[1, 1:3])
+
+
+def rows_on(device, path, name):
+    """Every row of a weight, as the device holds it."""
+    with planish.Checkpoint(path) as checkpoint:
+        weight = checkpoint.load_weight(name, device=device)
+    g = planish.Graph(device)
+    if len(weight.shape) == 2:
+        result = g.embed(g.input(weight), g.constant(np.arange(weight.shape[0], dtype=np.int32)))
+    else:
+        stack, _, columns = weight.shape
+        chosen = g.constant(np.tile(np.arange(stack, dtype=np.int32), (columns, 1)))
+        x = g.constant(np.eye(columns, dtype=np.float32))
+        result = g.permute(g.expert_linear(x, g.input(weight), chosen), (1, 2, 0))
+    output = g.output(result)
+    g.compile(precision="exact").run()
+    return output.numpy()
+
+
+@pytest.mark.parametrize("kind", [*TYPES, Type.NVFP4], ids=lambda kind: kind.name)
+def test_a_gguf_type_is_held_whole_in_little_more_than_its_file(tmp_path, rng, device, kind):
+    blocks = random_blocks(rng, kind, (37, 512))
+    path = write_gguf(tmp_path / "m.gguf", "other", {"w": (blocks, kind)})
+    assert_same_values(rows_on(device, path, "w"), decode(blocks, kind))
+
+    checkpoint, held = Checkpoint(path), ctypes.c_size_t()
+    info, target = checkpoint.call("tensor", 0).contents, made("device", "open", device.encode(), None)
+    c.weight_bytes(target, info.encoding, planish._arrays.c_shape((1024, 2048)), ctypes.byref(held))
+    bound = 1.25 if kind == Type.Q2_K else 1.15  # its scales of four bits are held as bytes
+    assert held.value <= bound * blocks.nbytes * (1024 * 2048) / (37 * 512)
+
+
+@pytest.mark.parametrize("shape", [(19, 128), (3, 19, 128)], ids=["matrix", "stack"])
+@pytest.mark.parametrize("kind", ["NVFP4", "F8_E4M3"])
+def test_gguf_scales_each_matrix(tmp_path, rng, device, kind, shape):
+    if kind == "NVFP4":
+        weight = random_blocks(rng, Type.NVFP4, shape), Type.NVFP4
+        values = decode(*weight)
+    else:  # newer than the gguf package
+        codes = mx.to_fp8(mx.array(rng.standard_normal(shape, np.float32)))
+        weight, values = (np.array(codes).view(np.int8), 43), np.array(mx.from_fp8(codes, mx.float32))
+    scales = rng.uniform(0.5, 2, shape[:-2] or 1).astype(np.float32)
+    tensors = {"w.weight": weight, "w.scale": (scales, None), "w.input_scale": (scales, None)}
+    path = write_gguf(tmp_path / "m.gguf", "other", tensors)
+    checkpoint, expected = Checkpoint(path), values * scales.reshape(*shape[:-2], 1, 1)
+    assert checkpoint.types == {"w.weight": kind}
+    for actual in checkpoint["w.weight"], rows_on(device, path, "w.weight"):
+        np.testing.assert_allclose(actual, expected, rtol=2**-22)
+
+    write_gguf(path, "other", tensors | {"w.scale": (np.ones(2, np.float32), None)})
+    with pytest.raises(planish.FormatError, match="w.scale must be one f32 for each matrix"):
+        Checkpoint(path)
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen2"])

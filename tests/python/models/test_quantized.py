@@ -42,12 +42,9 @@ def test_logits_match_transformers(device, name):
     assert mean_kl(logits(model(name), PROMPT, "--device", device, *MIXED), reference) <= 5e-3
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in RECIPES if name not in ("ct-nvfp4", "awq-joined")]
-)
-def test_weights_take_little_more_memory_than_their_file(name):
-    """The two left out are the exceptions that docs/formats.md lists."""
-    report = json.loads(planish("inspect", model(name), "--json", "--device", "cpu").stdout)
+@pytest.mark.parametrize("name", RECIPES)
+def test_weights_take_little_more_memory_than_their_file(device, name):
+    report = json.loads(planish("inspect", model(name), "--json", "--device", device).stdout)
     assert report["memory"]["weight_bytes"] <= 1.15 * report["file_bytes"]
 
 

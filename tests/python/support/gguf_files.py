@@ -34,6 +34,8 @@ TYPES = [Type.F32, Type.F16, Type.BF16, *HALVES]
 
 def random_blocks(rng, kind, shape):
     """A tensor's bytes. The gguf package decodes the K types but cannot write them."""
+    if kind == Type.NVFP4:
+        return rng.integers(0, 255, (*shape[:-1], shape[-1] // 64 * 36), np.uint8)
     if kind not in HALVES:
         return gguf.quantize(rng.standard_normal(shape, np.float32) * 0.05, kind)
     elements, size = gguf.GGML_QUANT_SIZES[kind]

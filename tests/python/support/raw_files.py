@@ -17,7 +17,7 @@ BLOCKS = {0: (1, 4), 1: (1, 2), 30: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22
 BLOCKS |= {8: (32, 34), 10: (256, 84), 11: (256, 110), 12: (256, 144), 13: (256, 176)}
 BLOCKS |= {14: (256, 210), 20: (32, 18), 23: (256, 136), 39: (32, 17)}
 BLOCKS |= {16: (256, 66), 17: (256, 74), 18: (256, 98), 19: (256, 50), 21: (256, 110)}
-BLOCKS |= {22: (256, 82), 29: (256, 56), 34: (256, 54), 35: (256, 66)}
+BLOCKS |= {22: (256, 82), 29: (256, 56), 34: (256, 54), 35: (256, 66), 40: (64, 36), 43: (32, 32)}
 
 
 def safetensors_header(tensors):
@@ -82,6 +82,10 @@ def gguf_seeds(rng):
         tensors = [("token_embd.weight", [2, 4], 0, 0), ("blk.0.attn_q.bias", [8], 0, 32)]
         tensors.append(("blk.0.attn_q.weight", [4, elements], kind, 64))
         yield gguf_bytes(keys, tensors, rng.randbytes(64 + 4 * size))
+    for matrices in (1, 2):
+        tensors = [("w.scale", [matrices], 0, 0), ("w.input_scale", [matrices], 0, 32)]
+        tensors.append(("w.weight", [matrices, 2, 64], 40, 64))
+        yield gguf_bytes({"general.architecture": "x"}, tensors, rng.randbytes(64 + 72 * matrices))
     yield from gguf_tokenizer_seeds()
     yield from gguf_view_seeds(rng)
     keys = {"general.architecture": "clip", "clip.projector_type": "qwen3vl_merger"}

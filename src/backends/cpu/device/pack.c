@@ -1,4 +1,5 @@
 /* Repacks rows from the public encoding into the tiles of layout.h. */
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -84,27 +85,92 @@ static void pack_codes(uint8_t *lane, const uint8_t *codes, int columns, int bit
 #undef PACK
 }
 
+static uint32_t codebooks[PLN_CODEBOOKS][PLN_MOST_ENTRIES];
+
+static void reorder_codebooks(void) {
+    for (int book = 0; book < PLN_CODEBOOKS; book++) {
+        pln_code code = (pln_code)(PLN_CODE_IQ1 + book);
+        const uint32_t *entries = pln_codebook_entries(code);
+        for (int i = 0; i < pln_codebook_size(pln_codebook_of(code)); i++)
+            for (int column = 0; column < PLN_RUN_COLUMNS; column++)
+                codebooks[book][i] |= (entries[i] >> 4 * column & 15) << pln_sign_bit(0, column);
+    }
+}
+
+const uint32_t *pln_cpu_codebook(pln_code code) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, reorder_codebooks);
+    return codebooks[code - PLN_CODE_IQ1];
+}
+
+/* A run's signs, where the first run of a chunk has them. */
+static uint32_t spread_signs(uint32_t signs) {
+    uint32_t word = 0;
+    for (int column = 0; column < PLN_RUN_COLUMNS; column++)
+        word |= (signs >> column & 1) << pln_sign_bit(0, column);
+    return word;
+}
+
+static void pack_runs(uint8_t *lane, const uint8_t *codes, const pln_codebook *book) {
+    uint32_t runs[PLN_SPAN_RUNS];
+    memcpy(runs, codes, sizeof runs);
+    for (int which = 0; which < book->indices; which++) {
+        uint64_t pending = 0;
+        for (int run = 0, bits = 0; run < PLN_SPAN_RUNS; run++) {
+            pending |= (uint64_t)pln_run_index(book, runs[run], which) << bits;
+            bits += book->index_bits;
+            if (bits >= 32) {
+                memcpy(lane, &pending, 4);
+                lane += PLN_LINE_BYTES, pending >>= 32, bits -= 32;
+            }
+        }
+    }
+    for (int chunk = 0; book->has_signs && chunk < PLN_SPAN_CHUNKS; chunk++) {
+        uint32_t signs = 0;
+        for (int run = 0; run < 4; run++)
+            signs |= spread_signs(runs[4 * chunk + run] >> PLN_SIGNS_SHIFT) << run;
+        memcpy(lane + chunk * PLN_LINE_BYTES, &signs, 4);
+    }
+}
+
+static void pack_factors(const packing *p, const pln_weight_rows *rows, int64_t row, int64_t column,
+                         const pln_span_layout *span, uint8_t *target) {
+    const pln_encoding *encoding = &p->weight->encoding;
+    int lane = (int)(row % PLN_TILE_ROWS);
+    int groups = (int)pln_min(p->weight->columns - column, PLN_SPAN_COLUMNS) / encoding->group;
+    int64_t group = (row * p->weight->columns + column) / encoding->group;
+    int64_t block = (row * p->weight->columns + column) / PLN_BLOCK_COLUMNS;
+    size_t size = pln_scale_bytes(encoding->scale_type);
+    const uint8_t *scales = (const uint8_t *)rows->scales + group * size;
+    if (encoding->scale_type == PLN_SCALE_ODD) {
+        for (int i = 0; i < groups; i++)
+            target[span->scales + i / 2 * PLN_TILE_ROWS + lane] |= scales[i] % 16 << i % 2 * 4;
+    } else {
+        interleave(target + span->scales, lane, scales, groups, size);
+    }
+    if (rows->biases)
+        interleave(target + span->biases, lane, (const uint8_t *)rows->biases + group * size, groups, size);
+    if (rows->zero_points)
+        interleave(target + span->biases, lane, rows->zero_points + group, groups, 1);
+    if (rows->block_scales)
+        memcpy(target + lane * 2, &rows->block_scales[block], 2);
+    if (rows->block_biases)
+        memcpy(target + span->block_biases + lane * 2, &rows->block_biases[block], 2);
+    if (rows->row_scales)
+        memcpy(target + lane * 4, &rows->row_scales[row], 4);
+}
+
 /* One span of row `row` of the staged rows. */
 static void pack_span(const packing *p, const pln_weight_rows *rows, int64_t row, int64_t column,
                       const pln_span_layout *span, uint8_t *target) {
     const pln_encoding *encoding = &p->weight->encoding;
-    int lane = (int)(row % PLN_TILE_ROWS);
-    int columns = (int)pln_min(p->weight->columns - column, PLN_SPAN_COLUMNS);
-    size_t size = pln_scale_bytes(encoding->scale_type);
-    size_t at = row * p->row_bytes.scales + column / encoding->group * size;
-    int groups = columns / encoding->group;
-    interleave(target + span->scales, lane, (const uint8_t *)rows->scales + at, groups, size);
-    if (encoding->has_bias)
-        interleave(target + span->biases, lane, (const uint8_t *)rows->biases + at, groups, size);
-    if (encoding->scale_type == PLN_SCALE_TWO_LEVEL) {
-        int64_t block = (row * p->weight->columns + column) / PLN_BLOCK_COLUMNS;
-        memcpy(target + lane * 2, &rows->block_scales[block], 2);
-        if (encoding->has_bias)
-            memcpy(target + span->block_biases + lane * 2, &rows->block_biases[block], 2);
-    }
-    const uint8_t *codes = (const uint8_t *)rows->codes + row * p->row_bytes.codes;
-    pack_codes(target + span->codes + lane * 4, codes + column / 8 * encoding->bits, columns,
-               encoding->bits);
+    pack_factors(p, rows, row, column, span, target);
+    uint8_t *lane = target + span->codes + row % PLN_TILE_ROWS * 4;
+    const uint8_t *codes = (const uint8_t *)rows->codes + row * p->row_bytes.codes + column / 8 * encoding->bits;
+    if (pln_is_codebook(encoding->code))
+        pack_runs(lane, codes, pln_codebook_of(encoding->code));
+    else
+        pack_codes(lane, codes, (int)pln_min(p->weight->columns - column, PLN_SPAN_COLUMNS), encoding->bits);
 }
 
 /* Staged rows `first` to `end`, a span at a time so that the scattered writes stay in cache. */

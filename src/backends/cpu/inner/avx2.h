@@ -100,6 +100,10 @@ PLN_INLINE words zip(words a, words b, int half) {
                         : _mm256_permute2x128_si256(low, high, 0x20));
 }
 
+PLN_INLINE words gather(const uint32_t *table, words indices) {
+    return (words)_mm256_i32gather_epi32((const int *)table, (__m256i)indices, 4);
+}
+
 PLN_INLINE words look_up(const uint8_t table[16], words codes) {
     __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
     return (words)_mm256_shuffle_epi8(entries, (__m256i)codes);

@@ -90,6 +90,10 @@ PLN_INLINE words zip(words a, words b, int half) {
     return (words)_mm512_permutex2var_epi32((__m512i)a, (__m512i)from, (__m512i)b);
 }
 
+PLN_INLINE words gather(const uint32_t *table, words indices) {
+    return (words)_mm512_i32gather_epi32((__m512i)indices, table, 4);
+}
+
 PLN_INLINE words look_up(const uint8_t table[16], words codes) {
     __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
     return (words)_mm512_shuffle_epi8(entries, (__m512i)codes);

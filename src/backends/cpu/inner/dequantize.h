@@ -30,8 +30,9 @@ static void dequantize(const pln_weight *weight, const uint8_t *tile, int64_t co
     prefetch_ahead(&format, data, span.codes);
     load_factors(encoding, &span, data, &factors);
     words quads[PANEL_CHUNKS * PLN_CHUNK_QUADS][TILE_VECTORS];
-    unpack_chunks(encoding, &format,
-                  data + span.codes + first_chunk * encoding->bits * PLN_LINE_BYTES, chunks, quads);
+    expanded_span room;
+    const uint8_t *codes = open_chunks(encoding, &format, &span, data, first_chunk, chunks, &room);
+    unpack_chunks(encoding, &format, codes, chunks, quads);
 
     int shift = __builtin_ctz((unsigned)encoding->group);
     bool is_e4m3 = encoding->code == PLN_CODE_E4M3;
@@ -39,7 +40,7 @@ static void dequantize(const pln_weight *weight, const uint8_t *tile, int64_t co
         int group = (inside + quad * 4) >> shift;
         for (int vector = 0; vector < TILE_VECTORS; vector++) {
             floats scale = factors.scales[group][vector];
-            floats bias = encoding->has_bias ? factors.biases[group][vector] : splat(0);
+            floats bias = pln_has_offsets(encoding) ? factors.biases[group][vector] : splat(0);
             float *target = panel + quad * 4 * PLN_TILE_ROWS + vector * LANES;
             if (is_e4m3)
                 dequantize_quad(quads[quad][vector], true, 0, scale, bias, target);

@@ -24,6 +24,7 @@ enum {
 /* One span of the tile, ready to multiply. */
 typedef struct open_span {
     span_factors factors;
+    expanded_span room;
     code_format format;
     pln_span_layout span;
     const uint8_t *codes;
@@ -200,7 +201,7 @@ PLN_INLINE void stream_as(const open_span *open, const pln_int8_span *x, float *
 APART void stream_span(const pln_encoding *encoding, const open_span *open, const pln_int8_span *x,
                        float *sums) {
 #define STREAM(constant_bits) stream_as(open, x, sums, constant_bits, false)
-    if (encoding->code == PLN_CODE_TABLE) {
+    if (uses_table(encoding)) {
         stream_as(open, x, sums, 4, true);
     } else {
         PLN_FOR_BITS(encoding->bits, STREAM)
@@ -291,7 +292,7 @@ APART int64_t share_span(const pln_encoding *encoding, const open_span *open,
     make_octets(&span, open->span.chunks);
 #endif
     code_range range =
-        DOT_HAS_RANGES ? range_of(encoding->bits, encoding->code == PLN_CODE_TABLE) : WIDE;
+        DOT_HAS_RANGES ? range_of(encoding->bits, uses_table(encoding)) : WIDE;
     if (range == NARROW)
         return share_as(NARROW, open, &span, x, sums);
     if (range == MEDIUM)
@@ -303,7 +304,7 @@ static void multiply_span(const pln_encoding *encoding, open_span *open, const u
                           const pln_int8_span *x, const pln_block *sums) {
     prefetch_ahead(&open->format, data, open->span.codes);
     load_factors(encoding, &open->span, data, &open->factors);
-    open->codes = data + open->span.codes;
+    open->codes = open_chunks(encoding, &open->format, &open->span, data, 0, open->span.chunks, &open->room);
     int64_t row = sums->rows > MOST_STREAMED_ROWS ? share_span(encoding, open, x, sums) : 0;
     for (; row < sums->rows; row++)
         stream_span(encoding, open, x + row, sums->values + row * sums->stride);
@@ -318,7 +319,7 @@ static void multiply_int8(const pln_tile_product *product, const pln_int8_span *
     open.format = format_of(encoding, SIGNED_BYTES);
     open.format.bypasses_cache = product->bypasses_cache;
     open.group_shift = __builtin_ctz((unsigned)encoding->group);
-    open.has_bias = encoding->has_bias;
+    open.has_bias = pln_has_offsets(encoding);
     if (!open.has_bias)
         memset(open.factors.biases, 0, (size_t)whole.groups * sizeof *open.factors.biases);
     int64_t first = product->first / PLN_SPAN_COLUMNS, tile_bytes = pln_tile_bytes(product->weight);

@@ -88,6 +88,10 @@ PLN_INLINE words zip(words a, words b, int half) {
     return half ? vzip2q_u32(a, b) : vzip1q_u32(a, b);
 }
 
+PLN_INLINE words gather(const uint32_t *table, words indices) {
+    return (words){table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+}
+
 PLN_INLINE words look_up(const uint8_t table[16], words codes) {
     return (words)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)codes);
 }

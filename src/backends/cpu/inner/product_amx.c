@@ -114,18 +114,20 @@ static void pair_quantised(const pln_weight *weight, const uint8_t *tile, int64_
     span_factors factors;
     prefetch_ahead(&format, data, span.codes);
     load_factors(encoding, &span, data, &factors);
+    expanded_span room;
+    const uint8_t *codes = open_chunks(encoding, &format, &span, data, 0, span.chunks, &room);
     int shift = __builtin_ctz((unsigned)encoding->group);
     for (int chunk = 0; chunk < span.chunks; chunk++) {
         words quads[PLN_CHUNK_QUADS][TILE_VECTORS];
         unpack_chunks(encoding, &format,
-                      data + span.codes + chunk * encoding->bits * PLN_LINE_BYTES, 1, quads);
+                      codes + chunk * encoding->bits * PLN_LINE_BYTES, 1, quads);
         for (int half = 0; half < 2; half++) {
             int column = chunk * PLN_CHUNK_COLUMNS + half * PLN_SMALLEST_GROUP;
             PLN_UNROLL
             for (int vector = 0; vector < TILE_VECTORS; vector++) {
                 floats scale = factors.scales[column >> shift][vector];
                 floats bias =
-                    encoding->has_bias ? factors.biases[column >> shift][vector] : splat(0);
+                    pln_has_offsets(encoding) ? factors.biases[column >> shift][vector] : splat(0);
                 pair_group(quads + half * PLN_CHUNK_QUADS / 2, vector, scale,
                            multiply_add(scale, splat(format.offset - 0x1p15f), bias),
                            pairs + column / 2);

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "backends/cpu/inner/vector.h"
+#include "backends/cpu/inner/codebook.h"
 
 enum { TILE_VECTORS = PLN_TILE_ROWS / LANES, SPAN_QUADS = PLN_SPAN_CHUNKS * PLN_CHUNK_QUADS };
 
@@ -21,9 +21,13 @@ typedef struct code_format {
     bool bypasses_cache;
 } code_format;
 
+static inline bool uses_table(const pln_encoding *encoding) {
+    return encoding->code == PLN_CODE_TABLE || pln_is_codebook(encoding->code);
+}
+
 static inline code_format format_of(const pln_encoding *encoding, bool is_signed) {
     code_format format = {.offset = (float)-encoding->zero_point};
-    if (encoding->code == PLN_CODE_TABLE) {
+    if (uses_table(encoding)) {
         format.offset = is_signed ? 0 : -128;
         for (int i = 0; i < 16; i++)
             format.table[i] = (uint8_t)(encoding->table[i] + (is_signed ? 0 : 128));
@@ -63,6 +67,20 @@ PLN_INLINE void prefetch_ahead(const code_format *format, const uint8_t *data, i
         prefetch_lines(data, size, false);
 }
 
+/* Where a span's chunk is: in the tile, or else in `room`, with the rest of the `chunks`. */
+static inline const uint8_t *open_chunks(const pln_encoding *encoding, const code_format *format,
+                                         const pln_span_layout *span, const uint8_t *data, int first,
+                                         int chunks, expanded_span *room) {
+    const uint8_t *codes = data + span->codes;
+    if (pln_is_codebook(encoding->code)) {
+        if (first == 0)
+            prefetch_ahead(format, codes, span->bytes - span->codes);
+        expand_span(encoding->code, codes, first, chunks, room);
+        codes = room->lines;
+    }
+    return codes + first * encoding->bits * PLN_LINE_BYTES;
+}
+
 PLN_INLINE void unpack_as(const code_format *format, const uint8_t *chunk, int chunks,
                           words (*quads)[TILE_VECTORS], int bits, bool has_table) {
     for (; chunks > 0; chunks--, chunk += bits * PLN_LINE_BYTES, quads += PLN_CHUNK_QUADS) {
@@ -78,7 +96,7 @@ PLN_INLINE void unpack_as(const code_format *format, const uint8_t *chunk, int c
 static inline void unpack_chunks(const pln_encoding *encoding, const code_format *format,
                                  const uint8_t *first, int chunks, words (*quads)[TILE_VECTORS]) {
 #define UNPACK(constant_bits) unpack_as(format, first, chunks, quads, constant_bits, false)
-    if (encoding->code == PLN_CODE_TABLE) {
+    if (uses_table(encoding)) {
         unpack_as(format, first, chunks, quads, 4, true);
     } else {
         PLN_FOR_BITS(encoding->bits, UNPACK)
@@ -97,7 +115,7 @@ PLN_INLINE floats e8m0_to_floats(words bytes) {
     return (floats)(bytes << 23 | ((words)((bytes == 0) | (bytes == 255)) & 0x400000));
 }
 
-/* Vector `i` of a span's scales or biases. `block` has the f16 of each row, if two-level. */
+/* Vector `i` of a span's scales or biases. `block` has the factor of each row, if it has one. */
 PLN_INLINE floats load_factor(pln_scale_type type, const uint8_t *array, const uint8_t *block,
                               int group, int vector) {
     int at = group * PLN_TILE_ROWS + vector * LANES;
@@ -112,6 +130,13 @@ PLN_INLINE floats load_factor(pln_scale_type type, const uint8_t *array, const u
         return e8m0_to_floats(load_bytes(array + at));
     case PLN_SCALE_E4M3:
         return e4m3_to_floats(load_bytes(array + at));
+    case PLN_SCALE_E4M3_BY_ROW:
+        return e4m3_to_floats(load_bytes(array + at)) * load(block + vector * LANES * 4);
+    case PLN_SCALE_ODD: {
+        words both = load_bytes(array + group / 2 * PLN_TILE_ROWS + vector * LANES);
+        words odd = (group % 2 ? both >> 3 : both << 1 & 30) | 1;
+        return to_floats((ints)odd) * load_f16(block + vector * LANES * 2);
+    }
     default:
         return to_floats(load_signed_bytes(array + at)) * load_f16(block + vector * LANES * 2);
     }
@@ -143,7 +168,17 @@ PLN_INLINE void load_factors_as(pln_scale_type type, const pln_encoding *encodin
                    factors->biases);
 }
 
-/* Leaves the biases alone if the encoding has none. */
+static inline void load_zero_points(const uint8_t *array, int groups, span_factors *factors) {
+    for (int group = 0; group < groups; group++) {
+        PLN_UNROLL
+        for (int vector = 0; vector < TILE_VECTORS; vector++) {
+            words points = load_bytes(array + group * PLN_TILE_ROWS + vector * LANES);
+            factors->biases[group][vector] = -factors->scales[group][vector] * to_floats((ints)points);
+        }
+    }
+}
+
+/* Leaves the biases alone if the encoding has neither those nor zero points. */
 static inline void load_factors(const pln_encoding *encoding, const pln_span_layout *span,
                                 const uint8_t *data, span_factors *factors) {
 #define LOAD_FACTORS(type)                                                                         \
@@ -156,9 +191,13 @@ static inline void load_factors(const pln_encoding *encoding, const pln_span_lay
         LOAD_FACTORS(PLN_SCALE_BF16);
         LOAD_FACTORS(PLN_SCALE_E8M0);
         LOAD_FACTORS(PLN_SCALE_E4M3);
+        LOAD_FACTORS(PLN_SCALE_ODD);
+        LOAD_FACTORS(PLN_SCALE_E4M3_BY_ROW);
     default:
         load_factors_as(PLN_SCALE_TWO_LEVEL, encoding, span, data, factors);
     }
+    if (encoding->has_zero_points)
+        load_zero_points(data + span->biases, span->groups, factors);
 }
 
 #endif

@@ -47,6 +47,7 @@ PLN_INLINE words high_halves(words a, words b);
 PLN_INLINE words zip(words a, words b, int half);
 /* Each byte of `codes`, which is below 16, replaced by its entry of the table. */
 PLN_INLINE words look_up(const uint8_t table[16], words codes);
+PLN_INLINE words gather(const uint32_t *table, words indices);
 /* Adds to each lane the four products of its bytes of `codes` and quad `quad` of the signed bytes
  * `x`, which are a multiple of 16. After at most PLN_CHUNK_QUADS of those from dot_start, dot_total
  * gives `start` plus the sums. */

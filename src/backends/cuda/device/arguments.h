@@ -3,8 +3,8 @@
 #define PLANISH_CUDA_ARGUMENTS_H
 
 #include <planish/cache.h>
-#include <planish/weight.h>
 
+#include "backends/cuda/device/weight_arguments.h"
 #include "core/fault.h"
 #include "core/op_kind.h"
 
@@ -91,40 +91,5 @@ typedef struct pln_cuda_heads {
     int window;
     pln_cuda_fault_sink *faults;
 } pln_cuda_heads;
-
-/* A packed weight. Rows are cut into panels of 16, and a panel into tiles of 64 columns, each held
- * in the order that a warp feeds it to the tensor cores (see weight_layout.cuh). A panel is a run
- * of K-blocks: a header of scales and then two tiles, or one tile alone if the weight is dense. The
- * last K-block stops after its last tile that has columns. */
-enum { PLN_PANEL_ROWS = 16, PLN_TILE_COLUMNS = 64 };
-
-typedef enum pln_cuda_code {
-    PLN_CUDA_INT2,
-    PLN_CUDA_INT3,
-    PLN_CUDA_INT4,
-    PLN_CUDA_INT5,
-    PLN_CUDA_INT6,
-    PLN_CUDA_INT8,
-    PLN_CUDA_TABLE,
-    PLN_CUDA_E4M3,
-    PLN_CUDA_BF16,
-    PLN_CUDA_F16,
-    PLN_CUDA_F32,
-} pln_cuda_code;
-
-typedef struct pln_cuda_weight {
-    uint64_t address;
-    int64_t panel_bytes;
-    pln_cuda_code code;
-    int bits;
-    int tiles; /* in a panel */
-    int kblock_tiles, kblock_bytes, header_bytes;
-    int bias_offset, block_offset; /* in a header, which starts with the scales */
-    int group_shift;               /* a group has 16 << group_shift columns */
-    pln_scale_type scale_type;
-    bool has_bias;
-    float zero_point, multiplier;
-    uint32_t table_low[4], table_high[4]; /* the two bytes of each table entry as a bf16 */
-} pln_cuda_weight;
 
 #endif

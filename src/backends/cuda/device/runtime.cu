@@ -55,32 +55,73 @@ DEVICE uint32_t fragment_code(const pln_cuda_repack &args, int tile, int pair, i
     return source_code(args, row, column);
 }
 
-DEVICE void pack_plane(const pln_cuda_repack &args, int tile, int first_bit, int bits,
-                       uint8_t *plane) {
-    for (int word = 0; word < bits; word++) {
-        uint32_t packed = bits == 32 ? fragment_code(args, tile, word / 2, word % 2) : 0;
-        for (int slot = 0; slot < 16 / bits * 2; slot++) {
-            uint32_t code = fragment_code(args, tile, word * (16 / bits) + slot / 2, slot % 2);
-            packed |= (code >> first_bit & ((1u << bits) - 1)) << (slot / 2 * bits + slot % 2 * 16);
+/* A code's bits, in the words of its lane. */
+DEVICE void place_code(const pln_cuda_weight &weight, uint32_t code, int pair, int half, uint32_t *words) {
+    if (weight.bits == 32) {
+        words[2 * pair + half] = code;
+    } else if (has_own_bit_order(weight.code)) {
+        for (int bit = 0; bit < 4; bit++)
+            words[pair / 4] |= (code >> bit & 1) << nibble_bit(weight.code, pair % 4, half, bit);
+    } else {
+        for (int bit = 0; bit < weight.bits;) {
+            Piece piece = piece_of(weight.bits, pair, bit);
+            words[piece.word] |= (code >> bit & ((1u << piece.width) - 1)) << (piece.shift + 16 * half);
+            bit += piece.width;
         }
-        *reinterpret_cast<uint32_t *>(plane + plane_word_offset(bits, lane_index(), word)) = packed;
     }
 }
 
-/* Copies a K-block's entries of an array that has one entry for every `span` columns. */
-DEVICE void pack_entries(const pln_cuda_repack &args, const void *from, int span, int bytes,
-                         uint8_t *target) {
-    constexpr int KBLOCK_COLUMNS = 2 * PLN_TILE_COLUMNS;
-    int entries = max(KBLOCK_COLUMNS / span, 1) * PLN_PANEL_ROWS;
-    for (int i = threadIdx.x; from && i < entries; i += blockDim.x) {
-        int group = i / PLN_PANEL_ROWS, panel_row = i % PLN_PANEL_ROWS;
-        int64_t row = int64_t{blockIdx.y} * PLN_PANEL_ROWS + panel_row;
-        int64_t column = int64_t{blockIdx.x} * KBLOCK_COLUMNS + group * span;
-        int64_t index = row * (args.columns / span) + column / span;
-        bool exists = row < args.rows && column < args.columns;
-        for (int byte = 0; byte < bytes; byte++)
-            target[i * bytes + byte] =
-                exists ? static_cast<const uint8_t *>(from)[index * bytes + byte] : 0;
+DEVICE void pack_codes(const pln_cuda_repack &args, int tile, uint8_t *codes) {
+    uint32_t words[32] = {};
+    for (int i = 0; i < 32; i++)
+        place_code(args.weight, fragment_code(args, tile, i / 2, i % 2), i / 2, i % 2, words);
+    for (int i = 0; i < args.weight.bits; i++)
+        *reinterpret_cast<uint32_t *>(codes + word_offset(args.weight.bits, lane_index(), i)) = words[i];
+}
+
+/* The public word of the run that holds a lane's pair. */
+DEVICE uint32_t source_run(const pln_cuda_repack &args, int tile, int lane, int pair) {
+    int64_t row = int64_t{blockIdx.y} * PLN_PANEL_ROWS + lane / 4 * 2 + pair % 2;
+    int64_t run = (row * args.columns + int64_t{tile} * PLN_TILE_COLUMNS) / PLN_RUN_COLUMNS + pair / 2;
+    return row < args.rows ? static_cast<const uint32_t *>(args.from.codes)[run] : 0;
+}
+
+DEVICE void pack_runs(const pln_cuda_repack &args, int tile, uint32_t *words) {
+    int bits = args.weight.index_bits, string_words = index_string_bytes(args.weight) / 4;
+    for (int word = lane_index(); word < args.weight.indices * string_words; word += WARP) {
+        uint32_t packed = 0;
+        for (int i = 0; i < 32; i++) {
+            int bit = word % string_words * 32 + i, lane = bit / bits / 4, step = bit / bits % 4;
+            uint32_t run = source_run(args, tile, lane, 4 * step + lane % 4);
+            packed |= (run >> (word / string_words * PLN_INDEX_FIELD_BITS + bit % bits) & 1) << i;
+        }
+        words[word] = packed;
+    }
+    if (!args.weight.has_signs)
+        return;
+    uint32_t signs = 0;
+    for (int i = 0; i < 32; i++) {
+        int bit = PLN_SIGNS_SHIFT + lane_index() % 4 * 2 + i % 2;
+        signs |= (source_run(args, tile, lane_index(), i / 2) >> bit & 1) << sign_bit(i / 2, i % 2);
+    }
+    words[args.weight.indices * string_words + lane_index()] = signs;
+}
+
+/* Byte `byte` of a K-block's entry `i`, in an array that has an entry for every `span` columns. */
+DEVICE uint8_t source_byte(const pln_cuda_repack &args, const void *from, int64_t span, int bytes, int i, int byte) {
+    int64_t row = int64_t{blockIdx.y} * PLN_PANEL_ROWS + i % PLN_PANEL_ROWS;
+    int64_t column = int64_t{blockIdx.x} * 2 * PLN_TILE_COLUMNS + i / PLN_PANEL_ROWS * span;
+    int64_t index = row * (args.columns / span) + column / span;
+    bool exists = row < args.rows && column < args.columns;
+    return exists ? static_cast<const uint8_t *>(from)[index * bytes + byte] : 0;
+}
+
+DEVICE void pack_entries(const pln_cuda_repack &args, const void *from, int64_t span, int groups,
+                         int bits, uint8_t *target) {
+    for (int i = threadIdx.x; from && i < groups * PLN_PANEL_ROWS * bits / 8; i += blockDim.x) {
+        int bytes = bits / 8;
+        target[i] = bits == 4 ? source_byte(args, from, span, 1, 2 * i, 0) % 16 | source_byte(args, from, span, 1, 2 * i + 1, 0) << 4
+                              : source_byte(args, from, span, bytes, i / bytes, i % bytes);
     }
 }
 
@@ -90,18 +131,20 @@ KERNEL repack(ARGUMENTS pln_cuda_repack args) {
     uint8_t *kblock = reinterpret_cast<uint8_t *>(weight.address) +
                       blockIdx.y * weight.panel_bytes + int64_t{blockIdx.x} * weight.kblock_bytes;
     int tile = blockIdx.x * weight.kblock_tiles + warp_index();
-    if (tile < weight.tiles) {
-        uint8_t *codes = kblock + weight.header_bytes + warp_index() * plane_bytes(weight.bits);
-        int low_bits = low_plane_bits(weight.bits);
-        pack_plane(args, tile, 0, low_bits, codes);
-        pack_plane(args, tile, low_bits, weight.bits - low_bits, codes + plane_bytes(low_bits));
-    }
+    uint8_t *codes = kblock + weight.header_bytes + warp_index() * pln_cuda_tile_bytes(&weight);
+    if (weight.code == PLN_CUDA_CODEBOOK)
+        pack_runs(args, tile, reinterpret_cast<uint32_t *>(codes));
+    else if (tile < weight.tiles)
+        pack_codes(args, tile, codes);
     if (!weight.header_bytes)
         return;
-    int group = 16 << weight.group_shift, bytes = scale_bytes(weight.scale_type);
-    uint8_t *blocks = kblock + weight.block_offset;
-    pack_entries(args, args.from.scales, group, bytes, kblock);
-    pack_entries(args, args.from.biases, group, bytes, kblock + weight.bias_offset);
-    pack_entries(args, args.from.block_scales, PLN_BLOCK_COLUMNS, 2, blocks);
-    pack_entries(args, args.from.block_biases, PLN_BLOCK_COLUMNS, 2, blocks + 2 * PLN_PANEL_ROWS);
+    int group = 16 << weight.group_shift, groups = 2 * PLN_TILE_COLUMNS / group;
+    int bits = pln_cuda_scale_bits(weight.scale_type);
+    uint8_t *biases = kblock + weight.bias_offset, *blocks = kblock + weight.block_offset;
+    pack_entries(args, args.from.scales, group, groups, bits, kblock);
+    pack_entries(args, args.from.biases, group, groups, bits, biases);
+    pack_entries(args, args.from.zero_points, group, groups, 8, biases);
+    pack_entries(args, args.from.block_scales, PLN_BLOCK_COLUMNS, 1, 16, blocks);
+    pack_entries(args, args.from.block_biases, PLN_BLOCK_COLUMNS, 1, 16, blocks + 2 * PLN_PANEL_ROWS);
+    pack_entries(args, args.from.row_scales, args.columns, 1, 32, blocks);
 }

@@ -10,38 +10,31 @@
 enum { UPLOAD_BYTES = 2 << 20, MAX_UPLOAD_PANELS = 4096 };
 
 static pln_cuda_code code_of(const pln_encoding *encoding) {
+    static const int8_t E2M1[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
     if (encoding->dense)
         return encoding->dense == PLN_F32   ? PLN_CUDA_F32
                : encoding->dense == PLN_F16 ? PLN_CUDA_F16
                                             : PLN_CUDA_BF16;
-    if (encoding->code != PLN_CODE_INTEGER)
-        return encoding->code == PLN_CODE_TABLE ? PLN_CUDA_TABLE : PLN_CUDA_E4M3;
-    return encoding->bits == 8 ? PLN_CUDA_INT8 : PLN_CUDA_INT2 + (encoding->bits - 2);
+    if (encoding->code == PLN_CODE_INTEGER)
+        return encoding->bits == 8 ? PLN_CUDA_INT8 : PLN_CUDA_INT2 + (encoding->bits - 2);
+    if (encoding->code == PLN_CODE_TABLE)
+        return memcmp(encoding->table, E2M1, sizeof E2M1) ? PLN_CUDA_TABLE : PLN_CUDA_E2M1;
+    return encoding->code == PLN_CODE_E4M3 ? PLN_CUDA_E4M3 : PLN_CUDA_CODEBOOK;
 }
 
-static int tile_bytes(int bits) {
-    return PLN_PANEL_ROWS * PLN_TILE_COLUMNS * bits / 8;
-}
-
-static void lay_out_header(const pln_encoding *encoding, pln_cuda_weight *layout) {
-    int groups = 2 * PLN_TILE_COLUMNS / encoding->group, arrays = encoding->has_bias ? 2 : 1;
-    layout->bias_offset = groups * PLN_PANEL_ROWS * (int)pln_scale_bytes(encoding->scale_type);
-    layout->block_offset = arrays * layout->bias_offset;
-    layout->header_bytes = layout->block_offset;
-    if (encoding->scale_type == PLN_SCALE_TWO_LEVEL)
-        layout->header_bytes += arrays * PLN_PANEL_ROWS * (int)sizeof(uint16_t);
+static void describe_codes(const pln_encoding *encoding, pln_cuda_weight *layout) {
+    if (layout->code == PLN_CUDA_CODEBOOK) {
+        const pln_codebook *book = pln_codebook_of(encoding->code);
+        layout->bits = pln_run_bits(book), layout->index_bits = book->index_bits;
+        layout->indices = book->indices, layout->has_signs = book->has_signs;
+    }
+    /* A table's bytes are unsigned, as integer codes are. */
+    if (layout->code == PLN_CUDA_TABLE || (layout->code == PLN_CUDA_CODEBOOK && !layout->has_signs))
+        layout->zero_point = 128;
+    for (int i = 0; i < 16; i++)
+        layout->table[i / 4] |= (uint32_t)(uint8_t)(encoding->table[i] + layout->zero_point) << i % 4 * 8;
     while (16 << layout->group_shift < encoding->group)
         layout->group_shift++;
-}
-
-static void split_table(const int8_t table[16], pln_cuda_weight *layout) {
-    for (int i = 0; i < 16; i++) {
-        float value = table[i];
-        uint32_t bits;
-        memcpy(&bits, &value, sizeof bits);
-        layout->table_low[i / 4] |= (bits >> 16 & 0xff) << i % 4 * 8;
-        layout->table_high[i / 4] |= (bits >> 24) << i % 4 * 8;
-    }
 }
 
 pln_cuda_weight pln_cuda_weight_of(const pln_weight *weight, pln_address address) {
@@ -53,16 +46,21 @@ pln_cuda_weight pln_cuda_weight_of(const pln_weight *weight, pln_address address
         .tiles = (int)pln_ceil_div(weight->columns, PLN_TILE_COLUMNS),
         .kblock_tiles = encoding->dense ? 1 : 2,
         .scale_type = encoding->scale_type,
-        .has_bias = encoding->has_bias,
-        .zero_point = encoding->code == PLN_CODE_INTEGER ? (float)encoding->zero_point : 0,
+        .offsets = encoding->has_bias          ? PLN_CUDA_BIASES
+                   : encoding->has_zero_points ? PLN_CUDA_ZERO_POINTS
+                                               : PLN_CUDA_ONE_ZERO_POINT,
+        .zero_point = encoding->zero_point,
         .multiplier = encoding->multiplier,
     };
-    if (!encoding->dense)
-        lay_out_header(encoding, &layout);
-    split_table(encoding->table, &layout);
-    layout.kblock_bytes = layout.header_bytes + layout.kblock_tiles * tile_bytes(layout.bits);
+    if (encoding->dense) {
+        layout.kblock_bytes = pln_cuda_tile_bytes(&layout);
+    } else {
+        describe_codes(encoding, &layout);
+        pln_cuda_lay_out_kblock(&layout);
+    }
     layout.panel_bytes = pln_ceil_div(layout.tiles, layout.kblock_tiles) * layout.header_bytes +
-                         (int64_t)layout.tiles * tile_bytes(layout.bits);
+                         (int64_t)layout.tiles * pln_cuda_tile_bytes(&layout);
+    layout.codebook = address + pln_ceil_div(weight->rows, PLN_PANEL_ROWS) * layout.panel_bytes;
     return layout;
 }
 
@@ -70,8 +68,8 @@ size_t pln_cuda_weight_bytes(const pln_device *device, const pln_weight *weight)
     (void)device;
     pln_cuda_weight layout = pln_cuda_weight_of(weight, 0);
     /* Kernels fetch whole K-blocks, so a short last one needs a tile of slack behind it. */
-    size_t slack = layout.tiles % layout.kblock_tiles ? tile_bytes(layout.bits) : 0;
-    return pln_ceil_div(weight->rows, PLN_PANEL_ROWS) * layout.panel_bytes + slack;
+    size_t slack = layout.tiles % layout.kblock_tiles ? pln_cuda_tile_bytes(&layout) : 0;
+    return layout.codebook + pln_cuda_codebook_bytes(&layout) + slack;
 }
 
 static void free_buffers(pln_cuda_uploader *uploader) {
@@ -140,6 +138,9 @@ static pln_status send_rows(const upload *job, pln_cuda_uploader *uploader, int6
         "loading a weight");
     if (status == PLN_OK)
         status = pln_cuda_emit(&recorder, &launch);
+    size_t codebook_bytes = first ? 0 : pln_cuda_codebook_bytes(&job->layout);
+    if (status == PLN_OK && codebook_bytes)
+        status = pln_cuda_check(pln_cu.cuMemcpyHtoDAsync(job->layout.codebook, pln_codebook_entries(job->weight->encoding.code), codebook_bytes, uploader->stream), "loading a weight");
     CUresult finished = pln_cu.cuStreamSynchronize(uploader->stream);
     return status == PLN_OK ? pln_cuda_check(finished, "loading a weight") : status;
 }

@@ -145,11 +145,12 @@ DEVICE void consume(const Task &task, Ring ring, const Chosen *chosen) {
     uint8_t *x_rows = ring.memory + ring.stages * ring.stage_bytes;
     uint32_t x =
         shared_address(x_rows) + task.x_row_of(warp) * gemv.x_pitch + lane_index() / 8 * 16;
+    stage_codebook<FORMAT>(task.part.weight, CONSUMERS);
     stage_x(gemv, x_rows, task.args.x_sharing == 1 ? task.choice_of(0) : task.row, task.x_rows());
     const Output output(task);
     float sums[4] = {};
     if (warp < task.chains)
-        with_format<FORMAT>(task.part, [&](auto format, const pln_cuda_weight &weight) {
+        with_gemv_format<FORMAT>(task.part, [&](auto format, const pln_cuda_weight &weight) {
             multiply_chain<decltype(format)>(task.part, weight, ring, task.part.kblocks, x, sums);
         });
     if (fragment_pair() == 0)

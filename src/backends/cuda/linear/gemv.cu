@@ -141,6 +141,7 @@ DEVICE void consume(const Task &task, Ring ring) {
     Outputs outputs(part);
     asm volatile(""
                  : "+r"(x), "+r"(outputs.panel), "+r"(outputs.first_row), "+r"(outputs.row_step));
+    stage_codebook<FORMAT>(part.weight, CONSUMERS);
     stage_x(task.args, x_rows, 0, rows);
 
 #pragma unroll 1
@@ -148,7 +149,7 @@ DEVICE void consume(const Task &task, Ring ring) {
         outputs.start_round(task, panel);
         float sums[4] = {};
         if (warp < task.busy_warps())
-            with_format<FORMAT>(part, [&](auto format, const pln_cuda_weight &weight) {
+            with_gemv_format<FORMAT>(part, [&](auto format, const pln_cuda_weight &weight) {
                 multiply_chain<decltype(format)>(part, weight, ring,
                                                  task.chain_of(warp, panel).kblocks, x, sums);
             });

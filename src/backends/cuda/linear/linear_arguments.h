@@ -3,6 +3,7 @@
 #define PLANISH_CUDA_LINEAR_ARGUMENTS_H
 
 #include "backends/cuda/device/walk_arguments.h"
+#include "backends/cuda/linear/formats.h"
 #include "backends/cuda/linear/order.h"
 
 enum {
@@ -17,38 +18,11 @@ enum {
 /* With this many registers a thread, an SM holds blocks of two kernels at once. */
 #define PLN_OVERLAP_REGISTERS 72
 
-/* The encodings that get code of their own: code, bits, group shift, scale type, and bias. Any
- * other runs through general code for its kind of code. */
-#define PLN_TUNED_FORMATS(F)                                                                       \
-    F(PLN_CUDA_INT4, 4, 2, PLN_SCALE_BF16, true)       /* MLX 4-bit */                             \
-    F(PLN_CUDA_INT4, 4, 2, PLN_SCALE_F16, true)        /* the same, from an f16 model */           \
-    F(PLN_CUDA_INT8, 8, 2, PLN_SCALE_BF16, true)       /* MLX 8-bit */                             \
-    F(PLN_CUDA_INT4, 4, 1, PLN_SCALE_F16, false)       /* Q4_0 */                                  \
-    F(PLN_CUDA_INT8, 8, 1, PLN_SCALE_F16, false)       /* Q8_0 */                                  \
-    F(PLN_CUDA_INT4, 4, 1, PLN_SCALE_TWO_LEVEL, true)  /* Q4_K */                                  \
-    F(PLN_CUDA_INT5, 5, 1, PLN_SCALE_TWO_LEVEL, true)  /* Q5_K */                                  \
-    F(PLN_CUDA_INT6, 6, 0, PLN_SCALE_TWO_LEVEL, false) /* Q6_K */
-
-/* A general format's number is its code, and the tuned ones follow. */
-#define PLN_FORMAT(code, bits, shift, scale_type, has_bias) code##_##shift##_##scale_type
-#define PLN_FORMAT_ENTRY(...) PLN_FORMAT(__VA_ARGS__),
-enum { PLN_LAST_GENERAL_FORMAT = PLN_CUDA_F32, PLN_TUNED_FORMATS(PLN_FORMAT_ENTRY) };
-
-/* What else a kernel may be compiled for: every packed format, or a plain bf16 weight. */
-enum { PLN_ANY_FORMAT = -1, PLN_PLAIN_LINEAR = -2, PLN_PLAIN_MATMUL = -3 };
-
-/* The formats that have kernels to themselves on Hopper, and the ends of those kernels' names. */
-#define PLN_OWN_FORMATS(F, ...)                                                                    \
-    F(_bf16, PLN_CUDA_BF16, __VA_ARGS__)                                                           \
-    F(_mlx4, PLN_CUDA_INT4_2_PLN_SCALE_BF16, __VA_ARGS__)                                          \
-    F(_q4_k, PLN_CUDA_INT4_1_PLN_SCALE_TWO_LEVEL, __VA_ARGS__)                                     \
-    F(_q6_k, PLN_CUDA_INT6_0_PLN_SCALE_TWO_LEVEL, __VA_ARGS__)
-
 /* One output of a fused product, as in pln_part. */
 typedef struct pln_cuda_part {
     pln_cuda_weight weight; /* from the panel that holds the part's first column */
     uint64_t up_address;    /* likewise, in the same layout */
-    int format;             /* a PLN_FORMAT, or else the weight's code */
+    int format;             /* one of formats.h, or else the weight's code */
     int panels, kblocks;    /* a panel has that many K-blocks */
     int segments, segment_kblocks;
     int skipped; /* rows of the first panel that come before the part */

@@ -49,7 +49,10 @@ static int stages_in(const pln_cuda_linear *linear, int bytes, int least) {
 pln_cuda_launch pln_cuda_plan_gemv_ring(const pln_cuda_card *card, pln_cuda_gemv *gemv, int stages,
                                         int x_rows) {
     pln_cuda_linear *linear = &gemv->linear;
-    int x_bytes = x_rows * gemv->x_pitch, other_bytes = STATIC_BYTES + x_bytes;
+    int codebook_bytes = 0;
+    for (int i = 0; i < linear->part_count; i++)
+        codebook_bytes = (int)pln_max(codebook_bytes, pln_cuda_codebook_bytes(&linear->parts[i].weight));
+    int held_bytes = x_rows * gemv->x_pitch + codebook_bytes, other_bytes = STATIC_BYTES + held_bytes;
     int64_t room = (pln_cuda_overlap_bytes(card) - other_bytes) / linear->stage_bytes;
     if (room < SHORTEST_RING)
         room = pln_min(((int)card->shared_bytes - other_bytes) / linear->stage_bytes, LONGER_RING);
@@ -63,7 +66,7 @@ pln_cuda_launch pln_cuda_plan_gemv_ring(const pln_cuda_card *card, pln_cuda_gemv
     return (pln_cuda_launch){
         .function = pln_cuda_kernel_for(card, linear, false),
         .threads = (PLN_LINEAR_WARPS + (card->is_hopper ? 1 : PLN_COPYING_WARPS)) * 32,
-        .shared_bytes = (size_t)x_bytes + (size_t)linear->stages * linear->stage_bytes};
+        .shared_bytes = (size_t)held_bytes + (size_t)linear->stages * linear->stage_bytes};
 }
 
 /* Gives a block that many panels, those of up weights included, and returns the number of blocks.

@@ -153,7 +153,12 @@ PLN_VK_STRUCT(pln_vk_norm) {
 #define PLN_VK_GROUP_SHIFT 9
 #define PLN_VK_SCALE_SHIFT 12
 #define PLN_VK_BIAS_SHIFT 15
-#define PLN_VK_ELEMENT_SHIFT 16
+#define PLN_VK_ELEMENT_SHIFT 16 /* if it is not quantised; otherwise these follow */
+#define PLN_VK_ZERO_POINTS_SHIFT 16
+#define PLN_VK_INDEX_BITS_SHIFT 17
+#define PLN_VK_INDICES_SHIFT 21
+#define PLN_VK_SIGNS_SHIFT 23
+#define PLN_VK_SHIFT_BIT 11
 
 #define PLN_VK_SCALE_F32 0
 #define PLN_VK_SCALE_F16 1
@@ -161,6 +166,8 @@ PLN_VK_STRUCT(pln_vk_norm) {
 #define PLN_VK_SCALE_E8M0 3
 #define PLN_VK_SCALE_E4M3 4
 #define PLN_VK_SCALE_TWO_LEVEL 5
+#define PLN_VK_SCALE_ODD 6
+#define PLN_VK_SCALE_E4M3_BY_ROW 7
 
 PLN_VK_STRUCT(pln_vk_weight) {
     uint64_t codes, factors, block_factors;

@@ -6,7 +6,12 @@
 // at a time while there are four, and then singly.
 //
 // The factors are [panel][group][row], each a scale followed by its bias, in the file's own type.
-// Two-level block factors are likewise [panel][block][row].
+// Two-level block factors are likewise [panel][block][row]. Their place is taken by a row's own
+// scale, or by zero points, of which a chunk with two groups has a pair.
+//
+// A codebook is a table whose codes are looked up as core/codebook.h says. Its entries come before
+// the panels. A panel's chunk is a string of bits with each row's four indices, the same for second
+// indices, and then a word of signs for each row.
 //
 // An unpacked weight is a plain tensor with two strides, read through the same functions.
 
@@ -37,12 +42,37 @@ uint scale_type_of(pln_vk_weight w) {
     return format_field(w, PLN_VK_SCALE_SHIFT, PLN_VK_BIAS_SHIFT);
 }
 
-bool has_bias(pln_vk_weight w) {
+bool is_quantized(pln_vk_weight w) {
+    return kind_of(w) < PLN_VK_DENSE;
+}
+
+bool stores_bias(pln_vk_weight w) {
     return format_field(w, PLN_VK_BIAS_SHIFT, PLN_VK_ELEMENT_SHIFT) != 0;
 }
 
-bool is_quantized(pln_vk_weight w) {
-    return kind_of(w) < PLN_VK_DENSE;
+bool has_zero_points(pln_vk_weight w) {
+    return is_quantized(w) && format_field(w, PLN_VK_ZERO_POINTS_SHIFT, PLN_VK_INDEX_BITS_SHIFT) != 0;
+}
+
+// Whether decode_factors gives one.
+bool has_bias(pln_vk_weight w) {
+    return stores_bias(w) || has_zero_points(w);
+}
+
+uint index_bits(pln_vk_weight w) {
+    return format_field(w, PLN_VK_INDEX_BITS_SHIFT, PLN_VK_INDICES_SHIFT);
+}
+
+uint indices_of(pln_vk_weight w) {
+    return format_field(w, PLN_VK_INDICES_SHIFT, PLN_VK_SIGNS_SHIFT);
+}
+
+bool has_signs(pln_vk_weight w) {
+    return format_field(w, PLN_VK_SIGNS_SHIFT, PLN_VK_SIGNS_SHIFT + 1) != 0;
+}
+
+bool is_codebook(pln_vk_weight w) {
+    return kind_of(w) == PLN_VK_TABLE_CODES && index_bits(w) != 0;
 }
 
 // Whether a chunk's second half has factors of its own.
@@ -55,7 +85,7 @@ uint factor_bytes(pln_vk_weight w) {
     return (type == PLN_VK_SCALE_F32    ? 4
             : type <= PLN_VK_SCALE_BF16 ? 2
                                         : 1) *
-           (has_bias(w) ? 2 : 1);
+           (stores_bias(w) ? 2 : 1);
 }
 
 // Quantised words as they were loaded. Nothing looks at them until they are decoded, so a shader
@@ -95,6 +125,48 @@ uint own_entry(uint word, uint bytes, Row row) {
     return word >> (row.slot * bytes % 4 * 8);
 }
 
+// A row's four indices never span more than two words.
+void fetch_runs(pln_vk_weight w, uint number, uint slot, inout Chunk chunk) {
+    uint string_words = 2 * index_bits(w), signs = indices_of(w) * string_words;
+    uint64_t words = at(w.codes, number, 4 * (signs + (has_signs(w) ? PLN_VK_PANEL_ROWS : 0)));
+    uint first = slot * 4 * index_bits(w), last = first + 4 * index_bits(w) - 1;
+    chunk.low.xy = uvec2(load_word(words, first / 32), load_word(words, last / 32));
+    if (indices_of(w) == 2)
+        chunk.low.zw = uvec2(load_word(words, string_words + first / 32),
+                             load_word(words, string_words + last / 32));
+    chunk.high.xy = uvec2(has_signs(w) ? load_word(words, signs + slot) : 0, first % 32);
+}
+
+void fetch_codes(uint bits, uint64_t panel, Row row, inout Chunk chunk) {
+    if (bits >= 4)
+        chunk.low = QuadSource(chunk.address).value;
+    if (bits == 8)
+        chunk.high = QuadSource(chunk.address + 256).value;
+    uvec4 singles = uvec4(0);
+    [[unroll]] for (uint i = 0; i < bits % 4; i++)
+        singles[i] = load_word(own_place(panel, row, 4) + bits / 4 * 256, PLN_VK_PANEL_ROWS * i);
+    if (bits < 4)
+        chunk.low = singles;
+    else if (bits < 8)
+        chunk.high = singles;
+}
+
+// An odd scale is a nibble.
+uvec2 fetch_group(pln_vk_weight w, Row row, uint group, uint groups) {
+    if (scale_type_of(w) != PLN_VK_SCALE_ODD)
+        return fetch_factors(w.factors, factor_bytes(w), row, group, groups);
+    uint64_t nibbles = at(w.factors, row.panel * groups + group, PLN_VK_PANEL_ROWS / 2);
+    return uvec2(load_word(nibbles, (row.slot + row.step) / 8), 0);
+}
+
+// Of a row's entry among the block factors, or 0.
+uint block_factor_bytes(pln_vk_weight w) {
+    if (has_zero_points(w))
+        return has_two_groups(w) ? 2 : 1;
+    uint type = scale_type_of(w);
+    return type < PLN_VK_SCALE_TWO_LEVEL ? 0 : type == PLN_VK_SCALE_E4M3_BY_ROW || stores_bias(w) ? 4 : 2;
+}
+
 Chunk fetch_chunk(pln_vk_weight w, uint columns, Row row, uint index) {
     Chunk chunk = Chunk(uvec4(0), uvec4(0), uvec2(0), uvec2(0), 0, 0, 0);
     uint column = index * PLN_VK_CHUNK_COLUMNS, bits = bits_of(w);
@@ -110,25 +182,23 @@ Chunk fetch_chunk(pln_vk_weight w, uint columns, Row row, uint index) {
     if (!is_quantized(w))
         return chunk;
 
-    if (bits >= 4)
-        chunk.low = QuadSource(chunk.address).value;
-    if (bits == 8)
-        chunk.high = QuadSource(chunk.address + 256).value;
-    uvec4 singles = uvec4(0);
-    [[unroll]] for (uint i = 0; i < bits % 4; i++)
-        singles[i] = load_word(own_place(panel, row, 4) + bits / 4 * 256, PLN_VK_PANEL_ROWS * i);
-    if (bits < 4)
-        chunk.low = singles;
-    else if (bits < 8)
-        chunk.high = singles;
+    if (is_codebook(w))
+        fetch_runs(w, row.panel * chunks + index, row.slot + row.step, chunk);
+    else
+        fetch_codes(bits, panel, row, chunk);
 
     uint group = column >> group_log2(w), groups = chunks * PLN_VK_CHUNK_COLUMNS >> group_log2(w);
-    chunk.factors = fetch_factors(w.factors, factor_bytes(w), row, group, groups);
+    chunk.factors = fetch_group(w, row, group, groups);
     if (has_two_groups(w))
-        chunk.second_factors = fetch_factors(w.factors, factor_bytes(w), row, group + 1, groups);
-    if (scale_type_of(w) == PLN_VK_SCALE_TWO_LEVEL)
-        chunk.block_factors =
-            fetch_factors(w.block_factors, has_bias(w) ? 4 : 2, row, index / 8, chunks / 8).x;
+        chunk.second_factors = fetch_group(w, row, group + 1, groups);
+    if (block_factor_bytes(w) != 0) {
+        uvec2 entry = uvec2(index, chunks); // and how many a row has
+        if (scale_type_of(w) == PLN_VK_SCALE_E4M3_BY_ROW)
+            entry = uvec2(0, 1);
+        else
+            entry >>= has_zero_points(w) ? max(group_log2(w), 5) - 5 : 3;
+        chunk.block_factors = fetch_factors(w.block_factors, block_factor_bytes(w), row, entry.x, entry.y).x;
+    }
     return chunk;
 }
 
@@ -143,6 +213,7 @@ vec4 decode_e4m3(uvec4 bytes) {
 vec2 decode_factors(pln_vk_weight w, Chunk chunk, Row row, uint octet) {
     uvec2 words = has_two_groups(w) && octet >= 2 ? chunk.second_factors : chunk.factors;
     uint entry = own_entry(words.x, factor_bytes(w), row), type = scale_type_of(w);
+    uint block = own_entry(chunk.block_factors, block_factor_bytes(w), row);
     precise vec2 factors;
     if (type == PLN_VK_SCALE_F32) {
         factors = uintBitsToFloat(words);
@@ -153,11 +224,17 @@ vec2 decode_factors(pln_vk_weight w, Chunk chunk, Row row, uint octet) {
         factors = vec2(entry == 255 ? NAN : uintBitsToFloat(max(entry << 23, 1u << 22)));
     } else if (type == PLN_VK_SCALE_E4M3) {
         factors = decode_e4m3(uvec4(entry)).xy;
+    } else if (type == PLN_VK_SCALE_E4M3_BY_ROW) {
+        factors = decode_e4m3(uvec4(entry)).xy * uintBitsToFloat(block);
+    } else if (type == PLN_VK_SCALE_ODD) {
+        factors = unpackHalf2x16(block) * float((words.x >> (row.slot + row.step) % 8 * 4 & 15) * 2 + 1);
     } else {
-        factors = unpackHalf2x16(own_entry(chunk.block_factors, has_bias(w) ? 4 : 2, row)) *
+        factors = unpackHalf2x16(block) *
                   vec2(bitfieldExtract(int(entry), 0, 8), bitfieldExtract(int(entry), 8, 8));
     }
     precise float scale = factors.x * w.multiplier;
+    if (has_zero_points(w))
+        factors.y = -scale * float(block >> (has_two_groups(w) && octet >= 2 ? 8 : 0) & 0xff);
     return vec2(scale, has_bias(w) ? factors.y : 0);
 }
 
@@ -197,6 +274,18 @@ vec4 decode_quad(pln_vk_weight w, Chunk chunk, uint quad) {
            (uintBitsToFloat(powers) + w.zero_point);
 }
 
+// The eight 4-bit codes that an octet's indices and signs stand for.
+uint look_up_run(pln_vk_weight w, Chunk chunk, uint octet) {
+    uint size = 1u << min(index_bits(w), PLN_VK_SHIFT_BIT), first = chunk.high.y + octet * index_bits(w);
+    uint64_t entries = w.codes - 4 * size;
+    uint index = uint(packUint2x32(chunk.low.xy) >> first), codes = load_word(entries, index & size - 1);
+    if (index_bits(w) > PLN_VK_SHIFT_BIT)
+        codes |= (index >> PLN_VK_SHIFT_BIT & 1) * 0x44444444;
+    if (indices_of(w) == 2)
+        codes |= load_word(entries, uint(packUint2x32(chunk.low.zw) >> first) & size - 1) << 16;
+    return codes | chunk.high.x << 3 - octet & 0x88888888;
+}
+
 // An octet's codes, or its elements if the weight is not quantised.
 mat2x4 decode_octet(pln_vk_weight w, Chunk chunk, uint octet) {
     int form = w.format >> PLN_VK_ELEMENT_SHIFT;
@@ -204,6 +293,8 @@ mat2x4 decode_octet(pln_vk_weight w, Chunk chunk, uint octet) {
         uvec4 pairs = QuadSource(chunk.address + 256 * octet).value;
         return mat2x4(unpack_quad(form, pairs.xy), unpack_quad(form, pairs.zw));
     }
+    if (is_codebook(w))
+        chunk.low = uvec4(look_up_run(w, chunk, octet));
     mat2x4 codes = mat2x4(0);
     [[unroll]] for (uint i = 0; i < unrolled(2); i++) {
         uint quad = 2 * octet + i;

@@ -11,17 +11,19 @@
 #include "core/threads.h"
 
 enum { TASK_BYTES = 1 << 20, MAX_PACKERS = 16, PANEL = PLN_VK_PANEL_ROWS };
+enum { CHUNK_RUNS = PLN_VK_CHUNK_COLUMNS / PLN_RUN_COLUMNS };
 enum { CODES, FACTORS, BLOCK_FACTORS, REGIONS };
 
 _Static_assert(PLN_VK_SCALE_F32 == PLN_SCALE_F32 && PLN_VK_SCALE_F16 == PLN_SCALE_F16 &&
                    PLN_VK_SCALE_BF16 == PLN_SCALE_BF16 && PLN_VK_SCALE_E8M0 == PLN_SCALE_E8M0 &&
                    PLN_VK_SCALE_E4M3 == PLN_SCALE_E4M3 &&
-                   PLN_VK_SCALE_TWO_LEVEL == PLN_SCALE_TWO_LEVEL &&
+                   PLN_VK_SCALE_TWO_LEVEL == PLN_SCALE_TWO_LEVEL && PLN_VK_SCALE_ODD == PLN_SCALE_ODD && PLN_VK_SCALE_E4M3_BY_ROW == PLN_SCALE_E4M3_BY_ROW && PLN_VK_SHIFT_BIT == PLN_SHIFT_BIT &&
                    PLN_VK_INTEGER_CODES == PLN_CODE_INTEGER &&
                    PLN_VK_TABLE_CODES == PLN_CODE_TABLE && PLN_VK_E4M3_CODES == PLN_CODE_E4M3,
                "shaders take the encoding's own numbers");
 
 typedef struct layout {
+    const pln_codebook *book; /* or NULL */
     size_t bits, chunks;
     size_t panel_bytes[REGIONS], starts[REGIONS + 1];
 } layout;
@@ -35,7 +37,18 @@ static layout layout_of(const pln_weight *weight) {
     if (!e->dense)
         l.panel_bytes[FACTORS] =
             columns / (size_t)e->group * entries * pln_scale_bytes(e->scale_type);
-    if (e->scale_type == PLN_SCALE_TWO_LEVEL)
+    if (pln_is_codebook(e->code)) {
+        l.book = pln_codebook_of(e->code);
+        l.starts[CODES] = (size_t)pln_codebook_size(l.book) * sizeof(uint32_t);
+        l.panel_bytes[CODES] = PANEL * columns / PLN_RUN_COLUMNS * (size_t)pln_run_bits(l.book) / 8;
+    }
+    if (e->scale_type == PLN_SCALE_ODD)
+        l.panel_bytes[FACTORS] /= 2;
+    if (e->scale_type == PLN_SCALE_E4M3_BY_ROW)
+        l.panel_bytes[BLOCK_FACTORS] = PANEL * sizeof(float);
+    if (e->has_zero_points)
+        l.panel_bytes[BLOCK_FACTORS] = columns / (size_t)e->group * PANEL;
+    if (pln_has_block_scales(e->scale_type))
         l.panel_bytes[BLOCK_FACTORS] = columns / PLN_BLOCK_COLUMNS * entries * sizeof(uint16_t);
     for (int i = 0; i < REGIONS; i++)
         l.starts[i + 1] =
@@ -52,7 +65,7 @@ pln_vk_weight pln_vk_packed_weight(const pln_weight *weight, pln_address address
     const pln_encoding *e = &weight->encoding;
     layout l = layout_of(weight);
     pln_vk_weight packed = {
-        .codes = address,
+        .codes = address + l.starts[CODES],
         .factors = address + l.starts[FACTORS],
         .block_factors = address + l.starts[BLOCK_FACTORS],
         .format = (int32_t)l.bits << PLN_VK_BITS_SHIFT,
@@ -63,8 +76,10 @@ pln_vk_weight pln_vk_packed_weight(const pln_weight *weight, pln_address address
         packed.format |= PLN_VK_DENSE | (int32_t)e->dense << PLN_VK_ELEMENT_SHIFT;
     else
         packed.format |=
-            (int32_t)e->code | __builtin_ctz((unsigned)e->group) << PLN_VK_GROUP_SHIFT |
-            (int32_t)e->scale_type << PLN_VK_SCALE_SHIFT | e->has_bias << PLN_VK_BIAS_SHIFT;
+            (l.book ? PLN_VK_TABLE_CODES : (int32_t)e->code) | __builtin_ctz((unsigned)e->group) << PLN_VK_GROUP_SHIFT |
+            (int32_t)e->scale_type << PLN_VK_SCALE_SHIFT | e->has_bias << PLN_VK_BIAS_SHIFT | e->has_zero_points << PLN_VK_ZERO_POINTS_SHIFT;
+    if (l.book)
+        packed.format |= l.book->index_bits << PLN_VK_INDEX_BITS_SHIFT | l.book->indices << PLN_VK_INDICES_SHIFT | l.book->has_signs << PLN_VK_SIGNS_SHIFT;
     memcpy(&packed.table_low, e->table, sizeof packed.table_low);
     memcpy(&packed.table_high, e->table + sizeof packed.table_low, sizeof packed.table_high);
     return packed;
@@ -88,6 +103,44 @@ static void interleave_codes(char *panel, const char *codes, size_t bytes, size_
         memcpy(last, codes + done, bytes - done);
         interleave_chunk(panel + PANEL * done, last, bits, slot);
     }
+}
+
+/* One chunk of a panel's first `count` rows, whose public words are `stride` apart. */
+static char *pack_runs(char *target, const pln_codebook *book, const uint32_t *runs, size_t stride, size_t count) {
+    for (int which = 0; which < book->indices; which++) {
+        uint64_t pending = 0;
+        for (size_t i = 0, bits = 0; i < PANEL * CHUNK_RUNS; i++) {
+            uint32_t run = i / CHUNK_RUNS < count ? runs[i / CHUNK_RUNS * stride + i % CHUNK_RUNS] : 0;
+            pending |= (uint64_t)pln_run_index(book, run, which) << bits;
+            bits += (size_t)book->index_bits;
+            if (bits >= 32) {
+                memcpy(target, &pending, 4);
+                target += 4, pending >>= 32, bits -= 32;
+            }
+        }
+    }
+    for (size_t row = 0; book->has_signs && row < PANEL; row++, target += 4) {
+        uint32_t signs = 0;
+        for (int run = 0; run < CHUNK_RUNS && row < count; run++)
+            signs |= pln_spread_signs(runs[row * stride + run]) << run;
+        memcpy(target, &signs, 4);
+    }
+    return target;
+}
+
+static void pack_odd_scales(char *target, const uint8_t *scales, size_t groups, size_t count) {
+    for (size_t group = 0; group < groups; group++, target += PANEL / 2) {
+        uint64_t nibbles = 0;
+        for (size_t row = 0; row < count; row++)
+            nibbles |= (uint64_t)(scales[row * groups + group] % 16) << 4 * row;
+        memcpy(target, &nibbles, sizeof nibbles);
+    }
+}
+
+/* Two groups of one chunk have their zero points side by side. */
+static void interleave_zero_points(char *panel, const uint8_t *points, size_t groups, size_t together, size_t slot) {
+    for (size_t group = 0; group < groups; group++)
+        panel[(group / together * PANEL + slot) * together + group % together] = (char)points[group];
 }
 
 /* One row's scales or biases, `size` bytes each, to every `step` bytes of the target. */
@@ -125,22 +178,45 @@ typedef struct packing {
                                  */
 } packing;
 
+/* Rows `first` to `end` of those fetched, into the panel's part of each region. */
+static void pack_panel(const packing *p, const pln_weight_rows *rows, size_t first, size_t end, char *panel[REGIONS]) {
+    const pln_encoding *e = &p->weight->encoding;
+    pln_row_bytes bytes = pln_weight_row_bytes(p->weight);
+    const pln_codebook *book = p->layout.book;
+    size_t runs = bytes.codes / sizeof(uint32_t);
+    for (size_t run = 0; book && run < runs; run += CHUNK_RUNS)
+        panel[CODES] = pack_runs(panel[CODES], book, (const uint32_t *)rows->codes + first * runs + run, runs, end - first);
+    if (e->scale_type == PLN_SCALE_ODD)
+        pack_odd_scales(panel[FACTORS], (const uint8_t *)rows->scales + first * bytes.scales, bytes.scales, end - first);
+    for (size_t row = first; row < end; row++) {
+        if (!book)
+            interleave_codes(panel[CODES], (const char *)rows->codes + row * bytes.codes, bytes.codes, p->layout.bits, row % PANEL);
+        if (e->scale_type != PLN_SCALE_ODD)
+            interleave_factors(panel[FACTORS], rows->scales, rows->biases, bytes.scales, pln_scale_bytes(e->scale_type), row);
+        interleave_factors(panel[BLOCK_FACTORS], rows->block_scales, rows->block_biases, bytes.block_scales, sizeof(uint16_t), row);
+        interleave_factors(panel[BLOCK_FACTORS], rows->row_scales, NULL, bytes.row_scales, sizeof(float), row);
+        if (rows->zero_points)
+            interleave_zero_points(panel[BLOCK_FACTORS], rows->zero_points + row * bytes.zero_points, bytes.zero_points, e->group < PLN_VK_CHUNK_COLUMNS ? 2 : 1, row % PANEL);
+    }
+}
+
 static void interleave(const packing *p, const pln_weight_rows *rows, size_t count,
                        char *targets[REGIONS]) {
-    pln_row_bytes bytes = pln_weight_row_bytes(p->weight);
-    const size_t *panel_bytes = p->layout.panel_bytes;
-    for (size_t row = 0; row < count; row++) {
-        size_t panel = row / PANEL;
-        interleave_codes(targets[CODES] + panel * panel_bytes[CODES],
-                         (const char *)rows->codes + row * bytes.codes, bytes.codes, p->layout.bits,
-                         row % PANEL);
-        interleave_factors(targets[FACTORS] + panel * panel_bytes[FACTORS], rows->scales,
-                           rows->biases, bytes.scales,
-                           pln_scale_bytes(p->weight->encoding.scale_type), row);
-        interleave_factors(targets[BLOCK_FACTORS] + panel * panel_bytes[BLOCK_FACTORS],
-                           rows->block_scales, rows->block_biases, bytes.block_scales,
-                           sizeof(uint16_t), row);
+    for (size_t row = 0; row < count; row += PANEL) {
+        char *panel[REGIONS];
+        for (int i = 0; i < REGIONS; i++)
+            panel[i] = targets[i] + row / PANEL * p->layout.panel_bytes[i];
+        pack_panel(p, rows, row, pln_min(row + PANEL, count), panel);
     }
+}
+
+static pln_status send_codebook(const packing *p) {
+    const uint32_t *entries = pln_codebook_entries(p->weight->encoding.code);
+    char *mapped = pln_vk_mapped(p->memory);
+    if (!mapped)
+        return pln_vk_write(p->device, p->memory, 0, entries, p->layout.starts[CODES]);
+    memcpy(mapped, entries, p->layout.starts[CODES]);
+    return PLN_OK;
 }
 
 static pln_status pack_rows(void *user, int worker, int64_t index) {
@@ -190,5 +266,5 @@ pln_status pln_vk_pack(pln_device *device, const pln_weight *weight, const pln_m
                           pack_rows, &p);
     for (int i = 0; i < MAX_PACKERS; i++)
         free(p.buffers[i]);
-    return status;
+    return status == PLN_OK && p.layout.book ? send_codebook(&p) : status;
 }

@@ -1,6 +1,6 @@
 /* The codebooks of GGUF's i-quants. */
-#ifndef PLANISH_FORMATS_GRIDS_H
-#define PLANISH_FORMATS_GRIDS_H
+#ifndef PLANISH_CORE_GRIDS_H
+#define PLANISH_CORE_GRIDS_H
 
 #include <stdint.h>
 

@@ -1,6 +1,7 @@
-/* The codebooks of GGUF's i-quants, as ggml defines them. An entry has the digits of a few
+/* The codebooks of GGUF's i-quants. They are facts of the format, which Iwan Kawrakow designed for
+ * ggml, and are the values that the `gguf` Python package holds. An entry has the digits of a few
  * neighbouring weights, from the lowest bit up: eight of two bits, or for IQ3 four of four. */
-#include "formats/grids.h"
+#include "core/grids.h"
 
 const uint16_t PLN_IQ1_S_GRID[2048] = {
     0x0000, 0x0002, 0x0005, 0x0008, 0x000a, 0x0011, 0x0015, 0x0020, 0x0022, 0x0028, 0x002a, 0x0045,
