@@ -79,7 +79,7 @@ static pln_status check_weights(const void *user, const char *path) {
 
 static pln_status find_checkpoint(const char *model, bool download, report *r) {
     if (!download)
-        return hub_preview_open(model, &(hub_check){check_weights, r}, &r->source);
+        return hub_preview_open(model, &(hub_check){.run = check_weights, .user = r}, &r->source);
     char *path;
     PLN_TRY(hub_resolve(model, HUB_NEED_WEIGHTS, &path));
     pln_status status = hub_format(&r->source.path, "%s", path);

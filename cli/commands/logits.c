@@ -85,7 +85,7 @@ int cli_logits(cli_call *call) {
         cli_bad_usage(call, "logits needs --tokens and -o");
     size_t count;
     int32_t *tokens = cli_parse_list(call, "--tokens", list, 0, INT32_MAX, &count);
-    call->needs_vision = image_paths.count > 0;
+    call->needs_vision = call->has_images = image_paths.count > 0;
 
     cli_model opened = {0};
     cli_images images = {0};

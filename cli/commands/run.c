@@ -108,7 +108,8 @@ int cli_run(cli_call *call) {
     if (batch_path && (call->operand_count > 1 || image_paths.count))
         cli_bad_usage(call, "with --batch, prompts and images come from its file");
     call->can_draft = true;
-    call->needs_vision = batch_path || image_paths.count > 0;
+    call->has_images = image_paths.count > 0;
+    call->needs_vision = batch_path || call->has_images;
 
     pln_grammar *grammar;
     pln_status status = cli_make_grammar(call, &shape, &grammar);

@@ -84,6 +84,46 @@ bool hub_starts_gguf(const char *name) {
     return parts == 0 || strncmp(name + stem, "-00001", 1 + PART_DIGITS) == 0;
 }
 
+static size_t folder_length(const char *name) {
+    const char *slash = strrchr(name, '/');
+    return slash ? (size_t)(slash + 1 - name) : 0;
+}
+
+/* Whether the library would look for the model's projector there: beside it, or one folder up. */
+static bool is_within_reach(const char *projector, const char *model) {
+    size_t length = folder_length(projector);
+    return strncmp(projector, model, length) == 0 &&
+           strchr(model + length, '/') == strrchr(model + length, '/');
+}
+
+/* How much of the start of the model's name the projector's has, anywhere, up to a word's end. */
+static size_t shared_words(const char *projector, const char *model) {
+    char start[HUB_MAX_NAME];
+    (void)snprintf(start, sizeof start, "%s", model + folder_length(model));
+    for (char *end; (end = strrchr(start, '-'));) {
+        *end = '\0';
+        if (strcasestr(projector, start))
+            return strlen(start);
+    }
+    return 0;
+}
+
+/* Of several precisions, the first by name is the one that the library takes. */
+hub_file *hub_find_projector(const hub_listing *listing, const char *model) {
+    hub_file *best = NULL;
+    size_t best_rank = 0;
+    for (hub_file *file = listing->files; file < listing->files + listing->count; file++) {
+        if (!has_extension(file->name, ".gguf") ||
+            !strcasestr(file->name + folder_length(file->name), "mmproj") ||
+            strcmp(file->name, model) == 0 || !is_within_reach(file->name, model))
+            continue;
+        size_t rank = folder_length(file->name) * HUB_MAX_NAME + shared_words(file->name, model);
+        if (!best || rank > best_rank || (rank == best_rank && strcmp(file->name, best->name) < 0))
+            best = file, best_rank = rank;
+    }
+    return best;
+}
+
 /* Whether `quant` is a whole word of the name: Q4_K is not in Q4_K_M, nor F16 in BF16. */
 static bool names_quant(const char *name, const char *quant) {
     for (const char *at = name; (at = strcasestr(at, quant)); at++)

@@ -17,6 +17,9 @@ void hub_choose_small_files(hub_listing *listing);
 /* Marks the safetensors files, by the index in `snapshot` if there is one. */
 pln_status hub_choose_weights(const hub_repo *repo, hub_listing *listing, const char *snapshot);
 
+/* The projector that is most likely this GGUF model's, or NULL. */
+hub_file *hub_find_projector(const hub_listing *listing, const char *model);
+
 /* Whether this is a language model's GGUF file, or the first part of one. */
 bool hub_starts_gguf(const char *name);
 

@@ -14,6 +14,13 @@
 #include <string.h>
 #include <sys/stat.h>
 
+/* Noted as absent from a commit that has no projector which this release can use. */
+static hub_path usable_projector(void) {
+    hub_path name;
+    (void)hub_format(&name, "mmproj-for-planish-%s", pln_version());
+    return name;
+}
+
 typedef struct job {
     hub_repo repo;
     const hub_check *check; /* or NULL */
@@ -54,17 +61,39 @@ static pln_status fetch_wanted(job *j) {
     return PLN_OK;
 }
 
+/* A projector that is of no use is no longer wanted. */
+static pln_status check_images(const job *j, const char *path, hub_file *projector) {
+    hub_images images = j->check->images;
+    if (images != HUB_IMAGES && !projector)
+        return PLN_OK;
+    pln_status status = j->check->takes_images(j->check->user, path);
+    if (status && projector)
+        projector->wanted = false;
+    return images == HUB_IMAGES ? status : PLN_OK;
+}
+
 /* If no preview can be had, as without a temporary folder, loading will still judge the model. */
-static pln_status check_before_weights(job *j) {
+static pln_status check_before_weights(job *j, const hub_file *gguf) {
+    bool may_see = gguf && j->check->images != HUB_NO_IMAGES;
+    hub_file *projector = may_see ? hub_find_projector(&j->listing, gguf->name) : NULL;
+    if (projector)
+        projector->wanted = true;
     hub_preview preview = {0};
     pln_status status = PLN_OK;
     if (hub_preview_fetch(&j->source, &j->listing, &preview) == PLN_OK &&
-        hub_preview_add_tokenizer(&j->source, &j->listing, &preview) == PLN_OK)
+        hub_preview_add_tokenizer(&j->source, &j->listing, &preview) == PLN_OK) {
         status = j->check->run(j->check->user, preview.path.text);
+        if (!status)
+            status = check_images(j, preview.path.text, projector);
+    }
     char message[1024];
     hub_preview_translate(&preview, status ? pln_last_error() : "", message, sizeof message);
     hub_preview_close(&preview);
-    return status ? pln_fail(status, "%s (its weights were not downloaded)", message) : PLN_OK;
+    if (status)
+        return pln_fail(status, "%s (its weights were not downloaded)", message);
+    if (may_see && !(projector && projector->wanted))
+        (void)hub_cache_note_absent(&j->repo, &j->listing.commit, usable_projector().text);
+    return PLN_OK;
 }
 
 /* Whether the bare name has a model that this download does not replace. */
@@ -88,7 +117,7 @@ static pln_status fetch_model(job *j) {
     if (!gguf && j->repo.need != HUB_NEED_TEXT)
         PLN_TRY(hub_choose_weights(&j->repo, &j->listing, j->path.text));
     if (j->check)
-        PLN_TRY(check_before_weights(j));
+        PLN_TRY(check_before_weights(j, gguf));
     PLN_TRY(fetch_wanted(j));
     /* Last, so that a download cut short leaves the commit that was in use before. */
     return is_beside_a_model(&j->repo) ? PLN_OK : hub_cache_set_main(&j->repo, &j->listing.commit);
@@ -140,6 +169,39 @@ static pln_status complete(job *j, const hub_cached *cached) {
     return is_listed || !cached->lacking ? status : download(j);
 }
 
+static bool may_lack_projector(const job *j, const hub_cached *cached) {
+    if (!cached->is_gguf || cached->has_projector || !j->check || j->check->images == HUB_NO_IMAGES)
+        return false;
+    hub_listing absent = {.commit = cached->commit};
+    (void)hub_cache_list_absent(&j->repo, &absent);
+    bool is_noted = hub_listing_find(&absent, usable_projector().text) != NULL;
+    free(absent.files);
+    return !is_noted || j->check->images == HUB_IMAGES;
+}
+
+/* For a GGUF model that is in the cache. The projector comes from the same commit. */
+static pln_status fetch_projector(job *j, const hub_cached *cached) {
+    const hub_file *gguf;
+    j->repo.selector = cached->gguf;
+    PLN_TRY(hub_choose_model(&j->repo, &j->listing, &gguf));
+    PLN_TRY(check_before_weights(j, gguf));
+    hub_file *projector = hub_find_projector(&j->listing, gguf->name);
+    return projector && projector->wanted ? hub_fetch(&j->source, projector) : PLN_OK;
+}
+
+/* Where images are not certain to come, the model runs without a projector that cannot be had. */
+static pln_status add_projector(job *j, const hub_cached *cached) {
+    bool is_needed = j->check->images == HUB_IMAGES;
+    pln_status status = ask_hub(j, &cached->commit, is_needed);
+    bool is_listed = status == PLN_OK;
+    if (is_listed)
+        status = fetch_projector(j, cached);
+    hang_up(j);
+    if (status && is_listed && !is_needed)
+        cli_warning(NULL, pln_last_error());
+    return is_needed ? status : PLN_OK;
+}
+
 static pln_status resolve_name(const char *model, job *j) {
     PLN_TRY(hub_repo_locate(&j->repo));
     hub_cached cached;
@@ -152,6 +214,8 @@ static pln_status resolve_name(const char *model, job *j) {
     if (!cached.holding)
         return download(j);
     j->path = cached.path;
+    if (!offline && may_lack_projector(j, &cached))
+        return add_projector(j, &cached);
     if (cached.holding == HUB_HOLDS_ALL || j->preview || (offline && !cached.lacking))
         return PLN_OK;
     pln_status status =

@@ -8,10 +8,18 @@
  * stderr, and a failure's message to pln_last_error(). The caller frees *path with free(). */
 pln_status hub_resolve(const char *model, hub_need need, char **path);
 
+typedef enum hub_images {
+    HUB_NO_IMAGES,
+    HUB_IMAGES_IF_ANY, /* a GGUF model's projector comes too, if it is of use */
+    HUB_IMAGES,        /* likewise, but a model that takes none is refused */
+} hub_images;
+
 /* Judges a checkpoint by all but its weights' values, which may be zeros. */
 typedef struct hub_check {
     pln_status (*run)(const void *user, const char *path);
     const void *user;
+    hub_images images;
+    pln_status (*takes_images)(const void *user, const char *path); /* unless HUB_NO_IMAGES */
 } hub_check;
 
 /* The same, but weights are downloaded only once the check has passed. */

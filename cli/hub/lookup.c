@@ -4,6 +4,7 @@
 #include "hub/choose.h"
 #include "hub/companions.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -64,6 +65,10 @@ static pln_status choose_in_snapshot(const hub_repo *repo, hub_listing *listing,
     PLN_TRY(hub_choose_model(repo, listing, &gguf));
     PLN_TRY(hub_cache_path(repo, &listing->commit, gguf ? gguf->name : NULL, &cached->path));
     cached->is_gguf = gguf != NULL;
+    if (gguf) {
+        (void)snprintf(cached->gguf, sizeof cached->gguf, "%s", gguf->name);
+        cached->has_projector = hub_find_projector(listing, gguf->name) != NULL;
+    }
     if (gguf || repo->need == HUB_NEED_TEXT)
         return PLN_OK;
     return hub_choose_weights(repo, listing, cached->path.text);

@@ -17,6 +17,8 @@ typedef struct hub_cached {
     hub_commit commit;
     hub_path path;
     bool is_gguf;
+    char gguf[HUB_MAX_NAME]; /* its name in the repository */
+    bool has_projector;
     int64_t bytes; /* of the files that are read */
 } hub_cached;
 

@@ -7,12 +7,21 @@ static bool stop_loading(void *weight_bytes, uint64_t done, uint64_t total) {
     return false;
 }
 
-pln_status cli_check_model(pln_device *device, const char *path) {
-    pln_model_options options = {.on_progress = stop_loading, .no_text = true, .no_images = true};
+static pln_status check_model(pln_device *device, const char *path, bool images) {
+    pln_model_options options = {
+        .on_progress = stop_loading, .no_text = true, .no_images = !images, .needs_images = images};
     pln_model *model;
     pln_status status = pln_model_load(device, path, &options, &model);
     pln_model_free(model);
     return status == PLN_ERROR_CANCELLED ? PLN_OK : status;
+}
+
+pln_status cli_check_model(pln_device *device, const char *path) {
+    return check_model(device, path, false);
+}
+
+pln_status cli_check_vision(pln_device *device, const char *path) {
+    return check_model(device, path, true);
 }
 
 pln_status cli_check_embedder(pln_device *device, const char *path,

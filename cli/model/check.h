@@ -7,6 +7,7 @@
 /* Each begins a real load, and cancels it before the first weight. The weights' not fitting the
  * device is PLN_ERROR_MEMORY. `options` and `weight_bytes` may be NULL. */
 pln_status cli_check_model(pln_device *device, const char *path);
+pln_status cli_check_vision(pln_device *device, const char *path);
 pln_status cli_check_embedder(pln_device *device, const char *path,
                               const pln_embedder_options *options, uint64_t *weight_bytes);
 pln_status cli_check_reranker(pln_device *device, const char *path, uint64_t *weight_bytes);

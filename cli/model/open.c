@@ -25,6 +25,10 @@ static pln_status check_model(const void *user, const char *path) {
     return status ? status : cli_check_text(path, p->text);
 }
 
+static pln_status check_vision(const void *user, const char *path) {
+    return cli_check_vision(((const purpose *)user)->device, path);
+}
+
 static pln_status check_embedder(const void *user, const char *path) {
     const purpose *p = user;
     pln_status status = cli_check_embedder(p->device, path, p->embedding, NULL);
@@ -37,19 +41,22 @@ static pln_status check_reranker(const void *user, const char *path) {
     return status ? status : cli_check_text(path, CLI_WITH_TEXT);
 }
 
-pln_status cli_find_model(pln_device *device, const char *name, cli_text_use text, char **path) {
-    hub_check check = {check_model, &(purpose){.device = device, .text = text}};
+static pln_status find_model(pln_device *device, const char *name, cli_text_use text,
+                             hub_images images, char **path) {
+    hub_check check = {check_model, &(purpose){.device = device, .text = text}, images,
+                       check_vision};
     return hub_resolve_checked(name, HUB_NEED_MODEL, &check, path);
 }
 
 pln_status cli_find_embedder(pln_device *device, const char *name,
                              const pln_embedder_options *options, char **path) {
-    hub_check check = {check_embedder, &(purpose){.device = device, .embedding = options}};
+    hub_check check = {.run = check_embedder,
+                       .user = &(purpose){.device = device, .embedding = options}};
     return hub_resolve_checked(name, HUB_NEED_EMBEDDER, &check, path);
 }
 
 pln_status cli_find_reranker(pln_device *device, const char *name, char **path) {
-    hub_check check = {check_reranker, &(purpose){.device = device}};
+    hub_check check = {.run = check_reranker, .user = &(purpose){.device = device}};
     return hub_resolve_checked(name, HUB_NEED_RERANKER, &check, path);
 }
 
@@ -92,9 +99,9 @@ static pln_status open_draft(const cli_call *call, cli_model *opened) {
                                    .chunk = call->context.chunk,
                                    .kv_bits = call->context.kv_bits};
     opened->drafter = malloc(sizeof *opened->drafter);
-    pln_status status = opened->drafter
-                            ? cli_find_model(opened->device, call->draft, CLI_WITH_TEXT, &path)
-                            : pln_out_of_memory();
+    pln_status status = opened->drafter ? find_model(opened->device, call->draft, CLI_WITH_TEXT,
+                                                     HUB_NO_IMAGES, &path)
+                                        : pln_out_of_memory();
     if (!status)
         status = pln_model_load(opened->device, path, &options, &draft);
     if (!status)
@@ -110,8 +117,11 @@ pln_status cli_open_model(const cli_call *call, cli_text_use text, cli_model *op
     *opened = (cli_model){0};
     char *path = NULL;
     pln_status status = cli_open_device(call, &opened->device);
+    hub_images images = call->has_images     ? HUB_IMAGES
+                        : call->needs_vision ? HUB_IMAGES_IF_ANY
+                                             : HUB_NO_IMAGES;
     if (!status)
-        status = cli_find_model(opened->device, call->operands[0], text, &path);
+        status = find_model(opened->device, call->operands[0], text, images, &path);
     if (!status)
         status = load_model(call, path, text, opened);
     free(path);

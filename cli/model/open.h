@@ -23,7 +23,6 @@ pln_status cli_open_device(const cli_call *call, pln_device **device);
 
 /* These give a local path, which the caller frees, for a MODEL argument. They download it if need
  * be, but refuse what they cannot run before its weights come. */
-pln_status cli_find_model(pln_device *device, const char *name, cli_text_use text, char **path);
 pln_status cli_find_embedder(pln_device *device, const char *name,
                              const pln_embedder_options *options, char **path);
 pln_status cli_find_reranker(pln_device *device, const char *name, char **path);

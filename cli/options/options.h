@@ -37,6 +37,7 @@ struct cli_call {
     int draft_tokens;
     const char *adapter; /* for cli_open_model; or NULL */
     bool needs_vision;   /* or else cli_open_model leaves a vision tower out */
+    bool has_images;     /* they are sure to come, so a hub model must take them */
     bool can_draft;      /* or else it leaves a multi-token head out */
 };
 

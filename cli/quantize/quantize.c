@@ -49,7 +49,7 @@ static pln_status check_download(const void *user, const char *path) {
 static pln_status prepare(job *j) {
     PLN_TRY(pln_device_open("cpu", &j->call->device, &j->cpu));
     PLN_TRY(pln_device_describe(j->cpu, &j->cpu_info));
-    hub_check check = {check_download, j};
+    hub_check check = {.run = check_download, .user = j};
     PLN_TRY(hub_resolve_checked(j->call->operands[0], HUB_NEED_MODEL, &check, &j->source));
     pln_checkpoint_options options = {.on_warning = cli_warning};
     PLN_TRY(pln_checkpoint_open(j->source, &options, &j->checkpoint));

@@ -27,7 +27,8 @@ typedef struct pln_model_options {
     bool no_images;      /* leave out the vision tower */
     const char *adapter; /* the folder of a LoRA adapter to apply, from PEFT or mlx-lm; or NULL */
     uint64_t no_draft_head; /* unless it is zero, leave out a checkpoint's multi-token head */
-    uint64_t reserved[4];
+    uint64_t needs_images;  /* unless it is zero, refuse a model that takes no images, unread */
+    uint64_t reserved[3];
 } pln_model_options;
 
 /* Loads the checkpoint at `path`. One that is too large for the device is refused unread. */

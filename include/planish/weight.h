@@ -36,7 +36,7 @@ typedef enum pln_scale_type {
     PLN_SCALE_E8M0 = 3,      /* a byte e, meaning 2^(e - 127); no bias */
     PLN_SCALE_E4M3 = 4,      /* an 8-bit float; no bias */
     PLN_SCALE_TWO_LEVEL = 5, /* an int8 times the f16 of its block of PLN_BLOCK_COLUMNS */
-    PLN_SCALE_ODD = 6, /* a byte n below 16, meaning 2n + 1 times its block's f16; no bias */
+    PLN_SCALE_ODD = 6,       /* a byte n below 16, meaning 2n + 1 times its block's f16; no bias */
     PLN_SCALE_E4M3_BY_ROW = 7, /* an 8-bit float times the f32 of its row; no bias */
 } pln_scale_type;
 
@@ -52,8 +52,8 @@ typedef struct pln_encoding {
     pln_scale_type scale_type;
     bool has_bias;
     float multiplier; /* a factor on every scale, for the whole weight; 1 by default */
-    /* Each group has a zero point of its own, in place of `zero_point` and a bias. It is for integer
-     * codes with f32, f16 or bf16 scales. */
+    /* Each group has a zero point of its own, in place of `zero_point` and a bias. It is for
+     * integer codes with f32, f16 or bf16 scales. */
     bool has_zero_points;
     uint64_t reserved[3];
 } pln_encoding;

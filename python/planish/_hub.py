@@ -10,7 +10,7 @@ from pathlib import Path
 
 from _planish_command import COMMAND
 
-from ._errors import ArgumentError, FileError, MissingFileError
+from ._errors import ArgumentError, FileError, MissingFileError, UnsupportedError
 from ._ffi import message
 
 Source = str | os.PathLike[str]
@@ -31,10 +31,13 @@ def existing(path: Source) -> bytes:
     return encoded
 
 
-def resolve(source: Source, *, weights: bool = True) -> bytes:
-    """The local path of a checkpoint. Only a str can be a hub name, and a path comes first."""
+def resolve(source: Source, *options: str) -> bytes:
+    """The local path of a checkpoint. Only a str can be a hub name, and a path comes first.
+
+    The options are those of `planish download`.
+    """
     if isinstance(source, str) and _HUB_NAME.fullmatch(source) and not os.path.lexists(source):
-        return _run_download(source, weights)
+        return _run_download(source, options)
     return existing(source)
 
 
@@ -59,14 +62,14 @@ def _relay(descriptor: int, show: bool) -> str:
     return written.decode(errors="replace")
 
 
-def _run_download(name: str, weights: bool) -> bytes:
+def _run_download(name: str, options: tuple[str, ...]) -> bytes:
     # The command shows progress only on a terminal, and its last line is needed here too.
     show = sys.stderr is not None and sys.stderr.isatty()
     ours, theirs = os.openpty() if show else os.pipe()
     with open(ours, "rb"):
         with open(theirs, "wb") as errors:
             process = subprocess.Popen(
-                [COMMAND, "download", name, *([] if weights else ["--no-weights"])],
+                [COMMAND, "download", name, *options],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=errors,
@@ -81,5 +84,7 @@ def _run_download(name: str, weights: bool) -> bytes:
                 raise
     if process.returncode:
         found = _LAST_ERROR.match(messages)
+        if found and found[1].endswith("(its weights were not downloaded)"):
+            raise UnsupportedError(found[1])
         raise FileError(found[1] if found else f"the download of {name} was stopped")
     return path.removesuffix(b"\n")

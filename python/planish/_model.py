@@ -426,7 +426,8 @@ def load(
     )
     folder = None if adapter is None else existing(adapter)
     target = own_device(device, threads)
-    path, handle = resolve(source), Handle(_c.model_free, target._use())
+    path = resolve(source, "--if-supported", *(["--images"] if vision else []))
+    handle = Handle(_c.model_free, target._use())
 
     def load_model(report: Any, warn: Any) -> None:
         wishes = _structs.pln_model_options(

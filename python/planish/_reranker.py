@@ -82,7 +82,7 @@ def load_reranker(
         long_texts=choose("long", long, LONG_TEXTS),
     )
     target = own_device(device, threads)
-    path, handle = resolve(source), Handle(_c.reranker_free, target._use())
+    path, handle = resolve(source, "--if-supported"), Handle(_c.reranker_free, target._use())
 
     def load(report: Any, warn: Any) -> None:
         options.on_progress, options.on_warning = report, warn

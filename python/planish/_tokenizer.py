@@ -175,7 +175,7 @@ def load_tokenizer(source: Source, /, *, chat_template: str | None = None) -> To
     `chat_template` is Jinja source to use in place of the checkpoint's.
     """
     checkpoint, handle = Handle(_c.checkpoint_free), Handle(_c.tokenizer_free)
-    load_interruptibly(opener(resolve(source, weights=False), checkpoint, weights=False), None)
+    load_interruptibly(opener(resolve(source, "--no-weights"), checkpoint, weights=False), None)
     _c.tokenizer_load(checkpoint, ctypes.byref(handle))
     template = Handle(_c.chat_template_free)
     if chat_template is None:

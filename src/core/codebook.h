@@ -22,13 +22,13 @@ enum {
 };
 
 /* Each one's name, and the first three members of its pln_codebook. */
-#define PLN_CODEBOOK_SHAPES(X) \
-    X(IQ1, 12, 1, false) \
-    X(IQ2_XXS, 8, 1, true) \
-    X(IQ2_XS, 9, 1, true) \
-    X(IQ2_S, 10, 1, true) \
-    X(IQ3_XXS, 8, 2, true) \
-    X(IQ3_S, 9, 2, true) \
+#define PLN_CODEBOOK_SHAPES(X)                                                                     \
+    X(IQ1, 12, 1, false)                                                                           \
+    X(IQ2_XXS, 8, 1, true)                                                                         \
+    X(IQ2_XS, 9, 1, true)                                                                          \
+    X(IQ2_S, 10, 1, true)                                                                          \
+    X(IQ3_XXS, 8, 2, true)                                                                         \
+    X(IQ3_S, 9, 2, true)                                                                           \
     X(TERNARY, 7, 2, false)
 
 typedef struct pln_codebook {

@@ -45,7 +45,7 @@ size_t pln_weight_rows_size(const pln_weight *weight, int64_t count) {
     return array_size(bytes.codes, count) + array_size(bytes.scales, count) +
            array_size(bytes.biases, count) + array_size(bytes.block_scales, count) +
            array_size(bytes.block_biases, count) + array_size(bytes.zero_points, count) +
- array_size(bytes.row_scales, count);
+           array_size(bytes.row_scales, count);
 }
 
 static void *take_array(char **cursor, size_t row_bytes, int64_t count) {
@@ -95,7 +95,8 @@ static float group_factor(const pln_encoding *encoding, const void *factors,
 static float code_value(const pln_encoding *encoding, unsigned q) {
     if (encoding->code == PLN_CODE_INTEGER)
         return (float)((int)q - encoding->zero_point);
-    return encoding->code == PLN_CODE_E4M3 ? pln_e4m3_to_f32((uint8_t)q) : (float)encoding->table[q];
+    return encoding->code == PLN_CODE_E4M3 ? pln_e4m3_to_f32((uint8_t)q)
+                                           : (float)encoding->table[q];
 }
 
 static void decode_group(const pln_encoding *encoding, const pln_weight_rows *rows, int64_t row,

@@ -13,8 +13,8 @@
 static pln_status check_dense(const pln_encoding *e) {
     if (!pln_dtype_is_float(e->dense))
         return PLN_REFUSE("dense is %s, expected f32, f16 or bf16", pln_dtype_name(e->dense));
-    if (e->bits || e->group || e->code || e->zero_point || e->scale_type || e->has_bias || e->has_zero_points ||
-        (e->multiplier != 0 && e->multiplier != 1))
+    if (e->bits || e->group || e->code || e->zero_point || e->scale_type || e->has_bias ||
+        e->has_zero_points || (e->multiplier != 0 && e->multiplier != 1))
         return PLN_REFUSE("a dense encoding has a field of a quantised one set");
     return PLN_OK;
 }
@@ -87,7 +87,8 @@ static pln_status describe(const char *call, const pln_encoding *encoding, pln_s
     if (encoding->multiplier == 0)
         weight->encoding.multiplier = 1;
     if (pln_is_codebook(encoding->code))
-        memcpy(weight->encoding.table, pln_codebook_of(encoding->code)->table, sizeof encoding->table);
+        memcpy(weight->encoding.table, pln_codebook_of(encoding->code)->table,
+               sizeof encoding->table);
     return PLN_OK;
 }
 

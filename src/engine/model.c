@@ -131,6 +131,8 @@ static pln_status load(pln_model *model, const pln_checkpoint *checkpoint,
         status = pln_network_adapt(&model->network, options->adapter);
     if (!status)
         status = plan_vision(model, checkpoint, options->no_images);
+    if (!status && options->needs_images)
+        status = pln_model_check_vision(model);
     if (!status)
         status = pln_in_context(pln_check_room(model->device, weight_bytes(model), &model->on_host),
                                 path);

@@ -37,7 +37,7 @@ pln_weight_rows pln_skip_elements(const pln_weight_rows *rows, const pln_encodin
                              .biases = skip(rows->biases, bytes.scales),
                              .block_scales = skip(rows->block_scales, bytes.block_scales),
                              .block_biases = skip(rows->block_biases, bytes.block_scales),
-.zero_points = skip(rows->zero_points, bytes.zero_points)};
+                             .zero_points = skip(rows->zero_points, bytes.zero_points)};
 }
 
 static pln_status read_place(pln_file_position place, size_t offset, void *data, size_t size) {
@@ -90,7 +90,10 @@ static pln_status read_packed(const pln_stored_tensor *tensor, int64_t first, in
     if (!copy)
         return pln_out_of_memory();
     char *offsets = copy + all.codes + all.scales;
-    pln_weight_rows whole = {.codes = copy, .scales = copy + all.codes, .biases = offsets, .zero_points = (uint8_t *)offsets};
+    pln_weight_rows whole = {.codes = copy,
+                             .scales = copy + all.codes,
+                             .biases = offsets,
+                             .zero_points = (uint8_t *)offsets};
     pln_status status = pln_read_packed_rows(tensor, top, height, &whole);
     if (status == PLN_OK) {
         array_bytes before = bytes_for(encoding, first - top * columns);

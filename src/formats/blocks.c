@@ -102,7 +102,8 @@ static void unpack_mxfp4(const uint8_t *block, const pln_weight_rows *rows, size
 static void unpack_nvfp4(const uint8_t *block, const pln_weight_rows *rows, size_t index) {
     uint8_t *codes = item(rows->codes, index, 32);
     for (int group = 0; group < 4; group++) {
-        item(rows->scales, index, 4)[group] = (block[group] & 0x7f) == 0x7f ? 0 : block[group] & 0x7f;
+        item(rows->scales, index, 4)[group] =
+            (block[group] & 0x7f) == 0x7f ? 0 : block[group] & 0x7f;
         for (int shift = 0; shift < 8; shift += 4)
             codes = put_codes(codes, fields(block + 4 + 8 * group, shift, 4), 4);
     }
@@ -230,8 +231,9 @@ static void unpack_iq4_xs(const uint8_t *block, const pln_weight_rows *rows, siz
 #define IQ4_CODES                                                                                  \
     .bits = 4, .code = PLN_CODE_TABLE,                                                             \
     .table = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}
-#define I_QUANT(book, columns, factor) \
-    .bits = 4, .code = PLN_CODE_##book, .group = (columns), .scale_type = PLN_SCALE_ODD, .multiplier = (factor)
+#define I_QUANT(book, columns, factor)                                                             \
+    .bits = 4, .code = PLN_CODE_##book, .group = (columns), .scale_type = PLN_SCALE_ODD,           \
+    .multiplier = (factor)
 #define TERNARY_SCALES .group = 128, .scale_type = PLN_SCALE_F16
 
 static const pln_block_type TYPES[] = {
@@ -257,15 +259,28 @@ static const pln_block_type TYPES[] = {
     [22] = {"IQ2_S", 256, 82, pln_unpack_iq2_s, {I_QUANT(IQ2_S, 16, 0.125f)}},
     [18] = {"IQ3_XXS", 256, 98, pln_unpack_iq3_xxs, {I_QUANT(IQ3_XXS, 32, 0.25f)}},
     [21] = {"IQ3_S", 256, 110, pln_unpack_iq3_s, {I_QUANT(IQ3_S, 32, 1)}},
-    [34] = {"TQ1_0", 256, 54, pln_unpack_tq1_0, {.bits = 4, .code = PLN_CODE_TERNARY, TERNARY_SCALES}},
+    [34] =
+        {"TQ1_0", 256, 54, pln_unpack_tq1_0, {.bits = 4, .code = PLN_CODE_TERNARY, TERNARY_SCALES}},
     [35] = {"TQ2_0", 256, 66, pln_unpack_tq2_0, {.bits = 2, .zero_point = 1, TERNARY_SCALES}},
     [39] = {"MXFP4",
             32,
             17,
             unpack_mxfp4,
             {PLN_E2M1_ENCODING, .group = 32, .scale_type = PLN_SCALE_E8M0}},
-    [40] = {"NVFP4", 64, 36, unpack_nvfp4, {PLN_E2M1_ENCODING, .group = 16, .scale_type = PLN_SCALE_E4M3}},
-    [43] = {"F8_E4M3", 32, 32, unpack_e4m3, {.bits = 8, .code = PLN_CODE_E4M3, .group = 32, .scale_type = PLN_SCALE_E4M3, .multiplier = 1}},
+    [40] = {"NVFP4",
+            64,
+            36,
+            unpack_nvfp4,
+            {PLN_E2M1_ENCODING, .group = 16, .scale_type = PLN_SCALE_E4M3}},
+    [43] = {"F8_E4M3",
+            32,
+            32,
+            unpack_e4m3,
+            {.bits = 8,
+             .code = PLN_CODE_E4M3,
+             .group = 32,
+             .scale_type = PLN_SCALE_E4M3,
+             .multiplier = 1}},
 
     [9] = {.name = "Q8_1"},
     [15] = {.name = "Q8_K"},

@@ -13,7 +13,8 @@ static pln_status read_scale(const pln_stored_tensor *tensor, int64_t matrix, fl
     *scale = 1;
     if (!place.file)
         return PLN_OK;
-    PLN_TRY(pln_file_read_at(place.file, place.offset + (uint64_t)matrix * sizeof *scale, scale, sizeof *scale));
+    PLN_TRY(pln_file_read_at(place.file, place.offset + (uint64_t)matrix * sizeof *scale, scale,
+                             sizeof *scale));
     if (tensor->matrix_scales_divide && *scale != 0)
         *scale = 1 / *scale;
     if (!isnormal(*scale / 2))
@@ -43,9 +44,11 @@ pln_status pln_read_row_scales(const pln_stored_tensor *tensor, int64_t first, i
     return PLN_OK;
 }
 
-static pln_stored_tensor *find_beside(const pln_checkpoint *checkpoint, const char *weight, const char *part) {
+static pln_stored_tensor *find_beside(const pln_checkpoint *checkpoint, const char *weight,
+                                      const char *part) {
     char name[PLN_MAX_NAME_BYTES + 16];
-    (void)snprintf(name, sizeof name, "%.*s%s", (int)(strlen(weight) - strlen("weight")), weight, part);
+    (void)snprintf(name, sizeof name, "%.*s%s", (int)(strlen(weight) - strlen("weight")), weight,
+                   part);
     return pln_checkpoint_find_stored(checkpoint, name);
 }
 

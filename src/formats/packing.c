@@ -229,8 +229,7 @@ static pln_status read_factors(factors *f, int64_t matrix, int64_t first, int64_
         if (f->encoding->has_zero_points)
             store_zero_points(f, row / p->block_rows, rows->zero_points + done * f->groups);
         if (status == PLN_OK && f->encoding->has_bias)
-            status = store_biases(f, scales,
-                                  (char *)rows->biases + done * row_bytes);
+            status = store_biases(f, scales, (char *)rows->biases + done * row_bytes);
     }
     free(f->scales.w.owned);
     free(f->zeros.w.owned);

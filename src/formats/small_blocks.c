@@ -51,8 +51,7 @@ void pln_unpack_iq2_xxs(const uint8_t *block, const pln_weight_rows *rows, size_
         uint32_t word = load(entries + 4, 4);
         put_scale(rows, index, 8, group, word >> 28);
         for (size_t i = 0; i < 4; i++)
-            put_run(rows, index, 4 * group + i, entries[i], 0,
-                    with_eighth_sign(word >> 7 * i));
+            put_run(rows, index, 4 * group + i, entries[i], 0, with_eighth_sign(word >> 7 * i));
     }
 }
 
@@ -62,8 +61,7 @@ void pln_unpack_iq2_xs(const uint8_t *block, const pln_weight_rows *rows, size_t
     put_nibble_scales(rows, index, 16, block + 66);
     for (size_t run = 0; run < RUNS; run++) {
         uint32_t both = load(block + 2 + 2 * run, 2);
-        put_run(rows, index, run, both & 511, 0,
-                with_eighth_sign(both >> 9));
+        put_run(rows, index, run, both & 511, 0, with_eighth_sign(both >> 9));
     }
 }
 
@@ -83,7 +81,8 @@ void pln_unpack_iq3_xxs(const uint8_t *block, const pln_weight_rows *rows, size_
     for (size_t run = 0; run < RUNS; run++) {
         uint32_t word = load(block + 66 + run / 4 * 4, 4);
         put_scale(rows, index, 8, run / 4, word >> 28);
-        put_run(rows, index, run, block[2 + 2 * run], block[3 + 2 * run], with_eighth_sign(word >> run % 4 * 7));
+        put_run(rows, index, run, block[2 + 2 * run], block[3 + 2 * run],
+                with_eighth_sign(word >> run % 4 * 7));
     }
 }
 
@@ -93,7 +92,8 @@ void pln_unpack_iq3_s(const uint8_t *block, const pln_weight_rows *rows, size_t 
     put_nibble_scales(rows, index, 8, block + 106);
     for (size_t run = 0; run < RUNS; run++) {
         int tops = block[66 + run / 4] >> run % 4 * 2;
-        put_run(rows, index, run, block[2 + 2 * run] | (tops & 1) << 8, block[3 + 2 * run] | (tops & 2) << 7, block[74 + run]);
+        put_run(rows, index, run, block[2 + 2 * run] | (tops & 1) << 8,
+                block[3 + 2 * run] | (tops & 2) << 7, block[74 + run]);
     }
 }
 

@@ -263,8 +263,8 @@ typedef struct chunk {
 static pln_status decode_chunk(const pln_stored_tensor *tensor, const pln_encoding *encoding,
                                int64_t first, int64_t count, chunk *room, pln_dtype dtype,
                                void *values) {
-    pln_weight_rows rows = {room->codes,        room->scales,       room->biases,
-                            room->block_scales, room->block_biases, room->zero_points, NULL, {0}};
+    pln_weight_rows rows = {room->codes,        room->scales,      room->biases, room->block_scales,
+                            room->block_biases, room->zero_points, NULL,         {0}};
     pln_status status = pln_read_elements(tensor, first, count, &rows);
     if (status != PLN_OK)
         return status;

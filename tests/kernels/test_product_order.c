@@ -150,8 +150,8 @@ static void encodings_of_files(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(small_layers),
-                                       cmocka_unit_test(model_layers), cmocka_unit_test(encodings_of_files),
-                                       cmocka_unit_test(every_encoding)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(small_layers), cmocka_unit_test(model_layers),
+        cmocka_unit_test(encodings_of_files), cmocka_unit_test(every_encoding)};
     return RUN_ON_DEVICES(tests);
 }

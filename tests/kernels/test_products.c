@@ -276,12 +276,12 @@ static void matmul_shapes(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(embed_every_encoding),  cmocka_unit_test(embed_dense_tables),
-        cmocka_unit_test(embed_refuses_bad_ids), cmocka_unit_test(linear_common_encodings), cmocka_unit_test(linear_file_encodings),
-        cmocka_unit_test(linear_model_sizes),    cmocka_unit_test(linear_large_inputs),
-        cmocka_unit_test(linear_every_encoding), cmocka_unit_test(linear_dense_with_odd_depths),
-        cmocka_unit_test(linear_of_plain_bf16),  cmocka_unit_test(linear_rows_are_independent),
-        cmocka_unit_test(matmul_shapes),
+        cmocka_unit_test(embed_every_encoding),         cmocka_unit_test(embed_dense_tables),
+        cmocka_unit_test(embed_refuses_bad_ids),        cmocka_unit_test(linear_common_encodings),
+        cmocka_unit_test(linear_file_encodings),        cmocka_unit_test(linear_model_sizes),
+        cmocka_unit_test(linear_large_inputs),          cmocka_unit_test(linear_every_encoding),
+        cmocka_unit_test(linear_dense_with_odd_depths), cmocka_unit_test(linear_of_plain_bf16),
+        cmocka_unit_test(linear_rows_are_independent),  cmocka_unit_test(matmul_shapes),
     };
     return RUN_ON_DEVICES(tests);
 }

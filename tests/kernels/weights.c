@@ -20,8 +20,12 @@ const pln_encoding common_encodings[8] = {
     .bits = 4, .group = 32, .code = PLN_CODE_TABLE,                                                \
     .table = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}
 #define I_QUANT(book, columns)                                                                     \
-    { .bits = 4, .group = (columns), .code = PLN_CODE_##book, .scale_type = PLN_SCALE_ODD, .multiplier = 0.125f }
-#define MLX(width) { .bits = (width), .group = 64, .scale_type = PLN_SCALE_BF16, .has_bias = true }
+    {                                                                                              \
+        .bits = 4, .group = (columns), .code = PLN_CODE_##book, .scale_type = PLN_SCALE_ODD,       \
+        .multiplier = 0.125f                                                                       \
+    }
+#define MLX(width)                                                                                 \
+    { .bits = (width), .group = 64, .scale_type = PLN_SCALE_BF16, .has_bias = true }
 
 const pln_encoding file_encodings[30] = {
     {.bits = 4, .group = 128, .scale_type = PLN_SCALE_F16, .has_zero_points = true},
@@ -112,26 +116,34 @@ int list_encodings(pln_encoding encodings[MAX_ENCODINGS]) {
         encodings[count++] = e;
     }
     for (int code = PLN_CODE_IQ1; code <= PLN_CODE_TERNARY; code++)
-        encodings[count++] = (pln_encoding){.bits = 4, .code = (pln_code)code, .group = 16 << code % GROUP_SIZES, .scale_type = (pln_scale_type)(code % 8)};
+        encodings[count++] = (pln_encoding){.bits = 4,
+                                            .code = (pln_code)code,
+                                            .group = 16 << code % GROUP_SIZES,
+                                            .scale_type = (pln_scale_type)(code % 8)};
     for (int i = 0; i < COUNT(file_encodings); i++)
         encodings[count++] = file_encodings[i];
     return count;
 }
 
 const char *encoding_name(const pln_encoding *e) {
-    static const char *const codes[] = {"int", "table", "float", "iq1/", "iq2_xxs/", "iq2_xs/", "iq2_s/", "iq3_xxs/", "iq3_s/", "ternary/"};
-    static const char *const scales[] = {"f32", "f16", "bf16", "e8m0", "e4m3", "two-level", "odd", "e4m3-by-row"};
+    static const char *const codes[] = {"int",     "table",  "float",    "iq1/",   "iq2_xxs/",
+                                        "iq2_xs/", "iq2_s/", "iq3_xxs/", "iq3_s/", "ternary/"};
+    static const char *const scales[] = {"f32",  "f16",       "bf16", "e8m0",
+                                         "e4m3", "two-level", "odd",  "e4m3-by-row"};
     static char name[64];
     if (e->dense)
         return pln_dtype_name(e->dense);
     (void)snprintf(name, sizeof name, "%s%d-%d/g%d/%s%s%s", codes[e->code], e->bits, e->zero_point,
                    e->group, scales[e->scale_type], e->multiplier != 0 ? "*m" : "",
-                   e->has_bias ? "+bias" : e->has_zero_points ? "-zeros" : "");
+                   e->has_bias          ? "+bias"
+                   : e->has_zero_points ? "-zeros"
+                                        : "");
     return name;
 }
 
 int64_t fit_columns(const pln_encoding *e, int64_t columns) {
-    bool has_blocks = e->scale_type == PLN_SCALE_TWO_LEVEL || e->scale_type == PLN_SCALE_ODD || e->code >= PLN_CODE_IQ1;
+    bool has_blocks = e->scale_type == PLN_SCALE_TWO_LEVEL || e->scale_type == PLN_SCALE_ODD ||
+                      e->code >= PLN_CODE_IQ1;
     int64_t unit = e->dense ? 1 : has_blocks ? PLN_BLOCK_COLUMNS : e->group;
     return (columns + unit - 1) / unit * unit;
 }
@@ -201,7 +213,7 @@ static void make_arrays(trial *t, const pln_encoding *e, int64_t rows, int64_t c
 
 static pln_status copy_rows(void *user, int64_t first, int64_t count, const pln_weight_rows *rows) {
     const array *arrays = user;
-    void *targets[] = {rows->codes, rows->scales, rows->biases, rows->block_scales,
+    void *targets[] = {rows->codes,        rows->scales,      rows->biases,    rows->block_scales,
                        rows->block_biases, rows->zero_points, rows->row_scales};
     for (int i = 0; i < ARRAY_COUNT; i++) {
         if (arrays[i].bytes)

@@ -72,7 +72,7 @@ static bool can_stack(const pln_stored_tensor *a, const pln_stored_tensor *b) {
     return a->info.shape.rank == 2 && pln_has_shape(b, a->info.shape) &&
            pln_has_type(b, a->info.type) && x->scale_type == y->scale_type &&
            x->group == y->group && x->has_bias == y->has_bias &&
- x->has_zero_points == y->has_zero_points && !a->packing == !b->packing;
+           x->has_zero_points == y->has_zero_points && !a->packing == !b->packing;
 }
 
 static pln_status stack_separate(const experts *e, const char *projection) {

@@ -111,6 +111,26 @@ static pln_status choose(const search *s, bool by_name, pln_checkpoint **project
     return status;
 }
 
+static bool holds_projector(const pln_listing *listing) {
+    for (size_t i = 0; i < listing->count; i++)
+        if (is_projector(listing->names[i]))
+            return true;
+    return false;
+}
+
+/* A repository gives each large quantisation a folder, and keeps the one projector above them. Only
+ * its name can show that it is this model's. */
+static pln_status look_above(const search *below, pln_checkpoint **projector) {
+    char *folder = pln_path_join(below->folder, "..");
+    search s = {below->model, below->family, .folder = folder};
+    pln_status status = folder ? pln_listing_read(folder, &s.listing) : pln_out_of_memory();
+    if (status == PLN_OK)
+        status = choose(&s, true, projector);
+    pln_listing_free(&s.listing);
+    free(folder);
+    return status;
+}
+
 static pln_status find(const pln_checkpoint *model, const pln_family *family,
                        pln_checkpoint **projector) {
     const char *slash = strrchr(model->path, '/');
@@ -118,7 +138,8 @@ static pln_status find(const pln_checkpoint *model, const pln_family *family,
     search s = {model, family, .folder = folder};
     pln_status status = folder ? pln_listing_read(folder, &s.listing) : pln_out_of_memory();
     if (status == PLN_OK) {
-        status = choose(&s, true, projector);
+        status =
+            holds_projector(&s.listing) ? choose(&s, true, projector) : look_above(&s, projector);
         if (status != PLN_OK && status != PLN_ERROR_MEMORY)
             status = choose(&s, false, projector);
     }

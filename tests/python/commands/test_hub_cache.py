@@ -197,6 +197,15 @@ def test_a_model_is_refused_before_its_weights_come(hub, user, case):
     assert cause in user.succeeds(command="inspect").split("cannot run")[1]
 
 
+def test_download_can_refuse_what_is_unsupported(hub, user):
+    config = hub.files["config.json"]
+    change_json(hub, "config.json", quantization_config=dict(quant_method="abacus"))
+    assert "abacus" in user.fails(command="download --if-supported") and not user.has_weights()
+    hub.push(hub.files | {"config.json": config})
+    user.succeeds(command="download --if-supported")
+    assert list(user.repo.rglob(WEIGHTS))
+
+
 def test_each_command_checks_for_its_own_use(hub, user):
     change_json(hub, "tokenizer_config.json", chat_template=None)
     assert "template" in user.fails(command=RUN)

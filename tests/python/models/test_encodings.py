@@ -58,7 +58,10 @@ def test_a_gguf_type_is_held_whole_in_little_more_than_its_file(tmp_path, rng, d
     assert_same_values(rows_on(device, path, "w"), decode(blocks, kind))
 
     checkpoint, held = Checkpoint(path), ctypes.c_size_t()
-    info, target = checkpoint.call("tensor", 0).contents, made("device", "open", device.encode(), None)
+    info, target = (
+        checkpoint.call("tensor", 0).contents,
+        made("device", "open", device.encode(), None),
+    )
     c.weight_bytes(target, info.encoding, planish._arrays.c_shape((1024, 2048)), ctypes.byref(held))
     bound = 1.25 if kind == Type.Q2_K else 1.15  # its scales of four bits are held as bytes
     assert held.value <= bound * blocks.nbytes * (1024 * 2048) / (37 * 512)
@@ -72,7 +75,10 @@ def test_gguf_scales_each_matrix(tmp_path, rng, device, kind, shape):
         values = decode(*weight)
     else:  # newer than the gguf package
         codes = mx.to_fp8(mx.array(rng.standard_normal(shape, np.float32)))
-        weight, values = (np.array(codes).view(np.int8), 43), np.array(mx.from_fp8(codes, mx.float32))
+        weight, values = (
+            (np.array(codes).view(np.int8), 43),
+            np.array(mx.from_fp8(codes, mx.float32)),
+        )
     scales = rng.uniform(0.5, 2, shape[:-2] or 1).astype(np.float32)
     tensors = {"w.weight": weight, "w.scale": (scales, None), "w.input_scale": (scales, None)}
     path = write_gguf(tmp_path / "m.gguf", "other", tensors)

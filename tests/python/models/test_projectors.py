@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import vision_models
 from command import kept_model, logits, refusal, worst_row_error
+from hub_user import User
+from mock_hub import REPO, MockHub
 from vision_models import pictures_of
 
 MODEL, PROJECTOR = "model.gguf", "mmproj-F32.gguf"
@@ -91,3 +93,64 @@ def test_a_model_without_its_projector_runs_on_text(original, folder):
 def test_a_projector_is_refused_by_its_cause(original, folder, keys, tensors, cause):
     rewrite(original / PROJECTOR, folder / PROJECTOR, keys, lambda stored: stored | tensors)
     assert cause in refused(original, folder)
+
+
+def test_one_in_the_folder_above_needs_the_models_name(original, tmp_path):
+    (tmp_path / "Q8_0").mkdir()
+    shutil.copyfile(original / MODEL, tmp_path / "Q8_0" / MODEL)
+    rewrite(original / PROJECTOR, tmp_path / PROJECTOR, {"general.name": "Other"})
+    assert "no mmproj file lies beside it" in refused(original, tmp_path / "Q8_0")
+    shutil.copyfile(original / PROJECTOR, tmp_path / PROJECTOR)
+    assert error(original, tmp_path / "Q8_0") <= 2e-4
+
+
+@pytest.fixture
+def user(original, tmp_path):
+    files = {name: (original / name).read_bytes() for name in (MODEL, PROJECTOR)}
+    with MockHub(files | {"mmproj-Q8_0.gguf": b"a second precision"}) as hub:
+        yield User(hub, tmp_path)
+
+
+def cached(user):
+    return {path.name for path in user.repo.rglob("*.gguf")}
+
+
+def with_images(original):
+    tokens = ",".join(map(str, np.load(original / "tokens.npy")))
+    return f"logits --device cpu --tokens {tokens} -o l.npy {' '.join(map(str, images(original)))}"
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+@pytest.mark.parametrize("folder", ["", "Q8_0/"])
+def test_the_hub_gives_the_projector_once_images_are_wanted(original, user, is_cached, folder):
+    user.hub.files[folder + MODEL] = user.hub.files.pop(MODEL)
+    if is_cached:
+        user.succeeds(command="logits --device cpu --tokens 1 -o l.npy")
+        assert cached(user) == {MODEL}
+    user.succeeds(command=f"{with_images(original)} --precision exact")
+    assert cached(user) == {MODEL, PROJECTOR}
+    assert (
+        worst_row_error(np.load(user.folder / "l.npy"), np.load(original / "reference.npy")) <= 2e-4
+    )
+    user.hub.requests.clear()
+    user.succeeds(command=with_images(original))
+    assert not user.hub.requests
+
+
+def test_an_unsupported_projector_stays_on_the_hub(original, user):
+    rewrite(original / PROJECTOR, user.folder / "other", {"clip.projector_type": "abacus"})
+    user.hub.files[PROJECTOR] = (user.folder / "other").read_bytes()
+    message = user.fails(command=with_images(original))
+    assert '"abacus" is not supported' in message and REPO in message and not cached(user)
+    user.succeeds(command="download --images")
+    assert cached(user) == {MODEL}
+    user.hub.requests.clear()
+    user.succeeds(command="download --images")
+    assert not user.hub.requests
+
+
+def test_a_cached_model_needs_no_hub_until_an_image_comes(original, user):
+    user.succeeds(command="download")
+    user.hub.files = {}
+    user.succeeds(command="download --images")
+    assert "no mmproj" in user.fails(command=with_images(original), HF_HUB_OFFLINE="1")

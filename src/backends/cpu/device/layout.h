@@ -56,16 +56,18 @@ static inline pln_span_layout pln_span_of(const pln_encoding *encoding, int64_t 
     bool is_half = type == PLN_SCALE_F16 || type == PLN_SCALE_BF16;
     int scale_bytes = PLN_TILE_ROWS * (type == PLN_SCALE_F32 ? 4 : is_half ? 2 : 1);
     int bias_bytes = encoding->has_zero_points ? PLN_TILE_ROWS : encoding->has_bias * scale_bytes;
-    int block_bytes = PLN_TILE_ROWS * (type == PLN_SCALE_E4M3_BY_ROW ? 4 : pln_has_block_scales(type) ? 2 : 0);
+    int block_bytes = PLN_TILE_ROWS * (type == PLN_SCALE_E4M3_BY_ROW ? 4
+                                       : pln_has_block_scales(type)  ? 2
+                                                                     : 0);
     pln_span_layout span;
     span.chunks = (int)pln_ceil_div(pln_min(columns_left, PLN_SPAN_COLUMNS), PLN_CHUNK_COLUMNS);
     span.groups = span.chunks * PLN_CHUNK_COLUMNS >> __builtin_ctz((unsigned)encoding->group);
     span.block_biases = block_bytes;
     span.scales = block_bytes * (1 + encoding->has_bias);
     span.biases = span.scales + span.groups * scale_bytes / (type == PLN_SCALE_ODD ? 2 : 1);
-    span.codes =
-        (int)pln_round_up(span.biases + span.groups * bias_bytes, 64);
-    int lines = pln_is_codebook(encoding->code) ? pln_run_bits(pln_codebook_of(encoding->code)) : span.chunks * encoding->bits;
+    span.codes = (int)pln_round_up(span.biases + span.groups * bias_bytes, 64);
+    int lines = pln_is_codebook(encoding->code) ? pln_run_bits(pln_codebook_of(encoding->code))
+                                                : span.chunks * encoding->bits;
     span.bytes = span.codes + lines * PLN_LINE_BYTES;
     return span;
 }

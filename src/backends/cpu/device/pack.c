@@ -149,7 +149,8 @@ static void pack_factors(const packing *p, const pln_weight_rows *rows, int64_t 
         interleave(target + span->scales, lane, scales, groups, size);
     }
     if (rows->biases)
-        interleave(target + span->biases, lane, (const uint8_t *)rows->biases + group * size, groups, size);
+        interleave(target + span->biases, lane, (const uint8_t *)rows->biases + group * size,
+                   groups, size);
     if (rows->zero_points)
         interleave(target + span->biases, lane, rows->zero_points + group, groups, 1);
     if (rows->block_scales)
@@ -166,11 +167,13 @@ static void pack_span(const packing *p, const pln_weight_rows *rows, int64_t row
     const pln_encoding *encoding = &p->weight->encoding;
     pack_factors(p, rows, row, column, span, target);
     uint8_t *lane = target + span->codes + row % PLN_TILE_ROWS * 4;
-    const uint8_t *codes = (const uint8_t *)rows->codes + row * p->row_bytes.codes + column / 8 * encoding->bits;
+    const uint8_t *codes =
+        (const uint8_t *)rows->codes + row * p->row_bytes.codes + column / 8 * encoding->bits;
     if (pln_is_codebook(encoding->code))
         pack_runs(lane, codes, pln_codebook_of(encoding->code));
     else
-        pack_codes(lane, codes, (int)pln_min(p->weight->columns - column, PLN_SPAN_COLUMNS), encoding->bits);
+        pack_codes(lane, codes, (int)pln_min(p->weight->columns - column, PLN_SPAN_COLUMNS),
+                   encoding->bits);
 }
 
 /* Staged rows `first` to `end`, a span at a time so that the scattered writes stay in cache. */

@@ -43,7 +43,8 @@ PLN_INLINE void expand_as(const uint32_t *entries, const uint8_t *codes, int fir
                 int run = chunk * CHUNK_RUNS + i;
                 words line = look_up_run(entries, codes + lane, run, bits, indices);
                 if (has_signs)
-                    line |= load_words(signs + chunk * PLN_LINE_BYTES + lane) << (3 - i) & 0x88888888;
+                    line |=
+                        load_words(signs + chunk * PLN_LINE_BYTES + lane) << (3 - i) & 0x88888888;
                 store(lines + run * PLN_LINE_BYTES + lane, (floats)line);
             }
         }
@@ -51,13 +52,14 @@ PLN_INLINE void expand_as(const uint32_t *entries, const uint8_t *codes, int fir
 }
 
 /* Fills in `chunks` chunks from `first_chunk`. */
-static __attribute__((noinline)) void expand_span(pln_code code, const uint8_t *codes, int first_chunk,
-                                                  int chunks, expanded_span *span) {
+static __attribute__((noinline)) void
+expand_span(pln_code code, const uint8_t *codes, int first_chunk, int chunks, expanded_span *span) {
     const pln_codebook *book = pln_codebook_of(code);
     const uint32_t *entries = pln_cpu_codebook(code);
     int end = first_chunk + chunks;
     if (book->indices == 2)
-        expand_as(entries, codes, first_chunk, end, span->lines, 2, book->has_signs, book->index_bits);
+        expand_as(entries, codes, first_chunk, end, span->lines, 2, book->has_signs,
+                  book->index_bits);
     else if (book->has_signs)
         expand_as(entries, codes, first_chunk, end, span->lines, 1, true, book->index_bits);
     else

@@ -291,8 +291,7 @@ APART int64_t share_span(const pln_encoding *encoding, const open_span *open,
 #if DOT_PAIRS_ROWS
     make_octets(&span, open->span.chunks);
 #endif
-    code_range range =
-        DOT_HAS_RANGES ? range_of(encoding->bits, uses_table(encoding)) : WIDE;
+    code_range range = DOT_HAS_RANGES ? range_of(encoding->bits, uses_table(encoding)) : WIDE;
     if (range == NARROW)
         return share_as(NARROW, open, &span, x, sums);
     if (range == MEDIUM)
@@ -304,7 +303,8 @@ static void multiply_span(const pln_encoding *encoding, open_span *open, const u
                           const pln_int8_span *x, const pln_block *sums) {
     prefetch_ahead(&open->format, data, open->span.codes);
     load_factors(encoding, &open->span, data, &open->factors);
-    open->codes = open_chunks(encoding, &open->format, &open->span, data, 0, open->span.chunks, &open->room);
+    open->codes =
+        open_chunks(encoding, &open->format, &open->span, data, 0, open->span.chunks, &open->room);
     int64_t row = sums->rows > MOST_STREAMED_ROWS ? share_span(encoding, open, x, sums) : 0;
     for (; row < sums->rows; row++)
         stream_span(encoding, open, x + row, sums->values + row * sums->stride);

@@ -119,8 +119,7 @@ static void pair_quantised(const pln_weight *weight, const uint8_t *tile, int64_
     int shift = __builtin_ctz((unsigned)encoding->group);
     for (int chunk = 0; chunk < span.chunks; chunk++) {
         words quads[PLN_CHUNK_QUADS][TILE_VECTORS];
-        unpack_chunks(encoding, &format,
-                      codes + chunk * encoding->bits * PLN_LINE_BYTES, 1, quads);
+        unpack_chunks(encoding, &format, codes + chunk * encoding->bits * PLN_LINE_BYTES, 1, quads);
         for (int half = 0; half < 2; half++) {
             int column = chunk * PLN_CHUNK_COLUMNS + half * PLN_SMALLEST_GROUP;
             PLN_UNROLL

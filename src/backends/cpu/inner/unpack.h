@@ -69,8 +69,8 @@ PLN_INLINE void prefetch_ahead(const code_format *format, const uint8_t *data, i
 
 /* Where a span's chunk is: in the tile, or else in `room`, with the rest of the `chunks`. */
 static inline const uint8_t *open_chunks(const pln_encoding *encoding, const code_format *format,
-                                         const pln_span_layout *span, const uint8_t *data, int first,
-                                         int chunks, expanded_span *room) {
+                                         const pln_span_layout *span, const uint8_t *data,
+                                         int first, int chunks, expanded_span *room) {
     const uint8_t *codes = data + span->codes;
     if (pln_is_codebook(encoding->code)) {
         if (first == 0)
@@ -173,7 +173,8 @@ static inline void load_zero_points(const uint8_t *array, int groups, span_facto
         PLN_UNROLL
         for (int vector = 0; vector < TILE_VECTORS; vector++) {
             words points = load_bytes(array + group * PLN_TILE_ROWS + vector * LANES);
-            factors->biases[group][vector] = -factors->scales[group][vector] * to_floats((ints)points);
+            factors->biases[group][vector] =
+                -factors->scales[group][vector] * to_floats((ints)points);
         }
     }
 }

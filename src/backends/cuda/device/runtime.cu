@@ -56,7 +56,8 @@ DEVICE uint32_t fragment_code(const pln_cuda_repack &args, int tile, int pair, i
 }
 
 /* A code's bits, in the words of its lane. */
-DEVICE void place_code(const pln_cuda_weight &weight, uint32_t code, int pair, int half, uint32_t *words) {
+DEVICE void place_code(const pln_cuda_weight &weight, uint32_t code, int pair, int half,
+                       uint32_t *words) {
     if (weight.bits == 32) {
         words[2 * pair + half] = code;
     } else if (has_own_bit_order(weight.code)) {
@@ -65,7 +66,8 @@ DEVICE void place_code(const pln_cuda_weight &weight, uint32_t code, int pair, i
     } else {
         for (int bit = 0; bit < weight.bits;) {
             Piece piece = piece_of(weight.bits, pair, bit);
-            words[piece.word] |= (code >> bit & ((1u << piece.width) - 1)) << (piece.shift + 16 * half);
+            words[piece.word] |= (code >> bit & ((1u << piece.width) - 1))
+                                 << (piece.shift + 16 * half);
             bit += piece.width;
         }
     }
@@ -76,13 +78,15 @@ DEVICE void pack_codes(const pln_cuda_repack &args, int tile, uint8_t *codes) {
     for (int i = 0; i < 32; i++)
         place_code(args.weight, fragment_code(args, tile, i / 2, i % 2), i / 2, i % 2, words);
     for (int i = 0; i < args.weight.bits; i++)
-        *reinterpret_cast<uint32_t *>(codes + word_offset(args.weight.bits, lane_index(), i)) = words[i];
+        *reinterpret_cast<uint32_t *>(codes + word_offset(args.weight.bits, lane_index(), i)) =
+            words[i];
 }
 
 /* The public word of the run that holds a lane's pair. */
 DEVICE uint32_t source_run(const pln_cuda_repack &args, int tile, int lane, int pair) {
     int64_t row = int64_t{blockIdx.y} * PLN_PANEL_ROWS + lane / 4 * 2 + pair % 2;
-    int64_t run = (row * args.columns + int64_t{tile} * PLN_TILE_COLUMNS) / PLN_RUN_COLUMNS + pair / 2;
+    int64_t run =
+        (row * args.columns + int64_t{tile} * PLN_TILE_COLUMNS) / PLN_RUN_COLUMNS + pair / 2;
     return row < args.rows ? static_cast<const uint32_t *>(args.from.codes)[run] : 0;
 }
 
@@ -108,7 +112,8 @@ DEVICE void pack_runs(const pln_cuda_repack &args, int tile, uint32_t *words) {
 }
 
 /* Byte `byte` of a K-block's entry `i`, in an array that has an entry for every `span` columns. */
-DEVICE uint8_t source_byte(const pln_cuda_repack &args, const void *from, int64_t span, int bytes, int i, int byte) {
+DEVICE uint8_t source_byte(const pln_cuda_repack &args, const void *from, int64_t span, int bytes,
+                           int i, int byte) {
     int64_t row = int64_t{blockIdx.y} * PLN_PANEL_ROWS + i % PLN_PANEL_ROWS;
     int64_t column = int64_t{blockIdx.x} * 2 * PLN_TILE_COLUMNS + i / PLN_PANEL_ROWS * span;
     int64_t index = row * (args.columns / span) + column / span;
@@ -120,7 +125,8 @@ DEVICE void pack_entries(const pln_cuda_repack &args, const void *from, int64_t 
                          int bits, uint8_t *target) {
     for (int i = threadIdx.x; from && i < groups * PLN_PANEL_ROWS * bits / 8; i += blockDim.x) {
         int bytes = bits / 8;
-        target[i] = bits == 4 ? source_byte(args, from, span, 1, 2 * i, 0) % 16 | source_byte(args, from, span, 1, 2 * i + 1, 0) << 4
+        target[i] = bits == 4 ? source_byte(args, from, span, 1, 2 * i, 0) % 16 |
+                                    source_byte(args, from, span, 1, 2 * i + 1, 0) << 4
                               : source_byte(args, from, span, bytes, i / bytes, i % bytes);
     }
 }
@@ -145,6 +151,7 @@ KERNEL repack(ARGUMENTS pln_cuda_repack args) {
     pack_entries(args, args.from.biases, group, groups, bits, biases);
     pack_entries(args, args.from.zero_points, group, groups, 8, biases);
     pack_entries(args, args.from.block_scales, PLN_BLOCK_COLUMNS, 1, 16, blocks);
-    pack_entries(args, args.from.block_biases, PLN_BLOCK_COLUMNS, 1, 16, blocks + 2 * PLN_PANEL_ROWS);
+    pack_entries(args, args.from.block_biases, PLN_BLOCK_COLUMNS, 1, 16,
+                 blocks + 2 * PLN_PANEL_ROWS);
     pack_entries(args, args.from.row_scales, args.columns, 1, 32, blocks);
 }

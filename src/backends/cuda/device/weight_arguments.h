@@ -64,7 +64,8 @@ PLN_ON_BOTH bool pln_cuda_is_plain_scaled(pln_cuda_code code) {
 }
 
 PLN_ON_BOTH int pln_cuda_tile_bytes(const pln_cuda_weight *weight) {
-    int units = weight->code == PLN_CUDA_CODEBOOK ? PLN_TILE_COLUMNS / PLN_RUN_COLUMNS : PLN_TILE_COLUMNS;
+    int units =
+        weight->code == PLN_CUDA_CODEBOOK ? PLN_TILE_COLUMNS / PLN_RUN_COLUMNS : PLN_TILE_COLUMNS;
     return PLN_PANEL_ROWS / 8 * units * weight->bits;
 }
 
@@ -89,7 +90,8 @@ PLN_ON_BOTH void pln_cuda_lay_out_kblock(pln_cuda_weight *weight) {
     int arrays = weight->offsets == PLN_CUDA_BIASES ? 2 : 1;
     int factors = arrays * PLN_PANEL_ROWS * pln_cuda_factor_bytes(weight->scale_type);
     weight->bias_offset = entries / 8 * pln_cuda_scale_bits(weight->scale_type);
-    weight->block_offset = arrays * weight->bias_offset + (weight->offsets == PLN_CUDA_ZERO_POINTS ? entries : 0);
+    weight->block_offset =
+        arrays * weight->bias_offset + (weight->offsets == PLN_CUDA_ZERO_POINTS ? entries : 0);
     weight->header_bytes = (weight->block_offset + factors + 15) / 16 * 16;
     weight->kblock_bytes = weight->header_bytes + 2 * pln_cuda_tile_bytes(weight);
 }

@@ -57,7 +57,8 @@ DEVICE int e2m1_magnitude_bit(int pair) {
     return 0x0936 >> 4 * pair & 15;
 }
 
-/* Where a word of 4-bit codes has bit `bit` of one. A table's pairs are bytes, as looking up wants. */
+/* Where a word of 4-bit codes has bit `bit` of one. A table's pairs are bytes, as looking up wants.
+ */
 DEVICE int nibble_bit(pln_cuda_code code, int pair, int half, int bit) {
     if (code == PLN_CUDA_TABLE)
         return 8 * pair + 4 * half + bit;
@@ -77,8 +78,10 @@ DEVICE int index_string_bytes(const pln_cuda_weight &weight) {
     return WARP * 4 * weight.index_bits / 8;
 }
 
-/* A lane's four first or second indices, from the lowest bit. They never span more than two words. */
-DEVICE uint64_t lane_indices(const pln_cuda_weight &weight, const uint8_t *tile, int which, int lane) {
+/* A lane's four first or second indices, from the lowest bit. They never span more than two words.
+ */
+DEVICE uint64_t lane_indices(const pln_cuda_weight &weight, const uint8_t *tile, int which,
+                             int lane) {
     auto words = reinterpret_cast<const uint32_t *>(tile + which * index_string_bytes(weight));
     uint32_t first = lane * 4 * weight.index_bits, last = first + 4 * weight.index_bits - 1;
     if (weight.index_bits == 8)
@@ -87,7 +90,8 @@ DEVICE uint64_t lane_indices(const pln_cuda_weight &weight, const uint8_t *tile,
 }
 
 DEVICE uint32_t lane_signs(const pln_cuda_weight &weight, const uint8_t *tile, int lane) {
-    return reinterpret_cast<const uint32_t *>(tile + weight.indices * index_string_bytes(weight))[lane];
+    return reinterpret_cast<const uint32_t *>(tile +
+                                              weight.indices * index_string_bytes(weight))[lane];
 }
 
 DEVICE float decode_e8m0(uint32_t byte) {
@@ -130,7 +134,8 @@ DEVICE uint32_t read_code(const uint8_t *tile, int bits, int lane, int pair, int
     if (bits == 32)
         return lane_word(tile, bits, lane, 2 * pair + half);
     if (16 % bits == 0)
-        return lane_word(tile, bits, lane, pair * bits / 16) >> (pair * bits % 16 + 16 * half) & ((1u << bits) - 1);
+        return lane_word(tile, bits, lane, pair * bits / 16) >> (pair * bits % 16 + 16 * half) &
+               ((1u << bits) - 1);
     uint32_t q = 0;
 #pragma unroll 1
     for (int bit = 0; bit < bits;) {
@@ -146,17 +151,21 @@ DEVICE int table_byte(const pln_cuda_weight &weight, uint32_t q) {
     return weight.table[q / 4] >> q % 4 * 8 & 0xff;
 }
 
-DEVICE float codebook_code(const pln_cuda_weight &weight, const uint8_t *tile, int lane, int pair, int half) {
+DEVICE float codebook_code(const pln_cuda_weight &weight, const uint8_t *tile, int lane, int pair,
+                           int half) {
     int column = lane % 4 * 2 + half, which = weight.indices == 2 ? column / 4 : 0;
-    uint32_t index = lane_indices(weight, tile, which, lane / 4 * 4 + pair % 4) >> pair / 4 * weight.index_bits;
+    uint32_t index =
+        lane_indices(weight, tile, which, lane / 4 * 4 + pair % 4) >> pair / 4 * weight.index_bits;
     index &= (1u << weight.index_bits) - 1;
     uint32_t entry = reinterpret_cast<const uint32_t *>(weight.codebook)[index % PLN_MOST_ENTRIES];
     uint32_t digit = (entry >> 4 * (column - 4 * which) & 7) | (index >> PLN_SHIFT_BIT) * 4;
     int code = table_byte(weight, digit) - weight.zero_point;
-    return weight.has_signs && lane_signs(weight, tile, lane) >> sign_bit(pair, half) & 1 ? -code : code;
+    return weight.has_signs && lane_signs(weight, tile, lane) >> sign_bit(pair, half) & 1 ? -code
+                                                                                          : code;
 }
 
-DEVICE float table_code(const pln_cuda_weight &weight, const uint8_t *tile, int lane, int pair, int half) {
+DEVICE float table_code(const pln_cuda_weight &weight, const uint8_t *tile, int lane, int pair,
+                        int half) {
     uint32_t q = 0, word = lane_word(tile, 4, lane, pair / 4);
     for (int bit = 0; bit < 4; bit++)
         q |= (word >> nibble_bit(weight.code, pair % 4, half, bit) & 1) << bit;
@@ -164,7 +173,8 @@ DEVICE float table_code(const pln_cuda_weight &weight, const uint8_t *tile, int 
 }
 
 /* Element `half` of a lane's pair, before its scale. */
-DEVICE float decode_code(const pln_cuda_weight &weight, const uint8_t *tile, int lane, int pair, int half) {
+DEVICE float decode_code(const pln_cuda_weight &weight, const uint8_t *tile, int lane, int pair,
+                         int half) {
     if (weight.code == PLN_CUDA_CODEBOOK)
         return codebook_code(weight, tile, lane, pair, half);
     if (has_own_bit_order(weight.code))
@@ -194,7 +204,8 @@ DEVICE float weight_element(const pln_cuda_weight &weight, int64_t row, int64_t 
                             row / PLN_PANEL_ROWS * weight.panel_bytes +
                             int64_t{kblock_index} * weight.kblock_bytes;
 
-    const uint8_t *codes = kblock + weight.header_bytes + kblock_tile * pln_cuda_tile_bytes(&weight);
+    const uint8_t *codes =
+        kblock + weight.header_bytes + kblock_tile * pln_cuda_tile_bytes(&weight);
     int lane = panel_row / 2 * 4 + within % 8 / 2, pair = within / 8 * 2 + panel_row % 2;
     float code = decode_code(weight, codes, lane, pair, within % 2);
     if (!weight.header_bytes)
@@ -202,7 +213,8 @@ DEVICE float weight_element(const pln_cuda_weight &weight, int64_t row, int64_t 
 
     int group = (kblock_tile * PLN_TILE_COLUMNS + within) / 16 >> weight.group_shift;
     int index = group * PLN_PANEL_ROWS + panel_row;
-    const uint8_t *block = kblock + weight.block_offset + panel_row * pln_cuda_factor_bytes(weight.scale_type);
+    const uint8_t *block =
+        kblock + weight.block_offset + panel_row * pln_cuda_factor_bytes(weight.scale_type);
     float scale = decode_scale(weight.scale_type, kblock, index, block) * weight.multiplier;
     float bias = 0.0f;
     if (weight.offsets == PLN_CUDA_ZERO_POINTS)

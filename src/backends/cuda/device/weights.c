@@ -32,7 +32,8 @@ static void describe_codes(const pln_encoding *encoding, pln_cuda_weight *layout
     if (layout->code == PLN_CUDA_TABLE || (layout->code == PLN_CUDA_CODEBOOK && !layout->has_signs))
         layout->zero_point = 128;
     for (int i = 0; i < 16; i++)
-        layout->table[i / 4] |= (uint32_t)(uint8_t)(encoding->table[i] + layout->zero_point) << i % 4 * 8;
+        layout->table[i / 4] |= (uint32_t)(uint8_t)(encoding->table[i] + layout->zero_point)
+                                << i % 4 * 8;
     while (16 << layout->group_shift < encoding->group)
         layout->group_shift++;
 }
@@ -140,7 +141,11 @@ static pln_status send_rows(const upload *job, pln_cuda_uploader *uploader, int6
         status = pln_cuda_emit(&recorder, &launch);
     size_t codebook_bytes = first ? 0 : pln_cuda_codebook_bytes(&job->layout);
     if (status == PLN_OK && codebook_bytes)
-        status = pln_cuda_check(pln_cu.cuMemcpyHtoDAsync(job->layout.codebook, pln_codebook_entries(job->weight->encoding.code), codebook_bytes, uploader->stream), "loading a weight");
+        status = pln_cuda_check(
+            pln_cu.cuMemcpyHtoDAsync(job->layout.codebook,
+                                     pln_codebook_entries(job->weight->encoding.code),
+                                     codebook_bytes, uploader->stream),
+            "loading a weight");
     CUresult finished = pln_cu.cuStreamSynchronize(uploader->stream);
     return status == PLN_OK ? pln_cuda_check(finished, "loading a weight") : status;
 }

@@ -49,7 +49,8 @@ DEVICE void widen_bytes(uint32_t low, uint32_t high, uint32_t *pairs) {
 template <typename F>
 struct StoredCodes {
     static constexpr int LOW = first_run_words(F::BITS), HIGH = F::BITS - LOW;
-    /* Small integers of the second row are left that much higher, which saves half of the shifts. */
+    /* Small integers of the second row are left that much higher, which saves half of the shifts.
+     */
     static constexpr int SECOND_ROW_SHIFT = F::CODE <= PLN_CUDA_INT4 ? F::BITS : 0;
     uint32_t words[F::BITS];
 
@@ -150,8 +151,9 @@ struct CodebookCodes {
 
     static DEVICE uint32_t look_up(const pln_cuda_weight &weight, uint32_t index) {
         uint32_t entry = index & ((1u << weight.index_bits) - 1) % PLN_MOST_ENTRIES;
-        uint32_t found = F::IS_STAGED ? staged_codebook(weight)[entry]
-                                      : __ldg(reinterpret_cast<const uint32_t *>(weight.codebook) + entry);
+        uint32_t found = F::IS_STAGED
+                             ? staged_codebook(weight)[entry]
+                             : __ldg(reinterpret_cast<const uint32_t *>(weight.codebook) + entry);
         bool is_shifted = weight.index_bits > PLN_SHIFT_BIT && index >> PLN_SHIFT_BIT & 1;
         return is_shifted ? found | 0x44444444 : found;
     }

@@ -3,9 +3,9 @@
  * Every fast kernel multiplies these same bf16 weights: code * scale + bias in one FMA, with the
  * scale and the bias rounded to bf16 first.
  *
- * codes.cuh gives codes that are too small by a power of two, as much as 2^-133. No scale could make
- * up for all of that, so the weights come out smaller by SHRINK, and their sums are grown back.
- * Powers of two change no digits. */
+ * codes.cuh gives codes that are too small by a power of two, as much as 2^-133. No scale could
+ * make up for all of that, so the weights come out smaller by SHRINK, and their sums are grown
+ * back. Powers of two change no digits. */
 #pragma once
 
 #include "backends/cuda/linear/codes.cuh"
@@ -52,12 +52,15 @@ DEVICE float2 read_scales(pln_scale_type type, const uint8_t *entries, int index
     if (type == PLN_SCALE_F32)
         return reinterpret_cast<const float2 *>(entries)[index];
     if (type == PLN_SCALE_ODD) {
-        uint32_t odd = mask_and_set(entries[index] << 5, 0x1e00, mask_and_set(entries[index] << 1, 0x1e, 0x101));
-        return two_level_pair(odd, unpack_pair(PLN_F16, *reinterpret_cast<const uint32_t *>(factors)));
+        uint32_t odd = mask_and_set(entries[index] << 5, 0x1e00,
+                                    mask_and_set(entries[index] << 1, 0x1e, 0x101));
+        return two_level_pair(odd,
+                              unpack_pair(PLN_F16, *reinterpret_cast<const uint32_t *>(factors)));
     }
     uint32_t bytes = reinterpret_cast<const uint16_t *>(entries)[index];
     if (type == PLN_SCALE_TWO_LEVEL)
-        return two_level_pair(bytes, unpack_pair(PLN_F16, *reinterpret_cast<const uint32_t *>(factors)));
+        return two_level_pair(bytes,
+                              unpack_pair(PLN_F16, *reinterpret_cast<const uint32_t *>(factors)));
     if (type == PLN_SCALE_E8M0)
         return {decode_e8m0(bytes & 0xff), decode_e8m0(bytes >> 8)};
     float2 pair = e4m3_pair(bytes);
@@ -107,16 +110,20 @@ struct Dequantizer {
         if constexpr (F::IS_MLX)
             return {reinterpret_cast<const uint32_t *>(kblock)[index],
                     reinterpret_cast<const uint32_t *>(kblock + weight.bias_offset)[index]};
-        const uint8_t *factors = kblock + weight.block_offset + lane / 4 * 2 * pln_cuda_factor_bytes(weight.scale_type);
+        const uint8_t *factors =
+            kblock + weight.block_offset + lane / 4 * 2 * pln_cuda_factor_bytes(weight.scale_type);
         float2 scale = read_scales(weight.scale_type, kblock, index, factors);
         scale = {scale.x * weight.multiplier, scale.y * weight.multiplier};
         uint32_t scales = pack_pair(PLN_BF16, scale.x, scale.y);
         if (weight.offsets != PLN_CUDA_BIASES)
             return {scales, 0};
-        float2 bias = read_scales(weight.scale_type, kblock + weight.bias_offset, index, factors + 2 * PLN_PANEL_ROWS);
+        float2 bias = read_scales(weight.scale_type, kblock + weight.bias_offset, index,
+                                  factors + 2 * PLN_PANEL_ROWS);
         if (weight.zero_point)
-            bias = {fmaf(scale.x, -weight.zero_point, bias.x), fmaf(scale.y, -weight.zero_point, bias.y)};
-        /* The bias takes up the scale's rounding error at the middle code, which halves that error. */
+            bias = {fmaf(scale.x, -weight.zero_point, bias.x),
+                    fmaf(scale.y, -weight.zero_point, bias.y)};
+        /* The bias takes up the scale's rounding error at the middle code, which halves that error.
+         */
         float middle = IS_FLOAT ? 0 : F::CODE <= PLN_CUDA_INT8 ? (1 << F::BITS) / 2 : 128;
         float2 rounded = unpack_pair(PLN_BF16, scales);
         return {scales, pack_pair(PLN_BF16, fmaf(scale.x - rounded.x, middle, bias.x),
@@ -130,7 +137,8 @@ struct Dequantizer {
 
     DEVICE Affine decode_group(int group) const {
         Affine affine = read_group(group);
-        uint32_t scale = bf16_fma(affine.scale, bf16_powers(CODE_SCALE<F>, CODE_SCALE<F> / (1 << SECOND_ROW_SHIFT)), 0);
+        uint32_t scale = bf16_fma(
+            affine.scale, bf16_powers(CODE_SCALE<F>, CODE_SCALE<F> / (1 << SECOND_ROW_SHIFT)), 0);
         if (F::CODE <= PLN_CUDA_INT8 && weight.offsets == PLN_CUDA_ZERO_POINTS) {
             const uint8_t *zeros = kblock + weight.bias_offset + 2 * index_of(group);
             return {scale, bias_for(scale, zeros[0], zeros[1])};

@@ -8,11 +8,13 @@ constexpr int TILE_STEPS = PLN_TILE_COLUMNS / 16; /* a step is one tensor-core i
 
 /* A kind of code, with up to GROUPS scales in a row of a K-block. With IS_MLX the scales and biases
  * are bf16 already. With IS_STAGED a codebook is in shared memory. */
-template <pln_cuda_code CODE_, int BITS_, int GROUPS_, bool IS_MLX_ = false, bool IS_STAGED_ = false>
+template <pln_cuda_code CODE_, int BITS_, int GROUPS_, bool IS_MLX_ = false,
+          bool IS_STAGED_ = false>
 struct Format {
     static constexpr pln_cuda_code CODE = CODE_;
     static constexpr int BITS = BITS_, GROUPS = GROUPS_;
-    static constexpr bool IS_DENSE = CODE >= PLN_CUDA_BF16, IS_MLX = IS_MLX_, IS_STAGED = IS_STAGED_;
+    static constexpr bool IS_DENSE = CODE >= PLN_CUDA_BF16, IS_MLX = IS_MLX_,
+                          IS_STAGED = IS_STAGED_;
     static constexpr int TILES = IS_DENSE ? 1 : 2, GROUP_STEPS = TILES * TILE_STEPS / GROUPS;
 };
 
@@ -46,10 +48,10 @@ DEVICE pln_cuda_weight with_dense_constants(pln_cuda_weight weight, int bits) {
 
 #define TUNED(NAME, CODE, BITS, SHIFT, SCALE_TYPE, OFFSETS)                                        \
     case PLN_FORMAT_##NAME:                                                                        \
-        return work(Format<PLN_CUDA_##CODE, BITS, (8 >> SHIFT),                                    \
-                           PLN_SCALE_##SCALE_TYPE == PLN_SCALE_BF16 &&                             \
-                               PLN_CUDA_##OFFSETS == PLN_CUDA_BIASES,                              \
-                           true>{},                                                              \
+        return work(Format < PLN_CUDA_##CODE, BITS, (8 >> SHIFT),                                  \
+                    PLN_SCALE_##SCALE_TYPE == PLN_SCALE_BF16 &&                                    \
+                        PLN_CUDA_##OFFSETS == PLN_CUDA_BIASES,                                     \
+                    true > {},                                                                     \
                     with_constants(weight, PLN_CUDA_##CODE, BITS, SHIFT, PLN_SCALE_##SCALE_TYPE,   \
                                    PLN_CUDA_##OFFSETS));
 
@@ -109,7 +111,8 @@ DEVICE void with_own_format(const pln_cuda_weight &weight, Work work) {
 template <int FORMAT, typename Work>
 DEVICE void with_format(const pln_cuda_part &part, Work work) {
     if constexpr (FORMAT == PLN_ANY_FORMAT)
-        choose_format<false>(part.format > PLN_BEFORE_GEMV_FORMATS ? part.weight.code : part.format, part.weight, work);
+        choose_format<false>(part.format > PLN_BEFORE_GEMV_FORMATS ? part.weight.code : part.format,
+                             part.weight, work);
     else
         with_own_format<FORMAT>(part.weight, work);
 }

@@ -23,8 +23,8 @@
 /* Only the GEMVs have these, since a format costs most to compile in the many GEMMs, and gains
  * least there. */
 #define PLN_GEMV_FORMATS(F)                                                                        \
-    F(AWQ, INT4, 4, 3, F16, ZERO_POINTS) /* and GPTQ */ \
-    F(AWQ_128, INT4, 4, 3, FLOAT, ZERO_POINTS)                                          \
+    F(AWQ, INT4, 4, 3, F16, ZERO_POINTS) /* and GPTQ */                                            \
+    F(AWQ_128, INT4, 4, 3, FLOAT, ZERO_POINTS)                                                     \
     F(AWQ_64, INT4, 4, 2, FLOAT, ZERO_POINTS)                                                      \
     F(AWQ_32, INT4, 4, 1, FLOAT, ZERO_POINTS)                                                      \
     F(SYMMETRIC_32, INT4, 4, 1, BF16, ONE_ZERO_POINT)                                              \

@@ -12,8 +12,8 @@ static bool have_one_layout(const pln_weight *a, const pln_weight *b) {
     const pln_encoding *x = &a->encoding, *y = &b->encoding;
     return x->dense == y->dense && x->bits == y->bits && x->group == y->group &&
            x->code == y->code && x->zero_point == y->zero_point && x->scale_type == y->scale_type &&
-           x->has_bias == y->has_bias && x->has_zero_points == y->has_zero_points && x->multiplier == y->multiplier &&
-           memcmp(x->table, y->table, sizeof x->table) == 0;
+           x->has_bias == y->has_bias && x->has_zero_points == y->has_zero_points &&
+           x->multiplier == y->multiplier && memcmp(x->table, y->table, sizeof x->table) == 0;
 }
 
 static int segments_of(const pln_buffer *weight) {
@@ -42,15 +42,17 @@ const char *pln_cuda_linear_problem(const pln_product_kernel *product) {
 static bool has_scales(const pln_cuda_weight *weight, pln_scale_type type) {
     if (pln_cuda_is_plain_scaled(weight->code) && weight->multiplier != 1)
         return false;
-    return type == PLN_SCALE_FLOAT ? weight->scale_type <= PLN_SCALE_BF16 : weight->scale_type == type;
+    return type == PLN_SCALE_FLOAT ? weight->scale_type <= PLN_SCALE_BF16
+                                   : weight->scale_type == type;
 }
 
 static int format_of(const pln_cuda_weight *weight) {
     if (weight->offsets == PLN_CUDA_BIASES && weight->zero_point)
         return weight->code;
-#define MATCH(NAME, CODE, BITS, SHIFT, SCALE_TYPE, OFFSETS) \
-    if (weight->code == PLN_CUDA_##CODE && weight->bits == (BITS) && weight->group_shift == (SHIFT) && \
-        has_scales(weight, PLN_SCALE_##SCALE_TYPE) && weight->offsets == PLN_CUDA_##OFFSETS) \
+#define MATCH(NAME, CODE, BITS, SHIFT, SCALE_TYPE, OFFSETS)                                        \
+    if (weight->code == PLN_CUDA_##CODE && weight->bits == (BITS) &&                               \
+        weight->group_shift == (SHIFT) && has_scales(weight, PLN_SCALE_##SCALE_TYPE) &&            \
+        weight->offsets == PLN_CUDA_##OFFSETS)                                                     \
         return PLN_FORMAT_##NAME;
     PLN_TUNED_FORMATS(MATCH)
     PLN_GEMV_FORMATS(MATCH)

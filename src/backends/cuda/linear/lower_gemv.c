@@ -51,8 +51,10 @@ pln_cuda_launch pln_cuda_plan_gemv_ring(const pln_cuda_card *card, pln_cuda_gemv
     pln_cuda_linear *linear = &gemv->linear;
     int codebook_bytes = 0;
     for (int i = 0; i < linear->part_count; i++)
-        codebook_bytes = (int)pln_max(codebook_bytes, pln_cuda_codebook_bytes(&linear->parts[i].weight));
-    int held_bytes = x_rows * gemv->x_pitch + codebook_bytes, other_bytes = STATIC_BYTES + held_bytes;
+        codebook_bytes =
+            (int)pln_max(codebook_bytes, pln_cuda_codebook_bytes(&linear->parts[i].weight));
+    int held_bytes = x_rows * gemv->x_pitch + codebook_bytes,
+        other_bytes = STATIC_BYTES + held_bytes;
     int64_t room = (pln_cuda_overlap_bytes(card) - other_bytes) / linear->stage_bytes;
     if (room < SHORTEST_RING)
         room = pln_min(((int)card->shared_bytes - other_bytes) / linear->stage_bytes, LONGER_RING);

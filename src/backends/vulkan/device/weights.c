@@ -17,8 +17,10 @@ enum { CODES, FACTORS, BLOCK_FACTORS, REGIONS };
 _Static_assert(PLN_VK_SCALE_F32 == PLN_SCALE_F32 && PLN_VK_SCALE_F16 == PLN_SCALE_F16 &&
                    PLN_VK_SCALE_BF16 == PLN_SCALE_BF16 && PLN_VK_SCALE_E8M0 == PLN_SCALE_E8M0 &&
                    PLN_VK_SCALE_E4M3 == PLN_SCALE_E4M3 &&
-                   PLN_VK_SCALE_TWO_LEVEL == PLN_SCALE_TWO_LEVEL && PLN_VK_SCALE_ODD == PLN_SCALE_ODD && PLN_VK_SCALE_E4M3_BY_ROW == PLN_SCALE_E4M3_BY_ROW && PLN_VK_SHIFT_BIT == PLN_SHIFT_BIT &&
-                   PLN_VK_INTEGER_CODES == PLN_CODE_INTEGER &&
+                   PLN_VK_SCALE_TWO_LEVEL == PLN_SCALE_TWO_LEVEL &&
+                   PLN_VK_SCALE_ODD == PLN_SCALE_ODD &&
+                   PLN_VK_SCALE_E4M3_BY_ROW == PLN_SCALE_E4M3_BY_ROW &&
+                   PLN_VK_SHIFT_BIT == PLN_SHIFT_BIT && PLN_VK_INTEGER_CODES == PLN_CODE_INTEGER &&
                    PLN_VK_TABLE_CODES == PLN_CODE_TABLE && PLN_VK_E4M3_CODES == PLN_CODE_E4M3,
                "shaders take the encoding's own numbers");
 
@@ -75,11 +77,15 @@ pln_vk_weight pln_vk_packed_weight(const pln_weight *weight, pln_address address
     if (e->dense)
         packed.format |= PLN_VK_DENSE | (int32_t)e->dense << PLN_VK_ELEMENT_SHIFT;
     else
-        packed.format |=
-            (l.book ? PLN_VK_TABLE_CODES : (int32_t)e->code) | __builtin_ctz((unsigned)e->group) << PLN_VK_GROUP_SHIFT |
-            (int32_t)e->scale_type << PLN_VK_SCALE_SHIFT | e->has_bias << PLN_VK_BIAS_SHIFT | e->has_zero_points << PLN_VK_ZERO_POINTS_SHIFT;
+        packed.format |= (l.book ? PLN_VK_TABLE_CODES : (int32_t)e->code) |
+                         __builtin_ctz((unsigned)e->group) << PLN_VK_GROUP_SHIFT |
+                         (int32_t)e->scale_type << PLN_VK_SCALE_SHIFT |
+                         e->has_bias << PLN_VK_BIAS_SHIFT |
+                         e->has_zero_points << PLN_VK_ZERO_POINTS_SHIFT;
     if (l.book)
-        packed.format |= l.book->index_bits << PLN_VK_INDEX_BITS_SHIFT | l.book->indices << PLN_VK_INDICES_SHIFT | l.book->has_signs << PLN_VK_SIGNS_SHIFT;
+        packed.format |= l.book->index_bits << PLN_VK_INDEX_BITS_SHIFT |
+                         l.book->indices << PLN_VK_INDICES_SHIFT |
+                         l.book->has_signs << PLN_VK_SIGNS_SHIFT;
     memcpy(&packed.table_low, e->table, sizeof packed.table_low);
     memcpy(&packed.table_high, e->table + sizeof packed.table_low, sizeof packed.table_high);
     return packed;
@@ -106,11 +112,13 @@ static void interleave_codes(char *panel, const char *codes, size_t bytes, size_
 }
 
 /* One chunk of a panel's first `count` rows, whose public words are `stride` apart. */
-static char *pack_runs(char *target, const pln_codebook *book, const uint32_t *runs, size_t stride, size_t count) {
+static char *pack_runs(char *target, const pln_codebook *book, const uint32_t *runs, size_t stride,
+                       size_t count) {
     for (int which = 0; which < book->indices; which++) {
         uint64_t pending = 0;
         for (size_t i = 0, bits = 0; i < PANEL * CHUNK_RUNS; i++) {
-            uint32_t run = i / CHUNK_RUNS < count ? runs[i / CHUNK_RUNS * stride + i % CHUNK_RUNS] : 0;
+            uint32_t run =
+                i / CHUNK_RUNS < count ? runs[i / CHUNK_RUNS * stride + i % CHUNK_RUNS] : 0;
             pending |= (uint64_t)pln_run_index(book, run, which) << bits;
             bits += (size_t)book->index_bits;
             if (bits >= 32) {
@@ -138,9 +146,11 @@ static void pack_odd_scales(char *target, const uint8_t *scales, size_t groups, 
 }
 
 /* Two groups of one chunk have their zero points side by side. */
-static void interleave_zero_points(char *panel, const uint8_t *points, size_t groups, size_t together, size_t slot) {
+static void interleave_zero_points(char *panel, const uint8_t *points, size_t groups,
+                                   size_t together, size_t slot) {
     for (size_t group = 0; group < groups; group++)
-        panel[(group / together * PANEL + slot) * together + group % together] = (char)points[group];
+        panel[(group / together * PANEL + slot) * together + group % together] =
+            (char)points[group];
 }
 
 /* One row's scales or biases, `size` bytes each, to every `step` bytes of the target. */
@@ -179,24 +189,34 @@ typedef struct packing {
 } packing;
 
 /* Rows `first` to `end` of those fetched, into the panel's part of each region. */
-static void pack_panel(const packing *p, const pln_weight_rows *rows, size_t first, size_t end, char *panel[REGIONS]) {
+static void pack_panel(const packing *p, const pln_weight_rows *rows, size_t first, size_t end,
+                       char *panel[REGIONS]) {
     const pln_encoding *e = &p->weight->encoding;
     pln_row_bytes bytes = pln_weight_row_bytes(p->weight);
     const pln_codebook *book = p->layout.book;
     size_t runs = bytes.codes / sizeof(uint32_t);
     for (size_t run = 0; book && run < runs; run += CHUNK_RUNS)
-        panel[CODES] = pack_runs(panel[CODES], book, (const uint32_t *)rows->codes + first * runs + run, runs, end - first);
+        panel[CODES] =
+            pack_runs(panel[CODES], book, (const uint32_t *)rows->codes + first * runs + run, runs,
+                      end - first);
     if (e->scale_type == PLN_SCALE_ODD)
-        pack_odd_scales(panel[FACTORS], (const uint8_t *)rows->scales + first * bytes.scales, bytes.scales, end - first);
+        pack_odd_scales(panel[FACTORS], (const uint8_t *)rows->scales + first * bytes.scales,
+                        bytes.scales, end - first);
     for (size_t row = first; row < end; row++) {
         if (!book)
-            interleave_codes(panel[CODES], (const char *)rows->codes + row * bytes.codes, bytes.codes, p->layout.bits, row % PANEL);
+            interleave_codes(panel[CODES], (const char *)rows->codes + row * bytes.codes,
+                             bytes.codes, p->layout.bits, row % PANEL);
         if (e->scale_type != PLN_SCALE_ODD)
-            interleave_factors(panel[FACTORS], rows->scales, rows->biases, bytes.scales, pln_scale_bytes(e->scale_type), row);
-        interleave_factors(panel[BLOCK_FACTORS], rows->block_scales, rows->block_biases, bytes.block_scales, sizeof(uint16_t), row);
-        interleave_factors(panel[BLOCK_FACTORS], rows->row_scales, NULL, bytes.row_scales, sizeof(float), row);
+            interleave_factors(panel[FACTORS], rows->scales, rows->biases, bytes.scales,
+                               pln_scale_bytes(e->scale_type), row);
+        interleave_factors(panel[BLOCK_FACTORS], rows->block_scales, rows->block_biases,
+                           bytes.block_scales, sizeof(uint16_t), row);
+        interleave_factors(panel[BLOCK_FACTORS], rows->row_scales, NULL, bytes.row_scales,
+                           sizeof(float), row);
         if (rows->zero_points)
-            interleave_zero_points(panel[BLOCK_FACTORS], rows->zero_points + row * bytes.zero_points, bytes.zero_points, e->group < PLN_VK_CHUNK_COLUMNS ? 2 : 1, row % PANEL);
+            interleave_zero_points(panel[BLOCK_FACTORS],
+                                   rows->zero_points + row * bytes.zero_points, bytes.zero_points,
+                                   e->group < PLN_VK_CHUNK_COLUMNS ? 2 : 1, row % PANEL);
     }
 }
 
