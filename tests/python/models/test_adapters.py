@@ -40,6 +40,12 @@ def check(base, adapter, device, expected):
         ("phi3", dict(use_rslora=True, target_modules=["qkv_proj", "gate_up_proj", "lm_head"])),
         ("qwen3.5-text", dict(rank_pattern={"q_proj": 16}, alpha_pattern={"1.mlp.up_proj": 30})),
         ("lfm2-old", {}),
+        ("gemma4-dense", {}),
+        ("gpt-oss", dict(target_modules=["q_proj", "v_proj", "o_proj"])),
+        (
+            "deepseek3",
+            dict(target_modules=["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "o_proj"]),
+        ),
     ],
 )
 def test_peft_adapters(tmp_path, device, name, settings):

@@ -12,6 +12,7 @@ import subprocess
 import constraint_seeds
 import embedding_models
 import family_models
+import gemma_vision_models
 import gguf
 import head_models
 import pytest
@@ -97,6 +98,12 @@ def test_an_adapter_and_longrope(tmp_path):
 @pytest.mark.skipif(not SWEEPS_ALL, reason="PLANISH_TEST_SWEEP is not all")
 def test_a_projector():
     sweep("load", kept_model(vision_models, "qwen3-vl-gguf"))
+    sweep("load", kept_model(gemma_vision_models, "edge-gguf"))
+
+
+def test_experts_in_alternate_rows_and_a_transposed_copy():
+    sweep("checkpoint", family_model("gpt-oss-mxfp4"), "model.layers.0.mlp.experts.up_proj.bias")
+    sweep("checkpoint", family_model("glm-flash"), "model.layers.0.self_attn.embed_q.weight")
 
 
 def test_generating_with_a_sliding_window(tiny_model, device):
@@ -123,6 +130,8 @@ def test_a_recurrent_model_with_experts_images_and_a_head(tmp_path, monkeypatch)
 @pytest.mark.skipif(not SWEEPS_ALL, reason="PLANISH_TEST_SWEEP is not all")
 def test_every_family():
     for name in family_models.RECIPES:
+        if name.startswith("published"):
+            continue
         if name != "gemma3-gguf-62":
             sweep("load", family_model(name))
         if not family_models.RECIPES[name].target:

@@ -15,19 +15,18 @@ from pathlib import Path
 import converters
 import family_models
 import numpy as np
+from family_recipes import HYBRID, HYBRID_MOE
 from tiny_models import SIZES, TOKENS
 
 GUESSES, LENGTHS = 3, [1, 2, 63, 64, 65, 130]
-DENSE = replace(family_models.HYBRID, speculative=False)
+DENSE = replace(HYBRID, speculative=False)
 CHAT = dict(vocab_size=260, eos_token_id=256, max_position_embeddings=4096)
 RECIPES = {
     "head": DENSE,
-    "head-moe": family_models.HYBRID_MOE,
+    "head-moe": HYBRID_MOE,
     "head-chat": replace(DENSE, settings=DENSE.settings | CHAT, chat=True),
     "head-gguf": replace(DENSE, target="Q8_0", options=dict(fuse_qkv=True)),
-    "head-moe-gguf": replace(
-        family_models.HYBRID_MOE, target="Q8_0", options=dict(fuse_gate_up_exps=True)
-    ),
+    "head-moe-gguf": replace(HYBRID_MOE, target="Q8_0", options=dict(fuse_gate_up_exps=True)),
 }
 PUBLISHED_NAMES = {
     "eh_proj": "fc",
