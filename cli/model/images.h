@@ -12,7 +12,7 @@ typedef struct cli_images {
 
 #define CLI_IMAGE_TOKENS_OPTION(call)                                                              \
     {                                                                                              \
-        "image-tokens", 0, "N", "shrink each image to at most N tokens (2048)",                    \
+        "image-tokens", 0, "N", "shrink each image to at most N tokens (2048; Gemma: 280)",        \
             .integer = &(call)->context.image_tokens, .min = 1, .max = 65536                       \
     }
 

@@ -92,7 +92,7 @@ typedef struct pln_context_options {
     int context_length;    /* the most tokens in a sequence; see pln_model_info */
     uint64_t memory_limit; /* device bytes for the cache and programs; by default no limit */
     int kv_bits;           /* 8 or 4 quantises the cached keys and values; 16 by default */
-    int image_tokens;      /* the most that one image takes, by shrinking it; 2,048 by default */
+    int image_tokens; /* the most that one image takes, by shrinking it; 2,048, or Gemma's 280 */
 
     /* How many earlier states a sequence keeps of recurrent and sliding layers, so that a rewind
      * runs fewer tokens again: 4 by default, at most PLN_MAX_SNAPSHOTS, and none if negative. */
@@ -149,7 +149,8 @@ PLN_API size_t pln_sequence_length(const pln_sequence *sequence);
 PLN_API const int32_t *pln_sequence_tokens(const pln_sequence *sequence);
 
 /* Keeps the first `length` tokens. Recurrent and sliding layers may have to return to a snapshot,
- * and the next call that runs the sequence then runs the tokens after it again. */
+ * and the next call that runs the sequence then runs the tokens after it again. An image whose
+ * tokens see each other, as in Gemma 4's larger models, cannot be cut. */
 PLN_API pln_status pln_sequence_rewind(pln_sequence *sequence, size_t length);
 
 typedef struct pln_feed_options {

@@ -405,7 +405,7 @@ def load(
         snapshots: Earlier states kept of recurrent and sliding layers; 4 by default.
         adapter: The folder of a LoRA adapter to apply, from PEFT or mlx-lm.
         vision: False leaves out the vision tower.
-        image_tokens: The most that one image takes, by shrinking it; 2,048 by default.
+        image_tokens: The most that one image takes, by shrinking it; 2,048, or Gemma's 280.
         draft: A smaller model with the same tokenizer, whose guesses this one checks. That changes
             how soon a reply comes, and never what it is.
         draft_head: False leaves out a checkpoint's multi-token head, as a `draft` does.

@@ -175,7 +175,7 @@ static pln_status read_transposed_copy(const pln_stored_tensor *tensor, int64_t 
     int64_t width = row_width(tensor), height = pln_matrix_rows(tensor);
     pln_dtype dtype = tensor->info.encoding.dense;
     size_t size = pln_dtype_size(dtype);
-    char *source = malloc((size_t)(width * height) * size);
+    char *source = malloc((size_t)(width * height) * size + 1);
     if (!source)
         return pln_out_of_memory();
     pln_status status = pln_decode_elements(tensor->view.transpose_of, matrix * width * height,

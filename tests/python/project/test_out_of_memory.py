@@ -103,7 +103,7 @@ def test_a_projector():
 
 def test_experts_in_alternate_rows_and_a_transposed_copy():
     sweep("checkpoint", family_model("gpt-oss-mxfp4"), "model.layers.0.mlp.experts.up_proj.bias")
-    sweep("checkpoint", family_model("glm-flash"), "model.layers.0.self_attn.embed_q.weight")
+    sweep("checkpoint", family_model("deepseek3"), "model.layers.0.self_attn.embed_q.weight")
 
 
 def test_generating_with_a_sliding_window(tiny_model, device):

@@ -112,6 +112,19 @@ def gguf_view_seeds(rng):
         fitting = tensors if family.startswith("qwen35") else tensors[1:]
         yield gguf_bytes(keys | {"general.architecture": family}, fitting, rng.randbytes(256))
 
+    settings |= {
+        "attention.key_length": 4,
+        "attention.key_length_swa": 2,
+        "rope.dimension_count": 2,
+    }
+    settings |= {"attention.value_length": 2, "attention.shared_kv_layers": 1, "expert_count": 2}
+    latent = [("blk.0.attn_kv_b.weight", [2, 8], 0, 256), ("blk.1.attn_k.weight", [2, 2], 0, 320)]
+    for family in ("gemma4", "gpt-oss", "deepseek2"):
+        keys = {f"{family}.{key}": value for key, value in settings.items()}
+        yield gguf_bytes(
+            keys | {"general.architecture": family}, tensors[1:] + latent, rng.randbytes(352)
+        )
+
 
 def gguf_tokenizer_seeds():
     tokens = ["[UNK]", "[CLS]", "[SEP]", "<u>", "pad", "<0x0A>", "a", "b", "ab", "Ġ", "▁", "▁ab"]
@@ -136,6 +149,25 @@ def safetensors_view_seeds(rng):
         yield f'{{"model_type": "qwen3_5"}}\0\0{json.dumps(header)}\0'.encode() + rng.randbytes(
             size
         )
+
+
+def safetensors_family_seeds(rng):
+    """gpt-oss's experts, plain and in MXFP4, and a latent up-projection to take apart."""
+    plain = dict(gate_up_proj=("F16", [2, 3, 4]), down_proj=("F16", [2, 2, 3]))
+    blocks = {
+        "gate_up_proj_blocks": ("U8", [1, 64, 1, 16]),
+        "gate_up_proj_scales": ("U8", [1, 64, 1]),
+    }
+    blocks |= {"down_proj_blocks": ("U8", [1, 2, 1, 16]), "down_proj_scales": ("U8", [1, 2, 1])}
+    biases = dict(gate_up_proj_bias=("F16", [2, 4]), down_proj_bias=("F16", [2, 3]))
+    latent = dict(model_type="deepseek_v3", num_attention_heads=2, qk_nope_head_dim=2)
+    for config, module, tensors in [
+        (dict(model_type="gpt_oss"), "mlp.experts", plain | biases),
+        (dict(model_type="gpt_oss"), "mlp.experts", blocks | biases),
+        (latent, "kv_b_proj", dict(weight=("F16", [6, 4]))),
+    ]:
+        header, size = safetensors_header({f"a.{module}.{k}": v for k, v in tensors.items()})
+        yield f"{json.dumps(config)}\0\0{json.dumps(header)}\0".encode() + rng.randbytes(size)
 
 
 def pytorch_quantised_seeds(rng):
@@ -183,6 +215,7 @@ def safetensors_seeds(rng):
         texts = [json.dumps(config), json.dumps(index) if number % 3 else "", json.dumps(header)]
         yield "\0".join([*texts, ""]).encode() + rng.randbytes(size)
     yield from safetensors_view_seeds(rng)
+    yield from safetensors_family_seeds(rng)
     yield from pytorch_quantised_seeds(rng)
     config = b'{"quantization_config": {"quant_method": "awq"}}'
     yield config + bytes(3) + zeros_safetensors({"a.qweight": ("F32", [1])})
