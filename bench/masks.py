@@ -90,7 +90,9 @@ def ours(tokenizer: Tokenizer, schema: bytes, mask: Any) -> Callable[[int], None
 
 
 def theirs(judge: llguidance.LLTokenizer, schema: bytes, mask: Any) -> Callable[[int], None]:
-    grammar = llguidance.LLMatcher.grammar_from_json_schema(schema.decode())
+    # It has no sets, so there it does less than we do.
+    text = schema.decode().replace(', "uniqueItems": true', "")
+    grammar = llguidance.LLMatcher.grammar_from_json_schema(text)
     matcher = llguidance.LLMatcher(judge, grammar)
 
     def step(token: int) -> None:

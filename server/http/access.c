@@ -43,7 +43,8 @@ pln_status server_add_keys(server_access *access, const char *text, size_t size,
         size_t start = at, end = at;
         for (; at < size && text[at] != '\n' && text[at] != '\r'; at++)
             end = is_space(text[at]) ? end : at + 1;
-        status = add_key(access, text + start, end - start, source);
+        if (text[start] != '#') /* or a heading would be a key that anyone could guess */
+            status = add_key(access, text + start, end - start, source);
     }
     if (!status && access->key_count == before)
         return pln_fail(PLN_ERROR_FORMAT, "%s holds no key", source);

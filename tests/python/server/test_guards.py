@@ -72,11 +72,12 @@ def test_what_a_form_can_send_is_refused(server, kind):
 
 
 def test_keys_guard_all_but_health_and_the_page(actor, tmp_path):
-    (tmp_path / "keys").write_bytes(b"\xef\xbb\xbfann-key \r\n\r\nbob-key\r\n")
+    (tmp_path / "keys").write_bytes(b"\xef\xbb\xbfann-key \r\n\r\n#team\r\nbob-key\r\n")
     with Server(actor, "--api-key-file", tmp_path / "keys", "--allow-host", "box.test") as server:
         for path in ["/v1/models", "/metrics", "/tokenize", "/v1/messages", "/nothing"]:
             server.refusal(path, status=401)
             server.refusal(path, BODY, 401, Authorization="Bearer ann-ke")
+        server.refusal(CHAT, BODY, 401, Authorization="Bearer #team")
         assert server.json("/v1/messages", BODY, 401)["error"]["type"] == "authentication_error"
         assert [server.ask(path).status for path in ["/", "/page.js", "/health"]] == [200] * 3
         assert answer(server, Authorization="bearer ann-key", Host="box.test:1") == ANSWER
