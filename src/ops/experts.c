@@ -5,16 +5,17 @@
 enum { ROW_MULTIPLE = 16 };
 
 static pln_status check_groups(pln_routing *routing, int64_t experts, int64_t k) {
-    if (routing->groups == 0 && routing->groups_used == 0)
-        routing->groups = routing->groups_used = 1;
-    if (pln_expect_range("groups", routing->groups, 1, PLN_MAX_GROUPS) ||
-        pln_expect_range("groups_used", routing->groups_used, 1, routing->groups))
+    int groups = routing->groups ? routing->groups : 1;
+    int used = routing->groups || routing->groups_used ? routing->groups_used : 1;
+    if (pln_expect_range("groups", groups, 1, PLN_MAX_GROUPS) ||
+        pln_expect_range("groups_used", used, 1, groups))
         return PLN_ERROR_ARGUMENT;
-    if (routing->groups > 1 && (experts % routing->groups != 0 || experts == routing->groups))
+    if (groups > 1 && (experts % groups != 0 || experts == groups))
         return PLN_REFUSE("groups is %d, expected equal groups of 2 or more of the %" PRId64
                           " experts",
-                          routing->groups, experts);
-    return pln_expect_range("k", k, 1, experts / routing->groups * routing->groups_used);
+                          groups, experts);
+    routing->groups = groups, routing->groups_used = used;
+    return pln_expect_range("k", k, 1, experts / groups * used);
 }
 
 static pln_status check_scoring(pln_draft *draft, int64_t experts) {
