@@ -174,6 +174,33 @@ def test_packed_weights_and_stacks_match_pytorch(device, dtype):
     check(g, value, torch.einsum("rk,renk->ren", X, stack.float()[experts]))
 
 
+def test_the_options_of_attention_match_pytorch(device):
+    g = planish.Graph(device)
+    sizes = dict(layers=1, heads=1, head_size=16, value_size=32)
+    cache = planish.Cache(**sizes, dtype="float32", pages=1, device=device)
+    rows = dict(layer=0, sequences=ints(0, 0, 0), positions=ints(0, 1, 2), page_tables=ints([0]))
+    q, k, v = normal(3, 2, 16), normal(3, 1, 16), normal(3, 1, 32)
+    more = dict(value_queries=normal(3, 2, 32), sinks=normal(2), bias=normal(3, 64))
+    record(g, "cache_write", cache, k, v, **rows)
+    value = record(g, "cache_attention", cache, q, **rows, **more, horizons=ints(2, 2, 2))
+    scores = (q @ k[:, 0].T + more["value_queries"] @ v[:, 0].T) / 48**0.5
+    scores = torch.cat(
+        [scores + more["bias"][:, None, :3], more["sinks"].expand(3, 2)[..., None]], 2
+    )
+    check(g, value, scores.softmax(-1)[..., :3] @ v[:, 0])
+
+
+def test_the_options_of_experts_match_pytorch(device):
+    g, stack, bias = planish.Graph(device), normal(64, 16, 64), normal(64, 16)
+    choice_bias = 2.0 * (torch.arange(64) == 40)
+    routing = dict(sigmoid=True, bias=choice_bias, groups=2, groups_used=1)
+    shares, experts = record(g, "route", X, 1, **routing)
+    check(g, shares, X[:, 40:41].sigmoid())
+    weight = planish.pack_weight(stack, device=device)
+    value = record(g, "expert_linear", X, weight, experts, bias=bias)
+    check(g, value, F.linear(X, stack[40], bias[40])[:, None])
+
+
 def decoded(weight):
     g = planish.Graph(weight.device)
     return g.eval(g.embed(weight, g.constant(range(weight.shape[0])))).numpy()

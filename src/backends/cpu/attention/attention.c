@@ -57,7 +57,8 @@ static geometry geometry_of(const pln_work *work) {
     g.segment_pages = g.cached ? SEGMENT_PAGES : pln_ceil_div(g.keys, PLN_PAGE_TOKENS);
     if (g.cached && (kernel->phase == PLN_DECODE || g.rows == 1)) {
         g.task_rows = 1;
-        g.is_lone = g.rows == 1;
+        /* The last split writes a lone row's key, which with a horizon another might read. */
+        g.is_lone = g.rows == 1 && !g.cached->horizons;
         g.segments = most_segments(&g);
         int64_t wanted = work->threads > 1 ? pln_ceil_div(ENOUGH_TASKS, g.key_heads * g.rows) : 1;
         g.splits = pln_min(pln_min(wanted, MOST_SPLITS), g.segments);
