@@ -129,7 +129,9 @@ LAYERS = dict(gemma4_text=gemma4_layer, gpt_oss=gpt_oss_layer, glm4_moe_lite=glm
 
 def weights(c: Config) -> Iterator[Weight]:
     d, vocabulary, layers = c["hidden_size"], c["vocab_size"], c["num_hidden_layers"]
-    yield from [Weight("model.embed_tokens", (vocabulary, d)), norm("model.norm", d)]
+    yield Weight("model.embed_tokens", (vocabulary, d))
+    # A tied head would otherwise be all but sure of the token that it was given.
+    yield norm("model.norm", d, 0.05 if c.get("tie_word_embeddings") else 1.0)
     if not c.get("tie_word_embeddings"):
         yield Weight("lm_head", (vocabulary, d))
     if own := c.get("hidden_size_per_layer_input"):

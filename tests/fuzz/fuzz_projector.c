@@ -11,7 +11,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     pln_checkpoint *model = open_and_walk(path);
     for (int i = 0; model && i < 2; i++) {
         const pln_family *family = pln_family_of_architecture(i ? "gemma4" : "qwen3vl");
-        pln_vision vision = {family->tower.kind};
+        pln_vision vision = {.kind = family->tower.kind};
         pln_status status = pln_open_projector(model, family, &vision.projector);
         /* With no device, listing ends at the first matrix. */
         vision.weights.checkpoint = vision.projector;

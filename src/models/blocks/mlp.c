@@ -84,7 +84,8 @@ pln_route_options pln_read_sigmoid_routing(pln_planner *p, int used, pln_route_o
                         groups, count, kept, used);
     return (pln_route_options){
         .sigmoid = true,
-        .renormalize = pln_config_flag(config, "norm_topk_prob", true),
+        .renormalize = pln_config_flag(config, "norm_topk_prob",
+                                       !pln_config_mentions(config, "norm_topk_prob")),
         .scale = (float)pln_config_positive(config, "routed_scaling_factor", usual.scale),
         .groups = (uint8_t)groups,
         .groups_used = (uint8_t)kept};

@@ -193,7 +193,8 @@ static void configure_attention(pln_planner *p, model *m, const variant *usual) 
 /* YaRN sharpens the whole of each score here, and not only its rotated part. */
 static void configure_rope(pln_planner *p, model *m) {
     pln_want_rope(p, &m->rope, (pln_rope_defaults){.theta = 1e4});
-    m->rope.interleaved = pln_config_flag(p->config, "rope_interleave", true);
+    const char *key = "rope_interleave"; /* null is false */
+    m->rope.interleaved = pln_config_flag(p->config, key, !pln_config_mentions(p->config, key));
     double magnitude = pln_rope_overall_magnitude(p->config);
     m->score_scale = (float)(magnitude * magnitude / sqrt(m->plain_size + m->rotary_size));
 }

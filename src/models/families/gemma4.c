@@ -423,6 +423,10 @@ static pln_status from_gguf(pln_checkpoint *checkpoint) {
     };
     pln_json *config = checkpoint->config, *scaling;
     int64_t own_size = pln_gguf_size(checkpoint, "embedding_length_per_layer_input");
+    int64_t turned = pln_gguf_size(checkpoint, "rope.dimension_count_swa");
+    if (turned && turned != pln_gguf_size(checkpoint, "attention.key_length_swa"))
+        return pln_fail(PLN_ERROR_UNSUPPORTED,
+                        "gemma4.rope.dimension_count_swa must be the whole head");
     PLN_TRY(pln_gguf_copy_numbers(checkpoint, "gemma4", keys, config));
     PLN_TRY(pln_gguf_rope_scaling(checkpoint, &scaling));
     PLN_TRY(pln_set_size(config, "hidden_size_per_layer_input", own_size));

@@ -113,6 +113,7 @@ def test_turn_ten_of_a_chat_runs_only_the_last_reply_and_the_new_message(device)
         ("gemma3-multimodal", dict(vocab_size=None)),
         ("gemma3-mlx4", dict(vocab_size=200)),
         ("qwen3.5-moe", dict(intermediate_size=0)),
+        ("deepseek3-unusual", dict(rope_interleave=None, norm_topk_prob=None)),
     ],
 )
 def test_sizes_as_published_configs_give_them(tmp_path, name, changes):
@@ -192,6 +193,8 @@ def test_the_estimate_of_a_sliding_cache_stops_growing(tmp_path):
         ("gemma4-edge", dict(per_layer_config={"2": dict(sliding_window=9)}), "per_layer_config"),
         ("gemma4-moe", dict(top_k_experts=7), "top_k_experts is 7, of only 6"),
         ("gpt-oss", dict(rope_parameters=None), "rope_parameters is missing"),
+        ("gpt-oss-mxfp4", dict(rope_local_base_freq=9.0), "rope_local_base_freq"),
+        ("deepseek3", dict(model_type="deepseek_v32"), 'type "deepseek_v32" is not supported'),
         ("deepseek3", dict(scoring_func="softmax"), "scoring_func"),
         ("deepseek3", dict(topk_method="greedy"), "topk_method"),
         ("deepseek3", dict(n_group=6, topk_group=1), "hold at least the 3 that are used"),
