@@ -113,7 +113,7 @@ static pln_status rewrite(linker *l, pln_json *schema, const char *uri, pln_byte
 static pln_status link_reference(linker *l, pln_json *schema, const char *base) {
     pln_bytes uri = {0}, link = {0};
     pln_status status = resolve_uri(base, pln_json_string(schema, "$ref"), &uri);
-    if (!status)
+    if (!status && uri.data)
         status = rewrite(l, schema, uri.data, &link);
     pln_bytes_free(&uri);
     pln_bytes_free(&link);
@@ -161,7 +161,7 @@ static pln_status visit(linker *l, pln_json *value, const char *base, bool is_sc
     const char *id = pln_json_string(schema, "$id"), *anchor = pln_json_string(schema, "$anchor");
     pln_bytes own = {0};
     pln_status status = id ? resolve_uri(base, id, &own) : PLN_OK;
-    base = id && !status ? own.data : base;
+    base = own.data ? own.data : base;
     if (!status)
         status = spend(l, own.size);
     if (!status && !l->rewrites && (id || l->pointer.size == 1)) /* draft 7's may be an anchor */
