@@ -15,14 +15,16 @@
 #include <string.h>
 #include <time.h>
 
-enum { MAX_SECRET_BYTES = 1 << 20, TEND_NANOSECONDS = 50000000 };
+enum { MAX_NAME_BYTES = 255, MAX_SECRET_BYTES = 1 << 20, TEND_NANOSECONDS = 50000000 };
 
 typedef struct serving {
     const char *host, *embedder_path, *reranker_path, *key_path, *certificate_path,
         *private_key_path;
     int port;
     pln_long_texts long_texts;
-    cli_texts hosts, ignored_fields;
+    cli_texts hosts, ignored_fields, adapter_options;
+    pln_named_adapter adapters[CLI_MAX_TEXTS];
+    char adapter_names[CLI_MAX_TEXTS][MAX_NAME_BYTES + 1];
     server_settings settings;
 
     server_access access;
@@ -31,6 +33,18 @@ typedef struct serving {
     cli_model opened;
     server *server;
 } serving;
+
+static void parse_adapters(cli_call *call, serving *s) {
+    for (size_t i = 0; i < s->adapter_options.count; i++) {
+        const char *option = s->adapter_options.items[i];
+        size_t length = strcspn(option, "=");
+        if (!length || length > MAX_NAME_BYTES || !option[length] || !call->operand_count)
+            cli_bad_usage(call, "--named-adapter needs a MODEL, and takes NAME=DIR with a name of 1 to %d bytes", MAX_NAME_BYTES);
+        s->adapters[i] = (pln_named_adapter){memcpy(s->adapter_names[i], option, length), option + length + 1};
+    }
+    call->adapters = s->adapters;
+    call->adapter_count = s->adapter_options.count;
+}
 
 static void parse(cli_call *call, serving *s) {
     server_settings *set = &s->settings;
@@ -83,6 +97,8 @@ static void parse(cli_call *call, serving *s) {
         CLI_DRAFT_TOKENS_OPTION(call),
         CLI_CHUNK_OPTION(call),
         CLI_ADAPTER_OPTION(call),
+        {"named-adapter", 0, "NAME=DIR", "also serve MODEL with this adapter, as NAME; may be repeated",
+         .texts = &s->adapter_options},
         CLI_IMAGE_TOKENS_OPTION(call),
         {0},
     };
@@ -91,6 +107,7 @@ static void parse(cli_call *call, serving *s) {
         cli_bad_usage(call, "MODEL is missing");
     if (!s->certificate_path != !s->private_key_path)
         cli_bad_usage(call, "--tls-cert and --tls-key go together");
+    parse_adapters(call, s);
     call->context.memory_limit = (uint64_t)memory_mib << 20;
     s->long_texts = cli_parse_long(call, long_texts);
     call->needs_vision = call->can_draft = true;
@@ -175,6 +192,15 @@ static pln_status open_reranker(const cli_call *call, pln_device *device, servin
     return status;
 }
 
+static pln_status check_adapter_names(const server_settings *set) {
+    const char *others[] = {set->model_name, set->embedder_name, set->reranker_name};
+    for (size_t i = 0; i < set->model_info.adapter_count; i++)
+        for (size_t j = 0; j < sizeof others / sizeof *others; j++)
+            if (others[j] && strcmp(others[j], set->model_info.adapters[i]) == 0)
+                return pln_fail(PLN_ERROR_ARGUMENT, "an adapter and a model are both named %s", others[j]);
+    return PLN_OK;
+}
+
 static pln_status open_models(const cli_call *call, serving *s) {
     server_settings *set = &s->settings;
     if (call->operand_count) {
@@ -230,6 +256,7 @@ static pln_status serve(const cli_call *call, serving *s) {
     PLN_TRY(read_certificate(s));
     PLN_TRY(server_listen(s->host, s->port, s->access.key_count > 0, &s->listener));
     PLN_TRY(open_models(call, s));
+    PLN_TRY(check_adapter_names(&s->settings));
     return serve_until_signal(s);
 }
 

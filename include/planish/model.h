@@ -19,6 +19,13 @@ typedef struct pln_sequence pln_sequence;
 
 /* Models */
 
+#define PLN_MAX_ADAPTERS 256
+
+/* A LoRA adapter that a request or a sequence may choose by its name. */
+typedef struct pln_named_adapter {
+    const char *name, *folder;
+} pln_named_adapter;
+
 typedef struct pln_model_options {
     pln_progress_callback on_progress; /* both are called only while loading, on that thread */
     pln_warning_callback on_warning;
@@ -28,7 +35,11 @@ typedef struct pln_model_options {
     const char *adapter; /* the folder of a LoRA adapter to apply, from PEFT or mlx-lm; or NULL */
     uint64_t no_draft_head; /* unless it is zero, leave out a checkpoint's multi-token head */
     uint64_t needs_images;  /* unless it is zero, refuse a model that takes no images, unread */
-    uint64_t reserved[3];
+
+    /* Adapters that apply only where they are chosen, on top of the one above. */
+    const pln_named_adapter *adapters;
+    size_t adapter_count;
+    uint64_t reserved[1];
 } pln_model_options;
 
 /* Loads the checkpoint at `path`. One that is too large for the device is refused unread. */
@@ -76,7 +87,9 @@ typedef struct pln_model_info {
     const char *const *stop;    /* the checkpoint's stop strings, lent likewise */
     size_t stop_count;
     uint64_t has_draft_head; /* 1 if a multi-token head was loaded */
-    uint64_t reserved[8];
+    const char *const *adapters; /* the names of those that may be chosen, lent as `stop` is */
+    size_t adapter_count;
+    uint64_t reserved[6];
 } pln_model_info;
 
 PLN_API pln_status pln_model_describe(const pln_model *model, pln_model_info *info);
@@ -152,6 +165,10 @@ PLN_API const int32_t *pln_sequence_tokens(const pln_sequence *sequence);
  * and the next call that runs the sequence then runs the tokens after it again. An image whose
  * tokens see each other, as in Gemma 4's larger models, cannot be cut. */
 PLN_API pln_status pln_sequence_rewind(pln_sequence *sequence, size_t length);
+
+/* Chooses one of the model's named adapters, or with NULL none, for all of the sequence's tokens.
+ * After a change they run again when they are next needed. A fork keeps the choice. */
+PLN_API pln_status pln_sequence_set_adapter(pln_sequence *sequence, const char *name);
 
 typedef struct pln_feed_options {
     float *logits;   /* if set, receives the last token's logits: [vocabulary] */

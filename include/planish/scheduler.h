@@ -80,7 +80,8 @@ typedef struct pln_request {
     bool no_reply; /* end after the prompt, with PLN_FINISH_MAX_TOKENS */
 
     const char *salt; /* requests share cached prefixes only if their salts are equal; NULL is "" */
-    uint64_t reserved[8];
+    const char *adapter; /* the name of one of the model's adapters; or NULL */
+    uint64_t reserved[7];
 } pln_request;
 
 /* Queues a request, behind those before it. One that is wrong, or whose prompt can never fit the

@@ -67,6 +67,7 @@ class Context:
         options = _structs.pln_prompt_options(images=images, image_count=len(images))
         arguments = (sequence, request.tokens, len(request.tokens), options, reused)
         self._prompt_length = 2**63  # until a token is generated, all of it is a prompt
+        _c.sequence_set_adapter(sequence, request.adapter)
         _c.sequence_set_prompt(*arguments)
         if not self._phases_agree and reused.value == _c.sequence_length(sequence):
             # Generation would run the last token again as a step, and so round it differently.
@@ -138,9 +139,14 @@ class Context:
         return logits
 
     def logits(
-        self, tokens: NDArray[np.int32], images: list[Image], all_logits: bool
+        self,
+        tokens: NDArray[np.int32],
+        images: list[Image],
+        all_logits: bool,
+        adapter: bytes | None,
     ) -> NDArray[np.float32]:
         _c.sequence_rewind(self._sequence, 0)
+        _c.sequence_set_adapter(self._sequence, adapter)
         self._prompt_length = 2**63
         return self.feed(self._sequence, tokens, images, all_logits)
 

@@ -17,7 +17,7 @@ from ._conversation import Conversation
 from ._device import Device, DeviceLike, own_device
 from ._engine import Engine
 from ._errors import ArgumentError
-from ._ffi import choose, decode, positive
+from ._ffi import choose, decode, encode, positive
 from ._generator import Generator
 from ._handle import Handle, made_by
 from ._hub import Source, existing, resolve
@@ -50,6 +50,7 @@ class Model(Generator):
     _device: Device | None
     _info: _structs.pln_model_info
     _end_tokens: tuple[int, ...]
+    _adapters: tuple[str, ...]
     _context_options: _structs.pln_context_options
     _text_parts: tuple[Part, Part] | None
     _sequences: SharedContext | None = None
@@ -66,6 +67,7 @@ class Model(Generator):
         self._info = info = _structs.pln_model_info()
         _c.model_describe(handle, info)
         self._end_tokens = tuple(info.end_tokens[: info.end_token_count])
+        self._adapters = tuple(decode(info.adapters[i]) for i in range(info.adapter_count))
         self._text_parts = (
             Part(Handle(None, handle), _c.model_tokenizer, handle),
             Part(Handle(None, handle), _c.model_chat_template, handle),
@@ -129,6 +131,11 @@ class Model(Generator):
     def eos_token_ids(self) -> tuple[int, ...]:
         """The ids that end a reply."""
         return self._end_tokens
+
+    @property
+    def adapters(self) -> tuple[str, ...]:
+        """The names that a call's `adapter` may have."""
+        return self._adapters
 
     @property
     def has_draft_head(self) -> bool:
@@ -301,7 +308,13 @@ class Model(Generator):
         return Conversation._start(self, first + _messages.with_images(messages, ()), options)
 
     def logits(
-        self, prompt: Prompt, /, *, images: Images = None, last_only: bool = False
+        self,
+        prompt: Prompt,
+        /,
+        *,
+        images: Images = None,
+        last_only: bool = False,
+        adapter: str | None = None,
     ) -> NDArray[np.float32]:
         """The logits after each token, as [tokens, vocab_size]. An image counts for all its tokens.
 
@@ -311,7 +324,7 @@ class Model(Generator):
 
         def work(job: Job[NDArray[np.float32]]) -> NDArray[np.float32]:
             with pool.lease(job) as context:
-                return context.logits(tokens, shown, not last_only)
+                return context.logits(tokens, shown, not last_only, _options.adapter_name(adapter))
 
         return interruptibly(work)
 
@@ -322,6 +335,7 @@ class Model(Generator):
         /,
         *,
         images: Images = None,
+        adapter: str | None = None,
     ) -> list[Score]:
         """How likely each continuation is after a text, after token ids, or as a reply to messages.
 
@@ -337,7 +351,7 @@ class Model(Generator):
         else:
             start, shown = self._tokens_of(given), as_images(images)
         wholes = [self._continued(given, start, ending) for ending in continuations]
-        return _scoring.scores(pool, self._info, start, wholes, shown)
+        return _scoring.scores(pool, self._info, start, wholes, shown, adapter)
 
     def _continued(
         self, prompt: Any, start: NDArray[np.int32], ending: Prompt
@@ -348,12 +362,15 @@ class Model(Generator):
             ending = self.tokenizer.encode(ending, add_special_tokens=False)
         return np.concatenate([start, _arrays.token_array(ending)])
 
-    def sequence(self) -> Sequence:
-        """An empty sequence, to feed and step yourself."""
+    def sequence(self, *, adapter: str | None = None) -> Sequence:
+        """An empty sequence, to feed and step yourself, perhaps under one of the `adapters`."""
         with self._lock:
             pool = self._use_pool()
             shared = self._sequences = self._sequences or SharedContext(pool.new_context())
-        return Sequence._new(self, shared)
+        sequence = Sequence._new(self, shared)
+        with sequence._turn() as handle:
+            _c.sequence_set_adapter(handle, _options.adapter_name(adapter))
+        return sequence
 
     def step(self, sequences: Iterable[Sequence], tokens: Tokens, /) -> NDArray[np.float32]:
         """Appends one token to each of up to 1,024 sequences, in one pass over the weights.
@@ -383,6 +400,7 @@ def load(
     memory_limit: int | None = None,
     snapshots: int | None = None,
     adapter: Source | None = None,
+    adapters: Mapping[str, Source] | None = None,
     vision: bool = True,
     image_tokens: int | None = None,
     draft: Model | None = None,
@@ -404,6 +422,7 @@ def load(
         memory_limit: Device bytes for each cache and its programs.
         snapshots: Earlier states kept of recurrent and sliding layers; 4 by default.
         adapter: The folder of a LoRA adapter to apply, from PEFT or mlx-lm.
+        adapters: More such folders, by the names with which a call's `adapter` chooses one.
         vision: False leaves out the vision tower.
         image_tokens: The most that one image takes, by shrinking it; 2,048, or Gemma's 280.
         draft: A smaller model with the same tokenizer, whose guesses this one checks. That changes
@@ -425,6 +444,9 @@ def load(
         image_tokens=positive("image_tokens", image_tokens),
     )
     folder = None if adapter is None else existing(adapter)
+    named = [
+        _structs.pln_named_adapter(encode(k), existing(x)) for k, x in (adapters or {}).items()
+    ]
     target = own_device(device, threads)
     path = resolve(source, "--if-supported", *(["--images"] if vision else []))
     handle = Handle(_c.model_free, target._use())
@@ -435,6 +457,8 @@ def load(
             on_warning=warn,
             no_images=not vision,
             adapter=folder,
+            adapters=(_structs.pln_named_adapter * len(named))(*named),
+            adapter_count=len(named),
             no_draft_head=draft is not None or not draft_head,
         )
         _c.model_load(target._use(), path, wishes, ctypes.byref(handle))

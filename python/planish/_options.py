@@ -30,6 +30,7 @@ class GenerateOptions(TypedDict, total=False):
             save time. It never changes the reply.
         drafter: Gets the ids of the prompt and the reply so far, and a count, on another thread. It
             gives at most that many guesses at the ids that follow, in place of the usual drafter.
+        adapter: The name of one of the `adapters` that the model was loaded with.
         logprobs: Gives each token's log-probability, before penalties, masks and temperature.
         top_logprobs: Also gives this many of the likeliest tokens at each place, up to 20.
         schema: The answer is JSON that follows this JSON Schema, or this Pydantic class.
@@ -54,6 +55,7 @@ class GenerateOptions(TypedDict, total=False):
     ignore_eos: bool | None
     draft_tokens: int | None
     drafter: Drafter | None
+    adapter: str | None
     logprobs: bool | None
     top_logprobs: int | None
     schema: Mapping[str, Any] | str | type | None
@@ -106,6 +108,10 @@ def _sampling(options: Mapping[str, Any], usual: _structs.pln_sampling) -> _stru
     if options.get("top_p") == 0:  # the likeliest token is always kept
         sampling.top_k = 1
     return sampling
+
+
+def adapter_name(name: str | None) -> bytes | None:
+    return None if name is None else encode(name)
 
 
 def stops(options: Mapping[str, Any]) -> Any:

@@ -27,6 +27,7 @@ class Request:
         if len(tokens) == 0:
             raise ArgumentError("the prompt is empty: there is no token to continue")
         self.tokens, self.images = tokens, images
+        self.adapter = _options.adapter_name(options.get("adapter"))
         self.parser, self._constraint = parser, constraint
         self.schema_class = _constraints.schema_class(options)
         # What its Python callbacks have raised.

@@ -99,6 +99,7 @@ class Scheduler:
             images=pointers_to(request.images),
             image_count=len(request.images),
             generate=request.options,
+            adapter=request.adapter,
             on_finish=self._on_finish,
             **task.fields,
         )

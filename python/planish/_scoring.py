@@ -70,6 +70,7 @@ def scores(
     prompt: NDArray[np.int32],
     wholes: list[NDArray[np.int32]],
     images: list[Image],
+    adapter: str | None,
 ) -> list[Score]:
     """Scores each of `wholes` from where it leaves the prompt."""
 
@@ -78,7 +79,8 @@ def scores(
         if length == len(whole):
             raise ArgumentError("the prompt is empty: a first token has no probability")
         tokens = context.expand(whole, images)
-        request = Request(tokens, images, {"temperature": 0, "top_logprobs": 1}, info)
+        options = {"temperature": 0, "top_logprobs": 1, "adapter": adapter}
+        request = Request(tokens, images, options, info)
         return _ScoringTask(request, len(tokens) - length)
 
     def work(job: Job[list[Score]]) -> list[Score]:

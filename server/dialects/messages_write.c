@@ -58,7 +58,7 @@ static void put_message(server_reply *reply, const char *key) {
     server_open_typed(w, key, "message");
     server_put_id(w, "id", "msg_", reply);
     pln_json_put_text(w, "role", "assistant");
-    pln_json_put_text(w, "model", reply->request->model->name);
+    pln_json_put_text(w, "model", server_answering_name(reply->request));
     pln_json_open_array(w, "content");
     for (size_t i = 0; i < choice->block_count; i++)
         put_block(w, NULL, &choice->blocks[i]);

@@ -178,7 +178,7 @@ void server_put_completion_head(server_reply *reply, const char *object) {
     server_put_id(w, "id", server_is_chat(reply->request) ? "chatcmpl-" : "cmpl-", reply);
     pln_json_put_text(w, "object", object);
     pln_json_put_integer(w, "created", reply->created);
-    pln_json_put_text(w, "model", reply->request->model->name);
+    pln_json_put_text(w, "model", server_answering_name(reply->request));
     pln_json_open_array(w, "choices");
 }
 

@@ -108,7 +108,7 @@ static void put_response(server_reply *reply, const char *key, const server_erro
     server_put_id(w, "id", "resp_", reply);
     pln_json_put_text(w, "object", "response");
     pln_json_put_integer(w, "created_at", reply->created);
-    pln_json_put_text(w, "model", reply->request->model->name);
+    pln_json_put_text(w, "model", server_answering_name(reply->request));
     pln_json_put_text(w, "status", error ? "failed" : status_of(choice));
     if (error) {
         pln_json_open_object(w, "error");

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { MAX_MODELS = 3 };
+enum { MAX_MODELS = 3 + PLN_MAX_ADAPTERS };
 
 typedef struct listed_model {
     const char *name, *task;
@@ -16,8 +16,8 @@ typedef struct listed_model {
 static size_t list_models(const server_service *s, listed_model models[MAX_MODELS]) {
     size_t count = 0;
     const server_model *m = &s->model;
-    if (m->name)
-        models[count++] = (listed_model){m->name, m->chat ? "chat" : "completion",
+    for (size_t i = 0; m->name && i <= m->info.adapter_count; i++)
+        models[count++] = (listed_model){i ? m->info.adapters[i - 1] : m->name, m->chat ? "chat" : "completion",
                                          m->info.context_length, m->info.image_token >= 0};
     if (s->embedder)
         models[count++] =

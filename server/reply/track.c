@@ -190,6 +190,7 @@ void server_track_start(server_track *t, pln_scheduler *scheduler, const char *s
         .on_prompt_piece = scores_prompt ? on_prompt_piece : NULL,
         .no_reply = r->no_reply,
         .salt = salt,
+        .adapter = r->adapter,
     };
     if (!t->parser && r->stop_count) { /* or else the parser looks for them, in the answer alone */
         request.generate.stop = r->stop;

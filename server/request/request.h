@@ -17,6 +17,7 @@ typedef struct server_prompt {
 typedef struct server_request {
     server_fields *fields; /* where failures go too */
     const server_model *model;
+    const char *adapter; /* the one that it names in the model's place; or NULL */
 
     /* A conversation, */
     server_conversation conversation;
@@ -66,6 +67,10 @@ typedef struct server_request {
 void server_request_start(server_request *r, server_fields *fields, const server_model *model,
                           uint64_t seed);
 void server_request_free(server_request *r);
+
+static inline const char *server_answering_name(const server_request *r) {
+    return r->adapter ? r->adapter : r->model->name;
+}
 
 static inline bool server_is_chat(const server_request *r) {
     return !r->inputs;

@@ -77,6 +77,15 @@ static pln_status plan_vision(pln_model *model, const pln_checkpoint *checkpoint
                                                  model->network.hidden_size));
 }
 
+static pln_status plan_adapters(pln_model *model, const pln_model_options *options) {
+    if (options->adapter)
+        PLN_TRY(pln_network_adapt(&model->network, options->adapter));
+    if (!options->adapter_count)
+        return PLN_OK;
+    PLN_TRY(pln_adapter_names_copy(&model->adapters, options->adapters, options->adapter_count));
+    return pln_network_stack_adapters(&model->network, options->adapters, options->adapter_count);
+}
+
 static uint64_t weight_bytes(const pln_model *model) {
     return model->network.weights.device_bytes + model->vision.weights.device_bytes;
 }
@@ -127,8 +136,8 @@ static pln_status load(pln_model *model, const pln_checkpoint *checkpoint,
     const char *path = pln_checkpoint_path(checkpoint);
     model->network.wants_draft_head = !options->no_draft_head;
     pln_status status = pln_network_plan(&model->network, checkpoint, model->device);
-    if (!status && options->adapter)
-        status = pln_network_adapt(&model->network, options->adapter);
+    if (!status)
+        status = plan_adapters(model, options);
     if (!status)
         status = plan_vision(model, checkpoint, options->no_images);
     if (!status && options->needs_images)
@@ -176,6 +185,7 @@ void pln_model_free(pln_model *model) {
     if (!model || atomic_fetch_sub(&model->owners, 1) > 1)
         return;
     pln_tensor_free(model->suppression);
+    pln_adapter_names_free(&model->adapters);
     pln_defaults_free(&model->defaults);
     pln_chat_template_free(model->chat_template);
     pln_tokenizer_free(model->tokenizer);
@@ -228,6 +238,8 @@ pln_status pln_model_describe(const pln_model *model, pln_model_info *info) {
         .stop = (const char *const *)model->defaults.stop,
         .stop_count = model->defaults.stop_count,
         .has_draft_head = network->has_draft_head,
+        .adapters = (const char *const *)model->adapters.names,
+        .adapter_count = model->adapters.count,
     };
     snprintf(info->family, sizeof info->family, "%s", network->model_type);
     return PLN_OK;

@@ -6,6 +6,7 @@
 #include <planish/model.h>
 
 #include "common/arithmetic.h"
+#include "engine/adapters.h"
 #include "engine/defaults.h"
 #include "models/network.h"
 #include "models/vision/vision.h"
@@ -26,6 +27,7 @@ struct pln_model {
     bool on_host;       /* the device is the CPU, where a submission returns only when done */
     pln_network network;
     pln_vision vision; /* no planes if there is none */
+    pln_adapter_names adapters;
     pln_defaults defaults;
     pln_tensor *suppression; /* f32 [vocabulary], added to logits before a choice; or NULL */
     pln_tokenizer *tokenizer;

@@ -13,7 +13,7 @@ pln_status pln_sequence_new_bare(pln_context *context, pln_sequence **sequence) 
     *sequence = calloc(1, sizeof **sequence);
     if (!*sequence)
         return pln_out_of_memory();
-    **sequence = (pln_sequence){.context = context, .kv.store = &context->store, .seat = SIZE_MAX};
+    **sequence = (pln_sequence){.context = context, .adapter = PLN_NO_ADAPTER, .kv.store = &context->store, .seat = SIZE_MAX};
     context->owners++;
     return PLN_OK;
 }
@@ -96,6 +96,7 @@ pln_status pln_sequence_fork(pln_sequence *sequence, pln_sequence **fork) {
     if (made->tokens)
         memcpy(made->tokens, sequence->tokens, sequence->length * sizeof *made->tokens);
     made->length = sequence->length;
+    made->adapter = sequence->adapter;
     *fork = made;
     return PLN_OK;
 }
@@ -116,6 +117,18 @@ pln_status pln_sequence_rewind(pln_sequence *sequence, size_t length) {
     if (sequence->kv.hidden_length > length)
         sequence->kv.hidden_length = 0;
     pln_kv_go_back(&sequence->kv, length);
+    return PLN_OK;
+}
+
+pln_status pln_sequence_set_adapter(pln_sequence *sequence, const char *name) {
+    PLN_REQUIRE(sequence);
+    int32_t adapter;
+    PLN_TRY(pln_adapter_names_find(&sequence->context->model->adapters, name, &adapter));
+    if (adapter != sequence->adapter) {
+        sequence->adapter = adapter;
+        sequence->kv.hidden_length = 0;
+        pln_kv_go_back(&sequence->kv, 0);
+    }
     return PLN_OK;
 }
 

@@ -1,5 +1,6 @@
 #include "models/adapter.h"
 
+#include "common/arithmetic.h"
 #include "formats/listing.h"
 #include "models/family.h"
 
@@ -8,16 +9,28 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { STACK_MULTIPLE = 16 }; /* of the rows in a stack's matrices, as for experts */
 enum { MAX_RANK = 1024, NAME_SIZE = PLN_MAX_NAME_BYTES + 32 };
 
+/* One of a pair, as [rows, columns] whichever way it is stored. */
+typedef struct matrix {
+    const pln_tensor_info *info;
+    int64_t rows, columns;
+} matrix;
+
 typedef struct adapter {
-    pln_network *network;
+    const pln_network *network;
+    const char *folder;
     pln_checkpoint *file;
     bool is_mlx;   /* which stores both matrices transposed, and the scale itself */
     bool has_root; /* PEFT divides alpha by the rank, or with use_rslora by its root */
     double alpha;
     const pln_json *alphas; /* of single modules */
     bool *used;             /* for each tensor, and then for each of those */
+
+    /* For the linear in hand; all zero if it has no pair for that. */
+    matrix down, up;
+    double scale;
 } adapter;
 
 /* Settings */
@@ -87,12 +100,6 @@ static double scale_of(adapter *a, const char *module, int64_t rank) {
 
 /* Matrices */
 
-/* One of the pair, as [rows, columns] whichever way it is stored. */
-typedef struct matrix {
-    const pln_tensor_info *info;
-    int64_t rows, columns;
-} matrix;
-
 static matrix find_matrix(adapter *a, const char *module, const char *suffix) {
     char name[NAME_SIZE];
     (void)snprintf(name, sizeof name, "%s.%s", module, suffix);
@@ -104,36 +111,32 @@ static matrix find_matrix(adapter *a, const char *module, const char *suffix) {
     return (matrix){&tensor->info, dims[a->is_mlx], dims[!a->is_mlx]};
 }
 
-static pln_status want_matrix(const adapter *a, matrix m, pln_row_runs runs, double scale,
-                              pln_tensor **slot) {
-    pln_weight_list *list = &a->network->weights;
+/* Reads some rows of a matrix, or with no `runs` all, into rows of `stride` values. */
+static pln_status read_matrix(const adapter *a, matrix m, pln_row_runs runs, double scale,
+                              float *values, int64_t stride) {
     if (!runs.count)
         runs = (pln_row_runs){.count = m.rows, .period = m.rows};
-    int64_t rows = m.rows / runs.period * runs.count;
-    float *values = pln_want_computed_matrix(list, PLN_SHAPE(rows, m.columns), slot);
-    if (!values)
-        return list->status;
     float *stored = malloc((size_t)(m.rows * m.columns) * sizeof *stored);
     if (!stored)
         return pln_out_of_memory();
     pln_status status =
         pln_checkpoint_read_rows(a->file, m.info->name, 0, m.info->shape.dims[0], PLN_F32, stored);
-    for (int64_t i = 0; i < rows && !status; i++) {
+    for (int64_t i = 0; i < m.rows / runs.period * runs.count && !status; i++) {
         int64_t row = i / runs.count * runs.period + runs.first + i % runs.count;
         for (int64_t k = 0; k < m.columns; k++)
-            *values++ = (float)(scale * stored[a->is_mlx ? k * m.rows + row : row * m.columns + k]);
+            values[i * stride + k] =
+                (float)(scale * stored[a->is_mlx ? k * m.rows + row : row * m.columns + k]);
     }
     free(stored);
     return status;
 }
 
-/* A part of a joined weight takes all of A, and its own rows of B. */
-static pln_status adapt_linear(adapter *a, pln_wanted_weight item) {
+static pln_status find_pair(adapter *a, pln_wanted_weight item) {
     char module[NAME_SIZE - 16];
     (void)snprintf(module, sizeof module, "%.*s",
                    (int)(strlen(item.info->name) - strlen(".weight")), item.info->name);
-    matrix down = find_matrix(a, module, a->is_mlx ? "lora_a" : "lora_A.weight");
-    matrix up = find_matrix(a, module, a->is_mlx ? "lora_b" : "lora_B.weight");
+    matrix down = a->down = find_matrix(a, module, a->is_mlx ? "lora_a" : "lora_A.weight");
+    matrix up = a->up = find_matrix(a, module, a->is_mlx ? "lora_b" : "lora_B.weight");
     if (!down.info && !up.info)
         return PLN_OK;
     const int64_t *size = item.info->shape.dims;
@@ -150,8 +153,37 @@ static pln_status adapt_linear(adapter *a, pln_wanted_weight item) {
                         "%s cannot be adapted, as GGUF has its heads in another order: use the "
                         "model's Hugging Face or MLX files",
                         module);
-    PLN_TRY(want_matrix(a, down, (pln_row_runs){0}, 1, &item.linear->adapter_down));
-    return want_matrix(a, up, item.runs, scale_of(a, module, down.rows), &item.linear->adapter_up);
+    a->scale = scale_of(a, module, down.rows);
+    return PLN_OK;
+}
+
+/* A part of a joined weight takes all of A, and its own rows of B. */
+static pln_status adapt_linear(pln_weight_list *list, pln_wanted_weight item, adapter *all,
+                               int64_t count, bool is_stack) {
+    int64_t rank = 0, rows = item.info->shape.dims[0], columns = item.info->shape.dims[1];
+    for (adapter *a = all; a < all + count; a++) {
+        PLN_TRY(pln_in_context(find_pair(a, item), a->folder));
+        rank = pln_max(rank, a->down.rows);
+    }
+    if (!rank)
+        return PLN_OK;
+    rows = item.runs.count ? rows / item.runs.period * item.runs.count : rows;
+    rows = is_stack ? pln_round_up(rows, STACK_MULTIPLE) : rows;
+    rank = is_stack ? pln_round_up(rank, STACK_MULTIPLE) : rank;
+    pln_lora *lora = is_stack ? &item.linear->stacks : &item.linear->adapter;
+    float *down = pln_want_computed_matrix(
+        list, is_stack ? PLN_SHAPE(count, rank, columns) : PLN_SHAPE(rank, columns), &lora->down);
+    float *up = pln_want_computed_matrix(
+        list, is_stack ? PLN_SHAPE(count, rows, rank) : PLN_SHAPE(rows, rank), &lora->up);
+    if (!down || !up)
+        return list->status;
+    for (adapter *a = all; a < all + count; a++, down += rank * columns, up += rows * rank) {
+        if (!a->down.info)
+            continue;
+        PLN_TRY(read_matrix(a, a->down, (pln_row_runs){0}, 1, down, columns));
+        PLN_TRY(read_matrix(a, a->up, item.runs, a->scale, up, rank));
+    }
+    return PLN_OK;
 }
 
 static pln_status refuse_unused(const adapter *a) {
@@ -172,29 +204,53 @@ static pln_status refuse_unused(const adapter *a) {
     return PLN_OK;
 }
 
-static pln_status adapt(adapter *a) {
-    pln_weight_list *list = &a->network->weights;
-    PLN_TRY(configure(a));
+static pln_status open_adapter(adapter *a) {
+    PLN_TRY(pln_adapter_open(a->folder, &a->file));
+    a->is_mlx = strcmp(pln_checkpoint_format(a->file), "mlx") == 0;
+    PLN_TRY(pln_in_context(configure(a), a->folder));
     if (a->network->family->translate_folder)
-        PLN_TRY(a->network->family->translate_folder(a->file));
+        PLN_TRY(pln_in_context(a->network->family->translate_folder(a->file), a->folder));
     a->used = calloc(pln_checkpoint_tensor_count(a->file) + pln_json_member_count(a->alphas) + 1,
                      sizeof *a->used);
-    if (!a->used)
-        return pln_out_of_memory();
-    for (size_t i = 0, count = list->count; i < count; i++)
+    return a->used ? PLN_OK : pln_out_of_memory();
+}
+
+static pln_status adapt_all(pln_weight_list *list, adapter *all, size_t count, bool is_stack) {
+    for (adapter *a = all; a < all + count; a++)
+        PLN_TRY(open_adapter(a));
+    for (size_t i = 0, listed = list->count; i < listed; i++)
         if (list->items[i].linear)
-            PLN_TRY(adapt_linear(a, list->items[i]));
-    return refuse_unused(a);
+            PLN_TRY(adapt_linear(list, list->items[i], all, (int64_t)count, is_stack));
+    for (adapter *a = all; a < all + count; a++)
+        PLN_TRY(pln_in_context(refuse_unused(a), a->folder));
+    return PLN_OK;
+}
+
+static pln_status adapt(pln_network *network, const pln_named_adapter *given, size_t count,
+                        bool is_stack) {
+    adapter *all = calloc(count, sizeof *all);
+    if (!all)
+        return pln_out_of_memory();
+    for (size_t i = 0; i < count; i++)
+        all[i] = (adapter){.network = network, .folder = given[i].folder};
+    pln_status status = adapt_all(&network->weights, all, count, is_stack);
+    for (size_t i = 0; i < count; i++) {
+        free(all[i].used);
+        pln_checkpoint_free(all[i].file);
+    }
+    free(all);
+    return status;
 }
 
 pln_status pln_network_adapt(pln_network *network, const char *folder) {
-    adapter a = {.network = network};
-    pln_status status = pln_adapter_open(folder, &a.file);
-    if (!status) {
-        a.is_mlx = strcmp(pln_checkpoint_format(a.file), "mlx") == 0;
-        status = pln_in_context(adapt(&a), folder);
-    }
-    free(a.used);
-    pln_checkpoint_free(a.file);
-    return status;
+    return adapt(network, &(pln_named_adapter){.folder = folder}, 1, false);
+}
+
+pln_status pln_network_stack_adapters(pln_network *network, const pln_named_adapter *adapters,
+                                      size_t count) {
+    pln_weight_list *list = &network->weights;
+    uint64_t before = list->device_bytes;
+    PLN_TRY(adapt(network, adapters, count, true));
+    list->unread_bytes += list->device_bytes - before;
+    return PLN_OK;
 }

@@ -62,6 +62,7 @@ typedef struct pln_pass {
     pln_slot_rows slot_rows;
     pln_value rope_positions; /* i32 [rows], or with images [3, rows] */
     pln_image_rows images;
+    const pln_value *adapters; /* i32 [rows, 1]: each row's place in the stacks, or -1; or NULL */
     pln_value *normed; /* if set, the head leaves there what its last norm gives */
 } pln_pass;
 

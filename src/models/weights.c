@@ -200,7 +200,7 @@ static pln_status divide(const pln_weight_list *list, const char *name, pln_comp
 static pln_status supply_computed(void *user, int64_t first, int64_t count,
                                   const pln_weight_rows *rows) {
     const pln_computed_weight *made = user;
-    int64_t columns = made->shape.dims[1];
+    int64_t columns = made->shape.dims[made->shape.rank - 1];
     memcpy(rows->codes, made->values + first * columns, (size_t)(count * columns) * sizeof(float));
     return PLN_OK;
 }

@@ -43,7 +43,7 @@ void pln_want(pln_weight_list *list, pln_wanted_weight item);
 void *pln_want_computed(pln_weight_list *list, pln_dtype dtype, pln_shape shape,
                         const pln_tensor_info *divisors, pln_tensor **slot);
 
-/* The same for a packed matrix of f32, which counts towards the list's bytes. */
+/* The same for a packed matrix or stack of f32, which counts towards the list's bytes. */
 float *pln_want_computed_matrix(pln_weight_list *list, pln_shape shape, pln_tensor **slot);
 
 /* The name of a tensor that the checkpoint holds and the model would seem to need, but that is not

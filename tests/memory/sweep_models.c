@@ -25,18 +25,22 @@ static void see_parts(const pln_model *model) {
     sweep_see(info.end_tokens, info.end_token_count * sizeof *info.end_tokens);
 }
 
-/* A second path is an adapter's. */
+/* A second path is an adapter's, which is also loaded under a name. */
 void sweep_load(char *const *paths) {
     pln_device *device = sweep_borrow_device();
     pln_model *model;
     pln_context *context;
     pln_sequence *sequence;
+    pln_model_options options = {.adapter = paths[1],
+                                 .adapters = &(pln_named_adapter){"named", paths[1]},
+                                 .adapter_count = paths[1] != NULL};
     sweep_begin();
-    CALL(pln_model_load(device, paths[0], &(pln_model_options){.adapter = paths[1]}, &model));
+    CALL(pln_model_load(device, paths[0], &options, &model));
     sweep_end();
     see_parts(model);
     CALL(pln_context_new(model, NULL, &context));
     CALL(pln_sequence_new(context, &sequence));
+    CALL(pln_sequence_set_adapter(sequence, paths[1] ? "named" : NULL));
     CALL(pln_sequence_feed(sequence, some_tokens(), 2, &(pln_feed_options){.logits = logits}));
     sweep_see(logits, sizeof logits);
     pln_sequence_free(sequence);

@@ -48,12 +48,13 @@ static size_t choose_stages(const pln_context *context, pln_batch *batch) {
     size_t empty_spans = 0;
     for (const pln_span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
         body.images |= pln_images_overlap(&span->sequence->images, span->start, span->count);
+        body.adapters |= span->sequence->adapter != PLN_NO_ADAPTER;
         empty_spans += !span->count;
     }
     /* One phase for every head gives a position one answer, whatever its body's was. */
     pln_stage_key head = {.head_rows = pln_context_bucket(context, batch->choices),
                           .phase = PLN_DECODE,
-                          .logits = batch->keeps_logits};
+                          .logits = batch->keeps_logits, .adapters = body.adapters};
     bool is_plain_step = batch->phase == PLN_DECODE && batch->rows == batch->choices &&
                          !empty_spans && !body.images && !batch->has_scores && !has_lists(batch);
     if (is_plain_step) {

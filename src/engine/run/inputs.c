@@ -112,6 +112,7 @@ static void write_place(const pln_sequence *sequence, size_t position, int32_t *
     const pln_page *states = sequence->kv.store->pools[PLN_LAYER_RECURRENT].pages;
     int32_t axes[3];
     row[PLN_BODY_SEATS * rows] = (int32_t)sequence->seat;
+    row[PLN_BODY_ADAPTERS * rows] = sequence->adapter;
     row[PLN_BODY_POSITIONS * rows] = (int32_t)position;
     row[PLN_BODY_SLOTS * rows] = state->end ? states[state->pages[0]].place : -1;
     row[PLN_BODY_HORIZONS * rows] = (int32_t)pln_images_horizon(&sequence->images, position);
@@ -200,6 +201,7 @@ static void write_choices(pln_batch *batch, const pln_span *span, size_t source)
         size_t choice = span->choice + i, position = first_chosen(span) + i;
         pln_head_column(batch, PLN_HEAD_SOURCES)[choice] = (int32_t)(source + i);
         pln_head_column(batch, PLN_HEAD_SCORE_COUNTS)[choice] = span->scores;
+        pln_head_column(batch, PLN_HEAD_ADAPTERS)[choice] = sequence->adapter;
         if (position < sequence->length) {
             pln_head_column(batch, PLN_HEAD_GIVEN_TOKENS)[choice] = sequence->tokens[position];
             pln_head_column(batch, PLN_HEAD_GIVEN_ROWS)[choice] = (int32_t)choice;
@@ -212,6 +214,7 @@ pln_status pln_prepare_head(pln_context *context, pln_batch *batch) {
     PLN_TRY(make_zeros(&batch->head_inputs, rows * PLN_HEAD_COLUMNS));
     fill_column(pln_head_column(batch, PLN_HEAD_SOURCES), rows, -1);
     fill_column(pln_head_column(batch, PLN_HEAD_GIVEN_ROWS), rows, -1);
+    fill_column(pln_head_column(batch, PLN_HEAD_ADAPTERS), rows, PLN_NO_ADAPTER);
     for (const pln_span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
         write_choices(batch, span,
                       span->count ? span->row + span->count - span->wanted : spare_row);

@@ -22,6 +22,7 @@ typedef struct pln_stage_key {
     pln_phase phase;
     bool images; /* some rows of the body are parts of images */
     bool logits; /* the head keeps its logits, and has no lists or log-probabilities */
+    bool adapters; /* some rows have chosen one */
     pln_draft_stage draft;
 } pln_stage_key;
 
@@ -65,6 +66,7 @@ enum {
     PLN_BODY_SEATS,
     PLN_BODY_POSITIONS,
     PLN_BODY_SLOTS,
+    PLN_BODY_ADAPTERS,
     PLN_BODY_ROPE, /* [3, rows] */
     PLN_BODY_IMAGE_ROWS = PLN_BODY_ROPE + 3,
     PLN_BODY_HORIZONS, /* the last position that a row may see */
@@ -77,6 +79,7 @@ enum {
     PLN_HEAD_GIVEN_TOKENS, /* what to score in place of the chosen token */
     PLN_HEAD_GIVEN_ROWS,   /* the row itself if it has one, else -1 */
     PLN_HEAD_SCORE_COUNTS,
+    PLN_HEAD_ADAPTERS,
     PLN_HEAD_COLUMNS,
 };
 

@@ -17,6 +17,7 @@ struct pln_sequence {
     size_t fed_length; /* while tokens are being fed, what it will be; otherwise 0 */
     size_t capacity;   /* of tokens, and of the pages for as many */
     pln_image_list images;
+    int32_t adapter; /* its index among the model's, or PLN_NO_ADAPTER */
 
     /* Of all the tokens, or of all but the last when that was just chosen, or of fewer after a
      * return to a snapshot. */

@@ -9,6 +9,7 @@ enum {
     GPU_CHOICES = 256,
     HISTORY_WORDS = 2048, /* a request's lists seldom take more, beside a mask */
     BIASES = 64,
+    MOST_KEYS = 17, /* of one bucket: five, again with adapters, and a multi-token head's seven */
 };
 
 pln_status pln_policy_for(const pln_context *context, const pln_scheduler_options *options,
@@ -40,7 +41,7 @@ static pln_status compile_bucket(pln_context *context, const pln_policy *policy,
     pln_io_needs needs = {.seats = policy->max_running,
                           .list_words = policy->max_running * (mask_words + HISTORY_WORDS),
                           .biases = policy->max_running * BIASES};
-    pln_stage_key keys[12] = {{.body_rows = rows, .phase = PLN_PREFILL}};
+    pln_stage_key keys[MOST_KEYS] = {{.body_rows = rows, .phase = PLN_PREFILL}};
     size_t count = 1;
     if (context->model->vision.planes)
         keys[count++] = (pln_stage_key){.body_rows = rows, .phase = PLN_PREFILL, .images = true};
@@ -49,8 +50,13 @@ static pln_status compile_bucket(pln_context *context, const pln_policy *policy,
         keys[count++] = (pln_stage_key){.body_rows = rows, .head_rows = rows, .phase = PLN_DECODE};
         keys[count++] = (pln_stage_key){.body_rows = rows, .phase = PLN_DECODE};
     }
+    size_t plain = count;
+    for (size_t i = 0; context->model->adapters.count && i < plain; i++) {
+        keys[count] = keys[i];
+        keys[count++].adapters = true;
+    }
     if (context->model->network.has_draft_head) {
-        for (size_t i = 0, bodies = count; i < bodies; i++)
+        for (size_t i = 0; i < plain; i++)
             if (keys[i].body_rows)
                 keys[count++] = pln_follower_of(keys[i]);
         keys[count++] = PLN_RESUME_KEY;

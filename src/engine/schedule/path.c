@@ -57,7 +57,10 @@ static pln_status extend(pln_path *path, size_t pages) {
 
 pln_status pln_path_open(pln_path *path, pln_sequence *sequence, const char *salt) {
     path->sequence = sequence;
-    path->root = pln_siphash(store_of(path)->prefixes.secret, salt, strlen(salt));
+    pln_digest secret = store_of(path)->prefixes.secret;
+    pln_digest salted = pln_siphash(secret, salt, strlen(salt));
+    uint64_t words[] = {salted.low, salted.high, (uint64_t)sequence->adapter};
+    path->root = pln_siphash(secret, words, sizeof words);
     size_t turn = pln_min(pln_last_turn_start(sequence, sequence->length), sequence->length - 1);
     path->turn_stop = turn - turn % PLN_PAGE_TOKENS;
     return extend(path, sequence->length / PLN_PAGE_TOKENS);

@@ -70,6 +70,7 @@ static pln_status open_task(pln_task *task, pln_sequence *borrowed, bool shares_
     task->job.is_pinned = borrowed != NULL;
     if (!borrowed) {
         PLN_TRY(pln_sequence_new_bare(task->serving->context, &task->sequence));
+        PLN_TRY(pln_sequence_set_adapter(task->sequence, request->adapter));
         PLN_TRY(take_prompt(task->sequence, request));
         PLN_TRY(check_room(task->sequence));
     }

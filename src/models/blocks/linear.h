@@ -5,16 +5,8 @@
 
 #include "models/blocks/plan.h"
 
-static inline pln_value pln_project(const pln_pass *pass, pln_value x, pln_projection projection) {
-    pln_value y = pln_linear(pass->g, x, pln_input(pass->g, projection.weight));
-    if (projection.bias)
-        y = pln_add(pass->g, y, pln_input(pass->g, projection.bias));
-    if (!projection.adapter_down)
-        return y;
-    pln_value narrow = pln_linear(pass->g, x, pln_input(pass->g, projection.adapter_down));
-    return pln_add(pass->g, pln_linear(pass->g, narrow, pln_input(pass->g, projection.adapter_up)),
-                   y);
-}
+/* x times the weight, plus the bias and whatever adapters add. */
+pln_value pln_project(const pln_pass *pass, pln_value x, pln_projection projection);
 
 /* RMS norm times the weight, and times one plus the weight. */
 static inline pln_value pln_rms(const pln_pass *pass, pln_value x, pln_tensor *weight, float eps) {

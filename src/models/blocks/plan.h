@@ -81,10 +81,16 @@ void pln_note_block(pln_planner *p, uint64_t fused, uint64_t unfused);
 
 /* Weights */
 
+/* LoRA's A, and its B times the scale; or both NULL. */
+typedef struct pln_lora {
+    pln_tensor *down, *up;
+} pln_lora;
+
 typedef struct pln_projection {
     pln_tensor *weight;
     pln_tensor *bias;                      /* or NULL */
-    pln_tensor *adapter_down, *adapter_up; /* LoRA's A, and its B times the scale; or NULL */
+    pln_lora adapter; /* of every row */
+    pln_lora stacks; /* of all the adapters that a row may choose */
 } pln_projection;
 
 /* The member of a struct that a weight loads into: a pln_projection takes a packed matrix or stack,

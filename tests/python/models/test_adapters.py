@@ -5,10 +5,13 @@ import shutil
 
 import numpy as np
 import pytest
-from command import logits, mean_kl, refusal, worst_row_error
-from family_folders import model
+import tiny_models
+from command import kept_model, logits, mean_kl, refusal, worst_row_error
+from family_folders import model, reference
+from serving import HELLO, Server
 from tiny_models import TOKENS, judge_logits, load_judge
 
+CHAT = "/v1/chat/completions"
 PROMPT, MIXED = TOKENS[:44], ("--prefill", 40, "--chunk", 37)
 
 
@@ -98,6 +101,85 @@ def test_python_takes_an_adapter(adapter):
         worst_row_error(np.asarray(loaded.logits(PROMPT)), np.load(adapter / "reference.npy"))
         <= 2e-4
     )
+
+
+def write_mlx(folder, rank, shapes):
+    """Random matrices for modules of these [rows, columns], as mlx-lm stores them."""
+    from safetensors.numpy import save_file
+
+    draw, pairs = np.random.default_rng(rank), {}
+    for module, (rows, columns) in shapes.items():
+        pairs[f"{module}.lora_a"] = draw.normal(0, 0.1, (columns, rank)).astype("f")
+        pairs[f"{module}.lora_b"] = draw.normal(0, 0.1, (rank, rows)).astype("f")
+    folder.mkdir()
+    save_file(pairs, folder / "adapters.safetensors")
+    (folder / "adapter_config.json").write_text('{"lora_parameters": {"scale": 2}}')
+    return folder
+
+
+def test_named_adapters_in_one_step_match_peft(adapter, tmp_path, device):
+    from package import planish
+
+    base = model("qwen3.5-text")
+    other = write_peft(tmp_path, load_judge(base), r=20, target_modules=["q_proj", "lm_head"])
+    expected = {
+        "a": np.load(adapter / "reference.npy"),
+        None: reference("qwen3.5-text"),
+        "b": other,
+    }
+    loaded = planish.load(
+        base, device=device, precision="exact", adapters=dict(a=adapter, b=tmp_path)
+    )
+    assert loaded.adapters == ("a", "b")
+    sequences = [loaded.sequence(adapter=name) for name in expected]
+    for sequence, (name, rows) in zip(sequences, expected.items(), strict=True):
+        assert worst_row_error(loaded.logits(PROMPT, adapter=name), rows[: len(PROMPT)]) <= 2e-4
+        sequence.feed(PROMPT[:40])
+    stepped = loaded.step([x.fork() for x in sequences], [PROMPT[40]] * 3)
+    assert worst_row_error(stepped, np.array([rows[40] for rows in expected.values()])) <= 2e-4
+
+
+def test_each_request_has_the_bits_that_it_would_alone(tmp_path, device):
+    from package import planish
+
+    base, layer = kept_model(tiny_models, "qwen3-mlx4"), "model.layers.1"
+    mlp = {f"{layer}.mlp.gate_proj": (192, 128), f"{layer}.mlp.down_proj": (128, 192)}
+    ends = {"model.layers.0.self_attn.k_proj": (256, 128), "lm_head": (211, 128)}
+    adapters = dict(
+        a=write_mlx(tmp_path / "a", 4, mlp | ends), b=write_mlx(tmp_path / "b", 24, mlp)
+    )
+    loaded = planish.load(base, device=device, chunk=50, adapters=adapters)
+    options, names = dict(max_tokens=8, temperature=1, seed=1, top_logprobs=2), ["a", None, "b"]
+    alone = [loaded.generate(TOKENS, adapter=name, **options) for name in names]
+    assert len({tuple(reply.logprobs) for reply in alone}) == 3
+    plain = planish.load(base, device=device)
+    assert plain.generate(TOKENS, **options).top_logprobs == alone[1].top_logprobs
+
+    each = [dict(adapter=name) for name in names * 2]
+    together = loaded.generate_batch([TOKENS] * 6, each=each, **options)
+    assert [reply.top_logprobs for reply in together] == [x.top_logprobs for x in alone] * 2
+    assert [reply.reused_tokens for reply in together] == [0] * 3 + [128] * 3
+
+    whole = planish.load(base, device=device, adapter=adapters["a"])
+    assert mean_kl(loaded.logits(PROMPT, adapter="a"), whole.logits(PROMPT)) <= 5e-3
+    with pytest.raises(planish.ArgumentError, match='no adapter named "c"'):
+        loaded.generate_batch([TOKENS], adapter="c")
+
+
+def test_a_server_takes_the_adapter_from_the_models_name(tmp_path):
+    base = model("qwen3.5-chat")
+    folder = write_mlx(tmp_path / "a=b", 4, {"model.layers.0.mlp.down_proj": (128, 192)})
+    body = dict(messages=HELLO, max_tokens=4, temperature=0, logprobs=True)
+    with Server(base, "--name", "plain", "--named-adapter", f"law={folder}") as server:
+        assert [x["id"] for x in server.json("/v1/models")["data"]] == ["plain", "law"]
+        plain, law = (server.json(CHAT, body | dict(model=x)) for x in ("plain", "law"))
+        assert (plain["model"], law["model"]) == ("plain", "law")
+        assert plain["choices"] == server.json(CHAT, body)["choices"] != law["choices"]
+        assert "/v1/models" in server.refusal(CHAT, body | dict(model="lwa"), 404)
+    assert "NAME=DIR" in refusal("serve", base, "--named-adapter", "law", status=2)
+    for names, cause in [("xx", "two adapters are named"), (["qwen3.5-chat"], "both named")]:
+        options = [f"--named-adapter={name}={folder}" for name in names]
+        assert cause in refusal("serve", base, "--port", 0, *options)
 
 
 def refused(name, adapter):
