@@ -39,8 +39,12 @@ static void parse_adapters(cli_call *call, serving *s) {
         const char *option = s->adapter_options.items[i];
         size_t length = strcspn(option, "=");
         if (!length || length > MAX_NAME_BYTES || !option[length] || !call->operand_count)
-            cli_bad_usage(call, "--named-adapter needs a MODEL, and takes NAME=DIR with a name of 1 to %d bytes", MAX_NAME_BYTES);
-        s->adapters[i] = (pln_named_adapter){memcpy(s->adapter_names[i], option, length), option + length + 1};
+            cli_bad_usage(
+                call,
+                "--named-adapter needs a MODEL, and takes NAME=DIR with a name of 1 to %d bytes",
+                MAX_NAME_BYTES);
+        s->adapters[i] =
+            (pln_named_adapter){memcpy(s->adapter_names[i], option, length), option + length + 1};
     }
     call->adapters = s->adapters;
     call->adapter_count = s->adapter_options.count;
@@ -97,7 +101,8 @@ static void parse(cli_call *call, serving *s) {
         CLI_DRAFT_TOKENS_OPTION(call),
         CLI_CHUNK_OPTION(call),
         CLI_ADAPTER_OPTION(call),
-        {"named-adapter", 0, "NAME=DIR", "also serve MODEL with this adapter, as NAME; may be repeated",
+        {"named-adapter", 0, "NAME=DIR",
+         "also serve MODEL with this adapter, as NAME; may be repeated",
          .texts = &s->adapter_options},
         CLI_IMAGE_TOKENS_OPTION(call),
         {0},
@@ -197,7 +202,8 @@ static pln_status check_adapter_names(const server_settings *set) {
     for (size_t i = 0; i < set->model_info.adapter_count; i++)
         for (size_t j = 0; j < sizeof others / sizeof *others; j++)
             if (others[j] && strcmp(others[j], set->model_info.adapters[i]) == 0)
-                return pln_fail(PLN_ERROR_ARGUMENT, "an adapter and a model are both named %s", others[j]);
+                return pln_fail(PLN_ERROR_ARGUMENT, "an adapter and a model are both named %s",
+                                others[j]);
     return PLN_OK;
 }
 

@@ -79,8 +79,8 @@ static pln_status load_model(const cli_call *call, const char *path, cli_text_us
                                  .no_text = text == CLI_TOKENS_ONLY,
                                  .no_images = !call->needs_vision,
                                  .adapter = call->adapter,
-.adapters = call->adapters,
-.adapter_count = call->adapter_count,
+                                 .adapters = call->adapters,
+                                 .adapter_count = call->adapter_count,
                                  .no_draft_head = call->draft || !call->can_draft};
     pln_status status = pln_model_load(opened->device, path, &options, &opened->model);
     opened->load_seconds = cli_seconds() - start;

@@ -35,12 +35,12 @@ struct cli_call {
 
     const char *draft; /* a model, "lookup" or "none"; or NULL */
     int draft_tokens;
-    const char *adapter; /* for cli_open_model; or NULL */
+    const char *adapter;               /* for cli_open_model; or NULL */
     const pln_named_adapter *adapters; /* likewise */
     size_t adapter_count;
-    bool needs_vision;   /* or else cli_open_model leaves a vision tower out */
-    bool has_images;     /* they are sure to come, so a hub model must take them */
-    bool can_draft;      /* or else it leaves a multi-token head out */
+    bool needs_vision; /* or else cli_open_model leaves a vision tower out */
+    bool has_images;   /* they are sure to come, so a hub model must take them */
+    bool can_draft;    /* or else it leaves a multi-token head out */
 };
 
 /* Options */

@@ -86,7 +86,7 @@ typedef struct pln_model_info {
     int64_t max_context_length; /* that a context may ask for; more only with LongRoPE */
     const char *const *stop;    /* the checkpoint's stop strings, lent likewise */
     size_t stop_count;
-    uint64_t has_draft_head; /* 1 if a multi-token head was loaded */
+    uint64_t has_draft_head;     /* 1 if a multi-token head was loaded */
     const char *const *adapters; /* the names of those that may be chosen, lent as `stop` is */
     size_t adapter_count;
     uint64_t reserved[6];

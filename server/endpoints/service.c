@@ -38,8 +38,9 @@ static bool choose_adapter(server_exchange *x, server_request *request) {
     for (size_t i = 0; i < info->adapter_count; i++)
         if (strcmp(asked, info->adapters[i]) == 0)
             request->adapter = info->adapters[i];
-    return request->adapter || server_fail(&x->error, 404, "model_not_found",
-                                           "no such model or adapter is served here: see /v1/models");
+    return request->adapter ||
+           server_fail(&x->error, 404, "model_not_found",
+                       "no such model or adapter is served here: see /v1/models");
 }
 
 bool server_read_request(server_service *s, server_exchange *x, void (*read)(server_request *),

@@ -17,8 +17,9 @@ static size_t list_models(const server_service *s, listed_model models[MAX_MODEL
     size_t count = 0;
     const server_model *m = &s->model;
     for (size_t i = 0; m->name && i <= m->info.adapter_count; i++)
-        models[count++] = (listed_model){i ? m->info.adapters[i - 1] : m->name, m->chat ? "chat" : "completion",
-                                         m->info.context_length, m->info.image_token >= 0};
+        models[count++] =
+            (listed_model){i ? m->info.adapters[i - 1] : m->name, m->chat ? "chat" : "completion",
+                           m->info.context_length, m->info.image_token >= 0};
     if (s->embedder)
         models[count++] =
             (listed_model){s->embedder_name, "embedding", s->embedder_info.max_tokens, false};

@@ -19,7 +19,8 @@ pln_status pln_adapter_names_copy(pln_adapter_names *list, const pln_named_adapt
         return pln_fail(PLN_ERROR_LIMIT, "there are %zu adapters, and a model takes at most %d",
                         count, PLN_MAX_ADAPTERS);
     if (!adapters)
-        return pln_fail(PLN_ERROR_ARGUMENT, "there are %zu adapters, but their array is NULL", count);
+        return pln_fail(PLN_ERROR_ARGUMENT, "there are %zu adapters, but their array is NULL",
+                        count);
     if (!(list->names = calloc(count, sizeof(char *))))
         return pln_out_of_memory();
     for (size_t i = 0; i < count; i++) {

@@ -13,7 +13,10 @@ pln_status pln_sequence_new_bare(pln_context *context, pln_sequence **sequence) 
     *sequence = calloc(1, sizeof **sequence);
     if (!*sequence)
         return pln_out_of_memory();
-    **sequence = (pln_sequence){.context = context, .adapter = PLN_NO_ADAPTER, .kv.store = &context->store, .seat = SIZE_MAX};
+    **sequence = (pln_sequence){.context = context,
+                                .adapter = PLN_NO_ADAPTER,
+                                .kv.store = &context->store,
+                                .seat = SIZE_MAX};
     context->owners++;
     return PLN_OK;
 }

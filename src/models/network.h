@@ -63,7 +63,7 @@ typedef struct pln_pass {
     pln_value rope_positions; /* i32 [rows], or with images [3, rows] */
     pln_image_rows images;
     const pln_value *adapters; /* i32 [rows, 1]: each row's place in the stacks, or -1; or NULL */
-    pln_value *normed; /* if set, the head leaves there what its last norm gives */
+    pln_value *normed;         /* if set, the head leaves there what its last norm gives */
 } pln_pass;
 
 /* Reads the config and lists the weights into a zeroed network, from the checkpoint's headers

@@ -182,6 +182,8 @@ static void draw_script(script *s, size_t most, bool is_talkative, pln_image *co
     s->request.on_prompt_piece = below(6) ? NULL : see_scored;
     s->request.score_from = below(s->request.count + 1);
     s->request.no_reply = !below(12);
+    if (model.adapter_count && below(3))
+        s->request.adapter = model.adapters[below(model.adapter_count)];
 }
 
 static pln_context_options options_with(int chunk) {
@@ -291,8 +293,8 @@ static void each_request_gets_what_it_would_alone(void **state) {
         if (!scripts[i].request.generate.fill_mask)
             assert_int_equal(scripts[i].alone.outcome.status, PLN_OK);
     }
-    for (int round = 0; round < 3; round++) {
-        size_t some = round == 2 ? short_ones : count; /* their replies outgrow their memory */
+    for (int round = 0; round < 3 || (!preemptions && round < 10); round++) {
+        size_t some = round >= 2 ? short_ones : count; /* their replies outgrow their memory */
         pln_scheduler_info info = run_together(scripts, some, round > 0);
         for (size_t i = 0; i < some; i++)
             assert_as_alone(&scripts[i]);
@@ -429,12 +431,13 @@ int main(void) {
     int failures = 0;
     for (int family = TINY_QWEN3; family <= TINY_SLIDING; family++)
         failures += tiny_run_family(family, "cpu,cuda", tests, count);
-    failures += tiny_run_family(TINY_GUESSING, "cpu,cuda", tests, 1);
+    for (int family = TINY_GUESSING; family <= TINY_ADAPTED; family++)
+        failures += tiny_run_family(family, "cpu,cuda", tests, 1);
     const char *named = getenv("PLANISH_TEST_DEVICE");
     if (named && strcmp(named, "cpu") != 0)
         return failures != 0;
     disguise = AS_A_GPU;
-    const tiny_family pipelined[] = {TINY_QWEN3, TINY_GUESSING, TINY_VISION};
+    const tiny_family pipelined[] = {TINY_ADAPTED, TINY_GUESSING, TINY_VISION};
     for (size_t i = 0; i < sizeof pipelined / sizeof *pipelined; i++)
         failures += tiny_run_family(pipelined[i], "cpu", tests, 1);
     disguise = WITH_TWO_PHASES;

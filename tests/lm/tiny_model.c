@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { LAYERS = 2, HIDDEN = 64, QUERIES = 256, KEYS = 128, HEAD = 64, MLP = 96 };
@@ -160,11 +161,9 @@ static float mean_of(const tensor *t) {
     return t->dims[1] || is_offset || strstr(t->name, ".bias") ? 0 : 1;
 }
 
-static void write_weights(void) {
-    tensor all[MAX_TENSORS];
-    size_t count = list_tensors(all);
+static void write_weights(const char *name, const tensor *all, size_t count) {
     const uint64_t header_size = 16384;
-    FILE *file = create("model.safetensors");
+    FILE *file = create(name);
     fwrite(&header_size, sizeof header_size, 1, file);
     int written = 0, offset = 0;
     for (size_t i = 0; i < count; i++) {
@@ -205,8 +204,31 @@ static void write_tokenizer(void) {
     fclose(file);
 }
 
+/* As mlx-lm saves them. They differ in rank, and share one linear. */
+static void write_adapters(void) {
+    const tensor a[] = {{"model.layers.0.self_attn.k_proj.lora_a", {HIDDEN, 3}},
+                        {"model.layers.0.self_attn.k_proj.lora_b", {3, KEYS}},
+                        {"model.layers.1.mlp.up_proj.lora_a", {HIDDEN, 3}},
+                        {"model.layers.1.mlp.up_proj.lora_b", {3, MLP}},
+                        {"lm_head.lora_a", {HIDDEN, 3}},
+                        {"lm_head.lora_b", {3, TINY_VOCABULARY}}};
+    const tensor b[] = {{"model.layers.0.mlp.down_proj.lora_a", {MLP, 20}},
+                        {"model.layers.0.mlp.down_proj.lora_b", {20, HIDDEN}},
+                        {"model.layers.1.mlp.up_proj.lora_a", {HIDDEN, 20}},
+                        {"model.layers.1.mlp.up_proj.lora_b", {20, MLP}}};
+    mkdir(path_of("a"), 0700);
+    mkdir(path_of("b"), 0700);
+    write_weights("a/adapters.safetensors", a, sizeof a / sizeof *a);
+    write_weights("b/adapters.safetensors", b, sizeof b / sizeof *b);
+    write_text("a/adapter_config.json", "{\"lora_parameters\":{\"scale\":2}}");
+    write_text("b/adapter_config.json", "{\"lora_parameters\":{\"scale\":1}}");
+}
+
 static void write_model(int context_length) {
-    write_weights();
+    tensor all[MAX_TENSORS];
+    write_weights("model.safetensors", all, list_tensors(all));
+    if (family == TINY_ADAPTED)
+        write_adapters();
     write_tokenizer();
     write_text("tokenizer_config.json", "{\"eos_token\":\"<258>\"}");
     write_text("generation_config.json",
@@ -235,23 +257,45 @@ static void write_model(int context_length) {
             "\"num_heads\":2,\"out_hidden_size\":64,\"patch_size\":4,"
             "\"num_position_embeddings\":16,\"deepstack_visual_indexes\":[0]}}",
     };
-    fputs(particulars[tiny_is_recurrent() ? TINY_HYBRID : family], file);
+    fputs(particulars[family == TINY_GUESSING  ? TINY_HYBRID
+                      : family == TINY_ADAPTED ? TINY_QWEN3
+                                               : family],
+          file);
     fclose(file);
 }
 
 static void remove_model(void) {
-    static const char *const names[] = {"model.safetensors", "config.json", "tokenizer.json",
-                                        "tokenizer_config.json", "generation_config.json"};
+    static const char *const names[] = {"model.safetensors",
+                                        "config.json",
+                                        "tokenizer.json",
+                                        "tokenizer_config.json",
+                                        "generation_config.json",
+                                        "a/adapters.safetensors",
+                                        "a/adapter_config.json",
+                                        "a",
+                                        "b/adapters.safetensors",
+                                        "b/adapter_config.json",
+                                        "b"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
-        unlink(path_of(names[i]));
+        remove(path_of(names[i]));
     rmdir(folder);
+}
+
+static pln_status load_model(void) {
+    char folders[2][sizeof folder + 2];
+    const pln_named_adapter adapters[] = {{"a", folders[0]}, {"b", folders[1]}};
+    for (size_t i = 0; i < 2; i++)
+        snprintf(folders[i], sizeof *folders, "%s/%c", folder, *adapters[i].name);
+    pln_model_options options = {.adapters = adapters,
+                                 .adapter_count = family == TINY_ADAPTED ? 2 : 0};
+    return pln_model_load(device, folder, &options, &model);
 }
 
 static int run_on(const char *name, bool required, const struct CMUnitTest *tests, size_t count) {
     int failures = required;
     if (pln_device_open(name, NULL, &device) != PLN_OK) {
         printf("[ %s ] %s\n", required ? " FAILED " : "SKIPPED ", pln_last_error());
-    } else if (pln_model_load(device, folder, NULL, &model) != PLN_OK) {
+    } else if (load_model() != PLN_OK) {
         printf("[  FAILED  ] %s\n", pln_last_error());
         failures = 1;
     } else {

@@ -46,6 +46,7 @@ typedef enum tiny_family {
     TINY_VISION,   /* Qwen3-VL: two layers of full attention, and a tower of two blocks */
     TINY_SLIDING,  /* two layers with a window */
     TINY_GUESSING, /* TINY_HYBRID with a multi-token head */
+    TINY_ADAPTED,  /* TINY_QWEN3 with two named adapters */
 } tiny_family;
 
 /* The same, for another model than TINY_QWEN3. */

@@ -54,7 +54,8 @@ static size_t choose_stages(const pln_context *context, pln_batch *batch) {
     /* One phase for every head gives a position one answer, whatever its body's was. */
     pln_stage_key head = {.head_rows = pln_context_bucket(context, batch->choices),
                           .phase = PLN_DECODE,
-                          .logits = batch->keeps_logits, .adapters = body.adapters};
+                          .logits = batch->keeps_logits,
+                          .adapters = body.adapters};
     bool is_plain_step = batch->phase == PLN_DECODE && batch->rows == batch->choices &&
                          !empty_spans && !body.images && !batch->has_scores && !has_lists(batch);
     if (is_plain_step) {

@@ -20,8 +20,8 @@ typedef enum pln_draft_stage {
 typedef struct pln_stage_key {
     size_t body_rows, head_rows; /* 0 leaves that part out */
     pln_phase phase;
-    bool images; /* some rows of the body are parts of images */
-    bool logits; /* the head keeps its logits, and has no lists or log-probabilities */
+    bool images;   /* some rows of the body are parts of images */
+    bool logits;   /* the head keeps its logits, and has no lists or log-probabilities */
     bool adapters; /* some rows have chosen one */
     pln_draft_stage draft;
 } pln_stage_key;

@@ -52,7 +52,8 @@ void pln_stages_release(pln_context *context) {
 
 static bool same_key(pln_stage_key a, pln_stage_key b) {
     return a.body_rows == b.body_rows && a.head_rows == b.head_rows && a.phase == b.phase &&
-           a.images == b.images && a.logits == b.logits && a.adapters == b.adapters && a.draft == b.draft;
+           a.images == b.images && a.logits == b.logits && a.adapters == b.adapters &&
+           a.draft == b.draft;
 }
 
 pln_program *pln_stages_find(pln_stages *stages, pln_stage_key key) {

@@ -22,6 +22,7 @@ pln_value pln_project(const pln_pass *pass, pln_value x, pln_projection projecti
     if (projection.adapter.down)
         y = pln_add(g, adapt_all(g, x, projection.adapter), y);
     if (projection.stacks.down && pass->adapters)
-        y = pln_add(g, adapt_each(g, x, projection.stacks, *pass->adapters, pln_value_shape(g, y)), y);
+        y = pln_add(g, adapt_each(g, x, projection.stacks, *pass->adapters, pln_value_shape(g, y)),
+                    y);
     return y;
 }
