@@ -84,7 +84,8 @@ struct Inputs {
     static DEVICE void put_head(const pln_cuda_delta_heads &heads, int size, Head<QUADS> head,
                                 float4 *target) {
         if (heads.from.norm.op != PLN_OP_NONE)
-            normalise_head(heads.from, size, load_head_weights<QUADS>({}, size), head);
+            normalise_head(heads.from.norm, heads.from.source.dtype, size,
+                           load_head_weights<QUADS>({}, size), head);
 #pragma unroll
         for (int i = 0; i < QUADS; i++) {
             float(&x)[4] = head.quads[i].at;
