@@ -429,20 +429,11 @@ DEVICE void attend(const Arguments &all) {
         wait_for_inputs();
 }
 
-/* The arguments with what is usual in a model written in, for the compiler to fold. At short
- * lengths the kernel's time is that of its instructions, one after another. */
+/* At short lengths the kernel's time is that of its instructions, one after another. */
 template <int SIZE>
 DEVICE Arguments with_usual_constants(Arguments all) {
-    pln_cuda_heads &args = all.heads;
-    auto fix = [](pln_cuda_array &array, pln_dtype dtype) {
-        array = {array.address & ~uint64_t{15}, dtype};
-    };
-    fix(args.q.source, PLN_F32), fix(args.k.source, PLN_F32), fix(args.v, PLN_F32);
-    fix(args.pages.layer, PLN_F16);
-    args.output.address &= ~uint64_t{15};
-    args.pages.page_bytes &= ~int64_t{15};
-    args.q_dtype = PLN_F16, args.attention_dtype = PLN_F32, args.soft_cap = 0.0f;
-    args.head_size = args.pages.head_size = SIZE, args.pages.bits = 0, all.key_pitch = 2 * SIZE;
+    all.heads = with_usual_constants<SIZE>(all.heads);
+    all.heads.attention_dtype = PLN_F32, all.heads.soft_cap = 0.0f, all.key_pitch = 2 * SIZE;
     return all;
 }
 

@@ -23,6 +23,14 @@ DEVICE void for_each_head(const pln_cuda_array &source, int heads, int size, Use
     }
 }
 
+/* A warp has only one head on its way at a time, so the block first asks L2 for them all. */
+DEVICE void prefetch_row(const pln_cuda_array &source, int elements) {
+    int bytes = source.address ? elements * element_bytes(source.dtype) : 0;
+#pragma unroll 1
+    for (int offset = threadIdx.x * 128; offset < bytes; offset += PLN_HEADS_THREADS * 128)
+        prefetch_line(source.address + int64_t{blockIdx.x} * bytes + offset);
+}
+
 /* prepare_head, made faster for the usual rotation, whose halves are whole quads: the lane's turns
  * stay in registers from head to head, and its partners come as one quad. */
 template <int QUADS>
@@ -84,6 +92,11 @@ DEVICE void prepare_heads(const pln_cuda_heads &args) {
     int size = args.head_size;
     auto takes = [](int part) { return gridDim.z == 1 || blockIdx.z == part; };
     begin_kernel();
+    if (gridDim.y * gridDim.z == 1) {
+        prefetch_row(args.q.source, args.q.heads * size);
+        prefetch_row(args.k.source, args.k.heads * size);
+        prefetch_row(args.v, args.k.heads * args.value_size);
+    }
     if ((args.q.is_rotated && takes(0)) || (args.k.is_rotated && takes(1))) {
         find_row_turns(args, row, turns);
         __syncthreads();
@@ -131,6 +144,12 @@ DEVICE void prepare_heads(const pln_cuda_heads &args) {
             normalise_head(args.v_norm, args.v.dtype, args.value_size, weights, head);
         store_entry(as_values(args.pages), values, number, head);
     });
+}
+
+KERNEL __launch_bounds__(PLN_HEADS_THREADS, 6) usual_heads_128(ARGUMENTS pln_cuda_heads given) {
+    pln_cuda_heads args = with_usual_constants<128>(given);
+    args.output.dtype = PLN_F16;
+    prepare_heads<1>(args);
 }
 
 KERNEL __launch_bounds__(PLN_HEADS_THREADS) heads_128(ARGUMENTS pln_cuda_heads args) {

@@ -191,3 +191,18 @@ DEVICE uint64_t find_value(const pln_cuda_pages &pages, uint64_t key, int positi
     return key - slot_offset(pages, slot) + value_distance(pages) +
            slot_offset(as_values(pages), slot);
 }
+
+/* The arguments with what is usual in a model written in, for the compiler to fold. */
+template <int SIZE>
+DEVICE pln_cuda_heads with_usual_constants(pln_cuda_heads args) {
+    auto fix = [](pln_cuda_array &array, pln_dtype dtype) {
+        array = {array.address & ~uint64_t{15}, dtype};
+    };
+    fix(args.q.source, PLN_F32), fix(args.k.source, PLN_F32), fix(args.v, PLN_F32);
+    fix(args.pages.layer, PLN_F16);
+    args.output.address &= ~uint64_t{15};
+    args.pages.page_bytes &= ~int64_t{15};
+    args.q_dtype = PLN_F16, args.pages.bits = 0;
+    args.head_size = args.value_size = args.pages.head_size = args.pages.value_size = SIZE;
+    return args;
+}

@@ -1,4 +1,4 @@
-/* What lower_attention.c takes from lower_decode_attention.c and lower_wide_attention.c. */
+/* What the lowerings of attention and of heads take from each other. */
 #ifndef PLANISH_CUDA_LOWER_ATTENTION_H
 #define PLANISH_CUDA_LOWER_ATTENTION_H
 
@@ -13,6 +13,18 @@ size_t pln_cuda_decode_attention_scratch(const pln_cuda_card *card, const pln_ke
 /* Attends for all the kernel's rows, or only for the lone ones. */
 pln_status pln_cuda_emit_decode_attention(pln_cuda_recorder *recorder, const pln_kernel *kernel,
                                           bool takes_all);
+
+static inline bool pln_cuda_is_aligned_f32(pln_cuda_array array) {
+    return !array.address || (array.address % 16 == 0 && array.dtype == PLN_F32);
+}
+
+/* Whether with_usual_constants would change nothing. */
+static inline bool pln_cuda_has_usual_heads(const pln_cuda_heads *heads, int size) {
+    return pln_cuda_is_aligned_f32(heads->q.source) && pln_cuda_is_aligned_f32(heads->k.source) &&
+           pln_cuda_is_aligned_f32(heads->v) && heads->output.address % 16 == 0 &&
+           !heads->pages.bits && heads->pages.layer.dtype == PLN_F16 && heads->q_dtype == PLN_F16 &&
+           heads->head_size == size && heads->value_size == size;
+}
 
 /* Whether no other tensor-core kernel could take these heads. */
 static inline bool pln_cuda_has_wide_heads(const pln_cuda_attention_arguments *all) {

@@ -96,23 +96,17 @@ static pln_status find_list(pln_cuda_recorder *recorder, const pln_kernel *kerne
                : PLN_OK;
 }
 
-static bool is_aligned_f32(pln_cuda_array array) {
-    return !array.address || (array.address % 16 == 0 && array.dtype == PLN_F32);
-}
-
-/* Whether with_usual_constants would change nothing. */
 static bool is_usual(const pln_cuda_heads *heads, int size) {
-    return is_aligned_f32(heads->q.source) && is_aligned_f32(heads->k.source) &&
-           is_aligned_f32(heads->v) && heads->output.address % 16 == 0 && !heads->pages.bits &&
-           heads->pages.layer.dtype == PLN_F16 && heads->q_dtype == PLN_F16 &&
-           heads->attention_dtype == PLN_F32 && heads->soft_cap == 0 && heads->head_size == size;
+    return pln_cuda_has_usual_heads(heads, size) && heads->attention_dtype == PLN_F32 &&
+           heads->soft_cap == 0;
 }
 
 /* As many stages as leave room for a second block on the SM, which covers this one's prologue. */
 static int count_stages(const pln_cuda_card *card, int size, int64_t blocks) {
     int stage_bytes = 4 * PLN_PAGE_TOKENS * size;
-    int room = blocks > card->sm_count || size <= 128 ? pln_cuda_overlap_bytes(card)
-                                                      : (int)card->shared_bytes;
+    int room = blocks > card->sm_count || (card->is_hopper && size <= 128)
+                   ? pln_cuda_overlap_bytes(card)
+                   : (int)card->shared_bytes;
     int stages = (room - STATIC_BYTES_A_COLUMN * size) / stage_bytes;
     return (int)pln_max(pln_min(stages, PLN_ATTEND_MOST_STAGES), 1);
 }

@@ -91,12 +91,13 @@ struct PageCopier {
  */
 DEVICE bool is_lone_row(const pln_cuda_heads &args, int64_t row) {
     const int32_t *sequences = args.pages.sequences, *positions = args.pages.positions;
-    auto is_neighbour = [&](int step) {
-        return row + step >= 0 && row + step < args.rows &&
-               sequences[row + step] == sequences[row] &&
-               positions[row + step] == int64_t{positions[row]} + step;
+    /* Without a branch, so that the loads overlap. No row is its own neighbour. */
+    auto is_neighbour = [&](int64_t other, int step) {
+        return (sequences[other] == sequences[row]) &
+               (positions[other] == int64_t{positions[row]} + step);
     };
-    return (sequences[row] | positions[row]) >= 0 && !is_neighbour(-1) && !is_neighbour(1);
+    return ((sequences[row] | positions[row]) >= 0) & !is_neighbour(max(row - 1, int64_t{0}), -1) &
+           !is_neighbour(min(row + 1, args.rows - 1), 1);
 }
 
 /* Whether a row's new key is among those of a range of another page table. */

@@ -98,12 +98,19 @@ struct Tile {
         int chunk = threadIdx.x % CHUNKS;
         if (chunk >= SIZE / 8)
             return;
-#pragma unroll 2
-        for (int query = threadIdx.x % WARPGROUP / CHUNKS; query < QUERIES; query += COPIED_ROWS) {
-            bool exists = row_of(query) < args.rows && chunk * 8 < args.head_size;
+        /* Counting on from the first query spares a division for each. */
+        int first = threadIdx.x % WARPGROUP / CHUNKS, sharing = sharing_heads();
+        int row_step = COPIED_ROWS / sharing, head_step = COPIED_ROWS % sharing;
+        int row = row_of(first), head = head_of(first), end_head = (key_head() + 1) * sharing;
+#pragma unroll 4
+        for (int query = first; query < QUERIES; query += COPIED_ROWS) {
+            bool exists = row < args.rows && chunk * 8 < args.head_size;
+            int64_t element = (int64_t{row} * args.q.heads + head) * args.head_size + chunk * 8;
             start_copy(shared + swizzled_offset(QUERIES, query, chunk),
-                       args.q.source.address + (exists ? element_of(query) * 2 + chunk * 16 : 0),
-                       exists);
+                       args.q.source.address + (exists ? 2 * element : 0), exists);
+            row += row_step, head += head_step;
+            if (head >= end_head)
+                row++, head -= sharing;
         }
     }
 
