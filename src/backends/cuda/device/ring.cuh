@@ -134,9 +134,10 @@ struct Ring {
     }
 
     /* Lane i starts copying `bytes` from its own source to `offset + i * pitch` in the stage. All
-     * are multiples of 16, and a lane with nothing to copy has no bytes. */
-    DEVICE void start_copies(int offset, int pitch, uint64_t source, int bytes,
-                             bool is_read_once) const {
+     * are multiples of 16, and a lane with nothing to copy has no bytes. Without TMA only four
+     * lanes may have any: every `lane_step`th from `first_lane`. */
+    DEVICE void start_copies(int offset, int pitch, uint64_t source, int bytes, bool is_read_once,
+                             int first_lane = 0, int lane_step = 1) const {
 #if __CUDA_ARCH__ >= 900
         int total = __reduce_add_sync(ALL_LANES, bytes);
         if (lane_index() == 0)
@@ -148,12 +149,9 @@ struct Ring {
         else if (bytes)
             start_bulk_copy(target, source, bytes, filled());
 #else
-        for (unsigned lanes = __ballot_sync(ALL_LANES, bytes); lanes; lanes &= lanes - 1) {
-            int lane = __ffs(lanes) - 1;
-            start_warp_copy(shared_address(stage()) + offset + lane * pitch,
-                            __shfl_sync(ALL_LANES, source, lane),
-                            __shfl_sync(ALL_LANES, bytes, lane));
-        }
+        int lane = first_lane + lane_index() / 8 * lane_step;
+        start_long_copy(shared_address(stage()) + offset + lane * pitch,
+                        __shfl_sync(ALL_LANES, source, lane), __shfl_sync(ALL_LANES, bytes, lane));
 #endif
     }
 

@@ -78,15 +78,17 @@ DEVICE void start_copy(uint32_t target, uint64_t source, bool exists = true) {
                  : "memory");
 }
 
-/* The same for a multiple of 16 bytes, by a whole warp. */
-DEVICE void start_warp_copy(uint32_t target, uint64_t source, int bytes) {
-    constexpr int AT_ONCE = 5, STEP = WARP * 16;
+/* The same for a multiple of 16 bytes, by eight neighbouring lanes. */
+DEVICE void start_long_copy(uint32_t target, uint64_t source, int bytes) {
+    constexpr int AT_ONCE = 5, STEP = 8 * 16;
+    int offset = lane_index() % 8 * 16;
+    target += offset, source += offset, bytes -= offset;
 #pragma unroll 1
-    for (int offset = lane_index() * 16; offset < bytes; offset += AT_ONCE * STEP) {
+    for (; bytes > 0; target += AT_ONCE * STEP, source += AT_ONCE * STEP, bytes -= AT_ONCE * STEP) {
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++) {
-            if (offset + i * STEP < bytes)
-                start_copy(target + offset + i * STEP, source + offset + i * STEP);
+            if (i * STEP < bytes)
+                start_copy(target + i * STEP, source + i * STEP);
         }
     }
 }

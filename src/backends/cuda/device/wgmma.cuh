@@ -51,6 +51,8 @@ DEVICE void pin(uint32_t (&words)[N]) {
 #define FIRST_32 FIRST_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define FIRST_48 FIRST_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define FIRST_64 FIRST_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define FIRST_80 FIRST_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
+#define FIRST_96 FIRST_80 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
 #define PRODUCT(N, COUNT, OPERANDS, ...)                                                           \
     DEVICE void start_product(float(&sums)[COUNT], const uint32_t(&a)[4], uint64_t b) {            \
         asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "k16.f32.bf16.bf16 {" FIRST_##COUNT    \
@@ -66,5 +68,9 @@ PRODUCT(64, 32, "{%32,%33,%34,%35}, %36", SIXTEEN_SUMS(0), SIXTEEN_SUMS(16))
 PRODUCT(96, 48, "{%48,%49,%50,%51}, %52", SIXTEEN_SUMS(0), SIXTEEN_SUMS(16), SIXTEEN_SUMS(32))
 PRODUCT(128, 64, "{%64,%65,%66,%67}, %68", SIXTEEN_SUMS(0), SIXTEEN_SUMS(16), SIXTEEN_SUMS(32),
         SIXTEEN_SUMS(48))
+PRODUCT(160, 80, "{%80,%81,%82,%83}, %84", SIXTEEN_SUMS(0), SIXTEEN_SUMS(16), SIXTEEN_SUMS(32),
+        SIXTEEN_SUMS(48), SIXTEEN_SUMS(64))
+PRODUCT(192, 96, "{%96,%97,%98,%99}, %100", SIXTEEN_SUMS(0), SIXTEEN_SUMS(16), SIXTEEN_SUMS(32),
+        SIXTEEN_SUMS(48), SIXTEEN_SUMS(64), SIXTEEN_SUMS(80))
 
 #undef PRODUCT

@@ -39,6 +39,7 @@ typedef struct pln_cuda_experts {
     pln_cuda_fault_sink *faults;
     pln_cuda_groups groups; /* what sorting leaves, in tiles of up to `tile_rows` */
     int tile_rows;
+    int ring_bytes;     /* a grouped GEMV's */
     pln_cuda_gemv gemv; /* its one part is the first expert's */
 } pln_cuda_experts;
 

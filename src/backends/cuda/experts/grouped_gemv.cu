@@ -94,8 +94,8 @@ DEVICE void produce(const Task &task, Ring ring) {
                                          ring.stages * task.slot_bytes()));
     wait_for_inputs();
 #pragma unroll 1
-    for (int first = 0; first < task.count; first += task.args.tile_rows) {
-        int rows = min(task.count - first, task.args.tile_rows);
+    for (int first = 0; first < task.count; first += PLN_GROUPED_ROWS) {
+        int rows = min(task.count - first, PLN_GROUPED_ROWS);
         int x_row = task.choices[first + min(lane_index(), rows - 1)] / task.args.x_sharing;
         Chain chain = whole;
 #pragma unroll 1
@@ -213,9 +213,8 @@ template <int FORMAT>
 DEVICE void consume(const Task &task, Ring ring) {
     wait_for_inputs();
 #pragma unroll 1
-    for (int first = 0; first < task.count; first += task.args.tile_rows) {
-        Consumer consumer = {task, task.choices + first,
-                             min(task.count - first, task.args.tile_rows)};
+    for (int first = 0; first < task.count; first += PLN_GROUPED_ROWS) {
+        Consumer consumer = {task, task.choices + first, min(task.count - first, PLN_GROUPED_ROWS)};
         with_format<FORMAT>(task.part, [&](auto format, const pln_cuda_weight &weight) {
             consumer.multiply<decltype(format)>(weight, ring);
         });
@@ -228,12 +227,15 @@ DEVICE void run_gemv(const pln_cuda_experts &args) {
     extern __shared__ __align__(128) uint8_t shared[];
     __shared__ Barriers barriers;
     __shared__ uint16_t choices[PLN_GROUPED_CHOICES];
-    Ring ring = {shared, &barriers, args.gemv.linear.stages, args.gemv.linear.stage_bytes};
     barriers.init(PLN_GROUPED_WARPS, PRODUCER_WARPS);
     int expert = static_cast<int>(blockIdx.y) - 1, count = find_choices(args, expert, choices);
     const Task task = {args, args.gemv.linear.parts[0], expert, choices, count};
     if (count == 0)
         return;
+    int stage_bytes = PLN_GROUPED_CHAINS * task.slot_bytes() +
+                      min((count + 7) / 8 * 8, PLN_GROUPED_ROWS) * args.gemv.x_pitch;
+    Ring ring = {shared, &barriers, min(args.ring_bytes / stage_bytes, PLN_MAX_STAGES),
+                 stage_bytes};
     if (uniform_warp_index() >= PLN_GROUPED_WARPS)
         produce(task, ring);
     else

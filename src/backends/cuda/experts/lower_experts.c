@@ -12,9 +12,8 @@ enum {
     EXPERTS_A_CHOICE = 4,   /* with this many, few are chosen twice */
     MAX_X_BYTES = 40 << 10, /* that a GEMV's block keeps in shared memory */
 
-    GROUPED_MEAN_ROWS = 6, /* of an expert, at most */
-    GROUPED_SM_BLOCKS = 3,
-    GROUPED_STATIC_BYTES = 5 << 10,
+    GROUPED_MEAN_ROWS = 4, /* of an expert, at most */
+    GROUPED_STATIC_BYTES = 3 << 10,
     LONG_KBLOCK_BYTES = 1536, /* enough for a copy of its own */
 };
 
@@ -166,20 +165,17 @@ static pln_status emit_gemv(pln_cuda_recorder *recorder, const pln_experts_kerne
     return pln_cuda_emit(recorder, &launch);
 }
 
-/* Trained routers have favourites, so a pass has room for several times the mean. */
-static void plan_grouped_gemv(const pln_cuda_card *card, pln_cuda_experts *args) {
-    pln_cuda_linear *linear = &args->gemv.linear;
-    pln_cuda_part *part = &linear->parts[0];
-    int64_t likely =
-        pln_ceil_div(6 * args->routing.rows * args->routing.k, args->routing.expert_count);
-    args->tile_rows = (int)pln_min(pln_round_up(likely, 8), PLN_GROUPED_ROWS);
-    part->stage_kblocks = part->weight.kblock_bytes < LONG_KBLOCK_BYTES ? 2 : 1;
+/* Returns the shared memory of a block, which divides it into stages as its expert's rows allow. */
+static size_t plan_grouped_gemv(const pln_cuda_card *card, pln_cuda_experts *args) {
+    pln_cuda_part *part = &args->gemv.linear.parts[0];
+    part->stage_kblocks = card->is_hopper && part->weight.kblock_bytes < LONG_KBLOCK_BYTES ? 2 : 1;
     args->gemv.x_pitch =
         2 * part->stage_kblocks * part->weight.kblock_tiles * PLN_TILE_COLUMNS + PLN_ROW_PADDING;
-    linear->stage_bytes = PLN_GROUPED_CHAINS * part->stage_kblocks * part->weight.kblock_bytes +
-                          args->tile_rows * args->gemv.x_pitch;
-    int room = (int)card->shared_bytes / GROUPED_SM_BLOCKS - GROUPED_STATIC_BYTES;
-    linear->stages = (int)pln_min(pln_max(room / linear->stage_bytes, 2), PLN_MAX_STAGES);
+    int longest_stage = PLN_GROUPED_CHAINS * part->stage_kblocks * part->weight.kblock_bytes +
+                        PLN_GROUPED_ROWS * args->gemv.x_pitch;
+    int sm_blocks = card->is_hopper ? 3 : 2; /* for which there are registers */
+    int room = (int)card->shared_bytes / sm_blocks - GROUPED_STATIC_BYTES;
+    return (size_t)(args->ring_bytes = (int)pln_max(room, longest_stage));
 }
 
 static pln_status emit_grouped_gemv(pln_cuda_recorder *recorder, const pln_experts_kernel *experts,
@@ -187,7 +183,7 @@ static pln_status emit_grouped_gemv(pln_cuda_recorder *recorder, const pln_exper
     const pln_cuda_card *card = recorder->card;
     const pln_cuda_linear *linear = &args->gemv.linear;
     int panels = linear->parts[0].panels * (linear->parts[0].gate ? 2 : 1);
-    plan_grouped_gemv(card, args);
+    size_t shared_bytes = plan_grouped_gemv(card, args);
     args->are_choices_ready = recorder->scanned == experts->experts;
     recorder->scanned = experts->experts;
     return pln_cuda_emit(
@@ -197,7 +193,7 @@ static pln_status emit_grouped_gemv(pln_cuda_recorder *recorder, const pln_exper
             .function = pln_cuda_kernel_for(card, linear, false),
             .grid = {pln_ceil_div(panels, PLN_GROUPED_CHAINS), args->routing.expert_count + 1},
             .threads = 32 * (PLN_GROUPED_WARPS + (card->is_hopper ? 1 : PLN_COPYING_WARPS)),
-            .shared_bytes = (size_t)linear->stages * linear->stage_bytes,
+            .shared_bytes = shared_bytes,
             .arguments = args});
 }
 

@@ -17,10 +17,12 @@ struct Consumer {
                                   : S::PANELS == 2 || S::FOLDS_IN_REGISTERS || S::ROWS == 96 ? 4
                                                                                              : 2;
     static constexpr int COMMON_GROUPS = S::ROWS <= 32           ? S::ROWS / 8
-                                         : S::ROWS == 80         ? 5
                                          : S::FOLDS_IN_REGISTERS ? 8
                                                                  : 4;
-    static constexpr int SPLIT_GROUPS = S::ROWS <= 32 ? 1 : S::ROWS <= 64 ? 2 : 4;
+    static constexpr int SPLIT_GROUPS = S::ROWS <= 32    ? 1
+                                        : S::ROWS <= 64  ? 2
+                                        : S::ROWS == 128 ? 4
+                                                         : 3;
 
     const pln_cuda_gemm &args;
     const Tile &tile;
@@ -146,8 +148,8 @@ DEVICE void consume(const pln_cuda_gemm &args, Ring ring, int warp) {
     }
 }
 
-/* With CONSUMER_REGISTERS the block has two consumer warpgroups and a third that hands them its
- * registers. */
+/* With CONSUMER_REGISTERS the producers are a whole warpgroup, which hands the consumers the
+ * registers that it can spare. */
 template <typename S, int CONSUMER_REGISTERS = 0>
 DEVICE void run_gemm(const pln_cuda_gemm &args) {
     extern __shared__ uint8_t shared[];
@@ -159,7 +161,7 @@ DEVICE void run_gemm(const pln_cuda_gemm &args) {
     barriers.init(consumers, args.warpgroups + 1);
     if (warp >= consumers) {
         if constexpr (CONSUMER_REGISTERS > 0)
-            asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(504 - 2 * CONSUMER_REGISTERS));
+            asm volatile("setmaxnreg.dec.sync.aligned.u32 56;");
         if (warp - consumers <= args.warpgroups)
             Producer<S>{args, ring, warp - consumers, x_rows}.run();
     } else {

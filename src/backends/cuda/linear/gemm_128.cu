@@ -1,4 +1,3 @@
-/* Tiles of 128 rows. */
 #include "backends/cuda/linear/gemm.cuh"
 
-FOR_EACH_FORMAT(GEMM_KERNEL, WARPGROUPS(4), 128, 1, false, 0)
+FOR_EACH_FORMAT(GEMM_KERNEL, WARPGROUPS(4), 128, 1, false, (HAS_TMA ? 152 : 0))

@@ -60,12 +60,15 @@ struct Outputs {
     }
 
     DEVICE void add_biases(float2 (&values)[PAIRS]) const {
+        /* Adding minus zero changes nothing. */
+        auto biases_of = [&](bool is_up) {
+            return float2{with_bias(part, is_up, biased_expert, column, -0.0f),
+                          with_bias(part, is_up, biased_expert, column + 1, -0.0f)};
+        };
+        float2 biases[2] = {biases_of(false), biases_of(is_gated(part))};
 #pragma unroll
-        for (int i = 0; i < PAIRS; i++) {
-            bool is_up = is_gated(part) && i >= GROUPS;
-            values[i] = {with_bias(part, is_up, biased_expert, column, values[i].x),
-                         with_bias(part, is_up, biased_expert, column + 1, values[i].y)};
-        }
+        for (int i = 0; i < PAIRS; i++)
+            values[i] = {values[i].x + biases[i / GROUPS].x, values[i].y + biases[i / GROUPS].y};
     }
 
     /* Any gate and epilogue, on the first half of the pairs at once, so that the operands' loads

@@ -12,61 +12,6 @@
 #include "backends/cuda/device/wgmma.cuh"
 #endif
 
-template <bool IS_WGMMA>
-struct Products;
-
-#if __CUDA_ARCH__ >= 900
-template <>
-struct Products<true> {
-    /* Starts these products, and waits until only the latest RUNNING calls' are left. */
-    template <int RUNNING, int SUMS, int STEPS>
-    static DEVICE void multiply(float (&sums)[SUMS], uint32_t (&a)[STEPS][4], uint32_t x_tile,
-                                int first_step) {
-#pragma unroll
-        for (int i = 0; i < STEPS; i++)
-            pin(a[i]);
-        begin_products();
-#pragma unroll
-        for (int i = 0; i < STEPS; i++)
-            start_product(sums, a[i], swizzled_operand(x_tile, (first_step + i) * 32));
-        end_product_group();
-        wait_for_products<RUNNING>();
-    }
-
-    template <int PANELS, int SUMS>
-    static DEVICE void finish(float (&sums)[PANELS][SUMS]) {
-        wait_for_products<0>();
-#pragma unroll
-        for (int i = 0; i < PANELS; i++)
-            pin(sums[i]);
-    }
-};
-#endif
-
-template <>
-struct Products<false> {
-    template <int RUNNING, int SUMS, int STEPS>
-    static DEVICE void multiply(float (&sums)[SUMS], uint32_t (&a)[STEPS][4], uint32_t x_tile,
-                                int first_step) {
-#pragma unroll
-        for (int i = 0; i < STEPS; i += 2) {
-            uint32_t x = x_tile + swizzled_offset(0, lane_index() % 8,
-                                                  2 * (first_step + i) + lane_index() / 8);
-#pragma unroll
-            for (int j = 0; j < SUMS / 4; j++) {
-                uint32_t b[4];
-                auto &eight_rows = reinterpret_cast<float(&)[4]>(sums[4 * j]);
-                load_matrices(b, x + j * 8 * 128);
-                multiply_add<PLN_BF16>(eight_rows, a[i], b[0], b[1]);
-                multiply_add<PLN_BF16>(eight_rows, a[i + 1], b[2], b[3]);
-            }
-        }
-    }
-
-    template <typename Sums>
-    static DEVICE void finish(Sums &) {}
-};
-
 /* A Dequantizer's like, for a plain bf16 weight. Here `lane` is the panel's slot. */
 template <int FORMAT>
 struct PlainWeights {
@@ -120,14 +65,68 @@ DEVICE Source find_source(const pln_cuda_gemm &args, const pln_cuda_part &part, 
     return {first + (slot / 2 * 2 + lane / 16) * args.slot_bytes, slot % 2 * 16 + lane % 16};
 }
 
-/* Steps are dequantised in batches, each while those before are multiplied. */
+/* One K-block by mma.sync. A warp's panels share each fragment of x that it loads. */
 template <typename S, typename F, typename Reader>
-struct Mainloop {
-    static constexpr bool IS_WGMMA = HAS_TMA && S::ROWS > 16;
-    using P = Products<IS_WGMMA>;
+struct WarpProducts {
+    const pln_cuda_weight &weight;
+    const Source (&sources)[S::PANELS];
+
+    /* Two steps, which is as deep as one load of eight rows goes. */
+    static DEVICE void multiply_steps(const uint32_t (&a)[S::PANELS][2][4], uint32_t x,
+                                      typename S::Sums &sums) {
+#pragma unroll
+        for (int group = 0; group < S::ROWS / 8; group++) {
+            uint32_t b[4];
+            load_matrices(b, x + group * 8 * 128);
+#pragma unroll
+            for (int i = 0; i < 2 * S::PANELS; i++) {
+                int panel = i % S::PANELS, step = i / S::PANELS;
+                multiply_add<PLN_BF16>(reinterpret_cast<float(&)[4]>(sums[panel][4 * group]),
+                                       a[panel][step], b[2 * step], b[2 * step + 1]);
+            }
+        }
+    }
+
+    DEVICE void multiply_kblock(const uint8_t *kblocks, uint32_t x, typename S::Sums &sums) const {
+        Reader readers[2] = {{weight, nullptr, sources[0].lane},
+                             {weight, nullptr, sources[S::PANELS - 1].lane}};
+#pragma unroll
+        for (int i = 0; i < F::TILES * TILE_STEPS; i += 2) {
+            int tile = i / TILE_STEPS, step = i % TILE_STEPS;
+            uint32_t a[S::PANELS][2][4];
+#pragma unroll
+            for (int panel = 0; panel < S::PANELS; panel++) {
+                if (i == 0)
+                    readers[panel].start(kblocks + sources[panel].offset);
+                if (step == 0)
+                    readers[panel].load_tile(tile);
+                readers[panel].fragment(step, a[panel][0]),
+                    readers[panel].fragment(step + 1, a[panel][1]);
+            }
+            multiply_steps(a,
+                           x + tile * S::X_TILE_BYTES +
+                               swizzled_offset(0, lane_index() % 8, 2 * step + lane_index() / 8),
+                           sums);
+        }
+    }
+
+    DEVICE void start_stage(const pln_cuda_gemm &) const {}
+
+    DEVICE void end_stage(uint64_t *emptied) const {
+        arrive(emptied);
+    }
+
+    DEVICE void finish(typename S::Sums &) const {}
+};
+
+#if __CUDA_ARCH__ >= 900
+/* One K-block by wgmma. Steps are dequantised in batches, each while those before are multiplied.
+ */
+template <typename S, typename F, typename Reader>
+struct WarpgroupProducts {
     /* If products ran on from one K-block into the next, ptxas would keep registers apart for each
      * format. So a kernel for every format waits for them, and only the others do not. */
-    static constexpr bool DRAINS = S::FORMAT == PLN_ANY_FORMAT || !IS_WGMMA;
+    static constexpr bool DRAINS = S::FORMAT == PLN_ANY_FORMAT;
     /* As measured best, where ptxas allows it. */
     static constexpr int STEPS = S::ROWS <= 32 ? 2 : DRAINS || S::PANELS == 2 ? 4 : 1;
     static constexpr int RUNNING = STEPS == 1 ? 2 : 1, BATCHES = TILE_STEPS / STEPS;
@@ -137,6 +136,27 @@ struct Mainloop {
     const pln_cuda_weight &weight;
     const Source (&sources)[S::PANELS];
     uint64_t *stage_before = nullptr; /* to be freed once its last products have ended */
+
+    /* Starts a batch, and waits until only the latest RUNNING are left. */
+    static DEVICE void multiply_steps(uint32_t (&a)[STEPS][4], uint32_t x_tile, int first_step,
+                                      float (&sums)[S::ROWS / 2]) {
+#pragma unroll
+        for (int i = 0; i < STEPS; i++)
+            pin(a[i]);
+        begin_products();
+#pragma unroll
+        for (int i = 0; i < STEPS; i++)
+            start_product(sums, a[i], swizzled_operand(x_tile, (first_step + i) * 32));
+        end_product_group();
+        wait_for_products<RUNNING>();
+    }
+
+    static DEVICE void drain(typename S::Sums &sums) {
+        wait_for_products<0>();
+#pragma unroll
+        for (int i = 0; i < S::PANELS; i++)
+            pin(sums[i]);
+    }
 
     DEVICE void multiply_kblock(const uint8_t *kblocks, uint32_t x, typename S::Sums &sums) {
         Reader first = {weight, nullptr, sources[0].lane};
@@ -154,43 +174,65 @@ struct Mainloop {
 #pragma unroll
             for (int s = 0; s < STEPS; s++)
                 reader.fragment(step + s, a[s]);
-            P::template multiply<RUNNING>(sums[panel], a, x + tile * S::X_TILE_BYTES, step);
+            multiply_steps(a, x + tile * S::X_TILE_BYTES, step, sums[panel]);
             if (!DRAINS && i == RUNNING - 1 && stage_before)
                 arrive(stage_before), stage_before = nullptr;
         }
         if constexpr (DRAINS)
-            P::finish(sums);
+            drain(sums);
     }
 
-    /* Neither loop may be skipped, or ptxas moves the sums about while products run. */
-    DEVICE void run(const pln_cuda_gemm &args, Ring &ring, int kblocks, typename S::Sums &sums) {
-#pragma unroll 1
-        do {
-            const uint8_t *weights = ring.stage();
-            uint32_t x = shared_address(ring.stage());
-            int left = min(kblocks, args.linear.parts[0].stage_kblocks);
-            kblocks -= left;
-            ring.wait_until_filled();
-            if (IS_WGMMA && !args.is_x_mapped)
-                fence_async_proxy();
-#pragma unroll 1
-            do {
-                multiply_kblock(weights, x, sums);
-                weights += weight.kblock_bytes, x += F::TILES * S::X_TILE_BYTES;
-            } while (--left);
-            if constexpr (DRAINS)
-                arrive(ring.emptied());
-            else
-                stage_before = ring.emptied();
-            ring.advance();
-        } while (kblocks);
+    DEVICE void start_stage(const pln_cuda_gemm &args) const {
+        if (!args.is_x_mapped)
+            fence_async_proxy();
+    }
+
+    DEVICE void end_stage(uint64_t *emptied) {
+        if constexpr (DRAINS)
+            arrive(emptied);
+        else
+            stage_before = emptied;
+    }
+
+    DEVICE void finish(typename S::Sums &sums) const {
         if constexpr (!DRAINS)
-            P::finish(sums), arrive(stage_before);
-#pragma unroll
-        for (int i = 0; i < S::PANELS; i++)
-            grow_back<F>(sums[i]);
+            drain(sums), arrive(stage_before);
     }
 };
+
+template <typename S, typename F, typename Reader>
+using Products =
+    std::conditional_t<(S::ROWS > 16), WarpgroupProducts<S, F, Reader>, WarpProducts<S, F, Reader>>;
+#else
+template <typename S, typename F, typename Reader>
+using Products = WarpProducts<S, F, Reader>;
+#endif
+
+/* Neither loop may be skipped, or ptxas moves the sums about while products run. */
+template <typename S, typename F, typename Reader>
+DEVICE void run_mainloop(const pln_cuda_gemm &args, Products<S, F, Reader> products, Ring &ring,
+                         int kblocks, typename S::Sums &sums) {
+#pragma unroll 1
+    do {
+        const uint8_t *weights = ring.stage();
+        uint32_t x = shared_address(ring.stage());
+        int left = min(kblocks, args.linear.parts[0].stage_kblocks);
+        kblocks -= left;
+        ring.wait_until_filled();
+        products.start_stage(args);
+#pragma unroll 1
+        do {
+            products.multiply_kblock(weights, x, sums);
+            weights += products.weight.kblock_bytes, x += F::TILES * S::X_TILE_BYTES;
+        } while (--left);
+        products.end_stage(ring.emptied());
+        ring.advance();
+    } while (kblocks);
+    products.finish(sums);
+#pragma unroll
+    for (int i = 0; i < S::PANELS; i++)
+        grow_back<F>(sums[i]);
+}
 
 /* The sums must start as zeros. */
 template <typename S>
@@ -203,12 +245,12 @@ DEVICE void multiply_segment(const pln_cuda_gemm &args, const pln_cuda_part &par
     int kblocks = segment_length(args.linear.parts[0], segment);
     if constexpr (S::IS_PLAIN) {
         using F = Format<PLN_CUDA_BF16, 16, 1>;
-        Mainloop<S, F, PlainWeights<S::FORMAT>>{part.weight, sources}.run(args, ring, kblocks,
-                                                                          sums);
+        run_mainloop<S, F, PlainWeights<S::FORMAT>>(args, {part.weight, sources}, ring, kblocks,
+                                                    sums);
     } else {
         with_format<S::FORMAT>(part, [&](auto format, const pln_cuda_weight &weight) {
             using F = decltype(format);
-            Mainloop<S, F, WeightReader<F>>{weight, sources}.run(args, ring, kblocks, sums);
+            run_mainloop<S, F, WeightReader<F>>(args, {weight, sources}, ring, kblocks, sums);
         });
     }
 }

@@ -19,14 +19,19 @@ static const pln_gemm_kernel kernels[] = {
     {"gemm_16", 16, 1, .overlaps = true},
     {"gemm_32", 32, 1, .overlaps = true},
     {"gemm_64", 64, 1, .folds_in_registers = true},
-    {"gemm_96_hopper", 96, 1, .overlaps = false},
-    {"gemm_128", 128, 1, .overlaps = false},
-    {"gemm_folding_hopper", 128, 1, .trades_registers = true, .folds_in_registers = true},
-    {"gemm_wide_hopper", 128, 2, .trades_registers = true},
+    {"gemm_wide_portable", 64, 2, .warpgroups = 2},
+    {"gemm_96_hopper", 96, 1, .needs_own_format = true},
+    {"gemm_128", 128, 1, .trades_registers = true},
+    {"gemm_folding_hopper", 128, 1, .trades_registers = true, .warpgroups = 2,
+     .folds_in_registers = true},
+    {"gemm_wide_hopper", 128, 2, .trades_registers = true, .warpgroups = 2,
+     .needs_own_format = true},
+    {"gemm_160_hopper", 160, 1, .trades_registers = true},
+    {"gemm_192_hopper", 192, 1, .trades_registers = true, .needs_own_format = true},
 };
 
 const pln_gemm_kernel pln_plain_gemm_kernel = {"gemm_plain_hopper", 128, 2,
-                                               .trades_registers = true};
+                                               .trades_registers = true, .warpgroups = 2};
 
 /* What is known of the rows. In a grouped GEMM they are the choices. */
 typedef struct workload {
@@ -122,7 +127,8 @@ static pln_gemm_plan make_plan(const pln_cuda_card *card, const pln_cuda_linear 
         plan.scratch_bytes = (size_t)count_units(&plan) * partial_bytes(&plan);
     else if (linear->parts[0].segments > 1 && !kernel->folds_in_registers)
         plan.scratch_bytes = (size_t)plan.blocks * partial_bytes(&plan);
-    args->uses_mailboxes = splits > 1 && args->is_one_wave && kernel->rows <= PLN_MAILBOX_ROWS &&
+    args->uses_mailboxes = splits > 1 && args->is_one_wave &&
+                           kernel->rows * kernel->panels <= PLN_MAILBOX_ROWS &&
                            plan.scratch_bytes <= PLN_CUDA_MAILBOX_BYTES;
     plan.scratch_bytes = args->uses_mailboxes ? 0 : plan.scratch_bytes;
     return plan;
@@ -133,7 +139,8 @@ static double estimate_time(const pln_cuda_card *card, const pln_gemm_plan *plan
     const pln_cuda_gemm *args = &plan->args;
     const pln_cuda_part *part = &args->linear.parts[0];
     double tiles = part->weight.kblock_tiles * block_panels(plan) / 8.0 * plan->sm_blocks;
-    double multiplying = tiles * fmax(0.1, plan->kernel->rows * (card->is_hopper ? 0.0023 : 0.005));
+    double row = card->is_hopper ? 0.0023 : plan->kernel->panels == 1 ? 0.0066 : 0.005;
+    double multiplying = tiles * fmax(0.1, plan->kernel->rows * row);
     double waiting = (plan->kernel->rows < 96 ? 0.13 : 0.08) * part->weight.kblock_tiles;
     double kblock = fmax(multiplying + waiting, plan->sm_blocks * kblock_traffic(plan) / 100e3);
 
@@ -141,7 +148,7 @@ static double estimate_time(const pln_cuda_card *card, const pln_gemm_plan *plan
     if (args->splits > 1)
         ending = args->is_one_wave ? 2.5 + 3.5 * partials : 3 + 5.5 * partials;
     else if (part->segments > 1 && !plan->kernel->folds_in_registers)
-        ending += (part->segments - 1) * 1.6 * partials;
+        ending += (part->segments - 1) * (card->is_hopper ? 1.6 : 7) * partials;
     double kblocks = args->splits > 1 ? part->segment_kblocks : part->kblocks;
     double waves = count_units(plan) / (plan->sm_blocks * card->sm_count);
     if (args->groups
@@ -151,8 +158,11 @@ static double estimate_time(const pln_cuda_card *card, const pln_gemm_plan *plan
 }
 
 static bool is_possible(const pln_cuda_card *card, const pln_gemm_plan *plan) {
-    if ((strstr(plan->kernel->module, "_hopper") && !card->is_hopper) ||
-        (plan->kernel->trades_registers && plan->args.warpgroups != 2))
+    if (strstr(plan->kernel->module, card->is_hopper ? "_portable" : "_hopper") ||
+        (plan->kernel->warpgroups && plan->args.warpgroups != plan->kernel->warpgroups))
+        return false;
+    if (plan->kernel->needs_own_format &&
+        strcmp(pln_cuda_kernel_for(card, &plan->args.linear, true), "gemm") == 0)
         return false;
     if (plan->args.splits > 1 && count_units(plan) > MOST_SPLIT_WAVES * card->sm_count)
         return false;
@@ -191,11 +201,12 @@ pln_gemm_plan pln_plan_grouped_gemm(const pln_cuda_card *card, const pln_cuda_li
 
 pln_cuda_launch pln_gemm_launch(const pln_cuda_card *card, const pln_gemm_plan *plan) {
     const pln_cuda_linear *linear = &plan->args.linear;
-    int warps = plan->kernel->trades_registers ? 12 : 5 * plan->args.warpgroups + 1;
+    int producers =
+        plan->kernel->trades_registers && card->is_hopper ? 4 : plan->args.warpgroups + 1;
     return (pln_cuda_launch){.module = plan->kernel->module,
                              .function = pln_cuda_kernel_for(card, linear, true),
                              .grid = {plan->blocks},
-                             .threads = 32 * warps,
+                             .threads = 32 * (4 * plan->args.warpgroups + producers),
                              .shared_bytes =
                                  STAGE_ALIGNMENT + (size_t)linear->stages * linear->stage_bytes,
                              .keeps_apart = plan->is_half && plan->sm_blocks == 1};

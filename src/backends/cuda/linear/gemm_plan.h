@@ -7,11 +7,12 @@
 /* A Shape that some file compiles. */
 typedef struct pln_gemm_kernel {
     const char *module;
-    int rows, panels; /* of a tile, and of a warp */
-    bool overlaps;    /* it has PLN_OVERLAP_REGISTERS */
-    /* It has two consumer warpgroups that take a third's registers. */
-    bool trades_registers;
+    int rows, panels;      /* of a tile, and of a warp */
+    bool overlaps;         /* it has PLN_OVERLAP_REGISTERS */
+    bool trades_registers; /* on Hopper: see run_gemm */
+    int warpgroups;        /* that multiply; 0 for any number */
     bool folds_in_registers;
+    bool needs_own_format; /* it is not worth compiling for every format */
 } pln_gemm_kernel;
 
 extern const pln_gemm_kernel pln_plain_gemm_kernel;

@@ -59,11 +59,14 @@ struct Producer {
 
     DEVICE void fetch_weights(int kblock, int count) const {
         int offset = slots_offset<S>(args) + number * SLOTS * args.slot_bytes;
-        if constexpr (!S::IS_PLAIN)
-            ring.start_copies(offset, args.slot_bytes, panel + int64_t{kblock} * kblock_bytes,
-                              count * kblock_bytes, args.is_read_once);
-        else
+        if constexpr (S::IS_PLAIN) {
             fetch_plain_weights(offset, kblock);
+        } else {
+#pragma unroll
+            for (int first = 0; first < SLOTS; first += HAS_TMA ? SLOTS : 4)
+                ring.start_copies(offset, args.slot_bytes, panel + int64_t{kblock} * kblock_bytes,
+                                  count * kblock_bytes, args.is_read_once, first);
+        }
     }
 
     /* A plain weight's "address" counts rows of its tensor map. */
@@ -79,30 +82,47 @@ struct Producer {
 #endif
     }
 
+    DEVICE uint8_t *x_target(int row) const {
+        return ring.stage() + swizzled_offset(0, row, lane_index() % 8);
+    }
+
+    /* A lone warp waits out every instruction, so this looks up several rows at once, and uses each
+     * for all the tiles. */
+    DEVICE void gather_whole_tiles(int column, int tiles) const {
+        constexpr int AT_ONCE = S::ROWS <= 32 ? 2 : 4, MOST_TILES = S::ROWS <= 64 ? 4 : 2;
+        uint64_t first = args.linear.x.address + 2 * int64_t{column};
+        int step = gathered_row_step();
+#pragma unroll 1
+        for (int row = first_gathered_row(); row < tile.rows; row += AT_ONCE * step) {
+            unsigned sources[AT_ONCE];
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++)
+                sources[i] = x_rows[row + i * step < tile.rows ? row + i * step : row];
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++) {
+                uint32_t target = shared_address(x_target(row + i * step));
+                uint64_t source = first + uint64_t{2u * args.linear.depth} * sources[i];
+                int count = row + i * step < tile.rows ? tiles : 0;
+#pragma unroll
+                for (int t = 0; t < MOST_TILES; t++) {
+                    if (t < count)
+                        start_copy(target + t * S::X_TILE_BYTES, source + t * 2 * PLN_TILE_COLUMNS);
+                }
+            }
+        }
+    }
+
     /* The rows past the tile's last stay as they are: their sums go unused. */
     DEVICE void gather_x(int first_column, int tiles) const {
         const pln_cuda_linear &linear = args.linear;
         int column = first_column + lane_index() % 8 * 8;
-        bool is_whole =
-            is_x_aligned(linear) && first_column + tiles * PLN_TILE_COLUMNS <= linear.depth;
+        if (is_x_aligned(linear) && first_column + tiles * PLN_TILE_COLUMNS <= linear.depth)
+            return gather_whole_tiles(column, tiles);
 #pragma unroll 1
         for (int i = 0; i < tiles; i++, column += PLN_TILE_COLUMNS) {
-            auto target = [&](int row) {
-                return ring.stage() + i * S::X_TILE_BYTES +
-                       swizzled_offset(0, row, lane_index() % 8);
-            };
-            uint64_t source = linear.x.address + 2 * int64_t{column};
-            if (is_whole) {
-#pragma unroll 4
-                for (int row = first_gathered_row(); row < tile.rows; row += gathered_row_step())
-                    start_copy(shared_address(target(row)),
-                               source + uint64_t{2u * linear.depth} *
-                                            static_cast<unsigned>(x_rows[row]));
-            } else {
 #pragma unroll 1
-                for (int row = first_gathered_row(); row < tile.rows; row += gathered_row_step())
-                    start_x_copy(linear, target(row), x_rows[row], column);
-            }
+            for (int row = first_gathered_row(); row < tile.rows; row += gathered_row_step())
+                start_x_copy(linear, x_target(row) + i * S::X_TILE_BYTES, x_rows[row], column);
         }
     }
 

@@ -11,7 +11,7 @@ struct Shape {
     static constexpr int ROWS = ROWS_, PANELS = PANELS_, FORMAT = FORMAT_;
     static constexpr bool FOLDS_IN_REGISTERS = FOLDS_IN_REGISTERS_;
     static constexpr bool IS_PLAIN = FORMAT == PLN_PLAIN_LINEAR || FORMAT == PLN_PLAIN_MATMUL;
-    static constexpr bool HAS_MAILBOXES = ROWS <= PLN_MAILBOX_ROWS;
+    static constexpr bool HAS_MAILBOXES = ROWS * PANELS <= PLN_MAILBOX_ROWS;
     static constexpr int X_TILE_BYTES = ROWS * PLN_TILE_COLUMNS * 2;
     /* A warp's sums. [panel][4 * j + c] belongs to row 8 * j + 2 * fragment_pair() + c % 2 of x,
      * and to the lane's first or second column, by c / 2. */

@@ -31,8 +31,8 @@ DEVICE void fetch_stage(const pln_cuda_part &part, const Ring &ring, Chain &chai
                         bool is_read_once) {
     int slot_bytes = part.stage_kblocks * part.weight.kblock_bytes;
     int bytes = max(min(chain.kblocks, part.stage_kblocks), 0) * part.weight.kblock_bytes;
-    bool is_own = (lane_index() - warp_index()) % PRODUCER_WARPS == 0;
-    ring.start_copies(0, slot_bytes, chain.source, is_own ? bytes : 0, is_read_once);
+    ring.start_copies(0, slot_bytes, chain.source, bytes, is_read_once,
+                      warp_index() % PRODUCER_WARPS, PRODUCER_WARPS);
     chain = {chain.source + slot_bytes, chain.kblocks - part.stage_kblocks};
 }
 

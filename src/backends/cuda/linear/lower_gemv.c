@@ -9,11 +9,14 @@ enum {
     LONGER_RING = 4,
     /* As measured best on Hopper: x that is worth holding whole, a stage, a copy, and the pace. */
     MAX_X_BYTES = 50 << 10,
+    MAX_X_BYTES_OF_MANY =
+        24 << 10, /* of more than two rows, which the GEMM serves nearly as well */
     STAGE_BYTES = 20 << 10,
     SHORTEST_COPY = 2048,
     FIRST_IN_FLIGHT_BYTES = 40 << 10,
     IN_FLIGHT_BYTES = 60 << 10,
     LEAD_BYTES = 72 << 10,
+    DENSE_PACE = 165, /* percent of those two, for dense weights, whose kernels run for longer */
 };
 
 pln_cuda_gemv pln_cuda_gemv_of(const pln_product_kernel *product) {
@@ -59,9 +62,10 @@ pln_cuda_launch pln_cuda_plan_gemv_ring(const pln_cuda_card *card, pln_cuda_gemv
     if (room < SHORTEST_RING)
         room = pln_min(((int)card->shared_bytes - other_bytes) / linear->stage_bytes, LONGER_RING);
     linear->stages = (int)pln_max(pln_min(stages, pln_min(room, PLN_MAX_STAGES)), 0);
-    linear->lead_stages = stages_in(linear, LEAD_BYTES, 1);
+    int pace = linear->parts[0].weight.header_bytes ? 100 : DENSE_PACE;
+    linear->lead_stages = stages_in(linear, LEAD_BYTES * pace / 100, 1);
     gemv->in_flight = gemv->first_in_flight =
-        (int)pln_min(stages_in(linear, IN_FLIGHT_BYTES, 2), linear->stages);
+        (int)pln_min(stages_in(linear, IN_FLIGHT_BYTES * pace / 100, 2), linear->stages);
     if (card->is_hopper)
         gemv->first_in_flight =
             (int)pln_min(stages_in(linear, FIRST_IN_FLIGHT_BYTES, 1), linear->stages);
@@ -122,7 +126,8 @@ static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) 
     if (pln_cuda_rows(product->x) > PLN_GEMV_ROWS)
         return "there are too many rows";
     pln_cuda_gemv gemv = pln_cuda_gemv_of(product);
-    if (gemv.linear.rows > 1 && gemv.linear.rows * gemv.x_pitch > MAX_X_BYTES)
+    int rows = gemv.linear.rows;
+    if (rows > 1 && rows * gemv.x_pitch > (rows == 2 ? MAX_X_BYTES : MAX_X_BYTES_OF_MANY))
         return "with this many rows a separate norm is faster";
     plan(card, &gemv);
     return gemv.linear.stages ? NULL : "there is too little shared memory";
