@@ -51,7 +51,13 @@ MAMBA = dict(n_groups=8, ssm_state_size=128, mamba_num_heads=128, mamba_head_dim
 ROUTED = dict(n_routed_experts=128, num_experts_per_tok=6, moe_intermediate_size=1856)
 ROUTED |= dict(moe_shared_expert_intermediate_size=3712, mamba_num_heads=64, mamba_head_dim=64)
 SHARED = dict(shared_expert_intermediate_size=512)
+GEMMA4 = SLIDING | dict(hidden_size_per_layer_input=0, attention_k_eq_v=True)
+GEMMA4 |= dict(num_global_key_value_heads=4)
+GEMMA4_EXPERTS = GEMMA4 | dict(num_global_key_value_heads=2, enable_moe_block=True)
+GEMMA4_EXPERTS |= dict(num_experts=128, top_k_experts=8, moe_intermediate_size=704)
+SLIDING_PAIR = dict(num_hidden_layers=2, layer_types=SLIDING["layer_types"])
 
+# What is left out is as in transformers' defaults, which are those of a published model.
 SHAPES = {
     "SmolLM2-135M": ("llama", sizes(576, 1536, 9, 3, 64, 49152)),
     "Llama-2-13B": ("llama", sizes(5120, 13824, 40, 40, 128, 32000)),
@@ -115,6 +121,14 @@ SHAPES = {
         "qwen3_5_moe_text",
         sizes(2048, 512, 16, 2, 256, 248320, **delta(32)) | experts(256, 8, 512) | SHARED,
     ),
+    "gpt-oss-20b": ("gpt_oss", SLIDING_PAIR | dict(num_local_experts=32)),
+    "gpt-oss-120b": ("gpt_oss", SLIDING_PAIR),
+    "DeepSeek-V3": ("deepseek_v3", dict(num_hidden_layers=2, first_k_dense_replace=1)),
+    "GLM-4.7-Flash": ("glm4_moe_lite", dict(num_hidden_layers=2)),
+    "Gemma-4-E2B": ("gemma4_text", sizes(1536, 6144, 8, 1, 256, 262144, **SLIDING)),
+    "Gemma-4-26B-A4B": ("gemma4_text", sizes(2816, 2112, 16, 8, 256, 262144, **GEMMA4_EXPERTS)),
+    "Gemma-4-31B": ("gemma4_text", sizes(5376, 21504, 32, 16, 256, 262144, **GEMMA4)),
+    "Gemma-4-unified": ("gemma4_unified_text", SLIDING_PAIR),
     "encoder-all-MiniLM-L6-v2": ("bert", encoder(384, 12, 30522)),
     "encoder-all-mpnet-base-v2": ("mpnet", encoder(768, 12, 30527)),
     "encoder-multilingual-e5-large": ("xlm-roberta", encoder(1024, 16, 250002)),
