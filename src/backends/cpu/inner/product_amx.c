@@ -1,6 +1,7 @@
-/* Products in bf16 on AMX's tile registers: two by two tiles of sums, from two of each operand.
- * A quantised weight is rounded to bf16 a span at a time. */
-#include "backends/cpu/inner/bf16_pairs.h"
+/* Products in bf16 on AMX's tile registers. Each sum takes the chunks in order, one instruction for
+ * each, so a row has the same bits however many others there are. A few rows multiply each chunk as
+ * it is read. Many share a span, with two by two tiles of sums from two of each operand. */
+#include "backends/cpu/inner/rounded_pairs.h"
 
 enum { REGISTER_ROWS = 16, REGISTER_BYTES = 64 };
 
@@ -21,13 +22,20 @@ typedef struct tile_config {
     uint8_t rows[16];
 } tile_config;
 
-#define EIGHT(value) value, value, value, value, value, value, value, value
-static const tile_config config = {
-    .palette = 1, .bytes = {EIGHT(REGISTER_BYTES)}, .rows = {EIGHT(REGISTER_ROWS)}};
-
 /* GCC does not know that the tile loads read memory. */
-PLN_INLINE void finish_stores(const void *memory) {
+PLN_INLINE void order_memory(const void *memory) {
     __asm__ volatile("" : : "r"(memory) : "memory");
+}
+
+/* The sums and the input get this many rows. */
+static void shape_registers(int64_t rows) {
+    tile_config config = {.palette = 1};
+    for (int i = SUMS_00; i <= WEIGHT_1; i++) {
+        config.bytes[i] = REGISTER_BYTES;
+        config.rows[i] = (uint8_t)(i < WEIGHT_0 ? rows : REGISTER_ROWS);
+    }
+    order_memory(&config);
+    _tile_loadconfig(&config);
 }
 
 /* One span of a tile, and the same columns of the input. */
@@ -77,96 +85,70 @@ PLN_INLINE void multiply_rows(const paired_run *run, const pln_block *block, int
     }
 }
 
-/* Byte `i` of each word plus 2^15, as a float: it goes straight into the mantissa. */
-PLN_INLINE floats raised_byte(words quad, int i) {
-    words places = (lane_numbers() % 4 * 4 + (uint32_t)i) << 8;
-    return (floats)_mm512_mask_shuffle_epi8((__m512i)splat(0x1p15f), 0x2222222222222222,
-                                            (__m512i)quad, (__m512i)places);
-}
-
-/* Rounds ties away from zero, which is quicker than to even. */
-PLN_INLINE words pair_up(floats even, floats odd) {
-    words places = lane_numbers() % 4 * 0x404 + 0x302;
-    return (words)_mm512_mask_shuffle_epi8((__m512i)((words)odd + 0x8000), 0x3333333333333333,
-                                           (__m512i)((words)even + 0x8000), (__m512i)places);
-}
-
-/* Half a chunk of one vector. Taking the 2^15 out in the bias errs by at most 1/512 of a code. */
-PLN_INLINE void pair_group(words (*quads)[TILE_VECTORS], int vector, floats scale, floats bias,
-                           column_pair *pairs) {
-    PLN_UNROLL
-    for (int pair = 0; pair < PLN_SMALLEST_GROUP / 2; pair++) {
-        words quad = quads[pair / 2][vector];
-        pairs[pair].vectors[vector] =
-            pair_up(multiply_add(raised_byte(quad, pair % 2 * 2), scale, bias),
-                    multiply_add(raised_byte(quad, pair % 2 * 2 + 1), scale, bias));
-    }
-}
-
-/* Rounds the span of a quantised tile that starts at column `first`, and pairs its columns. */
-static void pair_quantised(const pln_weight *weight, const uint8_t *tile, int64_t first,
-                           column_pair *pairs) {
-    const pln_encoding *encoding = &weight->encoding;
-    const uint8_t *data =
-        tile + first / PLN_SPAN_COLUMNS * pln_span_of(encoding, PLN_SPAN_COLUMNS).bytes;
-    pln_span_layout span = pln_span_of(encoding, weight->columns - first);
-    code_format format = format_of(encoding, false);
-    span_factors factors;
-    prefetch_ahead(&format, data, span.codes);
-    load_factors(encoding, &span, data, &factors);
-    expanded_span room;
-    const uint8_t *codes = open_chunks(encoding, &format, &span, data, 0, span.chunks, &room);
-    int shift = __builtin_ctz((unsigned)encoding->group);
-    for (int chunk = 0; chunk < span.chunks; chunk++) {
-        words quads[PLN_CHUNK_QUADS][TILE_VECTORS];
-        unpack_chunks(encoding, &format, codes + chunk * encoding->bits * PLN_LINE_BYTES, 1, quads);
-        for (int half = 0; half < 2; half++) {
-            int column = chunk * PLN_CHUNK_COLUMNS + half * PLN_SMALLEST_GROUP;
-            PLN_UNROLL
-            for (int vector = 0; vector < TILE_VECTORS; vector++) {
-                floats scale = factors.scales[column >> shift][vector];
-                floats bias =
-                    pln_has_offsets(encoding) ? factors.biases[column >> shift][vector] : splat(0);
-                pair_group(quads + half * PLN_CHUNK_QUADS / 2, vector, scale,
-                           multiply_add(scale, splat(format.offset - 0x1p15f), bias),
-                           pairs + column / 2);
-            }
+static void share_tile(tile_reader *reader, paired_run *run, const uint16_t *x,
+                       const pln_block *sums) {
+    int64_t end = reader->product->end;
+    for (int64_t first = reader->product->first; first < end; first += PLN_SPAN_COLUMNS) {
+        run->chunks = pln_min(pln_ceil_div(end - first, PLN_CHUNK_COLUMNS), PLN_SPAN_CHUNKS);
+        run->x = x + first / PLN_CHUNK_COLUMNS * run->stride;
+        for (int64_t i = 0; i < run->chunks; i++)
+            read_chunk(reader, first + i * PLN_CHUNK_COLUMNS, run->pairs + i * CHUNK_PAIRS);
+        order_memory(run->pairs);
+        for (int64_t row = 0; row < sums->rows; row += 2 * REGISTER_ROWS) {
+            if (sums->rows - row > REGISTER_ROWS)
+                multiply_rows(run, sums, row, true);
+            else
+                multiply_rows(run, sums, row, false);
         }
+        order_memory(run->pairs);
     }
 }
 
-static void multiply_run(const paired_run *run, const pln_block *sums) {
-    finish_stores(run->pairs);
-    for (int64_t row = 0; row < sums->rows; row += 2 * REGISTER_ROWS) {
-        if (sums->rows - row > REGISTER_ROWS)
-            multiply_rows(run, sums, row, true);
-        else
-            multiply_rows(run, sums, row, false);
+/* A tile load waits for the stores that it reads to reach the cache, so the products run a little
+ * behind the reading. */
+static void stream_tile(tile_reader *reader, paired_run *run, const uint16_t *x,
+                        const pln_block *sums) {
+    enum { RING = PLN_SPAN_CHUNKS, LAG = 3 };
+    int64_t first = reader->product->first / PLN_CHUNK_COLUMNS;
+    int64_t end = pln_ceil_div(reader->product->end, PLN_CHUNK_COLUMNS);
+    _tile_loadd(SUMS_00, sums->values, sums->stride * 4);
+    _tile_loadd(SUMS_01, sums->values + LANES, sums->stride * 4);
+    for (int64_t chunk = first; chunk < end + LAG; chunk++) {
+        if (chunk - LAG >= first) {
+            const words *weights = run->pairs[(chunk - LAG) % RING * CHUNK_PAIRS].vectors;
+            _tile_loadd(INPUT_0, x + (chunk - LAG) * run->stride, REGISTER_BYTES);
+            _tile_loadd(WEIGHT_0, weights, sizeof(column_pair));
+            _tile_dpbf16ps(SUMS_00, INPUT_0, WEIGHT_0);
+            _tile_loadd(WEIGHT_1, weights + 1, sizeof(column_pair));
+            _tile_dpbf16ps(SUMS_01, INPUT_0, WEIGHT_1);
+        }
+        order_memory(run->pairs);
+        if (chunk < end)
+            read_chunk(reader, chunk * PLN_CHUNK_COLUMNS, run->pairs + chunk % RING * CHUNK_PAIRS);
+        order_memory(run->pairs);
     }
+    _tile_stored(SUMS_00, sums->values, sums->stride * 4);
+    _tile_stored(SUMS_01, sums->values + LANES, sums->stride * 4);
 }
 
 void pln_multiply_bf16_amx(const pln_tile_product *product, const uint16_t *x, int64_t stride) {
     const pln_weight *weight = product->weight;
     pln_block sums = product->sums;
+    tile_reader reader;
+    begin_reading(&reader, product);
     paired_run run;
     run.stride = stride;
     run.turns = sums.columns / PLN_TILE_ROWS;
     run.ahead = product->end < weight->columns
                     ? (product->end - product->first) / PLN_CHUNK_COLUMNS * stride * 2
                     : 0;
-    _tile_loadconfig(&config);
+    shape_registers(pln_min(sums.rows, REGISTER_ROWS));
     for (run.turn = 0; run.turn < run.turns; run.turn++, sums.values += PLN_TILE_ROWS) {
-        const uint8_t *tile = product->tiles + run.turn * pln_tile_bytes(weight);
-        for (int64_t first = product->first; first < product->end; first += PLN_SPAN_COLUMNS) {
-            int64_t columns = pln_min(product->end - first, PLN_SPAN_COLUMNS);
-            if (weight->encoding.dense)
-                pair_chunks(product, tile, first, PLN_SPAN_CHUNKS, run.pairs);
-            else
-                pair_quantised(weight, tile, first, run.pairs);
-            run.chunks = pln_ceil_div(columns, PLN_CHUNK_COLUMNS);
-            run.x = x + first / PLN_CHUNK_COLUMNS * stride;
-            multiply_run(&run, &sums);
-        }
+        reader.tile = product->tiles + run.turn * pln_tile_bytes(weight);
+        if (sums.rows <= REGISTER_ROWS)
+            stream_tile(&reader, &run, x, &sums);
+        else
+            share_tile(&reader, &run, x, &sums);
     }
     _tile_release();
 }

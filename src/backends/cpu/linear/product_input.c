@@ -4,21 +4,19 @@
 
 #include "backends/cpu/linear/product.h"
 
-/* Never by the row count: a row's bits must not depend on the other rows. Only AMX goes by the
- * phase, since it is for prompts alone. */
+/* Never by the row count or the phase: a row's bits must not depend on how it was run. */
 pln_input_form pln_form_for(const pln_work *work, const pln_buffer *weight) {
     if (weight->dtype != PLN_PACKED || work->kernel->precision == PLN_EXACT)
         return PLN_FLOATS_FORM;
     const pln_encoding *encoding = &weight->weight->encoding;
     const pln_isa *isa = work->isa;
-    bool may_pair =
-        isa->multiply_bf16 && (!isa->rounds_weights || work->kernel->phase == PLN_PREFILL);
     if (encoding->dense)
-        return may_pair && encoding->dense == PLN_BF16 ? PLN_HALVES_FORM : PLN_FLOATS_FORM;
+        return isa->multiply_bf16 && encoding->dense == PLN_BF16 ? PLN_HALVES_FORM
+                                                                 : PLN_FLOATS_FORM;
     if (encoding->code == PLN_CODE_E4M3)
         return PLN_FLOATS_FORM;
     /* An expert has too few rows to repay rounding its weight. */
-    bool is_rounded = may_pair && isa->rounds_weights && work->kernel->kind != PLN_KERNEL_EXPERTS;
+    bool is_rounded = isa->rounds_weights && work->kernel->kind != PLN_KERNEL_EXPERTS;
     return is_rounded ? PLN_HALVES_FORM : PLN_SPANS_FORM;
 }
 

@@ -1,0 +1,122 @@
+/* Any tile that AMX multiplies, read a chunk at a time as pairs of bf16 columns. A quantised weight
+ * is rounded to bf16 on the way. A decode step does that for every weight, so each instruction
+ * counts: there are about six for a vector of pairs. */
+#ifndef PLANISH_CPU_INNER_ROUNDED_PAIRS_H
+#define PLANISH_CPU_INNER_ROUNDED_PAIRS_H
+
+#include "backends/cpu/inner/bf16_pairs.h"
+
+/* Cutting a float short is far quicker than rounding it. A weight is first enlarged by what the cut
+ * takes on average, which is less than a last place, so a weight that bf16 holds is kept. */
+#define BEFORE_CUTTING (1 + 0x3p-10f)
+
+typedef struct tile_reader {
+    span_factors factors; /* of the open span; they take a raised code to its enlarged weight */
+    expanded_span room;
+    code_format format;
+    const pln_tile_product *product;
+    const uint8_t *tile, *codes;
+    int group_shift;
+} tile_reader;
+
+/* A code becomes a float by replacing a byte of a power of two's mantissa: the top byte, of 2^7, if
+ * it fits. Else it is the next, of 2^15, and taking that out again errs by 1/256 of a code. */
+PLN_INLINE bool is_wide(int bits, bool has_table) {
+    return has_table || bits == 8;
+}
+
+PLN_INLINE float raise_of(bool wide) {
+    return wide ? 0x1p15f : 0x1p7f;
+}
+
+PLN_INLINE floats raised_code(words quad, int i, bool wide) {
+    words places = (lane_numbers() % 4 * 4 + (uint32_t)i) << (wide ? 8 : 16);
+    return (floats)_mm512_mask_shuffle_epi8((__m512i)splat(raise_of(wide)),
+                                            wide ? 0x2222222222222222 : 0x4444444444444444,
+                                            (__m512i)quad, (__m512i)places);
+}
+
+PLN_INLINE words cut_and_pair(floats even, floats odd) {
+    words places = lane_numbers() % 4 * 0x404 + 0x302;
+    return (words)_mm512_mask_shuffle_epi8((__m512i)odd, 0x3333333333333333, (__m512i)even,
+                                           (__m512i)places);
+}
+
+static inline void open_span(tile_reader *reader, int64_t first) {
+    const pln_weight *weight = reader->product->weight;
+    const pln_encoding *encoding = &weight->encoding;
+    const uint8_t *data =
+        reader->tile + first / PLN_SPAN_COLUMNS * pln_span_of(encoding, PLN_SPAN_COLUMNS).bytes;
+    pln_span_layout span = pln_span_of(encoding, weight->columns - first);
+    span_factors *factors = &reader->factors;
+    prefetch_ahead(&reader->format, data, span.codes);
+    load_factors(encoding, &span, data, factors);
+    reader->codes =
+        open_chunks(encoding, &reader->format, &span, data, 0, span.chunks, &reader->room);
+    bool wide = is_wide(encoding->bits, uses_table(encoding));
+    floats offset = splat(reader->format.offset - raise_of(wide));
+    for (int group = 0; group < span.groups; group++) {
+        PLN_UNROLL
+        for (int vector = 0; vector < TILE_VECTORS; vector++) {
+            floats scale = factors->scales[group][vector] * BEFORE_CUTTING;
+            floats bias = pln_has_offsets(encoding)
+                              ? factors->biases[group][vector] * BEFORE_CUTTING
+                              : splat(0);
+            factors->scales[group][vector] = scale;
+            factors->biases[group][vector] = multiply_add(scale, offset, bias);
+        }
+    }
+}
+
+/* `column` counts from the start of the open span. */
+PLN_INLINE void round_chunk_as(const tile_reader *reader, int column, column_pair *restrict pairs,
+                               int bits, bool has_table) {
+    const uint8_t *chunk = reader->codes + column / PLN_CHUNK_COLUMNS * bits * PLN_LINE_BYTES;
+    bool wide = is_wide(bits, has_table);
+    PLN_UNROLL
+    for (int quad = 0; quad < PLN_CHUNK_QUADS; quad++) {
+        int group =
+            (column + quad * 4 / PLN_SMALLEST_GROUP * PLN_SMALLEST_GROUP) >> reader->group_shift;
+        PLN_UNROLL
+        for (int line = quad * bits / 4; line < (quad + 1) * bits / 4; line++)
+            pln_prefetch(chunk, PLN_PREFETCH_BYTES + line * 64, false);
+        PLN_UNROLL
+        for (int vector = 0; vector < TILE_VECTORS; vector++) {
+            words codes = unpack_quad(&reader->format, chunk, vector, quad, bits, has_table);
+            floats scale = reader->factors.scales[group][vector];
+            floats bias = reader->factors.biases[group][vector];
+            PLN_UNROLL
+            for (int i = 0; i < 4; i += 2)
+                pairs[(quad * 4 + i) / 2].vectors[vector] =
+                    cut_and_pair(multiply_add(raised_code(codes, i, wide), scale, bias),
+                                 multiply_add(raised_code(codes, i + 1, wide), scale, bias));
+        }
+    }
+}
+
+static inline void begin_reading(tile_reader *reader, const pln_tile_product *product) {
+    const pln_encoding *encoding = &product->weight->encoding;
+    reader->product = product;
+    reader->format = format_of(encoding, false);
+    reader->group_shift = encoding->dense ? 0 : __builtin_ctz((unsigned)encoding->group);
+}
+
+/* A span's chunks must be read in order. */
+static void read_chunk(tile_reader *reader, int64_t column, column_pair pairs[CHUNK_PAIRS]) {
+    const pln_encoding *encoding = &reader->product->weight->encoding;
+    int inside = (int)(column & (PLN_SPAN_COLUMNS - 1));
+    if (encoding->dense) {
+        pair_chunk(reader->product, reader->tile, column, pairs);
+        return;
+    }
+    if (inside == 0)
+        open_span(reader, column);
+#define ROUND_CHUNK(constant_bits) round_chunk_as(reader, inside, pairs, constant_bits, false)
+    if (uses_table(encoding)) {
+        round_chunk_as(reader, inside, pairs, 4, true);
+    } else {
+        PLN_FOR_BITS(encoding->bits, ROUND_CHUNK)
+    }
+}
+
+#endif
