@@ -8,8 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LARGEST_GROUP = 128 };
-
 /* GRID_ROWS of the job's rows, or its last few and then zeros. */
 typedef struct batch {
     const rounding *job;
@@ -27,12 +25,9 @@ static void load_columns(const batch *b) {
 
 static pln_status choose_grids(const batch *b) {
     const rounding *job = b->job;
-    float alike[LARGEST_GROUP];
-    for (int i = 0; i < LARGEST_GROUP; i++)
-        alike[i] = 1;
     for (int64_t first = 0; first < job->columns; first += job->group)
         PLN_TRY(grid_choose(b->columns + first,
-                            job->inputs ? job->inputs->importance + first : alike, job->group,
+                            job->importance + first, job->group,
                             job->bits, job->dtype, &b->grids[first / job->group]));
     return PLN_OK;
 }

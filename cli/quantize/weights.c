@@ -2,6 +2,7 @@
 
 #include "common/arithmetic.h"
 #include "quantize/grid.h"
+#include "quantize/importance.h"
 #include "quantize/parallel.h"
 #include "quantize/rounding.h"
 #include "support/try.h"
@@ -14,6 +15,7 @@ enum { PIECE_ELEMENTS = 1 << 18 };
 typedef struct writer {
     const quantize_plan *plan;
     const calibration *inputs;
+    float **guesses; /* the importance of each tensor's columns, for where there are no inputs */
     staged_file file;
     uint64_t data_start;
 } writer;
@@ -60,10 +62,12 @@ static pln_status quantise_piece(const writer *w, piece p, float *room) {
             return pln_fail(PLN_ERROR_FORMAT, "%s holds NaN or infinity", t->info->name);
 
     size_t groups = count / (size_t)t->group;
+    const moments *inputs = calibration_moments(w->inputs, t, p.first / t->rows);
     rounding job = {.bits = w->plan->bits,
                     .group = t->group,
                     .dtype = dtype,
-                    .inputs = calibration_moments(w->inputs, t, p.first / t->rows),
+                    .inputs = inputs,
+.importance = inputs ? inputs->importance : w->guesses[t - w->plan->tensors],
                     .rows = p.rows,
                     .columns = t->columns,
                     .values = room,
@@ -96,6 +100,12 @@ static pln_status write_piece(void *user, size_t index) {
     return status;
 }
 
+static pln_status guess_importance(void *user, size_t index) {
+    const writer *w = user;
+    const planned_tensor *t = &w->plan->tensors[index];
+    return t->group ? quantize_guess_importance(w->plan->checkpoint, t, &w->guesses[index]) : PLN_OK;
+}
+
 static pln_status fill_file(writer *w, int threads) {
     const pln_bytes *header = &w->plan->header.text;
     uint64_t length = pln_round_up(header->size, 8);
@@ -106,6 +116,7 @@ static pln_status fill_file(writer *w, int threads) {
     size_t pieces = 0;
     for (size_t i = 0; i < w->plan->count; i++)
         pieces += piece_count(&w->plan->tensors[i]);
+    PLN_TRY(quantize_in_parallel("surveying", threads, w->plan->count, guess_importance, w));
     PLN_TRY(quantize_in_parallel("quantising", threads, pieces, write_piece, w));
     /* The file's first word goes last, so that what a killed run leaves cannot pass for a model. */
     return staged_file_write(&w->file, 0, &length, sizeof length);
@@ -113,9 +124,14 @@ static pln_status fill_file(writer *w, int threads) {
 
 pln_status quantize_write_weights(const quantize_plan *plan, const calibration *inputs, int threads,
                                   const staged_folder *folder) {
-    writer w = {.plan = plan, .inputs = inputs};
+    writer w = {.plan = plan, .inputs = inputs, .guesses = calloc(plan->count, sizeof *w.guesses)};
+    if (!w.guesses)
+        return pln_out_of_memory();
     pln_status status = staged_file_open(folder, "model.safetensors", &w.file);
     if (status == PLN_OK)
         status = fill_file(&w, threads);
+    for (size_t i = 0; i < plan->count; i++)
+        free(w.guesses[i]);
+    free(w.guesses);
     return staged_file_close(&w.file, status);
 }

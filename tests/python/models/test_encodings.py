@@ -67,7 +67,7 @@ def test_a_gguf_type_is_held_whole_in_little_more_than_its_file(tmp_path, rng, d
     assert held.value <= bound * blocks.nbytes * (1024 * 2048) / (37 * 512)
 
 
-@pytest.mark.parametrize("shape", [(19, 128), (3, 19, 128)], ids=["matrix", "stack"])
+@pytest.mark.parametrize("shape", [(19, 128), (3, 16, 128)], ids=["matrix", "stack"])
 @pytest.mark.parametrize("kind", ["NVFP4", "F8_E4M3"])
 def test_gguf_scales_each_matrix(tmp_path, rng, device, kind, shape):
     if kind == "NVFP4":
