@@ -42,7 +42,7 @@ static inline int pln_low_plane_bits(int bits) {
     return bits == 8 ? 8 : bits >= 4 ? 4 : 2;
 }
 
-/* A codebook's entries, with each digit in the nibble that a line has for its column. */
+/* The digits for every index of a codebook, each in the nibble that a line has for its column. */
 const uint32_t *pln_cpu_codebook(pln_code code);
 
 /* A shift by 3 - run brings the signs of a chunk's run to the top bits of their codes' nibbles. */

@@ -85,15 +85,17 @@ static void pack_codes(uint8_t *lane, const uint8_t *codes, int columns, int bit
 #undef PACK
 }
 
-static uint32_t codebooks[PLN_CODEBOOKS][PLN_MOST_ENTRIES];
+static uint32_t codebooks[PLN_CODEBOOKS][1 << PLN_INDEX_FIELD_BITS];
 
 static void reorder_codebooks(void) {
     for (int book = 0; book < PLN_CODEBOOKS; book++) {
         pln_code code = (pln_code)(PLN_CODE_IQ1 + book);
-        const uint32_t *entries = pln_codebook_entries(code);
-        for (int i = 0; i < pln_codebook_size(pln_codebook_of(code)); i++)
-            for (int column = 0; column < PLN_RUN_COLUMNS; column++)
-                codebooks[book][i] |= (entries[i] >> 4 * column & 15) << pln_sign_bit(0, column);
+        const pln_codebook *shape = pln_codebook_of(code);
+        for (uint32_t i = 0; i < 1U << shape->index_bits; i++) {
+            uint32_t digits = pln_expand_run(code, i);
+            for (int column = 0; column < PLN_RUN_COLUMNS / shape->indices; column++)
+                codebooks[book][i] |= (digits >> 4 * column & 15) << pln_sign_bit(0, column);
+        }
     }
 }
 
@@ -105,10 +107,8 @@ const uint32_t *pln_cpu_codebook(pln_code code) {
 
 /* A run's signs, where the first run of a chunk has them. */
 static uint32_t spread_signs(uint32_t signs) {
-    uint32_t word = 0;
-    for (int column = 0; column < PLN_RUN_COLUMNS; column++)
-        word |= (signs >> column & 1) << pln_sign_bit(0, column);
-    return word;
+    const uint32_t to_bytes = 0x00204081, each_byte = 0x01010101;
+    return (signs % 16 * to_bytes & each_byte) | (signs / 16 * to_bytes & each_byte) << 4;
 }
 
 static void pack_runs(uint8_t *lane, const uint8_t *codes, const pln_codebook *book) {

@@ -100,8 +100,17 @@ PLN_INLINE words zip(words a, words b, int half) {
                         : _mm256_permute2x128_si256(low, high, 0x20));
 }
 
-PLN_INLINE words gather(const uint32_t *table, words indices) {
-    return (words)_mm256_i32gather_epi32((const int *)table, (__m256i)indices, 4);
+/* The gather instruction is slower than this on AMD's processors, and on many of Intel's. */
+PLN_INLINE words gather(const uint32_t *table, const uint16_t *indices, int step) {
+    __m256i each[LANES];
+    PLN_UNROLL
+    for (int i = 0; i < LANES; i++)
+        each[i] = _mm256_set1_epi32((int)table[indices[i * step]]);
+    PLN_UNROLL
+    for (int i = 0; i < LANES; i += 2)
+        each[i] = _mm256_blend_epi32(each[i], each[i + 1], 0xaa);
+    return (words)_mm256_blend_epi32(_mm256_blend_epi32(each[0], each[2], 0xcc),
+                                     _mm256_blend_epi32(each[4], each[6], 0xcc), 0xf0);
 }
 
 PLN_INLINE words look_up(const uint8_t table[16], words codes) {

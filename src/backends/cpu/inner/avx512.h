@@ -90,8 +90,13 @@ PLN_INLINE words zip(words a, words b, int half) {
     return (words)_mm512_permutex2var_epi32((__m512i)a, (__m512i)from, (__m512i)b);
 }
 
-PLN_INLINE words gather(const uint32_t *table, words indices) {
-    return (words)_mm512_i32gather_epi32((__m512i)indices, table, 4);
+/* The gather instruction is slower than this on AMD's processors, and on many of Intel's. */
+PLN_INLINE words gather(const uint32_t *table, const uint16_t *indices, int step) {
+    __m512i found = _mm512_set1_epi32((int)table[indices[0]]);
+    PLN_UNROLL
+    for (int i = 1; i < LANES; i++)
+        found = _mm512_mask_set1_epi32(found, (__mmask16)(1 << i), (int)table[indices[i * step]]);
+    return (words)found;
 }
 
 PLN_INLINE words look_up(const uint8_t table[16], words codes) {

@@ -4,66 +4,77 @@
 
 #include "backends/cpu/inner/vector.h"
 
-enum { CHUNK_RUNS = PLN_CHUNK_COLUMNS / PLN_RUN_COLUMNS };
+enum {
+    CHUNK_RUNS = PLN_CHUNK_COLUMNS / PLN_RUN_COLUMNS,
+    TILE_VECTORS = PLN_TILE_ROWS / LANES,
+};
 
 /* A run is one line. */
 typedef struct expanded_span {
-    _Alignas(64) uint8_t lines[PLN_SPAN_RUNS * PLN_LINE_BYTES];
+    _Alignas(64) uint32_t lines[PLN_SPAN_RUNS][PLN_TILE_ROWS];
 } expanded_span;
 
-/* The bits of each row's string from bit `first` on, of which `count` are wanted. */
-PLN_INLINE words load_bits(const uint8_t *string, int first, int count) {
-    const uint8_t *line = string + first / 32 * PLN_LINE_BYTES;
+/* Of each row's string, `count` bits from bit `first`. */
+PLN_INLINE words load_bits(const uint8_t *string, int vector, unsigned first, unsigned count) {
+    const uint8_t *line = string + first / 32 * PLN_LINE_BYTES + vector * LANES * 4;
     words bits = load_words(line) >> first % 32;
     if (first % 32 + count > 32)
         bits |= load_words(line + PLN_LINE_BYTES) << (32 - first % 32);
-    return bits;
+    return bits & ((1U << count) - 1);
 }
 
-PLN_INLINE words look_up_run(const uint32_t *entries, const uint8_t *lanes, int run, int bits,
-                             int indices) {
-    uint32_t mask = ((1U << bits) - 1) % PLN_MOST_ENTRIES;
-    words index = load_bits(lanes, run * bits, bits), digits = gather(entries, index & mask);
-    if (bits > PLN_SHIFT_BIT)
-        digits |= (words)((ints)(index << (31 - PLN_SHIFT_BIT)) >> 31) & 0x44444444;
-    if (indices == 2) {
-        index = load_bits(lanes + bits * PLN_LINE_BYTES, run * bits, bits);
-        digits |= gather(entries, index & mask) << 4;
+/* A run's first index, and then its second. */
+typedef uint16_t run_indices[PLN_TILE_ROWS][2];
+
+PLN_INLINE void spread_indices(const uint8_t *codes, unsigned bits, int indices, unsigned run, run_indices spread) {
+    PLN_UNROLL
+    for (int vector = 0; vector < TILE_VECTORS; vector++) {
+        words both = load_bits(codes, vector, run * bits, bits);
+        if (indices == 2)
+            both |= load_bits(codes + bits * PLN_LINE_BYTES, vector, run * bits, bits) << 16;
+        store(spread + vector * LANES, (floats)both);
     }
-    return digits;
 }
 
-PLN_INLINE void expand_as(const uint32_t *entries, const uint8_t *codes, int first_chunk, int end,
-                          uint8_t *lines, int indices, bool has_signs, int bits) {
+PLN_INLINE void look_up_run(const uint32_t *entries, const uint8_t *signs, int indices, bool has_signs, unsigned run,
+                            run_indices spread, uint32_t *line) {
+    PLN_UNROLL
+    for (int vector = 0; vector < TILE_VECTORS; vector++) {
+        words found = gather(entries, spread[vector * LANES], 2);
+        if (indices == 2)
+            found |= gather(entries, spread[vector * LANES] + 1, 2) << 4;
+        if (has_signs)
+            found |= load_words(signs + vector * LANES * 4) << (3 - run % CHUNK_RUNS) & 0x88888888;
+        store(line + vector * LANES, (floats)found);
+    }
+}
+
+/* The indices go through memory, where scalar loads reach them most cheaply. */
+PLN_INLINE void expand_as(const uint32_t *entries, const uint8_t *codes, unsigned first, unsigned end,
+                          expanded_span *span, int indices, bool has_signs, unsigned bits) {
+    _Alignas(64) run_indices spread[PLN_SPAN_RUNS];
     const uint8_t *signs = codes + indices * bits * PLN_LINE_BYTES;
-    for (int chunk = first_chunk; chunk < end; chunk++) {
-        for (int lane = 0; lane < PLN_LINE_BYTES; lane += LANES * 4) {
-            PLN_UNROLL
-            for (int i = 0; i < CHUNK_RUNS; i++) {
-                int run = chunk * CHUNK_RUNS + i;
-                words line = look_up_run(entries, codes + lane, run, bits, indices);
-                if (has_signs)
-                    line |=
-                        load_words(signs + chunk * PLN_LINE_BYTES + lane) << (3 - i) & 0x88888888;
-                store(lines + run * PLN_LINE_BYTES + lane, (floats)line);
-            }
-        }
+    for (unsigned run = first; run < end; run++)
+        spread_indices(codes, bits, indices, run, spread[run]);
+    for (unsigned run = first; run < end; run++) {
+        unsigned share = (indices * bits + has_signs * PLN_RUN_COLUMNS) * PLN_LINE_BYTES / PLN_SPAN_RUNS;
+        pln_prefetch(codes, PLN_PREFETCH_BYTES + run * share, false);
+        if (share > 64)
+            pln_prefetch(codes, PLN_PREFETCH_BYTES + run * share + 64, false);
+        look_up_run(entries, signs + run / CHUNK_RUNS * PLN_LINE_BYTES, indices, has_signs, run, spread[run], span->lines[run]);
     }
 }
 
 /* Fills in `chunks` chunks from `first_chunk`. */
-static __attribute__((noinline)) void
-expand_span(pln_code code, const uint8_t *codes, int first_chunk, int chunks, expanded_span *span) {
-    const pln_codebook *book = pln_codebook_of(code);
+static __attribute__((noinline)) void expand_span(pln_code code, const uint8_t *codes, int first_chunk,
+                                                  int chunks, expanded_span *span) {
     const uint32_t *entries = pln_cpu_codebook(code);
-    int end = first_chunk + chunks;
-    if (book->indices == 2)
-        expand_as(entries, codes, first_chunk, end, span->lines, 2, book->has_signs,
-                  book->index_bits);
-    else if (book->has_signs)
-        expand_as(entries, codes, first_chunk, end, span->lines, 1, true, book->index_bits);
-    else
-        expand_as(entries, codes, first_chunk, end, span->lines, 1, false, PLN_SHIFT_BIT + 1);
+    unsigned first = (unsigned)first_chunk * CHUNK_RUNS, end = first + (unsigned)chunks * CHUNK_RUNS;
+#define EXPAND(name, bits, indices, has_signs) \
+    if (code == PLN_CODE_##name) \
+        expand_as(entries, codes, first, end, span, indices, has_signs, bits);
+    PLN_CODEBOOK_SHAPES(EXPAND)
+#undef EXPAND
 }
 
 #endif

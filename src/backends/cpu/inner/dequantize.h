@@ -31,7 +31,7 @@ static void dequantize(const pln_weight *weight, const uint8_t *tile, int64_t co
     load_factors(encoding, &span, data, &factors);
     words quads[PANEL_CHUNKS * PLN_CHUNK_QUADS][TILE_VECTORS];
     expanded_span room;
-    const uint8_t *codes = open_chunks(encoding, &format, &span, data, first_chunk, chunks, &room);
+    const uint8_t *codes = open_chunks(encoding, &span, data, first_chunk, chunks, &room);
     unpack_chunks(encoding, &format, codes, chunks, quads);
 
     int shift = __builtin_ctz((unsigned)encoding->group);

@@ -40,8 +40,8 @@ typedef struct unpacked_span {
 #endif
 } unpacked_span;
 
-PLN_INLINE code_range range_of(int bits, bool has_table) {
-    return has_table || bits == 8 ? WIDE : bits > 4 ? MEDIUM : NARROW;
+PLN_INLINE code_range range_of(int bits, table_use table) {
+    return table == TABLE || bits == 8 ? WIDE : table == EXPANDED || bits > 4 ? MEDIUM : NARROW;
 }
 
 PLN_INLINE bool has_half_steps(const open_span *open) {
@@ -159,18 +159,18 @@ PLN_INLINE void store_microtile(const microtile *p, extent e, float *sums, int64
 }
 
 PLN_INLINE void stream_as(const open_span *open, const pln_int8_span *x, float *sums, int bits,
-                          bool has_table) {
+                          table_use table) {
     for (int first = 0; first < TILE_VECTORS; first += STREAMED_VECTORS) {
         microtile p;
         step_bases bases;
-        extent e = {1, STREAMED_VECTORS, first, range_of(bits, has_table), has_half_steps(open)};
+        extent e = {1, STREAMED_VECTORS, first, range_of(bits, table), has_half_steps(open)};
         begin_microtile(&p, e, open, x, &bases);
         for (int i = 0; i < open->span.chunks; i++) {
             const uint8_t *chunk = open->codes + i * bits * PLN_LINE_BYTES;
             begin_step(&p, e, x, i);
             PLN_UNROLL
             for (int quad = 0; quad < PLN_CHUNK_QUADS; quad++) {
-                if (first == 0 && quad % HALF_QUADS == 0)
+                if (table != EXPANDED && first == 0 && quad % HALF_QUADS == 0)
                     prefetch_ahead(&open->format, chunk + quad * bits * 16,
                                    bits * PLN_LINE_BYTES / 2);
                 if (quad == HALF_QUADS && e.has_half_steps) {
@@ -179,7 +179,7 @@ PLN_INLINE void stream_as(const open_span *open, const pln_int8_span *x, float *
                 }
                 FOR_MICROTILE(e) {
                     words codes =
-                        unpack_quad(&open->format, chunk, first + v, quad, bits, has_table);
+                        unpack_quad(&open->format, chunk, first + v, quad, bits, table);
                     p.partials[r][v] = dot(e.range, p.partials[r][v], codes,
                                            x->codes + i * PLN_CHUNK_COLUMNS, quad);
                 }
@@ -191,7 +191,7 @@ PLN_INLINE void stream_as(const open_span *open, const pln_int8_span *x, float *
             open->codes + x->outlier_quad / PLN_CHUNK_QUADS * bits * PLN_LINE_BYTES;
         FOR_MICROTILE(e) {
             words quad = unpack_quad(&open->format, chunk, first + v,
-                                     x->outlier_quad % PLN_CHUNK_QUADS, bits, has_table);
+                                     x->outlier_quad % PLN_CHUNK_QUADS, bits, table);
             p.sums[r][v] = add_outlier(open, e.range, x, quad, first + v, p.sums[r][v]);
         }
         store_microtile(&p, e, sums, 0);
@@ -200,9 +200,11 @@ PLN_INLINE void stream_as(const open_span *open, const pln_int8_span *x, float *
 
 APART void stream_span(const pln_encoding *encoding, const open_span *open, const pln_int8_span *x,
                        float *sums) {
-#define STREAM(constant_bits) stream_as(open, x, sums, constant_bits, false)
-    if (uses_table(encoding)) {
-        stream_as(open, x, sums, 4, true);
+#define STREAM(constant_bits) stream_as(open, x, sums, constant_bits, NO_TABLE)
+    if (table_use_of(encoding) == EXPANDED) {
+        stream_as(open, x, sums, 4, EXPANDED);
+    } else if (table_use_of(encoding) == TABLE) {
+        stream_as(open, x, sums, 4, TABLE);
     } else {
         PLN_FOR_BITS(encoding->bits, STREAM)
     }
@@ -291,7 +293,7 @@ APART int64_t share_span(const pln_encoding *encoding, const open_span *open,
 #if DOT_PAIRS_ROWS
     make_octets(&span, open->span.chunks);
 #endif
-    code_range range = DOT_HAS_RANGES ? range_of(encoding->bits, uses_table(encoding)) : WIDE;
+    code_range range = DOT_HAS_RANGES ? range_of(encoding->bits, table_use_of(encoding)) : WIDE;
     if (range == NARROW)
         return share_as(NARROW, open, &span, x, sums);
     if (range == MEDIUM)
@@ -304,7 +306,7 @@ static void multiply_span(const pln_encoding *encoding, open_span *open, const u
     prefetch_ahead(&open->format, data, open->span.codes);
     load_factors(encoding, &open->span, data, &open->factors);
     open->codes =
-        open_chunks(encoding, &open->format, &open->span, data, 0, open->span.chunks, &open->room);
+        open_chunks(encoding, &open->span, data, 0, open->span.chunks, &open->room);
     int64_t row = sums->rows > MOST_STREAMED_ROWS ? share_span(encoding, open, x, sums) : 0;
     for (; row < sums->rows; row++)
         stream_span(encoding, open, x + row, sums->values + row * sums->stride);

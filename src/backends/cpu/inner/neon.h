@@ -88,8 +88,8 @@ PLN_INLINE words zip(words a, words b, int half) {
     return half ? vzip2q_u32(a, b) : vzip1q_u32(a, b);
 }
 
-PLN_INLINE words gather(const uint32_t *table, words indices) {
-    return (words){table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+PLN_INLINE words gather(const uint32_t *table, const uint16_t *indices, int step) {
+    return (words){table[indices[0]], table[indices[step]], table[indices[2 * step]], table[indices[3 * step]]};
 }
 
 PLN_INLINE words look_up(const uint8_t table[16], words codes) {

@@ -21,8 +21,8 @@ typedef struct tile_reader {
 
 /* A code becomes a float by replacing a byte of a power of two's mantissa: the top byte, of 2^7, if
  * it fits. Else it is the next, of 2^15, and taking that out again errs by 1/256 of a code. */
-PLN_INLINE bool is_wide(int bits, bool has_table) {
-    return has_table || bits == 8;
+PLN_INLINE bool is_wide(int bits, table_use table) {
+    return table || bits == 8;
 }
 
 PLN_INLINE float raise_of(bool wide) {
@@ -52,8 +52,8 @@ static inline void open_span(tile_reader *reader, int64_t first) {
     prefetch_ahead(&reader->format, data, span.codes);
     load_factors(encoding, &span, data, factors);
     reader->codes =
-        open_chunks(encoding, &reader->format, &span, data, 0, span.chunks, &reader->room);
-    bool wide = is_wide(encoding->bits, uses_table(encoding));
+        open_chunks(encoding, &span, data, 0, span.chunks, &reader->room);
+    bool wide = is_wide(encoding->bits, table_use_of(encoding));
     floats offset = splat(reader->format.offset - raise_of(wide));
     for (int group = 0; group < span.groups; group++) {
         PLN_UNROLL
@@ -70,9 +70,9 @@ static inline void open_span(tile_reader *reader, int64_t first) {
 
 /* `column` counts from the start of the open span. */
 PLN_INLINE void round_chunk_as(const tile_reader *reader, int column, column_pair *restrict pairs,
-                               int bits, bool has_table) {
+                               int bits, table_use table) {
     const uint8_t *chunk = reader->codes + column / PLN_CHUNK_COLUMNS * bits * PLN_LINE_BYTES;
-    bool wide = is_wide(bits, has_table);
+    bool wide = is_wide(bits, table);
     PLN_UNROLL
     for (int quad = 0; quad < PLN_CHUNK_QUADS; quad++) {
         int group =
@@ -82,7 +82,7 @@ PLN_INLINE void round_chunk_as(const tile_reader *reader, int column, column_pai
             pln_prefetch(chunk, PLN_PREFETCH_BYTES + line * 64, false);
         PLN_UNROLL
         for (int vector = 0; vector < TILE_VECTORS; vector++) {
-            words codes = unpack_quad(&reader->format, chunk, vector, quad, bits, has_table);
+            words codes = unpack_quad(&reader->format, chunk, vector, quad, bits, table);
             floats scale = reader->factors.scales[group][vector];
             floats bias = reader->factors.biases[group][vector];
             PLN_UNROLL
@@ -111,9 +111,9 @@ static void read_chunk(tile_reader *reader, int64_t column, column_pair pairs[CH
     }
     if (inside == 0)
         open_span(reader, column);
-#define ROUND_CHUNK(constant_bits) round_chunk_as(reader, inside, pairs, constant_bits, false)
-    if (uses_table(encoding)) {
-        round_chunk_as(reader, inside, pairs, 4, true);
+#define ROUND_CHUNK(constant_bits) round_chunk_as(reader, inside, pairs, constant_bits, NO_TABLE)
+    if (table_use_of(encoding)) {
+        round_chunk_as(reader, inside, pairs, 4, TABLE);
     } else {
         PLN_FOR_BITS(encoding->bits, ROUND_CHUNK)
     }

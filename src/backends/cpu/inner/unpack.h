@@ -6,7 +6,7 @@
 
 #include "backends/cpu/inner/codebook.h"
 
-enum { TILE_VECTORS = PLN_TILE_ROWS / LANES, SPAN_QUADS = PLN_SPAN_CHUNKS * PLN_CHUNK_QUADS };
+enum { SPAN_QUADS = PLN_SPAN_CHUNKS * PLN_CHUNK_QUADS };
 
 /* A span's scales and biases, as floats. */
 typedef struct span_factors {
@@ -21,16 +21,21 @@ typedef struct code_format {
     bool bypasses_cache;
 } code_format;
 
-static inline bool uses_table(const pln_encoding *encoding) {
-    return encoding->code == PLN_CODE_TABLE || pln_is_codebook(encoding->code);
+/* Whether codes go through the table, and if so whether they were expanded from a codebook's. */
+typedef enum table_use { NO_TABLE, TABLE, EXPANDED } table_use;
+
+static inline table_use table_use_of(const pln_encoding *encoding) {
+    return pln_is_codebook(encoding->code) ? EXPANDED : encoding->code == PLN_CODE_TABLE ? TABLE : NO_TABLE;
 }
 
 static inline code_format format_of(const pln_encoding *encoding, bool is_signed) {
     code_format format = {.offset = (float)-encoding->zero_point};
-    if (uses_table(encoding)) {
-        format.offset = is_signed ? 0 : -128;
+    if (table_use_of(encoding)) {
+        /* A codebook's values are small enough to be positive as signed bytes too. */
+        int raised = pln_is_codebook(encoding->code) ? 64 : is_signed ? 0 : 128;
+        format.offset = (float)-raised;
         for (int i = 0; i < 16; i++)
-            format.table[i] = (uint8_t)(encoding->table[i] + (is_signed ? 0 : 128));
+            format.table[i] = (uint8_t)(encoding->table[i] + raised);
     } else if (encoding->bits == 8 && is_signed) {
         format.flip = 0x80808080;
         format.offset += 128;
@@ -44,13 +49,13 @@ PLN_INLINE words load_plane(const uint8_t *plane, int bits, int quad) {
 }
 
 PLN_INLINE words unpack_quad(const code_format *format, const uint8_t *chunk, int vector, int quad,
-                             int bits, bool has_table) {
+                             int bits, table_use table) {
     int low = pln_low_plane_bits(bits);
     const uint8_t *lanes = chunk + vector * LANES * 4;
     words codes = load_plane(lanes, low, quad);
     if (bits > low)
         codes |= load_plane(lanes + low * PLN_LINE_BYTES, bits - low, quad) << low;
-    if (has_table)
+    if (table)
         return look_up(format->table, codes);
     return bits == 8 && SIGNED_BYTES ? codes ^ format->flip : codes;
 }
@@ -68,36 +73,35 @@ PLN_INLINE void prefetch_ahead(const code_format *format, const uint8_t *data, i
 }
 
 /* Where a span's chunk is: in the tile, or else in `room`, with the rest of the `chunks`. */
-static inline const uint8_t *open_chunks(const pln_encoding *encoding, const code_format *format,
+static inline const uint8_t *open_chunks(const pln_encoding *encoding,
                                          const pln_span_layout *span, const uint8_t *data,
                                          int first, int chunks, expanded_span *room) {
     const uint8_t *codes = data + span->codes;
     if (pln_is_codebook(encoding->code)) {
-        if (first == 0)
-            prefetch_ahead(format, codes, span->bytes - span->codes);
         expand_span(encoding->code, codes, first, chunks, room);
-        codes = room->lines;
+        codes = (const uint8_t *)room->lines;
     }
     return codes + first * encoding->bits * PLN_LINE_BYTES;
 }
 
 PLN_INLINE void unpack_as(const code_format *format, const uint8_t *chunk, int chunks,
-                          words (*quads)[TILE_VECTORS], int bits, bool has_table) {
+                          words (*quads)[TILE_VECTORS], int bits, table_use table) {
     for (; chunks > 0; chunks--, chunk += bits * PLN_LINE_BYTES, quads += PLN_CHUNK_QUADS) {
-        prefetch_ahead(format, chunk, bits * PLN_LINE_BYTES);
+        if (table != EXPANDED)
+            prefetch_ahead(format, chunk, bits * PLN_LINE_BYTES);
         for (int vector = 0; vector < TILE_VECTORS; vector++) {
             PLN_UNROLL
             for (int quad = 0; quad < PLN_CHUNK_QUADS; quad++)
-                quads[quad][vector] = unpack_quad(format, chunk, vector, quad, bits, has_table);
+                quads[quad][vector] = unpack_quad(format, chunk, vector, quad, bits, table);
         }
     }
 }
 
 static inline void unpack_chunks(const pln_encoding *encoding, const code_format *format,
                                  const uint8_t *first, int chunks, words (*quads)[TILE_VECTORS]) {
-#define UNPACK(constant_bits) unpack_as(format, first, chunks, quads, constant_bits, false)
-    if (uses_table(encoding)) {
-        unpack_as(format, first, chunks, quads, 4, true);
+#define UNPACK(constant_bits) unpack_as(format, first, chunks, quads, constant_bits, NO_TABLE)
+    if (table_use_of(encoding)) {
+        unpack_as(format, first, chunks, quads, 4, table_use_of(encoding));
     } else {
         PLN_FOR_BITS(encoding->bits, UNPACK)
     }

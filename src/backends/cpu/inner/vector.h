@@ -18,7 +18,7 @@ typedef float floats __attribute__((vector_size(LANES * 4)));
 typedef int32_t ints __attribute__((vector_size(LANES * 4)));
 typedef uint32_t words __attribute__((vector_size(LANES * 4)));
 
-/* Codes of up to 4 bits, of up to 6, and whole bytes. Smaller codes allow narrower sums. */
+/* Codes of up to 4 bits, of up to 7, and whole bytes. Smaller codes allow narrower sums. */
 typedef enum code_range { NARROW, MEDIUM, WIDE } code_range;
 
 /* The first may round the product. The second never does. */
@@ -47,7 +47,8 @@ PLN_INLINE words high_halves(words a, words b);
 PLN_INLINE words zip(words a, words b, int half);
 /* Each byte of `codes`, which is below 16, replaced by its entry of the table. */
 PLN_INLINE words look_up(const uint8_t table[16], words codes);
-PLN_INLINE words gather(const uint32_t *table, words indices);
+/* The entries that every `step`th of the indices names, one for each lane. */
+PLN_INLINE words gather(const uint32_t *table, const uint16_t *indices, int step);
 /* Adds to each lane the four products of its bytes of `codes` and quad `quad` of the signed bytes
  * `x`, which are a multiple of 16. After at most PLN_CHUNK_QUADS of those from dot_start, dot_total
  * gives `start` plus the sums. */
