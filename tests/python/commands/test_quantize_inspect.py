@@ -61,6 +61,20 @@ def test_mlx_lm_runs_what_quantize_writes(tiny_model, tmp_path, name, bits, grou
     assert 0 < errors[0] < errors[1] * 0.9
 
 
+def test_small_columns_are_rounded_more_finely(tiny_model, tmp_path):
+    """In a trained layer they are the ones whose inputs are large."""
+    weight = np.random.default_rng(0).standard_normal((512, 128), np.float32)
+    weight[:, [5, 70]] *= 0.1
+    weight[:, 9] = 0
+    added = {"w.weight": mx.array(weight)}
+    source = changed_copy(tiny_model("llama"), tmp_path / "source", lambda weights: added)
+    planish("quantize", source, "-o", tmp_path / "out", "--no-report")
+    errors = ((Checkpoint(tmp_path / "out")["w.weight"] - weight) ** 2).mean(0)
+    assert errors[[5, 70]].max() < 0.25 * np.median(errors)
+    theirs = np.array(mx.dequantize(*mx.quantize(mx.array(weight))))
+    assert errors.mean() < 1.5 * ((theirs - weight) ** 2).mean()
+
+
 def test_rows_that_do_not_divide_get_smaller_groups(tiny_model, tmp_path):
     def add_odd_matrix(weights):
         return {"odd.weight": mx.ones((2000, 48))}
