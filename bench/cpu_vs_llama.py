@@ -17,6 +17,9 @@ from typing import Any, NamedTuple
 
 HERE = Path(__file__).resolve().parent
 PEER_FORMATS = {"q4_k_m": "q4_k_m", "q4_0": "q4_0", "mlx4": "q4_0", "q8_0": "q8_0", "bf16": "bf16"}
+USUAL_FORMATS = ",".join(PEER_FORMATS)
+I_QUANTS = ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "iq4_xs", "iq4_nl"]
+PEER_FORMATS |= {form: form for form in I_QUANTS}
 
 
 class Workload(NamedTuple):
@@ -88,7 +91,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--planish", type=Path, default=HERE.parent / "build/planish")
     parser.add_argument("--models", type=Path, default=HERE.parent / "build/models")
     parser.add_argument("--shape", default="0.6b", help="as synth_model.py names it")
-    parser.add_argument("--formats", default=",".join(PEER_FORMATS))
+    parser.add_argument("--formats", default=USUAL_FORMATS)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--prompt", type=int, default=256)
     parser.add_argument("--tokens", type=int, default=32)
