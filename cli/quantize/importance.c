@@ -19,7 +19,8 @@ static pln_status measure(const pln_checkpoint *checkpoint, const planned_tensor
                           float *energies) {
     int64_t rows = t->matrices * t->rows, samples = pln_min(rows, SAMPLED_ROWS);
     for (int64_t i = 0; i < samples; i++) {
-        PLN_TRY(pln_checkpoint_read_rows(checkpoint, t->info->name, i * rows / samples, 1, PLN_F32, row));
+        PLN_TRY(pln_checkpoint_read_rows(checkpoint, t->info->name, i * rows / samples, 1, PLN_F32,
+                                         row));
         for (int64_t j = 0; j < t->columns; j++)
             energies[j] += isfinite(row[j]) ? row[j] * row[j] : 0;
     }
@@ -47,7 +48,8 @@ pln_status quantize_guess_importance(const pln_checkpoint *checkpoint, const pla
                                      float **importance) {
     float *row = malloc((size_t)tensor->columns * sizeof *row);
     *importance = calloc((size_t)tensor->columns, sizeof **importance);
-    pln_status status = row && *importance ? measure(checkpoint, tensor, row, *importance) : pln_out_of_memory();
+    pln_status status =
+        row && *importance ? measure(checkpoint, tensor, row, *importance) : pln_out_of_memory();
     if (!status)
         weigh(tensor, row, *importance);
     free(row);

@@ -26,9 +26,8 @@ static void load_columns(const batch *b) {
 static pln_status choose_grids(const batch *b) {
     const rounding *job = b->job;
     for (int64_t first = 0; first < job->columns; first += job->group)
-        PLN_TRY(grid_choose(b->columns + first,
-                            job->importance + first, job->group,
-                            job->bits, job->dtype, &b->grids[first / job->group]));
+        PLN_TRY(grid_choose(b->columns + first, job->importance + first, job->group, job->bits,
+                            job->dtype, &b->grids[first / job->group]));
     return PLN_OK;
 }
 

@@ -8,8 +8,8 @@
 
 typedef struct rounding {
     int bits, group;
-    pln_dtype dtype;       /* of the scales and biases */
-    const moments *inputs; /* factored; or NULL, to round each weight to its nearest code */
+    pln_dtype dtype;         /* of the scales and biases */
+    const moments *inputs;   /* factored; or NULL, to round each weight to its nearest code */
     const float *importance; /* of each column's squared error */
 
     int64_t rows, columns;

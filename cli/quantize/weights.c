@@ -67,7 +67,7 @@ static pln_status quantise_piece(const writer *w, piece p, float *room) {
                     .group = t->group,
                     .dtype = dtype,
                     .inputs = inputs,
-.importance = inputs ? inputs->importance : w->guesses[t - w->plan->tensors],
+                    .importance = inputs ? inputs->importance : w->guesses[t - w->plan->tensors],
                     .rows = p.rows,
                     .columns = t->columns,
                     .values = room,
@@ -103,7 +103,8 @@ static pln_status write_piece(void *user, size_t index) {
 static pln_status guess_importance(void *user, size_t index) {
     const writer *w = user;
     const planned_tensor *t = &w->plan->tensors[index];
-    return t->group ? quantize_guess_importance(w->plan->checkpoint, t, &w->guesses[index]) : PLN_OK;
+    return t->group ? quantize_guess_importance(w->plan->checkpoint, t, &w->guesses[index])
+                    : PLN_OK;
 }
 
 static pln_status fill_file(writer *w, int threads) {

@@ -396,10 +396,17 @@ static void weights_and_caches(void **state) {
                             "bits is 8, expected 4 for a table");
     assert_encoding_refused((pln_encoding){.bits = 4, .group = 32, .zero_point = 9},
                             "zero_point is 9, expected 0 to 8");
-    assert_encoding_refused((pln_encoding){.bits = 2, .group = 32, .code = PLN_CODE_IQ2_S}, "bits is 2, expected 4 for a codebook");
-    assert_encoding_refused((pln_encoding){.bits = 4, .group = 32, .code = PLN_CODE_IQ2_S}, "a row has 96 columns, expected a multiple of 256");
-    assert_encoding_refused((pln_encoding){.bits = 4, .group = 32, .has_bias = true, .has_zero_points = true}, "has_zero_points is set, and so is has_bias or zero_point");
-    assert_encoding_refused((pln_encoding){.bits = 4, .group = 32, .scale_type = PLN_SCALE_E8M0, .has_zero_points = true}, "has_zero_points needs integer codes, and f32, f16 or bf16 scales");
+    assert_encoding_refused((pln_encoding){.bits = 2, .group = 32, .code = PLN_CODE_IQ2_S},
+                            "bits is 2, expected 4 for a codebook");
+    assert_encoding_refused((pln_encoding){.bits = 4, .group = 32, .code = PLN_CODE_IQ2_S},
+                            "a row has 96 columns, expected a multiple of 256");
+    assert_encoding_refused(
+        (pln_encoding){.bits = 4, .group = 32, .has_bias = true, .has_zero_points = true},
+        "has_zero_points is set, and so is has_bias or zero_point");
+    assert_encoding_refused(
+        (pln_encoding){
+            .bits = 4, .group = 32, .scale_type = PLN_SCALE_E8M0, .has_zero_points = true},
+        "has_zero_points needs integer codes, and f32, f16 or bf16 scales");
     float values[32];
     assert_refused(pln_weight_decode(&(pln_encoding){.bits = 4, .group = 32},
                                      &(pln_weight_rows){.codes = values}, 1, 32, values),

@@ -26,7 +26,8 @@ PLN_INLINE words load_bits(const uint8_t *string, int vector, unsigned first, un
 /* A run's first index, and then its second. */
 typedef uint16_t run_indices[PLN_TILE_ROWS][2];
 
-PLN_INLINE void spread_indices(const uint8_t *codes, unsigned bits, int indices, unsigned run, run_indices spread) {
+PLN_INLINE void spread_indices(const uint8_t *codes, unsigned bits, int indices, unsigned run,
+                               run_indices spread) {
     PLN_UNROLL
     for (int vector = 0; vector < TILE_VECTORS; vector++) {
         words both = load_bits(codes, vector, run * bits, bits);
@@ -36,8 +37,8 @@ PLN_INLINE void spread_indices(const uint8_t *codes, unsigned bits, int indices,
     }
 }
 
-PLN_INLINE void look_up_run(const uint32_t *entries, const uint8_t *signs, int indices, bool has_signs, unsigned run,
-                            run_indices spread, uint32_t *line) {
+PLN_INLINE void look_up_run(const uint32_t *entries, const uint8_t *signs, int indices,
+                            bool has_signs, unsigned run, run_indices spread, uint32_t *line) {
     PLN_UNROLL
     for (int vector = 0; vector < TILE_VECTORS; vector++) {
         words found = gather(entries, spread[vector * LANES], 2);
@@ -50,28 +51,32 @@ PLN_INLINE void look_up_run(const uint32_t *entries, const uint8_t *signs, int i
 }
 
 /* The indices go through memory, where scalar loads reach them most cheaply. */
-PLN_INLINE void expand_as(const uint32_t *entries, const uint8_t *codes, unsigned first, unsigned end,
-                          expanded_span *span, int indices, bool has_signs, unsigned bits) {
+PLN_INLINE void expand_as(const uint32_t *entries, const uint8_t *codes, unsigned first,
+                          unsigned end, expanded_span *span, int indices, bool has_signs,
+                          unsigned bits) {
     _Alignas(64) run_indices spread[PLN_SPAN_RUNS];
     const uint8_t *signs = codes + indices * bits * PLN_LINE_BYTES;
     for (unsigned run = first; run < end; run++)
         spread_indices(codes, bits, indices, run, spread[run]);
     for (unsigned run = first; run < end; run++) {
-        unsigned share = (indices * bits + has_signs * PLN_RUN_COLUMNS) * PLN_LINE_BYTES / PLN_SPAN_RUNS;
+        unsigned share =
+            (indices * bits + has_signs * PLN_RUN_COLUMNS) * PLN_LINE_BYTES / PLN_SPAN_RUNS;
         pln_prefetch(codes, PLN_PREFETCH_BYTES + run * share, false);
         if (share > 64)
             pln_prefetch(codes, PLN_PREFETCH_BYTES + run * share + 64, false);
-        look_up_run(entries, signs + run / CHUNK_RUNS * PLN_LINE_BYTES, indices, has_signs, run, spread[run], span->lines[run]);
+        look_up_run(entries, signs + run / CHUNK_RUNS * PLN_LINE_BYTES, indices, has_signs, run,
+                    spread[run], span->lines[run]);
     }
 }
 
 /* Fills in `chunks` chunks from `first_chunk`. */
-static __attribute__((noinline)) void expand_span(pln_code code, const uint8_t *codes, int first_chunk,
-                                                  int chunks, expanded_span *span) {
+static __attribute__((noinline)) void
+expand_span(pln_code code, const uint8_t *codes, int first_chunk, int chunks, expanded_span *span) {
     const uint32_t *entries = pln_cpu_codebook(code);
-    unsigned first = (unsigned)first_chunk * CHUNK_RUNS, end = first + (unsigned)chunks * CHUNK_RUNS;
-#define EXPAND(name, bits, indices, has_signs) \
-    if (code == PLN_CODE_##name) \
+    unsigned first = (unsigned)first_chunk * CHUNK_RUNS,
+             end = first + (unsigned)chunks * CHUNK_RUNS;
+#define EXPAND(name, bits, indices, has_signs)                                                     \
+    if (code == PLN_CODE_##name)                                                                   \
         expand_as(entries, codes, first, end, span, indices, has_signs, bits);
     PLN_CODEBOOK_SHAPES(EXPAND)
 #undef EXPAND

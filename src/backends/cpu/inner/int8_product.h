@@ -178,8 +178,7 @@ PLN_INLINE void stream_as(const open_span *open, const pln_int8_span *x, float *
                     begin_step(&p, e, x, i);
                 }
                 FOR_MICROTILE(e) {
-                    words codes =
-                        unpack_quad(&open->format, chunk, first + v, quad, bits, table);
+                    words codes = unpack_quad(&open->format, chunk, first + v, quad, bits, table);
                     p.partials[r][v] = dot(e.range, p.partials[r][v], codes,
                                            x->codes + i * PLN_CHUNK_COLUMNS, quad);
                 }
@@ -305,8 +304,7 @@ static void multiply_span(const pln_encoding *encoding, open_span *open, const u
                           const pln_int8_span *x, const pln_block *sums) {
     prefetch_ahead(&open->format, data, open->span.codes);
     load_factors(encoding, &open->span, data, &open->factors);
-    open->codes =
-        open_chunks(encoding, &open->span, data, 0, open->span.chunks, &open->room);
+    open->codes = open_chunks(encoding, &open->span, data, 0, open->span.chunks, &open->room);
     int64_t row = sums->rows > MOST_STREAMED_ROWS ? share_span(encoding, open, x, sums) : 0;
     for (; row < sums->rows; row++)
         stream_span(encoding, open, x + row, sums->values + row * sums->stride);

@@ -104,7 +104,8 @@ PLN_INLINE words zip(words a, words b, int half) {
 }
 
 PLN_INLINE words gather(const uint32_t *table, const uint16_t *indices, int step) {
-    return (words){table[indices[0]], table[indices[step]], table[indices[2 * step]], table[indices[3 * step]]};
+    return (words){table[indices[0]], table[indices[step]], table[indices[2 * step]],
+                   table[indices[3 * step]]};
 }
 
 PLN_INLINE words look_up(const uint8_t table[16], words codes) {

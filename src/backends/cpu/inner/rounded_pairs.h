@@ -51,8 +51,7 @@ static inline void open_span(tile_reader *reader, int64_t first) {
     span_factors *factors = &reader->factors;
     prefetch_ahead(&reader->format, data, span.codes);
     load_factors(encoding, &span, data, factors);
-    reader->codes =
-        open_chunks(encoding, &span, data, 0, span.chunks, &reader->room);
+    reader->codes = open_chunks(encoding, &span, data, 0, span.chunks, &reader->room);
     bool wide = is_wide(encoding->bits, table_use_of(encoding));
     floats offset = splat(reader->format.offset - raise_of(wide));
     for (int group = 0; group < span.groups; group++) {

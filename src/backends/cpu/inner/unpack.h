@@ -25,7 +25,9 @@ typedef struct code_format {
 typedef enum table_use { NO_TABLE, TABLE, EXPANDED } table_use;
 
 static inline table_use table_use_of(const pln_encoding *encoding) {
-    return pln_is_codebook(encoding->code) ? EXPANDED : encoding->code == PLN_CODE_TABLE ? TABLE : NO_TABLE;
+    return pln_is_codebook(encoding->code)    ? EXPANDED
+           : encoding->code == PLN_CODE_TABLE ? TABLE
+                                              : NO_TABLE;
 }
 
 static inline code_format format_of(const pln_encoding *encoding, bool is_signed) {
@@ -73,9 +75,9 @@ PLN_INLINE void prefetch_ahead(const code_format *format, const uint8_t *data, i
 }
 
 /* Where a span's chunk is: in the tile, or else in `room`, with the rest of the `chunks`. */
-static inline const uint8_t *open_chunks(const pln_encoding *encoding,
-                                         const pln_span_layout *span, const uint8_t *data,
-                                         int first, int chunks, expanded_span *room) {
+static inline const uint8_t *open_chunks(const pln_encoding *encoding, const pln_span_layout *span,
+                                         const uint8_t *data, int first, int chunks,
+                                         expanded_span *room) {
     const uint8_t *codes = data + span->codes;
     if (pln_is_codebook(encoding->code)) {
         expand_span(encoding->code, codes, first, chunks, room);
