@@ -7,7 +7,6 @@
 #include "models/blocks/ends.h"
 #include "models/blocks/mlp.h"
 #include "models/blocks/rope.h"
-#include "models/vision/vision.h"
 
 enum { PLN_MAX_LAYER_TABLES = 6 };
 
@@ -28,6 +27,8 @@ typedef struct pln_tower_defaults {
     const struct pln_tower_kind *kind; /* NULL for a family without one */
     int image_token;
 } pln_tower_defaults;
+
+extern const struct pln_tower_kind pln_qwen_tower, pln_qwen_deep_tower, pln_gemma4_tower;
 
 /* A multi-token head: one more layer, which some checkpoints have for guessing tokens ahead. A row
  * takes what the model's last norm gave at a position, and the token after that, to logits for the

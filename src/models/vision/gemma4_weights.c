@@ -2,7 +2,7 @@
 #include "models/vision/gemma4.h"
 
 #include "common/arithmetic.h"
-#include "models/blocks/plan.h"
+#include "models/family.h"
 
 #include <stdio.h>
 #include <stdlib.h>

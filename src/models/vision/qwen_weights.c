@@ -1,6 +1,7 @@
 /* Listing and loading the weights of Qwen's tower. */
 #include "models/vision/qwen.h"
 
+#include "models/family.h"
 #include "support/try.h"
 
 #include <stdio.h>

@@ -71,6 +71,4 @@ typedef struct pln_tower_kind {
     pln_status (*translate)(pln_checkpoint *projector);
 } pln_tower_kind;
 
-extern const pln_tower_kind pln_qwen_tower, pln_qwen_deep_tower, pln_gemma4_tower;
-
 #endif
