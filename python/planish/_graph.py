@@ -420,14 +420,17 @@ class Graph(Recorder):
         )
         return self._op(_c.route, self._in(logits), k, experts, options), self._value(experts)
 
-    def expert_linear(
-        self, x: Operand, weight: Operand, experts: Operand, /, *, bias: Operand | None = None
-    ) -> Value:
+    def expert_linear(self, x: Operand, weight: Operand, experts: Operand, /) -> Value:
         """x [rows, K] or [rows, k, K] through the chosen matrices of a packed stack [n, N, K].
 
-        `experts` is [rows, k], `bias` float32 [n, N], and the result [rows, k, N]. A negative
-        expert gives zeros.
+        `experts` is [rows, k], and the result [rows, k, N]. A negative expert gives zeros.
         """
+        return self._op(_c.expert_linear, *map(self._in, (x, weight, experts)))
+
+    def expert_linear_with(
+        self, x: Operand, weight: Operand, experts: Operand, /, *, bias: Operand | None = None
+    ) -> Value:
+        """`expert_linear`, plus the chosen rows of a float32 bias [n, N]."""
         options = _structs.pln_expert_options(bias=self._optional(bias))
         return self._op(_c.expert_linear_with, *map(self._in, (x, weight, experts)), options)
 

@@ -197,7 +197,7 @@ def test_the_options_of_experts_match_pytorch(device):
     shares, experts = record(g, "route", X, 1, **routing)
     check(g, shares, X[:, 40:41].sigmoid())
     weight = planish.pack_weight(stack, device=device)
-    value = record(g, "expert_linear", X, weight, experts, bias=bias)
+    value = record(g, "expert_linear_with", X, weight, experts, bias=bias)
     check(g, value, F.linear(X, stack[40], bias[40])[:, None])
 
 

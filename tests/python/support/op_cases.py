@@ -201,4 +201,5 @@ CASES = [
     ("resize_bilinear", (CUBE,), dict(height=5, width=3, align_corners=True), resize),
 ]
 # These need a cache, a packed weight or a kernel, and have tests of their own.
-OTHERS = {"cache_write", "cache_attention", "causal_conv", "gated_delta", "expert_linear", "custom"}
+OTHERS = {"cache_write", "cache_attention", "causal_conv", "gated_delta", "custom"}
+OTHERS |= {"expert_linear", "expert_linear_with"}
