@@ -140,6 +140,8 @@ def rearrange(folder, recipe):
             tensors[extra + "eh_proj.weight"] = torch.ones(128, 256, dtype=torch.bfloat16)
     if recipe.speculative and recipe.multimodal:
         tensors["mtp.fc.weight"] = torch.ones(128, 256, dtype=torch.bfloat16)
+        for norm in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"):
+            tensors[f"mtp.{norm}.weight"] = torch.zeros(128, dtype=torch.bfloat16)
         config["text_config"]["mtp_num_hidden_layers"] = 1
     save_file(tensors, folder / "model.safetensors", dict(format="pt"))
     (folder / "config.json").write_text(json.dumps(config))
