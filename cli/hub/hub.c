@@ -23,9 +23,10 @@ static hub_path usable_projector(void) {
 
 typedef struct job {
     hub_repo repo;
-    const hub_check *check; /* or NULL */
-    hub_preview *preview;   /* to fill instead of the cache, or NULL */
-    hub_path path;          /* the result */
+    const hub_check *check;  /* or NULL */
+    hub_preview *preview;    /* to fill instead of the cache, or NULL */
+    hub_path path;           /* the result */
+    char file[HUB_MAX_NAME]; /* the selector, once the cache has chosen a GGUF file */
 
     /* While the hub is being asked. */
     hub_listing listing;
@@ -182,7 +183,8 @@ static bool may_lack_projector(const job *j, const hub_cached *cached) {
 /* For a GGUF model that is in the cache. The projector comes from the same commit. */
 static pln_status fetch_projector(job *j, const hub_cached *cached) {
     const hub_file *gguf;
-    j->repo.selector = cached->gguf;
+    memcpy(j->file, cached->gguf, sizeof j->file);
+    j->repo.selector = j->file;
     PLN_TRY(hub_choose_model(&j->repo, &j->listing, &gguf));
     PLN_TRY(check_before_weights(j, gguf));
     hub_file *projector = hub_find_projector(&j->listing, gguf->name);
