@@ -28,8 +28,8 @@ typedef enum pln_answer { PLN_GRANTED, PLN_NOT_YET, PLN_NO_ROOM } pln_answer;
 /* What carries the decisions out. Each keeps the job's state and position up to date. */
 typedef struct pln_job_actions {
     pln_answer (*admit)(pln_job *job);
-    pln_answer (*take)(pln_job *job, size_t *rows); /* adds to the pass at most *rows, or else what
-                                                       cannot be divided, and says */
+    /* Adds to the pass at most *rows, unless they are an image that cannot be divided, and says. */
+    pln_answer (*take)(pln_job *job, size_t *rows);
     void (*preempt)(pln_job *job);
 } pln_job_actions;
 

@@ -197,8 +197,9 @@ static void release(pln_vision *vision) {
 }
 
 #define KIND                                                                                       \
-    plan, load, release, pln_qwen_record, .has_rope_axes = true,                                   \
-                                          {"qwen3vl_merger", "qwen3vl_merger"}, "<|image_pad|>",   \
-                                          pln_qwen_projector_fits, pln_qwen_translate_projector
+    .plan = plan, .load = load, .release = release, .record = pln_qwen_record,                     \
+    .has_rope_axes = true, .projector_types = {"qwen3vl_merger", "qwen3vl_merger"},                \
+    .token_text = "<|image_pad|>", .fits = pln_qwen_projector_fits,                                \
+    .translate = pln_qwen_translate_projector
 
 const pln_tower_kind pln_qwen_tower = {KIND}, pln_qwen_deep_tower = {KIND};
