@@ -52,9 +52,9 @@ typedef struct pln_encoding {
     pln_scale_type scale_type;
     bool has_bias;
     float multiplier; /* a factor on every scale, for the whole weight; 1 by default */
-    /* Each group has a zero point of its own, in place of `zero_point` and a bias. It is for
-     * integer codes with f32, f16 or bf16 scales. */
-    bool has_zero_points;
+    /* Unless this is zero, each group has a zero point of its own, in place of `zero_point` and a
+     * bias. It is for integer codes with f32, f16 or bf16 scales. */
+    uint64_t has_zero_points;
     uint64_t reserved[3];
 } pln_encoding;
 

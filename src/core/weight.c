@@ -86,6 +86,7 @@ static pln_status describe(const char *call, const pln_encoding *encoding, pln_s
     *weight = (pln_weight){*encoding, pln_shape_rows(&shape), pln_shape_columns(&shape), ""};
     if (encoding->multiplier == 0)
         weight->encoding.multiplier = 1;
+    weight->encoding.has_zero_points = encoding->has_zero_points != 0;
     if (pln_is_codebook(encoding->code))
         memcpy(weight->encoding.table, pln_codebook_of(encoding->code)->table,
                sizeof encoding->table);

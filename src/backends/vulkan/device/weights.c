@@ -81,7 +81,7 @@ pln_vk_weight pln_vk_packed_weight(const pln_weight *weight, pln_address address
                          __builtin_ctz((unsigned)e->group) << PLN_VK_GROUP_SHIFT |
                          (int32_t)e->scale_type << PLN_VK_SCALE_SHIFT |
                          e->has_bias << PLN_VK_BIAS_SHIFT |
-                         e->has_zero_points << PLN_VK_ZERO_POINTS_SHIFT;
+                         (int32_t)e->has_zero_points << PLN_VK_ZERO_POINTS_SHIFT;
     if (l.book)
         packed.format |= l.book->index_bits << PLN_VK_INDEX_BITS_SHIFT |
                          l.book->indices << PLN_VK_INDICES_SHIFT |
