@@ -59,7 +59,8 @@ static void run_task(const pln_call *call, int64_t task, const pln_workspace *wo
         *workspace->fault = (pln_fault){PLN_FAULT_CUSTOM, result, entry->number};
 }
 
-#define INPUT(index) [index] = {"inputs[" #index "]", PLN_OPERAND_PLAIN, true}
+#define INPUT(index)                                                                               \
+    [index] = {.name = "inputs[" #index "]", .kind = PLN_OPERAND_PLAIN, .is_optional = true}
 
 const pln_op_info pln_custom_ops[] = {
     {PLN_OP_CUSTOM,
