@@ -100,11 +100,19 @@ static int host_position(const pln_ir *ir, const pln_map_kernel *map, bool produ
     return ir->groups[pln_writer(map->source.buffer)].position;
 }
 
+/* A shared expert's sum with the others is left to the kernel that combines those. */
+static bool reads_combined(const pln_ir *ir, const pln_map_kernel *map) {
+    const pln_kernel *host = map->source.buffer ? pln_producer(ir, map->source.buffer) : NULL;
+    return host && host->kind == PLN_KERNEL_COMBINE;
+}
+
 static void fuse(pln_ir *ir, int group, bool products_only) {
     const pln_kernel *kernel = &ir->groups[group].kernel;
     if (kernel->kind != PLN_KERNEL_MAP)
         return;
     pln_map_kernel ways[2] = {kernel->map, swap_operands(&kernel->map)};
+    if (products_only && (reads_combined(ir, &ways[0]) || reads_combined(ir, &ways[1])))
+        return;
     int positions[2] = {host_position(ir, &ways[0], products_only),
                         host_position(ir, &ways[1], products_only)};
     /* The later kernel is tried first: by then the other operand is ready. */

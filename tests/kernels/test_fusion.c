@@ -111,6 +111,14 @@ static void residual_then_norm(scene *s) {
     scene_output(s, pln_rms_norm(s->g, sum, vector(s, WIDTH), 1e-6f, NULL));
 }
 
+static void norm_residual_and_gain(scene *s) {
+    pln_shape shape = PLN_SHAPE(settings_of(s)->rows, 5 * WIDTH);
+    pln_value x = scene_input(s, settings_of(s)->dtype, shape);
+    pln_value y = pln_rms_norm(s->g, x, vector(s, 5 * WIDTH), 1e-6f, NULL);
+    y = pln_add(s->g, scene_input(s, settings_of(s)->dtype, shape), y);
+    scene_output(s, pln_mul(s->g, y, vector(s, 1)));
+}
+
 static void head_norm_then_rope(scene *s) {
     pln_value x = pln_reshape(s->g, matrix(s), PLN_SHAPE(-1, 2, WIDTH / 2));
     x = pln_rms_norm(s->g, x, vector(s, WIDTH / 2), 1e-6f, NULL);
@@ -139,6 +147,7 @@ static const struct pattern {
     {"linear, then arithmetic", linear_then_arithmetic, true},
     {"norm, then a comparison", norm_then_comparison, false},
     {"residual, then norm", residual_then_norm, false},
+    {"norm, residual and gain", norm_residual_and_gain, false},
     {"head norm, then RoPE", head_norm_then_rope, false},
 };
 

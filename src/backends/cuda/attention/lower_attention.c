@@ -86,10 +86,13 @@ static bool is_a_step(const pln_cuda_card *card, const pln_kernel *kernel) {
 static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) {
     if (kernel->kind != PLN_KERNEL_HEADS || is_a_step(card, kernel))
         return NULL;
+    pln_cuda_attention_arguments args = arguments_of(NULL, kernel);
+    if (method_of(card, kernel) == WIDE && pln_cuda_is_a_wide_step(card, kernel, &args))
+        return NULL;
     const pln_heads_kernel *heads = &kernel->heads;
     if (heads->k.source || heads->q.is_rotated || heads->q.norm.op != PLN_OP_NONE ||
         heads->q_dtype != heads->q.source->dtype)
-        return "only the usual fast decode attention has a prologue";
+        return "only fast decode attention has a prologue, and with wide heads only for one row";
     return NULL;
 }
 
@@ -212,8 +215,10 @@ static pln_status emit_staged(pln_cuda_recorder *recorder, const pln_kernel *ker
     const pln_cuda_heads heads = args->heads;
     staging at = staging_after(
         is_wide ? pln_cuda_wide_attention_scratch(recorder->card, kernel, args) : 0, args);
-    pln_status status = stage_queries(recorder, args, heads.head_size, kernel->scratch + at.queries,
-                                      &args->heads.q.source);
+    pln_status status = PLN_OK;
+    if (!is_wide || !pln_cuda_is_a_wide_step(recorder->card, kernel, args))
+        status = stage_queries(recorder, args, heads.head_size, kernel->scratch + at.queries,
+                               &args->heads.q.source);
     if (status == PLN_OK && args->is_latent)
         status = stage_queries(recorder, args, heads.value_size, kernel->scratch + at.value_queries,
                                &args->value_queries);

@@ -34,10 +34,14 @@ static inline bool pln_cuda_has_wide_heads(const pln_cuda_attention_arguments *a
 
 bool pln_cuda_wide_attention_fits(const pln_cuda_card *card,
                                   const pln_cuda_attention_arguments *all);
+/* Whether wide attention has its short kernel for one row, which prepares the heads too. */
+bool pln_cuda_is_a_wide_step(const pln_cuda_card *card, const pln_kernel *kernel,
+                             const pln_cuda_attention_arguments *all);
 size_t pln_cuda_wide_attention_scratch(const pln_cuda_card *card, const pln_kernel *kernel,
                                        const pln_cuda_attention_arguments *all);
 
-/* The queries must be aligned, and in the keys' dtype. It uses the start of the kernel's scratch.
+/* But for a step's, the queries must be aligned, and in the keys' dtype. It uses the start of the
+ * kernel's scratch.
  */
 pln_status pln_cuda_emit_wide_attention(pln_cuda_recorder *recorder, const pln_kernel *kernel,
                                         const pln_cuda_attention_arguments *all);

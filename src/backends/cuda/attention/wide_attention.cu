@@ -7,159 +7,25 @@
  *
  * A block's queries are done in runs that share their keys. With few queries, the blocks of grid
  * axis y take turns at the segments, and `merge` folds what they leave. */
-#include "backends/cuda/attention/softmax.cuh"
+#include "backends/cuda/attention/wide_multiplier.cuh"
 #include "backends/cuda/attention/wide_queries.cuh"
 
 constexpr int MOST_ATOMS = MAX_HEAD_SIZE / 64;
 
-DEVICE int segment_number(const Arguments &wide, int position) {
-    return pln_segment_number(position, wide.all.heads.window, wide.first_shift);
-}
-
-DEVICE int segment_end(const Arguments &wide, int position) {
-    return pln_segment_end(position, wide.all.heads.window, wide.first_shift);
-}
-
-/* `index` counts heads straight through the rows. */
-DEVICE float *partial_of(const Arguments &wide, int64_t index, int segment) {
-    int floats = wide.all.heads.value_size + PLN_PARTIAL_EXTRA;
-    return wide.partials + (index * wide.most_segments + segment) * floats;
-}
-
-/* Shared memory holds the queries' atoms and then the value queries', the scores, and the ring. */
-struct Layout {
-    uint32_t queries, ring;
-    float *scores;
-
-    DEVICE explicit Layout(const Arguments &wide) {
-        extern __shared__ __align__(128) uint8_t memory[];
-        int atoms = wide.key_atoms + (wide.all.is_latent ? wide.value_atoms : 0);
-        queries = shared_address(memory);
-        scores = reinterpret_cast<float *>(memory + atoms * block_queries() * 128);
-        ring = shared_address(scores + block_queries() * PLN_WIDE_SCORE_PITCH);
-    }
-};
-
-/* A thread has a share of two queries: number h is at elements 2h and 2h + 1 of each fragment. */
+/* Takes a warpgroup's queries through any number of segments. */
 template <pln_dtype DTYPE>
-struct Multiplier {
-    const Arguments &wide;
-    const pln_cuda_heads &args;
-    const Layout &layout;
-    KeyRange seen[2];
-    float sums[2 * MOST_ATOMS][4] = {}, folded[2 * MOST_ATOMS][4] = {};
-    Softmax softmaxes[2], wholes[2];
-
-    static DEVICE int quarter() {
-        return warp_index() % 4;
-    }
-
-    static DEVICE int first_query() {
-        return warp_index() / 4 * PLN_WIDE_QUERIES;
-    }
-
-    static DEVICE int held_query(int h) {
-        return first_query() + 8 * h + fragment_row();
-    }
-
-    DEVICE float *saved_scores(int h) const {
-        return layout.scores + held_query(h) * PLN_WIDE_SCORE_PITCH;
-    }
-
-    /* Latent values follow the keys as their queries follow the others, so all are one product. */
-    DEVICE void score(uint32_t keys, float (&scores)[2][4]) const {
-        int lane = lane_index(), key = 16 * quarter() + lane / 16 * 8 + lane % 8;
-        uint32_t queries = layout.queries;
-#pragma unroll 1
-        for (int left = wide.key_atoms + (wide.all.is_latent ? wide.value_atoms : 0); left > 0;
-             left--) {
-            uint32_t a[4][4], b[4][4];
-#pragma unroll
-            for (int step = 0; step < 4; step++) {
-                load_matrices(a[step], queries + swizzled_offset(0, first_query() + lane % 16,
-                                                                 2 * step + lane / 16));
-                load_matrices(b[step], keys + swizzled_offset(0, key, 2 * step + lane / 8 % 2));
-            }
-#pragma unroll
-            for (int step = 0; step < 4; step++) {
-                multiply_add<DTYPE>(scores[0], a[step], b[step][0], b[step][1]);
-                multiply_add<DTYPE>(scores[1], a[step], b[step][2], b[step][3]);
-            }
-            queries += block_queries() * 128, keys += ATOM_BYTES;
-        }
-    }
+struct Multiplier : PageMultiplier<DTYPE, MOST_ATOMS> {
+    using Base = PageMultiplier<DTYPE, MOST_ATOMS>;
+    using Base::args, Base::held_query, Base::quarter, Base::seen, Base::softmaxes, Base::sums,
+        Base::wide;
+    float folded[2 * MOST_ATOMS][4] = {};
+    Softmax wholes[2];
 
     /* Scores are yet to be multiplied by the scale, or by the cap. */
     DEVICE float bias_of(int h, int key) const {
         Query query(wide, held_query(h));
         return bias_at(wide.all.bias, query.head, query.row, key) /
                (args.soft_cap > 0.0f ? args.soft_cap : args.scale);
-    }
-
-    /* Publishes the warp's scores of query h, capped and masked, and the highest of them. */
-    DEVICE void save_scores(int h, int page_start, const float (&scores)[2][4]) const {
-        float x[4] = {scores[0][2 * h], scores[0][2 * h + 1], scores[1][2 * h],
-                      scores[1][2 * h + 1]};
-        auto each = [&](auto visit) { visit(x[0]), visit(x[1]), visit(x[2]), visit(x[3]); };
-        if (args.soft_cap > 0.0f)
-            cap_scores(args, each);
-        int first = 16 * quarter() + 2 * fragment_pair();
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            int key = page_start + first + i / 2 * 8 + i % 2;
-            if (!seen[h].has(key))
-                x[i] = -INFINITY;
-            else if (wide.all.has_bias)
-                x[i] += bias_of(h, key);
-        }
-        *reinterpret_cast<float2 *>(saved_scores(h) + first) = {x[0], x[1]};
-        *reinterpret_cast<float2 *>(saved_scores(h) + first + 8) = {x[2], x[3]};
-        float highest = highest_score(each);
-        if (fragment_pair() == 0)
-            saved_scores(h)[KEYS + quarter()] = highest;
-    }
-
-    /* Leaves query h's weights as its part of the left operands of a product. */
-    DEVICE void weigh(int h, uint32_t (&a)[KEYS / 16][4]) {
-        const float *saved = saved_scores(h);
-        float4 highest = *reinterpret_cast<const float4 *>(saved + KEYS);
-        float2 weights[KEYS / 8];
-#pragma unroll
-        for (int i = 0; i < KEYS / 8; i++)
-            weights[i] = reinterpret_cast<const float2 *>(saved)[4 * i + fragment_pair()];
-        auto each = [&](auto visit) {
-#pragma unroll
-            for (float2 &pair : weights)
-                visit(pair.x), visit(pair.y);
-        };
-        float kept = softmaxes[h].weigh(
-            args, fmaxf(fmaxf(highest.x, highest.y), fmaxf(highest.z, highest.w)), each);
-#pragma unroll
-        for (int i = 0; i < KEYS / 8; i++)
-            a[i / 2][i % 2 * 2 + h] = pack_pair(DTYPE, weights[i].x, weights[i].y);
-#pragma unroll
-        for (auto &sum : sums)
-            sum[2 * h] *= kept, sum[2 * h + 1] *= kept;
-    }
-
-    /* The warp has 16 columns of each atom. */
-    DEVICE void add_values(uint32_t values) {
-        uint32_t a[KEYS / 16][4], b[KEYS / 16][4];
-        weigh(0, a), weigh(1, a);
-        values += swizzled_offset(0, lane_index() % 16, 2 * quarter() + lane_index() / 16);
-#pragma unroll
-        for (int atom = 0; atom < MOST_ATOMS; atom++) {
-            if (atom >= wide.value_atoms)
-                break;
-#pragma unroll
-            for (int step = 0; step < KEYS / 16; step++)
-                load_matrices_transposed(b[step], values + atom * ATOM_BYTES + step * 16 * 128);
-#pragma unroll
-            for (int step = 0; step < KEYS / 16; step++) {
-                multiply_add<DTYPE>(sums[2 * atom], a[step], b[step][0], b[step][1]);
-                multiply_add<DTYPE>(sums[2 * atom + 1], a[step], b[step][2], b[step][3]);
-            }
-        }
     }
 
     DEVICE void fold_segment(int h) {
@@ -181,27 +47,18 @@ struct Multiplier {
             uint32_t keys = pages.take();
             float scores[2][4] = {};
             if (is_busy) {
-                score(keys, scores);
-                save_scores(0, page * KEYS, scores), save_scores(1, page * KEYS, scores);
+                this->score(keys, scores);
+                auto bias = [&](int h, int key) { return bias_of(h, key); };
+                this->save_scores(0, page * KEYS, scores, bias);
+                this->save_scores(1, page * KEYS, scores, bias);
             }
             uint32_t values = pages.take_values(keys);
             if (!is_busy)
                 continue;
-            add_values(values);
+            this->add_values(values);
             int last = page * KEYS + (KEYS - 1);
             if (last >= range.last || last == segment_end(wide, last))
                 fold_segment(0), fold_segment(1);
-        }
-    }
-
-    /* Calls put(column, x, y) with each pair of query h's folded sums. */
-    template <typename Put>
-    DEVICE void for_each_pair(int h, Put put) const {
-#pragma unroll
-        for (int n = 0; n < 2 * MOST_ATOMS; n++) {
-            int column = n / 2 * 64 + 16 * quarter() + n % 2 * 8 + 2 * fragment_pair();
-            if (column < args.value_size)
-                put(column, folded[n][2 * h], folded[n][2 * h + 1]);
         }
     }
 
@@ -211,7 +68,7 @@ struct Multiplier {
         float *partial =
             partial_of(wide, Query(wide, held_query(h)).index(args),
                        segment_number(wide, range.first) - segment_number(wide, seen[h].first));
-        for_each_pair(h, [&](int column, float x, float y) {
+        this->for_each_pair(folded, h, [&](int column, float x, float y) {
             *reinterpret_cast<float2 *>(partial + column) = {x, y};
         });
         if (quarter() == 0 && fragment_pair() == 0)
@@ -225,7 +82,7 @@ struct Multiplier {
             return;
         float inverse = wholes[h].inverse(args, query.head);
         int64_t first = query.index(args) * args.value_size;
-        for_each_pair(h, [&](int column, float x, float y) {
+        this->for_each_pair(folded, h, [&](int column, float x, float y) {
             store(args.output, first + column,
                   round_to(args.attention_dtype, normalised(x, inverse)));
             store(args.output, first + column + 1,
@@ -237,12 +94,10 @@ struct Multiplier {
 template <pln_dtype DTYPE, bool CODES>
 DEVICE void attend_to_range(const Arguments &wide, const Run &run, KeyRange range,
                             bool &has_queries) {
-    using M = Multiplier<DTYPE>;
-    const Layout layout(wide);
-    M multiplier = {wide,
-                    wide.all.heads,
-                    layout,
-                    {run.keys_of(M::held_query(0)), run.keys_of(M::held_query(1))}};
+    const Layout layout(wide, block_queries());
+    int first = warp_index() / 4 * PLN_WIDE_QUERIES, own = first + fragment_row();
+    Multiplier<DTYPE> multiplier = {
+        {wide, wide.all.heads, layout, first, {run.keys_of(own), run.keys_of(own + 8)}}};
     if (range.last >= 0) {
         WidePages<CODES> pages(wide, layout.ring, run.table, range);
         wait_for_inputs();
@@ -258,7 +113,7 @@ DEVICE void attend_to_range(const Arguments &wide, const Run &run, KeyRange rang
     for (int h = 0; h < 2; h++) {
         if (wide.partials)
             multiplier.save_partial(h, range);
-        else if (run.has(M::held_query(h)))
+        else if (run.has(own + 8 * h))
             multiplier.store_result(h);
     }
 }
@@ -300,44 +155,53 @@ WIDE_KERNEL(attend_f16, PLN_F16, false)
 WIDE_KERNEL(attend_bf16, PLN_BF16, false)
 WIDE_KERNEL(attend_codes, PLN_BF16, true)
 
-/* A block takes one head of one row, and a thread a quad of it. */
+/* A block takes one head of one row, and a thread a quad of it. The partial results pass through
+ * shared memory, so that many are on their way at once while the loops stay short. */
 KERNEL __launch_bounds__(PLN_MERGE_THREADS) merge(ARGUMENTS Arguments wide) {
     static_assert(4 * PLN_MERGE_THREADS >= MAX_HEAD_SIZE);
     constexpr int AT_ONCE = 16;
+    __shared__ float4 quads[AT_ONCE][PLN_MERGE_THREADS];
+    __shared__ float2 softmaxes[AT_ONCE];
     const pln_cuda_heads &args = wide.all.heads;
     let_next_kernel_start();
     if (!wide.reads_early)
         wait_for_inputs();
     Sight sight = find_sight(wide.all, blockIdx.x / args.q.heads);
-    int column = 4 * threadIdx.x;
-    int count = sight.last < 0
-                    ? 0
-                    : segment_number(wide, sight.last) - segment_number(wide, sight.first) + 1;
+    int column = 4 * threadIdx.x, pitch = args.value_size + PLN_PARTIAL_EXTRA;
+    int left = sight.last < 0
+                   ? 0
+                   : segment_number(wide, sight.last) - segment_number(wide, sight.first) + 1;
+    const float *partial = partial_of(wide, blockIdx.x, 0);
     wait_for_inputs();
-    if (column >= args.value_size)
-        return;
     Softmax whole;
     Quad sums = {};
 #pragma unroll 1
-    for (int first = 0; first < count; first += AT_ONCE) {
-        float4 quads[AT_ONCE];
-        float2 softmaxes[AT_ONCE];
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) {
-            const float *partial = partial_of(wide, blockIdx.x, min(first + i, count - 1));
-            quads[i] = *reinterpret_cast<const float4 *>(partial + column);
-            softmaxes[i] = *reinterpret_cast<const float2 *>(partial + args.value_size);
-        }
-#pragma unroll
-        for (int i = 0; i < AT_ONCE && first + i < count; i++) {
+    for (; left > 0; left -= AT_ONCE, partial += AT_ONCE * pitch) {
+        int count = min(left, AT_ONCE);
+#pragma unroll 1
+        for (int i = 0; i < count; i++)
+            start_copy(shared_address(&quads[i][threadIdx.x]),
+                       reinterpret_cast<uint64_t>(partial + i * pitch + column),
+                       column < args.value_size);
+        if (threadIdx.x < count)
+            softmaxes[threadIdx.x] =
+                *reinterpret_cast<const float2 *>(partial + threadIdx.x * pitch + args.value_size);
+        wait_for_all_copies();
+        __syncthreads();
+#pragma unroll 2
+        for (int i = 0; i < count; i++) {
             Fold fold(whole, {softmaxes[i].x, softmaxes[i].y});
-            sums = {{fold(sums.at[0], quads[i].x), fold(sums.at[1], quads[i].y),
-                     fold(sums.at[2], quads[i].z), fold(sums.at[3], quads[i].w)}};
+            float4 x = quads[i][threadIdx.x];
+            sums = {{fold(sums.at[0], x.x), fold(sums.at[1], x.y), fold(sums.at[2], x.z),
+                     fold(sums.at[3], x.w)}};
         }
+        __syncthreads();
     }
     float inverse = whole.inverse(args, blockIdx.x % args.q.heads);
 #pragma unroll
     for (float &x : sums.at)
-        x = round_to(args.attention_dtype, normalised(x, inverse));
-    store_quad(args.output, int64_t{blockIdx.x} * args.value_size + column, sums);
+        x = normalised(x, inverse);
+    apply_op(PLN_OP_CAST, sums.at, sums.at, 0.0f, args.attention_dtype);
+    if (column < args.value_size)
+        store_quad(args.output, int64_t{blockIdx.x} * args.value_size + column, sums);
 }

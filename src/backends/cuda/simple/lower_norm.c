@@ -22,14 +22,28 @@ static bool is_in_quads(const pln_cuda_norm_arguments *args) {
     return result;
 }
 
+/* The epilogue without a multiplication by one f32 after an add, which then goes to `gain`. */
+static pln_cuda_epilogue without_gain(pln_cuda_epilogue epilogue, const float **gain) {
+    const pln_cuda_step *last = &epilogue.steps[pln_max(epilogue.count - 1, 0)];
+    if (epilogue.count == 2 && epilogue.steps[0].op == PLN_OP_ADD && last->op == PLN_OP_MUL &&
+        last->dtype == PLN_F32 && last->operand.dtype == PLN_F32 && !last->row_stride &&
+        !last->column_stride) {
+        *gain = (const float *)(uintptr_t)last->operand.address;
+        epilogue.count--;
+    }
+    return epilogue;
+}
+
 /* The kernel for a usual norm, or NULL. */
 static const char *find_usual(const pln_norm_kernel *norm, pln_cuda_norm_arguments *args) {
     const pln_buffer *weight = norm->norm.weight;
+    pln_cuda_norm_arguments plain = *args;
+    plain.epilogue = without_gain(args->epilogue, &args->gain);
     bool is_usual = norm->norm.op == PLN_OP_RMS_NORM && args->x.dtype == PLN_F32 && weight &&
                     weight->is_steady && weight->dtype == PLN_F32 && !norm->residual &&
-                    !args->norm.bias.address && !args->norm.gate.address && is_in_quads(args) &&
+                    !args->norm.bias.address && !args->norm.gate.address && is_in_quads(&plain) &&
                     args->output.dtype != PLN_F16 &&
-                    pln_cuda_only_adds(&args->epilogue, args->rows, args->length, &args->addend);
+                    pln_cuda_only_adds(&plain.epilogue, args->rows, args->length, &args->addend);
     if (!is_usual || args->length <= 512 || args->length > 8192)
         return NULL;
     return args->length <= 2048   ? "usual_norm_2048"

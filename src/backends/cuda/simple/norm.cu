@@ -11,7 +11,8 @@ typedef struct pln_cuda_norm_arguments {
     int group_shift; /* 1 << group_shift threads share a row */
     pln_cuda_norm norm;
     pln_cuda_epilogue epilogue;
-    uint64_t addend; /* the usual kernels have this in place of the epilogue */
+    uint64_t addend;   /* the usual kernels have this in place of the epilogue */
+    const float *gain; /* and then this one factor, or null */
 } pln_cuda_norm_arguments;
 
 #ifdef __CUDACC__ /* its lowering includes this file for the arguments alone */
@@ -185,8 +186,8 @@ KERNEL __launch_bounds__(NORM_LANES, 2) norm_8192(ARGUMENTS Arguments args) {
 }
 
 /* What comes between a model's linears: an RMS norm of f32 rows, with steady f32 weights, and then
- * an f32 addend or a cast to bf16 or neither. With few rows the time is that of fetching the
- * instructions, so these have few. */
+ * an f32 addend, a gain and a cast to bf16, each optional. With few rows the time is that of
+ * fetching the instructions, so these have few. */
 template <int QUADS>
 DEVICE void normalise_usual_row(const Arguments &args) {
     __shared__ float partials[WARPS];
@@ -206,6 +207,7 @@ DEVICE void normalise_usual_row(const Arguments &args) {
     begin_kernel();
     load_row(args.x.address, first, x);
     load_row(args.addend, first, addends);
+    float gain = args.gain ? *args.gain : 1.0f;
     float squares = 0.0f;
 #pragma unroll
     for (int q = 0; q < QUADS; q++)
@@ -218,7 +220,7 @@ DEVICE void normalise_usual_row(const Arguments &args) {
         for (int i = 0; i < 4; i++) {
             float w = weights[q].at[i];
             y[i] = normalise(y[i], factor, args.norm.one_plus_weight ? w + 1.0f : w);
-            y[i] = args.addend ? y[i] + addends[q].at[i] : y[i];
+            y[i] = (args.addend ? y[i] + addends[q].at[i] : y[i]) * gain;
         }
         if (index < quads)
             store_aligned_quad(args.output, first + index, x[q]);
