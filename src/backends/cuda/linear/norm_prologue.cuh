@@ -6,7 +6,8 @@
 #include "backends/cuda/linear/linear_arguments.h"
 
 struct NormPrologue {
-    static constexpr int MOST_QUADS = 4; /* that a thread can hold, of x and of the weights */
+    /* That a thread holds, of x and of the weights. */
+    static constexpr int USUAL_QUADS = 4, MOST_QUADS = 6;
 
     const pln_cuda_gemv &args;
     uint8_t *x_rows;
@@ -103,8 +104,10 @@ struct NormPrologue {
         bool is_plain = args.norm_is_steady && x.dtype == PLN_F32 && weight.dtype == PLN_F32 &&
                         weight.address && (x.address | weight.address) % 16 == 0;
         int quads = (args.linear.depth + 4 * NORM_LANES - 1) / (4 * NORM_LANES);
+        if (is_plain && quads <= USUAL_QUADS)
+            return quads == 1 ? run_in_registers<1>() : run_in_registers<USUAL_QUADS>();
         if (is_plain && quads <= MOST_QUADS)
-            return quads == 1 ? run_in_registers<1>() : run_in_registers<MOST_QUADS>();
+            return run_in_registers<MOST_QUADS>();
         wait_for_inputs();
 #pragma unroll 1
         for (int row = 0; row < args.linear.rows; row++)

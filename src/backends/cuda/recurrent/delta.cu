@@ -294,7 +294,7 @@ KERNEL __launch_bounds__(PLN_DELTA_PROMPT_THREADS, 1) delta_prompt(ARGUMENTS Arg
 }
 
 /* A step waits on memory, so its blocks are small enough for several to share an SM. */
-KERNEL __launch_bounds__(PLN_DELTA_THREADS, 3) delta_step(ARGUMENTS Arguments args) {
+KERNEL __launch_bounds__(PLN_DELTA_THREADS, 4) delta_step(ARGUMENTS Arguments args) {
     apply_delta_rule<Batch<1, PLN_DELTA_THREADS, 1>>(args);
 }
 

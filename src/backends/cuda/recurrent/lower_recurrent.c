@@ -12,7 +12,7 @@ enum {
      * since prompts often start at round numbers. */
     DECODE_SLICES = 1024,
     PROMPT_SLICES = 3,
-    STEP_BLOCKS_AN_SM = 3,
+    STEP_BLOCKS_AN_SM = 4,
 };
 
 static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) {
