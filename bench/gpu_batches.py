@@ -53,13 +53,13 @@ def find_ceiling(sequences: int, weight_bytes: float, bandwidth: float) -> float
 def measure(planish: Path, folder: Path, model: Model) -> list[Curve]:
     command = [str(planish), "bench", str(find_checkpoint(folder, model.shape, model.format))]
     command += ["--json", "--device", "cuda", "-p", "0", "-d", str(DEPTH), "-r", "1", "--batch"]
-    results = [json.loads(subprocess.check_output([*command, str(n)])) for n in SEQUENCES]
-    rates = tuple(result["decode_tok_s"] for result in results)
+    result = json.loads(subprocess.check_output([*command, ",".join(map(str, SEQUENCES))]))
+    rates = tuple(row["tok_s"] for row in result["decode"])
     curves = [Curve(f"Planish, {find_card(planish)}", "#0b6bcb", rates)]
     if model.peer:
         curves.append(Curve("vLLM, H100, another run", "#777", model.peer))
     if model.peer and model.shape == "8b":
-        weight_bytes, bandwidth = results[0]["weight_bytes_per_token"], results[0]["read_bytes_s"]
+        weight_bytes, bandwidth = result["weight_bytes_per_token"], result["read_bytes_s"]
         ceilings = (round(find_ceiling(n, weight_bytes, bandwidth), -1) for n in SEQUENCES)
         curves.append(Curve("ceiling", "#e0b060", tuple(ceilings)))
     return curves
