@@ -52,9 +52,15 @@ static int set_up(void **state) {
     return 0;
 }
 
+/* A word at a time, since at full size there are gigabytes of logits. */
 static uint64_t digest(uint64_t sum, const void *bytes, size_t size) {
-    for (size_t i = 0; i < size; i++)
-        sum = (sum ^ ((const uint8_t *)bytes)[i]) * 0x100000001b3;
+    const uint8_t *next = bytes;
+    for (uint32_t word; size >= sizeof word; size -= sizeof word, next += sizeof word) {
+        memcpy(&word, next, sizeof word);
+        sum = (sum ^ word) * 0x100000001b3;
+    }
+    for (; size; size--)
+        sum = (sum ^ *next++) * 0x100000001b3;
     return sum;
 }
 
