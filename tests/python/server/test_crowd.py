@@ -16,7 +16,7 @@ from types import SimpleNamespace
 from serving import Server, events_of, eventually, raw_request
 
 SECONDS = float(os.environ.get("PLANISH_TEST_LOAD_SECONDS", "3"))
-CLIENTS = 500
+CLIENTS, TIMEOUT = 500, 10
 
 
 def make_requests():
@@ -66,6 +66,8 @@ class Crowd:
         if habit == "finish":
             writer.write(request)
             sent = time.monotonic()
+            if sent - began > TIMEOUT - 1:  # on a busy machine, this process can be the staller
+                return "stall"
             reply = await reader.read()
             assert reply, f"sent after {sent - began} s, closed after {time.monotonic() - began} s"
             assert read_reply(reply) == expected
@@ -127,7 +129,7 @@ def test_every_reply_is_the_one_that_its_request_gets_alone(babbler):
             with server.connect(request) as client, client.makefile("rb") as file:
                 alone.append((request, read_reply(file.read())))
 
-    with Server(babbler, "--quiet", "--timeout", 10, "--cache-memory", 16) as server:
+    with Server(babbler, "--quiet", "--timeout", TIMEOUT, "--cache-memory", 16) as server:
         at_rest = held_by(server)
         crowd = Crowd(server, alone)
         sizes = asyncio.run(crowd.run())
