@@ -100,8 +100,8 @@ static void bad_messages_are_named(void **state) {
 
 static void runaway_templates_are_stopped(void **state) {
     (void)state;
-    expect_failure("{% set r = range(100000) %}{% for a in r %}{% for b in r %}{% endfor %}"
-                   "{% endfor %}",
+    expect_failure("{% set r = range(100000) %}{% for a in r %}{% for b in r %}"
+                   "{% if a == b %}{% endif %}{% endfor %}{% endfor %}",
                    NULL, PLN_ERROR_LIMIT, "steps");
     expect_failure(TIMES(99, "{% set ns.x = ns.x + ns.x %}"), NULL, PLN_ERROR_LIMIT, "MiB");
     expect_failure("{{ range(100001) }}", NULL, PLN_ERROR_LIMIT, "range");
