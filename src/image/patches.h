@@ -1,5 +1,4 @@
-/* Fitting an image to a grid of tokens and cutting it into patches, as the models' processors do.
- */
+/* Fitting an image to a grid of tokens and cutting it into patches, as a model's processor does. */
 #ifndef PLANISH_IMAGE_PATCHES_H
 #define PLANISH_IMAGE_PATCHES_H
 

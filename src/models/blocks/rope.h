@@ -29,8 +29,7 @@ typedef struct pln_rope_defaults {
 /* The config's rope_scaling or rope_parameters, for layers of one type or, with NULL, for all. */
 pln_config pln_rope_settings(pln_config config, const char *layer_type);
 
-/* What YaRN's mscale_all_dim makes of the length of queries and keys, beyond the table's amplitude.
- */
+/* What YaRN's mscale_all_dim makes of the length of queries and keys, beyond the amplitude. */
 double pln_rope_overall_magnitude(pln_config config);
 
 /* Lists the table's tensors, after pln_read_sizes. Scaling may change the network's context

@@ -65,8 +65,7 @@ static const pln_weight_spec FULL_RANK_QUERIES[] = {
     {0},
 };
 
-/* The two stacks take MLX's names: Hugging Face has them as one matrix (see split_up_projection).
- */
+/* The two stacks take MLX's names: Hugging Face has them as one (see split_up_projection). */
 static const pln_weight_spec LAYER[] = {
     {"input_layernorm", "attn_norm", {PLN_HIDDEN}, INTO(attention_norm)},
     {"self_attn.kv_a_proj_with_mqa", "attn_kv_a_mqa", {LATENT, PLN_HIDDEN}, BIASED(latent)},
@@ -261,8 +260,7 @@ static pln_status rename_end(pln_checkpoint *checkpoint, pln_tensor_info *info, 
     return pln_checkpoint_rename(checkpoint, info, name);
 }
 
-/* The tensors whose names end in `both` have each head's rows for keys and then those for values.
- */
+/* The tensors whose names end in `both` have each head's rows for keys, then those for values. */
 static pln_status split_up_projection(pln_checkpoint *checkpoint, const char *both,
                                       const char *absorb, const char *expand) {
     int64_t heads = pln_setting_size(checkpoint, "num_attention_heads");

@@ -97,8 +97,7 @@ static pln_status add_tower(pln_checkpoint *projector, bool has_blocks) {
                         pln_checkpoint_find(projector, "v.blk.0.attn_q.input_min"));
 }
 
-/* The keys have a mean and a deviation though the processor does not apply them, so they are left.
- */
+/* The keys' mean and deviation go unread, since the processor does not apply them. */
 pln_status pln_gemma4_translate_projector(pln_checkpoint *projector) {
     bool has_blocks = strcmp(pln_projector_type(projector), "gemma4v") == 0;
     PLN_TRY(add_tower(projector, has_blocks));
