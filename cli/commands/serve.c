@@ -43,8 +43,8 @@ static void parse_adapters(cli_call *call, serving *s) {
                 call,
                 "--named-adapter needs a MODEL, and takes NAME=DIR with a name of 1 to %d bytes",
                 MAX_NAME_BYTES);
-        s->adapters[i] =
-            (pln_named_adapter){memcpy(s->adapter_names[i], option, length), option + length + 1};
+        s->adapters[i] = (pln_named_adapter){.name = memcpy(s->adapter_names[i], option, length),
+                                             .folder = option + length + 1};
     }
     call->adapters = s->adapters;
     call->adapter_count = s->adapter_options.count;

@@ -24,6 +24,7 @@ typedef struct pln_sequence pln_sequence;
 /* A LoRA adapter that a request or a sequence may choose by its name. */
 typedef struct pln_named_adapter {
     const char *name, *folder;
+    uint64_t reserved[4];
 } pln_named_adapter;
 
 typedef struct pln_model_options {

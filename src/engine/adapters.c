@@ -1,6 +1,7 @@
 #include "engine/adapters.h"
 
 #include "support/bytes.h"
+#include "support/reserved.h"
 #include "support/try.h"
 
 #include <stdlib.h>
@@ -25,6 +26,7 @@ pln_status pln_adapter_names_copy(pln_adapter_names *list, const pln_named_adapt
         return pln_out_of_memory();
     for (size_t i = 0; i < count; i++) {
         const char *name = adapters[i].name;
+        PLN_TRY(PLN_CHECK_TAIL(pln_named_adapter, &adapters[i]));
         if (!name || !*name || !adapters[i].folder)
             return pln_fail(PLN_ERROR_ARGUMENT, "adapter %zu lacks a name or a folder", i);
         if (index_of(list, name) != PLN_NO_ADAPTER)

@@ -283,7 +283,8 @@ static void remove_model(void) {
 
 static pln_status load_model(void) {
     char folders[2][sizeof folder + 2];
-    const pln_named_adapter adapters[] = {{"a", folders[0]}, {"b", folders[1]}};
+    const pln_named_adapter adapters[] = {{.name = "a", .folder = folders[0]},
+                                          {.name = "b", .folder = folders[1]}};
     for (size_t i = 0; i < 2; i++)
         snprintf(folders[i], sizeof *folders, "%s/%c", folder, *adapters[i].name);
     pln_model_options options = {.adapters = adapters,

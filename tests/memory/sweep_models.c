@@ -32,7 +32,8 @@ void sweep_load(char *const *paths) {
     pln_context *context;
     pln_sequence *sequence;
     pln_model_options options = {.adapter = paths[1],
-                                 .adapters = &(pln_named_adapter){"named", paths[1]},
+                                 .adapters =
+                                     &(pln_named_adapter){.name = "named", .folder = paths[1]},
                                  .adapter_count = paths[1] != NULL};
     sweep_begin();
     CALL(pln_model_load(device, paths[0], &options, &model));

@@ -105,7 +105,8 @@ def shell(request, prefix, tmp_path_factory):
         "bash": ("--norc", f"source {share}/bash-completion/completions/planish", "\x1b?"),
         "zsh": (
             "--no-rcs",
-            f"fpath+={share}/zsh/site-functions; autoload compinit; compinit -u -D; bindkey -e",
+            f"fpath+={share}/zsh/site-functions; autoload compinit; compinit -u -D; bindkey -e; "
+            "LISTMAX=1000",  # or it asks before a long list
             "\x04",
         ),
     }[request.param]
