@@ -35,6 +35,8 @@ static pln_status open_device(pln_device *device, int index) {
     }
     if (status == PLN_OK)
         status = pln_vk_open_pipelines(vk);
+    if (status == PLN_OK)
+        status = pln_vk_find_fragments(device);
     if (status != PLN_OK)
         close_device(device);
     return status;
@@ -100,4 +102,5 @@ const pln_backend pln_vulkan_backend = {
     .submit = pln_vk_submit,
     .wait = pln_vk_wait,
     .profile = pln_vk_profile,
+    .slow_path = pln_vk_slow_path,
 };

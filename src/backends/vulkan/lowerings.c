@@ -39,29 +39,21 @@ static pln_vk_lowering *choose_lowering(const pln_kernel *kernel) {
 }
 
 const char *pln_vk_refuses(const pln_device *device, const pln_kernel *kernel) {
-    (void)device;
+    const pln_vk *vk = device->state;
     pln_vk_lowering *lowering = choose_lowering(kernel);
-    const pln_call *call = &kernel->main;
-    bool attends = call->op == PLN_OP_ATTENTION || call->op == PLN_OP_CACHE_ATTENTION;
-    if ((attends &&
-         (call->inputs[5] || call->inputs[6] || call->inputs[7] ||
-          (call->params.cache && call->inputs[4]) || call->inputs[0]->shape.dims[2] > 256)) ||
-        (kernel->kind == PLN_KERNEL_HEADS &&
-         (kernel->heads.v_norm.op ||
-          (call->params.cache &&
-           (call->params.cache->layout.head_size > 256 ||
-            call->params.cache->layout.head_size != call->params.cache->layout.value_size)))))
-        return "there is no kernel for this kind of attention";
     return !lowering                          ? "there is no Vulkan shader for it"
-           : lowering == pln_vk_lower_product ? pln_vk_refuses_product(kernel)
+           : lowering == pln_vk_lower_product ? pln_vk_refuses_product(&vk->can, kernel)
            : lowering == pln_vk_lower_heads   ? pln_vk_refuses_heads(kernel)
                                               : NULL;
 }
 
+/* The most that it may take, since only the whole program tells which pipelines it gets. */
 static size_t scratch_of(pln_vk *vk, const pln_kernel *kernel) {
-    pln_vk_recorder dry = {.vk = vk, .is_dry = true, .kernel = kernel};
-    choose_lowering(kernel)(&dry, kernel);
-    return dry.scratch_bytes;
+    pln_vk_recorder general = {.vk = vk, .is_dry = true, .kernel = kernel}, special = general;
+    special.specializes = true;
+    choose_lowering(kernel)(&general, kernel);
+    choose_lowering(kernel)(&special, kernel);
+    return pln_max(general.scratch_bytes, special.scratch_bytes);
 }
 
 size_t pln_vk_scratch_bytes(const pln_device *device, const pln_kernel *kernel) {
@@ -111,6 +103,13 @@ static bool depends_on(const footprint *later, const footprint *earlier) {
     return false;
 }
 
+/* What one row may read, in 16 bits. */
+static size_t most_cached_bytes(const pln_kernel *attention) {
+    const pln_cache_layout *layout = &attention->main.params.cache->layout;
+    return (size_t)attention->heads.page_tables->shape.dims[1] * PLN_PAGE_TOKENS * 2 *
+           (size_t)(layout->heads * layout->head_size) * sizeof(uint16_t);
+}
+
 static bool is_large(const pln_kernel *kernels, size_t count) {
     size_t bytes = 0;
     for (size_t k = 0; k < count && bytes < LARGE_PROGRAM_BYTES; k++) {
@@ -121,6 +120,8 @@ static bool is_large(const pln_kernel *kernels, size_t count) {
             bytes += read->dtype == PLN_PACKED ? pln_vk_weight_bytes(NULL, read->weight)
                                                : pln_buffer_bytes(read);
         }
+        if (kernels[k].main.op == PLN_OP_CACHE_ATTENTION)
+            bytes += most_cached_bytes(&kernels[k]);
         for (int i = 0; i < uses.write_count; i++)
             bytes += pln_buffer_bytes(uses.writes[i]);
     }

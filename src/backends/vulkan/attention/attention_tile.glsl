@@ -38,19 +38,16 @@ Query find_query(uint index) {
     uint number = (divide_up(args.rows * group, QUERIES) - 1 - tile) * QUERIES + index;
     Query query = Query(number / group, key_head * group + number % group,
                         number < args.rows * group, NO_SEQUENCE, 0, 0, 0);
-    uint sequence = 0, position = args.keys - args.rows + query.row;
-    if (query.exists && (!has_cache() || find_place(query.row, sequence, position))) {
-        query.sequence = sequence;
-        query.first = first_in_window(position);
-        query.last = position;
-        if (args.is_full != 0)
-            query.last = args.window != 0 ? position + min(args.window, args.keys - position) - 1
-                                          : args.keys - 1;
+    Sight sight = find_sight(min(query.row, args.rows - 1));
+    if (query.exists && sight.exists) {
+        query.sequence = sight.sequence;
+        query.first = sight.first;
+        query.last = sight.last;
         if (args.segments != 0)
-            query.segment = load_integer(args.segments, position);
+            query.segment = load_integer(args.segments, args.keys - args.rows + query.row);
     }
     if (thread_index() % (THREADS / QUERIES) == 0)
-        query_ranges[index] = uvec4(query.sequence, query.first, query.last, 0);
+        query_ranges[index] = uvec4(query.sequence, query.first, query.last, query.segment);
     barrier();
     return query;
 }
@@ -66,7 +63,7 @@ vec4 load_query(Query query, uint column) {
 Span find_span(uint least) {
     Span span = Span(NO_SEQUENCE, 0, 0, false);
     uint latest_first = 0, earliest_last = 0;
-    for (uint i = 0; i < unrolled(QUERIES); i++) {
+    for (uint i = 0; i < QUERIES + push.zero; i++) { // the zero keeps it a loop
         uvec4 range = query_ranges[i];
         if (range.x < least || range.x > span.sequence)
             continue;
@@ -95,10 +92,16 @@ vec4 load_key(uint64_t page, uint which, uint key, uint column) {
     if (page == 0 || column >= head_size())
         return vec4(0);
     if (has_cache())
-        return load_cached(cached_head(page, which, key_head), key, column);
+        return load_cached(cached_head(page, which, key_head), key, column, head_size());
     return load_quad(trait(which == KEYS ? Y_TRAIT : Z_TRAIT, args.sources[which].source),
                      (key * args.key_heads + key_head) * head_size() + column,
                      head_size() - column);
+}
+
+// Of another thread's query, as much as `sees` needs.
+Query listed_query(uint index) {
+    uvec4 range = query_ranges[index];
+    return Query(0, 0, true, range.x, range.y, range.z, int(range.w));
 }
 
 // Four keys from `key` on.
@@ -107,8 +110,8 @@ bvec4 sees(Query query, Span span, uint key) {
     uint count = query.sequence == span.sequence ? query.last - query.first + 1 : 0;
     bvec4 is_seen = lessThan(keys - query.first, uvec4(count));
     if (!has_cache() && args.segments != 0) {
-        [[unroll]] for (uint i = 0; i < 4; i++)
-            is_seen[i] = is_seen[i] && load_integer(args.segments, keys[i]) == query.segment;
+        [[unroll]] for (uint i = 0; i < 4; i++) is_seen[i] =
+            is_seen[i] && load_integer(args.segments, keys[i]) == query.segment;
     }
     return is_seen;
 }

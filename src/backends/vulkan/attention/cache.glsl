@@ -18,18 +18,26 @@ int cache_form() {
 }
 
 // The bytes of one head's elements in a page.
-uint element_bytes() {
+uint element_bytes(uint size) {
     int form = cache_form();
     uint bits = form == PLN_VK_INT4_CACHE      ? 4
                 : form == PLN_VK_INT8_CACHE    ? 8
                 : dtype_of(form) == PLN_VK_F32 ? 32
                                                : 16;
-    return PLN_VK_PAGE_TOKENS / 8 * head_size() * bits;
+    return PLN_VK_PAGE_TOKENS / 8 * size * bits;
 }
 
+uint head_bytes(uint size) {
+    return element_bytes(size) + (cache_form() >= PLN_VK_INT8_CACHE ? 4 * PLN_VK_PAGE_TOKENS : 0);
+}
+
+// If keys and values have one size.
 uint64_t cached_head(uint64_t page, uint which, uint head) {
-    uint scale_bytes = cache_form() >= PLN_VK_INT8_CACHE ? 4 * PLN_VK_PAGE_TOKENS : 0;
-    return at(page, (which - KEYS) * args.key_heads + head, element_bytes() + scale_bytes);
+    return at(page, (which - KEYS) * args.key_heads + head, head_bytes(head_size()));
+}
+
+uint table_positions() {
+    return min(args.table_columns, 1u << 25) * PLN_VK_PAGE_TOKENS;
 }
 
 // False for padding, and after a fault.
@@ -38,10 +46,9 @@ bool find_place(uint row, out uint sequence, out uint position) {
     int given_position = load_integer(args.positions, row);
     sequence = given_sequence;
     position = given_position;
-    uint positions = min(args.table_columns, 1u << 25) * PLN_VK_PAGE_TOKENS;
     return given_sequence >= 0 && given_position >= 0 &&
            check_index(PLN_VK_FAULT_SEQUENCE, given_sequence, args.table_rows) &&
-           check_index(PLN_VK_FAULT_POSITION, given_position, positions);
+           check_index(PLN_VK_FAULT_POSITION, given_position, table_positions());
 }
 
 uint64_t page_of(uint sequence, uint position) {
@@ -53,16 +60,66 @@ uint first_in_window(uint position) {
     return args.window != 0 && position >= args.window ? position - args.window + 1 : 0;
 }
 
-vec4 load_cached(uint64_t head, uint position, uint column) {
-    uint slot = position % PLN_VK_PAGE_TOKENS, index = slot * head_size() + column;
+// The keys that a row sees, if it is not padding.
+struct Sight {
+    bool exists;
+    uint sequence, first, last;
+};
+
+Sight find_sight(uint row) {
+    uint sequence = 0, position = args.keys - args.rows + row;
+    if (cache_form() != 0 && !find_place(row, sequence, position))
+        return Sight(false, 0, 0, 0);
+    uint last = position;
+    if (args.is_full != 0)
+        last = args.window != 0 ? position + min(args.window, args.keys - position) - 1
+                                : args.keys - 1;
+    int horizon = int(load_word_or(0, args.horizons, row, args.result.address));
+    if (horizon > 0 && horizon > last &&
+        check_index(PLN_VK_FAULT_POSITION, horizon, table_positions()))
+        last = horizon;
+    return Sight(true, sequence, first_in_window(position), last);
+}
+
+// A quad as it was loaded. Nothing looks at it until it is unpacked, so a shader can do other work
+// while it arrives.
+uvec4 fetch_cached(uint64_t head, uint position, uint column, uint size) {
+    uint index = position % PLN_VK_PAGE_TOKENS * size + column;
+    int form = cache_form();
+    if (form == PLN_VK_INT4_CACHE)
+        return uvec4(HalfSource(at(head, index / 4, 2)).value);
+    if (form == PLN_VK_INT8_CACHE)
+        return uvec4(load_word(head, index / 4));
+    if (form > PLN_VK_WIDE + PLN_VK_F32)
+        return PairSource(at(head, index, 2)).value.xyxy;
+    return floatBitsToUint(load_quad(pln_vk_array(head, form, 0), index, size - column));
+}
+
+// The elements, or a quantised head's codes. Those become floats as in decode_quad, but with their
+// sign bits flipped, which makes them unsigned.
+vec4 unpack_cached(uvec4 words) {
+    int form = cache_form();
+    if (form < PLN_VK_INT8_CACHE)
+        return form > PLN_VK_WIDE + PLN_VK_F32 ? unpack_quad(dtype_of(form), words.xy)
+                                               : uintBitsToFloat(words);
+    uint bits = form == PLN_VK_INT8_CACHE ? 8 : 4, sign = 1 << bits - 1;
+    uvec4 places = bits == 8 ? uvec4(0, 8, 0, 8) : uvec4(0, 4, 8, 12);
+    uvec4 windows = words.xxxx >> (bits == 8 ? uvec4(0, 0, 16, 16) : uvec4(0));
+    uvec4 zeros = (150 - places << 23 | uvec4(sign) << places) + push.zero;
+    return uintBitsToFloat(windows & uvec4(2 * sign - 1) << places ^ zeros) -
+           uintBitsToFloat(zeros);
+}
+
+float cached_scale(uint64_t head, uint position, uint size) {
     if (cache_form() < PLN_VK_INT8_CACHE)
-        return load_quad(pln_vk_array(head, cache_form(), 0), index, head_size() - column);
-    ivec4 codes;
-    if (cache_form() == PLN_VK_INT8_CACHE)
-        codes = ivec4(load_word(head, index / 4)) << ivec4(24, 16, 8, 0) >> 24;
-    else
-        codes = ivec4(load_word(head, index / 8) >> index % 8 * 4) << ivec4(28, 24, 20, 16) >> 28;
-    precise vec4 elements = vec4(codes) * load_float(head + element_bytes(), slot);
+        return 1;
+    return load_float(head + element_bytes(size), position % PLN_VK_PAGE_TOKENS);
+}
+
+vec4 load_cached(uint64_t head, uint position, uint column, uint size) {
+    precise vec4 elements = unpack_cached(fetch_cached(head, position, column, size));
+    if (cache_form() >= PLN_VK_INT8_CACHE)
+        elements *= cached_scale(head, position, size);
     return elements;
 }
 
@@ -76,10 +133,9 @@ pln_vk_array source_of(uint which) {
     return trait(X_TRAIT, args.sources[which].source);
 }
 
-void store_attention(uint row, uint head, uint column, vec4 quad) {
+void store_attention(uint row, uint head, uint column, vec4 quad, uint size) {
     pln_vk_array result = trait(OUTPUT_TRAIT, args.result);
     quad =
         round_to(dtype_of(result.form), round_to(trait(DTYPE_TRAIT, args.attention_dtype), quad));
-    store_quad(result, (row * args.sources[Q].count + head) * head_size() + column,
-               head_size() - column, quad);
+    store_quad(result, (row * args.sources[Q].count + head) * size + column, size - column, quad);
 }

@@ -14,7 +14,8 @@ uvec2 listed_head(uint slot) {
 }
 
 void main() {
-    uint heads = args.sources[Q].count + 2 * args.sources[KEYS].count, row = workgroup_index();
+    uint heads = args.sources[Q].count + args.sources[KEYS].count + args.sources[VALUES].count;
+    uint row = workgroup_index();
     first_head =
         split_off(row, divide_up(heads, PLN_VK_HEADS_A_WORKGROUP)) * PLN_VK_HEADS_A_WORKGROUP;
     uint slots = min(heads - first_head, PLN_VK_HEADS_A_WORKGROUP), size = head_size();

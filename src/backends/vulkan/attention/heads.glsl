@@ -29,8 +29,9 @@ void find_statistics(uint row, uint slots) {
     if (norm_of(Q).code == 0 && norm_of(KEYS).code == 0)
         return;
     uint cluster = row_cluster(head_size());
-    for (uint first = 0; first < slots; first += THREADS / cluster) {
-        uint slot = first + thread_index() / cluster;
+    [[unroll]] for (uint round = 0; round < divide_up(PLN_VK_HEADS_A_WORKGROUP * cluster, THREADS);
+                    round++) {
+        uint slot = (round * THREADS + thread_index()) / cluster;
         uvec2 head = listed_head(min(slot, slots - 1));
         norm_source = source_of(head.x);
         pln_vk_norm norm = args.sources[head.x].norm;

@@ -6,11 +6,26 @@
 
 enum { Q, KEYS, VALUES };
 
-/* How many ways decode deals out a row's pages; merge_attention takes no more. */
-enum { MAX_SPLITS = 32 };
+/* The largest head of every shader but wide_attention, which at decode gives a row's pages enough
+ * splits to make about WIDE_PARTIALS results. */
+enum { USUAL_SIZE = 256, WIDE_PARTIALS = 256 };
+
+/* Once there are this many, a workgroup of decode_attention takes several splits. */
+enum { ENOUGH_WORKGROUPS = 1024 };
 
 static bool is_quantized(const pln_kernel *kernel) {
     return kernel->main.params.cache && kernel->main.params.cache->layout.bits;
+}
+
+/* Whether attention needs wide_attention. Only a prompt's other shaders know horizons. */
+static bool is_wide(const pln_kernel *kernel) {
+    const pln_buffer *const *in = kernel->main.inputs;
+    int64_t size = in[Q]->shape.dims[2];
+    if (size > USUAL_SIZE || in[PLN_ATTENTION_BIASES])
+        return true;
+    return kernel->kind == PLN_KERNEL_HEADS &&
+           (kernel->main.params.cache->layout.value_size != size || kernel->heads.value_queries ||
+            (kernel->heads.horizons && kernel->phase == PLN_DECODE));
 }
 
 const char *pln_vk_refuses_heads(const pln_kernel *kernel) {
@@ -18,10 +33,17 @@ const char *pln_vk_refuses_heads(const pln_kernel *kernel) {
     if (kernel->main.op != PLN_OP_CACHE_ATTENTION)
         return NULL;
     bool has_prologue = heads->k.source || heads->q.is_rotated || heads->q.norm.op != PLN_OP_NONE;
+    if (is_wide(kernel) && (has_prologue || heads->q_dtype != heads->q.source->dtype))
+        return "wide attention has no prologue";
+    if (heads->v_norm.op != PLN_OP_NONE)
+        return "attention's prologue has no norm for values";
     if (has_prologue && kernel->phase != PLN_DECODE)
         return "attention has a prologue only at decode";
-    if (is_quantized(kernel) && (has_prologue || heads->q_dtype != heads->q.source->dtype))
-        return "the queries of a quantised cache are rotated first";
+    if (is_quantized(kernel) && heads->k.source)
+        return "a quantised cache is written by a kernel of its own";
+    if (is_quantized(kernel) && kernel->phase != PLN_DECODE &&
+        heads->q_dtype != heads->q.source->dtype)
+        return "a prompt's queries are rotated first for a quantised cache";
     if (heads->k.source && heads->k.source->shape.dims[0] > 1)
         return "a row may need the key of another, which no group could wait for";
     return NULL;
@@ -40,12 +62,19 @@ static pln_vk_heads_arguments common_arguments(pln_vk_dispatch *d, const pln_ker
                                                const pln_buffer *any) {
     const pln_params *params = &kernel->main.params;
     pln_vk_fix(d, PLN_VK_COLUMNS, any->shape.dims[2]);
-    return (pln_vk_heads_arguments){.rows = (uint32_t)any->shape.dims[0],
-                                    .size = (uint32_t)any->shape.dims[2],
-                                    .window = (uint32_t)params->window,
-                                    .is_full = params->full,
-                                    .scale = params->scalar,
-                                    .soft_cap = params->soft_cap};
+    const pln_buffer *bias = kernel->main.inputs[PLN_ATTENTION_BIASES];
+    pln_bias_strides strides = pln_bias_strides_of(bias);
+    return (pln_vk_heads_arguments){
+        .rows = (uint32_t)any->shape.dims[0],
+        .sinks = pln_vk_address(kernel->main.inputs[PLN_ATTENTION_SINKS]),
+        .bias = pln_vk_array_of(bias, 1),
+        .bias_strides = {(uint32_t)strides.head, (uint32_t)strides.row, (uint32_t)strides.key},
+        .value_size = (uint32_t)any->shape.dims[2],
+        .size = (uint32_t)any->shape.dims[2],
+        .window = (uint32_t)params->window,
+        .is_full = params->full,
+        .scale = params->scalar,
+        .soft_cap = params->soft_cap};
 }
 
 static void add_rotation(pln_vk_heads_arguments *a, const pln_rotation *rotation) {
@@ -68,9 +97,13 @@ static void add_cache(pln_vk_heads_arguments *a, const pln_kernel *kernel) {
     a->table_columns = (uint32_t)heads->page_tables->shape.dims[1];
     a->layer = pln_vk_layer_of(&kernel->main);
     a->key_heads = (uint32_t)layout->heads;
-    a->cache_form = layout->bits == 8   ? PLN_VK_INT8_CACHE
-                    : layout->bits == 4 ? PLN_VK_INT4_CACHE
-                                        : pln_vk_array_at(0, layout->dtype, a->size).form;
+    a->value_size = (uint32_t)layout->value_size;
+    a->horizons = pln_vk_address(heads->horizons);
+    a->value_queries = pln_vk_rows_of(heads->value_queries);
+    a->cache_form = layout->bits == 8 ? PLN_VK_INT8_CACHE
+                    : layout->bits == 4
+                        ? PLN_VK_INT4_CACHE
+                        : pln_vk_array_at(0, layout->dtype, a->size | a->value_size).form;
 }
 
 static void emit(pln_vk_recorder *r, pln_vk_dispatch d, const char *shader, int64_t workgroups,
@@ -88,12 +121,14 @@ static void emit(pln_vk_recorder *r, pln_vk_dispatch d, const char *shader, int6
 static void emit_decode(pln_vk_recorder *r, const pln_vk_dispatch *d, pln_vk_heads_arguments *a) {
     int64_t heads = (int64_t)a->rows * a->sources[Q].count, quads = pln_ceil_div(a->size, 4);
     int64_t batches = pln_ceil_div(a->sources[Q].count / a->key_heads, PLN_VK_DECODE_QUERIES);
-    a->splits = pln_min(a->table_columns, MAX_SPLITS);
+    a->splits = pln_min(a->table_columns, PLN_VK_MAX_SPLITS);
     a->partials =
         pln_vk_take_scratch(r, (size_t)(heads * a->splits * (quads + 1)) * 4 * sizeof(float));
-    emit(r, *d, "decode_attention", batches * a->key_heads * a->rows * a->splits, a);
+    int64_t units = batches * a->key_heads * a->rows;
+    a->takers = (uint32_t)pln_min(pln_ceil_div(ENOUGH_WORKGROUPS, units), a->splits);
+    emit(r, *d, "decode_attention", units * a->takers, a);
     pln_vk_then(r);
-    emit(r, *d, "merge_attention", pln_vk_workgroups_for(heads * quads * 8), a);
+    emit(r, *d, "merge_attention", heads, a);
 }
 
 /* Whoever keeps keys in bf16, or a cache in f32, may have done so because f16 cannot hold them. */
@@ -131,50 +166,102 @@ static void emit_prefill(pln_vk_recorder *r, pln_vk_dispatch d, const pln_vk_hea
         d.threads = PLN_VK_QUERY_TILE / can->matrix[0] * can->width;
         emit(r, d, "attention_matrices", workgroups, a);
     } else {
+        d.slow_path = "attention in f32, without matrix units";
         d.tile = padded / 16;
         emit(r, d, "tiled_attention", workgroups, a);
     }
 }
 
-static void emit_attention(pln_vk_recorder *r, const pln_vk_dispatch *d,
-                           pln_vk_heads_arguments *a) {
-    if (r->kernel->phase == PLN_DECODE)
-        emit_decode(r, d, a);
-    else
-        emit_prefill(r, *d, a);
+static void emit_wide(pln_vk_recorder *r, pln_vk_dispatch d, pln_vk_heads_arguments *a) {
+    int64_t heads = a->sources[Q].count, quads = pln_ceil_div(a->value_size, 4);
+    bool is_step = r->kernel->phase == PLN_DECODE && a->table_columns;
+    a->splits =
+        is_step ? (uint32_t)pln_min(a->table_columns, pln_ceil_div(WIDE_PARTIALS, heads)) : 1;
+    if (a->splits > 1)
+        a->partials = pln_vk_take_scratch(r, (size_t)(a->rows * heads * a->splits * (quads + 1)) *
+                                                 4 * sizeof(float));
+    pln_vk_fix(&d, PLN_VK_RANK, a->value_size);
+    pln_vk_dispatch merge = d;
+    int64_t query_quads =
+        pln_ceil_div(a->size, 4) +
+        (r->kernel->main.params.cache && r->kernel->heads.value_queries ? quads : 0);
+    d.tile = (uint32_t)pln_round_up(query_quads, 16);
+    d.workgroup_cost = most_keys(a) / a->splits * PLN_VK_DECODE_QUERIES * 4 * (query_quads + quads);
+    int64_t batches = pln_ceil_div(heads / a->key_heads, PLN_VK_DECODE_QUERIES);
+    emit(r, d, "wide_attention", batches * a->key_heads * a->rows * a->splits, a);
+    if (a->splits == 1)
+        return;
+    pln_vk_then(r);
+    emit(r, merge, "merge_wide_attention", pln_vk_workgroups_for(a->rows * heads * quads), a);
 }
 
-/* The cache holds rotated heads, so the queries are rotated on the way in, and the results back. */
-static void emit_rotated_attention(pln_vk_recorder *r, const pln_vk_heads_arguments *given) {
+static void emit_prefill_or_wide(pln_vk_recorder *r, pln_vk_dispatch d, pln_vk_heads_arguments *a) {
+    if (is_wide(r->kernel))
+        emit_wide(r, d, a);
+    else
+        emit_prefill(r, d, a);
+}
+
+static pln_vk_array take_heads(pln_vk_recorder *r, int64_t heads, uint32_t size) {
+    return pln_vk_array_at(pln_vk_take_scratch(r, (size_t)heads * size * sizeof(float)), PLN_F32,
+                           size);
+}
+
+static void rotate(pln_vk_recorder *r, pln_vk_array from, pln_vk_array to, int64_t heads,
+                   uint32_t size, pln_dtype dtype) {
+    pln_vk_emit_hadamard(r, from, to, heads * size, pln_rotation_block((int)size), dtype);
+}
+
+/* The cache holds rotated heads, so queries are rotated on the way in, and results back. */
+static void emit_rotated(pln_vk_recorder *r, const pln_vk_heads_arguments *given) {
     pln_vk_heads_arguments a = *given;
-    int64_t elements = (int64_t)a.rows * a.sources[Q].count * a.size,
-            block = pln_rotation_block((int)a.size);
-    size_t bytes = (size_t)elements * sizeof(float);
+    int64_t heads = (int64_t)a.rows * a.sources[Q].count;
     pln_vk_dispatch d = {0};
     pln_vk_fix(&d, PLN_VK_COLUMNS, a.size);
     pln_vk_fix(&d, PLN_VK_NORM, 0);
-    a.sources[Q].source =
-        pln_vk_fixed(&d, PLN_VK_X, pln_vk_array_at(pln_vk_take_scratch(r, bytes), PLN_F32, a.size));
-    a.result = pln_vk_array_at(pln_vk_take_scratch(r, bytes), PLN_F32, a.size);
+    a.sources[Q].source = pln_vk_fixed(&d, PLN_VK_X, take_heads(r, heads, a.size));
+    a.result = take_heads(r, heads, a.value_size);
     a.q_dtype = a.attention_dtype = PLN_VK_F32;
-    pln_vk_emit_hadamard(r, given->sources[Q].source, a.sources[Q].source, elements, block,
-                         PLN_F32);
+    rotate(r, given->sources[Q].source, a.sources[Q].source, heads, a.size, PLN_F32);
+    if (r->kernel->heads.value_queries) {
+        a.value_queries = take_heads(r, heads, a.value_size);
+        rotate(r, given->value_queries, a.value_queries, heads, a.value_size, PLN_F32);
+    }
     pln_vk_then(r);
-    emit_attention(r, &d, &a);
+    emit_prefill_or_wide(r, d, &a);
     pln_vk_then(r);
-    pln_vk_emit_hadamard(r, a.result, given->result, elements, block,
-                         (pln_dtype)given->attention_dtype);
+    rotate(r, a.result, given->result, heads, a.value_size, (pln_dtype)given->attention_dtype);
 }
 
+static bool writes_values_apart(const pln_kernel *kernel) {
+    const pln_cache_layout *layout = &kernel->main.params.cache->layout;
+    return layout->bits || layout->value_size != layout->head_size ||
+           kernel->heads.v_norm.op != PLN_OP_NONE;
+}
+
+static void emit_heads(pln_vk_recorder *r, const pln_vk_dispatch *d, pln_vk_heads_arguments a) {
+    if (is_quantized(r->kernel)) {
+        emit(r, *d, "quantize_heads", (int64_t)a.rows * a.key_heads, &a);
+        a.sources[KEYS].count = 0;
+    }
+    int64_t heads = (int64_t)a.sources[Q].count + a.sources[KEYS].count + a.sources[VALUES].count;
+    if (heads > 0)
+        emit(r, *d, "heads", a.rows * pln_ceil_div(heads, PLN_VK_HEADS_A_WORKGROUP), &a);
+}
+
+/* Values that are written apart pass for the keys of a layer that starts where they do. */
 static void emit_preparation(pln_vk_recorder *r, const pln_vk_dispatch *d,
                              pln_vk_heads_arguments *a) {
-    if (is_quantized(r->kernel)) {
-        emit(r, *d, "quantize_heads", (int64_t)a->rows * a->key_heads, a);
-        a->sources[KEYS].count = 0;
-    }
-    int64_t heads = a->sources[Q].count + 2 * (int64_t)a->sources[KEYS].count;
-    if (heads > 0)
-        emit(r, *d, "heads", a->rows * pln_ceil_div(heads, PLN_VK_HEADS_A_WORKGROUP), a);
+    const pln_heads_kernel *heads = &r->kernel->heads;
+    emit_heads(r, d, *a);
+    if (!heads->v || !writes_values_apart(r->kernel))
+        return;
+    pln_vk_dispatch own = {0};
+    pln_vk_heads_arguments values = common_arguments(&own, r->kernel, heads->v);
+    values.sources[KEYS] = heads_of(&own, &(pln_heads){heads->v, heads->v_norm, false});
+    add_cache(&values, r->kernel);
+    values.layer.offset += pln_vk_heads_bytes(&r->kernel->main.params.cache->layout, a->size);
+    emit_heads(r, &own, values);
 }
 
 void pln_vk_lower_heads(pln_vk_recorder *r, const pln_kernel *kernel) {
@@ -184,11 +271,11 @@ void pln_vk_lower_heads(pln_vk_recorder *r, const pln_kernel *kernel) {
         common_arguments(&d, kernel, heads->q.source ? heads->q.source : heads->k.source);
     a.sources[Q] = heads_of(&d, &heads->q);
     a.sources[KEYS] = heads_of(&d, &heads->k);
-    if (heads->v)
+    if (heads->v && !writes_values_apart(kernel))
         a.sources[VALUES] =
             (pln_vk_heads){.source = pln_vk_fixed(&d, PLN_VK_X, pln_vk_array_of(heads->v, a.size)),
                            .count = a.sources[KEYS].count};
-    a.result = pln_vk_array_of(heads->output, a.size);
+    a.result = pln_vk_rows_of(heads->output);
     a.q_dtype = heads->q_dtype;
     a.attention_dtype = heads->attention_dtype;
     if (heads->rotation.positions)
@@ -198,10 +285,12 @@ void pln_vk_lower_heads(pln_vk_recorder *r, const pln_kernel *kernel) {
 
     if (kernel->main.op != PLN_OP_CACHE_ATTENTION)
         emit_preparation(r, &d, &a);
+    else if (kernel->phase == PLN_DECODE && !is_wide(kernel))
+        emit_decode(r, &d, &a);
     else if (is_quantized(kernel))
-        emit_rotated_attention(r, &a);
+        emit_rotated(r, &a);
     else
-        emit_attention(r, &d, &a);
+        emit_prefill_or_wide(r, d, &a);
 }
 
 static void lower_attention(pln_vk_recorder *r, const pln_kernel *kernel) {
@@ -217,7 +306,7 @@ static void lower_attention(pln_vk_recorder *r, const pln_kernel *kernel) {
     a.keys = (uint32_t)in[KEYS]->shape.dims[0];
     a.key_heads = a.sources[KEYS].count;
     a.q_dtype = a.attention_dtype = PLN_VK_F32;
-    emit_prefill(r, d, &a);
+    emit_prefill_or_wide(r, d, &a);
 }
 
 const pln_vk_op pln_vk_attention_ops[] = {

@@ -1,43 +1,75 @@
-// Joins decode_attention's splits. Eight threads take a quad of one head, four splits each.
+// Joins decode_attention's splits. A workgroup takes a head, and each thread a quad of some splits.
 #include "backends/vulkan/device/common.glsl"
 #include "backends/vulkan/attention/cache.glsl"
 #include "backends/vulkan/device/functions.glsl"
 #include "backends/vulkan/attention/scores.glsl"
 #include "backends/vulkan/device/cluster.glsl"
+#include "backends/vulkan/attention/splits.glsl"
+
+const uint SPLITS = PLN_VK_MAX_SPLITS;
+
+shared float weights[SPLITS];
+
+uint first_split, used_splits;
+
+bool is_used(uint split) {
+    uint turn = split >= first_split ? split - first_split : split + args.splits - first_split;
+    return split < args.splits && turn < used_splits;
+}
+
+void find_used_splits(uint row) {
+    uint sequence, position;
+    first_split = used_splits = 0;
+    if (find_place(row, sequence, position)) {
+        uint first_page = first_in_window(position) / PLN_VK_PAGE_TOKENS;
+        first_split = first_page % args.splits;
+        used_splits = position / PLN_VK_PAGE_TOKENS - first_page + 1;
+    }
+}
 
 void main() {
-    uint quads = divide_up(head_size(), 4), heads = args.sources[Q].count;
-    uint unit = grid_thread() / 8, lane = thread_index() % 8, quad = split_off(unit, quads);
-    bool exists = unit < args.rows * heads;
-    unit = exists ? unit : 0;
+    uint thread = thread_index(), head = workgroup_index(), heads = args.sources[Q].count;
+    uint lanes = head_lanes(), subsets = THREADS / lanes, quads = divide_up(head_size(), 4);
 
-    // Splits that had no page hold nothing, but are fetched so as not to wait for the position.
-    mat4 sums;
-    vec4 maxima, totals;
-    uvec4 splits = lane + uvec4(0, 8, 16, 24);
-    [[unroll]] for (uint i = 0; i < 4; i++) {
-        uint start = (unit * args.splits + min(splits[i], args.splits - 1)) * (quads + 1);
-        vec2 head = uintBitsToFloat(PairSource(at(args.partials, start, 16)).value);
-        maxima[i] = head.x;
-        totals[i] = head.y;
-        sums[i] = uintBitsToFloat(QuadSource(at(args.partials, start + 1 + quad, 16)).value);
+    // Splits that had no page hold nothing. A lone row fetches them too, so as not to wait for its
+    // position.
+    first_split = 0;
+    used_splits = SPLITS;
+    if (args.rows > 1)
+        find_used_splits(head / heads);
+    vec4 sums[SPLITS * MAX_SIZE / 4 / THREADS];
+    [[unroll]] for (uint i = 0; i < unrolled(divide_up(SPLITS, subsets)); i++) {
+        uint split = i * subsets + thread / lanes;
+        uint place = partial_start(head, is_used(split) ? split : first_split);
+        place += 1 + min(thread % lanes, quads - 1);
+        sums[i] = uintBitsToFloat(QuadSource(at(args.partials, place, 16)).value);
     }
-    uint sequence, position;
-    bvec4 is_used = bvec4(false);
-    if (find_place(unit / heads, sequence, position)) {
-        uint first_page = first_in_window(position) / PLN_VK_PAGE_TOKENS;
-        uvec4 numbers =
-            first_page + (splits + args.splits - first_page % args.splits) % args.splits;
-        numbers = mix(uvec4(-1), numbers, lessThan(splits, uvec4(args.splits)));
-        is_used = lessThanEqual(numbers, uvec4(position / PLN_VK_PAGE_TOKENS));
-    }
+    uint own = thread % SPLITS, start = partial_start(head, is_used(own) ? own : first_split);
+    vec2 partial = uintBitsToFloat(PairSource(at(args.partials, start, 16)).value);
+    find_used_splits(head / heads);
 
-    maxima = mix(vec4(-INFINITY), maxima, is_used);
-    vec4 weights = weight_beside(maxima, vec4(cluster_max(largest_of(maxima), 8)));
-    precise vec4 sum = vec4(0), weighed_totals = mix(vec4(0), totals * weights, is_used);
-    [[unroll]] for (uint i = 0; i < 4; i++)
-        sum = is_used[i] ? fma(vec4(weights[i]), sums[i], sum) : sum;
-    vec4 result = divide_by_total(cluster_sum(sum, 8), cluster_sum(sum_of(weighed_totals), 8));
-    if (exists && lane == 0)
-        store_attention(unit / heads, unit % heads, 4 * quad, result);
+    partial = is_used(own) ? partial : vec2(-INFINITY, 0);
+    float largest = cluster_max(partial.x, SPLITS);
+    precise float weight = weight_beside(partial.xxxx, vec4(largest)).x, share = weight * partial.y;
+    float total = cluster_sum(share, SPLITS);
+    if (thread < SPLITS)
+        weights[thread] = weight;
+    barrier();
+
+    precise vec4 sum = vec4(0);
+    [[unroll]] for (uint i = 0; i < unrolled(divide_up(SPLITS, subsets)); i++) {
+        uint split = i * subsets + thread / lanes;
+        if (is_used(split))
+            sum = fma(vec4(weights[split]), sums[i], sum);
+    }
+    exchanged[thread] = sum;
+    barrier();
+    sum = vec4(0);
+    [[unroll]] for (uint i = 0; i < unrolled(subsets); i++) sum +=
+        exchanged[i * lanes + thread % lanes];
+    vec4 result = divide_by_total(sum, with_sink(total, largest, head % heads));
+    if (is_cache_quantized())
+        result = rotate_quad(result);
+    if (thread < quads)
+        store_attention(head / heads, head % heads, 4 * thread, result, head_size());
 }

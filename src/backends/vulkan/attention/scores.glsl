@@ -14,6 +14,13 @@ vec4 weight_beside(vec4 scores, vec4 largest) {
     return mix(weights, vec4(0), equal(scores, vec4(-INFINITY)));
 }
 
+// A sink is a score with no value.
+float with_sink(float total, float largest, uint head) {
+    float sink = uintBitsToFloat(load_word_or(0, args.sinks, head, args.result.address));
+    precise float more = total + exp2(sink * LOG2_E - largest);
+    return args.sinks != 0 && total != 0 ? more : total;
+}
+
 vec4 divide_by_total(vec4 sums, float total) {
     precise vec4 result = total == 0 ? vec4(0) : sums / total;
     return result;

@@ -139,12 +139,14 @@ static void choose_matrices(pln_vk *vk, const feature_chain *has) {
         !has->v12.vulkanMemoryModelDeviceScope || !list || list(vk->physical, &count, shapes) < 0)
         return;
     for (const VkCooperativeMatrixPropertiesKHR *s = shapes; s < shapes + count; s++) {
-        if (s->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && s->BType == s->AType &&
-            s->CType == VK_COMPONENT_TYPE_FLOAT32_KHR && s->ResultType == s->CType &&
-            s->scope == VK_SCOPE_SUBGROUP_KHR && !s->saturatingAccumulation &&
-            is_usable_side(s->MSize) && is_usable_side(s->NSize) && is_usable_side(s->KSize) &&
-            s->MSize <= width && width <= 4 * s->MSize &&
-            s->MSize * s->NSize * s->KSize > best[0] * best[1] * best[2]) {
+        bool is_usable = s->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && s->BType == s->AType &&
+                         s->CType == VK_COMPONENT_TYPE_FLOAT32_KHR && s->ResultType == s->CType &&
+                         s->scope == VK_SCOPE_SUBGROUP_KHR && !s->saturatingAccumulation &&
+                         is_usable_side(s->MSize) && is_usable_side(s->NSize) &&
+                         is_usable_side(s->KSize) && s->MSize <= width && width <= 4 * s->MSize;
+        vk->can.has_narrow_matrices |=
+            is_usable && s->MSize == 16 && s->NSize == 8 && s->KSize == 16;
+        if (is_usable && s->MSize * s->NSize * s->KSize > best[0] * best[1] * best[2]) {
             best[0] = s->MSize;
             best[1] = s->NSize;
             best[2] = s->KSize;
@@ -218,6 +220,10 @@ static pln_status find_abilities(pln_vk *vk) {
 
     choose_width(can, &has, &sizes);
     choose_matrices(vk, &has);
+    can->has_fragments = can->width == 32 && can->matrix[0] == 16 && can->matrix[1] == 16 &&
+                         can->matrix[2] == 16 && !is_asked("no-fragments");
+    can->takes_panels = can->matrix[0] && can->width <= 32 && is_asked("panels");
+    can->has_halves = can->matrix[0] || (has.v12.shaderFloat16 && !is_asked("no-halves"));
     can->largest_allocation = largest_allocation(vk, v11.maxMemoryAllocationSize);
     VkPhysicalDeviceType type = can->properties.deviceType;
     bool is_software = type == VK_PHYSICAL_DEVICE_TYPE_CPU;
@@ -243,7 +249,7 @@ pln_status pln_vk_create_device(pln_vk *vk) {
         .v12 = {.bufferDeviceAddress = true,
                 .scalarBlockLayout = true,
                 .timelineSemaphore = true,
-                .shaderFloat16 = has_matrices,
+                .shaderFloat16 = can->has_halves,
                 .vulkanMemoryModel = has_matrices},
         .subgroups = {.subgroupSizeControl = true, .computeFullSubgroups = true},
         .matrices.cooperativeMatrix = true,

@@ -61,7 +61,12 @@
 #define PLN_VK_OPTION 24 /* and a second */
 #define PLN_VK_CACHE 25
 #define PLN_VK_LOCAL_SIZE 26 /* no trait: the threads again, for the workgroup's own size */
-#define PLN_VK_CONSTANTS 27
+#define PLN_VK_BREADTH 27    /* nor are these: two more sizes that a shader may explain */
+#define PLN_VK_DEPTH 28
+#define PLN_VK_FRAGMENTS 29 /* whether it is known which thread has which element of a matrix */
+#define PLN_VK_AHEAD 30     /* the steps of weights that a product has in flight */
+#define PLN_VK_SEGMENTS 31  /* a trait again */
+#define PLN_VK_CONSTANTS 32
 
 /* An array's form is its dtype, or 0 if it is absent. With PLN_VK_WIDE, every quad that the shader
  * touches is whole, contiguous and aligned. */

@@ -26,14 +26,18 @@ static size_t state_bytes(int64_t floats) {
 }
 
 /* attention/cache.glsl has the order within an attention layer. */
+size_t pln_vk_heads_bytes(const pln_cache_layout *layout, int64_t size) {
+    size_t head = layout->bits ? (size_t)(size * layout->bits / 8) + sizeof(float)
+                               : (size_t)size * pln_dtype_size(layout->dtype);
+    return head * PLN_PAGE_TOKENS * (size_t)layout->heads;
+}
+
 static size_t layer_bytes(const pln_cache *cache) {
     const pln_cache_layout *l = &cache->layout;
     if (cache->is_recurrent)
         return state_bytes(pln_conv_state_floats(&cache->recurrent)) +
                state_bytes(pln_delta_state_floats(&cache->recurrent));
-    size_t head = l->bits ? (size_t)(l->head_size * l->bits / 8) + sizeof(float)
-                          : (size_t)l->head_size * pln_dtype_size(l->dtype);
-    return head * PLN_PAGE_TOKENS * 2 * (size_t)l->heads;
+    return pln_vk_heads_bytes(l, l->head_size) + pln_vk_heads_bytes(l, l->value_size);
 }
 
 pln_vk_layer pln_vk_layer_of(const pln_call *call) {

@@ -7,9 +7,9 @@ shared vec4 cluster_partials[THREADS / WIDTH];
 #define CLUSTER_REDUCTION(type, name, combine, components)                                         \
     type name(type given, uint cluster) {                                                          \
         precise type value = given;                                                                \
-        [[unroll]] for (uint distance = 1; distance < WIDTH; distance *= 2) {                      \
-            if (distance < cluster)                                                                \
-                value = combine(value, subgroupShuffleXor(value, distance));                       \
+        [[unroll]] for (uint bit = 0; bit < WIDTH_BITS; bit++) {                                   \
+            if (1 << bit < cluster)                                                                \
+                value = combine(value, subgroupShuffleXor(value, 1 << bit));                       \
         }                                                                                          \
         if (cluster <= WIDTH)                                                                      \
             return value;                                                                          \
@@ -19,8 +19,8 @@ shared vec4 cluster_partials[THREADS / WIDTH];
             cluster_partials[thread / WIDTH] = vec4(value);                                        \
         barrier();                                                                                 \
         value = cluster_partials[first].components;                                                \
-        for (uint i = 1; i < cluster / WIDTH; i++)                                                 \
-            value = combine(value, cluster_partials[first + i].components);                        \
+        [[unroll]] for (uint i = 1; i < cluster / WIDTH; i++) value =                              \
+            combine(value, cluster_partials[first + i].components);                                \
         return value;                                                                              \
     }
 

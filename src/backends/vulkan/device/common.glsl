@@ -13,6 +13,8 @@ layout(constant_id = PLN_VK_THREADS) const uint THREADS = 256;
 layout(constant_id = PLN_VK_WIDTH) const uint WIDTH = 1;
 layout(constant_id = PLN_VK_SPECIALIZED) const bool IS_SPECIALIZED = false;
 layout(constant_id = PLN_VK_TILE) const uint TILE = 1;
+layout(constant_id = PLN_VK_BREADTH) const uint BREADTH = 2;
+layout(constant_id = PLN_VK_DEPTH) const uint DEPTH = 0;
 
 #define TRAIT(id, name) layout(constant_id = id) const int name = 0
 TRAIT(PLN_VK_X, X_TRAIT);
@@ -51,6 +53,23 @@ layout(push_constant, scalar) uniform Push {
 uint unrolled(uint count) {
     return IS_SPECIALIZED ? count : count + push.zero;
 }
+
+// call(0) to call(3), for a body so large that NVIDIA's driver would leave it a loop whatever it is
+// told. Its arrays would then be in memory.
+#define FOUR_TIMES(call)                                                                           \
+    if (IS_SPECIALIZED) {                                                                          \
+        call(0), call(1), call(2), call(3);                                                        \
+    } else {                                                                                       \
+        for (uint turn = 0; turn < unrolled(4); turn++)                                            \
+            call(turn);                                                                            \
+    }
+
+// Loops over shuffles count to this, since NVIDIA's driver does not unroll one that doubles.
+const uint WIDTH_BITS = WIDTH >= 64   ? 6
+                        : WIDTH >= 32 ? 5
+                        : WIDTH >= 16 ? 4
+                        : WIDTH >= 8  ? 3
+                                      : WIDTH / 2;
 
 #define INFINITY uintBitsToFloat(0x7f800000u)
 #define NAN uintBitsToFloat(0x7fc00000u)
@@ -161,6 +180,12 @@ bool check_index(int kind, int index, uint limit) {
     return is_sound;
 }
 
+// Indexing a vector by a variable would move it to memory.
+float component(vec4 quad, uint i) {
+    vec2 pair = i < 2 ? quad.xy : quad.zw;
+    return i % 2 == 0 ? pair.x : pair.y;
+}
+
 // Float dtypes
 
 int dtype_of(int form) {
@@ -231,10 +256,8 @@ vec4 load_quad(pln_vk_array array, uint index, uint count, uint stride) {
     if (array.form > PLN_VK_WIDE)
         return unpack_quad(dtype_of(array.form), PairSource(at(array.address, index, 2)).value);
     vec4 quad = vec4(0);
-    [[unroll]] for (uint i = 0; i < unrolled(4); i++) {
-        if (i < count)
-            quad[i] = load(array, index + i * stride);
-    }
+    [[unroll]] for (uint i = 0; i < unrolled(4); i++) quad =
+        vec4(quad.yzw, i < count ? load(array, index + i * stride) : 0);
     return quad;
 }
 
@@ -252,7 +275,7 @@ void store_quad(pln_vk_array array, uint index, uint count, vec4 quad) {
     } else {
         [[unroll]] for (uint i = 0; i < unrolled(4); i++) {
             if (i < count)
-                store(array, index + i, quad[i]);
+                store(array, index + i, component(quad, i));
         }
     }
 }

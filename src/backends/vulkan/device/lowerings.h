@@ -9,6 +9,7 @@
 typedef struct pln_vk_command {
     VkPipeline pipeline;
     const pln_kernel *kernel; /* that it is a part of */
+    const char *slow_path;    /* or NULL */
     bool follows_barrier, follows_cut;
     bool is_custom; /* its arguments are push constants, and its grid has three axes */
     uint32_t first_workgroup, workgroups[3];
@@ -34,8 +35,10 @@ typedef struct pln_vk_recorder {
 
 typedef struct pln_vk_dispatch {
     const char *shader;
-    uint32_t threads; /* PLN_VK_WORKGROUP_THREADS by default */
-    uint32_t tile;
+    const char *slow_path; /* why the shader is much slower than it might be, or NULL */
+    uint32_t threads;      /* PLN_VK_WORKGROUP_THREADS by default */
+    uint32_t tile, breadth, depth, ahead; /* sizes that each shader explains */
+    bool is_narrow;                       /* its matrices are 8 columns wide */
     int64_t workgroups;
     int64_t workgroup_cost; /* the most multiply-adds of one workgroup; 0 if they are too few to
                                matter */
@@ -113,7 +116,7 @@ typedef struct pln_vk_op {
 extern const pln_vk_op pln_vk_reduction_ops[], pln_vk_row_ops[], pln_vk_transform_ops[],
     pln_vk_custom_ops[], pln_vk_selection_ops[], pln_vk_attention_ops[];
 
-const char *pln_vk_refuses_product(const pln_kernel *kernel);
+const char *pln_vk_refuses_product(const pln_vk_abilities *can, const pln_kernel *kernel);
 const char *pln_vk_refuses_heads(const pln_kernel *kernel);
 
 /* Transforms each run of `size` elements, and rounds to `dtype` before the result's own. */

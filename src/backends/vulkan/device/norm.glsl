@@ -23,11 +23,13 @@ vec2 norm_statistics(pln_vk_norm norm, uint start, uint columns) {
     uint cluster = row_cluster(columns), lane = thread_index() % cluster;
     float mean = 0;
     precise float total;
-    for (int pass = (norm.code & PLN_VK_CENTRES) != 0 ? 0 : 1; pass < 2; pass++) {
+    [[unroll]] for (uint pass = 0; pass < unrolled(2); pass++) {
+        if (pass == 0 && (norm.code & PLN_VK_CENTRES) == 0)
+            continue;
         precise vec4 sums = vec4(0);
-        for (uint first = 0; first < columns; first += 16 * cluster) {
+        [[unroll]] for (uint block = 0; block < divide_up(columns, 16 * cluster); block++) {
             [[unroll]] for (uint i = 0; i < unrolled(4); i++) {
-                uint wanted = first + 4 * (i * cluster + lane),
+                uint wanted = 4 * ((4 * block + i) * cluster + lane),
                      column = norm_column(wanted, columns);
                 norm_inputs[i] = load_norm_input(start + column, columns - column);
                 precise vec4 x = norm_inputs[i] - mean;
@@ -47,23 +49,38 @@ vec2 norm_statistics(pln_vk_norm norm, uint start, uint columns) {
 }
 
 pln_vk_array norm_operand(uint64_t address, int code, int number) {
-    return pln_vk_array(address, bitfieldExtract(code, number * PLN_VK_FORM_BITS, 8) & 7, 0);
+    return pln_vk_array(address, code >> number * PLN_VK_FORM_BITS & 7, 0);
 }
 
-// The quad at `column` of the row from `start`, not yet rounded.
+struct NormOperands {
+    vec4 weight, bias, gate;
+};
+
+vec4 load_norm_operand(pln_vk_array array, uint index, uint count) {
+    return array.form != 0 ? load_quad(array, index, count) : vec4(0);
+}
+
+// Of the quad at `column` of the row from `start`.
+NormOperands load_norm_operands(pln_vk_norm norm, uint start, uint column, uint count) {
+    return NormOperands(
+        load_norm_operand(norm_operand(norm.weight, norm.code, 0), column, count),
+        load_norm_operand(norm_operand(norm.bias, norm.code, 1), column, count),
+        load_norm_operand(norm_operand(norm.gate, norm.code, 2), start + column, count));
+}
+
+// Not yet rounded.
+vec4 apply_norm(pln_vk_norm norm, vec2 statistics, vec4 x, NormOperands operands) {
+    precise vec4 y = ((norm.code & PLN_VK_CENTRES) != 0 ? x - statistics.x : x) * statistics.y;
+    if (norm_operand(norm.weight, norm.code, 0).form != 0)
+        y *= (norm.code & PLN_VK_ONE_PLUS_WEIGHT) != 0 ? operands.weight + 1 : operands.weight;
+    if (norm_operand(norm.bias, norm.code, 1).form != 0)
+        y += operands.bias;
+    if (norm_operand(norm.gate, norm.code, 2).form != 0)
+        y *= silu(operands.gate);
+    return y;
+}
+
 vec4 normalize_quad(pln_vk_norm norm, vec2 statistics, vec4 x, uint start, uint column,
                     uint count) {
-    pln_vk_array weight = norm_operand(norm.weight, norm.code, 0);
-    pln_vk_array bias = norm_operand(norm.bias, norm.code, 1);
-    pln_vk_array gate = norm_operand(norm.gate, norm.code, 2);
-    precise vec4 y = ((norm.code & PLN_VK_CENTRES) != 0 ? x - statistics.x : x) * statistics.y;
-    if (weight.form != 0) {
-        vec4 factors = load_quad(weight, column, count);
-        y *= (norm.code & PLN_VK_ONE_PLUS_WEIGHT) != 0 ? factors + 1 : factors;
-    }
-    if (bias.form != 0)
-        y += load_quad(bias, column, count);
-    if (gate.form != 0)
-        y *= silu(load_quad(gate, start + column, count));
-    return y;
+    return apply_norm(norm, statistics, x, load_norm_operands(norm, start, column, count));
 }

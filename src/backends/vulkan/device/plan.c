@@ -221,6 +221,15 @@ pln_status pln_vk_wait(pln_plan *plan, int slot, pln_fault *fault) {
     return status;
 }
 
+const char *pln_vk_slow_path(const pln_plan *plan, const pln_kernel *kernel) {
+    const pln_vk_recorder *r = &plan->recorded;
+    for (const pln_vk_command *c = r->commands; c < r->commands + r->command_count; c++) {
+        if (c->kernel == kernel && c->slow_path)
+            return c->slow_path;
+    }
+    return NULL;
+}
+
 static pln_status run_timed(pln_plan *plan, VkQueryPool times, uint64_t *stamps) {
     pln_vk *vk = plan->device->state;
     VkCommandBuffer *commands = NULL;

@@ -69,6 +69,7 @@ static void add_pieces(pln_vk_recorder *r, const pln_vk_dispatch *dispatch, VkPi
             dispatch->workgroups - first < step ? dispatch->workgroups - first : step;
         int64_t work = workgroups * dispatch->workgroup_cost;
         pln_vk_command command = {.pipeline = pipeline,
+                                  .slow_path = dispatch->slow_path,
                                   .follows_cut = r->work > 0 && work > 0 &&
                                                  r->work + work > r->vk->can.submission_work,
                                   .first_workgroup = (uint32_t)first,
@@ -100,7 +101,13 @@ void pln_vk_emit(pln_vk_recorder *r, const pln_vk_dispatch *dispatch, const void
     constants[PLN_VK_WIDTH] = can->width;
     constants[PLN_VK_SPECIALIZED] = r->specializes;
     constants[PLN_VK_TILE] = dispatch->tile;
+    constants[PLN_VK_BREADTH] = dispatch->breadth;
+    constants[PLN_VK_DEPTH] = dispatch->depth;
+    constants[PLN_VK_AHEAD] = dispatch->ahead;
+    constants[PLN_VK_FRAGMENTS] = can->has_fragments;
     memcpy(&constants[PLN_VK_MATRIX_M], can->matrix, sizeof can->matrix);
+    if (dispatch->is_narrow)
+        constants[PLN_VK_MATRIX_N] = 8;
 
     VkPipeline pipeline;
     r->status = pln_vk_find_pipeline(r->vk, shader, true, constants, &pipeline);

@@ -33,6 +33,10 @@ typedef struct pln_vk_abilities {
     uint32_t width;       /* threads that can shuffle; 1 if subgroups are not used */
     uint32_t pinned_size; /* the subgroup size to ask for; 0 if it must be left to vary */
     uint32_t matrix[3];   /* M, N and K; zeros without cooperative matrices */
+    bool has_fragments;   /* as fragments_matrices.comp describes; until fragments.c asks, it may */
+    bool has_narrow_matrices; /* the same with an N of 8 */
+    bool takes_panels;        /* the products of panels.glsl, which are slow without fragments */
+    bool has_halves;          /* arithmetic in f16 */
     size_t largest_allocation;
     int64_t submission_work; /* the multiply-adds after which a program is cut */
     pln_vk_tuning tuning;
@@ -188,6 +192,8 @@ pln_status pln_vk_cache_shrink(pln_cache *cache, int64_t *pages);
 pln_status pln_vk_cache_copy_page(pln_cache *cache, int64_t target, int64_t source);
 /* Where the op keeps its state in the layer that it names. */
 pln_vk_layer pln_vk_layer_of(const pln_call *call);
+/* The part of a page's layer that holds its keys, or its values, if they have this size. */
+size_t pln_vk_heads_bytes(const pln_cache_layout *layout, int64_t size);
 
 /* plan.c */
 pln_status pln_vk_plan_new(pln_device *device, const pln_kernel *kernels, size_t count,
@@ -196,6 +202,10 @@ void pln_vk_plan_free(pln_plan *plan);
 pln_status pln_vk_submit(pln_plan *plan, int slot, const pln_read *reads, size_t count);
 pln_status pln_vk_wait(pln_plan *plan, int slot, pln_fault *fault);
 pln_status pln_vk_profile(pln_plan *plan, double *seconds);
+const char *pln_vk_slow_path(const pln_plan *plan, const pln_kernel *kernel);
+
+/* fragments.c. It runs a shader, so the device must be otherwise open. */
+pln_status pln_vk_find_fragments(pln_device *device);
 
 /* measure.c */
 pln_status pln_vk_measure(pln_device *device, pln_device_speed *speed);

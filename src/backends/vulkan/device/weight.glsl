@@ -23,7 +23,7 @@ pln_vk_weight trait(int constant, pln_vk_weight given) {
 }
 
 uint format_field(pln_vk_weight w, int shift, int next_shift) {
-    return bitfieldExtract(uint(w.format), shift, next_shift - shift);
+    return uint(w.format) >> shift & (1u << next_shift - shift) - 1;
 }
 
 uint kind_of(pln_vk_weight w) {
@@ -51,7 +51,8 @@ bool stores_bias(pln_vk_weight w) {
 }
 
 bool has_zero_points(pln_vk_weight w) {
-    return is_quantized(w) && format_field(w, PLN_VK_ZERO_POINTS_SHIFT, PLN_VK_INDEX_BITS_SHIFT) != 0;
+    return is_quantized(w) &&
+           format_field(w, PLN_VK_ZERO_POINTS_SHIFT, PLN_VK_INDEX_BITS_SHIFT) != 0;
 }
 
 // Whether decode_factors gives one.
@@ -143,8 +144,8 @@ void fetch_codes(uint bits, uint64_t panel, Row row, inout Chunk chunk) {
     if (bits == 8)
         chunk.high = QuadSource(chunk.address + 256).value;
     uvec4 singles = uvec4(0);
-    [[unroll]] for (uint i = 0; i < bits % 4; i++)
-        singles[i] = load_word(own_place(panel, row, 4) + bits / 4 * 256, PLN_VK_PANEL_ROWS * i);
+    [[unroll]] for (uint i = 0; i < bits % 4; i++) singles[i] =
+        load_word(own_place(panel, row, 4) + bits / 4 * 256, PLN_VK_PANEL_ROWS * i);
     if (bits < 4)
         chunk.low = singles;
     else if (bits < 8)
@@ -164,7 +165,26 @@ uint block_factor_bytes(pln_vk_weight w) {
     if (has_zero_points(w))
         return has_two_groups(w) ? 2 : 1;
     uint type = scale_type_of(w);
-    return type < PLN_VK_SCALE_TWO_LEVEL ? 0 : type == PLN_VK_SCALE_E4M3_BY_ROW || stores_bias(w) ? 4 : 2;
+    return type < PLN_VK_SCALE_TWO_LEVEL                        ? 0
+           : type == PLN_VK_SCALE_E4M3_BY_ROW || stores_bias(w) ? 4
+                                                                : 2;
+}
+
+void fetch_scales(pln_vk_weight w, uint chunks, Row row, uint index, inout Chunk chunk) {
+    uint column = index * PLN_VK_CHUNK_COLUMNS;
+    uint group = column >> group_log2(w), groups = chunks * PLN_VK_CHUNK_COLUMNS >> group_log2(w);
+    chunk.factors = fetch_group(w, row, group, groups);
+    if (has_two_groups(w))
+        chunk.second_factors = fetch_group(w, row, group + 1, groups);
+    if (block_factor_bytes(w) != 0) {
+        uvec2 entry = uvec2(index, chunks); // and how many a row has
+        if (scale_type_of(w) == PLN_VK_SCALE_E4M3_BY_ROW)
+            entry = uvec2(0, 1);
+        else
+            entry >>= has_zero_points(w) ? max(group_log2(w), 5) - 5 : 3;
+        chunk.block_factors =
+            fetch_factors(w.block_factors, block_factor_bytes(w), row, entry.x, entry.y).x;
+    }
 }
 
 Chunk fetch_chunk(pln_vk_weight w, uint columns, Row row, uint index) {
@@ -187,18 +207,7 @@ Chunk fetch_chunk(pln_vk_weight w, uint columns, Row row, uint index) {
     else
         fetch_codes(bits, panel, row, chunk);
 
-    uint group = column >> group_log2(w), groups = chunks * PLN_VK_CHUNK_COLUMNS >> group_log2(w);
-    chunk.factors = fetch_group(w, row, group, groups);
-    if (has_two_groups(w))
-        chunk.second_factors = fetch_group(w, row, group + 1, groups);
-    if (block_factor_bytes(w) != 0) {
-        uvec2 entry = uvec2(index, chunks); // and how many a row has
-        if (scale_type_of(w) == PLN_VK_SCALE_E4M3_BY_ROW)
-            entry = uvec2(0, 1);
-        else
-            entry >>= has_zero_points(w) ? max(group_log2(w), 5) - 5 : 3;
-        chunk.block_factors = fetch_factors(w.block_factors, block_factor_bytes(w), row, entry.x, entry.y).x;
-    }
+    fetch_scales(w, chunks, row, index, chunk);
     return chunk;
 }
 
@@ -227,7 +236,8 @@ vec2 decode_factors(pln_vk_weight w, Chunk chunk, Row row, uint octet) {
     } else if (type == PLN_VK_SCALE_E4M3_BY_ROW) {
         factors = decode_e4m3(uvec4(entry)).xy * uintBitsToFloat(block);
     } else if (type == PLN_VK_SCALE_ODD) {
-        factors = unpackHalf2x16(block) * float((words.x >> (row.slot + row.step) % 8 * 4 & 15) * 2 + 1);
+        factors =
+            unpackHalf2x16(block) * float((words.x >> (row.slot + row.step) % 8 * 4 & 15) * 2 + 1);
     } else {
         factors = unpackHalf2x16(block) *
                   vec2(bitfieldExtract(int(entry), 0, 8), bitfieldExtract(int(entry), 8, 8));
@@ -276,9 +286,11 @@ vec4 decode_quad(pln_vk_weight w, Chunk chunk, uint quad) {
 
 // The eight 4-bit codes that an octet's indices and signs stand for.
 uint look_up_run(pln_vk_weight w, Chunk chunk, uint octet) {
-    uint size = 1u << min(index_bits(w), PLN_VK_SHIFT_BIT), first = chunk.high.y + octet * index_bits(w);
+    uint size = 1u << min(index_bits(w), PLN_VK_SHIFT_BIT),
+         first = chunk.high.y + octet * index_bits(w);
     uint64_t entries = w.codes - 4 * size;
-    uint index = uint(packUint2x32(chunk.low.xy) >> first), codes = load_word(entries, index & size - 1);
+    uint index = uint(packUint2x32(chunk.low.xy) >> first),
+         codes = load_word(entries, index & size - 1);
     if (index_bits(w) > PLN_VK_SHIFT_BIT)
         codes |= (index >> PLN_VK_SHIFT_BIT & 1) * 0x44444444;
     if (indices_of(w) == 2)

@@ -4,8 +4,7 @@
 // Codes multiply x as they are: the scale and bias are applied once a workgroup.
 #include "backends/vulkan/device/common.glsl"
 #include "backends/vulkan/linear/product.glsl"
-#include "backends/vulkan/device/cluster.glsl"
-#include "backends/vulkan/device/norm.glsl"
+#include "backends/vulkan/linear/inputs.glsl"
 
 const uint LANES = THREADS / 4; // chunks a pass
 const uint PITCH = 9;           // quads a chunk: the odd one spreads chunks over the banks
@@ -18,10 +17,6 @@ uint columns, count, first_row, first_column;
 uint starts[TILE];
 vec2 statistics[TILE];
 
-vec4 load_norm_input(uint index, uint left) {
-    return load_quad(trait(X_TRAIT, args.x), index, left);
-}
-
 // A whole panel can be read even if the part ends inside it. The option says that it is one.
 Row own_row(uint r) {
     uint lane = thread_index() % 4;
@@ -33,20 +28,11 @@ Row own_row(uint r) {
 // A thread stages eight columns of each row.
 void stage_inputs(uint pass) {
     uint thread = thread_index();
-    pln_vk_norm norm = trait(NORM_TRAIT, args.norm);
     [[unroll]] for (uint t = 0; t < unrolled(TILE); t++) {
         precise vec4 sums = vec4(0);
         [[unroll]] for (uint i = 0; i < unrolled(2); i++) {
-            uint column = 8 * (pass * THREADS + thread) + 4 * i, left = columns - column;
-            vec4 x = vec4(0);
-            if (column < columns) {
-                x = load_norm_input(starts[t] + column, left);
-                if (norm.code != 0) {
-                    x = normalize_quad(norm, statistics[t], x, starts[t], column, left);
-                    x = round_to(dtype_of(trait(X_TRAIT, args.x.form)), x);
-                    x = first_of(round_to(trait(Y_TRAIT, args.input_dtype), x), left, 0);
-                }
-            }
+            uint column = 8 * (pass * THREADS + thread) + 4 * i;
+            vec4 x = finish_input(fetch_input(starts[t], column, columns), statistics[t]);
             staged[(t * LANES + thread / 4) * PITCH + thread % 4 * 2 + i] = x;
             sums += x;
         }
@@ -56,8 +42,8 @@ void stage_inputs(uint pass) {
 
 float dot_octet(mat2x4 codes, mat2x4 x, float sum) {
     precise float result = sum;
-    [[unroll]] for (uint i = 0; i < 8; i++)
-        result = fma(codes[i / 4][i % 4], x[i / 4][i % 4], result);
+    [[unroll]] for (uint i = 0; i < 8; i++) result =
+        fma(codes[i / 4][i % 4], x[i / 4][i % 4], result);
     return result;
 }
 
@@ -82,8 +68,8 @@ void accumulate(pln_vk_weight weight, Chunk chunks[4], inout vec4 sums[TILE]) {
         [[unroll]] for (uint r = 0; r < unrolled(4); r++) {
             Chunk chunk = chunks[r];
             mat2x4 codes = decode_octet(weight, chunk, octet);
-            [[unroll]] for (uint t = 0; t < TILE; t++)
-                dots[t][r] = dot_octet(codes, x[t], dots[t][r]);
+            [[unroll]] for (uint t = 0; t < TILE; t++) dots[t][r] =
+                dot_octet(codes, x[t], dots[t][r]);
             if (ends_group && is_quantized(weight)) {
                 vec2 factors = decode_factors(weight, chunk, own_row(r), octet);
                 scales[r] = factors.x;
@@ -108,8 +94,8 @@ vec4 reduce(vec4 sums[TILE]) {
     uint thread = thread_index(), run = THREADS / PARTIALS;
     [[unroll]] for (uint t = 0; t < TILE; t++) {
         precise vec4 sum = sums[t];
-        [[unroll]] for (uint distance = 4; distance < WIDTH; distance *= 2)
-            sum += subgroupShuffleXor(sum, distance);
+        [[unroll]] for (uint bit = 2; bit < WIDTH_BITS; bit++) sum +=
+            subgroupShuffleXor(sum, 1 << bit);
         if (thread % run < 4)
             staged[(t * PARTIALS + thread / run) * 4 + thread % 4] = sum;
     }
@@ -129,8 +115,8 @@ vec4 reduce(vec4 sums[TILE]) {
 Chunk[4] fetch_chunks(bool is_up, uint pass) {
     uint index = min(pass * LANES + thread_index() / 4, (columns - 1) / PLN_VK_CHUNK_COLUMNS);
     Chunk chunks[4];
-    [[unroll]] for (uint r = 0; r < unrolled(4); r++)
-        chunks[r] = fetch_chunk(weight_of(is_up), columns, own_row(r), index);
+    [[unroll]] for (uint r = 0; r < unrolled(4); r++) chunks[r] =
+        fetch_chunk(weight_of(is_up), columns, own_row(r), index);
     return chunks;
 }
 
@@ -139,11 +125,9 @@ Chunk[4] fetch_chunks(bool is_up, uint pass) {
 mat2x4 multiply() {
     uint passes = divide_up(columns, 8 * THREADS), turns = is_gated() ? 2 : 1;
     Chunk next[4] = fetch_chunks(false, 0);
-    pln_vk_norm norm = trait(NORM_TRAIT, args.norm);
     vec4 sums[2][TILE];
     [[unroll]] for (uint t = 0; t < unrolled(TILE); t++) {
-        if (norm.code != 0)
-            statistics[t] = norm_statistics(norm, starts[t], columns);
+        statistics[t] = input_statistics(starts[t], columns);
         sums[0][t] = sums[1][t] = vec4(0);
     }
     [[dont_unroll]] for (uint pass = 0; pass < passes; pass++) {
@@ -160,12 +144,11 @@ mat2x4 multiply() {
         barrier();
     }
     mat2x4 results = mat2x4(0);
-    [[unroll]] for (uint turn = 0; turn < unrolled(turns); turn++)
-        results[turn] = reduce(sums[turn]);
+    [[unroll]] for (uint turn = 0; turn < unrolled(turns); turn++) results[turn] =
+        reduce(sums[turn]);
     return results;
 }
 
-// Z says whether each row of the result has an expert of its own.
 void main() {
     uint thread = thread_index(), panel = workgroup_index();
     uint first = split_off(panel, args.row_tiles), step = TILE;
@@ -173,7 +156,7 @@ void main() {
     first_row = PART.first_row;
     columns = trait(COLUMNS_TRAIT, args.columns);
 
-    bool has_weights = true, has_experts = trait(Z_TRAIT, args.expert_count > 0 ? 1 : 0) != 0;
+    bool has_weights = true, has_experts = grouping() == PLN_VK_BY_CHOICE;
     if (has_experts) {
         int expert = load_integer(args.experts, first);
         has_weights = expert >= 0 && check_index(PLN_VK_FAULT_EXPERT, expert, args.expert_count);

@@ -1,27 +1,37 @@
-/* Linears, matmuls and expert linears. Three shaders serve them all, with the same arguments. */
+/* Linears, matmuls and expert linears. Their shaders all take the same arguments. */
 #include <string.h>
 
-#include "backends/vulkan/device/lowerings.h"
-#include "backends/vulkan/linear/product_arguments.h"
+#include "backends/vulkan/linear/shapes.h"
 
 _Static_assert(sizeof(pln_vk_product_arguments) <= PLN_VK_ARGUMENT_BYTES,
                "the largest arguments fit");
 
-/* Each workgroup of a decode product repeats the norm, which pays only for a few rows. */
+/* Each workgroup of decode_product repeats the norm, which pays only for a few rows. */
 enum { MAX_NORM_ROWS = 2 };
 
-enum { DECODE_ROW_BYTES = 10240, LARGE_TILE_BYTES = 36864, SHORT_ROW = 1024 };
-
-static bool is_decode(const pln_kernel *kernel) {
-    return kernel->phase == PLN_DECODE && kernel->main.op != PLN_OP_MATMUL;
+static const char *refuses_part(const pln_vk_abilities *can, const pln_kernel *kernel,
+                                const pln_part *part) {
+    const pln_product_kernel *product = &kernel->product;
+    pln_vk_product_kind kind = pln_vk_kind_of(can, kernel, part);
+    pln_part up = {.weight = part->up_weight};
+    if (up.weight && pln_vk_kind_of(can, kernel, &up) != kind)
+        return "the two weights' encodings have different shaders";
+    if (product->norm.op == PLN_OP_NONE || pln_vk_takes_halves(kind))
+        return NULL;
+    if (kind != PLN_VK_F32_DECODE)
+        return "in f32, a norm is a prologue only at decode";
+    return pln_shape_rows(&product->x->shape) > MAX_NORM_ROWS
+               ? "with this many rows a norm is faster alone"
+               : NULL;
 }
 
-const char *pln_vk_refuses_product(const pln_kernel *kernel) {
+const char *pln_vk_refuses_product(const pln_vk_abilities *can, const pln_kernel *kernel) {
     const pln_product_kernel *product = &kernel->product;
-    if (product->norm.op != PLN_OP_NONE && !is_decode(kernel))
-        return "a norm is a prologue only at decode";
-    if (product->norm.op != PLN_OP_NONE && pln_shape_rows(&product->x->shape) > MAX_NORM_ROWS)
-        return "with this many rows a norm is faster alone";
+    for (int i = 0; i < product->part_count; i++) {
+        const char *reason = refuses_part(can, kernel, &product->parts[i]);
+        if (reason)
+            return reason;
+    }
     if (kernel->kind != PLN_KERNEL_EXPERTS)
         return NULL;
     if (kernel->experts.shares || kernel->experts.logits)
@@ -62,8 +72,6 @@ static pln_vk_part part_of(pln_vk_dispatch *d, const pln_kernel *kernel, const p
     part.is_aligned = given->first_column % PLN_VK_PANEL_ROWS == 0 &&
                       given->weight->dtype == PLN_PACKED &&
                       (!part.gate || given->up_weight->dtype == PLN_PACKED);
-    if (is_decode(kernel))
-        pln_vk_fix(d, PLN_VK_OPTION, part.is_aligned);
     pln_vk_fix(d, PLN_VK_FORMAT, part.weight.format);
     if (part.gate)
         pln_vk_fix(d, PLN_VK_FORMAT, part.up_weight.format);
@@ -72,16 +80,42 @@ static pln_vk_part part_of(pln_vk_dispatch *d, const pln_kernel *kernel, const p
     return part;
 }
 
-/* Parts with the same traits share a dispatch. The others run beside it, with no barrier. */
-static void emit_parts(pln_vk_recorder *r, const pln_vk_dispatch *common,
+/* Each expert, and the choices of none, may leave one tile part empty. */
+static void sort_choices(pln_vk_recorder *r, uint32_t tile, pln_vk_product_arguments *a) {
+    uint32_t partial = a->expert_count < a->rows ? a->expert_count + 1 : a->rows;
+    a->row_tiles = partial + (a->rows - partial) / tile;
+    a->order = pln_vk_take_scratch(r, a->rows * sizeof(uint32_t));
+    a->tiles = pln_vk_take_scratch(r, (size_t)a->row_tiles * 4 * sizeof(uint32_t));
+    pln_vk_dispatch d = {.shader = "sort_choices", .tile = tile, .workgroups = 1};
+    pln_vk_emit(r, &d, a, offsetof(pln_vk_product_arguments, parts));
+}
+
+static void halve_rows(pln_vk_recorder *r, const pln_vk_dispatch *common,
                        pln_vk_product_arguments *a) {
+    int64_t rows = a->rows / a->choices_an_input;
+    size_t row_bytes = sizeof(uint16_t) * pln_round_up(a->columns, PLN_VK_STEP_COLUMNS);
+    a->halves = pln_vk_take_scratch(r, (size_t)rows * row_bytes);
+    a->scales = pln_vk_take_scratch(r, (size_t)rows * sizeof(float));
+    pln_vk_dispatch d = *common;
+    d.shader = "halve_rows";
+    d.tile = r->vk->can.matrix[0] ? PLN_VK_MATRIX_BINADE : PLN_VK_TILED_BINADE;
+    d.workgroups = pln_vk_cluster_workgroups(rows, a->columns);
+    pln_vk_emit(r, &d, a, offsetof(pln_vk_product_arguments, parts));
+}
+
+/* Parts with the same traits share a dispatch. The others run beside it, with no barrier. Each
+ * workgroup takes `weight_rows`. */
+static void emit_parts(pln_vk_recorder *r, pln_vk_product_kind kind, const pln_vk_dispatch *common,
+                       uint32_t weight_rows, pln_vk_product_arguments *a) {
     const pln_product_kernel *product = &r->kernel->product;
     pln_vk_dispatch dispatches[PLN_MAX_PARTS];
     pln_vk_part parts[PLN_MAX_PARTS];
-    bool is_done[PLN_MAX_PARTS] = {0};
+    bool is_done[PLN_MAX_PARTS];
     for (int i = 0; i < product->part_count; i++) {
+        is_done[i] = pln_vk_kind_of(&r->vk->can, r->kernel, &product->parts[i]) != kind;
         dispatches[i] = *common;
         parts[i] = part_of(&dispatches[i], r->kernel, &product->parts[i]);
+        pln_vk_fix(&dispatches[i], PLN_VK_OPTION, parts[i].is_aligned);
     }
     for (int first = 0; first < product->part_count; first++) {
         pln_vk_dispatch *d = &dispatches[first];
@@ -89,8 +123,8 @@ static void emit_parts(pln_vk_recorder *r, const pln_vk_dispatch *common,
         for (int i = first; i < product->part_count; i++) {
             if (is_done[i] || memcmp(dispatches[i].traits, d->traits, sizeof d->traits) != 0)
                 continue;
-            int width = is_decode(r->kernel) ? PLN_VK_PANEL_ROWS
-                                             : PLN_VK_PRODUCT_COLUMNS >> (parts[i].gate != 0);
+            /* decode_product takes a panel of each of a gate's weights in turn. */
+            uint32_t width = weight_rows >> (parts[i].gate != 0 && kind != PLN_VK_F32_DECODE);
             parts[i].first_tile = tiles;
             tiles += (uint32_t)pln_ceil_div(parts[i].columns, width);
             a->parts[a->part_count++] = parts[i];
@@ -104,66 +138,23 @@ static void emit_parts(pln_vk_recorder *r, const pln_vk_dispatch *common,
     }
 }
 
-/* The threads follow from the weight alone, since they fix the order of the sums. */
-static void shape_decode(const pln_vk_recorder *r, pln_vk_dispatch *d,
-                         pln_vk_product_arguments *a) {
-    d->shader = "decode_product";
-    d->threads = a->columns <= SHORT_ROW ? PLN_VK_WORKGROUP_THREADS / 2 : PLN_VK_WORKGROUP_THREADS;
-    bool holds_four =
-        r->vk->can.properties.limits.maxComputeSharedMemorySize >= 4 * DECODE_ROW_BYTES + 4096;
-    d->tile = !r->specializes                   ? 2
-              : a->expert_count || a->rows == 1 ? 1
-              : a->rows > 2 && holds_four       ? 4
-                                                : 2;
-    a->row_tiles = a->expert_count ? a->rows : (uint32_t)pln_ceil_div(a->rows, d->tile);
-    d->workgroup_cost = (int64_t)d->tile * PLN_VK_PANEL_ROWS * a->columns;
-    pln_vk_fix(d, PLN_VK_Y, a->input_dtype);
-    pln_vk_fix(d, PLN_VK_Z, a->expert_count > 0);
-}
-
-static void halve_rows(pln_vk_recorder *r, const pln_vk_dispatch *product,
-                       pln_vk_product_arguments *a) {
-    int64_t rows = a->rows / a->choices_an_input;
-    int64_t pitch = pln_ceil_div(a->columns, PLN_VK_MATRIX_DEPTH) * PLN_VK_MATRIX_DEPTH;
-    a->halves = pln_vk_take_scratch(r, (size_t)(rows * pitch) * sizeof(uint16_t));
-    a->scales = pln_vk_take_scratch(r, (size_t)rows * sizeof(float));
-    pln_vk_dispatch d = *product;
-    d.shader = "halve_rows";
-    d.workgroups = pln_vk_cluster_workgroups(rows, a->columns);
-    pln_vk_emit(r, &d, a, offsetof(pln_vk_product_arguments, parts));
-}
-
-/* Each expert, and the choices of none, may leave one tile part empty. */
-static void sort_choices(pln_vk_recorder *r, uint32_t tile, pln_vk_product_arguments *a) {
-    uint32_t partial = a->expert_count < a->rows ? a->expert_count + 1 : a->rows;
-    a->row_tiles = partial + (a->rows - partial) / tile;
-    a->order = pln_vk_take_scratch(r, a->rows * sizeof(uint32_t));
-    a->tiles = pln_vk_take_scratch(r, (size_t)a->row_tiles * 4 * sizeof(uint32_t));
-    pln_vk_dispatch d = {.shader = "sort_choices", .tile = tile, .workgroups = 1};
-    pln_vk_emit(r, &d, a, offsetof(pln_vk_product_arguments, parts));
-}
-
-static void shape_prefill(pln_vk_recorder *r, pln_vk_dispatch *d, pln_vk_product_arguments *a) {
-    const pln_vk_abilities *can = &r->vk->can;
-    bool has_matrices =
-        can->matrix[0] && r->kernel->precision == PLN_FAST && r->kernel->main.op != PLN_OP_MATMUL;
-    uint32_t tile = PLN_VK_PRODUCT_ROWS;
-    if (has_matrices) {
-        halve_rows(r, d, a);
-        if (a->rows / (a->expert_count ? a->expert_count : 1) > tile &&
-            can->properties.limits.maxComputeSharedMemorySize >= LARGE_TILE_BYTES)
-            tile *= 2;
-    }
-    d->shader = has_matrices ? "product_matrices" : "tiled_product";
-    d->threads = has_matrices ? PLN_VK_WORKGROUP_THREADS : PLN_VK_PRODUCT_COLUMNS;
-    d->tile = tile;
-    d->workgroup_cost =
-        pln_vk_work_of((int64_t)tile * PLN_VK_PRODUCT_COLUMNS * a->columns, has_matrices);
-    a->row_tiles = a->rows / a->batch_rows * (uint32_t)pln_ceil_div(a->batch_rows, tile);
-    if (a->expert_count)
-        sort_choices(r, tile, a);
-    if (has_matrices || a->expert_count)
+/* The parts that are of this kind, after whatever they need first. */
+static void emit_kind(pln_vk_recorder *r, pln_vk_product_kind kind, const pln_vk_dispatch *common,
+                      pln_vk_product_arguments *a) {
+    pln_vk_dispatch d = *common;
+    uint32_t weight_rows = pln_vk_shape_product(r, kind, &d, a);
+    bool halves_first = pln_vk_takes_halves(kind) && d.depth == 0 && a->scales == 0;
+    if (halves_first)
+        halve_rows(r, common, a);
+    if (a->grouping == PLN_VK_BY_EXPERT)
+        sort_choices(r, d.tile, a);
+    else if (a->grouping == PLN_VK_BY_CHOICE)
+        a->row_tiles = a->rows;
+    else
+        a->row_tiles = a->rows / a->batch_rows * (uint32_t)pln_ceil_div(a->batch_rows, d.tile);
+    if (halves_first || a->grouping == PLN_VK_BY_EXPERT)
         pln_vk_then(r);
+    emit_parts(r, kind, &d, weight_rows, a);
 }
 
 void pln_vk_lower_product(pln_vk_recorder *r, const pln_kernel *kernel) {
@@ -188,9 +179,12 @@ void pln_vk_lower_product(pln_vk_recorder *r, const pln_kernel *kernel) {
     bool has_batches = kernel->main.op == PLN_OP_MATMUL && weight->rank > 2;
     a.batch_rows = has_batches ? (uint32_t)x->dims[x->rank - 2] : a.rows;
     pln_vk_fix(&d, PLN_VK_COLUMNS, a.columns);
-    if (is_decode(kernel))
-        shape_decode(r, &d, &a);
-    else
-        shape_prefill(r, &d, &a);
-    emit_parts(r, &d, &a);
+    pln_vk_fix(&d, PLN_VK_Y, a.input_dtype);
+    bool is_done[PLN_VK_PRODUCT_KINDS] = {0};
+    for (int i = 0; i < product->part_count; i++) {
+        pln_vk_product_kind kind = pln_vk_kind_of(&r->vk->can, kernel, &product->parts[i]);
+        if (!is_done[kind])
+            emit_kind(r, kind, &d, &a);
+        is_done[kind] = true;
+    }
 }

@@ -26,15 +26,25 @@ PLN_VK_STRUCT(pln_vk_product_arguments) {
     uint64_t experts; /* or 0 */
     uint64_t order;   /* the choices, sorted by expert */
     uint64_t tiles;   /* for each tile of those: the expert, the first and the count */
-    uint64_t halves;  /* x in f16, in rows of whole tiles */
+    uint64_t halves;  /* x in f16, as halves.glsl lays it out */
     uint64_t scales;  /* what each row of those must be multiplied by */
     uint32_t rows, batch_rows, columns, row_tiles;
     uint32_t expert_count, choices_an_input, part_count;
     int32_t input_dtype;
+    uint32_t grouping, segments;
     pln_vk_part parts[PLN_VK_MAX_PARTS];
 };
 
-#define PLN_VK_MATRIX_DEPTH 64
+/* How rows are grouped into tiles, which is trait Z. */
+#define PLN_VK_BY_BATCH 0
+#define PLN_VK_BY_CHOICE 1 /* each choice of an expert is a tile */
+#define PLN_VK_BY_EXPERT 2
+
+/* Where a row's largest element lies in f16: near the top, unless sums are made in f16 too. */
+#define PLN_VK_MATRIX_BINADE 14
+#define PLN_VK_TILED_BINADE 2
+
+#define PLN_VK_STEP_COLUMNS 128
 #define PLN_VK_PRODUCT_COLUMNS 128
 #define PLN_VK_PRODUCT_ROWS 64
 #define PLN_VK_MAX_EXPERTS 4095

@@ -41,7 +41,7 @@ vec4 accumulate(vec4 sums, mat4 block, vec4 x) {
 }
 
 void main() {
-    Tile tile = find_tile(PLN_VK_PRODUCT_ROWS);
+    Tile tile = find_tile(PLN_VK_PRODUCT_ROWS, PLN_VK_PRODUCT_COLUMNS);
     if (tile.count == 0)
         return;
     uint thread = thread_index(), lane = thread % 16, first_row = thread / 16 * 8;
@@ -53,8 +53,7 @@ void main() {
     bool has_sums = first_row < tile.count && tile.first_column + 4 * lane < PART.columns;
 
     vec4 left[8], right[8];
-    [[unroll]] for (uint i = 0; i < 8; i++)
-        left[i] = right[i] = vec4(0);
+    [[unroll]] for (uint i = 0; i < 8; i++) left[i] = right[i] = vec4(0);
     for (uint index = 0; index < divide_up(tile.columns, PLN_VK_CHUNK_COLUMNS); index++) {
         Chunk chunk = fetch_chunk(weight, tile.columns, row, index);
         if (thread / 2 < tile.count)

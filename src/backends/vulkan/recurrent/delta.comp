@@ -1,5 +1,8 @@
 // The gated delta rule, row by row. A cluster holds one column of a head's state in registers for a
 // whole run, four quads a thread. The state is [heads, value size, key size].
+//
+// Each row waits for the one before, so nothing slow may come between them. The workgroup stages
+// TILE rows at a time in shared memory: a cluster normalises one row's key and query.
 #include "backends/vulkan/device/common.glsl"
 #include "backends/vulkan/recurrent/recurrent_arguments.h"
 
@@ -8,6 +11,11 @@ ARGUMENTS(pln_vk_delta_arguments);
 #include "backends/vulkan/device/cluster.glsl"
 #include "backends/vulkan/device/norm.glsl"
 #include "backends/vulkan/recurrent/runs.glsl"
+
+shared vec4 keys[4 * THREADS], queries[4 * THREADS];
+shared float values[TILE * THREADS];
+shared vec2 gates[TILE]; // the decay and beta
+shared bool is_in_run[TILE + 1];
 
 uint key_size, cluster, head, column;
 pln_vk_array norm_source;
@@ -53,6 +61,54 @@ void store_result(uint row, float value) {
                       (row * args.heads + head) * args.value_size + column, value);
 }
 
+// Rows past the run's end are staged too. Returns how many are of the run, up to TILE + 1.
+uint stage_rows(uint first, int slot, uint own) {
+    uint thread = thread_index(), lane = thread % cluster, index = thread / cluster;
+    uint last = args.slots.rows - 1, row = min(first + min(index, TILE - 1), last);
+    int later_slot = slot_of(first + min(thread, TILE));
+    vec2 gate = vec2(load(trait(Z_TRAIT, args.log_decay), row * args.heads + head),
+                     load(trait(Z_TRAIT, args.beta), row * args.heads + head));
+    float v[TILE];
+    [[unroll]] for (uint i = 0; i < unrolled(divide_up(TILE, cluster)); i++) {
+        uint v_row = min(first + min(i * cluster + lane, TILE - 1), last);
+        v[i] = load(trait(Y_TRAIT, args.v.source), v_row * args.v.pitch + own);
+    }
+    mat4 k = load_head(args.k, row), q = load_head(args.q, row);
+    barrier();
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        keys[(4 * index + i) * cluster + lane] = k[i];
+        queries[(4 * index + i) * cluster + lane] = q[i];
+    }
+    [[unroll]] for (uint i = 0; i < unrolled(divide_up(TILE, cluster)); i++) {
+        if (i * cluster + lane < TILE)
+            values[index * TILE + i * cluster + lane] = v[i];
+    }
+    if (lane == 0 && index < TILE)
+        gates[index] = vec2(exponential(gate.xxxx).x, gate.y);
+    if (thread <= TILE)
+        is_in_run[thread] = later_slot == slot;
+    barrier();
+    uint count = TILE + 1;
+    [[unroll]] for (uint i = TILE; i > 0; i--) count = is_in_run[i] ? count : i;
+    return count;
+}
+
+#define STAGED_HEAD(heads, first)                                                                  \
+    mat4(heads[first], heads[first + cluster], heads[first + 2 * cluster],                         \
+         heads[first + 3 * cluster])
+
+// Gives the row's result.
+float take_row(inout mat4 state, uint index) {
+    uint first = 4 * index * cluster + thread_index() % cluster;
+    mat4 k = STAGED_HEAD(keys, first), q = STAGED_HEAD(queries, first);
+    float v = values[thread_index() / cluster * TILE + index];
+    precise mat4 next = state * gates[index].x;
+    precise float change = gates[index].y * (v - cluster_dot(next, k));
+    [[unroll]] for (uint i = 0; i < 4; i++) next[i] = fma(k[i], vec4(change), next[i]);
+    state = next;
+    return cluster_dot(next, q);
+}
+
 // Returns the row after the run.
 uint take_run(uint row, int slot, uint64_t address) {
     uint own = head * args.value_size + min(column, args.value_size - 1);
@@ -64,17 +120,15 @@ uint take_run(uint row, int slot, uint64_t address) {
             state[i] =
                 load_quad(stored, own * key_size + quad_column(i), key_size - quad_column(i));
     }
-    for (bool goes_on = true; goes_on; row++) {
-        goes_on = slot_of(row + 1) == slot;
-        float v = load(trait(Y_TRAIT, args.v.source), row * args.v.pitch + own);
-        float beta = load(trait(Z_TRAIT, args.beta), row * args.heads + head);
-        float log_decay = load(trait(Z_TRAIT, args.log_decay), row * args.heads + head);
-        mat4 k = load_head(args.k, row), q = load_head(args.q, row);
-        state *= exponential(vec4(log_decay)).x;
-        precise float change = beta * (v - cluster_dot(state, k));
-        [[unroll]] for (uint i = 0; i < 4; i++)
-            state[i] = fma(k[i], vec4(change), state[i]);
-        store_result(row, cluster_dot(state, q));
+    for (uint count = TILE + 1; count > TILE; row += min(count, TILE)) {
+        count = stage_rows(row, slot, own);
+        // Unrolled, one row's result is reduced beside the next row's product.
+        if (IS_SPECIALIZED && count >= TILE) {
+            [[unroll]] for (uint i = 0; i < TILE; i++) store_result(row + i, take_row(state, i));
+            continue;
+        }
+        [[dont_unroll]] for (uint i = 0; i < min(count, TILE); i++)
+            store_result(row + i, take_row(state, i));
     }
     [[unroll]] for (uint i = 0; i < unrolled(4); i++) {
         if (quad_column(i) < key_size && column < args.value_size)

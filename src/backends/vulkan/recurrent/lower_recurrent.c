@@ -3,7 +3,7 @@
 #include "backends/vulkan/recurrent/recurrent_arguments.h"
 
 /* In a prompt few rows start a run, so a workgroup looks through many. */
-enum { PREFILL_SPAN = 32, DELTA_THREADS = 128 };
+enum { PREFILL_SPAN = 32, DELTA_THREADS = 128, DELTA_TILE = 16 };
 /* Few rows are likely to be steps, which share no inputs and are fastest with the most threads. */
 enum { CONV_TILE = 8, FEW_ROWS = 64 };
 
@@ -71,8 +71,10 @@ void pln_vk_lower_delta(pln_vk_recorder *r, const pln_kernel *kernel) {
         .span = kernel->phase == PLN_DECODE ? 1 : PREFILL_SPAN,
         .has_tiled_heads = kernel->main.params.tiled_heads,
     };
-    d.workgroups = pln_ceil_div(a.slots.rows, a.span) * a.heads *
-                   pln_ceil_div(a.value_size, DELTA_THREADS / pln_vk_row_cluster(a.key_size));
+    uint32_t clusters = DELTA_THREADS / pln_vk_row_cluster(a.key_size);
+    d.tile = kernel->phase == PLN_DECODE ? 1 : pln_min(clusters, DELTA_TILE);
+    d.workgroups =
+        pln_ceil_div(a.slots.rows, a.span) * a.heads * pln_ceil_div(a.value_size, clusters);
     pln_vk_fix(&d, PLN_VK_COLUMNS, a.key_size);
     pln_vk_emit(r, &d, &a, sizeof a);
 }

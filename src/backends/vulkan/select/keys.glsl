@@ -31,11 +31,17 @@ void take_row(uint row) {
     own_row = row;
     own_rows = trait(X_TRAIT, args.x);
     if (load_word_or(0, args.is_adjusted, row, args.x.address) != 0)
-        own_rows = pln_vk_array(args.adjusted, PLN_VK_F32, 0);
+        own_rows = pln_vk_array(args.adjusted, own_rows.form & PLN_VK_WIDE | PLN_VK_F32, 0);
 }
 
 float value_at(uint index) {
     return load(own_rows, own_row * args.columns + index);
+}
+
+// Past the end of the row, its last quad.
+vec4 quad_at(uint index) {
+    index = min(index, args.columns - 1 & ~3u);
+    return load_quad(own_rows, own_row * args.columns + index, args.columns - index);
 }
 
 Key key_at(uint index) {
@@ -47,8 +53,10 @@ shared Key cluster_keys[THREADS];
 // The largest key of a cluster, which the whole workgroup must ask for together.
 Key largest_key(Key key, uint cluster) {
     uint thread = thread_index(), width = min(cluster, WIDTH);
-    for (uint distance = 1; distance < width; distance *= 2)
-        key = max(key, packUint2x32(subgroupShuffleXor(unpackUint2x32(key), distance)));
+    [[unroll]] for (uint bit = 0; bit < WIDTH_BITS; bit++) {
+        if (1 << bit < cluster)
+            key = max(key, packUint2x32(subgroupShuffleXor(unpackUint2x32(key), 1 << bit)));
+    }
     if (cluster <= WIDTH)
         return key;
     barrier();

@@ -2,23 +2,13 @@
 
 #include "backends/vulkan/select/ranking.glsl"
 
-const uint MAX_LISTED = 1024;
-
-shared Key listed[MAX_LISTED];
-shared uint listed_count;
-
-// In no order. A barrier must follow.
+// In no order. The maxima of the chunks give a first bound, which most keys miss.
 void list_largest(uint count) {
-    if (thread_index() == 0)
-        listed_count = 0;
     Range range = Range(1, row_maximum());
-    for (uint stage = 0; stage < unrolled(2); stage++)
-        range.lowest = find_crossing(COUNTING, range, count - 1, 0, stage == 0);
-    barrier();
-    for (uint index = thread_index(); index < args.columns; index += THREADS) {
-        if (chunk_maximum(index / PLN_VK_RANKING_CHUNK) >= range.lowest &&
-            key_at(index) >= range.lowest)
-            listed[atomicAdd(listed_count, 1)] = key_at(index);
+    for (uint stage = 0; stage < unrolled(2); stage++) {
+        Weight goal = count - 1;
+        range.lowest = find_crossing(COUNTING, range, goal, NO_SHARE, stage == 0);
+        range = list_keys(COUNTING, range);
     }
 }
 

@@ -19,7 +19,7 @@ _Static_assert(PLN_SAMPLE_REPEAT_PENALTY == 5 && PLN_SAMPLE_PRESENCE_PENALTY == 
 static pln_vk_selection_arguments arguments_of(pln_vk_dispatch *d, const pln_buffer *x) {
     int64_t columns = pln_shape_columns(&x->shape);
     d->workgroups = pln_shape_rows(&x->shape);
-    return (pln_vk_selection_arguments){.x = pln_vk_fixed(d, PLN_VK_X, pln_vk_array_of(x, 1)),
+    return (pln_vk_selection_arguments){.x = pln_vk_fixed(d, PLN_VK_X, pln_vk_rows_of(x)),
                                         .rows = (uint32_t)d->workgroups,
                                         .columns = (uint32_t)columns,
                                         .chunks =
@@ -60,6 +60,13 @@ static void adjust(pln_vk_recorder *r, const pln_buffer *const *in, pln_vk_selec
     pln_vk_then(r);
 }
 
+static void tally(pln_vk_recorder *r, pln_vk_dispatch d, const pln_vk_selection_arguments *a) {
+    d.shader = "tally";
+    d.workgroups = a->rows * pln_ceil_div(a->columns, PLN_VK_TALLY_SPAN);
+    pln_vk_emit(r, &d, a, sizeof *a);
+    pln_vk_then(r);
+}
+
 static void lower_sample(pln_vk_recorder *r, const pln_kernel *kernel) {
     const pln_call *call = &kernel->main;
     pln_vk_dispatch d = {.shader = "sample"};
@@ -69,7 +76,11 @@ static void lower_sample(pln_vk_recorder *r, const pln_kernel *kernel) {
     a.failed = pln_vk_address(call->outputs[1]);
     if (pln_may_adjust(call))
         adjust(r, call->inputs, &a);
+    if (call->inputs[1])
+        a.tallies = pln_vk_take_scratch(r, sizeof(uint64_t) * (PLN_VK_TIERS + 1) * a.rows);
     find_maxima(r, &d, &a);
+    if (call->inputs[1])
+        tally(r, d, &a);
     pln_vk_emit(r, &d, &a, sizeof a);
 }
 

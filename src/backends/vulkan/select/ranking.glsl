@@ -1,6 +1,7 @@
 // Finding a place in a row's falling order without sorting it. A workgroup takes a row, and narrows
 // a range of keys by weighing them into one bin a thread. Weights are whole numbers, whose sums do
-// not depend on the order of the atomics.
+// not depend on the order of the atomics. One pass over the row first lists the keys in question,
+// and the rest is done in shared memory unless they are too many.
 
 #include "backends/vulkan/select/keys.glsl"
 
@@ -18,9 +19,17 @@ struct Scale {
 };
 
 const Scale COUNTING = Scale(0, 0, 0, 0);
+const uint MAX_LISTED = 2048, TIERS = PLN_VK_TIERS;
+const float ANY_TIER = -1, NO_SHARE = -1;
+
+float wanted_tier = ANY_TIER; // the keys of other tiers are not in question either
+
+shared Key listed[MAX_LISTED];
+shared uint listed_count; // also of those that found no room
 
 shared uint bin_lows[THREADS], bin_highs[THREADS]; // 64-bit atomics are not everywhere
-shared uint bin_counts[THREADS], bin_indices[THREADS];
+shared uint bin_counts[THREADS];
+shared Key bin_keys[THREADS]; // any one of each bin
 shared Weight run_weights[16];
 shared Range narrowed;
 shared Weight passed;
@@ -36,15 +45,25 @@ Key row_maximum() {
     return largest_key(largest, THREADS);
 }
 
-Weight weigh(Scale scale, Key key) {
+Weight weigh(Scale scale, float value) {
     if (scale.unit == 0)
         return 1;
-    precise float share = exp2((key_value(key) - scale.largest) * scale.steepness);
+    precise float share = exp2((value - scale.largest) * scale.steepness);
     return share >= scale.least ? Weight(share * scale.unit + 0.5) : 0;
 }
 
+// A tier is a 24th of a halving in weight, so the last is beyond every key that weighs anything.
+vec4 tiers_of(Scale scale, vec4 values) {
+    precise vec4 tiers = (scale.largest - values) * scale.steepness * 24;
+    return tiers;
+}
+
+bool is_in_tier(float tier) {
+    return wanted_tier == ANY_TIER || tier >= wanted_tier && tier < wanted_tier + 1;
+}
+
 void add_to_bin(Scale scale, Range range, uint shift, Key key) {
-    Weight weight = key >= range.lowest && key <= range.highest ? weigh(scale, key) : 0;
+    Weight weight = key >= range.lowest && key <= range.highest ? weigh(scale, key_value(key)) : 0;
     if (weight == 0)
         return;
     uint bin = uint(range.highest - key >> shift), low = uint(weight);
@@ -52,29 +71,54 @@ void add_to_bin(Scale scale, Range range, uint shift, Key key) {
     if (high != 0)
         atomicAdd(bin_highs[bin], high);
     if (atomicAdd(bin_counts[bin], 1) == 0)
-        bin_indices[bin] = key_index(key);
+        bin_keys[bin] = key;
+}
+
+// Goes over the row, and either lists the keys in question, in no order, or adds them to the bins.
+// Gives the least range that has the thread's own. Comparing floats rules most keys out cheaply.
+Range scan_row(Scale scale, Range range, uint shift, bool lists) {
+    Range found = Range(range.highest, range.lowest);
+    float least = key_value(range.lowest);
+    for (uint first = 4 * thread_index(); first < args.columns; first += 32 * THREADS) {
+        vec4 quads[8];
+        [[unroll]] for (uint i = 0; i < 8; i++) quads[i] = quad_at(first + 4 * THREADS * i);
+        uint likely = 0;
+        [[unroll]] for (uint i = 0; i < 32; i++) {
+            float value = quads[i / 4][i % 4];
+            likely |= !(value < least) && is_in_tier(tiers_of(scale, vec4(value)).x) ? 1 << i : 0;
+        }
+        for (; likely != 0; likely &= likely - 1) {
+            uint index = first + findLSB(likely) / 4 * 4 * THREADS + findLSB(likely) % 4;
+            Key key = key_at(min(index, args.columns - 1));
+            if (index >= args.columns || key < range.lowest || key > range.highest)
+                continue;
+            found = Range(min(found.lowest, key), max(found.highest, key));
+            uint place = lists ? atomicAdd(listed_count, 1) : MAX_LISTED;
+            if (place < MAX_LISTED)
+                listed[place] = key;
+            if (!lists)
+                add_to_bin(scale, range, shift, key);
+        }
+    }
+    return found;
+}
+
+// Gives the least range that has them all.
+Range list_keys(Scale scale, Range range) {
+    barrier();
+    listed_count = 0;
+    barrier();
+    Range found = scan_row(scale, range, 0, true);
+    return Range(~largest_key(~found.lowest, THREADS), largest_key(found.highest, THREADS));
 }
 
 Weight bin_weight(uint bin) {
     return packUint2x32(uvec2(bin_lows[bin], bin_highs[bin]));
 }
 
-// Fills the bins from the row, or only from its chunks' maxima. Gives the weight of the bins before
-// the thread's own, and of all.
-u64vec2 weigh_bins(Scale scale, Range range, uint shift, bool maxima_only) {
+// The weight of the bins before the thread's own, and of all.
+u64vec2 running_weights() {
     uint thread = thread_index();
-    barrier();
-    bin_lows[thread] = bin_highs[thread] = bin_counts[thread] = 0;
-    barrier();
-    for (uint chunk = thread; chunk < args.chunks; chunk += THREADS) {
-        Key maximum = chunk_maximum(chunk);
-        uint first = chunk * PLN_VK_RANKING_CHUNK;
-        uint count = maximum < range.lowest ? 0
-                     : maxima_only          ? 1
-                                            : min(args.columns - first, PLN_VK_RANKING_CHUNK);
-        for (uint i = 0; i < count; i++)
-            add_to_bin(scale, range, shift, maxima_only ? maximum : key_at(first + i));
-    }
     barrier();
     u64vec2 weights = u64vec2(0);
     for (uint bin = thread & ~15u; bin < thread; bin++)
@@ -87,28 +131,58 @@ u64vec2 weigh_bins(Scale scale, Range range, uint shift, bool maxima_only) {
     return weights;
 }
 
+// Fills the bins from the chunks' maxima, or else from the keys in question.
+void fill_bins(Scale scale, Range range, uint shift, bool maxima_only) {
+    uint thread = thread_index();
+    barrier();
+    bin_lows[thread] = bin_highs[thread] = bin_counts[thread] = 0;
+    barrier();
+    if (!maxima_only && listed_count > MAX_LISTED) {
+        scan_row(scale, range, shift, false);
+        return;
+    }
+    uint count = maxima_only ? args.chunks : listed_count;
+    for (uint first = thread; first < count; first += 4 * THREADS) {
+        Key keys[4];
+        [[unroll]] for (uint i = 0; i < 4; i++) {
+            uint index = min(first + i * THREADS, count - 1);
+            keys[i] = maxima_only ? chunk_maximum(index) : listed[index];
+        }
+        [[unroll]] for (uint i = 0; i < 4; i++) {
+            if (first + i * THREADS < count)
+                add_to_bin(scale, range, shift, keys[i]);
+        }
+    }
+}
+
 // The least shift that leaves the range 256 bins.
 uint shift_for(Range range) {
     uvec2 extent = unpackUint2x32(range.highest - range.lowest);
     return max((extent.y != 0 ? 32 + findMSB(extent.y) : findMSB(extent.x)) - 7, 0);
 }
 
-// The first key, in falling order, at which the running weight passes the goal: `count` if there is
-// no unit, and otherwise `share` of the range's weight. The lowest if none does.
-Key find_crossing(Scale scale, Range range, Weight count, float share, bool maxima_only) {
-    Weight goal = count;
+// A place in the running weight: `share` of the whole, less `short_by`, and never past its end.
+Weight goal_of(Weight whole, float share, Weight short_by) {
+    return min(Weight(float(whole) * share) - short_by, whole - 1);
+}
+
+// The first key, in falling order, at which the running weight passes the goal; the lowest if none
+// does. With a share, the goal is at first how far short of that share of the range it lies. It is
+// left as the part of the key's own weight that comes before it.
+Key find_crossing(Scale scale, Range range, inout Weight goal, float share, bool maxima_only) {
     for (bool is_first = true; range.lowest < range.highest; is_first = false) {
         uint thread = thread_index(), shift = shift_for(range);
-        u64vec2 weights = weigh_bins(scale, range, shift, maxima_only);
-        if (is_first && scale.unit != 0)
-            goal = min(Weight(float(weights.y) * share) - count, weights.y - 1);
+        fill_bins(scale, range, shift, maxima_only);
+        u64vec2 weights = running_weights();
+        if (is_first && share >= 0)
+            goal = goal_of(weights.y, share, goal);
         if (goal >= weights.y)
             break;
         if (weights.x <= goal && goal - weights.x < bin_weight(thread)) {
             Key highest = range.highest - (Key(thread) << shift);
             narrowed = Range(highest - min(highest - range.lowest, (1ul << shift) - 1), highest);
             if (bin_counts[thread] == 1)
-                narrowed.lowest = narrowed.highest = key_at(bin_indices[thread]);
+                narrowed.lowest = narrowed.highest = bin_keys[thread];
             passed = weights.x;
         }
         barrier();

@@ -1,42 +1,85 @@
 // Sampling, or without settings argmax. Each filter, and then the draw, is a search for a crossing.
+// Top-k leaves few keys to search. Without it, the tallies tell in which tier each crossing lies.
 #include "backends/vulkan/device/common.glsl"
 #include "backends/vulkan/select/ranking.glsl"
+#include "backends/vulkan/select/settings.glsl"
 
 // The chunks' maxima pass top-k no sooner than the row does, which rules out most chunks cheaply.
 const uint TOP_K_OF_MAXIMA = 0, TOP_K = 1, TOP_P = 2, DRAW = 3;
 
-float setting(uint column) {
-    return load_float(args.settings, 8 * own_row + column);
-}
+shared uint crossed_tier;
 
 // Below every token that has `share` of the likeliest's probability.
 Key bound_for_share(float largest, float temperature, float share) {
     return make_key(largest + temperature * (log(share) - 0.01) - abs(largest) * 1e-6, 0xffffffffu);
 }
 
+Weight tally(uint tier) {
+    return LongSource(tally_address(tier)).value;
+}
+
+// Puts four tiers in each bin.
+u64vec2 weigh_tiers() {
+    uint thread = thread_index();
+    Weight weight = 0;
+    [[unroll]] for (uint i = 0; i < TIERS / THREADS; i++) weight +=
+        tally(TIERS / THREADS * thread + i);
+    barrier();
+    bin_lows[thread] = uint(weight);
+    bin_highs[thread] = uint(weight >> 32);
+    return running_weights();
+}
+
+// Sets the wanted tier to that of the crossing, and gives the weight before it.
+Weight find_tier(Weight before_own, Weight goal) {
+    barrier();
+    [[unroll]] for (uint i = 0; i < TIERS / THREADS; i++) {
+        uint tier = TIERS / THREADS * thread_index() + i;
+        if (before_own <= goal && goal - before_own < tally(tier)) {
+            crossed_tier = tier;
+            passed = before_own;
+        }
+        before_own += tally(tier);
+    }
+    barrier();
+    wanted_tier = crossed_tier;
+    return passed;
+}
+
 Key draw_token(Key likeliest) {
-    float temperature = setting(0), top_k = setting(1), top_p = setting(2), min_p = setting(3);
-    if (!(temperature > 0) || min_p > 1)
+    Settings settings = load_settings();
+    if (is_greedy(settings))
         return likeliest;
-    // The unit leaves room for a whole row of likeliest tokens in 63 bits.
-    Scale scale = Scale(float(args.columns < 1 << 23 ? 1ul << 40 : 1ul << 32), key_value(likeliest),
-                        min(1.44269504 / temperature, 3e38), 0);
-    Range range = Range(bound_for_share(scale.largest, temperature, 0.5 / scale.unit), likeliest);
-    bool has_top_k = top_k >= 1 && top_k < float(args.columns);
-    [[dont_unroll]] for (uint stage = has_top_k ? TOP_K_OF_MAXIMA : TOP_P; stage <= DRAW; stage++) {
-        if (stage == TOP_P && !(top_p > 0 && top_p < 1))
+    Scale scale = scale_of(settings, likeliest);
+    Key least = bound_for_share(scale.largest, settings.temperature, 0.5 / scale.unit), key = least;
+    bool is_tallied = !has_top_k(settings);
+    u64vec2 tallied = is_tallied ? weigh_tiers() : u64vec2(0); // before the thread's, and kept
+    [[dont_unroll]] for (uint stage = is_tallied ? TOP_P : TOP_K_OF_MAXIMA; stage <= DRAW;
+                         stage++) {
+        if (stage == TOP_P && !(settings.top_p > 0 && settings.top_p < 1))
             continue;
-        if (stage == DRAW && min_p > 0) {
-            scale.least = min_p;
-            range.lowest = max(range.lowest, bound_for_share(scale.largest, temperature, min_p));
+        if (stage == DRAW && settings.min_p > 0) {
+            scale.least = is_tallied ? 0 : settings.min_p;
+            tallied.y = min(tallied.y, tally(TIERS));
         }
         // Top-p keeps tokens until their weight reaches its share, where a draw must pass it.
-        float share = stage == DRAW ? clamp(setting(4), 0, 1) : max(top_p, 1 / scale.unit);
-        Weight count = stage <= TOP_K ? Weight(top_k) - 1 : stage == TOP_P ? 1 : 0;
-        range.lowest = find_crossing(stage <= TOP_K ? COUNTING : scale, range, count, share,
-                                     stage == TOP_K_OF_MAXIMA);
+        float share = stage == DRAW    ? max(min(settings.draw, 1), 0)
+                      : stage == TOP_P ? max(settings.top_p, 1 / scale.unit)
+                                       : NO_SHARE;
+        Weight goal = stage <= TOP_K ? Weight(settings.top_k) - 1 : stage == TOP_P ? 1 : 0;
+        Weight whole_goal = goal_of(tallied.y, max(share, 0), goal);
+        if (is_tallied) {
+            goal = whole_goal - find_tier(tallied.x, whole_goal);
+            share = NO_SHARE;
+        }
+        Range range = Range(is_tallied ? least : key, likeliest);
+        if (is_tallied || stage == TOP_K)
+            range = list_keys(scale, range);
+        key = find_crossing(stage <= TOP_K ? COUNTING : scale, range, goal, share,
+                            stage == TOP_K_OF_MAXIMA);
+        tallied.y = whole_goal - goal + weigh(scale, key_value(key));
     }
-    return range.lowest;
+    return key;
 }
 
 void main() {

@@ -41,7 +41,8 @@ void keep_best_groups() {
 void main() {
     take_row(workgroup_index());
     uint thread = thread_index(), count = args.maxima != 0 ? args.k : args.columns;
-    bool routes = trait(MODE_TRAIT, args.routes) != 0, has_sigmoid = routes && args.has_sigmoid != 0;
+    bool routes = trait(MODE_TRAIT, args.routes) != 0,
+         has_sigmoid = routes && args.has_sigmoid != 0;
     if (args.maxima != 0)
         list_largest(count);
     for (uint index = thread; index < count && args.maxima == 0; index += THREADS)
@@ -54,12 +55,14 @@ void main() {
     vec4 values = vec4(-INFINITY);
     for (uint i = 0; i * THREADS + thread < count; i++) {
         Key key = listed[i * THREADS + thread];
-        ranks[i] = count_above(key, count);
-        values[i] = has_sigmoid ? sigmoid_at(key_index(key)) : key_value(key);
+        bvec4 is_own = equal(uvec4(0, 1, 2, 3), uvec4(i));
+        ranks = mix(ranks, uvec4(count_above(key, count)), is_own);
+        values =
+            mix(values, vec4(has_sigmoid ? sigmoid_at(key_index(key)) : key_value(key)), is_own);
     }
     if (has_sigmoid) {
-        for (uint i = 0; i < 4; i++)
-            values[i] = i * THREADS + thread < count && ranks[i] < args.k ? values[i] : 0;
+        [[unroll]] for (uint i = 0; i < 4; i++) values[i] =
+            i * THREADS + thread < count && ranks[i] < args.k ? values[i] : 0;
         if (args.renormalizes != 0)
             values /= cluster_sum(sum_of(values), THREADS) + 1e-20;
     } else if (routes) {
@@ -69,10 +72,10 @@ void main() {
         values /= cluster_sum(sum_of(values), THREADS);
     }
 
-    for (uint i = 0; i * THREADS + thread < count; i++) {
-        uint index = key_index(listed[i * THREADS + thread]), place = own_row * args.k + ranks[i];
-        if (ranks[i] >= args.k)
+    [[unroll]] for (uint i = 0; i < unrolled(4); i++) {
+        if (i * THREADS + thread >= count || ranks[i] >= args.k)
             continue;
+        uint index = key_index(listed[i * THREADS + thread]), place = own_row * args.k + ranks[i];
         store_word(args.indices, place, index);
         pln_vk_array bits = pln_vk_array(args.x.address, args.values.form, 0);
         store(args.values, place,
