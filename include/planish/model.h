@@ -258,7 +258,11 @@ typedef struct pln_draft_query {
     /* The reply's own. A model that draws with these agrees more often than one that does not. */
     const pln_sampling *sampling;
     uint64_t seed;
-    uint64_t reserved[4];
+
+    /* Equal for replies that may share cached prefixes. Reuse nothing of a reply that had another,
+     * or the time saved would tell one user of another's prompt. */
+    uint64_t tenant;
+    uint64_t reserved[3];
 } pln_draft_query;
 
 /* It is copied. Its callbacks run as on_piece does. */

@@ -5,9 +5,12 @@
 
 #include <string.h>
 
-static pln_status take_sequence(pln_context *context, pln_sequence **sequence) {
-    if (!context->last_draft)
-        return pln_sequence_new(context, sequence);
+static pln_status take_sequence(pln_context *context, uint64_t tenant, pln_sequence **sequence) {
+    if (!context->last_draft || context->last_draft->tenant != tenant) {
+        PLN_TRY(pln_sequence_new(context, sequence));
+        (*sequence)->tenant = tenant;
+        return PLN_OK;
+    }
     *sequence = context->last_draft;
     context->last_draft = NULL;
     context->owners++;
@@ -16,7 +19,7 @@ static pln_status take_sequence(pln_context *context, pln_sequence **sequence) {
 
 static size_t propose(void *user, void **state, const pln_draft_query *query, int32_t *guesses) {
     pln_sequence *sequence = *state;
-    if (!sequence && take_sequence(user, &sequence) != PLN_OK)
+    if (!sequence && take_sequence(user, query->tenant, &sequence) != PLN_OK)
         return 0;
     *state = sequence;
     pln_generate_options options = {.max_tokens = query->most,

@@ -143,6 +143,50 @@ static void lookup_follows_a_passage_past_an_edit(void **state) {
     pln_context_free(context);
 }
 
+typedef struct spy {
+    pln_drafter model;
+    void *latest_state; /* the drafter keeps it until the next reply ends, so no other is equal */
+    bool has_reused;
+} spy;
+
+static size_t pass_on(void *user, void **state, const pln_draft_query *query, int32_t *guesses) {
+    spy *s = user;
+    return s->model.propose(s->model.user, state, query, guesses);
+}
+
+static void note_reuse(void *user, void *state) {
+    spy *s = user;
+    s->has_reused = state == s->latest_state;
+    s->latest_state = state;
+    s->model.release(s->model.user, state);
+}
+
+static void a_draft_model_shares_no_more_than_the_prefix_cache(void **state) {
+    (void)state;
+    pln_context *context = tiny_context((pln_context_options){0});
+    pln_context *twin = tiny_context((pln_context_options){0});
+    spy s = {0};
+    TINY_OK(pln_drafter_from_context(tiny_model(), twin, &s.model));
+    pln_request request = {.tokens = tiny_tokens(0), .count = 4, .generate = reply_of(4, 1)};
+    request.generate.drafter =
+        &(pln_drafter){.propose = pass_on, .release = note_reuse, .user = &s};
+    for (int shares = 0; shares < 2; shares++) {
+        pln_scheduler *scheduler;
+        pln_scheduler_options options = {.max_running = 1, .no_prefix_cache = !shares};
+        TINY_OK(pln_scheduler_new(context, &options, &scheduler));
+        for (int turn = 0; turn < 3; turn++) {
+            request.salt = turn < 2 ? "one user" : "another";
+            TINY_OK(pln_scheduler_add(scheduler, &request, NULL));
+            while (pln_scheduler_unfinished(scheduler))
+                TINY_OK(pln_scheduler_step(scheduler));
+            assert_int_equal(s.has_reused, shares && turn == 1);
+        }
+        pln_scheduler_free(scheduler);
+    }
+    pln_context_free(twin);
+    pln_context_free(context);
+}
+
 static void bad_drafters_are_refused(void **state) {
     (void)state;
     pln_context *context = tiny_context((pln_context_options){0});
@@ -162,6 +206,7 @@ int main(void) {
         cmocka_unit_test(a_reply_stopped_among_drafts_resumes_unchanged),
         cmocka_unit_test(right_drafts_save_passes_and_wrong_ones_run_no_prompt_again),
         cmocka_unit_test(lookup_follows_a_passage_past_an_edit),
+        cmocka_unit_test(a_draft_model_shares_no_more_than_the_prefix_cache),
         cmocka_unit_test(bad_drafters_are_refused),
     };
     int failures = 0;

@@ -18,6 +18,7 @@ struct pln_sequence {
     size_t capacity;   /* of tokens, and of the pages for as many */
     pln_image_list images;
     int32_t adapter; /* its index among the model's, or PLN_NO_ADAPTER */
+    uint64_t tenant; /* if it is a drafter's, that of the reply that it guesses for */
 
     /* Of all the tokens, or of all but the last when that was just chosen, or of fewer after a
      * return to a snapshot. */

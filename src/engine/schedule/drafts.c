@@ -113,7 +113,8 @@ static void ask(pln_guesser *g, const pln_reply *reply, size_t most) {
                              .count = sequence->length,
                              .most = most,
                              .sampling = &reply->sampling,
-                             .seed = reply->options.seed};
+                             .seed = reply->options.seed,
+                             .tenant = g->tenant};
     double start = pln_seconds();
     size_t made = g->drafter.propose(g->drafter.user, &g->state, &query, g->guesses);
     note_time(g, sequence, most, pln_seconds() - start);

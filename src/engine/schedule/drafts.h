@@ -9,7 +9,8 @@
 typedef struct pln_guesser {
     pln_drafter drafter; /* with no `propose` if it is off */
     void *state;
-    bool is_head; /* it reads nothing, and cannot guess past a token that is on its way */
+    uint64_t tenant; /* for its queries */
+    bool is_head;    /* it reads nothing, and cannot guess past a token that is on its way */
 
     /* The latest guesses. Even those that no pass checks are compared with the tokens that come. */
     int32_t guesses[PLN_MAX_DRAFT + 1];

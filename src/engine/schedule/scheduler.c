@@ -226,6 +226,9 @@ static pln_status add(pln_scheduler *s, const pln_request *request, pln_sequence
         return status;
     }
     context->requests++;
+    if (!borrowed)
+        task->drafts.guessers[0].tenant =
+            s->shares_prefixes ? task->path.root.low : task->outcome.id;
     const pln_reply *reply = &task->reply;
     if (reply->end == reply->start && (reply->start == 1 || borrowed))
         pln_task_end(task); /* there is nothing to run */
