@@ -101,6 +101,14 @@ static void read_message(server_request *r, const pln_json *message) {
         read_block(r, pln_json_at(content, i), role);
 }
 
+/* Without its type, the rest of such an object would go unheeded. */
+static const pln_json *typed_field(server_fields *f, const char *key) {
+    const pln_json *object = server_field_of(f, f->body, key, PLN_JSON_OBJECT);
+    if (object && !pln_json_get(object, "type"))
+        server_refuse(f->error, key, "it needs a type");
+    return object;
+}
+
 static void read_tools(server_request *r) {
     enum { AUTO, NONE, ANY, TOOL };
     static const char *const choices[] = {"auto", "none", "any", "tool", NULL};
@@ -116,7 +124,7 @@ static void read_tools(server_request *r) {
                             server_flag(f, tool, "strict", false));
     }
 
-    const pln_json *choice = server_field_of(f, f->body, "tool_choice", PLN_JSON_OBJECT);
+    const pln_json *choice = typed_field(f, "tool_choice");
     int type = server_word(f, choice, "type", choices, AUTO);
     r->tool_choice = type == AUTO   ? PLN_TOOL_CHOICE_AUTO
                      : type == NONE ? PLN_TOOL_CHOICE_NONE
@@ -131,7 +139,7 @@ static void read_thinking(server_request *r, const pln_json *output) {
     static const char *const types[] = {"disabled", "enabled", "adaptive", "between_tools", NULL};
     static const char *const efforts[] = {"low", "medium", "high", "xhigh", "max", NULL};
     server_fields *f = r->fields;
-    const pln_json *thinking = server_field_of(f, f->body, "thinking", PLN_JSON_OBJECT);
+    const pln_json *thinking = typed_field(f, "thinking");
     r->thinking = server_word(f, thinking, "type", types, 0) ? PLN_THINKING_ON : PLN_THINKING_OFF;
     size_t budget = (size_t)server_integer(f, thinking, "budget_tokens", 1, INT64_MAX, 0);
     /* One that cannot be reached needs no mask at each step. */

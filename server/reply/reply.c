@@ -35,7 +35,8 @@ void server_reply_start(server_reply *reply, const server_request *request,
     if (!reply->choices)
         return;
     for (size_t i = 0; i < count; i++)
-        reply->choices[i] = (server_choice){i, .prompt = &request->prompts[i / request->n]};
+        reply->choices[i] = (server_choice){i, .prompt = &request->prompts[i / request->n],
+                                            .has_format = request->answer != NULL};
     reply->choice_count = count;
     if (reply->streamer->begin)
         reply->streamer->begin(reply);

@@ -23,6 +23,7 @@ typedef struct server_block {
 typedef struct server_choice {
     size_t index;
     const server_prompt *prompt;
+    bool has_format;
     server_block *blocks;
     size_t block_count, call_count;
     pln_bytes scores; /* see server_scores_at */
@@ -80,9 +81,11 @@ const pln_logprob *server_scores_at(const server_reply *reply, const server_choi
 /* A prompt counts once, however many choices it has. */
 server_usage server_reply_usage(const server_reply *reply);
 
+/* A stop string takes away a part of what a format allowed, so the rest may not follow it. */
 static inline bool server_was_cut_short(const server_choice *choice) {
     pln_finish finish = choice->ending.finish;
-    return finish == PLN_FINISH_MAX_TOKENS || finish == PLN_FINISH_CONTEXT_FULL;
+    return finish == PLN_FINISH_MAX_TOKENS || finish == PLN_FINISH_CONTEXT_FULL ||
+           (finish == PLN_FINISH_STOP_STRING && choice->has_format);
 }
 
 /* Fills a buffer from the system's source of randomness. */

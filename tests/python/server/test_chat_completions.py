@@ -127,6 +127,13 @@ def test_other_formats(chat):
     assert re.fullmatch(r"\d{3}", answer(extra_body={"structured_outputs": {"regex": r"\d{3}"}}))
 
 
+def test_a_format_that_a_stop_string_cuts_is_not_called_whole(chat):
+    body = {"structured_outputs": {"choice": ["yes, it is"]}}
+    for stop, expected in [(",", ("yes", "length")), ("!", ("yes, it is", "stop"))]:
+        [choice] = chat(max_tokens=200, stop=stop, extra_body=body).choices
+        assert (choice.message.content, choice.finish_reason) == expected
+
+
 def test_a_stop_string_ends_the_answer_but_not_the_reasoning(chat):
     completion = chat(stop=["outside", "s sun"])
     [choice] = completion.choices

@@ -100,6 +100,14 @@ def test_a_pydantic_class(server):
     )
 
 
+@pytest.mark.parametrize(
+    "field", [{"thinking": {"budget_tokens": 9}}, {"tool_choice": {"name": "a"}}]
+)
+def test_an_object_without_its_type_is_not_ignored(say, field):
+    with pytest.raises(anthropic.BadRequestError, match=f"{[*field][0]}: it needs a type"):
+        say(tools=FUNCTIONS, **field)
+
+
 def test_errors_have_this_dialects_form(say):
     with pytest.raises(anthropic.BadRequestError, match="prompt is too long: 1400") as caught:
         say([{"role": "user", "content": "x" * 140_000}])
