@@ -58,7 +58,7 @@ class Crowd:
     def __init__(self, server, alone):
         self.server, self.alone = server, alone
         self.end = time.monotonic() + SECONDS
-        self.done = collections.Counter()
+        self.done, self.late = collections.Counter(), 0
 
     async def behave(self, rng, reader, writer, began):
         request, expected = rng.choice(self.alone)
@@ -66,9 +66,12 @@ class Crowd:
         if habit == "finish":
             writer.write(request)
             sent = time.monotonic()
-            if sent - began > TIMEOUT - 1:  # on a busy machine, this process can be the staller
+            reply = b""
+            with contextlib.suppress(ConnectionError):
+                reply = await reader.read()
+            if not reply and sent - began > TIMEOUT - 1:  # a busy machine made this client stall
+                self.late += 1
                 return "stall"
-            reply = await reader.read()
             assert reply, f"sent after {sent - began} s, closed after {time.monotonic() - began} s"
             assert read_reply(reply) == expected
             return habit
@@ -133,8 +136,8 @@ def test_every_reply_is_the_one_that_its_request_gets_alone(babbler):
         at_rest = held_by(server)
         crowd = Crowd(server, alone)
         sizes = asyncio.run(crowd.run())
-        print(dict(crowd.done), "resident KiB:", sizes)
-        assert len(crowd.done) == 6 and crowd.done["finish"] >= 100
+        print(dict(crowd.done), "dropped as late:", crowd.late, "resident KiB:", sizes)
+        assert len(crowd.done) == 6 and crowd.done["finish"] >= max(100, 10 * crowd.late)
         eventually(lambda: held_by(server) == at_rest)
         for gauge in [
             "replies_running",
