@@ -17,11 +17,14 @@ static struct {
 } weights[MOST_WEIGHTS];
 static bool counting;
 
+static _Noreturn void die(const char *message) {
+    fprintf(stderr, "%s\n", message);
+    exit(1);
+}
+
 static void check(pln_status status) {
-    if (status) {
-        fprintf(stderr, "%s\n", pln_last_error());
-        exit(1);
-    }
+    if (status)
+        die(pln_last_error());
 }
 
 static void count_use(void *user, const pln_linear_input *input) {
@@ -38,7 +41,8 @@ static void count_use(void *user, const pln_linear_input *input) {
 static void step_once(pln_context *context, int vocabulary, size_t depth, uint32_t seed) {
     int32_t *tokens = calloc(depth, sizeof *tokens), best = 0;
     float *logits = calloc((size_t)vocabulary, sizeof *logits);
-    check(tokens && logits ? PLN_OK : pln_fail(PLN_ERROR_MEMORY, "out of memory"));
+    if (!tokens || !logits)
+        die("out of memory");
     for (size_t i = 0; i < depth; i++) {
         seed = seed * 1664525u + 1013904223u;
         tokens[i] = (int32_t)((seed >> 8) % (uint32_t)vocabulary);

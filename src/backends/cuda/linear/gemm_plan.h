@@ -8,9 +8,9 @@
 typedef struct pln_gemm_kernel {
     const char *module;
     int rows, panels;      /* of a tile, and of a warp */
+    int warpgroups;        /* that multiply; 0 for any number */
     bool overlaps;         /* it has PLN_OVERLAP_REGISTERS */
     bool trades_registers; /* on Hopper: see run_gemm */
-    int warpgroups;        /* that multiply; 0 for any number */
     bool folds_in_registers;
     bool needs_own_format; /* it is not worth compiling for every format */
 } pln_gemm_kernel;
