@@ -86,6 +86,7 @@ void weigh_fragments(Span span, uint base) {
             finish_scores(vec4(p[4], p[5], p[6], p[7]), sees(listed_query(row + 8), span, key));
     }
     uvec4 halves[2];
+    vec2 factors;
     [[unroll]] for (uint r = 0; r < 2; r++) {
         float new_largest = max(largest[r], largest_of(max(scores[r][0], scores[r][1])));
         new_largest = max(new_largest, subgroupShuffleXor(new_largest, 1));
@@ -97,8 +98,10 @@ void weigh_fragments(Span span, uint base) {
         total[r] = new_total;
         largest[r] = new_largest;
         halves[r] = to_halves(own);
-        [[unroll]] for (uint e = 0; e < 4; e++) shrink[4 * r + e] = factor;
+        factors[r] = factor;
     }
+    shrink[0] = shrink[1] = shrink[2] = shrink[3] = factors[0];
+    shrink[4] = shrink[5] = shrink[6] = shrink[7] = factors[1];
     SET_FRAGMENT(weights[0], halves[0].xy, halves[1].xy);
     SET_FRAGMENT(weights[1], halves[0].zw, halves[1].zw);
 }
@@ -170,9 +173,11 @@ float whole_total(Query query) {
 
 void store_results(Query query) {
     float whole = whole_total(query);
-    [[unroll]] for (uint j = 0; j < unrolled(TILE / N); j++) {
+    // The sums move down a place each time, since an index would take them out of registers.
+    [[dont_unroll]] for (uint j = 0; j < unrolled(TILE / N); j++) {
         sync_subgroup();
-        coopMatStore(sums[j], lines, gl_SubgroupID * M * LINE, LINE, BY_ROWS);
+        coopMatStore(sums[IS_SPECIALIZED ? 0 : j], lines, gl_SubgroupID * M * LINE, LINE, BY_ROWS);
+        [[unroll]] for (uint i = 1; i < (IS_SPECIALIZED ? TILE / N : 0); i++) sums[i - 1] = sums[i];
         sync_subgroup();
         [[unroll]] for (uint i = 0; i < unrolled((N / 4 + LANES - 1) / LANES); i++) {
             uint quad = min(i * LANES + thread_index() % LANES, N / 4 - 1);

@@ -31,7 +31,7 @@ PLN_VK_STRUCT(pln_vk_delta_arguments) {
     pln_vk_delta_heads q, k, v;
     pln_vk_array log_decay, beta, result;
     uint32_t heads, key_heads, key_size, value_size;
-    uint32_t span; /* a workgroup takes the runs that start in this many rows */
+    uint32_t span; /* a workgroup takes the runs that start in this many rows, up to 32 */
     int32_t has_tiled_heads;
 };
 
