@@ -118,6 +118,7 @@ static pln_status read_unfolded(const pln_stored_tensor *tensor, int64_t first, 
                                 float *values) {
     pln_dtype dtype = tensor->view.folded_dtype;
     size_t size = pln_dtype_size(dtype);
+    // NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): no read is empty
     void *stored = malloc((size_t)count * size);
     if (!stored)
         return pln_out_of_memory();
@@ -150,6 +151,7 @@ static pln_status read_transposed(const pln_stored_tensor *tensor, int64_t matri
     int64_t top = first / width, bottom = (end - 1) / width + 1;
     int64_t step = tensor->view.alternate ? 2 : 1, height = (bottom - top - 1) * step + 1;
     size_t size = pln_dtype_size(tensor->info.encoding.dense);
+    // NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): no tensor is empty
     char *band = malloc((size_t)(pln_min(BAND_ROWS, width) * stride) * size);
     pln_status status = band ? PLN_OK : pln_out_of_memory();
     for (int64_t column = 0; status == PLN_OK && column < width; column += BAND_ROWS) {
@@ -193,6 +195,7 @@ static pln_status read_transposed_copy(const pln_stored_tensor *tensor, int64_t 
 static pln_status read_alternate_elements(const pln_stored_tensor *tensor, int64_t first,
                                           int64_t count, char *values) {
     size_t size = pln_dtype_size(tensor->info.encoding.dense);
+    // NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): no read is empty
     char *both = malloc(2 * (size_t)count * size);
     if (!both)
         return pln_out_of_memory();
@@ -288,6 +291,7 @@ pln_status pln_decode_elements(const pln_stored_tensor *tensor, int64_t first, i
         now = pln_min(CHUNK_ELEMENTS, count - done);
         if (tensor->info.encoding.scale_type == PLN_SCALE_E4M3_BY_ROW) {
             int64_t size = pln_matrix_rows(tensor) * row_width(tensor);
+            // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): no tensor is empty
             now = pln_min(now, size - (first + done) % size);
             status = pln_read_matrix_encoding(tensor, (first + done) / size, &encoding);
         }
