@@ -96,6 +96,7 @@ PLN_INLINE void round_chunk_as(const tile_reader *reader, int column, column_pai
 static inline void begin_reading(tile_reader *reader, const pln_tile_product *product) {
     const pln_encoding *encoding = &product->weight->encoding;
     reader->product = product;
+    reader->codes = product->tiles; /* until a span is open */
     reader->format = format_of(encoding, false);
     reader->group_shift = encoding->dense ? 0 : __builtin_ctz((unsigned)encoding->group);
 }
