@@ -135,6 +135,19 @@ SHAPES = {
 }
 
 
+def as_mlx_experts(tensors):
+    """transformers holds gpt-oss's experts transposed, which makes the loader read them."""
+    for key, tensor in tensors.items():
+        stem, joined, name = key.rpartition(".experts.")
+        if not joined:
+            yield key, tensor
+            continue
+        kind = "bias" if name.endswith("_bias") else "weight"
+        parts = name.partition("_proj")[0].split("_")
+        for part, share in zip(parts, tensor.chunk(len(parts), -1), strict=True):
+            yield f"{stem}{joined}{part}_proj.{kind}", share if kind == "bias" else share.mT
+
+
 def write_hollow(folder, name):
     import torch
     import transformers
@@ -148,6 +161,8 @@ def write_hollow(folder, name):
         kind = transformers.AutoModel
     with torch.device("meta"):
         tensors = kind.from_config(config).state_dict()
+    if model_type == "gpt_oss":
+        tensors = dict(as_mlx_experts(tensors))
     header, end = {}, 0
     for key, tensor in tensors.items():
         start, end = end, end + 2 * tensor.numel()
