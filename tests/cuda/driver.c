@@ -166,10 +166,12 @@ static int section_bytes(CUmodule module, const char *prefix, const char *name) 
     return -1;
 }
 
-/* From Hopper on, the section holds the driver's own kilobyte too. */
+/* From Hopper on, the section holds the driver's own kilobyte too. Another section says so, whose
+ * name depends on how far nvcc optimised. */
 static int fixed_shared_bytes(CUmodule module, const char *name) {
     int bytes = section_bytes(module, ".nv.shared.", name);
-    if (section_bytes(module, ".nv.shared.", "reserved.0") >= 0)
+    if (section_bytes(module, ".nv.shared.", "reserved.0") >= 0 ||
+        section_bytes(module, ".nv_debug.", "shared") >= 1024)
         bytes -= 1024;
     return bytes > 0 ? bytes : 0;
 }
