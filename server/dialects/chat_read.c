@@ -61,6 +61,8 @@ static void read_conversation(server_request *r) {
         const pln_json *tool = pln_json_at(tools, i);
         if (strcmp(server_needed_text(f, tool, "type"), "function") == 0)
             server_read_function(r, server_needed(f, tool, "function", PLN_JSON_OBJECT));
+        else if (pln_json_get(tool, "function"))
+            server_refuse(f->error, "tools", "one with a function must have the type function");
     }
     server_read_tool_choice(r, "function");
     server_end_tools(r);

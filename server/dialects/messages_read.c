@@ -103,7 +103,7 @@ static void read_message(server_request *r, const pln_json *message) {
 
 /* Without its type, the rest of such an object would go unheeded. */
 static const pln_json *typed_field(server_fields *f, const char *key) {
-    const pln_json *object = server_field_of(f, f->body, key, PLN_JSON_OBJECT);
+    const pln_json *object = server_checked_object(f, key);
     if (object && !pln_json_get(object, "type"))
         server_refuse(f->error, key, "it needs a type");
     return object;
@@ -122,6 +122,9 @@ static void read_tools(server_request *r) {
                             server_field_of(f, tool, "description", PLN_JSON_STRING),
                             server_needed(f, tool, "input_schema", PLN_JSON_OBJECT),
                             server_flag(f, tool, "strict", false));
+        else if (pln_json_get(tool, "input_schema"))
+            server_refuse(f->error, "tools",
+                          "one with an input_schema must have the type custom, or none");
     }
 
     const pln_json *choice = typed_field(f, "tool_choice");
@@ -141,6 +144,9 @@ static void read_thinking(server_request *r, const pln_json *output) {
     server_fields *f = r->fields;
     const pln_json *thinking = typed_field(f, "thinking");
     r->thinking = server_word(f, thinking, "type", types, 0) ? PLN_THINKING_ON : PLN_THINKING_OFF;
+    /* These concern how reasoning is shown and signed, and not what is answered. */
+    server_field(f, thinking, "display");
+    server_field(f, thinking, "block_binding");
     size_t budget = (size_t)server_integer(f, thinking, "budget_tokens", 1, INT64_MAX, 0);
     /* One that cannot be reached needs no mask at each step. */
     if (budget < r->max_tokens && budget < (size_t)r->model->info.context_length)
@@ -165,7 +171,7 @@ void server_read_messages(server_request *r) {
     server_read_stops(r, "stop_sequences");
     r->max_tokens = (size_t)server_integer(f, f->body, "max_tokens", 1, INT64_MAX, INT64_MAX);
 
-    const pln_json *output = server_field_of(f, f->body, "output_config", PLN_JSON_OBJECT);
+    const pln_json *output = server_checked_object(f, "output_config");
     const pln_json *format = server_field_of(f, output, "format", PLN_JSON_OBJECT);
     if (!format)
         format = server_field_of(f, f->body, "output_format", PLN_JSON_OBJECT);

@@ -79,9 +79,14 @@ static void read_conversation(server_request *r) {
     server_fields *f = r->fields;
     /* Nobody here could run a tool of another type, so the model is not told of it. */
     const pln_json *tools = server_field_of(f, f->body, "tools", PLN_JSON_ARRAY);
-    for (size_t i = 0; i < pln_json_length(tools) && !f->error->status; i++)
-        if (strcmp(server_needed_text(f, pln_json_at(tools, i), "type"), "function") == 0)
-            server_read_function(r, pln_json_at(tools, i));
+    for (size_t i = 0; i < pln_json_length(tools) && !f->error->status; i++) {
+        const pln_json *tool = pln_json_at(tools, i);
+        if (strcmp(server_needed_text(f, tool, "type"), "function") == 0)
+            server_read_function(r, tool);
+        else if (pln_json_get(tool, "name") && pln_json_get(tool, "parameters"))
+            server_refuse(f->error, "tools",
+                          "one with a name and parameters must have the type function");
+    }
     server_read_tool_choice(r, NULL);
     server_end_tools(r);
 
@@ -109,6 +114,17 @@ static void read_logprobs(server_request *r) {
                               "message.output_text.logprobs") == 0;
 }
 
+static void read_reasoning_settings(server_request *r) {
+    server_fields *f = r->fields;
+    const pln_json *reasoning = server_checked_object(f, "reasoning");
+    server_read_effort(r, reasoning, "effort");
+    server_word(f, reasoning, "context", (const char *const[]){"auto", NULL}, 0);
+    server_word(f, reasoning, "mode", (const char *const[]){"standard", NULL}, 0);
+    /* The reply has all of the reasoning, in place of any summary. */
+    server_field(f, reasoning, "summary");
+    server_field(f, reasoning, "generate_summary");
+}
+
 void server_read_responses(server_request *r) {
     static const char *const stateful[] = {"previous_response_id", "conversation", "prompt"};
     static const server_unsupported unsupported[] = {
@@ -124,10 +140,10 @@ void server_read_responses(server_request *r) {
     r->max_tokens = (size_t)server_integer(f, f->body, "max_output_tokens", 1, INT64_MAX, 0);
     read_logprobs(r);
 
-    const pln_json *text = server_field_of(f, f->body, "text", PLN_JSON_OBJECT);
+    const pln_json *text = server_checked_object(f, "text");
     server_word(f, text, "verbosity", (const char *const[]){"medium", NULL}, 0);
     server_read_format(r, server_field_of(f, text, "format", PLN_JSON_OBJECT), NULL, "text.format");
-    server_read_effort(r, server_field_of(f, f->body, "reasoning", PLN_JSON_OBJECT), "effort");
+    read_reasoning_settings(r);
     r->variables = server_field_of(f, f->body, "chat_template_kwargs", PLN_JSON_OBJECT);
     read_conversation(r);
 }

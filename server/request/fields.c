@@ -29,22 +29,36 @@ static bool is_among(const char *key, const char *const *keys, size_t count) {
     return false;
 }
 
+static bool is_known(const server_fields *f, const pln_json *object, const char *key) {
+    for (size_t i = 0; i < f->known_count; i++)
+        if (f->known[i].object == object && strcmp(f->known[i].key, key) == 0)
+            return true;
+    return false;
+}
+
 bool server_refuse_unknown(server_fields *f, const char *const *ignored, size_t ignored_count) {
-    for (size_t i = 0; i < pln_json_member_count(f->body) && !f->error->status; i++) {
-        const char *key = pln_json_key_at(f->body, i);
-        if (pln_json_at(f->body, i) && !is_among(key, f->known, f->known_count) &&
-            !is_among(key, ignored, ignored_count))
-            server_refuse(f->error, key,
-                          "this field is unknown here (if it is harmless, start the server with "
-                          "--ignore-field)");
+    for (size_t n = 0; n <= f->settings_count; n++) {
+        const pln_json *object = n ? f->settings[n - 1] : f->body;
+        for (size_t i = 0; i < pln_json_member_count(object) && !f->error->status; i++) {
+            const char *key = pln_json_key_at(object, i);
+            if (pln_json_at(object, i) && !is_known(f, object, key) &&
+                !is_among(key, ignored, ignored_count))
+                server_refuse(
+                    f->error, key,
+                    "this field is unknown here (if it is harmless, start the server with "
+                    "--ignore-field)");
+        }
     }
     return !f->error->status;
 }
 
 const pln_json *server_field(server_fields *f, const pln_json *object, const char *key) {
     const pln_json *value = pln_json_get(object, key);
-    if (value && object == f->body && f->known_count < SERVER_MAX_KNOWN_FIELDS)
-        f->known[f->known_count++] = key;
+    bool is_checked = object == f->body;
+    for (size_t i = 0; i < f->settings_count; i++)
+        is_checked |= object == f->settings[i];
+    if (value && is_checked && f->known_count < SERVER_MAX_KNOWN_FIELDS)
+        f->known[f->known_count++] = (server_known_field){object, key};
     return value;
 }
 
@@ -67,6 +81,13 @@ const pln_json *server_needed(server_fields *f, const pln_json *object, const ch
     if (!value)
         server_refuse(f->error, key, "this field is required");
     return value;
+}
+
+const pln_json *server_checked_object(server_fields *f, const char *key) {
+    const pln_json *object = server_field_of(f, f->body, key, PLN_JSON_OBJECT);
+    if (object && f->settings_count < SERVER_MAX_SETTINGS)
+        f->settings[f->settings_count++] = object;
+    return object;
 }
 
 const char *server_item_text(server_fields *f, const pln_json *item, const char *key) {

@@ -6,21 +6,27 @@
 #include "server/request/limits.h"
 #include "support/json_writer.h"
 
-enum { SERVER_MAX_KNOWN_FIELDS = 96 };
+enum { SERVER_MAX_KNOWN_FIELDS = 96, SERVER_MAX_SETTINGS = 4 };
+
+typedef struct server_known_field {
+    const pln_json *object;
+    const char *key;
+} server_known_field;
 
 /* Set `error` and `allowance`, parse, and free `body` afterwards. */
 typedef struct server_fields {
     server_error *error;
     server_allowance *allowance;
     pln_json *body;
-    const char *known[SERVER_MAX_KNOWN_FIELDS]; /* the body's keys that a dialect has asked for */
-    size_t known_count;
+    const pln_json *settings[SERVER_MAX_SETTINGS];
+    server_known_field known[SERVER_MAX_KNOWN_FIELDS]; /* those that a dialect has asked for */
+    size_t settings_count, known_count;
 } server_fields;
 
 bool server_parse_body(server_fields *f, const char *text, size_t size);
 
-/* Refuses any field of the body that was not asked for and is not in `ignored`, since it might
- * have changed the answer. */
+/* Refuses any field of the body or its settings that was not asked for and is not in `ignored`,
+ * since it might have changed the answer. */
 bool server_refuse_unknown(server_fields *f, const char *const *ignored, size_t ignored_count);
 
 /* `object` is the body or anything inside it, and may be NULL. */
@@ -29,6 +35,9 @@ const pln_json *server_field_of(server_fields *f, const pln_json *object, const 
                                 pln_json_kind kind);
 const pln_json *server_needed(server_fields *f, const pln_json *object, const char *key,
                               pln_json_kind kind);
+
+/* An object of the body, or NULL, whose own fields must be asked for too. */
+const pln_json *server_checked_object(server_fields *f, const char *key);
 
 /* A string with no zero character. The first gives NULL if it is absent; the second gives "". */
 const char *server_text(server_fields *f, const pln_json *object, const char *key);

@@ -154,6 +154,7 @@ def test_tls(actor, tmp_path):
         (dict(messages=None), "messages: this field is required"),
         (dict(messages=[{"role": "king", "content": ""}]), 'role: "king" is not supported'),
         (dict(messages=[{"role": "user", "content": [{"type": "input_audio"}]}]), "input_audio"),
+        (dict(tools=[{"type": "funtcion", "function": {"name": "a"}}]), "the type function"),
         (dict(tool_choice="required"), "no tool is a function"),
         (dict(tools=[{"type": "function", "function": {"name": "a"}}] * 513), "at most 512"),
         (dict(response_format={"type": "yaml"}), '"yaml" is not supported'),

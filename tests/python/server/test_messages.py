@@ -108,6 +108,19 @@ def test_an_object_without_its_type_is_not_ignored(say, field):
         say(tools=FUNCTIONS, **field)
 
 
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"thinking": THINKING | {"budget": 9}}, "budget: this field is unknown"),
+        ({"output_config": {"task_budget": {}}}, "task_budget: this field is unknown"),
+        ({"tools": [FUNCTIONS[0] | {"type": "function"}]}, "the type custom"),
+    ],
+)
+def test_a_setting_or_tool_is_not_dropped(say, fields, message):
+    with pytest.raises(anthropic.BadRequestError, match=message):
+        say(**fields)
+
+
 def test_errors_have_this_dialects_form(say):
     with pytest.raises(anthropic.BadRequestError, match="prompt is too long: 1400") as caught:
         say([{"role": "user", "content": "x" * 140_000}])

@@ -84,3 +84,21 @@ def test_a_pydantic_class(server):
 def test_nothing_is_stored(respond):
     with pytest.raises(openai.BadRequestError, match="send the whole conversation"):
         respond(previous_response_id=respond().id)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"reasoning": {"enabled": False}}, "enabled: this field is unknown"),
+        ({"reasoning": {"mode": "pro"}}, "is not supported"),
+        ({"tools": [FUNCTIONS[0] | {"type": "funtcion"}]}, "the type function"),
+    ],
+)
+def test_a_setting_or_tool_is_not_dropped(respond, fields, message):
+    with pytest.raises(openai.BadRequestError, match=message):
+        respond(**fields)
+
+
+def test_what_cannot_change_the_answer_is_accepted(respond):
+    reply = respond(reasoning={"summary": "auto"}, tools=[{"type": "web_search"}])
+    assert reply.output_text == ANSWER
