@@ -44,10 +44,16 @@ pytest_runtest_setup = pytest_runtest_call
 
 @pytest.fixture(scope="session", params=(NAMED_DEVICES or default_devices()).split(","))
 def device(request):
-    opened = planish("devices", "--device", request.param, status=None)
-    if opened.returncode and request.param != "cpu" and not NAMED_DEVICES:
-        pytest.skip(opened.stderr.strip())
-    assert opened.returncode == 0, opened.stderr
+    """A device's name. It is kept open, since only the first to open a GPU waits for its driver."""
+    from c_api import Error
+    from model_library import open_device
+
+    try:
+        open_device(request.param)
+    except Error as error:
+        if request.param == "cpu" or NAMED_DEVICES:
+            raise
+        pytest.skip(str(error))
     return request.param
 
 

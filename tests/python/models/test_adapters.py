@@ -8,11 +8,12 @@ import pytest
 import tiny_models
 from command import kept_model, logits, mean_kl, refusal, worst_row_error
 from family_folders import model, reference
+from model_library import EXACT, logits_on, steady_logits
 from serving import HELLO, Server
 from tiny_models import TOKENS, judge_logits, load_judge
 
 CHAT = "/v1/chat/completions"
-PROMPT, MIXED = TOKENS[:44], ("--prefill", 40, "--chunk", 37)
+PROMPT, MIXED = TOKENS[:44], dict(prefill=40, chunk=37)
 
 
 def write_peft(folder, judge, **settings):
@@ -29,11 +30,9 @@ def write_peft(folder, judge, **settings):
 
 
 def check(base, adapter, device, expected):
-    options = ("--adapter", adapter, "--device", device, *MIXED)
-    assert worst_row_error(logits(base, PROMPT, *options, "--precision", "exact"), expected) <= 2e-4
-    fast = logits(base, PROMPT, *options)
-    assert mean_kl(fast, expected) <= 5e-3
-    assert logits(base, PROMPT, *options, "--no-fusion").tobytes() == fast.tobytes()
+    exact = logits_on(device, base, PROMPT, adapter=adapter, precision=EXACT, **MIXED)
+    assert worst_row_error(exact, expected) <= 2e-4
+    assert mean_kl(steady_logits(device, base, PROMPT, adapter=adapter, **MIXED), expected) <= 5e-3
     assert worst_row_error(np.load(base / "reference.npy")[: len(PROMPT)], expected) > 0.01
 
 
@@ -91,6 +90,11 @@ def adapter(tmp_path_factory):
     folder = tmp_path_factory.mktemp("adapter")
     np.save(folder / "reference.npy", write_peft(folder, load_judge(model("qwen3.5-text"))))
     return folder
+
+
+def test_the_command_takes_an_adapter(adapter):
+    actual = logits(model("qwen3.5-text"), PROMPT, "--adapter", adapter, "--precision", "exact")
+    assert worst_row_error(actual, np.load(adapter / "reference.npy")) <= 2e-4
 
 
 def test_python_takes_an_adapter(adapter):

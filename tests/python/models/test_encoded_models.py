@@ -7,7 +7,8 @@ from pathlib import Path
 import encoded_models
 import numpy as np
 import pytest
-from command import logits, mean_kl, planish, worst_row_error
+from command import mean_kl, planish, worst_row_error
+from model_library import EXACT, logits_on, steady_logits
 from tiny_models import TOKENS
 
 
@@ -19,9 +20,9 @@ def model(request, tmp_path_factory):
 
 def test_logits(model, device):
     reference = np.load(model / "reference.npy")[:48]
-    options = (TOKENS[:48], "--device", device, "--prefill", 40, "--chunk", 37)
-    assert worst_row_error(logits(model, *options, "--precision", "exact"), reference) <= 2e-4
-    fast = logits(model, *options)
+    options = dict(tokens=TOKENS[:48], prefill=40, chunk=37)
+    assert worst_row_error(logits_on(device, model, precision=EXACT, **options), reference) <= 2e-4
+    fast = steady_logits(device, model, **options)
     assert mean_kl(fast[:40], reference[:40]) <= 5e-3
     assert mean_kl(fast[40:], reference[40:]) <= 5e-3
 

@@ -8,37 +8,31 @@ from c_api import Error
 from command import logits, mean_kl, planish, refusal, worst_row_error
 from family_folders import altered, model, reference
 from family_recipes import RECIPES
-from model_library import DECODE, EXACT, Context
+from model_library import DECODE, EXACT, FAST, Context, logits_on, steady_logits
 from tiny_models import TOKENS, WINDOW, judge_logits, load_judge
 
 TOLERANCE = 2e-4
 FAST_KL = 5e-3
-MIXED = ("--prefill", 100, "--chunk", 37)
+MIXED = dict(prefill=100, chunk=37)
 ONE_OF_EACH = ["gemma3", "qwen3-moe-mlx4", "qwen3-vl", "qwen3.5-gguf", "qwen3.5-moe", "lfm2-gguf"]
 ONE_OF_EACH += ["nemotron-h-moe", "gemma4-edge", "gemma4-moe-gguf", "gpt-oss-mxfp4", "deepseek3"]
 
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_exact_logits_match_transformers(device, name):
-    for options in [(), MIXED]:
-        actual = logits(model(name), TOKENS, "--device", device, "--precision", "exact", *options)
+    for options in [{}, MIXED]:
+        actual = logits_on(device, model(name), TOKENS, precision=EXACT, **options)
         assert worst_row_error(actual, reference(name)) <= TOLERANCE, options
 
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_fast_logits_are_close_and_keep_their_bits(device, name):
-    fast = logits(model(name), TOKENS, "--device", device, *MIXED, "--threads", 1)
-    assert mean_kl(fast, reference(name)) <= FAST_KL
-    for change in [("--threads", 3), ("--no-fusion",)]:
-        again = logits(model(name), TOKENS, "--device", device, *MIXED, *change)
-        assert again.tobytes() == fast.tobytes(), change
+    assert mean_kl(steady_logits(device, model(name), TOKENS, **MIXED), reference(name)) <= FAST_KL
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_exact_logits_keep_their_bits(device, name):
-    options = ("--device", device, "--precision", "exact", *MIXED)
-    changes = [("--threads", 1), ("--threads", 3), ("--no-fusion",)]
-    assert len({logits(model(name), TOKENS, *options, *c).tobytes() for c in changes}) == 1
+    steady_logits(device, model(name), TOKENS, precision=EXACT, **MIXED)
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -49,12 +43,12 @@ def test_no_weight_is_reported_as_unused(name, tmp_path):
 @pytest.mark.parametrize("prompt", [WINDOW - 1, WINDOW, WINDOW + 1, 2 * WINDOW + 3])
 def test_prompts_around_gemmas_window(device, prompt):
     for chunk in (5, WINDOW, 64):
-        options = ("--precision", "exact", "--prefill", prompt, "--chunk", chunk)
-        actual = logits(model("gemma3"), TOKENS[: prompt + 3], "--device", device, *options)
+        options = dict(precision=EXACT, prefill=prompt, chunk=chunk)
+        actual = logits_on(device, model("gemma3"), TOKENS[: prompt + 3], **options)
         assert worst_row_error(actual, reference("gemma3")[: prompt + 3]) <= TOLERANCE, chunk
 
 
-@pytest.mark.parametrize("precision", [0, EXACT])
+@pytest.mark.parametrize("precision", [FAST, EXACT], ids=["fast", "exact"])
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_a_batch_gives_each_row_the_bits_it_has_alone(device, name, precision):
     lengths = [0, 1, 30, 63, 64, 65, 100, 127, 130]

@@ -6,14 +6,15 @@ import shutil
 import gemma_vision_models
 import numpy as np
 import pytest
-from command import EXACT_TOLERANCE, FAST_KL, kept_model, logits, mean_kl, refusal, worst_row_error
+from command import EXACT_TOLERANCE, FAST_KL, kept_model, mean_kl, refusal, worst_row_error
 from gemma_vision_models import BUDGET, CLOSE, IMAGE, NAMES, OPEN, make_processor
+from model_library import EXACT, logits_on, steady_logits
 from package import planish
 from pictures import picture
 from vision_models import pictures_of
 
 # Tokens 6 to 65 are the first image, and 75 to 144 the second. Chunks of 26 would end inside both.
-MIXED = ("--prefill", 160, "--chunk", 26)
+MIXED = dict(prefill=160, chunk=26)
 SAMPLED = dict(temperature=1.0, ignore_eos=True, logprobs=True, max_tokens=6)
 
 
@@ -21,26 +22,22 @@ def model(name):
     return kept_model(gemma_vision_models, name)
 
 
-def prompt_logits(name, *options):
-    folder = model(name)
-    images = [part for path in pictures_of(folder) for part in ("--image", path)]
-    budget = ("--image-tokens", BUDGET) if "gguf" in name else ()
-    return logits(folder, np.load(folder / "tokens.npy"), *images, *budget, *options)
+def prompt_of(name):
+    tokens, budget = np.load(model(name) / "tokens.npy"), BUDGET if "gguf" in name else 0
+    return dict(tokens=tokens, images=pictures_of(model(name)), image_tokens=budget)
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_exact_logits_match_transformers(device, name):
-    for options in [(), MIXED, ("--prefill", 0)]:
-        actual = prompt_logits(name, "--device", device, "--precision", "exact", *options)
+    for options in [{}, MIXED, dict(prefill=0)]:
+        actual = logits_on(device, model(name), precision=EXACT, **prompt_of(name), **options)
         assert worst_row_error(actual, np.load(model(name) / "reference.npy")) <= EXACT_TOLERANCE
 
 
 @pytest.mark.parametrize("name", ["edge", "large", "unified"])
 def test_fast_logits_are_close_and_keep_their_bits(device, name):
-    first = prompt_logits(name, "--device", device)
-    assert mean_kl(first, np.load(model(name) / "reference.npy")) <= FAST_KL
-    for change in [("--chunk", 26), ("--no-fusion",)]:
-        assert prompt_logits(name, "--device", device, *change).tobytes() == first.tobytes(), change
+    actual = steady_logits(device, model(name), **prompt_of(name), **MIXED)
+    assert mean_kl(actual, np.load(model(name) / "reference.npy")) <= FAST_KL
 
 
 def test_images_take_the_tokens_that_transformers_gives_them():

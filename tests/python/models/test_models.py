@@ -6,54 +6,56 @@ import shutil
 import numpy as np
 import pytest
 from command import EXACT_TOLERANCE, FAST_KL, logits, mean_kl, planish, worst_row_error
+from model_library import EXACT, FAST, logits_on, steady_logits
 from tiny_models import RECIPES, TOKENS, WINDOW
 
-MIXED = ("--prefill", 100, "--chunk", 37)
+MIXED = dict(prefill=100, chunk=37)
 
 
-def exact_error(folder, device, *options, count=None):
-    actual = logits(folder, TOKENS[:count], "--device", device, "--precision", "exact", *options)
+def exact_error(folder, device, count=None, **options):
+    actual = logits_on(device, folder, TOKENS[:count], precision=EXACT, **options)
     return worst_row_error(actual, np.load(folder / "reference.npy")[:count])
 
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_exact_logits_match_transformers(tiny_model, device, name):
-    for options in [(), MIXED, ("--prefill", 0)]:
-        assert exact_error(tiny_model(name), device, *options) <= EXACT_TOLERANCE, options
+    for options in [{}, MIXED, dict(prefill=0)]:
+        assert exact_error(tiny_model(name), device, **options) <= EXACT_TOLERANCE, options
 
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_fast_logits_are_close_and_keep_their_bits(tiny_model, device, name):
-    folder = tiny_model(name)
-    fast = logits(folder, TOKENS, "--device", device, *MIXED, "--threads", 1)
-    reference = np.load(folder / "reference.npy")
+    fast = steady_logits(device, tiny_model(name), TOKENS, **MIXED)
+    reference = np.load(tiny_model(name) / "reference.npy")
     assert mean_kl(fast[:100], reference[:100]) <= FAST_KL
     assert mean_kl(fast[100:], reference[100:]) <= FAST_KL
-    for change in [("--threads", 3), ("--no-fusion",)]:
-        again = logits(folder, TOKENS, "--device", device, *MIXED, *change)
-        assert again.tobytes() == fast.tobytes(), change
 
 
 @pytest.mark.parametrize("name", ["llama-biases", "qwen2", "qwen3-mlx4"])
 def test_exact_logits_keep_their_bits(tiny_model, device, name):
-    options = ("--device", device, "--precision", "exact", *MIXED)
-    changes = [("--threads", 1), ("--threads", 3), ("--no-fusion",)]
-    assert len({logits(tiny_model(name), TOKENS, *options, *c).tobytes() for c in changes}) == 1
+    steady_logits(device, tiny_model(name), TOKENS, precision=EXACT, **MIXED)
 
 
-@pytest.mark.parametrize("precision", ["fast", "exact"])
+@pytest.mark.parametrize("precision", [FAST, EXACT], ids=["fast", "exact"])
 @pytest.mark.parametrize("name", ["mistral", "qwen3-mlx4"])
 def test_the_chunk_size_does_not_change_a_prompts_bits(tiny_model, device, name, precision):
-    options = ("--device", device, "--precision", precision, "--chunk")
-    assert len({logits(tiny_model(name), TOKENS, *options, n).tobytes() for n in (7, 64, 256)}) == 1
+    folder, chunks = tiny_model(name), (7, 64, 256)
+    results = (logits_on(device, folder, TOKENS, precision=precision, chunk=n) for n in chunks)
+    assert len({result.tobytes() for result in results}) == 1
 
 
 @pytest.mark.parametrize("prompt", [WINDOW - 1, WINDOW, WINDOW + 1, 2 * WINDOW + 3])
 def test_prompts_around_the_sliding_window(tiny_model, device, prompt):
     for chunk in (5, WINDOW, 64):
-        options = ("--prefill", prompt, "--chunk", chunk)
-        error = exact_error(tiny_model("mistral"), device, *options, count=prompt + 3)
+        error = exact_error(tiny_model("mistral"), device, prompt + 3, prefill=prompt, chunk=chunk)
         assert error <= EXACT_TOLERANCE, chunk
+
+
+def test_the_command_writes_the_librarys_logits(tiny_model, device):
+    options = ("--device", device, "--precision", "exact", "--prefill", 100, "--chunk", 37)
+    written = logits(tiny_model("llama"), TOKENS, *options, "--no-fusion", "--threads", 3)
+    expected = logits_on(device, tiny_model("llama"), TOKENS, precision=EXACT, **MIXED)
+    assert written.tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize("flag", [True, None])

@@ -3,9 +3,10 @@
 import json
 
 import pytest
-from command import EXACT_TOLERANCE, logits, planish, worst_row_error
+from command import EXACT_TOLERANCE, planish, worst_row_error
 from family_folders import model, reference
 from family_recipes import PUBLISHED
+from model_library import EXACT, logits_on
 from published_configs import CONFIGS
 from raw_files import safetensors_bytes, safetensors_header
 from tiny_models import TOKENS
@@ -13,8 +14,7 @@ from tiny_models import TOKENS
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_exact_logits_match_transformers(device, name):
-    options = ("--device", device, "--precision", "exact", "--prefill", 132, "--chunk", 50)
-    actual = logits(model(name), TOKENS, *options)
+    actual = logits_on(device, model(name), TOKENS, precision=EXACT, prefill=132, chunk=50)
     assert worst_row_error(actual, reference(name)) <= EXACT_TOLERANCE
 
 

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import quantized_models
 from checkpoint_reader import Checkpoint
-from command import kept_model, logits, mean_kl, planish, refusal, worst_row_error
+from command import kept_model, mean_kl, planish, refusal, worst_row_error
+from model_library import EXACT, logits_on, steady_logits
 from quantized_models import RECIPES
 from tiny_models import TOKENS
 
-PROMPT, MIXED = TOKENS[:44], ("--prefill", 40, "--chunk", 37)
+PROMPT, MIXED = TOKENS[:44], dict(prefill=40, chunk=37)
 
 
 def model(name):
@@ -37,9 +38,9 @@ def test_weights_decode_as_their_judge_does(name):
 @pytest.mark.parametrize("name", RECIPES)
 def test_logits_match_transformers(device, name):
     reference = np.load(model(name) / "reference.npy")[: len(PROMPT)]
-    exact = logits(model(name), PROMPT, "--device", device, "--precision", "exact", *MIXED)
+    exact = logits_on(device, model(name), PROMPT, precision=EXACT, **MIXED)
     assert worst_row_error(exact, reference) <= 2e-4
-    assert mean_kl(logits(model(name), PROMPT, "--device", device, *MIXED), reference) <= 5e-3
+    assert mean_kl(steady_logits(device, model(name), PROMPT, **MIXED), reference) <= 5e-3
 
 
 @pytest.mark.parametrize("name", RECIPES)

@@ -11,6 +11,7 @@ import vision_models
 from c_api import Error, c, handles, ids, made, structs
 from command import kept_model, logits, mean_kl, models_root, planish, refusal, worst_row_error
 from image_library import new_image
+from model_library import EXACT, FAST, logits_on, open_device, steady_logits
 from pictures import picture
 from PIL import Image
 from vision_models import IMAGE, RECIPES, VISION_END, VISION_START, pictures_of
@@ -19,7 +20,7 @@ from vision_models import IMAGE, RECIPES, VISION_END, VISION_START, pictures_of
 TOLERANCE = 5e-4
 FAST_KL = 5e-3
 # Tokens 6 to 65 are the first image, and 75 to 84 the second. Chunks of 26 end inside both.
-MIXED = ("--prefill", 90, "--chunk", 26)
+MIXED = dict(prefill=90, chunk=26)
 SHOWN = [VISION_START, IMAGE, VISION_END]
 
 
@@ -56,8 +57,8 @@ def edit(path, change):
 
 
 def open_context(folder, device="cpu", **options):
-    model = made("model", "load", made("device", "open", device, None), bytes(folder), None)
-    return made("context", "new", model, structs.pln_context_options(precision=c.EXACT, **options))
+    model = made("model", "load", open_device(device), bytes(folder), None)
+    return made("context", "new", model, structs.pln_context_options(precision=EXACT, **options))
 
 
 def set_prompt(sequence, tokens, pictures):
@@ -77,20 +78,24 @@ def step(*sequences):
 @pytest.mark.parametrize("name", RECIPES)
 def test_exact_logits_match_transformers(vision_model, device, name):
     folder = vision_model(name)
-    for options in [(), MIXED, ("--prefill", 30), ("--prefill", 0)]:
-        actual = prompt_logits(folder, "--device", device, "--precision", "exact", *options)
+    tokens, images = np.load(folder / "tokens.npy"), pictures_of(folder)
+    for options in [{}, MIXED, dict(prefill=0)]:
+        actual = logits_on(device, folder, tokens, images=images, precision=EXACT, **options)
         assert worst_row_error(actual, np.load(folder / "reference.npy")) <= TOLERANCE, options
 
 
-@pytest.mark.parametrize("precision", ["fast", "exact"])
+def test_the_command_ends_a_prompt_after_the_image_that_it_would_cut(dense):
+    actual = prompt_logits(dense, "--precision", "exact", "--prefill", 30)
+    assert worst_row_error(actual, np.load(dense / "reference.npy")) <= TOLERANCE
+
+
+@pytest.mark.parametrize("precision", [FAST, EXACT], ids=["fast", "exact"])
 @pytest.mark.parametrize("name", RECIPES)
 def test_logits_are_close_and_keep_their_bits(vision_model, device, name, precision):
     folder = vision_model(name)
-    options = ("--device", device, "--precision", precision, *MIXED)
-    first = prompt_logits(folder, *options, "--threads", 1)
-    assert mean_kl(first, np.load(folder / "reference.npy")) <= FAST_KL
-    for change in [("--threads", 3), ("--no-fusion",)]:
-        assert prompt_logits(folder, *options, *change).tobytes() == first.tobytes(), change
+    tokens, images = np.load(folder / "tokens.npy"), pictures_of(folder)
+    actual = steady_logits(device, folder, tokens, images=images, precision=precision, **MIXED)
+    assert mean_kl(actual, np.load(folder / "reference.npy")) <= FAST_KL
 
 
 @pytest.mark.parametrize("name", ["qwen3-vl", "qwen3-vl-moe", "qwen3.5-vl"])

@@ -1,30 +1,73 @@
-"""model.h's contexts and sequences, for what the command does not reach."""
+"""model.h's contexts and sequences, in this process.
+
+A process takes about a second to open a GPU, and processes that do so wait for each other. So tests
+that run on every device take their logits from here, and not from the command.
+"""
 
 import ctypes
+import functools
 import json
 
 import numpy as np
 from c_api import c, handles, ids, ids_from, made, structs
 
-EXACT, DECODE = c.EXACT, c.DECODE
+FAST, EXACT, DECODE = c.FAST, c.EXACT, c.DECODE
+
+
+@functools.cache
+def open_device(name, threads=0):
+    """It stays open, with the kernels that it has loaded."""
+    return made("device", "open", name, structs.pln_device_options(threads=threads))
+
+
+def phases_agree(device):
+    info = structs.pln_device_info()
+    c.device_describe(open_device(device), info)
+    return info.phases_agree
+
+
+def logits_on(device, folder, tokens, prefill=None, images=(), **options):
+    """Every token's logits: the first `prefill` as a prompt, and the rest as steps.
+
+    The images go with the prompt, unless it is empty.
+    """
+    prefill = len(tokens) if prefill is None else prefill
+    early, late = (images, ()) if prefill else ((), images)
+    with Context(folder, device, room=len(tokens), **options) as context:
+        sequence = context.sequence()
+        prompt = sequence.feed(tokens[:prefill], images=early)
+        return np.concatenate([prompt, sequence.feed(tokens[prefill:], DECODE, late)])
+
+
+def steady_logits(device, folder, tokens, **options):
+    """As logits_on, with a check that no other way of running the tokens changes their bits."""
+    first = logits_on(device, folder, tokens, threads=1, **options)
+    one_prompt = [dict(prefill=None, chunk=0)] if phases_agree(device) else []
+    for change in [dict(threads=3), dict(no_fusion=True), *one_prompt]:
+        again = logits_on(device, folder, tokens, **options | change)
+        assert again.tobytes() == first.tobytes(), change
+    return first
 
 
 class Context:
     """A model in a context, for a with statement, which frees the sequences too."""
 
-    def __init__(self, folder, device, **options):
-        self.device = made("device", "open", device, None)
-        self.model = made("model", "load", self.device, bytes(folder), None)
-        self.handle = made("context", "new", self.model, structs.pln_context_options(**options))
+    def __init__(self, folder, device, threads=0, adapter=None, room=0, **options):
+        """The context is as long as the model's default, unless `room` tokens would not fit."""
+        loading = structs.pln_model_options(adapter=adapter and bytes(adapter))
+        self.model = made("model", "load", open_device(device, threads), bytes(folder), loading)
         info = structs.pln_model_info()
         c.model_describe(self.model, info)
+        if room > info.context_length:
+            options["context_length"] = room
+        self.handle = made("context", "new", self.model, structs.pln_context_options(**options))
         self.vocabulary, self.sequences = info.vocabulary, []
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        for handle in [*(x.handle for x in self.sequences), self.handle, self.model, self.device]:
+        for handle in [*(x.handle for x in self.sequences), self.handle, self.model]:
             handle.free()
 
     def sequence(self, tokens=()):
@@ -61,9 +104,11 @@ class Sequence:
     def rewind(self, length):
         c.sequence_rewind(self.handle, length)
 
-    def feed(self, tokens, phase=c.PREFILL):
+    def feed(self, tokens, phase=c.PREFILL, images=()):
         logits = np.empty((len(tokens), self.context.vocabulary), np.float32)
         options = structs.pln_feed_options(logits=logits, all_logits=True, phase=phase)
+        pictures = [made("image", "load", bytes(path), None) for path in images]
+        options.images, options.image_count = handles(pictures), len(pictures)
         c.sequence_feed(self.handle, *ids(tokens), options)
         return logits
 
