@@ -21,6 +21,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REAL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 NAMED_DEVICES = os.environ.get("PLANISH_TEST_DEVICE")
+OPTIONAL = os.environ.get("PLANISH_TEST_OPTIONAL", "").split(",")
 
 
 def default_devices():
@@ -34,12 +35,22 @@ def pytest_runtest_call():
     try:
         return (yield)
     except ModuleNotFoundError as error:
-        if str(error.name).split(".")[0] in os.environ.get("PLANISH_TEST_OPTIONAL", "").split(","):
+        if str(error.name).split(".")[0] in OPTIONAL:
             pytest.skip(str(error))
         raise
 
 
 pytest_runtest_setup = pytest_runtest_call
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """The same, for a file that imports such a module at its top."""
+    report = yield
+    for reason in (f"No module named '{name}'" for name in OPTIONAL):
+        if report.failed and reason in report.longreprtext:
+            report.outcome, report.longrepr = "skipped", (str(collector.path), 0, reason)
+    return report
 
 
 @pytest.fixture(scope="session", params=(NAMED_DEVICES or default_devices()).split(","))
