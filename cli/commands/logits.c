@@ -1,5 +1,6 @@
 /* planish logits: every token's logits as a NumPy file, to compare with other implementations. */
 #include "commands/commands.h"
+#include "common/arithmetic.h"
 #include "model/images.h"
 #include "model/open.h"
 #include "system/output_file.h"
@@ -97,8 +98,7 @@ int cli_logits(cli_call *call) {
     if (!status)
         status = cli_fit_context(call, &opened, count);
     if (!status)
-        status = write_logits(&opened, tokens, count, &images,
-                              (size_t)prefill < count ? (size_t)prefill : count, path);
+        status = write_logits(&opened, tokens, count, &images, pln_min(prefill, count), path);
     cli_close_model(&opened);
     cli_keep_images(&images, 0);
     free(tokens);

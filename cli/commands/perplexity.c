@@ -89,8 +89,7 @@ static pln_status find_start_token(const pln_tokenizer *tokenizer, int32_t *toke
 
 static pln_status report(const cli_model *opened, const cli_text *text, int window, bool json) {
     if (window == 0)
-        window = opened->info.context_length < DEFAULT_WINDOW ? opened->info.context_length
-                                                              : DEFAULT_WINDOW;
+        window = (int)pln_min(opened->info.context_length, DEFAULT_WINDOW);
     scorer s = {.opened = opened};
     const pln_tokenizer *tokenizer;
     int32_t *ids = NULL;

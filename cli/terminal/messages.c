@@ -2,6 +2,7 @@
  * drive the terminal. */
 #include "terminal/messages.h"
 
+#include "common/arithmetic.h"
 #include "terminal/harmless.h"
 
 #include <errno.h>
@@ -32,7 +33,7 @@ void cli_progress(const char *format, ...) {
     size_t columns = window.ws_col ? window.ws_col : USUAL_COLUMNS;
     va_list arguments;
     va_start(arguments, format);
-    format_line(line, columns < sizeof line ? columns : sizeof line, format, arguments);
+    format_line(line, pln_min(columns, sizeof line), format, arguments);
     va_end(arguments);
     fprintf(stderr, "\r%-*s", atomic_exchange(&progress_width, (int)strlen(line)), line);
 }

@@ -23,11 +23,11 @@ PLN_DEFINE_ARITHMETIC(uint64_t, unsigned)
 
 // clang-format off
 #define PLN_BY_SIGN(name, a, b)                                                                    \
-    _Generic((a) + (b), unsigned long: name##_unsigned, unsigned long long: name##_unsigned,       \
+    _Generic((a) | (b), unsigned long: name##_unsigned, unsigned long long: name##_unsigned,       \
              default: name##_signed)(a, b)
 // clang-format on
 
-/* For integers. Each argument is evaluated once. */
+/* For integers: a float does not compile. Each argument is evaluated once. */
 #define pln_min(a, b) PLN_BY_SIGN(pln_min, a, b)
 #define pln_max(a, b) PLN_BY_SIGN(pln_max, a, b)
 #define pln_ceil_div(count, unit) PLN_BY_SIGN(pln_ceil_div, count, unit)

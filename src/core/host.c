@@ -1,5 +1,7 @@
 #include "core/host.h"
 
+#include "common/arithmetic.h"
+
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -50,7 +52,7 @@ static void apply_limit(const char *limit_path, const char *usage_path, const ch
     uint64_t used = find_number(usage_path, usage_key, 0);
     uint64_t left = used < limit ? limit - used : 0;
     *total_bytes = limit;
-    *free_bytes = left < *free_bytes ? left : *free_bytes;
+    *free_bytes = pln_min(left, *free_bytes);
 }
 
 void pln_host_memory(uint64_t *total_bytes, uint64_t *free_bytes) {

@@ -1,6 +1,8 @@
 /* A treap: a search tree that is also a heap, by priorities that look random, and so is shallow. */
 #include "core/ordered.h"
 
+#include "common/arithmetic.h"
+
 #include <stdlib.h>
 
 typedef struct pln_ordered_node {
@@ -21,7 +23,7 @@ static bool precedes(pln_pair a, pln_pair b) {
 bool pln_ordered_reserve(pln_ordered *map, size_t count) {
     if (count <= map->capacity)
         return true;
-    size_t capacity = count > 2 * (size_t)map->capacity ? count : 2 * (size_t)map->capacity;
+    size_t capacity = pln_max(count, 2 * (size_t)map->capacity);
     node *nodes =
         capacity < UINT32_MAX ? realloc(map->nodes, (capacity + 1) * sizeof *nodes) : NULL;
     if (!nodes)

@@ -1,5 +1,7 @@
 #include "core/threads.h"
 
+#include "common/arithmetic.h"
+
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -39,7 +41,7 @@ static void *work(void *argument) {
 
 pln_status pln_run_jobs(int threads, int64_t count, pln_job job, void *user) {
     batch jobs = {.job = job, .user = user, .count = count};
-    int wanted = (count < threads ? (int)count : threads) - 1;
+    int wanted = (int)pln_min(count, threads) - 1;
 
     /* Threads that cannot be had are no failure: the others do their share. */
     worker *helpers = wanted > 0 ? calloc((size_t)wanted, sizeof *helpers) : NULL;

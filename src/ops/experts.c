@@ -36,8 +36,7 @@ static pln_status infer_route(pln_draft *draft) {
     int64_t experts = pln_shape_columns(&logits->shape);
     if (pln_expect_rank("logits", logits, 2, "[rows, experts]") ||
         pln_expect_range("the number of experts", experts, 1, PLN_MAX_EXPERTS) ||
-        pln_expect_range("k", draft->count, 1,
-                         experts < PLN_MAX_CHOICES ? experts : PLN_MAX_CHOICES) ||
+        pln_expect_range("k", draft->count, 1, pln_min(experts, PLN_MAX_CHOICES)) ||
         check_scoring(draft, experts))
         return PLN_ERROR_ARGUMENT;
     pln_shape shape = PLN_SHAPE(logits->shape.dims[0], draft->count);

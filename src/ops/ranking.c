@@ -20,7 +20,7 @@ int32_t pln_largest_index(const pln_buffer *x, int64_t row) {
     uint64_t best = 0;
     for (int64_t i = 0; i < columns; i++) {
         uint64_t key = rank_key(pln_get(x, row * columns + i), i);
-        best = key > best ? key : best;
+        best = pln_max(best, key);
     }
     return key_index(best);
 }

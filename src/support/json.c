@@ -1,4 +1,5 @@
 /* JSON values: making them and reading them. */
+#include "common/arithmetic.h"
 #include "support/json_value.h"
 #include "support/real.h"
 #include "support/try.h"
@@ -189,7 +190,7 @@ int64_t pln_json_as_integer(const pln_json *value) {
 
 int32_t pln_json_as_int(const pln_json *value) {
     int64_t wide = pln_json_as_integer(value);
-    return wide > INT32_MAX ? INT32_MAX : wide < INT32_MIN ? INT32_MIN : (int32_t)wide;
+    return (int32_t)pln_max(INT32_MIN, pln_min(wide, INT32_MAX));
 }
 
 double pln_json_as_number(const pln_json *value) {

@@ -7,6 +7,8 @@
 #ifndef PLANISH_ENGINE_PAGES_H
 #define PLANISH_ENGINE_PAGES_H
 
+#include "common/arithmetic.h"
+
 #include <planish/cache.h>
 
 enum { PLN_NO_PAGE = -1 };
@@ -39,7 +41,7 @@ typedef struct pln_page_table {
 } pln_page_table;
 
 static inline size_t pln_pages_for(size_t tokens) {
-    return (tokens + PLN_PAGE_TOKENS - 1) / PLN_PAGE_TOKENS;
+    return pln_ceil_div(tokens, PLN_PAGE_TOKENS);
 }
 
 void pln_pages_free(pln_page_pool *pool);

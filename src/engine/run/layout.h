@@ -2,6 +2,8 @@
 #ifndef PLANISH_ENGINE_LAYOUT_H
 #define PLANISH_ENGINE_LAYOUT_H
 
+#include "common/arithmetic.h"
+
 #include <planish/model.h>
 #include <planish/ops.h>
 
@@ -87,7 +89,7 @@ enum { PLN_WORD = 4 };
 
 /* How many of the likeliest tokens a head can list. */
 static inline size_t pln_top_width(int vocabulary) {
-    return (size_t)(vocabulary < PLN_MAX_TOP_LOGPROBS ? vocabulary : PLN_MAX_TOP_LOGPROBS);
+    return (size_t)pln_min(vocabulary, PLN_MAX_TOP_LOGPROBS);
 }
 
 #endif

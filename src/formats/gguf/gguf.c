@@ -65,7 +65,7 @@ static pln_status take_description(pln_gguf_reader *reader, uint64_t alignment,
     tensor->info.shape.rank = (int)rank;
     for (int axis = (int)rank - 1; axis >= 0; axis--) {
         uint64_t size = pln_gguf_take_u64(reader);
-        tensor->info.shape.dims[axis] = size > INT64_MAX ? INT64_MAX : (int64_t)size;
+        tensor->info.shape.dims[axis] = (int64_t)pln_min(size, INT64_MAX);
     }
     uint32_t type = pln_gguf_take_u32(reader);
     tensor->data = (pln_file_position){reader->file, pln_gguf_take_u64(reader)};

@@ -1,6 +1,8 @@
 /* One safetensors file: eight bytes of length, a JSON header of that length, then the data. */
 #include "formats/safetensors/safetensors.h"
 
+#include "common/arithmetic.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -71,7 +73,7 @@ static pln_status describe_tensor(const pln_json *entry, pln_stored_tensor *tens
     pln_shape range = {0};
     if (!read_sizes(pln_json_array(entry, "data_offsets"), &range) || range.rank != 2)
         return pln_fail(PLN_ERROR_FORMAT, "data_offsets must be two offsets");
-    int64_t bytes = range.dims[1] - range.dims[0], needed = (elements * type->bits + 7) / 8;
+    int64_t bytes = range.dims[1] - range.dims[0], needed = pln_ceil_div(elements * type->bits, 8);
     if (bytes != needed)
         return pln_fail(PLN_ERROR_FORMAT,
                         "data_offsets span %" PRId64 " bytes, but the shape needs %" PRId64, bytes,

@@ -1,6 +1,7 @@
 /* BERT and its kin: encoders with learned positions and a norm after each residual add. */
 #include "models/encoder_family.h"
 
+#include "common/arithmetic.h"
 #include "formats/checkpoint.h"
 #include "models/blocks/affine.h"
 #include "models/families/bert_gguf.h"
@@ -225,7 +226,7 @@ static pln_value attention(pln_graph *g, const bert_model *bert, const bert_laye
  * and the rest widen by the root of two. */
 static int32_t distance_bucket(int64_t query, int64_t key) {
     int64_t distance = llabs(key - query);
-    int32_t bucket = distance < 8 ? (int32_t)distance : 8;
+    int32_t bucket = (int32_t)pln_min(distance, 8);
     while (bucket >= 8 && bucket < 15 && distance * distance >= 1 << bucket >> 1)
         bucket++;
     return bucket + (key > query ? DISTANCE_BUCKETS / 2 : 0);

@@ -1,5 +1,6 @@
 /* Attributes, subscripts and slices. As in Jinja, a dot tries an attribute before an item,
  * brackets try an item before an attribute, and what is missing is undefined, not an error. */
+#include "common/arithmetic.h"
 #include "text/template/builtins.h"
 #include "text/template/evaluate.h"
 
@@ -59,7 +60,7 @@ jinja_value pln_jinja_item(jinja_run *run, jinja_value v, jinja_value key) {
 }
 
 static int64_t clamp(int64_t x, int64_t low, int64_t high) {
-    return x < low ? low : x > high ? high : x;
+    return pln_max(low, pln_min(x, high));
 }
 
 static int64_t slice_bound(jinja_run *run, jinja_value bound, int64_t length, bool backwards,

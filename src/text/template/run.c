@@ -1,5 +1,7 @@
 #include "text/template/run.h"
 
+#include "common/arithmetic.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -50,7 +52,7 @@ void *pln_jinja_allocate(jinja_run *run, size_t count, size_t size) {
         fail_for_size(run);
     if (run->status)
         return NULL;
-    size_t bytes = (count * size + sizeof(uint64_t) - 1) / sizeof(uint64_t) * sizeof(uint64_t);
+    size_t bytes = pln_round_up(count * size, sizeof(uint64_t));
     jinja_block *block = run->blocks;
     if (!block || bytes > block->size - block->used)
         block = add_block(run, bytes);

@@ -3,6 +3,7 @@
 #ifndef PLANISH_TEXT_TEMPLATE_TEXT_H
 #define PLANISH_TEXT_TEMPLATE_TEXT_H
 
+#include "common/arithmetic.h"
 #include "text/template/run.h"
 
 #include <string.h>
@@ -46,7 +47,7 @@ static inline bool spells(jinja_string s, const char *word) {
 
 /* How much of a string to quote in a message, for "%.*s". */
 static inline int quoted_length(jinja_string s) {
-    size_t length = s.length < 400 ? s.length : 400;
+    size_t length = pln_min(s.length, 400);
     while (length < s.length && (s.bytes[length] & 0xc0) == 0x80)
         length--;
     return (int)length;

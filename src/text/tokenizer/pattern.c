@@ -1,5 +1,7 @@
 #include "text/tokenizer/pattern.h"
 
+#include "common/arithmetic.h"
+
 #include <time.h>
 
 #define MAX_PATTERN_BYTES 16384
@@ -165,7 +167,7 @@ static int spend_budget(pcre2_callout_block *step, void *user) {
 }
 
 static uint32_t at_most_32_bits(uint64_t value) {
-    return value > UINT32_MAX ? UINT32_MAX : (uint32_t)value;
+    return (uint32_t)pln_min(value, UINT32_MAX);
 }
 
 /* Room to backtrack over the whole text a few times, and no more. */

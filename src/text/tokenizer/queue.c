@@ -1,5 +1,6 @@
 #include "text/tokenizer/queue.h"
 
+#include "common/arithmetic.h"
 #include "support/try.h"
 
 enum { SHORT_QUEUE = 4096, LARGE_BUCKET_BYTES = 1 << 20 };
@@ -54,7 +55,7 @@ static pln_status split_lowest_bucket(pln_queue *queue) {
     size_t count = bucket->size / sizeof *keys;
     uint64_t least = UINT64_MAX;
     for (size_t i = 0; i < count; i++)
-        least = keys[i] < least ? keys[i] : least;
+        least = pln_min(least, keys[i]);
     queue->floor = least;
     for (size_t i = 0; i < count; i++)
         PLN_TRY(append_key(bucket_for(queue, keys[i]), keys[i]));

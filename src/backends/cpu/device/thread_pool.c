@@ -115,8 +115,8 @@ static void keep_fault(pln_thread_pool *pool, pln_worker *worker, int64_t task) 
 static bool run_range(pln_thread_pool *pool, const pln_cpu_stage *stage, int64_t first, int owner,
                       pln_worker *worker) {
     int64_t threads = pool->threads, stage_end = first + stage->tasks, count = 0;
-    int64_t begin = first + (stage->tasks * owner + threads - 1) / threads;
-    int64_t end = first + (stage->tasks * (owner + 1) + threads - 1) / threads;
+    int64_t begin = first + pln_ceil_div(stage->tasks * owner, threads);
+    int64_t end = first + pln_ceil_div(stage->tasks * (owner + 1), threads);
     _Atomic int64_t *claimed = &pool->members[owner].claimed.value;
     int64_t seen = begin < end ? atomic_load(claimed) : end;
     while (seen < end) {

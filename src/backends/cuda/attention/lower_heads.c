@@ -27,13 +27,12 @@ static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
                                     PLN_HEADS_THREADS, &args);
 
     /* Splitting a row repeats its turns, which pays only while the card has idle SMs. */
-    int heads = args.q.heads > args.k.heads ? args.q.heads : args.k.heads;
+    int heads = (int)pln_max(args.q.heads, args.k.heads);
     bool has_few_rows = args.rows < recorder->card->sm_count;
     int64_t splits = has_few_rows ? pln_ceil_div(heads, HEADS_A_BLOCK) : 1;
     pln_cuda_launch launch = {.module = "heads",
                               .function = function_for(&args),
-                              .grid = {args.rows,
-                                       splits < MOST_BLOCKS_A_ROW ? splits : MOST_BLOCKS_A_ROW,
+                              .grid = {args.rows, pln_min(splits, MOST_BLOCKS_A_ROW),
                                        has_few_rows && args.k.heads ? 3 : 1},
                               .threads = PLN_HEADS_THREADS,
                               .arguments = &args};

@@ -65,8 +65,8 @@ CUresult pln_cuda_count_memory(const pln_cuda *cuda, uint64_t *total_bytes, uint
     *total_bytes = total, *free_bytes = unused;
     if (cuda->is_integrated) {
         pln_host_memory(total_bytes, free_bytes);
-        *total_bytes = *total_bytes < total ? *total_bytes : total;
-        *free_bytes = *free_bytes < total ? *free_bytes : total;
+        *total_bytes = pln_min(*total_bytes, total);
+        *free_bytes = pln_min(*free_bytes, total);
     }
     return result;
 }

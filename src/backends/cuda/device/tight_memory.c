@@ -28,7 +28,7 @@ static CUmemAllocationProp memory_kind(const pln_cuda *cuda) {
 }
 
 size_t pln_cuda_whole_granules(const pln_cuda *cuda, size_t size) {
-    return (size + cuda->granularity - 1) / cuda->granularity * cuda->granularity;
+    return pln_round_up(size, cuda->granularity);
 }
 
 CUresult pln_cuda_map_memory(const pln_cuda *cuda, CUdeviceptr address, size_t size) {
@@ -126,8 +126,7 @@ bool pln_cuda_allocate_tightly(pln_cuda *cuda, size_t size, pln_memory *memory) 
         return false;
     pln_cuda_range *range = &cuda->range;
     pthread_mutex_lock(&range->lock);
-    size_t end =
-        range->used + pln_ceil_div((int64_t)size, PLN_MEMORY_ALIGNMENT) * PLN_MEMORY_ALIGNMENT;
+    size_t end = range->used + pln_round_up(size, PLN_MEMORY_ALIGNMENT);
     bool fits = end <= range->size && map_piece(cuda, end, own);
     if (fits) {
         *memory = (pln_memory){range->base + range->used, size, own};

@@ -39,7 +39,7 @@ pln_status pln_cuda_write_small(pln_cuda *cuda, CUdeviceptr target, const void *
     for (size_t done = 0; done < size && status == PLN_OK; done += PLN_CUDA_SMALL_WRITE) {
         pln_cuda_small_write piece = {
             .target = (uint8_t *)(uintptr_t)(target + done),
-            .size = size - done < PLN_CUDA_SMALL_WRITE ? size - done : PLN_CUDA_SMALL_WRITE,
+            .size = pln_min(size - done, PLN_CUDA_SMALL_WRITE),
         };
         memcpy(piece.data, (const uint8_t *)data + done, piece.size);
         status = pln_cuda_emit(&recorder, &(pln_cuda_launch){.module = "runtime",

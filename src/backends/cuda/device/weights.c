@@ -93,7 +93,7 @@ static CUresult prepare_uploader(pln_cuda_uploader *uploader, size_t size) {
     if (uploader->size >= size)
         return CUDA_SUCCESS;
     free_buffers(uploader);
-    size = size > UPLOAD_BYTES ? size : UPLOAD_BYTES;
+    size = pln_max(size, UPLOAD_BYTES);
     CUresult result = CUDA_SUCCESS;
     if (!uploader->stream)
         result = pln_cu.cuStreamCreate(&uploader->stream, CU_STREAM_NON_BLOCKING);
@@ -153,7 +153,7 @@ static pln_status send_rows(const upload *job, pln_cuda_uploader *uploader, int6
 static pln_status upload_rows(void *user, int worker, int64_t index) {
     const upload *job = user;
     int64_t first = index * job->job_rows, left = job->weight->rows - first;
-    int64_t count = left < job->job_rows ? left : job->job_rows;
+    int64_t count = pln_min(left, job->job_rows);
     pln_cuda_uploader *uploader = &pln_cuda_enter(job->device)->uploaders[worker];
     pln_status status = pln_cuda_check(
         prepare_uploader(uploader, pln_weight_rows_size(job->weight, count)), "loading a weight");
@@ -173,11 +173,11 @@ pln_status pln_cuda_pack(pln_device *device, const pln_weight *weight, const pln
         return status;
 
     int64_t panels = UPLOAD_BYTES / pln_weight_rows_size(weight, PLN_PANEL_ROWS);
-    panels = panels < 1 ? 1 : panels > MAX_UPLOAD_PANELS ? MAX_UPLOAD_PANELS : panels;
+    panels = pln_max(1, pln_min(panels, MAX_UPLOAD_PANELS));
     upload job = {
         device, weight, pln_cuda_weight_of(weight, memory->address), panels * PLN_PANEL_ROWS,
         source, user};
-    int threads = device->threads < PLN_CUDA_UPLOADERS ? device->threads : PLN_CUDA_UPLOADERS;
+    int threads = (int)pln_min(device->threads, PLN_CUDA_UPLOADERS);
     pthread_mutex_lock(&cuda->uploaders_lock);
     status = pln_run_jobs(threads, pln_ceil_div(weight->rows, job.job_rows), upload_rows, &job);
     pthread_mutex_unlock(&cuda->uploaders_lock);

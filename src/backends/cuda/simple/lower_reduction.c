@@ -18,7 +18,7 @@ static pln_status emit_lines(pln_cuda_recorder *recorder, const pln_kernel *kern
         .stride = pln_cuda_divisor_of(pln_shape_span(shape, axis + 1, shape->rank)),
         .group = 1};
     /* Strided lines go side by side in a block, so that its reads are contiguous. */
-    int side_by_side = args.stride.value < 16 ? (int)args.stride.value : 16;
+    int side_by_side = (int)pln_min(args.stride.value, 16);
     while (2 * args.group * side_by_side <= PLN_LINE_THREADS &&
            args.group * ELEMENTS_A_THREAD < args.length)
         args.group *= 2;

@@ -9,13 +9,12 @@ enum { SHORTEST_HADAMARD_SPAN = 2048, ENLARGED_RUN_ROWS = 8 };
 static pln_status emit_hadamard(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     const pln_buffer *x = kernel->main.inputs[0];
     int size = (int)pln_cuda_columns(x);
-    pln_cuda_hadamard_arguments args = {
-        .x = pln_cuda_array_of(x),
-        .output = pln_cuda_array_of(kernel->main.outputs[0]),
-        .elements = pln_shape_elements(&x->shape),
-        .size = size,
-        .span = size > SHORTEST_HADAMARD_SPAN ? size : SHORTEST_HADAMARD_SPAN,
-        .factor = (float)(1 / sqrt(size))};
+    pln_cuda_hadamard_arguments args = {.x = pln_cuda_array_of(x),
+                                        .output = pln_cuda_array_of(kernel->main.outputs[0]),
+                                        .elements = pln_shape_elements(&x->shape),
+                                        .size = size,
+                                        .span = (int)pln_max(size, SHORTEST_HADAMARD_SPAN),
+                                        .factor = (float)(1 / sqrt(size))};
     pln_cuda_launch launch = {.module = "transform",
                               .function = "hadamard",
                               .grid = {pln_ceil_div(args.elements, args.span)},

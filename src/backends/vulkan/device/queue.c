@@ -221,7 +221,7 @@ pln_status pln_vk_fill(pln_device *device, const pln_memory *memory, size_t offs
     pln_vk *vk = enter(device->state);
     const pln_vk_piece *piece = memory->handle;
     uint32_t word = byte * 0x01010101u;
-    size_t head = -offset % 4 < size ? -offset % 4 : size, tail = (size - head) % 4;
+    size_t head = pln_min(-offset % 4, size), tail = (size - head) % 4;
     stage(vk, memory, offset, (const char *)&word, NULL, head);
     stage(vk, memory, offset + size - tail, (const char *)&word, NULL, tail);
     VkCommandBuffer commands = size > head + tail ? open_batch(vk) : NULL;

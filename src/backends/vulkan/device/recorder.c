@@ -65,8 +65,7 @@ static void add_pieces(pln_vk_recorder *r, const pln_vk_dispatch *dispatch, VkPi
                        const void *arguments, size_t size) {
     int64_t step = workgroups_a_piece(&r->vk->can, dispatch->workgroup_cost);
     for (int64_t first = 0; first < dispatch->workgroups && r->status == PLN_OK; first += step) {
-        int64_t workgroups =
-            dispatch->workgroups - first < step ? dispatch->workgroups - first : step;
+        int64_t workgroups = pln_min(dispatch->workgroups - first, step);
         int64_t work = workgroups * dispatch->workgroup_cost;
         pln_vk_command command = {.pipeline = pipeline,
                                   .slow_path = dispatch->slow_path,
