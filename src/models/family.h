@@ -28,8 +28,6 @@ typedef struct pln_tower_defaults {
     int image_token;
 } pln_tower_defaults;
 
-extern const struct pln_tower_kind pln_qwen_tower, pln_qwen_deep_tower, pln_gemma4_tower;
-
 /* A multi-token head: one more layer, which some checkpoints have for guessing tokens ahead. A row
  * takes what the model's last norm gave at a position, and the token after that, to logits for the
  * one after both. To guess further, what its own last norm gave is fed back. */

@@ -438,6 +438,8 @@ static pln_status from_gguf(pln_checkpoint *checkpoint) {
     return add_layer_settings(checkpoint);
 }
 
+extern const struct pln_tower_kind pln_gemma4_tower; /* in vision/gemma4_weights.c */
+
 #define FAMILY(type, plan)                                                                         \
     type, plan, body, head, ENDS, {LAYER, EXPERTS, OWN_EMBEDDING},                                 \
         .translate_folder = from_folder, .tower = {&pln_gemma4_tower, .image_token = 258880},      \

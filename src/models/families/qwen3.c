@@ -160,6 +160,8 @@ static pln_status moe_from_gguf(pln_checkpoint *checkpoint) {
     body, head, PLN_ENDS, {                                                                        \
         LAYER, MLP, PLN_EXPERT_WEIGHTS                                                             \
     }
+
+extern const struct pln_tower_kind pln_qwen_deep_tower; /* in vision/qwen_weights.c */
 #define TOWER .tower = {&pln_qwen_deep_tower, .image_token = 151655}
 
 const pln_family pln_qwen3 = {"qwen3", plan_dense, QWEN3, .gguf.architecture = "qwen3"};

@@ -351,6 +351,8 @@ static pln_status from_folder(pln_checkpoint *checkpoint) {
 
 static const pln_draft_head DRAFT_HEAD = {PREDICTOR, "mtp.layers.", plan_predictor, predict};
 
+extern const struct pln_tower_kind pln_qwen_tower; /* in vision/qwen_weights.c */
+
 #define QWEN3_5                                                                                    \
     body, head, PLN_ENDS_ONE_PLUS,                                                                 \
         {NORMS, ATTENTION, DELTA, MLP, SHARED_EXPERT, PLN_EXPERT_WEIGHTS},                         \

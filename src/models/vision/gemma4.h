@@ -38,4 +38,6 @@ typedef struct pln_gemma4_vision {
 pln_value pln_gemma4_record(const pln_vision_pass *pass, pln_value planes[PLN_MAX_PLANES]);
 pln_status pln_gemma4_translate_projector(pln_checkpoint *projector);
 
+extern const pln_tower_kind pln_gemma4_tower;
+
 #endif

@@ -37,4 +37,6 @@ pln_value pln_qwen_record(const pln_vision_pass *pass, pln_value planes[PLN_MAX_
 bool pln_qwen_projector_fits(const pln_checkpoint *projector, const pln_checkpoint *model);
 pln_status pln_qwen_translate_projector(pln_checkpoint *projector);
 
+extern const pln_tower_kind pln_qwen_tower, pln_qwen_deep_tower;
+
 #endif

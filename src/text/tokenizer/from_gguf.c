@@ -62,11 +62,12 @@ static pln_status read_tokens(pln_tokenizer *tokenizer, const pln_checkpoint *ch
     return pln_vocabulary_index(&tokenizer->vocabulary);
 }
 
-/* GGUF drops an added token's rules. Phi-3's take the white space after them. */
-static bool strips_after(const pln_checkpoint *checkpoint, const char *spelling) {
-    bool is_phi3 = strcmp(string(checkpoint, "general.architecture", ""), "phi3") == 0 &&
-                   strcmp(string(checkpoint, KEY("model"), ""), "llama") == 0;
-    return is_phi3 && strcmp(spelling, "<unk>") != 0 && strcmp(spelling, "<s>") != 0 &&
+/* GGUF drops an added token's rules. In the vocabulary that Phi-3 brought, which is known by two of
+ * its ids, they take the white space after them. */
+static bool strips_after(const pln_tokenizer *tokenizer, const char *spelling) {
+    bool has_rule = pln_tokenizer_find(tokenizer, "<|assistant|>") == 32001 &&
+                    pln_tokenizer_find(tokenizer, "<|end|>") == 32007;
+    return has_rule && strcmp(spelling, "<unk>") != 0 && strcmp(spelling, "<s>") != 0 &&
            strcmp(spelling, "<|endoftext|>") != 0;
 }
 
@@ -83,7 +84,7 @@ static pln_status read_added_tokens(pln_tokenizer *tokenizer, const pln_checkpoi
         if (type < TYPE_UNKNOWN || type > TYPE_USER_DEFINED)
             continue;
         const char *spelling = pln_tokenizer_spelling(tokenizer, id);
-        pln_added_token token = {.id = id, .rstrip = strips_after(checkpoint, spelling)};
+        pln_added_token token = {.id = id, .rstrip = strips_after(tokenizer, spelling)};
         token.control = type != TYPE_USER_DEFINED || is_gemma_mark(checkpoint, spelling);
         PLN_TRY(pln_tokenizer_add_token(tokenizer, token, NULL));
     }

@@ -277,6 +277,19 @@ def test_gguf_with_merges_of_characters_as_gemma_4_has(tmp_path):
     assert_same(ours, tokenizers.Tokenizer.from_str(source("gemma")), random_texts(300, 13))
 
 
+@pytest.mark.parametrize("end, strips", [(32007, True), (32006, False)])
+def test_gguf_of_phi_3s_vocabulary_under_any_architecture(tmp_path, end, strips):
+    keys = gguf_keys("llama2")
+    marks = {32000: "<|endoftext|>", 32001: "<|assistant|>", end: "<|end|>"}
+    for index in range(len(keys["tokens"]), 32008):
+        keys["tokens"].append(marks.get(index, f"[PAD{index}]"))
+        keys["token_type"].append(3 if index in marks else 5)
+        keys["scores"].append(-1e5)
+    ours = Tokenizer(write_gguf(tmp_path / "model.gguf", **keys))
+    assert (ours.encode("<|end|>\n a") == ours.encode("<|end|>a")) == strips
+    assert ours.encode("<|endoftext|>\n a") != ours.encode("<|endoftext|>a")
+
+
 def test_gguf_keys_that_change_the_pipeline(tmp_path):
     keys = gguf_keys("mistral") | {"metaspace.prepend_scheme": "first"}
     judge = tokenizers.Tokenizer.from_str(source("mistral"))
