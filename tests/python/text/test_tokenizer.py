@@ -290,6 +290,26 @@ def test_gguf_of_phi_3s_vocabulary_under_any_architecture(tmp_path, end, strips)
     assert ours.encode("<|endoftext|>\n a") != ours.encode("<|endoftext|>a")
 
 
+@pytest.mark.parametrize(
+    "name, pieces",
+    [
+        ("tekken-num3", ["Paid", " ", "12", "345", "678", " it", "'s", "./\n"]),
+        ("youtu", ["한국어", "中文の", "、。", "It's", "1", "2"]),
+        ("ufakzeka", ["Ankara", "'da", " ", "1", "2"]),
+    ],
+)
+def test_gguf_splits_that_no_tokenizer_at_hand_has(tmp_path, name, pieces):
+    """Every run of the text's bytes is a token that merges can reach, so each piece is one."""
+    spell = pre.ByteLevel(add_prefix_space=False, use_regex=False).pre_tokenize_str
+    [(text, _)] = spell("".join(pieces))
+    runs = {text[i:k] for i in range(len(text)) for k in range(i + 1, len(text) + 1)}
+    tokens = sorted(runs, key=lambda run: (len(run), run))
+    merges = [f"{run[:i]} {run[i:]}" for run in tokens for i in range(1, len(run))]
+    keys = dict(model="gpt2", pre=name, tokens=tokens, merges=merges, add_bos_token=False)
+    ours = Tokenizer(write_gguf(tmp_path / "model.gguf", **keys))
+    assert [ours.decode([token]) for token in ours.encode("".join(pieces))] == pieces
+
+
 def test_gguf_keys_that_change_the_pipeline(tmp_path):
     keys = gguf_keys("mistral") | {"metaspace.prepend_scheme": "first"}
     judge = tokenizers.Tokenizer.from_str(source("mistral"))
