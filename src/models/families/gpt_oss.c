@@ -97,6 +97,9 @@ static void configure(pln_planner *p, model *m) {
     m->head_size = p->sizes[PLN_HEAD];
     m->eps = (float)pln_config_number(config, "rms_norm_eps", 1e-5);
     m->gate_limit = (float)pln_config_positive(config, "swiglu_limit", 7);
+    if (pln_config_positive(config, "swiglu_alpha", 1.702) != 1.702)
+        PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "swiglu_alpha must be 1.702");
+    p->network->end_of_turn = "<|call|>"; /* the first release's files left it out */
     double theta = pln_config_positive(config, "rope_theta", 150000);
     if (pln_config_positive(config, "rope_local_base_freq", theta) != theta)
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "rope_local_base_freq must be rope_theta");

@@ -34,7 +34,7 @@ typedef struct layer {
 typedef struct model {
     int head_size, groups, experts_used;
     pln_recurrent_layout state;
-    float eps, least_step;
+    float eps, least_step, most_step;
     pln_route_options routing;
     pln_ends ends;
     layer layers[];
@@ -161,7 +161,8 @@ static pln_value mamba(const pln_pass *pass, const model *m, const layer *l, pln
     pln_value xbc = pln_project(pass, input, l->xbc);
     pln_value step = pln_project(pass, input, l->step);
     step = pln_softplus(g, pln_add(g, step, pln_input(g, l->step_bias)));
-    step = pln_clamp(g, step, m->least_step, INFINITY);
+    if (m->least_step > 0 || m->most_step < INFINITY)
+        step = pln_clamp(g, step, m->least_step, m->most_step);
 
     xbc = pln_convolve(pass, l->cache, xbc, l->taps);
     xbc = pln_silu(g, l->taps_bias ? pln_add(g, xbc, pln_input(g, l->taps_bias)) : xbc);
@@ -253,14 +254,31 @@ static const char *either(pln_config config, const char *older, const char *key)
     return pln_json_get(config.json, older) ? older : key;
 }
 
+/* transformers writes infinity as {"__float__": "Infinity"}. */
+static float step_limit(const pln_json *limit) {
+    const char *tagged = pln_json_string(limit, "__float__");
+    if (tagged && strcmp(tagged, "Infinity") == 0)
+        return INFINITY;
+    return pln_json_is_number(limit) ? (float)pln_json_as_number(limit) : NAN;
+}
+
+/* time_step_min and time_step_max are not limits: they only start the training. */
+static void read_step_limits(pln_config config, model *m) {
+    const char *key = either(config, "mamba_dt_limit", "time_step_limit");
+    const pln_json *limits = pln_json_get(config.json, key);
+    m->least_step = limits ? step_limit(pln_json_at(limits, 0)) : 0;
+    m->most_step = limits ? step_limit(pln_json_at(limits, 1)) : INFINITY;
+    if (limits && !(pln_json_length(limits) == 2 && m->least_step <= m->most_step))
+        PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT, "%s must be two numbers, in order", key);
+}
+
 static void configure_mamba(pln_planner *p, model *m) {
     pln_config config = p->config;
     pln_recurrent_layout *state = &m->state;
     pln_require_activation(config, "mamba_hidden_act", "silu", "swish");
     m->groups =
         pln_config_size(config, either(config, "mamba_n_groups", "n_groups"), 8, PLN_MAX_HEADS);
-    m->least_step =
-        (float)pln_config_number(config, either(config, "mamba_dt_min", "time_step_min"), 1e-3);
+    read_step_limits(config, m);
     state->heads = pln_config_size(config, "mamba_num_heads", 128, PLN_MAX_HEADS);
     state->key_size = pln_config_size(config, "ssm_state_size", 128, PLN_MAX_HEAD_SIZE);
     state->value_size = pln_config_size(config, "mamba_head_dim", 64, PLN_MAX_HEAD_SIZE);

@@ -107,6 +107,7 @@ def test_turn_ten_of_a_chat_runs_only_the_last_reply_and_the_new_message(device)
         ("gemma3-multimodal", dict(vocab_size=None)),
         ("gemma3-mlx4", dict(vocab_size=200)),
         ("qwen3.5-moe", dict(intermediate_size=0)),
+        ("nemotron-h", dict(time_step_min=0.5, time_step_max=0.6)),
         ("deepseek3-unusual", dict(rope_interleave=None, norm_topk_prob=None)),
     ],
 )
@@ -115,13 +116,16 @@ def test_sizes_as_published_configs_give_them(tmp_path, name, changes):
     assert worst_row_error(actual, reference(name)[:9]) <= TOLERANCE
 
 
-def test_gemmas_end_of_turn_ends_a_reply_though_no_file_says_so(tmp_path):
-    folder = altered("gemma3", tmp_path, eos_token_id=None)
+@pytest.mark.parametrize(
+    "name, end", [("gemma3", "<end_of_turn>"), ("gemma4-dense", "<turn|>"), ("gpt-oss", "<|call|>")]
+)
+def test_a_turns_end_ends_a_reply_though_no_file_says_so(tmp_path, name, end):
+    folder = altered(name, tmp_path, eos_token_id=None)
     (folder / "generation_config.json").unlink()
-    vocabulary = {"a": 0, "<end_of_turn>": 5} | {f"t{i}": i for i in range(1, 5)}
+    vocabulary = {"a": 0, end: 5} | {f"t{i}": i for i in range(1, 5)}
     tokenizer = dict(model=dict(type="BPE", vocab=vocabulary, merges=[]))
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    options = ("--raw", "--ids", "--temp", 100, "--seed")
+    options = ("--raw", "--ids", "--temp", 100, "--top-k", 0, "--seed")
     replies = [json.loads(planish("run", folder, "a", *options, i).stdout) for i in range(4)]
     assert any(5 in reply for reply in replies)
     assert not any(5 in reply[:-1] for reply in replies)
@@ -180,6 +184,8 @@ def test_the_estimate_of_a_sliding_cache_stops_growing(tmp_path):
         ("ministral3", dict(model_type="mistral4"), 'type "mistral4" is not supported'),
         ("nemotron-h", dict(hybrid_override_pattern="M*xM"), "hybrid_override_pattern must name"),
         ("nemotron-h", dict(n_groups=4), "n_groups (4) does not divide"),
+        ("nemotron-h", dict(time_step_limit=[1, 0]), "time_step_limit must be two numbers"),
+        ("gpt-oss", dict(swiglu_alpha=1.0), "swiglu_alpha"),
         ("nemotron-h-moe", dict(n_group=4), "n_group (4) must divide the 6 experts"),
         ("gemma4-edge", dict(use_bidirectional_attention="all"), "use_bidirectional_attention"),
         ("gemma4-edge", dict(num_kv_shared_layers=4), "layer 2 no earlier one of its type"),

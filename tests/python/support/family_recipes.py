@@ -106,7 +106,7 @@ NEMOTRON_MOE = replace(NEMOTRON, settings=MAMBA | ROUTED | dict(topk_group=1))
 # Rounding to bf16 tips a few near ties between experts, in transformers too. Shares that are not
 # normalised are scaled down, or those rows alone would make up the mean KL divergence.
 LATENT = dict(moe_latent_size=32, norm_topk_prob=False, routed_scaling_factor=0.4)
-BIASES = dict(use_bias=True, mlp_bias=True, use_conv_bias=False, time_step_min=0.5)
+BIASES = dict(use_bias=True, mlp_bias=True, use_conv_bias=False)
 # As E2B and E4B: an embedding for each layer, and last layers that read earlier ones' caches.
 GEMMA4 = TIED | dict(hidden_size=64, intermediate_size=64, sliding_window=WINDOW, head_dim=32)
 GEMMA4 |= dict(vocab_size_per_layer_input=211, global_head_dim=64)
