@@ -1,9 +1,11 @@
 /* LFM2 and LFM2.5. Most layers mix tokens by a short convolution between two gates, and remember
- * only their last few inputs. The others are attention, with a norm on each head of Q and K. */
+ * only their last few inputs. The others are attention, with a norm on each head of Q and K.
+ * In the larger models, all but the first few MLPs are experts. */
 #include "models/family.h"
 
 #include "common/arithmetic.h"
 #include "formats/gguf/config.h"
+#include "formats/safetensors/safetensors.h"
 #include "formats/view.h"
 
 #include <math.h>
@@ -20,18 +22,21 @@ typedef struct layer {
     pln_tensor *taps, *taps_bias; /* the bias may be NULL */
 
     pln_mlp mlp;
+    pln_experts experts;     /* in its place */
+    pln_tensor *choice_bias; /* or NULL */
 } layer;
 
 typedef struct model {
-    int head_size;
+    int head_size, experts_used;
     float eps;
+    pln_route_options routing;
     pln_rope_table rope;
     pln_ends ends;
     layer layers[];
 } model;
 
-/* BIASES is the hidden size with conv_bias, and else 0. */
-enum { INPUTS = PLN_OWN_SIZES, TAPS, BIASES };
+/* A size of 0 leaves out the convolution's biases, or the router's. */
+enum { INPUTS = PLN_OWN_SIZES, TAPS, BIASES, CHOICE_BIASES };
 
 #define INTO(member) PLN_INTO(layer, member)
 
@@ -48,9 +53,43 @@ static const pln_weight_spec ENDS[] = {
 static const pln_weight_spec LAYER[] = {
     {"operator_norm", "attn_norm", {PLN_HIDDEN}, INTO(mixer_norm)},
     {"ffn_norm", "ffn_norm", {PLN_HIDDEN}, INTO(mlp_norm)},
+    {0},
+};
+
+static const pln_weight_spec MLP[] = {
     {"feed_forward.w1", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.gate)},
     {"feed_forward.w3", "ffn_up", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.up)},
     {"feed_forward.w2", "ffn_down", {PLN_HIDDEN, PLN_MLP}, INTO(mlp.down)},
+    {0},
+};
+
+/* A model with experts takes MLX's names, which differ from the dense models' even for an MLP. */
+static const pln_weight_spec FIRST_MLP[] = {
+    {"feed_forward.gate_proj", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.gate)},
+    {"feed_forward.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.up)},
+    {"feed_forward.down_proj", "ffn_down", {PLN_HIDDEN, PLN_MLP}, INTO(mlp.down)},
+    {0},
+};
+
+static const pln_weight_spec EXPERTS[] = {
+    {"feed_forward.expert_bias",
+     "exp_probs_b.bias",
+     {CHOICE_BIASES},
+     INTO(choice_bias),
+     .bare = true},
+    {"feed_forward.gate", "ffn_gate_inp", {PLN_EXPERTS, PLN_HIDDEN}, INTO(experts.router)},
+    {"feed_forward.switch_mlp.gate_proj",
+     "ffn_gate_exps",
+     {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN},
+     INTO(experts.stacks.gate)},
+    {"feed_forward.switch_mlp.up_proj",
+     "ffn_up_exps",
+     {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN},
+     INTO(experts.stacks.up)},
+    {"feed_forward.switch_mlp.down_proj",
+     "ffn_down_exps",
+     {PLN_EXPERTS, PLN_HIDDEN, PLN_EXPERT},
+     INTO(experts.stacks.down)},
     {0},
 };
 
@@ -93,6 +132,16 @@ static pln_value short_convolution(const pln_pass *pass, const layer *l, pln_val
     return pln_project(pass, pln_mul(g, y, after), l->output);
 }
 
+static pln_value mlp(const pln_pass *pass, const model *m, const layer *l, pln_value x) {
+    if (l->mlp.gate.weight)
+        return pln_swiglu(pass, x, &l->mlp);
+    pln_route_options routing = m->routing;
+    routing.bias = l->choice_bias ? pln_input(pass->g, l->choice_bias) : PLN_NONE;
+    pln_value logits = pln_project(pass, x, l->experts.router), chosen = PLN_NONE;
+    pln_value shares = pln_route(pass->g, logits, m->experts_used, &chosen, &routing);
+    return pln_run_experts(pass, x, &l->experts.stacks, pln_silu_mul, chosen, shares);
+}
+
 static pln_value body(const pln_pass *pass, pln_value tokens) {
     const model *m = pass->network->model;
     pln_value x = pln_embed_tokens(pass, &m->ends, tokens);
@@ -102,7 +151,7 @@ static pln_value body(const pln_pass *pass, pln_value tokens) {
         y = l->cache.kind == PLN_LAYER_RECURRENT ? short_convolution(pass, l, y)
                                                  : attention(pass, m, l, y);
         x = pln_add(pass->g, x, y);
-        x = pln_add(pass->g, x, pln_swiglu(pass, pln_rms(pass, x, l->mlp_norm, m->eps), &l->mlp));
+        x = pln_add(pass->g, x, mlp(pass, m, l, pln_rms(pass, x, l->mlp_norm, m->eps)));
     }
     return x;
 }
@@ -139,12 +188,25 @@ static bool convolves(pln_config config, int index) {
     return pln_layer_has_type(config, index, "conv", usual);
 }
 
-static void plan(pln_planner *p) {
+/* Gives the number of layers before the first with experts. */
+static int configure_experts(pln_planner *p, model *m) {
+    pln_read_mlp_size(p);
+    m->experts_used = pln_read_experts(p, "num_experts");
+    m->routing = pln_read_sigmoid_routing(
+        p, m->experts_used, (pln_route_options){.scale = 1, .groups = 1, .groups_used = 1});
+    if (pln_config_flag(p->config, "use_expert_bias", true))
+        p->sizes[CHOICE_BIASES] = p->sizes[PLN_EXPERTS];
+    return pln_config_count(p->config, "num_dense_layers", 2, INT32_MAX);
+}
+
+static void plan_variant(pln_planner *p, bool has_experts) {
     model *m = PLN_NEW_MODEL(p, model);
     if (!m)
         return;
     pln_read_sizes(p, (pln_size_defaults){.context_length = 128000, .kv_heads = 8});
-    pln_set_mlp_size(p, mlp_size(p->config));
+    int dense_layers = has_experts ? configure_experts(p, m) : p->network->layer_count;
+    if (!has_experts)
+        pln_set_mlp_size(p, mlp_size(p->config));
     p->sizes[INPUTS] = 3 * p->sizes[PLN_HIDDEN];
     p->sizes[TAPS] = pln_read_taps(p->config, "conv_L_cache", 3);
     p->sizes[BIASES] = pln_config_flag(p->config, "conv_bias", false) ? p->sizes[PLN_HIDDEN] : 0;
@@ -159,7 +221,19 @@ static void plan(pln_planner *p) {
         l->cache = recurs ? pln_declare_recurrent(p, state) : pln_declare_attention(p, 0);
         pln_want_table(p, i, recurs ? CONVOLUTION : ATTENTION, l);
         pln_want_table(p, i, LAYER, l);
+        if (i < dense_layers)
+            pln_want_table(p, i, has_experts ? FIRST_MLP : MLP, l);
+        else
+            pln_want_experts(p, i, m->experts_used, EXPERTS, l);
     }
+}
+
+static void plan_dense(pln_planner *p) {
+    plan_variant(p, false);
+}
+
+static void plan_experts(pln_planner *p) {
+    plan_variant(p, true);
 }
 
 /* GGUF marks a convolution by giving its layer no KV heads. */
@@ -184,13 +258,24 @@ static pln_status from_gguf(pln_checkpoint *checkpoint) {
         {"attention.layer_norm_rms_epsilon", "norm_eps"},
         {0},
     };
+    const char *architecture = pln_gguf_architecture(checkpoint);
     if (pln_gguf_size(checkpoint, "attention.sliding_window"))
-        return pln_fail(PLN_ERROR_UNSUPPORTED, "lfm2.attention.sliding_window is not supported");
+        return pln_fail(PLN_ERROR_UNSUPPORTED, "%s.attention.sliding_window is not supported",
+                        architecture);
     bool has_bias = pln_checkpoint_find(checkpoint, "blk.0.shortconv.conv.bias");
-    PLN_TRY(pln_gguf_copy_numbers(checkpoint, "lfm2", keys, checkpoint->config));
+    PLN_TRY(pln_gguf_copy_numbers(checkpoint, architecture, keys, checkpoint->config));
     PLN_TRY(pln_set_flag(checkpoint->config, "block_auto_adjust_ff_dim", false));
     PLN_TRY(pln_set_flag(checkpoint->config, "conv_bias", has_bias));
     return add_layer_types(checkpoint);
+}
+
+static pln_status experts_from_gguf(pln_checkpoint *checkpoint) {
+    enum { SIGMOID = 2 };
+    if (pln_gguf_size(checkpoint, "expert_gating_func") != SIGMOID)
+        return pln_fail(PLN_ERROR_UNSUPPORTED, "lfm2moe.expert_gating_func must be the sigmoid");
+    PLN_TRY(pln_set_size(checkpoint->config, "num_dense_layers",
+                         pln_gguf_size(checkpoint, "leading_dense_block_count")));
+    return from_gguf(checkpoint);
 }
 
 static pln_status from_folder(pln_checkpoint *checkpoint) {
@@ -198,11 +283,28 @@ static pln_status from_folder(pln_checkpoint *checkpoint) {
     return PLN_OK;
 }
 
+/* Experts that come apart can be stacked once they have the usual names. */
+static pln_status experts_from_folder(pln_checkpoint *checkpoint) {
+    static const pln_renaming as_mlx[] = {
+        {".w1.", ".gate_proj."}, {".w3.", ".up_proj."}, {".w2.", ".down_proj."}, {0}};
+    PLN_TRY(pln_checkpoint_rename_parts(checkpoint, as_mlx));
+    PLN_TRY(pln_safetensors_translate(checkpoint));
+    return from_folder(checkpoint);
+}
+
 const pln_family pln_lfm2 = {"lfm2",
-                             plan,
+                             plan_dense,
                              body,
                              head,
                              ENDS,
-                             {LAYER, ATTENTION, CONVOLUTION},
+                             {LAYER, ATTENTION, CONVOLUTION, MLP},
                              .gguf = {"lfm2", .translate = from_gguf},
                              .translate_folder = from_folder};
+const pln_family pln_lfm2_moe = {"lfm2_moe",
+                                 plan_experts,
+                                 body,
+                                 head,
+                                 ENDS,
+                                 {LAYER, ATTENTION, CONVOLUTION, FIRST_MLP, EXPERTS},
+                                 .gguf = {"lfm2moe", .translate = experts_from_gguf},
+                                 .translate_folder = experts_from_folder};

@@ -14,6 +14,7 @@
     X(pln_mistral3)                                                                                \
     X(pln_phi3)                                                                                    \
     X(pln_lfm2)                                                                                    \
+    X(pln_lfm2_moe)                                                                                \
     X(pln_nemotron_h)                                                                              \
     X(pln_smollm3)                                                                                 \
     X(pln_gemma3)                                                                                  \

@@ -320,6 +320,24 @@ def test_a_real_model_matches_transformers(real_encoder, device):
     assert (embed(real_encoder, TEXTS, "--device", device) * expected).sum(1).min() >= 0.999
 
 
+@pytest.mark.parametrize("name", ["paraphrase-multilingual-MiniLM-L12-v2", "all-mpnet-base-v2"])
+def test_larger_real_models_match_transformers(device, name):
+    from huggingface_hub import try_to_load_from_cache
+    from transformers import AutoModel, AutoTokenizer
+
+    weights = try_to_load_from_cache(f"sentence-transformers/{name}", "model.safetensors")
+    if not isinstance(weights, str):
+        pytest.skip(f"its 400 MB are not cached: planish download sentence-transformers/{name}")
+    folder, texts = os.path.dirname(weights), [*TEXTS[:6], "面包为什么会发起来 ﬁ ½ مرحبا"]
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
+    states = [model(**tokenizer(text, return_tensors="pt"))[0][0].detach() for text in texts]
+    expected = np.array([state.mean(0).numpy() for state in states])
+    assert (
+        worst_row_error(exact(folder, texts, "--no-normalize", device=device), expected)
+        <= TOLERANCE
+    )
+
+
 def test_sentence_transformers_agrees(tmp_path, encoder, real_encoder, device):
     load = pytest.importorskip("sentence_transformers").SentenceTransformer
     expected = load(str(real_encoder), device="cpu").encode(TEXTS)

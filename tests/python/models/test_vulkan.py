@@ -17,7 +17,13 @@ pytestmark = pytest.mark.skipif(
 
 DENSE = ["llama-biases", "mistral", "smollm3", "qwen2-odd", "qwen3-mlx4"]
 OTHERS = ["gemma3", "qwen3-moe-mlx4", "qwen3.5-gguf", "qwen3.5-moe"]
-OTHERS += ["gemma4-moe-gguf", "gpt-oss-mxfp4", "deepseek3-mlx4", "nemotron-h-moe-mlx4", "lfm2-gguf"]
+OTHERS += [
+    "gemma4-moe-gguf",
+    "gpt-oss-mxfp4",
+    "deepseek3-mlx4",
+    "nemotron-h-moe-mlx4",
+    "lfm2-moe-gguf",
+]
 COUNT = 72
 OPTIONS = (TOKENS[:COUNT], "--device", "vulkan", "--prefill", 67, "--chunk", 37)
 

@@ -6,7 +6,7 @@ from package import planish
 from tiny_models import TOKENS
 
 NAMES = ["gemma4-edge-mlx4", "gemma4-moe-gguf", "gpt-oss-mxfp4", "deepseek3-mlx4"]
-NAMES += ["nemotron-h-moe-mlx4", "lfm2-gguf", "ministral3-mlx4", "phi3-gguf"]
+NAMES += ["nemotron-h-moe-mlx4", "lfm2-moe-gguf", "ministral3-mlx4", "phi3-gguf"]
 # Prompts that share one or two pages, and that repeat themselves, so that lookup has guesses.
 PROMPTS = [TOKENS[:length] + [7, 8, 9] * i for i, length in enumerate([130, 139, 70, 5, 129, 64])]
 

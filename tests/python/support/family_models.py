@@ -26,6 +26,7 @@ RECIPES = family_recipes.RECIPES | PUBLISHED
 # The lowest and highest code of each format's blocks.
 GRIDS = {"Q8_0": (-127, 127), "mlx8": (-128, 127), "mlx4": (-8, 7)}
 ROUTERS = ("mlp.gate.weight", "shared_expert_gate.weight", "router.weight", "router.proj.weight")
+ROUTERS += ("feed_forward.gate.weight",)
 
 
 def version():

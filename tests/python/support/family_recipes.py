@@ -93,6 +93,11 @@ LFM2 = Recipe(
 )
 LFM2_OLD = dict(num_hidden_layers=3, full_attn_idxs=[2], block_ff_dim=96, norm_eps=1e-3)
 LFM2_OLD |= dict(block_auto_adjust_ff_dim=False, conv_bias=True, conv_L_cache=4)
+LFM2_EXPERTS = dict(layer_types=["conv", "full_attention", "conv"], num_hidden_layers=3)
+LFM2_EXPERTS |= dict(num_dense_layers=1, num_experts=6, num_experts_per_tok=3, norm_eps=1e-5)
+LFM2_EXPERTS |= dict(moe_intermediate_size=64, conv_L_cache=3, conv_bias=False)
+LFM2_MOE = Recipe("lfm2_moe", TIED | LFM2_EXPERTS)
+UNBIASED = dict(use_expert_bias=False, norm_topk_prob=False, routed_scaling_factor=0.3)
 MAMBA = dict(mamba_num_heads=6, mamba_head_dim=32, n_groups=2, ssm_state_size=16, head_dim=32)
 MAMBA |= dict(layer_norm_epsilon=1e-4, attention_bias=False, mlp_bias=False, mamba_proj_bias=False)
 MAMBA |= dict(use_bias=False, use_conv_bias=True, conv_kernel=4, chunk_size=32, expand=2)
@@ -236,6 +241,10 @@ RECIPES = {
     "lfm2-old": Recipe("lfm2", LFM2_OLD, old_config=True),
     "lfm2-mlx4": replace(LFM2, target="mlx4"),
     "lfm2-gguf": replace(LFM2, target="Q8_0"),
+    "lfm2-moe": LFM2_MOE,
+    "lfm2-moe-stacked": Recipe("lfm2_moe", LFM2_EXPERTS | UNBIASED, experts="stacked"),
+    "lfm2-moe-mlx4": replace(LFM2_MOE, target="mlx4"),
+    "lfm2-moe-gguf": replace(LFM2_MOE, target="Q8_0"),
 }
 PUBLISHED = {
     f"published-{name}": Recipe(

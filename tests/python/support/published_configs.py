@@ -166,6 +166,15 @@ CONFIGS = {
         full_attn_idxs=[1],
         vocab_size=VOCABULARY,
     ),
+    "lfm2-8b-a1b": settings(
+        """model_type=lfm2_moe conv_L_cache=3 conv_bias=false hidden_size=256 intermediate_size=256
+        max_position_embeddings=128000 moe_intermediate_size=32 norm_eps=1e-5 norm_topk_prob=true
+        num_attention_heads=4 num_dense_layers=1 num_experts=32 num_experts_per_tok=4
+        num_hidden_layers=2 num_key_value_heads=1 rope_theta=1e6 routed_scaling_factor=1.0
+        use_expert_bias=true""",
+        layer_types=["conv", "full_attention"],
+        vocab_size=VOCABULARY,
+    ),
     "phi-4": PHI
     | settings(
         """hidden_size=512 num_attention_heads=4 num_key_value_heads=1 max_position_embeddings=16384

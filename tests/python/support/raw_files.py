@@ -119,7 +119,8 @@ def gguf_view_seeds(rng):
     }
     settings |= {"attention.value_length": 2, "attention.shared_kv_layers": 1, "expert_count": 2}
     latent = [("blk.0.attn_kv_b.weight", [2, 8], 0, 256), ("blk.1.attn_k.weight", [2, 2], 0, 320)]
-    for family in ("gemma4", "gpt-oss", "deepseek2"):
+    settings |= {"expert_gating_func": 2}
+    for family in ("gemma4", "gpt-oss", "deepseek2", "lfm2moe", "nemotron_h_moe", "phi3"):
         keys = {f"{family}.{key}": value for key, value in settings.items()}
         yield gguf_bytes(
             keys | {"general.architecture": family}, tensors[1:] + latent, rng.randbytes(352)
