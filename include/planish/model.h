@@ -274,11 +274,16 @@ typedef struct pln_drafter {
     /* If set, it is called when a reply ends whose state is not NULL. */
     void (*release)(void *user, void *state);
     void *user;
-    uint64_t reserved[5];
+
+    /* If known, about how many plain steps a guess takes. A drafter that could not pay at that
+     * price is spared its first calls, which may be dear. */
+    double cost;
+    uint64_t with_lookup; /* unless this is zero, lookup guesses too where the count is not fixed */
+    uint64_t reserved[3];
 } pln_drafter;
 
-/* Fills in a drafter for `model` that runs a smaller one in `context`. That must outlive the
- * replies, and is used on their thread. Fails if the two models' tokenizers differ. */
+/* Fills in a drafter for `model` that runs a smaller one in `context`, beside lookup. The context
+ * must outlive the replies, and is used on their thread. Fails if the two tokenizers differ. */
 PLN_API pln_status pln_drafter_from_context(const pln_model *model, pln_context *context,
                                             pln_drafter *drafter);
 

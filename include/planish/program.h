@@ -32,6 +32,9 @@ typedef struct pln_arena pln_arena;
 PLN_API pln_status pln_arena_new(pln_device *device, pln_arena **arena);
 PLN_API void pln_arena_free(pln_arena *arena);
 
+/* Grows it to at least that size now, so that programs which fit will not make it grow. */
+PLN_API pln_status pln_arena_reserve(pln_arena *arena, size_t bytes);
+
 /* The device memory that it holds. */
 PLN_API size_t pln_arena_size(const pln_arena *arena);
 

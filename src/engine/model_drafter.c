@@ -5,6 +5,9 @@
 
 #include <string.h>
 
+/* A GPU could read about this much in the time that it takes to start a layer's kernels. */
+enum { LAYER_BYTES = 20 << 20 };
+
 static pln_status take_sequence(pln_context *context, uint64_t tenant, pln_sequence **sequence) {
     if (!context->last_draft || context->last_draft->tenant != tenant) {
         PLN_TRY(pln_sequence_new(context, sequence));
@@ -57,6 +60,11 @@ static pln_status check_vocabularies(const pln_model *model, const pln_model *dr
     return PLN_OK;
 }
 
+static double step_bytes(const pln_model *model) {
+    return (double)model->network.weights.device_bytes +
+           (model->on_host ? 0 : (double)model->network.layer_count * LAYER_BYTES);
+}
+
 pln_status pln_drafter_from_context(const pln_model *model, pln_context *context,
                                     pln_drafter *drafter) {
     PLN_REQUIRE(drafter);
@@ -64,6 +72,8 @@ pln_status pln_drafter_from_context(const pln_model *model, pln_context *context
     PLN_REQUIRE(model);
     PLN_REQUIRE(context);
     PLN_TRY(check_vocabularies(model, context->model));
-    *drafter = (pln_drafter){.propose = propose, .release = release, .user = context};
+    *drafter = (pln_drafter){.propose = propose, .release = release, .user = context, .with_lookup = true};
+    if (context->model->device == model->device)
+        drafter->cost = step_bytes(context->model) / step_bytes(model);
     return PLN_OK;
 }

@@ -60,16 +60,22 @@ static pln_status move_programs(pln_arena *arena, const pln_memory *target) {
     return status;
 }
 
-static pln_status grow(pln_arena *arena, size_t size) {
+static pln_status grow(const char *call, pln_arena *arena, size_t size) {
     pln_memory larger;
     pln_status status = pln_pool_allocate(arena->device, size, &larger);
     if (status != PLN_OK)
-        return pln_fail(status, "compile: no arena: %s", pln_last_error());
+        return pln_fail(status, "%s: no arena: %s", call, pln_last_error());
     status = move_programs(arena, &larger);
     pln_pool_release(arena->device, status == PLN_OK ? &arena->memory : &larger);
     if (status == PLN_OK)
         arena->memory = larger;
     return status;
+}
+
+pln_status pln_arena_reserve(pln_arena *arena, size_t bytes) {
+    if (!arena)
+        return pln_fail_null("arena_reserve", "arena");
+    return bytes > arena->memory.size ? grow("arena_reserve", arena, bytes) : PLN_OK;
 }
 
 pln_status pln_arena_join(pln_arena *arena, pln_program *program) {
@@ -79,7 +85,7 @@ pln_status pln_arena_join(pln_arena *arena, pln_program *program) {
             "compile: the arena belongs to another device handle (%s) than the graph (%s)",
             arena->device->name, ir->device->name);
     pln_status status =
-        ir->arena_bytes > arena->memory.size ? grow(arena, ir->arena_bytes) : PLN_OK;
+        ir->arena_bytes > arena->memory.size ? grow("compile", arena, ir->arena_bytes) : PLN_OK;
     if (status == PLN_OK)
         status = plan_in(&arena->memory, ir, &program->plan);
     if (status != PLN_OK)

@@ -23,6 +23,7 @@ pln_batch *pln_batch_begin(pln_context *context) {
     pln_batch *batch = &context->batches[context->turn];
     batch->phase = PLN_DECODE;
     batch->span_count = batch->rows = batch->choices = batch->list_words = batch->bias_count = 0;
+    batch->least_rows = 0;
     batch->keeps_logits = batch->has_scores = batch->has_stream = false;
     batch->lists.size = batch->bias_tokens.size = batch->biases.size = 0;
     batch->status = PLN_OK;
@@ -41,9 +42,13 @@ static bool has_lists(const pln_batch *batch) {
     return batch->list_words || batch->bias_count;
 }
 
+static size_t padded(const pln_context *context, const pln_batch *batch, size_t rows) {
+    return rows ? pln_max(pln_context_bucket(context, rows), batch->least_rows) : 0;
+}
+
 /* Returns how many spans have no tokens. */
 static size_t choose_stages(const pln_context *context, pln_batch *batch) {
-    pln_stage_key body = {.body_rows = pln_context_bucket(context, batch->rows),
+    pln_stage_key body = {.body_rows = padded(context, batch, batch->rows),
                           .phase = batch->phase};
     size_t empty_spans = 0;
     for (const pln_span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
@@ -52,7 +57,7 @@ static size_t choose_stages(const pln_context *context, pln_batch *batch) {
         empty_spans += !span->count;
     }
     /* One phase for every head gives a position one answer, whatever its body's was. */
-    pln_stage_key head = {.head_rows = pln_context_bucket(context, batch->choices),
+    pln_stage_key head = {.head_rows = padded(context, batch, batch->choices),
                           .phase = PLN_DECODE,
                           .logits = batch->keeps_logits,
                           .adapters = body.adapters};

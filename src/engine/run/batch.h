@@ -34,6 +34,7 @@ typedef struct pln_batch {
     bool keeps_logits; /* for pln_batch_read_logits; it then has no scores or lists */
     pln_span *spans;
     size_t span_count, rows, choices; /* there are at most PLN_MAX_BATCH choices */
+    size_t least_rows;                /* that its body and its head are padded to */
 
     /* The most that its choices' lists will take. If either is set, submitting queues the body
      * alone, and the lists are filled while that runs. */

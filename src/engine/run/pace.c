@@ -3,10 +3,7 @@
 #include <math.h>
 #include <time.h>
 
-enum {
-    STEPS_A_COMPILE = 32, /* how soon a new program must have paid for itself */
-    NEAR_ROWS = 16,
-};
+enum { NEAR_ROWS = 16 };
 
 double pln_seconds(void) {
     struct timespec now = {0};
@@ -55,8 +52,34 @@ void pln_pace_learn(pln_pace *pace, size_t rows, double seconds) {
 }
 
 double pln_pace_seconds(const pln_pace *pace, size_t rows) {
-    double waiting = pace->corrections[rows] ? 0 : pace->compile_seconds / STEPS_A_COMPILE;
-    return pace->unit * relative_cost(pace, rows) + waiting;
+    return pace->unit * relative_cost(pace, rows);
+}
+
+void pln_pace_compiled(pln_pace *pace, size_t rows, double seconds) {
+    pace->compile_seconds = seconds;
+    if (rows <= PLN_PACED_ROWS)
+        pace->is_compiled[rows] = true;
+}
+
+/* Gives 0 if none is near. */
+static size_t next_compiled(const pln_pace *pace, size_t rows) {
+    for (size_t size = rows; size <= rows + NEAR_ROWS && size <= PLN_PACED_ROWS; size++)
+        if (pace->is_compiled[size])
+            return size;
+    return 0;
+}
+
+double pln_pace_wait(const pln_pace *pace, size_t rows) {
+    return next_compiled(pace, rows) ? 0 : pace->compile_seconds;
+}
+
+size_t pln_pace_pad(pln_pace *pace, size_t rows, size_t widest) {
+    size_t size = next_compiled(pace, rows);
+    size = size ? size : widest;
+    if (size <= rows || size > rows + NEAR_ROWS || size > PLN_PACED_ROWS)
+        return rows;
+    pace->padding_seconds[rows] += (float)((double)(size - rows) * pln_pace_row_seconds(pace));
+    return pace->padding_seconds[rows] < pace->compile_seconds ? size : rows;
 }
 
 double pln_pace_row_seconds(const pln_pace *pace) {

@@ -155,18 +155,29 @@ static pln_status grow_io(pln_context *context, pln_io io, size_t words) {
     return PLN_OK;
 }
 
+/* An arena that grows has each of its programs prepared again, which on a GPU takes as long as
+ * compiling them. So it starts with room to check a reply's drafts, if that can be had. */
+static pln_status open_arena(pln_context *context) {
+    const pln_model *model = context->model;
+    size_t logits = (PLN_MAX_DRAFT + 1) * (size_t)model->network.vocabulary * sizeof(float);
+    PLN_TRY(pln_arena_new(model->device, &context->stages.arena));
+    if (!model->on_host && !context->budget.limit)
+        (void)pln_arena_reserve(context->stages.arena, 3 * logits);
+    return PLN_OK;
+}
+
 static pln_status compile(pln_context *context, pln_stage_key key) {
     pln_stages *stages = &context->stages;
     if (!stages->arena)
-        PLN_TRY(pln_arena_new(context->model->device, &stages->arena));
+        PLN_TRY(open_arena(context));
     pln_stage *stage = calloc(1, sizeof *stage);
     if (!stage)
         return pln_out_of_memory();
     stage->key = key;
     double start = pln_seconds();
     pln_status status = pln_stage_compile(context, stage);
-    if (key.body_rows && !key.draft)
-        context->pace.compile_seconds = pln_seconds() - start;
+    if (!status && key.body_rows && key.phase == PLN_DECODE && !key.draft)
+        pln_pace_compiled(&context->pace, key.body_rows, pln_seconds() - start);
     count_bytes(context);
     if (status) {
         free(stage);

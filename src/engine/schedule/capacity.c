@@ -84,7 +84,6 @@ pln_status pln_compile_all(pln_context *context, const pln_policy *policy) {
         if (pln_context_bucket(context, rows) == rows)
             PLN_TRY(compile_bucket(context, policy, rows));
     }
-    context->pace.compile_seconds = 0;
     return PLN_OK;
 }
 

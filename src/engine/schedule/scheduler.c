@@ -89,11 +89,24 @@ static void back_off(pln_scheduler *s, const pln_batch *batch, pln_status status
         pln_task_end(task);
 }
 
+/* Drafts come in every count, and a short reply cannot repay a program for each. */
+static void pad(pln_scheduler *s, pln_batch *batch) {
+    pln_context *context = s->serving.context;
+    if (batch->phase != PLN_DECODE || batch->rows <= batch->span_count)
+        return;
+    size_t most = pln_min(s->serving.most_choices, s->most_rows);
+    size_t widest = pln_min(batch->rows + s->serving.outlook.spare_rows, most);
+    size_t rows = pln_pace_pad(&context->pace, pln_context_bucket(context, batch->rows),
+                               pln_context_bucket(context, widest));
+    batch->least_rows = rows > pln_context_bucket(context, batch->rows) && rows <= most ? rows : 0;
+}
+
 /* Returns the batch if it is on its way. */
 static pln_batch *submit(pln_scheduler *s, pln_batch *batch) {
     pln_context *context = s->serving.context;
     uint64_t compiles = context->stages.compiles;
     double now = pln_seconds();
+    pad(s, batch);
     pln_status status = pln_batch_submit(context, batch);
     bool is_typical = batch->phase == PLN_DECODE && compiles == context->stages.compiles;
     s->queued_at[slot_of(s, batch)] = is_typical ? now : INFINITY;
@@ -128,7 +141,7 @@ static void time_pass(pln_scheduler *s, const pln_batch *batch) {
     pln_context *context = s->serving.context;
     double start = fmax(s->queued_at[slot_of(s, batch)], s->done_at);
     s->done_at = pln_seconds();
-    pln_pace_learn(&context->pace, pln_context_bucket(context, batch->rows), s->done_at - start);
+    pln_pace_learn(&context->pace, batch->body_key.body_rows, s->done_at - start);
 }
 
 static void collect(pln_scheduler *s) {
@@ -227,8 +240,7 @@ static pln_status add(pln_scheduler *s, const pln_request *request, pln_sequence
     }
     context->requests++;
     if (!borrowed)
-        task->drafts.guessers[0].tenant =
-            s->shares_prefixes ? task->path.root.low : task->outcome.id;
+        task->drafts.tenant = s->shares_prefixes ? task->path.root.low : task->outcome.id;
     const pln_reply *reply = &task->reply;
     if (reply->end == reply->start && (reply->start == 1 || borrowed))
         pln_task_end(task); /* there is nothing to run */
