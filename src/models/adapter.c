@@ -1,244 +1,160 @@
+/* Laying adapters out so that a pass runs few, wide products: see pln_lora. */
 #include "models/adapter.h"
 
 #include "common/arithmetic.h"
-#include "formats/listing.h"
+#include "models/adapter_file.h"
 #include "models/family.h"
 
-#include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { STACK_MULTIPLE = 16 }; /* of the rows in a stack's matrices, as for experts */
-enum { MAX_RANK = 1024, NAME_SIZE = PLN_MAX_NAME_BYTES + 32 };
+enum {
+    STACK_MULTIPLE = 16, /* of the rows in a stack's matrices, as for experts */
+    MOST_MEMBERS = 4,
+    /* Of a dense layout, whose zeros a CPU pays for sooner than it would for more products. */
+    HOST_WIDEST = 96,
+    GPU_WIDEST = 768,
+};
 
-/* One of a pair, as [rows, columns] whichever way it is stored. */
-typedef struct matrix {
-    const pln_tensor_info *info;
-    int64_t rows, columns;
-} matrix;
+typedef struct adapting {
+    pln_network *network;
+    pln_adapter_file *files;
+    int64_t count;
+    bool is_named;
+    int64_t widest;
+} adapting;
 
-typedef struct adapter {
-    const pln_network *network;
-    const char *folder;
-    pln_checkpoint *file;
-    bool is_mlx;   /* which stores both matrices transposed, and the scale itself */
-    bool has_root; /* PEFT divides alpha by the rank, or with use_rslora by its root */
-    double alpha;
-    const pln_json *alphas; /* of single modules */
-    bool *used;             /* for each tensor, and then for each of those */
+/* Linears that are taken to read one input. If they do not, that costs only time. */
+typedef struct group {
+    pln_wanted_weight members[MOST_MEMBERS];
+    int64_t ranks[MOST_MEMBERS]; /* the largest in any adapter */
+    int64_t count, width;        /* the ranks' sum */
+} group;
 
-    /* For the linear in hand; all zero if it has no pair for that. */
-    matrix down, up;
-    double scale;
-} adapter;
-
-/* Settings */
-
-/* Each of these changes the maths, or the weights beneath the adapter. */
-static void refuse_variants(pln_config config) {
-    static const char *const keys[] = {"use_dora",
-                                       "use_qalora",
-                                       "use_bdlora",
-                                       "fan_in_fan_out",
-                                       "alora_invocation_tokens",
-                                       "layer_replication",
-                                       "trainable_token_indices",
-                                       "target_parameters",
-                                       "arrow_config",
-                                       "kasa_config",
-                                       "monteclora_config"};
-    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
-        if (pln_json_is_true(pln_json_get(config.json, keys[i])))
-            PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "%s is not supported", keys[i]);
-    const char *start = pln_json_string(config.json, "init_lora_weights");
-    if (start && strcmp(start, "gaussian") != 0 && strcmp(start, "eva") != 0 &&
-        strcmp(start, "orthogonal") != 0)
-        PLN_CONFIG_FAIL(
-            config, PLN_ERROR_UNSUPPORTED,
-            "init_lora_weights \"%.40s\" alters the base weights: have PEFT convert the "
-            "adapter to plain LoRA",
-            start);
-}
-
-static pln_status configure(adapter *a) {
-    pln_status status = PLN_OK;
-    pln_config config = {a->file->config, &status};
-    const char *key = a->is_mlx ? "fine_tune_type" : "peft_type",
-               *plain = a->is_mlx ? "lora" : "LORA";
-    const char *type = pln_config_text(config, key, plain);
-    if (strcmp(type, plain) != 0)
-        PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED, "%s is \"%.40s\", not \"%s\"", key, type,
-                        plain);
-    refuse_variants(config);
-    pln_config parameters = {pln_json_object(config.json, "lora_parameters"), &status};
-    a->alpha = a->is_mlx ? pln_config_positive(parameters, "scale", PLN_REQUIRED)
-                         : pln_config_number(config, "lora_alpha", 8);
-    a->has_root = pln_config_flag(config, "use_rslora", false);
-    a->alphas = pln_json_object(config.json, "alpha_pattern");
-    if (pln_json_member_count(a->alphas) > MAX_RANK)
-        PLN_CONFIG_FAIL(config, PLN_ERROR_LIMIT, "alpha_pattern has more than %d keys", MAX_RANK);
-    for (size_t i = 0; i < pln_json_member_count(a->alphas); i++)
-        pln_config_positive((pln_config){a->alphas, &status}, pln_json_key_at(a->alphas, i),
-                            PLN_REQUIRED);
-    return pln_in_context(status, "adapter_config.json");
-}
-
-/* The first key of alpha_pattern that is the end of the module's name decides. */
-static double scale_of(adapter *a, const char *module, int64_t rank) {
-    double alpha = a->alpha;
-    for (size_t i = pln_json_member_count(a->alphas); i-- > 0;) {
-        const char *key = pln_json_key_at(a->alphas, i);
-        size_t before = strlen(module) - strlen(key);
-        if (!pln_ends_with(module, key) || (before && module[before - 1] != '.'))
-            continue;
-        alpha = pln_json_as_number(pln_json_at(a->alphas, i));
-        a->used[pln_checkpoint_tensor_count(a->file) + i] = true;
+static pln_status find_pairs(const adapting *self, pln_wanted_weight item, int64_t *rank) {
+    *rank = 0;
+    for (pln_adapter_file *a = self->files; a < self->files + self->count; a++) {
+        PLN_TRY(pln_in_context(pln_adapter_file_find(a, item), a->folder));
+        *rank = pln_max(*rank, a->down.rows);
     }
-    return a->is_mlx ? alpha : alpha / (a->has_root ? sqrt((double)rank) : (double)rank);
-}
-
-/* Matrices */
-
-static matrix find_matrix(adapter *a, const char *module, const char *suffix) {
-    char name[NAME_SIZE];
-    (void)snprintf(name, sizeof name, "%s.%s", module, suffix);
-    const pln_stored_tensor *tensor = pln_checkpoint_find_stored(a->file, name);
-    if (!tensor || tensor->info.shape.rank != 2)
-        return (matrix){0};
-    a->used[tensor - pln_stored_tensors(a->file)] = true;
-    const int64_t *dims = tensor->info.shape.dims;
-    return (matrix){&tensor->info, dims[a->is_mlx], dims[!a->is_mlx]};
-}
-
-/* Reads some rows of a matrix, or with no `runs` all, into rows of `stride` values. */
-static pln_status read_matrix(const adapter *a, matrix m, pln_row_runs runs, double scale,
-                              float *values, int64_t stride) {
-    if (!runs.count)
-        runs = (pln_row_runs){.count = m.rows, .period = m.rows};
-    float *stored = malloc((size_t)(m.rows * m.columns) * sizeof *stored);
-    if (!stored)
-        return pln_out_of_memory();
-    pln_status status =
-        pln_checkpoint_read_rows(a->file, m.info->name, 0, m.info->shape.dims[0], PLN_F32, stored);
-    for (int64_t i = 0; i < m.rows / runs.period * runs.count && !status; i++) {
-        int64_t row = i / runs.count * runs.period + runs.first + i % runs.count;
-        for (int64_t k = 0; k < m.columns; k++)
-            values[i * stride + k] =
-                (float)(scale * stored[a->is_mlx ? k * m.rows + row : row * m.columns + k]);
-    }
-    free(stored);
-    return status;
-}
-
-static pln_status find_pair(adapter *a, pln_wanted_weight item) {
-    char module[NAME_SIZE - 16];
-    (void)snprintf(module, sizeof module, "%.*s",
-                   (int)(strlen(item.info->name) - strlen(".weight")), item.info->name);
-    matrix down = a->down = find_matrix(a, module, a->is_mlx ? "lora_a" : "lora_A.weight");
-    matrix up = a->up = find_matrix(a, module, a->is_mlx ? "lora_b" : "lora_B.weight");
-    if (!down.info && !up.info)
-        return PLN_OK;
-    const int64_t *size = item.info->shape.dims;
-    if (!down.info || !up.info || up.rows != size[0] || down.columns != size[1] ||
-        up.columns != down.rows)
-        return pln_fail(PLN_ERROR_FORMAT,
-                        "%s lacks a pair of matrices that fit the model's [%lld, %lld]: was the "
-                        "adapter made for another model?",
-                        module, (long long)size[0], (long long)size[1]);
-    if (down.rows < 1 || down.rows > MAX_RANK)
-        return pln_fail(PLN_ERROR_LIMIT, "%s: the rank must be from 1 to %d", module, MAX_RANK);
-    if (a->network->reordered && strstr(module, a->network->reordered))
-        return pln_fail(PLN_ERROR_UNSUPPORTED,
-                        "%s cannot be adapted, as GGUF has its heads in another order: use the "
-                        "model's Hugging Face or MLX files",
-                        module);
-    a->scale = scale_of(a, module, down.rows);
     return PLN_OK;
 }
 
-/* A part of a joined weight takes all of A, and its own rows of B. */
-static pln_status adapt_linear(pln_weight_list *list, pln_wanted_weight item, adapter *all,
-                               int64_t count, bool is_stack) {
-    int64_t rank = 0, rows = item.info->shape.dims[0], columns = item.info->shape.dims[1];
-    for (adapter *a = all; a < all + count; a++) {
-        PLN_TRY(pln_in_context(find_pair(a, item), a->folder));
-        rank = pln_max(rank, a->down.rows);
-    }
-    if (!rank)
-        return PLN_OK;
+/* The length of the name of the block that has the weight: "mlp" in "mlp.up_proj.weight". */
+static size_t block_length(const char *name) {
+    size_t length = strlen(name);
+    for (int dots = 0; length && dots < 2;)
+        dots += name[--length] == '.';
+    return length;
+}
+
+static bool can_join(const adapting *self, const group *g, pln_wanted_weight item, int64_t rank) {
+    const pln_tensor_info *first = g->members[0].info, *next = item.info;
+    size_t length = block_length(first->name);
+    bool is_output = strstr(next->name, ".o_proj.") || strstr(next->name, ".out_proj.");
+    return g->count < MOST_MEMBERS && g->width + rank <= self->widest / 2 && !is_output &&
+           next->shape.dims[1] == first->shape.dims[1] && block_length(next->name) == length &&
+           strncmp(first->name, next->name, length) == 0;
+}
+
+static pln_lora *lora_of(const adapting *self, pln_wanted_weight item) {
+    return self->is_named ? &item.linear->named : &item.linear->adapter;
+}
+
+/* In a dense layout, the adapters take turns along the ranks. In stacks, each has a matrix. */
+static pln_status add_member(const adapting *self, const group *g, int64_t member, int64_t first_rank,
+                             float *down, pln_shape down_shape) {
+    pln_wanted_weight item = g->members[member];
+    pln_weight_list *list = &self->network->weights;
+    bool is_stack = down_shape.rank == 3;
+    int64_t width = down_shape.dims[is_stack], columns = item.info->shape.dims[1];
+    int64_t rows = item.info->shape.dims[0], step = is_stack ? 1 : self->count, rank;
     rows = item.runs.count ? rows / item.runs.period * item.runs.count : rows;
     rows = is_stack ? pln_round_up(rows, STACK_MULTIPLE) : rows;
-    rank = is_stack ? pln_round_up(rank, STACK_MULTIPLE) : rank;
-    pln_lora *lora = is_stack ? &item.linear->stacks : &item.linear->adapter;
-    float *down = pln_want_computed_matrix(
-        list, is_stack ? PLN_SHAPE(count, rank, columns) : PLN_SHAPE(rank, columns), &lora->down);
+    pln_lora *lora = lora_of(self, item);
+    lora->down = &lora_of(self, g->members[0])->own_down;
     float *up = pln_want_computed_matrix(
-        list, is_stack ? PLN_SHAPE(count, rows, rank) : PLN_SHAPE(rows, rank), &lora->up);
-    if (!down || !up)
+        list, is_stack ? PLN_SHAPE(self->count, rows, width) : PLN_SHAPE(rows, width), &lora->up);
+    if (!up)
         return list->status;
-    for (adapter *a = all; a < all + count; a++, down += rank * columns, up += rows * rank) {
-        if (!a->down.info)
-            continue;
-        PLN_TRY(read_matrix(a, a->down, (pln_row_runs){0}, 1, down, columns));
-        PLN_TRY(read_matrix(a, a->up, item.runs, a->scale, up, rank));
+    PLN_TRY(find_pairs(self, item, &rank));
+    for (int64_t i = 0; i < self->count; i++) {
+        int64_t matrix = is_stack ? i : 0, first = first_rank * step + (is_stack ? 0 : i);
+        pln_matrix_place a = {down + (matrix * width + first) * columns, step * columns, 1};
+        pln_matrix_place b = {up + matrix * rows * width + first, width, step};
+        PLN_TRY(pln_in_context(pln_adapter_file_read(&self->files[i], item.runs, a, b),
+                               self->files[i].folder));
     }
     return PLN_OK;
 }
 
-static pln_status refuse_unused(const adapter *a) {
-    size_t count = pln_checkpoint_tensor_count(a->file);
-    if (count == 0)
-        return pln_fail(PLN_ERROR_FORMAT, "the adapter holds no tensors");
-    for (size_t i = 0; i < count; i++)
-        if (!a->used[i])
-            return pln_fail(PLN_ERROR_UNSUPPORTED,
-                            "%s cannot be applied: an adapter may change only the text model's "
-                            "plain linears, and not its embeddings, norms, biases or experts",
-                            pln_checkpoint_tensor(a->file, i)->name);
-    for (size_t i = 0; i < pln_json_member_count(a->alphas); i++)
-        if (!a->used[count + i])
-            return pln_fail(PLN_ERROR_UNSUPPORTED,
-                            "alpha_pattern's \"%.80s\" is not the end of an adapted module's name",
-                            pln_json_key_at(a->alphas, i));
+static pln_status add_group(const adapting *self, const group *g) {
+    pln_weight_list *list = &self->network->weights;
+    int64_t columns = g->members[0].info->shape.dims[1], width = g->width * self->count;
+    pln_shape shape = self->is_named && width > self->widest
+                          ? PLN_SHAPE(self->count, pln_round_up(g->width, STACK_MULTIPLE), columns)
+                          : PLN_SHAPE(width, columns);
+    float *down = pln_want_computed_matrix(list, shape, &lora_of(self, g->members[0])->own_down);
+    if (!down)
+        return list->status;
+    for (int64_t i = 0, first_rank = 0; i < g->count; first_rank += g->ranks[i++])
+        PLN_TRY(add_member(self, g, i, first_rank, down, shape));
     return PLN_OK;
 }
 
-static pln_status open_adapter(adapter *a) {
-    PLN_TRY(pln_adapter_open(a->folder, &a->file));
-    a->is_mlx = strcmp(pln_checkpoint_format(a->file), "mlx") == 0;
-    PLN_TRY(pln_in_context(configure(a), a->folder));
-    if (a->network->family->translate_folder)
-        PLN_TRY(pln_in_context(a->network->family->translate_folder(a->file), a->folder));
-    a->used = calloc(pln_checkpoint_tensor_count(a->file) + pln_json_member_count(a->alphas) + 1,
-                     sizeof *a->used);
-    return a->used ? PLN_OK : pln_out_of_memory();
+static pln_status add_linears(const adapting *self) {
+    const pln_weight_list *list = &self->network->weights;
+    group g = {0};
+    for (size_t i = 0, listed = list->count; i < listed; i++) {
+        pln_wanted_weight item = list->items[i];
+        int64_t rank = 0;
+        if (item.linear)
+            PLN_TRY(find_pairs(self, item, &rank));
+        if (!rank)
+            continue;
+        if (g.count && !can_join(self, &g, item, rank)) {
+            PLN_TRY(add_group(self, &g));
+            g.count = g.width = 0;
+        }
+        g.members[g.count] = item;
+        g.ranks[g.count++] = rank;
+        g.width += rank;
+    }
+    return g.count ? add_group(self, &g) : PLN_OK;
 }
 
-static pln_status adapt_all(pln_weight_list *list, adapter *all, size_t count, bool is_stack) {
-    for (adapter *a = all; a < all + count; a++)
-        PLN_TRY(open_adapter(a));
-    for (size_t i = 0, listed = list->count; i < listed; i++)
-        if (list->items[i].linear)
-            PLN_TRY(adapt_linear(list, list->items[i], all, (int64_t)count, is_stack));
-    for (adapter *a = all; a < all + count; a++)
-        PLN_TRY(pln_in_context(refuse_unused(a), a->folder));
-    return PLN_OK;
+static pln_status add_masks(const adapting *self) {
+    pln_network *network = self->network;
+    float *masks = pln_want_computed(&network->weights, PLN_F32, PLN_SHAPE(self->count, self->widest),
+                                     NULL, &network->adapter_masks);
+    for (int64_t column = 0; masks && column < self->widest; column++)
+        masks[column % self->count * self->widest + column] = 1;
+    return network->weights.status;
+}
+
+static pln_status adapt_all(adapting *self) {
+    pln_device_info device;
+    PLN_TRY(pln_device_describe(self->network->weights.device, &device));
+    self->widest = device.kind == PLN_DEVICE_CPU ? HOST_WIDEST : GPU_WIDEST;
+    for (pln_adapter_file *a = self->files; a < self->files + self->count; a++)
+        PLN_TRY(pln_adapter_file_open(a));
+    PLN_TRY(add_linears(self));
+    for (pln_adapter_file *a = self->files; a < self->files + self->count; a++)
+        PLN_TRY(pln_in_context(pln_adapter_file_check_used(a), a->folder));
+    return self->is_named ? add_masks(self) : PLN_OK;
 }
 
 static pln_status adapt(pln_network *network, const pln_named_adapter *given, size_t count,
-                        bool is_stack) {
-    adapter *all = calloc(count, sizeof *all);
-    if (!all)
+                        bool is_named) {
+    pln_adapter_file *files = calloc(count, sizeof *files);
+    if (!files)
         return pln_out_of_memory();
     for (size_t i = 0; i < count; i++)
-        all[i] = (adapter){.network = network, .folder = given[i].folder};
-    pln_status status = adapt_all(&network->weights, all, count, is_stack);
-    for (size_t i = 0; i < count; i++) {
-        free(all[i].used);
-        pln_checkpoint_free(all[i].file);
-    }
-    free(all);
+        files[i] = (pln_adapter_file){.network = network, .folder = given[i].folder};
+    pln_status status = adapt_all(&(adapting){network, files, (int64_t)count, .is_named = is_named});
+    for (size_t i = 0; i < count; i++)
+        pln_adapter_file_close(&files[i]);
+    free(files);
     return status;
 }
 

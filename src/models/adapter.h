@@ -9,8 +9,8 @@
  * in the folder would not be applied is refused. */
 pln_status pln_network_adapt(pln_network *network, const char *folder);
 
-/* The same for adapters that rows choose by their index. Each linear that any of them changes gets
- * a stack of all, padded with zeros to the largest rank. */
+/* The same for adapters that rows choose by their index. At each linear they are padded with
+ * zeros to the largest rank there. */
 pln_status pln_network_stack_adapters(pln_network *network, const pln_named_adapter *adapters,
                                       size_t count);
 

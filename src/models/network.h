@@ -39,6 +39,7 @@ typedef struct pln_network {
         *reordered; /* part of the names of linears whose rows are not in their usual order */
     bool images_see_ahead; /* in sliding layers, an image's token sees the whole image */
     pln_weight_list weights;
+    pln_tensor *adapter_masks; /* f32 [named adapters, ranks]: ones at each one's own; or NULL */
     uint64_t widest_fused, widest_unfused; /* see pln_network_widest_block */
 
     const struct pln_family *family;
@@ -52,6 +53,19 @@ typedef struct pln_image_rows {
     pln_value *features; /* f32 [rows, hidden] each: the input, then what to add after each layer */
 } pln_image_rows;
 
+/* A product that the linears of one input share. */
+typedef struct pln_narrowed {
+    const pln_tensor *down;
+    pln_value x, result;
+} pln_narrowed;
+
+/* What a pass's adapted linears have in common. Start from {0}, but for `chosen`. */
+typedef struct pln_pass_adapters {
+    pln_value chosen; /* i32 [rows]: each row's named adapter, or -1; or none */
+    pln_value masks;
+    pln_narrowed latest, latest_named;
+} pln_pass_adapters;
+
 /* One recording of a network, over a batch of rows. */
 typedef struct pln_pass {
     pln_graph *g;
@@ -62,7 +76,7 @@ typedef struct pln_pass {
     pln_slot_rows slot_rows;
     pln_value rope_positions; /* i32 [rows], or with images [3, rows] */
     pln_image_rows images;
-    const pln_value *adapters; /* i32 [rows, 1]: each row's place in the stacks, or -1; or NULL */
+    pln_pass_adapters *adapters; /* it may be NULL if the network has none */
     pln_value *normed;         /* if set, the head leaves there what its last norm gives */
 } pln_pass;
 

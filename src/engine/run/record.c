@@ -179,17 +179,16 @@ static pln_value record_model(recorder *r, pln_pass *pass) {
 static void record(recorder *r) {
     pln_stage_key key = r->stage->key;
     pln_value features[PLN_MAX_PLANES];
+    pln_pass_adapters adapters = {0};
     pln_pass pass = {.g = r->g,
                      .network = &r->context->model->network,
                      .context_length = r->context->options.context_length,
-                     .images.features = features};
-    pln_value adapters;
-    if (key.adapters) {
-        adapters = key.body_rows
-                       ? body_column(r, PLN_BODY_ADAPTERS, PLN_I32, PLN_SHAPE(key.body_rows, 1))
-                       : head_column(r, PLN_HEAD_ADAPTERS, PLN_I32, PLN_SHAPE(key.head_rows, 1));
-        pass.adapters = &adapters;
-    }
+                     .images.features = features,
+    .adapters = &adapters};
+    if (key.adapters)
+        adapters.chosen = key.body_rows
+                       ? body_column(r, PLN_BODY_ADAPTERS, PLN_I32, PLN_SHAPE(key.body_rows))
+                       : head_column(r, PLN_HEAD_ADAPTERS, PLN_I32, PLN_SHAPE(key.head_rows));
     pln_value logits = key.draft ? record_draft_head(r, &pass) : record_model(r, &pass);
     if (!key.head_rows)
         return;

@@ -1,17 +1,48 @@
 #include "models/blocks/linear.h"
 
-static pln_value adapt_all(pln_graph *g, pln_value x, pln_lora lora) {
-    return pln_linear(g, pln_linear(g, x, pln_input(g, lora.down)), pln_input(g, lora.up));
+static bool is_stack(const pln_tensor *matrices) {
+    return pln_tensor_shape(matrices).rank == 3;
 }
 
-/* A row's adapter is its one expert. A row with none gets zeros, and so keeps its bits. */
-static pln_value adapt_each(pln_graph *g, pln_value x, pln_lora stacks, pln_value chosen,
-                            pln_shape shape) {
-    pln_value narrow = pln_expert_linear(g, x, pln_input(g, stacks.down), chosen);
-    pln_value wide = pln_expert_linear(g, narrow, pln_input(g, stacks.up), chosen);
-    wide = pln_reshape(g, wide, PLN_SHAPE(shape.dims[0], -1));
-    bool is_padded = pln_tensor_shape(stacks.up).dims[1] > shape.dims[1];
-    return is_padded ? pln_slice(g, wide, 1, 0, shape.dims[1]) : wide;
+/* In a stack, a row's adapter is its one expert. */
+static pln_value multiply(const pln_pass *pass, pln_value x, pln_tensor *matrices) {
+    pln_graph *g = pass->g;
+    if (!is_stack(matrices))
+        return pln_linear(g, x, pln_input(g, matrices));
+    pln_value chosen = pln_reshape(g, pass->adapters->chosen, PLN_SHAPE(-1, 1));
+    return pln_expert_linear(g, x, pln_input(g, matrices), chosen);
+}
+
+static pln_value mask_for(const pln_pass *pass, int64_t ranks) {
+    pln_pass_adapters *adapters = pass->adapters;
+    if (!adapters->masks.index)
+        adapters->masks = pln_gather_rows(pass->g, pln_input(pass->g, pass->network->adapter_masks),
+                                          adapters->chosen);
+    return pln_slice(pass->g, adapters->masks, 1, 0, ranks);
+}
+
+/* A x. A row that has chosen no named adapter gets zeros from those, and so keeps its bits. */
+static pln_value narrow(const pln_pass *pass, pln_value x, pln_tensor *down, bool is_named) {
+    pln_narrowed *latest = is_named ? &pass->adapters->latest_named : &pass->adapters->latest;
+    if (latest->down == down && latest->x.index == x.index)
+        return latest->result;
+    pln_value result = multiply(pass, x, down);
+    if (is_named && !is_stack(down))
+        result = pln_mul(pass->g, result, mask_for(pass, pln_tensor_shape(down).dims[0]));
+    *latest = (pln_narrowed){down, x, result};
+    return result;
+}
+
+static pln_value adapt(const pln_pass *pass, pln_value x, pln_value y, pln_lora lora, bool is_named) {
+    pln_graph *g = pass->g;
+    pln_value wide = multiply(pass, narrow(pass, x, *lora.down, is_named), lora.up);
+    if (is_stack(lora.up)) {
+        pln_shape shape = pln_value_shape(g, y);
+        wide = pln_reshape(g, wide, PLN_SHAPE(shape.dims[0], -1));
+        if (pln_tensor_shape(lora.up).dims[1] > shape.dims[1])
+            wide = pln_slice(g, wide, 1, 0, shape.dims[1]);
+    }
+    return pln_add(g, wide, y);
 }
 
 pln_value pln_project(const pln_pass *pass, pln_value x, pln_projection projection) {
@@ -19,10 +50,9 @@ pln_value pln_project(const pln_pass *pass, pln_value x, pln_projection projecti
     pln_value y = pln_linear(g, x, pln_input(g, projection.weight));
     if (projection.bias)
         y = pln_add(g, y, pln_input(g, projection.bias));
-    if (projection.adapter.down)
-        y = pln_add(g, adapt_all(g, x, projection.adapter), y);
-    if (projection.stacks.down && pass->adapters)
-        y = pln_add(g, adapt_each(g, x, projection.stacks, *pass->adapters, pln_value_shape(g, y)),
-                    y);
+    if (projection.adapter.up)
+        y = adapt(pass, x, y, projection.adapter, false);
+    if (projection.named.up && pass->adapters->chosen.index)
+        y = adapt(pass, x, y, projection.named, true);
     return y;
 }

@@ -81,16 +81,20 @@ void pln_note_block(pln_planner *p, uint64_t fused, uint64_t unfused);
 
 /* Weights */
 
-/* LoRA's A, and its B times the scale; or both NULL. */
+/* LoRA's A, and its B times the scale; or all NULL. A small product costs a GPU its launch, so
+ * linears of one input share `down`, which is their As together, and each `up` has zeros for the
+ * others' ranks. A few named adapters lie together likewise, and a mask leaves each row its own.
+ * Many are stacks, like experts. */
 typedef struct pln_lora {
-    pln_tensor *down, *up;
+    pln_tensor *const *down; /* the first such linear's `own_down` */
+    pln_tensor *own_down, *up;
 } pln_lora;
 
 typedef struct pln_projection {
     pln_tensor *weight;
     pln_tensor *bias; /* or NULL */
     pln_lora adapter; /* of every row */
-    pln_lora stacks;  /* of all the adapters that a row may choose */
+    pln_lora named;  /* of all the adapters that a row may choose */
 } pln_projection;
 
 /* The member of a struct that a weight loads into: a pln_projection takes a packed matrix or stack,
