@@ -59,6 +59,29 @@ static void programs_share_an_arena_as_it_grows(void **state) {
     assert_int_equal(tested_info().used_bytes, before);
 }
 
+static void an_arena_can_grow_ahead_of_its_programs(void **state) {
+    (void)state;
+    enum { BYTES = 1 << 20 };
+    pln_arena *arena;
+    doubler small, large;
+    float result;
+    assert_ok(pln_arena_new(tested_device(), &arena));
+    assert_ok(open_doubler(&small, 64, arena));
+    assert_ok(pln_arena_reserve(arena, BYTES));
+    size_t size = pln_arena_size(arena);
+    assert_in_range(size, BYTES, BYTES * 5 / 4);
+    assert_ok(open_doubler(&large, 65536, arena));
+    assert_ok(pln_arena_reserve(arena, 1));
+    assert_int_equal(pln_arena_size(arena), size);
+    queue_run(&small, 3, &result);
+    assert_ok(pln_wait(small.program, 0));
+    assert_int_equal((int)result, 24);
+    assert_int_equal(pln_arena_reserve(NULL, 1), PLN_ERROR_ARGUMENT);
+    close_doubler(&small);
+    close_doubler(&large);
+    pln_arena_free(arena);
+}
+
 static void an_arena_is_for_one_device(void **state) {
     (void)state;
     pln_device *other;
@@ -138,7 +161,8 @@ static void a_bad_read_queues_nothing(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(programs_share_an_arena_as_it_grows),
-        cmocka_unit_test(an_arena_is_for_one_device),
+        cmocka_unit_test(an_arena_can_grow_ahead_of_its_programs),
+cmocka_unit_test(an_arena_is_for_one_device),
         cmocka_unit_test(transfers_of_any_size_keep_their_order),
         cmocka_unit_test(a_bad_read_queues_nothing),
     };

@@ -187,6 +187,21 @@ static void a_draft_model_shares_no_more_than_the_prefix_cache(void **state) {
     pln_context_free(context);
 }
 
+static void a_drafter_that_cannot_pay_is_not_asked(void **state) {
+    (void)state;
+    pln_context *context = tiny_context((pln_context_options){0});
+    pln_sequence *plain = plain_reply(context);
+    for (int is_dear = 0; is_dear < 2; is_dear++) {
+        oracle o = {.tokens = pln_sequence_tokens(plain), .wrong_every = SIZE_MAX};
+        pln_generate_options options = reply_of(REPLY, 0);
+        options.drafter = &(pln_drafter){.propose = foretell, .user = &o, .cost = 1e6 * is_dear};
+        serve(context, o.tokens, PROMPT, options);
+        assert_int_equal(o.asked == 0, is_dear);
+    }
+    pln_sequence_free(plain);
+    pln_context_free(context);
+}
+
 static void bad_drafters_are_refused(void **state) {
     (void)state;
     pln_context *context = tiny_context((pln_context_options){0});
@@ -194,6 +209,7 @@ static void bad_drafters_are_refused(void **state) {
     const pln_generate_options bad[] = {
         {.draft_tokens = PLN_MAX_DRAFT + 1},
         {.drafter = &(pln_drafter){0}},
+        {.drafter = &(pln_drafter){.propose = foretell, .cost = -1}},
         {.drafter = &(pln_drafter){.propose = foretell, .reserved = {1}}}};
     for (size_t i = 0; i < sizeof bad / sizeof *bad; i++)
         assert_int_equal(pln_generate(sequence, &bad[i], NULL), PLN_ERROR_ARGUMENT);
@@ -207,6 +223,7 @@ int main(void) {
         cmocka_unit_test(right_drafts_save_passes_and_wrong_ones_run_no_prompt_again),
         cmocka_unit_test(lookup_follows_a_passage_past_an_edit),
         cmocka_unit_test(a_draft_model_shares_no_more_than_the_prefix_cache),
+        cmocka_unit_test(a_drafter_that_cannot_pay_is_not_asked),
         cmocka_unit_test(bad_drafters_are_refused),
     };
     int failures = 0;

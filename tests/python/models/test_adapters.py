@@ -121,11 +121,12 @@ def write_mlx(folder, rank, shapes):
     return folder
 
 
-def test_named_adapters_in_one_step_match_peft(adapter, tmp_path, device):
+@pytest.mark.parametrize("rank", [20, 390])  # side by side, and on any device in stacks
+def test_named_adapters_in_one_step_match_peft(adapter, tmp_path, device, rank):
     from package import planish
 
     base = model("qwen3.5-text")
-    other = write_peft(tmp_path, load_judge(base), r=20, target_modules=["q_proj", "lm_head"])
+    other = write_peft(tmp_path, load_judge(base), r=rank, target_modules=["q_proj", "lm_head"])
     expected = {
         "a": np.load(adapter / "reference.npy"),
         None: reference("qwen3.5-text"),
@@ -143,14 +144,15 @@ def test_named_adapters_in_one_step_match_peft(adapter, tmp_path, device):
     assert worst_row_error(stepped, np.array([rows[40] for rows in expected.values()])) <= 2e-4
 
 
-def test_each_request_has_the_bits_that_it_would_alone(tmp_path, device):
+@pytest.mark.parametrize("rank", [12, 390])
+def test_each_request_has_the_bits_that_it_would_alone(tmp_path, device, rank):
     from package import planish
 
     base, layer = kept_model(tiny_models, "qwen3-mlx4"), "model.layers.1"
     mlp = {f"{layer}.mlp.gate_proj": (192, 128), f"{layer}.mlp.down_proj": (128, 192)}
     ends = {"model.layers.0.self_attn.k_proj": (256, 128), "lm_head": (211, 128)}
     adapters = dict(
-        a=write_mlx(tmp_path / "a", 4, mlp | ends), b=write_mlx(tmp_path / "b", 24, mlp)
+        a=write_mlx(tmp_path / "a", 4, mlp | ends), b=write_mlx(tmp_path / "b", rank, mlp)
     )
     loaded = planish.load(base, device=device, chunk=50, adapters=adapters)
     options, names = dict(max_tokens=8, temperature=1, seed=1, top_logprobs=2), ["a", None, "b"]
@@ -218,6 +220,18 @@ def test_a_setting_is_refused_by_name(adapter, tmp_path, changes, cause):
 def test_a_tensor_that_would_not_be_applied_is_refused(tmp_path, settings, cause):
     write_peft(tmp_path, load_judge(model("phi3")), **settings)
     assert cause in refused("phi3", tmp_path)
+
+
+def test_a_damaged_adapter_is_refused(tmp_path):
+    """Or it would spoil the rows of others, which multiply it by zero."""
+    from safetensors.numpy import load_file, save_file
+
+    module = "model.layers.0.mlp.down_proj"
+    file = write_mlx(tmp_path / "a", 4, {module: (128, 192)}) / "adapters.safetensors"
+    pair = load_file(file)
+    pair[f"{module}.lora_b"][1, 2] = np.nan
+    save_file(pair, file)
+    assert "lora_b is damaged" in refused("qwen3.5-chat", file.parent)
 
 
 def test_an_adapter_that_does_not_suit_the_model_is_refused(adapter, tmp_path):
