@@ -72,7 +72,8 @@ pln_status pln_drafter_from_context(const pln_model *model, pln_context *context
     PLN_REQUIRE(model);
     PLN_REQUIRE(context);
     PLN_TRY(check_vocabularies(model, context->model));
-    *drafter = (pln_drafter){.propose = propose, .release = release, .user = context, .with_lookup = true};
+    *drafter =
+        (pln_drafter){.propose = propose, .release = release, .user = context, .with_lookup = true};
     if (context->model->device == model->device)
         drafter->cost = step_bytes(context->model) / step_bytes(model);
     return PLN_OK;

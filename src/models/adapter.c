@@ -62,8 +62,8 @@ static pln_lora *lora_of(const adapting *self, pln_wanted_weight item) {
 }
 
 /* In a dense layout, the adapters take turns along the ranks. In stacks, each has a matrix. */
-static pln_status add_member(const adapting *self, const group *g, int64_t member, int64_t first_rank,
-                             float *down, pln_shape down_shape) {
+static pln_status add_member(const adapting *self, const group *g, int64_t member,
+                             int64_t first_rank, float *down, pln_shape down_shape) {
     pln_wanted_weight item = g->members[member];
     pln_weight_list *list = &self->network->weights;
     bool is_stack = down_shape.rank == 3;
@@ -125,8 +125,9 @@ static pln_status add_linears(const adapting *self) {
 
 static pln_status add_masks(const adapting *self) {
     pln_network *network = self->network;
-    float *masks = pln_want_computed(&network->weights, PLN_F32, PLN_SHAPE(self->count, self->widest),
-                                     NULL, &network->adapter_masks);
+    float *masks =
+        pln_want_computed(&network->weights, PLN_F32, PLN_SHAPE(self->count, self->widest), NULL,
+                          &network->adapter_masks);
     for (int64_t column = 0; masks && column < self->widest; column++)
         masks[column % self->count * self->widest + column] = 1;
     return network->weights.status;
@@ -151,7 +152,8 @@ static pln_status adapt(pln_network *network, const pln_named_adapter *given, si
         return pln_out_of_memory();
     for (size_t i = 0; i < count; i++)
         files[i] = (pln_adapter_file){.network = network, .folder = given[i].folder};
-    pln_status status = adapt_all(&(adapting){network, files, (int64_t)count, .is_named = is_named});
+    pln_status status =
+        adapt_all(&(adapting){network, files, (int64_t)count, .is_named = is_named});
     for (size_t i = 0; i < count; i++)
         pln_adapter_file_close(&files[i]);
     free(files);

@@ -111,7 +111,8 @@ static pln_status read_matrix(const adapter *a, matrix m, pln_row_runs runs, dou
             if (fabs(value) < LARGEST_VALUE)
                 place.values[i * place.row_step + k * place.column_step] = (float)value;
             else
-                status = pln_fail(PLN_ERROR_FORMAT, "%s is damaged: with its scale, it holds %g", m.info->name, value);
+                status = pln_fail(PLN_ERROR_FORMAT, "%s is damaged: with its scale, it holds %g",
+                                  m.info->name, value);
         }
     }
     free(stored);

@@ -77,7 +77,7 @@ typedef struct pln_pass {
     pln_value rope_positions; /* i32 [rows], or with images [3, rows] */
     pln_image_rows images;
     pln_pass_adapters *adapters; /* it may be NULL if the network has none */
-    pln_value *normed;         /* if set, the head leaves there what its last norm gives */
+    pln_value *normed;           /* if set, the head leaves there what its last norm gives */
 } pln_pass;
 
 /* Reads the config and lists the weights into a zeroed network, from the checkpoint's headers

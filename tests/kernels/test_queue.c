@@ -162,7 +162,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(programs_share_an_arena_as_it_grows),
         cmocka_unit_test(an_arena_can_grow_ahead_of_its_programs),
-cmocka_unit_test(an_arena_is_for_one_device),
+        cmocka_unit_test(an_arena_is_for_one_device),
         cmocka_unit_test(transfers_of_any_size_keep_their_order),
         cmocka_unit_test(a_bad_read_queues_nothing),
     };

@@ -48,8 +48,7 @@ static size_t padded(const pln_context *context, const pln_batch *batch, size_t 
 
 /* Returns how many spans have no tokens. */
 static size_t choose_stages(const pln_context *context, pln_batch *batch) {
-    pln_stage_key body = {.body_rows = padded(context, batch, batch->rows),
-                          .phase = batch->phase};
+    pln_stage_key body = {.body_rows = padded(context, batch, batch->rows), .phase = batch->phase};
     size_t empty_spans = 0;
     for (const pln_span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
         body.images |= pln_images_overlap(&span->sequence->images, span->start, span->count);

@@ -184,11 +184,11 @@ static void record(recorder *r) {
                      .network = &r->context->model->network,
                      .context_length = r->context->options.context_length,
                      .images.features = features,
-    .adapters = &adapters};
+                     .adapters = &adapters};
     if (key.adapters)
-        adapters.chosen = key.body_rows
-                       ? body_column(r, PLN_BODY_ADAPTERS, PLN_I32, PLN_SHAPE(key.body_rows))
-                       : head_column(r, PLN_HEAD_ADAPTERS, PLN_I32, PLN_SHAPE(key.head_rows));
+        adapters.chosen =
+            key.body_rows ? body_column(r, PLN_BODY_ADAPTERS, PLN_I32, PLN_SHAPE(key.body_rows))
+                          : head_column(r, PLN_HEAD_ADAPTERS, PLN_I32, PLN_SHAPE(key.head_rows));
     pln_value logits = key.draft ? record_draft_head(r, &pass) : record_model(r, &pass);
     if (!key.head_rows)
         return;

@@ -12,10 +12,10 @@
 #define PROBE_SHARE 0.01 /* of the time, for learning whether an unused drafter has improved */
 
 enum {
-    FIRST_CALLS = 3,      /* a drafter that could pay gets these whatever they take */
-    STEPS_A_COMPILE = 32, /* how soon a new program must have paid for itself */
+    FIRST_CALLS = 3,       /* a drafter that could pay gets these whatever they take */
+    STEPS_A_COMPILE = 32,  /* how soon a new program must have paid for itself */
     STARTING_COMPILES = 4, /* about what a smaller model's first call takes */
-    SURE_LEAD = 10,       /* of hits over misses: as good a record as MEMORY soon allows */
+    SURE_LEAD = 10,        /* of hits over misses: as good a record as MEMORY soon allows */
 };
 
 pln_status pln_check_drafter(const pln_drafter *drafter, int draft_tokens) {
@@ -70,7 +70,8 @@ static double guess_time(const pln_guesser *g, const pln_pace *pace) {
  * gets one only once its unchecked guesses would have saved half of that. */
 static double waiting_time(const pln_guesser *g, const pln_pace *pace, size_t rows) {
     double wait = pln_pace_wait(pace, rows), lead = g->hits - (g->trials - g->hits) / 2;
-    bool is_unproven = is_lookup(g) && lead < SURE_LEAD && (fmax(lead, 0) + 1) * pace->unit < wait / 2;
+    bool is_unproven =
+        is_lookup(g) && lead < SURE_LEAD && (fmax(lead, 0) + 1) * pace->unit < wait / 2;
     return is_unproven ? INFINITY : wait / STEPS_A_COMPILE;
 }
 
@@ -166,8 +167,8 @@ static bool may_probe(const pln_guesser *g, const pln_sequence *sequence) {
 
 /* Asks a drafter for `count` guesses, or now and then for one that will not be checked. Returns how
  * many there are to check. */
-static size_t consult(const pln_drafts *drafts, pln_guesser *g, const pln_reply *reply, size_t pending, size_t count,
-                      pln_outlook *outlook) {
+static size_t consult(const pln_drafts *drafts, pln_guesser *g, const pln_reply *reply,
+                      size_t pending, size_t count, pln_outlook *outlook) {
     g->idle_seconds += reply->sequence->context->pace.unit;
     if (!count && !may_probe(g, reply->sequence))
         return 0;
@@ -191,7 +192,8 @@ size_t pln_drafts_propose(pln_drafts *drafts, const pln_reply *reply, size_t pen
          g < drafts->guessers + PLN_GUESSERS && g->drafter.propose; g++) {
         offer hoped = make_offer(drafts, g, reply, outlook, most, guess_time(g, &context->pace));
         size_t asked = hoped.rate > best.rate ? hoped.count : 0;
-        size_t made = asked || !drafts->fixed ? consult(drafts, g, reply, pending, asked, outlook) : 0;
+        size_t made =
+            asked || !drafts->fixed ? consult(drafts, g, reply, pending, asked, outlook) : 0;
         offer got = made < asked ? make_offer(drafts, g, reply, outlook, made, 0) : hoped;
         seconds += (double)asked * guess_time(g, &context->pace);
         if (made && got.count && got.rate > best.rate) {

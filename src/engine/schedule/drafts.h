@@ -9,7 +9,7 @@
 typedef struct pln_guesser {
     pln_drafter drafter; /* with no `propose` if it is off */
     void *state;
-    bool is_head;    /* it reads nothing, and cannot guess past a token that is on its way */
+    bool is_head; /* it reads nothing, and cannot guess past a token that is on its way */
 
     /* The latest guesses. Even those that no pass checks are compared with the tokens that come. */
     int32_t guesses[PLN_MAX_DRAFT + 1];
@@ -26,7 +26,7 @@ enum { PLN_GUESSERS = 2 };
 
 typedef struct pln_drafts {
     pln_guesser guessers[PLN_GUESSERS]; /* lookup, the caller's or the model's own head, or two */
-    uint64_t tenant; /* for their queries */
+    uint64_t tenant;                    /* for their queries */
     size_t fixed;                       /* the count that the caller asked for, or 0 */
     const int32_t *guesses;             /* those that were last proposed */
 } pln_drafts;
@@ -37,7 +37,7 @@ typedef struct pln_outlook {
     double tokens;        /* that it should yield */
     double seconds;       /* that drafters have taken for it */
     size_t rows_at_stake; /* of the reply in hand, which a wrong guess would make it run again */
-    size_t spare_rows; /* that its drafts might have had besides */
+    size_t spare_rows;    /* that its drafts might have had besides */
     bool is_steady;       /* it has replies alone, and the next will too */
     bool holds_up_next;   /* the next cannot be planned until its tokens are known */
 } pln_outlook;

@@ -33,7 +33,8 @@ static pln_value narrow(const pln_pass *pass, pln_value x, pln_tensor *down, boo
     return result;
 }
 
-static pln_value adapt(const pln_pass *pass, pln_value x, pln_value y, pln_lora lora, bool is_named) {
+static pln_value adapt(const pln_pass *pass, pln_value x, pln_value y, pln_lora lora,
+                       bool is_named) {
     pln_graph *g = pass->g;
     pln_value wide = multiply(pass, narrow(pass, x, *lora.down, is_named), lora.up);
     if (is_stack(lora.up)) {

@@ -94,7 +94,7 @@ typedef struct pln_projection {
     pln_tensor *weight;
     pln_tensor *bias; /* or NULL */
     pln_lora adapter; /* of every row */
-    pln_lora named;  /* of all the adapters that a row may choose */
+    pln_lora named;   /* of all the adapters that a row may choose */
 } pln_projection;
 
 /* The member of a struct that a weight loads into: a pln_projection takes a packed matrix or stack,
