@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 /* A prompt fills a chunk, and gives each split of decode attention a second turn. */
-enum { PROMPT = 2200, STEPS = 4, SKIPPED = 77 };
+enum { PROMPT = 2200, STEPS = 4, MOST_OTHERS = 255, SKIPPED = 77 };
 
 static const double MOST_DIVERGENCE = 5e-3;
 
@@ -92,35 +92,40 @@ static void fused_equals_unfused(void **state) {
     test_free(fused), test_free(unfused);
 }
 
-/* Steps a long sequence as the last row of a batch, and gives its logits. */
-static float *step_among(pln_context *context, size_t others) {
-    pln_sequence *sequences[PLN_MAX_BATCH];
-    int32_t tokens[PLN_MAX_BATCH];
-    for (size_t row = 0; row <= others; row++) {
-        size_t seed = others - row;
-        sequences[row] = new_sequence(context, seed, seed ? 1 + seed * 37 % 200 : PROMPT, NULL);
-        tokens[row] = token_at(seed);
+/* Steps a fork of the long sequence as the last row of a batch, and gives its logits. */
+static float *step_among(pln_sequence *long_one, pln_sequence *const *others, size_t count) {
+    pln_sequence *sequences[MOST_OTHERS + 1];
+    int32_t tokens[MOST_OTHERS + 1];
+    for (size_t row = 0; row <= count; row++) {
+        sequences[row] = row < count ? others[row] : NULL;
+        tokens[row] = token_at(count - row);
     }
-    float *logits = new_rows(others + 1);
-    TINY_OK(pln_sequence_step(sequences, tokens, others + 1, logits));
-    memmove(logits, logits + others * vocabulary, vocabulary * sizeof *logits);
-    for (size_t row = 0; row <= others; row++)
-        pln_sequence_free(sequences[row]);
+    TINY_OK(pln_sequence_fork(long_one, &sequences[count]));
+    float *logits = new_rows(count + 1);
+    TINY_OK(pln_sequence_step(sequences, tokens, count + 1, logits));
+    memmove(logits, logits + count * vocabulary, vocabulary * sizeof *logits);
+    pln_sequence_free(sequences[count]);
     return logits;
 }
 
 static void a_sequence_has_the_same_bits_among_others(void **state) {
     (void)state;
-    static const size_t others[] = {1, 2, 7, 8, 33};
-    pln_context *context = new_context((pln_context_options){0});
-    float *alone = step_among(context, 0);
-    for (size_t i = 0; i < sizeof others / sizeof *others; i++) {
-        float *together = step_among(context, others[i]);
+    static const size_t counts[] = {1, 2, 7, 8, 15, 33, 63, 127, 159, MOST_OTHERS};
+    pln_context *context = new_context((pln_context_options){.snapshots = -1});
+    pln_sequence *long_one = new_sequence(context, 0, PROMPT, NULL), *others[MOST_OTHERS];
+    for (size_t i = 0; i < MOST_OTHERS; i++)
+        others[i] = new_sequence(context, i + 1, 1 + i * 37 % 100, NULL);
+    float *alone = step_among(long_one, others, 0);
+    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
+        float *together = step_among(long_one, others, counts[i]);
         if (memcmp(alone, together, vocabulary * sizeof(float)) != 0)
-            fail_msg("the logits differ among %zu others", others[i]);
+            fail_msg("the logits differ among %zu others", counts[i]);
         test_free(together);
     }
     test_free(alone);
+    for (size_t i = 0; i < MOST_OTHERS; i++)
+        pln_sequence_free(others[i]);
+    pln_sequence_free(long_one);
     pln_context_free(context);
 }
 
