@@ -322,7 +322,7 @@ static void each_request_gets_what_it_would_alone(void **state) {
 
 /* Sequences */
 
-enum { SEQUENCES = 3, MOST_ROWS = 100 };
+enum { SEQUENCES = 3, MOST_ROWS = 100, STRAIGHT_ROWS = LONGEST / 2, CHANGES = 40 };
 
 typedef struct walk {
     pln_sequence *sequences[SEQUENCES]; /* each holds a part of the first stem */
@@ -389,14 +389,14 @@ static void change_at_random(walk *w) {
             TINY_OK(pln_sequence_rewind(w->sequences[i], LONGEST - 1 - below(150)));
 }
 
-static void check_walk(pln_context_options options) {
-    walk w = {.logits = test_malloc(MOST_ROWS * (size_t)model.vocabulary * sizeof(float))};
+static void check_walk(pln_context_options options, int changes) {
+    walk w = {.logits = test_malloc(STRAIGHT_ROWS * (size_t)model.vocabulary * sizeof(float))};
     pln_context *plain = tiny_context(options);
     pln_sequence *straight = tiny_sequence(plain, 0, 0);
-    for (size_t start = 0; start < LONGEST; start += MOST_ROWS) {
-        TINY_OK(pln_sequence_feed(straight, stems[0] + start, MOST_ROWS,
+    for (size_t start = 0; start < LONGEST; start += STRAIGHT_ROWS) {
+        TINY_OK(pln_sequence_feed(straight, stems[0] + start, STRAIGHT_ROWS,
                                   &(pln_feed_options){.logits = w.logits, .all_logits = true}));
-        for (size_t row = 0; row < MOST_ROWS; row++)
+        for (size_t row = 0; row < STRAIGHT_ROWS; row++)
             w.expected[start + row] = row_digest(&w, row);
     }
     pln_sequence_free(straight);
@@ -407,8 +407,10 @@ static void check_walk(pln_context_options options) {
     for (size_t i = 0; i < SEQUENCES; i++)
         w.sequences[i] = tiny_sequence(context, 0, 0);
     TINY_OK(pln_sequence_feed(w.sequences[0], stems[0], LONGEST * 7 / 8, NULL));
-    for (int change = 0; change < 40; change++)
+    for (int change = 0; change < changes; change++)
         change_at_random(&w);
+    if (device.phases_agree)
+        step_all(&w);
     for (size_t i = 0; i < SEQUENCES; i++)
         pln_sequence_free(w.sequences[i]);
     pln_context_free(context);
@@ -419,10 +421,12 @@ static void a_position_has_one_set_of_logits(void **state) {
     (void)state;
     if (!device.phases_agree)
         print_message("steps are skipped: this device's phases do not agree\n");
-    check_walk((pln_context_options){0});
-    check_walk((pln_context_options){.precision = PLN_EXACT});
-    check_walk((pln_context_options){.kv_bits = 8});
-    check_walk((pln_context_options){.kv_bits = 4});
+    /* At full size a pass in `exact` takes half a second of a GPU. */
+    int exact_changes = getenv("PLANISH_TEST_FULL_SIZE") ? CHANGES / 4 : CHANGES;
+    check_walk((pln_context_options){0}, CHANGES);
+    check_walk((pln_context_options){.precision = PLN_EXACT}, exact_changes);
+    check_walk((pln_context_options){.kv_bits = 8}, CHANGES);
+    check_walk((pln_context_options){.kv_bits = 4}, CHANGES);
 }
 
 int main(void) {

@@ -1,5 +1,6 @@
 """Running the planish command, and reading what it writes."""
 
+import fcntl
 import os
 import resource
 import signal
@@ -22,7 +23,12 @@ def models_root(maker):
 
 
 def kept_model(maker, name):
-    return maker.find_or_make(models_root(maker), name)
+    """Processes take turns to find or make a model. A maker's GGUF models are made together."""
+    lock = BUILD / "model-locks" / f"{maker.__name__}-{'gguf' if 'gguf' in name else name}"
+    lock.parent.mkdir(exist_ok=True)
+    with open(lock, "w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        return maker.find_or_make(models_root(maker), name)
 
 
 def hub_model(name, patterns):
