@@ -234,9 +234,41 @@ def test_two_level_scales_and_wrong_layouts():
         (dict(block_scales=None), "dtype of scales"),
         (dict(code=[1, 2]), "16 values"),
         (dict(zero_point=200), "zero_point"),
+        (dict(zero_points=scales), "has_zero_points"),
+        (dict(row_scales=blocks[:, 0]), "scale_type must be"),
+        (dict(scale_type="odd", block_scales=None), "scale_type must be"),
     ]:
         with pytest.raises(planish.ArgumentError, match=message):
             planish.pack_quantized(codes, scales, **layout | change)
+
+
+def test_zero_points_and_scales_by_row(device):
+    random = np.random.default_rng(0)
+    codes, zeros = (random.integers(0, 256, (16, n), np.uint8) for n in (64, 2))
+    scales, rows = random.random((16, 2), "f"), random.random(16, "f")
+    layout = dict(bits=8, group_size=32, device=device)
+    weight = planish.pack_quantized(codes, scales, zero_points=zeros, **layout)
+    expected = scales.repeat(32, 1) * (codes.astype("f") - zeros.repeat(32, 1))
+    np.testing.assert_allclose(decoded(weight), expected, atol=1e-4)
+    small = torch.from_numpy(scales).to(torch.float8_e4m3fn)
+    layout |= dict(scale_type="e4m3", row_scales=rows)
+    weight = planish.pack_quantized(codes, small.view(torch.uint8), **layout)
+    expected = (small.float().numpy() * rows[:, None]).repeat(32, 1) * codes
+    np.testing.assert_allclose(decoded(weight), expected, rtol=1e-6)
+
+
+def test_a_codebook_decodes_as_gguf_does(device):
+    gguf = pytest.importorskip("gguf")
+    blocks = np.random.default_rng(0).integers(0, 256, (16, 82), np.uint8)
+    blocks[:, 1] &= 0x3F  # a finite scale
+    factors, low, signs, high, nibbles = np.split(blocks, [2, 34, 66, 74], axis=1)
+    high = (high[..., None] >> np.arange(0, 8, 2) & 3).reshape(16, 32)
+    codes = (low | high << 8 | signs.astype(np.int64) << 24).astype(np.uint32)
+    scales = np.stack([nibbles & 15, nibbles >> 4], -1).reshape(16, 16)
+    layout = dict(bits=4, group_size=16, code="iq2_s", scale_type="odd", multiplier=0.125)
+    layout |= dict(block_scales=factors.copy().view(np.float16), device=device)
+    expected = gguf.dequantize(blocks, gguf.GGMLQuantizationType.IQ2_S)
+    np.testing.assert_allclose(decoded(planish.pack_quantized(codes, scales, **layout)), expected)
 
 
 def test_a_checkpoint_gives_what_safetensors_does(device, tiny_model):
