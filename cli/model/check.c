@@ -1,5 +1,7 @@
 #include "model/check.h"
 
+#include "support/try.h"
+
 static bool stop_loading(void *weight_bytes, uint64_t done, uint64_t total) {
     (void)done;
     if (weight_bytes)
@@ -7,9 +9,9 @@ static bool stop_loading(void *weight_bytes, uint64_t done, uint64_t total) {
     return false;
 }
 
-static pln_status check_model(pln_device *device, const char *path, bool images) {
-    pln_model_options options = {
-        .on_progress = stop_loading, .no_text = true, .no_images = !images, .needs_images = images};
+static pln_status check_model(pln_device *device, const char *path, pln_model_options options) {
+    options.on_progress = stop_loading, options.no_text = true;
+    options.no_images = !options.needs_images;
     pln_model *model;
     pln_status status = pln_model_load(device, path, &options, &model);
     pln_model_free(model);
@@ -17,11 +19,24 @@ static pln_status check_model(pln_device *device, const char *path, bool images)
 }
 
 pln_status cli_check_model(pln_device *device, const char *path) {
-    return check_model(device, path, false);
+    return check_model(device, path, (pln_model_options){0});
+}
+
+pln_status cli_check_settings(pln_device *device, const char *path, const cli_call *call) {
+    PLN_TRY(check_model(device, path,
+                        (pln_model_options){.adapter = call->adapter,
+                                            .adapters = call->adapters,
+                                            .adapter_count = call->adapter_count}));
+    pln_checkpoint *checkpoint;
+    PLN_TRY(pln_checkpoint_open(path, NULL, &checkpoint));
+    pln_status status =
+        pln_model_estimate(device, checkpoint, &call->context, &(pln_memory_estimate){0});
+    pln_checkpoint_free(checkpoint);
+    return status;
 }
 
 pln_status cli_check_vision(pln_device *device, const char *path) {
-    return check_model(device, path, true);
+    return check_model(device, path, (pln_model_options){.needs_images = true});
 }
 
 pln_status cli_check_embedder(pln_device *device, const char *path,

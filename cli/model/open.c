@@ -15,13 +15,14 @@ pln_status cli_open_device(const cli_call *call, pln_device **device) {
 
 typedef struct purpose {
     pln_device *device;
+    const cli_call *call; /* unless its settings are for another model */
     cli_text_use text;
     const pln_embedder_options *embedding;
 } purpose;
 
 static pln_status check_model(const void *user, const char *path) {
     const purpose *p = user;
-    pln_status status = cli_check_model(p->device, path);
+    pln_status status = p->call ? cli_check_settings(p->device, path, p->call) : cli_check_model(p->device, path);
     return status ? status : cli_check_text(path, p->text);
 }
 
@@ -41,10 +42,8 @@ static pln_status check_reranker(const void *user, const char *path) {
     return status ? status : cli_check_text(path, CLI_WITH_TEXT);
 }
 
-static pln_status find_model(pln_device *device, const char *name, cli_text_use text,
-                             hub_images images, char **path) {
-    hub_check check = {check_model, &(purpose){.device = device, .text = text}, images,
-                       check_vision};
+static pln_status find_model(const char *name, purpose use, hub_images images, char **path) {
+    hub_check check = {check_model, &use, images, check_vision};
     return hub_resolve_checked(name, HUB_NEED_MODEL, &check, path);
 }
 
@@ -100,9 +99,9 @@ static pln_status open_draft(const cli_call *call, cli_model *opened) {
     pln_context_options running = {.precision = call->context.precision,
                                    .chunk = call->context.chunk,
                                    .kv_bits = call->context.kv_bits};
+    purpose use = {.device = opened->device, .text = CLI_WITH_TEXT};
     opened->drafter = malloc(sizeof *opened->drafter);
-    pln_status status = opened->drafter ? find_model(opened->device, call->draft, CLI_WITH_TEXT,
-                                                     HUB_NO_IMAGES, &path)
+    pln_status status = opened->drafter ? find_model(call->draft, use, HUB_NO_IMAGES, &path)
                                         : pln_out_of_memory();
     if (!status)
         status = pln_model_load(opened->device, path, &options, &draft);
@@ -122,8 +121,9 @@ pln_status cli_open_model(const cli_call *call, cli_text_use text, cli_model *op
     hub_images images = call->has_images     ? HUB_IMAGES
                         : call->needs_vision ? HUB_IMAGES_IF_ANY
                                              : HUB_NO_IMAGES;
+    purpose use = {.device = opened->device, .call = call, .text = text};
     if (!status)
-        status = find_model(opened->device, call->operands[0], text, images, &path);
+        status = find_model(call->operands[0], use, images, &path);
     if (!status)
         status = load_model(call, path, text, opened);
     free(path);

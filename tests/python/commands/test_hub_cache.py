@@ -11,7 +11,7 @@ import pytest
 from command import planish
 from hub_user import WEIGHTS, User
 from mock_hub import REPO, MockHub, git_name
-from raw_files import gguf_bytes
+from raw_files import gguf_bytes, zeros_safetensors
 
 RUN = "run --device cpu -n 1"
 EMBED = "embed --device cpu"
@@ -195,6 +195,15 @@ def test_a_model_is_refused_before_its_weights_come(hub, user, case):
     assert report["memory"] is None and cause in report["cannot_run"]
     user.succeeds(command="download")  # for whatever else can use it
     assert cause in user.succeeds(command="inspect").split("cannot run")[1]
+
+
+def test_settings_are_refused_before_the_weights_come(hub, user):
+    (user.folder / "dora").mkdir()
+    (user.folder / "dora/adapter_config.json").write_text('{"use_dora": true}')
+    (user.folder / "dora/adapter_model.safetensors").write_bytes(zeros_safetensors({}))
+    assert "use_dora" in user.fails(command=f"{RUN} --adapter dora")
+    assert "context" in user.fails(command=f"{RUN} --context 999999999")
+    assert not user.has_weights()
 
 
 def test_download_can_refuse_what_is_unsupported(hub, user):
