@@ -1,3 +1,5 @@
+/* The config.json of a quantised folder. Families are named here only where mlx-lm reads their
+ * settings otherwise than transformers does: Planish needs nothing here to quantise a new one. */
 #include "quantize/config.h"
 
 #include "support/try.h"
