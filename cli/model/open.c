@@ -22,7 +22,8 @@ typedef struct purpose {
 
 static pln_status check_model(const void *user, const char *path) {
     const purpose *p = user;
-    pln_status status = p->call ? cli_check_settings(p->device, path, p->call) : cli_check_model(p->device, path);
+    pln_status status =
+        p->call ? cli_check_settings(p->device, path, p->call) : cli_check_model(p->device, path);
     return status ? status : cli_check_text(path, p->text);
 }
 
@@ -101,8 +102,8 @@ static pln_status open_draft(const cli_call *call, cli_model *opened) {
                                    .kv_bits = call->context.kv_bits};
     purpose use = {.device = opened->device, .text = CLI_WITH_TEXT};
     opened->drafter = malloc(sizeof *opened->drafter);
-    pln_status status = opened->drafter ? find_model(call->draft, use, HUB_NO_IMAGES, &path)
-                                        : pln_out_of_memory();
+    pln_status status =
+        opened->drafter ? find_model(call->draft, use, HUB_NO_IMAGES, &path) : pln_out_of_memory();
     if (!status)
         status = pln_model_load(opened->device, path, &options, &draft);
     if (!status)

@@ -2,19 +2,7 @@
  * then the tensors' data. An empty index is left out. The header's length is filled in here, so
  * that a header which grows or shrinks still parses; with an empty header, the data is the file. */
 #include "checkpoint_harness.h"
-
-typedef struct bytes {
-    const uint8_t *data;
-    size_t size;
-} bytes;
-
-static bytes take_section(bytes *rest) {
-    const uint8_t *end = memchr(rest->data, 0, rest->size);
-    bytes section = {rest->data, end ? (size_t)(end - rest->data) : rest->size};
-    size_t taken = section.size + (end != NULL);
-    *rest = (bytes){rest->data + taken, rest->size - taken};
-    return section;
-}
+#include "sections.h"
 
 static void write_weights(bytes header, bytes data, char *path) {
     uint64_t length = header.size;

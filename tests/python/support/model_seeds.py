@@ -1,0 +1,57 @@
+"""Writes fuzz_model's seeds from the small test models: model_seeds.py FOLDER"""
+
+import json
+import struct
+import sys
+import tempfile
+from pathlib import Path
+
+import embedding_models
+from family_folders import model
+from raw_files import safetensors_header
+
+WEIGHTS = "model.safetensors"
+# In the fuzzer's order.
+NAMES = ["config.json", WEIGHTS, "adapter_config.json", "adapter_model.safetensors"]
+NAMES += ["adapters.safetensors", "tokenizer.json", "modules.json", "1_Pooling/config.json"]
+DECODERS = ["gemma4-edge", "gemma4-moe", "gpt-oss", "gpt-oss-mxfp4", "deepseek3", "glm-flash"]
+DECODERS += ["ministral3", "nemotron-h-moe", "lfm2", "phi-long", "phi4-mini-mlx4", "qwen3.5-text"]
+
+
+def files_of(folder):
+    files = {name: (folder / name).read_bytes() for name in NAMES if (folder / name).exists()}
+    [length] = struct.unpack_from("<Q", files[WEIGHTS])
+    return files | {WEIGHTS: files[WEIGHTS][8 : 8 + length]}
+
+
+def adapters_for(files):
+    """One as PEFT writes it and one as mlx-lm does, for each weight of the first layer's MLP."""
+    tensors = json.loads(files[WEIGHTS])
+    shapes = {name[:-7]: x["shape"] for name, x in tensors.items() if "layers.0.mlp" in name}
+    peft, mlx = {}, {}
+    for module, (rows, columns) in shapes.items():
+        peft[f"base_model.model.{module}.lora_A.weight"] = "F16", [2, columns]
+        peft[f"base_model.model.{module}.lora_B.weight"] = "F16", [rows, 2]
+        mlx |= {f"{module}.lora_a": ("F32", [columns, 2]), f"{module}.lora_b": ("F32", [2, rows])}
+    settings = dict(peft_type="LORA", lora_alpha=4, use_rslora=True, alpha_pattern={"down_proj": 3})
+    settings |= dict(fine_tune_type="lora", lora_parameters=dict(scale=2.0))
+    for name, pairs in [("adapter_model.safetensors", peft), ("adapters.safetensors", mlx)]:
+        texts = {"adapter_config.json": settings, name: safetensors_header(pairs)[0]}
+        yield files | {name: json.dumps(value).encode() for name, value in texts.items()}
+
+
+def seeds():
+    yield from (files_of(model(name)) for name in DECODERS)
+    yield from adapters_for(files_of(model("phi3")))
+    for model_type in ("bert", "xlm-roberta", "mpnet"):
+        for write in (embedding_models.write_encoder, embedding_models.write_reranker):
+            with tempfile.TemporaryDirectory() as folder:
+                write(Path(folder), model_type)
+                yield files_of(Path(folder))
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
+    for number, files in enumerate(seeds()):
+        seed = b"\0".join(files.get(name, b"") for name in NAMES)
+        (Path(sys.argv[1]) / f"seed-{number}").write_bytes(seed)
