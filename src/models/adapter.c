@@ -3,6 +3,7 @@
 
 #include "common/arithmetic.h"
 #include "models/adapter_file.h"
+#include "models/adapter_stacks.h"
 #include "models/family.h"
 
 #include <stdlib.h>
@@ -140,6 +141,7 @@ static pln_status adapt_all(adapting *self) {
     for (pln_adapter_file *a = self->files; a < self->files + self->count; a++)
         PLN_TRY(pln_adapter_file_open(a));
     PLN_TRY(add_linears(self));
+    PLN_TRY(pln_adapt_stacks(self->network, self->files, self->count, self->is_named));
     for (pln_adapter_file *a = self->files; a < self->files + self->count; a++)
         PLN_TRY(pln_in_context(pln_adapter_file_check_used(a), a->folder));
     return self->is_named ? add_masks(self) : PLN_OK;

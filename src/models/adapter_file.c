@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_RANK = 1024, NAME_SIZE = PLN_MAX_NAME_BYTES + 32 };
+enum { MAX_PATTERNS = 1024, NAME_SIZE = PLN_MAX_NAME_BYTES + 32 };
 
 /* Other adapters' rows multiply these values by zero, so they must be far from overflowing. */
 #define LARGEST_VALUE 1e15
@@ -27,7 +27,6 @@ static void refuse_variants(pln_config config) {
                                        "alora_invocation_tokens",
                                        "layer_replication",
                                        "trainable_token_indices",
-                                       "target_parameters",
                                        "arrow_config",
                                        "kasa_config",
                                        "monteclora_config"};
@@ -59,21 +58,34 @@ static pln_status configure(adapter *a) {
                          : pln_config_number(config, "lora_alpha", 8);
     a->has_root = pln_config_flag(config, "use_rslora", false);
     a->alphas = pln_json_object(config.json, "alpha_pattern");
-    if (pln_json_member_count(a->alphas) > MAX_RANK)
-        PLN_CONFIG_FAIL(config, PLN_ERROR_LIMIT, "alpha_pattern has more than %d keys", MAX_RANK);
+    if (pln_json_member_count(a->alphas) > MAX_PATTERNS)
+        PLN_CONFIG_FAIL(config, PLN_ERROR_LIMIT, "alpha_pattern has more than %d keys",
+                        MAX_PATTERNS);
     for (size_t i = 0; i < pln_json_member_count(a->alphas); i++)
         pln_config_positive((pln_config){a->alphas, &status}, pln_json_key_at(a->alphas, i),
                             PLN_REQUIRED);
     return pln_in_context(status, "adapter_config.json");
 }
 
-/* The first key of alpha_pattern that is the end of the module's name decides. */
-static double scale_of(adapter *a, const char *module, int64_t rank) {
+/* A key is a regular expression for the end of a name, from a dot on. These are the ones that spell
+ * that end, and PEFT's own, which have ".*\." before it and escape its dots. */
+static bool matches(const char *key, const char *module) {
+    const char *anywhere = ".*\\.";
+    key += strncmp(key, anywhere, strlen(anywhere)) == 0 ? strlen(anywhere) : 0;
+    const char *name = module + strlen(module);
+    for (const char *end = key + strlen(key); end > key; end--) {
+        if (name == module || *--name != end[-1])
+            return false;
+        end -= *name == '.' && end - key > 1 && end[-2] == '\\';
+    }
+    return name == module || name[-1] == '.';
+}
+
+/* The first key of alpha_pattern that matches decides. */
+double pln_adapter_file_scale(adapter *a, const char *module, int64_t rank) {
     double alpha = a->alpha;
     for (size_t i = pln_json_member_count(a->alphas); i-- > 0;) {
-        const char *key = pln_json_key_at(a->alphas, i);
-        size_t before = strlen(module) - strlen(key);
-        if (!pln_ends_with(module, key) || (before && module[before - 1] != '.'))
+        if (!matches(pln_json_key_at(a->alphas, i), module))
             continue;
         alpha = pln_json_as_number(pln_json_at(a->alphas, i));
         a->used[pln_checkpoint_tensor_count(a->file) + i] = true;
@@ -83,15 +95,39 @@ static double scale_of(adapter *a, const char *module, int64_t rank) {
 
 /* Matrices */
 
-static matrix find_matrix(adapter *a, const char *module, const char *suffix) {
+static matrix find_matrix(const adapter *a, const char *module, const char *suffix) {
     char name[NAME_SIZE];
     (void)snprintf(name, sizeof name, "%s.%s", module, suffix);
     const pln_stored_tensor *tensor = pln_checkpoint_find_stored(a->file, name);
     if (!tensor || tensor->info.shape.rank != 2)
         return (matrix){0};
-    a->used[tensor - pln_stored_tensors(a->file)] = true;
     const int64_t *dims = tensor->info.shape.dims;
     return (matrix){&tensor->info, dims[a->is_mlx], dims[!a->is_mlx]};
+}
+
+pln_status pln_adapter_file_take(const adapter *a, const pln_tensor_info *info, double scale,
+                                 float **values) {
+    a->used[pln_checkpoint_find_stored(a->file, info->name) - pln_stored_tensors(a->file)] = true;
+    int64_t count = pln_element_count(info->shape),
+            columns = info->shape.dims[info->shape.rank - 1];
+    float *stored = malloc((size_t)count * sizeof *stored);
+    if (!stored)
+        return pln_out_of_memory();
+    pln_status status =
+        pln_checkpoint_read_rows(a->file, info->name, 0, count / columns, PLN_F32, stored);
+    for (int64_t i = 0; i < count && !status; i++) {
+        double value = scale * stored[i];
+        if (fabs(value) < LARGEST_VALUE)
+            stored[i] = (float)value;
+        else
+            status = pln_fail(PLN_ERROR_FORMAT, "%s is damaged: with its scale, it holds %g",
+                              info->name, value);
+    }
+    if (status)
+        free(stored);
+    else
+        *values = stored;
+    return status;
 }
 
 /* Reads some rows of a matrix, or with no `runs` all. */
@@ -99,24 +135,16 @@ static pln_status read_matrix(const adapter *a, matrix m, pln_row_runs runs, dou
                               pln_matrix_place place) {
     if (!runs.count)
         runs = (pln_row_runs){.count = m.rows, .period = m.rows};
-    float *stored = malloc((size_t)(m.rows * m.columns) * sizeof *stored);
-    if (!stored)
-        return pln_out_of_memory();
-    pln_status status =
-        pln_checkpoint_read_rows(a->file, m.info->name, 0, m.info->shape.dims[0], PLN_F32, stored);
-    for (int64_t i = 0; i < m.rows / runs.period * runs.count && !status; i++) {
+    float *stored = NULL;
+    PLN_TRY(pln_adapter_file_take(a, m.info, scale, &stored));
+    for (int64_t i = 0; i < m.rows / runs.period * runs.count; i++) {
         int64_t row = i / runs.count * runs.period + runs.first + i % runs.count;
-        for (int64_t k = 0; k < m.columns && !status; k++) {
-            double value = scale * stored[a->is_mlx ? k * m.rows + row : row * m.columns + k];
-            if (fabs(value) < LARGEST_VALUE)
-                place.values[i * place.row_step + k * place.column_step] = (float)value;
-            else
-                status = pln_fail(PLN_ERROR_FORMAT, "%s is damaged: with its scale, it holds %g",
-                                  m.info->name, value);
-        }
+        for (int64_t k = 0; k < m.columns; k++)
+            place.values[i * place.row_step + k * place.column_step] =
+                stored[a->is_mlx ? k * m.rows + row : row * m.columns + k];
     }
     free(stored);
-    return status;
+    return PLN_OK;
 }
 
 pln_status pln_adapter_file_find(adapter *a, pln_wanted_weight item) {
@@ -134,14 +162,15 @@ pln_status pln_adapter_file_find(adapter *a, pln_wanted_weight item) {
                         "%s lacks a pair of matrices that fit the model's [%lld, %lld]: was the "
                         "adapter made for another model?",
                         module, (long long)size[0], (long long)size[1]);
-    if (down.rows < 1 || down.rows > MAX_RANK)
-        return pln_fail(PLN_ERROR_LIMIT, "%s: the rank must be from 1 to %d", module, MAX_RANK);
+    if (down.rows < 1 || down.rows > PLN_MAX_ADAPTER_RANK)
+        return pln_fail(PLN_ERROR_LIMIT, "%s: the rank must be from 1 to %d", module,
+                        PLN_MAX_ADAPTER_RANK);
     if (a->network->reordered && strstr(module, a->network->reordered))
         return pln_fail(PLN_ERROR_UNSUPPORTED,
                         "%s cannot be adapted, as GGUF has its heads in another order: use the "
                         "model's Hugging Face or MLX files",
                         module);
-    a->scale = scale_of(a, module, down.rows);
+    a->scale = pln_adapter_file_scale(a, module, down.rows);
     return PLN_OK;
 }
 
@@ -161,7 +190,7 @@ pln_status pln_adapter_file_check_used(const adapter *a) {
         if (!a->used[i])
             return pln_fail(PLN_ERROR_UNSUPPORTED,
                             "%s cannot be applied: an adapter may change only the text model's "
-                            "plain linears, and not its embeddings, norms, biases or experts",
+                            "linears and experts, with pairs that fit them",
                             pln_checkpoint_tensor(a->file, i)->name);
     for (size_t i = 0; i < pln_json_member_count(a->alphas); i++)
         if (!a->used[count + i])

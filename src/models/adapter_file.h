@@ -4,6 +4,8 @@
 
 #include "models/network.h"
 
+enum { PLN_MAX_ADAPTER_RANK = 1024 };
+
 /* One of a pair, as [rows, columns] whichever way it is stored. */
 typedef struct pln_adapter_matrix {
     const pln_tensor_info *info;
@@ -43,7 +45,14 @@ typedef struct pln_matrix_place {
 pln_status pln_adapter_file_read(const pln_adapter_file *a, pln_row_runs runs,
                                  pln_matrix_place down, pln_matrix_place up);
 
-/* Fails if it holds anything that no linear has found. */
+/* What a module's B is multiplied by. */
+double pln_adapter_file_scale(pln_adapter_file *a, const char *module, int64_t rank);
+
+/* All of a tensor that is not empty, times the scale, in an array for the caller to free. */
+pln_status pln_adapter_file_take(const pln_adapter_file *a, const pln_tensor_info *info,
+                                 double scale, float **values);
+
+/* Fails if it holds anything that has not been read. */
 pln_status pln_adapter_file_check_used(const pln_adapter_file *a);
 
 #endif

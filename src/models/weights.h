@@ -15,6 +15,7 @@ typedef struct pln_wanted_weight {
     bool negated_exp;
     pln_row_runs runs;                /* all zero for every row */
     struct pln_projection *linear;    /* whose weight this is, if an adapter may change it */
+    struct pln_projection *stack;     /* likewise, for a stack of matrices */
     struct pln_computed_weight *made; /* see pln_want_computed */
 } pln_wanted_weight;
 

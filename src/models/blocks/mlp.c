@@ -104,11 +104,28 @@ void pln_want_experts(pln_planner *p, int layer, int used, const pln_weight_spec
     pln_note_block(p, chosen * (size + hidden), chosen * (3 * size + hidden));
 }
 
+/* A row that has chosen no named adapter gets zeros from those, and so keeps its bits. */
+static pln_value adapt_each(const pln_pass *pass, pln_value x, pln_lora lora, pln_value chosen) {
+    pln_graph *g = pass->g;
+    pln_value narrow = pln_expert_linear(g, x, pln_input(g, *lora.down), chosen);
+    if (lora.masks) {
+        pln_value own = pln_gather_rows(g, pln_input(g, lora.masks), pass->adapters->chosen);
+        int64_t ranks = pln_tensor_shape(lora.masks).dims[1];
+        narrow = pln_mul(g, narrow, pln_reshape(g, own, PLN_SHAPE(-1, 1, ranks)));
+    }
+    return pln_expert_linear(g, narrow, pln_input(g, lora.up), chosen);
+}
+
 pln_value pln_project_each(const pln_pass *pass, pln_value x, pln_projection stack,
                            pln_value chosen) {
     pln_graph *g = pass->g;
     pln_expert_options options = {.bias = stack.bias ? pln_input(g, stack.bias) : PLN_NONE};
-    return pln_expert_linear_with(g, x, pln_input(g, stack.weight), chosen, &options);
+    pln_value y = pln_expert_linear_with(g, x, pln_input(g, stack.weight), chosen, &options);
+    if (stack.adapter.up)
+        y = pln_add(g, adapt_each(pass, x, stack.adapter, chosen), y);
+    if (stack.named.up && pass->adapters->chosen.index)
+        y = pln_add(g, adapt_each(pass, x, stack.named, chosen), y);
+    return y;
 }
 
 pln_value pln_run_experts(const pln_pass *pass, pln_value x, const pln_mlp *stacks,

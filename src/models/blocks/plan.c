@@ -49,13 +49,13 @@ static void want_parts(pln_planner *p, const source *s, const char *name, bool i
     for (const pln_weight_spec *part = s->parts; info && part < s->end; part++) {
         runs.first += runs.count;
         runs.count = p->sizes[part->shape[0]] / turns;
+        void *projection = part->is_projection && !is_bias ? (char *)into + part->offset : NULL;
         pln_want(list,
                  (pln_wanted_weight){.info = info,
                                      .slot = slot_of(part, is_bias, into),
-                                     .packed = part->is_projection && !is_bias,
-                                     .linear = is_linear(s) && !is_bias
-                                                   ? (void *)((char *)into + part->offset)
-                                                   : NULL,
+                                     .packed = projection != NULL,
+                                     .linear = is_linear(s) ? projection : NULL,
+                                     .stack = s->shape.rank == 3 ? projection : NULL,
                                      .negated_exp = part->negated_exp,
                                      .runs = s->end - s->parts > 1 ? runs : (pln_row_runs){0}});
     }

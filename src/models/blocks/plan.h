@@ -88,6 +88,7 @@ void pln_note_block(pln_planner *p, uint64_t fused, uint64_t unfused);
 typedef struct pln_lora {
     pln_tensor *const *down; /* the first such linear's `own_down` */
     pln_tensor *own_down, *up;
+    pln_tensor *masks; /* of a stack's named adapters: f32 [adapters, ranks] */
 } pln_lora;
 
 typedef struct pln_projection {

@@ -201,9 +201,8 @@ static pln_value experts(const pln_pass *pass, const model *m, const layer *l, p
     pln_value shares =
         pln_route(g, pln_project(pass, x, l->router), m->experts_used, &chosen, &routing);
     pln_value y = l->to_latent.weight ? pln_project(pass, x, l->to_latent) : x;
-    y = squared_relu(g, pln_expert_linear(g, y, pln_input(g, l->experts_up.weight), chosen));
-    y = pln_expert_combine(g, pln_expert_linear(g, y, pln_input(g, l->experts_down.weight), chosen),
-                           shares);
+    y = squared_relu(g, pln_project_each(pass, y, l->experts_up, chosen));
+    y = pln_expert_combine(g, pln_project_each(pass, y, l->experts_down, chosen), shares);
     return pln_add(g, l->from_latent.weight ? pln_project(pass, y, l->from_latent) : y, shared);
 }
 

@@ -6,34 +6,13 @@ import shutil
 import numpy as np
 import pytest
 import tiny_models
+from adapters import PROMPT, check, write_mlx_lm, write_peft
 from command import kept_model, logits, mean_kl, refusal, worst_row_error
 from family_folders import model, reference
-from model_library import EXACT, logits_on, steady_logits
 from serving import HELLO, Server
-from tiny_models import TOKENS, judge_logits, load_judge
+from tiny_models import TOKENS, load_judge
 
 CHAT = "/v1/chat/completions"
-PROMPT, MIXED = TOKENS[:44], dict(prefill=40, chunk=37)
-
-
-def write_peft(folder, judge, **settings):
-    """Returns PEFT's logits."""
-    import peft
-    import torch
-
-    torch.manual_seed(0)
-    usual = dict(r=5, lora_alpha=7, target_modules="all-linear", init_lora_weights=False)
-    adapted = peft.get_peft_model(judge, peft.LoraConfig(**usual | settings)).eval()
-    adapted.save_pretrained(folder, save_embedding_layers=False)
-    with torch.no_grad():
-        return judge_logits(adapted, PROMPT)
-
-
-def check(base, adapter, device, expected):
-    exact = logits_on(device, base, PROMPT, adapter=adapter, precision=EXACT, **MIXED)
-    assert worst_row_error(exact, expected) <= 2e-4
-    assert mean_kl(steady_logits(device, base, PROMPT, adapter=adapter, **MIXED), expected) <= 5e-3
-    assert worst_row_error(np.load(base / "reference.npy")[: len(PROMPT)], expected) > 0.01
 
 
 @pytest.mark.parametrize(
@@ -43,11 +22,6 @@ def check(base, adapter, device, expected):
         ("qwen3.5-text", dict(rank_pattern={"q_proj": 16}, alpha_pattern={"1.mlp.up_proj": 30})),
         ("lfm2-old", {}),
         ("gemma4-dense", {}),
-        ("gpt-oss", dict(target_modules=["q_proj", "v_proj", "o_proj"])),
-        (
-            "deepseek3",
-            dict(target_modules=["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "o_proj"]),
-        ),
     ],
 )
 def test_peft_adapters(tmp_path, device, name, settings):
@@ -64,25 +38,8 @@ def test_a_multimodal_models_adapter_applies_to_its_gguf(tmp_path, device):
 
 
 def test_an_mlx_adapter_over_quantised_weights(tmp_path, device):
-    import mlx.core as mx
-    from mlx.utils import tree_flatten
-    from mlx_lm.tuner.utils import linear_to_lora_layers
-    from mlx_lm.utils import load_model
-
-    judge, _ = load_model(model("ministral3-mlx4"))
-    judge.set_dtype(mx.float32)
-    judge.freeze()
-    parameters = dict(rank=4, scale=3.0, dropout=0.0)
-    linear_to_lora_layers(judge, 1, parameters)
-    mx.random.seed(0)
-    pairs = {
-        k: mx.random.normal(x.shape) / 16 for k, x in tree_flatten(judge.trainable_parameters())
-    }
-    judge.load_weights(list(pairs.items()), strict=False)
-    mx.save_safetensors(str(tmp_path / "adapters.safetensors"), pairs)
-    config = dict(fine_tune_type="lora", num_layers=1, lora_parameters=parameters)
-    (tmp_path / "adapter_config.json").write_text(json.dumps(config))
-    check(model("ministral3-mlx4"), tmp_path, device, np.array(judge(mx.array([PROMPT]))[0]))
+    base = model("ministral3-mlx4")
+    check(base, tmp_path, device, write_mlx_lm(tmp_path, base))
 
 
 @pytest.fixture(scope="module")

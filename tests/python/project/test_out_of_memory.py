@@ -85,14 +85,24 @@ def test_pytorchs_quantised_weights():
 
 
 def test_an_adapter_and_longrope(tmp_path):
+    shapes = dict(lora_a=(128, 2), lora_b=(2, 384))
+    sweep_adapter(tmp_path, "phi4-mini-gguf", "model.layers.0.mlp.gate_up_proj", shapes)
+
+
+@pytest.mark.skipif(not SWEEPS_ALL, reason="PLANISH_TEST_SWEEP is not all")
+def test_an_adapter_of_experts(tmp_path):
+    shapes = dict(lora_a=(6, 2, 128), lora_b=(6, 64, 2))
+    sweep_adapter(tmp_path, "lfm2-moe", "model.layers.1.feed_forward.switch_mlp.up_proj", shapes)
+
+
+def sweep_adapter(tmp_path, name, module, shapes):
     import numpy as np
     from safetensors.numpy import save_file
 
-    shapes = dict(lora_a=(128, 2), lora_b=(2, 384))
-    pair = {f"model.layers.0.mlp.gate_up_proj.{k}": np.ones(s, "f4") for k, s in shapes.items()}
+    pair = {f"{module}.{k}": np.ones(s, "f4") for k, s in shapes.items()}
     save_file(pair, tmp_path / "adapters.safetensors")
     (tmp_path / "adapter_config.json").write_text('{"lora_parameters": {"scale": 0.01}}')
-    sweep("load", family_model("phi4-mini-gguf"), tmp_path)
+    sweep("load", family_model(name), tmp_path)
 
 
 @pytest.mark.skipif(not SWEEPS_ALL, reason="PLANISH_TEST_SWEEP is not all")
