@@ -116,6 +116,16 @@ def test_sizes_as_published_configs_give_them(tmp_path, name, changes):
     assert worst_row_error(actual, reference(name)[:9]) <= TOLERANCE
 
 
+@pytest.mark.parametrize("limits", [[0.5, float("inf")], [0.2, 0.9]])
+def test_mambas_step_keeps_to_its_limits(tmp_path, limits):
+    folder = altered("nemotron-h", tmp_path, time_step_limit=limits)
+    expected = judge_logits(load_judge(folder), TOKENS[:20])
+    assert worst_row_error(expected, reference("nemotron-h")[:20]) > 0.01
+    assert (
+        worst_row_error(logits(folder, TOKENS[:20], "--precision", "exact"), expected) <= TOLERANCE
+    )
+
+
 @pytest.mark.parametrize(
     "name, end", [("gemma3", "<end_of_turn>"), ("gemma4-dense", "<turn|>"), ("gpt-oss", "<|call|>")]
 )

@@ -48,7 +48,7 @@ def test_over_a_gguf_file(tmp_path, device, name):
     targets = dict(
         target_modules=r".*layers\.\d\.self_attn\.(o|kv_b)_proj", target_parameters=GATED
     )
-    targets["exclude_modules"] = ".*vision.*"
+    targets["exclude_modules"] = ".*vision.*" if RECIPES[name].multimodal else None
     check(model(name), tmp_path, device, write_peft(tmp_path, load(tmp_path / "source"), **targets))
 
 
