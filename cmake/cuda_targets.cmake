@@ -2,13 +2,19 @@
 # card takes the portable set, which is always compiled to compute_80's PTX, so that it is the same
 # code on all of them. From that PTX comes machine code for each architecture that is asked for.
 
-# The compute capabilities of this machine's cards, as in 86.
+# The compute capabilities of this machine's cards, as in 86. Many a Jetson and container has no
+# nvidia-smi, but the program behind nvcc's -arch=native asks the driver itself.
 function(planish_present_cards result)
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
                   OUTPUT_VARIABLE listing RESULT_VARIABLE failed ERROR_QUIET)
+  if(failed)
+    get_filename_component(folder ${PLANISH_NVCC} DIRECTORY)
+    execute_process(COMMAND ${folder}/__nvcc_device_query
+                    OUTPUT_VARIABLE listing RESULT_VARIABLE failed ERROR_QUIET)
+  endif()
   set(cards "")
   if(NOT failed)
-    string(REGEX MATCHALL "[0-9]+[.][0-9]" cards "${listing}")
+    string(REGEX MATCHALL "[0-9]+[.]?[0-9]" cards "${listing}")
     list(TRANSFORM cards REPLACE "[.]" "")
     list(FILTER cards EXCLUDE REGEX "^[1-7][0-9]$")
   endif()

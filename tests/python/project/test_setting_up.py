@@ -54,6 +54,11 @@ def test_kernels_are_built_for_the_cards_asked_for(tmp_path, targets, cards, set
     assert chosen == f"-- {sets} -gencode=arch=compute_80,code=[{codes}compute_80]"
 
 
+def test_cards_are_found_without_nvidia_smi(tmp_path):
+    add_command(tmp_path, "__nvcc_device_query", "printf 87,110")
+    assert choose(tmp_path, "present", "").stdout.endswith("[sm_80,sm_110,compute_80]\n")
+
+
 def test_an_nvcc_from_before_blackwell_says_what_it_leaves_out(tmp_path):
     said = choose(tmp_path, "all", "", codes="sm_80 sm_90").stdout
     assert "cannot compile for sm_120" in said and said.endswith("[sm_80,compute_80]\n")
