@@ -1,6 +1,7 @@
 """Each way of installing the package, into a fresh environment outside the checkout.
 
-They leave out the GPU back ends, and build as build/ does so that ccache has the objects already.
+They leave out CUDA, all but one leave out Vulkan, and they build as build/ does so that ccache has
+the objects already.
 """
 
 import os
@@ -12,7 +13,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from command import ROOT
+from command import BUILD, ROOT
 
 pytest.importorskip("auditwheel")
 
@@ -81,8 +82,15 @@ def machine(tmp_path):
 
 
 def test_from_a_checkout(machine, real_model):
+    names = {source.stem for source in ROOT.glob("src/backends/vulkan/**/*.comp")}
+    shaders = [shader for shader in BUILD.glob("vulkan/*.spv") if shader.stem in names]
+    if shaders:
+        machine.env["CMAKE_ARGS"] = SETTINGS["CMAKE_ARGS"].replace("-DPLANISH_VULKAN=OFF", "")
     machine.install(".")
     machine.check(real_model)
+    library = next(machine.folder.glob("env/lib/*/site-packages/planish/**/libplanish.so*"))
+    installed = library.read_bytes()
+    assert not [shader.name for shader in shaders if shader.read_bytes() not in installed]
     mypy = [sys.executable, "-m", "mypy", "--strict", "--python-executable", machine.bin / "python"]
     found = machine.run(*mypy, "-c", TYPED_USE, status=1)
     assert re.findall(r":(\d+): error: .*\[(.*)\]", found) == [("6", "arg-type")], found
