@@ -96,7 +96,7 @@ def test_rows_that_do_not_divide_get_smaller_groups(tiny_model, tmp_path):
 def test_quantize_packs_experts_and_nests_a_text_model(tmp_path, name):
     from mlx_lm import utils
 
-    source = family_models.find_or_make(BUILD / f"test-models-{family_models.version()}", name)
+    source = kept_model(family_models, name)
     planish("quantize", source, "--bits", 8, "-o", tmp_path)
     for tensor, kind in Checkpoint(tmp_path).types.items():
         if "mlp" in tensor:

@@ -59,7 +59,7 @@ static inline int64_t pln_padded(int64_t count) {
 
 /* Into the second-level cache, which can have more reads in flight than the first; or as data that
  * is not worth keeping. A prefetch never faults, so the address may lie outside any object. */
-PLN_INLINE void pln_prefetch(const void *base, intptr_t offset, bool bypasses_cache) {
+PLN_ALWAYS_INLINE void pln_prefetch(const void *base, intptr_t offset, bool bypasses_cache) {
     const void *address = (const void *)((uintptr_t)base + (uintptr_t)offset);
     if (bypasses_cache)
         __builtin_prefetch(address, 0, 0);

@@ -7,8 +7,36 @@
 
 enum { MOST_MICROTILE_VECTORS = 4 };
 
-PLN_ALWAYS_INLINE void multiply_microtile(const pln_float_product *p, pln_dtype dtype, int64_t row,
-                                          int64_t column, int rows, int vectors) {
+/* A check of every access here would be half of the tests' time under AddressSanitizer. So wide
+ * vectors have their operands checked a row at a time, and the portable kernel checks the loops. */
+#if defined(__SANITIZE_ADDRESS__) && LANES > 4
+#include <sanitizer/asan_interface.h>
+
+static void check_rows(const void *start, int64_t rows, int64_t columns, int64_t stride,
+                       int64_t size) {
+    for (int64_t r = 0; r < rows; r++) {
+        volatile char *bad =
+            __asan_region_is_poisoned((char *)start + r * stride * size, (size_t)(columns * size));
+        if (bad)
+            (void)*bad;
+    }
+}
+
+static void check_operands(const pln_float_product *p) {
+    check_rows(p->a, p->sums.rows, p->depth, p->a_stride, 4);
+    check_rows(p->b, p->depth, p->sums.columns, p->b_stride, pln_operand_bytes(p->b_dtype));
+    check_rows(p->sums.values, p->sums.rows, p->sums.columns, p->sums.stride, 4);
+}
+
+#define CHECKED_BY_ROWS __attribute__((no_sanitize("address", "undefined")))
+#else
+#define CHECKED_BY_ROWS
+#define check_operands(p) (void)(p)
+#endif
+
+CHECKED_BY_ROWS PLN_ALWAYS_INLINE void multiply_microtile(const pln_float_product *p,
+                                                          pln_dtype dtype, int64_t row,
+                                                          int64_t column, int rows, int vectors) {
     int64_t size = pln_operand_bytes(dtype), a_stride = p->a_stride, b_step = p->b_stride * size;
     int64_t sums_stride = p->sums.stride;
     /* Whatever order the microtiles read b in, they prefetch its like from start to end. */
@@ -67,7 +95,8 @@ PLN_ALWAYS_INLINE void multiply_as(const pln_float_product *p, pln_dtype dtype) 
     multiply_row_tiles(p, dtype, row, 1);
 }
 
-static void multiply_floats(const pln_float_product *product) {
+CHECKED_BY_ROWS static void multiply_floats(const pln_float_product *product) {
+    check_operands(product);
 #define MULTIPLY_AS(constant) multiply_as(product, constant)
     if (product->b_dtype == PLN_SIGNED_BYTES) {
         MULTIPLY_AS(PLN_SIGNED_BYTES);

@@ -22,7 +22,7 @@ typedef uint32_t words __attribute__((vector_size(LANES * 4)));
 typedef enum code_range { NARROW, MEDIUM, WIDE } code_range;
 
 /* The first may round the product. The second never does. */
-PLN_INLINE floats multiply_add(floats a, floats b, floats c);
+PLN_ALWAYS_INLINE floats multiply_add(floats a, floats b, floats c);
 PLN_INLINE floats fused_multiply_add(floats a, floats b, floats c);
 PLN_INLINE bool has_nan(floats v);
 PLN_INLINE floats if_nan(floats v, floats yes, floats no);
@@ -31,14 +31,14 @@ PLN_INLINE floats clamp(floats v, float lowest, float highest);
 PLN_INLINE ints larger_ints(ints a, ints b);
 PLN_INLINE float sum_of_lanes(floats v);
 PLN_INLINE int32_t largest_lane(ints v);
-PLN_INLINE floats load_f16(const void *source);
+PLN_ALWAYS_INLINE floats load_f16(const void *source);
 PLN_INLINE void store_f16(void *target, floats v);
 /* The loads extend with zeros. The stores take values that fit: unsigned halves, signed bytes. */
-PLN_INLINE words load_halves(const void *source);
+PLN_ALWAYS_INLINE words load_halves(const void *source);
 PLN_INLINE words load_bytes(const void *source);
 PLN_INLINE void store_halves(void *target, words v);
 PLN_INLINE void store_bytes(void *target, ints v);
-PLN_INLINE ints load_signed_bytes(const void *source);
+PLN_ALWAYS_INLINE ints load_signed_bytes(const void *source);
 /* To an aligned address, past the caches if that can be done. */
 PLN_INLINE void store_streaming(void *target, words v);
 /* The high 16 bits of each lane of `a`, and then of `b`. */
@@ -70,11 +70,11 @@ PLN_INLINE ints dot_total(code_range range, ints partial, ints start) {
 }
 #endif
 
-PLN_INLINE floats splat(float value) {
+PLN_ALWAYS_INLINE floats splat(float value) {
     return value - (floats){0};
 }
 
-PLN_INLINE floats to_floats(ints v) {
+PLN_ALWAYS_INLINE floats to_floats(ints v) {
     return __builtin_convertvector(v, floats);
 }
 
@@ -82,7 +82,7 @@ PLN_INLINE floats choose(ints mask, floats yes, floats no) {
     return (floats)((mask & (ints)yes) | (~mask & (ints)no));
 }
 
-PLN_INLINE words load_words(const void *source) {
+PLN_ALWAYS_INLINE words load_words(const void *source) {
     words v;
     memcpy(&v, source, sizeof v);
     return v;
@@ -99,11 +99,11 @@ PLN_INLINE words splat_word(const void *source) {
     return word + (words){0};
 }
 
-PLN_INLINE floats load(const void *source) {
+PLN_ALWAYS_INLINE floats load(const void *source) {
     return (floats)load_words(source);
 }
 
-PLN_INLINE void store(void *target, floats v) {
+PLN_ALWAYS_INLINE void store(void *target, floats v) {
     memcpy(target, &v, sizeof v);
 }
 
@@ -115,7 +115,7 @@ PLN_INLINE void store(void *target, floats v) {
     else                                                                                           \
         CALL(PLN_BF16);
 
-PLN_INLINE floats load_as(pln_dtype dtype, const void *source) {
+PLN_ALWAYS_INLINE floats load_as(pln_dtype dtype, const void *source) {
     if (dtype == PLN_F32)
         return load(source);
     return dtype == PLN_F16 ? load_f16(source) : (floats)(load_halves(source) << 16);
