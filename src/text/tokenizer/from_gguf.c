@@ -71,6 +71,12 @@ static bool strips_after(const pln_tokenizer *tokenizer, const char *spelling) {
            strcmp(spelling, "<|endoftext|>") != 0;
 }
 
+/* RoBERTa's kin, known by their first ids, have a mask that takes the white space before it. */
+static bool strips_before(const pln_tokenizer *tokenizer, const char *spelling) {
+    return strcmp(spelling, "<mask>") == 0 && pln_tokenizer_find(tokenizer, "<s>") == 0 &&
+           pln_tokenizer_find(tokenizer, "<pad>") == 1;
+}
+
 /* The converter hides that Gemma 4's marks of channels and tools are control tokens. */
 static bool is_gemma_mark(const pln_checkpoint *checkpoint, const char *spelling) {
     return strcmp(string(checkpoint, KEY("model"), ""), "gemma4") == 0 &&
@@ -85,6 +91,7 @@ static pln_status read_added_tokens(pln_tokenizer *tokenizer, const pln_checkpoi
             continue;
         const char *spelling = pln_tokenizer_spelling(tokenizer, id);
         pln_added_token token = {.id = id, .rstrip = strips_after(tokenizer, spelling)};
+        token.lstrip = strips_before(tokenizer, spelling);
         token.control = type != TYPE_USER_DEFINED || is_gemma_mark(checkpoint, spelling);
         PLN_TRY(pln_tokenizer_add_token(tokenizer, token, NULL));
     }

@@ -259,10 +259,13 @@ def gguf_keys(name):
         scores = [-float(rank) for rank in range(len(tokens) + 1)]
         return keys | {"model": "llama", "scores": scores, "add_space_prefix": name == "llama2"}
     merges = [m if isinstance(m, str) else " ".join(m) for m in described["model"]["merges"]]
-    return keys | {"model": "gpt2", "pre": name, "merges": merges}
+    keys |= {"model": "gpt2", "pre": name, "merges": merges}
+    if name == "roberta":
+        keys |= dict(pre="roberta-bpe", eos_token_id=2, add_bos_token=True, add_eos_token=True)
+    return keys
 
 
-@pytest.mark.parametrize("name", [name for name in ALL if name not in ("roberta", "mistral")])
+@pytest.mark.parametrize("name", [name for name in ALL if name != "mistral"])
 def test_gguf(tmp_path, name):
     ours = Tokenizer(write_gguf(tmp_path / "model.gguf", **gguf_keys(name)))
     judge = tokenizers.Tokenizer.from_str(source(name))
