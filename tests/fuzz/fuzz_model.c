@@ -10,9 +10,9 @@
 
 static const char *const NAMES[] = {"config.json",
                                     "model.safetensors",
-                                    "adapter_config.json",
-                                    "adapter_model.safetensors",
-                                    "adapters.safetensors",
+                                    "adapter/adapter_config.json",
+                                    "adapter/adapter_model.safetensors",
+                                    "adapter/adapters.safetensors",
                                     "tokenizer.json",
                                     "modules.json",
                                     "1_Pooling/config.json",
@@ -43,11 +43,20 @@ static bool stop(void *user, uint64_t done, uint64_t total) {
     return false;
 }
 
-static void plan(bool has_adapter) {
+static void make_folder(const char *name, char *path) {
+    write_scratch(name, (const uint8_t *)"", 0, path);
+    REQUIRE(unlink(path) == 0 && mkdir(path, 0700) == 0);
+}
+
+/* An adapter is given both ways: for every row, and by name. */
+static void plan(const char *adapter) {
     static pln_device *cpu;
     REQUIRE(cpu || !pln_device_open("cpu", &(pln_device_options){.threads = 1}, &cpu));
-    pln_model_options options = {
-        .on_progress = stop, .no_text = true, .adapter = has_adapter ? scratch : NULL};
+    pln_model_options options = {.on_progress = stop,
+                                 .no_text = true,
+                                 .adapter = adapter,
+                                 .adapters = &(pln_named_adapter){.name = "a", .folder = adapter},
+                                 .adapter_count = adapter != NULL};
     pln_model *model;
     pln_embedder *embedder;
     pln_reranker *reranker;
@@ -65,9 +74,9 @@ static void plan(bool has_adapter) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    char paths[FILES][PATH_BYTES] = {""}, pooling[PATH_BYTES];
-    write_scratch("1_Pooling", data, 0, pooling);
-    REQUIRE(unlink(pooling) == 0 && mkdir(pooling, 0700) == 0);
+    char paths[FILES][PATH_BYTES] = {""}, pooling[PATH_BYTES], adapter[PATH_BYTES];
+    make_folder("1_Pooling", pooling);
+    make_folder("adapter", adapter); /* beside the weights, it would get the model refused */
     bytes rest = {data, size};
     for (int i = 0; i < FILES; i++) {
         bytes file = take_section(&rest);
@@ -76,9 +85,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         else if (file.size)
             write_scratch(NAMES[i], file.data, file.size, paths[i]);
     }
-    plan(paths[ADAPTER_CONFIG][0]);
+    plan(paths[ADAPTER_CONFIG][0] ? adapter : NULL);
     for (int i = 0; i < FILES; i++)
         (void)unlink(paths[i]);
     (void)rmdir(pooling);
+    (void)rmdir(adapter);
     return 0;
 }

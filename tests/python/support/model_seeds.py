@@ -15,7 +15,15 @@ WEIGHTS = "model.safetensors"
 NAMES = ["config.json", WEIGHTS, "adapter_config.json", "adapter_model.safetensors"]
 NAMES += ["adapters.safetensors", "tokenizer.json", "modules.json", "1_Pooling/config.json"]
 DECODERS = ["gemma4-edge", "gemma4-moe", "gpt-oss", "gpt-oss-mxfp4", "deepseek3", "glm-flash"]
-DECODERS += ["ministral3", "nemotron-h-moe", "lfm2", "phi-long", "phi4-mini-mlx4", "qwen3.5-text"]
+DECODERS += [
+    "ministral3",
+    "nemotron-h-moe",
+    "lfm2-moe",
+    "phi-long",
+    "phi4-mini-mlx4",
+    "qwen3.5-text",
+]
+DECODERS += ["lfm2"]
 
 
 def files_of(folder):
@@ -33,6 +41,23 @@ def adapters_for(files):
         peft[f"base_model.model.{module}.lora_A.weight"] = "F16", [2, columns]
         peft[f"base_model.model.{module}.lora_B.weight"] = "F16", [rows, 2]
         mlx |= {f"{module}.lora_a": ("F32", [columns, 2]), f"{module}.lora_b": ("F32", [2, rows])}
+    return with_adapters(files, peft, mlx)
+
+
+def adapters_for_stacks(files):
+    """For DeepSeek's experts, together and one at a time, and its latent attention."""
+    pairs = {"1.mlp.experts.base_layer": (24, 128, 128), "1.mlp.experts": (24, 64, 128)}
+    pairs |= {"2.mlp.experts.3.down_proj": (2, 64, 128), "0.self_attn.kv_b_proj": (2, 128, 448)}
+    peft = {}
+    for module, (ranks, columns, rows) in pairs.items():
+        peft[f"model.layers.{module}.lora_A.weight"] = "F16", [ranks, columns]
+        peft[f"model.layers.{module}.lora_B.weight"] = "F16", [rows, ranks]
+    module = "model.layers.1.mlp.switch_mlp.down_proj"
+    mlx = {f"{module}.lora_a": ("F32", [12, 2, 64]), f"{module}.lora_b": ("F32", [12, 128, 2])}
+    return with_adapters(files, peft, mlx)
+
+
+def with_adapters(files, peft, mlx):
     settings = dict(peft_type="LORA", lora_alpha=4, use_rslora=True, alpha_pattern={"down_proj": 3})
     settings |= dict(fine_tune_type="lora", lora_parameters=dict(scale=2.0))
     for name, pairs in [("adapter_model.safetensors", peft), ("adapters.safetensors", mlx)]:
@@ -43,6 +68,7 @@ def adapters_for(files):
 def seeds():
     yield from (files_of(model(name)) for name in DECODERS)
     yield from adapters_for(files_of(model("phi3")))
+    yield from adapters_for_stacks(files_of(model("deepseek3-unusual")))
     for model_type in ("bert", "xlm-roberta", "mpnet"):
         for write in (embedding_models.write_encoder, embedding_models.write_reranker):
             with tempfile.TemporaryDirectory() as folder:
