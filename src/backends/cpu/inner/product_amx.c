@@ -44,7 +44,7 @@ typedef struct paired_run {
     int64_t chunks;
     const uint16_t *x;
     int64_t stride;
-    /* The tiles of a product take turns at prefetching the next slab, which is `ahead` bytes on. */
+    /* The tiles of a product take turns at prefetching the next K-block, `ahead` bytes on. */
     int64_t turn, turns;
     intptr_t ahead;
 } paired_run;

@@ -1,24 +1,24 @@
-/* One task of a product. It goes through the input a slab of columns at a time, which stays in the
+/* One task of a product. It goes through the input a K-block at a time, which stays in the
  * second-level cache for all of the task's tiles. */
 #include <string.h>
 
 #include "backends/cpu/linear/product.h"
 
 enum {
-    SLAB_BYTES = 288 << 10,
+    KBLOCK_BYTES = 288 << 10,
     MOST_TASK_TILES = 8,
     /* With more rows than this, it pays to widen a dense tile once for all of them. */
     MOST_DIRECT_ROWS = 8,
 };
 
 /* A row tile's rows of the input, and one weight, over some of their columns. */
-typedef struct slab {
+typedef struct kblock {
     const pln_work *work;
     const char *input;
     int64_t row;
     const pln_buffer *weight;
     int64_t first, end;
-} slab;
+} kblock;
 
 static bool bypasses_cache(const pln_work *work) {
     return work->isa->bypasses_cache && work->kernel->phase == PLN_DECODE;
@@ -53,7 +53,8 @@ static void fill_panel(const pln_work *work, const pln_buffer *weight, int64_t b
     pln_load_window(work->isa, window, &block);
 }
 
-static void multiply_by_panels(const slab *s, const float *x, int64_t tile, const pln_block *sums) {
+static void multiply_by_panels(const kblock *s, const float *x, int64_t tile,
+                               const pln_block *sums) {
     const pln_work *work = s->work;
     _Alignas(64) float panel[PLN_PANEL_COLUMNS * PLN_TILE_ROWS];
     for (int64_t column = s->first; column < s->end; column += PLN_PANEL_COLUMNS) {
@@ -69,7 +70,7 @@ static void multiply_by_panels(const slab *s, const float *x, int64_t tile, cons
     }
 }
 
-static void multiply_floats(const slab *s, int64_t tile, const pln_block *sums) {
+static void multiply_floats(const kblock *s, int64_t tile, const pln_block *sums) {
     const pln_work *work = s->work;
     const pln_product_shape *shape = &work->product;
     const float *x = (const float *)(s->input + shape->floats) + s->row * shape->stride;
@@ -96,7 +97,7 @@ static void multiply_floats(const slab *s, int64_t tile, const pln_block *sums) 
     }
 }
 
-static void multiply_slab(const slab *s, int64_t first_tile, const pln_block *sums) {
+static void multiply_kblock(const kblock *s, int64_t first_tile, const pln_block *sums) {
     const pln_work *work = s->work;
     const pln_product_shape *shape = &work->product;
     pln_input_form form = pln_form_for(work, s->weight);
@@ -158,13 +159,13 @@ void pln_multiply_row_tile(const pln_work *work, const pln_worker *worker,
     int64_t count = block->rows * block->stride;
     for (int i = 0; i < weight_count; i++)
         memset(sums[i], 0, (size_t)count * sizeof(float));
-    slab s = {.work = work, .input = pln_prepared_input(work, worker), .row = row_tile->row};
+    kblock s = {.work = work, .input = pln_prepared_input(work, worker), .row = row_tile->row};
     for (; s.first < shape->depth; s.first = s.end) {
-        s.end = pln_min(s.first + shape->slab_columns, shape->depth);
+        s.end = pln_min(s.first + shape->kblock_columns, shape->depth);
         for (int i = 0; i < weight_count; i++) {
             s.weight = weights[i];
-            multiply_slab(&s, row_tile->first_tile,
-                          &(pln_block){sums[i], block->rows, block->stride, block->stride});
+            multiply_kblock(&s, row_tile->first_tile,
+                            &(pln_block){sums[i], block->rows, block->stride, block->stride});
         }
     }
     for (int i = 0; i < weight_count; i++) {
@@ -199,13 +200,13 @@ static void cut_into(pln_work *work, int64_t task_tiles) {
 static double estimate_time(const pln_work *work, int64_t row_tiles) {
     const pln_product_shape *shape = &work->product;
     double rounds = (double)pln_ceil_div(row_tiles * shape->column_tasks, work->threads) + 0.3;
-    return rounds * ((double)shape->task_tiles + (shape->slab_columns < shape->depth ? 1 : 0.1));
+    return rounds * ((double)shape->task_tiles + (shape->kblock_columns < shape->depth ? 1 : 0.1));
 }
 
 void pln_cut_columns(pln_work *work, int64_t row_tiles) {
     pln_product_shape *shape = &work->product;
-    int64_t slabs = pln_ceil_div(shape->task_rows * shape->row_bytes, SLAB_BYTES);
-    shape->slab_columns = pln_round_up(pln_ceil_div(shape->depth, slabs), PLN_SPAN_COLUMNS);
+    int64_t kblocks = pln_ceil_div(shape->task_rows * shape->row_bytes, KBLOCK_BYTES);
+    shape->kblock_columns = pln_round_up(pln_ceil_div(shape->depth, kblocks), PLN_SPAN_COLUMNS);
 
     int64_t best = 1;
     double least = 0;

@@ -1,8 +1,8 @@
 /* Linears and matmul in f32. Each output is one chain of fused multiply-adds in the order of k, so
  * tiles of any size give the same bits.
  *
- * A block's threads form a square of 16 by 16 over its tile. While they multiply one slab of k from
- * shared memory, they load the next into registers. */
+ * A block's threads form a square of 16 by 16 over its tile. While they multiply one stage of k
+ * from shared memory, they load the next into registers. */
 #include "backends/cuda/device/batch.cuh"
 #include "backends/cuda/device/weight_layout.cuh"
 #include "backends/cuda/linear/f32_product_arguments.h"
@@ -31,30 +31,32 @@ DEVICE Work find_work(const Arguments &args) {
             int64_t{tile - part.first_tile} * (is_gated(part) ? HALF : 2 * HALF)};
 }
 
-/* A slab in shared memory is [k][row or column], padded so that writing down k avoids conflicts. */
+/* A stage in shared memory is [k][row or column], padded so that writing down k avoids conflicts.
+ */
 template <int ROWS, int HALF, int DEPTH>
-struct Slab {
+struct Stage {
     float x[DEPTH][ROWS + 4], weights[DEPTH][2 * HALF + 4];
 };
 
-/* Where quad `number` of a slab starts, as {line, k}. It runs along k, or else across the lines. */
+/* Where quad `number` of a stage starts, as {line, k}. It runs along k, or else across the lines.
+ */
 template <int LINES, int DEPTH>
-DEVICE int2 place_in_slab(int number, bool runs_across) {
+DEVICE int2 place_in_stage(int number, bool runs_across) {
     if (runs_across)
         return {number * 4 % LINES, number * 4 / LINES};
     return {number * 4 / DEPTH, number * 4 % DEPTH};
 }
 
 template <int DEPTH, int PITCH>
-DEVICE void put_quad(float (&slab)[DEPTH][PITCH], int2 place, bool runs_across, const Quad &quad) {
+DEVICE void put_quad(float (&stage)[DEPTH][PITCH], int2 place, bool runs_across, const Quad &quad) {
     if (runs_across) {
-        *reinterpret_cast<float4 *>(&slab[place.y][place.x]) = {quad.at[0], quad.at[1], quad.at[2],
-                                                                quad.at[3]};
+        *reinterpret_cast<float4 *>(&stage[place.y][place.x]) = {quad.at[0], quad.at[1], quad.at[2],
+                                                                 quad.at[3]};
         return;
     }
 #pragma unroll
     for (int i = 0; i < 4; i++)
-        slab[place.y + i][place.x] = quad.at[i];
+        stage[place.y + i][place.x] = quad.at[i];
 }
 
 /* The part's column for a column of the tile. */
@@ -70,7 +72,7 @@ DEVICE int64_t weight_index(const Arguments &args, const Work &work,
                           : column * weight.line + k;
 }
 
-/* Loads a thread's quads of each slab in turn, from operands of any dtype, size and alignment. */
+/* Loads a thread's quads of each stage in turn, from operands of any dtype, size and alignment. */
 template <int ROWS, int HALF, int DEPTH>
 struct AnyLoader {
     static constexpr int WEIGHT_QUADS = 2 * HALF * DEPTH / 4 / THREADS;
@@ -104,19 +106,19 @@ struct AnyLoader {
     }
 
     DEVICE void load_next() {
-        int2 place = place_in_slab<ROWS, DEPTH>(threadIdx.x, false);
+        int2 place = place_in_stage<ROWS, DEPTH>(threadIdx.x, false);
         int64_t row = work.row + place.x, k = start + place.y;
         x = load_quad(args.x, (work.batch * args.rows + row) * args.depth + k,
                       row < args.rows ? args.depth - k : 0);
 #pragma unroll
         for (int i = 0; i < WEIGHT_QUADS; i++)
             weights[i] = load_weights(
-                place_in_slab<2 * HALF, DEPTH>(i * THREADS + threadIdx.x, args.is_matmul));
+                place_in_stage<2 * HALF, DEPTH>(i * THREADS + threadIdx.x, args.is_matmul));
         start += DEPTH;
     }
 };
 
-/* The same for aligned f32 operands and whole slabs. What lies past an edge is read from the edge,
+/* The same for aligned f32 operands and whole stages. What lies past an edge is read from the edge,
  * and reaches only outputs that are not stored. */
 template <int ROWS, int HALF, int DEPTH>
 struct AlignedLoader {
@@ -127,12 +129,12 @@ struct AlignedLoader {
     Quad x, weights[WEIGHT_QUADS];
 
     DEVICE AlignedLoader(const Arguments &args, const Work &work) {
-        int2 place = place_in_slab<ROWS, DEPTH>(threadIdx.x, false);
+        int2 place = place_in_stage<ROWS, DEPTH>(threadIdx.x, false);
         int64_t row = work.batch * args.rows + min(work.row + place.x, args.rows - 1);
         next_x =
             reinterpret_cast<const float4 *>(args.x.address) + (row * args.depth + place.y) / 4;
 
-        place = place_in_slab<2 * HALF, DEPTH>(threadIdx.x, args.is_matmul);
+        place = place_in_stage<2 * HALF, DEPTH>(threadIdx.x, args.is_matmul);
         const pln_cuda_f32_weight &weight = work.part.halves[place.x / HALF];
         int64_t column = part_column<HALF>(work, place.x);
         next_weights =
@@ -183,7 +185,7 @@ template <int SPAN>
 DEVICE void finish_row(const Work &work, int64_t row, const float (&sums)[2 * SPAN]) {
     const pln_cuda_f32_part &part = work.part;
     Quad first = {}, second = {};
-    /* Adding zero gives a zero one sign, however much padding the last slab had. */
+    /* Adding zero gives a zero one sign, however much padding the last stage had. */
 #pragma unroll
     for (int i = 0; i < SPAN; i++)
         first.at[i] = sums[i] + 0.0f, second.at[i] = sums[SPAN + i] + 0.0f;
@@ -206,7 +208,7 @@ DEVICE void finish_row(const Work &work, int64_t row, const float (&sums)[2 * SP
 template <template <int, int, int> typename Loader, int ROWS, int HALF, int DEPTH>
 DEVICE void multiply(const Arguments &args) {
     constexpr int HELD_ROWS = ROWS / SIDE, SPAN = HALF / SIDE;
-    __shared__ __align__(16) Slab<ROWS, HALF, DEPTH> slabs[2];
+    __shared__ __align__(16) Stage<ROWS, HALF, DEPTH> stages[2];
     Work work = find_work<ROWS, HALF>(args);
     Loader<ROWS, HALF, DEPTH> loader(args, work);
     float sums[HELD_ROWS][2 * SPAN] = {};
@@ -214,12 +216,12 @@ DEVICE void multiply(const Arguments &args) {
 
     loader.load_next();
     for (int64_t left = (args.depth + DEPTH - 1) / DEPTH; left--;) {
-        auto &slab = slabs[left & 1];
-        put_quad(slab.x, place_in_slab<ROWS, DEPTH>(threadIdx.x, false), false, loader.x);
+        auto &stage = stages[left & 1];
+        put_quad(stage.x, place_in_stage<ROWS, DEPTH>(threadIdx.x, false), false, loader.x);
 #pragma unroll
         for (int i = 0; i < loader.WEIGHT_QUADS; i++)
-            put_quad(slab.weights,
-                     place_in_slab<2 * HALF, DEPTH>(i * THREADS + threadIdx.x, args.is_matmul),
+            put_quad(stage.weights,
+                     place_in_stage<2 * HALF, DEPTH>(i * THREADS + threadIdx.x, args.is_matmul),
                      args.is_matmul, loader.weights[i]);
         if (left)
             loader.load_next();
@@ -227,8 +229,8 @@ DEVICE void multiply(const Arguments &args) {
 #pragma unroll 8
         for (int k = 0; k < DEPTH; k++) {
             float x[HELD_ROWS], weights[2 * SPAN];
-            read_spans<SPAN>(slab.x[k], thread_row(), x);
-            read_spans<SPAN>(slab.weights[k], thread_column(), weights);
+            read_spans<SPAN>(stage.x[k], thread_row(), x);
+            read_spans<SPAN>(stage.weights[k], thread_column(), weights);
 #pragma unroll
             for (int r = 0; r < HELD_ROWS; r++) {
 #pragma unroll
