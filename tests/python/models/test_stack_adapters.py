@@ -24,7 +24,7 @@ UNGATED = ["experts.up_proj", "experts.down_proj"]
         ("qwen3-moe", {}),
         ("deepseek3", {}),
         ("deepseek3", dict(target_modules=["kv_b_proj"], use_rslora=True)),
-        ("gpt-oss", dict(target_parameters=GATED)),
+        ("gpt-oss", dict(target_parameters=GATED, lora_alpha=1)),  # or ties in routing weigh much
         ("lfm2-moe", dict(target_modules=[], target_parameters=GATED[:1])),
         ("lfm2-moe", dict(target_modules=[], target_parameters=GATED[1:])),
         ("nemotron-h-moe", dict(target_modules=[], target_parameters=UNGATED)),
