@@ -43,6 +43,8 @@ static void close_device(pln_device *device) {
     pln_cuda_free_uploaders(cuda);
     pln_cuda_unload_customs(cuda);
     pln_cuda_close_range(cuda);
+    if (cuda->spare_fault)
+        pln_cu.cuMemFreeHost(cuda->spare_fault);
     if (cuda->workspace)
         pln_cu.cuMemFree(cuda->workspace);
     for (size_t i = 0; cuda->modules && i < pln_cuda_image_count; i++) {

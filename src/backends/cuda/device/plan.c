@@ -94,8 +94,10 @@ static pln_status arm_faults(cuda_plan *plan) {
 }
 
 static CUresult allocate_parts(cuda_plan *plan) {
+    pln_cuda *cuda = plan->device->state;
     CUresult result = pln_cu.cuMemAlloc(&plan->faults, sizeof(pln_cuda_fault_sink));
-    if (!result)
+    plan->fault = __atomic_exchange_n(&cuda->spare_fault, NULL, __ATOMIC_ACQ_REL);
+    if (!result && !plan->fault)
         result = pln_cu.cuMemHostAlloc((void **)&plan->fault, sizeof *plan->fault,
                                        CU_MEMHOSTALLOC_DEVICEMAP);
     for (int slot = 0; slot < PLN_QUEUE_DEPTH && !result; slot++)
@@ -132,8 +134,9 @@ void pln_cuda_plan_free(pln_plan *handle) {
         pln_cu.cuGraphExecDestroy(plan->graph);
     for (int slot = 0; slot < PLN_QUEUE_DEPTH && plan->finished[slot]; slot++)
         pln_cu.cuEventDestroy(plan->finished[slot]);
-    if (plan->fault)
-        pln_cu.cuMemFreeHost(plan->fault);
+    pln_fault *unused = __atomic_exchange_n(&cuda->spare_fault, plan->fault, __ATOMIC_ACQ_REL);
+    if (unused)
+        pln_cu.cuMemFreeHost(unused);
     if (plan->faults)
         pln_cu.cuMemFree(plan->faults);
     pln_cuda_leave(PLN_OK);

@@ -37,6 +37,7 @@ typedef struct pln_cuda {
     size_t total_bytes, granularity;
     pln_cuda_range range;
     CUdeviceptr workspace; /* a pln_cuda_workspace */
+    pln_fault *spare_fault; /* a freed plan's, since locking a page anew takes over a millisecond */
 
     /* Without virtual memory a cache moves to grow, which outdates every plan's graph. */
     pthread_mutex_t moves_lock;
