@@ -175,6 +175,8 @@ static pln_gemm_plan choose(const pln_cuda_card *card, const pln_cuda_linear *li
     double least = INFINITY;
     int segments = linear->parts[0].segments;
     for (size_t k = 0; k < sizeof kernels / sizeof *kernels; k++) {
+        if (kernels[k].rows >= 4 * pln_max(work.rows, 16)) /* never the best, and slow to weigh */
+            break;
         for (int i = 0; i < MOST_WARPGROUPS * (segments > 1 ? 2 : 1); i++) {
             pln_gemm_plan plan = make_plan(card, linear, work, &kernels[k], 1 + i % MOST_WARPGROUPS,
                                            i < MOST_WARPGROUPS ? 1 : segments);
