@@ -21,7 +21,7 @@ typedef struct adapting {
     pln_network *network;
     pln_adapter_file *files;
     int64_t count;
-    bool is_named;
+    bool is_named, rounds_to_bf16;
     int64_t widest;
 } adapting;
 
@@ -73,7 +73,7 @@ static pln_status add_member(const adapting *self, const group *g, int64_t membe
     rows = item.runs.count ? rows / item.runs.period * item.runs.count : rows;
     rows = is_stack ? pln_round_up(rows, STACK_MULTIPLE) : rows;
     pln_lora *lora = lora_of(self, item);
-    lora->down = &lora_of(self, g->members[0])->own_down;
+    lora->first = lora_of(self, g->members[0]);
     float *up = pln_want_computed_matrix(
         list, is_stack ? PLN_SHAPE(self->count, rows, width) : PLN_SHAPE(rows, width), &lora->up);
     if (!up)
@@ -95,12 +95,16 @@ static pln_status add_group(const adapting *self, const group *g) {
     pln_shape shape = self->is_named && width > self->widest
                           ? PLN_SHAPE(self->count, pln_round_up(g->width, STACK_MULTIPLE), columns)
                           : PLN_SHAPE(width, columns);
-    float *down = pln_want_computed_matrix(list, shape, &lora_of(self, g->members[0])->own_down);
+    pln_lora *first = lora_of(self, g->members[0]);
+    float *down = pln_want_computed_matrix(list, shape, &first->down);
     if (!down)
         return list->status;
     for (int64_t i = 0, first_rank = 0; i < g->count; first_rank += g->ranks[i++])
         PLN_TRY(add_member(self, g, i, first_rank, down, shape));
-    return PLN_OK;
+    /* A few blocks read all of it, and the rest of the card waits for them. */
+    if (self->rounds_to_bf16 && shape.rank == 2)
+        pln_want_rounded_matrix(list, shape, down, &first->rounded_down);
+    return list->status;
 }
 
 static pln_status add_linears(const adapting *self) {
@@ -138,6 +142,7 @@ static pln_status adapt_all(adapting *self) {
     pln_device_info device;
     PLN_TRY(pln_device_describe(self->network->weights.device, &device));
     self->widest = device.kind == PLN_DEVICE_CPU ? HOST_WIDEST : GPU_WIDEST;
+    self->rounds_to_bf16 = device.kind == PLN_DEVICE_CUDA;
     for (pln_adapter_file *a = self->files; a < self->files + self->count; a++)
         PLN_TRY(pln_adapter_file_open(a));
     PLN_TRY(add_linears(self));

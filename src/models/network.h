@@ -59,8 +59,9 @@ typedef struct pln_narrowed {
     pln_value x, result;
 } pln_narrowed;
 
-/* What a pass's adapted linears have in common. Start from {0}, but for `chosen`. */
+/* What a pass's adapted linears have in common. Start from {0}, but for the first two. */
 typedef struct pln_pass_adapters {
+    pln_precision precision;
     pln_value chosen; /* i32 [rows]: each row's named adapter, or -1; or none */
     pln_value masks;
     pln_narrowed latest, latest_named;

@@ -11,12 +11,10 @@
 
 enum { NAME_SIZE = 128, SHAPE_TEXT_SIZE = 24 * PLN_MAX_RANK };
 
-static const pln_encoding PLAIN_F32 = {.dense = PLN_F32};
-
 typedef struct pln_computed_weight {
     pln_dtype dtype;
     pln_shape shape;
-    float values[]; /* or int32_t */
+    float values[]; /* or int32_t, or bf16 */
 } pln_computed_weight;
 
 static const char *shape_text(pln_shape shape, char text[SHAPE_TEXT_SIZE]) {
@@ -114,11 +112,11 @@ void *pln_want_computed(pln_weight_list *list, pln_dtype dtype, pln_shape shape,
     return NULL;
 }
 
-float *pln_want_computed_matrix(pln_weight_list *list, pln_shape shape, pln_tensor **slot) {
+static void *want_dense(pln_weight_list *list, pln_dtype dtype, pln_shape shape, pln_tensor **slot) {
     size_t bytes = 0;
     if (!list->status)
-        list->status = pln_weight_bytes(list->device, &PLAIN_F32, shape, &bytes);
-    float *values = pln_want_computed(list, PLN_F32, shape, NULL, slot);
+        list->status = pln_weight_bytes(list->device, &(pln_encoding){.dense = dtype}, shape, &bytes);
+    void *values = pln_want_computed(list, dtype, shape, NULL, slot);
     if (!values)
         return NULL;
     list->items[list->count - 1].packed = true;
@@ -126,6 +124,21 @@ float *pln_want_computed_matrix(pln_weight_list *list, pln_shape shape, pln_tens
     list->device_bytes += bytes;
     list->parameters += element_count(shape);
     return values;
+}
+
+float *pln_want_computed_matrix(pln_weight_list *list, pln_shape shape, pln_tensor **slot) {
+    return want_dense(list, PLN_F32, shape, slot);
+}
+
+void pln_want_rounded_matrix(pln_weight_list *list, pln_shape shape, const float *values,
+                             pln_tensor **slot) {
+    char *halves = want_dense(list, PLN_BF16, shape, slot);
+    for (uint64_t i = 0, count = element_count(shape); halves && i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, &values[i], sizeof bits);
+        uint16_t half = (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16); /* ties to even */
+        memcpy(halves + i * sizeof half, &half, sizeof half);
+    }
 }
 
 static int by_address(const void *a, const void *b) {
@@ -200,8 +213,8 @@ static pln_status divide(const pln_weight_list *list, const char *name, pln_comp
 static pln_status supply_computed(void *user, int64_t first, int64_t count,
                                   const pln_weight_rows *rows) {
     const pln_computed_weight *made = user;
-    int64_t columns = made->shape.dims[made->shape.rank - 1];
-    memcpy(rows->codes, made->values + first * columns, (size_t)(count * columns) * sizeof(float));
+    size_t size = (size_t)made->shape.dims[made->shape.rank - 1] * pln_dtype_size(made->dtype);
+    memcpy(rows->codes, (const char *)made->values + (size_t)first * size, (size_t)count * size);
     return PLN_OK;
 }
 
@@ -210,7 +223,7 @@ static pln_status load_computed(const pln_weight_list *list, pln_wanted_weight *
     if (item->info)
         PLN_TRY(divide(list, item->info->name, made));
     PLN_TRY(item->packed
-                ? pln_weight_new(list->device, &PLAIN_F32, made->shape, supply_computed, made,
+                ? pln_weight_new(list->device, &(pln_encoding){.dense = made->dtype}, made->shape, supply_computed, made,
                                  item->slot)
                 : pln_tensor_new(list->device, made->dtype, made->shape, made->values, item->slot));
     free(made);

@@ -47,6 +47,10 @@ void *pln_want_computed(pln_weight_list *list, pln_dtype dtype, pln_shape shape,
 /* The same for a packed matrix or stack of f32, which counts towards the list's bytes. */
 float *pln_want_computed_matrix(pln_weight_list *list, pln_shape shape, pln_tensor **slot);
 
+/* Lists a packed matrix of these values, rounded to bf16. They must be finite. */
+void pln_want_rounded_matrix(pln_weight_list *list, pln_shape shape, const float *values,
+                             pln_tensor **slot);
+
 /* The name of a tensor that the checkpoint holds and the model would seem to need, but that is not
  * listed; or NULL. */
 pln_status pln_find_unlisted(const pln_weight_list *list, const char **name);

@@ -3,7 +3,7 @@
  * that split their sums in different ways. */
 #include "weights.h"
 
-typedef enum pattern { LINEAR, THREE_LINEARS, GATED_MLP, EXPERTS } pattern;
+typedef enum pattern { LINEAR, THREE_LINEARS, GATED_MLP, EXPERTS, ADAPTED } pattern;
 
 typedef struct layer {
     pattern pattern;
@@ -27,7 +27,10 @@ static void make_weights(trial *t, const layer *l, pln_value weights[4]) {
         return;
     }
     weights[0] = random_weight(t, encoding, l->outputs, l->depth, NULL);
-    if (l->pattern == GATED_MLP) {
+    if (l->pattern == ADAPTED) {
+        weights[1] = random_weight(t, encoding, l->outputs, l->depth, NULL);
+        weights[2] = random_weight(t, encoding, l->outputs, l->depth, NULL);
+    } else if (l->pattern == GATED_MLP) {
         weights[1] = random_weight(t, encoding, l->outputs, l->depth, NULL);
         weights[2] = random_weight(t, encoding, l->depth, l->outputs, NULL);
     } else if (l->pattern == THREE_LINEARS) { /* as in files that give one of them more bits */
@@ -44,9 +47,22 @@ static pln_value mixture(pln_graph *g, pln_value x, const pln_value weights[4]) 
     return pln_expert_combine(g, pln_expert_linear(g, hidden, weights[2], experts), shares);
 }
 
+/* Sums that are added to others, and then gated or added again, as an adapter's are. */
+static pln_value adapted(pln_graph *g, pln_value x, const pln_value weights[4]) {
+    pln_value y = pln_linear(g, x, weights[0]);
+    pln_value first = pln_add(g, pln_linear(g, x, weights[1]), y);
+    pln_value second = pln_add(g, pln_linear(g, x, weights[2]), y);
+    pln_value gated = pln_cast(g, pln_silu_mul(g, first, second), PLN_BF16);
+    pln_value third = pln_add(g, pln_add(g, pln_linear(g, x, weights[0]), first), y);
+    pln_value fourth = pln_gelu_tanh_mul(g, pln_add(g, pln_linear(g, x, weights[1]), third), y);
+    return pln_concat(g, pln_cast(g, pln_concat(g, gated, gated, 1), PLN_F32), fourth, 1);
+}
+
 static pln_value apply(pln_graph *g, pattern which, pln_value x, const pln_value weights[4]) {
     if (which == LINEAR)
         return pln_linear(g, x, weights[0]);
+    if (which == ADAPTED)
+        return adapted(g, x, weights);
     pln_value normed = pln_rms_norm(g, x, PLN_NONE, 1e-6f, NULL);
     if (which == EXPERTS)
         return pln_add(g, x, mixture(g, normed, weights));
@@ -85,7 +101,7 @@ static void assert_finite(const guarded_tensor *output) {
 static void check_layer(layer l) {
     l.depth = (int)fit_columns(&l.encoding, l.depth);
     l.outputs = (int)fit_columns(&l.encoding, l.outputs);
-    trial trials[2] = {{tested_device(), .options.phase = PLN_PREFILL, .random = 1},
+    trial trials[2] = {{tested_device(), .options.phase = PLN_PREFILL, .options.no_fusion = l.pattern == ADAPTED, .random = 1},
                        {tested_device(), .options.phase = PLN_DECODE, .random = 1}};
     for (int i = 0; i < 2; i++) {
         char problem[400];
@@ -105,6 +121,17 @@ static void small_layers(void **state) {
         skip();
     for (int e = 0; e < COUNT(common_encodings); e++)
         check_layer((layer){e % 4, 64, e % 4 == EXPERTS ? 96 : 1120, 35, common_encodings[e]});
+}
+
+/* A device may have a kernel for these, which must give the bits of unfused ones. */
+static void shallow_layers(void **state) {
+    (void)state;
+    static const int depths[] = {6, 16, 48, 70, 256};
+    if (!tested_info().phases_agree)
+        skip();
+    for (int i = 0; i < COUNT(depths); i++)
+        check_layer((layer){ADAPTED, is_thorough() && i == 2 ? 4096 : 74, depths[i],
+                            is_thorough() ? 600 : 10, {.dense = PLN_F32}});
 }
 
 static void model_layers(void **state) {
@@ -151,7 +178,7 @@ static void encodings_of_files(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(small_layers), cmocka_unit_test(model_layers),
+        cmocka_unit_test(small_layers), cmocka_unit_test(shallow_layers), cmocka_unit_test(model_layers),
         cmocka_unit_test(encodings_of_files), cmocka_unit_test(every_encoding)};
     return RUN_ON_DEVICES(tests);
 }

@@ -179,7 +179,7 @@ static pln_value record_model(recorder *r, pln_pass *pass) {
 static void record(recorder *r) {
     pln_stage_key key = r->stage->key;
     pln_value features[PLN_MAX_PLANES];
-    pln_pass_adapters adapters = {0};
+    pln_pass_adapters adapters = {.precision = r->context->options.precision};
     pln_pass pass = {.g = r->g,
                      .network = &r->context->model->network,
                      .context_length = r->context->options.context_length,

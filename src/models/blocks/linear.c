@@ -36,7 +36,9 @@ static pln_value narrow(const pln_pass *pass, pln_value x, pln_tensor *down, boo
 static pln_value adapt(const pln_pass *pass, pln_value x, pln_value y, pln_lora lora,
                        bool is_named) {
     pln_graph *g = pass->g;
-    pln_value wide = multiply(pass, narrow(pass, x, *lora.down, is_named), lora.up);
+    bool is_rounded = lora.first->rounded_down && pass->adapters->precision == PLN_FAST;
+    pln_tensor *down = is_rounded ? lora.first->rounded_down : lora.first->down;
+    pln_value wide = multiply(pass, narrow(pass, x, down, is_named), lora.up);
     if (is_stack(lora.up)) {
         pln_shape shape = pln_value_shape(g, y);
         wide = pln_reshape(g, wide, PLN_SHAPE(shape.dims[0], -1));

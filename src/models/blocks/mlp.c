@@ -107,7 +107,7 @@ void pln_want_experts(pln_planner *p, int layer, int used, const pln_weight_spec
 /* A row that has chosen no named adapter gets zeros from those, and so keeps its bits. */
 static pln_value adapt_each(const pln_pass *pass, pln_value x, pln_lora lora, pln_value chosen) {
     pln_graph *g = pass->g;
-    pln_value narrow = pln_expert_linear(g, x, pln_input(g, *lora.down), chosen);
+    pln_value narrow = pln_expert_linear(g, x, pln_input(g, lora.down), chosen);
     if (lora.masks) {
         pln_value own = pln_gather_rows(g, pln_input(g, lora.masks), pass->adapters->chosen);
         int64_t ranks = pln_tensor_shape(lora.masks).dims[1];

@@ -86,8 +86,9 @@ void pln_note_block(pln_planner *p, uint64_t fused, uint64_t unfused);
  * others' ranks. A few named adapters lie together likewise, and a mask leaves each row its own.
  * Many are stacks, like experts. */
 typedef struct pln_lora {
-    pln_tensor *const *down; /* the first such linear's `own_down` */
-    pln_tensor *own_down, *up;
+    const struct pln_lora *first; /* of those linears, which alone has a `down` */
+    pln_tensor *down, *up;
+    pln_tensor *rounded_down; /* where PLN_FAST would round `down` to bf16 anyway; or NULL */
     pln_tensor *masks; /* of a stack's named adapters: f32 [adapters, ranks] */
 } pln_lora;
 

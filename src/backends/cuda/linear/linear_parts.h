@@ -28,6 +28,11 @@ void pln_cuda_size_gemv_stage(pln_cuda_linear *linear, pln_cuda_part *part, int 
 pln_cuda_launch pln_cuda_plan_gemv_ring(const pln_cuda_card *card, pln_cuda_gemv *gemv, int stages,
                                         int x_rows);
 
+/* lower_shallow.c */
+
+bool pln_cuda_is_shallow(const pln_kernel *kernel);
+pln_status pln_cuda_emit_shallow(pln_cuda_recorder *recorder, const pln_kernel *kernel);
+
 /* lower_gemm.c */
 
 pln_status pln_cuda_emit_grouped_gemm(pln_cuda_recorder *recorder, const pln_cuda_linear *linear,

@@ -76,13 +76,14 @@ pln_cuda_launch pln_cuda_plan_gemv_ring(const pln_cuda_card *card, pln_cuda_gemv
 }
 
 /* Gives a block that many panels, those of up weights included, and returns the number of blocks.
- */
+ * A dense part beside a quantised one, such as an adapter's A, gets as many bytes instead. */
 static int deal_panels(pln_cuda_linear *linear, int64_t panels) {
     int blocks = 0;
     for (int i = 0; i < linear->part_count; i++) {
         pln_cuda_part *part = &linear->parts[i];
         part->first = blocks;
-        part->block_panels = (int)pln_max(part->gate ? panels / 2 : panels, 1);
+        int64_t weight = pln_max(part->weight.panel_bytes / linear->parts[0].weight.panel_bytes, 1);
+        part->block_panels = (int)pln_max((part->gate ? panels / 2 : panels) / weight, 1);
         blocks += (int)pln_ceil_div(part->panels, part->block_panels);
     }
     return blocks;

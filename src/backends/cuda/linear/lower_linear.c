@@ -17,6 +17,8 @@ static size_t scratch_bytes(const pln_cuda_card *card, const pln_kernel *kernel)
 }
 
 static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
+    if (pln_cuda_is_shallow(kernel)) /* which rests on addresses, and so is known only now */
+        return pln_cuda_emit_shallow(recorder, kernel);
     return choose(recorder->card, kernel)->emit(recorder, kernel);
 }
 
