@@ -252,8 +252,8 @@ static pln_status adapt_stack(pln_weight_list *list, const stack *s, pln_adapter
         return PLN_OK;
     f.ranks = pln_round_up(f.ranks, RANK_MULTIPLE);
     lora->first = lora;
-    f.down = pln_want_computed_matrix(list, PLN_SHAPE(s->matrices, f.ranks, s->columns),
-                                      &lora->down);
+    f.down =
+        pln_want_computed_matrix(list, PLN_SHAPE(s->matrices, f.ranks, s->columns), &lora->down);
     f.up = pln_want_computed_matrix(list, PLN_SHAPE(s->matrices, s->rows, f.ranks), &lora->up);
     float *masks =
         are_named ? pln_want_computed(list, PLN_F32, PLN_SHAPE(count, f.ranks), NULL, &lora->masks)

@@ -112,10 +112,12 @@ void *pln_want_computed(pln_weight_list *list, pln_dtype dtype, pln_shape shape,
     return NULL;
 }
 
-static void *want_dense(pln_weight_list *list, pln_dtype dtype, pln_shape shape, pln_tensor **slot) {
+static void *want_dense(pln_weight_list *list, pln_dtype dtype, pln_shape shape,
+                        pln_tensor **slot) {
     size_t bytes = 0;
     if (!list->status)
-        list->status = pln_weight_bytes(list->device, &(pln_encoding){.dense = dtype}, shape, &bytes);
+        list->status =
+            pln_weight_bytes(list->device, &(pln_encoding){.dense = dtype}, shape, &bytes);
     void *values = pln_want_computed(list, dtype, shape, NULL, slot);
     if (!values)
         return NULL;
@@ -223,8 +225,8 @@ static pln_status load_computed(const pln_weight_list *list, pln_wanted_weight *
     if (item->info)
         PLN_TRY(divide(list, item->info->name, made));
     PLN_TRY(item->packed
-                ? pln_weight_new(list->device, &(pln_encoding){.dense = made->dtype}, made->shape, supply_computed, made,
-                                 item->slot)
+                ? pln_weight_new(list->device, &(pln_encoding){.dense = made->dtype}, made->shape,
+                                 supply_computed, made, item->slot)
                 : pln_tensor_new(list->device, made->dtype, made->shape, made->values, item->slot));
     free(made);
     item->made = NULL;

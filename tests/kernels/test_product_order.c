@@ -101,7 +101,8 @@ static void assert_finite(const guarded_tensor *output) {
 static void check_layer(layer l) {
     l.depth = (int)fit_columns(&l.encoding, l.depth);
     l.outputs = (int)fit_columns(&l.encoding, l.outputs);
-    trial trials[2] = {{tested_device(), .options.phase = PLN_PREFILL, .options.no_fusion = l.pattern == ADAPTED, .random = 1},
+    trial trials[2] = {{tested_device(), .options.phase = PLN_PREFILL,
+                        .options.no_fusion = l.pattern == ADAPTED, .random = 1},
                        {tested_device(), .options.phase = PLN_DECODE, .random = 1}};
     for (int i = 0; i < 2; i++) {
         char problem[400];
@@ -130,8 +131,11 @@ static void shallow_layers(void **state) {
     if (!tested_info().phases_agree)
         skip();
     for (int i = 0; i < COUNT(depths); i++)
-        check_layer((layer){ADAPTED, is_thorough() && i == 2 ? 4096 : 74, depths[i],
-                            is_thorough() ? 600 : 10, {.dense = PLN_F32}});
+        check_layer((layer){ADAPTED,
+                            is_thorough() && i == 2 ? 4096 : 74,
+                            depths[i],
+                            is_thorough() ? 600 : 10,
+                            {.dense = PLN_F32}});
 }
 
 static void model_layers(void **state) {
@@ -178,7 +182,8 @@ static void encodings_of_files(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(small_layers), cmocka_unit_test(shallow_layers), cmocka_unit_test(model_layers),
-        cmocka_unit_test(encodings_of_files), cmocka_unit_test(every_encoding)};
+        cmocka_unit_test(small_layers), cmocka_unit_test(shallow_layers),
+        cmocka_unit_test(model_layers), cmocka_unit_test(encodings_of_files),
+        cmocka_unit_test(every_encoding)};
     return RUN_ON_DEVICES(tests);
 }

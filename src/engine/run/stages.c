@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LEAST_SEATS = 4, LEAST_LIST_WORDS = 1024 };
+enum { LEAST_SEATS = 4, LEAST_LIST_WORDS = 1024, AMPLE_ARENA_BYTES = 128 << 20 };
 
 static size_t words_of(const pln_tensor *tensor) {
     return tensor ? pln_tensor_bytes(tensor) / PLN_WORD : 0;
@@ -155,14 +155,16 @@ static pln_status grow_io(pln_context *context, pln_io io, size_t words) {
     return PLN_OK;
 }
 
-/* An arena that grows has each of its programs prepared again, which on a GPU takes as long as
- * compiling them. So it starts with room to check a reply's drafts, if that can be had. */
+/* An arena that grows has each of its programs prepared again, which on a GPU takes about as long
+ * as compiling them. So where memory is plentiful it starts with room for drafts. */
 static pln_status open_arena(pln_context *context) {
     const pln_model *model = context->model;
-    size_t logits = (PLN_MAX_DRAFT + 1) * (size_t)model->network.vocabulary * sizeof(float);
+    size_t bytes = pln_min(model->network.weights.device_bytes / 8, AMPLE_ARENA_BYTES);
+    pln_device_info device;
     PLN_TRY(pln_arena_new(model->device, &context->stages.arena));
-    if (!model->on_host && !context->budget.limit)
-        (void)pln_arena_reserve(context->stages.arena, 3 * logits);
+    if (!model->on_host && !context->budget.limit && !pln_device_describe(model->device, &device) &&
+        bytes < device.free_bytes / 16)
+        (void)pln_arena_reserve(context->stages.arena, bytes);
     return PLN_OK;
 }
 

@@ -89,7 +89,7 @@ typedef struct pln_lora {
     const struct pln_lora *first; /* of those linears, which alone has a `down` */
     pln_tensor *down, *up;
     pln_tensor *rounded_down; /* where PLN_FAST would round `down` to bf16 anyway; or NULL */
-    pln_tensor *masks; /* of a stack's named adapters: f32 [adapters, ranks] */
+    pln_tensor *masks;        /* of a stack's named adapters: f32 [adapters, ranks] */
 } pln_lora;
 
 typedef struct pln_projection {

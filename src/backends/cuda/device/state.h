@@ -36,7 +36,7 @@ typedef struct pln_cuda {
     bool has_virtual_memory;
     size_t total_bytes, granularity;
     pln_cuda_range range;
-    CUdeviceptr workspace; /* a pln_cuda_workspace */
+    CUdeviceptr workspace;  /* a pln_cuda_workspace */
     pln_fault *spare_fault; /* a freed plan's, since locking a page anew takes over a millisecond */
 
     /* Without virtual memory a cache moves to grow, which outdates every plan's graph. */

@@ -13,8 +13,8 @@ static bool is_usual(const pln_cuda_part *part) {
     const pln_cuda_step *last = &part->epilogue.steps[1];
     bool is_known =
         last->op == PLN_OP_ADD || last->op == PLN_OP_SILU_MUL || last->op == PLN_OP_GELU_TANH_MUL;
-    bool has_usual_steps = part->epilogue.count == 1 ||
-                           (part->epilogue.count == 2 && is_known && has_f32_pairs(last));
+    bool has_usual_steps =
+        part->epilogue.count == 1 || (part->epilogue.count == 2 && is_known && has_f32_pairs(last));
     return part->weight.code == PLN_CUDA_F32 && part->dtype == PLN_F32 && !part->gate &&
            part->has_addend && has_usual_steps && !part->skipped && part->columns % 2 == 0 &&
            part->output.dtype != PLN_F16 && part->output.address % 8 == 0;
@@ -51,11 +51,13 @@ pln_status pln_cuda_emit_shallow(pln_cuda_recorder *recorder, const pln_kernel *
         blocks += pln_ceil_div(args.linear.parts[i].panels, PLN_SHALLOW_WARPS);
     }
     int64_t row_blocks = pln_ceil_div((int64_t)SM_BLOCKS * recorder->card->sm_count, blocks);
-    args.block_rows = (int)pln_round_up(pln_ceil_div(args.linear.rows, row_blocks), PLN_SHALLOW_ROWS);
+    args.block_rows =
+        (int)pln_round_up(pln_ceil_div(args.linear.rows, row_blocks), PLN_SHALLOW_ROWS);
     return pln_cuda_emit(
-        recorder, &(pln_cuda_launch){.module = "shallow",
-                                     .function = "shallow",
-                                     .grid = {blocks, pln_ceil_div(args.linear.rows, args.block_rows)},
-                                     .threads = PLN_SHALLOW_WARPS * 32,
-                                     .arguments = &args});
+        recorder,
+        &(pln_cuda_launch){.module = "shallow",
+                           .function = "shallow",
+                           .grid = {blocks, pln_ceil_div(args.linear.rows, args.block_rows)},
+                           .threads = PLN_SHALLOW_WARPS * 32,
+                           .arguments = &args});
 }

@@ -102,7 +102,7 @@ DEVICE void run_rows(const pln_cuda_linear &args, const pln_cuda_part &part, int
         float gate = last.operand_is_first ? operands[i] : value;
         float up = last.operand_is_first ? value : operands[i];
         float logit = last.op == PLN_OP_SILU_MUL ? gate : gelu_tanh_logit(gate);
-        values[i] = !has_last              ? value
+        values[i] = !has_last               ? value
                     : last.op == PLN_OP_ADD ? gate + up
                                             : gate * sigmoid(logit) * up;
     }
@@ -117,10 +117,12 @@ KERNEL __maxnreg__(80) shallow(ARGUMENTS pln_cuda_shallow args) {
     int panel = (blockIdx.x - part.first) * PLN_SHALLOW_WARPS + warp_index();
     Weights weights;
     weights.load(part, panel, 0, linear.depth);
-    for (int at = plane_bytes(32) + 128 * lane_index(); at < part.weight.panel_bytes; at += 128 * WARP)
+    for (int at = plane_bytes(32) + 128 * lane_index(); at < part.weight.panel_bytes;
+         at += 128 * WARP)
         prefetch_line(panel_address(part, panel) + at);
     wait_for_inputs();
-    int first_row = blockIdx.y * args.block_rows, end_row = min(first_row + args.block_rows, linear.rows);
+    int first_row = blockIdx.y * args.block_rows,
+        end_row = min(first_row + args.block_rows, linear.rows);
 #pragma unroll 1
     for (int row = first_row; row < end_row; row += PLN_SHALLOW_ROWS)
         run_rows(linear, part, panel, weights, row);
