@@ -50,7 +50,8 @@ pln_status pln_cuda_emit_shallow(pln_cuda_recorder *recorder, const pln_kernel *
         args.linear.parts[i].first = (int)blocks;
         blocks += pln_ceil_div(args.linear.parts[i].panels, PLN_SHALLOW_WARPS);
     }
-    int64_t row_blocks = pln_ceil_div((int64_t)SM_BLOCKS * recorder->card->sm_count, blocks);
+    int64_t row_blocks =
+        pln_ceil_div((int64_t)SM_BLOCKS * recorder->card->sm_count, pln_max(blocks, 1));
     args.block_rows =
         (int)pln_round_up(pln_ceil_div(args.linear.rows, row_blocks), PLN_SHALLOW_ROWS);
     return pln_cuda_emit(
