@@ -118,27 +118,15 @@ struct StoredCodes {
     }
 };
 
-/* A GEMV keeps the codebook at the end of its shared memory. */
-DEVICE uint32_t *staged_codebook(const pln_cuda_weight &weight) {
-    extern __shared__ __align__(128) uint8_t shared[];
-    uint32_t size;
-    asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(size));
-    return reinterpret_cast<uint32_t *>(shared + size / 16 * 16 - pln_cuda_codebook_bytes(&weight));
+/* Two pairs of a step, from the four digits at the bottom of `digits` and a tile's signs. */
+DEVICE void widen_digits(uint2 table, uint32_t digits, uint32_t signs, int step, int half,
+                         uint32_t (&a)[4]) {
+    widen_bytes(permute(table.x, table.y, digits), signs << (2 * step + half) & 0x80808080,
+                a + 2 * half);
 }
 
-/* For the first `threads` threads, which must then meet at a barrier. */
-template <int FORMAT>
-DEVICE void stage_codebook(const pln_cuda_weight &weight, int threads) {
-    int bytes = FORMAT == PLN_ANY_FORMAT ? pln_cuda_codebook_bytes(&weight) : 0;
-#pragma unroll 1
-    for (int i = threadIdx.x; i < bytes / 16; i += threads)
-        reinterpret_cast<uint4 *>(staged_codebook(weight))[i] =
-            reinterpret_cast<const uint4 *>(weight.codebook)[i];
-}
-
-/* The same for a codebook. A step has four runs, of which each of four lanes needs a quarter. So
- * each looks up one whole run, and they exchange the quarters. */
-template <typename F>
+/* The same as StoredCodes, for a codebook. A step has four runs, of which each of four lanes needs
+ * a quarter. So each looks up one whole run, and they exchange the quarters. */
 struct CodebookCodes {
     static constexpr int SECOND_ROW_SHIFT = 0;
     uint32_t digits[TILE_STEPS], signs;
@@ -151,9 +139,7 @@ struct CodebookCodes {
 
     static DEVICE uint32_t look_up(const pln_cuda_weight &weight, uint32_t index) {
         uint32_t entry = index & ((1u << weight.index_bits) - 1) % PLN_MOST_ENTRIES;
-        uint32_t found = F::IS_STAGED
-                             ? staged_codebook(weight)[entry]
-                             : __ldg(reinterpret_cast<const uint32_t *>(weight.codebook) + entry);
+        uint32_t found = __ldg(reinterpret_cast<const uint32_t *>(weight.codebook) + entry);
         bool is_shifted = weight.index_bits > PLN_SHIFT_BIT && index >> PLN_SHIFT_BIT & 1;
         return is_shifted ? found | 0x44444444 : found;
     }
@@ -179,10 +165,10 @@ struct CodebookCodes {
     DEVICE void fragment(const pln_cuda_weight &weight, int step, uint32_t (&a)[4]) const {
 #pragma unroll
         for (int half = 0; half < 2; half++)
-            widen_bytes(permute(weight.table[0], weight.table[1], digits[step] >> 16 * half),
-                        signs << (2 * step + half) & 0x80808080, a + 2 * half);
+            widen_digits({weight.table[0], weight.table[1]}, digits[step] >> 16 * half, signs, step,
+                         half, a);
     }
 };
 
 template <typename F>
-using Codes = std::conditional_t<F::CODE == PLN_CUDA_CODEBOOK, CodebookCodes<F>, StoredCodes<F>>;
+using Codes = std::conditional_t<F::CODE == PLN_CUDA_CODEBOOK, CodebookCodes, StoredCodes<F>>;

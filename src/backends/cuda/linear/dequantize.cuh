@@ -35,6 +35,12 @@ DEVICE float2 two_level_pair(uint32_t bytes, float2 factors) {
             fmaf(__uint_as_float(__byte_perm(bytes, 0, 0x3414)), factors.y, -EXCESS * factors.y)};
 }
 
+/* Two nibbles n, as 2n + 1 times their f16 factors. A nibble left where it lies is a subnormal. */
+DEVICE float2 odd_pair(uint32_t byte, float2 factors) {
+    return {fmaf(__uint_as_float(byte & 0x0f), 0x1p127f, 0x1p-23f) * (factors.x * 0x1p23f),
+            fmaf(__uint_as_float(byte & 0xf0), 0x1p123f, 0x1p-23f) * (factors.y * 0x1p23f)};
+}
+
 /* Branch-free, unlike decode_e4m3: the same bits in an f16 are smaller by 2^8. */
 DEVICE float2 e4m3_pair(uint32_t bytes) {
     uint32_t spread = __byte_perm(bytes, 0, 0x1404);
@@ -42,21 +48,26 @@ DEVICE float2 e4m3_pair(uint32_t bytes) {
     return {pair.x * 256.0f, pair.y * 256.0f};
 }
 
+/* Pair `index` of f32, f16 or bf16. It selects rather than branches, since with such a branch among
+ * a wide tile's wgmmas, ptxas runs them one at a time. */
+DEVICE float2 float_pair(pln_scale_type type, const uint32_t *words, int index) {
+    int is_f32 = type == PLN_SCALE_F32;
+    uint32_t first = words[index << is_f32], second = words[(index << is_f32) + is_f32];
+    float2 as_f16 = unpack_pair(PLN_F16, first);
+    float low = __uint_as_float(is_f32 ? first : first << 16);
+    float high = __uint_as_float(is_f32 ? second : second & 0xffff0000);
+    return {type == PLN_SCALE_F16 ? as_f16.x : low, type == PLN_SCALE_F16 ? as_f16.y : high};
+}
+
 /* Pair `index` of a header's scales or biases, which is that of a lane's two rows. `factors` are
  * their block's or their own. */
 DEVICE float2 read_scales(pln_scale_type type, const uint8_t *entries, int index,
                           const uint8_t *factors) {
-    if (type == PLN_SCALE_BF16 || type == PLN_SCALE_F16)
-        return unpack_pair(type == PLN_SCALE_BF16 ? PLN_BF16 : PLN_F16,
-                           reinterpret_cast<const uint32_t *>(entries)[index]);
-    if (type == PLN_SCALE_F32)
-        return reinterpret_cast<const float2 *>(entries)[index];
-    if (type == PLN_SCALE_ODD) {
-        uint32_t odd = mask_and_set(entries[index] << 5, 0x1e00,
-                                    mask_and_set(entries[index] << 1, 0x1e, 0x101));
-        return two_level_pair(odd,
-                              unpack_pair(PLN_F16, *reinterpret_cast<const uint32_t *>(factors)));
-    }
+    if (type <= PLN_SCALE_BF16)
+        return float_pair(type, reinterpret_cast<const uint32_t *>(entries), index);
+    if (type == PLN_SCALE_ODD)
+        return odd_pair(entries[index],
+                        unpack_pair(PLN_F16, *reinterpret_cast<const uint32_t *>(factors)));
     uint32_t bytes = reinterpret_cast<const uint16_t *>(entries)[index];
     if (type == PLN_SCALE_TWO_LEVEL)
         return two_level_pair(bytes,
@@ -89,17 +100,17 @@ struct Affine {
 
 /* Gives a K-block's weights as fragments. `lane` is the lane whose share is read, which a gated
  * GEMM makes another than the reader's own. */
-template <typename F>
+template <typename F, typename C = Codes<F>>
 struct Dequantizer {
     static constexpr int TILE_GROUPS = (F::GROUPS + 1) / F::TILES, DECODED = (F::GROUPS + 3) / 4;
-    static constexpr int SECOND_ROW_SHIFT = Codes<F>::SECOND_ROW_SHIFT;
+    static constexpr int SECOND_ROW_SHIFT = C::SECOND_ROW_SHIFT;
     static constexpr bool IS_FLOAT = F::CODE == PLN_CUDA_E4M3 || F::CODE == PLN_CUDA_E2M1;
 
     const pln_cuda_weight &weight;
     const uint8_t *kblock;
     int lane;
     Affine decoded[DECODED], affines[TILE_GROUPS];
-    Codes<F> codes;
+    C codes;
 
     DEVICE int index_of(int group) const {
         return (group * F::GROUP_STEPS >> weight.group_shift) * 8 + lane / 4;

@@ -7,14 +7,12 @@
 constexpr int TILE_STEPS = PLN_TILE_COLUMNS / 16; /* a step is one tensor-core instruction deep */
 
 /* A kind of code, with up to GROUPS scales in a row of a K-block. With IS_MLX the scales and biases
- * are bf16 already. With IS_STAGED a codebook is in shared memory. */
-template <pln_cuda_code CODE_, int BITS_, int GROUPS_, bool IS_MLX_ = false,
-          bool IS_STAGED_ = false>
+ * are bf16 already. */
+template <pln_cuda_code CODE_, int BITS_, int GROUPS_, bool IS_MLX_ = false>
 struct Format {
     static constexpr pln_cuda_code CODE = CODE_;
     static constexpr int BITS = BITS_, GROUPS = GROUPS_;
-    static constexpr bool IS_DENSE = CODE >= PLN_CUDA_BF16, IS_MLX = IS_MLX_,
-                          IS_STAGED = IS_STAGED_;
+    static constexpr bool IS_DENSE = CODE >= PLN_CUDA_BF16, IS_MLX = IS_MLX_;
     static constexpr int TILES = IS_DENSE ? 1 : 2, GROUP_STEPS = TILES * TILE_STEPS / GROUPS;
 };
 
@@ -50,8 +48,7 @@ DEVICE pln_cuda_weight with_dense_constants(pln_cuda_weight weight, int bits) {
     case PLN_FORMAT_##NAME:                                                                        \
         return work(Format < PLN_CUDA_##CODE, BITS, (8 >> SHIFT),                                  \
                     PLN_SCALE_##SCALE_TYPE == PLN_SCALE_BF16 &&                                    \
-                        PLN_CUDA_##OFFSETS == PLN_CUDA_BIASES,                                     \
-                    true > {},                                                                     \
+                        PLN_CUDA_##OFFSETS == PLN_CUDA_BIASES > {},                                \
                     with_constants(weight, PLN_CUDA_##CODE, BITS, SHIFT, PLN_SCALE_##SCALE_TYPE,   \
                                    PLN_CUDA_##OFFSETS));
 

@@ -9,6 +9,7 @@
 #include "backends/cuda/device/ring.cuh"
 #include "backends/cuda/linear/linear_parts.cuh"
 #include "backends/cuda/linear/norm_prologue.cuh"
+#include "backends/cuda/linear/staged_codebook.cuh"
 
 constexpr int CONSUMERS = PLN_LINEAR_WARPS * WARP;
 constexpr int PRODUCER_WARPS = HAS_TMA ? 1 : PLN_COPYING_WARPS;
@@ -38,9 +39,8 @@ DEVICE void fetch_stage(const pln_cuda_part &part, const Ring &ring, Chain &chai
 
 /* `x` is where the lane's row of x has the K-block's first columns, for load_matrices. */
 template <typename F>
-DEVICE void multiply_kblock(const pln_cuda_weight &weight, const uint8_t *kblock, uint32_t x,
+DEVICE void multiply_kblock(GemvReader<F> weights, const uint8_t *kblock, uint32_t x,
                             float (&sums)[4]) {
-    WeightReader<F> weights = {weight, kblock, lane_index()};
     weights.start(kblock);
 #pragma unroll
     for (int tile = 0; tile < F::TILES; tile++) {
@@ -63,13 +63,16 @@ DEVICE void multiply_chain(const pln_cuda_part &part, const pln_cuda_weight &wei
                            int kblocks, uint32_t x, float (&sums)[4]) {
     int stage_kblocks = part.stage_kblocks,
         slot = warp_index() * stage_kblocks * weight.kblock_bytes;
+    GemvReader<F> weights = {weight, nullptr, lane_index()};
+    if constexpr (IS_STAGED<F>)
+        weights.codes.prepare(weight);
 #pragma unroll 1
     for (int done = 0; done < part.segment_kblocks; done += stage_kblocks, ring.advance()) {
         const uint8_t *kblock = ring.stage() + slot;
         ring.wait_until_filled();
 #pragma unroll 1
         for (int left = min(kblocks - done, stage_kblocks); left > 0; left--) {
-            multiply_kblock<F>(weight, kblock, x, sums);
+            multiply_kblock<F>(weights, kblock, x, sums);
             kblock += weight.kblock_bytes, x += 2 * F::TILES * PLN_TILE_COLUMNS;
         }
         arrive(ring.emptied());

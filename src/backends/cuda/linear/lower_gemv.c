@@ -1,5 +1,6 @@
 /* Launching gemv.cu, and sizing what it shares with the experts' GEMV. */
 #include "backends/cuda/linear/linear_parts.h"
+#include "backends/cuda/linear/staged_codebook.h"
 
 enum {
     MAX_NORM_ROWS = 4, /* every block repeats the norm of every row */
@@ -13,6 +14,7 @@ enum {
         24 << 10, /* of more than two rows, which the GEMM serves nearly as well */
     STAGE_BYTES = 20 << 10,
     SHORTEST_COPY = 2048,
+    SHORTEST_CODEBOOK_COPY = 1500, /* so that a ring fits beside the staged entries */
     FIRST_IN_FLIGHT_BYTES = 40 << 10,
     IN_FLIGHT_BYTES = 60 << 10,
     LEAD_BYTES = 72 << 10,
@@ -38,8 +40,8 @@ const char *pln_cuda_norm_prologue_problem(const pln_product_kernel *product, in
 
 void pln_cuda_size_gemv_stage(pln_cuda_linear *linear, pln_cuda_part *part, int warps) {
     int bytes = warps * part->weight.kblock_bytes;
-    int64_t kblocks =
-        pln_max(STAGE_BYTES / bytes, pln_ceil_div(SHORTEST_COPY, part->weight.kblock_bytes));
+    int copy = part->weight.code == PLN_CUDA_CODEBOOK ? SHORTEST_CODEBOOK_COPY : SHORTEST_COPY;
+    int64_t kblocks = pln_max(STAGE_BYTES / bytes, pln_ceil_div(copy, part->weight.kblock_bytes));
     part->stage_kblocks = (int)pln_min(kblocks, part->segment_kblocks);
     linear->stage_bytes =
         (int)pln_max(linear->stage_bytes, pln_round_up(part->stage_kblocks * bytes, 128));
@@ -55,7 +57,7 @@ pln_cuda_launch pln_cuda_plan_gemv_ring(const pln_cuda_card *card, pln_cuda_gemv
     int codebook_bytes = 0;
     for (int i = 0; i < linear->part_count; i++)
         codebook_bytes =
-            (int)pln_max(codebook_bytes, pln_cuda_codebook_bytes(&linear->parts[i].weight));
+            (int)pln_max(codebook_bytes, pln_cuda_staged_bytes(&linear->parts[i].weight));
     int held_bytes = x_rows * gemv->x_pitch + codebook_bytes,
         other_bytes = STATIC_BYTES + held_bytes;
     int64_t room = (pln_cuda_overlap_bytes(card) - other_bytes) / linear->stage_bytes;
