@@ -19,7 +19,7 @@ static pln_ir_cache *cache_entry(pln_ir *ir, pln_cache *cache) {
     for (int i = ir->cache_count - 1; i >= 0; i--)
         if (ir->caches[i].cache == cache)
             return &ir->caches[i];
-    ir->caches[ir->cache_count] = (pln_ir_cache){pln_cache_retain(cache), PLN_NO_GROUP};
+    ir->caches[ir->cache_count] = (pln_ir_cache){pln_cache_retain(cache), PLN_NO_GROUP, 0};
     return &ir->caches[ir->cache_count++];
 }
 

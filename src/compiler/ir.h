@@ -67,6 +67,7 @@ typedef struct pln_ir_output {
 typedef struct pln_ir_cache {
     pln_cache *cache; /* with a reference */
     int last_op;
+    int layers_written; /* while scheduling: no kernel so far writes this layer or a later one */
 } pln_ir_cache;
 
 typedef struct pln_ir {

@@ -4,9 +4,22 @@
 #include "compiler/compile.h"
 #include "compiler/uses.h"
 
+static void follow_cache_writes(pln_ir *ir, pln_kernel *kernel) {
+    const pln_params *params = &kernel->main.params;
+    if (kernel->kind != PLN_KERNEL_HEADS || !params->cache)
+        return;
+    pln_ir_cache *entry = ir->caches;
+    while (entry->cache != params->cache)
+        entry++;
+    kernel->heads.is_past_steady = params->layer >= entry->layers_written;
+    if (kernel->heads.k.source && kernel->heads.is_past_steady)
+        entry->layers_written = params->layer + 1;
+}
+
 /* Takes the kernel in the next place into the list. */
 static void count_kernel(pln_ir *ir) {
     int index = ir->kernel_count++;
+    follow_cache_writes(ir, &ir->kernels[index]);
     pln_uses uses;
     pln_kernel_uses(&ir->kernels[index], &uses);
     for (int i = 0; i < uses.read_count; i++)

@@ -124,6 +124,7 @@ typedef struct pln_heads_kernel {
     const pln_buffer *output;                              /* NULL without q */
     pln_dtype attention_dtype; /* attention is rounded to this, and then to the output's dtype */
     const pln_buffer *horizons, *sinks, *bias, *value_queries; /* attention's; each may be NULL */
+    bool is_past_steady; /* once scheduled: no kernel before it writes to its layer of the cache */
 } pln_heads_kernel;
 
 /* Expert linears. `product` has one part, over all N columns of stacked weights: expert e's are

@@ -2,7 +2,7 @@
  * chunk, among steps and alone. */
 #include "harness.h"
 
-enum { MOST_PAGES = 144, MOST_POSITIONS = 9000, KEY_HEADS = 2 };
+enum { MOST_PAGES = 144, MOST_POSITIONS = 9000, PAST = 300, KEY_HEADS = 2 };
 
 /* A GPU's segments grow at 4,096 and at 8,192 positions. */
 #define LENGTH (is_thorough() ? MOST_POSITIONS : 1400)
@@ -21,7 +21,8 @@ typedef struct sequence {
     pln_precision precision;
     pln_cache *cache;
     float *q, *k, *v, *value_queries;
-    bool has_horizons; /* the rows' own positions, which must change no bit */
+    bool has_horizons;   /* the rows' own positions, which must change no bit */
+    const int32_t *past; /* if not NULL, the program first writes these positions, to other pages */
 } sequence;
 
 static int value_size_of(const setting *given) {
@@ -42,21 +43,29 @@ static pln_value rows_at(pln_graph *g, const float *all, int heads, int size, pl
                            positions);
 }
 
-/* Writes these positions' keys and values, and gives their attention, for the caller to free. */
-static float *attend(const sequence *s, pln_phase phase, const int32_t *positions, int count) {
+static pln_rows write_entries(pln_graph *g, const sequence *s, const int32_t *positions,
+                              int count) {
     static const int32_t zeros[MOST_POSITIONS];
     int32_t table[MOST_PAGES];
     for (int i = 0; i < PAGES; i++)
-        table[i] = i * 7 % PAGES;
-    pln_graph *g = pln_graph_new(tested_device());
+        table[i] = (i * 7 + (s->past != NULL)) % PAGES;
     pln_rows rows = {.sequences = pln_constant(g, PLN_I32, PLN_SHAPE(count), zeros),
                      .positions = pln_constant(g, PLN_I32, PLN_SHAPE(count), positions),
                      .page_tables = pln_constant(g, PLN_I32, PLN_SHAPE(1, PAGES), table)};
-    int size = s->setting.size, heads = KEY_HEADS * s->setting.group;
-    pln_value q = rows_at(g, s->q, heads, size, rows.positions);
-    pln_value k = rows_at(g, s->k, KEY_HEADS, size, rows.positions);
+    pln_value k = rows_at(g, s->k, KEY_HEADS, s->setting.size, rows.positions);
     pln_value v = rows_at(g, s->v, KEY_HEADS, value_size_of(&s->setting), rows.positions);
     pln_cache_write(g, s->cache, 0, rows, k, v);
+    return rows;
+}
+
+/* Writes these positions' keys and values, and gives their attention, for the caller to free. */
+static float *attend(const sequence *s, pln_phase phase, const int32_t *positions, int count) {
+    pln_graph *g = pln_graph_new(tested_device());
+    if (s->past)
+        write_entries(g, s, s->past, PAST);
+    pln_rows rows = write_entries(g, s, positions, count);
+    int heads = KEY_HEADS * s->setting.group;
+    pln_value q = rows_at(g, s->q, heads, s->setting.size, rows.positions);
     pln_attention_options options = s->setting.options;
     if (s->setting.latent_size)
         options.value_queries =
@@ -79,7 +88,8 @@ static void expect_same(const sequence *s, const float *whole, const int32_t *po
                         int count) {
     size_t width =
         (size_t)KEY_HEADS * (size_t)s->setting.group * (size_t)value_size_of(&s->setting);
-    for (pln_phase phase = PLN_PREFILL; phase <= PLN_DECODE; phase++) {
+    for (int i = 0; i < 2; i++) {
+        pln_phase phase = i ? PLN_PREFILL : PLN_DECODE; /* first, while the past is new */
         float *got = attend(s, phase, positions, count);
         for (size_t row = 0; row < (size_t)count; row++) {
             const void *expected = whole + (size_t)positions[row] * width, *own = got + row * width;
@@ -110,6 +120,11 @@ static void check_sequence(sequence *s, uint64_t *random) {
     shuffle(random, positions, LENGTH);
     expect_same(s, whole, positions, 3);
     expect_same(s, whole, positions, 40);
+    for (int i = 0; i <= PAST; i++)
+        positions[i] = i;
+    s->past = positions;
+    expect_same(s, whole, positions + PAST, 1);
+    s->past = NULL;
     free(whole);
 }
 

@@ -87,7 +87,7 @@ static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) 
     if (kernel->kind != PLN_KERNEL_HEADS || is_a_step(card, kernel))
         return NULL;
     pln_cuda_attention_arguments args = arguments_of(NULL, kernel);
-    if (method_of(card, kernel) == WIDE && pln_cuda_is_a_wide_step(card, kernel, &args))
+    if (method_of(card, kernel) != IN_F32 && pln_cuda_is_lone_attention(card, kernel, &args))
         return NULL;
     const pln_heads_kernel *heads = &kernel->heads;
     if (heads->k.source || heads->q.is_rotated || heads->q.norm.op != PLN_OP_NONE ||
@@ -215,10 +215,8 @@ static pln_status emit_staged(pln_cuda_recorder *recorder, const pln_kernel *ker
     const pln_cuda_heads heads = args->heads;
     staging at = staging_after(
         is_wide ? pln_cuda_wide_attention_scratch(recorder->card, kernel, args) : 0, args);
-    pln_status status = PLN_OK;
-    if (!is_wide || !pln_cuda_is_a_wide_step(recorder->card, kernel, args))
-        status = stage_queries(recorder, args, heads.head_size, kernel->scratch + at.queries,
-                               &args->heads.q.source);
+    pln_status status = stage_queries(recorder, args, heads.head_size, kernel->scratch + at.queries,
+                                      &args->heads.q.source);
     if (status == PLN_OK && args->is_latent)
         status = stage_queries(recorder, args, heads.value_size, kernel->scratch + at.value_queries,
                                &args->value_queries);
@@ -235,6 +233,18 @@ static pln_status emit_staged(pln_cuda_recorder *recorder, const pln_kernel *ker
                      heads.output);
 }
 
+static pln_status emit_lone(pln_cuda_recorder *recorder, const pln_kernel *kernel,
+                            pln_cuda_attention_arguments *args) {
+    pln_status status = PLN_OK;
+    if (args->is_latent) {
+        staging at =
+            staging_after(pln_cuda_wide_attention_scratch(recorder->card, kernel, args), args);
+        status = stage_queries(recorder, args, args->heads.value_size,
+                               kernel->scratch + at.value_queries, &args->value_queries);
+    }
+    return status == PLN_OK ? pln_cuda_emit_lone_attention(recorder, kernel, args) : status;
+}
+
 /* Decode attention can take any rows. Prefill attention is faster for a prompt's. */
 static pln_status emit_in_order(pln_cuda_recorder *recorder, const pln_kernel *kernel,
                                 pln_cuda_attention_arguments *args) {
@@ -247,6 +257,8 @@ static pln_status emit_in_order(pln_cuda_recorder *recorder, const pln_kernel *k
 static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     pln_cuda_attention_arguments args = arguments_of(recorder->faults, kernel);
     method chosen = method_of(recorder->card, kernel);
+    if (chosen != IN_F32 && pln_cuda_is_lone_attention(recorder->card, kernel, &args))
+        return emit_lone(recorder, kernel, &args);
     if (chosen == USUAL && args.is_cached)
         return emit_in_order(recorder, kernel, &args);
     if (chosen != IN_F32 && (args.is_cached || can_pass_for_cached(&args)) &&

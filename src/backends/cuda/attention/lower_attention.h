@@ -34,16 +34,26 @@ static inline bool pln_cuda_has_wide_heads(const pln_cuda_attention_arguments *a
 
 bool pln_cuda_wide_attention_fits(const pln_cuda_card *card,
                                   const pln_cuda_attention_arguments *all);
-/* Whether wide attention has its short kernel for one row, which prepares the heads too. */
-bool pln_cuda_is_a_wide_step(const pln_cuda_card *card, const pln_kernel *kernel,
-                             const pln_cuda_attention_arguments *all);
 size_t pln_cuda_wide_attention_scratch(const pln_cuda_card *card, const pln_kernel *kernel,
                                        const pln_cuda_attention_arguments *all);
 
-/* But for a step's, the queries must be aligned, and in the keys' dtype. It uses the start of the
- * kernel's scratch.
+/* The queries must be aligned, and in the keys' dtype. It uses the start of the kernel's scratch.
  */
 pln_status pln_cuda_emit_wide_attention(pln_cuda_recorder *recorder, const pln_kernel *kernel,
+                                        const pln_cuda_attention_arguments *all);
+
+/* Folds the segments' results that lone or wide attention has left in that scratch. */
+pln_status pln_cuda_emit_merge(pln_cuda_recorder *recorder, const pln_kernel *kernel,
+                               const pln_cuda_attention_arguments *all);
+
+/* The most segments that a row can see. */
+int pln_cuda_most_segments(const pln_cuda_attention_arguments *all);
+
+/* Whether attention on the tensor cores has a kernel for this one row, which prepares its heads
+ * too. Value queries must be aligned, and in the keys' dtype. */
+bool pln_cuda_is_lone_attention(const pln_cuda_card *card, const pln_kernel *kernel,
+                                const pln_cuda_attention_arguments *all);
+pln_status pln_cuda_emit_lone_attention(pln_cuda_recorder *recorder, const pln_kernel *kernel,
                                         const pln_cuda_attention_arguments *all);
 
 /* The bytes from one position of a head to the next, on average if the cache is quantised. */

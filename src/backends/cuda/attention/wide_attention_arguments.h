@@ -1,4 +1,4 @@
-/* Arguments of the kernels in wide_attention.cu and wide_step_hopper.cu. */
+/* Arguments of the kernels in wide_attention.cu. */
 #ifndef PLANISH_CUDA_WIDE_ATTENTION_ARGUMENTS_H
 #define PLANISH_CUDA_WIDE_ATTENTION_ARGUMENTS_H
 
@@ -9,9 +9,6 @@ enum {
     PLN_WIDE_MOST_WARPGROUPS = 2,
     PLN_WIDE_MOST_SLOTS = 3,
     PLN_WIDE_SCORE_PITCH = PLN_PAGE_TOKENS + 8, /* for the warps' highest, and no bank conflicts */
-    PLN_WIDE_STEP_THREADS = 320,
-    PLN_WIDE_STEP_VALUES = 512, /* the size of its values */
-    PLN_LATENT_STEP_KEYS = 64,
     PLN_MERGE_THREADS = 128,
 };
 
