@@ -116,6 +116,13 @@ static const int32_t *choose_experts(trial *t, const choices *c) {
     return experts;
 }
 
+static pln_value copy_of_rows(trial *t, pln_value x, int64_t rows) {
+    int32_t *numbers = trial_memory(t, (size_t)rows * sizeof *numbers);
+    for (int32_t i = 0; i < rows; i++)
+        numbers[i] = i;
+    return pln_gather_rows(t->g, x, raw_input(t, PLN_I32, PLN_SHAPE(rows), numbers));
+}
+
 static void build_expert_linear(trial *t, const void *spec) {
     const choices *c = spec;
     double norm;
@@ -138,6 +145,8 @@ static void build_expert_linear(trial *t, const void *spec) {
             c->has_input_each ? PLN_SHAPE(rows, c->k, c->depth) : PLN_SHAPE(rows, c->depth);
         pln_value x = float_input(t, c->dtype, shape, inputs + first * width);
         pln_value chosen = raw_input(t, PLN_I32, PLN_SHAPE(rows, c->k), experts + first * c->k);
+        if (c->spread == WITH_GAPS) /* so that a kernel that reads them early finds others */
+            chosen = copy_of_rows(t, chosen, rows);
         pln_value y = pln_expert_linear_with(t->g, x, weight, chosen, &options);
         if (i == 0)
             whole = expect(t, y, allowed);

@@ -36,6 +36,7 @@ typedef struct pln_cuda_experts {
     int x_sharing;          /* the choices that have one row of x: 1 or k */
     bool combines;          /* the choices are summed by their shares */
     bool are_choices_ready; /* they may be read ahead of the wait */
+    bool guesses;           /* a GEMV reads them then in any case, and checks afterwards */
     pln_cuda_fault_sink *faults;
     pln_cuda_groups groups; /* what sorting leaves, in tiles of up to `tile_rows` */
     int tile_rows;

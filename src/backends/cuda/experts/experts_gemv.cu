@@ -1,8 +1,10 @@
 /* Expert linears for a few rows, at the speed that the chosen weights can be read.
  *
- * Each consumer warp has one panel of one choice as its chain. A block takes either a few panels of
- * one choice, or one panel of all the choices that it will then combine. Its producer warp first
- * routes, if the kernel does. */
+ * Each consumer warp has one panel of one choice as its chain. A block takes a few panels, either
+ * of one choice, or of all the choices that it will then combine.
+ *
+ * The last consumer finds out which experts those are. Where the producer can make a good guess
+ * ahead of the wait, it fetches by that. After a wrong one it fetches again. */
 #include "backends/cuda/experts/routing.cuh"
 #include "backends/cuda/linear/gemv.cuh"
 
@@ -10,164 +12,251 @@ struct Task {
     const pln_cuda_experts &args;
     const pln_cuda_part &part;
     int row, first_choice, first_panel; /* the choice counts within the row */
-    int chains;
+    int panels, panel_chains;
 
     DEVICE explicit Task(const pln_cuda_experts &all) : args(all), part(all.gemv.linear.parts[0]) {
         int k = args.routing.k;
         row = args.combines ? blockIdx.y : blockIdx.y / k;
         first_choice = args.combines ? 0 : blockIdx.y % k;
         first_panel = blockIdx.x * part.block_panels;
-        chains =
-            args.combines ? k : min(part.block_panels, part.panels - first_panel) << is_gated(part);
+        panels = min(part.block_panels, part.panels - first_panel);
+        panel_chains = args.combines ? k : 1 << is_gated(part);
     }
 
-    DEVICE bool saves_routing() const {
-        return first_choice == 0 && first_panel == 0;
+    DEVICE int chains() const {
+        return panels * panel_chains;
     }
 
-    DEVICE int64_t choice_of(int chain) const {
-        return int64_t{row} * args.routing.k + (args.combines ? chain : first_choice);
+    DEVICE int first_index() const {
+        return row * args.routing.k + first_choice;
     }
 
-    DEVICE uint64_t panel_of(int chain, int expert) const {
-        int index = args.combines ? first_panel : (first_panel << is_gated(part)) + chain;
-        return panel_address(part, index) + expert_offset(part, expert);
+    DEVICE int output_row() const {
+        return args.combines ? row : first_index();
     }
 
-    DEVICE void prefetch_bias(int chain, int expert) const {
-        const float *bias = part.biases[is_gated(part) && chain % 2];
-        int panel = first_panel + (args.combines ? 0 : chain >> is_gated(part));
-        if (bias && expert >= 0)
-            prefetch_line(reinterpret_cast<uint64_t>(bias + int64_t{expert} * part.columns +
-                                                     panel * PLN_PANEL_ROWS));
+    DEVICE int output_column() const {
+        return first_panel * PLN_PANEL_ROWS + threadIdx.x;
     }
 
     /* The rows of x that the block keeps in shared memory, unless a norm leaves them all there. */
     DEVICE int x_rows() const {
-        return args.combines && args.x_sharing == 1 ? chains : 1;
-    }
-
-    DEVICE int x_row_of(int chain) const {
-        return args.gemv.norm.op != PLN_OP_NONE ? row : min(chain, x_rows() - 1);
+        return args.combines && args.x_sharing == 1 ? panel_chains : 1;
     }
 };
 
-/* What the producer tells the consumers of each chain, before the first stage is filled. */
+/* What a chain multiplies, whichever expert it turns out to be. */
+struct Assignment {
+    int choice, panel; /* the choice counts from the block's first */
+    bool is_up;
+
+    DEVICE Assignment(const Task &task, int chain) {
+        chain = min(chain, task.chains() - 1);
+        int within = chain % task.panel_chains;
+        choice = task.args.combines ? within : 0, is_up = !task.args.combines && within;
+        panel = task.first_panel + chain / task.panel_chains;
+    }
+};
+
+/* What the warps tell each other, for each chain. */
 struct Chosen {
-    float share;
-    int expert;
+    int experts[WARP], guesses[WARP];
+    alignas(16) float shares[WARP];
+    alignas(8) float sums[PLN_LINEAR_WARPS * PLN_PANEL_ROWS];
+
+    DEVICE bool was_guessed_wrong() const {
+        return __any_sync(ALL_LANES, max(experts[lane_index()], 0) != guesses[lane_index()]);
+    }
 };
 
-/* The chain's expert. A kernel that routes lets the next one start only when the choices are
- * stored, so the next can read them early, and bring its weights into L2 meanwhile. As nothing
- * promises that, what it reads early is only a hint. */
-DEVICE int choose_expert(const Task &task, int chain) {
-    const pln_cuda_routing &routing = task.args.routing;
-    if (!routing.logits.address) {
-        let_next_kernel_start();
-        unsigned hint = __ldcg(&routing.experts[task.choice_of(chain)]);
-        if (task.args.combines && hint < routing.expert_count && chain == lane_index())
-            prefetch_bytes(task.panel_of(chain, hint), task.part.weight.panel_bytes);
-        wait_for_inputs();
-        return checked_expert(task.args, task.choice_of(chain));
+/* A barrier that some warps only arrive at, and others wait at. */
+template <int NUMBER, int WARPS>
+struct Signal {
+    static DEVICE void give() {
+        asm volatile("bar.arrive %0, %1;" ::"n"(NUMBER), "n"(WARPS * WARP) : "memory");
     }
-    wait_for_inputs();
-    Choice choice = route_row<PLN_GEMV_ROUTED_MOST>(routing, task.row);
-    if (task.saves_routing())
-        save_choice(routing, task.row, choice);
-    return __shfl_sync(ALL_LANES, choice.expert, task.first_choice);
+
+    static DEVICE void await() {
+        asm volatile("bar.sync %0, %1;" ::"n"(NUMBER), "n"(WARPS * WARP) : "memory");
+    }
+};
+using GuessesMade = Signal<3, PLN_LINEAR_WARPS + PRODUCER_WARPS>;
+using ExpertsFound = Signal<4, 1 + PRODUCER_WARPS>;
+
+DEVICE int guess_expert(const Task &task, const Assignment &own) {
+    const pln_cuda_routing &routing = task.args.routing;
+    int expert = __ldcg(&routing.experts[task.first_index() + own.choice]);
+    if (task.args.combines)
+        prefetch_line(reinterpret_cast<uint64_t>(&routing.shares[task.first_index()]));
+    return min(max(expert, 0), routing.expert_count - 1);
 }
 
-DEVICE void produce(const Task &task, Ring ring, Chosen *chosen) {
+/* Lane i has chain i. */
+DEVICE void produce(const Task &task, Ring ring, Chosen &chosen) {
     const pln_cuda_part &part = task.part;
-    int own = min(lane_index(), task.chains - 1), expert = choose_expert(task, own);
-    float share = task.args.combines ? task.args.routing.shares[task.choice_of(own)] : 0.0f;
-    Chain chain = {task.panel_of(own, max(expert, 0)), own == lane_index() ? part.kblocks : 0};
-    for (int done = 0; done < part.kblocks; done += part.stage_kblocks, ring.advance()) {
-        ring.wait_until_emptied();
-        fetch_stage(part, ring, chain, task.args.routing.rows == 1);
-        if (done == 0 && warp_index() == PLN_LINEAR_WARPS)
-            chosen[lane_index()] = {share, expert};
-        ring.finish_filling();
-    }
-    task.prefetch_bias(own, expert);
-    if (task.args.routing.logits.address) {
-        if (task.saves_routing())
-            __threadfence();
-        let_next_kernel_start();
+    const Assignment own = {task, lane_index()};
+    uint64_t panel = panel_address(part, (own.panel << is_gated(part)) + own.is_up);
+    int kblocks = lane_index() < task.chains() ? part.kblocks : 0, stages = stages_of_a_round(part);
+    Feeder feeder = {task.args.gemv, ring};
+    bool is_guess = HAS_TMA && task.args.guesses;
+    int expert = is_guess ? chosen.guesses[lane_index()] = guess_expert(task, own) : 0;
+    settle(kblocks, stages);
+    GuessesMade::give();
+#pragma unroll 1
+    for (;; is_guess = false) {
+        if (!is_guess) {
+            ExpertsFound::await();
+            if (feeder.stage > 0 && !chosen.was_guessed_wrong())
+                break;
+            expert = max(chosen.experts[lane_index()], 0);
+        }
+        feeder.feed(part, {panel + expert_offset(part, expert), kblocks}, stages,
+                    task.args.routing.rows == 1);
+        if (!is_guess)
+            break;
     }
     if (!HAS_TMA)
         wait_for_all_copies();
 }
 
-using PanelSums = float[PLN_LINEAR_WARPS][PLN_PANEL_ROWS];
+/* The last consumer's further job. Lane i has chain i. */
+struct Finder {
+    const Task &task;
+    const pln_cuda_routing &routing = task.args.routing;
+    int index = task.first_index() + Assignment(task, lane_index()).choice;
+    float share;
 
-/* A thread's output, with what it can fetch before the sums are ready. */
-struct Output {
-    bool exists;
-    int64_t row;
-    int column;
-    uint32_t addend;
-
-    DEVICE explicit Output(const Task &task) {
-        int panels = task.args.combines ? 1 : task.chains >> is_gated(task.part);
-        exists = threadIdx.x < panels * PLN_PANEL_ROWS;
-        row = task.args.combines ? task.row : task.choice_of(0);
-        column = task.first_panel * PLN_PANEL_ROWS + threadIdx.x;
-        addend = exists ? fetch_addend(task.part, row, column) : 0;
+    static DEVICE void tell(Chosen &chosen, int expert) {
+        chosen.experts[lane_index()] = expert;
+        ExpertsFound::give();
     }
 
-    DEVICE void finish(const Task &task, const Chosen *chosen, const PanelSums &sums) const {
-        const pln_cuda_part &part = task.part;
-        auto sum_of = [&](int chain) {
-            int expert = chosen[chain].expert;
-            float sum = expert >= 0 ? sums[chain][threadIdx.x % PLN_PANEL_ROWS] : 0.0f;
-            return with_bias(part, is_gated(part) && chain % 2, expert, column, sum);
-        };
-        float sum = 0.0f, up = 0.0f;
-        if (task.args.combines) {
-#pragma unroll 4
-            for (int chain = 0; chain < task.chains; chain++)
-                sum = fmaf(chosen[chain].share, round_to(part.dtype, sum_of(chain)), sum);
-        } else {
-            int chain = threadIdx.x / PLN_PANEL_ROWS << is_gated(part);
-            sum = sum_of(chain), up = sum_of(chain + is_gated(part));
+    DEVICE bool routes_at_length() const {
+        return routing.logits.address && !QuickRouter::can_take(routing);
+    }
+
+    DEVICE void find_quickly(Chosen &chosen) {
+        share = task.args.combines ? routing.shares[index] : 0.0f;
+        if (!routing.logits.address)
+            tell(chosen, checked_expert(task.args, index));
+        else if (!routes_at_length())
+            tell(chosen, QuickRouter(routing, task.row).find(routing, task.first_choice));
+    }
+
+    /* Takes the warp's place at the barrier before the products. One block of each row routes in
+     * full, for the kernels after it, and lets its other consumers start meanwhile. */
+    DEVICE void meet_consumers(Chosen &chosen) const {
+        bool saves = routing.logits.address && task.first_choice == 0 && task.first_panel == 0;
+        bool is_idle = task.chains() < PLN_LINEAR_WARPS;
+        bool leaves_early = saves && is_idle && !routes_at_length();
+        if (leaves_early)
+            GuessesMade::give();
+        if (saves || routes_at_length()) {
+            Choice choice = route_row<PLN_GEMV_ROUTED_MOST>(routing, task.row);
+            if (saves)
+                save_choice(routing, task.row, choice);
+            if (routes_at_length())
+                tell(chosen, __shfl_sync(ALL_LANES, choice.expert, task.first_choice));
         }
-        finish_element(part, sum, up, addend, row, column);
+        if (!leaves_early)
+            GuessesMade::await();
     }
 };
 
+/* The lane's two sums of the warp's chain, with their biases, and rounded. */
 template <int FORMAT>
-DEVICE void consume(const Task &task, Ring ring, const Chosen *chosen) {
-    __shared__ __align__(8) PanelSums whole;
-    const pln_cuda_gemv &gemv = task.args.gemv;
-    int warp = uniform_warp_index();
-    uint8_t *x_rows = ring.memory + ring.stages * ring.stage_bytes;
-    uint32_t x =
-        shared_address(x_rows) + task.x_row_of(warp) * gemv.x_pitch + lane_index() / 8 * 16;
-    stage_codebook<FORMAT>(task.part.weight, CONSUMERS);
-    stage_x(gemv, x_rows, task.args.x_sharing == 1 ? task.choice_of(0) : task.row, task.x_rows());
-    const Output output(task);
+DEVICE float2 multiply(const Task &task, ChainReader &reader, const Chosen &chosen, uint32_t x,
+                       const float *biases) {
+    const pln_cuda_part &part = task.part;
+    int expert = chosen.experts[warp_index()];
+    if (HAS_TMA && task.args.guesses && chosen.was_guessed_wrong())
+        reader.skip();
+    float2 bias = {-0.0f, -0.0f}; /* which changes no sum */
+    if (biases && expert >= 0) {
+        biases += int64_t{expert} * part.columns;
+        bias = {biases[0], biases[1]};
+    }
     float sums[4] = {};
-    if (warp < task.chains)
-        with_gemv_format<FORMAT>(task.part, [&](auto format, const pln_cuda_weight &weight) {
-            multiply_chain<decltype(format)>(task.part, weight, ring, task.part.kblocks, x, sums);
-        });
-    if (fragment_pair() == 0)
-        *reinterpret_cast<float2 *>(&whole[warp][2 * fragment_row()]) = {sums[0], sums[2]};
+    with_gemv_format<FORMAT>(part, [&](auto format, const pln_cuda_weight &weight) {
+        reader.multiply<decltype(format)>(weight, part.kblocks, x, sums);
+    });
+    float2 pair = expert < 0 ? float2{} : float2{sums[0] + bias.x, sums[2] + bias.y};
+    return part.dtype == PLN_F32 ? pair
+                                 : unpack_pair(part.dtype, pack_pair(part.dtype, pair.x, pair.y));
+}
+
+/* `sums` is the thread's column of the first chain of its panel. */
+DEVICE void finish(const Task &task, const Chosen &chosen, const float *sums,
+                   const Finisher &finisher) {
+    const pln_cuda_part &part = task.part;
+    float sum = 0.0f, up = 0.0f;
+    if (task.args.combines) {
+#pragma unroll 1
+        for (int first = 0; first < task.panel_chains; first += 4) {
+#pragma unroll
+            for (int chain = first, i = 0; i < 4; i++, chain++) {
+                if (chain < task.panel_chains)
+                    sum = fmaf(chosen.shares[chain], sums[chain * PLN_PANEL_ROWS], sum);
+            }
+        }
+    } else {
+        sum = sums[0], up = sums[is_gated(part) * PLN_PANEL_ROWS];
+    }
+    if (finisher.traits & Finisher::IS_USUAL)
+        return finisher.finish(part, sum, up);
+    finish_output(part, sum, up, task.output_row(), task.output_column());
+}
+
+template <int FORMAT>
+DEVICE void consume(const Task &task, Ring ring, Chosen &given) {
+    Chosen &chosen = *held_in_a_register(&given);
+    const pln_cuda_gemv &gemv = task.args.gemv;
+    const pln_cuda_part &part = task.part;
+    int warp = uniform_warp_index();
+    const Assignment own(task, warp);
+    int x_row = gemv.norm.op != PLN_OP_NONE ? task.row : min(own.choice, task.x_rows() - 1);
+    uint8_t *x_rows = ring.memory + ring.stages * ring.stage_bytes;
+    uint32_t x = shared_address(x_rows) + x_row * gemv.x_pitch + lane_index() / 8 * 16;
+    const float *biases = part.biases[own.is_up];
+    biases += biases ? own.panel * PLN_PANEL_ROWS + 2 * fragment_row() : 0;
+    int first_sum = threadIdx.x / PLN_PANEL_ROWS * task.panel_chains * PLN_PANEL_ROWS +
+                    threadIdx.x % PLN_PANEL_ROWS;
+    ChainReader reader(part, ring);
+    Finisher finisher(part, threadIdx.x < task.panels * PLN_PANEL_ROWS, task.output_row(),
+                      task.output_column());
+    Finder finder = {task};
+    settle(x, first_sum, finder.index);
+    asm volatile("" : "+l"(biases));
+    if (task.args.routing.bias && threadIdx.x * WARP < task.args.routing.expert_count)
+        prefetch_line(reinterpret_cast<uint64_t>(task.args.routing.bias + threadIdx.x * WARP));
+    stage_codebook<FORMAT>(part.weight, CONSUMERS);
+    stage_x(gemv, x_rows, task.args.x_sharing == 1 ? task.first_index() : task.row, task.x_rows());
+    bool is_finder = warp == PLN_LINEAR_WARPS - 1;
+    if (is_finder)
+        finder.find_quickly(chosen);
+    finisher.fetch(part);
+    wait_for_all_copies();
+    is_finder ? finder.meet_consumers(chosen) : GuessesMade::await();
+    if (warp < task.chains()) {
+        float2 pair = multiply<FORMAT>(task, reader, chosen, x, biases);
+        if (fragment_pair() == 0)
+            reinterpret_cast<float2 *>(chosen.sums)[threadIdx.x / 4] = pair;
+    }
+    if (is_finder)
+        chosen.shares[lane_index()] = finder.share;
     sync_consumers();
-    if (output.exists)
-        output.finish(task, chosen, whole);
+    if (finisher.traits)
+        finish(task, chosen, chosen.sums + first_sum, finisher);
 }
 
 template <int FORMAT>
 DEVICE void run_gemv(const pln_cuda_experts &args) {
     extern __shared__ __align__(128) uint8_t shared[];
     __shared__ Barriers barriers;
-    __shared__ Chosen chosen[WARP];
+    __shared__ Chosen chosen;
     const Task task(args);
     Ring ring = {shared, &barriers, args.gemv.linear.stages, args.gemv.linear.stage_bytes};
-    barriers.init(task.chains, PRODUCER_WARPS);
+    barriers.init(task.chains(), PRODUCER_WARPS);
     int warp = uniform_warp_index();
     if (is_producer(warp))
         produce(task, ring, chosen);

@@ -153,11 +153,18 @@ static pln_status emit_gemv(pln_cuda_recorder *recorder, const pln_experts_kerne
     int64_t units = args->combines ? args->routing.rows : count_choices(experts);
     int panel_warps = args->combines ? args->routing.k : part->gate ? 2 : 1;
     int64_t share = pln_ceil_div(part->panels, pln_max(card->sm_count / units, 1));
-    part->block_panels = args->combines ? 1 : (int)pln_min(share, PLN_LINEAR_WARPS / panel_warps);
+    part->block_panels = (int)pln_min(share, PLN_LINEAR_WARPS / panel_warps);
     pln_cuda_size_gemv_stage(&args->gemv.linear, part, part->block_panels * panel_warps);
     int stages = (int)pln_ceil_div(part->kblocks, part->stage_kblocks);
     pln_cuda_launch launch =
         pln_cuda_plan_gemv_ring(card, &args->gemv, stages, count_x_rows(experts));
+    /* Where each choice has an input of its own, an earlier kernel has had the same choices. */
+    args->guesses = !experts->logits && args->x_sharing == 1;
+    if (!args->guesses) {
+        /* The next kernel may guess, so it starts late. Nothing is fetched ahead of the wait. */
+        args->gemv.linear.lead_stages = (int)pln_min(args->gemv.linear.lead_stages, 2);
+        args->gemv.first_in_flight = args->gemv.in_flight;
+    }
     launch.module = "experts_gemv";
     launch.grid[0] = pln_ceil_div(part->panels, part->block_panels), launch.grid[1] = units;
     launch.arguments = args;

@@ -59,21 +59,82 @@ DEVICE float sigmoid_share(const pln_cuda_routing &routing, int64_t row, int exp
     return routing.renormalize ? score / (warp_sum(score) + 1e-20f) : score;
 }
 
+/* Takes the best expert out of the ranks, and returns it. */
+template <int HELD>
+DEVICE int take_best(uint32_t (&ranks)[HELD], uint32_t &best) {
+    uint32_t expert = UINT32_MAX;
+    best = 0;
+#pragma unroll
+    for (int i = 0; i < HELD; i++)
+        best = max(best, ranks[i]);
+    best = __reduce_max_sync(ALL_LANES, best);
+#pragma unroll
+    for (int i = HELD - 1; i >= 0; i--)
+        expert = ranks[i] == best ? i * WARP + lane_index() : expert;
+    expert = __reduce_min_sync(ALL_LANES, expert);
+#pragma unroll
+    for (int i = 0; i < HELD; i++)
+        ranks[i] = i * WARP + lane_index() == expert ? 0 : ranks[i];
+    return expert;
+}
+
+/* One choice of a usual routing, without its share: the shortest way from logits to weights. */
+struct QuickRouter {
+    static constexpr int HELD = 4;
+
+    const float *logits, *biases; /* the lane's first */
+    int left;                     /* experts from there */
+
+    static DEVICE bool can_take(const pln_cuda_routing &routing) {
+        return routing.logits.dtype == PLN_F32 && routing.expert_count <= HELD * WARP &&
+               routing.groups_used == routing.groups;
+    }
+
+    DEVICE QuickRouter(const pln_cuda_routing &routing, int row)
+        : logits(reinterpret_cast<const float *>(routing.logits.address) +
+                 row * routing.expert_count + lane_index()),
+          biases(routing.bias + lane_index()), left(routing.expert_count - lane_index()) {}
+
+    DEVICE int find(const pln_cuda_routing &routing, int choice) const {
+        float scores[HELD], added[HELD];
+        uint32_t ranks[HELD], best;
+#pragma unroll
+        for (int i = 0; i < HELD; i++) {
+            scores[i] = i * WARP < left ? logits[i * WARP] : 0.0f;
+            added[i] = routing.bias && i * WARP < left ? biases[i * WARP] : 0.0f;
+        }
+#pragma unroll
+        for (int i = 0; i < HELD && routing.sigmoid; i++)
+            scores[i] = sigmoid(scores[i]) + added[i];
+#pragma unroll
+        for (int i = 0; i < HELD; i++)
+            ranks[i] = i * WARP < left ? rank_of(scores[i]) : 0;
+        int expert;
+#pragma unroll 1
+        do
+            expert = take_best(ranks, best);
+        while (choice-- > 0);
+        return expert;
+    }
+};
+
 /* A lane holds every 32nd expert's score, as its rank. */
 template <int HELD>
 DEVICE Choice route_among(const pln_cuda_routing &routing, int64_t row) {
     int index[HELD];
-    float scores[HELD];
+    float scores[HELD], biases[HELD];
     uint32_t ranks[HELD], picked = 0;
 #pragma unroll
-    for (int i = 0; i < HELD; i++)
+    for (int i = 0; i < HELD; i++) {
         index[i] = min(i * WARP + lane_index(), routing.expert_count - 1);
+        biases[i] = routing.bias ? routing.bias[index[i]] : 0.0f;
+    }
     widen(routing.logits.dtype,
           fetch<1>(advanced(routing.logits, row * routing.expert_count), index), scores);
     if (routing.sigmoid) {
 #pragma unroll
         for (int i = 0; i < HELD; i++)
-            scores[i] = sigmoid(scores[i]) + (routing.bias ? routing.bias[index[i]] : 0.0f);
+            scores[i] = sigmoid(scores[i]) + biases[i];
     }
 #pragma unroll
     for (int i = 0; i < HELD; i++)
@@ -84,18 +145,8 @@ DEVICE Choice route_among(const pln_cuda_routing &routing, int64_t row) {
     Choice choice = {};
 #pragma unroll 1
     for (int turn = 0; turn < routing.k; turn++) {
-        uint32_t best = 0, expert = UINT32_MAX;
-#pragma unroll
-        for (int i = 0; i < HELD; i++)
-            best = max(best, ranks[i]);
-        best = __reduce_max_sync(ALL_LANES, best);
-#pragma unroll
-        for (int i = HELD - 1; i >= 0; i--)
-            expert = ranks[i] == best ? i * WARP + lane_index() : expert;
-        expert = __reduce_min_sync(ALL_LANES, expert);
-#pragma unroll
-        for (int i = 0; i < HELD; i++)
-            ranks[i] = i * WARP + lane_index() == expert ? 0 : ranks[i];
+        uint32_t best;
+        int expert = take_best(ranks, best);
         if (lane_index() == turn)
             choice.expert = expert, picked = best;
     }

@@ -2,9 +2,7 @@
  *
  * A block has an SM to itself, and takes its panels in rounds. In a round each warp multiplies one
  * segment of one panel, and the segments are then folded through shared memory.
- *
- * From the end of the previous kernel, every instruction before the first product adds to the time
- * of a step. So whatever can be worked out before the wait is. */
+ */
 #include "backends/cuda/linear/gemv.cuh"
 
 /* What a block works on. */
@@ -41,29 +39,14 @@ struct Task {
 };
 static_assert(PLN_MAX_SEGMENTS <= 4, "segment_shift is a logarithm only that far");
 
-/* The producer never waits for the previous kernel, since the ring holds only weights. The aim is
- * one even stream from memory across all the kernels. So the next kernel starts just in time to
- * take over, and few stages are in flight: more would arrive no sooner, and the loads and stores
- * that link two kernels would queue behind them. */
+/* The producer never waits for the previous kernel, since the ring holds only weights. */
 DEVICE void produce(const Task &task, Ring ring) {
     const pln_cuda_part &part = task.part;
-    int round_stages = (part.segment_kblocks + part.stage_kblocks - 1) / part.stage_kblocks;
     int rounds = (task.end_panel - task.first_panel + part.round_panels - 1) / part.round_panels;
-    int stage = 0, landed = 0;
-    Ring landing = ring;
-    for (int panel = task.first_panel; panel < task.end_panel; panel += part.round_panels) {
-        Chain chain = task.chain_of(lane_index(), panel);
-        for (int i = 0; i < round_stages; i++, stage++, ring.advance()) {
-            if (rounds * round_stages - stage <= task.args.linear.lead_stages)
-                let_next_kernel_start();
-            int most = stage < ring.stages ? task.args.first_in_flight : task.args.in_flight;
-            for (; stage - landed >= most; landed++, landing.advance())
-                landing.wait_until_filled();
-            ring.wait_until_emptied();
-            fetch_stage(part, ring, chain, true);
-            ring.finish_filling();
-        }
-    }
+    int stages = rounds * stages_of_a_round(part);
+    Feeder feeder = {task.args, ring};
+    for (int panel = task.first_panel; panel < task.end_panel; panel += part.round_panels)
+        feeder.feed(part, task.chain_of(lane_index(), panel), stages, true);
     if (!HAS_TMA)
         wait_for_all_copies();
 }
@@ -71,62 +54,69 @@ DEVICE void produce(const Task &task, Ring ring) {
 /* [warp][row of x][column of the panel] */
 using Partials = float[PLN_LINEAR_WARPS][PLN_GEMV_ROWS][PLN_PANEL_ROWS];
 
-/* A thread's share of a round's outputs: one column, in every `row_step`th row. */
-struct Outputs {
-    int panel, first_row, row_step; /* the panel counts within the round */
-    int column;
-    uint32_t addend;
+/* A round's output number `index`: they count by column, then by panel and then by row. */
+struct Output {
+    int row, column, first_partial;
 
-    DEVICE explicit Outputs(const pln_cuda_part &part) {
-        int half_warp = threadIdx.x / PLN_PANEL_ROWS;
-        panel = half_warp % part.round_panels, first_row = half_warp / part.round_panels;
-        row_step = CONSUMERS / PLN_PANEL_ROWS / part.round_panels;
-        first_row = first_row < row_step ? first_row : PLN_GEMV_ROWS;
-    }
-
-    DEVICE void start_round(const Task &task, int round_panel) {
-        column = (round_panel + panel) * PLN_PANEL_ROWS + threadIdx.x % PLN_PANEL_ROWS -
-                 task.part.skipped;
+    DEVICE Output(const Task &task, int round_panel, int index) {
+        int panel = index / PLN_PANEL_ROWS % task.part.round_panels;
+        row = index / PLN_PANEL_ROWS / task.part.round_panels;
+        column =
+            (round_panel + panel) * PLN_PANEL_ROWS + index % PLN_PANEL_ROWS - task.part.skipped;
         if (round_panel + panel >= task.end_panel || column >= task.part.columns ||
-            first_row >= task.args.linear.rows)
+            row >= task.args.linear.rows)
             column = -1;
-        addend = column < 0 ? 0 : fetch_addend(task.part, first_row, column);
+        first_partial = (panel * task.panel_warps() * PLN_GEMV_ROWS + row) * PLN_PANEL_ROWS +
+                        index % PLN_PANEL_ROWS;
     }
 
-    static DEVICE float fold_segments(const Partials &partials, int warp, int segments, int row) {
-        float sum = partials[warp][row][threadIdx.x % PLN_PANEL_ROWS];
-#pragma unroll
-        for (int i = 1; i < PLN_MAX_SEGMENTS; i++) {
-            if (i < segments)
-                sum = fold(sum, partials[warp + i][row][threadIdx.x % PLN_PANEL_ROWS]);
-        }
-        return sum;
-    }
-
-    DEVICE void finish(const Task &task, const Partials &partials) {
-        const pln_cuda_part &part = task.part;
-        int warp = panel * task.panel_warps();
-#pragma unroll 1
-        for (int row = first_row; column >= 0 && row < task.args.linear.rows; row += row_step) {
-            if (row != first_row)
-                addend = fetch_addend(part, row, column);
-            float sum = fold_segments(partials, warp, part.segments, row), up = 0.0f;
-            if (is_gated(part))
-                up = fold_segments(partials, warp + part.segments, part.segments, row);
-            finish_element(part, sum, up, addend, row, column);
-        }
+    DEVICE Finisher finisher(const Task &task) const {
+        return {task.part, column >= 0, row, column};
     }
 };
 
-DEVICE void save_sums(const float (&sums)[4], int rows, Partials &partials) {
+DEVICE float fold_segments(const float *partial, int segments) {
+    float sum = *partial;
 #pragma unroll
-    for (int i = 0; i < 2; i++) {
-        int row = 2 * fragment_pair() + i;
-        if (row < rows)
-            *reinterpret_cast<float2 *>(&partials[warp_index()][row][2 * fragment_row()]) = {
-                sums[i], sums[i + 2]};
+    for (int i = 1; i < PLN_MAX_SEGMENTS; i++) {
+        if (i < segments)
+            sum = fold(sum, partial[i * PLN_GEMV_ROWS * PLN_PANEL_ROWS]);
     }
+    return sum;
 }
+
+/* A thread's part in a round, worked out before the round's turn comes. */
+struct Share {
+    int kblocks; /* of the warp's chain; -1 in a warp that is always idle */
+    int first_partial;
+    Finisher finisher;
+
+    DEVICE Share(const Task &task, int round_panel, const Output &output)
+        : kblocks(warp_index() < task.busy_warps()
+                      ? task.chain_of(warp_index(), round_panel).kblocks
+                      : -1),
+          first_partial(output.first_partial), finisher(output.finisher(task)) {
+        settle(kblocks, first_partial);
+    }
+
+    DEVICE Share(const Task &task, int round_panel, int index)
+        : Share(task, round_panel, Output(task, round_panel, index)) {}
+
+    DEVICE void finish(const Task &task, int round_panel, int index, const float *partials) const {
+        const pln_cuda_part &part = task.part;
+        if (!finisher.traits)
+            return;
+        partials += first_partial;
+        float sum = fold_segments(partials, part.segments), up = 0.0f;
+        if (is_gated(part))
+            up = fold_segments(partials + part.segments * PLN_GEMV_ROWS * PLN_PANEL_ROWS,
+                               part.segments);
+        if (finisher.traits & Finisher::IS_USUAL)
+            return finisher.finish(part, sum, up);
+        Output output(task, round_panel, index);
+        finish_output(part, sum, up, output.row, output.column);
+    }
+};
 
 template <int FORMAT>
 DEVICE void consume(const Task &task, Ring ring) {
@@ -138,26 +128,42 @@ DEVICE void consume(const Task &task, Ring ring) {
         task.segment_of(warp) * part.segment_kblocks * part.weight.kblock_tiles * PLN_TILE_COLUMNS;
     uint32_t x = shared_address(x_rows) + min(lane_index() % 8, rows - 1) * task.args.x_pitch +
                  2 * first_column + lane_index() / 8 * 16;
-    Outputs outputs(part);
-    asm volatile(""
-                 : "+r"(x), "+r"(outputs.panel), "+r"(outputs.first_row), "+r"(outputs.row_step));
+    int row = 2 * fragment_pair(); /* the lane has sums of this and the next */
+    uint32_t saved = row < rows ? shared_address(&partials[warp][row][2 * fragment_row()]) : 0;
+    settle(x, saved);
+    ChainReader reader(part, ring);
+    Share share(task, task.first_panel, threadIdx.x);
     stage_codebook<FORMAT>(part.weight, CONSUMERS);
     stage_x(task.args, x_rows, 0, rows);
+    share.finisher.fetch(part);
+    wait_for_all_copies();
+    sync_consumers();
 
 #pragma unroll 1
-    for (int panel = task.first_panel; panel < task.end_panel; panel += part.round_panels) {
-        outputs.start_round(task, panel);
+    for (int panel = task.first_panel;;) {
         float sums[4] = {};
-        if (warp < task.busy_warps())
+        if (share.kblocks >= 0)
             with_gemv_format<FORMAT>(part, [&](auto format, const pln_cuda_weight &weight) {
-                multiply_chain<decltype(format)>(part, weight, ring,
-                                                 task.chain_of(warp, panel).kblocks, x, sums);
+                reader.multiply<decltype(format)>(weight, share.kblocks, x, sums);
             });
         if (panel != task.first_panel)
             sync_consumers(); /* the round before has been read */
-        save_sums(sums, rows, partials);
+        auto *pairs = static_cast<float2 *>(__cvta_shared_to_generic(saved));
+        if (saved)
+            pairs[0] = {sums[0], sums[2]}, pairs[PLN_PANEL_ROWS / 2] = {sums[1], sums[3]};
         sync_consumers();
-        outputs.finish(task, partials);
+#pragma unroll 1
+        for (int index = threadIdx.x;;) {
+            share.finish(task, panel, index, partials[0][0]);
+            index += CONSUMERS;
+            bool is_done = index >= rows * part.round_panels * PLN_PANEL_ROWS;
+            if (is_done && (panel += part.round_panels) >= task.end_panel)
+                return;
+            share = {task, panel, is_done ? static_cast<int>(threadIdx.x) : index};
+            share.finisher.fetch(part);
+            if (is_done)
+                break;
+        }
     }
 }
 

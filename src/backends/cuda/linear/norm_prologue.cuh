@@ -3,7 +3,17 @@
 #pragma once
 
 #include "backends/cuda/device/norm.cuh"
+#include "backends/cuda/device/tensor_core.cuh"
 #include "backends/cuda/linear/linear_arguments.h"
+
+/* From the end of the previous kernel, every instruction adds to the time of a step. This makes the
+ * compiler work values out where they are written, ahead of the wait, and not where they are used.
+ */
+template <typename... Words>
+DEVICE void settle(Words &...words) {
+    auto one = [](auto &word) { asm volatile("" : "+r"(word)); };
+    (one(words), ...);
+}
 
 struct NormPrologue {
     /* That a thread holds, of x and of the weights. */
@@ -25,40 +35,40 @@ struct NormPrologue {
         return norm_factor(args.norm, block_sum(squares, warp_sums[row]), args.linear.depth);
     }
 
-    DEVICE void store(int row, int column, const Quad &y) const {
-        *reinterpret_cast<uint2 *>(x_rows + row * args.x_pitch + 2 * column) = {
+    static DEVICE void store(uint32_t target, const Quad &y) {
+        *static_cast<uint2 *>(__cvta_shared_to_generic(target)) = {
             pack_pair(PLN_BF16, y.at[0], y.at[1]), pack_pair(PLN_BF16, y.at[2], y.at[3])};
     }
 
-    /* Zeros past the end of the row. */
+    /* The thread's quads from its first, with zeros past the row's end, which is `left` on. */
     template <int QUADS>
-    DEVICE void load_floats(uint64_t address, int row, Quad (&quads)[QUADS]) const {
-        int depth = args.linear.depth;
-        const float4 *source = reinterpret_cast<const float4 *>(address) + row * (depth / 4);
+    static DEVICE void load_floats(uint64_t first, int left, Quad (&quads)[QUADS]) {
+        const float4 *source = reinterpret_cast<const float4 *>(first);
+        __builtin_assume(__isGlobal(source));
 #pragma unroll
         for (int q = 0; q < QUADS; q++) {
-            float4 x = column_of(q) < depth ? source[column_of(q) / 4] : float4{};
-            quads[q] = {{x.x, x.y, x.z, x.w}};
+            float4 x = q * NORM_LANES < left ? source[q * NORM_LANES] : float4{};
+            quads[q] = Quad{{x.x, x.y, x.z, x.w}};
         }
-    }
-
-    template <int QUADS>
-    DEVICE void load_weights(Quad (&weights)[QUADS]) const {
-        load_floats(args.norm.weight.address, 0, weights);
-#pragma unroll
-        for (int i = 0; i < 4 * QUADS && args.norm.one_plus_weight; i++)
-            weights[i / 4].at[i % 4] += 1.0f;
     }
 
     /* Aligned f32 rows that fit in registers, with the weights fetched before the wait. */
     template <int QUADS>
     DEVICE void run_in_registers() const {
         Quad weights[QUADS], x[QUADS];
-        load_weights(weights);
+        int left = args.linear.depth / 4 - threadIdx.x, room = padded_depth() / 4 - threadIdx.x;
+        uint64_t source = args.linear.x.address + 16 * threadIdx.x;
+        uint32_t target = shared_address(x_rows) + 8 * threadIdx.x;
+        load_floats(args.norm.weight.address + 16 * threadIdx.x, left, weights);
+#pragma unroll
+        for (int i = 0; i < 4 * QUADS && args.norm.one_plus_weight; i++)
+            weights[i / 4].at[i % 4] += 1.0f;
+        settle(left, room, target);
+        asm volatile("" : "+l"(source));
         wait_for_inputs();
 #pragma unroll 1
-        for (int row = 0; row < args.linear.rows; row++) {
-            load_floats(args.linear.x.address, row, x);
+        for (int row = 0;; source += 4 * args.linear.depth, target += args.x_pitch) {
+            load_floats(source, left, x);
             float squares = 0.0f;
 #pragma unroll
             for (int q = 0; q < QUADS; q++)
@@ -70,9 +80,11 @@ struct NormPrologue {
 #pragma unroll
                 for (int i = 0; i < 4; i++)
                     y.at[i] = normalise(x[q].at[i], factor, weights[q].at[i]);
-                if (column_of(q) < padded_depth())
-                    store(row, column_of(q), column_of(q) < args.linear.depth ? y : Quad{});
+                if (q * NORM_LANES < room)
+                    store(target + 8 * NORM_LANES * q, y);
             }
+            if (++row == args.linear.rows)
+                return;
         }
     }
 
@@ -94,7 +106,7 @@ struct NormPrologue {
                 for (int i = 0; i < 4; i++)
                     y.at[i] = round_to(x.dtype, normalise(y.at[i], factor, weights.at[i]));
             }
-            store(row, column_of(q), y);
+            store(shared_address(x_rows) + row * args.x_pitch + 2 * column_of(q), y);
         }
     }
 
@@ -104,8 +116,10 @@ struct NormPrologue {
         bool is_plain = args.norm_is_steady && x.dtype == PLN_F32 && weight.dtype == PLN_F32 &&
                         weight.address && (x.address | weight.address) % 16 == 0;
         int quads = (args.linear.depth + 4 * NORM_LANES - 1) / (4 * NORM_LANES);
+        if (is_plain && quads <= 2)
+            return quads == 1 ? run_in_registers<1>() : run_in_registers<2>();
         if (is_plain && quads <= USUAL_QUADS)
-            return quads == 1 ? run_in_registers<1>() : run_in_registers<USUAL_QUADS>();
+            return run_in_registers<USUAL_QUADS>();
         if (is_plain && quads <= MOST_QUADS)
             return run_in_registers<MOST_QUADS>();
         wait_for_inputs();
