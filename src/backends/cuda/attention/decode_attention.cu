@@ -35,8 +35,8 @@ struct Stages {
 
 template <int SIZE, bool CODES>
 struct Copier {
-    static constexpr int EARLY_PAGES = 4; /* brought into L2 before the wait */
-    using Tiles = PageCopier<SIZE, CODES, WARPGROUP>;
+    static constexpr int EARLY_PAGES = 2; /* brought into L2 before the wait */
+    using Tiles = PageCopier<SIZE, CODES, WARPGROUP, true>;
 
     const Task &task;
     const Prologue<SIZE, CODES> &prologue;
@@ -75,10 +75,9 @@ struct Copier {
         if (next <= task.pages()) {
             if (next % WARP == 0 && next)
                 find_pages(next);
-            /* Codes pass through registers, so they cannot be fetched far ahead in any other way.
-             */
-            if (CODES && lane_index() == next % WARP + 2)
-                prefetch(next + 2);
+            /* Codes pass through registers, so only L2 can take them far ahead. */
+            if (CODES && lane_index() == next % WARP + EARLY_PAGES)
+                prefetch(next + EARLY_PAGES);
             uint64_t keys = __shfl_sync(ALL_LANES, lane_keys, next % WARP);
             if (next < task.pages())
                 tiles().copy(filling.keys(), keys, page_start, range);
@@ -99,23 +98,27 @@ struct Copier {
                          reinterpret_cast<const uint4 *>(entry)[chunk]);
     }
 
-    /* The first copies are under way while the row's own entry is prepared. */
-    DEVICE void start() {
-        bool has_entry = keeps_own_entry() && warp_index() >= VALUE_WARP;
+    DEVICE void look_ahead() {
         find_pages(0);
         if (lane_index() < EARLY_PAGES)
             prefetch(lane_index());
+    }
+
+    /* The first copies are under way while the row's own entry is prepared. */
+    DEVICE void start() {
+        bool has_entry = keeps_own_entry() && warp_index() >= VALUE_WARP;
         wait_for_inputs();
         Head<Shared<SIZE>::QUADS> entry = {};
         if (has_entry)
-            entry = prologue.load_entry(task.item.row);
+            entry = prologue.load_entry(warp_index() == KEY_WARP, task.item.row);
 #pragma unroll 1
         while (next < filling.count - 1)
             start_next_turn();
         sync_turn(); /* for the turns of RoPE */
         if (!has_entry)
             return;
-        prologue.prepare_entry(entry);
+        prologue.prepare_entry(warp_index() == KEY_WARP, prologue.weights, prologue.shared.turns,
+                               entry);
         prologue.store_halves(prologue.shared.own_entry[warp_index() == VALUE_WARP], entry);
         own_entry = entry;
     }
@@ -123,7 +126,8 @@ struct Copier {
     /* This waits until the last page has been found. */
     DEVICE void store_own_entry() const {
         if (keeps_own_entry() && warp_index() >= VALUE_WARP && last_keys)
-            prologue.store_entry(last_keys +
+            prologue.store_entry(warp_index() == KEY_WARP,
+                                 last_keys +
                                      slot_offset(task.args.pages, task.item.position % KEYS),
                                  task.item.position, own_entry);
     }
@@ -365,11 +369,16 @@ DEVICE void attend_to_keys(const Task &task, Shared<SIZE> &shared) {
     Stages<SIZE> stages = {shared_address(ring), task.all.stages};
     Prologue<SIZE, CODES> prologue = {task, shared};
     prologue.load_weights();
-    prologue.write_entries_to_read_back();
-    if (uniform_warp_index() >= WARPGROUP / WARP) {
-        Copier<SIZE, CODES>{task, prologue, stages}.run();
-    } else {
+    Copier<SIZE, CODES> copier = {task, prologue, stages};
+    bool is_copier = uniform_warp_index() >= WARPGROUP / WARP;
+    if (is_copier)
+        copier.look_ahead();
+    else
         find_row_turns(task.args, task.item.row, shared.turns, WARPGROUP);
+    prologue.write_entries_to_read_back(reinterpret_cast<Turn *>(ring));
+    if (is_copier) {
+        copier.run();
+    } else {
         wait_for_inputs();
         auto first_query = prologue.load_query(warp_index());
         sync_turn();

@@ -63,7 +63,9 @@ struct Shared {
     union alignas(16) {
         float exchanges[PLN_ATTEND_THREADS / WARP][128 * QUADS];
         float scores[2][PLN_ATTEND_HEADS][SCORE_PITCH];
-        float results[PLN_ATTEND_HEADS][SIZE];
+        /* A warp reads its results from where its own exchange is, so the next item need not wait.
+         */
+        float results[PLN_ATTEND_HEADS][128 * QUADS];
     };
 };
 
@@ -97,28 +99,28 @@ struct Prologue {
         }
     }
 
-    /* These three are for the key's warp and the value's. `key` is the entry's place in the cache.
-     */
-    DEVICE Head<QUADS> load_entry(int row) const {
+    /* An entry is a row's new key or its new value. */
+    DEVICE Head<QUADS> load_entry(bool is_key, int row) const {
         const pln_cuda_heads &args = task.args;
-        bool is_key = warp_index() == KEY_WARP;
         pln_cuda_array k = args.k.source, v = args.v;
         return load_head<QUADS>({is_key ? k.address : v.address, is_key ? k.dtype : v.dtype},
                                 int64_t{row} * args.pages.heads + task.key_head, args.head_size);
     }
 
-    DEVICE void prepare_entry(Head<QUADS> &entry) const {
-        if (warp_index() == KEY_WARP)
-            prepare_head(task.args, task.args.k, weights, shared.turns, shared.exchanges[KEY_WARP],
-                         entry);
-        else if (task.args.v_norm.op != PLN_OP_NONE)
-            normalise_head(task.args.v_norm, task.args.v.dtype, task.args.head_size, weights,
-                           entry);
+    DEVICE void prepare_entry(bool is_key, const Head<QUADS> &norm_weights, const Turn *turns,
+                              Head<QUADS> &entry) const {
+        const pln_cuda_heads &args = task.args;
+        if (is_key)
+            prepare_head(args, args.k, norm_weights, turns, shared.exchanges[warp_index()], entry);
+        else if (args.v_norm.op != PLN_OP_NONE)
+            normalise_head(args.v_norm, args.v.dtype, args.head_size, norm_weights, entry);
     }
 
-    DEVICE void store_entry(uint64_t key, int position, const Head<QUADS> &entry) const {
+    /* `key` is the row's place in the cache. */
+    DEVICE void store_entry(bool is_key, uint64_t key, int position,
+                            const Head<QUADS> &entry) const {
         const pln_cuda_pages &pages = task.args.pages;
-        uint64_t place = warp_index() == KEY_WARP ? key : key + value_distance(pages);
+        uint64_t place = is_key ? key : key + value_distance(pages);
         if (!key)
             return;
         if constexpr (CODES)
@@ -127,34 +129,44 @@ struct Prologue {
             store_head({place, pages.layer.dtype}, 0, pages.head_size, entry);
     }
 
-    /* By the whole block, for an entry that will be read back from the cache. */
-    DEVICE void write_entry(int row) const {
-        int position = task.args.pages.positions[row];
-        find_row_turns(task.args, row, shared.turns);
-        __syncthreads();
-        if (warp_index() >= VALUE_WARP) {
-            Head<QUADS> entry = load_entry(row);
-            prepare_entry(entry);
-            store_entry(find_key(task.args, task.table(), position, task.key_head), position,
-                        entry);
-        }
-        __syncthreads();
+    /* By one warp, which has `turns` to itself. */
+    DEVICE void write_entries(int row, Turn *turns) const {
+        const pln_cuda_heads &args = task.args;
+        int position = args.pages.positions[row];
+        uint64_t place = find_key(args, task.table(), position, task.key_head);
+        Head<QUADS> key_weights = load_head_weights<QUADS>(args.k.norm, args.head_size);
+        Head<QUADS> value_weights = load_head_weights<QUADS>(args.v_norm, args.head_size);
+        __syncwarp();
+#pragma unroll 1
+        for (int column = lane_index(); column < 2 * args.rotation.pairs; column += WARP)
+            turns[column] = find_turn(args, row, column);
+        wait_for_inputs();
+        Head<QUADS> key = load_entry(true, row), value = load_entry(false, row);
+        prepare_entry(true, key_weights, turns, key);
+        prepare_entry(false, value_weights, turns, value);
+        store_entry(true, place, position, key);
+        store_entry(false, place, position, value);
     }
 
-    /* A 16-bit entry of the row's own goes straight to shared memory instead. */
-    DEVICE void write_entries_to_read_back() const {
+    /* The warps take a row each, so checking drafts waits for memory no more often than a step. A
+     * 16-bit entry of the row's own goes straight to shared memory instead. `spare` has room for
+     * SIZE turns a warp. */
+    DEVICE void write_entries_to_read_back(Turn *spare) const {
         if (!task.item.meets_other_rows && !(CODES && task.writes_own_entry()))
             return;
-        wait_for_inputs();
+        int found = 0;
 #pragma unroll 1
         for (int first = 0; first < task.all.rows; first += WARP) {
             int row = first + lane_index();
             bool is_read = row < task.all.rows && (CODES || row != task.item.row) &&
                            writes_among(find_place(task.args, row), task.table(), task.keys());
 #pragma unroll 1
-            for (unsigned rows = __ballot_sync(ALL_LANES, is_read); rows; rows &= rows - 1)
-                write_entry(first + __ffs(rows) - 1);
+            for (unsigned rows = __ballot_sync(ALL_LANES, is_read); rows; rows &= rows - 1) {
+                if (found++ % (PLN_ATTEND_THREADS / WARP) == warp_index())
+                    write_entries(first + __ffs(rows) - 1, spare + warp_index() * SIZE);
+            }
         }
+        __syncthreads();
     }
 
     /* By the multiplying warps. The heads that the set lacks are zeros. */

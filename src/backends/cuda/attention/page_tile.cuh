@@ -16,8 +16,19 @@ struct KeyRange {
     }
 };
 
+/* start_copy for data that is read once, which L2 then gives up before anything else. */
+DEVICE void start_read_once_copy(uint32_t target, uint64_t source) {
+    asm volatile("{\n"
+                 ".reg .b64 policy;\n"
+                 "createpolicy.fractional.L2::evict_first.b64 policy;\n"
+                 "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, policy;\n"
+                 "}" ::"r"(target),
+                 "l"(source)
+                 : "memory");
+}
+
 /* By THREADS threads, of which this is number `thread`. With CODES the cache is quantised. */
-template <int SIZE, bool CODES, int THREADS>
+template <int SIZE, bool CODES, int THREADS, bool IS_READ_ONCE = false>
 struct PageCopier {
     static constexpr int CHUNKS = PLN_WHOLE_ATOMS(SIZE) / 8, ROWS_AT_ONCE = THREADS / CHUNKS;
     static constexpr int TURNS = KEYS / ROWS_AT_ONCE, BYTES = KEYS * CHUNKS * 16;
@@ -72,7 +83,7 @@ struct PageCopier {
             entries && needed.first <= 0 && needed.last >= KEYS - 1 && args.head_size == SIZE;
         if (!CODES && is_whole)
             return for_each_chunk(tile, entries, [](uint32_t target, uint64_t source, int) {
-                start_copy(target, source);
+                IS_READ_ONCE ? start_read_once_copy(target, source) : start_copy(target, source);
             });
         if (!entries || 8 * chunk() >= args.head_size)
             needed = {0, -1};
