@@ -14,10 +14,13 @@ DEVICE void init_barrier(uint64_t *barrier, int arrivals) {
                  "r"(arrivals));
 }
 
+DEVICE void arrive(uint32_t barrier) {
+    asm volatile("{.reg .b64 state; mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(barrier)
+                 : "memory");
+}
+
 DEVICE void arrive(uint64_t *barrier) {
-    asm volatile(
-        "{.reg .b64 state; mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(shared_address(barrier))
-        : "memory");
+    arrive(shared_address(barrier));
 }
 
 /* Waits for the end of the phase with this parity. On a new barrier, parity 1 has ended. */
@@ -106,6 +109,16 @@ struct Ring {
     Barriers *barriers;
     int stages, stage_bytes;
     int index = 0, parity = 0;
+
+    /* ptxas would work these out afresh for each stage, from special registers and parameters that
+     * take dozens of cycles to read. It cannot see through a shuffle. */
+    DEVICE void hold_in_registers() {
+        auto held = [](int x) { return __shfl_sync(ALL_LANES, x, 0); };
+        memory = static_cast<uint8_t *>(__cvta_shared_to_generic(held(shared_address(memory))));
+        barriers =
+            static_cast<Barriers *>(__cvta_shared_to_generic(held(shared_address(barriers))));
+        stages = held(stages);
+    }
 
     DEVICE uint8_t *stage() const {
         return memory + index * stage_bytes;

@@ -134,6 +134,7 @@ struct Consumer {
 
 template <typename S>
 DEVICE void consume(const pln_cuda_gemm &args, Ring ring, int warp) {
+    ring.hold_in_registers();
     if (args.groups.tiles || S::IS_PLAIN)
         wait_for_inputs();
     int units = __shfl_sync(ALL_LANES, count_units(args), 0);

@@ -135,7 +135,7 @@ struct WarpgroupProducts {
 
     const pln_cuda_weight &weight;
     const Source (&sources)[S::PANELS];
-    uint64_t *stage_before = nullptr; /* to be freed once its last products have ended */
+    uint32_t stage_before = 0; /* its barrier, to be freed once its last products have ended */
 
     /* Starts a batch, and waits until only the latest RUNNING are left. */
     static DEVICE void multiply_steps(uint32_t (&a)[STEPS][4], uint32_t x_tile, int first_step,
@@ -176,7 +176,7 @@ struct WarpgroupProducts {
                 reader.fragment(step + s, a[s]);
             multiply_steps(a, x + tile * S::X_TILE_BYTES, step, sums[panel]);
             if (!DRAINS && i == RUNNING - 1 && stage_before)
-                arrive(stage_before), stage_before = nullptr;
+                arrive(stage_before), stage_before = 0;
         }
         if constexpr (DRAINS)
             drain(sums);
@@ -191,7 +191,7 @@ struct WarpgroupProducts {
         if constexpr (DRAINS)
             arrive(emptied);
         else
-            stage_before = emptied;
+            stage_before = shared_address(emptied);
     }
 
     DEVICE void finish(typename S::Sums &sums) const {

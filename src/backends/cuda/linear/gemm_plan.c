@@ -18,7 +18,7 @@ static const pln_gemm_kernel kernels[] = {
     {"gemm_8", 8, 1, .overlaps = true},
     {"gemm_16", 16, 1, .overlaps = true},
     {"gemm_32", 32, 1, .overlaps = true},
-    {"gemm_64", 64, 1, .folds_in_registers = true},
+    {"gemm_64", 64, 1, .trades_registers = true, .folds_in_registers = true},
     {"gemm_wide_portable", 64, 2, .warpgroups = 2},
     {"gemm_96_hopper", 96, 1, .needs_own_format = true},
     {"gemm_128", 128, 1, .trades_registers = true},
@@ -95,6 +95,9 @@ static void plan_ring(const pln_cuda_card *card, pln_gemm_plan *plan) {
         stages = ((int)card->shared_bytes - other_bytes) / linear->stage_bytes;
     linear->stages = (int)pln_min(stages, PLN_MAX_STAGES);
     linear->lead_stages = 1;
+    bool is_paced =
+        card->is_hopper && kblocks == 2 && plan->kernel->rows >= 32 && !plan->args.groups.x_sharing;
+    plan->args.first_in_flight = is_paced ? 2 : linear->stages;
 }
 
 static size_t partial_bytes(const pln_gemm_plan *plan) {

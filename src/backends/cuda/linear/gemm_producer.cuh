@@ -20,6 +20,7 @@ struct Producer {
     Tile tile;
     uint64_t panel;
     int kblock_bytes; /* 0 for a lane with no slot */
+    int started = 0;  /* stages */
 
     DEVICE const pln_cuda_part &any_part() const {
         return args.linear.parts[0];
@@ -141,6 +142,14 @@ struct Producer {
 #endif
     }
 
+    /* If every block asked for its whole ring at once, a late block's first stage would queue in
+     * memory behind the others' last. */
+    DEVICE void pace() {
+        if (started >= args.first_in_flight && started < ring.stages)
+            wait_for_phase(ring.filled() - args.first_in_flight, 0);
+        started++;
+    }
+
     DEVICE void fetch_segment(int segment, bool is_last) {
         int kblock = segment * any_part().segment_kblocks, step = any_part().stage_kblocks;
 #pragma unroll 1
@@ -148,6 +157,7 @@ struct Producer {
              left -= step, kblock += step, ring.advance()) {
             if (is_last && left <= args.linear.lead_stages * step)
                 let_next_kernel_start();
+            pace();
             ring.wait_until_emptied();
             if (has_weights())
                 fetch_weights(kblock, min(left, step));
@@ -156,7 +166,7 @@ struct Producer {
         }
     }
 
-    /* Packed weights do not depend on the previous kernel, so the ring fills with them while that
+    /* Packed weights do not depend on the previous kernel, so their first stages come while that
      * still runs. */
     DEVICE void run() {
 #if __CUDA_ARCH__ >= 900

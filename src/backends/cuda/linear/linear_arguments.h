@@ -90,6 +90,7 @@ typedef struct __attribute__((aligned(128))) pln_cuda_gemm {
     pln_cuda_divisor inner_tiles; /* those that neighbouring blocks run through: see find_tile */
     int slot_bytes;               /* a panel's part of a stage */
     int splits;                   /* blocks that share an output tile: 1, or one a segment */
+    int first_in_flight;          /* stages on their way at once, until the ring has been full */
     float *partials;
     uint32_t *counters;
     pln_cuda_groups groups;

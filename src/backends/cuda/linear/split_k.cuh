@@ -168,7 +168,8 @@ DEVICE FoldRows share_with_other_splits(const pln_cuda_gemm &args, const Tile &t
         post(mailbox,
              {unlike_empty(x[0]), unlike_empty(x[1]), unlike_empty(x[2]), unlike_empty(x[3])});
     });
-    return {(tile.first_segment + warp_index()) & (args.splits - 1), args.splits};
+    /* With warp_index(), ptxas would keep the main loop out of uniform registers. */
+    return {(tile.first_segment + uniform_warp_index()) & (args.splits - 1), args.splits};
 }
 
 /* The whole sums of GROUPS groups from `first`, every `step`th. */
