@@ -16,7 +16,9 @@ enum {
     PLN_GROUPED_WARPS = 4,
     PLN_GROUPED_CHAINS = 2 * PLN_GROUPED_WARPS,
     PLN_GROUPED_ROWS = 32,
-    PLN_GROUPED_CHOICES = 1024, /* the most that every block can afford to look through */
+    PLN_GROUPED_CHOICES = 1024, /* the most that every block can afford to sort */
+    PLN_GROUPED_EXPERTS = 512,
+    PLN_GROUPED_STATIC_BYTES = 4352,
 };
 
 typedef struct pln_cuda_routing {
@@ -40,8 +42,8 @@ typedef struct pln_cuda_experts {
     pln_cuda_fault_sink *faults;
     pln_cuda_groups groups; /* what sorting leaves, in tiles of up to `tile_rows` */
     int tile_rows;
-    int ring_bytes;     /* a grouped GEMV's */
-    pln_cuda_gemv gemv; /* its one part is the first expert's */
+    int ring_bytes, early_kblocks; /* a grouped GEMV's; those are prefetched ahead of the wait */
+    pln_cuda_gemv gemv;            /* its one part is the first expert's */
 } pln_cuda_experts;
 
 typedef struct pln_cuda_combine_arguments {

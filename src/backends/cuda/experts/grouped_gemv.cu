@@ -1,28 +1,27 @@
 /* Expert linears when each expert has a few rows, at the speed that the weights can be read.
  *
- * A block takes some panels of one expert, and finds the choices of that expert for itself, so
- * nothing sorts them first. Blocks are small and many: the card deals them out as SMs come free,
- * and those that share an SM cover each other's starts and ends. Each consumer warp multiplies two
+ * The kernel is persistent. A task is some panels of one chosen expert, and a block's producer runs
+ * on from one task into the next, so the reading never pauses. Each consumer warp multiplies two
  * panels, a gate and its up or else two neighbours, by up to four groups of eight rows. */
-#include "backends/cuda/experts/routing.cuh"
+#include "backends/cuda/experts/expert_runs.cuh"
 #include "backends/cuda/linear/gemv.cuh"
 
 constexpr int GROUPS = PLN_GROUPED_ROWS / 8, THREADS = (PLN_GROUPED_WARPS + PRODUCER_WARPS) * WARP;
+using Runs = ExpertRuns<THREADS>;
 
 struct Task {
     const pln_cuda_experts &args;
     const pln_cuda_part &part;
-    int expert; /* -1 in the blocks that give zeros to the choices with none */
-    const uint16_t *choices;
-    int count;
+    int first_chain;
+    ExpertRun run;
 
     /* Chain i of the block, in the order of panel_address. */
     DEVICE int panel_index(int chain) const {
-        return blockIdx.x * PLN_GROUPED_CHAINS + chain;
+        return first_chain + chain;
     }
 
     DEVICE int kblocks() const {
-        return expert < 0 ? 0 : part.kblocks;
+        return run.expert < 0 ? 0 : part.kblocks;
     }
 
     /* A stage holds a slot for each chain, and then the rows of x. */
@@ -33,37 +32,24 @@ struct Task {
     DEVICE Chain chain_of(int chain) const {
         bool exists =
             chain < PLN_GROUPED_CHAINS && panel_index(chain) >> is_gated(part) < part.panels;
-        return {panel_address(part, panel_index(chain)) + expert_offset(part, expert),
+        return {panel_address(part, panel_index(chain)) + expert_offset(part, run.expert),
                 exists ? kblocks() : 0};
     }
 };
 
-/* By the whole block. Their order differs from run to run, but no result depends on it. */
-DEVICE int find_choices(const pln_cuda_experts &args, int expert, uint16_t *choices) {
-    __shared__ int count;
-    if (threadIdx.x == 0)
-        count = 0;
-    __syncthreads();
-    if (!args.are_choices_ready)
-        wait_for_inputs();
-    let_next_kernel_start(); /* only now, so that the choices are ready for it */
-    constexpr int AT_ONCE = 4;
-    int all = args.routing.rows * args.routing.k;
+DEVICE int tasks_an_expert(const pln_cuda_part &part) {
+    return ((part.panels << is_gated(part)) + PLN_GROUPED_CHAINS - 1) / PLN_GROUPED_CHAINS;
+}
+
+/* Calls work(task) for each of the block's. */
+template <typename Work>
+DEVICE void for_each_task(const pln_cuda_experts &args, const Runs &runs, Work work) {
+    const pln_cuda_part &part = args.gemv.linear.parts[0];
+    unsigned each = tasks_an_expert(part), count = __shfl_sync(ALL_LANES, runs.count, 0) * each;
 #pragma unroll 1
-    for (int first = threadIdx.x; first < all; first += AT_ONCE * THREADS) {
-        int chosen[AT_ONCE];
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++)
-            chosen[i] = args.routing.experts[min(first + i * THREADS, all - 1)];
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) {
-            int choice = first + i * THREADS;
-            if (choice < all && (expert < 0 ? checked_expert(args, choice) : chosen[i]) == expert)
-                choices[atomicAdd(&count, 1)] = choice;
-        }
-    }
-    __syncthreads();
-    return count;
+    for (unsigned task = blockIdx.x; task < count; task += gridDim.x)
+        work(Task{args, part, static_cast<int>(task % each) * PLN_GROUPED_CHAINS,
+                  runs[task / each]});
 }
 
 /* Lane i has row i of x. Without TMA, or at a ragged edge, it copies chunk i of every row. */
@@ -86,27 +72,28 @@ DEVICE void fetch_x(const Task &task, const Ring &ring, int x_row, int rows, int
     }
 }
 
-DEVICE void produce(const Task &task, Ring ring) {
+/* The start of each of the task's chains, into L2. */
+DEVICE void prefetch(const Task &task, int kblocks) {
+    Chain chain = task.chain_of(lane_index());
+    if (chain.kblocks && kblocks)
+        prefetch_bytes(chain.source, min(chain.kblocks, kblocks) * task.part.weight.kblock_bytes);
+}
+
+DEVICE void produce(const Task &task, Ring &ring) {
     const pln_cuda_part &part = task.part;
-    const Chain whole = task.chain_of(lane_index());
-    if (task.args.are_choices_ready && whole.kblocks)
-        prefetch_bytes(whole.source, min(whole.kblocks * part.weight.kblock_bytes,
-                                         ring.stages * task.slot_bytes()));
-    wait_for_inputs();
 #pragma unroll 1
-    for (int first = 0; first < task.count; first += PLN_GROUPED_ROWS) {
-        int rows = min(task.count - first, PLN_GROUPED_ROWS);
-        int x_row = task.choices[first + min(lane_index(), rows - 1)] / task.args.x_sharing;
-        Chain chain = whole;
+    for (int first = 0; first < task.run.count; first += PLN_GROUPED_ROWS) {
+        int rows = min(task.run.count - first, PLN_GROUPED_ROWS);
+        int x_row = task.run.choices[first + min(lane_index(), rows - 1)] / task.args.x_sharing;
+        Chain chain = task.chain_of(lane_index());
 #pragma unroll 1
         for (int done = 0; done < task.kblocks(); done += part.stage_kblocks, ring.advance()) {
             ring.wait_until_emptied();
-            fetch_stage(part, ring, chain, first + rows == task.count);
+            fetch_stage(part, ring, chain, first + rows == task.run.count);
             fetch_x(task, ring, x_row, rows, done);
             ring.finish_filling(true);
         }
     }
-    wait_for_all_copies();
 }
 
 static __device__ __noinline__ void finish_uncommon_pair(const pln_cuda_part &part, int expert,
@@ -124,7 +111,7 @@ struct Consumer {
     int rows;
     float sums[GROUPS][2][4] = {};
 
-    /* The rows past the last hold whatever was there, and their sums go unused. */
+    /* The rows past the last repeat it, and their sums go unused. */
     template <typename F>
     DEVICE void multiply_kblock(const pln_cuda_weight &weight, const uint8_t *kblock, uint32_t x) {
         WeightReader<F> readers[2] = {{weight, kblock, lane_index()},
@@ -139,7 +126,8 @@ struct Consumer {
                 readers[i % 2].fragment(i / 2, a[i / 2][i % 2]);
 #pragma unroll
             for (int group = 0; group < GROUPS && (group == 0 || 8 * group < rows); group++) {
-                uint32_t b[2][4], eight_rows = x + 8 * group * task.args.gemv.x_pitch;
+                uint32_t b[2][4], eight_rows = x + min(8 * group + lane_index() % 8, rows - 1) *
+                                                       task.args.gemv.x_pitch;
                 load_matrices(b[0], eight_rows), load_matrices(b[1], eight_rows + PLN_TILE_COLUMNS);
 #pragma unroll
                 for (int i = 0; i < 2 * TILE_STEPS; i++)
@@ -151,8 +139,7 @@ struct Consumer {
 
     template <typename F>
     DEVICE void multiply(const pln_cuda_weight &weight, Ring &ring) {
-        int x_offset = PLN_GROUPED_CHAINS * task.slot_bytes() +
-                       lane_index() % 8 * task.args.gemv.x_pitch + lane_index() / 8 * 16;
+        int x_offset = PLN_GROUPED_CHAINS * task.slot_bytes() + lane_index() / 8 * 16;
 #pragma unroll 1
         for (int left = task.kblocks(); left > 0; left -= task.part.stage_kblocks, ring.advance()) {
             const uint8_t *kblock = ring.stage() + 2 * warp_index() * task.slot_bytes();
@@ -174,7 +161,7 @@ struct Consumer {
     DEVICE void finish_pair(float2 sum, float2 up, int choice, int column) const {
         const pln_cuda_part &part = task.part;
         if (!part.is_common || part.has_addend || part.biases[0] || part.biases[1])
-            return finish_uncommon_pair(part, task.expert, sum, up, choice, column);
+            return finish_uncommon_pair(part, task.run.expert, sum, up, choice, column);
         if (is_gated(part))
             sum = {apply_common_gate(part, sum.x, up.x), apply_common_gate(part, sum.y, up.y)};
         int64_t index = (int64_t{choice} * part.columns + column) / 2;
@@ -210,11 +197,11 @@ struct Consumer {
 };
 
 template <int FORMAT>
-DEVICE void consume(const Task &task, Ring ring) {
-    wait_for_inputs();
+DEVICE void consume(const Task &task, Ring &ring) {
 #pragma unroll 1
-    for (int first = 0; first < task.count; first += PLN_GROUPED_ROWS) {
-        Consumer consumer = {task, task.choices + first, min(task.count - first, PLN_GROUPED_ROWS)};
+    for (int first = 0; first < task.run.count; first += PLN_GROUPED_ROWS) {
+        Consumer consumer = {task, task.run.choices + first,
+                             min(task.run.count - first, PLN_GROUPED_ROWS)};
         with_format<FORMAT>(task.part, [&](auto format, const pln_cuda_weight &weight) {
             consumer.multiply<decltype(format)>(weight, ring);
         });
@@ -222,28 +209,61 @@ DEVICE void consume(const Task &task, Ring ring) {
     }
 }
 
+/* Until the choices are ready, memory is idle. If most experts will be chosen, the block bets on
+ * the task that it would have if all were. */
+DEVICE void find_runs(const pln_cuda_experts &args, int *bins, Runs &runs) {
+    const pln_cuda_part &part = args.gemv.linear.parts[0];
+    for (int i = threadIdx.x; i <= args.routing.expert_count; i += THREADS)
+        bins[i] = 0;
+    __syncthreads();
+    if (!args.are_choices_ready) {
+        int each = tasks_an_expert(part), task = blockIdx.x;
+        if (warp_index() == 0)
+            prefetch({args, part, task % each * PLN_GROUPED_CHAINS, {task / each}},
+                     args.early_kblocks);
+        wait_for_inputs();
+    }
+    let_next_kernel_start(); /* only now, so that the choices are ready for it */
+    runs.sort(args, bins);
+    fence_async_proxy(); /* the bins' place is the ring's */
+    __syncthreads();
+}
+
+/* A stage has room for the longest run's rows of x. */
+DEVICE Ring make_ring(const pln_cuda_experts &args, uint8_t *memory, Barriers *barriers, int rows) {
+    const pln_cuda_part &part = args.gemv.linear.parts[0];
+    int stage_bytes = PLN_GROUPED_CHAINS * part.stage_kblocks * part.weight.kblock_bytes +
+                      min(rows, PLN_GROUPED_ROWS) * args.gemv.x_pitch;
+    Ring ring = {memory, barriers, min(args.ring_bytes / stage_bytes, PLN_MAX_STAGES),
+                 __shfl_sync(ALL_LANES, stage_bytes, 0)};
+    ring.hold_in_registers();
+    return ring;
+}
+
 template <int FORMAT>
 DEVICE void run_gemv(const pln_cuda_experts &args) {
     extern __shared__ __align__(128) uint8_t shared[];
     __shared__ Barriers barriers;
-    __shared__ uint16_t choices[PLN_GROUPED_CHOICES];
+    __shared__ Runs runs;
+    static_assert(sizeof barriers + sizeof runs <= PLN_GROUPED_STATIC_BYTES);
     barriers.init(PLN_GROUPED_WARPS, PRODUCER_WARPS);
-    int expert = static_cast<int>(blockIdx.y) - 1, count = find_choices(args, expert, choices);
-    const Task task = {args, args.gemv.linear.parts[0], expert, choices, count};
-    if (count == 0)
-        return;
-    int stage_bytes = PLN_GROUPED_CHAINS * task.slot_bytes() +
-                      min((count + 7) / 8 * 8, PLN_GROUPED_ROWS) * args.gemv.x_pitch;
-    Ring ring = {shared, &barriers, min(args.ring_bytes / stage_bytes, PLN_MAX_STAGES),
-                 stage_bytes};
-    if (uniform_warp_index() >= PLN_GROUPED_WARPS)
+    find_runs(args, reinterpret_cast<int *>(shared), runs);
+    Ring ring = make_ring(args, shared, &barriers, runs.longest);
+    if (uniform_warp_index() < PLN_GROUPED_WARPS) {
+        wait_for_inputs();
+        return for_each_task(args, runs, [&](const Task &task) { consume<FORMAT>(task, ring); });
+    }
+    int early_kblocks = args.are_choices_ready ? args.early_kblocks : 0;
+    for_each_task(args, runs, [&](const Task &task) {
+        prefetch(task, early_kblocks), early_kblocks = 0;
+        wait_for_inputs();
         produce(task, ring);
-    else
-        consume<FORMAT>(task, ring);
+    });
+    wait_for_all_copies();
 }
 
 #define GEMV_KERNEL(NAME, FORMAT, ...)                                                             \
-    KERNEL __maxnreg__(HAS_TMA ? 96 : 128) gemv##NAME(ARGUMENTS pln_cuda_experts args) {           \
+    KERNEL __maxnreg__(128) gemv##NAME(ARGUMENTS pln_cuda_experts args) {                          \
         run_gemv<FORMAT>(args);                                                                    \
     }
 FOR_EACH_FORMAT(GEMV_KERNEL, )

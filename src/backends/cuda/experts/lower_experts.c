@@ -12,8 +12,9 @@ enum {
     EXPERTS_A_CHOICE = 4,   /* with this many, few are chosen twice */
     MAX_X_BYTES = 40 << 10, /* that a GEMV's block keeps in shared memory */
 
-    GROUPED_MEAN_ROWS = 4, /* of an expert, at most */
-    GROUPED_STATIC_BYTES = 3 << 10,
+    GROUPED_MEAN_ROWS = 8, /* of an expert, at most */
+    EARLY_KBLOCKS = 4,
+    DRIVER_BYTES = 768,       /* its share of what the driver keeps of each block's shared memory */
     LONG_KBLOCK_BYTES = 1536, /* enough for a copy of its own */
 };
 
@@ -106,6 +107,7 @@ static bool takes_gemv(const pln_kernel *kernel) {
 static bool takes_grouped_gemv(const pln_kernel *kernel) {
     int64_t choices = count_choices(&kernel->experts);
     return kernel->precision == PLN_FAST && choices <= PLN_GROUPED_CHOICES &&
+           count_experts(&kernel->experts) <= PLN_GROUPED_EXPERTS &&
            choices <= GROUPED_MEAN_ROWS * count_experts(&kernel->experts);
 }
 
@@ -172,7 +174,19 @@ static pln_status emit_gemv(pln_cuda_recorder *recorder, const pln_experts_kerne
     return pln_cuda_emit(recorder, &launch);
 }
 
-/* Returns the shared memory of a block, which divides it into stages as its expert's rows allow. */
+/* As many as there are registers for. */
+static int grouped_sm_blocks(const pln_cuda_card *card) {
+    return card->is_hopper ? 3 : 2;
+}
+
+/* Before the choices are known, a prefetch is a bet, and a better one the more of them there are.
+ */
+static int count_early_kblocks(const pln_cuda_experts *args) {
+    int64_t mean_rows = args->routing.rows * args->routing.k / args->routing.expert_count;
+    return args->are_choices_ready || mean_rows >= 2 ? EARLY_KBLOCKS : 0;
+}
+
+/* Returns the shared memory of a block, which divides it into stages as the experts' rows allow. */
 static size_t plan_grouped_gemv(const pln_cuda_card *card, pln_cuda_experts *args) {
     pln_cuda_part *part = &args->gemv.linear.parts[0];
     part->stage_kblocks = card->is_hopper && part->weight.kblock_bytes < LONG_KBLOCK_BYTES ? 2 : 1;
@@ -180,8 +194,8 @@ static size_t plan_grouped_gemv(const pln_cuda_card *card, pln_cuda_experts *arg
         2 * part->stage_kblocks * part->weight.kblock_tiles * PLN_TILE_COLUMNS + PLN_ROW_PADDING;
     int longest_stage = PLN_GROUPED_CHAINS * part->stage_kblocks * part->weight.kblock_bytes +
                         PLN_GROUPED_ROWS * args->gemv.x_pitch;
-    int sm_blocks = card->is_hopper ? 3 : 2; /* for which there are registers */
-    int room = (int)card->shared_bytes / sm_blocks - GROUPED_STATIC_BYTES;
+    int room =
+        (int)card->shared_bytes / grouped_sm_blocks(card) - PLN_GROUPED_STATIC_BYTES - DRIVER_BYTES;
     return (size_t)(args->ring_bytes = (int)pln_max(room, longest_stage));
 }
 
@@ -193,15 +207,17 @@ static pln_status emit_grouped_gemv(pln_cuda_recorder *recorder, const pln_exper
     size_t shared_bytes = plan_grouped_gemv(card, args);
     args->are_choices_ready = recorder->scanned == experts->experts;
     recorder->scanned = experts->experts;
+    int64_t tasks = pln_ceil_div(panels, PLN_GROUPED_CHAINS) * args->routing.expert_count;
+    int64_t blocks = pln_min(tasks, grouped_sm_blocks(card) * (int64_t)card->sm_count);
+    args->early_kblocks = count_early_kblocks(args);
     return pln_cuda_emit(
-        recorder,
-        &(pln_cuda_launch){
-            .module = "grouped_gemv",
-            .function = pln_cuda_kernel_for(card, linear, false),
-            .grid = {pln_ceil_div(panels, PLN_GROUPED_CHAINS), args->routing.expert_count + 1},
-            .threads = 32 * (PLN_GROUPED_WARPS + (card->is_hopper ? 1 : PLN_COPYING_WARPS)),
-            .shared_bytes = shared_bytes,
-            .arguments = args});
+        recorder, &(pln_cuda_launch){.module = "grouped_gemv",
+                                     .function = pln_cuda_kernel_for(card, linear, false),
+                                     .grid = {blocks},
+                                     .threads = 32 * (PLN_GROUPED_WARPS +
+                                                      (card->is_hopper ? 1 : PLN_COPYING_WARPS)),
+                                     .shared_bytes = shared_bytes,
+                                     .arguments = args});
 }
 
 typedef struct grouping {
