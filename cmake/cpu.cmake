@@ -56,6 +56,7 @@ if(PLANISH_TESTS)
   # These differ from the set above or below them only in their products.
   if(has_more_than_avx2)
     planish_capped_test(test_products avxvnni PLANISH_TEST_NAME=linear_rows_are_independent)
+    planish_capped_test(test_products amxbf16 PLANISH_TEST_NAME=linear_rows_are_independent)
     planish_capped_test(test_products avx512 PLANISH_TEST_NAME=linear_rows_are_independent)
   endif()
 endif()

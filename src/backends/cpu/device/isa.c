@@ -13,7 +13,14 @@
 #include <sys/sysctl.h>
 #endif
 
-typedef enum level { SCALAR, NARROW_VECTORS, NARROW_DOTS, WIDE_VECTORS, MATRICES } level;
+typedef enum level {
+    SCALAR,
+    NARROW_VECTORS,
+    NARROW_DOTS,
+    WIDE_VECTORS,
+    MATRICES,
+    ROUNDED_MATRICES
+} level;
 
 #if defined(__x86_64__)
 
@@ -60,10 +67,12 @@ static pln_isa best_up_to(level cap) {
         isa.multiply_bf16 = pln_multiply_bf16_avx512;
         isa.run_chain = pln_run_chain_avx512bf16;
     }
-    if (isa.multiply_bf16 && cap == MATRICES && claim_amx()) {
-        isa.name = "AVX-512 and AMX";
+    if (isa.multiply_bf16 && cap >= MATRICES && claim_amx()) {
+        isa.rounds_weights = cap == ROUNDED_MATRICES;
+        isa.name = isa.rounds_weights ? "AVX-512 and AMX in bf16" : "AVX-512 and AMX";
         isa.multiply_bf16 = pln_multiply_bf16_amx;
-        isa.rounds_weights = true;
+        isa.widen_codes = pln_widen_codes_amx;
+        isa.multiply_codes = pln_multiply_codes_amx;
     }
     return isa;
 }
@@ -97,7 +106,7 @@ static pln_isa best_up_to(level cap) {
     if (cap == SCALAR || !has_dot_product())
         return pln_isa_scalar;
     pln_isa isa = pln_isa_neon;
-    if (cap == MATRICES && has_i8mm()) {
+    if (cap >= MATRICES && has_i8mm()) {
         isa.name = "NEON and i8mm";
         isa.multiply_int8 = pln_multiply_int8_i8mm;
     }
@@ -117,9 +126,15 @@ pln_status pln_isa_choose(const char *cap, pln_isa *isa) {
     static const struct {
         const char *name;
         level level;
-    } caps[] = {{"", MATRICES},           {"scalar", SCALAR},       {"avx2", NARROW_VECTORS},
-                {"avxvnni", NARROW_DOTS}, {"avx512", WIDE_VECTORS}, {"amx", MATRICES},
-                {"neon", NARROW_VECTORS}, {"i8mm", MATRICES}};
+    } caps[] = {{"", MATRICES},
+                {"scalar", SCALAR},
+                {"avx2", NARROW_VECTORS},
+                {"avxvnni", NARROW_DOTS},
+                {"avx512", WIDE_VECTORS},
+                {"amx", MATRICES},
+                {"amxbf16", ROUNDED_MATRICES},
+                {"neon", NARROW_VECTORS},
+                {"i8mm", MATRICES}};
     for (size_t i = 0; i < sizeof caps / sizeof *caps; i++) {
         if (strcmp(cap ? cap : "", caps[i].name) == 0) {
             *isa = best_up_to(caps[i].level);
@@ -128,5 +143,6 @@ pln_status pln_isa_choose(const char *cap, pln_isa *isa) {
     }
     return pln_fail(
         PLN_ERROR_ARGUMENT,
-        "PLANISH_CPU is \"%s\", expected scalar, avx2, avxvnni, avx512, amx, neon or i8mm", cap);
+        "PLANISH_CPU is \"%s\", expected scalar, avx2, avxvnni, avx512, amx, amxbf16, neon or i8mm",
+        cap);
 }

@@ -122,8 +122,9 @@ typedef struct pln_int8_span {
     float zeros[PLN_SPAN_CHUNKS];    /* 1.5 * 2^(23 - k) */
     float unit;
     float outlier;
-    uint32_t outlier_quad; /* the quad that it is in, */
-    int8_t pick[16];       /* and a 1 at its place there */
+    uint32_t outlier_column;
+    uint32_t outlier_shift; /* brings that column to the top of a pair of 16-bit ones */
+    int8_t pick[16];        /* a 1 at its place in its quad */
 } pln_int8_span;
 
 /* Where a group's sum is, if a whole span is `groups` groups. Halves of chunks go first halves
@@ -180,7 +181,7 @@ typedef struct pln_isa {
     /* Whether weights read once should pass the caches by. On AMD's CPUs that costs no
      * bandwidth, and leaves the second-level cache to everything else. */
     bool bypasses_cache;
-    bool rounds_weights; /* multiply_bf16 takes quantised weights too, and is the quicker way */
+    bool rounds_weights; /* quantised weights too go to multiply_bf16 */
 
     /* Between a block and rows of any float dtype. `widen` zeroes the padding. */
     void (*widen)(const pln_block *block, pln_dtype dtype, const void *source, int64_t stride);
@@ -234,6 +235,11 @@ typedef struct pln_isa {
     void (*quantize)(float values[PLN_SPAN_COLUMNS], pln_int8_span *span);
     /* Row r's span s is x[s * stride + r]. */
     void (*multiply_int8)(const pln_tile_product *product, const pln_int8_span *x, int64_t stride);
+    /* Writes a span's code * 2^-k in the form that multiply_bf16 reads. With those, multiply_codes
+     * gives the bits of multiply_int8, sooner if there are many rows. NULL without the hardware. */
+    void (*widen_codes)(const pln_int8_span *span, uint16_t *codes, int64_t stride);
+    void (*multiply_codes)(const pln_tile_product *product, const pln_int8_span *x, int64_t stride,
+                           const uint16_t *codes, int64_t codes_stride);
     /* A quantised tile's columns from a multiple of PLN_PANEL_COLUMNS, as a dense f32 tile. */
     void (*dequantize)(const pln_weight *weight, const uint8_t *tile, int64_t column, float *panel);
     /* sums = one row times a tile of e4m3 codes, with the bits that its panels would give. */
@@ -251,6 +257,9 @@ extern const pln_isa pln_isa_scalar, pln_isa_avx2, pln_isa_avx512, pln_isa_neon;
 void pln_run_chain_avx512bf16(const pln_chain *chain);
 void pln_multiply_bf16_avx512(const pln_tile_product *product, const uint16_t *x, int64_t stride);
 void pln_multiply_bf16_amx(const pln_tile_product *product, const uint16_t *x, int64_t stride);
+void pln_widen_codes_amx(const pln_int8_span *span, uint16_t *codes, int64_t stride);
+void pln_multiply_codes_amx(const pln_tile_product *product, const pln_int8_span *x, int64_t stride,
+                            const uint16_t *codes, int64_t codes_stride);
 void pln_multiply_int8_avxvnni(const pln_tile_product *product, const pln_int8_span *x,
                                int64_t stride);
 void pln_multiply_int8_i8mm(const pln_tile_product *product, const pln_int8_span *x,

@@ -20,6 +20,7 @@ typedef struct pln_product_shape {
     int64_t column_tasks;          /* their sum */
     int64_t stride;                /* between rows of the prepared input, as f32 */
     int64_t floats, halves, spans; /* where each form of that input starts; -1 if not needed */
+    int64_t codes;                 /* the same for the spans' codes as bf16 */
     int64_t input_bytes, row_bytes; /* of all forms; of one row of the largest */
     int64_t kblock_columns;
     int64_t sums; /* where they start in a thread's scratch */

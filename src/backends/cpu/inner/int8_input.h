@@ -36,17 +36,16 @@ PLN_INLINE int32_t bound_of(int32_t peak) {
     return (peak > LOWEST_PEAK ? peak : LOWEST_PEAK) | COLUMN_MASK;
 }
 
-/* Returns its column. That is never padding, which the weight lacks: of zeros it takes the first.
- */
-PLN_INLINE int take_outlier(float *values, int32_t peaks[PLN_SPAN_CHUNKS], pln_int8_span *span) {
+/* It is never padding, which the weight lacks: of zeros it takes the first. */
+PLN_INLINE void take_outlier(float *values, int32_t peaks[PLN_SPAN_CHUNKS], pln_int8_span *span) {
     int32_t peak = highest_peak(peaks), column = peak > COLUMN_MASK ? peak & COLUMN_MASK : 0;
     span->outlier = values[column];
-    span->outlier_quad = (uint32_t)column / 4;
+    span->outlier_column = (uint32_t)column;
+    span->outlier_shift = column % 2 ? 0 : 16;
     memset(span->pick, 0, sizeof span->pick);
     span->pick[column % 4] = 1;
     values[column] = 0;
     peaks[column / PLN_CHUNK_COLUMNS] = peak_of_chunk(values, column / PLN_CHUNK_COLUMNS);
-    return column;
 }
 
 /* `steps` has each chunk's 2^-k. */
@@ -77,7 +76,7 @@ static void quantize(float values[PLN_SPAN_COLUMNS], pln_int8_span *span) {
     int32_t peaks[PLN_SPAN_CHUNKS];
     for (int chunk = 0; chunk < PLN_SPAN_CHUNKS; chunk++)
         peaks[chunk] = peak_of_chunk(values, chunk);
-    int outlier_column = take_outlier(values, peaks, span);
+    take_outlier(values, peaks, span);
 
     int32_t top = bound_of(highest_peak(peaks));
     span->unit = pln_f32_from_bits((uint32_t)top) / 127;
@@ -95,7 +94,7 @@ static void quantize(float values[PLN_SPAN_COLUMNS], pln_int8_span *span) {
         }
     }
     sum_codes(span, steps);
-    values[outlier_column] = span->outlier;
+    values[span->outlier_column] = span->outlier;
 }
 
 #endif

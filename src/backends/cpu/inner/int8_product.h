@@ -143,7 +143,7 @@ PLN_INLINE void end_microtile(microtile *p, extent e, const open_span *open, con
 /* Adds a row's outlier times one vector's weights, given the quad that holds them. */
 PLN_INLINE floats add_outlier(const open_span *open, code_range range, const pln_int8_span *x,
                               words quad, int vector, floats sums) {
-    uint32_t group = x->outlier_quad * 4 >> open->group_shift;
+    uint32_t group = x->outlier_column >> open->group_shift;
     ints zero = (ints)splat(ROUNDER);
     ints bytes = dot_total(range, dot(range, dot_start(range, zero), quad, x->pick, 0), zero);
     floats weights =
@@ -187,10 +187,10 @@ PLN_INLINE void stream_as(const open_span *open, const pln_int8_span *x, float *
         }
         end_microtile(&p, e, open, x, sums, 0);
         const uint8_t *chunk =
-            open->codes + x->outlier_quad / PLN_CHUNK_QUADS * bits * PLN_LINE_BYTES;
+            open->codes + x->outlier_column / PLN_CHUNK_COLUMNS * bits * PLN_LINE_BYTES;
         FOR_MICROTILE(e) {
             words quad = unpack_quad(&open->format, chunk, first + v,
-                                     x->outlier_quad % PLN_CHUNK_QUADS, bits, table);
+                                     x->outlier_column / 4 % PLN_CHUNK_QUADS, bits, table);
             p.sums[r][v] = add_outlier(open, e.range, x, quad, first + v, p.sums[r][v]);
         }
         store_microtile(&p, e, sums, 0);
@@ -254,8 +254,9 @@ PLN_INLINE void multiply_unpacked(extent e, const open_span *open, const unpacke
     end_microtile(&p, e, open, x, sums, stride);
     FOR_MICROTILE(e) {
         int vector = e.first_vector + v;
-        p.sums[r][v] = add_outlier(open, e.range, &x[r], span->quads[x[r].outlier_quad][vector],
-                                   vector, p.sums[r][v]);
+        p.sums[r][v] =
+            add_outlier(open, e.range, &x[r], span->quads[x[r].outlier_column / 4][vector], vector,
+                        p.sums[r][v]);
     }
     store_microtile(&p, e, sums, stride);
 }

@@ -2,41 +2,7 @@
  * each, so a row has the same bits however many others there are. A few rows multiply each chunk as
  * it is read. Many share a span, with two by two tiles of sums from two of each operand. */
 #include "backends/cpu/inner/rounded_pairs.h"
-
-enum { REGISTER_ROWS = 16, REGISTER_BYTES = 64 };
-
-/* The intrinsics paste these into assembly, so they have to be macros. */
-#define SUMS_00 0
-#define SUMS_01 1
-#define SUMS_10 2
-#define SUMS_11 3
-#define INPUT_0 4
-#define INPUT_1 5
-#define WEIGHT_0 6
-#define WEIGHT_1 7
-
-typedef struct tile_config {
-    _Alignas(64) uint8_t palette;
-    uint8_t start_row, reserved[14];
-    uint16_t bytes[16];
-    uint8_t rows[16];
-} tile_config;
-
-/* GCC does not know that the tile loads read memory. */
-PLN_INLINE void order_memory(const void *memory) {
-    __asm__ volatile("" : : "r"(memory) : "memory");
-}
-
-/* The sums and the input get this many rows. */
-static void shape_registers(int64_t rows) {
-    tile_config config = {.palette = 1};
-    for (int i = SUMS_00; i <= WEIGHT_1; i++) {
-        config.bytes[i] = REGISTER_BYTES;
-        config.rows[i] = (uint8_t)(i < WEIGHT_0 ? rows : REGISTER_ROWS);
-    }
-    order_memory(&config);
-    _tile_loadconfig(&config);
-}
+#include "backends/cpu/inner/tiles.h"
 
 /* One span of a tile, and the same columns of the input. */
 typedef struct paired_run {
@@ -55,33 +21,33 @@ PLN_INLINE void multiply_rows(const paired_run *run, const pln_block *block, int
     float *sums = block->values + row * block->stride,
           *lower = sums + REGISTER_ROWS * block->stride;
     int64_t stride = block->stride * 4;
-    _tile_loadd(SUMS_00, sums, stride);
-    _tile_loadd(SUMS_01, sums + LANES, stride);
+    _tile_loadd(SUMS_0, sums, stride);
+    _tile_loadd(SUMS_1, sums + LANES, stride);
     if (has_two) {
-        _tile_loadd(SUMS_10, lower, stride);
-        _tile_loadd(SUMS_11, lower + LANES, stride);
+        _tile_loadd(SUMS_2, lower, stride);
+        _tile_loadd(SUMS_3, lower + LANES, stride);
     }
     for (int64_t chunk = 0; chunk < run->chunks; chunk++) {
         const uint16_t *x = run->x + chunk * run->stride + row * PLN_CHUNK_COLUMNS;
         const words *weights = run->pairs[chunk * CHUNK_PAIRS].vectors;
         _tile_stream_loadd(INPUT_0, x, REGISTER_BYTES);
         _tile_loadd(WEIGHT_0, weights, sizeof(column_pair));
-        _tile_dpbf16ps(SUMS_00, INPUT_0, WEIGHT_0);
+        _tile_dpbf16ps(SUMS_0, INPUT_0, WEIGHT_0);
         _tile_loadd(WEIGHT_1, weights + 1, sizeof(column_pair));
-        _tile_dpbf16ps(SUMS_01, INPUT_0, WEIGHT_1);
+        _tile_dpbf16ps(SUMS_1, INPUT_0, WEIGHT_1);
         if (has_two) {
             _tile_stream_loadd(INPUT_1, x + REGISTER_ROWS * PLN_CHUNK_COLUMNS, REGISTER_BYTES);
-            _tile_dpbf16ps(SUMS_10, INPUT_1, WEIGHT_0);
-            _tile_dpbf16ps(SUMS_11, INPUT_1, WEIGHT_1);
+            _tile_dpbf16ps(SUMS_2, INPUT_1, WEIGHT_0);
+            _tile_dpbf16ps(SUMS_3, INPUT_1, WEIGHT_1);
         }
         for (int64_t line = run->turn; run->ahead && line < 2 * REGISTER_ROWS; line += run->turns)
             pln_prefetch(x, run->ahead + line * REGISTER_BYTES, false);
     }
-    _tile_stored(SUMS_00, sums, stride);
-    _tile_stored(SUMS_01, sums + LANES, stride);
+    _tile_stored(SUMS_0, sums, stride);
+    _tile_stored(SUMS_1, sums + LANES, stride);
     if (has_two) {
-        _tile_stored(SUMS_10, lower, stride);
-        _tile_stored(SUMS_11, lower + LANES, stride);
+        _tile_stored(SUMS_2, lower, stride);
+        _tile_stored(SUMS_3, lower + LANES, stride);
     }
 }
 
@@ -111,24 +77,24 @@ static void stream_tile(tile_reader *reader, paired_run *run, const uint16_t *x,
     enum { RING = PLN_SPAN_CHUNKS, LAG = 3 };
     int64_t first = reader->product->first / PLN_CHUNK_COLUMNS;
     int64_t end = pln_ceil_div(reader->product->end, PLN_CHUNK_COLUMNS);
-    _tile_loadd(SUMS_00, sums->values, sums->stride * 4);
-    _tile_loadd(SUMS_01, sums->values + LANES, sums->stride * 4);
+    _tile_loadd(SUMS_0, sums->values, sums->stride * 4);
+    _tile_loadd(SUMS_1, sums->values + LANES, sums->stride * 4);
     for (int64_t chunk = first; chunk < end + LAG; chunk++) {
         if (chunk - LAG >= first) {
             const words *weights = run->pairs[(chunk - LAG) % RING * CHUNK_PAIRS].vectors;
             _tile_loadd(INPUT_0, x + (chunk - LAG) * run->stride, REGISTER_BYTES);
             _tile_loadd(WEIGHT_0, weights, sizeof(column_pair));
-            _tile_dpbf16ps(SUMS_00, INPUT_0, WEIGHT_0);
+            _tile_dpbf16ps(SUMS_0, INPUT_0, WEIGHT_0);
             _tile_loadd(WEIGHT_1, weights + 1, sizeof(column_pair));
-            _tile_dpbf16ps(SUMS_01, INPUT_0, WEIGHT_1);
+            _tile_dpbf16ps(SUMS_1, INPUT_0, WEIGHT_1);
         }
         order_memory(run->pairs);
         if (chunk < end)
             read_chunk(reader, chunk * PLN_CHUNK_COLUMNS, run->pairs + chunk % RING * CHUNK_PAIRS);
         order_memory(run->pairs);
     }
-    _tile_stored(SUMS_00, sums->values, sums->stride * 4);
-    _tile_stored(SUMS_01, sums->values + LANES, sums->stride * 4);
+    _tile_stored(SUMS_0, sums->values, sums->stride * 4);
+    _tile_stored(SUMS_1, sums->values + LANES, sums->stride * 4);
 }
 
 void pln_multiply_bf16_amx(const pln_tile_product *product, const uint16_t *x, int64_t stride) {
@@ -142,7 +108,7 @@ void pln_multiply_bf16_amx(const pln_tile_product *product, const uint16_t *x, i
     run.ahead = product->end < weight->columns
                     ? (product->end - product->first) / PLN_CHUNK_COLUMNS * stride * 2
                     : 0;
-    shape_registers(pln_min(sums.rows, REGISTER_ROWS));
+    shape_registers(pln_min(sums.rows, REGISTER_ROWS), PLN_CHUNK_COLUMNS);
     for (run.turn = 0; run.turn < run.turns; run.turn++, sums.values += PLN_TILE_ROWS) {
         reader.tile = product->tiles + run.turn * pln_tile_bytes(weight);
         if (sums.rows <= REGISTER_ROWS)

@@ -98,7 +98,7 @@ static void cut_into_row_tiles(pln_work *work) {
     shape->batch_rows =
         shape->rows / (is_batched ? pln_shape_span(&b->shape, 0, b->shape.rank - 2) : 1);
     /* A bf16 product is quick enough that readying its weight needs more rows to repay it. */
-    int64_t most = shape->halves >= 0 ? 2 * PLN_MOST_TASK_ROWS : PLN_MOST_TASK_ROWS;
+    int64_t most = (shape->halves >= 0 || shape->codes >= 0 ? 2 : 1) * PLN_MOST_TASK_ROWS;
     int64_t even = pln_ceil_div(shape->batch_rows, pln_ceil_div(shape->batch_rows, most));
     shape->task_rows = pln_min(pln_min(shape->batch_rows, most), pln_round_up(even, ROW_MULTIPLE));
     shape->row_tiles = pln_ceil_div(shape->batch_rows, shape->task_rows);

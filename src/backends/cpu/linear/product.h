@@ -9,6 +9,7 @@ enum {
     PLN_MOST_PRIVATE_ROWS = 2,
     PLN_PREPARED_ROWS = 4, /* by one task */
     PLN_MOST_TASK_ROWS = 128,
+    PLN_FEWEST_CODES_ROWS = 64, /* that repay multiply_codes */
 };
 
 /* product_input.c */

@@ -1,5 +1,6 @@
 /* A product's input, normalised and put in each form that a weight wants: f32 rows, bf16 as
- * [chunks, rows, PLN_CHUNK_COLUMNS], or int8 as [spans, rows]. */
+ * [chunks, rows, PLN_CHUNK_COLUMNS], or int8 as [spans, rows]. For a matrix unit, int8 codes are
+ * also laid out as bf16 is. */
 #include <string.h>
 
 #include "backends/cpu/linear/product.h"
@@ -58,27 +59,37 @@ void pln_prepare_row(const pln_work *work, const pln_worker *worker, int64_t sou
             pln_prefetch_bytes(pln_element_at(kernel->x, (source + 1) * shape->depth), i * bytes,
                                bytes);
         isa->quantize(values + i * PLN_SPAN_COLUMNS, spans + i * shape->rows + row);
+        if (shape->codes >= 0)
+            isa->widen_codes(spans + i * shape->rows + row,
+                             (uint16_t *)(input + shape->codes) + row * PLN_CHUNK_COLUMNS +
+                                 i * PLN_SPAN_CHUNKS * pln_halves_stride(shape),
+                             pln_halves_stride(shape));
     }
 }
 
-/* Returns where a form of the input starts, or -1 if no weight wants it. */
-static int64_t place_form(pln_work *work, pln_input_form form, int64_t row_bytes) {
+static bool is_wanted(const pln_work *work, pln_input_form form) {
     const pln_product_kernel *kernel = &work->kernel->product;
-    bool is_wanted = false;
     for (int i = 0; i < kernel->part_count; i++) {
         const pln_part *part = &kernel->parts[i];
-        is_wanted |= pln_form_for(work, part->weight) == form;
-        is_wanted |= part->gate != PLN_OP_NONE && pln_form_for(work, part->up_weight) == form;
+        if (pln_form_for(work, part->weight) == form ||
+            (part->gate != PLN_OP_NONE && pln_form_for(work, part->up_weight) == form))
+            return true;
     }
-    if (!is_wanted)
-        return -1;
-    int64_t start = work->product.input_bytes;
-    int64_t bytes = work->product.rows * row_bytes;
-    if (form == PLN_HALVES_FORM) /* its stride's spare row, and what a product may run on into */
-        bytes += row_bytes + PLN_BF16_ROWS * PLN_CHUNK_COLUMNS * 2;
-    work->product.input_bytes += pln_round_up(bytes, 64);
-    work->product.row_bytes = pln_max(work->product.row_bytes, row_bytes);
+    return false;
+}
+
+/* Returns where a form of the input starts. */
+static int64_t place_form(pln_product_shape *shape, int64_t row_bytes, int64_t spare_bytes) {
+    int64_t start = shape->input_bytes;
+    shape->input_bytes += pln_round_up(shape->rows * row_bytes + spare_bytes, 64);
+    shape->row_bytes = pln_max(shape->row_bytes, row_bytes);
     return start;
+}
+
+/* With room for their stride's spare row, and for what a product may run on into. */
+static int64_t place_halves(pln_product_shape *shape) {
+    return place_form(shape, shape->stride * 2,
+                      (shape->stride + PLN_BF16_ROWS * PLN_CHUNK_COLUMNS) * 2);
 }
 
 void pln_lay_out_input(pln_work *work, int64_t rows) {
@@ -89,9 +100,16 @@ void pln_lay_out_input(pln_work *work, int64_t rows) {
     /* The extra cache line keeps a microtile's rows out of each other's cache sets. */
     int64_t spans = pln_ceil_div(shape->depth, PLN_SPAN_COLUMNS);
     shape->stride = spans * PLN_SPAN_COLUMNS + 2 * PLN_PADDING;
-    shape->floats = place_form(work, PLN_FLOATS_FORM, shape->stride * 4);
-    shape->halves = place_form(work, PLN_HALVES_FORM, shape->stride * 2);
-    shape->spans = place_form(work, PLN_SPANS_FORM, spans * (int64_t)sizeof(pln_int8_span));
+    shape->floats = shape->halves = shape->spans = shape->codes = -1;
+    if (is_wanted(work, PLN_FLOATS_FORM))
+        shape->floats = place_form(shape, shape->stride * 4, 0);
+    if (is_wanted(work, PLN_HALVES_FORM))
+        shape->halves = place_halves(shape);
+    if (is_wanted(work, PLN_SPANS_FORM))
+        shape->spans = place_form(shape, spans * (int64_t)sizeof(pln_int8_span), 0);
+    bool has_many_rows = rows >= PLN_FEWEST_CODES_ROWS && work->kernel->kind != PLN_KERNEL_EXPERTS;
+    if (shape->spans >= 0 && work->isa->multiply_codes && has_many_rows)
+        shape->codes = place_halves(shape);
 
     work->worker_bytes = shape->stride * (int64_t)sizeof(float);
     if (rows <= PLN_MOST_PRIVATE_ROWS)

@@ -97,6 +97,10 @@ static void multiply_floats(const kblock *s, int64_t tile, const pln_block *sums
     }
 }
 
+static const uint16_t *halves_at(const kblock *s, int64_t start) {
+    return (const uint16_t *)(s->input + start) + s->row * PLN_CHUNK_COLUMNS;
+}
+
 static void multiply_kblock(const kblock *s, int64_t first_tile, const pln_block *sums) {
     const pln_work *work = s->work;
     const pln_product_shape *shape = &work->product;
@@ -114,13 +118,16 @@ static void multiply_kblock(const kblock *s, int64_t first_tile, const pln_block
                                 .end = s->end,
                                 .sums = *sums,
                                 .bypasses_cache = bypasses_cache(work)};
-    if (form == PLN_SPANS_FORM)
-        work->isa->multiply_int8(
-            &product, (const pln_int8_span *)(s->input + shape->spans) + s->row, shape->rows);
+    if (form == PLN_HALVES_FORM) {
+        work->isa->multiply_bf16(&product, halves_at(s, shape->halves), pln_halves_stride(shape));
+        return;
+    }
+    const pln_int8_span *x = (const pln_int8_span *)(s->input + shape->spans) + s->row;
+    if (shape->codes >= 0 && sums->rows >= PLN_FEWEST_CODES_ROWS)
+        work->isa->multiply_codes(&product, x, shape->rows, halves_at(s, shape->codes),
+                                  pln_halves_stride(shape));
     else
-        work->isa->multiply_bf16(
-            &product, (const uint16_t *)(s->input + shape->halves) + s->row * PLN_CHUNK_COLUMNS,
-            pln_halves_stride(shape));
+        work->isa->multiply_int8(&product, x, shape->rows);
 }
 
 pln_block pln_row_tile_sums(const pln_work *work, const pln_worker *worker,
