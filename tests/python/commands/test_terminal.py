@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 
@@ -25,6 +26,13 @@ def shown_by(*arguments, status=0, keys=""):
 
 def test_a_reply_is_spelled_out(parrot):
     assert r"é\x1b[2J\x9b" * 2 in shown_by("run", parrot, "hi", "-n", 2)
+
+
+def test_the_speed_line_counts_drafts(parrot):
+    usual = ("run", parrot, "hi", "-n", 20)
+    counts = re.search(r"; drafts: (\d+) of (\d+) held\]", shown_by(*usual, "--draft-tokens", 3))
+    assert 0 < int(counts[1]) == int(counts[2]) < 20  # a parrot repeats itself
+    assert "drafts" not in shown_by(*usual, "--draft", "none")
 
 
 def test_every_control_is_spelled_out_though_split_over_tokens(tmp_path):

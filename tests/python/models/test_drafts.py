@@ -7,9 +7,9 @@ import family_models
 import head_models
 import numpy as np
 import pytest
-import tiny_models
 from command import EXACT_TOLERANCE, FAST_KL, kept_model, mean_kl, worst_row_error
 from command import planish as command
+from family_folders import one_of_each_family
 from head_models import GUESSES, LENGTHS
 from package import planish
 from serving import HELLO, Server
@@ -66,15 +66,6 @@ def test_a_head_can_be_left_out_and_a_broken_one_is(tmp_path):
             model.sequence().guess(1)
 
 
-def one_of_each_family():
-    found = {}
-    for maker in (head_models, family_models, tiny_models):
-        for name, recipe in maker.RECIPES.items():
-            family = (getattr(recipe, "text_type", "") or recipe.model_type).removesuffix("_text")
-            found.setdefault(family, pytest.param(maker, name, id=name))
-    return found.values()
-
-
 def draw_options(draw, vocabulary, temperature):
     def mask(reply):
         return np.arange(vocabulary) % 5 != sum(reply) % 5
@@ -90,7 +81,7 @@ def seen(reply):
     return reply.tokens, reply.logprobs, reply.top_logprobs
 
 
-@pytest.mark.parametrize("maker, name", one_of_each_family())
+@pytest.mark.parametrize("maker, name", one_of_each_family(head_models))
 def test_no_drafter_changes_a_reply(device, maker, name):
     """The replies cross a page, and begin past every window."""
     folder, draw, prompt = kept_model(maker, name), random.Random(name), TOKENS[:25] * 2

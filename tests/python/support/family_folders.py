@@ -5,6 +5,8 @@ import shutil
 
 import family_models
 import numpy as np
+import pytest
+import tiny_models
 from command import kept_model
 
 
@@ -22,3 +24,13 @@ def altered(name, tmp_path, **changes):
     config.get("text_config", config).update(changes)
     (folder / "config.json").write_text(json.dumps(config))
     return folder
+
+
+def one_of_each_family(*preferred):
+    """Parameters of a test: a module of recipes, and the name of its first for some family."""
+    found = {}
+    for maker in (*preferred, family_models, tiny_models):
+        for name, recipe in maker.RECIPES.items():
+            family = (getattr(recipe, "text_type", "") or recipe.model_type).removesuffix("_text")
+            found.setdefault(family, pytest.param(maker, name, id=name))
+    return list(found.values())
