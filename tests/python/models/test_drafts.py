@@ -110,6 +110,11 @@ def test_no_drafter_changes_a_reply(device, maker, name):
         assert replies[0].accepted_tokens and all(replies[i].drafted_tokens for i in (1, 4))
         assert replies[2].drafted_tokens or not model.has_draft_head
 
+        # Random weights seldom repeat themselves, but with two tokens they must, so lookup guesses.
+        options["mask"] = lambda reply: np.arange(model.vocab_size) < 2
+        plain, drafted = (model.generate(prompt, draft_tokens=n, **options) for n in (0, 3))
+        assert seen(drafted) == seen(plain) and drafted.drafted_tokens, options
+
 
 def drafter_options():
     fixed = ("--draft-tokens", 3)
