@@ -77,6 +77,10 @@ SHAPES = {
     "Phi-3.5-mini": ("phi3", sizes(3072, 8192, 32, 32, 96, 32064)),
     "Phi-4": ("phi3", sizes(5120, 17920, 40, 10, 128, 100352)),
     "LFM2-1.2B": ("lfm2", sizes(2048, 8192, 32, 8, 64, 65536, **LFM2)),
+    "LFM2-8B-A1B": (
+        "lfm2_moe",
+        dict(num_hidden_layers=2, num_dense_layers=1, layer_types=LFM2["layer_types"]),
+    ),
     "Nemotron-Nano-9B-v2": (
         "nemotron_h",
         sizes(4480, 15680, 40, 8, 128, 131072, 3, hybrid_override_pattern="M*-", **MAMBA),
