@@ -12,11 +12,11 @@
 
 typedef struct tile_reader {
     span_factors factors; /* of the open span; they take a raised code to its enlarged weight */
-    expanded_span room;
-    code_format format;
     const pln_tile_product *product;
     const uint8_t *tile, *codes;
+    const uint32_t *entries; /* of a codebook, or NULL; `codes` are then indices into it */
     int group_shift;
+    code_format format;
 } tile_reader;
 
 /* A code becomes a float by replacing a byte of a power of two's mantissa: the top byte, of 2^7, if
@@ -51,7 +51,7 @@ static inline void open_span(tile_reader *reader, int64_t first) {
     span_factors *factors = &reader->factors;
     prefetch_ahead(&reader->format, data, span.codes);
     load_factors(encoding, &span, data, factors);
-    reader->codes = open_chunks(encoding, &span, data, 0, span.chunks, &reader->room);
+    reader->codes = data + span.codes;
     bool wide = is_wide(encoding->bits, table_use_of(encoding));
     floats offset = splat(reader->format.offset - raise_of(wide));
     for (int group = 0; group < span.groups; group++) {
@@ -67,17 +67,46 @@ static inline void open_span(tile_reader *reader, int64_t first) {
     }
 }
 
+/* As expand_span, for one chunk. Processors with AMX have a fast gather instruction, and a chunk at
+ * a time, its loads overlap the rounding of the chunk before. */
+PLN_INLINE void gather_chunk(const tile_reader *reader, unsigned chunk,
+                             words (*restrict lines)[TILE_VECTORS], int indices, bool has_signs,
+                             unsigned bits) {
+    const uint8_t *codes = reader->codes,
+                  *signs = codes + (indices * bits + chunk) * PLN_LINE_BYTES;
+    unsigned share =
+        (indices * bits + has_signs * PLN_RUN_COLUMNS) * PLN_LINE_BYTES / PLN_SPAN_CHUNKS;
+    prefetch_lines(codes + chunk * share, (int)share, false);
+    const uint32_t *entries = reader->entries;
+    PLN_UNROLL
+    for (int i = 0; i < CHUNK_RUNS * TILE_VECTORS; i++) {
+        int run = i / TILE_VECTORS, vector = i % TILE_VECTORS;
+        words found = {0};
+        if (has_signs)
+            found = load_words(signs + vector * LANES * 4) << (3 - run) & 0x88888888;
+        PLN_UNROLL
+        for (int which = 0; which < indices; which++) {
+            /* Two runs share a shift that is not a constant. */
+            words two = load_bits(codes + which * bits * PLN_LINE_BYTES, vector,
+                                  (chunk * CHUNK_RUNS + run / 2 * 2) * bits, 2 * bits);
+            words index = run % 2 ? two >> bits : two & ((1U << bits) - 1);
+            found |= (words)_mm512_i32gather_epi32((__m512i)index, entries, 4) << 4 * which;
+        }
+        lines[run][vector] = found;
+    }
+}
+
 /* `column` counts from the start of the open span. */
-PLN_INLINE void round_chunk_as(const tile_reader *reader, int column, column_pair *restrict pairs,
-                               int bits, table_use table) {
-    const uint8_t *chunk = reader->codes + column / PLN_CHUNK_COLUMNS * bits * PLN_LINE_BYTES;
+PLN_INLINE void round_chunk_as(const tile_reader *reader, const uint8_t *chunk, int column,
+                               column_pair *restrict pairs, int bits, table_use table) {
     bool wide = is_wide(bits, table);
     PLN_UNROLL
     for (int quad = 0; quad < PLN_CHUNK_QUADS; quad++) {
         int group =
             (column + quad * 4 / PLN_SMALLEST_GROUP * PLN_SMALLEST_GROUP) >> reader->group_shift;
+        int end = table == EXPANDED ? 0 : (quad + 1) * bits / 4;
         PLN_UNROLL
-        for (int line = quad * bits / 4; line < (quad + 1) * bits / 4; line++)
+        for (int line = quad * bits / 4; line < end; line++)
             pln_prefetch(chunk, PLN_PREFETCH_BYTES + line * 64, false);
         PLN_UNROLL
         for (int vector = 0; vector < TILE_VECTORS; vector++) {
@@ -97,8 +126,26 @@ static inline void begin_reading(tile_reader *reader, const pln_tile_product *pr
     const pln_encoding *encoding = &product->weight->encoding;
     reader->product = product;
     reader->codes = product->tiles; /* until a span is open */
+    reader->entries = pln_is_codebook(encoding->code) ? pln_cpu_codebook(encoding->code) : NULL;
     reader->format = format_of(encoding, false);
     reader->group_shift = encoding->dense ? 0 : __builtin_ctz((unsigned)encoding->group);
+}
+
+static void round_codebook_chunk(const tile_reader *reader, int column, column_pair *pairs) {
+    pln_code code = reader->product->weight->encoding.code;
+    words lines[CHUNK_RUNS][TILE_VECTORS];
+    switch (code) {
+#define GATHER(name, bits, indices, has_signs)                                                     \
+    case PLN_CODE_##name:                                                                          \
+        gather_chunk(reader, (unsigned)column / PLN_CHUNK_COLUMNS, lines, indices, has_signs,      \
+                     bits);                                                                        \
+        break;
+        PLN_CODEBOOK_SHAPES(GATHER)
+#undef GATHER
+    default:
+        return;
+    }
+    round_chunk_as(reader, (const uint8_t *)lines, column, pairs, 4, EXPANDED);
 }
 
 /* A span's chunks must be read in order. */
@@ -111,9 +158,16 @@ static void read_chunk(tile_reader *reader, int64_t column, column_pair pairs[CH
     }
     if (inside == 0)
         open_span(reader, column);
-#define ROUND_CHUNK(constant_bits) round_chunk_as(reader, inside, pairs, constant_bits, NO_TABLE)
+    if (reader->entries) {
+        round_codebook_chunk(reader, inside, pairs);
+        return;
+    }
+    const uint8_t *chunk =
+        reader->codes + inside / PLN_CHUNK_COLUMNS * encoding->bits * PLN_LINE_BYTES;
+#define ROUND_CHUNK(constant_bits)                                                                 \
+    round_chunk_as(reader, chunk, inside, pairs, constant_bits, NO_TABLE)
     if (table_use_of(encoding)) {
-        round_chunk_as(reader, inside, pairs, 4, TABLE);
+        round_chunk_as(reader, chunk, inside, pairs, 4, TABLE);
     } else {
         PLN_FOR_BITS(encoding->bits, ROUND_CHUNK)
     }
