@@ -138,6 +138,15 @@ static void shallow_layers(void **state) {
                             {.dense = PLN_F32}});
 }
 
+/* So narrow a weight may keep a few rows' kernel for many. */
+static void routers(void **state) {
+    (void)state;
+    if (!tested_info().phases_agree)
+        skip();
+    check_layer((layer){LINEAR, 120, 2048, is_thorough() ? 150 : 19, {.dense = PLN_F32}});
+    check_layer((layer){LINEAR, 32, 2880, is_thorough() ? 600 : 19, common_encodings[1]});
+}
+
 static void model_layers(void **state) {
     (void)state;
     static const layer layers[] = {
@@ -163,7 +172,7 @@ static void every_encoding(void **state) {
     pln_encoding encodings[MAX_ENCODINGS];
     int count = list_encodings(encodings);
     for (int e = 0; e < count; e += is_thorough() ? 5 : 37)
-        check_layer((layer){LINEAR, 40, 2080, is_thorough() ? 260 : 20, encodings[e]});
+        check_layer((layer){LINEAR, 40, 3232, is_thorough() ? 260 : 20, encodings[e]});
 }
 
 /* A device may have code for these that only a few rows use. */
@@ -182,8 +191,8 @@ static void encodings_of_files(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(small_layers), cmocka_unit_test(shallow_layers),
-        cmocka_unit_test(model_layers), cmocka_unit_test(encodings_of_files),
-        cmocka_unit_test(every_encoding)};
+        cmocka_unit_test(small_layers),   cmocka_unit_test(shallow_layers),
+        cmocka_unit_test(model_layers),   cmocka_unit_test(encodings_of_files),
+        cmocka_unit_test(every_encoding), cmocka_unit_test(routers)};
     return RUN_ON_DEVICES(tests);
 }

@@ -1,7 +1,8 @@
 /* Linears for a few rows, at the speed that the weights can be read.
  *
  * A block has an SM to itself, and takes its panels in rounds. In a round each warp multiplies one
- * segment of one panel, and the segments are then folded through shared memory.
+ * segment of one panel, and the segments are then folded through shared memory. A weight too narrow
+ * to fill the card, such as a router, may have more rows: each eight then have blocks of their own.
  */
 #include "backends/cuda/linear/gemv.cuh"
 
@@ -10,6 +11,7 @@ struct Task {
     const pln_cuda_gemv &args;
     const pln_cuda_part &part;
     int first_panel, end_panel;
+    int first_row, rows;
 
     DEVICE int segment_shift() const {
         return part.segments / 2;
@@ -64,10 +66,11 @@ struct Output {
         column =
             (round_panel + panel) * PLN_PANEL_ROWS + index % PLN_PANEL_ROWS - task.part.skipped;
         if (round_panel + panel >= task.end_panel || column >= task.part.columns ||
-            row >= task.args.linear.rows)
+            row >= task.rows)
             column = -1;
         first_partial = (panel * task.panel_warps() * PLN_GEMV_ROWS + row) * PLN_PANEL_ROWS +
                         index % PLN_PANEL_ROWS;
+        row += task.first_row;
     }
 
     DEVICE Finisher finisher(const Task &task) const {
@@ -122,7 +125,7 @@ template <int FORMAT>
 DEVICE void consume(const Task &task, Ring ring) {
     __shared__ __align__(8) Partials partials;
     const pln_cuda_part &part = task.part;
-    int rows = task.args.linear.rows, warp = uniform_warp_index();
+    int rows = task.rows, warp = uniform_warp_index();
     uint8_t *x_rows = ring.memory + ring.stages * ring.stage_bytes;
     int first_column =
         task.segment_of(warp) * part.segment_kblocks * part.weight.kblock_tiles * PLN_TILE_COLUMNS;
@@ -134,7 +137,7 @@ DEVICE void consume(const Task &task, Ring ring) {
     ChainReader reader(part, ring);
     Share share(task, task.first_panel, threadIdx.x);
     stage_codebook<FORMAT>(part.weight, CONSUMERS);
-    stage_x(task.args, x_rows, 0, rows);
+    stage_x(task.args, x_rows, task.first_row, rows);
     share.finisher.fetch(part);
     wait_for_all_copies();
     sync_consumers();
@@ -173,7 +176,10 @@ DEVICE void run_gemv(const pln_cuda_gemv &args) {
     __shared__ Barriers barriers;
     const pln_cuda_part &part = find_part(args.linear, blockIdx.x);
     int first_panel = (blockIdx.x - part.first) * part.block_panels;
-    Task task = {args, part, first_panel, min(first_panel + part.block_panels, part.panels)};
+    int first_row = blockIdx.y * PLN_GEMV_ROWS;
+    Task task = {args,        part,
+                 first_panel, min(first_panel + part.block_panels, part.panels),
+                 first_row,   min(args.linear.rows - first_row, PLN_GEMV_ROWS)};
     Ring ring = {shared, &barriers, args.linear.stages, args.linear.stage_bytes};
     barriers.init(task.busy_warps(), PRODUCER_WARPS);
     int warp = uniform_warp_index();

@@ -4,6 +4,7 @@
 
 enum {
     MAX_NORM_ROWS = 4, /* every block repeats the norm of every row */
+    MOST_NARROW_PANELS = 32,
     STATIC_BYTES = 7 << 10,
     /* A ring that would be shorter in half of the shared memory takes more, for the longer one. */
     SHORTEST_RING = 3,
@@ -112,11 +113,32 @@ static pln_cuda_launch plan(const pln_cuda_card *card, pln_cuda_gemv *gemv) {
         panels++;
     for (int i = 0; i < linear->part_count; i++)
         stages = (int)pln_max(stages, plan_rounds(linear, &linear->parts[i]));
-    pln_cuda_launch launch = pln_cuda_plan_gemv_ring(card, gemv, stages, linear->rows);
+    pln_cuda_launch launch =
+        pln_cuda_plan_gemv_ring(card, gemv, stages, (int)pln_min(linear->rows, PLN_GEMV_ROWS));
     launch.module = "gemv";
     launch.grid[0] = deal_panels(linear, panels);
+    launch.grid[1] = pln_ceil_div(linear->rows, PLN_GEMV_ROWS);
     launch.keeps_apart = true, launch.arguments = gemv;
     return launch;
+}
+
+/* Such as a router, for which a GEMM's split-K would take longer than all the products. */
+static bool is_narrow(const pln_cuda_card *card, const pln_cuda_gemv *gemv) {
+    const pln_cuda_linear *linear = &gemv->linear;
+    const pln_cuda_part *part = &linear->parts[0];
+    return linear->part_count == 1 && !part->gate && part->segments == PLN_MAX_SEGMENTS &&
+           gemv->norm.op == PLN_OP_NONE && PLN_GEMV_ROWS * gemv->x_pitch <= MAX_X_BYTES &&
+           part->panels <= MOST_NARROW_PANELS &&
+           part->panels * pln_ceil_div(linear->rows, PLN_GEMV_ROWS) <= card->sm_count;
+}
+
+static const char *rows_problem(const pln_cuda_gemv *gemv) {
+    int rows = gemv->linear.rows;
+    if (rows > PLN_GEMV_ROWS)
+        return "there are too many rows";
+    if (rows > 1 && rows * gemv->x_pitch > (rows == 2 ? MAX_X_BYTES : MAX_X_BYTES_OF_MANY))
+        return "with this many rows a separate norm is faster";
+    return NULL;
 }
 
 static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) {
@@ -126,12 +148,10 @@ static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) 
         problem = pln_cuda_norm_prologue_problem(product, MAX_NORM_ROWS);
     if (problem)
         return problem;
-    if (pln_cuda_rows(product->x) > PLN_GEMV_ROWS)
-        return "there are too many rows";
     pln_cuda_gemv gemv = pln_cuda_gemv_of(product);
-    int rows = gemv.linear.rows;
-    if (rows > 1 && rows * gemv.x_pitch > (rows == 2 ? MAX_X_BYTES : MAX_X_BYTES_OF_MANY))
-        return "with this many rows a separate norm is faster";
+    problem = is_narrow(card, &gemv) ? NULL : rows_problem(&gemv);
+    if (problem)
+        return problem;
     plan(card, &gemv);
     return gemv.linear.stages ? NULL : "there is too little shared memory";
 }
