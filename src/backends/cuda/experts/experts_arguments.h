@@ -42,8 +42,8 @@ typedef struct pln_cuda_experts {
     pln_cuda_fault_sink *faults;
     pln_cuda_groups groups; /* what sorting leaves, in tiles of up to `tile_rows` */
     int tile_rows;
-    int ring_bytes, early_kblocks; /* a grouped GEMV's; those are prefetched ahead of the wait */
-    pln_cuda_gemv gemv;            /* its one part is the first expert's */
+    int ring_bytes;     /* a grouped GEMV's */
+    pln_cuda_gemv gemv; /* its one part is the first expert's */
 } pln_cuda_experts;
 
 typedef struct pln_cuda_combine_arguments {

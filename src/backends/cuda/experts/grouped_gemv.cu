@@ -7,6 +7,7 @@
 #include "backends/cuda/linear/gemv.cuh"
 
 constexpr int GROUPS = PLN_GROUPED_ROWS / 8, THREADS = (PLN_GROUPED_WARPS + PRODUCER_WARPS) * WARP;
+constexpr int EARLY_KBLOCKS = 4; /* of the first task, brought into L2 before the wait */
 using Runs = ExpertRuns<THREADS>;
 
 struct Task {
@@ -37,15 +38,12 @@ struct Task {
     }
 };
 
-DEVICE int tasks_an_expert(const pln_cuda_part &part) {
-    return ((part.panels << is_gated(part)) + PLN_GROUPED_CHAINS - 1) / PLN_GROUPED_CHAINS;
-}
-
 /* Calls work(task) for each of the block's. */
 template <typename Work>
 DEVICE void for_each_task(const pln_cuda_experts &args, const Runs &runs, Work work) {
     const pln_cuda_part &part = args.gemv.linear.parts[0];
-    unsigned each = tasks_an_expert(part), count = __shfl_sync(ALL_LANES, runs.count, 0) * each;
+    unsigned each = ((part.panels << is_gated(part)) + PLN_GROUPED_CHAINS - 1) / PLN_GROUPED_CHAINS;
+    unsigned count = __shfl_sync(ALL_LANES, runs.count, 0) * each;
 #pragma unroll 1
     for (unsigned task = blockIdx.x; task < count; task += gridDim.x)
         work(Task{args, part, static_cast<int>(task % each) * PLN_GROUPED_CHAINS,
@@ -209,20 +207,12 @@ DEVICE void consume(const Task &task, Ring &ring) {
     }
 }
 
-/* Until the choices are ready, memory is idle. If most experts will be chosen, the block bets on
- * the task that it would have if all were. */
 DEVICE void find_runs(const pln_cuda_experts &args, int *bins, Runs &runs) {
-    const pln_cuda_part &part = args.gemv.linear.parts[0];
     for (int i = threadIdx.x; i <= args.routing.expert_count; i += THREADS)
         bins[i] = 0;
     __syncthreads();
-    if (!args.are_choices_ready) {
-        int each = tasks_an_expert(part), task = blockIdx.x;
-        if (warp_index() == 0)
-            prefetch({args, part, task % each * PLN_GROUPED_CHAINS, {task / each}},
-                     args.early_kblocks);
+    if (!args.are_choices_ready)
         wait_for_inputs();
-    }
     let_next_kernel_start(); /* only now, so that the choices are ready for it */
     runs.sort(args, bins);
     fence_async_proxy(); /* the bins' place is the ring's */
@@ -253,7 +243,7 @@ DEVICE void run_gemv(const pln_cuda_experts &args) {
         wait_for_inputs();
         return for_each_task(args, runs, [&](const Task &task) { consume<FORMAT>(task, ring); });
     }
-    int early_kblocks = args.are_choices_ready ? args.early_kblocks : 0;
+    int early_kblocks = args.are_choices_ready ? EARLY_KBLOCKS : 0;
     for_each_task(args, runs, [&](const Task &task) {
         prefetch(task, early_kblocks), early_kblocks = 0;
         wait_for_inputs();

@@ -12,8 +12,7 @@ enum {
     EXPERTS_A_CHOICE = 4,   /* with this many, few are chosen twice */
     MAX_X_BYTES = 40 << 10, /* that a GEMV's block keeps in shared memory */
 
-    GROUPED_MEAN_ROWS = 8, /* of an expert, at most */
-    EARLY_KBLOCKS = 4,
+    GROUPED_MEAN_ROWS = 8,    /* of an expert, at most */
     DRIVER_BYTES = 768,       /* its share of what the driver keeps of each block's shared memory */
     LONG_KBLOCK_BYTES = 1536, /* enough for a copy of its own */
 };
@@ -179,13 +178,6 @@ static int grouped_sm_blocks(const pln_cuda_card *card) {
     return card->is_hopper ? 3 : 2;
 }
 
-/* Before the choices are known, a prefetch is a bet, and a better one the more of them there are.
- */
-static int count_early_kblocks(const pln_cuda_experts *args) {
-    int64_t mean_rows = args->routing.rows * args->routing.k / args->routing.expert_count;
-    return args->are_choices_ready || mean_rows >= 2 ? EARLY_KBLOCKS : 0;
-}
-
 /* Returns the shared memory of a block, which divides it into stages as the experts' rows allow. */
 static size_t plan_grouped_gemv(const pln_cuda_card *card, pln_cuda_experts *args) {
     pln_cuda_part *part = &args->gemv.linear.parts[0];
@@ -209,7 +201,6 @@ static pln_status emit_grouped_gemv(pln_cuda_recorder *recorder, const pln_exper
     recorder->scanned = experts->experts;
     int64_t tasks = pln_ceil_div(panels, PLN_GROUPED_CHAINS) * args->routing.expert_count;
     int64_t blocks = pln_min(tasks, grouped_sm_blocks(card) * (int64_t)card->sm_count);
-    args->early_kblocks = count_early_kblocks(args);
     return pln_cuda_emit(
         recorder, &(pln_cuda_launch){.module = "grouped_gemv",
                                      .function = pln_cuda_kernel_for(card, linear, false),
