@@ -95,9 +95,9 @@ static void plan_ring(const pln_cuda_card *card, pln_gemm_plan *plan) {
         stages = ((int)card->shared_bytes - other_bytes) / linear->stage_bytes;
     linear->stages = (int)pln_min(stages, PLN_MAX_STAGES);
     linear->lead_stages = 1;
-    bool is_paced =
-        card->is_hopper && kblocks == 2 && plan->kernel->rows >= 32 && !plan->args.groups.x_sharing;
-    plan->args.first_in_flight = is_paced ? 2 : linear->stages;
+    bool is_paced = card->is_hopper && kblocks == 2 && !plan->args.groups.x_sharing;
+    bool is_dense = !linear->parts[0].weight.header_bytes;
+    plan->args.first_in_flight = !is_paced ? linear->stages : is_dense ? 3 : 2;
 }
 
 static size_t partial_bytes(const pln_gemm_plan *plan) {

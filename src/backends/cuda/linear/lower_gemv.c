@@ -156,9 +156,21 @@ static const char *refuses(const pln_cuda_card *card, const pln_kernel *kernel) 
     return gemv.linear.stages ? NULL : "there is too little shared memory";
 }
 
+/* A narrow weight is small enough to be there whole, or nearly, before its input is. */
+static void lengthen_ring(const pln_cuda_card *card, pln_cuda_gemv *gemv, pln_cuda_launch *launch) {
+    pln_cuda_linear *linear = &gemv->linear;
+    int64_t wanted = pln_min(plan_rounds(linear, &linear->parts[0]), PLN_MAX_STAGES);
+    int64_t spare = (int64_t)card->shared_bytes - STATIC_BYTES - (int64_t)launch->shared_bytes;
+    int more = (int)pln_min(wanted - linear->stages, spare / linear->stage_bytes);
+    launch->shared_bytes += (size_t)more * linear->stage_bytes;
+    gemv->in_flight = gemv->first_in_flight = linear->stages += more;
+}
+
 static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     pln_cuda_gemv gemv = pln_cuda_gemv_of(&kernel->product);
     pln_cuda_launch launch = plan(recorder->card, &gemv);
+    if (rows_problem(&gemv))
+        lengthen_ring(recorder->card, &gemv, &launch);
     return pln_cuda_emit(recorder, &launch);
 }
 
