@@ -7,7 +7,7 @@
 
 /* One dispatch, as the command buffer needs it. */
 typedef struct pln_vk_command {
-    VkPipeline pipeline;
+    pln_vk_pipeline *pipeline;
     const pln_kernel *kernel; /* that it is a part of */
     const char *slow_path;    /* or NULL */
     bool follows_barrier, follows_cut;

@@ -3,15 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backends/vulkan/device/lowerings.h"
 #include "backends/vulkan/device/matrices.h"
-#include "backends/vulkan/device/state.h"
-
-typedef struct pln_vk_pipeline {
-    struct pln_vk_pipeline *next;
-    const uint32_t *words;
-    uint32_t constants[PLN_VK_CONSTANTS];
-    VkPipeline pipeline;
-} pln_vk_pipeline;
+#include "core/arguments.h"
+#include "core/threads.h"
 
 pln_status pln_vk_open_pipelines(pln_vk *vk) {
     pln_vk_pipelines *p = &vk->pipelines;
@@ -44,7 +39,7 @@ void pln_vk_close_pipelines(pln_vk *vk) {
     for (int i = 0; i < PLN_VK_PIPELINE_BUCKETS; i++) {
         for (pln_vk_pipeline *entry = p->buckets[i], *next; entry; entry = next) {
             next = entry->next;
-            pln_vk_api.vkDestroyPipeline(vk->device, entry->pipeline, NULL);
+            pln_vk_api.vkDestroyPipeline(vk->device, entry->compiled, NULL);
             free(entry);
         }
     }
@@ -53,8 +48,8 @@ void pln_vk_close_pipelines(pln_vk *vk) {
     pln_vk_api.vkDestroyDescriptorSetLayout(vk->device, p->set_layout, NULL);
 }
 
-static VkResult compile_module(pln_vk *vk, VkShaderModule module, bool is_ours,
-                               pln_vk_pipeline *entry) {
+static VkResult compile_module(pln_vk *vk, VkShaderModule module, pln_vk_pipeline *entry) {
+    bool is_ours = entry->is_ours;
     VkSpecializationMapEntry places[PLN_VK_CONSTANTS];
     for (uint32_t id = 0; id < PLN_VK_CONSTANTS; id++)
         places[id] = (VkSpecializationMapEntry){id, id * sizeof(uint32_t), sizeof(uint32_t)};
@@ -80,17 +75,21 @@ static VkResult compile_module(pln_vk *vk, VkShaderModule module, bool is_ours,
         else
             info.stage.flags |= VK_PIPELINE_SHADER_STAGE_CREATE_ALLOW_VARYING_SUBGROUP_SIZE_BIT_EXT;
     }
-    return pln_vk_api.vkCreateComputePipelines(vk->device, vk->pipelines.cache, 1, &info, NULL,
-                                               &entry->pipeline);
+    VkPipeline compiled;
+    VkResult result = pln_vk_api.vkCreateComputePipelines(vk->device, vk->pipelines.cache, 1, &info,
+                                                          NULL, &compiled);
+    if (result == VK_SUCCESS)
+        entry->compiled = compiled;
+    return result;
 }
 
-static VkResult compile(pln_vk *vk, const pln_vk_shader *shader, bool is_ours,
-                        pln_vk_pipeline *entry) {
+static VkResult compile(pln_vk *vk, pln_vk_pipeline *entry) {
+    const pln_vk_shader *shader = &entry->shader;
     VkShaderModuleCreateInfo info = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                      .codeSize = (uintptr_t)shader->end - (uintptr_t)shader->words,
                                      .pCode = shader->words};
     uint32_t *standard = NULL;
-    if (is_ours && strstr(shader->name, "_matrices")) {
+    if (entry->is_ours && strstr(shader->name, "_matrices")) {
         info.pCode = standard = pln_vk_standardize_matrices(shader->words, &info.codeSize);
         if (!standard)
             return VK_ERROR_OUT_OF_HOST_MEMORY;
@@ -100,44 +99,72 @@ static VkResult compile(pln_vk *vk, const pln_vk_shader *shader, bool is_ours,
     free(standard);
     if (result != VK_SUCCESS)
         return result;
-    result = compile_module(vk, module, is_ours, entry);
+    result = compile_module(vk, module, entry);
     pln_vk_api.vkDestroyShaderModule(vk->device, module, NULL);
     return result;
 }
 
 static pln_vk_pipeline **find_link(pln_vk *vk, const pln_vk_pipeline *key) {
-    uint64_t hash = (uintptr_t)key->words;
+    uint64_t hash = (uintptr_t)key->shader.words;
     for (int i = 0; i < PLN_VK_CONSTANTS; i++)
         hash = (hash ^ key->constants[i]) * 0x9e3779b97f4a7c15;
     pln_vk_pipeline **link = &vk->pipelines.buckets[(hash >> 32) % PLN_VK_PIPELINE_BUCKETS];
-    while (*link && ((*link)->words != key->words ||
+    while (*link && ((*link)->shader.words != key->shader.words ||
                      memcmp((*link)->constants, key->constants, sizeof key->constants) != 0))
         link = &(*link)->next;
     return link;
 }
 
 pln_status pln_vk_find_pipeline(pln_vk *vk, const pln_vk_shader *shader, bool is_ours,
-                                const uint32_t constants[PLN_VK_CONSTANTS], VkPipeline *pipeline) {
-    pln_vk_pipeline key = {.words = shader->words};
+                                const uint32_t constants[PLN_VK_CONSTANTS],
+                                pln_vk_pipeline **pipeline) {
+    pln_vk_pipeline key = {.shader = *shader, .is_ours = is_ours};
     memcpy(key.constants, constants, sizeof key.constants);
-    VkResult result = VK_SUCCESS;
     pthread_mutex_lock(&vk->pipelines.lock);
-    pln_vk_pipeline **link = find_link(vk, &key), *entry = *link;
-    if (!entry) {
-        entry = malloc(sizeof *entry);
-        result = entry ? compile(vk, shader, is_ours, &key) : VK_ERROR_OUT_OF_HOST_MEMORY;
-        if (result == VK_SUCCESS) {
-            *entry = key;
-            *link = entry;
-            vk->pipelines.has_unsaved = true;
-        } else {
-            free(entry);
-        }
+    pln_vk_pipeline **link = find_link(vk, &key);
+    if (!*link) {
+        *link = malloc(sizeof key);
+        if (*link)
+            **link = key;
     }
+    *pipeline = *link;
     pthread_mutex_unlock(&vk->pipelines.lock);
-    pln_status status = pln_vk_check(result, "compiling a shader");
-    if (result != VK_SUCCESS)
-        return pln_fail(status, "%s, %s", pln_last_error(), shader->name);
-    *pipeline = entry->pipeline;
-    return PLN_OK;
+    return *pipeline ? PLN_OK : pln_fail_host_memory("compile");
+}
+
+typedef struct wanted_pipelines {
+    pln_vk *vk;
+    pln_vk_pipeline *first;
+} wanted_pipelines;
+
+static pln_status compile_wanted(void *user, int worker, int64_t index) {
+    (void)worker;
+    const wanted_pipelines *wanted = user;
+    pln_vk_pipeline *entry = wanted->first;
+    while (index-- > 0)
+        entry = entry->next_wanted;
+    pln_status status = pln_vk_check(compile(wanted->vk, entry), "compiling a shader");
+    return status ? pln_fail(status, "%s, %s", pln_last_error(), entry->shader.name) : PLN_OK;
+}
+
+/* A driver may take a second or two over each of a model's pipelines, so every core takes some. */
+pln_status pln_vk_compile_pipelines(const pln_vk_recorder *r) {
+    wanted_pipelines wanted = {r->vk, NULL};
+    int64_t count = 0;
+    pthread_mutex_lock(&r->vk->pipelines.lock);
+    for (size_t i = 0; i < r->command_count; i++) {
+        pln_vk_pipeline *entry = r->commands[i].pipeline;
+        if (entry->compiled || entry->is_wanted)
+            continue;
+        entry->is_wanted = r->vk->pipelines.has_unsaved = true;
+        entry->next_wanted = wanted.first;
+        wanted.first = entry;
+        count++;
+    }
+    int threads = count > 1 && r->specializes ? pln_available_cores() : 1;
+    pln_status status = pln_run_jobs(threads, count, compile_wanted, &wanted);
+    for (pln_vk_pipeline *entry = wanted.first; entry; entry = entry->next_wanted)
+        entry->is_wanted = false;
+    pthread_mutex_unlock(&r->vk->pipelines.lock);
+    return status;
 }

@@ -47,7 +47,7 @@ static void record_dispatch(const pln_plan *plan, VkCommandBuffer commands,
                             const pln_vk_command *c) {
     const pln_vk *vk = plan->device->state;
     VkPipelineLayout layout = vk->pipelines.layout;
-    pln_vk_api.vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, c->pipeline);
+    pln_vk_api.vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, c->pipeline->compiled);
     if (c->is_custom) {
         pln_vk_api.vkCmdPushConstants(commands, layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                                       PLN_VK_PUSH_BYTES, plan->recorded.arguments + c->arguments);
@@ -163,6 +163,11 @@ static pln_status build(pln_plan *plan) {
 }
 
 pln_status pln_vk_plan_of(pln_device *device, pln_vk_recorder *r, pln_plan **plan) {
+    if (r->status == PLN_OK)
+        r->status = pln_vk_compile_pipelines(r);
+    /* A program that runs a model is often ended by a signal, with its device still open. */
+    if (r->specializes)
+        pln_vk_save_pipeline_cache(device->state);
     pln_plan *made = r->status == PLN_OK ? calloc(1, sizeof *made) : NULL;
     if (!made) {
         pln_vk_recorder_free(r);
@@ -182,9 +187,6 @@ pln_status pln_vk_plan_new(pln_device *device, const pln_kernel *kernels, size_t
                            pln_plan **plan) {
     pln_vk_recorder recorder = {.vk = device->state};
     pln_vk_lower_all(&recorder, kernels, count);
-    /* A program that runs a model is often ended by a signal, with its device still open. */
-    if (recorder.specializes)
-        pln_vk_save_pipeline_cache(device->state);
     pln_status status = pln_vk_plan_of(device, &recorder, plan);
     if (status == PLN_OK) {
         (*plan)->kernels = kernels;

@@ -61,8 +61,8 @@ static int64_t workgroups_a_piece(const pln_vk_abilities *can, int64_t workgroup
 }
 
 /* A grid that is too large for one dispatch, or too long for one submission, goes in pieces. */
-static void add_pieces(pln_vk_recorder *r, const pln_vk_dispatch *dispatch, VkPipeline pipeline,
-                       const void *arguments, size_t size) {
+static void add_pieces(pln_vk_recorder *r, const pln_vk_dispatch *dispatch,
+                       pln_vk_pipeline *pipeline, const void *arguments, size_t size) {
     int64_t step = workgroups_a_piece(&r->vk->can, dispatch->workgroup_cost);
     for (int64_t first = 0; first < dispatch->workgroups && r->status == PLN_OK; first += step) {
         int64_t workgroups = pln_min(dispatch->workgroups - first, step);
@@ -108,7 +108,7 @@ void pln_vk_emit(pln_vk_recorder *r, const pln_vk_dispatch *dispatch, const void
     if (dispatch->is_narrow)
         constants[PLN_VK_MATRIX_N] = 8;
 
-    VkPipeline pipeline;
+    pln_vk_pipeline *pipeline;
     r->status = pln_vk_find_pipeline(r->vk, shader, true, constants, &pipeline);
     if (r->status == PLN_OK)
         add_pieces(r, dispatch, pipeline, arguments, size);

@@ -169,10 +169,23 @@ extern const pln_vk_shader pln_vk_shaders[]; /* ends with a NULL name */
 
 pln_status pln_vk_open_pipelines(pln_vk *vk);
 void pln_vk_close_pipelines(pln_vk *vk);
-/* Made on first use, and kept until the device closes. A caller's shader gets no say in subgroups.
- */
+
+/* One for each shader and set of constants, kept until the device closes. */
+typedef struct pln_vk_pipeline {
+    struct pln_vk_pipeline *next, *next_wanted;
+    pln_vk_shader shader;
+    bool is_ours; /* a caller's shader gets no say in subgroups */
+    bool is_wanted;
+    uint32_t constants[PLN_VK_CONSTANTS];
+    VkPipeline compiled; /* not until a plan needs it */
+} pln_vk_pipeline;
+
 pln_status pln_vk_find_pipeline(pln_vk *vk, const pln_vk_shader *shader, bool is_ours,
-                                const uint32_t constants[PLN_VK_CONSTANTS], VkPipeline *pipeline);
+                                const uint32_t constants[PLN_VK_CONSTANTS],
+                                pln_vk_pipeline **pipeline);
+struct pln_vk_recorder;
+/* Compiles those of the recorder's pipelines that are new. */
+pln_status pln_vk_compile_pipelines(const struct pln_vk_recorder *r);
 
 /* disk_cache.c. The cache only saves time, so neither call can fail. */
 void pln_vk_load_pipeline_cache(pln_vk *vk);
