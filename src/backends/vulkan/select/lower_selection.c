@@ -76,8 +76,11 @@ static void lower_sample(pln_vk_recorder *r, const pln_kernel *kernel) {
     a.failed = pln_vk_address(call->outputs[1]);
     if (pln_may_adjust(call))
         adjust(r, call->inputs, &a);
-    if (call->inputs[1])
+    if (call->inputs[1]) {
+        size_t spans = a.rows * (size_t)pln_ceil_div(a.columns, PLN_VK_TALLY_SPAN);
         a.tallies = pln_vk_take_scratch(r, sizeof(uint64_t) * (PLN_VK_TIERS + 1) * a.rows);
+        a.sorted = pln_vk_take_scratch(r, sizeof(uint16_t) * PLN_VK_SORTED_SPAN * spans);
+    }
     find_maxima(r, &d, &a);
     if (call->inputs[1])
         tally(r, d, &a);

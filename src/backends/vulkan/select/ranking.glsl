@@ -1,7 +1,7 @@
 // Finding a place in a row's falling order without sorting it. A workgroup takes a row, and narrows
 // a range of keys by weighing them into one bin a thread. Weights are whole numbers, whose sums do
-// not depend on the order of the atomics. One pass over the row first lists the keys in question,
-// and the rest is done in shared memory unless they are too many.
+// not depend on the order of the atomics. The keys in question are listed first, from the chunks
+// or the tier that may have them, and the rest is done in shared memory unless they are too many.
 
 #include "backends/vulkan/select/keys.glsl"
 
@@ -20,12 +20,15 @@ struct Scale {
 
 const Scale COUNTING = Scale(0, 0, 0, 0);
 const uint MAX_LISTED = 2048, TIERS = PLN_VK_TIERS;
-const float ANY_TIER = -1, NO_SHARE = -1;
+const uint ANY_TIER = TIERS, LIKELY_CHUNKS = 4 * THREADS;
+const float NO_SHARE = -1;
 
-float wanted_tier = ANY_TIER; // the keys of other tiers are not in question either
+uint wanted_tier = ANY_TIER; // the keys of other tiers are not in question either
 
 shared Key listed[MAX_LISTED];
 shared uint listed_count; // also of those that found no room
+
+shared uint likely_chunks[LIKELY_CHUNKS], likely_count;
 
 shared uint bin_lows[THREADS], bin_highs[THREADS]; // 64-bit atomics are not everywhere
 shared uint bin_counts[THREADS];
@@ -53,13 +56,21 @@ Weight weigh(Scale scale, float value) {
 }
 
 // A tier is a 24th of a halving in weight, so the last is beyond every key that weighs anything.
-vec4 tiers_of(Scale scale, vec4 values) {
-    precise vec4 tiers = (scale.largest - values) * scale.steepness * 24;
-    return tiers;
+uint tier_of(Scale scale, float value) {
+    precise float tier = (scale.largest - value) * scale.steepness * 24;
+    return uint(tier);
 }
 
-bool is_in_tier(float tier) {
-    return wanted_tier == ANY_TIER || tier >= wanted_tier && tier < wanted_tier + 1;
+uint span_count() {
+    return divide_up(args.columns, PLN_VK_TALLY_SPAN);
+}
+
+uint64_t sorted_span(uint span) {
+    return at(args.sorted, own_row * span_count() + span, 2 * PLN_VK_SORTED_SPAN);
+}
+
+uint load_half(uint64_t address, uint index) {
+    return uint(HalfSource(at(address, index, 2)).value);
 }
 
 void add_to_bin(Scale scale, Range range, uint shift, Key key) {
@@ -74,33 +85,86 @@ void add_to_bin(Scale scale, Range range, uint shift, Key key) {
         bin_keys[bin] = key;
 }
 
-// Goes over the row, and either lists the keys in question, in no order, or adds them to the bins.
-// Gives the least range that has the thread's own. Comparing floats rules most keys out cheaply.
-Range scan_row(Scale scale, Range range, uint shift, bool lists) {
-    Range found = Range(range.highest, range.lowest);
-    float least = key_value(range.lowest);
-    for (uint first = 4 * thread_index(); first < args.columns; first += 32 * THREADS) {
-        vec4 quads[8];
-        [[unroll]] for (uint i = 0; i < 8; i++) quads[i] = quad_at(first + 4 * THREADS * i);
-        uint likely = 0;
-        [[unroll]] for (uint i = 0; i < 32; i++) {
-            float value = quads[i / 4][i % 4];
-            likely |= !(value < least) && is_in_tier(tiers_of(scale, vec4(value)).x) ? 1 << i : 0;
-        }
-        for (; likely != 0; likely &= likely - 1) {
-            uint index = first + findLSB(likely) / 4 * 4 * THREADS + findLSB(likely) % 4;
-            Key key = key_at(min(index, args.columns - 1));
-            if (index >= args.columns || key < range.lowest || key > range.highest)
-                continue;
-            found = Range(min(found.lowest, key), max(found.highest, key));
-            uint place = lists ? atomicAdd(listed_count, 1) : MAX_LISTED;
-            if (place < MAX_LISTED)
-                listed[place] = key;
-            if (!lists)
-                add_to_bin(scale, range, shift, key);
+// What a scan does with the keys in its range: list them, in no order, or add them to the bins.
+struct Scan {
+    Scale scale;
+    Range range, found; // the second is the least that has the thread's own
+    uint shift;
+    bool lists;
+};
+
+void take_key(inout Scan scan, Key key) {
+    if (key < scan.range.lowest || key > scan.range.highest)
+        return;
+    scan.found = Range(min(scan.found.lowest, key), max(scan.found.highest, key));
+    uint place = scan.lists ? atomicAdd(listed_count, 1) : MAX_LISTED;
+    if (place < MAX_LISTED)
+        listed[place] = key;
+    if (!scan.lists)
+        add_to_bin(scan.scale, scan.range, scan.shift, key);
+}
+
+// Four threads take the wanted tier of each span.
+void scan_tier(inout Scan scan) {
+    for (uint span = thread_index() / 4; span < span_count(); span += THREADS / 4) {
+        uint64_t sorted = sorted_span(span);
+        uint before = load_half(sorted, max(wanted_tier, 1) - 1),
+             end = load_half(sorted, wanted_tier);
+        for (uint first = (wanted_tier > 0 ? before : 0) + thread_index() % 4; first < end;
+             first += 32) {
+            Key keys[8];
+            [[unroll]] for (uint i = 0; i < 8; i++) keys[i] = key_at(
+                span * PLN_VK_TALLY_SPAN + load_half(sorted, TIERS + min(first + 4 * i, end - 1)));
+            [[unroll]] for (uint i = 0; i < unrolled(8); i++) {
+                if (first + 4 * i < end)
+                    take_key(scan, keys[i]);
+            }
         }
     }
-    return found;
+}
+
+// Those from `first` on that reach the range. Gives their number.
+uint find_likely_chunks(Range range, uint first) {
+    Key maxima[4];
+    [[unroll]] for (uint i = 0; i < 4; i++) maxima[i] =
+        chunk_maximum(min(first + i * THREADS + thread_index(), args.chunks - 1));
+    barrier();
+    likely_count = 0;
+    barrier();
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        uint chunk = first + i * THREADS + thread_index();
+        if (chunk < args.chunks && maxima[i] >= range.lowest)
+            likely_chunks[atomicAdd(likely_count, 1)] = chunk;
+    }
+    barrier();
+    return likely_count;
+}
+
+// Eight threads take each chunk.
+void scan_chunks(inout Scan scan) {
+    for (uint first = 0; first < args.chunks; first += LIKELY_CHUNKS) {
+        uint count = find_likely_chunks(scan.range, first);
+        for (uint place = thread_index() / 8; place < count; place += THREADS / 8) {
+            uint start = likely_chunks[place] * PLN_VK_RANKING_CHUNK + thread_index() % 8;
+            Key keys[8];
+            [[unroll]] for (uint i = 0; i < 8; i++) keys[i] =
+                key_at(min(start + 8 * i, args.columns - 1));
+            [[unroll]] for (uint i = 0; i < unrolled(8); i++) {
+                if (start + 8 * i < args.columns)
+                    take_key(scan, keys[i]);
+            }
+        }
+    }
+}
+
+// Visits the keys in question. Gives the least range that has the thread's own.
+Range scan_row(Scale scale, Range range, uint shift, bool lists) {
+    Scan scan = Scan(scale, range, Range(range.highest, range.lowest), shift, lists);
+    if (wanted_tier == ANY_TIER)
+        scan_chunks(scan);
+    else
+        scan_tier(scan);
+    return scan.found;
 }
 
 // Gives the least range that has them all.
