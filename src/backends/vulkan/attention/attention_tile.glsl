@@ -31,13 +31,19 @@ bool has_cache() {
     return cache_form() != 0;
 }
 
-// The last tiles have the most keys, so they go first. The whole workgroup calls this together.
-Query find_query(uint index) {
+// The row and head of one of the tile's queries. The last tiles have the most keys, so they go
+// first.
+Query name_query(uint index) {
     uint group = args.sources[Q].count / args.key_heads, tile = workgroup_index();
     key_head = split_off(tile, args.key_heads);
     uint number = (divide_up(args.rows * group, QUERIES) - 1 - tile) * QUERIES + index;
-    Query query = Query(number / group, key_head * group + number % group,
-                        number < args.rows * group, NO_SEQUENCE, 0, 0, 0);
+    return Query(number / group, key_head * group + number % group, number < args.rows * group,
+                 NO_SEQUENCE, 0, 0, 0);
+}
+
+// With the keys that it sees. The whole workgroup calls this together.
+Query find_query(uint index) {
+    Query query = name_query(index);
     Sight sight = find_sight(min(query.row, args.rows - 1));
     if (query.exists && sight.exists) {
         query.sequence = sight.sequence;
@@ -46,8 +52,7 @@ Query find_query(uint index) {
         if (args.segments != 0)
             query.segment = load_integer(args.segments, args.keys - args.rows + query.row);
     }
-    if (thread_index() % (THREADS / QUERIES) == 0)
-        query_ranges[index] = uvec4(query.sequence, query.first, query.last, query.segment);
+    query_ranges[index] = uvec4(query.sequence, query.first, query.last, query.segment);
     barrier();
     return query;
 }

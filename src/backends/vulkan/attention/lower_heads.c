@@ -167,7 +167,7 @@ static void emit_prefill(pln_vk_recorder *r, pln_vk_dispatch d, const pln_vk_hea
         emit(r, d, "attention_matrices", workgroups, a);
     } else {
         d.slow_path = "attention in f32, without matrix units";
-        d.tile = padded / 16;
+        d.tile = (uint32_t)pln_ceil_div(padded, 64);
         emit(r, d, "tiled_attention", workgroups, a);
     }
 }

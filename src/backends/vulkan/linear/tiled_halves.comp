@@ -8,43 +8,68 @@
 
 const uint ROWS = TILE / 16, LOADS = TILE / 32, COLUMNS = PLN_VK_PRODUCT_COLUMNS;
 
-// By pair of columns, and then by row: an element has that pair of four rows.
-shared uvec4 inputs[32 * TILE / 4];
-shared uvec4 weights[32 * COLUMNS / 4];
+// By pair of columns, and then by row: an element has that pair of four rows. The last pair
+// is loaded ahead, and not used.
+shared uvec4 inputs[33 * TILE / 4];
+shared uvec4 weights[33 * COLUMNS / 4];
 
 vec4 sums[2 * ROWS];
-f16vec2 runs[8 * ROWS];
+uint runs[8 * ROWS]; // pairs of f16
 
 // A thread has four neighbouring columns in each half of the tile, and four neighbouring rows in
-// each 64.
+// each 64: these are their pairs.
+struct Operands {
+    uvec4 w[2], x[2];
+};
+
+Operands load_operands(uint pair, uint lane, uint row_lane) {
+    Operands loaded;
+    [[unroll]] for (uint i = 0; i < 2; i++) loaded.w[i] =
+        weights[pair * (COLUMNS / 4) + lane + 16 * i];
+    [[unroll]] for (uint i = 0; i < ROWS / 4; i++) loaded.x[i] =
+        inputs[pair * (TILE / 4) + row_lane + 16 * i];
+    return loaded;
+}
+
+Operands next;
+
+// The next pair's operands are loaded meanwhile.
 void multiply_pair(uint pair, uint lane, uint row_lane) {
-    uvec4 w[2] = {weights[pair * COLUMNS / 4 + lane], weights[pair * COLUMNS / 4 + 16 + lane]};
+    Operands own = next;
+    next = load_operands(pair + 1, lane, row_lane);
     [[unroll]] for (uint i = 0; i < 8 * ROWS; i++) {
-        uint row = i / 8, x = inputs[pair * TILE / 4 + row / 4 * 16 + row_lane][row % 4];
         precise f16vec2 run =
-            fma(unpackFloat2x16(x), unpackFloat2x16(w[i / 4 % 2][i % 4]), runs[i]);
-        runs[i] = run;
+            fma(unpackFloat2x16(own.x[i / 32][i / 8 % 4]), unpackFloat2x16(own.w[i / 4 % 2][i % 4]),
+                unpackFloat2x16(runs[i]));
+        runs[i] = packFloat2x16(run);
     }
 }
 
+void multiply_four(uint first, uint lane, uint row_lane) {
+#define MULTIPLY_PAIR(i) multiply_pair(first + i, lane, row_lane)
+    FOUR_TIMES(MULTIPLY_PAIR);
+}
+
+// All of it is unrolled, since at the end of a loop NVIDIA's driver copies every run.
 void multiply_staged(uint lane, uint row_lane) {
-    [[dont_unroll]] for (uint first = 0; first < 32; first += 4) {
-        [[unroll]] for (uint pair = 0; pair < unrolled(4); pair++)
-            multiply_pair(first + pair, lane, row_lane);
-    }
+    next = load_operands(0, lane, row_lane);
+#define MULTIPLY_EIGHT(i)                                                                          \
+    multiply_four(8 * i, lane, row_lane), multiply_four(8 * i + 4, lane, row_lane)
+    FOUR_TIMES(MULTIPLY_EIGHT);
 }
 
 void end_runs() {
     [[unroll]] for (uint i = 0; i < 8 * ROWS; i++) {
-        precise float sum = sums[i / 4][i % 4] + float(runs[i].x + runs[i].y);
+        f16vec2 run = unpackFloat2x16(runs[i]);
+        precise float sum = sums[i / 4][i % 4] + float(run.x + run.y);
         sums[i / 4][i % 4] = sum;
-        runs[i] = f16vec2(0);
+        runs[i] = 0;
     }
 }
 
 #define STAGE_OCTET(array, rows, row, octet, pairs)                                                \
     [[unroll]] for (uint p = 0; p < 4; p++)                                                        \
-        array[(4 * (octet) + p) * rows / 4 + row / 4][row % 4] = pairs[p]
+        array[(octet)*rows + row / 4 + p * (rows / 4)][row % 4] = pairs[p]
 
 void multiply(Tile tile, uint lane, uint row_lane) {
     uint thread = thread_index(), columns = trait(COLUMNS_TRAIT, args.columns);
@@ -89,7 +114,7 @@ void main() {
     uint row_lane = thread / 64 * 4 + thread / 16 % 2 * 2 + thread % 2;
     [[unroll]] for (uint i = 0; i < 8 * ROWS; i++) {
         sums[i / 4] = vec4(0);
-        runs[i] = f16vec2(0);
+        runs[i] = 0;
     }
     if (tile.columns > 0)
         multiply(tile, lane, row_lane);
