@@ -66,7 +66,8 @@
 #define PLN_VK_FRAGMENTS 29 /* whether it is known which thread has which element of a matrix */
 #define PLN_VK_AHEAD 30     /* the steps of weights that a product has in flight */
 #define PLN_VK_SEGMENTS 31  /* a trait again */
-#define PLN_VK_CONSTANTS 32
+#define PLN_VK_TURNS 32     /* the tiles that a workgroup takes one after another */
+#define PLN_VK_CONSTANTS 33
 
 /* An array's form is its dtype, or 0 if it is absent. With PLN_VK_WIDE, every quad that the shader
  * touches is whole, contiguous and aligned. */

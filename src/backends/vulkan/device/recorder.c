@@ -103,6 +103,7 @@ void pln_vk_emit(pln_vk_recorder *r, const pln_vk_dispatch *dispatch, const void
     constants[PLN_VK_BREADTH] = dispatch->breadth;
     constants[PLN_VK_DEPTH] = dispatch->depth;
     constants[PLN_VK_AHEAD] = dispatch->ahead;
+    constants[PLN_VK_TURNS] = dispatch->turns;
     constants[PLN_VK_FRAGMENTS] = can->has_fragments;
     memcpy(&constants[PLN_VK_MATRIX_M], can->matrix, sizeof can->matrix);
     if (dispatch->is_narrow)

@@ -25,20 +25,27 @@ vec2 row_factors(float largest, uint binade) {
     return uintBitsToFloat(uvec2(254 - exponent, exponent) << 23);
 }
 
-// fetch_chunk for integer codes of 4 or 8 bits. Beside the code for every encoding, NVIDIA's driver
-// keeps a large shader's matrices in memory, at a tenth of the speed.
-Chunk fetch_integers(pln_vk_weight w, uint columns, Row row, uint index) {
-    Chunk chunk = Chunk(uvec4(0), uvec4(0), uvec2(0), uvec2(0), 0, 0, 0);
-    uint chunks = divide_up(columns, PLN_VK_CHUNK_COLUMNS);
-    uint64_t address = own_place(at(w.codes, row.panel * chunks + index, 64 * bits_of(w)), row, 16);
-    chunk.low = QuadSource(address).value;
-    if (bits_of(w) == 8)
-        chunk.high = QuadSource(address + 256).value;
-    fetch_scales(w, chunks, row, index, chunk);
-    return chunk;
+#ifdef ODD_INTEGERS
+// Of a chunk of up to six words. An index would take them out of registers.
+uint word_at(Chunk chunk, uint index) {
+    uvec2 words = index < 2 ? chunk.low.xy : index < 4 ? chunk.low.zw : chunk.high.xy;
+    return index % 2 == 0 ? words.x : words.y;
 }
 
-// The codes of such a weight, as in decode_quad: the mantissa's bit 0 is worth 1 beside 1024, and
+// Integer codes of 2, 3, 5 or 6 bits, in the mantissa of 1024, where bit 0 is worth 1.
+uvec4 integer_pairs(pln_vk_weight w, Chunk chunk, uint octet, out uvec4 powers) {
+    uint bits = bits_of(w), first = 8 * octet * bits, second = first + 4 * bits;
+    uint64_t left = packUint2x32(uvec2(word_at(chunk, first / 32), word_at(chunk, first / 32 + 1)));
+    uint64_t right =
+        packUint2x32(uvec2(word_at(chunk, second / 32), word_at(chunk, second / 32 + 1)));
+    uvec2 shifts = uvec2(0, 2 * bits);
+    uvec2 both =
+        uvec2(left >> first % 32) >> shifts & 0xffff | uvec2(right >> second % 32) >> shifts << 16;
+    powers = uvec4(0x64006400u + push.zero);
+    return both.xxyy >> uvec2(0, bits).xyxy & ((1 << bits) - 1) * 0x00010001u | powers;
+}
+#else
+// Integer codes of 4 or 8 bits, as in decode_quad: the mantissa's bit 0 is worth 1 beside 1024, and
 // its bit 4 beside 64.
 uvec4 integer_pairs(pln_vk_weight w, Chunk chunk, uint octet, out uvec4 powers) {
     if (bits_of(w) == 8) {
@@ -53,6 +60,7 @@ uvec4 integer_pairs(pln_vk_weight w, Chunk chunk, uint octet, out uvec4 powers) 
     powers = (uvec2(0x64006400u, 0x54005400u) + push.zero).xyxy;
     return uvec2(word, word >> 8).xxyy & uvec2(0x000f000fu, 0x00f000f0u).xyxy | powers;
 }
+#endif
 
 uint scale_pair(uint codes, uint powers, uint zero_point, uint scale, uint bias) {
     precise f16vec2 centred =

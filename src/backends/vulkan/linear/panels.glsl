@@ -1,4 +1,4 @@
-// Products with integer codes of 4 or 8 bits, on the matrix units. A subgroup multiplies PANELS
+// Products with the weights of strips.glsl, on the matrix units. A subgroup multiplies PANELS
 // panels of weights by TILE rows of x, a step at a time. With a gate, the second half of its panels
 // are the up weight's.
 //
@@ -11,18 +11,16 @@
 #include "backends/vulkan/device/matrices.glsl"
 #include "backends/vulkan/linear/product_tile.glsl"
 #include "backends/vulkan/linear/halves.glsl"
+#include "backends/vulkan/linear/strips.glsl"
 
 const uint PANELS = BREADTH, SUBGROUPS = THREADS / WIDTH;
 const uint ABREAST = WIDTH / 4, OWN = 16 / ABREAST; // a block's rows: at once, and of one thread
 const uint DOWN = 16 / M, ACROSS = (TILE < 16 ? TILE : 16) / N, DEEP = 32 / K; // a block's matrices
-const uint BLOCKS = (TILE + 15) / 16, SLABS = TILE / N, SLAB_PITCH = 4 * PANELS + 1;
-const uint SLAB_QUADS = SUBGROUPS * N * SLAB_PITCH;
+const uint BLOCKS = (TILE + 15) / 16, SLABS = TILE / N;
 
-// The including shader's x, STAGED_OCTETS long, and afterwards the sums.
-shared uvec4 staged[STAGED_OCTETS > SLAB_QUADS ? STAGED_OCTETS : SLAB_QUADS];
 shared uvec4 blocks[HAS_FRAGMENTS ? 1 : SUBGROUPS * 16 * 4];
 
-Chunk ring[AHEAD][PANELS * OWN];       // steps of weights, which may still be on their way
+Strip ring[AHEAD][PANELS * OWN];       // steps of weights, which may still be on their way
 SumMatrix sums[PANELS * DOWN * SLABS]; // a row for each row of weights, a column for each of x
 LeftMatrix weights[PANELS * DOWN * DEEP];
 RightMatrix inputs[ACROSS * DEEP];
@@ -40,8 +38,11 @@ pln_vk_weight weight_of_panel(uint panel) {
     return weight_of(is_gated() && panel >= PANELS / 2);
 }
 
-void start_panels(Tile tile, uint first_column) {
+void clear_sums() {
     [[unroll]] for (uint i = 0; i < unrolled(PANELS * DOWN * SLABS); i++) sums[i] = SumMatrix(0);
+}
+
+void find_rows(Tile tile, uint first_column) {
     [[unroll]] for (uint i = 0; i < unrolled(PANELS * OWN); i++) {
         uint column = first_column + own_block_row(i) % subgroup_columns();
         rows[i] = weight_row(tile, column);
@@ -60,7 +61,7 @@ void fetch_step(uint slot, uint step) {
     if (columns % PLN_VK_STEP_COLUMNS != 0)
         index = min(index, (columns - 1) / PLN_VK_CHUNK_COLUMNS);
     [[unroll]] for (uint i = 0; i < unrolled(PANELS * OWN); i++) ring[slot][i] =
-        fetch_integers(weight_of_panel(i / OWN), columns, rows[i], index);
+        fetch_strip(weight_of_panel(i / OWN), columns, rows[i], index);
 }
 
 // A subgroup loads a matrix together, so its threads have already met. A control barrier would also
@@ -86,7 +87,7 @@ uvec2 half_of(uvec4 octet, uint which) {
 void take_weights(uint slot, uint octet) {
     uvec4 decoded[PANELS * OWN];
     [[unroll]] for (uint i = 0; i < unrolled(PANELS * OWN); i++) decoded[i] =
-        decode_integers(weight_of_panel(i / OWN), ring[slot][i], rows[i], octet);
+        decode_strip(weight_of_panel(i / OWN), ring[slot][i], rows[i], octet);
     [[unroll]] for (uint panel = 0; panel < unrolled(PANELS); panel++) {
         uvec4 octets[OWN];
         [[unroll]] for (uint i = 0; i < OWN; i++) octets[i] = decoded[panel * OWN + i];
@@ -132,56 +133,5 @@ void multiply_block(uint block) {
             sums[sum] =
                 coopMatMulAdd(weights[down * DEEP + k], inputs[across * DEEP + k], sums[sum]);
         }
-    }
-}
-
-// A slab is N rows of the result. Each subgroup's part goes to shared memory, row by row.
-void lay_out_slab(uint slab) {
-    barrier();
-    [[unroll]] for (uint j = 0; j < unrolled(SLABS); j++) {
-        if (j != slab)
-            continue;
-        [[unroll]] for (uint i = 0; i < unrolled(PANELS * DOWN); i++)
-            coopMatStore(sums[i * SLABS + j], staged, gl_SubgroupID * N * SLAB_PITCH + i * M / 4,
-                         SLAB_PITCH, BY_COLUMNS);
-    }
-    barrier();
-}
-
-// Neighbouring subgroups have the segments of one sum, which are added from left to right.
-vec4 laid_out_quad(uint row, uint column, bool is_up, uint segments, float scale) {
-    uint subgroup = column / subgroup_columns() * segments;
-    uint quad = column % subgroup_columns() / 4 + (is_up ? 2 * PANELS : 0);
-    precise vec4 sum = uintBitsToFloat(staged[(subgroup * N + row) * SLAB_PITCH + quad]);
-    [[unroll]] for (uint i = 1; i < segments; i++) sum +=
-        uintBitsToFloat(staged[((subgroup + i) * N + row) * SLAB_PITCH + quad]);
-    sum *= scale;
-    return sum;
-}
-
-float scale_of(Tile tile, uint index);
-
-// A thread makes all its results before it stores any, so that the epilogue's loads overlap.
-void finish_slab(Tile tile, uint slab, uint slab_rows, uint segments) {
-    uint quads = SUBGROUPS / segments * subgroup_columns() / 4;
-    uint count = min(tile.count - slab * N, slab_rows);
-    uint rounds = divide_up(slab_rows * quads, THREADS);
-    lay_out_slab(slab);
-    if (thread_index() >= count * quads)
-        return;
-    vec4 results[(N * 4 * PANELS + WIDTH - 1) / WIDTH];
-    [[unroll]] for (uint i = 0; i < rounds; i++) {
-        uint row = i * THREADS + thread_index(), column = 4 * split_off(row, quads);
-        row = min(row, count - 1);
-        float scale = scale_of(tile, slab * N + row);
-        vec4 sum = laid_out_quad(row, column, false, segments, scale);
-        vec4 up_sum = is_gated() ? laid_out_quad(row, column, true, segments, scale) : sum;
-        results[i] =
-            result_quad(result_row(tile, slab * N + row), tile.first_column + column, sum, up_sum);
-    }
-    [[unroll]] for (uint i = 0; i < rounds; i++) {
-        uint row = i * THREADS + thread_index(), column = 4 * split_off(row, quads);
-        if (row < count)
-            store_result(result_row(tile, slab * N + row), tile.first_column + column, results[i]);
     }
 }

@@ -7,13 +7,10 @@ const uint STAGED_OCTETS = 4 * PLANE;
 const uint LOADS = 8 * TILE / THREADS, AHEAD = 2;
 
 #include "backends/vulkan/linear/panels.glsl"
+#include "backends/vulkan/linear/slabs.glsl"
 
 uint sources[LOADS];
 uvec4 fetched[LOADS];
-
-float scale_of(Tile tile, uint index) {
-    return load_float(args.scales, input_row(tile, index));
-}
 
 void fetch_inputs(uint half_step) {
     [[unroll]] for (uint i = 0; i < LOADS; i++) fetched[i] =
@@ -74,9 +71,9 @@ void main() {
     if (tile.count == 0)
         return;
     uint first_column = tile.first_column + gl_SubgroupID * subgroup_columns();
-    start_panels(tile, first_column);
+    clear_sums();
+    find_rows(tile, first_column);
     if (tile.columns > 0)
         multiply(tile, first_column < PART.columns);
-    [[dont_unroll]] for (uint slab = 0; slab * N < tile.count; slab++)
-        finish_slab(tile, slab, N, 1);
+    [[dont_unroll]] for (uint slab = 0; slab * N < tile.count; slab++) finish_slab(tile, slab, 1);
 }

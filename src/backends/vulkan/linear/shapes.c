@@ -1,17 +1,24 @@
 #include "backends/vulkan/linear/shapes.h"
 
 enum { DECODE_ROW_BYTES = 10240, LARGE_TILE_BYTES = 36864, SHORT_ROW = 1024 };
-enum { DECODE_SUBGROUPS = 8, PREFILL_SUBGROUPS = 4, OTHER_SHARED_BYTES = 16384 };
+enum { DECODE_SUBGROUPS = 8, PREFILL_SUBGROUPS = 4 };
+/* For a lone row: the workgroups that a large GPU runs at once, and what panels.glsl shares. */
+enum { LONE_WORKGROUPS = 256, MAX_TURNS = 4, BLOCK_BYTES = 8192, REDUCTION_BYTES = 256 };
 /* Weights with this many rows still fill a GPU if each subgroup takes twice as many. */
 enum { WIDE_WEIGHT = 8192 };
 
 static const char NO_MATRICES[] = "a product without matrix units";
 
-static bool suits_panels(const pln_buffer *weight) {
+/* How a weight is decoded where there are panels. */
+static pln_vk_product_kind decode_kind_of(const pln_buffer *weight) {
     if (weight->dtype != PLN_PACKED)
-        return false;
+        return PLN_VK_F32_DECODE;
     const pln_encoding *e = &weight->weight->encoding;
-    return !e->dense && e->code == PLN_CODE_INTEGER && (e->bits == 4 || e->bits == 8);
+    if (e->dense)
+        return e->dense == PLN_F32 ? PLN_VK_F32_DECODE : PLN_VK_DECODE_DENSE_PANELS;
+    if (e->code != PLN_CODE_INTEGER)
+        return PLN_VK_F32_DECODE;
+    return e->bits % 4 == 0 ? PLN_VK_DECODE_PANELS : PLN_VK_DECODE_ODD_PANELS;
 }
 
 pln_vk_product_kind pln_vk_kind_of(const pln_vk_abilities *can, const pln_kernel *kernel,
@@ -21,8 +28,10 @@ pln_vk_product_kind pln_vk_kind_of(const pln_vk_abilities *can, const pln_kernel
     bool is_decode = kernel->phase == PLN_DECODE;
     if (kernel->precision != PLN_FAST)
         return is_decode ? PLN_VK_F32_DECODE : PLN_VK_F32_TILES;
-    if (can->takes_panels && suits_panels(part->weight))
-        return is_decode ? PLN_VK_DECODE_PANELS : PLN_VK_PREFILL_PANELS;
+    if (can->takes_panels && is_decode)
+        return decode_kind_of(part->weight);
+    if (can->takes_panels && decode_kind_of(part->weight) == PLN_VK_DECODE_PANELS)
+        return PLN_VK_PREFILL_PANELS;
     return is_decode         ? PLN_VK_F32_DECODE
            : can->matrix[0]  ? PLN_VK_MATRIX_TILES
            : can->has_halves ? PLN_VK_F16_TILES
@@ -74,7 +83,8 @@ static uint32_t shape_f16_tiles(const pln_vk_recorder *r, pln_vk_dispatch *d,
     /* The larger tile keeps some 200 values in registers, which only a discrete GPU has. */
     bool has_registers = r->specializes && !r->vk->can.is_integrated && r->vk->can.width >= 32;
     d->shader = "tiled_halves";
-    d->tile = tile_for(a, PLN_VK_PRODUCT_ROWS, has_registers ? 128 : 64);
+    d->tile = tile_for(a, PLN_VK_PRODUCT_ROWS,
+                       has_registers && shared_bytes(r) >= LARGE_TILE_BYTES ? 128 : 64);
     d->slow_path = NO_MATRICES;
     return PLN_VK_PRODUCT_COLUMNS;
 }
@@ -86,47 +96,79 @@ static uint32_t shape_matrix_tiles(const pln_vk_recorder *r, pln_vk_dispatch *d,
     return PLN_VK_PRODUCT_COLUMNS;
 }
 
-/* A lone row is halved by the workgroups themselves, which saves a dispatch. */
-static void specialize_decode_panels(const pln_vk_recorder *r, pln_vk_dispatch *d,
-                                     pln_vk_product_arguments *a) {
-    const pln_vk_abilities *can = &r->vk->can;
-    const pln_product_kernel *product = &r->kernel->product;
-    uint32_t padded = (uint32_t)pln_round_up(a->columns, PLN_VK_STEP_COLUMNS);
-    int64_t weight_rows = 0;
-    bool has_gate = false;
-    for (const pln_part *part = product->parts; part < product->parts + product->part_count;
-         part++) {
-        has_gate |= part->gate != PLN_OP_NONE;
-        weight_rows += part->gate != PLN_OP_NONE ? 2 * part->columns : part->columns;
+static uint32_t steps_a_segment(const pln_vk_product_arguments *a) {
+    return (uint32_t)pln_ceil_div(a->columns, (int64_t)PLN_VK_STEP_COLUMNS * a->segments);
+}
+
+static int64_t count_weight_rows(const pln_product_kernel *product, bool *has_gate) {
+    int64_t rows = 0;
+    *has_gate = false;
+    for (int i = 0; i < product->part_count; i++) {
+        const pln_part *part = &product->parts[i];
+        *has_gate |= part->gate != PLN_OP_NONE;
+        rows += part->gate != PLN_OP_NONE ? 2 * part->columns : part->columns;
     }
-    if (rows_a_weight(a) == 1 && 2 * padded + OTHER_SHARED_BYTES <= shared_bytes(r) &&
-        pln_vk_row_cluster(padded) <= d->threads)
-        d->depth = padded;
-    d->tile = tile_for(a, can->has_narrow_matrices ? 8 : 16, can->has_fragments ? 64 : 16);
-    d->is_narrow = d->tile == 8;
+    return rows;
+}
+
+/* A lone row is halved by the workgroups themselves, which saves a dispatch. To do that less often
+ * each takes several tiles, while that leaves enough of them. False if the row is too long. */
+static bool shape_lone_row(const pln_vk_recorder *r, pln_vk_dispatch *d,
+                           const pln_vk_product_arguments *a) {
+    bool has_gate;
+    int64_t weight_rows = a->rows * count_weight_rows(&r->kernel->product, &has_gate);
+    uint32_t breadth = has_gate ? 2 : 1, subgroup_rows = breadth * PLN_VK_PANEL_ROWS;
+    int64_t tiles = pln_ceil_div(weight_rows, DECODE_SUBGROUPS / a->segments * subgroup_rows);
+    uint32_t turns = (uint32_t)pln_min(pln_ceil_div(tiles, LONE_WORKGROUPS), MAX_TURNS);
+    uint32_t padded = (uint32_t)pln_round_up(a->columns, PLN_VK_STEP_COLUMNS);
+    size_t bytes = sizeof(uint16_t) * padded +
+                   sizeof(float) * DECODE_SUBGROUPS * (turns + d->tile) * subgroup_rows +
+                   (r->vk->can.has_fragments ? 0 : BLOCK_BYTES) + REDUCTION_BYTES;
+    if (bytes > shared_bytes(r) || pln_vk_row_cluster(padded) > d->threads)
+        return false;
+    d->shader = "lone_row_matrices";
+    d->depth = padded;
+    d->breadth = breadth;
+    d->turns = turns;
+    d->ahead = has_gate ? 1 : pln_min(steps_a_segment(a), 2u);
+    return true;
+}
+
+static void shape_many_rows(const pln_vk_recorder *r, pln_vk_dispatch *d,
+                            const pln_vk_product_arguments *a, pln_vk_product_kind kind) {
+    bool has_gate;
+    int64_t weight_rows = count_weight_rows(&r->kernel->product, &has_gate);
     if (d->tile <= 16 && !has_gate && weight_rows < WIDE_WEIGHT)
         d->breadth = 1;
-    if (d->tile == 32 && weight_rows >= 2 * WIDE_WEIGHT && shared_bytes(r) >= LARGE_TILE_BYTES)
+    if (d->tile == 32 && kind == PLN_VK_DECODE_PANELS && weight_rows / 2 >= WIDE_WEIGHT &&
+        shared_bytes(r) >= LARGE_TILE_BYTES)
         d->breadth = 4;
-    d->ahead = d->breadth == 4 || d->tile == 64 ? 1 : 2;
-    d->ahead = pln_min(d->ahead, (uint32_t)pln_ceil_div(padded / PLN_VK_STEP_COLUMNS, a->segments));
+    if (kind != PLN_VK_DECODE_DENSE_PANELS && d->breadth < 4 && d->tile < 64)
+        d->ahead = pln_min(steps_a_segment(a), 2u);
 }
 
 /* A segment has at least two steps. */
 static uint32_t shape_decode_panels(const pln_vk_recorder *r, pln_vk_dispatch *d,
-                                    pln_vk_product_arguments *a) {
+                                    pln_vk_product_arguments *a, pln_vk_product_kind kind) {
+    const pln_vk_abilities *can = &r->vk->can;
     a->segments = 1;
     while (a->segments < DECODE_SUBGROUPS && 4 * a->segments * PLN_VK_STEP_COLUMNS <= a->columns)
         a->segments *= 2;
     pln_vk_fix(d, PLN_VK_SEGMENTS, a->segments);
-    d->shader = "decode_panels_matrices";
-    d->threads = DECODE_SUBGROUPS * r->vk->can.width;
+    d->shader = kind == PLN_VK_DECODE_PANELS       ? "decode_panels_matrices"
+                : kind == PLN_VK_DECODE_ODD_PANELS ? "decode_panels_odd_matrices"
+                                                   : "decode_panels_dense_matrices";
+    d->threads = DECODE_SUBGROUPS * can->width;
     d->tile = 16;
     d->breadth = 2;
-    d->ahead = 1;
-    if (r->specializes)
-        specialize_decode_panels(r, d, a);
-    return DECODE_SUBGROUPS / a->segments * d->breadth * PLN_VK_PANEL_ROWS;
+    d->ahead = d->turns = 1;
+    if (r->specializes) {
+        d->tile = tile_for(a, can->has_narrow_matrices ? 8 : 16, can->has_fragments ? 64 : 16);
+        d->is_narrow = d->tile == 8;
+        if (kind != PLN_VK_DECODE_PANELS || rows_a_weight(a) > 1 || !shape_lone_row(r, d, a))
+            shape_many_rows(r, d, a, kind);
+    }
+    return DECODE_SUBGROUPS / a->segments * d->turns * d->breadth * PLN_VK_PANEL_ROWS;
 }
 
 static uint32_t shape_prefill_panels(const pln_vk_recorder *r, pln_vk_dispatch *d,
@@ -143,7 +185,7 @@ static uint32_t grouping_for(pln_vk_product_kind kind, const pln_vk_product_argu
     if (!a->expert_count)
         return PLN_VK_BY_BATCH;
     bool are_apart = kind == PLN_VK_F32_DECODE ||
-                     (kind == PLN_VK_DECODE_PANELS && a->rows <= a->expert_count / 2);
+                     (kind >= PLN_VK_DECODE_PANELS && a->rows <= a->expert_count / 2);
     return are_apart ? PLN_VK_BY_CHOICE : PLN_VK_BY_EXPERT;
 }
 
@@ -151,16 +193,14 @@ uint32_t pln_vk_shape_product(const pln_vk_recorder *r, pln_vk_product_kind kind
                               pln_vk_dispatch *d, pln_vk_product_arguments *a) {
     static uint32_t (*const shapes[])(const pln_vk_recorder *, pln_vk_dispatch *,
                                       pln_vk_product_arguments *) = {
-        [PLN_VK_F32_DECODE] = shape_f32_decode,
-        [PLN_VK_F32_TILES] = shape_f32_tiles,
-        [PLN_VK_F16_TILES] = shape_f16_tiles,
-        [PLN_VK_MATRIX_TILES] = shape_matrix_tiles,
-        [PLN_VK_DECODE_PANELS] = shape_decode_panels,
+        [PLN_VK_F32_DECODE] = shape_f32_decode,         [PLN_VK_F32_TILES] = shape_f32_tiles,
+        [PLN_VK_F16_TILES] = shape_f16_tiles,           [PLN_VK_MATRIX_TILES] = shape_matrix_tiles,
         [PLN_VK_PREFILL_PANELS] = shape_prefill_panels,
     };
     a->grouping = grouping_for(kind, a);
     pln_vk_fix(d, PLN_VK_Z, a->grouping);
-    uint32_t weight_rows = shapes[kind](r, d, a);
+    uint32_t weight_rows =
+        kind >= PLN_VK_DECODE_PANELS ? shape_decode_panels(r, d, a, kind) : shapes[kind](r, d, a);
     d->workgroup_cost =
         pln_vk_work_of((int64_t)d->tile * weight_rows * a->columns, kind >= PLN_VK_MATRIX_TILES);
     return weight_rows;
