@@ -115,18 +115,18 @@ static void unpack_e4m3(const uint8_t *block, const pln_weight_rows *rows, size_
     memcpy(item(rows->codes, index, 32), block, 32);
 }
 
-/* The K types store 256 codes as eight strips of 32. These find a strip's bits in each kind of
- * array, for the eight codes from `column` of the strip on. */
-static inline uint64_t strip_bit(const uint8_t *bytes, int strip, int column) {
-    return fields(bytes + column, strip, 1);
+/* The K types store 256 codes as eight sub-blocks of 32. These find a sub-block's bits in each kind
+ * of array, for the eight codes from `column` of the sub-block on. */
+static inline uint64_t sub_block_bit(const uint8_t *bytes, int sub_block, int column) {
+    return fields(bytes + column, sub_block, 1);
 }
 
-static inline uint64_t strip_pair(const uint8_t *bytes, int strip, int column) {
-    return fields(bytes + strip / 4 * 32 + column, strip % 4 * 2, 2);
+static inline uint64_t sub_block_pair(const uint8_t *bytes, int sub_block, int column) {
+    return fields(bytes + sub_block / 4 * 32 + column, sub_block % 4 * 2, 2);
 }
 
-static inline uint64_t strip_nibble(const uint8_t *bytes, int strip, int column) {
-    return fields(bytes + strip / 2 * 32 + column, strip % 2 * 4, 4);
+static inline uint64_t sub_block_nibble(const uint8_t *bytes, int sub_block, int column) {
+    return fields(bytes + sub_block / 2 * 32 + column, sub_block % 2 * 4, 4);
 }
 
 /* 16 bytes of 4-bit scales and minimums, 64 of codes, the block's scale and minimum. */
@@ -137,9 +137,9 @@ static void unpack_q2_k(const uint8_t *block, const pln_weight_rows *rows, size_
         biases[group] = block[group] >> 4;
     }
     uint8_t *codes = item(rows->codes, index, 64);
-    for (int strip = 0; strip < 8; strip++) {
+    for (int sub_block = 0; sub_block < 8; sub_block++) {
         for (int column = 0; column < 32; column += 8)
-            codes = put_codes(codes, strip_pair(block + 16, strip, column), 2);
+            codes = put_codes(codes, sub_block_pair(block + 16, sub_block, column), 2);
     }
     put_half(rows->block_scales, index, block + 80);
     put_negated_half(rows->block_biases, index, block + 82);
@@ -148,10 +148,10 @@ static void unpack_q2_k(const uint8_t *block, const pln_weight_rows *rows, size_
 /* 32 bytes of top bits, 64 of low pairs, 12 of 6-bit scales, the block's scale. */
 static void unpack_q3_k(const uint8_t *block, const pln_weight_rows *rows, size_t index) {
     uint8_t *codes = item(rows->codes, index, 96), *scales = item(rows->scales, index, 16);
-    for (int strip = 0; strip < 8; strip++) {
+    for (int sub_block = 0; sub_block < 8; sub_block++) {
         for (int column = 0; column < 32; column += 8) {
-            uint64_t low = strip_pair(block + 32, strip, column);
-            codes = put_codes(codes, low | strip_bit(block, strip, column) << 2, 3);
+            uint64_t low = sub_block_pair(block + 32, sub_block, column);
+            codes = put_codes(codes, low | sub_block_bit(block, sub_block, column) << 2, 3);
         }
     }
     for (int group = 0; group < 16; group++) {
@@ -182,9 +182,9 @@ static inline void put_scales_and_minimums(const uint8_t *block, const pln_weigh
 static void unpack_q4_k(const uint8_t *block, const pln_weight_rows *rows, size_t index) {
     put_scales_and_minimums(block, rows, index);
     uint8_t *codes = item(rows->codes, index, 128);
-    for (int strip = 0; strip < 8; strip++) {
+    for (int sub_block = 0; sub_block < 8; sub_block++) {
         for (int column = 0; column < 32; column += 8)
-            codes = put_codes(codes, strip_nibble(block + 16, strip, column), 4);
+            codes = put_codes(codes, sub_block_nibble(block + 16, sub_block, column), 4);
     }
 }
 
@@ -192,10 +192,10 @@ static void unpack_q4_k(const uint8_t *block, const pln_weight_rows *rows, size_
 static void unpack_q5_k(const uint8_t *block, const pln_weight_rows *rows, size_t index) {
     put_scales_and_minimums(block, rows, index);
     uint8_t *codes = item(rows->codes, index, 160);
-    for (int strip = 0; strip < 8; strip++) {
+    for (int sub_block = 0; sub_block < 8; sub_block++) {
         for (int column = 0; column < 32; column += 8) {
-            uint64_t low = strip_nibble(block + 48, strip, column);
-            codes = put_codes(codes, low | strip_bit(block + 16, strip, column) << 4, 5);
+            uint64_t low = sub_block_nibble(block + 48, sub_block, column);
+            codes = put_codes(codes, low | sub_block_bit(block + 16, sub_block, column) << 4, 5);
         }
     }
 }
@@ -203,11 +203,11 @@ static void unpack_q5_k(const uint8_t *block, const pln_weight_rows *rows, size_
 /* 128 bytes of nibbles, in an order of their own, 64 of top pairs, 16 scales, the block's scale. */
 static void unpack_q6_k(const uint8_t *block, const pln_weight_rows *rows, size_t index) {
     uint8_t *codes = item(rows->codes, index, 192);
-    for (int strip = 0; strip < 8; strip++) {
-        const uint8_t *nibbles = block + strip / 4 * 64 + strip % 2 * 32;
+    for (int sub_block = 0; sub_block < 8; sub_block++) {
+        const uint8_t *nibbles = block + sub_block / 4 * 64 + sub_block % 2 * 32;
         for (int column = 0; column < 32; column += 8) {
-            uint64_t low = fields(nibbles + column, strip % 4 / 2 * 4, 4);
-            codes = put_codes(codes, low | strip_pair(block + 128, strip, column) << 4, 6);
+            uint64_t low = fields(nibbles + column, sub_block % 4 / 2 * 4, 4);
+            codes = put_codes(codes, low | sub_block_pair(block + 128, sub_block, column) << 4, 6);
         }
     }
     memcpy(item(rows->scales, index, 16), block + 192, 16);

@@ -16,7 +16,7 @@ typedef struct run {
 } run;
 
 /* `lane` says which channels, or which head. */
-typedef void (*run_taker)(const pln_work *work, pln_worker *worker, const run *r, int64_t lane);
+typedef void (*run_function)(const pln_work *work, pln_worker *worker, const run *r, int64_t lane);
 
 static int64_t task_rows(const pln_work *work) {
     return work->kernel->phase == PLN_DECODE ? 1 : PREFILL_TASK_ROWS;
@@ -29,7 +29,7 @@ static bool continues_run(const int32_t *slots, const int32_t *positions, int64_
 
 static void take_runs(const pln_work *work, pln_worker *worker, int64_t task,
                       const pln_buffer *slot_buffer, const pln_buffer *position_buffer,
-                      run_taker take) {
+                      run_function take) {
     const pln_params *params = &work->kernel->main.params;
     const int32_t *slots = pln_i32s(slot_buffer), *positions = pln_i32s(position_buffer);
     int64_t rows = slot_buffer->shape.dims[0], row_tiles = pln_ceil_div(rows, task_rows(work));

@@ -177,7 +177,7 @@ uint page_after(uint number) {
     uint first_page = first_seen / PAGE, last_page = position / PAGE;
     if (number == NO_PAGE || number + args.splits <= last_page)
         return number == NO_PAGE ? NO_PAGE : number + args.splits;
-    uint turn = (number - first_page) % args.splits + args.takers;
+    uint turn = (number - first_page) % args.splits + args.workgroups;
     return turn < args.splits && first_page + turn <= last_page ? first_page + turn : NO_PAGE;
 }
 

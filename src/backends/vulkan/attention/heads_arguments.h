@@ -35,7 +35,7 @@ PLN_VK_STRUCT(pln_vk_heads_arguments) {
     uint32_t rows, size, key_heads, keys; /* keys is 0 with a cache */
     uint32_t pairs, axis_count, table_rows, table_columns;
     uint32_t window, splits;
-    uint32_t takers, padding; /* the workgroups that share those splits */
+    uint32_t workgroups, padding; /* the workgroups that share those splits */
     int32_t is_interleaved, is_full, q_dtype, attention_dtype, cache_form;
     float amplitude, scale, soft_cap;
 };

@@ -125,8 +125,9 @@ static void emit_decode(pln_vk_recorder *r, const pln_vk_dispatch *d, pln_vk_hea
     a->partials =
         pln_vk_take_scratch(r, (size_t)(heads * a->splits * (quads + 1)) * 4 * sizeof(float));
     int64_t units = batches * a->key_heads * a->rows;
-    a->takers = (uint32_t)pln_min(pln_ceil_div(ENOUGH_WORKGROUPS, pln_max(units, 1)), a->splits);
-    emit(r, *d, "decode_attention", units * a->takers, a);
+    a->workgroups =
+        (uint32_t)pln_min(pln_ceil_div(ENOUGH_WORKGROUPS, pln_max(units, 1)), a->splits);
+    emit(r, *d, "decode_attention", units * a->workgroups, a);
     pln_vk_then(r);
     emit(r, *d, "merge_attention", heads, a);
 }

@@ -9,7 +9,7 @@ const uint STAGED_OCTETS = 0;
 layout(constant_id = PLN_VK_AHEAD) const uint AHEAD = 1; // the steps of weights that are in flight
 
 #include "backends/vulkan/linear/panels.glsl"
-#include "backends/vulkan/linear/slabs.glsl"
+#include "backends/vulkan/linear/subtiles.glsl"
 
 TRAIT(PLN_VK_SEGMENTS, SEGMENTS_TRAIT);
 
@@ -67,6 +67,6 @@ void main() {
     find_rows(tile, first_column);
     if (tile.columns > 0)
         multiply(tile, segments, segments == SUBGROUPS || first_column < PART.columns);
-    [[dont_unroll]] for (uint slab = 0; slab * N < tile.count; slab++)
-        finish_slab(tile, slab, segments);
+    [[dont_unroll]] for (uint subtile = 0; subtile * N < tile.count; subtile++)
+        finish_subtile(tile, subtile, segments);
 }

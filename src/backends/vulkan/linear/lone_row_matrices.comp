@@ -98,7 +98,7 @@ void multiply_step(uint slot, uint step) {
 void keep_sums(uint turn) {
     order_blocks();
     [[unroll]] for (uint i = 0; i < PANELS * DOWN; i++)
-        coopMatStore(sums[i * SLABS], totals, (gl_SubgroupID * LINES + turn) * LINE + i * M / 4,
+        coopMatStore(sums[i * SUBTILES], totals, (gl_SubgroupID * LINES + turn) * LINE + i * M / 4,
                      LINE, BY_COLUMNS);
     clear_sums();
 }

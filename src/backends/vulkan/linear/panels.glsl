@@ -1,4 +1,4 @@
-// Products with the weights of strips.glsl, on the matrix units. A subgroup multiplies PANELS
+// Products with the weights of panel_chunks.glsl, on the matrix units. A subgroup multiplies PANELS
 // panels of weights by TILE rows of x, a step at a time. With a gate, the second half of its panels
 // are the up weight's.
 //
@@ -11,17 +11,17 @@
 #include "backends/vulkan/device/matrices.glsl"
 #include "backends/vulkan/linear/product_tile.glsl"
 #include "backends/vulkan/linear/halves.glsl"
-#include "backends/vulkan/linear/strips.glsl"
+#include "backends/vulkan/linear/panel_chunks.glsl"
 
 const uint PANELS = BREADTH, SUBGROUPS = THREADS / WIDTH;
 const uint ABREAST = WIDTH / 4, OWN = 16 / ABREAST; // a block's rows: at once, and of one thread
 const uint DOWN = 16 / M, ACROSS = (TILE < 16 ? TILE : 16) / N, DEEP = 32 / K; // a block's matrices
-const uint BLOCKS = (TILE + 15) / 16, SLABS = TILE / N;
+const uint BLOCKS = (TILE + 15) / 16, SUBTILES = TILE / N;
 
 shared uvec4 blocks[HAS_FRAGMENTS ? 1 : SUBGROUPS * 16 * 4];
 
-Strip ring[AHEAD][PANELS * OWN];       // steps of weights, which may still be on their way
-SumMatrix sums[PANELS * DOWN * SLABS]; // a row for each row of weights, a column for each of x
+PanelChunk ring[AHEAD][PANELS * OWN];       // steps of weights, which may still be on their way
+SumMatrix sums[PANELS * DOWN * SUBTILES]; // a row for each row of weights, a column for each of x
 LeftMatrix weights[PANELS * DOWN * DEEP];
 RightMatrix inputs[ACROSS * DEEP];
 Row rows[PANELS * OWN];
@@ -39,7 +39,7 @@ pln_vk_weight weight_of_panel(uint panel) {
 }
 
 void clear_sums() {
-    [[unroll]] for (uint i = 0; i < unrolled(PANELS * DOWN * SLABS); i++) sums[i] = SumMatrix(0);
+    [[unroll]] for (uint i = 0; i < unrolled(PANELS * DOWN * SUBTILES); i++) sums[i] = SumMatrix(0);
 }
 
 void find_rows(Tile tile, uint first_column) {
@@ -61,7 +61,7 @@ void fetch_step(uint slot, uint step) {
     if (columns % PLN_VK_STEP_COLUMNS != 0)
         index = min(index, (columns - 1) / PLN_VK_CHUNK_COLUMNS);
     [[unroll]] for (uint i = 0; i < unrolled(PANELS * OWN); i++) ring[slot][i] =
-        fetch_strip(weight_of_panel(i / OWN), columns, rows[i], index);
+        fetch_panel_chunk(weight_of_panel(i / OWN), columns, rows[i], index);
 }
 
 // A subgroup loads a matrix together, so its threads have already met. A control barrier would also
@@ -87,7 +87,7 @@ uvec2 half_of(uvec4 octet, uint which) {
 void take_weights(uint slot, uint octet) {
     uvec4 decoded[PANELS * OWN];
     [[unroll]] for (uint i = 0; i < unrolled(PANELS * OWN); i++) decoded[i] =
-        decode_strip(weight_of_panel(i / OWN), ring[slot][i], rows[i], octet);
+        decode_panel_chunk(weight_of_panel(i / OWN), ring[slot][i], rows[i], octet);
     [[unroll]] for (uint panel = 0; panel < unrolled(PANELS); panel++) {
         uvec4 octets[OWN];
         [[unroll]] for (uint i = 0; i < OWN; i++) octets[i] = decoded[panel * OWN + i];
@@ -129,7 +129,7 @@ void multiply_block(uint block) {
     [[unroll]] for (uint k = 0; k < unrolled(DEEP); k++) {
         [[unroll]] for (uint i = 0; i < unrolled(PANELS * DOWN * ACROSS); i++) {
             uint down = i / ACROSS, across = i % ACROSS;
-            uint sum = down * SLABS + block * ACROSS + across;
+            uint sum = down * SUBTILES + block * ACROSS + across;
             sums[sum] =
                 coopMatMulAdd(weights[down * DEEP + k], inputs[across * DEEP + k], sums[sum]);
         }

@@ -7,7 +7,7 @@ const uint STAGED_OCTETS = 4 * PLANE;
 const uint LOADS = 8 * TILE / THREADS, AHEAD = 2;
 
 #include "backends/vulkan/linear/panels.glsl"
-#include "backends/vulkan/linear/slabs.glsl"
+#include "backends/vulkan/linear/subtiles.glsl"
 
 uint sources[LOADS];
 uvec4 fetched[LOADS];
@@ -75,5 +75,6 @@ void main() {
     find_rows(tile, first_column);
     if (tile.columns > 0)
         multiply(tile, first_column < PART.columns);
-    [[dont_unroll]] for (uint slab = 0; slab * N < tile.count; slab++) finish_slab(tile, slab, 1);
+    [[dont_unroll]] for (uint subtile = 0; subtile * N < tile.count; subtile++)
+        finish_subtile(tile, subtile, 1);
 }

@@ -11,7 +11,7 @@ const uint PITCH = 9; // octets a row: the odd one spreads rows over the banks
 const uint WEIGHTS_AT = TILE * PITCH;
 const uint SUBGROUP_ROWS = TILE / (256 / WIDTH / 4);
 const uint DOWN = SUBGROUP_ROWS / M, ACROSS = 32 / N, LOADS = TILE / 32;
-const uint SLAB_ROWS = TILE / 2, SLAB_PITCH = 33;
+const uint SUBTILE_ROWS = TILE / 2, SUBTILE_PITCH = 33;
 
 shared uvec4 staged[(TILE + PLN_VK_PRODUCT_COLUMNS) * PITCH];
 
@@ -35,22 +35,23 @@ void multiply_staged() {
 
 // Only the device knows which thread has which sum, so half the rows at a time are laid out in
 // shared memory for the epilogue.
-void finish_slab(Tile tile, uint slab) {
+void finish_subtile(Tile tile, uint subtile) {
     [[unroll]] for (uint i = 0; i < DOWN; i++) {
         uint row = first_row + i * M;
-        if (row / SLAB_ROWS != slab)
+        if (row / SUBTILE_ROWS != subtile)
             continue;
         [[unroll]] for (uint j = 0; j < ACROSS; j++) coopMatStore(
-            sums[i * ACROSS + j], staged, row % SLAB_ROWS * SLAB_PITCH + (first_column + j * N) / 4,
-            SLAB_PITCH, BY_ROWS);
+            sums[i * ACROSS + j], staged,
+            row % SUBTILE_ROWS * SUBTILE_PITCH + (first_column + j * N) / 4, SUBTILE_PITCH,
+            BY_ROWS);
     }
     barrier();
     uint quad = thread_index() % 16;
-    [[unroll]] for (uint i = 0; i < unrolled(SLAB_ROWS / 16); i++) {
-        uint row = 16 * i + thread_index() / 16, index = slab * SLAB_ROWS + row;
+    [[unroll]] for (uint i = 0; i < unrolled(SUBTILE_ROWS / 16); i++) {
+        uint row = 16 * i + thread_index() / 16, index = subtile * SUBTILE_ROWS + row;
         float scale = load_float(args.scales, input_row(tile, index));
-        precise vec4 first = uintBitsToFloat(staged[row * SLAB_PITCH + quad]) * scale;
-        precise vec4 second = uintBitsToFloat(staged[row * SLAB_PITCH + 16 + quad]) * scale;
+        precise vec4 first = uintBitsToFloat(staged[row * SUBTILE_PITCH + quad]) * scale;
+        precise vec4 second = uintBitsToFloat(staged[row * SUBTILE_PITCH + 16 + quad]) * scale;
         finish_halves(tile, index, 4 * quad, first, second);
     }
     barrier();
@@ -96,6 +97,6 @@ void main() {
         }
         barrier();
     }
-    [[dont_unroll]] for (uint slab = 0; slab * SLAB_ROWS < tile.count; slab++)
-        finish_slab(tile, slab);
+    [[dont_unroll]] for (uint subtile = 0; subtile * SUBTILE_ROWS < tile.count; subtile++)
+        finish_subtile(tile, subtile);
 }

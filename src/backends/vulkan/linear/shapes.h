@@ -12,7 +12,7 @@ typedef enum pln_vk_product_kind {
     PLN_VK_F16_TILES, /* this and the rest take x in f16 */
     PLN_VK_MATRIX_TILES,
     PLN_VK_PREFILL_PANELS,
-    PLN_VK_DECODE_PANELS, /* this and the rest go by the codings of strips.glsl */
+    PLN_VK_DECODE_PANELS, /* this and the rest go by the codings of panel_chunks.glsl */
     PLN_VK_DECODE_ODD_PANELS,
     PLN_VK_DECODE_DENSE_PANELS,
     PLN_VK_PRODUCT_KINDS,

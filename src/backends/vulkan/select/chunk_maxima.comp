@@ -7,7 +7,7 @@ void main() {
     uint number = grid_thread() / 8, row = number, lane = thread_index() % 8;
     uint first = split_off(row, args.chunks) * PLN_VK_RANKING_CHUNK;
     take_row(min(row, args.rows - 1));
-    for (uint i = grid_thread(); args.tallies != 0 && i < args.rows * (PLN_VK_TIERS + 1) * 2;
+    for (uint i = grid_thread(); args.tallies != 0 && i < args.rows * (PLN_VK_BUCKETS + 1) * 2;
          i += args.rows * args.chunks * 8)
         store_word(args.tallies, i, 0);
     Key largest = 0;

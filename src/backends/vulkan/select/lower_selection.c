@@ -78,7 +78,7 @@ static void lower_sample(pln_vk_recorder *r, const pln_kernel *kernel) {
         adjust(r, call->inputs, &a);
     if (call->inputs[1]) {
         size_t spans = a.rows * (size_t)pln_ceil_div(a.columns, PLN_VK_TALLY_SPAN);
-        a.tallies = pln_vk_take_scratch(r, sizeof(uint64_t) * (PLN_VK_TIERS + 1) * a.rows);
+        a.tallies = pln_vk_take_scratch(r, sizeof(uint64_t) * (PLN_VK_BUCKETS + 1) * a.rows);
         a.sorted = pln_vk_take_scratch(r, sizeof(uint16_t) * PLN_VK_SORTED_SPAN * spans);
     }
     find_maxima(r, &d, &a);

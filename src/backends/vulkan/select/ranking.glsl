@@ -1,7 +1,7 @@
 // Finding a place in a row's falling order without sorting it. A workgroup takes a row, and narrows
 // a range of keys by weighing them into one bin a thread. Weights are whole numbers, whose sums do
 // not depend on the order of the atomics. The keys in question are listed first, from the chunks
-// or the tier that may have them, and the rest is done in shared memory unless they are too many.
+// or the bucket that may have them, and the rest is done in shared memory unless they are too many.
 
 #include "backends/vulkan/select/keys.glsl"
 
@@ -19,11 +19,11 @@ struct Scale {
 };
 
 const Scale COUNTING = Scale(0, 0, 0, 0);
-const uint MAX_LISTED = 2048, TIERS = PLN_VK_TIERS;
-const uint ANY_TIER = TIERS, LIKELY_CHUNKS = 4 * THREADS;
+const uint MAX_LISTED = 2048, BUCKETS = PLN_VK_BUCKETS;
+const uint ANY_BUCKET = BUCKETS, LIKELY_CHUNKS = 4 * THREADS;
 const float NO_SHARE = -1;
 
-uint wanted_tier = ANY_TIER; // the keys of other tiers are not in question either
+uint wanted_bucket = ANY_BUCKET; // the keys of other buckets are not in question either
 
 shared Key listed[MAX_LISTED];
 shared uint listed_count; // also of those that found no room
@@ -55,10 +55,10 @@ Weight weigh(Scale scale, float value) {
     return share >= scale.least ? Weight(share * scale.unit + 0.5) : 0;
 }
 
-// A tier is a 24th of a halving in weight, so the last is beyond every key that weighs anything.
-uint tier_of(Scale scale, float value) {
-    precise float tier = (scale.largest - value) * scale.steepness * 24;
-    return uint(tier);
+// A bucket is a 24th of a halving in weight, so the last is beyond every key that weighs anything.
+uint bucket_of(Scale scale, float value) {
+    precise float bucket = (scale.largest - value) * scale.steepness * 24;
+    return uint(bucket);
 }
 
 uint span_count() {
@@ -104,17 +104,18 @@ void take_key(inout Scan scan, Key key) {
         add_to_bin(scan.scale, scan.range, scan.shift, key);
 }
 
-// Four threads take the wanted tier of each span.
-void scan_tier(inout Scan scan) {
+// Four threads take the wanted bucket of each span.
+void scan_bucket(inout Scan scan) {
     for (uint span = thread_index() / 4; span < span_count(); span += THREADS / 4) {
         uint64_t sorted = sorted_span(span);
-        uint before = load_half(sorted, max(wanted_tier, 1) - 1),
-             end = load_half(sorted, wanted_tier);
-        for (uint first = (wanted_tier > 0 ? before : 0) + thread_index() % 4; first < end;
+        uint before = load_half(sorted, max(wanted_bucket, 1) - 1),
+             end = load_half(sorted, wanted_bucket);
+        for (uint first = (wanted_bucket > 0 ? before : 0) + thread_index() % 4; first < end;
              first += 32) {
             Key keys[8];
             [[unroll]] for (uint i = 0; i < 8; i++) keys[i] = key_at(
-                span * PLN_VK_TALLY_SPAN + load_half(sorted, TIERS + min(first + 4 * i, end - 1)));
+                span * PLN_VK_TALLY_SPAN +
+                load_half(sorted, BUCKETS + min(first + 4 * i, end - 1)));
             [[unroll]] for (uint i = 0; i < unrolled(8); i++) {
                 if (first + 4 * i < end)
                     take_key(scan, keys[i]);
@@ -160,10 +161,10 @@ void scan_chunks(inout Scan scan) {
 // Visits the keys in question. Gives the least range that has the thread's own.
 Range scan_row(Scale scale, Range range, uint shift, bool lists) {
     Scan scan = Scan(scale, range, Range(range.highest, range.lowest), shift, lists);
-    if (wanted_tier == ANY_TIER)
+    if (wanted_bucket == ANY_BUCKET)
         scan_chunks(scan);
     else
-        scan_tier(scan);
+        scan_bucket(scan);
     return scan.found;
 }
 

@@ -1,5 +1,5 @@
 // Sampling, or without settings argmax. Each filter, and then the draw, is a search for a crossing.
-// Top-k leaves few keys to search. Without it, the tallies tell in which tier each crossing lies.
+// Top-k leaves few keys to search. Without it, the tallies tell in which bucket each crossing lies.
 #include "backends/vulkan/device/common.glsl"
 #include "backends/vulkan/select/ranking.glsl"
 #include "backends/vulkan/select/settings.glsl"
@@ -7,42 +7,42 @@
 // The chunks' maxima pass top-k no sooner than the row does, which rules out most chunks cheaply.
 const uint TOP_K_OF_MAXIMA = 0, TOP_K = 1, TOP_P = 2, DRAW = 3;
 
-shared uint crossed_tier;
+shared uint crossed_bucket;
 
 // Below every token that has `share` of the likeliest's probability.
 Key bound_for_share(float largest, float temperature, float share) {
     return make_key(largest + temperature * (log(share) - 0.01) - abs(largest) * 1e-6, 0xffffffffu);
 }
 
-Weight tally(uint tier) {
-    return LongSource(tally_address(tier)).value;
+Weight tally(uint bucket) {
+    return LongSource(tally_address(bucket)).value;
 }
 
-// Puts four tiers in each bin.
-u64vec2 weigh_tiers() {
+// Puts four buckets in each bin.
+u64vec2 weigh_buckets() {
     uint thread = thread_index();
     Weight weight = 0;
-    [[unroll]] for (uint i = 0; i < TIERS / THREADS; i++) weight +=
-        tally(TIERS / THREADS * thread + i);
+    [[unroll]] for (uint i = 0; i < BUCKETS / THREADS; i++) weight +=
+        tally(BUCKETS / THREADS * thread + i);
     barrier();
     bin_lows[thread] = uint(weight);
     bin_highs[thread] = uint(weight >> 32);
     return running_weights();
 }
 
-// Sets the wanted tier to that of the crossing, and gives the weight before it.
-Weight find_tier(Weight before_own, Weight goal) {
+// Sets the wanted bucket to that of the crossing, and gives the weight before it.
+Weight find_bucket(Weight before_own, Weight goal) {
     barrier();
-    [[unroll]] for (uint i = 0; i < TIERS / THREADS; i++) {
-        uint tier = TIERS / THREADS * thread_index() + i;
-        if (before_own <= goal && goal - before_own < tally(tier)) {
-            crossed_tier = tier;
+    [[unroll]] for (uint i = 0; i < BUCKETS / THREADS; i++) {
+        uint bucket = BUCKETS / THREADS * thread_index() + i;
+        if (before_own <= goal && goal - before_own < tally(bucket)) {
+            crossed_bucket = bucket;
             passed = before_own;
         }
-        before_own += tally(tier);
+        before_own += tally(bucket);
     }
     barrier();
-    wanted_tier = crossed_tier;
+    wanted_bucket = crossed_bucket;
     return passed;
 }
 
@@ -53,14 +53,14 @@ Key draw_token(Key likeliest) {
     Scale scale = scale_of(settings, likeliest);
     Key least = bound_for_share(scale.largest, settings.temperature, 0.5 / scale.unit), key = least;
     bool is_tallied = !has_top_k(settings);
-    u64vec2 tallied = is_tallied ? weigh_tiers() : u64vec2(0); // before the thread's, and kept
+    u64vec2 tallied = is_tallied ? weigh_buckets() : u64vec2(0); // before the thread's, and kept
     [[dont_unroll]] for (uint stage = is_tallied ? TOP_P : TOP_K_OF_MAXIMA; stage <= DRAW;
                          stage++) {
         if (stage == TOP_P && !(settings.top_p > 0 && settings.top_p < 1))
             continue;
         if (stage == DRAW && settings.min_p > 0) {
             scale.least = is_tallied ? 0 : settings.min_p;
-            tallied.y = min(tallied.y, tally(TIERS));
+            tallied.y = min(tallied.y, tally(BUCKETS));
         }
         // Top-p keeps tokens until their weight reaches its share, where a draw must pass it.
         float share = stage == DRAW    ? max(min(settings.draw, 1), 0)
@@ -69,7 +69,7 @@ Key draw_token(Key likeliest) {
         Weight goal = stage <= TOP_K ? Weight(settings.top_k) - 1 : stage == TOP_P ? 1 : 0;
         Weight whole_goal = goal_of(tallied.y, max(share, 0), goal);
         if (is_tallied) {
-            goal = whole_goal - find_tier(tallied.x, whole_goal);
+            goal = whole_goal - find_bucket(tallied.x, whole_goal);
             share = NO_SHARE;
         }
         Range range = Range(is_tallied ? least : key, likeliest);

@@ -5,10 +5,11 @@
 #include "backends/vulkan/device/arguments.h"
 
 #define PLN_VK_RANKING_CHUNK 64
-#define PLN_VK_TIERS 1024
+#define PLN_VK_BUCKETS 1024
 #define PLN_VK_TALLY_SPAN 4096
-/* A sorted span is where each tier ends, and then its places, tier after tier, all in 16 bits. */
-#define PLN_VK_SORTED_SPAN (PLN_VK_TIERS + PLN_VK_TALLY_SPAN)
+/* A sorted span is where each bucket ends, and then its places, bucket after bucket, all in 16
+ * bits. */
+#define PLN_VK_SORTED_SPAN (PLN_VK_BUCKETS + PLN_VK_TALLY_SPAN)
 
 PLN_VK_STRUCT(pln_vk_selection_arguments) {
     pln_vk_array x, values;

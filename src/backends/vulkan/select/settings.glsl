@@ -1,5 +1,5 @@
-// A row's settings for sampling, and its tallies: the weight of each tier, and then the weight that
-// passes min-p.
+// A row's settings for sampling, and its tallies: the weight of each bucket, and then the weight
+// that passes min-p.
 
 struct Settings {
     float temperature, top_k, top_p, min_p, draw;
@@ -27,6 +27,6 @@ Scale scale_of(Settings settings, Key likeliest) {
                  min(1.44269504 / settings.temperature, 3e38), 0);
 }
 
-uint64_t tally_address(uint tier) {
-    return at(args.tallies, own_row * (TIERS + 1) + tier, 8);
+uint64_t tally_address(uint bucket) {
+    return at(args.tallies, own_row * (BUCKETS + 1) + bucket, 8);
 }

@@ -1,31 +1,31 @@
-// A strip is one row's chunk of a packed weight, on its way to the matrix units. Beside the code
+// One row's chunk of a packed weight, on its way to the matrix units. Beside the code
 // for every encoding, NVIDIA's driver keeps a large shader's arrays in memory, at a tenth of the
 // speed. So a shader knows one coding: integers of 4 or 8 bits, unless it defines ODD_INTEGERS for
 // those of other widths, or DENSE_HALVES for f16 and bf16.
 
 #ifdef DENSE_HALVES
-struct Strip {
+struct PanelChunk {
     uvec4 first, second, third, fourth;
 };
 
-Strip fetch_strip(pln_vk_weight w, uint columns, Row row, uint index) {
+PanelChunk fetch_panel_chunk(pln_vk_weight w, uint columns, Row row, uint index) {
     uint chunks = divide_up(columns, PLN_VK_CHUNK_COLUMNS);
     uint64_t address = own_place(at(w.codes, row.panel * chunks + index, 1024), row, 16);
-    return Strip(QuadSource(address).value, QuadSource(address + 256).value,
+    return PanelChunk(QuadSource(address).value, QuadSource(address + 256).value,
                  QuadSource(address + 512).value, QuadSource(address + 768).value);
 }
 
-uvec4 decode_strip(pln_vk_weight w, Strip strip, Row row, uint octet) {
+uvec4 decode_panel_chunk(pln_vk_weight w, PanelChunk chunk, Row row, uint octet) {
     int dtype = w.format >> PLN_VK_ELEMENT_SHIFT;
-    uvec4 pairs = octet < 2 ? (octet == 0 ? strip.first : strip.second)
-                            : (octet == 2 ? strip.third : strip.fourth);
+    uvec4 pairs = octet < 2 ? (octet == 0 ? chunk.first : chunk.second)
+                            : (octet == 2 ? chunk.third : chunk.fourth);
     return to_pairs(mat2x4(unpack_quad(dtype, pairs.xy), unpack_quad(dtype, pairs.zw)));
 }
 #else
-#define Strip Chunk
-#define decode_strip decode_integers
+#define PanelChunk Chunk
+#define decode_panel_chunk decode_integers
 
-Strip fetch_strip(pln_vk_weight w, uint columns, Row row, uint index) {
+PanelChunk fetch_panel_chunk(pln_vk_weight w, uint columns, Row row, uint index) {
     Chunk chunk = Chunk(uvec4(0), uvec4(0), uvec2(0), uvec2(0), 0, 0, 0);
     uint chunks = divide_up(columns, PLN_VK_CHUNK_COLUMNS);
 #ifdef ODD_INTEGERS
