@@ -176,12 +176,20 @@ static staging staging_after(size_t start, const pln_cuda_attention_arguments *a
     return at;
 }
 
+/* A lone row's segments are always merged by a second launch. */
+static size_t wide_scratch(const pln_cuda_card *card, const pln_kernel *kernel,
+                           const pln_cuda_attention_arguments *args) {
+    return pln_cuda_is_lone_attention(card, kernel, args)
+               ? pln_cuda_merge_scratch(card, args)
+               : pln_cuda_wide_attention_scratch(card, kernel, args);
+}
+
 /* Decode attention comes after prefill attention, and so may use the same bytes. */
 static size_t scratch_bytes(const pln_cuda_card *card, const pln_kernel *kernel) {
     pln_cuda_attention_arguments args = arguments_of(NULL, kernel);
     method chosen = method_of(card, kernel);
     if (chosen == WIDE)
-        return staging_after(pln_cuda_wide_attention_scratch(card, kernel, &args), &args).bytes;
+        return staging_after(wide_scratch(card, kernel, &args), &args).bytes;
     if (chosen == IN_F32 || !args.is_cached)
         return 0;
     size_t bytes = pln_cuda_decode_attention_scratch(card, kernel);
@@ -213,8 +221,7 @@ static pln_status stage_queries(pln_cuda_recorder *recorder,
 static pln_status emit_staged(pln_cuda_recorder *recorder, const pln_kernel *kernel,
                               pln_cuda_attention_arguments *args, bool is_wide) {
     const pln_cuda_heads heads = args->heads;
-    staging at = staging_after(
-        is_wide ? pln_cuda_wide_attention_scratch(recorder->card, kernel, args) : 0, args);
+    staging at = staging_after(is_wide ? wide_scratch(recorder->card, kernel, args) : 0, args);
     pln_status status = stage_queries(recorder, args, heads.head_size, kernel->scratch + at.queries,
                                       &args->heads.q.source);
     if (status == PLN_OK && args->is_latent)
@@ -237,8 +244,7 @@ static pln_status emit_lone(pln_cuda_recorder *recorder, const pln_kernel *kerne
                             pln_cuda_attention_arguments *args) {
     pln_status status = PLN_OK;
     if (args->is_latent) {
-        staging at =
-            staging_after(pln_cuda_wide_attention_scratch(recorder->card, kernel, args), args);
+        staging at = staging_after(wide_scratch(recorder->card, kernel, args), args);
         status = stage_queries(recorder, args, args->heads.value_size,
                                kernel->scratch + at.value_queries, &args->value_queries);
     }

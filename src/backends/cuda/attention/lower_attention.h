@@ -3,7 +3,9 @@
 #define PLANISH_CUDA_LOWER_ATTENTION_H
 
 #include "backends/cuda/attention/attention_arguments.h"
+#include "backends/cuda/attention/order.h"
 #include "backends/cuda/device/launch.h"
+#include "common/arithmetic.h"
 
 /* Whether no kernel of the program writes what the kernel reads ahead of its wait. */
 bool pln_cuda_can_read_early(const pln_heads_kernel *heads);
@@ -45,9 +47,21 @@ pln_status pln_cuda_emit_wide_attention(pln_cuda_recorder *recorder, const pln_k
 /* Folds the segments' results that lone or wide attention has left in that scratch. */
 pln_status pln_cuda_emit_merge(pln_cuda_recorder *recorder, const pln_kernel *kernel,
                                const pln_cuda_attention_arguments *all);
+size_t pln_cuda_merge_scratch(const pln_cuda_card *card, const pln_cuda_attention_arguments *all);
+
+static inline int pln_cuda_first_shift(const pln_cuda_attention_arguments *all) {
+    return pln_cuda_has_wide_heads(all) ? PLN_WIDE_SEGMENT_SHIFT : PLN_FIRST_SEGMENT_SHIFT;
+}
 
 /* The most segments that a row can see. */
-int pln_cuda_most_segments(const pln_cuda_attention_arguments *all);
+static inline int pln_cuda_most_segments(const pln_cuda_attention_arguments *all) {
+    int window = all->heads.window, first_shift = pln_cuda_first_shift(all);
+    int64_t segments =
+        pln_segment_number((int)pln_min(all->keys - 1, INT32_MAX), window, first_shift) + 1;
+    if (window > 0 && !all->has_horizons && !all->is_full)
+        segments = pln_min(segments, (window >> first_shift) + 2);
+    return (int)segments;
+}
 
 /* Whether attention on the tensor cores has a kernel for this one row, which prepares its heads
  * too. Value queries must be aligned, and in the keys' dtype. */

@@ -25,19 +25,6 @@ static int query_bytes(const pln_cuda_wide_attention *wide, int warpgroups) {
            (atoms * 128 + PLN_WIDE_SCORE_PITCH * (int)sizeof(float));
 }
 
-static int first_shift_of(const pln_cuda_attention_arguments *all) {
-    return pln_cuda_has_wide_heads(all) ? PLN_WIDE_SEGMENT_SHIFT : PLN_FIRST_SEGMENT_SHIFT;
-}
-
-int pln_cuda_most_segments(const pln_cuda_attention_arguments *all) {
-    int window = all->heads.window, first_shift = first_shift_of(all);
-    int64_t segments =
-        pln_segment_number((int)pln_min(all->keys - 1, INT32_MAX), window, first_shift) + 1;
-    if (window > 0 && !all->has_horizons && !all->is_full)
-        segments = pln_min(segments, (window >> first_shift) + 2);
-    return (int)segments;
-}
-
 /* A step's rows share no keys, so each gets whole tiles. */
 static void cut_into_tiles(const pln_cuda_card *card, bool is_step, plan *p) {
     pln_cuda_wide_attention *wide = &p->wide;
@@ -73,7 +60,7 @@ static plan plan_for(const pln_cuda_card *card, const pln_cuda_attention_argumen
     plan p = {.wide = {.all = *all,
                        .key_atoms = PLN_WHOLE_ATOMS(heads->head_size) / 64,
                        .value_atoms = PLN_WHOLE_ATOMS(heads->value_size) / 64,
-                       .first_shift = first_shift_of(all)}};
+                       .first_shift = pln_cuda_first_shift(all)}};
     pln_cuda_wide_attention *wide = &p.wide;
     wide->slot_bytes =
         ATOM_BYTES * (all->is_latent ? wide->key_atoms + wide->value_atoms
@@ -92,8 +79,6 @@ static plan plan_for(const pln_cuda_card *card, const pln_cuda_attention_argumen
 static plan plan_kernel(const pln_cuda_card *card, const pln_kernel *kernel,
                         const pln_cuda_attention_arguments *all) {
     plan p = plan_for(card, all, kernel->phase == PLN_DECODE && all->is_cached);
-    if (pln_cuda_is_lone_attention(card, kernel, all))
-        p.partial_bytes = partial_bytes(&p.wide);
     p.wide.reads_early = all->is_cached && pln_cuda_can_read_early(&kernel->heads);
     p.wide.partials = p.partial_bytes ? (float *)(uintptr_t)kernel->scratch : NULL;
     return p;
@@ -109,9 +94,15 @@ size_t pln_cuda_wide_attention_scratch(const pln_cuda_card *card, const pln_kern
     return plan_kernel(card, kernel, all).partial_bytes;
 }
 
+size_t pln_cuda_merge_scratch(const pln_cuda_card *card, const pln_cuda_attention_arguments *all) {
+    plan p = plan_for(card, all, true);
+    return partial_bytes(&p.wide);
+}
+
 pln_status pln_cuda_emit_merge(pln_cuda_recorder *recorder, const pln_kernel *kernel,
                                const pln_cuda_attention_arguments *all) {
     plan p = plan_kernel(recorder->card, kernel, all);
+    p.wide.partials = (float *)(uintptr_t)kernel->scratch;
     return pln_cuda_emit_blocks(recorder, "wide_attention", "merge",
                                 all->heads.rows * all->heads.q.heads, PLN_MERGE_THREADS, &p.wide);
 }
