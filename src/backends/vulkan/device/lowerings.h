@@ -38,11 +38,11 @@ typedef struct pln_vk_dispatch {
     const char *slow_path; /* why the shader is much slower than it might be, or NULL */
     uint32_t threads;      /* PLN_VK_WORKGROUP_THREADS by default */
     uint32_t tile, breadth, depth, ahead, turns; /* sizes that each shader explains */
-    bool is_narrow;                              /* its matrices are 8 columns wide */
     int64_t workgroups;
     int64_t workgroup_cost; /* the most multiply-adds of one workgroup; 0 if they are too few to
                                matter */
     uint32_t traits[PLN_VK_CONSTANTS];
+    bool is_narrow; /* its matrices are 8 columns wide */
 } pln_vk_dispatch;
 
 /* recorder.c */
