@@ -53,14 +53,18 @@ static inline int pln_cuda_first_shift(const pln_cuda_attention_arguments *all) 
     return pln_cuda_has_wide_heads(all) ? PLN_WIDE_SEGMENT_SHIFT : PLN_FIRST_SEGMENT_SHIFT;
 }
 
-/* The most segments that a row can see. */
+/* The most segments that a row can see. With `ends_at_row` it sees nothing after its own position.
+ */
+static inline int pln_cuda_segments_seen(int64_t keys, int window, int first_shift,
+                                         bool ends_at_row) {
+    int segments = pln_segment_number((int)pln_min(keys - 1, INT32_MAX), window, first_shift) + 1;
+    return window > 0 && ends_at_row ? (int)pln_min(segments, (window >> first_shift) + 2)
+                                     : segments;
+}
+
 static inline int pln_cuda_most_segments(const pln_cuda_attention_arguments *all) {
-    int window = all->heads.window, first_shift = pln_cuda_first_shift(all);
-    int64_t segments =
-        pln_segment_number((int)pln_min(all->keys - 1, INT32_MAX), window, first_shift) + 1;
-    if (window > 0 && !all->has_horizons && !all->is_full)
-        segments = pln_min(segments, (window >> first_shift) + 2);
-    return (int)segments;
+    return pln_cuda_segments_seen(all->keys, all->heads.window, pln_cuda_first_shift(all),
+                                  !all->has_horizons && !all->is_full);
 }
 
 /* Whether attention on the tensor cores has a kernel for this one row, which prepares its heads

@@ -34,12 +34,8 @@ static int most_partials(const pln_cuda_card *card, const pln_kernel *kernel) {
     int64_t split_rows = pln_min(kernel->heads.q.source->shape.dims[0],
                                  card->sm_count / (BLOCK_SPEED * blocks_an_item(kernel)));
     int64_t positions = pln_cuda_columns(kernel->heads.page_tables) * PLN_PAGE_TOKENS;
-    int window = kernel->main.params.window;
-    int64_t segments = pln_segment_number((int)pln_min(positions - 1, INT32_MAX), window,
-                                          PLN_FIRST_SEGMENT_SHIFT) +
-                       1;
-    if (window > 0)
-        segments = pln_min(segments, (window >> PLN_FIRST_SEGMENT_SHIFT) + 2);
+    int segments = pln_cuda_segments_seen(positions, kernel->main.params.window,
+                                          PLN_FIRST_SEGMENT_SHIFT, true);
     return (int)pln_min(split_rows * segments, PLN_LIST_PARTIALS);
 }
 
