@@ -1,26 +1,17 @@
 // Finding a place in a row's falling order without sorting it. A workgroup takes a row, and narrows
-// a range of keys by weighing them into one bin a thread. Weights are whole numbers, whose sums do
-// not depend on the order of the atomics. The keys in question are listed first, from the chunks
-// or the bucket that may have them, and the rest is done in shared memory unless they are too many.
+// a range of keys by weighing them into one bin a thread. The keys in question are listed first,
+// from the chunks or the bucket that may have them, and the rest is done in shared memory unless
+// they are too many.
 
-#include "backends/vulkan/select/keys.glsl"
-
-#define Weight uint64_t
+#include "backends/vulkan/select/weighing.glsl"
 
 // The keys still in question.
 struct Range {
     Key lowest, highest;
 };
 
-// A key weighs unit * 2^((value - largest) * steepness), or nothing if that power is below `least`.
-// With no unit, every key weighs 1.
-struct Scale {
-    float unit, largest, steepness, least;
-};
-
 const Scale COUNTING = Scale(0, 0, 0, 0);
-const uint MAX_LISTED = 2048, BUCKETS = PLN_VK_BUCKETS;
-const uint ANY_BUCKET = BUCKETS, LIKELY_CHUNKS = 4 * THREADS;
+const uint MAX_LISTED = 2048, LIKELY_CHUNKS = 4 * THREADS;
 const float NO_SHARE = -1;
 
 uint wanted_bucket = ANY_BUCKET; // the keys of other buckets are not in question either
@@ -30,44 +21,10 @@ shared uint listed_count; // also of those that found no room
 
 shared uint likely_chunks[LIKELY_CHUNKS], likely_count;
 
-shared uint bin_lows[THREADS], bin_highs[THREADS]; // 64-bit atomics are not everywhere
 shared uint bin_counts[THREADS];
 shared Key bin_keys[THREADS]; // any one of each bin
-shared Weight run_weights[16];
 shared Range narrowed;
 shared Weight passed;
-
-Key chunk_maximum(uint chunk) {
-    return LongSource(at(args.maxima, own_row * args.chunks + chunk, 8)).value;
-}
-
-Key row_maximum() {
-    Key largest = 0;
-    [[unroll]] for (uint first = 0; first < trait(COLUMNS_TRAIT, args.chunks); first += THREADS)
-        largest = max(largest, chunk_maximum(min(first + thread_index(), args.chunks - 1)));
-    return largest_key(largest, THREADS);
-}
-
-Weight weigh(Scale scale, float value) {
-    if (scale.unit == 0)
-        return 1;
-    precise float share = exp2((value - scale.largest) * scale.steepness);
-    return share >= scale.least ? Weight(share * scale.unit + 0.5) : 0;
-}
-
-// A bucket is a 24th of a halving in weight, so the last is beyond every key that weighs anything.
-uint bucket_of(Scale scale, float value) {
-    precise float bucket = (scale.largest - value) * scale.steepness * 24;
-    return uint(bucket);
-}
-
-uint span_count() {
-    return divide_up(args.columns, PLN_VK_TALLY_SPAN);
-}
-
-uint64_t sorted_span(uint span) {
-    return at(args.sorted, own_row * span_count() + span, 2 * PLN_VK_SORTED_SPAN);
-}
 
 uint load_half(uint64_t address, uint index) {
     return uint(HalfSource(at(address, index, 2)).value);
@@ -175,25 +132,6 @@ Range list_keys(Scale scale, Range range) {
     barrier();
     Range found = scan_row(scale, range, 0, true);
     return Range(~largest_key(~found.lowest, THREADS), largest_key(found.highest, THREADS));
-}
-
-Weight bin_weight(uint bin) {
-    return packUint2x32(uvec2(bin_lows[bin], bin_highs[bin]));
-}
-
-// The weight of the bins before the thread's own, and of all.
-u64vec2 running_weights() {
-    uint thread = thread_index();
-    barrier();
-    u64vec2 weights = u64vec2(0);
-    for (uint bin = thread & ~15u; bin < thread; bin++)
-        weights.x += bin_weight(bin);
-    if (thread % 16 == 15)
-        run_weights[thread / 16] = weights.x + bin_weight(thread);
-    barrier();
-    for (uint run = 0; run < 16; run++)
-        weights += u64vec2(run < thread / 16 ? run_weights[run] : 0, run_weights[run]);
-    return weights;
 }
 
 // Fills the bins from the chunks' maxima, or else from the keys in question.

@@ -1,7 +1,7 @@
 // Weighs a row for sample.comp, unless it is greedy or has a top-k. A workgroup takes a span of the
 // row, adds the weight of each bucket to the row's tallies, and sorts the span's places by bucket.
 #include "backends/vulkan/device/common.glsl"
-#include "backends/vulkan/select/ranking.glsl"
+#include "backends/vulkan/select/weighing.glsl"
 #include "backends/vulkan/select/settings.glsl"
 
 shared uint lows[BUCKETS + 1], highs[BUCKETS + 1];
