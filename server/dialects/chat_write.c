@@ -104,17 +104,32 @@ static void close_delta(server_reply *reply, const server_choice *choice, server
     server_close_event(reply);
 }
 
+/* OpenAI's SDK appends each choice that is new to it to a list, and then looks it up by index. So
+ * choices must begin in order, even if a later one has text first. */
+static void begin_earlier_choices(server_reply *reply, const server_choice *choice) {
+    for (server_choice *earlier = reply->choices; earlier < choice; earlier++) {
+        if (earlier->has_begun)
+            continue;
+        pln_json_put_text(open_delta(reply, earlier), "role", "assistant");
+        close_delta(reply, earlier, (server_range){0, 0}, false);
+        earlier->has_begun = true;
+    }
+}
+
 /* Load tools time the first chunk, so the role waits for the first token. */
-static void put_role_once(pln_json_writer *w, server_choice *choice) {
-    if (!choice->has_begun)
-        pln_json_put_text(w, "role", "assistant");
+static pln_json_writer *open_delta_with_role(server_reply *reply, server_choice *choice) {
+    if (choice->has_begun)
+        return open_delta(reply, choice);
+    begin_earlier_choices(reply, choice);
     choice->has_begun = true;
+    pln_json_writer *w = open_delta(reply, choice);
+    pln_json_put_text(w, "role", "assistant");
+    return w;
 }
 
 static void extend_block(server_reply *reply, server_choice *choice, const server_block *block,
                          server_delta delta) {
-    pln_json_writer *w = open_delta(reply, choice);
-    put_role_once(w, choice);
+    pln_json_writer *w = open_delta_with_role(reply, choice);
     if (block->kind == SERVER_CALL) { /* which comes whole */
         pln_json_open_array(w, "tool_calls");
         put_call(reply, block);
@@ -127,8 +142,7 @@ static void extend_block(server_reply *reply, server_choice *choice, const serve
 }
 
 static void finish_choice(server_reply *reply, server_choice *choice) {
-    pln_json_writer *w = open_delta(reply, choice);
-    put_role_once(w, choice);
+    pln_json_writer *w = open_delta_with_role(reply, choice);
     if (!choice->call_count && !has_block(choice, SERVER_TEXT))
         pln_json_put_text(w, "content", "");
     close_delta(reply, choice, (server_range){choice->scores_in_blocks, choice->score_count}, true);

@@ -162,6 +162,17 @@ def test_seeds_and_n(chat, babbling_server):
     assert texts(seed=7, frequency_penalty=-2) != three[:1] != texts(seed=7, presence_penalty=-2)
 
 
+def test_streamed_choices_begin_in_order(babbling_server):
+    """Some choices start with part of a character, and so have text later than those after them."""
+    stream = babbling_server.openai().chat.completions.create(
+        model="any", messages=HELLO, n=16, seed=0, temperature=2, max_tokens=4, stream=True
+    )
+    deltas = [(choice.index, choice.delta) for chunk in stream for choice in chunk.choices]
+    assert list(dict.fromkeys(index for index, _ in deltas)) == list(range(16))
+    assert [index for index, delta in deltas if delta.role] == list(range(16))
+    assert any(delta.role and delta.content is None for _, delta in deltas)
+
+
 def test_logprobs_spell_the_answer(chat):
     scores = chat(logprobs=True, top_logprobs=3).choices[0].logprobs.content
     assert b"".join(bytes(score.bytes) for score in scores).decode() == ANSWER
