@@ -111,6 +111,8 @@ NEMOTRON_MOE = replace(NEMOTRON, settings=MAMBA | ROUTED | dict(topk_group=1))
 # Rounding to bf16 tips a few near ties between experts, in transformers too. Shares that are not
 # normalised are scaled down, or those rows alone would make up the mean KL divergence.
 LATENT = dict(moe_latent_size=32, norm_topk_prob=False, routed_scaling_factor=0.4)
+# A CPU rounds a quantised weight's inputs to int8, which tips more of them.
+UNSCALED = dict(routed_scaling_factor=1.0)
 BIASES = dict(use_bias=True, mlp_bias=True, use_conv_bias=False)
 # As E2B and E4B: an embedding for each layer, and last layers that read earlier ones' caches.
 GEMMA4 = TIED | dict(hidden_size=64, intermediate_size=64, sliding_window=WINDOW, head_dim=32)
@@ -235,7 +237,9 @@ RECIPES = {
         NEMOTRON_MOE.settings | LATENT | BIASES | dict(n_group=3, topk_group=2),
         experts="stacked",
     ),
-    "nemotron-h-moe-mlx4": replace(NEMOTRON_MOE, target="mlx4"),
+    "nemotron-h-moe-mlx4": Recipe(
+        "nemotron_h", NEMOTRON_MOE.settings | UNSCALED, old_config=True, target="mlx4"
+    ),
     "nemotron-h-moe-gguf": Recipe("nemotron_h", NEMOTRON_MOE.settings | LATENT, target="F32"),
     "lfm2": LFM2,
     "lfm2-old": Recipe("lfm2", LFM2_OLD, old_config=True),
