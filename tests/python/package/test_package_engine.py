@@ -174,6 +174,7 @@ def test_an_engine_lasts_as_long_as_its_requests(model):
 
 def test_exit_fork_and_ctrl_c_with_a_busy_engine():
     script = """import os, planish, signal, sys, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 engine = planish.load(sys.argv[1], device="cpu").engine()
 main, seen = threading.get_ident(), threading.Event()
 def interrupt(ids):
