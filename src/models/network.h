@@ -24,7 +24,20 @@ typedef struct pln_cache_plan {
     pln_recurrent_layout state; /* of recurrent layers */
 } pln_cache_plan;
 
+enum { PLN_MAX_SHARES = 64 };
+
+/* Which part of a model a network is. All zero for the whole. Every rank records the same calls
+ * below on the same inputs, and they communicate as they need. */
+typedef struct pln_share {
+    int rank, ranks;
+    bool by_layers;                  /* rather than by heads, rows and experts */
+    double portions[PLN_MAX_SHARES]; /* by layers: each rank's, in any unit; or all 0 for equal */
+    struct pln_group *group;         /* only recording needs it */
+} pln_share;
+
 typedef struct pln_network {
+    pln_share share;            /* set before planning */
+    int first_layer, end_layer; /* of those that this rank runs */
     const char *model_type; /* of the family */
     int layer_count, vocabulary, hidden_size;
     int context_length;         /* the most that a context may ask for */
