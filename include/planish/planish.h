@@ -30,6 +30,7 @@
 #include <planish/device.h>
 #include <planish/explain.h>
 #include <planish/graph.h>
+#include <planish/group.h>
 #include <planish/ops.h>
 #include <planish/program.h>
 #include <planish/tensor.h>

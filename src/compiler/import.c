@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "compiler/compile.h"
+#include "groups/group.h"
 #include "ops/table.h"
 
 typedef struct importer {
@@ -30,7 +31,14 @@ static bool is_cache_listed(const pln_ir *ir, const pln_cache *cache) {
     return false;
 }
 
-/* Walks backwards, so a cache is listed by now if a later op that is needed uses it. */
+static bool is_team_listed(const pln_ir *ir, const pln_group *team) {
+    for (int i = 0; i < ir->team_count; i++)
+        if (ir->teams[i] == team)
+            return true;
+    return false;
+}
+
+/* Walks backwards, so a cache or team is listed by now if a later op that is needed uses it. */
 static void mark_live_nodes(importer *self) {
     const pln_graph *g = self->g;
     for (size_t i = 0; i < self->goal->output_count; i++)
@@ -39,11 +47,13 @@ static void mark_live_nodes(importer *self) {
         const pln_node *node = &g->nodes[index];
         if (pln_op_info_of(node->op)->has_effect)
             self->is_live[index] |=
-                self->goal->keeps_every_write || is_cache_listed(self->ir, node->params.cache);
+                self->goal->keeps_every_write || is_cache_listed(self->ir, node->params.cache) || is_team_listed(self->ir, node->params.group);
         if (!self->is_live[index])
             continue;
         if (node->params.cache)
             cache_entry(self->ir, node->params.cache);
+        if (node->params.group && !is_team_listed(self->ir, node->params.group))
+            self->ir->teams[self->ir->team_count++] = pln_group_retain(node->params.group);
         for (int i = 0; i < PLN_MAX_INPUTS; i++)
             if (node->inputs[i])
                 self->is_live[g->values[node->inputs[i]].node] = true;
@@ -52,7 +62,7 @@ static void mark_live_nodes(importer *self) {
 
 static pln_status add_op(pln_ir *ir, const pln_call *call) {
     int index = ir->op_count++;
-    pln_group *group = &ir->groups[index];
+    pln_ir_group *group = &ir->groups[index];
     pln_lower(ir, call, &group->kernel);
     group->merged_into = group->after = PLN_NO_GROUP;
     group->position = ir->order[index] = index;
@@ -65,6 +75,11 @@ static pln_status add_op(pln_ir *ir, const pln_call *call) {
         pln_ir_cache *entry = cache_entry(ir, call->params.cache);
         group->after = entry->last_op;
         entry->last_op = index;
+    }
+    /* One order over all teams, or two ranks could each wait in a different one. */
+    if (call->params.group) {
+        group->after = ir->last_collective;
+        ir->last_collective = index;
     }
     for (int i = 0; i < PLN_MAX_INPUTS; i++)
         if (call->inputs[i])
@@ -209,12 +224,13 @@ static pln_status import_all(importer *self) {
 pln_status pln_ir_import(pln_ir *ir, const pln_graph *g, const pln_goal *goal) {
     /* An op may bring a cast, or on a cache two, and an output a copy here and another when it is
      * scheduled. */
-    size_t most_ops = 1 + 2 * goal->output_count, most_caches = 1;
+    size_t most_ops = 1 + 2 * goal->output_count, most_caches = 1, most_teams = 1;
     for (size_t i = 0; i < g->node_count; i++) {
         most_ops += g->nodes[i].op == PLN_OP_INPUT || g->nodes[i].op == PLN_OP_RESHAPE
                         ? 0
                         : 2 + (g->nodes[i].params.cache != NULL);
         most_caches += g->nodes[i].params.cache != NULL;
+        most_teams += g->nodes[i].params.group != NULL;
     }
     if (most_ops > INT_MAX)
         return pln_fail(PLN_ERROR_LIMIT, "compile: the graph has too many ops");
@@ -224,13 +240,15 @@ pln_status pln_ir_import(pln_ir *ir, const pln_graph *g, const pln_goal *goal) {
     ir->order = malloc(most_ops * sizeof *ir->order);
     ir->waiting = malloc(most_ops * sizeof *ir->waiting);
     ir->caches = calloc(most_caches, sizeof *ir->caches);
+    ir->teams = calloc(most_teams, sizeof(pln_group *));
+    ir->last_collective = PLN_NO_GROUP;
     ir->outputs = calloc(goal->output_count + 1, sizeof *ir->outputs);
     importer self = {.ir = ir,
                      .g = g,
                      .goal = goal,
                      .is_live = calloc(g->node_count + 1, sizeof(bool)),
                      .buffers = calloc(g->value_count + 1, sizeof(const pln_buffer *))};
-    bool has_memory = ir->groups && ir->ops && ir->order && ir->waiting && ir->caches &&
+    bool has_memory = ir->groups && ir->ops && ir->order && ir->waiting && ir->caches && ir->teams &&
                       ir->outputs && self.is_live && self.buffers;
     pln_status status = has_memory ? import_all(&self) : pln_fail_host_memory("compile");
     free(self.is_live);

@@ -66,8 +66,11 @@ void pln_ir_free(pln_ir *ir) {
     }
     for (int i = 0; i < ir->cache_count; i++)
         pln_cache_free(ir->caches[i].cache);
+    for (int i = 0; i < ir->team_count; i++)
+        pln_group_free(ir->teams[i]);
     pln_ir_drop_groups(ir);
     free(ir->caches);
+    free(ir->teams);
     free(ir->ops);
     free(ir->misses);
     free(ir->kernels);

@@ -37,13 +37,13 @@ typedef struct pln_view {
 } pln_view;
 
 /* Group i begins as op i alone. */
-typedef struct pln_group {
+typedef struct pln_ir_group {
     pln_kernel kernel;
     int merged_into; /* or PLN_NO_GROUP while it stands */
     int position;    /* in `order` */
-    int after;       /* the op before it on its cache, or PLN_NO_GROUP */
+    int after;       /* the op before it on its cache, the collective before it, or PLN_NO_GROUP */
     bool must_wait;  /* working state of a merge */
-} pln_group;
+} pln_ir_group;
 
 typedef struct pln_op_record {
     pln_op op;
@@ -79,6 +79,9 @@ typedef struct pln_ir {
     pln_view *views;
     pln_ir_cache *caches;
     int cache_count;
+    pln_group **teams; /* the groups of devices that its collectives use, with references */
+    int team_count;
+    int last_collective; /* an op, or PLN_NO_GROUP */
     pln_op_record *ops;
     int op_count;
     pln_miss *misses;
@@ -86,7 +89,7 @@ typedef struct pln_ir {
     size_t intermediate_bytes;
 
     /* Until it is scheduled. */
-    pln_group *groups;
+    pln_ir_group *groups;
     int *order;   /* groups, with PLN_NO_GROUP in the places that merging has emptied */
     int *waiting; /* working state of a merge */
     pln_ir_output *outputs;

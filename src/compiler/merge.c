@@ -58,7 +58,7 @@ static const char *check_values(const merge *self) {
  * can then move to its place without a look at the groups between. */
 static bool is_plain_chain(const merge *self) {
     for (int member = 0; member < self->count; member++) {
-        const pln_group *group = &self->ir->groups[self->groups[member]];
+        const pln_ir_group *group = &self->ir->groups[self->groups[member]];
         if (group->position == self->last)
             continue;
         if (group->kernel.main.params.cache)
@@ -78,7 +78,7 @@ static bool is_awaited(const merge *self, int group, bool members_count) {
 
 /* Whether a group directly follows one marked must_wait, or a member if those count. */
 static bool follows(const merge *self, int group, bool members_count) {
-    const pln_group *entry = &self->ir->groups[group];
+    const pln_ir_group *entry = &self->ir->groups[group];
     pln_uses uses;
     pln_kernel_uses(&entry->kernel, &uses);
     for (int i = 0; i < uses.read_count; i++)
@@ -167,7 +167,7 @@ const char *pln_merge(pln_ir *ir, pln_kernel *fused, const int *groups, int coun
     merge self = {.ir = ir, .groups = groups, .count = count, .first = ir->op_count};
     fused->op_count = 0;
     for (int i = 0; i < count; i++) {
-        const pln_group *group = &ir->groups[groups[i]];
+        const pln_ir_group *group = &ir->groups[groups[i]];
         fused->op_count += group->kernel.op_count;
         self.first = pln_min(group->position, self.first);
         self.last = pln_max(group->position, self.last);

@@ -33,6 +33,7 @@ struct pln_device {
 typedef struct pln_weight {
     pln_encoding encoding; /* with the multiplier, and a codebook's table, filled in */
     int64_t rows, columns; /* the rows of a whole stack */
+    int64_t whole_rows;    /* of the matrix that this is a share of, or 0 */
     char name[128];        /* only for the device's observer */
 } pln_weight;
 

@@ -44,6 +44,8 @@ typedef struct pln_params {
     const struct pln_registration *custom;
     int64_t tasks; /* a custom kernel's */
     pln_custom_launch launch;
+    pln_group *group;
+    const int64_t *widths; /* the columns that each of its ranks sends; the group owns them */
 } pln_params;
 
 enum { PLN_MAX_INPUTS = 8, PLN_MAX_OUTPUTS = 2 };

@@ -61,6 +61,10 @@ typedef enum pln_op {
 
     PLN_OP_CUSTOM, /* as many inputs as the caller gave, maybe none */
 
+    PLN_OP_ALL_GATHER, /* x, or none on a rank that sends nothing */
+    PLN_OP_ALL_REDUCE,
+    PLN_OP_BROADCAST,
+
     PLN_OP_COUNT
 } pln_op;
 

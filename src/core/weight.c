@@ -83,7 +83,7 @@ static pln_status describe(const char *call, const pln_encoding *encoding, pln_s
         return pln_fail_null(call, "encoding");
     if (check_weight(encoding, &shape) != PLN_OK)
         return PLN_REFUSE("%s: %s", call, pln_last_error());
-    *weight = (pln_weight){*encoding, pln_shape_rows(&shape), pln_shape_columns(&shape), ""};
+    *weight = (pln_weight){*encoding, pln_shape_rows(&shape), .columns = pln_shape_columns(&shape)};
     if (encoding->multiplier == 0)
         weight->encoding.multiplier = 1;
     weight->encoding.has_zero_points = encoding->has_zero_points != 0;
@@ -125,6 +125,20 @@ pln_status pln_weight_set_name(pln_tensor *weight, const char *name) {
     if (weight->dtype != PLN_PACKED)
         return PLN_REFUSE("weight_set_name: the tensor is not a packed weight");
     (void)snprintf(weight->weight.name, sizeof weight->weight.name, "%s", name);
+    return PLN_OK;
+}
+
+pln_status pln_weight_set_whole_rows(pln_tensor *weight, int64_t whole_rows) {
+    if (!weight)
+        return pln_fail_null("weight_set_whole_rows", "weight");
+    if (weight->dtype != PLN_PACKED)
+        return PLN_REFUSE("weight_set_whole_rows: the tensor is not a packed weight");
+    int64_t rows = weight->shape.dims[weight->shape.rank - 2];
+    if (whole_rows < rows)
+        return PLN_REFUSE("weight_set_whole_rows: whole_rows is %" PRId64
+                          ", expected at least the weight's %" PRId64,
+                          whole_rows, rows);
+    weight->weight.whole_rows = whole_rows;
     return PLN_OK;
 }
 

@@ -49,7 +49,7 @@ pln_status pln_resolve_axis(pln_draft *draft) {
     return status;
 }
 
-bool pln_broadcast(const pln_shape *a, const pln_shape *b, pln_shape *result) {
+bool pln_broadcast_shapes(const pln_shape *a, const pln_shape *b, pln_shape *result) {
     const pln_shape *shorter = a->rank < b->rank ? a : b;
     *result = a->rank < b->rank ? *b : *a;
     for (int axis = 0; axis < shorter->rank; axis++) {

@@ -17,7 +17,7 @@
 extern const pln_op_info pln_elementwise_ops[], pln_norm_ops[], pln_product_ops[], pln_rope_ops[],
     pln_attention_ops[], pln_recurrent_ops[], pln_experts_ops[], pln_layout_ops[],
     pln_reduction_ops[], pln_selection_ops[], pln_sampling_ops[], pln_transform_ops[],
-    pln_custom_ops[];
+    pln_custom_ops[], pln_collective_ops[];
 
 /* NULL if the group lacks the op. */
 const pln_op_info *pln_find_op(const pln_op_info *rows, pln_op op);
@@ -59,7 +59,7 @@ pln_status pln_expect_not_negative(const char *name, float value);
 pln_status pln_resolve_axis(pln_draft *draft);
 
 /* False if the shapes do not broadcast. */
-bool pln_broadcast(const pln_shape *a, const pln_shape *b, pln_shape *result);
+bool pln_broadcast_shapes(const pln_shape *a, const pln_shape *b, pln_shape *result);
 
 /* Gives the result the first operand's dtype and shape. */
 pln_status pln_infer_same(pln_draft *draft);

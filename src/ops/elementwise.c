@@ -3,7 +3,7 @@
 
 static pln_status infer_binary(pln_draft *draft) {
     const pln_buffer *a = draft->inputs[0], *b = draft->inputs[1];
-    if (!pln_broadcast(&a->shape, &b->shape, &draft->outputs[0].shape))
+    if (!pln_broadcast_shapes(&a->shape, &b->shape, &draft->outputs[0].shape))
         return PLN_REFUSE("b has shape %s, which does not broadcast with a's %s",
                           pln_shape_text(&b->shape).text, pln_shape_text(&a->shape).text);
     draft->outputs[0].dtype = a->dtype == b->dtype ? a->dtype : PLN_F32;
@@ -41,7 +41,7 @@ static pln_status infer_clamped_swiglu(pln_draft *draft) {
 /* Half of a `where`. Its condition has no say in the dtype. */
 static pln_status infer_branch(pln_draft *draft) {
     const pln_buffer *x = draft->inputs[0], *condition = draft->inputs[1];
-    if (!pln_broadcast(&x->shape, &condition->shape, &draft->outputs[0].shape))
+    if (!pln_broadcast_shapes(&x->shape, &condition->shape, &draft->outputs[0].shape))
         return PLN_REFUSE("condition has shape %s, which does not broadcast with %s",
                           pln_shape_text(&condition->shape).text, pln_shape_text(&x->shape).text);
     draft->outputs[0].dtype = x->dtype;

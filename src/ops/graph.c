@@ -5,6 +5,7 @@
 
 #include "core/arguments.h"
 #include "core/shape.h"
+#include "groups/group.h"
 
 /* Ids only let a graph recognise another's values, so it does no harm that they wrap around. */
 static uint32_t next_graph_id(void) {
@@ -42,6 +43,7 @@ void pln_graph_free(pln_graph *g) {
     for (size_t i = 0; i < g->node_count; i++) {
         pln_tensor_free(g->nodes[i].tensor);
         pln_cache_free(g->nodes[i].params.cache);
+        pln_group_free(g->nodes[i].params.group);
     }
     for (size_t i = 0; i < g->output_count; i++)
         pln_tensor_free(g->outputs[i].tensor);
@@ -109,6 +111,8 @@ static pln_value append(pln_graph *g, const char *call, pln_node node,
         pln_tensor_retain(node.tensor);
     if (node.params.cache)
         pln_cache_retain(node.params.cache);
+    if (node.params.group)
+        pln_group_retain(node.params.group);
     nodes[g->node_count++] = node;
     return node.outputs[0] ? (pln_value){g->id, node.outputs[0]} : PLN_NONE;
 }
@@ -243,9 +247,11 @@ static pln_status check_request(const pln_graph *g, const pln_op_info *info,
             return PLN_ERROR_ARGUMENT;
     }
     const pln_cache *cache = request->params.cache;
+    const pln_group *group = request->params.group;
     if (pln_check_reserved("options", request->reserved, request->reserved_bytes) ||
         pln_check_reserved("rows", request->rows_reserved, request->rows_reserved_bytes) ||
-        (cache && check_device(g, "cache", cache->device)) || info->infer(draft))
+        (cache && check_device(g, "cache", cache->device)) ||
+ (group && check_device(g, "group", group->device)) || info->infer(draft))
         return PLN_ERROR_ARGUMENT;
     return draft->outputs[0].dtype ? pln_shape_check("the result", &draft->outputs[0].shape)
                                    : PLN_OK;

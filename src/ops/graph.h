@@ -16,7 +16,7 @@ typedef struct pln_graph_value {
 /* Nodes stand in recorded order, so each comes after those that it reads. */
 typedef struct pln_node {
     pln_op op;
-    pln_params params; /* the graph holds a reference to params.cache */
+    pln_params params; /* the graph holds references to params.cache and params.group */
     pln_value_id inputs[PLN_MAX_INPUTS];
     pln_value_id outputs[PLN_MAX_OUTPUTS];
     pln_tensor *tensor; /* PLN_OP_INPUT only, with a reference. Several nodes may name one. */

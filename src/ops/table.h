@@ -54,7 +54,7 @@ typedef struct pln_op_info {
 
     /* What the compiler knows of it. */
     pln_kernel_kind kind; /* which says what it can fuse with */
-    bool has_effect;      /* it changes its cache, so it runs even if nothing reads its result */
+    bool has_effect;      /* on its cache or group, so it runs even if nothing reads its result */
     bool may_round;       /* PLN_FAST may round its first input */
     bool is_gate;         /* an activation of its first operand times its second, of one shape */
 } pln_op_info;

@@ -41,6 +41,9 @@ void pln_program_finish(pln_program *program, pln_ticket ticket) {
         int slot = (int)(program->finished % PLN_QUEUE_DEPTH);
         pln_fault fault = {0};
         pln_status status = program->ir.device->backend->wait(program->plan, slot, &fault);
+        /* This comes first, since a failed collective leaves zeros that may cause a fault. */
+        for (int i = 0; i < program->ir.team_count && status == PLN_OK; i++)
+            status = pln_group_status(program->ir.teams[i]);
         if (status == PLN_OK && fault.kind != PLN_FAULT_NONE)
             status = fail_with_fault(program->ir.device, &fault);
         if (status != PLN_OK && program->failure == PLN_OK) {

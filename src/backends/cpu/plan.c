@@ -5,6 +5,7 @@
 #include "backends/cpu/device/work.h"
 #include "backends/cpu/linear/product.h"
 #include "core/host.h"
+#include "ops/collective.h"
 #include "ops/table.h"
 
 /* The elements that make a task of a reference worth handing to another thread. */
@@ -46,6 +47,28 @@ static void schedule_custom(pln_work *work) {
         (pln_cpu_stage){.run = run_reference, .tasks = work->kernel->main.params.tasks};
 }
 
+static void gather_ranks(const void *context, pln_worker *worker, int64_t task) {
+    (void)worker, (void)task;
+    const pln_kernel *kernel = ((const pln_work *)context)->kernel;
+    pln_collective_gather(&kernel->main, pln_pointer(kernel->scratch));
+}
+
+static void finish_collective(const void *context, pln_worker *worker, int64_t row) {
+    (void)worker;
+    const pln_kernel *kernel = ((const pln_work *)context)->kernel;
+    pln_collective_finish_row(&kernel->main, pln_pointer(kernel->scratch), row);
+}
+
+/* One thread meets the other ranks, and then all put the rows together. */
+static void schedule_collective(pln_work *work) {
+    const pln_call *call = &work->kernel->main;
+    work->shared_bytes = (int64_t)pln_reference_scratch_bytes(call);
+    work->stages[0] = (pln_cpu_stage){.run = gather_ranks, .tasks = 1};
+    if (!pln_gathers_in_place(call))
+        work->stages[1] = (pln_cpu_stage){.run = finish_collective,
+                                          .tasks = pln_shape_rows(&call->outputs[0]->shape)};
+}
+
 static void schedule_plain(pln_work *work) {
     static const pln_cpu_op *const files[] = {pln_cpu_attention_ops, pln_cpu_softmax_ops,
                                               pln_cpu_selection_ops, pln_cpu_resize_ops, NULL};
@@ -58,6 +81,8 @@ static void schedule_plain(pln_work *work) {
     }
     if (op == PLN_OP_CUSTOM)
         schedule_custom(work);
+    else if (work->kernel->main.params.group)
+        schedule_collective(work);
     else if (!work->stages[0].run)
         schedule_reference(work);
 }

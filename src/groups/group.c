@@ -1,0 +1,188 @@
+/* A rank's life, and how it fails. */
+#include "groups/group.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/arguments.h"
+#include "core/tensor.h"
+
+static const double default_timeout = 60, longest_timeout = 1e6;
+
+static pln_status check_timeout(const char *call, double seconds) {
+    if (seconds >= 0 && seconds <= longest_timeout)
+        return PLN_OK;
+    return PLN_REFUSE("%s: the timeout is %g seconds, expected 0 to %.0f", call, seconds,
+                      longest_timeout);
+}
+
+pln_status pln_group_create(const char *call, pln_device *device, const pln_group_options *options,
+                            pln_group **group) {
+    pln_group_options given = options ? *options : (pln_group_options){0};
+    if (!device)
+        return pln_fail_null(call, "device");
+    if (PLN_CHECK_RESERVED("options", &given) != PLN_OK)
+        return PLN_REFUSE("%s: %s", call, pln_last_error());
+    if (check_timeout(call, given.timeout_seconds) != PLN_OK)
+        return PLN_ERROR_ARGUMENT;
+    *group = malloc(sizeof **group);
+    if (!*group)
+        return pln_fail_host_memory(call);
+    double timeout = given.timeout_seconds > 0 ? given.timeout_seconds : default_timeout;
+    **group = (pln_group){.references = 1,
+                          .device = pln_device_retain(device),
+                          .size = 1,
+                          .version = PLN_VERSION_NUMBER,
+                          .usual_timeout = timeout,
+                          .timeout = timeout,
+                          .lock = PTHREAD_MUTEX_INITIALIZER};
+    return PLN_OK;
+}
+
+pln_group *pln_group_retain(pln_group *group) {
+    atomic_fetch_add(&group->references, 1);
+    return group;
+}
+
+void pln_group_free(pln_group *group) {
+    if (!group || atomic_fetch_sub(&group->references, 1) > 1)
+        return;
+    if (group->transport)
+        group->transport->leave(group);
+    for (pln_shares *shares = group->shares, *next; shares; shares = next) {
+        next = shares->next;
+        free(shares);
+    }
+    pthread_mutex_destroy(&group->lock);
+    pln_device_free(group->device);
+    free(group);
+}
+
+int pln_group_rank(const pln_group *group) {
+    return group ? group->rank : 0;
+}
+
+int pln_group_size(const pln_group *group) {
+    return group ? group->size : 1;
+}
+
+pln_device *pln_group_device(const pln_group *group) {
+    return group ? group->device : NULL;
+}
+
+pln_status pln_group_set_timeout(pln_group *group, double seconds) {
+    if (!group)
+        return pln_fail_null("group_set_timeout", "group");
+    pln_status status = check_timeout("group_set_timeout", seconds);
+    if (status == PLN_OK)
+        group->timeout = seconds > 0 ? seconds : group->usual_timeout;
+    return status;
+}
+
+const int64_t *pln_group_keep_widths(pln_group *group, const int64_t *widths) {
+    size_t bytes = (size_t)group->size * sizeof *widths;
+    pthread_mutex_lock(&group->lock);
+    pln_shares *shares = group->shares;
+    while (shares && memcmp(shares->widths, widths, bytes) != 0)
+        shares = shares->next;
+    if (!shares && (shares = malloc(sizeof *shares + bytes))) {
+        memcpy(shares->widths, widths, bytes);
+        shares->next = group->shares;
+        group->shares = shares;
+    }
+    pthread_mutex_unlock(&group->lock);
+    return shares ? shares->widths : NULL;
+}
+
+pln_status pln_group_status(const pln_group *group) {
+    if (!group)
+        return pln_fail_null("group_status", "group");
+    return group->has_failed ? pln_fail(PLN_ERROR_DEVICE, "%s", group->message) : PLN_OK;
+}
+
+bool pln_group_note_failure(pln_group *group, const char *message) {
+    pthread_mutex_lock(&group->lock);
+    bool is_first = !group->has_failed;
+    if (is_first) {
+        (void)snprintf(group->message, sizeof group->message, "%s", message);
+        group->has_failed = true;
+    }
+    pthread_mutex_unlock(&group->lock);
+    return is_first;
+}
+
+bool pln_group_fail(pln_group *group, const char *format, ...) {
+    char message[PLN_GROUP_MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    if (pln_group_note_failure(group, message) && group->transport)
+        group->transport->announce(group, message);
+    return false;
+}
+
+void pln_group_abort(pln_group *group, const char *reason) {
+    if (group)
+        pln_group_fail(group, "rank %d gave up: %s", group->rank, reason ? reason : "no reason");
+}
+
+bool pln_group_fail_late(pln_group *group, int rank, const char *name, double seconds) {
+    return pln_group_fail(group, "rank %d has stalled: rank %d waited %g s for it in %s", rank,
+                          group->rank, seconds, name);
+}
+
+bool pln_group_fail_left(pln_group *group, int rank, const char *name) {
+    return pln_group_fail(group, "rank %d has left the group, and rank %d needs it for %s", rank,
+                          group->rank, name);
+}
+
+bool pln_group_check_label(pln_group *group, const pln_label *own, int rank,
+                           const pln_label *other) {
+    if (other->version != own->version)
+        return pln_group_fail(group, "rank %d has Planish %d.%d.%d, but rank %d has %s", rank,
+                              other->version / 1000000, other->version / 1000 % 1000,
+                              other->version % 1000, group->rank, pln_version());
+    if (memcmp(own, other, sizeof *own) == 0)
+        return true;
+    bool looks_alike =
+        own->bytes == other->bytes && memcmp(own->name, other->name, sizeof own->name) == 0;
+    return pln_group_fail(group,
+                          "rank %d is in %.19s of %" PRIu64 " bytes, but rank %d is in %s of %" PRIu64
+                          " bytes%s",
+                          rank, other->name, other->bytes, group->rank, own->name, own->bytes,
+                          looks_alike ? " with another dtype, shape, root or shares" : "");
+}
+
+/* FNV-1a. */
+uint64_t pln_digest(uint64_t digest, const void *data, size_t size) {
+    digest ^= 0xcbf29ce484222325U;
+    for (size_t i = 0; i < size; i++)
+        digest = (digest ^ ((const uint8_t *)data)[i]) * 0x100000001b3U;
+    return digest;
+}
+
+void pln_exchange_describe(const pln_group *group, const char *name, const int64_t *widths,
+                           size_t unit, uint64_t detail, pln_exchange *exchange) {
+    size_t *starts = exchange->starts;
+    starts[0] = 0;
+    for (int rank = 0; rank < group->size; rank++)
+        starts[rank + 1] = starts[rank] + unit * (widths ? (size_t)widths[rank] : 1);
+    exchange->label =
+        (pln_label){.version = group->version,
+                    .bytes = starts[group->size],
+                    .digest = pln_digest(detail, starts, (size_t)group->size * sizeof *starts)};
+    memcpy(exchange->label.name, name, strnlen(name, sizeof exchange->label.name - 1));
+}
+
+bool pln_group_exchange(pln_group *group, const pln_exchange *exchange) {
+    if (group->has_failed)
+        return false;
+    size_t bytes = pln_exchange_bytes(exchange, group->rank);
+    if (bytes > 0 && exchange->all + exchange->starts[group->rank] != exchange->own)
+        memmove(exchange->all + exchange->starts[group->rank], exchange->own, bytes);
+    return group->transport->exchange(group, exchange);
+}

@@ -1,0 +1,50 @@
+#include "groups/waiting.h"
+
+#include <math.h>
+#include <sched.h>
+#include <signal.h>
+#include <time.h>
+
+#include "core/host.h"
+
+static const double yield_seconds = 2e-3, longest_pause = 10e-3;
+
+static struct timespec timespec_of(double seconds) {
+    return (struct timespec){(time_t)seconds, (long)((seconds - floor(seconds)) * 1e9)};
+}
+
+bool pln_condition_init(pthread_cond_t *condition) {
+    pthread_condattr_t attributes;
+    if (pthread_condattr_init(&attributes) != 0)
+        return false;
+    bool is_made = pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC) == 0 &&
+                   pthread_cond_init(condition, &attributes) == 0;
+    pthread_condattr_destroy(&attributes);
+    return is_made;
+}
+
+bool pln_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double deadline) {
+    if (pln_host_seconds() >= deadline)
+        return false;
+    struct timespec until = timespec_of(deadline);
+    (void)pthread_cond_timedwait(condition, lock, &until);
+    return true;
+}
+
+void pln_pause(double waited) {
+    if (waited < yield_seconds) {
+        sched_yield();
+        return;
+    }
+    struct timespec pause = timespec_of(fmin(waited / 64, longest_pause));
+    nanosleep(&pause, NULL);
+}
+
+bool pln_start_quiet_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    bool has_started = pthread_create(thread, NULL, run, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return has_started;
+}
