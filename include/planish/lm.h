@@ -10,6 +10,7 @@
 #include <planish/image.h>
 #include <planish/model.h>
 #include <planish/planish.h>
+#include <planish/ranks.h>
 #include <planish/reply.h>
 #include <planish/reranker.h>
 #include <planish/scheduler.h>

@@ -78,8 +78,8 @@ typedef struct pln_model_info {
     int vocabulary;     /* logits a row */
     int context_length; /* of a context that asks for no other length */
     uint64_t parameters;
-    uint64_t weight_bytes;     /* on the device */
-    uint64_t step_bytes;       /* of those, what one decode step reads */
+    uint64_t weight_bytes;     /* on the device, or on all ranks' together */
+    uint64_t step_bytes;       /* of those, what one decode step reads, on this rank */
     pln_sampling sampling;     /* the checkpoint's own settings; greedy if it has none */
     int32_t image_token;       /* the id that stands for an image; -1 if the model takes none */
     const int32_t *end_tokens; /* the ids that end a reply, lent as the tokenizer is */
@@ -90,7 +90,8 @@ typedef struct pln_model_info {
     uint64_t has_draft_head;     /* 1 if a multi-token head was loaded */
     const char *const *adapters; /* the names of those that may be chosen, lent as `stop` is */
     size_t adapter_count;
-    uint64_t reserved[6];
+    uint64_t ranks, split; /* 1 and 0 on one device; see ranks.h */
+    uint64_t reserved[4];
 } pln_model_info;
 
 PLN_API pln_status pln_model_describe(const pln_model *model, pln_model_info *info);

@@ -58,6 +58,25 @@ pln_status pln_context_resolve_options(const pln_context_options *given, const p
     return status ? status : PLN_CHECK_TAIL(pln_context_options, options);
 }
 
+void pln_context_list_traits(const pln_context *context, uint64_t *values) {
+    for (int kind = 0; kind < PLN_LAYER_KINDS; kind++)
+        values[kind] = context->store.pools[kind].page_bytes;
+    values[PLN_LAYER_KINDS] = context->phases_agree;
+}
+
+static pln_status open_on_followers(pln_context *context) {
+    uint64_t own[PLN_ANSWER_VALUES] = {0};
+    pln_tally tally;
+    pln_context_list_traits(context, own);
+    context->channel = pln_channel_new(context->model->link);
+    pln_status status = pln_announce(context->channel, (pln_command){.verb = PLN_OPEN},
+                                     &context->options, sizeof context->options);
+    PLN_TRY(pln_collect(context->channel, status, own, &tally));
+    pln_store_link(&context->store, context->channel, tally.most);
+    context->phases_agree = tally.least[PLN_LAYER_KINDS];
+    return PLN_OK;
+}
+
 static pln_status open_context(pln_context *context, const pln_context_options *options) {
     const pln_model *model = context->model;
     pln_device_info info;
@@ -68,8 +87,9 @@ static pln_status open_context(pln_context *context, const pln_context_options *
     context->pace.on_host = model->on_host;
     context->phases_agree = info.phases_agree;
     context->budget.limit = context->options.memory_limit;
-    return pln_store_open(&context->store, model->device, &model->network, &context->options,
-                          &context->budget);
+    PLN_TRY(pln_store_open(&context->store, model->device, &model->network, &context->options,
+                          &context->budget));
+    return open_on_followers(context);
 }
 
 pln_status pln_context_new(pln_model *model, const pln_context_options *options,
@@ -77,6 +97,13 @@ pln_status pln_context_new(pln_model *model, const pln_context_options *options,
     PLN_REQUIRE(context);
     *context = NULL;
     PLN_REQUIRE(model);
+    if (model->link && model->link->rank)
+        return pln_fail(PLN_ERROR_ARGUMENT, "only rank 0 has contexts: call pln_model_follow here");
+    return pln_context_open(model, options, context);
+}
+
+pln_status pln_context_open(pln_model *model, const pln_context_options *options,
+                            pln_context **context) {
     pln_context *made = calloc(1, sizeof *made);
     if (!made)
         return pln_out_of_memory();
@@ -98,6 +125,8 @@ void pln_context_free(pln_context *context) {
     if (context->last_draft)
         pln_sequence_destroy(context->last_draft);
     pln_stages_release(context);
+    pln_conclude(context->channel,
+                 pln_announce(context->channel, (pln_command){.verb = PLN_CLOSE}, NULL, 0));
     pln_tower_release(context);
     pln_store_close(&context->store);
     pln_batch_free(&context->batches[0]);
@@ -127,6 +156,8 @@ pln_status pln_context_program(pln_context *context, pln_phase phase, pln_progra
     PLN_REQUIRE(program);
     *program = NULL;
     PLN_REQUIRE(context);
+    if (context->channel.link)
+        return pln_fail(PLN_ERROR_UNSUPPORTED, "a split model's programs cannot be run one rank at a time");
     const pln_stage *stage = context->stages.latest;
     while (stage && !(stage->key.body_rows && stage->key.phase == phase && !stage->key.draft))
         stage = stage->next;

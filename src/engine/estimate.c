@@ -1,5 +1,7 @@
 /* The memory that a model will need, worked out without loading it. */
+#include "engine/ranks/placement.h"
 #include "engine/run/context.h"
+#include "support/try.h"
 
 static pln_status estimate_cache(pln_device *device, const pln_network *network,
                                  const pln_context_options *options, uint64_t *bytes) {
@@ -29,14 +31,11 @@ static pln_status add_vision_bytes(pln_device *device, const pln_checkpoint *che
     return status == PLN_ERROR_MEMORY ? status : PLN_OK;
 }
 
-pln_status pln_model_estimate(pln_device *device, const pln_checkpoint *checkpoint,
+static pln_status estimate_share(pln_device *device, const pln_share *share, const pln_checkpoint *checkpoint,
                               const pln_context_options *options, pln_memory_estimate *estimate) {
-    PLN_REQUIRE(device);
-    PLN_REQUIRE(checkpoint);
-    PLN_REQUIRE(estimate);
     *estimate = (pln_memory_estimate){0};
     pln_device_info info;
-    pln_network network = {.wants_draft_head = true};
+    pln_network network = {.share = *share, .wants_draft_head = true};
     pln_context_options resolved = {0};
     pln_status status = pln_device_describe(device, &info);
     if (!status)
@@ -50,8 +49,39 @@ pln_status pln_model_estimate(pln_device *device, const pln_checkpoint *checkpoi
         estimate->weight_bytes = network.weights.device_bytes;
         estimate->working_bytes = estimate_working(&network, &resolved);
         estimate->context_length = resolved.context_length;
-        status = add_vision_bytes(device, checkpoint, network.hidden_size, &estimate->weight_bytes);
     }
+    if (!status && !share->rank)
+        status = add_vision_bytes(device, checkpoint, network.hidden_size, &estimate->weight_bytes);
     pln_network_free(&network);
     return status;
+}
+
+pln_status pln_model_estimate(pln_device *device, const pln_checkpoint *checkpoint,
+                              const pln_context_options *options, pln_memory_estimate *estimate) {
+    PLN_REQUIRE(device);
+    PLN_REQUIRE(checkpoint);
+    PLN_REQUIRE(estimate);
+    return estimate_share(device, &(pln_share){0}, checkpoint, options, estimate);
+}
+
+pln_status pln_model_estimate_split(const pln_ranks *ranks, const pln_checkpoint *checkpoint,
+                                    const pln_context_options *options,
+                                    pln_memory_estimate *estimates, pln_split *split) {
+    PLN_REQUIRE(ranks);
+    PLN_REQUIRE(ranks->devices);
+    PLN_REQUIRE(checkpoint);
+    PLN_REQUIRE(estimates);
+    PLN_REQUIRE(split);
+    PLN_TRY(pln_check_ranks(ranks));
+    int count = (int)ranks->device_count;
+    pln_site sites[PLN_MAX_MODEL_RANKS] = {{0}};
+    pln_share share;
+    for (int rank = 0; rank < count; rank++)
+        PLN_TRY(pln_site_of(ranks->devices[rank], &sites[rank]));
+    PLN_TRY(pln_place(sites, count, ranks->split, &share));
+    *split = share.by_layers ? PLN_SPLIT_LAYERS : PLN_SPLIT_TENSORS;
+    for (share.rank = 0; share.rank < count; share.rank++)
+        PLN_TRY(estimate_share(ranks->devices[share.rank], &share, checkpoint, options,
+                               &estimates[share.rank]));
+    return PLN_OK;
 }

@@ -86,8 +86,14 @@ static pln_status plan_adapters(pln_model *model, const pln_model_options *optio
     return pln_network_stack_adapters(&model->network, options->adapters, options->adapter_count);
 }
 
-static uint64_t weight_bytes(const pln_model *model) {
-    return model->network.weights.device_bytes + model->vision.weights.device_bytes;
+/* A follower plans the tower, whose shape its programs need, but gets features from the leader. */
+static bool runs_tower(const pln_model *model) {
+    return model->vision.planes && !model->network.share.rank;
+}
+
+uint64_t pln_model_own_bytes(const pln_model *model) {
+    return model->network.weights.device_bytes +
+           (runs_tower(model) ? model->vision.weights.device_bytes : 0);
 }
 
 /* Shows the caller the text model and the tower as one load. */
@@ -109,13 +115,13 @@ static void report_warning(void *user, const char *message) {
         p->options->on_warning(p->options->user, message);
 }
 
-static pln_status load_weights(pln_model *model, const pln_model_options *options) {
-    progress p = {.options = options, .total = weight_bytes(model)};
+pln_status pln_model_read(pln_model *model, const pln_model_options *options) {
+    progress p = {.options = options, .total = pln_model_own_bytes(model)};
     pln_model_options reporting = {
         .on_progress = report_progress, .on_warning = report_warning, .user = &p};
     pln_status status = pln_network_load(&model->network, &reporting);
     p.before = model->network.weights.device_bytes;
-    return status || !model->vision.planes ? status : pln_vision_load(&model->vision, &reporting);
+    return status || !runs_tower(model) ? status : pln_vision_load(&model->vision, &reporting);
 }
 
 pln_status pln_check_room(pln_device *device, uint64_t weight_bytes, bool *on_host) {
@@ -131,7 +137,7 @@ pln_status pln_check_room(pln_device *device, uint64_t weight_bytes, bool *on_ho
     return PLN_OK;
 }
 
-static pln_status load(pln_model *model, const pln_checkpoint *checkpoint,
+pln_status pln_model_plan(pln_model *model, const pln_checkpoint *checkpoint,
                        const pln_model_options *options) {
     const char *path = pln_checkpoint_path(checkpoint);
     model->network.wants_draft_head = !options->no_draft_head;
@@ -143,13 +149,22 @@ static pln_status load(pln_model *model, const pln_checkpoint *checkpoint,
     if (!status && options->needs_images)
         status = pln_model_check_vision(model);
     if (!status)
-        status = pln_in_context(pln_check_room(model->device, weight_bytes(model), &model->on_host),
+        status = pln_in_context(pln_check_room(model->device, pln_model_own_bytes(model), &model->on_host),
                                 path);
     if (!status)
         status = load_text(model, checkpoint, options->no_text);
-    if (!status)
-        status = read_defaults(model, checkpoint, options);
-    return status ? status : load_weights(model, options);
+    return status ? status : read_defaults(model, checkpoint, options);
+}
+
+pln_status pln_model_new(pln_device *device, pln_model **model) {
+    pln_model *made = *model = calloc(1, sizeof *made);
+    if (!made) {
+        pln_out_of_memory();
+        return PLN_ERROR_MEMORY;
+    }
+    atomic_init(&made->owners, 1);
+    made->device = device;
+    return PLN_OK;
 }
 
 pln_status pln_model_load(pln_device *device, const char *path, const pln_model_options *options,
@@ -162,17 +177,16 @@ pln_status pln_model_load(pln_device *device, const char *path, const pln_model_
     pln_status status = PLN_CHECK_TAIL(pln_model_options, &given);
     if (status)
         return status;
-    pln_model *made = calloc(1, sizeof *made);
-    if (!made)
-        return pln_out_of_memory();
-    atomic_init(&made->owners, 1);
-    made->device = device;
+    pln_model *made;
+    PLN_TRY(pln_model_new(device, &made));
 
     pln_checkpoint *checkpoint = NULL;
     pln_checkpoint_options opening = {.on_warning = given.on_warning, .user = given.user};
     status = pln_checkpoint_open(path, &opening, &checkpoint);
     if (!status)
-        status = load(made, checkpoint, &given);
+        status = pln_model_plan(made, checkpoint, &given);
+    if (!status)
+        status = pln_model_read(made, &given);
     pln_checkpoint_free(checkpoint);
     if (status)
         pln_model_free(made);
@@ -184,6 +198,7 @@ pln_status pln_model_load(pln_device *device, const char *path, const pln_model_
 void pln_model_free(pln_model *model) {
     if (!model || atomic_fetch_sub(&model->owners, 1) > 1)
         return;
+    pln_link_free(model->link);
     pln_tensor_free(model->suppression);
     pln_adapter_names_free(&model->adapters);
     pln_defaults_free(&model->defaults);
@@ -229,7 +244,7 @@ pln_status pln_model_describe(const pln_model *model, pln_model_info *info) {
         .context_length = network->default_context_length,
         .max_context_length = network->context_length,
         .parameters = network->weights.parameters + model->vision.weights.parameters,
-        .weight_bytes = weight_bytes(model),
+        .weight_bytes = pln_model_own_bytes(model) + model->others_bytes,
         .step_bytes = pln_network_step_bytes(network),
         .sampling = model->defaults.sampling,
         .image_token = model->vision.planes ? model->vision.image_token : -1,
@@ -240,6 +255,8 @@ pln_status pln_model_describe(const pln_model *model, pln_model_info *info) {
         .has_draft_head = network->has_draft_head,
         .adapters = (const char *const *)model->adapters.names,
         .adapter_count = model->adapters.count,
+        .ranks = model->link ? (uint64_t)model->link->ranks : 1,
+        .split = !model->link ? 0 : network->share.by_layers ? PLN_SPLIT_LAYERS : PLN_SPLIT_TENSORS,
     };
     snprintf(info->family, sizeof info->family, "%s", network->model_type);
     return PLN_OK;

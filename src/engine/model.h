@@ -8,6 +8,7 @@
 #include "common/arithmetic.h"
 #include "engine/adapters.h"
 #include "engine/defaults.h"
+#include "engine/ranks/link.h"
 #include "models/network.h"
 #include "models/vision/vision.h"
 #include "support/bytes.h"
@@ -25,6 +26,8 @@ struct pln_model {
     atomic_size_t owners;
     pln_device *device; /* the weights keep it alive */
     bool on_host;       /* the device is the CPU, where a submission returns only when done */
+    pln_link *link;     /* to the other ranks; NULL on one device */
+    uint64_t others_bytes; /* of their weights */
     pln_network network;
     pln_vision vision; /* no planes if there is none */
     pln_adapter_names adapters;
@@ -34,6 +37,15 @@ struct pln_model {
     pln_chat_template *chat_template;
     pln_absence no_tokenizer, no_chat_template, no_vision;
 };
+
+/* The steps of loading. Planning does all but read the weights. */
+pln_status pln_model_new(pln_device *device, pln_model **model);
+pln_status pln_model_plan(pln_model *model, const pln_checkpoint *checkpoint,
+                          const pln_model_options *options);
+pln_status pln_model_read(pln_model *model, const pln_model_options *options);
+
+/* Of the weights on this rank's device. */
+uint64_t pln_model_own_bytes(const pln_model *model);
 
 /* Fails, saying why, if the model takes no images. */
 pln_status pln_model_check_vision(const pln_model *model);

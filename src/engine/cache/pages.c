@@ -45,10 +45,20 @@ pln_status pln_pages_grow(pln_page_pool *pool, size_t count) {
     size_t before = pool->count;
     if (count > pool->most)
         PLN_TRY(add_numbers(pool, count));
-    PLN_TRY(pln_cache_reserve(pool->cache, (int64_t)count));
+    pln_command grow = {.verb = PLN_GROW, .arguments = {(uint64_t)pool->kind, count}};
+    pln_status status = pln_announce(pool->channel, grow, NULL, 0);
+    if (!status)
+        status = pln_cache_reserve(pool->cache, (int64_t)count);
+    PLN_TRY(pln_collect(pool->channel, status, NULL, NULL));
     pool->count = count;
     stack_unused(pool, before);
     return PLN_OK;
+}
+
+pln_status pln_pages_copy(const pln_page_pool *pool, size_t to, size_t from) {
+    PLN_TRY(pln_cache_copy_page(pool->cache, (int64_t)to, (int64_t)from));
+    pln_command copy = {.verb = PLN_COPY_PAGE, .arguments = {(uint64_t)pool->kind, to, from}};
+    return pln_tell(pool->channel, copy, NULL, 0);
 }
 
 /* Moves what lies from place `end` on to unused places before it. */
@@ -58,7 +68,7 @@ static pln_status pack(pln_page_pool *pool, size_t end) {
             continue;
         while (!is_unused(pool, to))
             to++;
-        PLN_TRY(pln_cache_copy_page(pool->cache, (int64_t)to, (int64_t)from));
+        PLN_TRY(pln_pages_copy(pool, to, from));
         int32_t moved = pool->at_place[from], vacant = pool->at_place[to];
         pool->at_place[pool->pages[moved].place = (int32_t)to] = moved;
         pool->at_place[pool->pages[vacant].place = (int32_t)from] = vacant;
@@ -68,9 +78,17 @@ static pln_status pack(pln_page_pool *pool, size_t end) {
 
 void pln_pages_shrink(pln_page_pool *pool, size_t count) {
     size_t end = pool->count - count;
-    if (!count || pack(pool, end) || pln_cache_shrink(pool->cache, (int64_t)end))
+    if (!count || pack(pool, end))
         return;
-    pool->count = (size_t)pln_cache_pages(pool->cache);
+    pln_command shrink = {.verb = PLN_SHRINK, .arguments = {(uint64_t)pool->kind, end}};
+    pln_status status = pln_announce(pool->channel, shrink, NULL, 0);
+    if (!status)
+        status = pln_cache_shrink(pool->cache, (int64_t)end);
+    uint64_t left[PLN_ANSWER_VALUES] = {(uint64_t)pln_cache_pages(pool->cache)};
+    pln_tally tally;
+    /* After a failure on one rank, another may still have shrunk. */
+    status = pln_collect(pool->channel, status, left, &tally);
+    pool->count = status && pool->channel.link ? end : pln_min(pool->count, tally.least[0]);
     pool->unused_count = 0;
     stack_unused(pool, 0);
 }

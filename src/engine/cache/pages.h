@@ -8,6 +8,7 @@
 #define PLANISH_ENGINE_PAGES_H
 
 #include "common/arithmetic.h"
+#include "engine/ranks/link.h"
 
 #include <planish/cache.h>
 
@@ -24,7 +25,9 @@ typedef struct pln_page {
 
 typedef struct pln_page_pool {
     pln_cache *cache; /* NULL if the network has no layer of this kind */
-    size_t page_bytes;
+    pln_channel channel;
+    int kind;
+    size_t page_bytes; /* on the rank where a page is largest */
     pln_page *pages;
     int32_t *at_place;
     size_t count, most; /* the places that the cache has, and that it has ever had */
@@ -49,6 +52,9 @@ pln_status pln_pages_grow(pln_page_pool *pool, size_t count);
 
 /* Gives the device back the memory of as many as it can of `count` pages that are unused. */
 void pln_pages_shrink(pln_page_pool *pool, size_t count);
+
+/* Copies what lies at one place to another. */
+pln_status pln_pages_copy(const pln_page_pool *pool, size_t to, size_t from);
 
 /* There must be an unused page. */
 int32_t pln_pages_take(pln_page_pool *pool);

@@ -40,6 +40,29 @@ pln_status pln_store_open(pln_store *store, pln_device *device, const pln_networ
     return PLN_OK;
 }
 
+void pln_store_link(pln_store *store, pln_channel channel, const uint64_t *page_bytes) {
+    for (int kind = 0; kind < PLN_LAYER_KINDS; kind++) {
+        store->pools[kind].channel = channel;
+        store->pools[kind].kind = kind;
+        store->pools[kind].page_bytes = page_bytes[kind];
+    }
+}
+
+pln_status pln_store_room(const pln_store *store, int sharers, const uint64_t *page_bytes,
+                          uint64_t *room) {
+    pln_device_info device;
+    PLN_TRY(pln_device_describe(store->device, &device));
+    double scale = 0;
+    for (int kind = 0; kind < PLN_LAYER_KINDS; kind++) {
+        const pln_cache *cache = store->pools[kind].cache;
+        double ratio = cache ? (double)page_bytes[kind] / (double)pln_cache_page_bytes(cache) : 0;
+        if (ratio && (!scale || ratio < scale))
+            scale = ratio;
+    }
+    *room = (uint64_t)((double)device.free_bytes / sharers * (scale ? scale : 1));
+    return PLN_OK;
+}
+
 void pln_store_forget(pln_store *store) {
     for (int kind = 0; kind < PLN_LAYER_KINDS; kind++)
         for (size_t page = 0; page < store->pools[kind].most; page++)
@@ -183,7 +206,7 @@ static pln_status copy_before_write(pln_store *store, pln_layer_kind kind, int32
     if (status)
         return status;
     int32_t own = take(store, kind);
-    status = pln_cache_copy_page(pool->cache, pool->pages[own].place, pool->pages[shared].place);
+    status = pln_pages_copy(pool, (size_t)pool->pages[own].place, (size_t)pool->pages[shared].place);
     pln_pages_release(pool, status ? own : shared);
     if (!status)
         *entry = own;

@@ -89,11 +89,11 @@ static bool resumes(const pln_batch *batch, const pln_span *span) {
 
 static pln_status resume(pln_context *context, const pln_span *span, const pln_batch *before) {
     const pln_sequence *sequence = span->sequence;
-    PLN_TRY(pln_tensor_copy(context->stages.io[PLN_IO_GUESSING], 0, sequence->kv.hidden, 0,
+    PLN_TRY(pln_io_copy(context, PLN_IO_GUESSING, 0, sequence->kv.hidden, 0,
                             pln_tensor_bytes(sequence->kv.hidden)));
     PLN_TRY(pln_send_head_row(&(pln_span){.sequence = span->sequence, .start = span->start}, before,
                               sequence->tokens[span->start]));
-    return pln_submit(pln_stages_find(&context->stages, PLN_RESUME_KEY), NULL);
+    return pln_stages_submit(context, PLN_RESUME_KEY, NULL, 0, NULL);
 }
 
 static pln_stage_key key_of(const pln_batch *batch, int part) {
@@ -112,7 +112,7 @@ static pln_status prepare_stages(pln_context *context, pln_batch *batch, pln_bat
                           .stream_rows = batch->body_key.body_rows + empty_spans,
                           .list_words = batch->list_words,
                           .biases = batch->bias_count};
-    pln_stage_key keys[PLN_PASS_PARTS + 1];
+    pln_stage_key keys[PLN_MOST_STAGES_AT_ONCE];
     if (batch->rows)
         keys[count++] = batch->body_key;
     if (has_own_head(batch))
@@ -158,11 +158,9 @@ static void queue(pln_context *context, pln_batch *batch, int part) {
     const pln_read reads[] = {
         {io[PLN_IO_BODY], 0, 2 * key.head_rows * PLN_WORD, batch->results},
         {io[PLN_IO_SCORES], 0, score_words(context, batch) * PLN_WORD, batch->scores.data}};
-    pln_program *program = pln_stages_find(&context->stages, key);
-    pln_ticket *ticket = &batch->tickets[part];
-    note(batch, key.head_rows ? pln_submit_with_reads(program, reads, 1 + batch->has_scores, ticket)
-                              : pln_submit(program, ticket));
-    batch->programs[part] = batch->status ? NULL : program;
+    size_t count = key.head_rows ? 1 + batch->has_scores : 0;
+    note(batch, pln_stages_submit(context, key, reads, count, &batch->tickets[part]));
+    batch->programs[part] = batch->status ? NULL : pln_stages_find(&context->stages, key);
 }
 
 /* A multi-token head needs the tokens that the pass chooses, so it comes last. */
@@ -173,7 +171,7 @@ static void follow(pln_context *context, pln_batch *batch) {
 
 static void send_bytes(pln_context *context, pln_batch *batch, pln_io io, const pln_bytes *bytes) {
     if (bytes->size)
-        note(batch, pln_tensor_write_range(context->stages.io[io], 0, bytes->data, bytes->size));
+        note(batch, pln_io_write(context, io, 0, bytes->data, bytes->size));
 }
 
 void pln_batch_choose(pln_context *context, pln_batch *batch) {

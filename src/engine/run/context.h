@@ -13,6 +13,7 @@
 struct pln_context {
     size_t owners; /* the handle, its scheduler and each sequence */
     pln_model *model;
+    pln_channel channel; /* to its copies on the other ranks, if this is the leader's */
     pln_context_options options; /* with the defaults filled in */
     bool phases_agree;           /* a token has the same bits in a prompt and in a step */
     atomic_bool cancelled;
@@ -36,6 +37,13 @@ struct pln_context {
  * there are to be none. */
 pln_status pln_context_resolve_options(const pln_context_options *given, const pln_network *network,
                                        bool on_host, pln_context_options *options);
+
+/* pln_context_new, on any rank. */
+pln_status pln_context_open(pln_model *model, const pln_context_options *options,
+                            pln_context **context);
+
+/* A rank's answer to PLN_OPEN. */
+void pln_context_list_traits(const pln_context *context, uint64_t *values);
 
 static inline size_t pln_table_width(const pln_context *context) {
     return pln_pages_for((size_t)context->options.context_length);

@@ -40,7 +40,7 @@ static pln_status prepare(const pln_guessing *guessing, bool keeps_logits) {
     latest_batch(context)->has_stream &= !status;
     PLN_TRY(status);
     size_t size = (size_t)context->model->network.hidden_size * sizeof(float);
-    return pln_tensor_copy(context->stages.io[PLN_IO_GUESSING], 0, stream, row * size, size);
+    return pln_io_copy(context, PLN_IO_GUESSING, 0, stream, row * size, size);
 }
 
 typedef struct result {
@@ -67,7 +67,7 @@ static pln_status run(const pln_guessing *guessing, result *results, float *logi
                          .seed = guessing->seed};
         status = pln_send_head_row(&step, NULL, i ? PLN_TOKEN_OF_CHOICE(0) : guessing->next);
         if (!status)
-            status = pln_submit_with_reads(programs[i > 0], reads, logits ? 2 : 1, NULL);
+            status = pln_stages_submit(guessing->sequence->context, pln_guess_key(!i, logits), reads, logits ? 2 : 1, NULL);
     }
     for (size_t i = 0; i < 2; i++) {
         pln_status fault = pln_wait(programs[i], 0);

@@ -116,7 +116,7 @@ pln_status pln_images_send(const pln_image_list *list, pln_context *context, con
         size_t first_row = span->row + begin - span->start;
         PLN_TRY(pln_tower_run(context, image->image));
         for (int plane = 0; plane < vision->planes; plane++)
-            PLN_TRY(pln_tensor_copy(context->stages.io[PLN_IO_FEATURES],
+            PLN_TRY(pln_io_copy(context, PLN_IO_FEATURES,
                                     ((size_t)plane * rows + first_row) * row_bytes,
                                     context->tower.planes[plane],
                                     (begin - image->start) * row_bytes, (end - begin) * row_bytes));

@@ -52,7 +52,7 @@ static pln_status send_table(pln_context *context, const pln_sequence *sequence,
     for (size_t i = same; i < table->end; i++)
         sent[i] = pages[table->pages[i]].place;
     size_t size = (table->end - same) * PLN_WORD;
-    pln_status status = pln_tensor_write_range(context->stages.io[kind], (start + same) * PLN_WORD,
+    pln_status status = pln_io_write(context, (pln_io)kind, (start + same) * PLN_WORD,
                                                sent + same, size);
     if (status)
         memset(sent + same, 0xff, size);
@@ -170,7 +170,7 @@ pln_status pln_send_body(pln_context *context, pln_batch *batch, const pln_batch
             PLN_TRY(pln_images_send(&span->sequence->images, context, span, rows,
                                     columns + PLN_BODY_IMAGE_ROWS * rows));
     }
-    return pln_tensor_write_range(context->stages.io[PLN_IO_BODY], PLN_BODY_AT * PLN_WORD, columns,
+    return pln_io_write(context, PLN_IO_BODY, PLN_BODY_AT * PLN_WORD, columns,
                                   batch->body_inputs.size);
 }
 
@@ -189,7 +189,7 @@ pln_status pln_send_head_row(const pln_span *span, const pln_batch *before, int3
     row.columns[PLN_BODY_NEXT_SOURCES] = is_result ? ~next : PLN_BODY_AT + PLN_BODY_NEXT_TOKENS;
     write_settings(span, row.settings + PLN_BODY_COLUMNS);
     PLN_TRY(send_table(context, sequence, PLN_LAYER_FULL));
-    return pln_tensor_write_range(context->stages.io[PLN_IO_BODY], PLN_BODY_AT * PLN_WORD, &row,
+    return pln_io_write(context, PLN_IO_BODY, PLN_BODY_AT * PLN_WORD, &row,
                                   sizeof row);
 }
 
@@ -222,7 +222,7 @@ pln_status pln_prepare_head(pln_context *context, pln_batch *batch) {
             continue;
         const pln_tensor *hidden = span->sequence->kv.hidden;
         size_t size = pln_tensor_bytes(hidden);
-        PLN_TRY(pln_tensor_copy(context->stages.io[PLN_IO_STREAM], spare_row++ * size, hidden, 0,
+        PLN_TRY(pln_io_copy(context, PLN_IO_STREAM, spare_row++ * size, hidden, 0,
                                 size));
     }
     return PLN_OK;

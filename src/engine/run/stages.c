@@ -41,13 +41,18 @@ static void drop_io(pln_stages *stages, pln_io io) {
     }
 }
 
-void pln_stages_release(pln_context *context) {
+static void release(pln_context *context) {
     pln_stages *stages = &context->stages;
     for (int io = 0; io < PLN_IO_COUNT; io++)
         drop_io(stages, io);
     pln_arena_free(stages->arena);
     *stages = (pln_stages){.compiles = stages->compiles};
     count_bytes(context);
+}
+
+void pln_stages_release(pln_context *context) {
+    pln_tell(context->channel, (pln_command){.verb = PLN_RELEASE}, NULL, 0);
+    release(context);
 }
 
 static bool same_key(pln_stage_key a, pln_stage_key b) {
@@ -190,11 +195,11 @@ static pln_status compile(pln_context *context, pln_stage_key key) {
     stages->compiles++;
     status = pln_budget_check(&context->budget, 0);
     if (status)
-        pln_stages_release(context); /* the arena does not shrink */
+        release(context); /* the arena does not shrink */
     return status;
 }
 
-pln_status pln_stages_prepare(pln_context *context, const pln_stage_key *keys, size_t count,
+static pln_status prepare(pln_context *context, const pln_stage_key *keys, size_t count,
                               pln_io_needs needs) {
     size_t words[PLN_IO_COUNT];
     measure(context, keys, count, needs, words);
@@ -205,4 +210,62 @@ pln_status pln_stages_prepare(pln_context *context, const pln_stage_key *keys, s
         if (!pln_stages_find(&context->stages, keys[i]))
             PLN_TRY(compile(context, keys[i]));
     return PLN_OK;
+}
+
+pln_status pln_stages_prepare(pln_context *context, const pln_stage_key *keys, size_t count,
+                              pln_io_needs needs) {
+    if (!context->channel.link)
+        return prepare(context, keys, count, needs);
+    if (pln_stages_are_ready(context, keys, count, needs))
+        return PLN_OK;
+    pln_preparation sent = {.needs = needs};
+    memcpy(sent.keys, keys, count * sizeof *keys);
+    pln_command command = {.verb = PLN_PREPARE, .arguments = {count}};
+    pln_status status = pln_announce(context->channel, command, &sent, sizeof sent);
+    if (!status)
+        status = prepare(context, keys, count, needs);
+    status = pln_collect(context->channel, status, NULL, NULL);
+    if (status) /* the ranks got unequally far */
+        pln_stages_release(context);
+    return status;
+}
+
+pln_status pln_io_write(pln_context *context, pln_io io, size_t offset, const void *data,
+                        size_t size) {
+    PLN_TRY(pln_tensor_write_range(context->stages.io[io], offset, data, size));
+    pln_command write = {.verb = PLN_WRITE, .arguments = {io, offset}};
+    return pln_tell(context->channel, write, data, size);
+}
+
+pln_status pln_io_copy(pln_context *context, pln_io io, size_t offset, const pln_tensor *source,
+                       size_t source_offset, size_t size) {
+    PLN_TRY(pln_tensor_copy(context->stages.io[io], offset, source, source_offset, size));
+    if (!context->channel.link)
+        return PLN_OK;
+    for (size_t from = 0; from < PLN_IO_COUNT; from++) {
+        pln_command copy = {.verb = PLN_COPY, .arguments = {io, offset, from, source_offset, size}};
+        if (source == context->stages.io[from])
+            return pln_tell(context->channel, copy, NULL, 0);
+    }
+    /* A sequence's hidden state and an image's features are on the leader alone. */
+    void *data = malloc(size);
+    if (!data)
+        return pln_out_of_memory();
+    pln_command write = {.verb = PLN_WRITE, .arguments = {io, offset}};
+    pln_status status = pln_tensor_read_range(source, source_offset, data, size);
+    if (!status)
+        status = pln_tell(context->channel, write, data, size);
+    free(data);
+    return status;
+}
+
+pln_status pln_stages_submit(pln_context *context, pln_stage_key key, const pln_read *reads,
+                             size_t count, pln_ticket *ticket) {
+    pln_program *program = pln_stages_find(&context->stages, key);
+    pln_status status =
+        pln_announce(context->channel, (pln_command){.verb = PLN_SUBMIT}, &key, sizeof key);
+    if (!status)
+        status = count ? pln_submit_with_reads(program, reads, count, ticket)
+                       : pln_submit(program, ticket);
+    return pln_conclude(context->channel, status);
 }

@@ -108,15 +108,31 @@ static pln_status fit_programs(pln_context *context, pln_policy *policy) {
     }
 }
 
+/* The bytes of pages that every rank has room for. */
+static pln_status measure_room(const pln_context *context, uint64_t *room) {
+    const pln_link *link = context->channel.link;
+    pln_command measure = {.verb = PLN_MEASURE};
+    for (int kind = 0; kind < PLN_LAYER_KINDS; kind++)
+        measure.arguments[kind] = context->store.pools[kind].page_bytes;
+    uint64_t own[PLN_ANSWER_VALUES] = {0};
+    pln_tally tally;
+    pln_status status = pln_announce(context->channel, measure, NULL, 0);
+    if (!status)
+        status = pln_store_room(&context->store, link ? link->sharers : 1, measure.arguments, own);
+    status = pln_collect(context->channel, status, own, &tally);
+    *room = tally.least[0];
+    return status;
+}
+
 pln_status pln_divide_memory(pln_context *context, pln_policy *policy) {
     const pln_model *model = context->model;
     const pln_budget *budget = &context->budget;
     pln_store *store = &context->store;
-    pln_device_info device;
+    uint64_t room;
     PLN_TRY(fit_programs(context, policy));
-    PLN_TRY(pln_device_describe(model->device, &device));
+    PLN_TRY(measure_room(context, &room));
     /* Some is left for an image's tower, for longer lists, and on the host for everything else. */
-    store->most_bytes = budget->cache + device.free_bytes / 10 * (model->on_host ? 8 : 9);
+    store->most_bytes = budget->cache + room / 10 * (model->on_host ? 8 : 9);
     if (budget->limit) {
         uint64_t left = budget->limit - budget->programs;
         store->most_bytes =

@@ -1,0 +1,217 @@
+#include "engine/ranks/link.h"
+
+#include "common/arithmetic.h"
+#include "support/try.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+pln_status pln_link_new(pln_group *group, pln_link **link) {
+    pln_link *made = *link = malloc(sizeof *made);
+    if (!made)
+        return pln_out_of_memory();
+    *made = (pln_link){.group = group,
+                       .rank = pln_group_rank(group),
+                       .ranks = pln_group_size(group),
+                       .lock = PTHREAD_MUTEX_INITIALIZER,
+                       .ending = PTHREAD_COND_INITIALIZER};
+    made->answers = calloc((size_t)made->ranks, sizeof *made->answers);
+    made->threads = calloc((size_t)made->ranks, sizeof *made->threads);
+    made->packet = malloc(PLN_PACKET_BYTES);
+    if (made->answers && made->threads && made->packet)
+        return PLN_OK;
+    pln_link_free(made);
+    *link = NULL;
+    return pln_out_of_memory();
+}
+
+void pln_link_free(pln_link *link) {
+    if (!link)
+        return;
+    if (link->is_followed) {
+        pln_channel channel = {link, 0};
+        pln_status status = pln_announce(channel, (pln_command){.verb = PLN_END}, NULL, 0);
+        link->is_ending = true;
+        pthread_cond_signal(&link->ending);
+        pln_conclude(channel, status);
+    }
+    for (int i = 0; i < link->thread_count; i++)
+        pthread_join(link->threads[i], NULL);
+    if (link->owns_group)
+        pln_group_free(link->group);
+    pthread_cond_destroy(&link->ending);
+    pthread_mutex_destroy(&link->lock);
+    free(link->packet);
+    free(link->threads);
+    free(link->answers);
+    free(link);
+}
+
+pln_status pln_link_start(pln_link *link, void *(*run)(void *), void *user) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(&link->threads[link->thread_count], NULL, run, user);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    link->thread_count += !error;
+    return error ? pln_fail(PLN_ERROR_MEMORY, "out of memory for a rank's thread") : PLN_OK;
+}
+
+pln_status pln_link_break(pln_link *link, pln_status status) {
+    if (!status || atomic_load(&link->is_broken))
+        return status;
+    snprintf(link->why_broken, sizeof link->why_broken, "%s", pln_last_error());
+    atomic_store(&link->is_broken, true);
+    pln_group_abort(link->group, link->why_broken);
+    return pln_fail(status, "%s", link->why_broken);
+}
+
+pln_status pln_link_check(const pln_link *link) {
+    return link && atomic_load(&link->is_broken)
+               ? pln_fail(PLN_ERROR_DEVICE, "%s", link->why_broken)
+               : PLN_OK;
+}
+
+pln_status pln_link_meet(pln_link *link, pln_status status, const uint64_t *values) {
+    pln_answer own = {.status = status};
+    if (status)
+        snprintf(own.message, sizeof own.message, "%s", pln_last_error());
+    if (values)
+        memcpy(own.values, values, sizeof own.values);
+    PLN_TRY(pln_link_check(link));
+    PLN_TRY(pln_link_break(link, pln_group_all_gather(link->group, &own, link->answers, sizeof own)));
+    return status ? status : pln_link_verdict(link);
+}
+
+pln_status pln_link_verdict(const pln_link *link) {
+    PLN_TRY(pln_link_check(link));
+    for (int rank = 0; rank < link->ranks; rank++) {
+        const pln_answer *answer = &link->answers[rank];
+        if (answer->status)
+            return pln_fail((pln_status)answer->status, "rank %d: %.*s", rank,
+                            (int)sizeof answer->message, answer->message);
+    }
+    return PLN_OK;
+}
+
+/* The leader sends its packet, and the others receive it. */
+static pln_status pass_packet(pln_link *link) {
+    PLN_TRY(pln_link_check(link));
+    pln_status status = pln_group_broadcast(link->group, &link->used, sizeof link->used, 0);
+    if (!status && link->used > PLN_PACKET_BYTES)
+        status = pln_fail(PLN_ERROR_DEVICE, "rank 0 sent something other than commands");
+    if (!status)
+        status = pln_group_broadcast(link->group, link->packet, link->used, 0);
+    return pln_link_break(link, status);
+}
+
+pln_status pln_link_receive(pln_link *link) {
+    return pass_packet(link);
+}
+
+static pln_status flush(pln_link *link) {
+    pln_status status = pass_packet(link);
+    link->used = 0;
+    return status;
+}
+
+static pln_status append(pln_channel channel, pln_command command, const void *data, size_t size) {
+    pln_link *link = channel.link;
+    if (link->used + sizeof command + size > PLN_PACKET_BYTES)
+        PLN_TRY(flush(link));
+    command.context = channel.context;
+    command.size = size;
+    memcpy(link->packet + link->used, &command, sizeof command);
+    if (size)
+        memcpy(link->packet + link->used + sizeof command, data, size);
+    link->used += sizeof command + size;
+    return PLN_OK;
+}
+
+pln_channel pln_channel_new(pln_link *link) {
+    if (!link || link->rank)
+        return (pln_channel){0};
+    pthread_mutex_lock(&link->lock);
+    pln_channel channel = {link, ++link->contexts};
+    pthread_mutex_unlock(&link->lock);
+    return channel;
+}
+
+pln_status pln_tell(pln_channel channel, pln_command command, const void *data, size_t size) {
+    if (!channel.link)
+        return PLN_OK;
+    const size_t most = PLN_PACKET_BYTES - sizeof command;
+    pln_status status = PLN_OK;
+    pthread_mutex_lock(&channel.link->lock);
+    for (; size > most && !status; size -= most) {
+        status = append(channel, command, data, most);
+        data = (const char *)data + most;
+        command.arguments[1] += most;
+    }
+    if (!status)
+        status = append(channel, command, data, size);
+    pthread_mutex_unlock(&channel.link->lock);
+    return status;
+}
+
+pln_status pln_announce(pln_channel channel, pln_command command, const void *data, size_t size) {
+    if (!channel.link)
+        return PLN_OK;
+    pthread_mutex_lock(&channel.link->lock);
+    PLN_TRY(append(channel, command, data, size));
+    return flush(channel.link);
+}
+
+pln_status pln_conclude(pln_channel channel, pln_status status) {
+    if (!channel.link)
+        return status;
+    status = pln_link_break(channel.link, status);
+    pthread_mutex_unlock(&channel.link->lock);
+    return status;
+}
+
+static void add_to_tally(pln_tally *tally, const uint64_t *values) {
+    for (int i = 0; i < PLN_ANSWER_VALUES; i++) {
+        tally->least[i] = pln_min(tally->least[i], values[i]);
+        tally->most[i] = pln_max(tally->most[i], values[i]);
+    }
+}
+
+pln_status pln_collect(pln_channel channel, pln_status status, const uint64_t *values,
+                       pln_tally *tally) {
+    pln_link *link = channel.link;
+    if (tally) {
+        memcpy(tally->least, values, sizeof tally->least);
+        memcpy(tally->most, values, sizeof tally->most);
+    }
+    if (!link)
+        return status;
+    status = pln_link_meet(link, status, values);
+    for (int rank = 1; tally && !status && rank < link->ranks; rank++)
+        add_to_tally(tally, link->answers[rank].values);
+    pthread_mutex_unlock(&link->lock);
+    return status;
+}
+
+static void *keep_alive(void *user) {
+    pln_link *link = user;
+    pthread_mutex_lock(&link->lock);
+    for (pln_status status = PLN_OK; !status && !link->is_ending;) {
+        struct timespec next = {0};
+        clock_gettime(CLOCK_REALTIME, &next);
+        next.tv_sec++;
+        if (!pthread_cond_timedwait(&link->ending, &link->lock, &next) || link->is_ending)
+            continue;
+        status = append((pln_channel){link, 0}, (pln_command){.verb = PLN_PING}, NULL, 0);
+        status = pln_link_meet(link, status ? status : flush(link), NULL);
+    }
+    pthread_mutex_unlock(&link->lock);
+    return NULL;
+}
+
+pln_status pln_link_keep_alive(pln_link *link) {
+    return pln_link_start(link, keep_alive, link);
+}

@@ -1,0 +1,121 @@
+/* How the leader of a split model has the other ranks do what it does. They keep no sequences and
+ * decide nothing: each has the leader's contexts, with the same pages, shared tensors and programs.
+ *
+ * Every call here that takes a channel does nothing if it has no link, as on one device. */
+#ifndef PLANISH_ENGINE_LINK_H
+#define PLANISH_ENGINE_LINK_H
+
+#include <planish/ranks.h>
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+typedef enum pln_verb {
+    /* These are told, and travel with the next one that is not. */
+    PLN_WRITE,     /* io, offset; the bytes follow */
+    PLN_COPY,      /* io, offset, source io, source offset, size */
+    PLN_COPY_PAGE, /* kind, target, source */
+    PLN_RELEASE,
+
+    /* These are announced. */
+    PLN_SUBMIT, /* the stage's key follows */
+    PLN_CLOSE,
+    PLN_END,
+
+    /* These are announced too, and every rank answers. */
+    PLN_OPEN,    /* the options follow; answers each kind's page bytes, and phases_agree */
+    PLN_PREPARE, /* a count of keys; a pln_preparation follows */
+    PLN_GROW,    /* kind, pages */
+    PLN_SHRINK,  /* kind, pages; answers the pages that are left */
+    PLN_MEASURE, /* each kind's page bytes; answers pln_store_room */
+    PLN_PING,
+} pln_verb;
+
+typedef struct pln_command {
+    uint64_t verb, arguments[5];
+    uint64_t context, size; /* the link fills these in */
+} pln_command;
+
+enum { PLN_PACKET_BYTES = 1 << 18, PLN_ANSWER_VALUES = 6 };
+
+typedef struct pln_answer {
+    uint64_t status, values[PLN_ANSWER_VALUES];
+    char message[456];
+} pln_answer;
+
+typedef struct pln_link {
+    pln_group *group;
+    bool owns_group;
+    int rank, ranks;
+    int sharers;         /* the ranks that use this one's memory, itself included */
+    pln_answer *answers; /* each rank's latest */
+
+    /* A model's contexts may be on different threads. The lock makes the order of their commands
+     * that of the leader's own work. */
+    pthread_mutex_t lock;
+    unsigned char *packet; /* commands, each followed by its data */
+    uint64_t used, contexts;
+
+    atomic_bool is_broken;
+    char why_broken[512];
+
+    /* The leader's: a thread for each follower in this process, or else one that pings. */
+    bool is_followed, is_ending;
+    pthread_cond_t ending;
+    pthread_t *threads;
+    int thread_count;
+} pln_link;
+
+/* One context, on every rank. */
+typedef struct pln_channel {
+    pln_link *link;
+    uint64_t context;
+} pln_channel;
+
+pln_status pln_link_new(pln_group *group, pln_link **link);
+
+/* On the leader, this ends the followers first. */
+void pln_link_free(pln_link *link);
+
+/* Starts a thread that takes no signals, and that freeing the link joins. */
+pln_status pln_link_start(pln_link *link, void *(*run)(void *), void *user);
+
+/* Pings the followers every second, so that each side soon knows if the other has stopped. */
+pln_status pln_link_keep_alive(pln_link *link);
+
+/* Gives every rank the calling thread's error, for good. Passes `status` on; PLN_OK does nothing. */
+pln_status pln_link_break(pln_link *link, pln_status status);
+pln_status pln_link_check(const pln_link *link);
+
+/* Every rank calls this, with its status and its values, which may be NULL. It fills `answers`, and
+ * gives the caller's own failure, or else the lowest rank's. */
+pln_status pln_link_meet(pln_link *link, pln_status status, const uint64_t *values);
+
+/* The lowest rank's failure at the latest meeting, again. */
+pln_status pln_link_verdict(const pln_link *link);
+
+/* A follower's wait for the next packet. */
+pln_status pln_link_receive(pln_link *link);
+
+pln_channel pln_channel_new(pln_link *link);
+
+/* Queues a command. A write may be of any size. */
+pln_status pln_tell(pln_channel channel, pln_command command, const void *data, size_t size);
+
+/* Sends a command, and holds the link while the leader does the same work. Whatever it returns, end
+ * with one of the next two. */
+pln_status pln_announce(pln_channel channel, pln_command command, const void *data, size_t size);
+
+/* For a command with no answer, whose failure leaves the ranks out of step and so breaks the link.
+ */
+pln_status pln_conclude(pln_channel channel, pln_status status);
+
+typedef struct pln_tally {
+    uint64_t least[PLN_ANSWER_VALUES], most[PLN_ANSWER_VALUES];
+} pln_tally;
+
+/* For one with answers, as pln_link_meet. `values` and `tally` are both NULL, or neither is. */
+pln_status pln_collect(pln_channel channel, pln_status status, const uint64_t *values,
+                       pln_tally *tally);
+
+#endif

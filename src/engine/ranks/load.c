@@ -1,0 +1,261 @@
+/* Loading a model on every rank. They meet after each step, so that they fail together. */
+#include "engine/model.h"
+#include "engine/ranks/placement.h"
+#include "engine/run/pace.h"
+#include "support/siphash.h"
+#include "support/try.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* One rank's load. */
+typedef struct loading {
+    pln_model *model;
+    const char *path;
+    pln_model_options options;
+    pln_split split;
+    pln_checkpoint *checkpoint;
+    double next_meeting;
+    pln_status heard; /* the failure that a meeting gave while weights were being read */
+} loading;
+
+/* The first rank whose answer differs there from the leader's, or 0. */
+static int odd_rank(const pln_link *link, int value) {
+    for (int rank = 1; rank < link->ranks; rank++)
+        if (link->answers[rank].values[value] != link->answers[0].values[value])
+            return rank;
+    return 0;
+}
+
+static pln_status agree_on_version(pln_link *link, pln_split split) {
+    uint64_t own[PLN_ANSWER_VALUES] = {(uint64_t)pln_version_number(), split};
+    PLN_TRY(pln_link_meet(link, PLN_OK, own));
+    if (odd_rank(link, 0))
+        return pln_fail(PLN_ERROR_ARGUMENT, "rank %d has another version of Planish than rank 0",
+                        odd_rank(link, 0));
+    if (odd_rank(link, 1))
+        return pln_fail(PLN_ERROR_ARGUMENT, "rank %d asks for another split than rank 0",
+                        odd_rank(link, 1));
+    return PLN_OK;
+}
+
+static pln_digest add_text(pln_digest digest, const char *text) {
+    return pln_siphash(digest, text, strlen(text));
+}
+
+/* The headers, and each tensor's first row: a fine-tuned model has the headers of its base. */
+static pln_status fingerprint(const pln_checkpoint *checkpoint, pln_digest *digest) {
+    *digest = add_text((pln_digest){0}, pln_checkpoint_config(checkpoint));
+    for (size_t i = 0; i < pln_checkpoint_tensor_count(checkpoint); i++) {
+        const pln_tensor_info *tensor = pln_checkpoint_tensor(checkpoint, i);
+        const pln_shape *shape = &tensor->shape;
+        *digest = add_text(add_text(*digest, tensor->name), tensor->type);
+        *digest = pln_siphash(*digest, shape->dims, (size_t)shape->rank * sizeof *shape->dims);
+        size_t size = shape->rank ? (size_t)shape->dims[shape->rank - 1] * sizeof(float) : 0;
+        void *row = malloc(size + 1);
+        if (!row)
+            return pln_out_of_memory();
+        pln_status status = pln_checkpoint_read_rows(checkpoint, tensor->name, 0, 1, PLN_F32, row);
+        if (!status)
+            *digest = pln_siphash(*digest, row, size);
+        free(row);
+        if (status == PLN_ERROR_MEMORY) /* any other matters only if the tensor is loaded */
+            return status;
+    }
+    return PLN_OK;
+}
+
+static pln_status agree_on_share(loading *l) {
+    pln_model *model = l->model;
+    pln_link *link = model->link;
+    pln_checkpoint_options opening = {.on_warning = l->options.on_warning, .user = l->options.user};
+    pln_site sites[PLN_MAX_MODEL_RANKS] = {{0}};
+    pln_digest digest = {0};
+    pln_status status = pln_checkpoint_open(l->path, &opening, &l->checkpoint);
+    if (!status)
+        status = fingerprint(l->checkpoint, &digest);
+    if (!status)
+        status = pln_site_of(model->device, sites);
+    uint64_t own[PLN_ANSWER_VALUES] = {digest.low};
+    memcpy(own + 1, sites, sizeof *sites);
+    PLN_TRY(pln_link_meet(link, status, own));
+    if (odd_rank(link, 0))
+        return pln_fail(PLN_ERROR_ARGUMENT, "rank %d has another model than rank 0",
+                        odd_rank(link, 0));
+    for (int rank = 0; rank < link->ranks; rank++)
+        memcpy(&sites[rank], link->answers[rank].values + 1, sizeof *sites);
+    link->sharers = pln_count_sharers(sites, link->ranks, link->rank);
+    PLN_TRY(pln_place(sites, link->ranks, l->split, &model->network.share));
+    model->network.share.rank = link->rank;
+    model->network.share.group = link->group;
+    return PLN_OK;
+}
+
+/* All that shapes the programs, beside the checkpoint. */
+static uint64_t digest_of_options(const pln_model *model, const pln_model_options *options) {
+    const pln_bytes *suppressed = &model->defaults.suppressed;
+    uint64_t parts[] = {(uint64_t)model->vision.planes, model->network.has_draft_head,
+                        options->adapter != NULL, model->network.weights.parameters};
+    pln_digest digest = pln_siphash((pln_digest){0}, parts, sizeof parts);
+    for (size_t i = 0; i < model->adapters.count; i++)
+        digest = add_text(digest, model->adapters.names[i]);
+    return suppressed->size ? pln_siphash(digest, suppressed->data, suppressed->size).low : digest.low;
+}
+
+static pln_status agree_on_plan(loading *l) {
+    pln_model *model = l->model;
+    pln_link *link = model->link;
+    pln_status status = pln_model_plan(model, l->checkpoint, &l->options);
+    uint64_t own[PLN_ANSWER_VALUES] = {status ? 0 : digest_of_options(model, &l->options),
+                                       model->on_host, pln_model_own_bytes(model)};
+    PLN_TRY(pln_link_meet(link, status, own));
+    if (odd_rank(link, 0))
+        return pln_fail(PLN_ERROR_ARGUMENT,
+                        "rank %d has other adapters, image support or generation settings than rank 0",
+                        odd_rank(link, 0));
+    model->on_host = link->answers[0].values[1]; /* it decides how inputs are laid out */
+    for (int rank = 0; rank < link->ranks; rank++)
+        model->others_bytes += rank == link->rank ? 0 : link->answers[rank].values[2];
+    return PLN_OK;
+}
+
+/* Reading may take one rank minutes longer than another, so they meet every second meanwhile. */
+static bool meet_while_reading(void *user, uint64_t done, uint64_t total) {
+    loading *l = user;
+    if (pln_seconds() >= l->next_meeting) {
+        l->heard = pln_link_meet(l->model->link, PLN_OK, (uint64_t[PLN_ANSWER_VALUES]){true});
+        l->next_meeting = pln_seconds() + 1;
+    }
+    return !l->heard &&
+           (!l->options.on_progress || l->options.on_progress(l->options.user, done, total));
+}
+
+static void pass_warning(void *user, const char *message) {
+    const loading *l = user;
+    if (l->options.on_warning)
+        l->options.on_warning(l->options.user, message);
+}
+
+static pln_status read_together(loading *l) {
+    pln_link *link = l->model->link;
+    pln_model_options reading = {
+        .on_progress = meet_while_reading, .on_warning = pass_warning, .user = l};
+    l->next_meeting = pln_seconds() + 1;
+    pln_status status = pln_model_read(l->model, &reading);
+    if (l->heard) /* cancelling replaced its message */
+        return pln_link_verdict(link);
+    do
+        PLN_TRY(pln_link_meet(link, status, NULL));
+    while (link->answers[0].values[0] || odd_rank(link, 0));
+    return PLN_OK;
+}
+
+static pln_status load_together(loading *l) {
+    l->options.no_text |= l->model->link->rank > 0;
+    pln_status status = agree_on_version(l->model->link, l->split);
+    if (!status)
+        status = agree_on_share(l);
+    if (!status)
+        status = agree_on_plan(l);
+    if (!status)
+        status = read_together(l);
+    pln_checkpoint_free(l->checkpoint);
+    return status;
+}
+
+/* The leader hears of every failure, and reports it. */
+static void *run_follower(void *user) {
+    loading *l = user;
+    if (load_together(l) == PLN_OK)
+        pln_model_follow(l->model);
+    pln_model_free(l->model);
+    free(l);
+    return NULL;
+}
+
+/* This takes over a group that it owns, whatever it returns. */
+static pln_status new_model(pln_device *device, pln_group *group, bool owns_group,
+                            pln_model **model) {
+    pln_status status = pln_model_new(device, model);
+    if (!status)
+        status = pln_link_new(group, &(*model)->link);
+    if (!status) {
+        (*model)->link->owns_group = owns_group;
+        return PLN_OK;
+    }
+    pln_group_abort(group, "out of memory");
+    if (owns_group)
+        pln_group_free(group);
+    pln_model_free(*model);
+    *model = NULL;
+    return pln_out_of_memory();
+}
+
+static pln_status start_follower(const loading *leader, pln_device *device, pln_group *group) {
+    pln_model *model;
+    PLN_TRY(new_model(device, group, true, &model));
+    loading *l = malloc(sizeof *l);
+    if (l) {
+        *l = *leader;
+        l->model = model;
+        l->options.on_progress = NULL;
+        l->options.on_warning = NULL;
+    }
+    pln_status status =
+        l ? pln_link_start(leader->model->link, run_follower, l) : pln_out_of_memory();
+    if (status) {
+        pln_model_free(model);
+        free(l);
+    }
+    return status;
+}
+
+static pln_status load_on_threads(loading *l, const pln_ranks *ranks) {
+    pln_group *groups[PLN_MAX_MODEL_RANKS];
+    pln_group_options options = {.timeout_seconds = ranks->timeout_seconds};
+    PLN_TRY(pln_group_new_local(ranks->devices, (int)ranks->device_count, &options, groups));
+    pln_status status = new_model(ranks->devices[0], groups[0], true, &l->model);
+    for (size_t rank = 1; rank < ranks->device_count; rank++) {
+        if (status)
+            pln_group_free(groups[rank]);
+        else
+            status = start_follower(l, ranks->devices[rank], groups[rank]);
+    }
+    if (status)
+        return l->model ? pln_link_break(l->model->link, status) : status;
+    PLN_TRY(load_together(l));
+    l->model->link->is_followed = true;
+    return PLN_OK;
+}
+
+static pln_status load_in_group(loading *l, pln_group *group) {
+    PLN_TRY(new_model(pln_group_device(group), group, false, &l->model));
+    pln_link *link = l->model->link;
+    PLN_TRY(load_together(l));
+    link->is_followed = !link->rank;
+    return link->rank ? PLN_OK : pln_link_break(link, pln_link_keep_alive(link));
+}
+
+pln_status pln_model_load_split(const pln_ranks *ranks, const char *path,
+                                const pln_model_options *options, pln_model **model) {
+    PLN_REQUIRE(model);
+    *model = NULL;
+    PLN_REQUIRE(ranks);
+    PLN_REQUIRE(path);
+    PLN_TRY(pln_check_ranks(ranks));
+    if (ranks->group ? pln_group_size(ranks->group) == 1 : ranks->device_count == 1)
+        return pln_model_load(ranks->group ? pln_group_device(ranks->group) : ranks->devices[0], path, options, model);
+    loading l = {.path = path, .options = options ? *options : (pln_model_options){0}, .split = ranks->split};
+    PLN_TRY(PLN_CHECK_TAIL(pln_model_options, &l.options));
+    pln_status status = ranks->group ? load_in_group(&l, ranks->group) : load_on_threads(&l, ranks);
+    if (status)
+        pln_model_free(l.model);
+    else
+        *model = l.model;
+    return status;
+}
+
+pln_status pln_model_check_ranks(const pln_model *model) {
+    PLN_REQUIRE(model);
+    return pln_link_check(model->link);
+}
