@@ -1,6 +1,7 @@
 #include "bench/bench.h"
 #include "commands/commands.h"
 #include "completion/complete.h"
+#include "model/ranks.h"
 #include "quantize/quantize.h"
 #include "terminal/messages.h"
 
@@ -87,5 +88,7 @@ int main(int argc, char **argv) {
         print_help(stderr);
         return CLI_BAD_USAGE;
     }
-    return cli_finish_output(dispatch(argc, argv));
+    int exit_status = cli_finish_output(dispatch(argc, argv));
+    cli_leave_processes();
+    return exit_status;
 }

@@ -116,6 +116,8 @@ static double bandwidth_share(const bench *b) {
 static void print_text(const bench *b) {
     const pln_model_info *info = &b->opened.info;
     printf("device     %s: %s\n", b->device.name, b->device.description);
+    if (info->ranks > 1)
+        printf("ranks      %d, split by %s\n", (int)info->ranks, info->split == PLN_SPLIT_LAYERS ? "layers" : "tensors");
     printf("model      %s, %.2fB parameters, %.1f MB, loaded in %.2f s\n", info->family,
            (double)info->parameters / 1e9, (double)info->weight_bytes / 1e6,
            b->opened.load_seconds);
@@ -255,6 +257,7 @@ int cli_bench(cli_call *call) {
     b.prompt_count = parse_sizes(call, "-p", prompts, 0, INT32_MAX, b.prompts);
     b.batch_count = parse_sizes(call, "--batch", batches, 1, PLN_MAX_BATCH, b.batches);
     check_load(call, &b, &load);
+    cli_lead(call);
 
     pln_status status = cli_open_model(call, CLI_TOKENS_ONLY, &b.opened);
     if (!status)

@@ -155,6 +155,7 @@ int cli_chat(cli_call *call) {
     cli_parse_reply_options(call, NULL, &c.settings);
     c.settings.is_chat = true;
     call->needs_vision = call->can_draft = true;
+    cli_lead(call);
     const pln_chat_template *chat_template;
     pln_status status = cli_open_model(call, CLI_WITH_CHAT, &c.model);
     if (!status)

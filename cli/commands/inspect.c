@@ -27,8 +27,10 @@ typedef struct report {
     pln_json *config;
     type_total whole, types[MAX_TYPES];
     size_t type_count;
-    pln_device *device;
+    cli_ranks ranks;
+    pln_device *device; /* the first of those */
     cli_estimate estimate;
+    cli_shares shares;
 } report;
 
 static void add_to_total(type_total *total, const pln_tensor_info *tensor) {
@@ -101,6 +103,8 @@ static pln_status examine(const cli_call *call, report *r) {
     pln_status status = pln_checkpoint_open(path, &options, &r->checkpoint);
     if (!status)
         status = cli_estimate_model(r->device, path, r->checkpoint, &call->context, estimate);
+    if (!status && cli_is_split(&r->ranks))
+        status = cli_estimate_shares(&r->ranks.ranks, r->checkpoint, &call->context, estimate, &r->shares);
     hub_preview_translate(&r->source, status ? pln_last_error() : path, r->name, sizeof r->name);
     if (status)
         return pln_fail(status, "%s", r->name);
@@ -200,6 +204,18 @@ static void print_memory(const cli_estimate *e) {
         print_line("no chat", e->no_chat);
 }
 
+static void print_shares(const cli_shares *shares) {
+    printf("\nsplit by %s\n  %-14s%11s%11s%11s%11s\n", shares->split, "rank", "weights", "cache", "working", "free now");
+    for (size_t rank = 0; rank < shares->count; rank++) {
+        printf("  %-3zu%-11s", rank, shares->devices[rank].name);
+        print_size(shares->memory[rank].weight_bytes);
+        print_size(shares->memory[rank].cache_bytes);
+        print_size(shares->memory[rank].working_bytes);
+        print_size(shares->devices[rank].free_bytes);
+        putchar('\n');
+    }
+}
+
 static void print_summary(const report *r) {
     print_line("checkpoint", r->name);
     print_line("format", pln_checkpoint_format(r->checkpoint));
@@ -210,6 +226,8 @@ static void print_summary(const report *r) {
     print_total("all", &r->whole);
     putchar('\n');
     print_memory(&r->estimate);
+    if (r->shares.count)
+        print_shares(&r->shares);
 }
 
 static void print_metadata(const pln_checkpoint *checkpoint) {
@@ -250,6 +268,20 @@ static void put_memory(pln_json_writer *w, const cli_estimate *e) {
     pln_json_close_object(w);
 }
 
+static void put_shares(pln_json_writer *w, const cli_shares *shares) {
+    pln_json_put_text(w, "split", shares->split);
+    pln_json_open_array(w, "ranks");
+    for (size_t rank = 0; rank < shares->count; rank++) {
+        pln_json_open_object(w, NULL);
+        pln_json_put_text(w, "device", shares->devices[rank].name);
+        pln_json_put_integer(w, "weight_bytes", (int64_t)shares->memory[rank].weight_bytes);
+        pln_json_put_integer(w, "cache_bytes", (int64_t)shares->memory[rank].cache_bytes);
+        pln_json_put_integer(w, "working_bytes", (int64_t)shares->memory[rank].working_bytes);
+        pln_json_close_object(w);
+    }
+    pln_json_close_array(w);
+}
+
 static void put_reason(pln_json_writer *w, const char *key, const char *reason) {
     if (*reason)
         pln_json_put_text(w, key, reason);
@@ -271,6 +303,8 @@ static pln_status print_json(const report *r) {
     } else {
         put_memory(&w, &r->estimate);
     }
+    if (r->shares.count)
+        put_shares(&w, &r->shares);
     put_reason(&w, "cannot_run", r->estimate.cannot_run);
     put_reason(&w, "too_large", r->estimate.too_large);
     put_reason(&w, "no_text", r->estimate.no_text);
@@ -294,7 +328,8 @@ int cli_inspect(cli_call *call) {
         cli_bad_usage(call, "--json does not go with --tensors or --metadata");
 
     report r = {0};
-    pln_status status = cli_open_device(call, &r.device);
+    pln_status status = cli_open_ranks(call, &r.ranks);
+    r.device = r.ranks.device;
     if (status == PLN_OK)
         status = find_checkpoint(call->operands[0], download, &r);
     if (status == PLN_OK)
@@ -313,6 +348,6 @@ int cli_inspect(cli_call *call) {
     }
     pln_json_free(r.config);
     pln_checkpoint_free(r.checkpoint);
-    pln_device_free(r.device);
+    cli_close_ranks(&r.ranks);
     return cli_exit_status(status);
 }

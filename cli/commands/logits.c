@@ -87,6 +87,7 @@ int cli_logits(cli_call *call) {
     size_t count;
     int32_t *tokens = cli_parse_list(call, "--tokens", list, 0, INT32_MAX, &count);
     call->needs_vision = call->has_images = image_paths.count > 0;
+    cli_lead(call);
 
     cli_model opened = {0};
     cli_images images = {0};

@@ -129,6 +129,7 @@ int cli_perplexity(cli_call *call) {
         {0},
     };
     cli_parse(call, options);
+    cli_lead(call);
     cli_text text = {0};
     cli_model opened = {0};
     pln_status status = cli_read_text_file(call->operands[1], &text);

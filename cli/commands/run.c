@@ -110,6 +110,7 @@ int cli_run(cli_call *call) {
     call->can_draft = true;
     call->has_images = image_paths.count > 0;
     call->needs_vision = batch_path || call->has_images;
+    cli_lead(call);
 
     pln_grammar *grammar;
     pln_status status = cli_make_grammar(call, &shape, &grammar);

@@ -219,7 +219,8 @@ static pln_status open_models(const cli_call *call, serving *s) {
         set->scheduler.drafter = s->opened.drafter;
         set->scheduler.draft_tokens = s->opened.draft_tokens;
     } else {
-        PLN_TRY(cli_open_device(call, &s->opened.device));
+        PLN_TRY(cli_open_device(call, &s->opened.ranks.opened[0]));
+        s->opened.device = s->opened.ranks.opened[0];
     }
     if (s->embedder_path)
         PLN_TRY(open_embedder(call, s->opened.device, s));
@@ -233,9 +234,11 @@ static void count_signal(int number) {
     signals++;
 }
 
-static pln_status tend(server *running) {
+static pln_status tend(const serving *s) {
     nanosleep(&(struct timespec){.tv_nsec = TEND_NANOSECONDS}, NULL);
-    return server_tend(running);
+    if (s->opened.model)
+        PLN_TRY(pln_model_check_ranks(s->opened.model));
+    return server_tend(s->server);
 }
 
 static pln_status serve_until_signal(serving *s) {
@@ -247,13 +250,13 @@ static pln_status serve_until_signal(serving *s) {
         cli_warning(NULL, "without --tls-cert, keys and prompts cross the network unencrypted");
     cli_note("serving on %s://%s", s->certificate_path ? "https" : "http", s->listener.address);
     while (!signals)
-        PLN_TRY(tend(s->server));
+        PLN_TRY(tend(s));
 
     server_drain(s->server);
     if (server_unfinished(s->server))
         cli_note("finishing the requests in progress; a second signal ends them");
     while (signals < 2 && server_unfinished(s->server))
-        PLN_TRY(tend(s->server));
+        PLN_TRY(tend(s));
     return signals < 2 ? PLN_OK : pln_fail(PLN_ERROR_CANCELLED, "interrupted");
 }
 
@@ -275,6 +278,7 @@ int cli_serve(cli_call *call) {
                               .timeout_seconds = 60},
                  .listener.socket = -1};
     parse(call, &s);
+    cli_lead(call);
     int exit_status = cli_exit_status(serve(call, &s));
     server_stop(s.server);
     server_stop_listening(&s.listener);

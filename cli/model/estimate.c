@@ -110,3 +110,24 @@ pln_status cli_estimate_model(pln_device *device, const char *path,
     note(estimate->cannot_run);
     return PLN_OK;
 }
+
+pln_status cli_estimate_shares(const pln_ranks *ranks, const pln_checkpoint *checkpoint,
+                               const pln_context_options *context, cli_estimate *whole,
+                               cli_shares *shares) {
+    if (whole->cannot_run[0])
+        return PLN_OK;
+    if (whole->is_encoder)
+        return pln_fail(PLN_ERROR_UNSUPPORTED, "only a language model can be split");
+    pln_split split;
+    PLN_TRY(pln_model_estimate_split(ranks, checkpoint, context, shares->memory, &split));
+    shares->count = ranks->device_count;
+    shares->split = split == PLN_SPLIT_LAYERS ? "layers" : "tensors";
+    whole->too_large[0] = 0;
+    for (size_t rank = 0; rank < shares->count; rank++) {
+        PLN_TRY(pln_device_describe(ranks->devices[rank], &shares->devices[rank]));
+        if (shares->memory[rank].weight_bytes > shares->devices[rank].free_bytes)
+            (void)snprintf(whole->too_large, CLI_REASON_SIZE, "rank %zu's weights do not fit %s",
+                           rank, shares->devices[rank].name);
+    }
+    return PLN_OK;
+}

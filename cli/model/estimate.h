@@ -23,4 +23,17 @@ pln_status cli_estimate_model(pln_device *device, const char *path,
                               const pln_checkpoint *checkpoint, const pln_context_options *context,
                               cli_estimate *estimate);
 
+typedef struct cli_shares {
+    size_t count; /* 0 if the model cannot run */
+    const char *split;
+    pln_device_info devices[PLN_MAX_GROUP_SIZE];
+    pln_memory_estimate memory[PLN_MAX_GROUP_SIZE];
+} cli_shares;
+
+/* What each of several devices would hold. It replaces the verdicts of `whole`, the estimate for the
+ * first alone. */
+pln_status cli_estimate_shares(const pln_ranks *ranks, const pln_checkpoint *checkpoint,
+                               const pln_context_options *context, cli_estimate *whole,
+                               cli_shares *shares);
+
 #endif

@@ -6,16 +6,22 @@
 #include "system/clock.h"
 #include "terminal/messages.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
+enum { LONGEST_WAIT = 1000000 }; /* seconds */
+
 pln_status cli_open_device(const cli_call *call, pln_device **device) {
+    if (call->device_name && strchr(call->device_name, ','))
+        return pln_fail(PLN_ERROR_ARGUMENT, "only a language model can be split: give --device one device here");
     return pln_device_open(call->device_name, &call->device, device);
 }
 
 typedef struct purpose {
     pln_device *device;
     const cli_call *call; /* unless its settings are for another model */
+    bool is_split;        /* so it need not fit that device */
     cli_text_use text;
     const pln_embedder_options *embedding;
 } purpose;
@@ -24,11 +30,15 @@ static pln_status check_model(const void *user, const char *path) {
     const purpose *p = user;
     pln_status status =
         p->call ? cli_check_settings(p->device, path, p->call) : cli_check_model(p->device, path);
+    if (status == PLN_ERROR_MEMORY && p->is_split)
+        status = PLN_OK;
     return status ? status : cli_check_text(path, p->text);
 }
 
 static pln_status check_vision(const void *user, const char *path) {
-    return cli_check_vision(((const purpose *)user)->device, path);
+    const purpose *p = user;
+    pln_status status = cli_check_vision(p->device, path);
+    return status == PLN_ERROR_MEMORY && p->is_split ? PLN_OK : status;
 }
 
 static pln_status check_embedder(const void *user, const char *path) {
@@ -82,7 +92,11 @@ static pln_status load_model(const cli_call *call, const char *path, cli_text_us
                                  .adapters = call->adapters,
                                  .adapter_count = call->adapter_count,
                                  .no_draft_head = call->draft || !call->can_draft};
-    pln_status status = pln_model_load(opened->device, path, &options, &opened->model);
+    if (pln_group_rank(opened->ranks.ranks.group)) {
+        options.on_progress = NULL;
+        options.on_warning = NULL;
+    }
+    pln_status status = pln_model_load_split(&opened->ranks.ranks, path, &options, &opened->model);
     opened->load_seconds = cli_seconds() - start;
     cli_progress_end();
     return status ? status : pln_model_describe(opened->model, &opened->info);
@@ -115,19 +129,62 @@ static pln_status open_draft(const cli_call *call, cli_model *opened) {
     return pln_in_context(status, "--draft");
 }
 
-pln_status cli_open_model(const cli_call *call, cli_text_use text, cli_model *opened) {
-    *opened = (cli_model){0};
-    char *path = NULL;
-    pln_status status = cli_open_device(call, &opened->device);
+/* One machine may have the model while another downloads it for an hour. */
+static pln_status wait_for_all(pln_group *group, pln_status status) {
+    if (!group)
+        return status;
+    pln_group_set_timeout(group, LONGEST_WAIT);
+    status = pln_group_agree(group, status);
+    pln_group_set_timeout(group, 0);
+    return status;
+}
+
+static pln_status find_and_load(const cli_call *call, cli_text_use text, cli_model *opened) {
+    PLN_TRY(cli_open_ranks(call, &opened->ranks));
+    opened->device = opened->ranks.device;
     hub_images images = call->has_images     ? HUB_IMAGES
                         : call->needs_vision ? HUB_IMAGES_IF_ANY
                                              : HUB_NO_IMAGES;
-    purpose use = {.device = opened->device, .call = call, .text = text};
-    if (!status)
-        status = find_model(call->operands[0], use, images, &path);
+    purpose use = {.device = opened->device, .call = call, .is_split = cli_is_split(&opened->ranks), .text = text};
+    char *path = NULL;
+    pln_status status =
+        wait_for_all(opened->ranks.ranks.group, find_model(call->operands[0], use, images, &path));
     if (!status)
         status = load_model(call, path, text, opened);
     free(path);
+    return status;
+}
+
+/* The leader reports every failure but that of the group itself, which it may not live to see. A
+ * signal that mpiexec passes to all is the leader's to act on. */
+static int follow(const cli_call *call) {
+    (void)signal(SIGINT, SIG_IGN);
+    (void)signal(SIGTERM, SIG_IGN);
+    cli_model opened = {0};
+    bool starts = false;
+    pln_status status = cli_start_processes(&starts);
+    if (!status && starts)
+        status = find_and_load(call, CLI_TOKENS_ONLY, &opened);
+    if (!status && starts)
+        status = pln_model_follow(opened.model);
+    int exit_status = status == PLN_ERROR_DEVICE ? cli_exit_status(status) : CLI_OK;
+    cli_close_model(&opened);
+    cli_leave_processes();
+    return exit_status;
+}
+
+void cli_lead(const cli_call *call) {
+    int rank;
+    pln_status status = cli_join_processes(call, &rank);
+    if (status || rank)
+        exit(status ? cli_exit_status(status) : follow(call));
+}
+
+pln_status cli_open_model(const cli_call *call, cli_text_use text, cli_model *opened) {
+    *opened = (cli_model){0};
+    pln_status status = cli_start_processes(&(bool){true});
+    if (!status)
+        status = find_and_load(call, text, opened);
     if (!status)
         status = open_draft(call, opened);
     if (!status)
@@ -157,6 +214,6 @@ void cli_close_model(cli_model *opened) {
     pln_context_free(opened->draft_context);
     free(opened->drafter);
     pln_model_free(opened->model);
-    pln_device_free(opened->device);
+    cli_close_ranks(&opened->ranks);
     *opened = (cli_model){0};
 }

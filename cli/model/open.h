@@ -3,10 +3,12 @@
 #define CLI_OPEN_H
 
 #include "model/check.h"
+#include "model/ranks.h"
 #include "options/options.h"
 
 typedef struct cli_model {
-    pln_device *device;
+    cli_ranks ranks;
+    pln_device *device; /* the first of those */
     pln_model *model;
     pln_model_info info; /* with the context's length, where that is shorter */
     pln_context *context;
@@ -26,6 +28,10 @@ pln_status cli_open_device(const cli_call *call, pln_device **device);
 pln_status cli_find_embedder(pln_device *device, const char *name,
                              const pln_embedder_options *options, char **path);
 pln_status cli_find_reranker(pln_device *device, const char *name, char **path);
+
+/* Under mpiexec, only rank 0 returns from this. The others load their shares of the first operand,
+ * follow it and exit. Call it once the call is complete, and before any other work. */
+void cli_lead(const cli_call *call);
 
 /* Opens the device, finds or downloads the first operand, loads it with a progress line, and makes
  * a context from call->context. Call cli_close_model whatever it returns. */

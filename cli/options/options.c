@@ -150,11 +150,13 @@ static void count_operands(const cli_call *call) {
 }
 
 void cli_parse(cli_call *call, const cli_option *options) {
-    const char *precision = "fast";
+    const char *precision = "fast", *split = NULL;
     bool has_kv_bits = false;
     const cli_option common[] = {
-        {"device", 0, "NAME", "auto (the default), cpu, cuda[:N] or vulkan[:N]",
+        {"device", 0, "NAME", "auto (the default), cpu, cuda[:N] or vulkan[:N]; or several, with commas",
          .text = &call->device_name},
+        {"split", 0, "WAY", "share a model among devices by tensors (if they are equal) or layers", .text = &split},
+        {"rank-timeout", 0, "SECONDS", "how long one device waits for another (60)", .number = &call->rank_timeout, .min = 0.1, .max = 1e6},
         {"threads", 0, "N", "host threads; by default one a core", .integer = &call->device.threads,
          .min = 1, .max = 1024},
         {"precision", 0, "NAME", "fast (the default), or exact for f32 throughout",
@@ -184,6 +186,10 @@ void cli_parse(cli_call *call, const cli_option *options) {
     int bits = call->context.kv_bits;
     if (has_kv_bits && bits != 16 && bits != 8 && bits != 4)
         cli_bad_usage(call, "--kv-bits is 16, 8 or 4, not %d", bits);
+    if (split && strcmp(split, "tensors") != 0 && strcmp(split, "layers") != 0)
+        cli_bad_usage(call, "--split is tensors or layers, not \"%s\"", split);
+    if (split)
+        call->split = strcmp(split, "layers") == 0 ? PLN_SPLIT_LAYERS : PLN_SPLIT_TENSORS;
     if (strcmp(precision, "exact") == 0)
         call->context.precision = PLN_EXACT;
     else if (strcmp(precision, "fast") != 0)

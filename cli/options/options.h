@@ -31,6 +31,8 @@ struct cli_call {
     /* The options that every command takes, set by cli_parse. */
     const char *device_name;
     pln_device_options device;
+    pln_split split;
+    float rank_timeout;
     pln_context_options context; /* --precision, --no-fusion and --kv-bits */
 
     const char *draft; /* a model, "lookup" or "none"; or NULL */

@@ -6,8 +6,6 @@
 #include <planish/group.h>
 #include <planish/model.h>
 
-#define PLN_MAX_MODEL_RANKS 64
-
 typedef enum pln_split {
     PLN_SPLIT_AUTO = 0,    /* by tensors among equal devices, and otherwise by layers */
     PLN_SPLIT_TENSORS = 1, /* each rank has some of every layer's heads, rows and experts */
@@ -31,7 +29,7 @@ typedef struct pln_ranks {
 } pln_ranks;
 
 /* As pln_model_load, but each rank reads only its own share. A failure on one rank is every rank's,
- * and so is another checkpoint or another version of Planish. With devices, the callbacks report on
+ * and so is another checkpoint. With devices, the callbacks report on
  * rank 0's share. */
 PLN_API pln_status pln_model_load_split(const pln_ranks *ranks, const char *path,
                                         const pln_model_options *options, pln_model **model);

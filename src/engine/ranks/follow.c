@@ -121,12 +121,12 @@ static pln_status obey(follower *f, const pln_command *command, const void *data
     if (command->verb < PLN_OPEN)
         return status;
     pln_link_meet(f->model->link, status, values);
-    return pln_link_check(f->model->link);
+    return PLN_OK; /* if the group has failed, the wait for the next packet says so */
 }
 
 static pln_status obey_packet(follower *f) {
     pln_link *link = f->model->link;
-    PLN_TRY(pln_link_receive(link));
+    PLN_TRY(pln_link_pass_packet(link));
     pln_command command;
     for (size_t at = 0; at < link->used; at += sizeof command + command.size) {
         memcpy(&command, link->packet + at, sizeof command);

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 pln_status pln_link_new(pln_group *group, pln_link **link) {
     pln_link *made = *link = malloc(sizeof *made);
@@ -16,8 +15,7 @@ pln_status pln_link_new(pln_group *group, pln_link **link) {
     *made = (pln_link){.group = group,
                        .rank = pln_group_rank(group),
                        .ranks = pln_group_size(group),
-                       .lock = PTHREAD_MUTEX_INITIALIZER,
-                       .ending = PTHREAD_COND_INITIALIZER};
+                       .lock = PTHREAD_MUTEX_INITIALIZER};
     made->answers = calloc((size_t)made->ranks, sizeof *made->answers);
     made->threads = calloc((size_t)made->ranks, sizeof *made->threads);
     made->packet = malloc(PLN_PACKET_BYTES);
@@ -33,16 +31,12 @@ void pln_link_free(pln_link *link) {
         return;
     if (link->is_followed) {
         pln_channel channel = {link, 0};
-        pln_status status = pln_announce(channel, (pln_command){.verb = PLN_END}, NULL, 0);
-        link->is_ending = true;
-        pthread_cond_signal(&link->ending);
-        pln_conclude(channel, status);
+        pln_conclude(channel, pln_announce(channel, (pln_command){.verb = PLN_END}, NULL, 0));
     }
     for (int i = 0; i < link->thread_count; i++)
         pthread_join(link->threads[i], NULL);
     if (link->owns_group)
         pln_group_free(link->group);
-    pthread_cond_destroy(&link->ending);
     pthread_mutex_destroy(&link->lock);
     free(link->packet);
     free(link->threads);
@@ -61,18 +55,9 @@ pln_status pln_link_start(pln_link *link, void *(*run)(void *), void *user) {
 }
 
 pln_status pln_link_break(pln_link *link, pln_status status) {
-    if (!status || atomic_load(&link->is_broken))
-        return status;
-    snprintf(link->why_broken, sizeof link->why_broken, "%s", pln_last_error());
-    atomic_store(&link->is_broken, true);
-    pln_group_abort(link->group, link->why_broken);
-    return pln_fail(status, "%s", link->why_broken);
-}
-
-pln_status pln_link_check(const pln_link *link) {
-    return link && atomic_load(&link->is_broken)
-               ? pln_fail(PLN_ERROR_DEVICE, "%s", link->why_broken)
-               : PLN_OK;
+    if (status)
+        pln_group_abort(link->group, pln_last_error());
+    return status;
 }
 
 pln_status pln_link_meet(pln_link *link, pln_status status, const uint64_t *values) {
@@ -81,13 +66,11 @@ pln_status pln_link_meet(pln_link *link, pln_status status, const uint64_t *valu
         snprintf(own.message, sizeof own.message, "%s", pln_last_error());
     if (values)
         memcpy(own.values, values, sizeof own.values);
-    PLN_TRY(pln_link_check(link));
-    PLN_TRY(pln_link_break(link, pln_group_all_gather(link->group, &own, link->answers, sizeof own)));
+    PLN_TRY(pln_group_gather(link->group, &own, sizeof own, link->answers));
     return status ? status : pln_link_verdict(link);
 }
 
 pln_status pln_link_verdict(const pln_link *link) {
-    PLN_TRY(pln_link_check(link));
     for (int rank = 0; rank < link->ranks; rank++) {
         const pln_answer *answer = &link->answers[rank];
         if (answer->status)
@@ -97,23 +80,15 @@ pln_status pln_link_verdict(const pln_link *link) {
     return PLN_OK;
 }
 
-/* The leader sends its packet, and the others receive it. */
-static pln_status pass_packet(pln_link *link) {
-    PLN_TRY(pln_link_check(link));
-    pln_status status = pln_group_broadcast(link->group, &link->used, sizeof link->used, 0);
-    if (!status && link->used > PLN_PACKET_BYTES)
-        status = pln_fail(PLN_ERROR_DEVICE, "rank 0 sent something other than commands");
-    if (!status)
-        status = pln_group_broadcast(link->group, link->packet, link->used, 0);
-    return pln_link_break(link, status);
-}
-
-pln_status pln_link_receive(pln_link *link) {
-    return pass_packet(link);
+pln_status pln_link_pass_packet(pln_link *link) {
+    PLN_TRY(pln_group_broadcast(link->group, 0, &link->used, sizeof link->used));
+    if (link->used > PLN_PACKET_BYTES)
+        return pln_fail(PLN_ERROR_DEVICE, "rank 0 sent something other than commands");
+    return pln_group_broadcast(link->group, 0, link->packet, link->used);
 }
 
 static pln_status flush(pln_link *link) {
-    pln_status status = pass_packet(link);
+    pln_status status = pln_link_pass_packet(link);
     link->used = 0;
     return status;
 }
@@ -194,24 +169,4 @@ pln_status pln_collect(pln_channel channel, pln_status status, const uint64_t *v
         add_to_tally(tally, link->answers[rank].values);
     pthread_mutex_unlock(&link->lock);
     return status;
-}
-
-static void *keep_alive(void *user) {
-    pln_link *link = user;
-    pthread_mutex_lock(&link->lock);
-    for (pln_status status = PLN_OK; !status && !link->is_ending;) {
-        struct timespec next = {0};
-        clock_gettime(CLOCK_REALTIME, &next);
-        next.tv_sec++;
-        if (!pthread_cond_timedwait(&link->ending, &link->lock, &next) || link->is_ending)
-            continue;
-        status = append((pln_channel){link, 0}, (pln_command){.verb = PLN_PING}, NULL, 0);
-        status = pln_link_meet(link, status ? status : flush(link), NULL);
-    }
-    pthread_mutex_unlock(&link->lock);
-    return NULL;
-}
-
-pln_status pln_link_keep_alive(pln_link *link) {
-    return pln_link_start(link, keep_alive, link);
 }

@@ -8,7 +8,6 @@
 #include <planish/ranks.h>
 
 #include <pthread.h>
-#include <stdatomic.h>
 
 typedef enum pln_verb {
     /* These are told, and travel with the next one that is not. */
@@ -28,7 +27,6 @@ typedef enum pln_verb {
     PLN_GROW,    /* kind, pages */
     PLN_SHRINK,  /* kind, pages; answers the pages that are left */
     PLN_MEASURE, /* each kind's page bytes; answers pln_store_room */
-    PLN_PING,
 } pln_verb;
 
 typedef struct pln_command {
@@ -56,13 +54,8 @@ typedef struct pln_link {
     unsigned char *packet; /* commands, each followed by its data */
     uint64_t used, contexts;
 
-    atomic_bool is_broken;
-    char why_broken[512];
-
-    /* The leader's: a thread for each follower in this process, or else one that pings. */
-    bool is_followed, is_ending;
-    pthread_cond_t ending;
-    pthread_t *threads;
+    bool is_followed;   /* this is the leader's, and the others are waiting for its commands */
+    pthread_t *threads; /* the leader's: one for each follower in this process */
     int thread_count;
 } pln_link;
 
@@ -80,12 +73,8 @@ void pln_link_free(pln_link *link);
 /* Starts a thread that takes no signals, and that freeing the link joins. */
 pln_status pln_link_start(pln_link *link, void *(*run)(void *), void *user);
 
-/* Pings the followers every second, so that each side soon knows if the other has stopped. */
-pln_status pln_link_keep_alive(pln_link *link);
-
 /* Gives every rank the calling thread's error, for good. Passes `status` on; PLN_OK does nothing. */
 pln_status pln_link_break(pln_link *link, pln_status status);
-pln_status pln_link_check(const pln_link *link);
 
 /* Every rank calls this, with its status and its values, which may be NULL. It fills `answers`, and
  * gives the caller's own failure, or else the lowest rank's. */
@@ -94,8 +83,8 @@ pln_status pln_link_meet(pln_link *link, pln_status status, const uint64_t *valu
 /* The lowest rank's failure at the latest meeting, again. */
 pln_status pln_link_verdict(const pln_link *link);
 
-/* A follower's wait for the next packet. */
-pln_status pln_link_receive(pln_link *link);
+/* The leader sends its packet, and the others wait for it. */
+pln_status pln_link_pass_packet(pln_link *link);
 
 pln_channel pln_channel_new(pln_link *link);
 

@@ -27,18 +27,6 @@ static int odd_rank(const pln_link *link, int value) {
     return 0;
 }
 
-static pln_status agree_on_version(pln_link *link, pln_split split) {
-    uint64_t own[PLN_ANSWER_VALUES] = {(uint64_t)pln_version_number(), split};
-    PLN_TRY(pln_link_meet(link, PLN_OK, own));
-    if (odd_rank(link, 0))
-        return pln_fail(PLN_ERROR_ARGUMENT, "rank %d has another version of Planish than rank 0",
-                        odd_rank(link, 0));
-    if (odd_rank(link, 1))
-        return pln_fail(PLN_ERROR_ARGUMENT, "rank %d asks for another split than rank 0",
-                        odd_rank(link, 1));
-    return PLN_OK;
-}
-
 static pln_digest add_text(pln_digest digest, const char *text) {
     return pln_siphash(digest, text, strlen(text));
 }
@@ -69,21 +57,24 @@ static pln_status agree_on_share(loading *l) {
     pln_model *model = l->model;
     pln_link *link = model->link;
     pln_checkpoint_options opening = {.on_warning = l->options.on_warning, .user = l->options.user};
-    pln_site sites[PLN_MAX_MODEL_RANKS] = {{0}};
+    pln_site sites[PLN_MAX_GROUP_SIZE] = {{0}};
     pln_digest digest = {0};
     pln_status status = pln_checkpoint_open(l->path, &opening, &l->checkpoint);
     if (!status)
         status = fingerprint(l->checkpoint, &digest);
     if (!status)
         status = pln_site_of(model->device, sites);
-    uint64_t own[PLN_ANSWER_VALUES] = {digest.low};
-    memcpy(own + 1, sites, sizeof *sites);
+    uint64_t own[PLN_ANSWER_VALUES] = {digest.low, l->split};
+    memcpy(own + 2, sites, sizeof *sites);
     PLN_TRY(pln_link_meet(link, status, own));
     if (odd_rank(link, 0))
         return pln_fail(PLN_ERROR_ARGUMENT, "rank %d has another model than rank 0",
                         odd_rank(link, 0));
+    if (odd_rank(link, 1))
+        return pln_fail(PLN_ERROR_ARGUMENT, "rank %d asks for another split than rank 0",
+                        odd_rank(link, 1));
     for (int rank = 0; rank < link->ranks; rank++)
-        memcpy(&sites[rank], link->answers[rank].values + 1, sizeof *sites);
+        memcpy(&sites[rank], link->answers[rank].values + 2, sizeof *sites);
     link->sharers = pln_count_sharers(sites, link->ranks, link->rank);
     PLN_TRY(pln_place(sites, link->ranks, l->split, &model->network.share));
     model->network.share.rank = link->rank;
@@ -142,8 +133,10 @@ static pln_status read_together(loading *l) {
         .on_progress = meet_while_reading, .on_warning = pass_warning, .user = l};
     l->next_meeting = pln_seconds() + 1;
     pln_status status = pln_model_read(l->model, &reading);
-    if (l->heard) /* cancelling replaced its message */
-        return pln_link_verdict(link);
+    if (l->heard) { /* cancelling has replaced its message */
+        PLN_TRY(pln_link_verdict(link));
+        return pln_group_status(link->group);
+    }
     do
         PLN_TRY(pln_link_meet(link, status, NULL));
     while (link->answers[0].values[0] || odd_rank(link, 0));
@@ -152,14 +145,13 @@ static pln_status read_together(loading *l) {
 
 static pln_status load_together(loading *l) {
     l->options.no_text |= l->model->link->rank > 0;
-    pln_status status = agree_on_version(l->model->link, l->split);
-    if (!status)
-        status = agree_on_share(l);
+    pln_status status = agree_on_share(l);
     if (!status)
         status = agree_on_plan(l);
     if (!status)
         status = read_together(l);
     pln_checkpoint_free(l->checkpoint);
+    l->model->link->is_followed = !status && !l->model->link->rank;
     return status;
 }
 
@@ -211,9 +203,9 @@ static pln_status start_follower(const loading *leader, pln_device *device, pln_
 }
 
 static pln_status load_on_threads(loading *l, const pln_ranks *ranks) {
-    pln_group *groups[PLN_MAX_MODEL_RANKS];
+    pln_group *groups[PLN_MAX_GROUP_SIZE];
     pln_group_options options = {.timeout_seconds = ranks->timeout_seconds};
-    PLN_TRY(pln_group_new_local(ranks->devices, (int)ranks->device_count, &options, groups));
+    PLN_TRY(pln_group_new(ranks->devices, (int)ranks->device_count, &options, groups));
     pln_status status = new_model(ranks->devices[0], groups[0], true, &l->model);
     for (size_t rank = 1; rank < ranks->device_count; rank++) {
         if (status)
@@ -223,17 +215,12 @@ static pln_status load_on_threads(loading *l, const pln_ranks *ranks) {
     }
     if (status)
         return l->model ? pln_link_break(l->model->link, status) : status;
-    PLN_TRY(load_together(l));
-    l->model->link->is_followed = true;
-    return PLN_OK;
+    return load_together(l);
 }
 
 static pln_status load_in_group(loading *l, pln_group *group) {
     PLN_TRY(new_model(pln_group_device(group), group, false, &l->model));
-    pln_link *link = l->model->link;
-    PLN_TRY(load_together(l));
-    link->is_followed = !link->rank;
-    return link->rank ? PLN_OK : pln_link_break(link, pln_link_keep_alive(link));
+    return load_together(l);
 }
 
 pln_status pln_model_load_split(const pln_ranks *ranks, const char *path,
@@ -257,5 +244,5 @@ pln_status pln_model_load_split(const pln_ranks *ranks, const char *path,
 
 pln_status pln_model_check_ranks(const pln_model *model) {
     PLN_REQUIRE(model);
-    return pln_link_check(model->link);
+    return model->link ? pln_group_status(model->link->group) : PLN_OK;
 }

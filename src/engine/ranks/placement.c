@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-_Static_assert(PLN_MAX_MODEL_RANKS <= PLN_MAX_SHARES, "a share has a portion for each rank");
+_Static_assert(PLN_MAX_GROUP_SIZE <= PLN_MAX_SHARES, "a share has a portion for each rank");
 
 pln_status pln_site_of(pln_device *device, pln_site *site) {
     pln_device_info info;
@@ -58,16 +58,8 @@ pln_status pln_check_ranks(const pln_ranks *ranks) {
         return pln_fail(PLN_ERROR_ARGUMENT, "pln_ranks needs either devices or a group");
     if ((unsigned)ranks->split > PLN_SPLIT_LAYERS)
         return pln_fail(PLN_ERROR_ARGUMENT, "the split is no pln_split");
-    size_t count = ranks->group ? (size_t)pln_group_size(ranks->group) : ranks->device_count;
-    if (count > PLN_MAX_MODEL_RANKS)
-        return pln_fail(PLN_ERROR_LIMIT, "a model takes at most %d ranks, not %zu",
-                        PLN_MAX_MODEL_RANKS, count);
-    for (size_t i = 0; !ranks->group && i < count; i++) {
-        if (!ranks->devices[i])
-            return pln_fail(PLN_ERROR_ARGUMENT, "device %zu is NULL", i);
-        for (size_t j = 0; j < i; j++)
-            if (ranks->devices[i] == ranks->devices[j])
-                return pln_fail(PLN_ERROR_ARGUMENT, "ranks %zu and %zu have one device: open it once for each", j, i);
-    }
+    if (ranks->device_count > PLN_MAX_GROUP_SIZE)
+        return pln_fail(PLN_ERROR_LIMIT, "a model takes at most %d devices, not %zu",
+                        PLN_MAX_GROUP_SIZE, ranks->device_count);
     return PLN_OK;
 }

@@ -26,7 +26,8 @@ typedef struct pln_io_needs {
     size_t seats, stream_rows, list_words, biases;
 } pln_io_needs;
 
-enum { PLN_MOST_STAGES_AT_ONCE = 9 };
+/* Those of one bucket: five, again with adapters, and a multi-token head's seven. */
+enum { PLN_MOST_STAGES_AT_ONCE = 17 };
 
 /* The arguments of pln_stages_prepare, as followers get them. */
 typedef struct pln_preparation {

@@ -9,7 +9,6 @@ enum {
     GPU_CHOICES = 256,
     HISTORY_WORDS = 2048, /* a request's lists seldom take more, beside a mask */
     BIASES = 64,
-    MOST_KEYS = 17, /* of one bucket: five, again with adapters, and a multi-token head's seven */
 };
 
 pln_status pln_policy_for(const pln_context *context, const pln_scheduler_options *options,
@@ -41,7 +40,7 @@ static pln_status compile_bucket(pln_context *context, const pln_policy *policy,
     pln_io_needs needs = {.seats = policy->max_running,
                           .list_words = policy->max_running * (mask_words + HISTORY_WORDS),
                           .biases = policy->max_running * BIASES};
-    pln_stage_key keys[MOST_KEYS] = {{.body_rows = rows, .phase = PLN_PREFILL}};
+    pln_stage_key keys[PLN_MOST_STAGES_AT_ONCE] = {{.body_rows = rows, .phase = PLN_PREFILL}};
     size_t count = 1;
     if (context->model->vision.planes)
         keys[count++] = (pln_stage_key){.body_rows = rows, .phase = PLN_PREFILL, .images = true};
