@@ -13,6 +13,7 @@ static const struct {
 } choices[] = {
     {"device", {"auto", "cpu", "cuda", "vulkan"}},
     {"precision", {"fast", "exact"}},
+    {"split", {"tensors", "layers"}},
     {"kv-bits", {"16", "8", "4"}},
     {"pooling", {"mean", "cls", "last", "max"}},
     {"bits", {"2", "3", "4", "5", "6", "8"}},
