@@ -74,7 +74,7 @@ pln_status pln_model_estimate_split(const pln_ranks *ranks, const pln_checkpoint
     PLN_REQUIRE(split);
     PLN_TRY(pln_check_ranks(ranks));
     int count = (int)ranks->device_count;
-    pln_site sites[PLN_MAX_MODEL_RANKS] = {{0}};
+    pln_site sites[PLN_MAX_GROUP_SIZE] = {{0}};
     pln_share share;
     for (int rank = 0; rank < count; rank++)
         PLN_TRY(pln_site_of(ranks->devices[rank], &sites[rank]));

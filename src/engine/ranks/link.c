@@ -1,6 +1,7 @@
 #include "engine/ranks/link.h"
 
 #include "common/arithmetic.h"
+#include "support/bytes.h"
 #include "support/try.h"
 
 #include <signal.h>
@@ -61,7 +62,7 @@ pln_status pln_link_break(pln_link *link, pln_status status) {
 }
 
 pln_status pln_link_meet(pln_link *link, pln_status status, const uint64_t *values) {
-    pln_answer own = {.status = status};
+    pln_rank_answer own = {.status = status};
     if (status)
         snprintf(own.message, sizeof own.message, "%s", pln_last_error());
     if (values)
@@ -72,7 +73,7 @@ pln_status pln_link_meet(pln_link *link, pln_status status, const uint64_t *valu
 
 pln_status pln_link_verdict(const pln_link *link) {
     for (int rank = 0; rank < link->ranks; rank++) {
-        const pln_answer *answer = &link->answers[rank];
+        const pln_rank_answer *answer = &link->answers[rank];
         if (answer->status)
             return pln_fail((pln_status)answer->status, "rank %d: %.*s", rank,
                             (int)sizeof answer->message, answer->message);

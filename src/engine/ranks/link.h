@@ -36,17 +36,17 @@ typedef struct pln_command {
 
 enum { PLN_PACKET_BYTES = 1 << 18, PLN_ANSWER_VALUES = 6 };
 
-typedef struct pln_answer {
+typedef struct pln_rank_answer {
     uint64_t status, values[PLN_ANSWER_VALUES];
     char message[456];
-} pln_answer;
+} pln_rank_answer;
 
 typedef struct pln_link {
     pln_group *group;
     bool owns_group;
     int rank, ranks;
     int sharers;         /* the ranks that use this one's memory, itself included */
-    pln_answer *answers; /* each rank's latest */
+    pln_rank_answer *answers; /* each rank's latest */
 
     /* A model's contexts may be on different threads. The lock makes the order of their commands
      * that of the leader's own work. */
