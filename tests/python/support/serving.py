@@ -40,13 +40,13 @@ def events_of(stream):
 
 
 class Server:
-    def __init__(self, *arguments, env=None):
+    def __init__(self, *arguments, env=None, launcher=()):
         self.log_file = tempfile.NamedTemporaryFile()  # noqa: SIM115
         usual = {name: x for name, x in os.environ.items() if name != "PLANISH_API_KEY"}
         device = os.environ.get("PLANISH_TEST_DEVICE", "cpu").split(",")[0]
         options = ["--port", "0", "--threads", "1", "--device", device]
         self.process = subprocess.Popen(
-            [PROGRAM, "serve", *options, *map(str, arguments)],
+            [*launcher, PROGRAM, "serve", *options, *map(str, arguments)],
             stdin=subprocess.DEVNULL,
             stderr=self.log_file,
             env=usual | (env or {}),
