@@ -4,6 +4,7 @@
 
 #include <planish/checkpoint.h>
 
+#include "formats/rows.h"
 #include "support/bytes.h"
 #include "support/json.h"
 
@@ -34,14 +35,10 @@ pln_status pln_checkpoint_read_file(const pln_checkpoint *checkpoint, const char
 pln_status pln_checkpoint_read_json(const pln_checkpoint *checkpoint, const char *name,
                                     size_t limit, pln_json **json);
 
-/* Of every `period` rows, the `count` from `first` on. */
-typedef struct pln_row_runs {
-    int64_t first, count, period;
-} pln_row_runs;
-
-/* Loads those rows of a matrix as a packed weight, or those elements of a vector as f32. */
+/* Loads a rank's own rows, of those in the runs, as a packed weight or else as f32. */
 pln_status pln_checkpoint_load_runs(const pln_checkpoint *checkpoint, const char *name,
-                                    pln_row_runs runs, pln_device *device, pln_tensor **tensor);
+                                    pln_row_runs runs, const pln_own_rows *own, bool packed,
+                                    pln_device *device, pln_tensor **tensor);
 
 /* GGUF keys. A value is a list of elements, and a scalar is a list of one. */
 typedef struct pln_gguf_value pln_gguf_value;

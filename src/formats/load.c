@@ -43,37 +43,46 @@ static pln_status check_float(pln_dtype dtype, const char *call) {
                     pln_dtype_name(dtype));
 }
 
+/* The rows of a weight, counted through all its matrices: a rank's own, of those in the runs. */
 typedef struct run_source {
     const pln_stored_tensor *tensor;
     pln_row_runs runs;
+    pln_own_rows own;
 } run_source;
+
+static pln_row_range locate(const run_source *source, int64_t first, int64_t count) {
+    return pln_locate_in_runs(source->runs,
+                              pln_locate_own(&source->own, (pln_row_range){first, count}));
+}
 
 static pln_status supply_runs(void *user, int64_t first, int64_t count,
                               const pln_weight_rows *rows) {
     const run_source *source = user;
     const pln_tensor_info *info = &source->tensor->info;
-    pln_row_runs runs = source->runs;
     int64_t columns = column_count(info);
-    pln_status status = PLN_OK;
-    for (int64_t done = 0, now; status == PLN_OK && done < count; done += now) {
-        int64_t run = (first + done) / runs.count, within = (first + done) % runs.count;
-        now = pln_min(count - done, runs.count - within);
+    for (int64_t done = 0; done < count;) {
+        pln_row_range now = locate(source, first + done, count - done);
         pln_weight_rows target = pln_skip_elements(rows, &info->encoding, done * columns);
-        int64_t row = run * runs.period + runs.first + within;
-        status = pln_read_elements(source->tensor, row * columns, now * columns, &target);
-        if (status == PLN_OK && rows->row_scales)
-            status = pln_read_row_scales(source->tensor, row, now, rows->row_scales + done);
+        PLN_TRY(
+            pln_read_elements(source->tensor, now.first * columns, now.count * columns, &target));
+        if (rows->row_scales)
+            PLN_TRY(
+                pln_read_row_scales(source->tensor, now.first, now.count, rows->row_scales + done));
+        done += now.count;
     }
-    return status;
+    return PLN_OK;
 }
 
-static pln_status load_matrix_runs(const pln_stored_tensor *stored, pln_row_runs runs,
-                                   pln_shape shape, pln_device *device, pln_tensor **weight) {
+static pln_status load_matrix_runs(run_source source, pln_shape shape, pln_device *device,
+                                   pln_tensor **weight) {
     pln_encoding encoding;
-    PLN_TRY(pln_read_encoding(stored, &encoding));
+    PLN_TRY(pln_read_encoding(source.tensor, &encoding));
+    int64_t rows = pln_element_count(shape) / shape.dims[shape.rank - 1];
+    int64_t first = locate(&source, 0, 1).first, last = locate(&source, rows - 1, 1).first;
     pln_stored_tensor *held;
-    pln_status status = pln_hold_codes(stored, &held);
-    run_source source = {held ? held : stored, runs};
+    pln_status status =
+        pln_hold_codes(source.tensor, (pln_row_range){first, last + 1 - first}, &held);
+    source.tensor = held ? held : source.tensor;
     if (status == PLN_OK)
         status = pln_weight_new(device, &encoding, shape, supply_runs, &source, weight);
     free(held);
@@ -106,22 +115,28 @@ static pln_status supply_host_rows(void *user, int64_t first, int64_t count,
     return PLN_OK;
 }
 
-/* A few rows of a transposed matrix lie all through the file's, so the whole is read at once. */
-static pln_status load_through_host(const pln_stored_tensor *stored, pln_row_runs runs,
-                                    bool transposed, pln_shape shape, pln_device *device,
+/* A few rows of a transposed matrix lie all through the file's, so whole matrices are read at once:
+ * those that the weight has, from `first_matrix` on. */
+static pln_status load_through_host(const pln_stored_tensor *stored, host_source host,
+                                    int64_t first_matrix, pln_shape shape, pln_device *device,
                                     pln_tensor **weight) {
-    const pln_tensor_info *info = &stored->info;
-    int64_t elements = pln_element_count(info->shape);
-    size_t size = pln_dtype_size(info->encoding.dense);
-    char *data = malloc((size_t)elements * size);
+    int64_t each = host.runs.period * host.columns;
+    int64_t elements = pln_element_count(shape) / host.runs.count * host.runs.period;
+    char *data = malloc((size_t)elements * host.element_bytes);
     if (!data)
         return pln_out_of_memory();
-    host_source host = {data, size, shape.dims[shape.rank - 1], runs, transposed};
-    pln_status status = pln_read_elements(stored, 0, elements, &(pln_weight_rows){.codes = data});
+    host.data = data;
+    pln_status status =
+        pln_read_elements(stored, first_matrix * each, elements, &(pln_weight_rows){.codes = data});
     if (status == PLN_OK)
-        status = pln_weight_new(device, &info->encoding, shape, supply_host_rows, &host, weight);
+        status =
+            pln_weight_new(device, &stored->info.encoding, shape, supply_host_rows, &host, weight);
     free(data);
     return status;
+}
+
+static bool is_seen_transposed(const pln_stored_tensor *stored) {
+    return stored->view.transposed || stored->view.transpose_of;
 }
 
 static pln_status load_weight(const pln_stored_tensor *stored, pln_device *device,
@@ -146,10 +161,11 @@ static pln_status load_weight(const pln_stored_tensor *stored, pln_device *devic
     size[1] = size[!options->transposed];
     size[0] = runs.count;
 
-    if (options->transposed || stored->view.transposed || stored->view.transpose_of)
-        PLN_TRY(load_through_host(stored, runs, options->transposed, shape, device, weight));
+    host_source host = {NULL, pln_dtype_size(encoding->dense), size[1], runs, options->transposed};
+    if (options->transposed || is_seen_transposed(stored))
+        PLN_TRY(load_through_host(stored, host, 0, shape, device, weight));
     else
-        PLN_TRY(load_matrix_runs(stored, runs, shape, device, weight));
+        PLN_TRY(load_matrix_runs((run_source){stored, .runs = runs}, shape, device, weight));
     return pln_weight_set_name(*weight, stored->info.name);
 }
 
@@ -205,34 +221,57 @@ pln_status pln_checkpoint_load_tensor(const pln_checkpoint *checkpoint, const ch
     return pln_in_context(status, name);
 }
 
-static pln_status load_vector_runs(const pln_stored_tensor *stored, pln_row_runs runs,
-                                   pln_shape shape, pln_device *device, pln_tensor **tensor) {
-    int64_t count = stored->info.shape.dims[0];
+/* Such tensors are small, and a row of one may be less than a block, so all of it is decoded. */
+static pln_status load_plain_runs(run_source source, pln_shape shape, pln_device *device,
+                                  pln_tensor **tensor) {
+    int64_t count = pln_element_count(source.tensor->info.shape);
+    int64_t width = pln_element_count(shape) / shape.dims[0];
     float *values = malloc((size_t)count * sizeof *values);
     if (!values)
         return pln_out_of_memory();
-    pln_status status = pln_decode_elements(stored, 0, count, PLN_F32, values);
+    pln_status status = pln_decode_elements(source.tensor, 0, count, PLN_F32, values);
     for (int64_t i = 0; status == PLN_OK && i < shape.dims[0]; i++)
-        values[i] = values[i / runs.count * runs.period + runs.first + i % runs.count];
+        memmove(values + i * width, values + locate(&source, i, 1).first * width,
+                (size_t)width * sizeof *values);
     if (status == PLN_OK)
         status = pln_tensor_new(device, PLN_F32, shape, values, tensor);
     free(values);
     return status;
 }
 
+/* A rank's matrices of a stack are adjacent. */
+static pln_status load_matrices(run_source source, pln_shape shape, pln_device *device,
+                                pln_tensor **weight) {
+    const pln_stored_tensor *stored = source.tensor;
+    int64_t first = locate(&source, 0, 1).first, height = shape.dims[1];
+    if (is_seen_transposed(stored)) {
+        host_source host = {.element_bytes = pln_dtype_size(stored->info.encoding.dense),
+                            .columns = shape.dims[2],
+                            .runs = {0, height, height}};
+        return load_through_host(stored, host, first, shape, device, weight);
+    }
+    pln_row_runs runs = {first * height, shape.dims[0] * height,
+                         stored->info.shape.dims[0] * height};
+    return load_matrix_runs((run_source){stored, .runs = runs}, shape, device, weight);
+}
+
 pln_status pln_checkpoint_load_runs(const pln_checkpoint *checkpoint, const char *name,
-                                    pln_row_runs runs, pln_device *device, pln_tensor **tensor) {
+                                    pln_row_runs runs, const pln_own_rows *own, bool packed,
+                                    pln_device *device, pln_tensor **tensor) {
     pln_status status = PLN_OK;
     const pln_stored_tensor *stored = find_loadable(checkpoint, name, &status);
     if (!stored)
         return status;
+    run_source source = {stored, runs, *own};
     pln_shape shape = stored->info.shape;
-    shape.dims[0] = shape.dims[0] / runs.period * runs.count;
-    status = (shape.rank == 1 ? load_vector_runs : load_matrix_runs)(stored, runs, shape, device,
-                                                                     tensor);
-    if (status == PLN_OK && shape.rank > 1)
-        status = pln_weight_set_name(*tensor, stored->info.name);
-    return pln_in_context(status, name);
+    int64_t whole_rows = pln_count_runs(runs, shape.dims[0]);
+    shape.dims[0] = pln_count_own(own, whole_rows);
+    if (!packed)
+        return pln_in_context(load_plain_runs(source, shape, device, tensor), name);
+    status = (shape.rank == 3 ? load_matrices : load_matrix_runs)(source, shape, device, tensor);
+    if (status == PLN_OK && shape.rank == 2)
+        status = pln_weight_set_whole_rows(*tensor, whole_rows);
+    return pln_in_context(status ? status : pln_weight_set_name(*tensor, stored->info.name), name);
 }
 
 pln_status pln_checkpoint_read_rows(const pln_checkpoint *checkpoint, const char *name,

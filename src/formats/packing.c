@@ -284,7 +284,22 @@ pln_status pln_read_encoding(const pln_stored_tensor *tensor, pln_encoding *enco
     return is_scaled ? pln_read_matrix_encoding(tensor, 0, encoding) : PLN_OK;
 }
 
-pln_status pln_hold_codes(const pln_stored_tensor *tensor, pln_stored_tensor **held) {
+/* Each line of the file has a word for each row, or for each eight. */
+static pln_status hold_rows(const pln_stored_tensor *matrix, pln_row_range rows, int64_t bytes,
+                            char *codes) {
+    const pln_packing *p = matrix->packing;
+    if (rows.count == p->rows)
+        return read_at(matrix->data, 0, codes, bytes);
+    int64_t rows_a_word = p->codes == PLN_CODES_AWQ ? 8 : 1, stride = p->rows / rows_a_word * WORD;
+    int64_t start = rows.first / rows_a_word * WORD;
+    int64_t width = pln_ceil_div(rows.first + rows.count, rows_a_word) * WORD - start;
+    for (int64_t at = start; at < bytes; at += stride)
+        PLN_TRY(read_at(matrix->data, at, codes + at, width));
+    return PLN_OK;
+}
+
+pln_status pln_hold_codes(const pln_stored_tensor *tensor, pln_row_range wanted,
+                          pln_stored_tensor **held) {
     const pln_packing *p = tensor->packing;
     *held = NULL;
     if (!p || !pln_is_by_column(p))
@@ -296,6 +311,10 @@ pln_status pln_hold_codes(const pln_stored_tensor *tensor, pln_stored_tensor **h
     if (!copies)
         return pln_out_of_memory();
     char *codes = (char *)(copies + count + 1);
+    const pln_shape *shape = &tensor->info.shape;
+    int64_t height = shape->dims[shape->rank - 2];
+    bool is_as_stored = shape->rank == 2 && height == p->rows && !tensor->view.interleaved_head;
+    pln_row_range rows = is_as_stored ? wanted : (pln_row_range){0, p->rows};
     copies[0] = *tensor;
     copies[0].held_codes = codes;
     if (tensor->view.matrices)
@@ -303,7 +322,9 @@ pln_status pln_hold_codes(const pln_stored_tensor *tensor, pln_stored_tensor **h
     for (int64_t i = 0; i < count; i++) {
         copies[i + 1] = *matrix_at(tensor, i);
         copies[i + 1].held_codes = codes + i * bytes;
-        PLN_TRY(read_at(copies[i + 1].data, 0, codes + i * bytes, bytes));
+        if (!tensor->view.matrices ||
+            (i * height < wanted.first + wanted.count && (i + 1) * height > wanted.first))
+            PLN_TRY(hold_rows(&copies[i + 1], rows, bytes, codes + i * bytes));
     }
     return PLN_OK;
 }

@@ -9,6 +9,7 @@
 #define PLANISH_FORMATS_PACKING_H
 
 #include "formats/contents.h"
+#include "formats/rows.h"
 
 /* For a weight of N rows and K columns. Words have 32 bits, filled from the lowest. */
 typedef enum pln_code_layout {
@@ -54,7 +55,8 @@ pln_status pln_read_encoding(const pln_stored_tensor *tensor, pln_encoding *enco
 
 /* A few rows of codes that are stored by column lie all through the file. This makes a copy of the
  * tensor's description that has them in memory, as one block to free; or NULL if there is no need.
- */
-pln_status pln_hold_codes(const pln_stored_tensor *tensor, pln_stored_tensor **held);
+ * Only the rows that are `wanted`, counted through all its matrices, may be read from it. */
+pln_status pln_hold_codes(const pln_stored_tensor *tensor, pln_row_range wanted,
+                          pln_stored_tensor **held);
 
 #endif

@@ -70,7 +70,7 @@ static pln_status add_member(const adapting *self, const group *g, int64_t membe
     bool is_stack = down_shape.rank == 3;
     int64_t width = down_shape.dims[is_stack], columns = item.info->shape.dims[1];
     int64_t rows = item.info->shape.dims[0], step = is_stack ? 1 : self->count, rank;
-    rows = item.runs.count ? rows / item.runs.period * item.runs.count : rows;
+    rows = pln_count_runs(item.runs, rows);
     rows = is_stack ? pln_round_up(rows, STACK_MULTIPLE) : rows;
     pln_lora *lora = lora_of(self, item);
     lora->first = lora_of(self, g->members[0]);
@@ -86,7 +86,8 @@ static pln_status add_member(const adapting *self, const group *g, int64_t membe
         PLN_TRY(pln_in_context(pln_adapter_file_read(&self->files[i], item.runs, a, b),
                                self->files[i].folder));
     }
-    return PLN_OK;
+    pln_keep_own_computed(list, &lora->up, &item.own, is_stack, is_stack ? STACK_MULTIPLE : 1);
+    return list->status;
 }
 
 static pln_status add_group(const adapting *self, const group *g) {
@@ -96,6 +97,7 @@ static pln_status add_group(const adapting *self, const group *g) {
                           ? PLN_SHAPE(self->count, pln_round_up(g->width, STACK_MULTIPLE), columns)
                           : PLN_SHAPE(width, columns);
     pln_lora *first = lora_of(self, g->members[0]);
+    size_t listed = list->count;
     float *down = pln_want_computed_matrix(list, shape, &first->down);
     if (!down)
         return list->status;
@@ -104,6 +106,8 @@ static pln_status add_group(const adapting *self, const group *g) {
     /* A few blocks read all of it, and the rest of the card waits for them. */
     if (self->rounds_to_bf16 && shape.rank == 2)
         pln_want_rounded_matrix(list, shape, down, &first->rounded_down);
+    for (size_t i = listed; g->members[0].elsewhere && i < list->count; i++)
+        pln_leave_elsewhere(list, &list->items[i]);
     return list->status;
 }
 

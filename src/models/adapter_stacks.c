@@ -266,6 +266,16 @@ static pln_status adapt_stack(pln_weight_list *list, const stack *s, pln_adapter
     return list->status;
 }
 
+/* Leaves the rank as much of an adapter, listed from item `first` on, as it has of the stack. */
+static pln_status share_like(pln_weight_list *list, const pln_wanted_weight *base, pln_lora *lora,
+                             size_t first) {
+    pln_keep_own_computed(list, &lora->down, &base->own, 0, 1);
+    pln_keep_own_computed(list, &lora->up, &base->own, 0, 1);
+    for (size_t i = first; base->elsewhere && i < list->count; i++)
+        pln_leave_elsewhere(list, &list->items[i]);
+    return list->status;
+}
+
 pln_status pln_adapt_stacks(pln_network *network, pln_adapter_file *files, int64_t count,
                             bool are_named) {
     pln_weight_list *list = &network->weights;
@@ -274,9 +284,12 @@ pln_status pln_adapt_stacks(pln_network *network, pln_adapter_file *files, int64
         if (!projection)
             continue;
         stack s = describe(network, list->items[i].info);
+        pln_lora *lora = are_named ? &projection->named : &projection->adapter;
+        size_t first = list->count;
         if (s.naming)
-            PLN_TRY(adapt_stack(list, &s, files, count, are_named,
-                                are_named ? &projection->named : &projection->adapter));
+            PLN_TRY(adapt_stack(list, &s, files, count, are_named, lora));
+        if (list->count > first)
+            PLN_TRY(share_like(list, &list->items[i], lora, first));
     }
     return PLN_OK;
 }

@@ -6,6 +6,7 @@
 #include "models/blocks/attention.h"
 #include "models/blocks/ends.h"
 #include "models/blocks/mlp.h"
+#include "models/blocks/own.h"
 #include "models/blocks/rope.h"
 
 enum { PLN_MAX_LAYER_TABLES = 6 };

@@ -2,6 +2,7 @@
 
 #include "formats/gguf/config.h"
 #include "models/families/table.h"
+#include "models/layer_runs.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,10 +31,11 @@ static void plan_draft_head(pln_planner *p) {
     pln_network *network = p->network, before = *network;
     pln_weight_list *list = &network->weights;
     p->layer_prefix = network->family->draft_head->layer_prefix;
+    p->in_draft_head = true;
     network->family->draft_head->plan(p);
     network->has_draft_head = !list->status;
-    list->unread_bytes =
-        before.weights.unread_bytes + list->device_bytes - before.weights.device_bytes;
+    for (size_t i = before.weights.count; i < list->count; i++)
+        pln_note_unread(list, &list->items[i], list->items[i].device_bytes);
     if (!list->status || list->status == PLN_ERROR_MEMORY)
         return;
     before.weights.items = list->items;
@@ -59,6 +61,9 @@ static pln_status plan_family(pln_network *network, const pln_checkpoint *checkp
     if (!status && !network->weights.status && network->wants_draft_head &&
         holds_draft_head(network))
         plan_draft_head(&plan);
+    network->end_layer = network->layer_count;
+    if (!status && !network->weights.status && network->share.by_layers && network->share.ranks > 1)
+        pln_keep_own_layers(&plan);
     return status;
 }
 
@@ -100,14 +105,24 @@ void pln_network_free(pln_network *network) {
 }
 
 pln_value pln_network_body(const pln_pass *pass, pln_value tokens) {
-    return pass->network->family->body(pass, tokens);
+    return pln_leave_layers(pass, pass->network->family->body(pass, tokens));
+}
+
+static pln_value no_logits(const pln_pass *pass, pln_value hidden) {
+    if (pass->normed)
+        *pass->normed = pln_zero_rows(pass, hidden, pass->network->hidden_size);
+    return pln_zero_rows(pass, hidden, pass->network->vocabulary);
 }
 
 pln_value pln_network_head(const pln_pass *pass, pln_value hidden) {
+    if (!pln_holds_ends(pass->network))
+        return no_logits(pass, hidden);
     return pass->network->family->head(pass, hidden);
 }
 
 pln_value pln_network_draft(const pln_pass *pass, pln_value normed, pln_value next_tokens) {
+    if (!pln_holds_ends(pass->network))
+        return no_logits(pass, normed);
     return pass->network->family->draft_head->record(pass, normed, next_tokens);
 }
 

@@ -3,6 +3,7 @@
 #ifndef PLANISH_MODELS_NETWORK_H
 #define PLANISH_MODELS_NETWORK_H
 
+#include <planish/group.h>
 #include <planish/ops.h>
 
 #include "models/config.h"
@@ -22,23 +23,24 @@ typedef struct pln_cache_plan {
     int window;              /* of sliding layers: the positions that a query sees, with its own */
     pln_cache_layout layout; /* of attention layers; the context chooses the dtype or bits */
     pln_recurrent_layout state; /* of recurrent layers */
+    int key_heads;              /* among which those share their heads */
+    int first;                  /* the layers of this kind that earlier ranks hold */
 } pln_cache_plan;
-
-enum { PLN_MAX_SHARES = 64 };
 
 /* Which part of a model a network is. All zero for the whole. Every rank records the same calls
  * below on the same inputs, and they communicate as they need. */
 typedef struct pln_share {
     int rank, ranks;
-    bool by_layers;                  /* rather than by heads, rows and experts */
-    double portions[PLN_MAX_SHARES]; /* by layers: each rank's, in any unit; or all 0 for equal */
-    struct pln_group *group;         /* only recording needs it */
+    bool by_layers; /* rather than by heads, rows and experts */
+    double
+        portions[PLN_MAX_GROUP_SIZE]; /* by layers: each rank's, in any unit; or all 0 for equal */
+    pln_group *group;                 /* only recording needs it */
 } pln_share;
 
 typedef struct pln_network {
     pln_share share;            /* set before planning */
     int first_layer, end_layer; /* of those that this rank runs */
-    const char *model_type; /* of the family */
+    const char *model_type;     /* of the family */
     int layer_count, vocabulary, hidden_size;
     int context_length;         /* the most that a context may ask for */
     int default_context_length; /* what one gets that does not ask */
@@ -52,6 +54,9 @@ typedef struct pln_network {
         *reordered; /* part of the names of linears whose rows are not in their usual order */
     bool images_see_ahead; /* in sliding layers, an image's token sees the whole image */
     pln_weight_list weights;
+    /* Where ranks share out tokens or experts: each one's i32 number among this rank's own. Another
+     * rank's token is 0, as is its f32 flag, and its expert is -1. */
+    pln_tensor *token_numbers, *token_is_own, *expert_numbers;
     pln_tensor *adapter_masks; /* f32 [named adapters, ranks]: ones at each one's own; or NULL */
     uint64_t widest_fused, widest_unfused; /* see pln_network_widest_block */
 
@@ -103,7 +108,8 @@ void pln_network_free(pln_network *network);
 
 /* The body takes i32 tokens [rows] to the residual stream [rows, hidden], and the head takes that
  * to logits. They are apart because most rows of a prompt need none. The head reads only the
- * pass's graph and network. */
+ * pass's graph and network. Among ranks that go by layers, only the first needs the tokens or gets
+ * logits, here or from the multi-token head: the others get zeros. */
 pln_value pln_network_body(const pln_pass *pass, pln_value tokens);
 pln_value pln_network_head(const pln_pass *pass, pln_value hidden);
 

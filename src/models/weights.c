@@ -1,5 +1,6 @@
 #include "models/weights.h"
 
+#include "common/arithmetic.h"
 #include "support/bytes.h"
 #include "support/try.h"
 
@@ -13,8 +14,8 @@ enum { NAME_SIZE = 128, SHAPE_TEXT_SIZE = 24 * PLN_MAX_RANK };
 
 typedef struct pln_computed_weight {
     pln_dtype dtype;
-    pln_shape shape;
-    float values[]; /* or int32_t, or bf16 */
+    pln_shape shape, whole; /* which differ in a rank's share */
+    float values[];         /* or int32_t, or bf16 */
 } pln_computed_weight;
 
 static const char *shape_text(pln_shape shape, char text[SHAPE_TEXT_SIZE]) {
@@ -72,9 +73,9 @@ const pln_tensor_info *pln_expect_tensor(pln_weight_list *list, const char *name
 void pln_want(pln_weight_list *list, pln_wanted_weight item) {
     if (list->status)
         return;
-    pln_shape shape = item.info->shape;
-    if (item.runs.count)
-        shape.dims[0] = shape.dims[0] / item.runs.period * item.runs.count;
+    pln_shape whole = item.info->shape, shape = whole;
+    whole.dims[0] = pln_count_runs(item.runs, whole.dims[0]);
+    shape.dims[0] = pln_count_own(&item.own, whole.dims[0]);
     item.device_bytes = element_count(shape) * sizeof(float);
     if (item.packed)
         list->status = pln_in_context(
@@ -82,7 +83,7 @@ void pln_want(pln_weight_list *list, pln_wanted_weight item) {
             item.info->name);
     if (!list->status)
         list->status = append(list, item);
-    list->parameters += element_count(shape);
+    list->parameters += element_count(whole);
 }
 
 void pln_want_weight(pln_weight_list *list, const char *module, const char *member, pln_shape shape,
@@ -104,7 +105,7 @@ void *pln_want_computed(pln_weight_list *list, pln_dtype dtype, pln_shape shape,
         return NULL;
     }
     made->dtype = dtype;
-    made->shape = shape;
+    made->shape = made->whole = shape;
     list->status = append(list, (pln_wanted_weight){.info = divisors, .slot = slot, .made = made});
     if (!list->status)
         return made->values;
@@ -141,6 +142,50 @@ void pln_want_rounded_matrix(pln_weight_list *list, pln_shape shape, const float
         uint16_t half = (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16); /* ties to even */
         memcpy(halves + i * sizeof half, &half, sizeof half);
     }
+}
+
+void pln_note_unread(pln_weight_list *list, pln_wanted_weight *item, size_t bytes) {
+    list->unread_bytes += bytes - item->unread_bytes;
+    item->unread_bytes = bytes;
+}
+
+void pln_leave_elsewhere(pln_weight_list *list, pln_wanted_weight *item) {
+    pln_note_unread(list, item, 0);
+    list->device_bytes -= item->device_bytes;
+    item->device_bytes = 0;
+    item->elsewhere = true;
+    free(item->made);
+    item->made = NULL;
+}
+
+/* In place, since no entry moves later. */
+static void move_own_entries(pln_computed_weight *made, const pln_own_rows *own, int axis) {
+    int64_t outer = axis ? made->whole.dims[0] : 1, had = made->whole.dims[axis];
+    int64_t kept = pln_count_own(own, had), has = made->shape.dims[axis];
+    size_t width = element_count(made->whole) / (size_t)(outer * had);
+    for (int64_t m = 0; m < outer; m++) {
+        float *to = made->values + m * has * width, *from = made->values + m * had * width;
+        for (int64_t i = 0; i < kept; i++)
+            memmove(to + i * width, from + pln_locate_own(own, (pln_row_range){i, 1}).first * width,
+                    width * sizeof(float));
+        memset(to + kept * width, 0, (size_t)(has - kept) * width * sizeof(float));
+    }
+}
+
+void pln_keep_own_computed(pln_weight_list *list, pln_tensor **slot, const pln_own_rows *own,
+                           int axis, int64_t multiple) {
+    int64_t kept = pln_count_own(own, 0);
+    if (list->status || !kept)
+        return;
+    pln_wanted_weight *item = &list->items[list->count - 1];
+    while (item->slot != slot)
+        item--;
+    item->made->shape.dims[axis] = pln_round_up(kept, multiple);
+    move_own_entries(item->made, own, axis);
+    list->device_bytes -= item->device_bytes;
+    list->status = pln_weight_bytes(list->device, &(pln_encoding){.dense = PLN_F32},
+                                    item->made->shape, &item->device_bytes);
+    list->device_bytes += item->device_bytes;
 }
 
 static int by_address(const void *a, const void *b) {
@@ -228,6 +273,9 @@ static pln_status load_computed(const pln_weight_list *list, pln_wanted_weight *
                 ? pln_weight_new(list->device, &(pln_encoding){.dense = made->dtype}, made->shape,
                                  supply_computed, made, item->slot)
                 : pln_tensor_new(list->device, made->dtype, made->shape, made->values, item->slot));
+    int row_axis = made->shape.rank - 2;
+    if (item->packed && made->shape.dims[row_axis] != made->whole.dims[row_axis])
+        PLN_TRY(pln_weight_set_whole_rows(*item->slot, made->whole.dims[row_axis]));
     free(made);
     item->made = NULL;
     return PLN_OK;
@@ -249,13 +297,15 @@ static pln_status apply_negated_exp(pln_tensor *vector) {
 
 static pln_status load_item(const pln_weight_list *list, const pln_wanted_weight *item) {
     const char *name = item->info->name;
-    if (item->runs.count)
-        return pln_checkpoint_load_runs(list->checkpoint, name, item->runs, list->device,
-                                        item->slot);
-    if (item->packed)
-        return pln_checkpoint_load_weight(list->checkpoint, name, list->device, NULL, item->slot);
-    pln_status status =
-        pln_checkpoint_load_tensor(list->checkpoint, name, list->device, PLN_F32, item->slot);
+    const pln_checkpoint *from = list->checkpoint;
+    pln_status status;
+    if (item->runs.count || pln_count_own(&item->own, 0))
+        status = pln_checkpoint_load_runs(from, name, item->runs, &item->own, item->packed,
+                                          list->device, item->slot);
+    else if (item->packed)
+        status = pln_checkpoint_load_weight(from, name, list->device, NULL, item->slot);
+    else
+        status = pln_checkpoint_load_tensor(from, name, list->device, PLN_F32, item->slot);
     return status || !item->negated_exp ? status : apply_negated_exp(*item->slot);
 }
 
@@ -272,6 +322,8 @@ pln_status pln_weight_list_load(pln_weight_list *list, const pln_model_options *
     PLN_TRY(report_progress(options, done, list->device_bytes));
     for (size_t i = 0; i < list->count; i++) {
         pln_wanted_weight *item = &list->items[i];
+        if (item->elsewhere)
+            continue;
         PLN_TRY(item->made ? load_computed(list, item) : load_item(list, item));
         done += item->device_bytes;
         if (item->device_bytes)

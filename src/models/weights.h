@@ -10,10 +10,13 @@
 typedef struct pln_wanted_weight {
     const pln_tensor_info *info;
     pln_tensor **slot; /* where the loaded tensor goes */
-    size_t device_bytes;
-    bool packed; /* rather than plain f32 */
+    size_t device_bytes, unread_bytes;
+    int layer;      /* or -1, for one of the model's ends */
+    bool elsewhere; /* another rank holds it, and this one loads nothing */
+    bool packed;    /* rather than plain f32 */
     bool negated_exp;
     pln_row_runs runs;                /* all zero for every row */
+    pln_own_rows own;                 /* of those */
     struct pln_projection *linear;    /* whose weight this is, if an adapter may change it */
     struct pln_projection *stack;     /* likewise, for a stack of matrices */
     struct pln_computed_weight *made; /* see pln_want_computed */
@@ -50,6 +53,16 @@ float *pln_want_computed_matrix(pln_weight_list *list, pln_shape shape, pln_tens
 /* Lists a packed matrix of these values, rounded to bf16. They must be finite. */
 void pln_want_rounded_matrix(pln_weight_list *list, pln_shape shape, const float *values,
                              pln_tensor **slot);
+
+/* Notes that a decode step leaves so many of an item's bytes unread. */
+void pln_note_unread(pln_weight_list *list, pln_wanted_weight *item, size_t bytes);
+
+void pln_leave_elsewhere(pln_weight_list *list, pln_wanted_weight *item);
+
+/* Leaves the rank only its own entries along an axis of the computed f32 matrix or stack that loads
+ * into `slot`, once that is filled. Zeros pad them to a multiple. */
+void pln_keep_own_computed(pln_weight_list *list, pln_tensor **slot, const pln_own_rows *own,
+                           int axis, int64_t multiple);
 
 /* The name of a tensor that the checkpoint holds and the model would seem to need, but that is not
  * listed; or NULL. */

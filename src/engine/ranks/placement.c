@@ -7,8 +7,6 @@
 #include <string.h>
 #include <unistd.h>
 
-_Static_assert(PLN_MAX_GROUP_SIZE <= PLN_MAX_SHARES, "a share has a portion for each rank");
-
 pln_status pln_site_of(pln_device *device, pln_site *site) {
     pln_device_info info;
     char host[256] = "";

@@ -1,5 +1,7 @@
 #include "models/blocks/attention.h"
 
+#include "common/arithmetic.h"
+
 int pln_read_window(pln_config config, int usual) {
     const char *key = "sliding_window";
     return pln_config_count(config, key, pln_config_mentions(config, key) ? 0 : usual, INT32_MAX);
@@ -16,6 +18,7 @@ int pln_read_taps(pln_config config, const char *key, int usual) {
 pln_cache_layer pln_declare_attention(pln_planner *p, int window) {
     pln_layer_kind kind = window ? PLN_LAYER_SLIDING : PLN_LAYER_FULL;
     pln_cache_plan *cache = &p->network->caches[kind];
+    p->attention_kind = kind;
     cache->window = window;
     cache->layout = (pln_cache_layout){.layers = ++cache->layers,
                                        .heads = p->sizes[PLN_KV_HEADS],
@@ -34,13 +37,29 @@ pln_cache_layer pln_declare_latent_attention(pln_planner *p, int latent_size) {
     return layer;
 }
 
-pln_cache_layer pln_declare_recurrent(pln_planner *p, pln_recurrent_layout state) {
+pln_cache_layer pln_declare_recurrent(pln_planner *p, pln_recurrence recurrence) {
+    pln_recurrent_layout state = recurrence.state;
     pln_cache_plan *cache = &p->network->caches[PLN_LAYER_RECURRENT];
+    p->recurrent = recurrence;
+    cache->key_heads = recurrence.key_heads;
     cache->state = state;
     cache->state.layers = ++cache->layers;
     uint64_t alive = 2 * (uint64_t)state.channels + (uint64_t)state.heads * state.value_size;
     pln_note_block(p, alive, alive);
     return (pln_cache_layer){PLN_LAYER_RECURRENT, cache->layers - 1};
+}
+
+pln_cache_layer pln_reuse_attention(pln_planner *p, int layer, int window) {
+    pln_layer_kind kind = window ? PLN_LAYER_SLIDING : PLN_LAYER_FULL;
+    int count = p->network->caches[kind].layers;
+    for (int i = layer; i > 0 && p->layers[i - 1].cached[kind] == count; i--)
+        p->layers[i].stays_with_previous = true;
+    return (pln_cache_layer){kind, count - 1};
+}
+
+int pln_cache_index(const pln_pass *pass, pln_cache_layer layer) {
+    const pln_cache_plan *cache = &pass->network->caches[layer.kind];
+    return (int)pln_min(layer.index - cache->first, cache->layers - 1);
 }
 
 static int64_t rows_of(const pln_pass *pass, pln_value x) {
@@ -56,13 +75,14 @@ pln_value pln_join_heads(const pln_pass *pass, pln_value heads) {
 }
 
 void pln_remember(const pln_pass *pass, pln_cache_layer layer, pln_value k, pln_value v) {
-    pln_cache_write(pass->g, pass->caches[layer.kind], layer.index, pass->rows[layer.kind], k, v);
+    pln_cache_write(pass->g, pass->caches[layer.kind], pln_cache_index(pass, layer),
+                    pass->rows[layer.kind], k, v);
 }
 
 pln_value pln_recall(const pln_pass *pass, pln_cache_layer layer, pln_value q,
                      pln_attention_options options) {
     options.window = pass->network->caches[layer.kind].window;
-    return pln_cache_attention(pass->g, pass->caches[layer.kind], layer.index,
+    return pln_cache_attention(pass->g, pass->caches[layer.kind], pln_cache_index(pass, layer),
                                pass->rows[layer.kind], q, &options);
 }
 
@@ -77,5 +97,6 @@ pln_value pln_convolve(const pln_pass *pass, pln_cache_layer layer, pln_value x,
     pln_graph *g = pass->g;
     int count = pass->network->caches[layer.kind].state.taps;
     pln_value weight = pln_reshape(g, pln_input(g, taps), PLN_SHAPE(-1, count));
-    return pln_causal_conv(g, pass->caches[layer.kind], layer.index, pass->slot_rows, x, weight);
+    return pln_causal_conv(g, pass->caches[layer.kind], pln_cache_index(pass, layer),
+                           pass->slot_rows, x, weight);
 }

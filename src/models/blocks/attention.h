@@ -19,7 +19,14 @@ int pln_read_taps(pln_config config, const char *key, int usual);
  * position. The layers of one kind must agree. */
 pln_cache_layer pln_declare_attention(pln_planner *p, int window);
 pln_cache_layer pln_declare_latent_attention(pln_planner *p, int latent_size); /* as its values */
-pln_cache_layer pln_declare_recurrent(pln_planner *p, pln_recurrent_layout state);
+pln_cache_layer pln_declare_recurrent(pln_planner *p, pln_recurrence recurrence);
+
+/* For a layer that reads the cache of the last one of its kind. The index is -1 if there is none.
+ */
+pln_cache_layer pln_reuse_attention(pln_planner *p, int layer, int window);
+
+/* Where a layer is in the rank's own cache. A multi-token head's comes last there too. */
+int pln_cache_index(const pln_pass *pass, pln_cache_layer layer);
 
 /* [rows, heads * size] as [rows, heads, size], and back. */
 pln_value pln_split_heads(const pln_pass *pass, pln_value x, int size);

@@ -5,16 +5,24 @@
 #define INTO(member) PLN_INTO(pln_ends, member)
 
 const pln_weight_spec PLN_ENDS[] = {
-    {"model.embed_tokens", "token_embd", {PLN_VOCABULARY, PLN_HIDDEN}, INTO(embedding)},
+    {"model.embed_tokens",
+     "token_embd",
+     {PLN_VOCABULARY, PLN_HIDDEN},
+     PLN_GATHERED,
+     INTO(embedding)},
     {"model.norm", "output_norm", {PLN_HIDDEN}, INTO(norm)},
-    {"lm_head", "output", {PLN_UNTIED, PLN_HIDDEN}, INTO(head)},
+    {"lm_head", "output", {PLN_UNTIED, PLN_HIDDEN}, PLN_GATHERED, INTO(head)},
     {0},
 };
 
 const pln_weight_spec PLN_ENDS_ONE_PLUS[] = {
-    {"model.embed_tokens", "token_embd", {PLN_VOCABULARY, PLN_HIDDEN}, INTO(embedding)},
+    {"model.embed_tokens",
+     "token_embd",
+     {PLN_VOCABULARY, PLN_HIDDEN},
+     PLN_GATHERED,
+     INTO(embedding)},
     {"model.norm", "output_norm", {PLN_HIDDEN}, INTO(norm), .gguf_fold = PLN_FOLD_PLUS_ONE},
-    {"lm_head", "output", {PLN_UNTIED, PLN_HIDDEN}, INTO(head)},
+    {"lm_head", "output", {PLN_UNTIED, PLN_HIDDEN}, PLN_GATHERED, INTO(head)},
     {0},
 };
 
@@ -71,7 +79,7 @@ void pln_note_looked_up(pln_planner *p, const pln_projection *table) {
     pln_weight_list *list = &p->network->weights;
     for (size_t i = 0; i < list->count; i++)
         if (list->items[i].slot == &table->weight)
-            list->unread_bytes += list->items[i].device_bytes;
+            pln_note_unread(list, &list->items[i], list->items[i].device_bytes);
 }
 
 pln_value pln_insert_images(const pln_pass *pass, pln_value x) {
@@ -79,9 +87,23 @@ pln_value pln_insert_images(const pln_pass *pass, pln_value x) {
     return images->planes ? pln_scatter_rows(pass->g, x, images->indices, images->features[0]) : x;
 }
 
+pln_value pln_look_up(const pln_pass *pass, pln_projection table, pln_value tokens) {
+    pln_graph *g = pass->g;
+    const pln_network *network = pass->network;
+    if (!pln_holds_ends(network))
+        return pln_zero_rows(pass, tokens, network->hidden_size);
+    if (!table.outputs.size)
+        return pln_embed(g, pln_input(g, table.weight), tokens);
+    pln_value rows = pln_embed(g, pln_input(g, table.weight),
+                               pln_gather_rows(g, pln_input(g, network->token_numbers), tokens));
+    pln_value is_own = pln_gather_rows(g, pln_input(g, network->token_is_own), tokens);
+    /* Adding this zero keeps every bit, even of the other one. */
+    pln_value nothing = pln_constant(g, PLN_F32, PLN_SHAPE(1), &(float){-0.0f});
+    return pln_all_reduce(g, network->share.group, pln_where(g, is_own, rows, nothing));
+}
+
 pln_value pln_embed_tokens(const pln_pass *pass, const pln_ends *ends, pln_value tokens) {
-    return pln_insert_images(
-        pass, pln_embed(pass->g, pln_input(pass->g, ends->embedding.weight), tokens));
+    return pln_insert_images(pass, pln_look_up(pass, ends->embedding, tokens));
 }
 
 pln_value pln_logits(const pln_pass *pass, const pln_ends *ends, pln_value normed) {

@@ -19,6 +19,9 @@ void pln_want_ends(pln_planner *p, const pln_weight_spec *table, pln_ends *ends)
 /* Notes that a step reads only one row of this table. */
 void pln_note_looked_up(pln_planner *p, const pln_projection *table);
 
+/* The tokens' rows of a table, whichever ranks hold them. */
+pln_value pln_look_up(const pln_pass *pass, pln_projection table, pln_value tokens);
+
 /* The tokens' embeddings, with images in their rows; and the second half of that. */
 pln_value pln_embed_tokens(const pln_pass *pass, const pln_ends *ends, pln_value tokens);
 pln_value pln_insert_images(const pln_pass *pass, pln_value x);

@@ -50,6 +50,7 @@ static pln_value adapt(const pln_pass *pass, pln_value x, pln_value y, pln_lora 
 
 pln_value pln_project(const pln_pass *pass, pln_value x, pln_projection projection) {
     pln_graph *g = pass->g;
+    x = pln_gather_parts(pass, x, projection.inputs);
     pln_value y = pln_linear(g, x, pln_input(g, projection.weight));
     if (projection.bias)
         y = pln_add(g, y, pln_input(g, projection.bias));
@@ -57,5 +58,5 @@ pln_value pln_project(const pln_pass *pass, pln_value x, pln_projection projecti
         y = adapt(pass, x, y, projection.adapter, false);
     if (projection.named.up && pass->adapters->chosen.index)
         y = adapt(pass, x, y, projection.named, true);
-    return y;
+    return pln_gather_parts(pass, y, projection.outputs);
 }

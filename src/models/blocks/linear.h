@@ -3,9 +3,11 @@
 #ifndef PLANISH_MODELS_LINEAR_H
 #define PLANISH_MODELS_LINEAR_H
 
+#include "models/blocks/gather.h"
 #include "models/blocks/plan.h"
 
-/* x times the weight, plus the bias and whatever adapters add. */
+/* x times the weight, plus the bias and whatever adapters add. Where the table says so, it
+ * gathers the ranks' parts of x, or of the result. */
 pln_value pln_project(const pln_pass *pass, pln_value x, pln_projection projection);
 
 /* RMS norm times the weight, and times one plus the weight. */

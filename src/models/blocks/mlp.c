@@ -34,14 +34,17 @@ const pln_weight_spec PLN_EXPERT_WEIGHTS[] = {
     {"mlp.switch_mlp.gate_proj",
      "ffn_gate_exps",
      {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN},
+     PLN_BY_EXPERTS,
      INTO(stacks.gate)},
     {"mlp.switch_mlp.up_proj",
      "ffn_up_exps",
      {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN},
+     PLN_BY_EXPERTS,
      INTO(stacks.up)},
     {"mlp.switch_mlp.down_proj",
      "ffn_down_exps",
      {PLN_EXPERTS, PLN_HIDDEN, PLN_EXPERT},
+     PLN_BY_EXPERTS,
      INTO(stacks.down)},
     {0},
 };
@@ -98,9 +101,14 @@ void pln_want_experts(pln_planner *p, int layer, int used, const pln_weight_spec
     uint64_t size = (uint64_t)p->sizes[PLN_EXPERT], hidden = (uint64_t)p->sizes[PLN_HIDDEN];
     size_t first = list->count;
     pln_want_table(p, layer, table, into);
-    for (size_t i = first; i < list->count; i++)
-        if (list->items[i].info->shape.rank == (list->items[i].packed ? 3 : 2))
-            list->unread_bytes += list->items[i].device_bytes / count * (count - chosen);
+    for (size_t i = first; i < list->count; i++) {
+        pln_wanted_weight *item = &list->items[i];
+        if (!item->made && item->info->shape.rank == (item->packed ? 3 : 2))
+            pln_note_unread(list, item, item->device_bytes / count * (count - chosen));
+    }
+    const pln_share *share = &p->network->share;
+    if (share->ranks > 1 && !share->by_layers)
+        hidden *= (uint64_t)share->ranks + 2; /* every rank's outputs, and their sum */
     pln_note_block(p, chosen * (size + hidden), chosen * (3 * size + hidden));
 }
 
@@ -128,12 +136,30 @@ pln_value pln_project_each(const pln_pass *pass, pln_value x, pln_projection sta
     return y;
 }
 
+pln_value pln_own_choices(const pln_pass *pass, pln_value chosen) {
+    pln_graph *g = pass->g;
+    if (!pass->network->expert_numbers)
+        return chosen;
+    pln_value own = pln_gather_rows(g, pln_input(g, pass->network->expert_numbers),
+                                    pln_reshape(g, chosen, PLN_SHAPE(-1)));
+    return pln_reshape(g, own, pln_value_shape(g, chosen));
+}
+
+/* The ranks add before the shares do: a sum of each rank's own choices would be in another order.
+ */
+pln_value pln_combine_choices(const pln_pass *pass, pln_value each, pln_value shares) {
+    if (pass->network->expert_numbers)
+        each = pln_all_reduce(pass->g, pass->network->share.group, each);
+    return pln_expert_combine(pass->g, each, shares);
+}
+
 pln_value pln_run_experts(const pln_pass *pass, pln_value x, const pln_mlp *stacks,
                           pln_gating gating, pln_value chosen, pln_value shares) {
+    chosen = pln_own_choices(pass, chosen);
     pln_value gate = pln_project_each(pass, x, stacks->gate, chosen);
     pln_value up = pln_project_each(pass, x, stacks->up, chosen);
     pln_value each = pln_project_each(pass, gating(pass->g, gate, up), stacks->down, chosen);
-    return pln_expert_combine(pass->g, each, shares);
+    return pln_combine_choices(pass, each, shares);
 }
 
 pln_value pln_mix_experts(const pln_pass *pass, pln_value x, const pln_experts *experts, int used,

@@ -45,6 +45,12 @@ void pln_want_experts(pln_planner *p, int layer, int used, const pln_weight_spec
 pln_value pln_project_each(const pln_pass *pass, pln_value x, pln_projection stack,
                            pln_value chosen);
 
+/* The choices as the rank's stacks number them. Another rank's expert is -1, and gives zeros. */
+pln_value pln_own_choices(const pln_pass *pass, pln_value chosen);
+
+/* Sums what the choices gave, on whichever ranks, by their shares. */
+pln_value pln_combine_choices(const pln_pass *pass, pln_value each, pln_value shares);
+
 /* Each row's chosen experts, summed by their shares. */
 pln_value pln_run_experts(const pln_pass *pass, pln_value x, const pln_mlp *stacks,
                           pln_gating gating, pln_value chosen, pln_value shares);

@@ -2,6 +2,7 @@
 #include "models/blocks/plan.h"
 
 #include "formats/gguf/config.h"
+#include "models/blocks/own.h"
 
 #include <stdio.h>
 
@@ -12,10 +13,12 @@ typedef struct source {
     const pln_weight_spec *parts, *end;
     char module[NAME_SIZE];
     pln_shape shape;
+    int layer;
 } source;
 
 static source describe(const pln_planner *p, int layer, const pln_weight_spec *first) {
     source s = {.parts = first, .end = first + 1, .shape.rank = pln_row_rank(first)};
+    s.layer = p->in_draft_head ? -1 : layer;
     int at = layer < 0 ? 0 : snprintf(s.module, sizeof s.module, "%s%d.", p->layer_prefix, layer);
     (void)snprintf(s.module + at, sizeof s.module - (size_t)at, "%s", first->name);
     for (int axis = 0; axis < s.shape.rank; axis++)
@@ -50,9 +53,13 @@ static void want_parts(pln_planner *p, const source *s, const char *name, bool i
         runs.first += runs.count;
         runs.count = p->sizes[part->shape[0]] / turns;
         void *projection = part->is_projection && !is_bias ? (char *)into + part->offset : NULL;
+        if (projection)
+            pln_plan_gathering(p, part, projection);
         pln_want(list,
                  (pln_wanted_weight){.info = info,
                                      .slot = slot_of(part, is_bias, into),
+                                     .layer = s->layer,
+                                     .own = pln_take_own_rows(p, part),
                                      .packed = projection != NULL,
                                      .linear = is_linear(s) ? projection : NULL,
                                      .stack = s->shape.rank == 3 ? projection : NULL,
@@ -69,6 +76,8 @@ static bool has_bias(const pln_planner *p, const source *s, const char *name) {
 }
 
 void pln_want_table(pln_planner *p, int layer, const pln_weight_spec *table, void *into) {
+    for (int kind = 0; layer >= 0 && !p->in_draft_head && kind < PLN_LAYER_KINDS; kind++)
+        p->layers[layer].cached[kind] = (int16_t)p->network->caches[kind].layers;
     for (const pln_weight_spec *row = table; pln_is_row(row) && !*p->config.status;) {
         source s = describe(p, layer, row);
         row = s.end;

@@ -4,6 +4,7 @@
 #define PLANISH_MODELS_PLAN_H
 
 #include "formats/contents.h"
+#include "models/blocks/split.h"
 #include "models/network.h"
 
 #include <stddef.h>
@@ -36,11 +37,27 @@ enum {
     PLN_SIZE_COUNT = PLN_OWN_SIZES + 12,
 };
 
+/* A recurrent layer, as the whole model has it. */
+typedef struct pln_recurrence {
+    pln_recurrent_layout state;
+    int key_heads; /* which divide the state's heads; 0 if it has none */
+    bool tiled;    /* see pln_delta_options */
+} pln_recurrence;
+
 typedef struct pln_planner {
     pln_network *network;
     pln_config config; /* of the text model */
     const char *layer_prefix;
     int sizes[PLN_SIZE_COUNT];
+
+    /* What the blocks note, for sharing the model out. */
+    pln_layer_kind attention_kind; /* of the attention layer that was declared last */
+    pln_recurrence recurrent;      /* likewise */
+    bool in_draft_head;
+    struct {
+        int16_t cached[PLN_LAYER_KINDS]; /* the layers in each cache, up to and with this one */
+        bool stays_with_previous;        /* no rank's run of layers may start here */
+    } layers[PLN_MAX_LAYERS];
 } pln_planner;
 
 /* Settings */
@@ -94,9 +111,10 @@ typedef struct pln_lora {
 
 typedef struct pln_projection {
     pln_tensor *weight;
-    pln_tensor *bias; /* or NULL */
-    pln_lora adapter; /* of every row */
-    pln_lora named;   /* of all the adapters that a row may choose */
+    pln_tensor *bias;        /* or NULL */
+    pln_lora adapter;        /* of every row */
+    pln_lora named;          /* of all the adapters that a row may choose */
+    pln_cut inputs, outputs; /* where ranks have parts of them, which it gathers */
 } pln_projection;
 
 /* The member of a struct that a weight loads into: a pln_projection takes a packed matrix or stack,
@@ -115,7 +133,8 @@ typedef struct pln_projection {
 typedef struct pln_weight_spec {
     const char *name; /* Hugging Face's module, within the layer */
     const char *gguf;
-    int shape[3]; /* each a PLN_HIDDEN or the like */
+    int shape[3];           /* each a PLN_HIDDEN or the like */
+    pln_weight_split split; /* among ranks; it may be left out */
     unsigned offset;
     bool is_projection;
 

@@ -28,10 +28,10 @@ typedef struct layer {
 } layer;
 
 typedef struct model {
-    int heads, plain_size, rotary_size, experts_used;
+    int plain_size, rotary_size, experts_used;
     float eps, score_scale;
     pln_route_options routing;
-    pln_tensor *head_numbers; /* i32 [1, heads] */
+    pln_tensor *head_numbers; /* i32 [1, the rank's heads] */
     pln_rope_table rope;
     pln_ends ends;
     layer layers[];
@@ -44,14 +44,15 @@ enum { PLAIN = PLN_OWN_SIZES, ALL_PLAIN, Q_RANK, LATENT, VALUE, ALL_VALUES, SHAR
 #define BIASED(member) INTO(member), .bias = PLN_ATTENTION_BIAS
 
 static const pln_weight_spec LOW_RANK_QUERIES[] = {
-    {"self_attn.q_a_proj", "attn_q_a", {Q_RANK, PLN_HIDDEN}, BIASED(q_down)},
+    {"self_attn.q_a_proj", "attn_q_a", {Q_RANK, PLN_HIDDEN}, PLN_GATHERED, BIASED(q_down)},
     {"self_attn.q_a_layernorm", "attn_q_a_norm", {Q_RANK}, INTO(q_norm)},
     {"self_attn.q_b_proj",
      "attn_q_b",
      {ALL_PLAIN, Q_RANK},
+     PLN_BY_HEADS,
      INTO(q_plain),
      .alternations = PLN_HEADS},
-    {PLN_NEXT_ROWS, {PLN_QUERIES, Q_RANK}, INTO(q_rotary)},
+    {PLN_NEXT_ROWS, {PLN_QUERIES, Q_RANK}, PLN_BY_HEADS, INTO(q_rotary)},
     {0},
 };
 
@@ -59,9 +60,10 @@ static const pln_weight_spec FULL_RANK_QUERIES[] = {
     {"self_attn.q_proj",
      "attn_q",
      {ALL_PLAIN, PLN_HIDDEN},
+     PLN_BY_HEADS,
      INTO(q_plain),
      .alternations = PLN_HEADS},
-    {PLN_NEXT_ROWS, {PLN_QUERIES, PLN_HIDDEN}, INTO(q_rotary)},
+    {PLN_NEXT_ROWS, {PLN_QUERIES, PLN_HIDDEN}, PLN_BY_HEADS, INTO(q_rotary)},
     {0},
 };
 
@@ -71,17 +73,17 @@ static const pln_weight_spec LAYER[] = {
     {"self_attn.kv_a_proj_with_mqa", "attn_kv_a_mqa", {LATENT, PLN_HIDDEN}, BIASED(latent)},
     {PLN_NEXT_ROWS, {PLN_HEAD, PLN_HIDDEN}, INTO(k_rotary)},
     {"self_attn.kv_a_layernorm", "attn_kv_a_norm", {LATENT}, INTO(latent_norm)},
-    {"self_attn.embed_q", "attn_k_b", {PLN_HEADS, LATENT, PLAIN}, INTO(absorb)},
-    {"self_attn.unembed_out", "attn_v_b", {PLN_HEADS, VALUE, LATENT}, INTO(expand)},
-    {"self_attn.o_proj", "attn_output", {PLN_HIDDEN, ALL_VALUES}, BIASED(o)},
+    {"self_attn.embed_q", "attn_k_b", {PLN_HEADS, LATENT, PLAIN}, PLN_BY_HEADS, INTO(absorb)},
+    {"self_attn.unembed_out", "attn_v_b", {PLN_HEADS, VALUE, LATENT}, PLN_BY_HEADS, INTO(expand)},
+    {"self_attn.o_proj", "attn_output", {PLN_HIDDEN, ALL_VALUES}, PLN_AFTER_HEADS, BIASED(o)},
     {"post_attention_layernorm", "ffn_norm", {PLN_HIDDEN}, INTO(mlp_norm)},
     {0},
 };
 
 static const pln_weight_spec DENSE[] = {
-    {"mlp.gate_proj", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.gate)},
-    {"mlp.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.up)},
-    {"mlp.down_proj", "ffn_down", {PLN_HIDDEN, PLN_MLP}, INTO(mlp.down)},
+    {"mlp.gate_proj", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.gate)},
+    {"mlp.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.up)},
+    {"mlp.down_proj", "ffn_down", {PLN_HIDDEN, PLN_MLP}, PLN_AFTER_ROWS, INTO(mlp.down)},
     {0},
 };
 
@@ -91,9 +93,17 @@ static const pln_weight_spec BESIDE_EXPERTS[] = {
      {PLN_EXPERTS},
      INTO(choice_bias),
      .bare = true},
-    {"mlp.shared_experts.gate_proj", "ffn_gate_shexp", {SHARED, PLN_HIDDEN}, INTO(mlp.gate)},
-    {"mlp.shared_experts.up_proj", "ffn_up_shexp", {SHARED, PLN_HIDDEN}, INTO(mlp.up)},
-    {"mlp.shared_experts.down_proj", "ffn_down_shexp", {PLN_HIDDEN, SHARED}, INTO(mlp.down)},
+    {"mlp.shared_experts.gate_proj",
+     "ffn_gate_shexp",
+     {SHARED, PLN_HIDDEN},
+     PLN_BY_ROWS,
+     INTO(mlp.gate)},
+    {"mlp.shared_experts.up_proj", "ffn_up_shexp", {SHARED, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.up)},
+    {"mlp.shared_experts.down_proj",
+     "ffn_down_shexp",
+     {PLN_HIDDEN, SHARED},
+     PLN_AFTER_ROWS,
+     INTO(mlp.down)},
     {0},
 };
 
@@ -142,7 +152,7 @@ static pln_value body(const pln_pass *pass, pln_value tokens) {
     pln_value x = pln_embed_tokens(pass, &m->ends, tokens);
     pln_value every_head =
         pln_repeat(g, pln_input(g, m->head_numbers), 0, pln_value_shape(g, x).dims[0]);
-    for (int i = 0; i < pass->network->layer_count; i++) {
+    for (int i = pln_enter_layers(pass, &x); i < pass->network->end_layer; i++) {
         const layer *l = &m->layers[i];
         pln_value normed = pln_rms(pass, x, l->attention_norm, m->eps);
         x = add_mlp(pass, m, l, pln_add(g, x, attention(pass, m, l, normed, every_head)));
@@ -171,21 +181,21 @@ static void configure_attention(pln_planner *p, model *m, const variant *usual) 
     pln_read_sizes(p, (pln_size_defaults){.context_length = usual->context_length,
                                           .head_size = m->rotary_size});
     pln_set_heads(p, 1, m->rotary_size);
-    m->heads = sizes[PLN_HEADS];
+    int heads = sizes[PLN_HEADS], own_heads = pln_own_heads(p);
     sizes[PLAIN] = m->plain_size;
-    sizes[ALL_PLAIN] = m->heads * m->plain_size;
+    sizes[ALL_PLAIN] = heads * m->plain_size;
     sizes[Q_RANK] = pln_config_count(config, "q_lora_rank", 0, PLN_MAX_WIDTH);
     sizes[LATENT] = pln_config_size(config, "kv_lora_rank", 512, PLN_MAX_ATTENTION_HEAD);
     sizes[VALUE] = pln_config_size(config, "v_head_dim", PLN_REQUIRED, PLN_MAX_ATTENTION_HEAD);
-    sizes[ALL_VALUES] = m->heads * sizes[VALUE];
+    sizes[ALL_VALUES] = heads * sizes[VALUE];
     sizes[PLN_ATTENTION_BIAS] = pln_config_flag(config, "attention_bias", false);
     if (sizes[LATENT] % 16 || sizes[VALUE] % 16)
         PLN_CONFIG_FAIL(config, PLN_ERROR_UNSUPPORTED,
                         "kv_lora_rank and v_head_dim must be multiples of 16");
 
-    int32_t *numbers = pln_want_computed(&p->network->weights, PLN_I32, PLN_SHAPE(1, m->heads),
+    int32_t *numbers = pln_want_computed(&p->network->weights, PLN_I32, PLN_SHAPE(1, own_heads),
                                          NULL, &m->head_numbers);
-    for (int i = 0; numbers && i < m->heads; i++)
+    for (int i = 0; numbers && i < own_heads; i++)
         numbers[i] = i;
 }
 

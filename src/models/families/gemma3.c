@@ -27,21 +27,37 @@ typedef struct model {
 
 static const pln_weight_spec LAYER[] = {
     {"input_layernorm", "attn_norm", {PLN_HIDDEN}, NORM(before_attention)},
-    {"self_attn.q_proj", "attn_q", {PLN_QUERIES, PLN_HIDDEN}, INTO(q), .bias = PLN_ATTENTION_BIAS},
-    {"self_attn.k_proj", "attn_k", {PLN_KEYS, PLN_HIDDEN}, INTO(k), .bias = PLN_ATTENTION_BIAS},
-    {"self_attn.v_proj", "attn_v", {PLN_KEYS, PLN_HIDDEN}, INTO(v), .bias = PLN_ATTENTION_BIAS},
+    {"self_attn.q_proj",
+     "attn_q",
+     {PLN_QUERIES, PLN_HIDDEN},
+     PLN_BY_HEADS,
+     INTO(q),
+     .bias = PLN_ATTENTION_BIAS},
+    {"self_attn.k_proj",
+     "attn_k",
+     {PLN_KEYS, PLN_HIDDEN},
+     PLN_BY_KEY_HEADS,
+     INTO(k),
+     .bias = PLN_ATTENTION_BIAS},
+    {"self_attn.v_proj",
+     "attn_v",
+     {PLN_KEYS, PLN_HIDDEN},
+     PLN_BY_KEY_HEADS,
+     INTO(v),
+     .bias = PLN_ATTENTION_BIAS},
     {"self_attn.q_norm", "attn_q_norm", {PLN_HEAD}, NORM(q_norm)},
     {"self_attn.k_norm", "attn_k_norm", {PLN_HEAD}, NORM(k_norm)},
     {"self_attn.o_proj",
      "attn_output",
      {PLN_HIDDEN, PLN_QUERIES},
+     PLN_AFTER_HEADS,
      INTO(o),
      .bias = PLN_ATTENTION_BIAS},
     {"post_attention_layernorm", "post_attention_norm", {PLN_HIDDEN}, NORM(after_attention)},
     {"pre_feedforward_layernorm", "ffn_norm", {PLN_HIDDEN}, NORM(before_mlp)},
-    {"mlp.gate_proj", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.gate)},
-    {"mlp.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.up)},
-    {"mlp.down_proj", "ffn_down", {PLN_HIDDEN, PLN_MLP}, INTO(mlp.down)},
+    {"mlp.gate_proj", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.gate)},
+    {"mlp.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.up)},
+    {"mlp.down_proj", "ffn_down", {PLN_HIDDEN, PLN_MLP}, PLN_AFTER_ROWS, INTO(mlp.down)},
     {"post_feedforward_layernorm", "post_ffw_norm", {PLN_HIDDEN}, NORM(after_mlp)},
     {0},
 };
@@ -64,7 +80,7 @@ static pln_value body(const pln_pass *pass, pln_value tokens) {
     const model *m = pass->network->model;
     pln_value x = pln_embed_tokens(pass, &m->ends, tokens);
     x = pln_scale(g, x, sqrtf((float)pass->network->hidden_size));
-    for (int i = 0; i < pass->network->layer_count; i++) {
+    for (int i = pln_enter_layers(pass, &x); i < pass->network->end_layer; i++) {
         const layer *l = &m->layers[i];
         pln_value y = attention(pass, m, l, pln_rms_one_plus(pass, x, l->before_attention, m->eps));
         x = pln_add(g, x, pln_rms_one_plus(pass, y, l->after_attention, m->eps));

@@ -51,18 +51,24 @@ enum { KEYS = PLN_OWN_SIZES, KEY_NORM, VALUES, OWN, ALL_OWN };
 #define INTO(member) PLN_INTO(ends, member)
 
 static const pln_weight_spec ENDS[] = {
-    {"model.embed_tokens", "token_embd", {PLN_VOCABULARY, PLN_HIDDEN}, INTO(usual.embedding)},
+    {"model.embed_tokens",
+     "token_embd",
+     {PLN_VOCABULARY, PLN_HIDDEN},
+     PLN_GATHERED,
+     INTO(usual.embedding)},
     {"model.embed_tokens_per_layer",
      "per_layer_token_embd",
      {PLN_VOCABULARY, ALL_OWN},
+     PLN_GATHERED,
      INTO(own_embeddings)},
     {"model.per_layer_model_projection",
      "per_layer_model_proj",
      {ALL_OWN, PLN_HIDDEN},
+     PLN_GATHERED,
      INTO(own_projection)},
     {"model.per_layer_projection_norm", "per_layer_proj_norm", {OWN}, INTO(own_norm)},
     {"model.norm", "output_norm", {PLN_HIDDEN}, INTO(usual.norm)},
-    {"lm_head", "output", {PLN_UNTIED, PLN_HIDDEN}, INTO(usual.head)},
+    {"lm_head", "output", {PLN_UNTIED, PLN_HIDDEN}, PLN_GATHERED, INTO(usual.head)},
     {0},
 };
 
@@ -72,17 +78,17 @@ static const pln_weight_spec ENDS[] = {
 
 static const pln_weight_spec LAYER[] = {
     {"input_layernorm", "attn_norm", {PLN_HIDDEN}, INTO(before_attention)},
-    {"self_attn.q_proj", "attn_q", {PLN_QUERIES, PLN_HIDDEN}, BIASED(q)},
-    {"self_attn.k_proj", "attn_k", {KEYS, PLN_HIDDEN}, BIASED(k)},
-    {"self_attn.v_proj", "attn_v", {VALUES, PLN_HIDDEN}, BIASED(v)},
+    {"self_attn.q_proj", "attn_q", {PLN_QUERIES, PLN_HIDDEN}, PLN_BY_HEADS, BIASED(q)},
+    {"self_attn.k_proj", "attn_k", {KEYS, PLN_HIDDEN}, PLN_BY_KEY_HEADS, BIASED(k)},
+    {"self_attn.v_proj", "attn_v", {VALUES, PLN_HIDDEN}, PLN_BY_KEY_HEADS, BIASED(v)},
     {"self_attn.q_norm", "attn_q_norm", {PLN_HEAD}, INTO(q_norm)},
     {"self_attn.k_norm", "attn_k_norm", {KEY_NORM}, INTO(k_norm)},
-    {"self_attn.o_proj", "attn_output", {PLN_HIDDEN, PLN_QUERIES}, BIASED(o)},
+    {"self_attn.o_proj", "attn_output", {PLN_HIDDEN, PLN_QUERIES}, PLN_AFTER_HEADS, BIASED(o)},
     {"post_attention_layernorm", "post_attention_norm", {PLN_HIDDEN}, INTO(after_attention)},
     {"pre_feedforward_layernorm", "ffn_norm", {PLN_HIDDEN}, INTO(before_mlp)},
-    {"mlp.gate_proj", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.gate)},
-    {"mlp.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.up)},
-    {"mlp.down_proj", "ffn_down", {PLN_HIDDEN, PLN_MLP}, INTO(mlp.down)},
+    {"mlp.gate_proj", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.gate)},
+    {"mlp.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.up)},
+    {"mlp.down_proj", "ffn_down", {PLN_HIDDEN, PLN_MLP}, PLN_AFTER_ROWS, INTO(mlp.down)},
     {"post_feedforward_layernorm", "post_ffw_norm", {PLN_HIDDEN}, INTO(after_mlp)},
     {"layer_scalar", "layer_output_scale.weight", {PLN_ONE}, INTO(gain), .bare = true},
     {0},
@@ -100,14 +106,17 @@ static const pln_weight_spec EXPERTS[] = {
     {"experts.switch_glu.gate_proj",
      "ffn_gate_exps",
      {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN},
+     PLN_BY_EXPERTS,
      INTO(experts.stacks.gate)},
     {"experts.switch_glu.up_proj",
      "ffn_up_exps",
      {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN},
+     PLN_BY_EXPERTS,
      INTO(experts.stacks.up)},
     {"experts.switch_glu.down_proj",
      "ffn_down_exps",
      {PLN_EXPERTS, PLN_HIDDEN, PLN_EXPERT},
+     PLN_BY_EXPERTS,
      INTO(experts.stacks.down)},
     {"post_feedforward_layernorm_1", "post_ffw_norm_1", {PLN_HIDDEN}, INTO(after_shared)},
     {"post_feedforward_layernorm_2", "post_ffw_norm_2", {PLN_HIDDEN}, INTO(after_experts)},
@@ -166,12 +175,14 @@ static pln_value mlp(const pln_pass *pass, const model *m, const layer *l, pln_v
 static pln_value embed_for_each_layer(const pln_pass *pass, const model *m, pln_value tokens,
                                       pln_value x) {
     pln_graph *g = pass->g;
+    if (!pln_holds_ends(pass->network))
+        return pln_zero_rows(pass, x, (int64_t)pass->network->layer_count * m->own_size);
     if (pass->images.planes) {
         pln_value pad = pln_constant(g, PLN_I32, PLN_SHAPE(1), &m->pad_token);
         pad = pln_repeat(g, pad, 0, pln_value_shape(g, x).dims[0]);
         tokens = pln_scatter_rows(g, tokens, pass->images.indices, pad);
     }
-    pln_value looked_up = pln_embed(g, pln_input(g, m->ends.own_embeddings.weight), tokens);
+    pln_value looked_up = pln_look_up(pass, m->ends.own_embeddings, tokens);
     looked_up = pln_scale(g, looked_up, sqrtf((float)m->own_size));
     x = pln_project(pass, x, m->ends.own_projection);
     x = pln_scale(g, x, 1 / sqrtf((float)pass->network->hidden_size));
@@ -182,10 +193,11 @@ static pln_value embed_for_each_layer(const pln_pass *pass, const model *m, pln_
 static pln_value body(const pln_pass *pass, pln_value tokens) {
     pln_graph *g = pass->g;
     const model *m = pass->network->model;
-    pln_value x = pln_embed(g, pln_input(g, m->ends.usual.embedding.weight), tokens);
+    pln_value x = pln_look_up(pass, m->ends.usual.embedding, tokens);
     x = pln_insert_images(pass, pln_scale(g, x, sqrtf((float)pass->network->hidden_size)));
-    pln_value all_own = m->own_size ? embed_for_each_layer(pass, m, tokens, x) : PLN_NONE;
-    for (int i = 0; i < pass->network->layer_count; i++) {
+    pln_value all_own =
+        m->own_size ? pln_from_ends(pass, embed_for_each_layer(pass, m, tokens, x)) : PLN_NONE;
+    for (int i = pln_enter_layers(pass, &x); i < pass->network->end_layer; i++) {
         const layer *l = &m->layers[i];
         pln_value y = attention(pass, m, l, pln_rms(pass, x, l->before_attention, m->eps));
         x = pln_add(g, x, pln_rms(pass, y, l->after_attention, m->eps));
@@ -287,9 +299,7 @@ static void plan_layer(pln_planner *p, model *m, int index, int window, bool sha
     sizes[KEY_NORM] = shares ? 0 : sizes[PLN_HEAD];
     sizes[VALUES] = reuses_keys ? 0 : sizes[KEYS];
     l->head_size = sizes[PLN_HEAD];
-    pln_layer_kind kind = window ? PLN_LAYER_SLIDING : PLN_LAYER_FULL;
-    l->cache = shares ? (pln_cache_layer){kind, p->network->caches[kind].layers - 1}
-                      : pln_declare_attention(p, window);
+    l->cache = shares ? pln_reuse_attention(p, index, window) : pln_declare_attention(p, window);
     if (l->cache.index < 0)
         PLN_CONFIG_FAIL(p->config, PLN_ERROR_FORMAT,
                         "num_kv_shared_layers leaves layer %d no earlier one of its type", index);

@@ -26,24 +26,27 @@ typedef struct model {
 
 static const pln_weight_spec LAYER[] = {
     {"input_layernorm", "attn_norm", {PLN_HIDDEN}, INTO(attention_norm)},
-    {"self_attn.q_proj", "attn_q", {PLN_QUERIES, PLN_HIDDEN}, ATTENTION(q)},
-    {"self_attn.k_proj", "attn_k", {PLN_KEYS, PLN_HIDDEN}, ATTENTION(k)},
-    {"self_attn.v_proj", "attn_v", {PLN_KEYS, PLN_HIDDEN}, ATTENTION(v)},
-    {"self_attn.sinks", "attn_sinks.weight", {PLN_HEADS}, INTO(sinks), .bare = true},
-    {"self_attn.o_proj", "attn_output", {PLN_HIDDEN, PLN_QUERIES}, ATTENTION(o)},
+    {"self_attn.q_proj", "attn_q", {PLN_QUERIES, PLN_HIDDEN}, PLN_BY_HEADS, ATTENTION(q)},
+    {"self_attn.k_proj", "attn_k", {PLN_KEYS, PLN_HIDDEN}, PLN_BY_KEY_HEADS, ATTENTION(k)},
+    {"self_attn.v_proj", "attn_v", {PLN_KEYS, PLN_HIDDEN}, PLN_BY_KEY_HEADS, ATTENTION(v)},
+    {"self_attn.sinks", "attn_sinks.weight", {PLN_HEADS}, PLN_BY_HEADS, INTO(sinks), .bare = true},
+    {"self_attn.o_proj", "attn_output", {PLN_HIDDEN, PLN_QUERIES}, PLN_AFTER_HEADS, ATTENTION(o)},
     {"post_attention_layernorm", "post_attention_norm", {PLN_HIDDEN}, INTO(mlp_norm)},
     {"mlp.router", "ffn_gate_inp", {PLN_EXPERTS, PLN_HIDDEN}, EXPERTS(router)},
     {"mlp.experts.gate_proj",
      "ffn_gate_exps",
      {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN},
+     PLN_BY_EXPERTS,
      EXPERTS(stacks.gate)},
     {"mlp.experts.up_proj",
      "ffn_up_exps",
      {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN},
+     PLN_BY_EXPERTS,
      EXPERTS(stacks.up)},
     {"mlp.experts.down_proj",
      "ffn_down_exps",
      {PLN_EXPERTS, PLN_HIDDEN, PLN_EXPERT},
+     PLN_BY_EXPERTS,
      EXPERTS(stacks.down)},
     {0},
 };
@@ -65,16 +68,17 @@ static pln_value experts(const pln_pass *pass, const model *m, const layer *l, p
     pln_value chosen = PLN_NONE;
     pln_value shares = pln_route(g, pln_project(pass, x, l->experts.router), m->experts_used,
                                  &chosen, &(pln_route_options){.renormalize = true});
+    chosen = pln_own_choices(pass, chosen);
     pln_value gate = pln_project_each(pass, x, stacks->gate, chosen);
     pln_value up = pln_project_each(pass, x, stacks->up, chosen);
     pln_value gated = pln_clamped_swiglu(g, gate, up, m->gate_limit);
-    return pln_expert_combine(g, pln_project_each(pass, gated, stacks->down, chosen), shares);
+    return pln_combine_choices(pass, pln_project_each(pass, gated, stacks->down, chosen), shares);
 }
 
 static pln_value body(const pln_pass *pass, pln_value tokens) {
     const model *m = pass->network->model;
     pln_value x = pln_embed_tokens(pass, &m->ends, tokens);
-    for (int i = 0; i < pass->network->layer_count; i++) {
+    for (int i = pln_enter_layers(pass, &x); i < pass->network->end_layer; i++) {
         const layer *l = &m->layers[i];
         x = pln_add(pass->g, x, attention(pass, m, l, pln_rms(pass, x, l->attention_norm, m->eps)));
         x = pln_add(pass->g, x, experts(pass, m, l, pln_rms(pass, x, l->mlp_norm, m->eps)));

@@ -44,9 +44,10 @@ static const pln_weight_spec ENDS[] = {
     {"model.embed_tokens",
      "token_embd",
      {PLN_VOCABULARY, PLN_HIDDEN},
+     PLN_GATHERED,
      PLN_INTO(pln_ends, embedding)},
     {"model.embedding_norm", "token_embd_norm", {PLN_HIDDEN}, PLN_INTO(pln_ends, norm)},
-    {"lm_head", "output", {PLN_UNTIED, PLN_HIDDEN}, PLN_INTO(pln_ends, head)},
+    {"lm_head", "output", {PLN_UNTIED, PLN_HIDDEN}, PLN_GATHERED, PLN_INTO(pln_ends, head)},
     {0},
 };
 
@@ -57,17 +58,17 @@ static const pln_weight_spec LAYER[] = {
 };
 
 static const pln_weight_spec MLP[] = {
-    {"feed_forward.w1", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.gate)},
-    {"feed_forward.w3", "ffn_up", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.up)},
-    {"feed_forward.w2", "ffn_down", {PLN_HIDDEN, PLN_MLP}, INTO(mlp.down)},
+    {"feed_forward.w1", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.gate)},
+    {"feed_forward.w3", "ffn_up", {PLN_MLP, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.up)},
+    {"feed_forward.w2", "ffn_down", {PLN_HIDDEN, PLN_MLP}, PLN_AFTER_ROWS, INTO(mlp.down)},
     {0},
 };
 
 /* A model with experts takes MLX's names, which differ from the dense models' even for an MLP. */
 static const pln_weight_spec FIRST_MLP[] = {
-    {"feed_forward.gate_proj", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.gate)},
-    {"feed_forward.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.up)},
-    {"feed_forward.down_proj", "ffn_down", {PLN_HIDDEN, PLN_MLP}, INTO(mlp.down)},
+    {"feed_forward.gate_proj", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.gate)},
+    {"feed_forward.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.up)},
+    {"feed_forward.down_proj", "ffn_down", {PLN_HIDDEN, PLN_MLP}, PLN_AFTER_ROWS, INTO(mlp.down)},
     {0},
 };
 
@@ -81,33 +82,51 @@ static const pln_weight_spec EXPERTS[] = {
     {"feed_forward.switch_mlp.gate_proj",
      "ffn_gate_exps",
      {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN},
+     PLN_BY_EXPERTS,
      INTO(experts.stacks.gate)},
     {"feed_forward.switch_mlp.up_proj",
      "ffn_up_exps",
      {PLN_EXPERTS, PLN_EXPERT, PLN_HIDDEN},
+     PLN_BY_EXPERTS,
      INTO(experts.stacks.up)},
     {"feed_forward.switch_mlp.down_proj",
      "ffn_down_exps",
      {PLN_EXPERTS, PLN_HIDDEN, PLN_EXPERT},
+     PLN_BY_EXPERTS,
      INTO(experts.stacks.down)},
     {0},
 };
 
 static const pln_weight_spec ATTENTION[] = {
-    {"self_attn.q_proj", "attn_q", {PLN_QUERIES, PLN_HIDDEN}, INTO(q)},
-    {"self_attn.k_proj", "attn_k", {PLN_KEYS, PLN_HIDDEN}, INTO(k)},
-    {"self_attn.v_proj", "attn_v", {PLN_KEYS, PLN_HIDDEN}, INTO(v)},
+    {"self_attn.q_proj", "attn_q", {PLN_QUERIES, PLN_HIDDEN}, PLN_BY_HEADS, INTO(q)},
+    {"self_attn.k_proj", "attn_k", {PLN_KEYS, PLN_HIDDEN}, PLN_BY_KEY_HEADS, INTO(k)},
+    {"self_attn.v_proj", "attn_v", {PLN_KEYS, PLN_HIDDEN}, PLN_BY_KEY_HEADS, INTO(v)},
     {"self_attn.q_layernorm", "attn_q_norm", {PLN_HEAD}, INTO(q_norm)},
     {"self_attn.k_layernorm", "attn_k_norm", {PLN_HEAD}, INTO(k_norm)},
-    {"self_attn.out_proj", "attn_output", {PLN_HIDDEN, PLN_QUERIES}, INTO(output)},
+    {"self_attn.out_proj", "attn_output", {PLN_HIDDEN, PLN_QUERIES}, PLN_AFTER_HEADS, INTO(output)},
     {0},
 };
 
 static const pln_weight_spec CONVOLUTION[] = {
-    {"conv.in_proj", "shortconv.in_proj", {INPUTS, PLN_HIDDEN}, INTO(input), .bias = BIASES},
-    {"conv.conv.bias", "shortconv.conv.bias", {BIASES}, INTO(taps_bias), .bare = true},
-    {"conv.conv", "shortconv.conv", {PLN_HIDDEN, PLN_ONE, TAPS}, INTO(taps)},
-    {"conv.out_proj", "shortconv.out_proj", {PLN_HIDDEN, PLN_HIDDEN}, INTO(output), .bias = BIASES},
+    {"conv.in_proj",
+     "shortconv.in_proj",
+     {INPUTS, PLN_HIDDEN},
+     PLN_BY_STATES,
+     INTO(input),
+     .bias = BIASES},
+    {"conv.conv.bias",
+     "shortconv.conv.bias",
+     {BIASES},
+     PLN_BY_STATES,
+     INTO(taps_bias),
+     .bare = true},
+    {"conv.conv", "shortconv.conv", {PLN_HIDDEN, PLN_ONE, TAPS}, PLN_BY_STATES, INTO(taps)},
+    {"conv.out_proj",
+     "shortconv.out_proj",
+     {PLN_HIDDEN, PLN_HIDDEN},
+     PLN_AFTER_STATES,
+     INTO(output),
+     .bias = BIASES},
     {0},
 };
 
@@ -122,7 +141,7 @@ static pln_value attention(const pln_pass *pass, const model *m, const layer *l,
 
 static pln_value short_convolution(const pln_pass *pass, const layer *l, pln_value x) {
     pln_graph *g = pass->g;
-    int size = pass->network->hidden_size;
+    int size = pass->network->caches[l->cache.kind].state.channels;
     x = pln_project(pass, x, l->input);
     pln_value before = pln_slice(g, x, 1, 0, size), after = pln_slice(g, x, 1, size, size);
     pln_value y = pln_mul(g, before, pln_slice(g, x, 1, 2 * size, size));
@@ -145,7 +164,7 @@ static pln_value mlp(const pln_pass *pass, const model *m, const layer *l, pln_v
 static pln_value body(const pln_pass *pass, pln_value tokens) {
     const model *m = pass->network->model;
     pln_value x = pln_embed_tokens(pass, &m->ends, tokens);
-    for (int i = 0; i < pass->network->layer_count; i++) {
+    for (int i = pln_enter_layers(pass, &x); i < pass->network->end_layer; i++) {
         const layer *l = &m->layers[i];
         pln_value y = pln_rms(pass, x, l->mixer_norm, m->eps);
         y = l->cache.kind == PLN_LAYER_RECURRENT ? short_convolution(pass, l, y)
@@ -214,7 +233,7 @@ static void plan_variant(pln_planner *p, bool has_experts) {
     m->eps = (float)pln_config_number(p->config, "norm_eps", 1e-5);
     pln_want_rope(p, &m->rope, (pln_rope_defaults){.theta = 1e6});
     pln_want_ends(p, ENDS, &m->ends);
-    pln_recurrent_layout state = {.channels = p->sizes[PLN_HIDDEN], .taps = p->sizes[TAPS]};
+    pln_recurrence state = {.state = {.channels = p->sizes[PLN_HIDDEN], .taps = p->sizes[TAPS]}};
     for (int i = 0; i < p->network->layer_count; i++) {
         layer *l = &m->layers[i];
         bool recurs = convolves(p->config, i);

@@ -32,8 +32,8 @@ typedef struct layer {
 } layer;
 
 typedef struct model {
-    int head_size, groups, experts_used;
-    pln_recurrent_layout state;
+    int head_size, experts_used;
+    pln_recurrence mamba; /* whose key heads are its groups */
     float eps, least_step, most_step;
     pln_route_options routing;
     pln_ends ends;
@@ -59,45 +59,72 @@ static const pln_weight_spec ENDS[] = {
     {"backbone.embeddings",
      "token_embd",
      {PLN_VOCABULARY, PLN_HIDDEN},
+     PLN_GATHERED,
      PLN_INTO(pln_ends, embedding)},
     {"backbone.norm_f", "output_norm", {PLN_HIDDEN}, PLN_INTO(pln_ends, norm)},
-    {"lm_head", "output", {PLN_UNTIED, PLN_HIDDEN}, PLN_INTO(pln_ends, head)},
+    {"lm_head", "output", {PLN_UNTIED, PLN_HIDDEN}, PLN_GATHERED, PLN_INTO(pln_ends, head)},
     {0},
 };
 
 static const pln_weight_spec NORM[] = {{"norm", "attn_norm", {PLN_HIDDEN}, INTO(norm)}, {0}};
 
 static const pln_weight_spec MAMBA_WEIGHTS[] = {
-    {"mixer.in_proj", "ssm_in", {INNER, PLN_HIDDEN}, INTO(gate), .bias = BIAS},
-    {PLN_NEXT_ROWS, {CHANNELS, PLN_HIDDEN}, INTO(xbc)},
-    {PLN_NEXT_ROWS, {HEADS, PLN_HIDDEN}, INTO(step)},
-    {"mixer.conv1d.bias", "ssm_conv1d.bias", {CHANNEL_BIASES}, INTO(taps_bias), .bare = true},
-    {"mixer.conv1d", "ssm_conv1d", {CHANNELS, PLN_ONE, TAPS}, INTO(taps)},
-    {"mixer.dt_bias", "ssm_dt.bias", {HEADS}, INTO(step_bias), .bare = true},
+    {"mixer.in_proj", "ssm_in", {INNER, PLN_HIDDEN}, PLN_BY_STATES, INTO(gate), .bias = BIAS},
+    {PLN_NEXT_ROWS, {CHANNELS, PLN_HIDDEN}, PLN_BY_VKK, INTO(xbc)},
+    {PLN_NEXT_ROWS, {HEADS, PLN_HIDDEN}, PLN_BY_STATES, INTO(step)},
+    {"mixer.conv1d.bias",
+     "ssm_conv1d.bias",
+     {CHANNEL_BIASES},
+     PLN_BY_VKK,
+     INTO(taps_bias),
+     .bare = true},
+    {"mixer.conv1d", "ssm_conv1d", {CHANNELS, PLN_ONE, TAPS}, PLN_BY_VKK, INTO(taps)},
+    {"mixer.dt_bias", "ssm_dt.bias", {HEADS}, PLN_BY_STATES, INTO(step_bias), .bare = true},
     {"mixer.A_log",
      "ssm_a",
      {HEADS},
+     PLN_BY_STATES,
      INTO(decay_rate),
      .bare = true,
      .negated_exp = true,
      .gguf_fold = PLN_FOLD_NEGATED_EXP},
-    {"mixer.D", "ssm_d", {HEADS}, INTO(skip), .bare = true},
-    {"mixer.norm", "ssm_norm", {INNER}, INTO(gated_norm)},
-    {"mixer.out_proj", "ssm_out", {PLN_HIDDEN, INNER}, INTO(output), .bias = BIAS},
+    {"mixer.D", "ssm_d", {HEADS}, PLN_BY_STATES, INTO(skip), .bare = true},
+    {"mixer.norm", "ssm_norm", {INNER}, PLN_BY_STATES, INTO(gated_norm)},
+    {"mixer.out_proj",
+     "ssm_out",
+     {PLN_HIDDEN, INNER},
+     PLN_AFTER_STATES,
+     INTO(output),
+     .bias = BIAS},
     {0},
 };
 
 static const pln_weight_spec ATTENTION_WEIGHTS[] = {
-    {"mixer.q_proj", "attn_q", {PLN_QUERIES, PLN_HIDDEN}, INTO(q), .gguf_interleaves = true},
-    {"mixer.k_proj", "attn_k", {PLN_KEYS, PLN_HIDDEN}, INTO(k), .gguf_interleaves = true},
-    {"mixer.v_proj", "attn_v", {PLN_KEYS, PLN_HIDDEN}, INTO(v)},
-    {"mixer.o_proj", "attn_output", {PLN_HIDDEN, PLN_QUERIES}, INTO(output)},
+    {"mixer.q_proj",
+     "attn_q",
+     {PLN_QUERIES, PLN_HIDDEN},
+     PLN_BY_HEADS,
+     INTO(q),
+     .gguf_interleaves = true},
+    {"mixer.k_proj",
+     "attn_k",
+     {PLN_KEYS, PLN_HIDDEN},
+     PLN_BY_KEY_HEADS,
+     INTO(k),
+     .gguf_interleaves = true},
+    {"mixer.v_proj", "attn_v", {PLN_KEYS, PLN_HIDDEN}, PLN_BY_KEY_HEADS, INTO(v)},
+    {"mixer.o_proj", "attn_output", {PLN_HIDDEN, PLN_QUERIES}, PLN_AFTER_HEADS, INTO(output)},
     {0},
 };
 
 static const pln_weight_spec MLP_WEIGHTS[] = {
-    {"mixer.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, INTO(up), .bias = PLN_MLP_BIAS},
-    {"mixer.down_proj", "ffn_down", {PLN_HIDDEN, PLN_MLP}, INTO(down), .bias = PLN_MLP_BIAS},
+    {"mixer.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, PLN_BY_ROWS, INTO(up), .bias = PLN_MLP_BIAS},
+    {"mixer.down_proj",
+     "ffn_down",
+     {PLN_HIDDEN, PLN_MLP},
+     PLN_AFTER_ROWS,
+     INTO(down),
+     .bias = PLN_MLP_BIAS},
     {0},
 };
 
@@ -111,29 +138,35 @@ static const pln_weight_spec EXPERT_WEIGHTS[] = {
     {"mixer.fc1_latent_proj",
      "ffn_latent_down",
      {LATENT, PLN_HIDDEN},
+     PLN_GATHERED,
      INTO(to_latent),
      .bias = PLN_MLP_BIAS},
     {"mixer.switch_mlp.fc1",
      "ffn_up_exps",
      {PLN_EXPERTS, PLN_EXPERT, EXPERT_INPUT},
+     PLN_BY_EXPERTS,
      INTO(experts_up)},
     {"mixer.switch_mlp.fc2",
      "ffn_down_exps",
      {PLN_EXPERTS, EXPERT_INPUT, PLN_EXPERT},
+     PLN_BY_EXPERTS,
      INTO(experts_down)},
     {"mixer.fc2_latent_proj",
      "ffn_latent_up",
      {PLN_HIDDEN, LATENT},
+     PLN_GATHERED,
      INTO(from_latent),
      .bias = PLN_MLP_BIAS},
     {"mixer.shared_experts.up_proj",
      "ffn_up_shexp",
      {SHARED, PLN_HIDDEN},
+     PLN_BY_ROWS,
      INTO(up),
      .bias = PLN_MLP_BIAS},
     {"mixer.shared_experts.down_proj",
      "ffn_down_shexp",
      {PLN_HIDDEN, SHARED},
+     PLN_AFTER_ROWS,
      INTO(down),
      .bias = PLN_MLP_BIAS},
     {0},
@@ -148,14 +181,15 @@ static pln_value scan(const pln_pass *pass, const layer *l, pln_value x, pln_val
     pln_graph *g = pass->g;
     pln_value log_decay = pln_mul(g, step, pln_input(g, l->decay_rate));
     pln_value beta = pln_scale(g, step, tiny), v = pln_scale(g, x, 1 / tiny);
-    return pln_gated_delta(g, pass->caches[l->cache.kind], l->cache.index, pass->slot_rows, c, b, v,
-                           log_decay, beta, NULL);
+    return pln_gated_delta(g, pass->caches[l->cache.kind], pln_cache_index(pass, l->cache),
+                           pass->slot_rows, c, b, v, log_decay, beta, NULL);
 }
 
 static pln_value mamba(const pln_pass *pass, const model *m, const layer *l, pln_value input) {
     pln_graph *g = pass->g;
-    int head_size = m->state.value_size, state_size = m->state.key_size;
-    int inner = m->state.heads * head_size, states = m->groups * state_size;
+    const pln_cache_plan *own = &pass->network->caches[l->cache.kind];
+    int head_size = own->state.value_size, state_size = own->state.key_size;
+    int inner = own->state.heads * head_size, states = own->key_heads * state_size;
 
     pln_value gate = pln_project(pass, input, l->gate);
     pln_value xbc = pln_project(pass, input, l->xbc);
@@ -172,7 +206,8 @@ static pln_value mamba(const pln_pass *pass, const model *m, const layer *l, pln
 
     pln_value y = scan(pass, l, x, b, c, step);
     y = pln_add(g, pln_mul(g, x, pln_reshape(g, pln_input(g, l->skip), PLN_SHAPE(-1, 1))), y);
-    y = pln_split_heads(pass, pln_silu_mul(g, gate, pln_join_heads(pass, y)), inner / m->groups);
+    y = pln_split_heads(pass, pln_silu_mul(g, gate, pln_join_heads(pass, y)),
+                        inner / own->key_heads);
     y = pln_join_heads(pass, pln_rms_norm(g, y, PLN_NONE, m->eps, NULL));
     return pln_project(pass, pln_mul(g, y, pln_input(g, l->gated_norm)), l->output);
 }
@@ -201,15 +236,16 @@ static pln_value experts(const pln_pass *pass, const model *m, const layer *l, p
     pln_value shares =
         pln_route(g, pln_project(pass, x, l->router), m->experts_used, &chosen, &routing);
     pln_value y = l->to_latent.weight ? pln_project(pass, x, l->to_latent) : x;
+    chosen = pln_own_choices(pass, chosen);
     y = squared_relu(g, pln_project_each(pass, y, l->experts_up, chosen));
-    y = pln_expert_combine(g, pln_project_each(pass, y, l->experts_down, chosen), shares);
+    y = pln_combine_choices(pass, pln_project_each(pass, y, l->experts_down, chosen), shares);
     return pln_add(g, l->from_latent.weight ? pln_project(pass, y, l->from_latent) : y, shared);
 }
 
 static pln_value body(const pln_pass *pass, pln_value tokens) {
     const model *m = pass->network->model;
     pln_value x = pln_embed_tokens(pass, &m->ends, tokens);
-    for (int i = 0; i < pass->network->layer_count; i++) {
+    for (int i = pln_enter_layers(pass, &x); i < pass->network->end_layer; i++) {
         const layer *l = &m->layers[i];
         pln_value y = pln_rms(pass, x, l->norm, m->eps);
         y = l->mixer == MAMBA       ? mamba(pass, m, l, y)
@@ -273,20 +309,19 @@ static void read_step_limits(pln_config config, model *m) {
 
 static void configure_mamba(pln_planner *p, model *m) {
     pln_config config = p->config;
-    pln_recurrent_layout *state = &m->state;
+    pln_recurrent_layout *state = &m->mamba.state;
     pln_require_activation(config, "mamba_hidden_act", "silu", "swish");
-    m->groups =
+    int groups = m->mamba.key_heads =
         pln_config_size(config, either(config, "mamba_n_groups", "n_groups"), 8, PLN_MAX_HEADS);
     read_step_limits(config, m);
     state->heads = pln_config_size(config, "mamba_num_heads", 128, PLN_MAX_HEADS);
     state->key_size = pln_config_size(config, "ssm_state_size", 128, PLN_MAX_HEAD_SIZE);
     state->value_size = pln_config_size(config, "mamba_head_dim", 64, PLN_MAX_HEAD_SIZE);
     state->taps = pln_read_taps(config, either(config, "mamba_d_conv", "conv_kernel"), 4);
-    state->channels = state->heads * state->value_size + 2 * m->groups * state->key_size;
-    if (state->heads % m->groups)
+    state->channels = state->heads * state->value_size + 2 * groups * state->key_size;
+    if (state->heads % groups)
         PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT,
-                        "n_groups (%d) does not divide mamba_num_heads (%d)", m->groups,
-                        state->heads);
+                        "n_groups (%d) does not divide mamba_num_heads (%d)", groups, state->heads);
     bool has_bias =
         pln_config_flag(config, either(config, "mamba_conv_bias", "use_conv_bias"), true);
     p->sizes[INNER] = state->heads * state->value_size;
@@ -314,7 +349,7 @@ static void plan_layer(pln_planner *p, model *m, int index) {
     layer *l = &m->layers[index];
     pln_want_table(p, index, NORM, l);
     if (l->mixer == MAMBA) {
-        l->cache = pln_declare_recurrent(p, m->state);
+        l->cache = pln_declare_recurrent(p, m->mamba);
         pln_want_table(p, index, MAMBA_WEIGHTS, l);
     } else if (l->mixer == ATTENTION) {
         l->cache = pln_declare_attention(p, 0);

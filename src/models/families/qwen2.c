@@ -21,14 +21,29 @@ typedef struct model {
 
 static const pln_weight_spec LAYER[] = {
     {"input_layernorm", "attn_norm", {PLN_HIDDEN}, INTO(attention_norm)},
-    {"self_attn.q_proj", "attn_q", {PLN_QUERIES, PLN_HIDDEN}, INTO(q), .bias = PLN_ONE},
-    {"self_attn.k_proj", "attn_k", {PLN_KEYS, PLN_HIDDEN}, INTO(k), .bias = PLN_ONE},
-    {"self_attn.v_proj", "attn_v", {PLN_KEYS, PLN_HIDDEN}, INTO(v), .bias = PLN_ONE},
-    {"self_attn.o_proj", "attn_output", {PLN_HIDDEN, PLN_QUERIES}, INTO(o)},
+    {"self_attn.q_proj",
+     "attn_q",
+     {PLN_QUERIES, PLN_HIDDEN},
+     PLN_BY_HEADS,
+     INTO(q),
+     .bias = PLN_ONE},
+    {"self_attn.k_proj",
+     "attn_k",
+     {PLN_KEYS, PLN_HIDDEN},
+     PLN_BY_KEY_HEADS,
+     INTO(k),
+     .bias = PLN_ONE},
+    {"self_attn.v_proj",
+     "attn_v",
+     {PLN_KEYS, PLN_HIDDEN},
+     PLN_BY_KEY_HEADS,
+     INTO(v),
+     .bias = PLN_ONE},
+    {"self_attn.o_proj", "attn_output", {PLN_HIDDEN, PLN_QUERIES}, PLN_AFTER_HEADS, INTO(o)},
     {"post_attention_layernorm", "ffn_norm", {PLN_HIDDEN}, INTO(mlp_norm)},
-    {"mlp.gate_proj", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.gate)},
-    {"mlp.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.up)},
-    {"mlp.down_proj", "ffn_down", {PLN_HIDDEN, PLN_MLP}, INTO(mlp.down)},
+    {"mlp.gate_proj", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.gate)},
+    {"mlp.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.up)},
+    {"mlp.down_proj", "ffn_down", {PLN_HIDDEN, PLN_MLP}, PLN_AFTER_ROWS, INTO(mlp.down)},
     {0},
 };
 
@@ -44,7 +59,7 @@ static pln_value attention(const pln_pass *pass, const model *m, const layer *l,
 static pln_value body(const pln_pass *pass, pln_value tokens) {
     const model *m = pass->network->model;
     pln_value x = pln_embed_tokens(pass, &m->ends, tokens);
-    for (int i = 0; i < pass->network->layer_count; i++) {
+    for (int i = pln_enter_layers(pass, &x); i < pass->network->end_layer; i++) {
         const layer *l = &m->layers[i];
         x = pln_add(pass->g, x, attention(pass, m, l, pln_rms(pass, x, l->attention_norm, m->eps)));
         x = pln_add(pass->g, x, pln_swiglu(pass, pln_rms(pass, x, l->mlp_norm, m->eps), &l->mlp));

@@ -26,14 +26,30 @@ typedef struct model {
 
 static const pln_weight_spec LAYER[] = {
     {"input_layernorm", "attn_norm", {PLN_HIDDEN}, INTO(attention_norm)},
-    {"self_attn.q_proj", "attn_q", {PLN_QUERIES, PLN_HIDDEN}, INTO(q), .bias = PLN_ATTENTION_BIAS},
-    {"self_attn.k_proj", "attn_k", {PLN_KEYS, PLN_HIDDEN}, INTO(k), .bias = PLN_ATTENTION_BIAS},
-    {"self_attn.v_proj", "attn_v", {PLN_KEYS, PLN_HIDDEN}, INTO(v), .bias = PLN_ATTENTION_BIAS},
+    {"self_attn.q_proj",
+     "attn_q",
+     {PLN_QUERIES, PLN_HIDDEN},
+     PLN_BY_HEADS,
+     INTO(q),
+     .bias = PLN_ATTENTION_BIAS},
+    {"self_attn.k_proj",
+     "attn_k",
+     {PLN_KEYS, PLN_HIDDEN},
+     PLN_BY_KEY_HEADS,
+     INTO(k),
+     .bias = PLN_ATTENTION_BIAS},
+    {"self_attn.v_proj",
+     "attn_v",
+     {PLN_KEYS, PLN_HIDDEN},
+     PLN_BY_KEY_HEADS,
+     INTO(v),
+     .bias = PLN_ATTENTION_BIAS},
     {"self_attn.q_norm", "attn_q_norm", {PLN_HEAD}, INTO(q_norm)},
     {"self_attn.k_norm", "attn_k_norm", {PLN_HEAD}, INTO(k_norm)},
     {"self_attn.o_proj",
      "attn_output",
      {PLN_HIDDEN, PLN_QUERIES},
+     PLN_AFTER_HEADS,
      INTO(o),
      .bias = PLN_ATTENTION_BIAS},
     {"post_attention_layernorm", "ffn_norm", {PLN_HIDDEN}, INTO(mlp_norm)},
@@ -41,9 +57,9 @@ static const pln_weight_spec LAYER[] = {
 };
 
 static const pln_weight_spec MLP[] = {
-    {"mlp.gate_proj", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.gate)},
-    {"mlp.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.up)},
-    {"mlp.down_proj", "ffn_down", {PLN_HIDDEN, PLN_MLP}, INTO(mlp.down)},
+    {"mlp.gate_proj", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.gate)},
+    {"mlp.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.up)},
+    {"mlp.down_proj", "ffn_down", {PLN_HIDDEN, PLN_MLP}, PLN_AFTER_ROWS, INTO(mlp.down)},
     {0},
 };
 
@@ -68,7 +84,7 @@ static pln_value body(const pln_pass *pass, pln_value tokens) {
     const model *m = pass->network->model;
     const pln_image_rows *images = &pass->images;
     pln_value x = pln_embed_tokens(pass, &m->ends, tokens);
-    for (int i = 0; i < pass->network->layer_count; i++) {
+    for (int i = pln_enter_layers(pass, &x); i < pass->network->end_layer; i++) {
         const layer *l = &m->layers[i];
         x = pln_add(g, x, attention(pass, m, l, pln_rms(pass, x, l->attention_norm, m->eps)));
         x = pln_add(g, x, feed_forward(pass, m, l, pln_rms(pass, x, l->mlp_norm, m->eps)));

@@ -39,9 +39,7 @@ typedef struct predictor {
 typedef struct model {
     int head_size;
     int experts_used; /* 0 in a dense model */
-    int key_heads;    /* of the delta rule */
-    bool tiled_heads;
-    pln_recurrent_layout state;
+    pln_recurrence delta;
     float eps;
     pln_rope_table rope;
     pln_ends ends;
@@ -65,33 +63,51 @@ static const pln_weight_spec ATTENTION[] = {
     {"self_attn.q_proj",
      "attn_q",
      {PLN_QUERIES, PLN_HIDDEN},
+     PLN_BY_HEADS,
      INTO(q),
      .bias = PLN_ATTENTION_BIAS,
      .alternations = PLN_HEADS},
-    {PLN_NEXT_ROWS, {PLN_QUERIES, PLN_HIDDEN}, INTO(gate)},
-    {"self_attn.k_proj", "attn_k", {PLN_KEYS, PLN_HIDDEN}, INTO(k), .bias = PLN_ATTENTION_BIAS},
-    {"self_attn.v_proj", "attn_v", {PLN_KEYS, PLN_HIDDEN}, INTO(v), .bias = PLN_ATTENTION_BIAS},
+    {PLN_NEXT_ROWS, {PLN_QUERIES, PLN_HIDDEN}, PLN_BY_HEADS, INTO(gate)},
+    {"self_attn.k_proj",
+     "attn_k",
+     {PLN_KEYS, PLN_HIDDEN},
+     PLN_BY_KEY_HEADS,
+     INTO(k),
+     .bias = PLN_ATTENTION_BIAS},
+    {"self_attn.v_proj",
+     "attn_v",
+     {PLN_KEYS, PLN_HIDDEN},
+     PLN_BY_KEY_HEADS,
+     INTO(v),
+     .bias = PLN_ATTENTION_BIAS},
     {"self_attn.q_norm", "attn_q_norm", {PLN_HEAD}, NORM(q_norm)},
     {"self_attn.k_norm", "attn_k_norm", {PLN_HEAD}, NORM(k_norm)},
     {"self_attn.o_proj",
      "attn_output",
      {PLN_HIDDEN, PLN_QUERIES},
+     PLN_AFTER_HEADS,
      INTO(output),
      .bias = PLN_ATTENTION_BIAS},
     {0},
 };
 
 static const pln_weight_spec DELTA[] = {
-    {"linear_attn.in_proj_qkv", "attn_qkv", {CHANNELS, PLN_HIDDEN}, INTO(qkv)},
-    {"linear_attn.in_proj_z", "attn_gate", {VALUES, PLN_HIDDEN}, INTO(gate)},
-    {"linear_attn.in_proj_a", "ssm_alpha", {VALUE_HEADS, PLN_HIDDEN}, INTO(decay)},
-    {"linear_attn.in_proj_b", "ssm_beta", {VALUE_HEADS, PLN_HIDDEN}, INTO(beta)},
-    {"linear_attn.out_proj", "ssm_out", {PLN_HIDDEN, VALUES}, INTO(output)},
-    {"linear_attn.conv1d", "ssm_conv1d", {CHANNELS, PLN_ONE, TAPS}, INTO(convolution)},
-    {"linear_attn.dt_bias", "ssm_dt.bias", {VALUE_HEADS}, INTO(decay_bias), .bare = true},
+    {"linear_attn.in_proj_qkv", "attn_qkv", {CHANNELS, PLN_HIDDEN}, PLN_BY_KKV, INTO(qkv)},
+    {"linear_attn.in_proj_z", "attn_gate", {VALUES, PLN_HIDDEN}, PLN_BY_STATES, INTO(gate)},
+    {"linear_attn.in_proj_a", "ssm_alpha", {VALUE_HEADS, PLN_HIDDEN}, PLN_BY_STATES, INTO(decay)},
+    {"linear_attn.in_proj_b", "ssm_beta", {VALUE_HEADS, PLN_HIDDEN}, PLN_BY_STATES, INTO(beta)},
+    {"linear_attn.out_proj", "ssm_out", {PLN_HIDDEN, VALUES}, PLN_AFTER_STATES, INTO(output)},
+    {"linear_attn.conv1d", "ssm_conv1d", {CHANNELS, PLN_ONE, TAPS}, PLN_BY_KKV, INTO(convolution)},
+    {"linear_attn.dt_bias",
+     "ssm_dt.bias",
+     {VALUE_HEADS},
+     PLN_BY_STATES,
+     INTO(decay_bias),
+     .bare = true},
     {"linear_attn.A_log",
      "ssm_a",
      {VALUE_HEADS},
+     PLN_BY_STATES,
      INTO(decay_rate),
      .bare = true,
      .negated_exp = true,
@@ -101,16 +117,24 @@ static const pln_weight_spec DELTA[] = {
 };
 
 static const pln_weight_spec MLP[] = {
-    {"mlp.gate_proj", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.gate)},
-    {"mlp.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, INTO(mlp.up)},
-    {"mlp.down_proj", "ffn_down", {PLN_HIDDEN, PLN_MLP}, INTO(mlp.down)},
+    {"mlp.gate_proj", "ffn_gate", {PLN_MLP, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.gate)},
+    {"mlp.up_proj", "ffn_up", {PLN_MLP, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.up)},
+    {"mlp.down_proj", "ffn_down", {PLN_HIDDEN, PLN_MLP}, PLN_AFTER_ROWS, INTO(mlp.down)},
     {0},
 };
 
 static const pln_weight_spec SHARED_EXPERT[] = {
-    {"mlp.shared_expert.gate_proj", "ffn_gate_shexp", {SHARED, PLN_HIDDEN}, INTO(mlp.gate)},
-    {"mlp.shared_expert.up_proj", "ffn_up_shexp", {SHARED, PLN_HIDDEN}, INTO(mlp.up)},
-    {"mlp.shared_expert.down_proj", "ffn_down_shexp", {PLN_HIDDEN, SHARED}, INTO(mlp.down)},
+    {"mlp.shared_expert.gate_proj",
+     "ffn_gate_shexp",
+     {SHARED, PLN_HIDDEN},
+     PLN_BY_ROWS,
+     INTO(mlp.gate)},
+    {"mlp.shared_expert.up_proj", "ffn_up_shexp", {SHARED, PLN_HIDDEN}, PLN_BY_ROWS, INTO(mlp.up)},
+    {"mlp.shared_expert.down_proj",
+     "ffn_down_shexp",
+     {PLN_HIDDEN, SHARED},
+     PLN_AFTER_ROWS,
+     INTO(mlp.down)},
     {"mlp.shared_expert_gate", "ffn_gate_inp_shexp", {PLN_ONE, PLN_HIDDEN}, INTO(shared_gate)},
     {0},
 };
@@ -118,7 +142,7 @@ static const pln_weight_spec SHARED_EXPERT[] = {
 #define PREDICTOR_NORM(member) PLN_INTO(predictor, member), .gguf_fold = PLN_FOLD_PLUS_ONE
 
 static const pln_weight_spec PREDICTOR[] = {
-    {"mtp.fc", "nextn.eh_proj", {PLN_HIDDEN, JOINED}, PLN_INTO(predictor, join)},
+    {"mtp.fc", "nextn.eh_proj", {PLN_HIDDEN, JOINED}, PLN_GATHERED, PLN_INTO(predictor, join)},
     {"mtp.pre_fc_norm_embedding", "nextn.enorm", {PLN_HIDDEN}, PREDICTOR_NORM(token_norm)},
     {"mtp.pre_fc_norm_hidden", "nextn.hnorm", {PLN_HIDDEN}, PREDICTOR_NORM(hidden_norm)},
     {"mtp.norm", "nextn.shared_head_norm", {PLN_HIDDEN}, PREDICTOR_NORM(last_norm)},
@@ -144,8 +168,9 @@ static pln_value heads_at(const pln_pass *pass, pln_value x, int start, int head
 
 static pln_value delta_rule(const pln_pass *pass, const model *m, const layer *l, pln_value x) {
     pln_graph *g = pass->g;
-    int key_size = m->state.key_size, value_size = m->state.value_size;
-    int keys = m->key_heads * key_size;
+    const pln_cache_plan *own = &pass->network->caches[l->cache.kind];
+    int key_size = own->state.key_size, value_size = own->state.value_size;
+    int keys = own->key_heads * key_size;
 
     pln_value qkv = pln_project(pass, x, l->qkv);
     pln_value gate = pln_project(pass, x, l->gate);
@@ -155,14 +180,14 @@ static pln_value delta_rule(const pln_pass *pass, const model *m, const layer *l
     decay = pln_mul(g, decay, pln_input(g, l->decay_rate));
 
     qkv = pln_silu(g, pln_convolve(pass, l->cache, qkv, l->convolution));
-    pln_value q = pln_l2_norm(g, heads_at(pass, qkv, 0, m->key_heads, key_size), L2_EPS);
-    pln_value k = pln_l2_norm(g, heads_at(pass, qkv, keys, m->key_heads, key_size), L2_EPS);
-    pln_value v = heads_at(pass, qkv, 2 * keys, m->state.heads, value_size);
+    pln_value q = pln_l2_norm(g, heads_at(pass, qkv, 0, own->key_heads, key_size), L2_EPS);
+    pln_value k = pln_l2_norm(g, heads_at(pass, qkv, keys, own->key_heads, key_size), L2_EPS);
+    pln_value v = heads_at(pass, qkv, 2 * keys, own->state.heads, value_size);
     q = pln_scale(g, q, 1 / sqrtf((float)key_size));
 
-    pln_value mixed =
-        pln_gated_delta(g, pass->caches[l->cache.kind], l->cache.index, pass->slot_rows, q, k, v,
-                        decay, beta, &(pln_delta_options){.tiled_heads = m->tiled_heads});
+    pln_value mixed = pln_gated_delta(
+        g, pass->caches[l->cache.kind], pln_cache_index(pass, l->cache), pass->slot_rows, q, k, v,
+        decay, beta, &(pln_delta_options){.tiled_heads = m->delta.tiled});
     gate = pln_split_heads(pass, gate, value_size);
     mixed = pln_gated_rms_norm(g, mixed, gate, pln_input(g, l->delta_norm), m->eps);
     return pln_project(pass, pln_join_heads(pass, mixed), l->output);
@@ -188,7 +213,7 @@ static pln_value block(const pln_pass *pass, const model *m, const layer *l, pln
 static pln_value body(const pln_pass *pass, pln_value tokens) {
     const model *m = pass->network->model;
     pln_value x = pln_embed_tokens(pass, &m->ends, tokens);
-    for (int i = 0; i < pass->network->layer_count; i++)
+    for (int i = pln_enter_layers(pass, &x); i < pass->network->end_layer; i++)
         x = block(pass, m, &m->layers[i], x);
     return x;
 }
@@ -201,7 +226,7 @@ static pln_value head(const pln_pass *pass, pln_value hidden) {
 static pln_value predict(const pln_pass *pass, pln_value normed, pln_value next_tokens) {
     const model *m = pass->network->model;
     const predictor *p = &m->predictor;
-    pln_value token = pln_embed(pass->g, pln_input(pass->g, m->ends.embedding.weight), next_tokens);
+    pln_value token = pln_look_up(pass, m->ends.embedding, next_tokens);
     token = pln_rms_one_plus(pass, token, p->token_norm, m->eps);
     pln_value hidden = pln_rms_one_plus(pass, normed, p->hidden_norm, m->eps);
     pln_value x = pln_project(pass, pln_concat(pass->g, token, hidden, 1), p->join);
@@ -211,19 +236,19 @@ static pln_value predict(const pln_pass *pass, pln_value normed, pln_value next_
 
 static void configure_delta_rule(pln_planner *p, model *m) {
     pln_config config = p->config;
-    pln_recurrent_layout *state = &m->state;
-    m->key_heads = pln_config_size(config, "linear_num_key_heads", 16, PLN_MAX_HEADS);
-    m->tiled_heads = pln_config_flag(config, "linear_value_heads_tiled", false);
-    p->network->reordered = m->tiled_heads ? "linear_attn." : NULL;
+    pln_recurrent_layout *state = &m->delta.state;
+    m->delta.key_heads = pln_config_size(config, "linear_num_key_heads", 16, PLN_MAX_HEADS);
+    m->delta.tiled = pln_config_flag(config, "linear_value_heads_tiled", false);
+    p->network->reordered = m->delta.tiled ? "linear_attn." : NULL;
     state->heads = pln_config_size(config, "linear_num_value_heads", 32, PLN_MAX_HEADS);
     state->key_size = pln_config_size(config, "linear_key_head_dim", 128, PLN_MAX_HEAD_SIZE);
     state->value_size = pln_config_size(config, "linear_value_head_dim", 128, PLN_MAX_HEAD_SIZE);
     state->taps = pln_read_taps(config, "linear_conv_kernel_dim", 4);
-    state->channels = 2 * m->key_heads * state->key_size + state->heads * state->value_size;
-    if (state->heads % m->key_heads)
+    state->channels = 2 * m->delta.key_heads * state->key_size + state->heads * state->value_size;
+    if (state->heads % m->delta.key_heads)
         PLN_CONFIG_FAIL(config, PLN_ERROR_FORMAT,
                         "linear_num_key_heads (%d) does not divide linear_num_value_heads (%d)",
-                        m->key_heads, state->heads);
+                        m->delta.key_heads, state->heads);
     p->sizes[CHANNELS] = state->channels;
     p->sizes[TAPS] = state->taps;
     p->sizes[VALUE_HEADS] = state->heads;
@@ -232,7 +257,7 @@ static void configure_delta_rule(pln_planner *p, model *m) {
 }
 
 static void plan_layer(pln_planner *p, const model *m, int index, bool recurs, layer *l) {
-    l->cache = recurs ? pln_declare_recurrent(p, m->state) : pln_declare_attention(p, 0);
+    l->cache = recurs ? pln_declare_recurrent(p, m->delta) : pln_declare_attention(p, 0);
     pln_want_table(p, index, NORMS, l);
     pln_want_table(p, index, recurs ? DELTA : ATTENTION, l);
     if (m->experts_used)
