@@ -125,8 +125,7 @@ void pln_context_free(pln_context *context) {
     if (context->last_draft)
         pln_sequence_destroy(context->last_draft);
     pln_stages_release(context);
-    pln_conclude(context->channel,
-                 pln_announce(context->channel, (pln_command){.verb = PLN_CLOSE}, NULL, 0));
+    pln_dismiss(context->channel, PLN_CLOSE);
     pln_tower_release(context);
     pln_store_close(&context->store);
     pln_batch_free(&context->batches[0]);

@@ -115,6 +115,28 @@ void sweep_generate(char *const *paths) {
     sweep_return_device(device);
 }
 
+/* A refusal on either rank's thread must reach the caller, and leave the two in step. */
+void sweep_ranks(char *const *paths) {
+    pln_device *devices[] = {sweep_open_device(1), sweep_open_device(1)};
+    pln_ranks ranks = {.devices = devices, .device_count = 2};
+    pln_model *model;
+    pln_context *context;
+    pln_sequence *both[2];
+    sweep_begin();
+    CALL(pln_model_load_split(&ranks, paths[0], NULL, &model));
+    CALL(pln_context_new(model, NULL, &context));
+    CALL(pln_sequence_new(context, &both[0]));
+    CALL(pln_sequence_feed(both[0], some_tokens(), 2, NULL));
+    CALL(pln_sequence_fork(both[0], &both[1]));
+    step_and_see(both, 2);
+    pln_sequence_free(both[0]);
+    pln_sequence_free(both[1]);
+    pln_context_free(context);
+    pln_model_free(model);
+    sweep_return_device(devices[0]);
+    sweep_return_device(devices[1]);
+}
+
 void sweep_rerank(char *const *paths) {
     const char *const texts[] = {"The café?", "baking 12 rolls."};
     pln_device *device = sweep_borrow_device();

@@ -30,10 +30,8 @@ pln_status pln_link_new(pln_group *group, pln_link **link) {
 void pln_link_free(pln_link *link) {
     if (!link)
         return;
-    if (link->is_followed) {
-        pln_channel channel = {link, 0};
-        pln_conclude(channel, pln_announce(channel, (pln_command){.verb = PLN_END}, NULL, 0));
-    }
+    if (link->is_followed)
+        pln_dismiss((pln_channel){link, 0}, PLN_END);
     for (int i = 0; i < link->thread_count; i++)
         pthread_join(link->threads[i], NULL);
     if (link->owns_group)
@@ -147,6 +145,15 @@ pln_status pln_conclude(pln_channel channel, pln_status status) {
     status = pln_link_break(channel.link, status);
     pthread_mutex_unlock(&channel.link->lock);
     return status;
+}
+
+void pln_dismiss(pln_channel channel, pln_verb verb) {
+    if (!channel.link)
+        return;
+    char error[1024];
+    snprintf(error, sizeof error, "%s", pln_last_error());
+    if (pln_conclude(channel, pln_announce(channel, (pln_command){.verb = verb}, NULL, 0)))
+        pln_fail(PLN_OK, "%s", error);
 }
 
 static void add_to_tally(pln_tally *tally, const uint64_t *values) {

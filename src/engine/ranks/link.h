@@ -100,6 +100,9 @@ pln_status pln_announce(pln_channel channel, pln_command command, const void *da
  */
 pln_status pln_conclude(pln_channel channel, pln_status status);
 
+/* Announces PLN_CLOSE or PLN_END. As freeing must, it leaves the calling thread's error alone. */
+void pln_dismiss(pln_channel channel, pln_verb verb);
+
 typedef struct pln_tally {
     uint64_t least[PLN_ANSWER_VALUES], most[PLN_ANSWER_VALUES];
 } pln_tally;

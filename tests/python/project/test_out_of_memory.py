@@ -8,6 +8,7 @@ import json
 import os
 import re
 import subprocess
+from dataclasses import replace
 
 import constraint_seeds
 import embedding_models
@@ -18,6 +19,7 @@ import head_models
 import pytest
 import quantized_models
 import raw_files
+import tiny_models
 import tokenizer_seeds
 import vision_models
 from command import BUILD, kept_model
@@ -118,6 +120,14 @@ def test_experts_in_alternate_rows_and_a_transposed_copy():
 
 def test_generating_with_a_sliding_window(tiny_model, device):
     sweep("generate", tiny_model("ministral"), device=device)
+
+
+def test_two_ranks(tmp_path):
+    recipe = tiny_models.RECIPES["llama"]
+    tiny_models.write_model(
+        tmp_path, replace(recipe, settings=recipe.settings | dict(num_hidden_layers=1))
+    )
+    sweep("ranks", tmp_path)
 
 
 def test_a_recurrent_model_with_experts_images_and_a_head(tmp_path, monkeypatch):
