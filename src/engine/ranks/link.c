@@ -46,6 +46,8 @@ void pln_link_free(pln_link *link) {
 pln_status pln_link_start(pln_link *link, void *(*run)(void *), void *user) {
     sigset_t all, before;
     sigfillset(&all);
+    sigdelset(&all, SIGSEGV); /* a fault is its own thread's, and blocking it only hides it */
+    sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = pthread_create(&link->threads[link->thread_count], NULL, run, user);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
