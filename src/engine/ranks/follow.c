@@ -116,7 +116,7 @@ static pln_status obey(follower *f, const pln_command *command, const void *data
         status = open_mirror(f, command->context, data, values);
     else if (command->verb == PLN_CLOSE)
         close_mirror(place);
-    else if (*place)
+    else if (*place && (*place)->context) /* or else opening it failed, and it is being freed */
         status = work(f, (*place)->context, command, data, values);
     if (command->verb < PLN_OPEN)
         return status;

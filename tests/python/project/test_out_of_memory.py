@@ -122,6 +122,7 @@ def test_generating_with_a_sliding_window(tiny_model, device):
     sweep("generate", tiny_model("ministral"), device=device)
 
 
+@pytest.mark.skipif(not SWEEPS_ALL, reason="PLANISH_TEST_SWEEP is not all")
 def test_two_ranks(tmp_path):
     recipe = tiny_models.RECIPES["llama"]
     tiny_models.write_model(
