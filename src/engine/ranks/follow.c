@@ -32,6 +32,8 @@ static pln_status submit(follower *f, pln_context *context, const void *data) {
     pln_ticket ticket = 0;
     memcpy(&key, data, sizeof key);
     pln_program *program = pln_stages_find(&context->stages, key);
+    if (!program) /* this rank has no part in it */
+        return PLN_OK;
     PLN_TRY(pln_submit(program, &ticket));
     PLN_TRY(wait_for_run(f));
     f->running = program;

@@ -199,6 +199,12 @@ static pln_status compile(pln_context *context, pln_stage_key key) {
     return status;
 }
 
+/* By layers, both kinds of head are the leader's alone. */
+static bool has_part_in(const pln_context *context, pln_stage_key key) {
+    const pln_share *share = &context->model->network.share;
+    return !share->rank || !share->by_layers || (key.body_rows && !key.draft);
+}
+
 static pln_status prepare(pln_context *context, const pln_stage_key *keys, size_t count,
                           pln_io_needs needs) {
     size_t words[PLN_IO_COUNT];
@@ -207,7 +213,7 @@ static pln_status prepare(pln_context *context, const pln_stage_key *keys, size_
         PLN_TRY(grow_io(context, io, words[io]));
     context->stages.seats = seats_for(&context->stages, needs);
     for (size_t i = 0; i < count; i++)
-        if (!pln_stages_find(&context->stages, keys[i]))
+        if (has_part_in(context, keys[i]) && !pln_stages_find(&context->stages, keys[i]))
             PLN_TRY(compile(context, keys[i]));
     return PLN_OK;
 }
