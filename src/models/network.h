@@ -97,6 +97,7 @@ typedef struct pln_pass {
     pln_image_rows images;
     pln_pass_adapters *adapters; /* it may be NULL if the network has none */
     pln_value *normed;           /* if set, the head leaves there what its last norm gives */
+    bool skips_logits; /* and stops there: among ranks, even unread logits would be gathered */
 } pln_pass;
 
 /* Reads the config and lists the weights into a zeroed network, from the checkpoint's headers

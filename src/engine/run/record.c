@@ -151,8 +151,7 @@ static pln_value record_wanted_rows(recorder *r) {
     return pln_gather_rows(r->g, whole(r, PLN_IO_STREAM, PLN_F32, hidden), sources);
 }
 
-/* The compiler drops all that no output or cache needs: the model's own logits, and in following
- * a pass everything but the head's keys and values. */
+/* In following a pass, the compiler drops all but the head's keys and values, and collectives. */
 static pln_value record_draft_head(recorder *r, pln_pass *pass) {
     pln_stage_key key = r->stage->key;
     pln_value normed = input(r, key.draft == PLN_DRAFT_FOLLOW ? PLN_IO_STREAM : PLN_IO_GUESSING, 0,
@@ -161,8 +160,10 @@ static pln_value record_draft_head(recorder *r, pln_pass *pass) {
     if (key.images)
         describe_images(r, pass);
     pass->normed = &normed;
+    pass->skips_logits = true;
     if (key.draft != PLN_DRAFT_NEXT_GUESS)
         pln_network_head(pass, normed);
+    pass->skips_logits = !key.head_rows;
     pln_value logits = pln_network_draft(pass, normed, gather_tokens(r, PLN_BODY_NEXT_SOURCES));
     pass->normed = NULL;
     if (key.head_rows)

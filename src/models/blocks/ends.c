@@ -109,5 +109,7 @@ pln_value pln_embed_tokens(const pln_pass *pass, const pln_ends *ends, pln_value
 pln_value pln_logits(const pln_pass *pass, const pln_ends *ends, pln_value normed) {
     if (pass->normed)
         *pass->normed = normed;
+    if (pass->skips_logits)
+        return normed;
     return pln_project(pass, normed, ends->head.weight ? ends->head : ends->embedding);
 }
