@@ -15,9 +15,15 @@ FAST, EXACT, DECODE = c.FAST, c.EXACT, c.DECODE
 
 
 @functools.cache
-def open_device(name, threads=0):
-    """It stays open, with the kernels that it has loaded."""
+def open_device(name, threads=0, rank=0):
+    """It stays open, with the kernels that it has loaded. Each rank has a handle of its own."""
     return made("device", "open", name, structs.pln_device_options(threads=threads))
+
+
+def ranks_on(device, count, split):
+    """A pln_ranks of threads that share one device."""
+    devices = handles([open_device(device, 1, rank) for rank in range(count)])
+    return structs.pln_ranks(devices=devices, device_count=count, split=split)
 
 
 def phases_agree(device):
@@ -52,10 +58,11 @@ def steady_logits(device, folder, tokens, **options):
 class Context:
     """A model in a context, for a with statement, which frees the sequences too."""
 
-    def __init__(self, folder, device, threads=0, adapter=None, room=0, **options):
+    def __init__(self, folder, device, threads=0, adapter=None, room=0, ranks=None, **options):
         """The context is as long as the model's default, unless `room` tokens would not fit."""
         loading = structs.pln_model_options(adapter=adapter and bytes(adapter))
-        self.model = made("model", "load", open_device(device, threads), bytes(folder), loading)
+        verb, place = ("load_split", ranks) if ranks else ("load", open_device(device, threads))
+        self.model = made("model", verb, place, bytes(folder), loading)
         info = structs.pln_model_info()
         c.model_describe(self.model, info)
         if room > info.context_length:

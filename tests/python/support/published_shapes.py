@@ -152,12 +152,12 @@ def as_mlx_experts(tensors):
             yield f"{stem}{joined}{part}_proj.{kind}", share if kind == "bias" else share.mT
 
 
-def write_hollow(folder, name):
+def write_hollow(folder, name, **changes):
     import torch
     import transformers
 
     model_type, settings = SHAPES[name]
-    config = transformers.AutoConfig.for_model(model_type, **json.loads(json.dumps(settings)))
+    config = transformers.AutoConfig.for_model(model_type, **json.loads(json.dumps(settings | changes)))
     kind = transformers.AutoModelForCausalLM
     if "vision_config" in settings:
         kind = transformers.AutoModelForImageTextToText

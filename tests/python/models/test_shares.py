@@ -1,0 +1,163 @@
+"""A model shared out among ranks has one device's logits, and each rank only its part of it."""
+
+import ctypes
+import json
+import re
+from pathlib import Path
+
+import encoded_models
+import family_models
+import numpy as np
+import pytest
+import quantized_models
+import tiny_models
+from c_api import c, made, structs
+from command import kept_model
+from family_folders import model, one_of_each_family
+from model_library import EXACT, FAST, logits_on, open_device, ranks_on
+from package import planish
+from published_shapes import write_hollow
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+TENSORS, LAYERS = c.SPLIT_TENSORS, c.SPLIT_LAYERS
+TOKENS, MIXED = tiny_models.TOKENS[:30], dict(prefill=27, chunk=19)
+
+# Most have four heads on two key heads, which three ranks share unevenly and four outnumber.
+# glm-flash has five heads, and gemma4-edge has layers that read an earlier one's cache.
+FAMILIES = one_of_each_family()
+KINDS = ["phi3", "qwen3-moe", "qwen3.5", "nemotron-h", "deepseek3"]
+
+# Each finds a rank's rows in its own way: in tiled heads, joined, transposed or alternating tensors,
+# codes that are stored by column, and scales that span rows or whole matrices.
+FILES = [
+    *(
+        (family_models, name)
+        for name in (
+            *("qwen3.5-moe-gguf", "phi3-gguf", "nemotron-h-moe-gguf", "deepseek3-mlx4", "lfm2-old"),
+            *("gpt-oss-mxfp4", "gemma4-moe-gguf", "qwen3-vl-moe-square"),
+        )
+    ),
+    *((quantized_models, x) for x in ("awq", "awq-joined", "gptq4-zeros", "fp8-block", "ct-nvfp4")),
+    (encoded_models, "gguf-mixed"),
+]
+
+
+def cases(pairs):
+    return [pytest.param(maker, name, id=name) for maker, name in pairs]
+
+
+def check(device, folder, splits, counts, precisions):
+    for precision in precisions:
+        options = MIXED | dict(precision=precision)
+        expected = logits_on(device, folder, TOKENS, threads=1, **options).tobytes()
+        for split in splits:
+            for count in counts:
+                ranks = ranks_on(device, count, split)
+                actual = logits_on(device, folder, TOKENS, ranks=ranks, **options)
+                assert actual.tobytes() == expected, (precision, split, count)
+
+
+@pytest.mark.parametrize("maker, name", FAMILIES)
+def test_every_family_keeps_its_bits(device, maker, name):
+    check(device, kept_model(maker, name), [TENSORS, LAYERS], [3], [FAST])
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_two_to_four_ranks_in_both_precisions(device, name):
+    check(device, model(name), [TENSORS, LAYERS], [2, 3, 4], [FAST, EXACT])
+
+
+@pytest.mark.parametrize("maker, name", cases(FILES))
+def test_every_kind_of_file_is_shared_without_loss(device, maker, name):
+    check(device, kept_model(maker, name), [TENSORS], [2, 3], [FAST])
+
+
+def test_what_does_not_go_round_is_repeated(device):
+    """Nine ranks are more than it has heads, experts, layers or sixteens of hidden rows."""
+    check(device, model("qwen3.5-moe"), [TENSORS, LAYERS], [9], [FAST])
+
+
+def bytes_read_by(function, *arguments):
+    def so_far():
+        return int(re.search(r"rchar: (\d+)", Path("/proc/self/io").read_text())[1])
+
+    before = so_far()
+    function(*arguments)
+    return so_far() - before
+
+
+@pytest.mark.parametrize("split", [TENSORS, LAYERS], ids=["tensors", "layers"])
+@pytest.mark.parametrize(
+    "maker, name",
+    cases(
+        [
+            *((family_models, x) for x in ("qwen3-moe-stacked", "qwen3-vl-moe-square", "phi3")),
+            *((quantized_models, x) for x in ("awq", "gptq8")),
+            (encoded_models, "gguf-Q5_K"),
+        ]
+    ),
+)
+def test_two_ranks_read_the_files_once_between_them(maker, name, split):
+    folder, ranks = kept_model(maker, name), ranks_on("cpu", 2, split)
+    headers = bytes_read_by(made, "checkpoint", "open", bytes(folder), None)
+    alone = bytes_read_by(made, "model", "load", open_device("cpu"), bytes(folder), None)
+    both = bytes_read_by(made, "model", "load_split", ranks, bytes(folder), None)
+    assert both - 2 * headers <= 1.3 * (alone - headers)  # with norms, and samples to compare
+
+
+def weight_bytes(folder, count, split):
+    checkpoint = made("checkpoint", "open", bytes(folder), None)
+    estimates = (structs.pln_memory_estimate * count)()
+    c.model_estimate_split(ranks_on("cpu", count, split), checkpoint, None, estimates, ctypes.c_int())
+    return [x.weight_bytes for x in estimates]
+
+
+@pytest.mark.parametrize(
+    "name, layers, changes",
+    [
+        ("SmolLM2-135M", 30, dict(tie_word_embeddings=True)),  # with three key heads
+        ("Qwen3-30B-A3B", 48, {}),
+        ("Qwen3.5-9B", 32, dict(layer_types=None)),
+        ("GLM-4.7-Flash", 47, {}),
+    ],
+)
+def test_each_of_two_ranks_holds_at_most_55_percent(tmp_path, name, layers, changes):
+    write_hollow(tmp_path, name, num_hidden_layers=layers, **changes)
+    [whole] = weight_bytes(tmp_path / name, 1, TENSORS)
+    for split in (TENSORS, LAYERS):
+        shares = weight_bytes(tmp_path / name, 2, split)
+        assert max(shares) <= 0.55 * whole <= 0.55 * sum(shares), split
+
+
+def write_adapter(folder, base, rank):
+    """Of every linear, expert and the head, as PEFT names them."""
+    draw, pairs = np.random.default_rng(rank), {}
+    with safe_open(base / "model.safetensors", "numpy") as file:
+        shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+    for name, shape in shapes.items():
+        if len(shape) == 2 and re.search("proj|lm_head", name) and "layers.3." not in name:
+            module = f"base_model.model.{name.removesuffix('.weight')}"
+            pairs[f"{module}.lora_A.weight"] = draw.normal(0, 0.1, (rank, shape[1])).astype("f")
+            pairs[f"{module}.lora_B.weight"] = draw.normal(0, 0.1, (shape[0], rank)).astype("f")
+    folder.mkdir()
+    save_file(pairs, folder / "adapter_model.safetensors")
+    (folder / "adapter_config.json").write_text(json.dumps(dict(peft_type="LORA", lora_alpha=4)))
+    return folder
+
+
+@pytest.mark.parametrize(
+    "name, rank", [("qwen3.5-text", 5), ("qwen3.5-text", 390), ("deepseek3", 5), ("phi3", 5)]
+)
+def test_adapters_keep_their_bits(tmp_path, device, name, rank):
+    """The large rank puts the named adapters in stacks."""
+    always, a, b = (write_adapter(tmp_path / str(r), model(name), r) for r in (2, 3, rank))
+
+    def answers(**place):
+        loaded = planish.load(model(name), adapter=always, adapters=dict(a=a, b=b), **place)
+        return [loaded.logits(TOKENS, adapter=x).tobytes() for x in ("a", "b", None)]
+
+    expected = answers(device=device)
+    assert len(set(expected)) == 3
+    for split in ("tensors", "layers"):
+        assert answers(device=",".join([device] * 3), split=split) == expected, split
