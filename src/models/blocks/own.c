@@ -18,14 +18,16 @@ static pln_cut cut_key_heads_of_state(const pln_planner *p, int size) {
     return pln_cut_heads(size, key_heads, key_heads, ranks_of(p));
 }
 
+/* Without heads, the axis is the channels a whole number of times. */
 static pln_cut cut_states(const pln_planner *p, int size) {
     const pln_recurrence *r = &p->recurrent;
-    int tiles = !r->state.heads ? size / r->state.channels
-                : r->tiled      ? r->state.heads / r->key_heads
-                                : 1;
-    pln_cut cut = r->state.heads ? cut_key_heads_of_state(p, size / tiles)
-                                 : pln_cut_rows(size / tiles, ranks_of(p));
-    cut.tiles *= tiles;
+    int stretch = !r->state.heads ? r->state.channels
+                  : r->tiled      ? size / r->state.heads * r->key_heads
+                                  : size;
+    pln_cut cut =
+        r->state.heads ? cut_key_heads_of_state(p, stretch) : pln_cut_rows(stretch, ranks_of(p));
+    if (cut.size)
+        cut.tiles = size / cut.size;
     return cut;
 }
 
