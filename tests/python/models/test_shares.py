@@ -14,8 +14,7 @@ import tiny_models
 from c_api import c, made, structs
 from command import kept_model
 from family_folders import model, one_of_each_family
-from model_library import EXACT, FAST, logits_on, open_device, ranks_on
-from package import planish
+from model_library import EXACT, FAST, Context, logits_on, open_device, ranks_on
 from published_shapes import write_hollow
 from safetensors import safe_open
 from safetensors.numpy import save_file
@@ -28,7 +27,7 @@ TOKENS, MIXED = tiny_models.TOKENS[:30], dict(prefill=27, chunk=19)
 FAMILIES = one_of_each_family()
 KINDS = ["phi3", "qwen3-moe", "qwen3.5", "nemotron-h", "deepseek3"]
 
-# Each finds a rank's rows in its own way: in tiled heads, joined, transposed or alternating tensors,
+# Each has a rank's rows in its own way: tiled heads, joined, transposed or alternating tensors,
 # codes that are stored by column, and scales that span rows or whole matrices.
 FILES = [
     *(
@@ -109,7 +108,9 @@ def test_two_ranks_read_the_files_once_between_them(maker, name, split):
 def weight_bytes(folder, count, split):
     checkpoint = made("checkpoint", "open", bytes(folder), None)
     estimates = (structs.pln_memory_estimate * count)()
-    c.model_estimate_split(ranks_on("cpu", count, split), checkpoint, None, estimates, ctypes.c_int())
+    c.model_estimate_split(
+        ranks_on("cpu", count, split), checkpoint, None, estimates, ctypes.c_int()
+    )
     return [x.weight_bytes for x in estimates]
 
 
@@ -151,13 +152,17 @@ def write_adapter(folder, base, rank):
 )
 def test_adapters_keep_their_bits(tmp_path, device, name, rank):
     """The large rank puts the named adapters in stacks."""
-    always, a, b = (write_adapter(tmp_path / str(r), model(name), r) for r in (2, 3, rank))
+    always, *named = (write_adapter(tmp_path / str(r), model(name), r) for r in (2, 3, rank))
 
-    def answers(**place):
-        loaded = planish.load(model(name), adapter=always, adapters=dict(a=a, b=b), **place)
-        return [loaded.logits(TOKENS, adapter=x).tobytes() for x in ("a", "b", None)]
+    def answers(**options):
+        with Context(model(name), device, adapter=always, named=named, **options) as context:
+            sequences = [context.sequence() for _ in range(3)]
+            for sequence, folder in zip(sequences, named, strict=False):
+                c.sequence_set_adapter(sequence.handle, folder.name)
+            prompts = [sequence.feed(TOKENS).tobytes() for sequence in sequences]
+            return [*prompts, context.step(sequences, TOKENS[:3]).tobytes()]
 
-    expected = answers(device=device)
-    assert len(set(expected)) == 3
-    for split in ("tensors", "layers"):
-        assert answers(device=",".join([device] * 3), split=split) == expected, split
+    expected = answers()
+    assert len(set(expected)) == 4
+    for split in (TENSORS, LAYERS):
+        assert answers(ranks=ranks_on(device, 3, split)) == expected, split

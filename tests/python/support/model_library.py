@@ -58,9 +58,17 @@ def steady_logits(device, folder, tokens, **options):
 class Context:
     """A model in a context, for a with statement, which frees the sequences too."""
 
-    def __init__(self, folder, device, threads=0, adapter=None, room=0, ranks=None, **options):
-        """The context is as long as the model's default, unless `room` tokens would not fit."""
+    def __init__(
+        self, folder, device, threads=0, adapter=None, named=(), room=0, ranks=None, **options
+    ):
+        """The context is as long as the model's default, unless `room` tokens would not fit.
+
+        The `named` adapters go by their folders' names.
+        """
         loading = structs.pln_model_options(adapter=adapter and bytes(adapter))
+        pairs = [structs.pln_named_adapter(x.name.encode(), bytes(x)) for x in named]
+        loading.adapters = (structs.pln_named_adapter * len(pairs))(*pairs)
+        loading.adapter_count = len(pairs)
         verb, place = ("load_split", ranks) if ranks else ("load", open_device(device, threads))
         self.model = made("model", verb, place, bytes(folder), loading)
         info = structs.pln_model_info()

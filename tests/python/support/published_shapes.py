@@ -157,7 +157,9 @@ def write_hollow(folder, name, **changes):
     import transformers
 
     model_type, settings = SHAPES[name]
-    config = transformers.AutoConfig.for_model(model_type, **json.loads(json.dumps(settings | changes)))
+    config = transformers.AutoConfig.for_model(
+        model_type, **json.loads(json.dumps(settings | changes))
+    )
     kind = transformers.AutoModelForCausalLM
     if "vision_config" in settings:
         kind = transformers.AutoModelForImageTextToText
