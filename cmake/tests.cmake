@@ -1,5 +1,6 @@
 # Each tests/*/test_*.c is one cmocka program, built into tests/ of the build folder.
 #   tests/kernels  libplanish through its public headers, on every device present
+#   tests/groups   its groups of devices, with a thread a rank
 #   tests/lm       libplanish-lm through its public headers
 #   tests/unit     internals of either library
 # The other C files in a folder are shared by that folder's programs.
@@ -29,6 +30,13 @@ function(planish_tests folder)
 endfunction()
 
 planish_tests(kernels planish)
+planish_tests(groups planish)
+
+# tests/python/project/test_mpi.py runs this under mpiexec.
+add_executable(mpi_rank tests/groups/mpi/mpi_rank.c)
+set_target_properties(mpi_rank PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+target_link_libraries(mpi_rank PRIVATE groups_shared)
+
 if(PLANISH_LM)
   planish_tests(lm planish-lm ${CMAKE_DL_LIBS})
   set_tests_properties(test_full_device PROPERTIES RUN_SERIAL ON)

@@ -6,8 +6,8 @@
  * pln_group_status and pln_group_abort.
  *
  * A group fails, for good and on every rank, if one is waited for past the timeout, has died or
- * left, calls another collective than the rest, or aborts. Each call and run that uses it then gives
- * PLN_ERROR_DEVICE at once, with a message that names the rank and the cause. */
+ * left, calls another collective than the rest, or aborts. Each call and run that uses it then
+ * gives PLN_ERROR_DEVICE at once, with a message that names the rank and the cause. */
 #ifndef PLANISH_GROUP_H
 #define PLANISH_GROUP_H
 
@@ -41,8 +41,9 @@ PLN_API pln_status pln_group_placement(pln_placement *placement);
 
 /* A group of the processes that mpiexec started, all of which call this. It opens an MPI with the
  * standard ABI: libmpi_abi, or the file that PLANISH_MPI_LIBRARY names. Unless the program has
- * initialised MPI, with MPI_THREAD_MULTIPLE, this does so, and finalises it at exit. Every rank must
- * have the same version of Planish. */
+ * initialised MPI, with MPI_THREAD_MULTIPLE, this does so, and finalises it at exit. Every rank
+ * must have the same version of Planish. A program that finalises MPI itself frees the group first.
+ */
 PLN_API pln_status pln_group_join(pln_device *device, const pln_group_options *options,
                                   pln_group **group);
 

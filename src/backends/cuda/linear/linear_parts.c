@@ -19,7 +19,9 @@ static bool have_one_layout(const pln_weight *a, const pln_weight *b) {
 static int segments_of(const pln_buffer *weight) {
     if (weight->dtype != PLN_PACKED || weight->shape.rank != 2)
         return 1;
-    return pln_linear_segments(weight->weight->rows, weight->weight->columns);
+    const pln_weight *packed = weight->weight;
+    return pln_linear_segments(packed->whole_rows ? packed->whole_rows : packed->rows,
+                               packed->columns);
 }
 
 const char *pln_cuda_linear_problem(const pln_product_kernel *product) {
