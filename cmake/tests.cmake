@@ -32,10 +32,13 @@ endfunction()
 planish_tests(kernels planish)
 planish_tests(groups planish)
 
-# tests/python/project/test_mpi.py runs this under mpiexec.
+# tests/python/project/test_mpi.py runs these under mpiexec.
 add_executable(mpi_rank tests/groups/mpi/mpi_rank.c)
-set_target_properties(mpi_rank PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
-target_link_libraries(mpi_rank PRIVATE groups_shared)
+add_executable(mpi_rank_later tests/groups/mpi/mpi_rank.c tests/groups/mpi/later_version.c)
+foreach(name mpi_rank mpi_rank_later)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+  target_link_libraries(${name} PRIVATE groups_shared)
+endforeach()
 
 if(PLANISH_LM)
   planish_tests(lm planish-lm ${CMAKE_DL_LIBS})

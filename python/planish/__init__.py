@@ -26,6 +26,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._graph import Graph, Value
+from ._group import Group
 from ._hub import download
 from ._image import Image
 from ._model import Model, load
@@ -61,6 +62,7 @@ __all__ = [
     "GenerateOptions",
     "Generation",
     "Graph",
+    "Group",
     "Image",
     "KernelInfo",
     "LimitError",

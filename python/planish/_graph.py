@@ -1,5 +1,6 @@
 """The ops, as the methods of a graph. planish/ops.h defines each in full."""
 
+import ctypes
 import math
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ from ._arrays import DTypeLike, ShapeLike
 from ._cache import Cache
 from ._errors import ArgumentError
 from ._ffi import encode, nonzero, positive
+from ._group import Group
 from ._recorder import Operand, Recorder, Term, Value
 
 __all__ = ["Graph", "Value"]
@@ -570,6 +572,25 @@ class Graph(Recorder):
         """x [H, W, C] as [height, width, C], antialiased unless the corners are aligned."""
         options = _structs.pln_resize_options(align_corners=align_corners)
         return self._op(_c.resize_bilinear, self._in(x), height, width, options)
+
+    # Collectives. Every rank of the group runs the same ones, in the order recorded.
+
+    def all_gather(
+        self, x: Operand, group: Group, /, *, widths: Sequence[int] | None = None
+    ) -> Value:
+        """The ranks' x, joined along the last axis. `widths` has each rank's, if they differ."""
+        if widths is not None and len(widths) != group.size:
+            raise ArgumentError(f"there are {len(widths)} widths, expected {group.size}")
+        array = None if widths is None else (ctypes.c_int64 * len(widths))(*widths)
+        return self._op(_c.all_gather, group._use(), self._in(x), array)
+
+    def all_reduce(self, x: Operand, group: Group, /) -> Value:
+        """The ranks' x, added in rank order."""
+        return self._op(_c.all_reduce, group._use(), self._in(x))
+
+    def broadcast(self, x: Operand, group: Group, /, *, root: int = 0) -> Value:
+        """The root's x. The others give one of its dtype and shape, which is not read."""
+        return self._op(_c.broadcast, group._use(), self._in(x), root)
 
     def custom(
         self,

@@ -35,7 +35,6 @@ pln_status pln_group_create(const char *call, pln_device *device, const pln_grou
     **group = (pln_group){.references = 1,
                           .device = pln_device_retain(device),
                           .size = 1,
-                          .version = PLN_VERSION_NUMBER,
                           .usual_timeout = timeout,
                           .timeout = timeout,
                           .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -151,8 +150,8 @@ bool pln_group_check_label(pln_group *group, const pln_label *own, int rank,
     bool looks_alike =
         own->bytes == other->bytes && memcmp(own->name, other->name, sizeof own->name) == 0;
     return pln_group_fail(group,
-                          "rank %d is in %.19s of %" PRIu64 " bytes, but rank %d is in %s of %" PRIu64
-                          " bytes%s",
+                          "rank %d is in %.19s of %" PRIu64
+                          " bytes, but rank %d is in %s of %" PRIu64 " bytes%s",
                           rank, other->name, other->bytes, group->rank, own->name, own->bytes,
                           looks_alike ? " with another dtype, shape, root or shares" : "");
 }
@@ -172,7 +171,7 @@ void pln_exchange_describe(const pln_group *group, const char *name, const int64
     for (int rank = 0; rank < group->size; rank++)
         starts[rank + 1] = starts[rank] + unit * (widths ? (size_t)widths[rank] : 1);
     exchange->label =
-        (pln_label){.version = group->version,
+        (pln_label){.version = pln_version_number(),
                     .bytes = starts[group->size],
                     .digest = pln_digest(detail, starts, (size_t)group->size * sizeof *starts)};
     memcpy(exchange->label.name, name, strnlen(name, sizeof exchange->label.name - 1));

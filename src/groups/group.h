@@ -47,7 +47,6 @@ struct pln_group {
     atomic_int references;
     pln_device *device; /* with a reference */
     int rank, size;
-    int version;
     double usual_timeout;
     _Atomic double timeout;
     const pln_transport *transport; /* NULL until it has a link */

@@ -57,7 +57,7 @@ typedef enum stage { UNOPENED, STARTING, RUNNING, BROKEN, FINALISING, FINALISED 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed;
 static stage now;
-static bool is_distrusted;
+static pln_mpi_outlook outlook;
 static pid_t owner;
 
 /* A Python environment has its MPI beside its mpiexec, where the loader does not look. */
@@ -106,12 +106,12 @@ static void finalise_at_exit(void) {
     if (getpid() != owner)
         return;
     pthread_mutex_lock(&lock);
-    if (now == RUNNING)
+    if (now == RUNNING && outlook != PLN_MPI_HOPELESS)
         move_to(FINALISING);
-    while (now == FINALISING && !is_distrusted)
+    while (now == FINALISING && outlook == PLN_MPI_SOUND)
         pthread_cond_wait(&changed, &lock);
     double deadline = pln_host_seconds() + grace_seconds;
-    while ((now == STARTING || now == FINALISING) && pln_condition_wait(&changed, &lock, deadline))
+    while (now != FINALISED && now != BROKEN && pln_condition_wait(&changed, &lock, deadline))
         continue;
     owner = 0;
     pthread_mutex_unlock(&lock);
@@ -167,7 +167,7 @@ static pln_status start(void) {
 }
 
 static pln_status fail_to_meet(double timeout) {
-    is_distrusted = true;
+    outlook = PLN_MPI_HOPELESS;
     return pln_fail(PLN_ERROR_DEVICE, "not every rank has joined within %g s", timeout);
 }
 
@@ -191,7 +191,7 @@ static pln_status duplicate_world(double timeout, pln_mpi_world *world) {
     world->communicator = communicator;
     if (error || !is_done || mpi.Comm_set_errhandler(communicator, ERRORS_RETURN) ||
         mpi.Comm_rank(communicator, &world->rank) || mpi.Comm_size(communicator, &world->size)) {
-        is_distrusted = true;
+        outlook = PLN_MPI_HOPELESS;
         return pln_fail(PLN_ERROR_DEVICE, "MPI could not connect the ranks");
     }
     return PLN_OK;
@@ -249,8 +249,9 @@ bool pln_mpi_cancel(pln_mpi_request *request) {
     return is_sound;
 }
 
-void pln_mpi_distrust(void) {
+pln_mpi_outlook pln_mpi_expect(pln_mpi_outlook least) {
     pthread_mutex_lock(&lock);
-    is_distrusted = true;
+    pln_mpi_outlook worst = outlook = least > outlook ? least : outlook;
     pthread_mutex_unlock(&lock);
+    return worst;
 }

@@ -25,7 +25,14 @@ bool pln_mpi_receive(const pln_mpi_world *world, int rank, int tag, void *data, 
 bool pln_mpi_test(pln_mpi_request *request);
 bool pln_mpi_cancel(pln_mpi_request *request); /* it must still be tested until it ends */
 
-/* Says that another process may never finalise MPI, so that this one must not wait long at exit. */
-void pln_mpi_distrust(void);
+/* What this process expects of the others at exit. It only ever gets worse. */
+typedef enum pln_mpi_outlook {
+    PLN_MPI_SOUND,    /* they will finalise, in their own time */
+    PLN_MPI_DOUBTFUL, /* a group has failed: they are given a moment to */
+    PLN_MPI_HOPELESS, /* one is lost. To exit without finalising makes mpiexec end it */
+} pln_mpi_outlook;
+
+/* Makes the outlook at least this bad, and returns it. */
+pln_mpi_outlook pln_mpi_expect(pln_mpi_outlook least);
 
 #endif

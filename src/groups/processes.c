@@ -138,7 +138,7 @@ static void leave(pln_group *group) {
         free(net);
         return;
     }
-    pln_mpi_distrust();
+    pln_mpi_expect(PLN_MPI_DOUBTFUL);
     for (int i = 0; i < PLN_CHANNELS * group->size; i++) {
         (void)pln_withdraw(&net->lanes[i].receiving, true, 0);
         (void)pln_withdraw(&net->lanes[i].sending, false, 0);
@@ -175,7 +175,7 @@ static pln_status link_processes(pln_group *group) {
         net->watch = pln_watch_start(group, &world);
     }
     if (!net || !net->watch) {
-        pln_mpi_distrust();
+        pln_mpi_expect(PLN_MPI_HOPELESS);
         return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
     }
     /* It has no bytes, but its label has the version. */

@@ -14,7 +14,7 @@ static const double longest_tick = 0.05, farewell_seconds = 1;
 typedef enum notice_kind { ALIVE, LEFT, FAILED } notice_kind;
 
 typedef struct notice {
-    int64_t kind;
+    int64_t kind, outlook;
     uint64_t rounds[PLN_CHANNELS];
     char message[PLN_GROUP_MESSAGE_SIZE];
 } notice;
@@ -46,11 +46,13 @@ static pln_watch *running;
 static _Atomic pid_t owner;
 
 bool pln_fail_unreachable(pln_group *group, int rank) {
+    pln_mpi_expect(PLN_MPI_HOPELESS);
     return pln_group_fail(group, "rank %d has died or is cut off: MPI cannot reach it from rank %d",
                           rank, group->rank);
 }
 
 static bool fail_silent(pln_group *group, int rank, double seconds) {
+    pln_mpi_expect(PLN_MPI_HOPELESS);
     return pln_group_fail(group,
                           "rank %d has died or is cut off: rank %d has heard nothing for %g s",
                           rank, group->rank, seconds);
@@ -59,6 +61,7 @@ static bool fail_silent(pln_group *group, int rank, double seconds) {
 bool pln_watch_fail_late(const pln_watch *watch, int rank, const char *name, double seconds) {
     if (watch->peers[rank].silence > fmax(seconds / 2, 2 * TICKS_A_BEAT * longest_tick))
         return fail_silent(watch->group, rank, seconds);
+    pln_mpi_expect(PLN_MPI_HOPELESS);
     return pln_group_fail_late(watch->group, rank, name, seconds);
 }
 
@@ -75,8 +78,10 @@ static bool hear(pln_watch *watch, int rank) {
             break;
         p->silence = 0;
         p->heard.message[sizeof p->heard.message - 1] = '\0';
-        if (p->heard.kind == FAILED)
+        if (p->heard.kind == FAILED) {
+            pln_mpi_expect((pln_mpi_outlook)p->heard.outlook);
             pln_group_note_failure(watch->group, p->heard.message);
+        }
         p->has_left = p->heard.kind != ALIVE;
     }
     return true;
@@ -125,7 +130,7 @@ static void say_farewell(pln_watch *watch) {
         watch->last.rounds[channel] = watch->rounds[channel];
     if (watch->last.kind == FAILED) {
         memcpy(watch->last.message, group->message, sizeof group->message);
-        pln_mpi_distrust();
+        watch->last.outlook = pln_mpi_expect(PLN_MPI_DOUBTFUL);
     }
     for (int rank = 0; rank < group->size; rank++) {
         if (rank != group->rank && !watch->peers[rank].has_left)

@@ -111,6 +111,25 @@ static void share_an_arena(const parts *p, pln_graph *larger) {
     pln_arena_free(arena);
 }
 
+static pln_status gather_alone(const parts *p, pln_group *group, pln_tensor **gathered) {
+    pln_graph *g = pln_graph_new(p->device);
+    pln_value sum = pln_all_reduce(g, group, pln_input(g, p->x));
+    pln_status status = pln_eval(g, pln_all_gather(g, group, sum, NULL), NULL, gathered);
+    pln_graph_free(g);
+    return status;
+}
+
+/* A rank allocates the same whether or not it has company. */
+static void form_a_group(const parts *p) {
+    pln_group *group;
+    pln_tensor *gathered;
+    CALL(pln_group_new(&p->device, 1, NULL, &group));
+    CALL(gather_alone(p, group, &gathered));
+    sweep_see_tensor(gathered);
+    pln_tensor_free(gathered);
+    pln_group_free(group);
+}
+
 void sweep_kernels(char *const *paths) {
     (void)paths;
     sweep_begin();
@@ -126,6 +145,8 @@ void sweep_kernels(char *const *paths) {
     CALL(pln_eval(g, result, &(pln_compile_options){.no_fusion = true}, &evaluated));
     sweep_see_tensor(evaluated);
     share_an_arena(&p, g);
+    if (!sweep_is_on_gpu())
+        form_a_group(&p);
 
     pln_program_free(program);
     pln_graph_free(g);
