@@ -11,7 +11,14 @@ from collections import defaultdict
 from pathlib import Path
 
 # From the bottom up. A folder may use those on earlier lines of its own list.
-KERNELS = [["src/core"], ["src/ops"], ["src/compiler"], ["src/backends"], ["src/runtime"]]
+KERNELS = [
+    ["src/core"],
+    ["src/groups"],
+    ["src/ops"],
+    ["src/compiler"],
+    ["src/backends"],
+    ["src/runtime"],
+]
 MODELS = [
     ["src/support"],
     ["src/formats"],
