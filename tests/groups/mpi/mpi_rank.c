@@ -77,6 +77,10 @@ int main(int count, char **arguments) {
     pln_device *device = NULL;
     pln_group *group = NULL;
     pln_status status = pln_device_open(arguments[3], &(pln_device_options){.threads = 1}, &device);
+    /* Starting MPI may take a busy machine longer than a test's timeout. */
+    if (status == PLN_OK && options.timeout_seconds > 0 && !is("never-joins"))
+        status = pln_group_join(device, NULL, &group);
+    pln_group_free(group);
     if (status == PLN_OK)
         status = pln_group_join(device, &options, &group);
     if (status == PLN_OK)

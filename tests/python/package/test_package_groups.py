@@ -3,8 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import planish
 import pytest
+from package import planish
 
 
 def test_ranks_share_bytes_and_tensors():
