@@ -1,6 +1,7 @@
 """Devices that work on one job. planish/group.h has the rules."""
 
 import ctypes
+import os
 import threading
 from collections.abc import Sequence
 
@@ -38,6 +39,7 @@ class Group(Resource):
         self = Group.__new__(Group)
         self._handle = Handle(_c.group_free, device._use())
         self._handle.value = pointer
+        self._handle.process = os.getpid()  # a forked child has none of the other ranks
         self._device, self._lock = device, threading.Lock()
         return self
 

@@ -27,7 +27,7 @@ class Handle(ctypes.c_void_p):
         super().__init__()
         self._free = free.raw if free else None
         self.needs = list(needs)
-        # The only process that may touch the object, if it is on a GPU.
+        # The only process that may touch the object, if it is on a GPU or in a group.
         self.process: int | None = next(
             (need.process for need in needs if isinstance(need, Handle) and need.process), None
         )

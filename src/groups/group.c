@@ -147,6 +147,9 @@ bool pln_group_check_label(pln_group *group, const pln_label *own, int rank,
                               other->version % 1000, group->rank, pln_version());
     if (memcmp(own, other, sizeof *own) == 0)
         return true;
+    if (own->bytes == 0 && other->bytes == 0)
+        return pln_group_fail(group, "rank %d is in %.19s, which is not what rank %d is in: %s",
+                              rank, other->name, group->rank, own->name);
     bool looks_alike =
         own->bytes == other->bytes && memcmp(own->name, other->name, sizeof own->name) == 0;
     return pln_group_fail(group,

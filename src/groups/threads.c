@@ -28,6 +28,7 @@ typedef struct hub {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     uint64_t everyone, gone;
+    uint64_t withdrawn;                   /* those that came, and gave up waiting */
     pln_group *ranks[PLN_MAX_GROUP_SIZE]; /* NULL for those that are gone */
     meeting meetings[PLN_CHANNELS];
 } hub;
@@ -81,8 +82,12 @@ static bool arrive(pln_group *group, meeting *m, const pln_exchange *own) {
     poll_briefly(h, &m->arrival, opening);
     bool has_met = await_arrivals(group, &m->arrival, opening, own->leader);
     uint64_t gone = h->gone, absent = h->everyone & ~m->arrival.present;
-    if (!has_met) /* so that it never opens with this rank's memory gone */
+    if (absent & ~h->withdrawn)
+        absent &= ~h->withdrawn;
+    if (!has_met) { /* so that it never opens with this rank's memory gone */
         m->arrival.present &= ~bit(group->rank);
+        h->withdrawn |= bit(group->rank);
+    }
     pthread_mutex_unlock(&h->lock);
     if (has_met)
         return true;
