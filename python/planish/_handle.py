@@ -39,7 +39,7 @@ class Handle(ctypes.c_void_p):
     def checked(self) -> "Handle":
         """Itself, if this process may use it."""
         if self.is_stranded():
-            raise DeviceError("a GPU's objects cannot be used after fork(): use the spawn method")
+            raise DeviceError("a GPU's objects and groups cannot be used after fork(): use spawn")
         return self
 
     def free(self) -> None:

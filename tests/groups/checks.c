@@ -28,7 +28,7 @@ static float term(int rank, int64_t index) {
 /* Evaluates `value`, frees the graph, and compares. */
 static bool gives(pln_graph *g, pln_value value, const void *expected, size_t size) {
     pln_tensor *result = NULL;
-    void *got = malloc(size);
+    void *got = malloc(size + 1);
     bool is_same = pln_eval(g, value, &(pln_compile_options){.poison = true}, &result) == PLN_OK &&
                    pln_tensor_bytes(result) == size &&
                    pln_tensor_read(result, got, size) == PLN_OK && memcmp(got, expected, size) == 0;
@@ -96,8 +96,8 @@ static bool gathers_right(pln_group *group, int64_t rows, const int64_t *widths,
     int64_t columns = 0, own_width = widths[rank] ? widths[rank] : widths[size - 1];
     for (int other = 0; other < size; other++)
         columns += widths[other];
-    uint32_t *own = malloc((size_t)(rows * own_width) * 4),
-             *all = malloc((size_t)(rows * columns) * 4);
+    uint32_t *own = calloc((size_t)(rows * own_width) + 1, sizeof *own);
+    uint32_t *all = calloc((size_t)(rows * columns) + 1, sizeof *all);
     for (int64_t i = 0; i < rows * own_width; i++)
         own[i] = mix((uint32_t)rank, (uint32_t)i);
     for (int64_t row = 0, i = 0; row < rows; row++) {
@@ -117,7 +117,8 @@ static bool gathers_right(pln_group *group, int64_t rows, const int64_t *widths,
 
 const char *gathers(pln_group *group) {
     int size = pln_group_size(group);
-    int64_t even[PLN_MAX_GROUP_SIZE], uneven[PLN_MAX_GROUP_SIZE], holed[PLN_MAX_GROUP_SIZE];
+    int64_t even[PLN_MAX_GROUP_SIZE] = {0}, uneven[PLN_MAX_GROUP_SIZE] = {0};
+    int64_t holed[PLN_MAX_GROUP_SIZE] = {0};
     int64_t last[PLN_MAX_GROUP_SIZE] = {0};
     for (int rank = 0; rank < size; rank++) {
         even[rank] = 16;
