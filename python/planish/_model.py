@@ -14,11 +14,12 @@ from . import _arrays, _batch, _c, _constraints, _messages, _options, _scoring, 
 from ._arrays import Tokens
 from ._context import Context
 from ._conversation import Conversation
-from ._device import Device, DeviceLike, own_device
+from ._device import Device, DeviceLike
 from ._engine import Engine
 from ._errors import ArgumentError
 from ._ffi import choose, decode, encode, positive
 from ._generator import Generator
+from ._group import Group
 from ._handle import Handle, made_by
 from ._hub import Source, existing, resolve
 from ._image import Image, Images, as_images
@@ -26,6 +27,7 @@ from ._job import Job, interruptibly
 from ._loading import Progress, load_interruptibly
 from ._messages import Message, Messages
 from ._options import ChatOptions, GenerateOptions
+from ._ranks import Ranks, Split
 from ._recorder import PRECISIONS, Precision
 from ._reply import Reply
 from ._request import Request
@@ -60,10 +62,10 @@ class Model(Generator):
 
     @staticmethod
     def _around(
-        handle: Handle, device: Device, options: _structs.pln_context_options, draft: Model | None
+        handle: Handle, ranks: Ranks, options: _structs.pln_context_options, draft: Model | None
     ) -> Model:
         self = Model.__new__(Model)
-        self._device, self._context_options = device, options
+        self._device, self._context_options = ranks.devices[0], options
         self._info = info = _structs.pln_model_info()
         _c.model_describe(handle, info)
         self._end_tokens = tuple(info.end_tokens[: info.end_token_count])
@@ -73,7 +75,7 @@ class Model(Generator):
             Part(Handle(None, handle), _c.model_chat_template, handle),
         )
         new_draft_context = draft._use_pool().new_context if draft else None
-        agree = device.info().phases_agree
+        agree = all(device.info().phases_agree for device in ranks.devices)
         self._open(handle, functools.partial(Context, handle, options, agree, new_draft_context))
         return self
 
@@ -86,9 +88,13 @@ class Model(Generator):
         self._close_dependants()
         self._sequences = None
 
+    def follow(self) -> None:
+        """On a rank of a Group other than 0, does its part until rank 0 has closed its model."""
+        _c.model_follow(self._use())
+
     @property
     def device(self) -> Device:
-        """Where it runs."""
+        """Where it runs; of several, this process's first."""
         if device := self._device:
             return device
         raise ArgumentError("the model is closed")
@@ -390,7 +396,9 @@ def load(
     source: Source,
     /,
     *,
-    device: DeviceLike = "auto",
+    device: DeviceLike | list[DeviceLike] | Group = "auto",
+    split: Split | None = None,
+    rank_timeout: float | None = None,
     threads: int | None = None,
     precision: Precision = "fast",
     fusion: bool = True,
@@ -411,7 +419,10 @@ def load(
 
     Args:
         source: A folder, a GGUF file, or a hub name as `download` takes it.
-        device: A name as `Device` takes it, or a Device.
+        device: A name as `Device` takes it, or a Device. Several, as a list or as "cuda:0,cuda:1",
+            share the model. So do the processes of a Group: see `Model.follow`.
+        split: By default "tensors" among equal devices, and otherwise "layers".
+        rank_timeout: The seconds that one of a list of devices waits for another; 60 by default.
         threads: Host threads; by default the cores that the process may use.
         precision: "fast", or "exact" to compute in float32.
         fusion: False gives one kernel an op: slower, with the same bits.
@@ -447,9 +458,9 @@ def load(
     named = [
         _structs.pln_named_adapter(encode(k), existing(x)) for k, x in (adapters or {}).items()
     ]
-    target = own_device(device, threads)
+    ranks = Ranks(device, threads, split, rank_timeout)
     path = resolve(source, "--if-supported", *(["--images"] if vision else []))
-    handle = Handle(_c.model_free, target._use())
+    handle = Handle(_c.model_free, *ranks.handles)
 
     def load_model(report: Any, warn: Any) -> None:
         wishes = _structs.pln_model_options(
@@ -461,7 +472,7 @@ def load(
             adapter_count=len(named),
             no_draft_head=draft is not None or not draft_head,
         )
-        _c.model_load(target._use(), path, wishes, ctypes.byref(handle))
+        _c.model_load_split(ranks.struct, path, wishes, ctypes.byref(handle))
 
     load_interruptibly(load_model, on_progress)
-    return Model._around(handle, target, options, draft)
+    return Model._around(handle, ranks, options, draft)
