@@ -117,7 +117,8 @@ static void print_text(const bench *b) {
     const pln_model_info *info = &b->opened.info;
     printf("device     %s: %s\n", b->device.name, b->device.description);
     if (info->ranks > 1)
-        printf("ranks      %d, split by %s\n", (int)info->ranks, info->split == PLN_SPLIT_LAYERS ? "layers" : "tensors");
+        printf("ranks      %d, split by %s\n", (int)info->ranks,
+               info->split == PLN_SPLIT_LAYERS ? "layers" : "tensors");
     printf("model      %s, %.2fB parameters, %.1f MB, loaded in %.2f s\n", info->family,
            (double)info->parameters / 1e9, (double)info->weight_bytes / 1e6,
            b->opened.load_seconds);

@@ -104,7 +104,8 @@ static pln_status examine(const cli_call *call, report *r) {
     if (!status)
         status = cli_estimate_model(r->device, path, r->checkpoint, &call->context, estimate);
     if (!status && cli_is_split(&r->ranks))
-        status = cli_estimate_shares(&r->ranks.ranks, r->checkpoint, &call->context, estimate, &r->shares);
+        status = cli_estimate_shares(&r->ranks.ranks, r->checkpoint, &call->context, estimate,
+                                     &r->shares);
     hub_preview_translate(&r->source, status ? pln_last_error() : path, r->name, sizeof r->name);
     if (status)
         return pln_fail(status, "%s", r->name);
@@ -205,7 +206,8 @@ static void print_memory(const cli_estimate *e) {
 }
 
 static void print_shares(const cli_shares *shares) {
-    printf("\nsplit by %s\n  %-14s%11s%11s%11s%11s\n", shares->split, "rank", "weights", "cache", "working", "free now");
+    printf("\nsplit by %s\n  %-14s%11s%11s%11s%11s\n", shares->split, "rank", "weights", "cache",
+           "working", "free now");
     for (size_t rank = 0; rank < shares->count; rank++) {
         printf("  %-3zu%-11s", rank, shares->devices[rank].name);
         print_size(shares->memory[rank].weight_bytes);

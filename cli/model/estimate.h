@@ -30,8 +30,8 @@ typedef struct cli_shares {
     pln_memory_estimate memory[PLN_MAX_GROUP_SIZE];
 } cli_shares;
 
-/* What each of several devices would hold. It replaces the verdicts of `whole`, the estimate for the
- * first alone. */
+/* What each of several devices would hold. It replaces the verdicts of `whole`, the estimate for
+ * the first alone. */
 pln_status cli_estimate_shares(const pln_ranks *ranks, const pln_checkpoint *checkpoint,
                                const pln_context_options *context, cli_estimate *whole,
                                cli_shares *shares);

@@ -14,7 +14,8 @@ enum { LONGEST_WAIT = 1000000 }; /* seconds */
 
 pln_status cli_open_device(const cli_call *call, pln_device **device) {
     if (call->device_name && strchr(call->device_name, ','))
-        return pln_fail(PLN_ERROR_ARGUMENT, "only a language model can be split: give --device one device here");
+        return pln_fail(PLN_ERROR_ARGUMENT,
+                        "only a language model can be split: give --device one device here");
     return pln_device_open(call->device_name, &call->device, device);
 }
 
@@ -145,7 +146,10 @@ static pln_status find_and_load(const cli_call *call, cli_text_use text, cli_mod
     hub_images images = call->has_images     ? HUB_IMAGES
                         : call->needs_vision ? HUB_IMAGES_IF_ANY
                                              : HUB_NO_IMAGES;
-    purpose use = {.device = opened->device, .call = call, .is_split = cli_is_split(&opened->ranks), .text = text};
+    purpose use = {.device = opened->device,
+                   .call = call,
+                   .is_split = cli_is_split(&opened->ranks),
+                   .text = text};
     char *path = NULL;
     pln_status status =
         wait_for_all(opened->ranks.ranks.group, find_model(call->operands[0], use, images, &path));

@@ -21,7 +21,8 @@ static pln_status split_names(const char *list, names *all) {
     for (const char *at = list ? list : "auto";; at++) {
         size_t length = strcspn(at, ",");
         if (all->count == PLN_MAX_GROUP_SIZE)
-            return pln_fail(PLN_ERROR_LIMIT, "--device takes at most %d devices", PLN_MAX_GROUP_SIZE);
+            return pln_fail(PLN_ERROR_LIMIT, "--device takes at most %d devices",
+                            PLN_MAX_GROUP_SIZE);
         char *name = all->items[all->count++];
         snprintf(name, NAME_SIZE, "%.*s", (int)pln_min(length, NAME_SIZE), at);
         all->cpus += strcmp(name, "cpu") == 0;
@@ -71,11 +72,13 @@ static void choose_gpu(int local_rank, char name[NAME_SIZE]) {
     bool is_auto = strcmp(name, "auto") == 0;
     pln_device_info present[PLN_MAX_GROUP_SIZE];
     size_t count = 0, found = 0, fitting[PLN_MAX_GROUP_SIZE];
-    if (strcmp(name, "cpu") == 0 || strchr(name, ':') || pln_device_list(present, PLN_MAX_GROUP_SIZE, &count))
+    if (strcmp(name, "cpu") == 0 || strchr(name, ':') ||
+        pln_device_list(present, PLN_MAX_GROUP_SIZE, &count))
         return;
     for (size_t i = 0; i < pln_min(count, PLN_MAX_GROUP_SIZE); i++)
         if (is_auto ? present[i].kind == present[0].kind
-                    : strncmp(present[i].name, name, strlen(name)) == 0 && present[i].name[strlen(name)] == ':')
+                    : strncmp(present[i].name, name, strlen(name)) == 0 &&
+                          present[i].name[strlen(name)] == ':')
             fitting[found++] = i;
     if (found)
         snprintf(name, NAME_SIZE, "%s", present[fitting[(size_t)local_rank % found]].name);
@@ -86,9 +89,10 @@ static pln_status open_own_device(const cli_call *call, const pln_placement *pla
     names all;
     PLN_TRY(split_names(call->device_name, &all));
     if (all.count > 1 && all.count != place->local_size)
-        return pln_fail(PLN_ERROR_ARGUMENT,
-                        "--device lists %d devices, but mpiexec started %d processes on this machine",
-                        all.count, place->local_size);
+        return pln_fail(
+            PLN_ERROR_ARGUMENT,
+            "--device lists %d devices, but mpiexec started %d processes on this machine",
+            all.count, place->local_size);
     char *name = all.items[place->local_rank % all.count];
     if (all.count == 1)
         choose_gpu(place->local_rank, name);

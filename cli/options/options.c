@@ -153,10 +153,13 @@ void cli_parse(cli_call *call, const cli_option *options) {
     const char *precision = "fast", *split = NULL;
     bool has_kv_bits = false;
     const cli_option common[] = {
-        {"device", 0, "NAME", "auto (the default), cpu, cuda[:N] or vulkan[:N]; or several, with commas",
+        {"device", 0, "NAME",
+         "auto (the default), cpu, cuda[:N] or vulkan[:N]; or several, with commas",
          .text = &call->device_name},
-        {"split", 0, "WAY", "share a model among devices by tensors (if they are equal) or layers", .text = &split},
-        {"rank-timeout", 0, "SECONDS", "how long one device waits for another (60)", .number = &call->rank_timeout, .min = 0.1, .max = 1e6},
+        {"split", 0, "WAY", "share a model among devices by tensors (if they are equal) or layers",
+         .text = &split},
+        {"rank-timeout", 0, "SECONDS", "how long one device waits for another (60)",
+         .number = &call->rank_timeout, .min = 0.1, .max = 1e6},
         {"threads", 0, "N", "host threads; by default one a core", .integer = &call->device.threads,
          .min = 1, .max = 1024},
         {"precision", 0, "NAME", "fast (the default), or exact for f32 throughout",

@@ -88,7 +88,7 @@ static pln_status open_context(pln_context *context, const pln_context_options *
     context->phases_agree = info.phases_agree;
     context->budget.limit = context->options.memory_limit;
     PLN_TRY(pln_store_open(&context->store, model->device, &model->network, &context->options,
-                          &context->budget));
+                           &context->budget));
     return open_on_followers(context);
 }
 
@@ -156,7 +156,8 @@ pln_status pln_context_program(pln_context *context, pln_phase phase, pln_progra
     *program = NULL;
     PLN_REQUIRE(context);
     if (context->channel.link)
-        return pln_fail(PLN_ERROR_UNSUPPORTED, "a split model's programs cannot be run one rank at a time");
+        return pln_fail(PLN_ERROR_UNSUPPORTED,
+                        "a split model's programs cannot be run one rank at a time");
     const pln_stage *stage = context->stages.latest;
     while (stage && !(stage->key.body_rows && stage->key.phase == phase && !stage->key.draft))
         stage = stage->next;

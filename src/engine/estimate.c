@@ -31,8 +31,10 @@ static pln_status add_vision_bytes(pln_device *device, const pln_checkpoint *che
     return status == PLN_ERROR_MEMORY ? status : PLN_OK;
 }
 
-static pln_status estimate_share(pln_device *device, const pln_share *share, const pln_checkpoint *checkpoint,
-                              const pln_context_options *options, pln_memory_estimate *estimate) {
+static pln_status estimate_share(pln_device *device, const pln_share *share,
+                                 const pln_checkpoint *checkpoint,
+                                 const pln_context_options *options,
+                                 pln_memory_estimate *estimate) {
     *estimate = (pln_memory_estimate){0};
     pln_device_info info;
     pln_network network = {.share = *share, .wants_draft_head = true};

@@ -90,7 +90,8 @@ static uint64_t digest_of_options(const pln_model *model, const pln_model_option
     pln_digest digest = pln_siphash((pln_digest){0}, parts, sizeof parts);
     for (size_t i = 0; i < model->adapters.count; i++)
         digest = add_text(digest, model->adapters.names[i]);
-    return suppressed->size ? pln_siphash(digest, suppressed->data, suppressed->size).low : digest.low;
+    return suppressed->size ? pln_siphash(digest, suppressed->data, suppressed->size).low
+                            : digest.low;
 }
 
 static pln_status agree_on_plan(loading *l) {
@@ -101,9 +102,10 @@ static pln_status agree_on_plan(loading *l) {
                                        model->on_host, pln_model_own_bytes(model)};
     PLN_TRY(pln_link_meet(link, status, own));
     if (odd_rank(link, 0))
-        return pln_fail(PLN_ERROR_ARGUMENT,
-                        "rank %d has other adapters, image support or generation settings than rank 0",
-                        odd_rank(link, 0));
+        return pln_fail(
+            PLN_ERROR_ARGUMENT,
+            "rank %d has other adapters, image support or generation settings than rank 0",
+            odd_rank(link, 0));
     model->on_host = link->answers[0].values[1]; /* it decides how inputs are laid out */
     for (int rank = 0; rank < link->ranks; rank++)
         model->others_bytes += rank == link->rank ? 0 : link->answers[rank].values[2];
@@ -231,8 +233,11 @@ pln_status pln_model_load_split(const pln_ranks *ranks, const char *path,
     PLN_REQUIRE(path);
     PLN_TRY(pln_check_ranks(ranks));
     if (ranks->group ? pln_group_size(ranks->group) == 1 : ranks->device_count == 1)
-        return pln_model_load(ranks->group ? pln_group_device(ranks->group) : ranks->devices[0], path, options, model);
-    loading l = {.path = path, .options = options ? *options : (pln_model_options){0}, .split = ranks->split};
+        return pln_model_load(ranks->group ? pln_group_device(ranks->group) : ranks->devices[0],
+                              path, options, model);
+    loading l = {.path = path,
+                 .options = options ? *options : (pln_model_options){0},
+                 .split = ranks->split};
     PLN_TRY(PLN_CHECK_TAIL(pln_model_options, &l.options));
     pln_status status = ranks->group ? load_in_group(&l, ranks->group) : load_on_threads(&l, ranks);
     if (status)

@@ -138,7 +138,7 @@ pln_status pln_check_room(pln_device *device, uint64_t weight_bytes, bool *on_ho
 }
 
 pln_status pln_model_plan(pln_model *model, const pln_checkpoint *checkpoint,
-                       const pln_model_options *options) {
+                          const pln_model_options *options) {
     const char *path = pln_checkpoint_path(checkpoint);
     model->network.wants_draft_head = !options->no_draft_head;
     pln_status status = pln_network_plan(&model->network, checkpoint, model->device);
@@ -149,8 +149,8 @@ pln_status pln_model_plan(pln_model *model, const pln_checkpoint *checkpoint,
     if (!status && options->needs_images)
         status = pln_model_check_vision(model);
     if (!status)
-        status = pln_in_context(pln_check_room(model->device, pln_model_own_bytes(model), &model->on_host),
-                                path);
+        status = pln_in_context(
+            pln_check_room(model->device, pln_model_own_bytes(model), &model->on_host), path);
     if (!status)
         status = load_text(model, checkpoint, options->no_text);
     return status ? status : read_defaults(model, checkpoint, options);
@@ -256,7 +256,9 @@ pln_status pln_model_describe(const pln_model *model, pln_model_info *info) {
         .adapters = (const char *const *)model->adapters.names,
         .adapter_count = model->adapters.count,
         .ranks = model->link ? (uint64_t)model->link->ranks : 1,
-        .split = !model->link ? 0 : network->share.by_layers ? PLN_SPLIT_LAYERS : PLN_SPLIT_TENSORS,
+        .split = !model->link               ? 0
+                 : network->share.by_layers ? PLN_SPLIT_LAYERS
+                                            : PLN_SPLIT_TENSORS,
     };
     snprintf(info->family, sizeof info->family, "%s", network->model_type);
     return PLN_OK;

@@ -24,9 +24,9 @@ typedef struct pln_absence {
 
 struct pln_model {
     atomic_size_t owners;
-    pln_device *device; /* the weights keep it alive */
-    bool on_host;       /* the device is the CPU, where a submission returns only when done */
-    pln_link *link;     /* to the other ranks; NULL on one device */
+    pln_device *device;    /* the weights keep it alive */
+    bool on_host;          /* the device is the CPU, where a submission returns only when done */
+    pln_link *link;        /* to the other ranks; NULL on one device */
     uint64_t others_bytes; /* of their weights */
     pln_network network;
     pln_vision vision; /* no planes if there is none */

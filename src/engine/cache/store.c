@@ -206,7 +206,8 @@ static pln_status copy_before_write(pln_store *store, pln_layer_kind kind, int32
     if (status)
         return status;
     int32_t own = take(store, kind);
-    status = pln_pages_copy(pool, (size_t)pool->pages[own].place, (size_t)pool->pages[shared].place);
+    status =
+        pln_pages_copy(pool, (size_t)pool->pages[own].place, (size_t)pool->pages[shared].place);
     pln_pages_release(pool, status ? own : shared);
     if (!status)
         *entry = own;

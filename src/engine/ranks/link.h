@@ -45,7 +45,7 @@ typedef struct pln_link {
     pln_group *group;
     bool owns_group;
     int rank, ranks;
-    int sharers;         /* the ranks that use this one's memory, itself included */
+    int sharers;              /* the ranks that use this one's memory, itself included */
     pln_rank_answer *answers; /* each rank's latest */
 
     /* A model's contexts may be on different threads. The lock makes the order of their commands
@@ -73,7 +73,8 @@ void pln_link_free(pln_link *link);
 /* Starts a thread that takes no signals, and that freeing the link joins. */
 pln_status pln_link_start(pln_link *link, void *(*run)(void *), void *user);
 
-/* Gives every rank the calling thread's error, for good. Passes `status` on; PLN_OK does nothing. */
+/* Gives every rank the calling thread's error, for good. Passes `status` on; PLN_OK does nothing.
+ */
 pln_status pln_link_break(pln_link *link, pln_status status);
 
 /* Every rank calls this, with its status and its values, which may be NULL. It fills `answers`, and

@@ -43,7 +43,8 @@ pln_status pln_place(const pln_site *sites, int ranks, pln_split split, pln_shar
         return pln_fail(PLN_ERROR_ARGUMENT,
                         "a split by tensors needs devices of one kind: split by layers instead");
     bool are_equal = same_kind && same_size;
-    *share = (pln_share){.ranks = ranks, .by_layers = split == PLN_SPLIT_LAYERS || (!split && !are_equal)};
+    *share = (pln_share){.ranks = ranks,
+                         .by_layers = split == PLN_SPLIT_LAYERS || (!split && !are_equal)};
     for (int rank = 0; rank < ranks && !are_equal; rank++)
         share->portions[rank] =
             (double)sites[rank].free_bytes / pln_count_sharers(sites, ranks, rank);

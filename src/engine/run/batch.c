@@ -90,7 +90,7 @@ static bool resumes(const pln_batch *batch, const pln_span *span) {
 static pln_status resume(pln_context *context, const pln_span *span, const pln_batch *before) {
     const pln_sequence *sequence = span->sequence;
     PLN_TRY(pln_io_copy(context, PLN_IO_GUESSING, 0, sequence->kv.hidden, 0,
-                            pln_tensor_bytes(sequence->kv.hidden)));
+                        pln_tensor_bytes(sequence->kv.hidden)));
     PLN_TRY(pln_send_head_row(&(pln_span){.sequence = span->sequence, .start = span->start}, before,
                               sequence->tokens[span->start]));
     return pln_stages_submit(context, PLN_RESUME_KEY, NULL, 0, NULL);

@@ -67,7 +67,8 @@ static pln_status run(const pln_guessing *guessing, result *results, float *logi
                          .seed = guessing->seed};
         status = pln_send_head_row(&step, NULL, i ? PLN_TOKEN_OF_CHOICE(0) : guessing->next);
         if (!status)
-            status = pln_stages_submit(guessing->sequence->context, pln_guess_key(!i, logits), reads, logits ? 2 : 1, NULL);
+            status = pln_stages_submit(guessing->sequence->context, pln_guess_key(!i, logits),
+                                       reads, logits ? 2 : 1, NULL);
     }
     for (size_t i = 0; i < 2; i++) {
         pln_status fault = pln_wait(programs[i], 0);

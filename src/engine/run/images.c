@@ -117,9 +117,9 @@ pln_status pln_images_send(const pln_image_list *list, pln_context *context, con
         PLN_TRY(pln_tower_run(context, image->image));
         for (int plane = 0; plane < vision->planes; plane++)
             PLN_TRY(pln_io_copy(context, PLN_IO_FEATURES,
-                                    ((size_t)plane * rows + first_row) * row_bytes,
-                                    context->tower.planes[plane],
-                                    (begin - image->start) * row_bytes, (end - begin) * row_bytes));
+                                ((size_t)plane * rows + first_row) * row_bytes,
+                                context->tower.planes[plane], (begin - image->start) * row_bytes,
+                                (end - begin) * row_bytes));
         for (size_t row = first_row; row < first_row + end - begin; row++)
             indices[row] = (int32_t)row;
     }

@@ -52,8 +52,8 @@ static pln_status send_table(pln_context *context, const pln_sequence *sequence,
     for (size_t i = same; i < table->end; i++)
         sent[i] = pages[table->pages[i]].place;
     size_t size = (table->end - same) * PLN_WORD;
-    pln_status status = pln_io_write(context, (pln_io)kind, (start + same) * PLN_WORD,
-                                               sent + same, size);
+    pln_status status =
+        pln_io_write(context, (pln_io)kind, (start + same) * PLN_WORD, sent + same, size);
     if (status)
         memset(sent + same, 0xff, size);
     return status;
@@ -171,7 +171,7 @@ pln_status pln_send_body(pln_context *context, pln_batch *batch, const pln_batch
                                     columns + PLN_BODY_IMAGE_ROWS * rows));
     }
     return pln_io_write(context, PLN_IO_BODY, PLN_BODY_AT * PLN_WORD, columns,
-                                  batch->body_inputs.size);
+                        batch->body_inputs.size);
 }
 
 pln_status pln_send_head_row(const pln_span *span, const pln_batch *before, int32_t next) {
@@ -189,8 +189,7 @@ pln_status pln_send_head_row(const pln_span *span, const pln_batch *before, int3
     row.columns[PLN_BODY_NEXT_SOURCES] = is_result ? ~next : PLN_BODY_AT + PLN_BODY_NEXT_TOKENS;
     write_settings(span, row.settings + PLN_BODY_COLUMNS);
     PLN_TRY(send_table(context, sequence, PLN_LAYER_FULL));
-    return pln_io_write(context, PLN_IO_BODY, PLN_BODY_AT * PLN_WORD, &row,
-                                  sizeof row);
+    return pln_io_write(context, PLN_IO_BODY, PLN_BODY_AT * PLN_WORD, &row, sizeof row);
 }
 
 /* `source` is the row of the stream for the span's first choice. */
@@ -222,8 +221,7 @@ pln_status pln_prepare_head(pln_context *context, pln_batch *batch) {
             continue;
         const pln_tensor *hidden = span->sequence->kv.hidden;
         size_t size = pln_tensor_bytes(hidden);
-        PLN_TRY(pln_io_copy(context, PLN_IO_STREAM, spare_row++ * size, hidden, 0,
-                                size));
+        PLN_TRY(pln_io_copy(context, PLN_IO_STREAM, spare_row++ * size, hidden, 0, size));
     }
     return PLN_OK;
 }

@@ -206,7 +206,7 @@ static bool has_part_in(const pln_context *context, pln_stage_key key) {
 }
 
 static pln_status prepare(pln_context *context, const pln_stage_key *keys, size_t count,
-                              pln_io_needs needs) {
+                          pln_io_needs needs) {
     size_t words[PLN_IO_COUNT];
     measure(context, keys, count, needs, words);
     for (int io = 0; io < PLN_IO_COUNT; io++)

@@ -1,10 +1,12 @@
 """The commands on several ranks, as threads and under mpiexec, against the same on one device."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import family_models
 import head_models
@@ -16,6 +18,8 @@ import vision_models
 from command import BUILD, kept_model, logits, planish, refusal
 from serving import Server
 
+MPIEXEC = Path(sys.executable).with_name("mpiexec")
+ENVIRONMENT = os.environ | dict(PATH=f"{MPIEXEC.parent}:{os.environ['PATH']}")
 SPLITS = ["tensors", "layers"]
 TOKENS = [(7 * i + 3) % 200 for i in range(20)]
 ONE = ["--device", "cpu", "--threads", 1]
@@ -27,18 +31,12 @@ FAMILIES = [
 ]
 
 
-def mpiexec(*options):
-    if not (program := shutil.which("mpiexec")):
-        pytest.skip("mpiexec is not installed")
-    return [program, *map(str, options)]
-
-
 def launch(*commands, status=0, **options):
     """One process for each command's arguments."""
     words = [word for each in commands for word in (":", "-n", 1, BUILD / "planish", *each)]
     options.setdefault("input", "")
     result = subprocess.run(
-        mpiexec(*words[1:]), capture_output=True, text=True, timeout=120, **options
+        [MPIEXEC, *map(str, words[1:])], capture_output=True, text=True, timeout=60, env=ENVIRONMENT, **options
     )
     assert bool(result.returncode) == bool(status), result.stdout + result.stderr
     return result
@@ -154,15 +152,15 @@ def test_ranks_that_disagree_fail_together_with_one_message(tmp_path):
 @pytest.mark.parametrize(
     "rank, number", [(1, signal.SIGKILL), (0, signal.SIGSTOP)], ids=["one-dies", "leader-stalls"]
 )
-def test_two_network_namespaces_serve_until_a_rank_is_lost(chatty, rank, number):
-    probe = "unshare -Urn ip link add name one type veth peer name two"
+def test_two_network_namespaces_serve_until_a_rank_is_lost(chatty, rank, number, tmp_path):
+    probe = " ".join(two_machines.UNSHARE) + " ip link add name one type veth peer name two"
     if subprocess.run(probe, shell=True, capture_output=True).returncode:
         pytest.skip("network namespaces with a virtual cable cannot be made here")
     with Server(chatty, *ONE) as server:
         expected = server.json("/v1/completions", two_machines.REQUEST)["choices"]
     script = [sys.executable, two_machines.__file__, chatty, str(rank), str(int(number))]
-    command = ["unshare", "-Urn", *script, *mpiexec("-n", 2)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=180)
+    command = [*two_machines.UNSHARE, *script, tmp_path, MPIEXEC, "-disable-auto-cleanup", "-n", "2"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=90, env=ENVIRONMENT)
     assert result.returncode == 0, result.stderr
     seen = json.loads(result.stdout)
     assert seen["reply"] == expected and seen["bytes"] > 10_000

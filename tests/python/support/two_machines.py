@@ -1,16 +1,13 @@
 """Serves a model from two network namespaces, signals one rank, and prints what happened as JSON.
 
-Run it as `unshare -Urn python two_machines.py MODEL RANK SIGNAL MPIEXEC...`. Only a virtual cable
+Run it under UNSHARE, with the arguments MODEL RANK SIGNAL FOLDER MPIEXEC... Only a virtual cable
 joins the namespaces, and neither reaches anything else.
 """
 
-import contextlib
 import json
 import os
-import signal
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -25,9 +22,13 @@ folder=$1 other=$2; shift 2
 [ "$PMI_RANK" = 0 ] || set -- nsenter --net="$other" "$@"
 sh -c 'echo $$ > "$0"; exec "$@"' "$folder/pid$PMI_RANK" "$@"
 echo $? > "$folder/status$PMI_RANK"
-until [ -e "$folder/done" ]; do sleep 0.1; done
+exec sleep infinity
 """
-OVER_TCP = dict(MPIR_CVAR_NOLOCAL="1", FI_PROVIDER="tcp", UCX_TLS="tcp", UCX_NET_DEVICES="cable")
+OVER_TCP = dict(
+    MPIR_CVAR_NOLOCAL="1", MPIR_CVAR_CH4_NETMOD="ofi", FI_PROVIDER="tcp", FI_TCP_IFACE="cable"
+)
+# With processes of its own too, all of which end when it does.
+UNSHARE = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
 
 
 def join(holder):
@@ -58,23 +59,12 @@ def observe(server, folder, rank, number):
     return seen | dict(status=int(status), seconds=time.monotonic() - start, log=server.log)
 
 
-def main(model, rank, number, *mpiexec):
-    with contextlib.ExitStack() as ending:
-        folder = Path(ending.enter_context(tempfile.TemporaryDirectory()))
-        holder = ending.enter_context(
-            subprocess.Popen(["unshare", "-n", "cat"], stdin=subprocess.PIPE)
-        )
-        launcher = [*mpiexec, "sh", "-c", RANK, "rank", folder, join(holder)]
-        options = ["--device", "cpu", "--rank-timeout", TIMEOUT, "--no-warm-up"]
-        server = Server(model, *options, env=OVER_TCP, launcher=launcher)
-        try:
-            print(json.dumps(observe(server, folder, int(rank), int(number))))
-        finally:
-            for each in (0, 1):
-                if not (folder / f"status{each}").exists():
-                    os.kill(int((folder / f"pid{each}").read_text()), signal.SIGKILL)
-            (folder / "done").touch()
-            server.process.wait(timeout=30)
+def main(model, rank, number, folder, *mpiexec):
+    holder = subprocess.Popen(["unshare", "-n", "sleep", "infinity"])
+    launcher = [*mpiexec, "sh", "-c", RANK, "rank", folder, join(holder)]
+    options = ["--device", "cpu", "--rank-timeout", TIMEOUT, "--no-warm-up"]
+    server = Server(model, *options, env=OVER_TCP, launcher=launcher)
+    print(json.dumps(observe(server, Path(folder), int(rank), int(number))))
 
 
 if __name__ == "__main__":
