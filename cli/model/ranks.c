@@ -3,6 +3,7 @@
 #include "common/arithmetic.h"
 #include "support/try.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -107,6 +108,7 @@ pln_status cli_join_processes(const cli_call *call, int *rank) {
     if (place.size == 1)
         return PLN_OK;
     *rank = place.rank;
+    (void)signal(SIGUSR1, SIG_IGN); /* how MPICH's launcher says that a rank has died */
     pln_device *device = NULL;
     pln_group_options options = {.timeout_seconds = call->rank_timeout};
     pln_status status = open_own_device(call, &place, &device);

@@ -20,8 +20,9 @@ class Generator(Resource):
     _reuses_replies = False
     _pool: Pool | None
 
-    def _open(self, model: Handle, new_context: Callable[[], Context]) -> None:
-        self._pool = Pool(new_context)
+    def _open(self, model: Handle, new_context: Callable[[], Context] | None) -> None:
+        """A rank that follows has no contexts."""
+        self._pool = Pool(new_context) if new_context else None
         self._lock = threading.RLock()
         self._dependants: weakref.WeakSet[Stream | Resource] = weakref.WeakSet()
         self._handle = model
@@ -30,7 +31,7 @@ class Generator(Resource):
         pool = self._pool
         self._use()
         if pool is None:
-            raise ArgumentError(f"the {type(self).__name__.lower()} is closed")
+            raise ArgumentError(f"the {type(self).__name__.lower()} is closed, or only follows")
         return pool
 
     def _adopt(self, dependant: Stream | Resource) -> None:

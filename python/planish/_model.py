@@ -76,7 +76,8 @@ class Model(Generator):
         )
         new_draft_context = draft._use_pool().new_context if draft else None
         agree = all(device.info().phases_agree for device in ranks.devices)
-        self._open(handle, functools.partial(Context, handle, options, agree, new_draft_context))
+        new_context = functools.partial(Context, handle, options, agree, new_draft_context)
+        self._open(handle, None if ranks.follows else new_context)
         return self
 
     def close(self) -> None:

@@ -34,6 +34,7 @@ class Ranks:
         timeout: float | None,
     ) -> None:
         self.struct = _structs.pln_ranks(split=choose("split", split, SPLITS) if split else 0)
+        self.follows = isinstance(device, Group) and device.rank > 0
         if isinstance(device, Group):
             if threads is not None or timeout is not None:
                 raise ArgumentError("a Group has its own threads and timeout")

@@ -14,7 +14,7 @@ from pathlib import Path
 from serving import Server, eventually
 
 REQUEST = dict(prompt="Bread rises", max_tokens=12, temperature=0, logprobs=2)
-TIMEOUT = 3
+TIMEOUT = 5
 # Each rank notes its process and its exit status, and the second moves to the other namespace. The
 # shell outlives the rank, or else mpiexec would end the other before it could say anything.
 RANK = """
@@ -40,6 +40,9 @@ def join(holder):
     for number, where in enumerate([[], ["nsenter", f"--net={other}"]], 1):
         setup = f"link set lo up\naddr add 192.0.2.{number}/24 dev cable\nlink set cable up\n"
         subprocess.run([*where, "ip", "-batch", "-"], input=setup, text=True, check=True)
+    for where in ([], ["nsenter", f"--net={other}"]):
+        show = [*where, "ip", "link", "show", "cable"]
+        eventually(lambda show=show: b"state UP" in subprocess.check_output(show))
     return other
 
 
