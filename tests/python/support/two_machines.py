@@ -4,6 +4,7 @@ Run it under UNSHARE, with the arguments MODEL RANK SIGNAL FOLDER MPIEXEC... Onl
 joins the namespaces, and neither reaches anything else.
 """
 
+import contextlib
 import json
 import os
 import subprocess
@@ -57,7 +58,8 @@ def observe(server, folder, rank, number):
     os.kill(int((folder / f"pid{rank}").read_text()), number)
     start, survivor = time.monotonic(), folder / f"status{1 - rank}"
     if rank:
-        seen["next_status"] = server.ask("/v1/completions", REQUEST).status
+        with contextlib.suppress(ConnectionError):  # it may have noticed already, and gone
+            seen["next_status"] = server.ask("/v1/completions", REQUEST).status
     status = eventually(lambda: survivor.exists() and survivor.read_text())
     return seen | dict(status=int(status), seconds=time.monotonic() - start, log=server.log)
 
