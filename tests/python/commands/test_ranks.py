@@ -36,7 +36,12 @@ def launch(*commands, status=0, **options):
     words = [word for each in commands for word in (":", "-n", 1, BUILD / "planish", *each)]
     options.setdefault("input", "")
     result = subprocess.run(
-        [MPIEXEC, *map(str, words[1:])], capture_output=True, text=True, timeout=60, env=ENVIRONMENT, **options
+        [MPIEXEC, *map(str, words[1:])],
+        capture_output=True,
+        text=True,
+        timeout=60,
+        env=ENVIRONMENT,
+        **options,
     )
     assert bool(result.returncode) == bool(status), result.stdout + result.stderr
     return result
@@ -159,7 +164,15 @@ def test_two_network_namespaces_serve_until_a_rank_is_lost(chatty, rank, number,
     with Server(chatty, *ONE) as server:
         expected = server.json("/v1/completions", two_machines.REQUEST)["choices"]
     script = [sys.executable, two_machines.__file__, chatty, str(rank), str(int(number))]
-    command = [*two_machines.UNSHARE, *script, tmp_path, MPIEXEC, "-disable-auto-cleanup", "-n", "2"]
+    command = [
+        *two_machines.UNSHARE,
+        *script,
+        tmp_path,
+        MPIEXEC,
+        "-disable-auto-cleanup",
+        "-n",
+        "2",
+    ]
     result = subprocess.run(command, capture_output=True, text=True, timeout=90, env=ENVIRONMENT)
     assert result.returncode == 0, result.stderr
     seen = json.loads(result.stdout)

@@ -13,7 +13,9 @@ PROMPTS = ["Bread rises", "abc " * 30, "x"]
 def replies(model):
     """From several threads at once, each of which has a context of its own on every rank."""
     with ThreadPoolExecutor(len(PROMPTS)) as pool:
-        return list(pool.map(lambda x: list(model.generate(x, max_tokens=8, seed=1).tokens), PROMPTS))
+        return list(
+            pool.map(lambda x: list(model.generate(x, max_tokens=8, seed=1).tokens), PROMPTS)
+        )
 
 
 @pytest.fixture(scope="module")
