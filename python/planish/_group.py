@@ -6,14 +6,9 @@ import threading
 from collections.abc import Sequence
 
 from . import _c, _structs
-from ._device import Device, DeviceLike
+from ._device import Device, DeviceLike, own_device
 from ._ffi import encode, positive
 from ._handle import Handle, Resource, made_by
-
-
-def _own_device(device: DeviceLike) -> Device:
-    """Two ranks may not share a device, as they would if each took a name's usual one."""
-    return device if isinstance(device, Device) else Device(device)
 
 
 def _options(timeout: float | None) -> _structs.pln_group_options:
@@ -46,7 +41,7 @@ class Group(Resource):
     @staticmethod
     def of_threads(devices: Sequence[DeviceLike], *, timeout: float | None = None) -> list["Group"]:
         """A rank for each device, to be used by a thread each."""
-        opened = [_own_device(device) for device in devices]
+        opened = [own_device(device, None) for device in devices]
         pointers = ctypes.c_void_p * len(opened)
         handles, ranks = [device._use() for device in opened], pointers()
         _c.group_new(pointers(*(h.value for h in handles)), len(opened), _options(timeout), ranks)
@@ -55,7 +50,7 @@ class Group(Resource):
     @staticmethod
     def join(device: DeviceLike = "cpu", *, timeout: float | None = None) -> "Group":
         """This process's rank among those that mpiexec started, all of which call this."""
-        opened, made = _own_device(device), ctypes.c_void_p()
+        opened, made = own_device(device, None), ctypes.c_void_p()
         _c.group_join(opened._use(), _options(timeout), ctypes.byref(made))
         return Group._around(made.value, opened)
 

@@ -63,8 +63,9 @@ pln_status pln_group_agree(pln_group *group, pln_status status) {
     if (is_unanimous) /* then it is no one rank's fault */
         return status;
     carried = broadcast(group, "group_agree", first, PLN_NO_RANK, message, sizeof message - 1);
-    return carried != PLN_OK ? carried
-                             : pln_fail((pln_status)all[first].status, "rank %d: %s", first, message);
+    return carried != PLN_OK
+               ? carried
+               : pln_fail((pln_status)all[first].status, "rank %d: %s", first, message);
 }
 
 pln_status pln_group_match(pln_group *group, const char *what, const void *data, size_t size) {

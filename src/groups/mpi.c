@@ -1,9 +1,12 @@
-/* Starting and finalising MPI block until every process does the same, with no deadline. So a
- * thread of its own does both, and callers wait for that thread only as long as they choose. */
+/* Any call to MPI may block for ever: starting and finalising until every process does the same,
+ * and even MPI_Isend, as it tries to reach a process that has died. So one thread, the courier,
+ * makes every call, and the others wait for it only as long as they choose. */
 #include "groups/mpi.h"
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,13 +21,15 @@ typedef struct pln_mpi_handle *handle;
 #define COMM_WORLD ((handle)0x101)
 #define ERRORS_RETURN ((handle)0x143)
 #define BYTE ((handle)0x247)
-enum { ABI_VERSION = 1, THREAD_SERIALIZED = 2048, THREAD_MULTIPLE = 4096 };
+enum { ABI_VERSION = 1, THREAD_FUNNELED = 1024, THREAD_MULTIPLE = 4096 };
 
 #define LIBRARY "libmpi_abi.so.1"
 
 /* When one process exits without finalising, mpiexec kills the rest. After a failure this is how
  * long they have to report it. */
 static const double grace_seconds = 2;
+
+static const double poll_seconds = 3e-5;
 
 // clang-format off
 #define FUNCTIONS(F)                                                                               \
@@ -53,12 +58,28 @@ static struct {
 
 typedef enum stage { UNOPENED, STARTING, RUNNING, BROKEN, FINALISING, FINALISED } stage;
 
-/* The lock also makes calls to MPI take turns. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* A call for the courier. It works on a copy, since the caller may be gone by the time it ends. */
+typedef struct errand {
+    enum { DUPLICATE, DESCRIBE, SEND, RECEIVE, TEST, CANCEL } kind;
+    pln_mpi_world world;
+    int rank, tag, size;
+    void *data;
+    handle request;
+} errand;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* never held in a call to MPI */
 static pthread_cond_t changed;
-static stage now;
+static _Atomic stage now;
 static pln_mpi_outlook outlook;
-static pid_t owner;
+static pid_t owner;     /* of a library that we must finalise */
+static double patience; /* for one call: the latest group's timeout */
+static int stuck_rank = -1;
+
+/* Callers take turns. Each posts an errand, and the courier counts it off. */
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+static errand current;
+static bool has_succeeded;
+static _Atomic uint64_t posted, finished;
 
 /* A Python environment has its MPI beside its mpiexec, where the loader does not look. */
 static void *open_beside_launcher(void) {
@@ -111,142 +132,211 @@ static void finalise_at_exit(void) {
     while (now == FINALISING && outlook == PLN_MPI_SOUND)
         pthread_cond_wait(&changed, &lock);
     double deadline = pln_host_seconds() + grace_seconds;
-    while (now != FINALISED && now != BROKEN && pln_condition_wait(&changed, &lock, deadline))
+    while (now != FINALISED && pln_condition_wait(&changed, &lock, deadline))
         continue;
     owner = 0;
     pthread_mutex_unlock(&lock);
 }
 
+/* The lock is held. Errands come in bursts, and most take less time than to sleep and wake. */
+static void await_count(const _Atomic uint64_t *count, uint64_t wanted, double deadline) {
+    pthread_mutex_unlock(&lock);
+    for (double end = pln_host_seconds() + poll_seconds;
+         *count < wanted && pln_host_seconds() < end;)
+        sched_yield();
+    pthread_mutex_lock(&lock);
+    while (*count < wanted && now == RUNNING && pln_condition_wait(&changed, &lock, deadline))
+        continue;
+}
+
+static int call_mpi(errand *e) {
+    static handle duplicate; /* MPI may write it whenever the others arrive */
+    pln_mpi_world *w = &e->world;
+    int is_done = 0, error = 0;
+    switch (e->kind) {
+    case DUPLICATE:
+        return mpi.Comm_idup(COMM_WORLD, &duplicate, &e->request);
+    case DESCRIBE:
+        w->communicator = duplicate;
+        return mpi.Comm_set_errhandler(duplicate, ERRORS_RETURN) ||
+               mpi.Comm_rank(duplicate, &w->rank) || mpi.Comm_size(duplicate, &w->size);
+    case SEND:
+        return mpi.Isend(e->data, e->size, BYTE, e->rank, e->tag, w->communicator, &e->request);
+    case RECEIVE:
+        return mpi.Irecv(e->data, e->size, BYTE, e->rank, e->tag, w->communicator, &e->request);
+    case TEST:
+        error = mpi.Test(&e->request, &is_done, NULL);
+        e->request = is_done ? NULL : e->request;
+        return error;
+    default:
+        return mpi.Cancel(&e->request);
+    }
+}
+
+/* The lock is held, but for the calls. */
+static void run_errands(void) {
+    while (now == RUNNING) {
+        await_count(&posted, finished + 1, pln_host_seconds() + 3600);
+        if (posted == finished)
+            continue;
+        errand e = current;
+        pthread_mutex_unlock(&lock);
+        int error = call_mpi(&e);
+        pthread_mutex_lock(&lock);
+        current = e, has_succeeded = !error;
+        finished++;
+        pthread_cond_broadcast(&changed);
+    }
+}
+
 /* MPI adds exit handlers as it starts, which expect it to have been finalised. The latest handler
  * runs first, so ours is added again after them. */
-static void *start_and_finalise(void *unused) {
+static bool initialise(void) {
     int level = 0;
-    bool has_started =
-        mpi.Init_thread(NULL, NULL, THREAD_SERIALIZED, &level) == 0 && level >= THREAD_SERIALIZED &&
-        mpi.Comm_set_errhandler(COMM_WORLD, ERRORS_RETURN) == 0 && atexit(finalise_at_exit) == 0;
+    return mpi.Init_thread(NULL, NULL, THREAD_FUNNELED, &level) == 0 && level >= THREAD_FUNNELED &&
+           mpi.Comm_set_errhandler(COMM_WORLD, ERRORS_RETURN) == 0 && atexit(finalise_at_exit) == 0;
+}
+
+static void *be_courier(void *is_started) {
+    bool is_sound = is_started || initialise();
     pthread_mutex_lock(&lock);
-    move_to(has_started ? RUNNING : BROKEN);
-    while (now == RUNNING)
-        pthread_cond_wait(&changed, &lock);
-    pthread_mutex_unlock(&lock);
-    if (has_started) {
+    move_to(is_sound ? RUNNING : BROKEN);
+    run_errands();
+    if (now == FINALISING) {
+        pthread_mutex_unlock(&lock);
         (void)mpi.Finalize();
         pthread_mutex_lock(&lock);
         move_to(FINALISED);
-        pthread_mutex_unlock(&lock);
     }
-    return unused;
+    pthread_mutex_unlock(&lock);
+    return NULL;
+}
+
+/* False if the call fails, or does not return in time. After that, no call is made again. */
+static bool ask_courier(errand *e) {
+    pthread_mutex_lock(&turn);
+    pthread_mutex_lock(&lock);
+    bool is_sound = now == RUNNING && posted == finished;
+    if (is_sound) {
+        current = *e;
+        posted++;
+        pthread_cond_broadcast(&changed);
+        /* In steps, so that a process which was suspended does not take that for a long call. */
+        for (int step = 0; step < 8 && finished < posted; step++)
+            await_count(&finished, posted, pln_host_seconds() + patience / 8);
+        if (finished < posted && now == RUNNING) {
+            stuck_rank = e->kind == SEND ? e->rank : -1;
+            outlook = PLN_MPI_HOPELESS;
+            move_to(BROKEN);
+        }
+        is_sound = finished == posted && has_succeeded;
+        *e = current;
+    }
+    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&turn);
+    e->request = is_sound ? e->request : NULL;
+    return is_sound;
 }
 
 /* The program's own calls to MPI do not take turns with ours. */
-static pln_status share_with_program(void) {
+static pln_status check_sharing(void) {
     int level = 0, is_finalised = 0;
     if (mpi.Finalized(&is_finalised) != 0 || is_finalised)
         return PLN_REFUSE("the program has finalised MPI");
     if (mpi.Query_thread(&level) != 0 || level < THREAD_MULTIPLE)
         return PLN_REFUSE("the program has initialised MPI without MPI_THREAD_MULTIPLE");
-    now = RUNNING;
     return PLN_OK;
 }
 
 static pln_status start(void) {
-    pln_status status = open_library();
     int is_started = 0;
+    pln_status status = open_library();
+    if (status == PLN_OK && mpi.Initialized(&is_started) == 0 && is_started)
+        status = check_sharing();
     if (status != PLN_OK)
         return status;
-    if (mpi.Initialized(&is_started) == 0 && is_started)
-        return share_with_program();
     pthread_t thread;
-    owner = getpid();
     if (!pln_condition_init(&changed) || atexit(finalise_at_exit) != 0 ||
-        !pln_start_quiet_thread(&thread, start_and_finalise, NULL))
+        !pln_start_quiet_thread(&thread, be_courier, is_started ? &mpi : NULL))
         return pln_fail(PLN_ERROR_MEMORY, "cannot start a thread for MPI");
     pthread_detach(thread);
+    owner = is_started ? 0 : getpid();
     now = STARTING;
     return PLN_OK;
 }
 
 static pln_status fail_to_meet(double timeout) {
-    outlook = PLN_MPI_HOPELESS;
+    pln_mpi_expect(PLN_MPI_HOPELESS);
     return pln_fail(PLN_ERROR_DEVICE, "not every rank has joined within %g s", timeout);
 }
 
-/* The lock is held, but for the pauses. */
 static pln_status duplicate_world(double timeout, pln_mpi_world *world) {
-    /* MPI may write to these whenever the others arrive, even after we have given up. */
-    static handle communicator, request;
-    if (request)
+    static atomic_bool is_under_way; /* which it stays, if the others do not come */
+    if (atomic_exchange(&is_under_way, true))
         return pln_fail(PLN_ERROR_DEVICE, "an earlier call is still waiting for the other ranks");
-    int error = mpi.Comm_idup(COMM_WORLD, &communicator, &request), is_done = 0;
+    errand e = {.kind = DUPLICATE};
+    bool is_sound = ask_courier(&e);
     double start_time = pln_host_seconds();
-    while (!error && now == RUNNING && !(error = mpi.Test(&request, &is_done, NULL)) && !is_done) {
-        double waited = pln_host_seconds() - start_time;
-        if (waited > timeout)
+    while (is_sound && (is_sound = pln_mpi_test(&e.request)) && e.request) {
+        if (pln_host_seconds() - start_time > timeout)
             return fail_to_meet(timeout);
-        pthread_mutex_unlock(&lock);
-        pln_pause(waited);
-        pthread_mutex_lock(&lock);
+        pln_pause(pln_host_seconds() - start_time);
     }
-    request = NULL;
-    world->communicator = communicator;
-    if (error || !is_done || mpi.Comm_set_errhandler(communicator, ERRORS_RETURN) ||
-        mpi.Comm_rank(communicator, &world->rank) || mpi.Comm_size(communicator, &world->size)) {
-        outlook = PLN_MPI_HOPELESS;
-        return pln_fail(PLN_ERROR_DEVICE, "MPI could not connect the ranks");
-    }
-    return PLN_OK;
+    e.kind = DESCRIBE;
+    is_sound = is_sound && ask_courier(&e);
+    is_under_way = false;
+    *world = e.world;
+    if (is_sound)
+        return PLN_OK;
+    pln_mpi_expect(PLN_MPI_HOPELESS);
+    return pln_fail(PLN_ERROR_DEVICE, "MPI could not connect the ranks");
 }
 
 pln_status pln_mpi_connect(double timeout, pln_mpi_world *world) {
     pthread_mutex_lock(&lock);
+    patience = timeout;
     pln_status status = now == UNOPENED ? start() : PLN_OK;
     double deadline = pln_host_seconds() + timeout;
     while (now == STARTING && pln_condition_wait(&changed, &lock, deadline))
         continue;
-    if (status == PLN_OK)
-        status = now == RUNNING    ? duplicate_world(timeout, world)
-                 : now == STARTING ? fail_to_meet(timeout)
-                                   : pln_fail(PLN_ERROR_DEVICE, "MPI could not be started");
     pthread_mutex_unlock(&lock);
-    return status;
+    if (status != PLN_OK)
+        return status;
+    return now == STARTING ? fail_to_meet(timeout) : duplicate_world(timeout, world);
 }
 
 bool pln_mpi_send(const pln_mpi_world *world, int rank, int tag, const void *data, size_t size,
                   pln_mpi_request *request) {
-    pthread_mutex_lock(&lock);
-    bool is_sound = now == RUNNING &&
-                    mpi.Isend(data, (int)size, BYTE, rank, tag, world->communicator, request) == 0;
-    pthread_mutex_unlock(&lock);
-    *request = is_sound ? *request : NULL;
+    errand e = {SEND, *world, rank, tag, (int)size, .data = (void *)data};
+    bool is_sound = ask_courier(&e);
+    *request = e.request;
     return is_sound;
 }
 
 bool pln_mpi_receive(const pln_mpi_world *world, int rank, int tag, void *data, size_t size,
                      pln_mpi_request *request) {
-    pthread_mutex_lock(&lock);
-    bool is_sound = now == RUNNING &&
-                    mpi.Irecv(data, (int)size, BYTE, rank, tag, world->communicator, request) == 0;
-    pthread_mutex_unlock(&lock);
-    *request = is_sound ? *request : NULL;
+    errand e = {RECEIVE, *world, rank, tag, (int)size, .data = data};
+    bool is_sound = ask_courier(&e);
+    *request = e.request;
     return is_sound;
 }
 
 bool pln_mpi_test(pln_mpi_request *request) {
-    if (!*request)
-        return true;
-    int is_done = 0;
-    pthread_mutex_lock(&lock);
-    bool is_sound = now == RUNNING && mpi.Test(request, &is_done, NULL) == 0;
-    pthread_mutex_unlock(&lock);
-    *request = is_sound && !is_done ? *request : NULL;
+    errand e = {TEST, .request = *request};
+    bool is_sound = *request ? ask_courier(&e) : now == RUNNING;
+    *request = e.request;
     return is_sound;
 }
 
 bool pln_mpi_cancel(pln_mpi_request *request) {
+    return !*request || ask_courier(&(errand){CANCEL, .request = *request});
+}
+
+int pln_mpi_blame(int rank) {
     pthread_mutex_lock(&lock);
-    bool is_sound = !*request || (now == RUNNING && mpi.Cancel(request) == 0);
+    rank = stuck_rank >= 0 ? stuck_rank : rank;
     pthread_mutex_unlock(&lock);
-    return is_sound;
+    return rank;
 }
 
 pln_mpi_outlook pln_mpi_expect(pln_mpi_outlook least) {

@@ -17,13 +17,17 @@ typedef struct pln_mpi_world {
  * that no later one can be sent what was meant for it. Both steps wait at most `timeout`. */
 pln_status pln_mpi_connect(double timeout, pln_mpi_world *world);
 
-/* None of these blocks. Each returns false if MPI reports an error, or has been finalised. */
+/* None of these waits for another rank. Each returns false if MPI reports an error, has been
+ * finalised, or is stuck for the timeout. */
 bool pln_mpi_send(const pln_mpi_world *world, int rank, int tag, const void *data, size_t size,
                   pln_mpi_request *request);
 bool pln_mpi_receive(const pln_mpi_world *world, int rank, int tag, void *data, size_t size,
                      pln_mpi_request *request);
 bool pln_mpi_test(pln_mpi_request *request);
 bool pln_mpi_cancel(pln_mpi_request *request); /* it must still be tested until it ends */
+
+/* The rank that MPI got stuck in sending to, if it did; else `rank`, whose call has failed. */
+int pln_mpi_blame(int rank);
 
 /* What this process expects of the others at exit. It only ever gets worse. */
 typedef enum pln_mpi_outlook {

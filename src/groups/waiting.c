@@ -13,6 +13,17 @@ static struct timespec timespec_of(double seconds) {
     return (struct timespec){(time_t)seconds, (long)((seconds - floor(seconds)) * 1e9)};
 }
 
+#ifdef __APPLE__
+/* Its conditions have no choice of clock, but can wait for a length of time. */
+bool pln_condition_init(pthread_cond_t *condition) {
+    return pthread_cond_init(condition, NULL) == 0;
+}
+
+static void wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, double deadline) {
+    struct timespec length = timespec_of(fmax(deadline - pln_host_seconds(), 0));
+    (void)pthread_cond_timedwait_relative_np(condition, lock, &length);
+}
+#else
 bool pln_condition_init(pthread_cond_t *condition) {
     pthread_condattr_t attributes;
     if (pthread_condattr_init(&attributes) != 0)
@@ -23,11 +34,16 @@ bool pln_condition_init(pthread_cond_t *condition) {
     return is_made;
 }
 
+static void wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, double deadline) {
+    struct timespec until = timespec_of(deadline);
+    (void)pthread_cond_timedwait(condition, lock, &until);
+}
+#endif
+
 bool pln_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double deadline) {
     if (pln_host_seconds() >= deadline)
         return false;
-    struct timespec until = timespec_of(deadline);
-    (void)pthread_cond_timedwait(condition, lock, &until);
+    wait_until(condition, lock, deadline);
     return true;
 }
 

@@ -48,7 +48,7 @@ static _Atomic pid_t owner;
 bool pln_fail_unreachable(pln_group *group, int rank) {
     pln_mpi_expect(PLN_MPI_HOPELESS);
     return pln_group_fail(group, "rank %d has died or is cut off: MPI cannot reach it from rank %d",
-                          rank, group->rank);
+                          pln_mpi_blame(rank), group->rank);
 }
 
 static bool fail_silent(pln_group *group, int rank, double seconds) {

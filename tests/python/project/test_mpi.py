@@ -77,9 +77,10 @@ def test_the_others_are_told_and_the_job_ends(tmp_path, scene, timeout, words):
 @pytest.mark.parametrize("scene", ["dies", "leader-dies"])
 def test_a_death_is_noticed_where_the_launcher_does_not_end_the_job(tmp_path, scene):
     hiding_the_signal = ["sh", "-c", 'trap : USR1; "$@"; exit $?', "sh"]
-    arguments = ["-disable-auto-cleanup", "-n", "2", *hiding_the_signal, RANK, scene, "1", "cpu"]
-    status, output = launch(tmp_path, *arguments)
-    assert status != 0 and "rank 1 has died" in endings(output).get(0, ""), output
+    arguments = ["-disable-auto-cleanup", "-n", "3", *hiding_the_signal, RANK, scene, "1", "cpu"]
+    status, output = launch(tmp_path, *arguments, **LOOPBACK)
+    assert status != 0, output
+    assert all("rank 1 has died" in endings(output).get(rank, "") for rank in (0, 2)), output
 
 
 def test_another_version_is_named(tmp_path):
