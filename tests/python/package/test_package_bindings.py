@@ -141,7 +141,8 @@ def test_every_struct_has_all_its_fields_and_every_status_an_exception():
 
 
 def test_every_op_is_a_method_of_graph():
-    ops = re.findall(r"PLN_API \w+ pln_(\w+)\(pln_graph", HEADERS["ops.h"] + HEADERS["custom.h"])
+    declared = HEADERS["ops.h"] + HEADERS["custom.h"] + HEADERS["group.h"]
+    ops = re.findall(r"PLN_API \w+ pln_(\w+)\(pln_graph", declared)
     methods = [name for name in vars(planish.Graph) if not name.startswith("_")]
     assert sorted(methods) == sorted(ops) and len(ops) > 40
 
