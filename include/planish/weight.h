@@ -86,9 +86,10 @@ PLN_API pln_status pln_weight_new(pln_device *device, const pln_encoding *encodi
  * names those that it loads. The name is copied, and cut to 127 bytes. */
 PLN_API pln_status pln_weight_set_name(pln_tensor *weight, const char *name);
 
-/* Says that a weight holds some of the rows of a matrix with `whole_rows`, before any graph uses it.
- * A device may choose its order of summation by a matrix's rows: it then chooses as for the whole,
- * so that a share's products are the whole's bit for bit. Whole matrices of a stack need no call. */
+/* Says that a weight holds some of the rows of a matrix with `whole_rows`, before any graph uses
+ * it. A device may choose its order of summation by a matrix's rows: it then chooses as for the
+ * whole, so that a share's products are the whole's bit for bit. Whole matrices of a stack need no
+ * call. */
 PLN_API pln_status pln_weight_set_whole_rows(pln_tensor *weight, int64_t whole_rows);
 
 /* The device memory that such a weight would take. */

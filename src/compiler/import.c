@@ -46,8 +46,9 @@ static void mark_live_nodes(importer *self) {
     for (size_t index = g->node_count; index-- > 0;) {
         const pln_node *node = &g->nodes[index];
         if (pln_op_info_of(node->op)->has_effect)
-            self->is_live[index] |=
-                self->goal->keeps_every_write || is_cache_listed(self->ir, node->params.cache) || is_team_listed(self->ir, node->params.group);
+            self->is_live[index] |= self->goal->keeps_every_write ||
+                                    is_cache_listed(self->ir, node->params.cache) ||
+                                    is_team_listed(self->ir, node->params.group);
         if (!self->is_live[index])
             continue;
         if (node->params.cache)
@@ -248,8 +249,8 @@ pln_status pln_ir_import(pln_ir *ir, const pln_graph *g, const pln_goal *goal) {
                      .goal = goal,
                      .is_live = calloc(g->node_count + 1, sizeof(bool)),
                      .buffers = calloc(g->value_count + 1, sizeof(const pln_buffer *))};
-    bool has_memory = ir->groups && ir->ops && ir->order && ir->waiting && ir->caches && ir->teams &&
-                      ir->outputs && self.is_live && self.buffers;
+    bool has_memory = ir->groups && ir->ops && ir->order && ir->waiting && ir->caches &&
+                      ir->teams && ir->outputs && self.is_live && self.buffers;
     pln_status status = has_memory ? import_all(&self) : pln_fail_host_memory("compile");
     free(self.is_live);
     free(self.buffers);

@@ -10,7 +10,8 @@ enum { SINKS = PLN_ATTENTION_SINKS, BIAS = PLN_ATTENTION_BIASES, VALUE_QUERIES }
 
 static pln_status check_bias(const pln_buffer *bias, pln_shape scores) {
     pln_shape both;
-    if (!bias || (pln_broadcast_shapes(&scores, &bias->shape, &both) && pln_shape_equal(&both, &scores)))
+    if (!bias ||
+        (pln_broadcast_shapes(&scores, &bias->shape, &both) && pln_shape_equal(&both, &scores)))
         return PLN_OK;
     return PLN_REFUSE("bias has shape %s, which does not broadcast to [heads, rows, keys], %s",
                       pln_shape_text(&bias->shape).text, pln_shape_text(&scores).text);

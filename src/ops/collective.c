@@ -1,5 +1,5 @@
-/* Ops between the ranks of a group. A transport only carries bytes: the adding is done here, in rank
- * order, so that a sum depends on neither the size of a message nor the way that it came. */
+/* Ops between the ranks of a group. A transport only carries bytes: the adding is done here, in
+ * rank order, so that a sum depends on neither the size of a message nor the way that it came. */
 #include "ops/collective.h"
 
 #include "ops/define.h"
@@ -66,7 +66,8 @@ static void add_row(const pln_call *call, const pln_buffer *gathered, int64_t ro
         float sums[RUN], terms[RUN];
         pln_get_floats(gathered, start, count, sums);
         for (int rank = 1; rank < call->params.group->size; rank++) {
-            pln_get_floats(gathered, rank * pln_shape_elements(&output->shape) + start, count, terms);
+            pln_get_floats(gathered, rank * pln_shape_elements(&output->shape) + start, count,
+                           terms);
             for (int64_t i = 0; i < count; i++)
                 sums[i] += terms[i];
         }

@@ -1,5 +1,5 @@
-/* The two halves of a collective op, for back ends to use. The ranks' inputs are first gathered, one
- * after another, and then put together into the output. */
+/* The two halves of a collective op, for back ends to use. The ranks' inputs are first gathered,
+ * one after another, and then put together into the output. */
 #ifndef PLANISH_OPS_COLLECTIVE_H
 #define PLANISH_OPS_COLLECTIVE_H
 

@@ -251,7 +251,7 @@ static pln_status check_request(const pln_graph *g, const pln_op_info *info,
     if (pln_check_reserved("options", request->reserved, request->reserved_bytes) ||
         pln_check_reserved("rows", request->rows_reserved, request->rows_reserved_bytes) ||
         (cache && check_device(g, "cache", cache->device)) ||
- (group && check_device(g, "group", group->device)) || info->infer(draft))
+        (group && check_device(g, "group", group->device)) || info->infer(draft))
         return PLN_ERROR_ARGUMENT;
     return draft->outputs[0].dtype ? pln_shape_check("the result", &draft->outputs[0].shape)
                                    : PLN_OK;

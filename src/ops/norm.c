@@ -50,8 +50,8 @@ static void norm_row(const pln_call *call, int64_t row, const pln_workspace *wor
 static pln_status infer_softmax(pln_draft *draft) {
     const pln_buffer *x = draft->inputs[0], *mask = draft->inputs[1];
     pln_shape joint;
-    if (mask &&
-        (!pln_broadcast_shapes(&x->shape, &mask->shape, &joint) || !pln_shape_equal(&joint, &x->shape)))
+    if (mask && (!pln_broadcast_shapes(&x->shape, &mask->shape, &joint) ||
+                 !pln_shape_equal(&joint, &x->shape)))
         return PLN_REFUSE("mask has shape %s, which does not broadcast to x's %s",
                           pln_shape_text(&mask->shape).text, pln_shape_text(&x->shape).text);
     pln_infer_same(draft);
