@@ -139,13 +139,14 @@ static void finalise_at_exit(void) {
 }
 
 /* The lock is held. Errands come in bursts, and most take less time than to sleep and wake. */
-static void await_count(const _Atomic uint64_t *count, uint64_t wanted, double deadline) {
+static void await_count(const _Atomic uint64_t *count, uint64_t wanted, double seconds) {
+    pln_timer timer = pln_timer_start(seconds);
     pthread_mutex_unlock(&lock);
     for (double end = pln_host_seconds() + poll_seconds;
          *count < wanted && pln_host_seconds() < end;)
         sched_yield();
     pthread_mutex_lock(&lock);
-    while (*count < wanted && now == RUNNING && pln_condition_wait(&changed, &lock, deadline))
+    while (*count < wanted && now == RUNNING && pln_timer_wait(&timer, &changed, &lock))
         continue;
 }
 
@@ -176,7 +177,7 @@ static int call_mpi(errand *e) {
 /* The lock is held, but for the calls. */
 static void run_errands(void) {
     while (now == RUNNING) {
-        await_count(&posted, finished + 1, pln_host_seconds() + 3600);
+        await_count(&posted, finished + 1, 3600);
         if (posted == finished)
             continue;
         errand e = current;
@@ -221,9 +222,7 @@ static bool ask_courier(errand *e) {
         current = *e;
         posted++;
         pthread_cond_broadcast(&changed);
-        /* In steps, so that a process which was suspended does not take that for a long call. */
-        for (int step = 0; step < 8 && finished < posted; step++)
-            await_count(&finished, posted, pln_host_seconds() + patience / 8);
+        await_count(&finished, posted, patience);
         if (finished < posted && now == RUNNING) {
             stuck_rank = e->kind == SEND ? e->rank : -1;
             outlook = PLN_MPI_HOPELESS;
@@ -276,11 +275,11 @@ static pln_status duplicate_world(double timeout, pln_mpi_world *world) {
         return pln_fail(PLN_ERROR_DEVICE, "an earlier call is still waiting for the other ranks");
     errand e = {.kind = DUPLICATE};
     bool is_sound = ask_courier(&e);
-    double start_time = pln_host_seconds();
+    pln_timer timer = pln_timer_start(timeout);
     while (is_sound && (is_sound = pln_mpi_test(&e.request)) && e.request) {
-        if (pln_host_seconds() - start_time > timeout)
+        if (!pln_timer_is_running(&timer))
             return fail_to_meet(timeout);
-        pln_pause(pln_host_seconds() - start_time);
+        pln_pause(timer.waited);
     }
     e.kind = DESCRIBE;
     is_sound = is_sound && ask_courier(&e);
@@ -296,8 +295,8 @@ pln_status pln_mpi_connect(double timeout, pln_mpi_world *world) {
     pthread_mutex_lock(&lock);
     patience = timeout;
     pln_status status = now == UNOPENED ? start() : PLN_OK;
-    double deadline = pln_host_seconds() + timeout;
-    while (now == STARTING && pln_condition_wait(&changed, &lock, deadline))
+    pln_timer timer = pln_timer_start(timeout);
+    while (now == STARTING && pln_timer_wait(&timer, &changed, &lock))
         continue;
     pthread_mutex_unlock(&lock);
     if (status != PLN_OK)

@@ -80,18 +80,18 @@ static bool poll_round(pln_group *group, const pln_exchange *e, int *awaited) {
 
 static bool await_round(pln_group *group, const pln_exchange *e, int leader) {
     const lane *lanes = lanes_of(group, e->channel);
-    double start = pln_host_seconds(), timed_from = start;
+    double start = pln_host_seconds();
+    pln_timer timer = pln_timer_start(group->timeout);
     int awaited;
     while (poll_round(group, e, &awaited)) {
         if (awaited == PLN_NO_RANK || group->has_failed)
             return awaited == PLN_NO_RANK;
-        double time = pln_host_seconds();
         if (leader != PLN_NO_RANK && lanes[leader].receiving)
-            timed_from = time;
-        if (time - timed_from > group->timeout)
+            timer = pln_timer_start(group->timeout);
+        else if (!pln_timer_is_running(&timer))
             return pln_watch_fail_late(((network *)group->link)->watch, awaited, e->label.name,
                                        group->timeout);
-        pln_pause(time - start);
+        pln_pause(pln_host_seconds() - start);
     }
     return false;
 }

@@ -59,19 +59,18 @@ static void poll_briefly(hub *h, const barrier *b, uint64_t opening) {
     pthread_mutex_lock(&h->lock);
 }
 
-/* False if the barrier stays shut. Time runs out only in a period that began with the leader in. */
+/* False if the barrier stays shut. Time counts only once the leader is in. */
 static bool await_arrivals(pln_group *group, const barrier *b, uint64_t opening, int leader) {
     hub *h = group->link;
-    for (;;) {
+    pln_timer timer = pln_timer_start(group->timeout);
+    while (b->openings < opening && !group->has_failed && !h->gone) {
         bool is_patient = leader != PLN_NO_RANK && !(b->present & bit(leader));
-        double deadline = pln_host_seconds() + group->timeout;
-        do {
-            if (b->openings >= opening || group->has_failed || h->gone)
-                return b->openings >= opening;
-        } while (pln_condition_wait(&h->changed, &h->lock, deadline));
-        if (!is_patient)
+        if (!pln_timer_wait(&timer, &h->changed, &h->lock) && !is_patient)
             return false;
+        if (is_patient)
+            timer = pln_timer_start(group->timeout);
     }
+    return b->openings >= opening;
 }
 
 static bool arrive(pln_group *group, meeting *m, const pln_exchange *own) {

@@ -7,6 +7,7 @@
 
 #include "core/host.h"
 
+enum { TIMER_STEPS = 8 };
 static const double yield_seconds = 2e-3, longest_pause = 10e-3;
 
 static struct timespec timespec_of(double seconds) {
@@ -44,6 +45,25 @@ bool pln_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double
     if (pln_host_seconds() >= deadline)
         return false;
     wait_until(condition, lock, deadline);
+    return true;
+}
+
+pln_timer pln_timer_start(double seconds) {
+    return (pln_timer){.limit = seconds, .read_at = pln_host_seconds()};
+}
+
+bool pln_timer_is_running(pln_timer *timer) {
+    double now = pln_host_seconds();
+    timer->waited += fmin(now - timer->read_at, timer->limit / TIMER_STEPS);
+    timer->read_at = now;
+    return timer->waited < timer->limit;
+}
+
+bool pln_timer_wait(pln_timer *timer, pthread_cond_t *condition, pthread_mutex_t *lock) {
+    if (!pln_timer_is_running(timer))
+        return false;
+    double step = fmin(timer->limit / TIMER_STEPS, timer->limit - timer->waited);
+    wait_until(condition, lock, timer->read_at + step);
     return true;
 }
 

@@ -11,6 +11,20 @@ bool pln_condition_init(pthread_cond_t *condition);
 /* False if the deadline has passed. */
 bool pln_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double deadline);
 
+/* A timeout that all but leaves out any time for which the process is suspended, as by Ctrl-Z. The
+ * rank that it waits for was most likely suspended too, and is not late. */
+typedef struct pln_timer {
+    double limit, waited, read_at;
+} pln_timer;
+
+pln_timer pln_timer_start(double seconds);
+
+/* False once the time is up. Ask often: a long gap is taken for a suspension. */
+bool pln_timer_is_running(pln_timer *timer);
+
+/* Sleeps for at most a small part of the limit. False if the time was up already. */
+bool pln_timer_wait(pln_timer *timer, pthread_cond_t *condition, pthread_mutex_t *lock);
+
 /* One pause of a loop that polls, and has done so for `waited` seconds. It yields at first, and
  * then sleeps for a small part of that time. */
 void pln_pause(double waited);

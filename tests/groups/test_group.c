@@ -1,10 +1,13 @@
 /* Groups of threads. */
 #include <pthread.h>
 #include <setjmp.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -154,6 +157,34 @@ static void a_follower_outwaits_the_timeout(void **state) {
     run_ranks("cpu,cpu", 0, leader_is_late);
 }
 
+/* Rank 1 stops the whole process while rank 0 waits for it. */
+static const char *second_suspends(pln_group *group) {
+    REQUIRE(pln_group_agree(group, PLN_OK) == PLN_OK);
+    REQUIRE(pln_group_set_timeout(group, 1.5) == PLN_OK);
+    if (pln_group_rank(group) == 1) {
+        sleep_seconds(0.05);
+        (void)raise(SIGSTOP);
+        sleep_seconds(0.05);
+    }
+    REQUIRE(pln_group_agree(group, PLN_OK) == PLN_OK);
+    return NULL;
+}
+
+static void time_suspended_does_not_count(void **state) {
+    (void)state;
+    pid_t child = fork();
+    if (child == 0) {
+        setenv("CMOCKA_TEST_ABORT", "1", 1); /* or a failure would go on to the next test */
+        run_ranks("reference,reference", 0, second_suspends);
+        _exit(0);
+    }
+    int status;
+    assert_true(waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status));
+    sleep_seconds(1.6);
+    kill(child, SIGCONT);
+    assert_true(waitpid(child, &status, 0) == child && status == 0);
+}
+
 static void expect_refusal(pln_status status, const char *words) {
     if (!failed_with(status, PLN_ERROR_ARGUMENT, words))
         fail_msg("got %d, \"%s\"; expected \"%s\"", status, pln_last_error(), words);
@@ -215,6 +246,7 @@ int main(void) {
         cmocka_unit_test(a_share_has_the_bits_of_the_whole),
         cmocka_unit_test(failures_reach_every_rank),
         cmocka_unit_test(a_follower_outwaits_the_timeout),
+        cmocka_unit_test(time_suspended_does_not_count),
         cmocka_unit_test(bad_arguments_are_named),
         cmocka_unit_test(placement_comes_from_the_launcher),
     };
