@@ -68,11 +68,11 @@ static pln_status open_on_followers(pln_context *context) {
     uint64_t own[PLN_ANSWER_VALUES] = {0};
     pln_tally tally;
     pln_context_list_traits(context, own);
-    context->channel = pln_channel_new(context->model->link);
-    pln_status status = pln_announce(context->channel, (pln_command){.verb = PLN_OPEN},
+    context->mirrors = pln_mirrors_new(context->model->link);
+    pln_status status = pln_announce(context->mirrors, (pln_command){.verb = PLN_OPEN},
                                      &context->options, sizeof context->options);
-    PLN_TRY(pln_collect(context->channel, status, own, &tally));
-    pln_store_link(&context->store, context->channel, tally.most);
+    PLN_TRY(pln_collect(context->mirrors, status, own, &tally));
+    pln_store_link(&context->store, context->mirrors, tally.most);
     context->phases_agree = tally.least[PLN_LAYER_KINDS];
     return PLN_OK;
 }
@@ -125,7 +125,7 @@ void pln_context_free(pln_context *context) {
     if (context->last_draft)
         pln_sequence_destroy(context->last_draft);
     pln_stages_release(context);
-    pln_dismiss(context->channel, PLN_CLOSE);
+    pln_dismiss(context->mirrors, PLN_CLOSE);
     pln_tower_release(context);
     pln_store_close(&context->store);
     pln_batch_free(&context->batches[0]);
@@ -155,7 +155,7 @@ pln_status pln_context_program(pln_context *context, pln_phase phase, pln_progra
     PLN_REQUIRE(program);
     *program = NULL;
     PLN_REQUIRE(context);
-    if (context->channel.link)
+    if (context->mirrors.link)
         return pln_fail(PLN_ERROR_UNSUPPORTED,
                         "a split model's programs cannot be run one rank at a time");
     const pln_stage *stage = context->stages.latest;

@@ -1,5 +1,5 @@
 /* What every rank but the first does: the leader's commands, through the functions that the leader
- * itself calls. A follower's contexts have no channel, so those pass nothing on. */
+ * itself calls. A follower's contexts have no mirrors, so those pass nothing on. */
 #include "engine/run/context.h"
 #include "support/try.h"
 

@@ -51,9 +51,9 @@ void pln_group_free(pln_group *group) {
         return;
     if (group->transport)
         group->transport->leave(group);
-    for (pln_shares *shares = group->shares, *next; shares; shares = next) {
-        next = shares->next;
-        free(shares);
+    for (pln_width_table *table = group->width_tables, *next; table; table = next) {
+        next = table->next;
+        free(table);
     }
     pthread_mutex_destroy(&group->lock);
     pln_device_free(group->device);
@@ -84,16 +84,16 @@ pln_status pln_group_set_timeout(pln_group *group, double seconds) {
 const int64_t *pln_group_keep_widths(pln_group *group, const int64_t *widths) {
     size_t bytes = (size_t)group->size * sizeof *widths;
     pthread_mutex_lock(&group->lock);
-    pln_shares *shares = group->shares;
-    while (shares && memcmp(shares->widths, widths, bytes) != 0)
-        shares = shares->next;
-    if (!shares && (shares = malloc(sizeof *shares + bytes))) {
-        memcpy(shares->widths, widths, bytes);
-        shares->next = group->shares;
-        group->shares = shares;
+    pln_width_table *table = group->width_tables;
+    while (table && memcmp(table->widths, widths, bytes) != 0)
+        table = table->next;
+    if (!table && (table = malloc(sizeof *table + bytes))) {
+        memcpy(table->widths, widths, bytes);
+        table->next = group->width_tables;
+        group->width_tables = table;
     }
     pthread_mutex_unlock(&group->lock);
-    return shares ? shares->widths : NULL;
+    return table ? table->widths : NULL;
 }
 
 pln_status pln_group_status(const pln_group *group) {

@@ -38,10 +38,10 @@ typedef struct pln_transport {
 } pln_transport;
 
 /* How many columns of an all-gather each rank has. The group keeps each such table once. */
-typedef struct pln_shares {
-    struct pln_shares *next;
+typedef struct pln_width_table {
+    struct pln_width_table *next;
     int64_t widths[];
-} pln_shares;
+} pln_width_table;
 
 struct pln_group {
     atomic_int references;
@@ -53,7 +53,7 @@ struct pln_group {
     void *link;                     /* the transport's own */
 
     pthread_mutex_t lock; /* of what follows; no other is taken while it is held */
-    pln_shares *shares;
+    pln_width_table *width_tables;
     atomic_bool has_failed; /* set once the message is, which then never changes */
     char message[PLN_GROUP_MESSAGE_SIZE];
 };

@@ -46,10 +46,10 @@ pln_status pln_pages_grow(pln_page_pool *pool, size_t count) {
     if (count > pool->most)
         PLN_TRY(add_numbers(pool, count));
     pln_command grow = {.verb = PLN_GROW, .arguments = {(uint64_t)pool->kind, count}};
-    pln_status status = pln_announce(pool->channel, grow, NULL, 0);
+    pln_status status = pln_announce(pool->mirrors, grow, NULL, 0);
     if (!status)
         status = pln_cache_reserve(pool->cache, (int64_t)count);
-    PLN_TRY(pln_collect(pool->channel, status, NULL, NULL));
+    PLN_TRY(pln_collect(pool->mirrors, status, NULL, NULL));
     pool->count = count;
     stack_unused(pool, before);
     return PLN_OK;
@@ -58,7 +58,7 @@ pln_status pln_pages_grow(pln_page_pool *pool, size_t count) {
 pln_status pln_pages_copy(const pln_page_pool *pool, size_t to, size_t from) {
     PLN_TRY(pln_cache_copy_page(pool->cache, (int64_t)to, (int64_t)from));
     pln_command copy = {.verb = PLN_COPY_PAGE, .arguments = {(uint64_t)pool->kind, to, from}};
-    return pln_tell(pool->channel, copy, NULL, 0);
+    return pln_tell(pool->mirrors, copy, NULL, 0);
 }
 
 /* Moves what lies from place `end` on to unused places before it. */
@@ -81,14 +81,14 @@ void pln_pages_shrink(pln_page_pool *pool, size_t count) {
     if (!count || pack(pool, end))
         return;
     pln_command shrink = {.verb = PLN_SHRINK, .arguments = {(uint64_t)pool->kind, end}};
-    pln_status status = pln_announce(pool->channel, shrink, NULL, 0);
+    pln_status status = pln_announce(pool->mirrors, shrink, NULL, 0);
     if (!status)
         status = pln_cache_shrink(pool->cache, (int64_t)end);
     uint64_t left[PLN_ANSWER_VALUES] = {(uint64_t)pln_cache_pages(pool->cache)};
     pln_tally tally;
     /* After a failure on one rank, another may still have shrunk. */
-    status = pln_collect(pool->channel, status, left, &tally);
-    pool->count = status && pool->channel.link ? end : pln_min(pool->count, tally.least[0]);
+    status = pln_collect(pool->mirrors, status, left, &tally);
+    pool->count = status && pool->mirrors.link ? end : pln_min(pool->count, tally.least[0]);
     pool->unused_count = 0;
     stack_unused(pool, 0);
 }

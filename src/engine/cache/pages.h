@@ -25,7 +25,7 @@ typedef struct pln_page {
 
 typedef struct pln_page_pool {
     pln_cache *cache; /* NULL if the network has no layer of this kind */
-    pln_channel channel;
+    pln_mirrors mirrors;
     int kind;
     size_t page_bytes; /* on the rank where a page is largest */
     pln_page *pages;

@@ -40,9 +40,9 @@ pln_status pln_store_open(pln_store *store, pln_device *device, const pln_networ
     return PLN_OK;
 }
 
-void pln_store_link(pln_store *store, pln_channel channel, const uint64_t *page_bytes) {
+void pln_store_link(pln_store *store, pln_mirrors mirrors, const uint64_t *page_bytes) {
     for (int kind = 0; kind < PLN_LAYER_KINDS; kind++) {
-        store->pools[kind].channel = channel;
+        store->pools[kind].mirrors = mirrors;
         store->pools[kind].kind = kind;
         store->pools[kind].page_bytes = page_bytes[kind];
     }

@@ -32,7 +32,7 @@ pln_status pln_store_open(pln_store *store, pln_device *device, const pln_networ
 void pln_store_close(pln_store *store);
 
 /* From now on the followers' caches do as these do, and each kind's pages count as that large. */
-void pln_store_link(pln_store *store, pln_channel channel, const uint64_t *page_bytes);
+void pln_store_link(pln_store *store, pln_mirrors mirrors, const uint64_t *page_bytes);
 
 /* This rank's part of its device's free memory, as if its pages had those sizes. */
 pln_status pln_store_room(const pln_store *store, int sharers, const uint64_t *page_bytes,

@@ -31,7 +31,7 @@ void pln_link_free(pln_link *link) {
     if (!link)
         return;
     if (link->is_followed)
-        pln_dismiss((pln_channel){link, 0}, PLN_END);
+        pln_dismiss((pln_mirrors){link, 0}, PLN_END);
     for (int i = 0; i < link->thread_count; i++)
         pthread_join(link->threads[i], NULL);
     if (link->owns_group)
@@ -94,11 +94,11 @@ static pln_status flush(pln_link *link) {
     return status;
 }
 
-static pln_status append(pln_channel channel, pln_command command, const void *data, size_t size) {
-    pln_link *link = channel.link;
+static pln_status append(pln_mirrors mirrors, pln_command command, const void *data, size_t size) {
+    pln_link *link = mirrors.link;
     if (link->used + sizeof command + size > PLN_PACKET_BYTES)
         PLN_TRY(flush(link));
-    command.context = channel.context;
+    command.context = mirrors.context;
     command.size = size;
     memcpy(link->packet + link->used, &command, sizeof command);
     if (size)
@@ -107,54 +107,54 @@ static pln_status append(pln_channel channel, pln_command command, const void *d
     return PLN_OK;
 }
 
-pln_channel pln_channel_new(pln_link *link) {
+pln_mirrors pln_mirrors_new(pln_link *link) {
     if (!link || link->rank)
-        return (pln_channel){0};
+        return (pln_mirrors){0};
     pthread_mutex_lock(&link->lock);
-    pln_channel channel = {link, ++link->contexts};
+    pln_mirrors mirrors = {link, ++link->contexts};
     pthread_mutex_unlock(&link->lock);
-    return channel;
+    return mirrors;
 }
 
-pln_status pln_tell(pln_channel channel, pln_command command, const void *data, size_t size) {
-    if (!channel.link)
+pln_status pln_tell(pln_mirrors mirrors, pln_command command, const void *data, size_t size) {
+    if (!mirrors.link)
         return PLN_OK;
     const size_t most = PLN_PACKET_BYTES - sizeof command;
     pln_status status = PLN_OK;
-    pthread_mutex_lock(&channel.link->lock);
+    pthread_mutex_lock(&mirrors.link->lock);
     for (; size > most && !status; size -= most) {
-        status = append(channel, command, data, most);
+        status = append(mirrors, command, data, most);
         data = (const char *)data + most;
         command.arguments[1] += most;
     }
     if (!status)
-        status = append(channel, command, data, size);
-    pthread_mutex_unlock(&channel.link->lock);
+        status = append(mirrors, command, data, size);
+    pthread_mutex_unlock(&mirrors.link->lock);
     return status;
 }
 
-pln_status pln_announce(pln_channel channel, pln_command command, const void *data, size_t size) {
-    if (!channel.link)
+pln_status pln_announce(pln_mirrors mirrors, pln_command command, const void *data, size_t size) {
+    if (!mirrors.link)
         return PLN_OK;
-    pthread_mutex_lock(&channel.link->lock);
-    PLN_TRY(append(channel, command, data, size));
-    return flush(channel.link);
+    pthread_mutex_lock(&mirrors.link->lock);
+    PLN_TRY(append(mirrors, command, data, size));
+    return flush(mirrors.link);
 }
 
-pln_status pln_conclude(pln_channel channel, pln_status status) {
-    if (!channel.link)
+pln_status pln_conclude(pln_mirrors mirrors, pln_status status) {
+    if (!mirrors.link)
         return status;
-    status = pln_link_break(channel.link, status);
-    pthread_mutex_unlock(&channel.link->lock);
+    status = pln_link_break(mirrors.link, status);
+    pthread_mutex_unlock(&mirrors.link->lock);
     return status;
 }
 
-void pln_dismiss(pln_channel channel, pln_verb verb) {
-    if (!channel.link)
+void pln_dismiss(pln_mirrors mirrors, pln_verb verb) {
+    if (!mirrors.link)
         return;
     char error[1024];
     snprintf(error, sizeof error, "%s", pln_last_error());
-    if (pln_conclude(channel, pln_announce(channel, (pln_command){.verb = verb}, NULL, 0)))
+    if (pln_conclude(mirrors, pln_announce(mirrors, (pln_command){.verb = verb}, NULL, 0)))
         pln_fail(PLN_OK, "%s", error);
 }
 
@@ -165,9 +165,9 @@ static void add_to_tally(pln_tally *tally, const uint64_t *values) {
     }
 }
 
-pln_status pln_collect(pln_channel channel, pln_status status, const uint64_t *values,
+pln_status pln_collect(pln_mirrors mirrors, pln_status status, const uint64_t *values,
                        pln_tally *tally) {
-    pln_link *link = channel.link;
+    pln_link *link = mirrors.link;
     if (tally) {
         memcpy(tally->least, values, sizeof tally->least);
         memcpy(tally->most, values, sizeof tally->most);

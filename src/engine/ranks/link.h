@@ -1,7 +1,7 @@
 /* How the leader of a split model has the other ranks do what it does. They keep no sequences and
  * decide nothing: each has the leader's contexts, with the same pages, shared tensors and programs.
  *
- * Every call here that takes a channel does nothing if it has no link, as on one device. */
+ * Every call here that takes mirrors does nothing if they have no link, as on one device. */
 #ifndef PLANISH_ENGINE_LINK_H
 #define PLANISH_ENGINE_LINK_H
 
@@ -59,11 +59,11 @@ typedef struct pln_link {
     int thread_count;
 } pln_link;
 
-/* One context, on every rank. */
-typedef struct pln_channel {
+/* The followers' copies of one context. */
+typedef struct pln_mirrors {
     pln_link *link;
     uint64_t context;
-} pln_channel;
+} pln_mirrors;
 
 pln_status pln_link_new(pln_group *group, pln_link **link);
 
@@ -87,28 +87,28 @@ pln_status pln_link_verdict(const pln_link *link);
 /* The leader sends its packet, and the others wait for it. */
 pln_status pln_link_pass_packet(pln_link *link);
 
-pln_channel pln_channel_new(pln_link *link);
+pln_mirrors pln_mirrors_new(pln_link *link);
 
 /* Queues a command. A write may be of any size. */
-pln_status pln_tell(pln_channel channel, pln_command command, const void *data, size_t size);
+pln_status pln_tell(pln_mirrors mirrors, pln_command command, const void *data, size_t size);
 
 /* Sends a command, and holds the link while the leader does the same work. Whatever it returns, end
  * with one of the next two. */
-pln_status pln_announce(pln_channel channel, pln_command command, const void *data, size_t size);
+pln_status pln_announce(pln_mirrors mirrors, pln_command command, const void *data, size_t size);
 
 /* For a command with no answer, whose failure leaves the ranks out of step and so breaks the link.
  */
-pln_status pln_conclude(pln_channel channel, pln_status status);
+pln_status pln_conclude(pln_mirrors mirrors, pln_status status);
 
 /* Announces PLN_CLOSE or PLN_END. As freeing must, it leaves the calling thread's error alone. */
-void pln_dismiss(pln_channel channel, pln_verb verb);
+void pln_dismiss(pln_mirrors mirrors, pln_verb verb);
 
 typedef struct pln_tally {
     uint64_t least[PLN_ANSWER_VALUES], most[PLN_ANSWER_VALUES];
 } pln_tally;
 
 /* For one with answers, as pln_link_meet. `values` and `tally` are both NULL, or neither is. */
-pln_status pln_collect(pln_channel channel, pln_status status, const uint64_t *values,
+pln_status pln_collect(pln_mirrors mirrors, pln_status status, const uint64_t *values,
                        pln_tally *tally);
 
 #endif

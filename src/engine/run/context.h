@@ -13,7 +13,7 @@
 struct pln_context {
     size_t owners; /* the handle, its scheduler and each sequence */
     pln_model *model;
-    pln_channel channel;         /* to its copies on the other ranks, if this is the leader's */
+    pln_mirrors mirrors;         /* if this is the leader's, of a split model */
     pln_context_options options; /* with the defaults filled in */
     bool phases_agree;           /* a token has the same bits in a prompt and in a step */
     atomic_bool cancelled;

@@ -51,7 +51,7 @@ static void release(pln_context *context) {
 }
 
 void pln_stages_release(pln_context *context) {
-    pln_tell(context->channel, (pln_command){.verb = PLN_RELEASE}, NULL, 0);
+    pln_tell(context->mirrors, (pln_command){.verb = PLN_RELEASE}, NULL, 0);
     release(context);
 }
 
@@ -220,17 +220,17 @@ static pln_status prepare(pln_context *context, const pln_stage_key *keys, size_
 
 pln_status pln_stages_prepare(pln_context *context, const pln_stage_key *keys, size_t count,
                               pln_io_needs needs) {
-    if (!context->channel.link)
+    if (!context->mirrors.link)
         return prepare(context, keys, count, needs);
     if (pln_stages_are_ready(context, keys, count, needs))
         return PLN_OK;
     pln_preparation sent = {.needs = needs};
     memcpy(sent.keys, keys, count * sizeof *keys);
     pln_command command = {.verb = PLN_PREPARE, .arguments = {count}};
-    pln_status status = pln_announce(context->channel, command, &sent, sizeof sent);
+    pln_status status = pln_announce(context->mirrors, command, &sent, sizeof sent);
     if (!status)
         status = prepare(context, keys, count, needs);
-    status = pln_collect(context->channel, status, NULL, NULL);
+    status = pln_collect(context->mirrors, status, NULL, NULL);
     if (status) /* the ranks got unequally far */
         pln_stages_release(context);
     return status;
@@ -240,18 +240,18 @@ pln_status pln_io_write(pln_context *context, pln_io io, size_t offset, const vo
                         size_t size) {
     PLN_TRY(pln_tensor_write_range(context->stages.io[io], offset, data, size));
     pln_command write = {.verb = PLN_WRITE, .arguments = {io, offset}};
-    return pln_tell(context->channel, write, data, size);
+    return pln_tell(context->mirrors, write, data, size);
 }
 
 pln_status pln_io_copy(pln_context *context, pln_io io, size_t offset, const pln_tensor *source,
                        size_t source_offset, size_t size) {
     PLN_TRY(pln_tensor_copy(context->stages.io[io], offset, source, source_offset, size));
-    if (!context->channel.link)
+    if (!context->mirrors.link)
         return PLN_OK;
     for (size_t from = 0; from < PLN_IO_COUNT; from++) {
         pln_command copy = {.verb = PLN_COPY, .arguments = {io, offset, from, source_offset, size}};
         if (source == context->stages.io[from])
-            return pln_tell(context->channel, copy, NULL, 0);
+            return pln_tell(context->mirrors, copy, NULL, 0);
     }
     /* A sequence's hidden state and an image's features are on the leader alone. */
     void *data = malloc(size);
@@ -260,7 +260,7 @@ pln_status pln_io_copy(pln_context *context, pln_io io, size_t offset, const pln
     pln_command write = {.verb = PLN_WRITE, .arguments = {io, offset}};
     pln_status status = pln_tensor_read_range(source, source_offset, data, size);
     if (!status)
-        status = pln_tell(context->channel, write, data, size);
+        status = pln_tell(context->mirrors, write, data, size);
     free(data);
     return status;
 }
@@ -269,9 +269,9 @@ pln_status pln_stages_submit(pln_context *context, pln_stage_key key, const pln_
                              size_t count, pln_ticket *ticket) {
     pln_program *program = pln_stages_find(&context->stages, key);
     pln_status status =
-        pln_announce(context->channel, (pln_command){.verb = PLN_SUBMIT}, &key, sizeof key);
+        pln_announce(context->mirrors, (pln_command){.verb = PLN_SUBMIT}, &key, sizeof key);
     if (!status)
         status = count ? pln_submit_with_reads(program, reads, count, ticket)
                        : pln_submit(program, ticket);
-    return pln_conclude(context->channel, status);
+    return pln_conclude(context->mirrors, status);
 }

@@ -109,16 +109,16 @@ static pln_status fit_programs(pln_context *context, pln_policy *policy) {
 
 /* The bytes of pages that every rank has room for. */
 static pln_status measure_room(const pln_context *context, uint64_t *room) {
-    const pln_link *link = context->channel.link;
+    const pln_link *link = context->mirrors.link;
     pln_command measure = {.verb = PLN_MEASURE};
     for (int kind = 0; kind < PLN_LAYER_KINDS; kind++)
         measure.arguments[kind] = context->store.pools[kind].page_bytes;
     uint64_t own[PLN_ANSWER_VALUES] = {0};
     pln_tally tally;
-    pln_status status = pln_announce(context->channel, measure, NULL, 0);
+    pln_status status = pln_announce(context->mirrors, measure, NULL, 0);
     if (!status)
         status = pln_store_room(&context->store, link ? link->sharers : 1, measure.arguments, own);
-    status = pln_collect(context->channel, status, own, &tally);
+    status = pln_collect(context->mirrors, status, own, &tally);
     *room = tally.least[0];
     return status;
 }
