@@ -27,7 +27,7 @@ class Handle(ctypes.c_void_p):
         super().__init__()
         self._free = free.raw if free else None
         self.needs = list(needs)
-        # The only process that may touch the object, if it is on a GPU or in a group.
+        # The only process that may touch the object, if it is on a GPU or has several ranks.
         self.process: int | None = next(
             (need.process for need in needs if isinstance(need, Handle) and need.process), None
         )
@@ -39,7 +39,9 @@ class Handle(ctypes.c_void_p):
     def checked(self) -> "Handle":
         """Itself, if this process may use it."""
         if self.is_stranded():
-            raise DeviceError("a GPU's objects and groups cannot be used after fork(): use spawn")
+            raise DeviceError(
+                "a GPU's objects, groups and split models cannot be used after fork(): use spawn"
+            )
         return self
 
     def free(self) -> None:

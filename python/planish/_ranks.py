@@ -1,13 +1,15 @@
 """The devices that share a model."""
 
 import ctypes
+import os
 from typing import Literal
 
 from . import _c, _structs
 from ._device import Device, DeviceLike, own_device
 from ._errors import ArgumentError
-from ._ffi import choose
+from ._ffi import choose, positive
 from ._group import Group
+from ._handle import Handle
 
 Split = Literal["tensors", "layers"]
 SPLITS = {"tensors": _c.SPLIT_TENSORS, "layers": _c.SPLIT_LAYERS}
@@ -47,4 +49,7 @@ class Ranks:
         self.handles = [opened._use() for opened in self.devices]
         self.struct.devices = (ctypes.c_void_p * len(self.handles))(*self.handles)
         self.struct.device_count = len(self.handles)
-        self.struct.timeout_seconds = timeout or 0
+        self.struct.timeout_seconds = positive("rank_timeout", timeout)
+        if len(self.devices) > 1:  # a forked child has none of the other ranks' threads
+            self.handles.append(Handle(None))
+            self.handles[-1].process = os.getpid()

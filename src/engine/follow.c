@@ -17,7 +17,6 @@ typedef struct follower {
     mirror *mirrors;
     pln_program *running; /* the latest submission, unless it has been waited for */
     pln_ticket ticket;
-    bool has_ended;
 } follower;
 
 static pln_status wait_for_run(follower *f) {
@@ -113,7 +112,7 @@ static pln_status obey(follower *f, const pln_command *command, const void *data
     uint64_t values[PLN_ANSWER_VALUES] = {0};
     pln_status status = PLN_OK;
     if (command->verb == PLN_END)
-        f->has_ended = true;
+        f->model->link->has_ended = true;
     else if (command->verb == PLN_OPEN)
         status = open_mirror(f, command->context, data, values);
     else if (command->verb == PLN_CLOSE)
@@ -126,12 +125,46 @@ static pln_status obey(follower *f, const pln_command *command, const void *data
     return PLN_OK; /* if the group has failed, the wait for the next packet says so */
 }
 
+/* Offsets and pages are checked where they are used. */
+static bool is_well_formed(const pln_command *command) {
+    const uint64_t *a = command->arguments;
+    switch (command->verb) {
+    case PLN_WRITE:
+        return a[0] < PLN_IO_COUNT;
+    case PLN_COPY:
+        return a[0] < PLN_IO_COUNT && a[2] < PLN_IO_COUNT;
+    case PLN_COPY_PAGE:
+    case PLN_GROW:
+    case PLN_SHRINK:
+        return a[0] < PLN_LAYER_KINDS;
+    case PLN_SUBMIT:
+        return command->size == sizeof(pln_stage_key);
+    case PLN_OPEN:
+        return command->size == sizeof(pln_context_options);
+    case PLN_PREPARE:
+        return command->size == sizeof(pln_preparation) && a[0] <= PLN_MOST_STAGES_AT_ONCE;
+    default:
+        return command->verb <= PLN_MEASURE;
+    }
+}
+
+/* Two builds may have one version number and yet other commands. */
+static pln_status read_command(const pln_link *link, size_t at, pln_command *command) {
+    size_t left = link->used - at;
+    if (left >= sizeof *command) {
+        memcpy(command, link->packet + at, sizeof *command);
+        if (command->size <= left - sizeof *command && is_well_formed(command))
+            return PLN_OK;
+    }
+    return pln_link_refuse_packet();
+}
+
 static pln_status obey_packet(follower *f) {
     pln_link *link = f->model->link;
     PLN_TRY(pln_link_pass_packet(link));
-    pln_command command;
+    pln_command command = {0};
     for (size_t at = 0; at < link->used; at += sizeof command + command.size) {
-        memcpy(&command, link->packet + at, sizeof command);
+        PLN_TRY(read_command(link, at, &command));
         PLN_TRY(obey(f, &command, link->packet + at + sizeof command));
     }
     return PLN_OK;
@@ -143,7 +176,7 @@ pln_status pln_model_follow(pln_model *model) {
         return pln_fail(PLN_ERROR_ARGUMENT, "only a model on a rank other than 0 can follow");
     follower f = {.model = model};
     pln_status status = PLN_OK;
-    while (!status && !f.has_ended)
+    while (!status && !model->link->has_ended)
         status = pln_link_break(model->link, obey_packet(&f));
     while (f.mirrors)
         close_mirror(&f.mirrors);

@@ -81,10 +81,14 @@ pln_status pln_link_verdict(const pln_link *link) {
     return PLN_OK;
 }
 
+pln_status pln_link_refuse_packet(void) {
+    return pln_fail(PLN_ERROR_DEVICE, "rank 0 sent something other than this build's commands");
+}
+
 pln_status pln_link_pass_packet(pln_link *link) {
     PLN_TRY(pln_group_broadcast(link->group, 0, &link->used, sizeof link->used));
     if (link->used > PLN_PACKET_BYTES)
-        return pln_fail(PLN_ERROR_DEVICE, "rank 0 sent something other than commands");
+        return pln_link_refuse_packet();
     return pln_group_broadcast(link->group, 0, link->packet, link->used);
 }
 

@@ -34,11 +34,11 @@ typedef struct pln_command {
     uint64_t context, size; /* the link fills these in */
 } pln_command;
 
-enum { PLN_PACKET_BYTES = 1 << 18, PLN_ANSWER_VALUES = 6 };
+enum { PLN_PACKET_BYTES = 1 << 18, PLN_ANSWER_VALUES = 7 };
 
 typedef struct pln_rank_answer {
     uint64_t status, values[PLN_ANSWER_VALUES];
-    char message[456];
+    char message[448];
 } pln_rank_answer;
 
 typedef struct pln_link {
@@ -55,6 +55,7 @@ typedef struct pln_link {
     uint64_t used, contexts;
 
     bool is_followed;   /* this is the leader's, and the others are waiting for its commands */
+    bool has_ended;     /* this is a follower's, and there will be no more */
     pthread_t *threads; /* the leader's: one for each follower in this process */
     int thread_count;
 } pln_link;
@@ -86,6 +87,9 @@ pln_status pln_link_verdict(const pln_link *link);
 
 /* The leader sends its packet, and the others wait for it. */
 pln_status pln_link_pass_packet(pln_link *link);
+
+/* A follower's error for a packet that makes no sense. */
+pln_status pln_link_refuse_packet(void);
 
 pln_mirrors pln_mirrors_new(pln_link *link);
 
