@@ -12,6 +12,12 @@ enum { NAME_SIZE = 64 };
 static pln_group *processes;
 static bool has_started;
 
+/* Why this process has no device, kept until the others can be told. */
+static struct {
+    pln_status status;
+    char message[512];
+} opening;
+
 typedef struct names {
     char items[PLN_MAX_GROUP_SIZE][NAME_SIZE];
     int count, cpus;
@@ -111,7 +117,11 @@ pln_status cli_join_processes(const cli_call *call, int *rank) {
     (void)signal(SIGUSR1, SIG_IGN); /* how MPICH's launcher says that a rank has died */
     pln_device *device = NULL;
     pln_group_options options = {.timeout_seconds = call->rank_timeout};
-    pln_status status = open_own_device(call, &place, &device);
+    pln_status status = opening.status = open_own_device(call, &place, &device);
+    if (status) { /* it joins all the same, or the others would wait and never hear why */
+        snprintf(opening.message, sizeof opening.message, "%s", pln_last_error());
+        status = pln_device_open("reference", NULL, &device);
+    }
     if (!status)
         status = pln_group_join(device, &options, &processes);
     pln_device_free(device);
@@ -120,7 +130,13 @@ pln_status cli_join_processes(const cli_call *call, int *rank) {
 
 pln_status cli_start_processes(bool *starts) {
     has_started = true;
-    return processes ? pln_group_broadcast(processes, 0, starts, sizeof *starts) : PLN_OK;
+    if (!processes)
+        return PLN_OK;
+    PLN_TRY(pln_group_broadcast(processes, 0, starts, sizeof *starts));
+    if (!*starts)
+        return PLN_OK;
+    return pln_group_agree(
+        processes, opening.status ? pln_fail(opening.status, "%s", opening.message) : PLN_OK);
 }
 
 void cli_leave_processes(void) {

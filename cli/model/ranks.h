@@ -21,7 +21,8 @@ static inline bool cli_is_split(const cli_ranks *ranks) {
 /* Under mpiexec, joins the other processes; cli_open_ranks then gives their group. */
 pln_status cli_join_processes(const cli_call *call, int *rank);
 
-/* Rank 0 says whether a model is to be loaded, and the others wait to hear it. */
+/* Rank 0 says whether a model is to be loaded, and the others wait to hear it. If so, all fail
+ * unless each has opened its device. */
 pln_status cli_start_processes(bool *starts);
 
 /* Lets the others go, if they are still waiting. */
