@@ -116,38 +116,66 @@ static void *converse(void *argument) {
 }
 
 /* The threads go first, on a new model, so that they meet whatever is made on first use. */
-static void eight_threads_get_the_bits_that_one_does(void **state) {
-    (void)state;
-    const char *path = getenv("PLANISH_TEST_MODEL");
-    uint64_t before = tiny_used_bytes();
-    pln_model *model;
+/* So many threads that talk to `shared` at once get what each gets from `model` alone. */
+static void compare_talks(pln_model *shared, pln_model *model, int count) {
     const pln_tokenizer *tokenizer;
     pln_chat_template *chat;
-    TINY_OK(pln_model_load(tiny_device(), path ? path : tiny_folder(), NULL, &model));
     TINY_OK(pln_model_tokenizer(model, &tokenizer));
     TINY_OK(pln_chat_template_new("{% for m in messages %}{{ m.role | upper }}: "
                                   "{{ m.content | trim }}{{ eos_token }}{% endfor %}ASSISTANT:",
                                   tokenizer, &chat));
     pthread_t threads[THREADS];
     talk together[THREADS];
-    for (int i = 0; i < THREADS; i++) {
-        together[i] = (talk){.number = i, .model = model, .chat = chat};
+    for (int i = 0; i < count; i++) {
+        together[i] = (talk){.number = i, .model = shared, .chat = chat};
         assert_int_equal(pthread_create(&threads[i], NULL, converse, &together[i]), 0);
     }
-    for (int i = 0; i < THREADS; i++)
+    for (int i = 0; i < count; i++)
         assert_int_equal(pthread_join(threads[i], NULL), 0);
-    for (int i = 0; i < THREADS; i++) {
+    for (int i = 0; i < count; i++) {
         talk alone = {.number = i, .model = model, .chat = chat};
         converse(&alone);
         assert_string_equal(together[i].error, "");
         assert_string_equal(alone.error, "");
         assert_true(alone.pieces >= 16);
         assert_int_equal(together[i].digest, alone.digest);
-        assert_int_not_equal(together[i].digest, together[(i + 1) % THREADS].digest);
+        assert_int_not_equal(together[i].digest, together[(i + 1) % count].digest);
     }
     pln_chat_template_free(chat);
+}
+
+static void eight_threads_get_the_bits_that_one_does(void **state) {
+    (void)state;
+    const char *path = getenv("PLANISH_TEST_MODEL");
+    uint64_t before = tiny_used_bytes();
+    pln_model *model;
+    TINY_OK(pln_model_load(tiny_device(), path ? path : tiny_folder(), NULL, &model));
+    compare_talks(model, model, THREADS);
     pln_model_free(model);
     assert_int_equal(tiny_used_bytes(), before);
+}
+
+static void threads_share_a_model_that_is_split(void **state) {
+    (void)state;
+    pln_device_info info;
+    pln_device *devices[2];
+    pln_model *whole, *split;
+    TINY_OK(pln_device_describe(tiny_device(), &info));
+    for (int rank = 0; rank < 2; rank++)
+        TINY_OK(pln_device_open(info.name, &(pln_device_options){.threads = 1}, &devices[rank]));
+    TINY_OK(pln_model_load(tiny_device(), tiny_folder(), NULL, &whole));
+    for (pln_split way = PLN_SPLIT_TENSORS; way <= PLN_SPLIT_LAYERS; way++) {
+        pln_ranks ranks = {.devices = devices, .device_count = 2, .split = way};
+        TINY_OK(pln_model_load_split(&ranks, tiny_folder(), NULL, &split));
+        compare_talks(split, whole, 2);
+        pln_model_free(split);
+    }
+    pln_model_free(whole);
+    for (int rank = 0; rank < 2; rank++) {
+        TINY_OK(pln_device_describe(devices[rank], &info));
+        assert_int_equal(info.used_bytes, 0);
+        pln_device_free(devices[rank]);
+    }
 }
 
 /* The engine runs each chunk of a prompt with one pln_submit, which this program replaces in order
@@ -208,8 +236,12 @@ int main(void) {
         cmocka_unit_test(eight_threads_get_the_bits_that_one_does),
         cmocka_unit_test(a_cancel_stops_a_long_prompt_within_a_chunk),
     };
+    const struct CMUnitTest with_a_head[] = {
+        cmocka_unit_test(eight_threads_get_the_bits_that_one_does),
+        cmocka_unit_test(threads_share_a_model_that_is_split),
+    };
     int failures = 0;
     for (int family = TINY_QWEN3; family <= TINY_HYBRID; family++)
         failures += tiny_run_family(family, "cpu,cuda", tests, sizeof tests / sizeof *tests);
-    return failures + tiny_run_family(TINY_GUESSING, "cpu,cuda", tests, 1) != 0;
+    return failures + tiny_run_family(TINY_GUESSING, "cpu,cuda", with_a_head, 2) != 0;
 }
