@@ -1,8 +1,8 @@
 /* Loading a model on every rank. They meet after each step, so that they fail together. */
 #include "engine/model.h"
+#include "engine/ranks/fingerprint.h"
 #include "engine/ranks/placement.h"
 #include "engine/run/pace.h"
-#include "support/siphash.h"
 #include "support/try.h"
 
 #include <stdlib.h>
@@ -15,9 +15,17 @@ typedef struct loading {
     pln_model_options options;
     pln_split split;
     pln_checkpoint *checkpoint;
+    pln_site sites[PLN_MAX_GROUP_SIZE];
     double next_meeting;
     pln_status heard; /* the failure that a meeting gave while weights were being read */
 } loading;
+
+/* Where each value is in a rank's answer, at each of the three meetings. */
+enum { MODEL_DIGEST, SPLIT, SITE };
+enum { ADAPTERS_DIGEST, SETTINGS_DIGEST, ON_HOST, WEIGHT_BYTES };
+enum { IS_READING };
+
+_Static_assert(SITE + sizeof(pln_site) / sizeof(uint64_t) <= PLN_ANSWER_VALUES, "a site must fit");
 
 /* The first rank whose answer differs there from the leader's, or 0. */
 static int odd_rank(const pln_link *link, int value) {
@@ -27,54 +35,29 @@ static int odd_rank(const pln_link *link, int value) {
     return 0;
 }
 
-static pln_digest add_text(pln_digest digest, const char *text) {
-    return pln_siphash(digest, text, strlen(text));
-}
-
-/* The headers, and each tensor's first row: a fine-tuned model has the headers of its base. */
-static pln_status fingerprint(const pln_checkpoint *checkpoint, pln_digest *digest) {
-    *digest = add_text((pln_digest){0}, pln_checkpoint_config(checkpoint));
-    for (size_t i = 0; i < pln_checkpoint_tensor_count(checkpoint); i++) {
-        const pln_tensor_info *tensor = pln_checkpoint_tensor(checkpoint, i);
-        const pln_shape *shape = &tensor->shape;
-        *digest = add_text(add_text(*digest, tensor->name), tensor->type);
-        *digest = pln_siphash(*digest, shape->dims, (size_t)shape->rank * sizeof *shape->dims);
-        size_t size = shape->rank ? (size_t)shape->dims[shape->rank - 1] * sizeof(float) : 0;
-        void *row = malloc(size + 1);
-        if (!row)
-            return pln_out_of_memory();
-        pln_status status = pln_checkpoint_read_rows(checkpoint, tensor->name, 0, 1, PLN_F32, row);
-        if (!status)
-            *digest = pln_siphash(*digest, row, size);
-        free(row);
-        if (status == PLN_ERROR_MEMORY) /* any other matters only if the tensor is loaded */
-            return status;
-    }
-    return PLN_OK;
+static pln_status expect_same(const pln_link *link, int value, const char *otherwise) {
+    int rank = odd_rank(link, value);
+    return rank ? pln_fail(PLN_ERROR_ARGUMENT, "rank %d %s than rank 0", rank, otherwise) : PLN_OK;
 }
 
 static pln_status agree_on_share(loading *l) {
     pln_model *model = l->model;
     pln_link *link = model->link;
     pln_checkpoint_options opening = {.on_warning = l->options.on_warning, .user = l->options.user};
-    pln_site sites[PLN_MAX_GROUP_SIZE] = {{0}};
+    pln_site *sites = l->sites;
     pln_digest digest = {0};
     pln_status status = pln_checkpoint_open(l->path, &opening, &l->checkpoint);
     if (!status)
-        status = fingerprint(l->checkpoint, &digest);
+        status = pln_fingerprint_checkpoint(l->checkpoint, &digest);
     if (!status)
         status = pln_site_of(model->device, sites);
-    uint64_t own[PLN_ANSWER_VALUES] = {digest.low, l->split};
-    memcpy(own + 2, sites, sizeof *sites);
+    uint64_t own[PLN_ANSWER_VALUES] = {[MODEL_DIGEST] = digest.low, [SPLIT] = l->split};
+    memcpy(own + SITE, sites, sizeof *sites);
     PLN_TRY(pln_link_meet(link, status, own));
-    if (odd_rank(link, 0))
-        return pln_fail(PLN_ERROR_ARGUMENT, "rank %d has another model than rank 0",
-                        odd_rank(link, 0));
-    if (odd_rank(link, 1))
-        return pln_fail(PLN_ERROR_ARGUMENT, "rank %d asks for another split than rank 0",
-                        odd_rank(link, 1));
+    PLN_TRY(expect_same(link, MODEL_DIGEST, "has another model"));
+    PLN_TRY(expect_same(link, SPLIT, "asks for another split"));
     for (int rank = 0; rank < link->ranks; rank++)
-        memcpy(&sites[rank], link->answers[rank].values + 2, sizeof *sites);
+        memcpy(&sites[rank], link->answers[rank].values + SITE, sizeof *sites);
     link->sharers = pln_count_sharers(sites, link->ranks, link->rank);
     PLN_TRY(pln_place(sites, link->ranks, l->split, &model->network.share));
     model->network.share.rank = link->rank;
@@ -82,14 +65,12 @@ static pln_status agree_on_share(loading *l) {
     return PLN_OK;
 }
 
-/* All that shapes the programs, beside the checkpoint. */
-static uint64_t digest_of_options(const pln_model *model, const pln_model_options *options) {
+/* All that shapes the programs, beside the files. */
+static uint64_t digest_of_settings(const pln_model *model) {
     const pln_bytes *suppressed = &model->defaults.suppressed;
     uint64_t parts[] = {(uint64_t)model->vision.planes, model->network.has_draft_head,
-                        options->adapter != NULL, model->network.weights.parameters};
+                        model->network.weights.parameters};
     pln_digest digest = pln_siphash((pln_digest){0}, parts, sizeof parts);
-    for (size_t i = 0; i < model->adapters.count; i++)
-        digest = add_text(digest, model->adapters.names[i]);
     return suppressed->size ? pln_siphash(digest, suppressed->data, suppressed->size).low
                             : digest.low;
 }
@@ -97,26 +78,35 @@ static uint64_t digest_of_options(const pln_model *model, const pln_model_option
 static pln_status agree_on_plan(loading *l) {
     pln_model *model = l->model;
     pln_link *link = model->link;
+    pln_digest adapters = {0};
     pln_status status = pln_model_plan(model, l->checkpoint, &l->options);
-    uint64_t own[PLN_ANSWER_VALUES] = {status ? 0 : digest_of_options(model, &l->options),
-                                       model->on_host, pln_model_own_bytes(model)};
+    if (!status)
+        status = pln_fingerprint_adapters(&l->options, &adapters);
+    uint64_t own[PLN_ANSWER_VALUES] = {[ADAPTERS_DIGEST] = adapters.low,
+                                       [SETTINGS_DIGEST] = digest_of_settings(model),
+                                       [ON_HOST] = model->on_host,
+                                       [WEIGHT_BYTES] = pln_model_own_bytes(model)};
     PLN_TRY(pln_link_meet(link, status, own));
-    if (odd_rank(link, 0))
-        return pln_fail(
-            PLN_ERROR_ARGUMENT,
-            "rank %d has other adapters, image support or generation settings than rank 0",
-            odd_rank(link, 0));
-    model->on_host = link->answers[0].values[1]; /* it decides how inputs are laid out */
-    for (int rank = 0; rank < link->ranks; rank++)
-        model->others_bytes += rank == link->rank ? 0 : link->answers[rank].values[2];
-    return PLN_OK;
+    PLN_TRY(expect_same(link, ADAPTERS_DIGEST, "has other adapters"));
+    PLN_TRY(
+        expect_same(link, SETTINGS_DIGEST, "has other settings for images, drafts or generation"));
+    model->on_host = link->answers[0].values[ON_HOST]; /* it decides how inputs are laid out */
+    uint64_t bytes[PLN_MAX_GROUP_SIZE];
+    for (int rank = 0; rank < link->ranks; rank++) {
+        bytes[rank] = link->answers[rank].values[WEIGHT_BYTES];
+        model->others_bytes += rank == link->rank ? 0 : bytes[rank];
+    }
+    /* Processes on one machine may each have a memory limit, or a card, that the others cannot see.
+     */
+    return link->owns_group ? pln_check_shared_room(l->sites, link->ranks, bytes) : PLN_OK;
 }
 
 /* Reading may take one rank minutes longer than another, so they meet every second meanwhile. */
 static bool meet_while_reading(void *user, uint64_t done, uint64_t total) {
     loading *l = user;
     if (pln_seconds() >= l->next_meeting) {
-        l->heard = pln_link_meet(l->model->link, PLN_OK, (uint64_t[PLN_ANSWER_VALUES]){true});
+        l->heard = pln_link_meet(l->model->link, PLN_OK,
+                                 (uint64_t[PLN_ANSWER_VALUES]){[IS_READING] = true});
         l->next_meeting = pln_seconds() + 1;
     }
     return !l->heard &&
@@ -141,7 +131,7 @@ static pln_status read_together(loading *l) {
     }
     do
         PLN_TRY(pln_link_meet(link, status, NULL));
-    while (link->answers[0].values[0] || odd_rank(link, 0));
+    while (link->answers[0].values[IS_READING] || odd_rank(link, IS_READING));
     return PLN_OK;
 }
 

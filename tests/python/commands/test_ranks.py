@@ -16,6 +16,7 @@ import tiny_models
 import two_machines
 import vision_models
 from command import BUILD, kept_model, logits, planish, refusal
+from family_folders import write_adapter
 from serving import Server
 
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
@@ -31,9 +32,19 @@ FAMILIES = [
 ]
 
 
-def launch(*commands, status=0, **options):
-    """One process for each command's arguments."""
-    words = [word for each in commands for word in (":", "-n", 1, BUILD / "planish", *each)]
+def launch(*commands, status=0, variables=(), **options):
+    """One process for each command's arguments. The last alone is given the `variables`."""
+    last = ["env", *(f"{name}={value}" for name, value in dict(variables).items())]
+    words = []
+    for number, each in enumerate(commands, 1):
+        words += [
+            ":",
+            "-n",
+            1,
+            *(last if number == len(commands) else []),
+            BUILD / "planish",
+            *each,
+        ]
     options.setdefault("input", "")
     result = subprocess.run(
         [MPIEXEC, *map(str, words[1:])],
@@ -144,14 +155,30 @@ def test_ranks_that_disagree_fail_together_with_one_message(tmp_path):
     weights["model.norm.weight"] = weights["model.norm.weight"] + 1
     save_file(weights, tuned / "model.safetensors")
     usual = logits_command(folder, path)
+    adapted = [
+        [*usual, "--adapter", write_adapter(tmp_path / str(x), folder, 2, x)] for x in (0, 1)
+    ]
     for first, second, message in [
         (usual, logits_command(tuned, path), "rank 1 has another model"),
         (usual, [*usual, "--split", "layers"], "rank 1 asks for another split"),
+        (*adapted, "rank 1 has other adapters"),
         (usual, logits_command(tmp_path / "absent", path), "rank 1: "),
+        (usual, [*usual, "--device", "abacus"], "rank 1: unknown device"),
         ([*usual, "--image", tmp_path / "absent.png"], usual, "absent.png"),
     ]:
         errors = launch(first, second, status=1).stderr
         assert message in errors and errors.count("planish: ") == 1, errors
+
+
+def test_cpus_with_other_kernels_are_not_split_by_tensors():
+    """They round differently, and so could pick different experts."""
+    if "scalar" in planish("devices").stdout:
+        pytest.skip("this CPU has only the scalar kernels")
+    asked = ["bench", kept_model(family_models, "qwen3-moe"), "-p", 2, "-n", 0, *ONE]
+    unlike = dict(variables=dict(PLANISH_CPU="scalar"))
+    assert "2, split by layers" in launch(asked, asked, **unlike).stdout
+    errors = launch(*[[*asked, "--split", "tensors"]] * 2, status=1, **unlike).stderr
+    assert "rank 1 has other hardware or kernels" in errors
 
 
 @pytest.mark.parametrize(

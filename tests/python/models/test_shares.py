@@ -1,23 +1,19 @@
 """A model shared out among ranks has one device's logits, and each rank only its part of it."""
 
 import ctypes
-import json
 import re
 from pathlib import Path
 
 import encoded_models
 import family_models
-import numpy as np
 import pytest
 import quantized_models
 import tiny_models
 from c_api import c, made, structs
 from command import kept_model
-from family_folders import model, one_of_each_family
+from family_folders import model, one_of_each_family, write_adapter
 from model_library import EXACT, FAST, Context, logits_on, open_device, ranks_on
 from published_shapes import write_hollow
-from safetensors import safe_open
-from safetensors.numpy import save_file
 
 TENSORS, LAYERS = c.SPLIT_TENSORS, c.SPLIT_LAYERS
 TOKENS, MIXED = tiny_models.TOKENS[:30], dict(prefill=27, chunk=19)
@@ -131,20 +127,21 @@ def test_each_of_two_ranks_holds_at_most_55_percent(tmp_path, name, layers, chan
         assert max(shares) <= 0.55 * whole <= 0.55 * sum(shares), split
 
 
-def write_adapter(folder, base, rank):
-    """Of every linear, expert and the head, as PEFT names them."""
-    draw, pairs = np.random.default_rng(rank), {}
-    with safe_open(base / "model.safetensors", "numpy") as file:
-        shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
-    for name, shape in shapes.items():
-        if len(shape) == 2 and re.search("proj|lm_head", name) and "layers.3." not in name:
-            module = f"base_model.model.{name.removesuffix('.weight')}"
-            pairs[f"{module}.lora_A.weight"] = draw.normal(0, 0.1, (rank, shape[1])).astype("f")
-            pairs[f"{module}.lora_B.weight"] = draw.normal(0, 0.1, (shape[0], rank)).astype("f")
-    folder.mkdir()
-    save_file(pairs, folder / "adapter_model.safetensors")
-    (folder / "adapter_config.json").write_text(json.dumps(dict(peft_type="LORA", lora_alpha=4)))
-    return folder
+def test_threads_that_share_a_memory_must_fit_it_together(tmp_path):
+    """Each half would fit alone. If it is not refused, the callback stops it being read."""
+    info = structs.pln_device_info()
+    c.device_describe(open_device("cpu"), info)
+    layers = int(1.4 * info.free_bytes / 1.7e9)
+    write_hollow(tmp_path, "Llama-3.3-70B", num_hidden_layers=layers, vocab_size=256)
+    options = structs.pln_model_options(on_progress=structs.pln_progress_callback(lambda *_: False))
+    with pytest.raises(MemoryError, match="the weights need"):
+        made(
+            "model",
+            "load_split",
+            ranks_on("cpu", 2, TENSORS),
+            bytes(tmp_path / "Llama-3.3-70B"),
+            options,
+        )
 
 
 @pytest.mark.parametrize(
