@@ -125,9 +125,10 @@ static pln_value record(pln_graph *g, pln_op op, pln_group *group, pln_value x,
     if (!pln_graph_is_sound(g))
         return PLN_NONE;
     const pln_op_info *info = pln_find_op(pln_collective_ops, op);
-    pln_op_request request = {.inputs = {x},
-                              .params = {.group = group},
-                              .output = {pln_value_dtype(g, x), pln_value_shape(g, x)}};
+    pln_op_request request = {
+        .inputs = {x},
+        .params = {.group = group},
+        .output = {.dtype = pln_value_dtype(g, x), .shape = pln_value_shape(g, x)}};
     const pln_shape *shape = &request.output.shape;
     int64_t widths[PLN_MAX_GROUP_SIZE];
     if (find_widths(group, shape->rank ? pln_shape_columns(shape) : 1, given, root, widths))
