@@ -18,7 +18,7 @@
  * Callbacks must return: an exception or a longjmp may not pass through the library.
  *
  * After fork(), the child may use the CPU's handles if no call was under way on their device. It
- * must neither use nor free a GPU's, or a group.
+ * must neither use nor free a GPU's, a group, or a model that is split.
  *
  * Names that begin with pln_, PLN_ or PLANISH_ belong to the library. */
 #ifndef PLANISH_PLANISH_H

@@ -15,7 +15,8 @@ typedef enum pln_split {
 /* Set either the devices or the group. */
 typedef struct pln_ranks {
     /* All the ranks are in this process. The model starts a thread for each device after the first.
-     */
+     * A CPU handle runs one program at a time, so two split models that share handles must not run
+     * at once: each could hold one that the other waits for, until the timeout. */
     pln_device *const *devices;
     size_t device_count;
     double timeout_seconds; /* for those, as in pln_group_options */
@@ -29,8 +30,7 @@ typedef struct pln_ranks {
 } pln_ranks;
 
 /* As pln_model_load, but each rank reads only its own share. A failure on one rank is every rank's,
- * and so is another checkpoint. With devices, the callbacks report on
- * rank 0's share. */
+ * and so is another checkpoint or adapter. With devices, the callbacks report on rank 0's share. */
 PLN_API pln_status pln_model_load_split(const pln_ranks *ranks, const char *path,
                                         const pln_model_options *options, pln_model **model);
 
