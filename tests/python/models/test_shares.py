@@ -38,6 +38,13 @@ FILES = [
 ]
 
 
+@pytest.fixture
+def device(device):
+    if device.startswith("vulkan"):
+        pytest.skip("a Vulkan device cannot be a rank")
+    return device
+
+
 def cases(pairs):
     return [pytest.param(maker, name, id=name) for maker, name in pairs]
 

@@ -8,7 +8,7 @@ import os
 import family_models
 import numpy as np
 import pytest
-from command import EXACT_TOLERANCE, FAST_KL, kept_model, logits, mean_kl, worst_row_error
+from command import EXACT_TOLERANCE, FAST_KL, kept_model, logits, mean_kl, refusal, worst_row_error
 from tiny_models import RECIPES, TOKENS
 
 pytestmark = pytest.mark.skipif(
@@ -48,3 +48,7 @@ def test_specialised_pipelines_keep_the_bits(folder, monkeypatch):
         monkeypatch.setenv("PLANISH_VULKAN", tuning)
         results.add(logits(folder, *OPTIONS, "--precision", "exact").tobytes())
     assert len(results) == 1
+
+
+def test_it_cannot_be_a_rank(tiny_model):
+    assert "rank 1 is on Vulkan" in refusal("bench", tiny_model("llama"), "--device", "cpu,vulkan")
