@@ -5,7 +5,6 @@
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -142,9 +141,9 @@ static void finalise_at_exit(void) {
 static void await_count(const _Atomic uint64_t *count, uint64_t wanted, double seconds) {
     pln_timer timer = pln_timer_start(seconds);
     pthread_mutex_unlock(&lock);
-    for (double end = pln_host_seconds() + poll_seconds;
-         *count < wanted && pln_host_seconds() < end;)
-        sched_yield();
+    double end = pln_host_seconds() + poll_seconds;
+    while (*count < wanted && pln_host_seconds() < end && pln_yield())
+        continue;
     pthread_mutex_lock(&lock);
     while (*count < wanted && now == RUNNING && pln_timer_wait(&timer, &changed, &lock))
         continue;

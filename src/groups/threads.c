@@ -2,7 +2,6 @@
  *
  * Only meeting can fail. Parting has no deadline: the others are only copying, from memory that a
  * rank must not take back before they are done. */
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -53,9 +52,9 @@ static void poll_briefly(hub *h, const barrier *b, uint64_t opening) {
     if (b->openings >= opening)
         return;
     pthread_mutex_unlock(&h->lock);
-    for (double end = pln_host_seconds() + poll_seconds;
-         b->openings < opening && pln_host_seconds() < end;)
-        sched_yield();
+    double end = pln_host_seconds() + poll_seconds;
+    while (b->openings < opening && pln_host_seconds() < end && pln_yield())
+        continue;
     pthread_mutex_lock(&h->lock);
 }
 

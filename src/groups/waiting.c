@@ -3,12 +3,16 @@
 #include <math.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <time.h>
 
 #include "core/host.h"
 
 enum { TIMER_STEPS = 8 };
-static const double yield_seconds = 2e-3, longest_pause = 10e-3;
+static const double yield_seconds = 2e-3, shortest_pause = 2e-5, longest_pause = 10e-3;
+
+/* After a yield that takes the first, the cores count as crowded for the second. */
+static const double slow_yield = 1e-3, crowded_seconds = 0.1;
 
 static struct timespec timespec_of(double seconds) {
     return (struct timespec){(time_t)seconds, (long)((seconds - floor(seconds)) * 1e9)};
@@ -67,12 +71,22 @@ bool pln_timer_wait(pln_timer *timer, pthread_cond_t *condition, pthread_mutex_t
     return true;
 }
 
+bool pln_yield(void) {
+    static _Atomic double crowded_until;
+    double start = pln_host_seconds();
+    if (start < crowded_until)
+        return false;
+    sched_yield();
+    double end = pln_host_seconds();
+    if (end - start > slow_yield)
+        crowded_until = end + crowded_seconds;
+    return true;
+}
+
 void pln_pause(double waited) {
-    if (waited < yield_seconds) {
-        sched_yield();
+    if (waited < yield_seconds && pln_yield())
         return;
-    }
-    struct timespec pause = timespec_of(fmin(waited / 64, longest_pause));
+    struct timespec pause = timespec_of(fmin(fmax(waited / 64, shortest_pause), longest_pause));
     nanosleep(&pause, NULL);
 }
 

@@ -25,6 +25,10 @@ bool pln_timer_is_running(pln_timer *timer);
 /* Sleeps for at most a small part of the limit. False if the time was up already. */
 bool pln_timer_wait(pln_timer *timer, pthread_cond_t *condition, pthread_mutex_t *lock);
 
+/* One turn of a loop that polls. False, at once, while the cores are crowded: a yield then loses a
+ * whole time slice, where a thread that sleeps runs as soon as it is woken. */
+bool pln_yield(void);
+
 /* One pause of a loop that polls, and has done so for `waited` seconds. It yields at first, and
  * then sleeps for a small part of that time. */
 void pln_pause(double waited);
