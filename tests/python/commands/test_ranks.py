@@ -45,7 +45,8 @@ def launch(*commands, status=0, variables=(), **options):
             BUILD / "planish",
             *each,
         ]
-    options.setdefault("input", "")
+    if "stdin" not in options:
+        options.setdefault("input", "")
     result = subprocess.run(
         [MPIEXEC, *map(str, words[1:])],
         capture_output=True,
@@ -113,6 +114,15 @@ def test_only_the_leader_reads_and_prints(chatty):
     asked = ["chat", chatty, "-n", 6, "--temp", 0, *ONE]
     alone, both = planish(*asked, input="a\nb\n"), launch(asked, asked, input="a\nb\n")
     assert alone.stdout and (both.stdout, both.stderr) == (alone.stdout, alone.stderr)
+
+
+def test_run_waits_for_input_that_comes_late(chatty):
+    asked = ["run", chatty, "a", "-n", 8, "--temp", 0, "--ids", *ONE]
+    with subprocess.Popen(["sh", "-c", "sleep 5; echo b c d"], stdout=subprocess.PIPE) as late:
+        both = launch(asked, asked, stdin=late.stdout)
+    assert (
+        both.stdout == planish(*asked, input="b c d\n").stdout != planish(*asked, input="").stdout
+    )
 
 
 @pytest.mark.parametrize("split", SPLITS)
