@@ -51,4 +51,4 @@ def test_specialised_pipelines_keep_the_bits(folder, monkeypatch):
 
 
 def test_it_cannot_be_a_rank(tiny_model):
-    assert "rank 1 is on Vulkan" in refusal("bench", tiny_model("llama"), "--device", "cpu,vulkan")
+    assert "rank 1 is on a GPU" in refusal("bench", tiny_model("llama"), "--device", "cpu,vulkan")
