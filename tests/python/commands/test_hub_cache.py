@@ -3,12 +3,11 @@
 import json
 import os
 import shutil
-from pathlib import Path
 
 import encoded_models
 import huggingface_hub
 import pytest
-from command import planish
+from command import kept_model, planish
 from hub_user import WEIGHTS, User
 from mock_hub import REPO, MockHub, git_name
 from raw_files import gguf_bytes, zeros_safetensors
@@ -233,9 +232,8 @@ def test_a_download_needs_no_temporary_folder(user):
 
 
 @pytest.fixture(scope="module")
-def llama3_gguf(tmp_path_factory):
-    root = os.environ.get("PLANISH_TEST_MODELS") or tmp_path_factory.mktemp("encoded")
-    return encoded_models.find_or_make(Path(root), "gguf-mixed") / "m.gguf"
+def llama3_gguf():
+    return kept_model(encoded_models, "gguf-mixed") / "m.gguf"
 
 
 @pytest.mark.parametrize("knows_ranges", [True, False])

@@ -1,21 +1,18 @@
 """A model in each encoding gives transformers' logits, and takes about its file's size."""
 
 import json
-import os
-from pathlib import Path
 
 import encoded_models
 import numpy as np
 import pytest
-from command import mean_kl, planish, worst_row_error
+from command import kept_model, mean_kl, planish, worst_row_error
 from model_library import EXACT, logits_on, steady_logits
 from tiny_models import TOKENS
 
 
 @pytest.fixture(scope="module", params=encoded_models.NAMES)
-def model(request, tmp_path_factory):
-    root = os.environ.get("PLANISH_TEST_MODELS") or tmp_path_factory.mktemp("encoded")
-    return encoded_models.find_or_make(Path(root), request.param)
+def model(request):
+    return kept_model(encoded_models, request.param)
 
 
 def test_logits(model, device):

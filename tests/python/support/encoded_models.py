@@ -5,6 +5,7 @@ Each folder holds reference.npy: transformers' logits on the weights as gguf or 
     python tests/python/support/encoded_models.py FOLDER
 """
 
+import hashlib
 import itertools
 import shutil
 import sys
@@ -133,6 +134,10 @@ def logits_with(judge, weights):
     for name, values in judge.named_parameters():
         values.data = torch.from_numpy(weights[name])
     return tiny_models.judge_logits(judge, TOKENS)
+
+
+def version():
+    return hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8] + tiny_models.version()
 
 
 def find_or_make(root, name):
