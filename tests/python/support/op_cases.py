@@ -200,6 +200,6 @@ CASES = [
     ("resize_bilinear", (normal(9, 7, 3),), dict(height=4, width=11), resize),
     ("resize_bilinear", (CUBE,), dict(height=5, width=3, align_corners=True), resize),
 ]
-# These need a cache, a packed weight or a kernel, and have tests of their own.
+# These need a cache, a packed weight, a kernel or a group, and have tests of their own.
 OTHERS = {"cache_write", "cache_attention", "causal_conv", "gated_delta", "custom"}
-OTHERS |= {"expert_linear", "expert_linear_with"}
+OTHERS |= {"expert_linear", "expert_linear_with", "all_gather", "all_reduce", "broadcast"}
