@@ -169,8 +169,9 @@ static pln_status link_ranks(pln_group **ranks, int count) {
 static pln_status check_unshared(pln_device *const *devices, int rank) {
     for (int earlier = 0; earlier < rank; earlier++) {
         if (devices[earlier] == devices[rank])
-            return PLN_REFUSE("group_new: ranks %d and %d have one device handle, expected one each",
-                              earlier, rank);
+            return PLN_REFUSE(
+                "group_new: ranks %d and %d have one device handle, expected one each", earlier,
+                rank);
     }
     return PLN_OK;
 }

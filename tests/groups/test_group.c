@@ -79,6 +79,8 @@ static void a_share_has_the_bits_of_the_whole(void **state) {
 
 static const char *last_leaves(pln_group *group) {
     REQUIRE(reduce_once(group, 4) == PLN_OK);
+    /* Or a slow rank's wait for that would already report the failure to come. */
+    REQUIRE(pln_group_agree(group, PLN_OK) == PLN_OK);
     if (pln_group_rank(group) == 2)
         return NULL;
     REQUIRE(failed_with(reduce_once(group, 4), PLN_ERROR_DEVICE, "rank 2 has left"));

@@ -8,7 +8,7 @@ import os
 import family_models
 import numpy as np
 import pytest
-from command import EXACT_TOLERANCE, FAST_KL, kept_model, logits, mean_kl, refusal, worst_row_error
+from command import EXACT_TOLERANCE, FAST_KL, kept_model, logits, mean_kl, planish, worst_row_error
 from tiny_models import RECIPES, TOKENS
 
 pytestmark = pytest.mark.skipif(
@@ -51,4 +51,5 @@ def test_specialised_pipelines_keep_the_bits(folder, monkeypatch):
 
 
 def test_it_cannot_be_a_rank(tiny_model):
-    assert "rank 1 is on a GPU" in refusal("bench", tiny_model("llama"), "--device", "cpu,vulkan")
+    result = planish("bench", tiny_model("llama"), "--device", "cpu,vulkan", status=1)
+    assert "rank 1 is on a GPU" in result.stderr
