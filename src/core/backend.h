@@ -90,6 +90,12 @@ typedef struct pln_backend {
     pln_status (*profile)(pln_plan *plan, double *seconds);
     /* Optional: NULL, or a few words of static text on why one of the plan's kernels is slow. */
     const char *(*slow_path)(const pln_plan *plan, const pln_kernel *kernel);
+
+    /* Optional, for a group whose ranks all have this back end: a way between their devices that
+     * avoids the host. `ranks` are those of this process. It may set each one's `carrier`, which
+     * `disconnect` is then called to free, even if it fails. */
+    pln_status (*connect)(pln_group *const *ranks, int count);
+    void (*disconnect)(pln_group *group);
 } pln_backend;
 
 extern const pln_backend pln_reference_backend;

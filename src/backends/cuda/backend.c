@@ -5,6 +5,7 @@
 #include "backends/cuda/device/images.h"
 #include "backends/cuda/device/lowerings.h"
 #include "backends/cuda/device/state.h"
+#include "backends/cuda/groups/nccl.h"
 
 static int count_devices(void) {
     int count = 0;
@@ -55,6 +56,7 @@ static void close_device(pln_device *device) {
     pln_cu.cuDevicePrimaryCtxRelease(cuda->device);
     pthread_mutex_destroy(&cuda->range.lock);
     pthread_mutex_destroy(&cuda->moves_lock);
+    pthread_mutex_destroy(&cuda->runs_lock);
     pthread_mutex_destroy(&cuda->staging_lock);
     pthread_mutex_destroy(&cuda->modules_lock);
     pthread_mutex_destroy(&cuda->uploaders_lock);
@@ -89,6 +91,7 @@ static pln_status open_device(pln_device *device, int index) {
     }
     pthread_mutex_init(&cuda->range.lock, NULL);
     pthread_mutex_init(&cuda->moves_lock, NULL);
+    pthread_mutex_init(&cuda->runs_lock, NULL);
     pthread_mutex_init(&cuda->staging_lock, NULL);
     pthread_mutex_init(&cuda->modules_lock, NULL);
     pthread_mutex_init(&cuda->uploaders_lock, NULL);
@@ -198,4 +201,6 @@ const pln_backend pln_cuda_backend = {
     .wait = pln_cuda_wait,
     .profile = pln_cuda_profile,
     .slow_path = slow_path,
+    .connect = pln_cuda_connect,
+    .disconnect = pln_cuda_disconnect,
 };

@@ -43,6 +43,9 @@ typedef struct pln_cuda {
     pthread_mutex_t moves_lock;
     uint64_t moves;
 
+    /* Runs share the workspace, so one that is launched kernel by kernel must keep others out. */
+    pthread_mutex_t runs_lock;
+
     pthread_mutex_t staging_lock;
     pln_staging staging;
     CUevent staged[PLN_STAGING_TRANSFERS]; /* each follows its transfer in the queue */
