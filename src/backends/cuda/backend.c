@@ -4,8 +4,8 @@
 
 #include "backends/cuda/device/images.h"
 #include "backends/cuda/device/lowerings.h"
+#include "backends/cuda/device/nccl.h"
 #include "backends/cuda/device/state.h"
-#include "backends/cuda/groups/nccl.h"
 
 static int count_devices(void) {
     int count = 0;

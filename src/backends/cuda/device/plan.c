@@ -2,9 +2,9 @@
  * relay a collective is launched kernel by kernel instead. */
 #include <stdlib.h>
 
+#include "backends/cuda/device/ranks.h"
 #include "backends/cuda/device/runtime_arguments.h"
 #include "backends/cuda/device/state.h"
-#include "backends/cuda/groups/collectives.h"
 
 typedef struct cuda_plan {
     pln_device *device;

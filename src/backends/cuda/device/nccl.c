@@ -1,7 +1,7 @@
 /* NCCL has no deadlines: its calls and kernels wait for a lost rank until the communicator is
  * aborted. So each rank has a keeper thread, which makes the communicator, aborts it if the group
  * fails, and is never waited for without a limit. */
-#include "backends/cuda/groups/nccl.h"
+#include "backends/cuda/device/nccl.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

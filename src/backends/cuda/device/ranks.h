@@ -1,6 +1,6 @@
 /* What a plan does about its collectives, beyond launching them. */
-#ifndef PLANISH_CUDA_COLLECTIVES_H
-#define PLANISH_CUDA_COLLECTIVES_H
+#ifndef PLANISH_CUDA_RANKS_H
+#define PLANISH_CUDA_RANKS_H
 
 #include "backends/cuda/device/state.h"
 
