@@ -154,7 +154,7 @@ void cli_parse(cli_call *call, const cli_option *options) {
     bool has_kv_bits = false;
     const cli_option common[] = {
         {"device", 0, "NAME",
-         "auto (the default), cpu, cuda[:N] or vulkan[:N]; or CPUs, with commas",
+         "auto (the default), cpu, cuda[:N] or vulkan[:N]; or several, with commas",
          .text = &call->device_name},
         {"split", 0, "WAY", "share a model among devices by tensors (if they are equal) or layers",
          .text = &split},

@@ -420,7 +420,7 @@ def load(
 
     Args:
         source: A folder, a GGUF file, or a hub name as `download` takes it.
-        device: A name as `Device` takes it, or a Device. Several, as a list or as "cpu,cpu",
+        device: A name as `Device` takes it, or a Device. Several, as a list or as "cuda:0,cuda:1",
             share the model. So do the processes of a Group: see `Model.follow`.
         split: By default "tensors" among equal devices, and otherwise "layers".
         rank_timeout: The seconds that one of a list of devices waits for another; 60 by default.
