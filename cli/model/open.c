@@ -92,6 +92,7 @@ static pln_status load_model(const cli_call *call, const char *path, cli_text_us
                                  .adapter = call->adapter,
                                  .adapters = call->adapters,
                                  .adapter_count = call->adapter_count,
+                                 .context = &call->context,
                                  .no_draft_head = call->draft || !call->can_draft};
     if (pln_group_rank(opened->ranks.ranks.group)) {
         options.on_progress = NULL;

@@ -125,6 +125,11 @@ class Model(Generator):
         return int(self._info.weight_bytes)
 
     @property
+    def host_bytes(self) -> int:
+        """The host memory that its experts take, if they did not fit the device."""
+        return int(self._info.host_bytes)
+
+    @property
     def vocab_size(self) -> int:
         """How many logits a token has."""
         return int(self._info.vocabulary)
@@ -472,6 +477,7 @@ def load(
             adapters=(_structs.pln_named_adapter * len(named))(*named),
             adapter_count=len(named),
             no_draft_head=draft is not None or not draft_head,
+            context=ctypes.pointer(options),
         )
         _c.model_load_split(ranks.struct, path, wishes, ctypes.byref(handle))
 

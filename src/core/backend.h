@@ -6,6 +6,7 @@
 #ifndef PLANISH_CORE_BACKEND_H
 #define PLANISH_CORE_BACKEND_H
 
+#include "core/expert_cache.h"
 #include "core/fault.h"
 #include "core/kernel.h"
 #include "core/tensor.h"
@@ -28,7 +29,7 @@ typedef struct pln_backend {
     int (*count_hardware)(void);
     pln_status (*open)(pln_device *device, int index); /* sets device->state */
     void (*close)(pln_device *device);
-    /* Fills description, total_bytes, free_bytes and phases_agree. */
+    /* Fills description, total_bytes, free_bytes, phases_agree and is_integrated. */
     pln_status (*describe)(pln_device *device, pln_device_info *info);
     pln_status (*measure)(pln_device *device, pln_device_speed *speed);
     /* Optional, where work is queued: waits for all of it. */
@@ -54,6 +55,11 @@ typedef struct pln_backend {
     size_t (*weight_bytes)(const pln_device *device, const pln_weight *weight);
     pln_status (*pack)(pln_device *device, const pln_weight *weight, const pln_memory *memory,
                        pln_row_source source, void *user);
+    /* Optional, all or none, for PLN_OP_FETCH_EXPERTS: how a stack is laid out, and host memory
+     * that kernels and `copy` can reach. `release_host` may be called with work still queued. */
+    pln_regions (*regions)(const pln_weight *stack);
+    pln_status (*allocate_host)(pln_device *device, size_t size, pln_memory *memory);
+    void (*release_host)(pln_device *device, pln_memory *memory);
 
     /* Caches. `cache_open` sets state and page_bytes. `cache_grow` makes room for `pages`, after
      * which the caller sets cache->pages. New pages read as NaN if `cache->poison` is set. A

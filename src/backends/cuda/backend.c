@@ -115,6 +115,7 @@ static pln_status describe(pln_device *device, pln_device_info *info) {
     (void)snprintf(info->description, sizeof info->description, "%s, %s kernels", name,
                    cuda->card.is_hopper ? "Hopper" : "portable");
     info->phases_agree = true;
+    info->is_integrated = cuda->is_integrated;
     return pln_cuda_leave(pln_cuda_check(result, "describing the device"));
 }
 
@@ -187,6 +188,9 @@ const pln_backend pln_cuda_backend = {
     .fill = pln_cuda_fill,
     .weight_bytes = pln_cuda_weight_bytes,
     .pack = pln_cuda_pack,
+    .regions = pln_cuda_regions,
+    .allocate_host = pln_cuda_allocate_host,
+    .release_host = pln_cuda_release_host,
     .cache_open = pln_cuda_cache_open,
     .cache_close = pln_cuda_cache_close,
     .cache_grow = pln_cuda_cache_grow,
