@@ -12,8 +12,9 @@
 
 _Static_assert(PLN_MAX_SLOTS == PLN_MAX_EXPERTS, "the slots are a stack of experts");
 
-/* Scores fade over so many steps. A pass of many rows counts as a few, so that one prompt does not
- * displace all that replies have been using. */
+/* Scores decay over so many steps, which suits a real model's routing as well as any. A pass of
+ * many rows counts as a few, so that one prompt does not displace all that replies have been using.
+ */
 enum { MEMORY_STEPS = 32, MAX_PASS_STEPS = 8, STEP_SCORE = 1 << 20 };
 
 static const uint32_t most_keys = INT32_MAX;
@@ -166,9 +167,13 @@ pln_status pln_expert_cache_add(pln_expert_cache *cache, pln_tensor *stack) {
         return pln_fail_host_memory("expert_cache_add");
     status = view_slots(cache, stack, &offload->slots);
     if (status == PLN_OK)
+        status = pln_tensor_new(stack->device, PLN_I32, PLN_SHAPE(stack->shape.dims[0]), NULL,
+                                &offload->scores);
+    if (status == PLN_OK)
         status = move_to_host(stack);
     if (status != PLN_OK) {
         pln_tensor_free(offload->slots);
+        pln_tensor_free(offload->scores);
         free(offload);
         return status;
     }
@@ -185,6 +190,7 @@ void pln_offload_free(pln_tensor *stack) {
     stack->device->backend->release_host(stack->device, &stack->memory);
     atomic_fetch_sub(&offload->cache->stacks, 1);
     pln_tensor_free(offload->slots);
+    pln_tensor_free(offload->scores);
     pln_expert_cache_free(offload->cache);
     free(offload);
 }
@@ -211,6 +217,7 @@ pln_slot_request pln_slot_request_of(const pln_call *call) {
     int64_t rows = experts->shape.dims[0], steps = pln_min(rows, MAX_PASS_STEPS);
     return (pln_slot_request){
         .table = pln_tensor_address(offload->cache->table),
+        .scores = pln_tensor_address(offload->scores),
         .experts = experts->address,
         .slots = call->outputs[0]->address,
         .owners = call->outputs[1]->address,
@@ -219,7 +226,8 @@ pln_slot_request pln_slot_request_of(const pln_call *call) {
         .expert_count = (uint32_t)stack->shape.dims[0],
         .slot_count = (uint32_t)offload->slots->shape.dims[0],
         .first_key = offload->first_key,
-        .decay = (uint32_t)(MEMORY_STEPS * (int64_t)offload->cache->stacks / steps),
+        .decay = (uint32_t)(MEMORY_STEPS / steps),
+        .fade = (uint32_t)(MEMORY_STEPS * (int64_t)offload->cache->stacks / steps),
         .gain = (uint32_t)(STEP_SCORE * steps / rows)};
 }
 

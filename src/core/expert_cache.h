@@ -21,7 +21,7 @@ typedef struct pln_regions {
 struct pln_expert_cache {
     atomic_int references;
     pln_tensor *slots; /* a stack */
-    pln_tensor *table; /* a pln_slot_table */
+    pln_tensor *table; /* see expert_slots.h */
     atomic_uint keys, stacks;
 };
 
@@ -29,6 +29,7 @@ struct pln_expert_cache {
 typedef struct pln_offload {
     pln_expert_cache *cache; /* with a reference */
     pln_tensor *slots;       /* a view of the cache's, with the stack's own multiplier */
+    pln_tensor *scores;      /* of its experts */
     uint32_t first_key;      /* its expert e has this key plus e */
 } pln_offload;
 

@@ -10,7 +10,7 @@ enum { MAX_CHOICES = 1 << 30 };
 
 typedef struct fetch {
     pln_slot_request request;
-    uint32_t *keys, *scores;
+    uint32_t *keys, *slot_scores, *scores;
     uint32_t uses[PLN_MAX_EXPERTS];
     int32_t places[PLN_MAX_EXPERTS]; /* the slot of each expert, or -1 */
     uint32_t ranks[PLN_MAX_SLOTS], sorted[PLN_MAX_SLOTS];
@@ -43,11 +43,15 @@ static uint32_t find_places(fetch *f, const int32_t *experts, const pln_workspac
             pln_check_index(workspace, PLN_FAULT_EXPERT, experts[i], f->request.expert_count))
             missing += f->uses[experts[i]]++ == 0;
     }
+    for (uint32_t expert = 0; expert < f->request.expert_count; expert++)
+        f->scores[expert] += pln_min(f->uses[expert], f->request.rows) * f->request.gain -
+                             f->scores[expert] / f->request.decay;
     for (uint32_t slot = 0; slot < f->request.slot_count; slot++) {
         int32_t owner = owner_of(f, slot);
         bool is_needed = owner >= 0 && f->uses[owner] > 0;
-        f->scores[slot] -= f->scores[slot] / f->request.decay;
-        f->ranks[slot] = is_needed ? PLN_SLOT_IN_USE : PLN_SLOT_RANK(f->scores[slot], slot);
+        uint32_t *score = &f->slot_scores[slot];
+        *score = owner >= 0 ? f->scores[owner] : *score - *score / f->request.fade;
+        f->ranks[slot] = is_needed ? PLN_SLOT_IN_USE : PLN_SLOT_RANK(*score, slot);
         if (is_needed)
             f->places[owner] = (int32_t)slot, missing--;
     }
@@ -77,7 +81,7 @@ static void replace_lowest(fetch *f, const pln_call *call, uint32_t missing) {
             expert++;
         f->places[expert] = (int32_t)slot;
         f->keys[slot] = f->request.first_key + expert;
-        f->scores[slot] = 0;
+        f->slot_scores[slot] = f->scores[expert];
         copy_expert(call, expert, slot);
     }
 }
@@ -87,18 +91,16 @@ static void fetch_experts(const pln_call *call, int64_t unit, const pln_workspac
     fetch *f = workspace->scratch;
     const pln_slot_request request = f->request = pln_slot_request_of(call);
     uint32_t *table = (uint32_t *)(uintptr_t)request.table;
-    f->keys = table + PLN_SLOT_KEYS, f->scores = table + PLN_SLOT_SCORES;
+    f->keys = table + PLN_SLOT_KEYS, f->slot_scores = table + PLN_SLOT_SCORES;
+    f->scores = (uint32_t *)(uintptr_t)request.scores;
     const int32_t *experts = pln_integers(call->inputs[1]);
     uint32_t missing = find_places(f, experts, workspace);
     if (missing > 0)
         replace_lowest(f, call, missing);
     *(uint64_t *)(table + PLN_SLOT_FETCHED) += missing;
 
-    for (uint32_t slot = 0; slot < request.slot_count; slot++) {
-        int32_t owner = pln_integers(call->outputs[1])[slot] = owner_of(f, slot);
-        uint32_t rows = owner < 0 ? 0 : pln_min(f->uses[owner], request.rows);
-        f->scores[slot] = pln_min(f->scores[slot] + rows * request.gain, PLN_MAX_SCORE);
-    }
+    for (uint32_t slot = 0; slot < request.slot_count; slot++)
+        pln_integers(call->outputs[1])[slot] = owner_of(f, slot);
     for (uint32_t i = 0; i < request.choices; i++)
         pln_integers(call->outputs[0])[i] =
             (uint32_t)experts[i] < request.expert_count ? f->places[experts[i]] : -1;

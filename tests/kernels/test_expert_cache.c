@@ -180,6 +180,22 @@ static void the_most_used_experts_stay(void **state) {
     close_bench(&b);
 }
 
+/* The cache holds exactly what a step needs. */
+static void old_favourites_make_way(void **state) {
+    (void)state;
+    bench b = open_bench(caching_device(), EXPERTS);
+    for (int i = 0; i < 8; i++)
+        step(&b, (int32_t[]){1, 2, 1, 2, 1, 2});
+    uint64_t before = step(&b, (int32_t[]){1, 2, 1, 2, 1, 2}), after = 0;
+    assert_int_equal(before, 2 * STACKS);
+    for (int i = 0; i < 4 * 32; i++) {
+        before = after;
+        after = step(&b, (int32_t[]){3, 4, 3, 4, 3, 4});
+    }
+    assert_int_equal(after, before);
+    close_bench(&b);
+}
+
 static void slots_are_given_as_the_reference_gives_them(void **state) {
     (void)state;
     if (is_device("cpu"))
@@ -267,6 +283,7 @@ int main(void) {
         cmocka_unit_test(cached_experts_keep_their_bits),
         cmocka_unit_test(every_encoding_is_fetched_whole),
         cmocka_unit_test(the_most_used_experts_stay),
+        cmocka_unit_test(old_favourites_make_way),
         cmocka_unit_test(slots_are_given_as_the_reference_gives_them),
         cmocka_unit_test(unfit_stacks_are_refused),
         cmocka_unit_test(a_device_keeps_to_its_limit),

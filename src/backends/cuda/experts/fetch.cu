@@ -45,65 +45,85 @@ DEVICE bool is_among_lowest(uint32_t rank, int count) {
     return rank <= last;
 }
 
-/* Thread i looks after both slot i and expert i. */
-KERNEL __launch_bounds__(PLN_MAX_SLOTS) assign_slots(ARGUMENTS pln_cuda_fetch_arguments args) {
-    __shared__ uint32_t uses[PLN_MAX_SLOTS];
-    __shared__ int places[PLN_MAX_SLOTS], missing_experts[PLN_MAX_SLOTS];
-    const pln_slot_request &request = args.request;
-    const int32_t *experts = reinterpret_cast<const int32_t *>(request.experts);
-    uint32_t *table = reinterpret_cast<uint32_t *>(request.table), own = threadIdx.x;
-    uses[own] = 0, places[own] = -1;
-    __syncthreads();
-    begin_kernel();
+/* What the block knows of each expert. Thread i looks after both expert i and slot i. */
+struct Experts {
+    uint32_t uses[PLN_MAX_SLOTS], scores[PLN_MAX_SLOTS];
+    int places[PLN_MAX_SLOTS];  /* its slot, or -1 */
+    int missing[PLN_MAX_SLOTS]; /* lists those that are chosen and have none */
+};
 
-    uint32_t owner = table[PLN_SLOT_KEYS + own] - request.first_key;
-    uint32_t score = table[PLN_SLOT_SCORES + own];
-    score -= score / request.decay;
+DEVICE void score_experts(const pln_cuda_fetch_arguments &args, Experts &experts) {
+    const pln_slot_request &request = args.request;
+    uint32_t own = threadIdx.x, *kept = reinterpret_cast<uint32_t *>(request.scores) + own;
+    uint32_t score = own < request.expert_count ? *kept : 0;
     for (uint32_t choice = own; choice < request.choices; choice += PLN_MAX_SLOTS) {
-        int expert = experts[choice];
+        int expert = reinterpret_cast<const int32_t *>(request.experts)[choice];
         if (expert >= static_cast<int>(request.expert_count))
             report_fault(args.faults, PLN_FAULT_EXPERT, expert, request.expert_count);
         else if (expert >= 0)
-            atomicAdd(&uses[expert], 1);
+            atomicAdd(&experts.uses[expert], 1);
     }
     __syncthreads();
-    bool is_needed = owner < request.expert_count && uses[owner] > 0;
-    if (is_needed)
-        places[owner] = own;
+    score += min(experts.uses[own], request.rows) * request.gain - score / request.decay;
+    if (own < request.expert_count)
+        *kept = experts.scores[own] = score;
     __syncthreads();
+}
 
-    bool is_missing = uses[own] > 0 && places[own] < 0;
-    int missing = __syncthreads_count(is_missing);
-    if (missing > 0) {
-        int number = count_before(is_missing);
-        if (is_missing)
-            missing_experts[number] = own;
-        bool may_go = !is_needed && own < request.slot_count;
-        bool goes = is_among_lowest(may_go ? PLN_SLOT_RANK(score, own) : PLN_SLOT_IN_USE, missing);
-        number = count_before(goes);
-        if (goes) {
-            owner = missing_experts[number], score = 0;
-            places[owner] = own;
-            table[PLN_SLOT_KEYS + own] = request.first_key + owner;
-            args.moves->experts[number] = owner, args.moves->slots[number] = own;
-        }
-        __syncthreads();
+/* Lists the moves, and gives their number. If the thread's slot is taken, `owner` changes. */
+DEVICE int replace_lowest(pln_cuda_moves &moves, Experts &experts, uint32_t rank, uint32_t &owner) {
+    int own = threadIdx.x;
+    bool is_missing = experts.uses[own] > 0 && experts.places[own] < 0;
+    int count = __syncthreads_count(is_missing);
+    if (count == 0)
+        return 0;
+    int number = count_before(is_missing);
+    if (is_missing)
+        experts.missing[number] = own;
+    bool goes = is_among_lowest(rank, count);
+    number = count_before(goes);
+    if (goes) {
+        owner = moves.experts[number] = experts.missing[number];
+        experts.places[owner] = moves.slots[number] = own;
     }
+    __syncthreads();
+    return count;
+}
+
+KERNEL __launch_bounds__(PLN_MAX_SLOTS) assign_slots(ARGUMENTS pln_cuda_fetch_arguments args) {
+    __shared__ Experts experts;
+    const pln_slot_request &request = args.request;
+    uint32_t *table = reinterpret_cast<uint32_t *>(request.table), own = threadIdx.x;
+    experts.uses[own] = 0, experts.places[own] = -1;
+    __syncthreads();
+    begin_kernel();
+    uint32_t owner = table[PLN_SLOT_KEYS + own] - request.first_key;
+    uint32_t faded = table[PLN_SLOT_SCORES + own];
+    faded -= faded / request.fade;
+    score_experts(args, experts);
+
+    auto is_ours = [&] { return owner < request.expert_count; };
+    auto score = [&] { return is_ours() ? experts.scores[owner] : faded; };
+    bool is_needed = is_ours() && experts.uses[owner] > 0, is_slot = own < request.slot_count;
+    if (is_needed)
+        experts.places[owner] = own;
+    __syncthreads();
+    uint32_t rank = is_slot && !is_needed ? PLN_SLOT_RANK(score(), own) : PLN_SLOT_IN_USE;
+    int moves = replace_lowest(*args.moves, experts, rank, owner);
 
     if (own == 0) {
-        args.moves->count = missing;
-        *reinterpret_cast<uint64_t *>(table + PLN_SLOT_FETCHED) += missing;
+        args.moves->count = moves;
+        *reinterpret_cast<uint64_t *>(table + PLN_SLOT_FETCHED) += moves;
     }
-    if (own < request.slot_count) {
-        bool is_ours = owner < request.expert_count;
-        uint32_t rows = is_ours ? min(uses[owner], request.rows) : 0;
-        table[PLN_SLOT_SCORES + own] = min(score + rows * request.gain, PLN_MAX_SCORE);
-        reinterpret_cast<int32_t *>(request.owners)[own] = is_ours ? static_cast<int>(owner) : -1;
+    if (is_slot) {
+        table[PLN_SLOT_KEYS + own] = request.first_key + owner;
+        table[PLN_SLOT_SCORES + own] = score();
+        reinterpret_cast<uint32_t *>(request.owners)[own] = is_ours() ? owner : ~0u;
     }
     for (uint32_t choice = own; choice < request.choices; choice += PLN_MAX_SLOTS) {
-        uint32_t expert = experts[choice];
+        uint32_t expert = reinterpret_cast<const uint32_t *>(request.experts)[choice];
         reinterpret_cast<int32_t *>(request.slots)[choice] =
-            expert < request.expert_count ? places[expert] : -1;
+            expert < request.expert_count ? experts.places[expert] : -1;
     }
 }
 

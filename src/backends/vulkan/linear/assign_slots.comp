@@ -7,7 +7,7 @@ ARGUMENTS(pln_vk_fetch_arguments);
 
 const uint SLOTS = PLN_MAX_SLOTS, RANK_BITS = 31, MISSING = 0, GOING = SLOTS / 32;
 
-shared uint uses[SLOTS], ranks[SLOTS], missing_experts[SLOTS];
+shared uint uses[SLOTS], scores[SLOTS], ranks[SLOTS], missing_experts[SLOTS];
 shared int places[SLOTS];
 shared uint
     flags[2 * SLOTS / 32]; // a bit for each missing expert, and then for each slot that goes
@@ -19,9 +19,9 @@ uint owner_of(uint slot) {
     return load_word(args.request.table, PLN_SLOT_KEYS + slot) - args.request.first_key;
 }
 
-uint decayed_score(uint slot) {
+uint score_of(uint slot, uint owner) {
     uint score = load_word(args.request.table, PLN_SLOT_SCORES + slot);
-    return score - score / args.request.decay;
+    return owner < args.request.expert_count ? scores[owner] : score - score / args.request.fade;
 }
 
 void flag(uint set, uint index) {
@@ -56,13 +56,23 @@ void count_uses() {
     barrier();
 }
 
+void score_experts() {
+    for (uint expert = thread_index(); expert < args.request.expert_count; expert += THREADS) {
+        uint score = load_word(args.request.scores, expert);
+        score +=
+            min(uses[expert], args.request.rows) * args.request.gain - score / args.request.decay;
+        store_word(args.request.scores, expert, scores[expert] = score);
+    }
+    barrier();
+}
+
 // Gives the number of experts that are chosen and not in the cache.
 uint find_places() {
     EACH_OWN(slot) {
         uint owner = owner_of(slot);
         bool is_needed = owner < args.request.expert_count && uses[owner] > 0;
         bool may_go = !is_needed && slot < args.request.slot_count;
-        ranks[slot] = may_go ? PLN_SLOT_RANK(decayed_score(slot), slot) : PLN_SLOT_IN_USE;
+        ranks[slot] = may_go ? PLN_SLOT_RANK(score_of(slot, owner), slot) : PLN_SLOT_IN_USE;
         if (is_needed)
             places[owner] = int(slot);
     }
@@ -96,18 +106,16 @@ void flag_lowest(uint count) {
 }
 
 void update_slot(uint slot) {
-    uint owner = owner_of(slot), score = decayed_score(slot);
+    uint owner = owner_of(slot);
     if (is_flagged(GOING, slot)) {
         uint number = count_before(GOING, slot);
-        owner = missing_experts[number], score = 0;
+        owner = missing_experts[number];
         places[owner] = int(slot);
         store_word(args.request.table, PLN_SLOT_KEYS + slot, args.request.first_key + owner);
         store_word(args.moves, 1 + number, slot << PLN_SLOT_BITS | owner);
     }
-    bool is_ours = owner < args.request.expert_count;
-    score += is_ours ? min(uses[owner], args.request.rows) * args.request.gain : 0;
-    store_word(args.request.table, PLN_SLOT_SCORES + slot, min(score, PLN_MAX_SCORE));
-    store_word(args.request.owners, slot, is_ours ? owner : ~0u);
+    store_word(args.request.table, PLN_SLOT_SCORES + slot, score_of(slot, owner));
+    store_word(args.request.owners, slot, owner < args.request.expert_count ? owner : ~0u);
 }
 
 void count_moves(uint count) {
@@ -120,6 +128,7 @@ void count_moves(uint count) {
 
 void main() {
     count_uses();
+    score_experts();
     uint missing = find_places();
     if (missing > 0)
         flag_lowest(missing);
