@@ -156,6 +156,16 @@ static pln_status view_slots(const pln_expert_cache *cache, const pln_tensor *st
     return pln_tensor_publish(&description, view);
 }
 
+static void release_offload(pln_tensor *stack) {
+    pln_offload *offload = stack->weight.offload;
+    stack->device->backend->release_host(stack->device, &stack->memory);
+    atomic_fetch_sub(&offload->cache->stacks, 1);
+    pln_tensor_free(offload->slots);
+    pln_tensor_free(offload->scores);
+    pln_expert_cache_free(offload->cache);
+    free(offload);
+}
+
 pln_status pln_expert_cache_add(pln_expert_cache *cache, pln_tensor *stack) {
     if (!cache || !stack)
         return pln_fail_null("expert_cache_add", cache ? "stack" : "cache");
@@ -178,21 +188,12 @@ pln_status pln_expert_cache_add(pln_expert_cache *cache, pln_tensor *stack) {
         return status;
     }
     offload->cache = cache;
+    offload->release = release_offload;
     offload->first_key = 1 + atomic_fetch_add(&cache->keys, (unsigned)stack->shape.dims[0]);
     atomic_fetch_add(&cache->references, 1);
     atomic_fetch_add(&cache->stacks, 1);
     stack->weight.offload = offload;
     return PLN_OK;
-}
-
-void pln_offload_free(pln_tensor *stack) {
-    pln_offload *offload = stack->weight.offload;
-    stack->device->backend->release_host(stack->device, &stack->memory);
-    atomic_fetch_sub(&offload->cache->stacks, 1);
-    pln_tensor_free(offload->slots);
-    pln_tensor_free(offload->scores);
-    pln_expert_cache_free(offload->cache);
-    free(offload);
 }
 
 pln_status pln_expert_cache_fetched_bytes(const pln_expert_cache *cache, uint64_t *bytes) {

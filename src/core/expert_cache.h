@@ -27,14 +27,12 @@ struct pln_expert_cache {
 
 /* What a stack in host memory has beside its bytes. */
 typedef struct pln_offload {
-    pln_expert_cache *cache; /* with a reference */
-    pln_tensor *slots;       /* a view of the cache's, with the stack's own multiplier */
-    pln_tensor *scores;      /* of its experts */
-    uint32_t first_key;      /* its expert e has this key plus e */
+    pln_expert_cache *cache;            /* with a reference */
+    pln_tensor *slots;                  /* a view of the cache's, with the stack's own multiplier */
+    pln_tensor *scores;                 /* of its experts */
+    uint32_t first_key;                 /* its expert e has this key plus e */
+    void (*release)(pln_tensor *stack); /* frees all this, and the stack's host memory */
 } pln_offload;
-
-/* Releases a stack's host memory too. */
-void pln_offload_free(pln_tensor *stack);
 
 /* What copying one region of an expert takes. All three are multiples of 16. */
 typedef struct pln_expert_copy {

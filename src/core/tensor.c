@@ -134,7 +134,7 @@ void pln_tensor_free(pln_tensor *tensor) {
     if (tensor->owns_memory)
         pln_pool_release(tensor->device, &tensor->memory);
     if (tensor->weight.offload)
-        pln_offload_free(tensor);
+        tensor->weight.offload->release(tensor);
     pln_tensor_free(tensor->base);
     pln_device_free(tensor->device);
     free(tensor);

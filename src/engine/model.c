@@ -9,11 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* The reference device is driven as a GPU is, so that machines without one test that path. */
-bool pln_device_is_host(const pln_device_info *info) {
-    return info->kind == PLN_DEVICE_CPU;
-}
-
 pln_status pln_check_tokens(const int32_t *tokens, size_t count, int vocabulary) {
     for (size_t i = 0; i < count; i++)
         if (tokens[i] < 0 || tokens[i] >= vocabulary)

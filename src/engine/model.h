@@ -59,7 +59,10 @@ pln_status pln_check_room(pln_device *device, uint64_t weight_bytes, bool *on_ho
 
 pln_status pln_check_tokens(const int32_t *tokens, size_t count, int vocabulary);
 
-bool pln_device_is_host(const pln_device_info *info);
+/* The reference device is driven as a GPU is, so that machines without one test that path. */
+static inline bool pln_device_is_host(const pln_device_info *info) {
+    return info->kind == PLN_DEVICE_CPU;
+}
 
 /* Inline, so that analysers see what these return. */
 static inline pln_status pln_null_argument(const char *function, const char *argument) {
