@@ -115,7 +115,7 @@ typedef struct pln_model_info {
     const char *const *adapters; /* the names of those that may be chosen, lent as `stop` is */
     size_t adapter_count;
     uint64_t ranks, split; /* 1 and 0 on one device; see ranks.h */
-    uint64_t host_bytes;   /* of this rank's experts in host memory, beside weight_bytes */
+    uint64_t host_bytes;   /* of experts in host memory, beside those */
     uint64_t reserved[3];
 } pln_model_info;
 

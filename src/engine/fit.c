@@ -82,7 +82,8 @@ pln_status pln_fit_network(pln_network *network, uint64_t other_bytes, int share
     pln_weight_list *list = &network->weights;
     pln_device_info info;
     PLN_TRY(pln_device_describe(list->device, &info));
-    if (pln_device_is_host(&info) || !has_experts(list))
+    /* A CPU among the ranks has been given its part of the host's memory already. */
+    if (pln_device_is_host(&info) || network->share.has_cpu_rank || !has_experts(list))
         return PLN_OK;
     pln_context_options options = context ? *context : (pln_context_options){0};
     int tokens = options.context_length > 0

@@ -114,21 +114,21 @@ static void report_warning(void *user, const char *message) {
         p->options->on_warning(p->options->user, message);
 }
 
-static void warn_of_host_experts(const pln_weight_list *list, progress *p) {
+static void warn_of_host_experts(const pln_model *model, progress *p) {
     char message[192];
     (void)snprintf(message, sizeof message,
                    "the model does not fit the device, so %llu MiB of experts stay in host memory, "
                    "and the device caches %d%% of them",
-                   pln_mebibytes(list->host_bytes),
-                   (int)(100 * list->cache_bytes / list->host_bytes));
+                   pln_mebibytes(model->host_bytes),
+                   (int)(100 * model->cached_bytes / model->host_bytes));
     report_warning(p, message);
 }
 
 pln_status pln_model_read(pln_model *model, const pln_model_options *options) {
     const pln_weight_list *weights = &model->network.weights;
     progress p = {.options = options, .total = weights->device_bytes + tower_bytes(model)};
-    if (weights->host_bytes)
-        warn_of_host_experts(weights, &p);
+    if (model->host_bytes)
+        warn_of_host_experts(model, &p);
     pln_model_options reporting = {
         .on_progress = report_progress, .on_warning = report_warning, .user = &p};
     pln_status status = pln_network_load(&model->network, &reporting);
@@ -149,6 +149,20 @@ pln_status pln_check_room(pln_device *device, uint64_t weight_bytes, bool *on_ho
     return PLN_OK;
 }
 
+static pln_status fit(pln_model *model, const pln_model_options *options) {
+    const pln_weight_list *weights = &model->network.weights;
+    PLN_TRY(pln_fit_network(&model->network, tower_bytes(model),
+                            model->link ? model->link->sharers : 1, options->context));
+    model->host_bytes = weights->host_bytes;
+    model->cached_bytes = weights->cache_bytes;
+    pln_status status = pln_check_room(model->device, pln_model_own_bytes(model), &model->on_host);
+    if (status != PLN_ERROR_MEMORY || !weights->least_bytes)
+        return status;
+    return pln_fail(status,
+                    "%s. With the experts that the host has room for there, they need %llu MiB",
+                    pln_last_error(), pln_mebibytes(weights->least_bytes + tower_bytes(model)));
+}
+
 pln_status pln_model_plan(pln_model *model, const pln_checkpoint *checkpoint,
                           const pln_model_options *options) {
     const char *path = pln_checkpoint_path(checkpoint);
@@ -161,11 +175,7 @@ pln_status pln_model_plan(pln_model *model, const pln_checkpoint *checkpoint,
     if (!status && options->needs_images)
         status = pln_model_check_vision(model);
     if (!status)
-        status = pln_fit_network(&model->network, tower_bytes(model),
-                                 model->link ? model->link->sharers : 1, options->context);
-    if (!status)
-        status = pln_in_context(
-            pln_check_room(model->device, pln_model_own_bytes(model), &model->on_host), path);
+        status = pln_in_context(fit(model, options), path);
     if (!status)
         status = load_text(model, checkpoint, options->no_text);
     return status ? status : read_defaults(model, checkpoint, options);
@@ -260,7 +270,7 @@ pln_status pln_model_describe(const pln_model *model, pln_model_info *info) {
         .max_context_length = network->context_length,
         .parameters = network->weights.parameters + model->vision.weights.parameters,
         .weight_bytes = pln_model_own_bytes(model) + model->others_bytes,
-        .host_bytes = network->weights.host_bytes,
+        .host_bytes = model->host_bytes,
         .step_bytes = pln_network_step_bytes(network),
         .sampling = model->defaults.sampling,
         .image_token = model->vision.planes ? model->vision.image_token : -1,

@@ -28,6 +28,7 @@ struct pln_model {
     bool on_host;          /* the device is the CPU, where a submission returns only when done */
     pln_link *link;        /* to the other ranks; NULL on one device */
     uint64_t others_bytes; /* of their weights */
+    uint64_t host_bytes, cached_bytes; /* of all ranks: experts in host memory, and their caches */
     pln_network network;
     pln_vision vision; /* no planes if there is none */
     pln_adapter_names adapters;

@@ -114,6 +114,8 @@ static pln_status choose_share(plan *p, pln_offload_room room) {
         if (bytes < p->host_bytes && others + bytes + spare <= room.device)
             return adopt(p, share);
     }
+    if (cache_bytes(p, 0) + loading < p->host_bytes)
+        p->list->least_bytes = others + cache_bytes(p, 0) + loading;
     return PLN_OK;
 }
 

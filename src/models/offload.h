@@ -11,7 +11,7 @@ typedef struct pln_offload_room {
 } pln_offload_room;
 
 /* Plans to keep as many of the list's stacks in host memory as fit there, with the largest caches
- * that fit the device. If none do, nothing changes, and list->host_bytes stays 0. */
+ * that fit the device. If none do, list->host_bytes stays 0. */
 pln_status pln_offload_experts(pln_weight_list *list, pln_offload_room room);
 
 #endif

@@ -42,6 +42,7 @@ typedef struct pln_weight_list {
     uint64_t unread_bytes; /* of those, by one decode step */
     uint64_t host_bytes;   /* of those, the experts that offload.h has moved to host memory */
     uint64_t cache_bytes;  /* what serves them on the device */
+    uint64_t least_bytes;  /* on the device, if that was tried and they still do not fit; else 0 */
     pln_planned_cache *caches;
     size_t cache_count;
 } pln_weight_list;

@@ -68,6 +68,8 @@ pln_status pln_place(const pln_site *sites, int ranks, pln_split split, pln_shar
     for (int rank = 0; rank < ranks && !are_equal; rank++)
         share->portions[rank] =
             (double)sites[rank].free_bytes / pln_count_sharers(sites, ranks, rank);
+    for (int rank = 0; rank < ranks; rank++)
+        share->has_cpu_rank |= sites[rank].kind == PLN_DEVICE_CPU;
     return PLN_OK;
 }
 

@@ -8,6 +8,7 @@ import family_models
 import numpy as np
 import pytest
 import tiny_models
+import vision_models
 from c_api import c, handles, made, structs
 from command import kept_model, logits, planish, refusal
 from model_library import EXACT, FAST, Context, logits_on
@@ -32,7 +33,7 @@ def estimate(handle, folder):
 
 
 def crowded(gpu, free):
-    """A device, and the tensor that leaves it only so many bytes. Freeing that makes room to run."""
+    """A device, and a tensor that leaves it only so many bytes until it is freed."""
     handle = made("device", "open", gpu, structs.pln_device_options(memory_limit=LIMIT))
     shape = structs.pln_shape(1, (ctypes.c_int64 * c.MAX_RANK)((LIMIT - free) // 4))
     return handle, made("tensor", "new", handle, c.I32, shape, None)
@@ -84,7 +85,7 @@ def sparse(tmp_path_factory):
     from transformers import Qwen3MoeConfig, Qwen3MoeForCausalLM
 
     torch.manual_seed(0)
-    sizes = dict(hidden_size=128, moe_intermediate_size=128, intermediate_size=128, vocab_size=256)
+    sizes = dict(hidden_size=128, moe_intermediate_size=128, intermediate_size=128, vocab_size=512)
     heads = dict(num_attention_heads=2, num_key_value_heads=1, head_dim=32)
     config = Qwen3MoeConfig(
         num_hidden_layers=4,
@@ -95,6 +96,7 @@ def sparse(tmp_path_factory):
     )
     folder = tmp_path_factory.mktemp("sparse")
     Qwen3MoeForCausalLM(config).to(torch.bfloat16).save_pretrained(folder)
+    vision_models.write_tokenizer(folder)
     return folder
 
 
@@ -128,10 +130,33 @@ def test_bench_tells_what_crosses_the_link(gpu, sparse):
     assert 0 < report["fetched_bytes_per_step"] <= report["host_bytes"] == 24 << 20
 
 
+def test_a_draft_model_gets_its_room_first(gpu, sparse):
+    options = ["--device", gpu, "--device-memory", "40M", "--raw", "-n", 1, "--draft", sparse]
+    result = planish("run", sparse, "hi", *options)
+    assert result.stderr.count("stay in host memory") == 1
+
+
+def test_the_leader_speaks_for_every_rank(gpu, sparse):
+    if gpu.startswith("vulkan"):
+        pytest.skip("Vulkan has no collectives")
+    options = ["--device", f"{gpu},{gpu}", "--device-memory", "10M", "--tokens", 1]
+    assert "24 MiB of experts" in planish("logits", sparse, *options, "-o", "/dev/null").stderr
+
+
+def test_a_cpu_rank_keeps_the_hosts_memory(gpu, sparse):
+    if gpu.startswith("vulkan"):
+        pytest.skip("Vulkan has no collectives")
+    options = ["--device", f"{gpu},cpu", "--device-memory", "10M", "--json"]
+    ranks = json.loads(planish("inspect", sparse, *options).stdout)["ranks"]
+    assert [rank["host_bytes"] for rank in ranks] == [0, 0]
+
+
 def test_what_still_does_not_fit_is_refused(gpu, sparse):
     for name, size in [(gpu, "3M"), ("cpu", "16M")]:
         options = ["--device", name, "--device-memory", size, "--tokens", 1, "-o", "/dev/null"]
-        assert f"has {size[:-1]} MiB free" in refusal("logits", sparse, *options)
+        message = refusal("logits", sparse, *options)
+        assert f"has {size[:-1]} MiB free" in message
+        assert ("they need 5 MiB" in message) == (name != "cpu")
 
 
 @pytest.mark.parametrize("size", ["8", "0G", "-1G", "G", "8Gx", "1e30T", "nanG", ""])
