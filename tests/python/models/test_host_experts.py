@@ -5,13 +5,16 @@ import json
 import re
 
 import family_models
+import head_models
 import numpy as np
 import pytest
 import tiny_models
 import vision_models
 from c_api import c, handles, made, structs
 from command import kept_model, logits, planish, refusal
+from family_folders import write_adapter
 from model_library import EXACT, FAST, Context, logits_on
+from package import planish as package
 
 TOKENS, MIXED = tiny_models.TOKENS[:12], dict(prefill=8, chunk=5)
 # With biases, a shared expert, no gate, and encodings that differ from stack to stack.
@@ -64,18 +67,54 @@ def test_each_family_keeps_its_bits(gpu, name):
 
 
 @pytest.mark.parametrize("options", [dict(precision=EXACT), dict(precision=FAST, no_fusion=True)])
-def test_other_modes_keep_their_bits(gpu, tiny_model, options):
-    folder = tiny_model("qwen3-moe-mlx4")
+def test_other_modes_keep_their_bits(gpu, options):
+    folder = kept_model(family_models, "qwen3-moe-mlx4")
     expected = logits_on(gpu, folder, TOKENS, **MIXED | options)
     assert offloaded_logits(gpu, folder, **options).tobytes() == expected.tobytes()
 
 
-def test_ranks_keep_their_own_experts_there(gpu, tiny_model):
+def test_ranks_keep_their_own_experts_there(gpu):
     if gpu.startswith("vulkan"):
         pytest.skip("Vulkan has no collectives")
-    folder = tiny_model("qwen3-moe-mlx4")
+    folder = kept_model(family_models, "qwen3-moe-mlx4")
     expected = logits_on(gpu, folder, TOKENS, **MIXED)
     assert offloaded_logits(gpu, folder, ranks=2).tobytes() == expected.tobytes()
+
+
+def crowded_model(gpu, folder, **options):
+    """Loaded with less room than it takes, which is then given back."""
+    with package.load(folder, device=gpu, **options) as whole:
+        size = whole.weight_bytes
+    device = package.Device(gpu, memory_limit=LIMIT)
+    filler = package.zeros((LIMIT - size) // 4, device=device)
+    model = package.load(folder, device=device, **options)
+    del filler
+    assert model.host_bytes
+    return model
+
+
+@pytest.mark.filterwarnings("ignore:.*stay in host memory")
+def test_a_multi_token_head_keeps_its_bits(gpu):
+    def guesses(model):
+        with model, model.sequence() as sequence:
+            sequence.feed(TOKENS[:-1])
+            return np.array(sequence.guess(TOKENS[-1], 3)).tobytes()
+
+    folder = kept_model(head_models, "head-moe")
+    assert guesses(crowded_model(gpu, folder)) == guesses(package.load(folder, device=gpu))
+
+
+@pytest.mark.filterwarnings("ignore:.*stay in host memory")
+def test_adapted_experts_keep_their_bits(gpu, tmp_path):
+    def answer(model):
+        with model:
+            return model.logits(TOKENS).tobytes()
+
+    folder = kept_model(family_models, "deepseek3")
+    adapter = write_adapter(tmp_path / "adapter", folder, 3)
+    expected = answer(package.load(folder, device=gpu, adapter=adapter))
+    assert expected != answer(package.load(folder, device=gpu))
+    assert answer(crowded_model(gpu, folder, adapter=adapter)) == expected
 
 
 @pytest.fixture(scope="module")

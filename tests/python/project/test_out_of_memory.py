@@ -160,8 +160,8 @@ def test_every_family():
             sweep("serve", family_model(name))
 
 
-def test_experts_in_host_memory(tiny_model):
-    sweep("host-experts", tiny_model("qwen3-moe-mlx4"))
+def test_experts_in_host_memory():
+    sweep("host-experts", kept_model(family_models, "qwen3-moe-mlx4"))
 
 
 def test_tokenizers(tmp_path):
