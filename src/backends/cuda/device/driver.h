@@ -27,7 +27,6 @@
     F(cuEventCreate)                                                                               \
     F(cuEventDestroy)                                                                              \
     F(cuEventRecord)                                                                               \
-    F(cuEventQuery)                                                                                \
     F(cuEventSynchronize)                                                                          \
     F(cuGraphInstantiateWithFlags)                                                                 \
     F(cuGraphLaunch)                                                                               \
@@ -46,7 +45,6 @@
     F(cuMemFreeHost)                                                                               \
     F(cuMemcpyHtoDAsync)                                                                           \
     F(cuMemcpyDtoHAsync)                                                                           \
-    F(cuMemcpy2DAsync)                                                                             \
     F(cuMemcpyAsync)                                                                               \
     F(cuMemsetD8Async)                                                                             \
     F(cuPointerGetAttribute)                                                                       \
