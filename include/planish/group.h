@@ -47,7 +47,8 @@ PLN_API pln_status pln_group_placement(pln_placement *placement);
 PLN_API pln_status pln_group_join(pln_device *device, const pln_group_options *options,
                                   pln_group **group);
 
-/* The rank leaves once its graphs and programs are freed too. It does not wait for the others. */
+/* The rank leaves once its graphs and programs are freed too. It does not wait for the others'
+ * work, but a process waits, up to the timeout, until they have heard that it leaves. */
 PLN_API void pln_group_free(pln_group *group);
 
 /* A NULL group is rank 0 of 1, on no device. The device is lent. */

@@ -11,7 +11,7 @@
 enum { TAG = PLN_CHANNELS, TICKS_A_BEAT = 4 };
 static const double longest_tick = 0.05, farewell_seconds = 1;
 
-typedef enum notice_kind { ALIVE, LEFT, FAILED } notice_kind;
+typedef enum notice_kind { ALIVE, LEFT, FAILED, NOTED } notice_kind;
 
 typedef struct notice {
     int64_t kind, outlook;
@@ -94,15 +94,31 @@ static bool beat(pln_watch *watch, int rank) {
            (*request || pln_mpi_send(&watch->world, rank, TAG, &alive, sizeof alive, request));
 }
 
+/* Tells a rank that has left that nothing more will come, unless it has stopped listening. */
+static bool answer(pln_watch *watch, int rank) {
+    static const int64_t noted = NOTED;
+    peer *p = &watch->peers[rank];
+    return p->heard.outlook == PLN_MPI_HOPELESS ||
+           pln_mpi_send(&watch->world, rank, TAG, &noted, sizeof noted, &p->farewell);
+}
+
+static bool keep_in_touch(pln_watch *watch, int rank, bool is_beat) {
+    if (!hear(watch, rank))
+        return false;
+    return watch->peers[rank].has_left ? answer(watch, rank) : !is_beat || beat(watch, rank);
+}
+
 /* Silence is counted in ticks, so that a job which is suspended whole carries on afterwards. */
 static void check_peers(pln_watch *watch, double tick, bool is_beat) {
     pln_group *group = watch->group;
     for (int rank = 0; rank < group->size; rank++) {
         peer *p = &watch->peers[rank];
+        if (p->has_left && p->farewell) /* an answer moves only while MPI is called */
+            (void)pln_mpi_test(&p->farewell);
         if (rank == group->rank || p->has_left)
             continue;
         p->silence = p->silence + tick;
-        if (!hear(watch, rank) || (is_beat && !p->has_left && !beat(watch, rank)))
+        if (!keep_in_touch(watch, rank, is_beat))
             pln_fail_unreachable(group, rank);
         else if (p->silence > group->usual_timeout)
             fail_silent(group, rank, group->usual_timeout);
@@ -123,20 +139,41 @@ void pln_abandon(void *block) {
     *(void **)block = atomic_exchange(&abandoned, block);
 }
 
+/* Once a rank is lost there is no waiting for the rest: this process lingers at exit instead. */
+static void await_last_notices(pln_watch *watch) {
+    const pln_group *group = watch->group;
+    pln_timer timer = pln_timer_start(group->usual_timeout);
+    while (pln_mpi_expect(PLN_MPI_SOUND) != PLN_MPI_HOPELESS) {
+        bool is_sound = true, is_awaited = false;
+        for (int rank = 0; rank < group->size; rank++) {
+            if (rank == group->rank)
+                continue;
+            is_sound &= hear(watch, rank);
+            is_awaited |= !watch->peers[rank].has_left;
+        }
+        if (!is_awaited)
+            return;
+        if (!is_sound || !pln_timer_is_running(&timer))
+            pln_mpi_expect(PLN_MPI_HOPELESS);
+        pln_pause(timer.waited);
+    }
+}
+
 static void say_farewell(pln_watch *watch) {
     const pln_group *group = watch->group;
     watch->last.kind = group->has_failed ? FAILED : LEFT;
     for (int channel = 0; channel < PLN_CHANNELS; channel++)
         watch->last.rounds[channel] = watch->rounds[channel];
-    if (watch->last.kind == FAILED) {
+    if (watch->last.kind == FAILED)
         memcpy(watch->last.message, group->message, sizeof group->message);
-        watch->last.outlook = pln_mpi_expect(PLN_MPI_DOUBTFUL);
-    }
+    watch->last.outlook =
+        pln_mpi_expect(watch->last.kind == FAILED ? PLN_MPI_DOUBTFUL : PLN_MPI_SOUND);
     for (int rank = 0; rank < group->size; rank++) {
         if (rank != group->rank && !watch->peers[rank].has_left)
             (void)pln_mpi_send(&watch->world, rank, TAG, &watch->last, sizeof watch->last,
                                &watch->peers[rank].farewell);
     }
+    await_last_notices(watch);
     double deadline = pln_host_seconds() + farewell_seconds;
     watch->is_unused = true;
     for (peer *p = watch->peers; p < watch->peers + group->size; p++) {

@@ -1,5 +1,7 @@
 /* MPI does not say when a process has died, so each rank has a thread that sends heartbeats and
- * listens for the others'. A rank's last notice says that it has left, or why the group failed. */
+ * listens for the others'. A rank's last notice says that it has left, or why the group failed.
+ * It stays until each of the others has sent a last notice too, in answer if need be: finalising
+ * need not wait for them, and a send to a process that has ended blocks. */
 #ifndef PLANISH_GROUPS_WATCH_H
 #define PLANISH_GROUPS_WATCH_H
 
@@ -11,7 +13,7 @@ typedef struct pln_watch pln_watch;
 /* NULL if memory or threads ran out. It uses the tag PLN_CHANNELS. */
 pln_watch *pln_watch_start(pln_group *group, const pln_mpi_world *world);
 
-/* Sends the last notice, if that is still to do, and frees the watch. */
+/* Trades last notices, if that is still to do, and frees the watch. */
 void pln_watch_stop(pln_watch *watch);
 
 /* Has the thread look at the group now. */

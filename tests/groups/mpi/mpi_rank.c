@@ -1,6 +1,8 @@
 /* One process of tests/python/project/test_mpi.py: mpi_rank SCENE TIMEOUT DEVICE. It prints how
  * things ended for it. In most scenes rank 1 misbehaves. */
+#include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,6 +33,46 @@ static pln_status idle(pln_group *group, double timeout) {
     printf("share of a core: %.3f\n",
            (double)(clock() - before) / CLOCKS_PER_SEC / (1.5 * timeout));
     return status;
+}
+
+static pid_t processes[2];
+static atomic_bool has_resumed;
+
+static bool is_stopped(pid_t process) {
+    char path[64], line[256] = "";
+    (void)snprintf(path, sizeof path, "/proc/%d/stat", (int)process);
+    FILE *file = fopen(path, "r");
+    bool is_read = file && fgets(line, sizeof line, file);
+    if (file)
+        (void)fclose(file);
+    return is_read && strstr(line, ") T ");
+}
+
+static void *resume_later(void *unused) {
+    sleep_seconds(2); /* longer than a rank waits for a send alone */
+    has_resumed = true;
+    (void)kill(processes[1], SIGCONT);
+    return unused;
+}
+
+/* Rank 0 leaves while rank 1 cannot hear of it. */
+static pln_status leave_unheard(pln_group **group) {
+    pid_t own = getpid();
+    pln_status status = pln_group_gather(*group, &own, sizeof own, processes);
+    if (status != PLN_OK)
+        return status;
+    if (pln_group_rank(*group) == 1)
+        return raise(SIGSTOP) == 0 ? PLN_OK : pln_fail(PLN_ERROR_DEVICE, "cannot stop");
+    while (!is_stopped(processes[1]))
+        sleep_seconds(0.01);
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, resume_later, NULL) != 0)
+        return pln_fail(PLN_ERROR_MEMORY, "cannot start a thread");
+    pln_group_free(*group);
+    *group = NULL;
+    bool has_waited = has_resumed;
+    pthread_join(thread, NULL);
+    return has_waited ? PLN_OK : pln_fail(PLN_ERROR_DEVICE, "gone while rank 1 may send to it");
 }
 
 static pln_status misbehave(pln_group *group) {
@@ -84,7 +126,7 @@ int main(int count, char **arguments) {
     if (status == PLN_OK)
         status = pln_group_join(device, &options, &group);
     if (status == PLN_OK)
-        status = play(group, options.timeout_seconds);
+        status = is("unheard") ? leave_unheard(&group) : play(group, options.timeout_seconds);
     printf("%d of %d: %s\n", placement.rank, placement.size, status ? pln_last_error() : "ok");
     (void)fflush(stdout);
     pln_group_free(group);

@@ -51,6 +51,11 @@ def test_ranks_may_end_at_different_times(tmp_path):
     assert (status, sorted(output.splitlines())) == (0, ["0 of 2: ok", "1 of 2: ok"])
 
 
+def test_a_rank_stays_until_the_others_know_that_it_leaves(tmp_path):
+    status, output = launch(tmp_path, "-n", "2", RANK, "unheard", "0", "cpu", **LOOPBACK)
+    assert (status, endings(output)) == (0, {0: "ok", 1: "ok"}), output
+
+
 def test_a_follower_sleeps_past_the_timeout(tmp_path):
     status, output = launch(tmp_path, "-n", "2", RANK, "idle", "2", "cpu")
     assert (status, endings(output)) == (0, {0: "ok", 1: "ok"}), output
