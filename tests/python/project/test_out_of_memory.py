@@ -47,7 +47,7 @@ def sweep(*arguments, device="cpu"):
     result = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stderr
     print(arguments[0], result.stdout, end="")
-    requests, errors, _ = map(int, re.findall(r"\d+", result.stdout))
+    requests, errors = map(int, re.search(r"(\d+) requests, (\d+) errors", result.stdout).groups())
     # A scheduler goes without drafts, or a page for the prefix cache, rather than fail.
     assert errors > requests / (4 if arguments[0] == "serve" else 2) > 0
 
