@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "core/arguments.h"
+#include "core/checksum.h"
 #include "core/tensor.h"
 
 static const double default_timeout = 60, longest_timeout = 1e6;
@@ -159,14 +160,6 @@ bool pln_group_check_label(pln_group *group, const pln_label *own, int rank,
                           looks_alike ? " with another dtype, shape, root or shares" : "");
 }
 
-/* FNV-1a. */
-uint64_t pln_digest(uint64_t digest, const void *data, size_t size) {
-    digest ^= 0xcbf29ce484222325U;
-    for (size_t i = 0; i < size; i++)
-        digest = (digest ^ ((const uint8_t *)data)[i]) * 0x100000001b3U;
-    return digest;
-}
-
 void pln_exchange_describe(const pln_group *group, const char *name, const int64_t *widths,
                            size_t unit, uint64_t detail, pln_exchange *exchange) {
     size_t *starts = exchange->starts;
@@ -176,7 +169,7 @@ void pln_exchange_describe(const pln_group *group, const char *name, const int64
     exchange->label =
         (pln_label){.version = pln_version_number(),
                     .bytes = starts[group->size],
-                    .digest = pln_digest(detail, starts, (size_t)group->size * sizeof *starts)};
+                    .digest = pln_checksum(detail, starts, (size_t)group->size * sizeof *starts)};
     memcpy(exchange->label.name, name, strnlen(name, sizeof exchange->label.name - 1));
 }
 

@@ -80,8 +80,6 @@ bool pln_group_fail_left(pln_group *group, int rank, const char *name);
 bool pln_group_check_label(pln_group *group, const pln_label *own, int rank,
                            const pln_label *other);
 
-uint64_t pln_digest(uint64_t digest, const void *data, size_t size);
-
 /* Fills in the label and the starts, given each rank's `widths` units of `unit` bytes. NULL widths
  * are all 1. `detail` is whatever else the ranks must agree on. */
 void pln_exchange_describe(const pln_group *group, const char *name, const int64_t *widths,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/arguments.h"
+#include "core/checksum.h"
 #include "groups/group.h"
 
 enum { TOLD_BYTES = 1024 };
@@ -47,7 +48,7 @@ pln_status pln_group_agree(pln_group *group, pln_status status) {
         (void)snprintf(message, sizeof message, "%s", pln_last_error());
     struct {
         uint64_t status, digest;
-    } own = {status, pln_digest(0, message, strlen(message))}, all[PLN_MAX_GROUP_SIZE];
+    } own = {status, pln_checksum(0, message, strlen(message))}, all[PLN_MAX_GROUP_SIZE];
     pln_status carried = gather(group, "group_agree", &own, sizeof own, all);
     if (carried != PLN_OK)
         return carried;
@@ -71,7 +72,7 @@ pln_status pln_group_agree(pln_group *group, pln_status status) {
 pln_status pln_group_match(pln_group *group, const char *what, const void *data, size_t size) {
     if (!group || !what || (size > 0 && !data))
         return pln_fail_null("group_match", !group ? "group" : what ? "data" : "what");
-    uint64_t own = pln_digest(0, data, size), all[PLN_MAX_GROUP_SIZE] = {0};
+    uint64_t own = pln_checksum(0, data, size), all[PLN_MAX_GROUP_SIZE] = {0};
     pln_status status = gather(group, "group_match", &own, sizeof own, all);
     for (int rank = 1; rank < group->size && status == PLN_OK; rank++) {
         if (all[rank] != all[0])

@@ -2,6 +2,7 @@
  * rank order, so that a sum depends on neither the size of a message nor the way that it came. */
 #include "ops/collective.h"
 
+#include "core/checksum.h"
 #include "ops/define.h"
 
 enum { RUN = 256 };
@@ -31,7 +32,7 @@ void pln_collective_describe(const pln_call *call, pln_exchange *exchange) {
     pln_exchange_describe(call->params.group, pln_find_op(pln_collective_ops, call->op)->name,
                           call->params.widths,
                           (size_t)pln_output_rows(call) * pln_dtype_size(output->dtype),
-                          pln_digest(0, detail, sizeof detail), exchange);
+                          pln_checksum(0, detail, sizeof detail), exchange);
 }
 
 static size_t gathered_bytes(const pln_call *call) {

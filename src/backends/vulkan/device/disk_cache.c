@@ -9,16 +9,9 @@
 #include <unistd.h>
 
 #include "backends/vulkan/device/state.h"
+#include "core/checksum.h"
 
 enum { MAX_CACHE_BYTES = 256 << 20, CHECKSUM_BYTES = sizeof(uint64_t) };
-
-#define CHECKSUM_SEED UINT64_C(0xcbf29ce484222325)
-
-static uint64_t checksum_of(uint64_t sum, const unsigned char *bytes, size_t size) {
-    for (size_t i = 0; i < size; i++)
-        sum = (sum ^ bytes[i]) * 0x100000001b3;
-    return sum;
-}
 
 /* False if there is to be no cache. */
 static bool find_path(const pln_vk *vk, char path[PATH_MAX]) {
@@ -28,8 +21,7 @@ static bool find_path(const pln_vk *vk, char path[PATH_MAX]) {
     if (!root || !*root)
         return false;
     const VkPhysicalDeviceProperties *p = &vk->can.properties;
-    uint64_t driver =
-        checksum_of(CHECKSUM_SEED ^ p->driverVersion, p->pipelineCacheUUID, VK_UUID_SIZE);
+    uint64_t driver = pln_checksum(p->driverVersion, p->pipelineCacheUUID, VK_UUID_SIZE);
     int length = snprintf(path, PATH_MAX, "%s%s/vulkan-%04x-%04x-%016llx.bin", root,
                           chosen       ? ""
                           : has_caches ? "/planish"
@@ -52,7 +44,7 @@ static unsigned char *read_file(const char *path, size_t *size) {
     (void)close(file);
     if (is_whole) {
         *size = (size_t)about.st_size - CHECKSUM_BYTES;
-        uint64_t sum = checksum_of(CHECKSUM_SEED, bytes + CHECKSUM_BYTES, *size);
+        uint64_t sum = pln_checksum(0, bytes + CHECKSUM_BYTES, *size);
         if (memcmp(bytes, &sum, CHECKSUM_BYTES) == 0)
             return bytes;
     }
@@ -117,7 +109,7 @@ static void save(pln_vk *vk, char *path) {
     unsigned char *bytes = malloc(CHECKSUM_BYTES + size);
     if (bytes && pln_vk_api.vkGetPipelineCacheData(vk->device, p->cache, &size,
                                                    bytes + CHECKSUM_BYTES) == VK_SUCCESS) {
-        uint64_t sum = checksum_of(CHECKSUM_SEED, bytes + CHECKSUM_BYTES, size);
+        uint64_t sum = pln_checksum(0, bytes + CHECKSUM_BYTES, size);
         memcpy(bytes, &sum, CHECKSUM_BYTES);
         write_file(path, bytes, CHECKSUM_BYTES + size);
         p->saved_bytes = size;
