@@ -158,10 +158,8 @@ pln_status pln_model_plan(pln_model *model, const pln_checkpoint *checkpoint,
 
 pln_status pln_model_new(pln_device *device, pln_model **model) {
     pln_model *made = *model = calloc(1, sizeof *made);
-    if (!made) {
-        pln_out_of_memory();
-        return PLN_ERROR_MEMORY;
-    }
+    if (!made)
+        return pln_out_of_memory();
     atomic_init(&made->owners, 1);
     made->device = device;
     return PLN_OK;
