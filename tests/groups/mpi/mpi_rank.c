@@ -17,9 +17,9 @@ static bool is(const char *name) {
     return strcmp(scene, name) == 0;
 }
 
-static pln_status check_all(pln_group *group, bool is_of_one_kind) {
+static pln_status check_all(pln_group *group) {
     const char *problem = every_collective(group);
-    if (!problem && is_of_one_kind)
+    if (!problem)
         problem = shares_make_the_whole(group);
     return problem ? pln_fail(PLN_ERROR_ARGUMENT, "%s (%s)", problem, pln_last_error()) : PLN_OK;
 }
@@ -90,8 +90,8 @@ static pln_status misbehave(pln_group *group) {
 }
 
 static pln_status play(pln_group *group, double timeout) {
-    if (is("alike") || is("unlike"))
-        return check_all(group, is("alike"));
+    if (is("alike"))
+        return check_all(group);
     pln_status status = reduce_once(group, 4);
     if (status != PLN_OK || (status = pln_group_agree(group, PLN_OK)) != PLN_OK)
         return status;
