@@ -26,6 +26,7 @@ typedef struct bench {
     double prefill_rates[MAX_SIZES];
     double decode_rates[MAX_SIZES]; /* over the whole batch */
     double read_bandwidth;
+    double fetched_bytes; /* of experts in host memory, by a step of the last run */
 } bench;
 
 /* A prompt's time runs until its first token has reached the caller. Run 0 is the warm-up. */
@@ -58,11 +59,12 @@ static pln_status time_prefills(bench *b) {
 
 /* Each run starts by rewinding past the prompt's end. That discards what the prompt left for
  * choosing the next token, so every token counted takes a whole step. */
-static pln_status time_decode(const bench *b, pln_sequence *const *sequences, size_t count,
+static pln_status time_decode(bench *b, pln_sequence *const *sequences, size_t count,
                               double *rate) {
     double seconds[MAX_RUNS + 1];
+    uint64_t before = 0, after = 0;
     for (int run = 0; run <= b->runs; run++) {
-        pln_status status = PLN_OK;
+        pln_status status = pln_model_fetched_bytes(b->opened.model, &before);
         for (size_t i = 0; i < count && !status; i++)
             status = pln_sequence_rewind(sequences[i], (size_t)b->depth + 1);
         double start = cli_seconds();
@@ -73,7 +75,9 @@ static pln_status time_decode(const bench *b, pln_sequence *const *sequences, si
         seconds[run] = cli_seconds() - start;
     }
     *rate = (double)b->tokens * (double)count / cli_quantile(seconds + 1, (size_t)b->runs, 0.5);
-    return PLN_OK;
+    pln_status status = pln_model_fetched_bytes(b->opened.model, &after);
+    b->fetched_bytes = (double)(after - before) / b->tokens;
+    return status;
 }
 
 static pln_status time_decodes(bench *b) {
@@ -134,6 +138,9 @@ static void print_text(const bench *b) {
                (int)b->batches[i], b->tokens, 1e3 * b->batches[i] / b->decode_rates[i]);
     printf("bandwidth  %.1f MB of weights a step: %.1f%% of the measured %.1f GB/s\n",
            (double)info->step_bytes / 1e6, 100 * bandwidth_share(b), b->read_bandwidth / 1e9);
+    if (info->host_bytes)
+        printf("experts    %.1f MB in host memory, of which a step fetched %.1f MB\n",
+               (double)info->host_bytes / 1e6, b->fetched_bytes / 1e6);
 }
 
 /* What was not measured is NaN, which is written as null. */
@@ -169,6 +176,8 @@ static pln_status print_json(const bench *b) {
     pln_json_put_double(&w, "decode_tok_s", b->tokens ? b->decode_rates[b->batch_count - 1] : NAN);
     pln_json_put_double(&w, "read_bytes_s", b->tokens ? b->read_bandwidth : NAN);
     pln_json_put_double(&w, "bandwidth_share", b->tokens ? bandwidth_share(b) : NAN);
+    pln_json_put_integer(&w, "host_bytes", (int64_t)b->opened.info.host_bytes);
+    pln_json_put_double(&w, "fetched_bytes_per_step", b->tokens ? b->fetched_bytes : NAN);
     return cli_print_json(&w);
 }
 

@@ -197,6 +197,11 @@ static void print_memory(const cli_estimate *e) {
         print_memory_line("program", e->program_bytes);
     print_memory_line("total", total_memory(e));
     print_memory_line("free now", e->device.free_bytes);
+    if (e->memory.host_bytes) {
+        printf("experts, as the model does not fit\n");
+        print_memory_line("on the host", e->memory.host_bytes);
+        print_memory_line("cached", e->memory.expert_cache_bytes);
+    }
     if (e->too_large[0])
         print_line("too large", e->too_large);
     if (e->no_text[0])
@@ -206,14 +211,15 @@ static void print_memory(const cli_estimate *e) {
 }
 
 static void print_shares(const cli_shares *shares) {
-    printf("\nsplit by %s\n  %-14s%11s%11s%11s%11s\n", shares->split, "rank", "weights", "cache",
-           "working", "free now");
+    printf("\nsplit by %s\n  %-14s%11s%11s%11s%11s%11s\n", shares->split, "rank", "weights",
+           "cache", "working", "free now", "on host");
     for (size_t rank = 0; rank < shares->count; rank++) {
         printf("  %-3zu%-11s", rank, shares->devices[rank].name);
         print_size(shares->memory[rank].weight_bytes);
         print_size(shares->memory[rank].cache_bytes);
         print_size(shares->memory[rank].working_bytes);
         print_size(shares->devices[rank].free_bytes);
+        print_size(shares->memory[rank].host_bytes);
         putchar('\n');
     }
 }
@@ -258,13 +264,19 @@ static void print_tensors(const pln_checkpoint *checkpoint) {
     }
 }
 
+static void put_bytes(pln_json_writer *w, const pln_memory_estimate *memory) {
+    pln_json_put_integer(w, "weight_bytes", (int64_t)memory->weight_bytes);
+    pln_json_put_integer(w, "cache_bytes", (int64_t)memory->cache_bytes);
+    pln_json_put_integer(w, "working_bytes", (int64_t)memory->working_bytes);
+    pln_json_put_integer(w, "host_bytes", (int64_t)memory->host_bytes);
+    pln_json_put_integer(w, "expert_cache_bytes", (int64_t)memory->expert_cache_bytes);
+}
+
 static void put_memory(pln_json_writer *w, const cli_estimate *e) {
     pln_json_open_object(w, "memory");
     pln_json_put_text(w, "device", e->device.name);
     pln_json_put_integer(w, "context", e->memory.context_length);
-    pln_json_put_integer(w, "weight_bytes", (int64_t)e->memory.weight_bytes);
-    pln_json_put_integer(w, "cache_bytes", (int64_t)e->memory.cache_bytes);
-    pln_json_put_integer(w, "working_bytes", (int64_t)e->memory.working_bytes);
+    put_bytes(w, &e->memory);
     pln_json_put_integer(w, "program_bytes", (int64_t)e->program_bytes);
     pln_json_put_integer(w, "total_bytes", (int64_t)total_memory(e));
     pln_json_close_object(w);
@@ -276,9 +288,7 @@ static void put_shares(pln_json_writer *w, const cli_shares *shares) {
     for (size_t rank = 0; rank < shares->count; rank++) {
         pln_json_open_object(w, NULL);
         pln_json_put_text(w, "device", shares->devices[rank].name);
-        pln_json_put_integer(w, "weight_bytes", (int64_t)shares->memory[rank].weight_bytes);
-        pln_json_put_integer(w, "cache_bytes", (int64_t)shares->memory[rank].cache_bytes);
-        pln_json_put_integer(w, "working_bytes", (int64_t)shares->memory[rank].working_bytes);
+        put_bytes(w, &shares->memory[rank]);
         pln_json_close_object(w);
     }
     pln_json_close_array(w);

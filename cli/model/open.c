@@ -92,6 +92,7 @@ static pln_status load_model(const cli_call *call, const char *path, cli_text_us
                                  .adapter = call->adapter,
                                  .adapters = call->adapters,
                                  .adapter_count = call->adapter_count,
+                                 .context = &call->context,
                                  .no_draft_head = call->draft || !call->can_draft};
     if (pln_group_rank(opened->ranks.ranks.group)) {
         options.on_progress = NULL;
@@ -103,6 +104,7 @@ static pln_status load_model(const cli_call *call, const char *path, cli_text_us
     return status ? status : pln_model_describe(opened->model, &opened->info);
 }
 
+/* It loads first, since a model that does not fit takes all the room that is left. */
 static pln_status open_draft(const cli_call *call, cli_model *opened) {
     bool is_off = call->draft && strcmp(call->draft, "none") == 0;
     opened->draft_tokens = is_off ? -1 : call->draft_tokens;
@@ -116,18 +118,21 @@ static pln_status open_draft(const cli_call *call, cli_model *opened) {
                                    .chunk = call->context.chunk,
                                    .kv_bits = call->context.kv_bits};
     purpose use = {.device = opened->device, .text = CLI_WITH_TEXT};
-    opened->drafter = malloc(sizeof *opened->drafter);
-    pln_status status =
-        opened->drafter ? find_model(call->draft, use, HUB_NO_IMAGES, &path) : pln_out_of_memory();
+    pln_status status = find_model(call->draft, use, HUB_NO_IMAGES, &path);
     if (!status)
         status = pln_model_load(opened->device, path, &options, &draft);
     if (!status)
         status = pln_context_new(draft, &running, &opened->draft_context);
-    if (!status)
-        status = pln_drafter_from_context(opened->model, opened->draft_context, opened->drafter);
     pln_model_free(draft);
     free(path);
     return pln_in_context(status, "--draft");
+}
+
+static pln_status make_drafter(cli_model *opened) {
+    if (!(opened->drafter = malloc(sizeof *opened->drafter)))
+        return pln_out_of_memory();
+    return pln_in_context(
+        pln_drafter_from_context(opened->model, opened->draft_context, opened->drafter), "--draft");
 }
 
 /* One machine may have the model while another downloads it for an hour. */
@@ -151,8 +156,11 @@ static pln_status find_and_load(const cli_call *call, cli_text_use text, cli_mod
                    .is_split = cli_is_split(&opened->ranks),
                    .text = text};
     char *path = NULL;
-    pln_status status =
-        wait_for_all(opened->ranks.ranks.group, find_model(call->operands[0], use, images, &path));
+    pln_group *group = opened->ranks.ranks.group;
+    pln_status status = find_model(call->operands[0], use, images, &path);
+    if (!status && pln_group_rank(group) == 0)
+        status = open_draft(call, opened);
+    status = wait_for_all(group, status);
     if (!status)
         status = load_model(call, path, text, opened);
     free(path);
@@ -189,8 +197,8 @@ pln_status cli_open_model(const cli_call *call, cli_text_use text, cli_model *op
     pln_status status = cli_start_processes(&(bool){true});
     if (!status)
         status = find_and_load(call, text, opened);
-    if (!status)
-        status = open_draft(call, opened);
+    if (!status && opened->draft_context)
+        status = make_drafter(opened);
     if (!status)
         status = pln_context_new(opened->model, &call->context, &opened->context);
     if (call->context.context_length)

@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 typedef struct parser {
     cli_call *call;
@@ -102,6 +103,22 @@ static uint64_t parse_unsigned(const cli_call *call, const cli_option *option, c
     return value;
 }
 
+/* Its units are powers of 1,024, as a card's are. A bare number would mean bytes to some and MiB to
+ * others. */
+static uint64_t parse_size(const cli_call *call, const cli_option *option, const char *text) {
+    static const char units[] = "KMGT";
+    char *end;
+    double number = strtod(text, &end);
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    bool is_size = isdigit((unsigned char)text[0]) && unit &&
+                   (!end[1] || strcasecmp(end + 1, "B") == 0 || strcasecmp(end + 1, "iB") == 0);
+    double bytes = is_size ? ldexp(number, 10 * (int)(unit - units + 1)) : 0;
+    if (!(bytes >= 1 && bytes < 0x1p62))
+        cli_bad_usage(call, "--%s takes a size with its unit, such as 8G or 512M, not \"%s\"",
+                      option->name, text);
+    return (uint64_t)bytes;
+}
+
 static void store_value(const cli_call *call, const cli_option *option, const char *value) {
     if (option->text) {
         *option->text = value;
@@ -111,6 +128,8 @@ static void store_value(const cli_call *call, const cli_option *option, const ch
         option->texts->items[option->texts->count++] = value;
     } else if (option->unsigned64) {
         *option->unsigned64 = parse_unsigned(call, option, value);
+    } else if (option->bytes) {
+        *option->bytes = parse_size(call, option, value);
     } else if (option->integer) {
         *option->integer = (int)parse_number(call, option, value);
     } else {
@@ -154,12 +173,14 @@ void cli_parse(cli_call *call, const cli_option *options) {
     bool has_kv_bits = false;
     const cli_option common[] = {
         {"device", 0, "NAME",
-         "auto (the default), cpu, cuda[:N] or vulkan[:N]; or CPUs, with commas",
+         "auto (the default), cpu, cuda[:N] or vulkan[:N]; or several, with commas",
          .text = &call->device_name},
         {"split", 0, "WAY", "share a model among devices by tensors (if they are equal) or layers",
          .text = &split},
         {"rank-timeout", 0, "SECONDS", "how long one device waits for another (60)",
          .number = &call->rank_timeout, .min = 0.1, .max = 1e6},
+        {"device-memory", 0, "SIZE", "the most to use of each device's memory, such as 8G",
+         .bytes = &call->device.memory_limit},
         {"threads", 0, "N", "host threads; by default one a core", .integer = &call->device.threads,
          .min = 1, .max = 1024},
         {"precision", 0, "NAME", "fast (the default), or exact for f32 throughout",

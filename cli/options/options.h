@@ -70,6 +70,7 @@ struct cli_option {
     int *integer;
     float *number;
     uint64_t *unsigned64;
+    uint64_t *bytes; /* a size, such as 8G or 512MiB */
     double min, max; /* the range of an integer or a number; both 0 for any */
     bool *given;     /* optional: set when the option appears */
 };

@@ -26,7 +26,11 @@ typedef struct pln_device_options {
     /* Sees what each weight multiplies, as calibrating a quantiser needs to. For "cpu" alone. */
     pln_linear_observer on_linear_input;
     void *user;
-    uint64_t reserved[5];
+
+    /* The most that this handle's tensors, caches and programs may take, which it then reports as
+     * its size; by default no limit. A GPU's driver takes some more. */
+    uint64_t memory_limit;
+    uint64_t reserved[4];
 } pln_device_options;
 
 /* Opens "cpu", "cuda", "cuda:N", "vulkan", "vulkan:N", or "auto" (also NULL) for CUDA, else a
@@ -56,7 +60,8 @@ typedef struct pln_device_info {
     int index; /* the N of "cuda:N", which is CUDA's own ordinal, or of "vulkan:N"; else 0 */
     /* 1 if PLN_PREFILL and PLN_DECODE give the same bits, at either precision; else 0 */
     uint64_t phases_agree;
-    uint64_t reserved[6];
+    uint64_t is_integrated; /* 1 if its memory is the host's */
+    uint64_t reserved[5];
 } pln_device_info;
 
 PLN_API pln_status pln_device_describe(pln_device *device, pln_device_info *info);

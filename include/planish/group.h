@@ -86,8 +86,9 @@ PLN_API pln_status pln_group_match(pln_group *group, const char *what, const voi
                                    size_t size);
 
 /* Collective ops. They run in the order recorded, even if nothing reads their results, and every
- * rank gets the same bits. The graph is on the group's device, and keeps the group alive. On a CPU
- * pln_submit itself waits for the other ranks. pln_wait reports a group that has failed. */
+ * rank gets the same bits. The graph is on the group's device, and keeps the group alive. Even
+ * pln_submit may wait for the other ranks, and with NCCL so may pln_compile; every rank must then
+ * also divide its collectives among programs alike. pln_wait reports a group that has failed. */
 
 /* Joins the ranks' x along the last axis, in rank order. Rank r has widths[r] columns, and NULL
  * means as many as this rank. A rank of width 0 gives any x with the right dtype and leading axes,

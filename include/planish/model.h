@@ -17,6 +17,25 @@ typedef struct pln_model pln_model;
 typedef struct pln_context pln_context;
 typedef struct pln_sequence pln_sequence;
 
+/* What a context is made with. Loading a model may need to know that. */
+
+#define PLN_MAX_SNAPSHOTS 32
+
+typedef struct pln_context_options {
+    pln_precision precision;
+    bool no_fusion;
+    int chunk;             /* prompt tokens a run: by default 2,048 on a GPU and 256 on a CPU */
+    int context_length;    /* the most tokens in a sequence; see pln_model_info */
+    uint64_t memory_limit; /* device bytes for the cache and programs; by default no limit */
+    int kv_bits;           /* 8 or 4 quantises the cached keys and values; 16 by default */
+    int image_tokens; /* the most that one image takes, by shrinking it; 2,048, or Gemma's 280 */
+
+    /* How many earlier states a sequence keeps of recurrent and sliding layers, so that a rewind
+     * runs fewer tokens again: 4 by default, at most PLN_MAX_SNAPSHOTS, and none if negative. */
+    int snapshots;
+    uint64_t reserved[6];
+} pln_context_options;
+
 /* Models */
 
 #define PLN_MAX_ADAPTERS 256
@@ -34,16 +53,21 @@ typedef struct pln_model_options {
     bool no_text;        /* leave out the tokenizer and the chat template */
     bool no_images;      /* leave out the vision tower */
     const char *adapter; /* the folder of a LoRA adapter to apply, from PEFT or mlx-lm; or NULL */
-    uint64_t no_draft_head; /* unless it is zero, leave out a checkpoint's multi-token head */
-    uint64_t needs_images;  /* unless it is zero, refuse a model that takes no images, unread */
+    uint32_t no_draft_head; /* unless it is zero, leave out a checkpoint's multi-token head */
+    uint32_t needs_images;  /* unless it is zero, refuse a model that takes no images, unread */
 
     /* Adapters that apply only where they are chosen, on top of the one above. */
     const pln_named_adapter *adapters;
     size_t adapter_count;
+
+    /* Those of the context to come, so that a model that barely fits leaves room for it; or NULL.
+     */
+    const pln_context_options *context;
     uint64_t reserved[1];
 } pln_model_options;
 
-/* Loads the checkpoint at `path`. One that is too large for the device is refused unread. */
+/* Loads the checkpoint at `path`. If it is too large for a GPU, its experts stay in host memory,
+ * with a warning. One that is still too large is refused unread. */
 PLN_API pln_status pln_model_load(pln_device *device, const char *path,
                                   const pln_model_options *options, pln_model **model);
 PLN_API void pln_model_free(pln_model *model);
@@ -79,7 +103,7 @@ typedef struct pln_model_info {
     int context_length; /* of a context that asks for no other length */
     uint64_t parameters;
     uint64_t weight_bytes;     /* on the device, or on all ranks' together */
-    uint64_t step_bytes;       /* of those, what one decode step reads, on this rank */
+    uint64_t step_bytes;       /* of the weights that one decode step reads, on this rank */
     pln_sampling sampling;     /* the checkpoint's own settings; greedy if it has none */
     int32_t image_token;       /* the id that stands for an image; -1 if the model takes none */
     const int32_t *end_tokens; /* the ids that end a reply, lent as the tokenizer is */
@@ -91,29 +115,16 @@ typedef struct pln_model_info {
     const char *const *adapters; /* the names of those that may be chosen, lent as `stop` is */
     size_t adapter_count;
     uint64_t ranks, split; /* 1 and 0 on one device; see ranks.h */
-    uint64_t reserved[4];
+    uint64_t host_bytes;   /* of experts in host memory, beside those */
+    uint64_t reserved[3];
 } pln_model_info;
 
 PLN_API pln_status pln_model_describe(const pln_model *model, pln_model_info *info);
 
+/* What this rank has copied of its experts in host memory so far. It waits for queued work. */
+PLN_API pln_status pln_model_fetched_bytes(const pln_model *model, uint64_t *bytes);
+
 /* Contexts */
-
-#define PLN_MAX_SNAPSHOTS 32
-
-typedef struct pln_context_options {
-    pln_precision precision;
-    bool no_fusion;
-    int chunk;             /* prompt tokens a run: by default 2,048 on a GPU and 256 on a CPU */
-    int context_length;    /* the most tokens in a sequence; see pln_model_info */
-    uint64_t memory_limit; /* device bytes for the cache and programs; by default no limit */
-    int kv_bits;           /* 8 or 4 quantises the cached keys and values; 16 by default */
-    int image_tokens; /* the most that one image takes, by shrinking it; 2,048, or Gemma's 280 */
-
-    /* How many earlier states a sequence keeps of recurrent and sliding layers, so that a rewind
-     * runs fewer tokens again: 4 by default, at most PLN_MAX_SNAPSHOTS, and none if negative. */
-    int snapshots;
-    uint64_t reserved[6];
-} pln_context_options;
 
 /* The cache starts empty and grows with the sequences, so a long context costs nothing unused. */
 PLN_API pln_status pln_context_new(pln_model *model, const pln_context_options *options,
@@ -141,7 +152,11 @@ typedef struct pln_memory_estimate {
     uint64_t cache_bytes;   /* for one sequence of context_length tokens, with its snapshots */
     uint64_t working_bytes; /* programs' arenas, inputs and logits */
     int context_length;
-    uint64_t reserved[6];
+
+    /* The experts that would stay in host memory, given what is free now, and the part of
+     * weight_bytes that would cache them. */
+    uint64_t host_bytes, expert_cache_bytes;
+    uint64_t reserved[4];
 } pln_memory_estimate;
 
 /* The device memory that a checkpoint and one full context would take, from headers alone. */

@@ -92,6 +92,24 @@ PLN_API pln_status pln_weight_set_name(pln_tensor *weight, const char *name);
  * call. */
 PLN_API pln_status pln_weight_set_whole_rows(pln_tensor *weight, int64_t whole_rows);
 
+/* An expert cache lets stacks of experts stay in host memory. pln_expert_linear first copies the
+ * chosen experts that the cache lacks over those least used of late, all within the program, and
+ * gives the bits that the stack would give on the device. */
+typedef struct pln_expert_cache pln_expert_cache;
+
+/* Room on `like`'s device for `slots` matrices such as that stack has, up to 1,024. The CPU has no
+ * use for one, and gives PLN_ERROR_UNSUPPORTED. Its stacks keep a cache alive. */
+PLN_API pln_status pln_expert_cache_new(const pln_tensor *like, int64_t slots,
+                                        pln_expert_cache **cache);
+PLN_API void pln_expert_cache_free(pln_expert_cache *cache);
+
+/* Moves a stack to page-locked host memory, before any graph uses it. It has the cache's encoding
+ * but for the multiplier, its N and K, and no more experts than it has slots. */
+PLN_API pln_status pln_expert_cache_add(pln_expert_cache *cache, pln_tensor *stack);
+
+/* What has been copied into the cache so far. It waits for queued work. */
+PLN_API pln_status pln_expert_cache_fetched_bytes(const pln_expert_cache *cache, uint64_t *bytes);
+
 /* The device memory that such a weight would take. */
 PLN_API pln_status pln_weight_bytes(pln_device *device, const pln_encoding *encoding,
                                     pln_shape shape, size_t *bytes);

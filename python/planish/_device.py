@@ -61,13 +61,18 @@ class Device:
     """An open device, with its own queue of work and pool of memory.
 
     `name` is "cpu", "cuda", "cuda:N", "vulkan", "vulkan:N", or "auto" for the fastest. `threads`
-    counts host threads: by default, the cores that the process may use. The device stays open for
-    as long as anything refers to it.
+    counts host threads: by default, the cores that the process may use. `memory_limit` is the most
+    bytes that it may hold. The device stays open for as long as anything refers to it.
     """
 
-    def __init__(self, name: str = "auto", /, *, threads: int | None = None) -> None:
+    def __init__(
+        self, name: str = "auto", /, *, threads: int | None = None, memory_limit: int | None = None
+    ) -> None:
         self._handle = Handle(_c.device_free)
-        options = _structs.pln_device_options(threads=positive("threads", threads))
+        options = _structs.pln_device_options(
+            threads=positive("threads", threads),
+            memory_limit=positive("memory_limit", memory_limit),
+        )
         _c.device_open(encode(name), options, ctypes.byref(self._handle))
         info = self._describe()
         self._name = decode(info.name)

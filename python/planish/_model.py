@@ -125,6 +125,11 @@ class Model(Generator):
         return int(self._info.weight_bytes)
 
     @property
+    def host_bytes(self) -> int:
+        """The host memory that its experts take, if they did not fit the device."""
+        return int(self._info.host_bytes)
+
+    @property
     def vocab_size(self) -> int:
         """How many logits a token has."""
         return int(self._info.vocabulary)
@@ -420,7 +425,7 @@ def load(
 
     Args:
         source: A folder, a GGUF file, or a hub name as `download` takes it.
-        device: A name as `Device` takes it, or a Device. Several, as a list or as "cpu,cpu",
+        device: A name as `Device` takes it, or a Device. Several, as a list or as "cuda:0,cuda:1",
             share the model. So do the processes of a Group: see `Model.follow`.
         split: By default "tensors" among equal devices, and otherwise "layers".
         rank_timeout: The seconds that one of a list of devices waits for another; 60 by default.
@@ -472,6 +477,7 @@ def load(
             adapters=(_structs.pln_named_adapter * len(named))(*named),
             adapter_count=len(named),
             no_draft_head=draft is not None or not draft_head,
+            context=ctypes.pointer(options),
         )
         _c.model_load_split(ranks.struct, path, wishes, ctypes.byref(handle))
 

@@ -82,6 +82,11 @@ static pln_status add_op(pln_ir *ir, const pln_call *call) {
         group->after = ir->last_collective;
         ir->last_collective = index;
     }
+    /* One order over all expert caches too, since a kernel has room for one op to follow. */
+    if (call->params.expert_cache) {
+        group->after = ir->last_on_expert_cache;
+        ir->last_on_expert_cache = index;
+    }
     for (int i = 0; i < PLN_MAX_INPUTS; i++)
         if (call->inputs[i])
             pln_storage_of(call->inputs[i])->reads++;
@@ -242,7 +247,7 @@ pln_status pln_ir_import(pln_ir *ir, const pln_graph *g, const pln_goal *goal) {
     ir->waiting = malloc(most_ops * sizeof *ir->waiting);
     ir->caches = calloc(most_caches, sizeof *ir->caches);
     ir->teams = calloc(most_teams, sizeof(pln_group *));
-    ir->last_collective = PLN_NO_GROUP;
+    ir->last_collective = ir->last_on_expert_cache = PLN_NO_GROUP;
     ir->outputs = calloc(goal->output_count + 1, sizeof *ir->outputs);
     importer self = {.ir = ir,
                      .g = g,

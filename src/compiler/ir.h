@@ -41,7 +41,7 @@ typedef struct pln_ir_group {
     pln_kernel kernel;
     int merged_into; /* or PLN_NO_GROUP while it stands */
     int position;    /* in `order` */
-    int after;       /* the op before it on its cache, the collective before it, or PLN_NO_GROUP */
+    int after;       /* the op that it must follow whatever it reads, or PLN_NO_GROUP */
     bool must_wait;  /* working state of a merge */
 } pln_ir_group;
 
@@ -81,7 +81,8 @@ typedef struct pln_ir {
     int cache_count;
     pln_group **teams; /* the groups of devices that its collectives use, with references */
     int team_count;
-    int last_collective; /* an op, or PLN_NO_GROUP */
+    int last_collective;      /* an op, or PLN_NO_GROUP */
+    int last_on_expert_cache; /* likewise */
     pln_op_record *ops;
     int op_count;
     pln_miss *misses;

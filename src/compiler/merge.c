@@ -61,7 +61,7 @@ static bool is_plain_chain(const merge *self) {
         const pln_ir_group *group = &self->ir->groups[self->groups[member]];
         if (group->position == self->last)
             continue;
-        if (group->kernel.main.params.cache)
+        if (group->kernel.main.params.cache || group->kernel.main.params.expert_cache)
             return false;
         for (int i = 0; i < self->old[member].write_count; i++)
             if (is_needed_outside(self, pln_storage_of(self->old[member].writes[i])))

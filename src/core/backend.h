@@ -6,6 +6,7 @@
 #ifndef PLANISH_CORE_BACKEND_H
 #define PLANISH_CORE_BACKEND_H
 
+#include "core/expert_cache.h"
 #include "core/fault.h"
 #include "core/kernel.h"
 #include "core/tensor.h"
@@ -28,7 +29,7 @@ typedef struct pln_backend {
     int (*count_hardware)(void);
     pln_status (*open)(pln_device *device, int index); /* sets device->state */
     void (*close)(pln_device *device);
-    /* Fills description, total_bytes, free_bytes and phases_agree. */
+    /* Fills description, total_bytes, free_bytes, phases_agree and is_integrated. */
     pln_status (*describe)(pln_device *device, pln_device_info *info);
     pln_status (*measure)(pln_device *device, pln_device_speed *speed);
     /* Optional, where work is queued: waits for all of it. */
@@ -54,6 +55,11 @@ typedef struct pln_backend {
     size_t (*weight_bytes)(const pln_device *device, const pln_weight *weight);
     pln_status (*pack)(pln_device *device, const pln_weight *weight, const pln_memory *memory,
                        pln_row_source source, void *user);
+    /* Optional, all or none, for PLN_OP_FETCH_EXPERTS: how a stack is laid out, and host memory
+     * that kernels and `copy` can reach. `release_host` may be called with work still queued. */
+    pln_regions (*regions)(const pln_weight *stack);
+    pln_status (*allocate_host)(pln_device *device, size_t size, pln_memory *memory);
+    void (*release_host)(pln_device *device, pln_memory *memory);
 
     /* Caches. `cache_open` sets state and page_bytes. `cache_grow` makes room for `pages`, after
      * which the caller sets cache->pages. New pages read as NaN if `cache->poison` is set. A
@@ -90,6 +96,12 @@ typedef struct pln_backend {
     pln_status (*profile)(pln_plan *plan, double *seconds);
     /* Optional: NULL, or a few words of static text on why one of the plan's kernels is slow. */
     const char *(*slow_path)(const pln_plan *plan, const pln_kernel *kernel);
+
+    /* Optional, for a group whose ranks all have this back end: a way between their devices that
+     * avoids the host. `ranks` are those of this process. It may set each one's `carrier`, which
+     * `disconnect` is then called to free, even if it fails. */
+    pln_status (*connect)(pln_group *const *ranks, int count);
+    void (*disconnect)(pln_group *group);
 } pln_backend;
 
 extern const pln_backend pln_reference_backend;

@@ -131,7 +131,10 @@ pln_status pln_cache_reserve(pln_cache *cache, int64_t pages) {
         return PLN_OK;
 
     pln_device *device = cache->device;
-    pln_status status = device->backend->cache_grow(cache, pages);
+    pln_status status = pln_pool_admit(device, (size_t)(pages - cache->pages) * cache->page_bytes);
+    if (status != PLN_OK)
+        return status;
+    status = device->backend->cache_grow(cache, pages);
     if (status == PLN_ERROR_MEMORY && pln_pool_trim(device))
         status = device->backend->cache_grow(cache, pages);
     if (status != PLN_OK)

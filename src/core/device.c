@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/arithmetic.h"
 #include "core/arguments.h"
 #include "core/backend.h"
 #include "core/pool.h"
@@ -36,8 +37,12 @@ pln_status pln_device_describe(pln_device *device, pln_device_info *info) {
     info->used_bytes = usage.used;
     info->peak_bytes = usage.peak;
     info->free_bytes += usage.kept;
-    if (info->free_bytes > info->total_bytes)
-        info->free_bytes = info->total_bytes;
+    uint64_t limit = device->memory_limit;
+    if (limit) {
+        info->total_bytes = pln_min(info->total_bytes, limit);
+        info->free_bytes = pln_min(info->free_bytes, limit - pln_min(info->used_bytes, limit));
+    }
+    info->free_bytes = pln_min(info->free_bytes, info->total_bytes);
     return PLN_OK;
 }
 

@@ -36,21 +36,30 @@ pln_row_bytes pln_weight_row_bytes(const pln_weight *weight) {
     return bytes;
 }
 
-static size_t array_size(size_t row_bytes, int64_t count) {
+bool pln_encodings_pack_alike(const pln_encoding *a, const pln_encoding *b) {
+    return a->dense == b->dense && a->bits == b->bits && a->group == b->group &&
+           a->code == b->code && a->zero_point == b->zero_point && a->scale_type == b->scale_type &&
+           a->has_bias == b->has_bias && a->has_zero_points == b->has_zero_points &&
+           memcmp(a->table, b->table, sizeof a->table) == 0;
+}
+
+size_t pln_weight_array_size(size_t row_bytes, int64_t count) {
     return pln_round_up(row_bytes * (size_t)count, ARRAY_ALIGNMENT);
 }
 
 size_t pln_weight_rows_size(const pln_weight *weight, int64_t count) {
     pln_row_bytes bytes = pln_weight_row_bytes(weight);
-    return array_size(bytes.codes, count) + array_size(bytes.scales, count) +
-           array_size(bytes.biases, count) + array_size(bytes.block_scales, count) +
-           array_size(bytes.block_biases, count) + array_size(bytes.zero_points, count) +
-           array_size(bytes.row_scales, count);
+    return pln_weight_array_size(bytes.codes, count) + pln_weight_array_size(bytes.scales, count) +
+           pln_weight_array_size(bytes.biases, count) +
+           pln_weight_array_size(bytes.block_scales, count) +
+           pln_weight_array_size(bytes.block_biases, count) +
+           pln_weight_array_size(bytes.zero_points, count) +
+           pln_weight_array_size(bytes.row_scales, count);
 }
 
 static void *take_array(char **cursor, size_t row_bytes, int64_t count) {
     void *array = row_bytes ? *cursor : NULL;
-    *cursor += array_size(row_bytes, count);
+    *cursor += pln_weight_array_size(row_bytes, count);
     return array;
 }
 

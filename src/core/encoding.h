@@ -12,6 +12,9 @@ typedef struct pln_row_bytes {
 
 pln_row_bytes pln_weight_row_bytes(const pln_weight *weight);
 
+/* Whether two weights' bytes mean the same, but for a multiplier. */
+bool pln_encodings_pack_alike(const pln_encoding *a, const pln_encoding *b);
+
 /* The bytes of one stored scale or bias. */
 size_t pln_scale_bytes(pln_scale_type type);
 
@@ -25,8 +28,9 @@ static inline bool pln_has_offsets(const pln_encoding *encoding) {
     return encoding->has_bias || encoding->has_zero_points;
 }
 
-/* The size of one block of memory that holds every array for `count` rows, each aligned to 64
- * bytes, and those arrays' places in such a block. */
+/* The size of one array for `count` rows, aligned to 64 bytes; of one block of memory that holds
+ * every array, in the order above; and those arrays' places in such a block. */
+size_t pln_weight_array_size(size_t row_bytes, int64_t count);
 size_t pln_weight_rows_size(const pln_weight *weight, int64_t count);
 pln_weight_rows pln_weight_rows_at(const pln_weight *weight, int64_t count, void *block);
 

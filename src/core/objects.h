@@ -23,6 +23,7 @@ struct pln_device {
     pln_device_kind kind;
     int index;
     int threads;           /* at least 1 */
+    uint64_t memory_limit; /* or 0 */
     struct pln_pool *pool; /* memory kept for reuse, and the count of what is in use */
     _Atomic(struct pln_registration *) registry;
     pln_linear_observer on_linear_input; /* or NULL */
@@ -34,8 +35,15 @@ typedef struct pln_weight {
     pln_encoding encoding; /* with the multiplier, and a codebook's table, filled in */
     int64_t rows, columns; /* the rows of a whole stack */
     int64_t whole_rows;    /* of the matrix that this is a share of, or 0 */
-    char name[128];        /* only for the device's observer */
+    int64_t choosable;     /* in a view of an expert cache: the experts of its stack; else 0 */
+    struct pln_offload *offload; /* of a stack in host memory; else NULL */
+    char name[128];              /* only for the device's observer */
 } pln_weight;
+
+/* How many of a stack's matrices the rows of one op may choose. */
+static inline int64_t pln_choosable_experts(const pln_buffer *stack) {
+    return stack->weight->choosable ? stack->weight->choosable : stack->shape.dims[0];
+}
 
 struct pln_cache {
     atomic_int references;

@@ -44,9 +44,13 @@ typedef struct pln_params {
     const struct pln_registration *custom;
     int64_t tasks; /* a custom kernel's */
     pln_custom_launch launch;
+    const pln_expert_cache *expert_cache; /* whose slots it reads or writes */
     pln_group *group;
     const int64_t *widths; /* the columns that each of its ranks sends; the group owns them */
 } pln_params;
+
+/* Each expert's rows then start on a boundary of every back end's layout. */
+enum { PLN_EXPERT_ROW_MULTIPLE = 16 };
 
 enum { PLN_MAX_INPUTS = 8, PLN_MAX_OUTPUTS = 2 };
 

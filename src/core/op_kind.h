@@ -65,6 +65,8 @@ typedef enum pln_op {
     PLN_OP_ALL_REDUCE,
     PLN_OP_BROADCAST,
 
+    PLN_OP_FETCH_EXPERTS, /* weight, experts; gives their slots, and the slots' experts */
+
     PLN_OP_COUNT
 } pln_op;
 

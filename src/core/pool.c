@@ -1,5 +1,6 @@
 #include "core/pool.h"
 
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -65,18 +66,41 @@ static bool reuse(pln_pool *pool, size_t size, pln_memory *memory) {
     return best >= 0;
 }
 
+pln_status pln_pool_admit(pln_device *device, size_t size) {
+    uint64_t limit = device->memory_limit;
+    if (!limit)
+        return PLN_OK;
+    pln_pool *pool = device->pool;
+    pthread_mutex_lock(&pool->lock);
+    bool fits = size <= limit && pool->usage.used <= limit - size;
+    while (fits && pool->usage.kept > limit - size - pool->usage.used)
+        release_oldest(device);
+    pthread_mutex_unlock(&pool->lock);
+    return fits ? PLN_OK
+                : pln_fail(PLN_ERROR_MEMORY,
+                           "%s has no room for %zu more bytes within its limit of %" PRIu64,
+                           device->name, size, limit);
+}
+
+static pln_status allocate_anew(pln_device *device, size_t size, pln_memory *memory) {
+    pln_status status = pln_pool_admit(device, size);
+    if (status != PLN_OK)
+        return status;
+    status = device->backend->allocate(device, size, memory);
+    if (status == PLN_ERROR_MEMORY && pln_pool_trim(device))
+        status = device->backend->allocate(device, size, memory);
+    return status;
+}
+
 pln_status pln_pool_allocate(pln_device *device, size_t size, pln_memory *memory) {
     *memory = (pln_memory){0};
     if (size == 0)
         return PLN_OK;
-    if (!reuse(device->pool, size, memory)) {
-        pln_status status = device->backend->allocate(device, size, memory);
-        if (status == PLN_ERROR_MEMORY && pln_pool_trim(device))
-            status = device->backend->allocate(device, size, memory);
-        if (status != PLN_OK) {
-            *memory = (pln_memory){0};
-            return status;
-        }
+    pln_status status =
+        reuse(device->pool, size, memory) ? PLN_OK : allocate_anew(device, size, memory);
+    if (status != PLN_OK) {
+        *memory = (pln_memory){0};
+        return status;
     }
     pln_pool_count(device, (int64_t)memory->size);
     return PLN_OK;

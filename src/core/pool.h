@@ -16,6 +16,9 @@ void pln_pool_close(pln_device *device);
  * to it before a second try. A size of 0 gives zeroed `memory`. */
 pln_status pln_pool_allocate(pln_device *device, size_t size, pln_memory *memory);
 
+/* Fails if so many more bytes would pass the device's memory_limit. */
+pln_status pln_pool_admit(pln_device *device, size_t size);
+
 /* Zeroes `memory`, and does nothing if it is zeroed already. */
 void pln_pool_release(pln_device *device, pln_memory *memory);
 

@@ -24,8 +24,7 @@ static pln_status describe(const char *call, pln_device *device, pln_dtype dtype
     return PLN_OK;
 }
 
-/* Copies a description to the heap, with references to what it names. */
-static pln_status publish(const pln_tensor *description, pln_tensor **result) {
+pln_status pln_tensor_publish(const pln_tensor *description, pln_tensor **result) {
     pln_tensor *tensor = malloc(sizeof *tensor);
     if (!tensor)
         return pln_fail_host_memory("tensor_new");
@@ -43,7 +42,7 @@ pln_status pln_tensor_create(const pln_tensor *description, pln_tensor **tensor)
     owner.owns_memory = true;
     pln_status status = pln_pool_allocate(owner.device, owner.bytes, &owner.memory);
     if (status == PLN_OK)
-        status = publish(&owner, tensor);
+        status = pln_tensor_publish(&owner, tensor);
     if (status != PLN_OK)
         pln_pool_release(owner.device, &owner.memory);
     return status;
@@ -88,7 +87,7 @@ pln_status pln_tensor_wrap(pln_device *device, pln_dtype dtype, pln_shape shape,
     if ((uintptr_t)memory % pln_dtype_size(dtype) != 0)
         return PLN_REFUSE("tensor_wrap: memory is not aligned to %zu bytes", pln_dtype_size(dtype));
     status = device->backend->adopt(device, memory, description.bytes, &description.memory);
-    return status == PLN_OK ? publish(&description, tensor) : status;
+    return status == PLN_OK ? pln_tensor_publish(&description, tensor) : status;
 }
 
 pln_status pln_tensor_check_range(const char *call, const char *name, const pln_tensor *tensor,
@@ -121,7 +120,7 @@ pln_status pln_tensor_view(pln_tensor *base, size_t offset, pln_dtype dtype, pln
     description.memory = base->memory;
     description.offset = base->offset + offset;
     description.base = base->base ? base->base : base;
-    return publish(&description, view);
+    return pln_tensor_publish(&description, view);
 }
 
 pln_tensor *pln_tensor_retain(pln_tensor *tensor) {
@@ -134,6 +133,8 @@ void pln_tensor_free(pln_tensor *tensor) {
         return;
     if (tensor->owns_memory)
         pln_pool_release(tensor->device, &tensor->memory);
+    if (tensor->weight.offload)
+        tensor->weight.offload->release(tensor);
     pln_tensor_free(tensor->base);
     pln_device_free(tensor->device);
     free(tensor);

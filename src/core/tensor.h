@@ -25,6 +25,9 @@ pln_cache *pln_cache_retain(pln_cache *cache);
 pln_status pln_tensor_allocate(pln_device *device, pln_dtype dtype, pln_shape shape,
                                pln_tensor **tensor);
 
+/* Copies a description to the heap, with references to what it names. */
+pln_status pln_tensor_publish(const pln_tensor *description, pln_tensor **result);
+
 /* Gives `description` its memory from the pool, and a life on the heap. */
 pln_status pln_tensor_create(const pln_tensor *description, pln_tensor **tensor);
 

@@ -22,7 +22,7 @@ typedef struct loading {
 
 /* Where each value is in a rank's answer, at each of the three meetings. */
 enum { MODEL_DIGEST, SPLIT, SITE };
-enum { ADAPTERS_DIGEST, SETTINGS_DIGEST, ON_HOST, WEIGHT_BYTES };
+enum { ADAPTERS_DIGEST, SETTINGS_DIGEST, ON_HOST, WEIGHT_BYTES, HOST_BYTES, CACHED_BYTES };
 enum { IS_READING };
 
 _Static_assert(SITE + sizeof(pln_site) / sizeof(uint64_t) <= PLN_ANSWER_VALUES, "a site must fit");
@@ -82,10 +82,10 @@ static pln_status agree_on_plan(loading *l) {
     pln_status status = pln_model_plan(model, l->checkpoint, &l->options);
     if (!status)
         status = pln_fingerprint_adapters(&l->options, &adapters);
-    uint64_t own[PLN_ANSWER_VALUES] = {[ADAPTERS_DIGEST] = adapters.low,
-                                       [SETTINGS_DIGEST] = digest_of_settings(model),
-                                       [ON_HOST] = model->on_host,
-                                       [WEIGHT_BYTES] = pln_model_own_bytes(model)};
+    uint64_t own[PLN_ANSWER_VALUES] = {
+        [ADAPTERS_DIGEST] = adapters.low, [SETTINGS_DIGEST] = digest_of_settings(model),
+        [ON_HOST] = model->on_host,       [WEIGHT_BYTES] = pln_model_own_bytes(model),
+        [HOST_BYTES] = model->host_bytes, [CACHED_BYTES] = model->cached_bytes};
     PLN_TRY(pln_link_meet(link, status, own));
     PLN_TRY(expect_same(link, ADAPTERS_DIGEST, "has other adapters"));
     PLN_TRY(
@@ -94,7 +94,11 @@ static pln_status agree_on_plan(loading *l) {
     uint64_t bytes[PLN_MAX_GROUP_SIZE];
     for (int rank = 0; rank < link->ranks; rank++) {
         bytes[rank] = link->answers[rank].values[WEIGHT_BYTES];
-        model->others_bytes += rank == link->rank ? 0 : bytes[rank];
+        if (rank == link->rank)
+            continue;
+        model->others_bytes += bytes[rank];
+        model->host_bytes += link->answers[rank].values[HOST_BYTES];
+        model->cached_bytes += link->answers[rank].values[CACHED_BYTES];
     }
     /* Processes on one machine may each have a memory limit, or a card, that the others cannot see.
      */

@@ -28,6 +28,7 @@ struct pln_model {
     bool on_host;          /* the device is the CPU, where a submission returns only when done */
     pln_link *link;        /* to the other ranks; NULL on one device */
     uint64_t others_bytes; /* of their weights */
+    uint64_t host_bytes, cached_bytes; /* of all ranks: experts in host memory, and their caches */
     pln_network network;
     pln_vision vision; /* no planes if there is none */
     pln_adapter_names adapters;
@@ -59,7 +60,10 @@ pln_status pln_check_room(pln_device *device, uint64_t weight_bytes, bool *on_ho
 
 pln_status pln_check_tokens(const int32_t *tokens, size_t count, int vocabulary);
 
-bool pln_device_is_host(const pln_device_info *info);
+/* The reference device is driven as a GPU is, so that machines without one test that path. */
+static inline bool pln_device_is_host(const pln_device_info *info) {
+    return info->kind == PLN_DEVICE_CPU;
+}
 
 /* Inline, so that analysers see what these return. */
 static inline pln_status pln_null_argument(const char *function, const char *argument) {

@@ -8,8 +8,8 @@
 #include <string.h>
 
 #include "core/arguments.h"
+#include "core/backend.h"
 #include "core/checksum.h"
-#include "core/tensor.h"
 
 static const double default_timeout = 60, longest_timeout = 1e6;
 
@@ -42,6 +42,23 @@ pln_status pln_group_create(const char *call, pln_device *device, const pln_grou
     return PLN_OK;
 }
 
+pln_status pln_group_connect(pln_group *const *ranks, int count) {
+    pln_group *first = ranks[0];
+    pln_device_kind kinds[PLN_MAX_GROUP_SIZE] = {0};
+    for (int i = 0; i < count; i++)
+        kinds[ranks[i]->rank] = ranks[i]->device->kind;
+    pln_exchange e = {PLN_HOST_CHANNEL, .leader = PLN_NO_RANK, .own = &kinds[first->rank],
+                      .all = (char *)kinds};
+    pln_exchange_describe(first, "group_join", NULL, sizeof *kinds, 0, &e);
+    if (count < first->size && !pln_group_exchange(first, &e))
+        return pln_group_status(first);
+    bool is_of_one_kind = first->size > 1;
+    for (int rank = 0; rank < first->size; rank++)
+        is_of_one_kind &= kinds[rank] == first->device->kind;
+    const pln_backend *backend = first->device->backend;
+    return is_of_one_kind && backend->connect ? backend->connect(ranks, count) : PLN_OK;
+}
+
 pln_group *pln_group_retain(pln_group *group) {
     atomic_fetch_add(&group->references, 1);
     return group;
@@ -50,6 +67,8 @@ pln_group *pln_group_retain(pln_group *group) {
 void pln_group_free(pln_group *group) {
     if (!group || atomic_fetch_sub(&group->references, 1) > 1)
         return;
+    if (group->carrier)
+        group->device->backend->disconnect(group);
     if (group->transport)
         group->transport->leave(group);
     for (pln_width_table *table = group->width_tables, *next; table; table = next) {

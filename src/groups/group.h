@@ -51,6 +51,7 @@ struct pln_group {
     _Atomic double timeout;
     const pln_transport *transport; /* NULL until it has a link */
     void *link;                     /* the transport's own */
+    void *carrier;                  /* the back end's own, if it carries the ops' bytes itself */
 
     pthread_mutex_t lock; /* of what follows; no other is taken while it is held */
     pln_width_table *width_tables;
@@ -62,6 +63,9 @@ struct pln_group {
 pln_status pln_group_create(const char *call, pln_device *device, const pln_group_options *options,
                             pln_group **group);
 pln_group *pln_group_retain(pln_group *group);
+
+/* Lets the back end connect this process's linked ranks, if every rank is on its kind of device. */
+pln_status pln_group_connect(pln_group *const *ranks, int count);
 
 /* The group's copy of `widths`; NULL if memory ran out. */
 const int64_t *pln_group_keep_widths(pln_group *group, const int64_t *widths);

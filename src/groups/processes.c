@@ -178,10 +178,7 @@ static pln_status link_processes(pln_group *group) {
         pln_mpi_expect(PLN_MPI_HOPELESS);
         return pln_fail(PLN_ERROR_MEMORY, "out of host memory");
     }
-    /* It has no bytes, but its label has the version. */
-    pln_exchange greeting = {PLN_HOST_CHANNEL, .leader = PLN_NO_RANK};
-    pln_exchange_describe(group, "group_join", NULL, 0, 0, &greeting);
-    return pln_group_exchange(group, &greeting) ? PLN_OK : pln_group_status(group);
+    return pln_group_connect(&group, 1);
 }
 
 pln_status pln_group_join(pln_device *device, const pln_group_options *options, pln_group **group) {

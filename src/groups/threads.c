@@ -192,6 +192,8 @@ pln_status pln_group_new(pln_device *const *devices, int count, const pln_group_
     }
     if (status == PLN_OK)
         status = link_ranks(ranks, count);
+    if (status == PLN_OK)
+        status = pln_group_connect(ranks, count);
     for (int rank = 0; rank < count && status != PLN_OK; rank++) {
         pln_group_free(ranks[rank]);
         ranks[rank] = NULL;

@@ -31,6 +31,7 @@ typedef struct pln_cache_plan {
  * below on the same inputs, and they communicate as they need. */
 typedef struct pln_share {
     int rank, ranks;
+    bool has_cpu_rank;
     bool by_layers; /* rather than by heads, rows and experts */
     double
         portions[PLN_MAX_GROUP_SIZE]; /* by layers: each rank's, in any unit; or all 0 for equal */

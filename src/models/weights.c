@@ -76,6 +76,7 @@ void pln_want(pln_weight_list *list, pln_wanted_weight item) {
     pln_shape whole = item.info->shape, shape = whole;
     whole.dims[0] = pln_count_runs(item.runs, whole.dims[0]);
     shape.dims[0] = pln_count_own(&item.own, whole.dims[0]);
+    item.shape = shape;
     item.device_bytes = element_count(shape) * sizeof(float);
     if (item.packed)
         list->status = pln_in_context(
@@ -309,6 +310,12 @@ static pln_status load_item(const pln_weight_list *list, const pln_wanted_weight
     return status || !item->negated_exp ? status : apply_negated_exp(*item->slot);
 }
 
+static pln_status move_to_host(pln_tensor *stack, pln_planned_cache *cache) {
+    if (!cache->made)
+        PLN_TRY(pln_expert_cache_new(stack, cache->slots, &cache->made));
+    return pln_expert_cache_add(cache->made, stack);
+}
+
 static pln_status report_progress(const pln_model_options *options, uint64_t done, uint64_t total) {
     if (options->on_progress && !options->on_progress(options->user, done, total))
         return pln_fail(PLN_ERROR_CANCELLED, "loading was cancelled");
@@ -325,6 +332,8 @@ pln_status pln_weight_list_load(pln_weight_list *list, const pln_model_options *
         if (item->elsewhere)
             continue;
         PLN_TRY(item->made ? load_computed(list, item) : load_item(list, item));
+        if (item->cache)
+            PLN_TRY(pln_in_context(move_to_host(*item->slot, item->cache), item->info->name));
         done += item->device_bytes;
         if (item->device_bytes)
             PLN_TRY(report_progress(options, done, list->device_bytes));
@@ -337,6 +346,9 @@ void pln_weight_list_free(pln_weight_list *list) {
         pln_tensor_free(*list->items[i].slot);
         free(list->items[i].made);
     }
+    for (size_t i = 0; i < list->cache_count; i++)
+        pln_expert_cache_free(list->caches[i].made);
+    free(list->caches);
     free(list->items);
     *list = (pln_weight_list){0};
 }

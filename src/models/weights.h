@@ -7,14 +7,23 @@
 
 #include "formats/checkpoint.h"
 
+/* One of the caches that serve experts in host memory. */
+typedef struct pln_planned_cache {
+    int64_t slots;
+    pln_expert_cache *made; /* with its first stack */
+} pln_planned_cache;
+
 typedef struct pln_wanted_weight {
     const pln_tensor_info *info;
     pln_tensor **slot; /* where the loaded tensor goes */
+    pln_shape shape;   /* of that */
     size_t device_bytes, unread_bytes;
     int layer;      /* or -1, for one of the model's ends */
     bool elsewhere; /* another rank holds it, and this one loads nothing */
     bool packed;    /* rather than plain f32 */
     bool negated_exp;
+    bool is_experts;                  /* a stack, of which a row chooses a few matrices */
+    pln_planned_cache *cache;         /* if it is to stay in host memory */
     pln_row_runs runs;                /* all zero for every row */
     pln_own_rows own;                 /* of those */
     struct pln_projection *linear;    /* whose weight this is, if an adapter may change it */
@@ -31,7 +40,16 @@ typedef struct pln_weight_list {
     size_t count, capacity;
     uint64_t device_bytes, parameters;
     uint64_t unread_bytes; /* of those, by one decode step */
+    uint64_t host_bytes;   /* of those, the experts that offload.h has moved to host memory */
+    uint64_t cache_bytes;  /* what serves them on the device */
+    uint64_t least_bytes;  /* on the device, if that was tried and they still do not fit; else 0 */
+    pln_planned_cache *caches;
+    size_t cache_count;
 } pln_weight_list;
+
+static inline uint64_t pln_resident_bytes(const pln_weight_list *list) {
+    return list->device_bytes - list->host_bytes + list->cache_bytes;
+}
 
 /* Lists the tensor named `module`.`member`. A matrix loads as a packed weight, a vector as f32. */
 void pln_want_weight(pln_weight_list *list, const char *module, const char *member, pln_shape shape,

@@ -85,11 +85,6 @@ void pln_collective_finish_row(const pln_call *call, const void *scratch, int64_
         join_row(call, &gathered, row);
 }
 
-static int64_t one_unit(const pln_call *call) {
-    (void)call;
-    return 1;
-}
-
 static void run_collective(const pln_call *call, int64_t unit, const pln_workspace *workspace) {
     (void)unit;
     pln_collective_gather(call, workspace->scratch);
@@ -98,7 +93,7 @@ static void run_collective(const pln_call *call, int64_t unit, const pln_workspa
 }
 
 #define COLLECTIVE                                                                                 \
-    .units = one_unit, .reference = run_collective, .scratch_bytes = gathered_bytes,               \
+    .units = pln_one_unit, .reference = run_collective, .scratch_bytes = gathered_bytes,           \
     .has_effect = true
 
 const pln_op_info pln_collective_ops[] = {

@@ -76,6 +76,11 @@ int64_t pln_output_rows(const pln_call *call) {
     return pln_shape_rows(&call->outputs[0]->shape);
 }
 
+int64_t pln_one_unit(const pln_call *call) {
+    (void)call;
+    return 1;
+}
+
 int64_t pln_broadcast_row(const pln_shape *whole, const pln_shape *operand, int64_t row) {
     int64_t start = 0, stride = pln_shape_columns(operand);
     for (int back = 2; back <= operand->rank; back++) {

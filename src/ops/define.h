@@ -17,7 +17,7 @@
 extern const pln_op_info pln_elementwise_ops[], pln_norm_ops[], pln_product_ops[], pln_rope_ops[],
     pln_attention_ops[], pln_recurrent_ops[], pln_experts_ops[], pln_layout_ops[],
     pln_reduction_ops[], pln_selection_ops[], pln_sampling_ops[], pln_transform_ops[],
-    pln_custom_ops[], pln_collective_ops[];
+    pln_custom_ops[], pln_collective_ops[], pln_fetch_ops[];
 
 /* NULL if the group lacks the op. */
 const pln_op_info *pln_find_op(const pln_op_info *rows, pln_op op);
@@ -66,9 +66,10 @@ pln_status pln_infer_same(pln_draft *draft);
 
 /* References */
 
-/* A unit for each row of the first input, or of the first output. */
+/* A unit for each row of the first input, or of the first output; or one for all. */
 int64_t pln_input_rows(const pln_call *call);
 int64_t pln_output_rows(const pln_call *call);
+int64_t pln_one_unit(const pln_call *call);
 
 /* False, with the fault recorded, unless 0 <= index < limit. */
 bool pln_check_index(const pln_workspace *workspace, pln_fault_kind kind, int32_t index,

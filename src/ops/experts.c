@@ -1,8 +1,6 @@
 /* A mixture of experts: routing, the chosen experts' linears, and their weighted sum. */
+#include "core/expert_cache.h"
 #include "ops/ranking.h"
-
-/* Each expert's rows then start on a boundary of every back end's layout. */
-enum { ROW_MULTIPLE = 16 };
 
 static pln_status check_groups(pln_routing *routing, int64_t experts, int64_t k) {
     int groups = routing->groups ? routing->groups : 1;
@@ -115,9 +113,9 @@ static pln_status check_stack(const pln_buffer *weight) {
     if (pln_expect_rank("weight", weight, 3, "[experts, N, K]") ||
         pln_expect_range("the number of experts", weight->shape.dims[0], 1, PLN_MAX_EXPERTS))
         return PLN_ERROR_ARGUMENT;
-    if (weight->shape.dims[1] % ROW_MULTIPLE != 0)
+    if (weight->shape.dims[1] % PLN_EXPERT_ROW_MULTIPLE != 0)
         return PLN_REFUSE("weight has shape %s, expected [experts, N, K] with N a multiple of %d",
-                          pln_shape_text(&weight->shape).text, ROW_MULTIPLE);
+                          pln_shape_text(&weight->shape).text, PLN_EXPERT_ROW_MULTIPLE);
     return PLN_OK;
 }
 
@@ -227,11 +225,28 @@ pln_value pln_expert_linear(pln_graph *g, pln_value x, pln_value weight, pln_val
     return pln_expert_linear_with(g, x, weight, experts, NULL);
 }
 
+/* A stack in host memory is multiplied where its cache has the experts. */
+static pln_value through_cache(pln_graph *g, pln_value x, pln_value weight, pln_value experts,
+                               pln_value bias, const pln_offload *offload) {
+    pln_params params = {.expert_cache = offload->cache};
+    pln_value slots = PLN_RECORD(g, pln_fetch_ops, PLN_OP_FETCH_EXPERTS,
+                                 .inputs = {weight, experts}, .params = params);
+    if (bias.index)
+        bias = pln_gather_rows(g, bias, pln_second_output(slots));
+    return PLN_RECORD(g, pln_experts_ops, PLN_OP_EXPERT_LINEAR,
+                      .inputs = {x, pln_input(g, offload->slots), slots, bias}, .params = params);
+}
+
 pln_value pln_expert_linear_with(pln_graph *g, pln_value x, pln_value weight, pln_value experts,
                                  const pln_expert_options *options) {
     pln_expert_options given = options ? *options : (pln_expert_options){0};
-    return PLN_RECORD(g, pln_experts_ops, PLN_OP_EXPERT_LINEAR,
-                      .inputs = {x, weight, experts, given.bias}, PLN_OPTIONS_TAIL(given));
+    pln_value y = PLN_RECORD(g, pln_experts_ops, PLN_OP_EXPERT_LINEAR,
+                             .inputs = {x, weight, experts, given.bias}, PLN_OPTIONS_TAIL(given));
+    const pln_offload *offload = y.index ? g->values[weight.index].buffer.weight->offload : NULL;
+    if (!offload)
+        return y;
+    g->node_count--, g->value_count--; /* that node has served to check the caller's operands */
+    return through_cache(g, x, weight, experts, given.bias, offload);
 }
 
 pln_value pln_expert_combine(pln_graph *g, pln_value x, pln_value shares) {

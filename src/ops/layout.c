@@ -164,11 +164,6 @@ static pln_status infer_scatter(pln_draft *draft) {
 }
 
 /* The last of equal indices wins, so a scatter goes in order. */
-static int64_t one_unit(const pln_call *call) {
-    (void)call;
-    return 1;
-}
-
 static void scatter(const pln_call *call, int64_t unit, const pln_workspace *workspace) {
     (void)unit;
     const pln_buffer *x = call->inputs[0], *out = call->outputs[0];
@@ -221,7 +216,7 @@ const pln_op_info pln_layout_ops[] = {
      "scatter_rows",
      {PLN_PLAIN("x"), PLN_INTEGERS("indices"), PLN_PLAIN("rows")},
      .infer = infer_scatter,
-     .units = one_unit,
+     .units = pln_one_unit,
      .reference = scatter},
     {0},
 };

@@ -5,7 +5,7 @@ const pln_op_info *pln_op_info_of(pln_op op) {
         pln_elementwise_ops, pln_norm_ops,       pln_product_ops,   pln_rope_ops,
         pln_attention_ops,   pln_layout_ops,     pln_reduction_ops, pln_selection_ops,
         pln_transform_ops,   pln_custom_ops,     pln_recurrent_ops, pln_experts_ops,
-        pln_sampling_ops,    pln_collective_ops,
+        pln_sampling_ops,    pln_collective_ops, pln_fetch_ops,
     };
     static const pln_op_info input = {.op = PLN_OP_INPUT, .name = "input"};
     static const pln_op_info none = {.name = "none"};

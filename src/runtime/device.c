@@ -110,6 +110,15 @@ static int match(const device_kind *kind, const char *name) {
     return index;
 }
 
+static pln_status open_named(const char *name, int threads, pln_device **device) {
+    for (const device_kind *kind = kinds; kind < kinds + KIND_COUNT; kind++) {
+        int index = match(kind, name);
+        if (index >= 0)
+            return open_device(kind, index, threads, device);
+    }
+    return PLN_REFUSE("unknown device \"%.64s\": expected auto, cpu, cuda[:N] or vulkan[:N]", name);
+}
+
 pln_status pln_device_open(const char *name, const pln_device_options *options,
                            pln_device **device) {
     if (!device)
@@ -125,20 +134,14 @@ pln_status pln_device_open(const char *name, const pln_device_options *options,
     if (observer && (!name || strcmp(name, "cpu") != 0))
         return pln_fail(PLN_ERROR_UNSUPPORTED, "device_open: on_linear_input is for \"cpu\" alone");
 
-    if (!name || strcmp(name, "auto") == 0)
-        return open_fastest(threads, device);
-    for (const device_kind *kind = kinds; kind < kinds + KIND_COUNT; kind++) {
-        int index = match(kind, name);
-        if (index < 0)
-            continue;
-        pln_status status = open_device(kind, index, threads, device);
-        if (status == PLN_OK && observer) {
-            (*device)->on_linear_input = observer;
-            (*device)->observer_user = options->user;
-        }
-        return status;
+    pln_status status = !name || strcmp(name, "auto") == 0 ? open_fastest(threads, device)
+                                                           : open_named(name, threads, device);
+    if (*device && options) {
+        (*device)->on_linear_input = observer;
+        (*device)->observer_user = options->user;
+        (*device)->memory_limit = options->memory_limit;
     }
-    return PLN_REFUSE("unknown device \"%.64s\": expected auto, cpu, cuda[:N] or vulkan[:N]", name);
+    return status;
 }
 
 /* A device that will not open is still listed, with the reason as its description. */

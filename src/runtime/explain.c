@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/arithmetic.h"
 #include "compiler/uses.h"
 #include "ops/table.h"
 #include "runtime/report.h"
@@ -23,8 +24,11 @@ pln_status pln_program_describe(const pln_program *program, pln_program_info *in
 static uint64_t bytes_read(const pln_kernel *kernel, const pln_uses *uses, int read) {
     const pln_buffer *buffer = uses->reads[read].buffer;
     size_t bytes = pln_storage_of(buffer)->bytes;
+    if (buffer->dtype == PLN_PACKED && buffer->weight->offload)
+        return 0; /* what crosses the link depends on what the cache holds */
     if (kernel->kind == PLN_KERNEL_EXPERTS && buffer->dtype == PLN_PACKED) {
-        int64_t choices = pln_shape_elements(&kernel->experts.experts->shape);
+        int64_t choices = pln_min(pln_shape_elements(&kernel->experts.experts->shape),
+                                  pln_choosable_experts(buffer));
         int64_t experts = buffer->shape.dims[0];
         return choices < experts ? bytes / (size_t)experts * (size_t)choices : bytes;
     }

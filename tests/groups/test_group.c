@@ -13,7 +13,7 @@
 
 #include "checks.h"
 
-enum { MOST_RANKS = 4 };
+enum { MOST_RANKS = 9 };
 
 typedef struct rank {
     pln_group *group;
@@ -75,6 +75,18 @@ static void collectives_are_right(void **state) {
 static void a_share_has_the_bits_of_the_whole(void **state) {
     (void)state;
     run_ranks("cpu,cpu,cpu", 0, shares_make_the_whole);
+}
+
+/* NCCL needs a card or a process for each rank, so scripts/test-gpu tries it with mpi_rank. */
+static void cuda_relays_through_the_host(void **state) {
+    (void)state;
+    const char *tested = getenv("PLANISH_TEST_DEVICE");
+    if (!tested || strcmp(tested, "cuda") != 0)
+        skip();
+    run_ranks("cuda", 0, every_collective);
+    run_ranks("cuda,cpu", 0, every_collective);
+    run_ranks("cpu,cuda,cpu,cpu,cpu,cpu,cpu,cpu,cuda", 0, every_collective);
+    run_ranks("cuda,cuda", 0, shares_make_the_whole);
 }
 
 static const char *last_leaves(pln_group *group) {
@@ -246,6 +258,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(collectives_are_right),
         cmocka_unit_test(a_share_has_the_bits_of_the_whole),
+        cmocka_unit_test(cuda_relays_through_the_host),
         cmocka_unit_test(failures_reach_every_rank),
         cmocka_unit_test(a_follower_outwaits_the_timeout),
         cmocka_unit_test(time_suspended_does_not_count),

@@ -248,7 +248,7 @@ static double largest_norm(trial *t, const pln_encoding *e, int64_t rows, int64_
     return sqrt(largest);
 }
 
-pln_value random_stack(trial *t, const pln_encoding *encoding, pln_shape shape, double *norm) {
+pln_tensor *new_stack(trial *t, const pln_encoding *encoding, pln_shape shape, double *norm) {
     int64_t columns = shape.dims[shape.rank - 1], rows = elements_of(shape) / columns;
     array arrays[ARRAY_COUNT] = {0};
     make_arrays(t, encoding, rows, columns, arrays);
@@ -256,6 +256,11 @@ pln_value random_stack(trial *t, const pln_encoding *encoding, pln_shape shape, 
         *norm = largest_norm(t, encoding, rows, columns, arrays);
     pln_tensor *weight;
     trial_note(t, pln_weight_new(t->device, encoding, shape, copy_rows, arrays, &weight));
+    return weight;
+}
+
+pln_value random_stack(trial *t, const pln_encoding *encoding, pln_shape shape, double *norm) {
+    pln_tensor *weight = new_stack(t, encoding, shape, norm);
     pln_value value = pln_input(t->g, weight);
     pln_tensor_free(weight);
     return value;

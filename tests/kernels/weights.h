@@ -25,6 +25,9 @@ pln_value random_weight(trial *t, const pln_encoding *encoding, int64_t rows, in
                         double *norm);
 pln_value random_stack(trial *t, const pln_encoding *encoding, pln_shape shape, double *norm);
 
+/* The same as a tensor, which the caller frees. */
+pln_tensor *new_stack(trial *t, const pln_encoding *encoding, pln_shape shape, double *norm);
+
 /* Of a linear's result, for inputs within 1 and that norm. */
 tolerance product_tolerance(pln_precision precision, int depth, double norm);
 

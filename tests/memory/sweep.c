@@ -167,12 +167,19 @@ int main(int count, char **arguments) {
     static const struct {
         const char *name;
         scenario *run;
-    } scenarios[] = {{"kernels", sweep_kernels}, {"checkpoint", sweep_checkpoint},
-                     {"text", sweep_text},       {"images", sweep_images},
-                     {"load", sweep_load},       {"generate", sweep_generate},
-                     {"serve", sweep_serve},     {"embed", sweep_embed},
-                     {"rerank", sweep_rerank},   {"device", sweep_device},
-                     {"replies", sweep_replies}, {"ranks", sweep_ranks}};
+    } scenarios[] = {{"kernels", sweep_kernels},
+                     {"checkpoint", sweep_checkpoint},
+                     {"text", sweep_text},
+                     {"images", sweep_images},
+                     {"load", sweep_load},
+                     {"generate", sweep_generate},
+                     {"serve", sweep_serve},
+                     {"embed", sweep_embed},
+                     {"rerank", sweep_rerank},
+                     {"device", sweep_device},
+                     {"replies", sweep_replies},
+                     {"ranks", sweep_ranks},
+                     {"host-experts", sweep_host_experts}};
     prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* clearing huge pages would take most of the time */
 #ifndef UNDER_ADDRESS_SANITIZER
     mallopt(M_PERTURB, 0x5a); /* reading freed or unset memory then changes a result */

@@ -13,7 +13,7 @@ typedef void scenario(char *const *paths);
 
 scenario sweep_device, sweep_kernels, sweep_checkpoint, sweep_text, sweep_images;
 scenario sweep_load, sweep_generate, sweep_serve, sweep_embed, sweep_rerank, sweep_replies;
-scenario sweep_ranks;
+scenario sweep_ranks, sweep_host_experts;
 
 /* A scenario's allocations are refused only between these two. */
 void sweep_begin(void);

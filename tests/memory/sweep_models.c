@@ -50,6 +50,31 @@ void sweep_load(char *const *paths) {
     sweep_return_device(device);
 }
 
+/* The device is so full while the model loads that its experts go to host memory. */
+void sweep_host_experts(char *const *paths) {
+    enum { LIMIT = 8 << 20 };
+    pln_device *device;
+    pln_checkpoint *checkpoint;
+    pln_memory_estimate whole;
+    pln_tensor *filler;
+    pln_model *model;
+    pln_model_info info;
+    CALL(pln_device_open("reference", &(pln_device_options){.memory_limit = LIMIT}, &device));
+    CALL(pln_checkpoint_open(paths[0], NULL, &checkpoint));
+    CALL(pln_model_estimate(device, checkpoint, &(pln_context_options){.chunk = 2}, &whole));
+    CALL(pln_tensor_new(device, PLN_I32, PLN_SHAPE((LIMIT - (int64_t)whole.weight_bytes) / 4), NULL,
+                        &filler));
+    sweep_begin();
+    CALL(pln_model_load(device, paths[0], &(pln_model_options){.no_text = true}, &model));
+    pln_tensor_free(filler);
+    CALL(pln_model_describe(model, &info));
+    CALL(info.host_bytes ? PLN_OK : pln_fail(PLN_ERROR_ARGUMENT, "the experts fit"));
+    sweep_see(&info.weight_bytes, sizeof info.weight_bytes);
+    pln_model_free(model);
+    pln_checkpoint_free(checkpoint);
+    sweep_return_device(device);
+}
+
 static bool see_token(void *user, const pln_piece *piece) {
     (void)user;
     if (piece->token >= 0)

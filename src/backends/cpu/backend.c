@@ -44,7 +44,7 @@ static pln_status describe(pln_device *device, pln_device_info *info) {
     (void)snprintf(info->description, sizeof info->description, "%s, %s kernels", model,
                    cpu->isa.name);
     pln_host_memory(&info->total_bytes, &info->free_bytes);
-    info->phases_agree = true;
+    info->phases_agree = info->is_integrated = true;
     return PLN_OK;
 }
 

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/device/images.h"
 #include "backends/cuda/device/lowerings.h"
+#include "backends/cuda/device/nccl.h"
 #include "backends/cuda/device/state.h"
 
 static int count_devices(void) {
@@ -55,6 +56,7 @@ static void close_device(pln_device *device) {
     pln_cu.cuDevicePrimaryCtxRelease(cuda->device);
     pthread_mutex_destroy(&cuda->range.lock);
     pthread_mutex_destroy(&cuda->moves_lock);
+    pthread_mutex_destroy(&cuda->runs_lock);
     pthread_mutex_destroy(&cuda->staging_lock);
     pthread_mutex_destroy(&cuda->modules_lock);
     pthread_mutex_destroy(&cuda->uploaders_lock);
@@ -89,6 +91,7 @@ static pln_status open_device(pln_device *device, int index) {
     }
     pthread_mutex_init(&cuda->range.lock, NULL);
     pthread_mutex_init(&cuda->moves_lock, NULL);
+    pthread_mutex_init(&cuda->runs_lock, NULL);
     pthread_mutex_init(&cuda->staging_lock, NULL);
     pthread_mutex_init(&cuda->modules_lock, NULL);
     pthread_mutex_init(&cuda->uploaders_lock, NULL);
@@ -112,6 +115,7 @@ static pln_status describe(pln_device *device, pln_device_info *info) {
     (void)snprintf(info->description, sizeof info->description, "%s, %s kernels", name,
                    cuda->card.is_hopper ? "Hopper" : "portable");
     info->phases_agree = true;
+    info->is_integrated = cuda->is_integrated;
     return pln_cuda_leave(pln_cuda_check(result, "describing the device"));
 }
 
@@ -184,6 +188,9 @@ const pln_backend pln_cuda_backend = {
     .fill = pln_cuda_fill,
     .weight_bytes = pln_cuda_weight_bytes,
     .pack = pln_cuda_pack,
+    .regions = pln_cuda_regions,
+    .allocate_host = pln_cuda_allocate_host,
+    .release_host = pln_cuda_release_host,
     .cache_open = pln_cuda_cache_open,
     .cache_close = pln_cuda_cache_close,
     .cache_grow = pln_cuda_cache_grow,
@@ -198,4 +205,6 @@ const pln_backend pln_cuda_backend = {
     .wait = pln_cuda_wait,
     .profile = pln_cuda_profile,
     .slow_path = slow_path,
+    .connect = pln_cuda_connect,
+    .disconnect = pln_cuda_disconnect,
 };

@@ -30,7 +30,8 @@ static const pln_cuda_lowering *choose_heads(const pln_kernel *kernel) {
 static const pln_cuda_lowering *choose_plain(pln_op op) {
     static const pln_cuda_op *const files[] = {pln_cuda_reduction_ops, pln_cuda_row_ops,
                                                pln_cuda_transform_ops, pln_cuda_selection_ops,
-                                               pln_cuda_custom_ops,    NULL};
+                                               pln_cuda_custom_ops,    pln_cuda_collective_ops,
+                                               pln_cuda_fetch_ops,     NULL};
     if (op == PLN_OP_ATTENTION)
         return &pln_cuda_lower_attention;
     if (op == PLN_OP_ROUTE)

@@ -56,7 +56,7 @@ static pln_status describe(pln_device *device, pln_device_info *info) {
     (void)snprintf(info->description, sizeof info->description, "each op's plain definition");
     pln_pool_usage usage = pln_pool_usage_of(device);
     size_t total = physical_memory(), held = usage.used + usage.kept;
-    info->phases_agree = true;
+    info->phases_agree = info->is_integrated = true;
     info->total_bytes = total;
     info->free_bytes = total > held ? total - held : 0;
     return PLN_OK;
@@ -126,6 +126,20 @@ static pln_status pack(pln_device *device, const pln_weight *weight, const pln_m
     (void)device;
     pln_weight_rows rows = pln_weight_rows_at(weight, weight->rows, host(memory, 0));
     return source(user, 0, weight->rows, &rows);
+}
+
+static pln_regions regions_of(const pln_weight *stack) {
+    pln_row_bytes row = pln_weight_row_bytes(stack);
+    const size_t arrays[PLN_MAX_REGIONS] = {row.codes,        row.scales,       row.biases,
+                                            row.block_scales, row.block_biases, row.zero_points,
+                                            row.row_scales};
+    pln_regions regions = {0};
+    for (size_t i = 0, start = 0; i < PLN_MAX_REGIONS; i++) {
+        if (arrays[i] > 0)
+            regions.at[regions.count++] = (pln_region){start, arrays[i] * PLN_EXPERT_ROW_MULTIPLE};
+        start += pln_weight_array_size(arrays[i], stack->rows);
+    }
+    return regions;
 }
 
 /* A cache's state is the one array that ops/attention.c or ops/recurrent.c describes. */
@@ -255,6 +269,9 @@ const pln_backend pln_reference_backend = {
     .fill = fill_bytes,
     .weight_bytes = weight_bytes,
     .pack = pack,
+    .regions = regions_of,
+    .allocate_host = allocate,
+    .release_host = release,
     .cache_open = cache_open,
     .cache_close = cache_close,
     .cache_grow = cache_grow,

@@ -51,6 +51,7 @@ static pln_status describe(pln_device *device, pln_device_info *info) {
         can->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU ? ", in software" : "");
     info->total_bytes = vk->memory_types.memoryHeaps[vk->heap].size;
     info->free_bytes = pln_vk_free_bytes(vk);
+    info->is_integrated = can->is_integrated;
     return PLN_OK;
 }
 
@@ -89,6 +90,9 @@ const pln_backend pln_vulkan_backend = {
     .fill = pln_vk_fill,
     .weight_bytes = pln_vk_weight_bytes,
     .pack = pln_vk_pack,
+    .regions = pln_vk_regions,
+    .allocate_host = pln_vk_allocate_host,
+    .release_host = pln_vk_release_host,
     .cache_open = pln_vk_cache_open,
     .cache_close = pln_vk_cache_close,
     .cache_grow = pln_vk_cache_grow,

@@ -9,13 +9,9 @@
 enum { LARGE_PROGRAM_BYTES = 24 << 20 };
 
 static pln_vk_lowering *choose_plain(pln_op op) {
-    static const pln_vk_op *const files[] = {pln_vk_reduction_ops,
-                                             pln_vk_row_ops,
-                                             pln_vk_transform_ops,
-                                             pln_vk_custom_ops,
-                                             pln_vk_selection_ops,
-                                             pln_vk_attention_ops,
-                                             NULL};
+    static const pln_vk_op *const files[] = {
+        pln_vk_reduction_ops, pln_vk_row_ops,       pln_vk_transform_ops, pln_vk_custom_ops,
+        pln_vk_selection_ops, pln_vk_attention_ops, pln_vk_fetch_ops,     NULL};
     for (const pln_vk_op *const *file = files; *file; file++) {
         for (const pln_vk_op *row = *file; row->op != PLN_OP_NONE; row++) {
             if (row->op == op)
@@ -89,7 +85,7 @@ static void find_footprint(const pln_vk_recorder *r, const pln_kernel *kernel, f
     for (int i = 0; i < uses.write_count; i++)
         add_range(f, uses.writes[i]->address, pln_buffer_bytes(uses.writes[i]), true);
     add_range(f, kernel->scratch, scratch_of(r->vk, kernel), true);
-    add_range(f, 0, kernel->main.params.cache != NULL, true);
+    add_range(f, 0, kernel->main.params.cache || kernel->main.params.expert_cache, true);
 }
 
 static bool depends_on(const footprint *later, const footprint *earlier) {

@@ -43,9 +43,10 @@ static bool is_about(uint64_t a, uint64_t b) {
 }
 
 static pln_status check_site(const pln_site *sites, int rank, pln_split split) {
-    if (sites[rank].kind == PLN_DEVICE_CUDA || sites[rank].kind == PLN_DEVICE_VULKAN)
+    if (sites[rank].kind == PLN_DEVICE_VULKAN)
         return pln_fail(PLN_ERROR_UNSUPPORTED,
-                        "rank %d is on a GPU, which cannot share a model with other devices", rank);
+                        "rank %d is on Vulkan, which cannot share a model with other devices",
+                        rank);
     /* Each rank picks the experts and the next token for itself, and all must pick the same. */
     if (split == PLN_SPLIT_TENSORS && sites[rank].arithmetic != sites[0].arithmetic)
         return pln_fail(PLN_ERROR_ARGUMENT,
@@ -67,6 +68,8 @@ pln_status pln_place(const pln_site *sites, int ranks, pln_split split, pln_shar
     for (int rank = 0; rank < ranks && !are_equal; rank++)
         share->portions[rank] =
             (double)sites[rank].free_bytes / pln_count_sharers(sites, ranks, rank);
+    for (int rank = 0; rank < ranks; rank++)
+        share->has_cpu_rank |= sites[rank].kind == PLN_DEVICE_CPU;
     return PLN_OK;
 }
 

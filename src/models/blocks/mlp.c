@@ -103,8 +103,10 @@ void pln_want_experts(pln_planner *p, int layer, int used, const pln_weight_spec
     pln_want_table(p, layer, table, into);
     for (size_t i = first; i < list->count; i++) {
         pln_wanted_weight *item = &list->items[i];
-        if (!item->made && item->info->shape.rank == (item->packed ? 3 : 2))
-            pln_note_unread(list, item, item->device_bytes / count * (count - chosen));
+        if (item->made || item->info->shape.rank != (item->packed ? 3 : 2))
+            continue;
+        pln_note_unread(list, item, item->device_bytes / count * (count - chosen));
+        item->is_experts = item->packed;
     }
     const pln_share *share = &p->network->share;
     if (share->ranks > 1 && !share->by_layers)

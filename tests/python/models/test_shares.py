@@ -40,8 +40,8 @@ FILES = [
 
 @pytest.fixture
 def device(device):
-    if device.startswith(("cuda", "vulkan")):
-        pytest.skip("a GPU cannot be a rank")
+    if device.startswith("vulkan"):
+        pytest.skip("a Vulkan device cannot be a rank")
     return device
 
 

@@ -52,4 +52,4 @@ def test_specialised_pipelines_keep_the_bits(folder, monkeypatch):
 
 def test_it_cannot_be_a_rank(tiny_model):
     result = planish("bench", tiny_model("llama"), "--device", "cpu,vulkan", status=1)
-    assert "rank 1 is on a GPU" in result.stderr
+    assert "rank 1 is on Vulkan" in result.stderr

@@ -74,12 +74,6 @@ def test_without_virtual_memory_programs_follow_their_cache(hollow):
     assert result.returncode == 0, result.stderr
 
 
-def test_a_card_cannot_be_a_rank(hollow):
-    command = [BUILD / "planish", "bench", hollow / DECODERS[0], "--device", "cuda,cpu"]
-    result = subprocess.run(command, env=on(CARDS["H100"]), capture_output=True, text=True)
-    assert result.returncode == 1 and "rank 0 is on a GPU" in result.stderr
-
-
 def test_unified_memory_is_as_free_as_the_hosts():
     def memory(device):
         listing = planish(

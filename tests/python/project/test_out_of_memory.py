@@ -160,6 +160,10 @@ def test_every_family():
             sweep("serve", family_model(name))
 
 
+def test_experts_in_host_memory():
+    sweep("host-experts", kept_model(family_models, "qwen3-moe-mlx4"))
+
+
 def test_tokenizers(tmp_path):
     for tokenizer in tokenizer_seeds.small_tokenizers():
         tokenizer.save(str(tmp_path / "tokenizer.json"))

@@ -27,6 +27,7 @@
     F(cuEventCreate)                                                                               \
     F(cuEventDestroy)                                                                              \
     F(cuEventRecord)                                                                               \
+    F(cuEventQuery)                                                                                \
     F(cuEventSynchronize)                                                                          \
     F(cuGraphInstantiateWithFlags)                                                                 \
     F(cuGraphLaunch)                                                                               \
@@ -45,6 +46,7 @@
     F(cuMemFreeHost)                                                                               \
     F(cuMemcpyHtoDAsync)                                                                           \
     F(cuMemcpyDtoHAsync)                                                                           \
+    F(cuMemcpy2DAsync)                                                                             \
     F(cuMemcpyAsync)                                                                               \
     F(cuMemsetD8Async)                                                                             \
     F(cuPointerGetAttribute)                                                                       \

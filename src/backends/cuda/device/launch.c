@@ -77,7 +77,7 @@ static CUresult start(const pln_cuda_recorder *recorder, CUfunction function,
         .sharedMemBytes = launch->shared_bytes,
         .hStream = recorder->stream,
         .attrs = &early_start,
-        .numAttrs = recorder->is_chained && !launch->is_unchained,
+        .numAttrs = recorder->is_chained && !launch->is_unchained && !recorder->has_broken_chain,
     };
     void *arguments[] = {launch->arguments};
     return pln_cu.cuLaunchKernelEx(&config, function, arguments, NULL);
@@ -113,6 +113,7 @@ pln_status pln_cuda_emit(pln_cuda_recorder *recorder, const pln_cuda_launch *lau
                                            CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100);
     if (!result)
         result = start(recorder, function, &fitted);
+    recorder->has_broken_chain = false;
     return pln_cuda_check(result, launch->function);
 }
 

@@ -40,7 +40,9 @@ typedef struct pln_cuda_recorder {
     struct pln_cuda *cuda;
     const pln_cuda_card *card;
     struct CUstream_st *stream;
-    bool is_chained; /* kernels may start before the previous one ends */
+    bool is_chained;       /* kernels may start before the previous one ends */
+    bool has_broken_chain; /* but the next may not, after a collective or a fetch of experts */
+    char *relay; /* host memory for collectives without NCCL, if the launches are to run at once */
     pln_cuda_fault_sink *faults;
     pln_cuda_workspace *workspace; /* on the device */
     bool took_half;                /* of the shared memory: see pln_cuda_overlap_bytes */

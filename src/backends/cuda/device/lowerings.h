@@ -18,7 +18,8 @@ typedef struct pln_cuda_op {
 } pln_cuda_op;
 
 extern const pln_cuda_op pln_cuda_reduction_ops[], pln_cuda_row_ops[], pln_cuda_transform_ops[],
-    pln_cuda_selection_ops[], pln_cuda_custom_ops[];
+    pln_cuda_selection_ops[], pln_cuda_custom_ops[], pln_cuda_collective_ops[],
+    pln_cuda_fetch_ops[];
 
 /* NULL unless the kernel multiplies by a weight whose encoding has no code compiled for it. */
 const char *pln_cuda_slow_encoding(const pln_kernel *kernel);

@@ -1,4 +1,4 @@
-/* Device memory. */
+/* Device memory, and host memory that the device can reach. */
 #include "backends/cuda/device/state.h"
 
 pln_status pln_cuda_allocate(pln_device *device, size_t size, pln_memory *memory) {
@@ -20,6 +20,24 @@ void pln_cuda_release(pln_device *device, pln_memory *memory) {
         pln_cuda_release_tight(cuda, memory);
     else
         pln_cu.cuMemFree(memory->address);
+    pln_cuda_leave(PLN_OK);
+}
+
+/* With unified addressing, which every 64-bit driver has, kernels use the host's own pointer. */
+pln_status pln_cuda_allocate_host(pln_device *device, size_t size, pln_memory *memory) {
+    pln_cuda_enter(device);
+    void *pointer = NULL;
+    CUresult result = pln_cu.cuMemHostAlloc(&pointer, size, CU_MEMHOSTALLOC_DEVICEMAP);
+    *memory = (pln_memory){.address = (uintptr_t)pointer, .size = size, .handle = pointer};
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        return pln_cuda_leave(pln_fail(
+            PLN_ERROR_MEMORY, "%s cannot lock %zu more bytes of host memory", device->name, size));
+    return pln_cuda_leave(pln_cuda_check(result, "locking host memory"));
+}
+
+void pln_cuda_release_host(pln_device *device, pln_memory *memory) {
+    pln_cu.cuStreamSynchronize(pln_cuda_enter(device)->queue);
+    pln_cu.cuMemFreeHost(memory->handle);
     pln_cuda_leave(PLN_OK);
 }
 

@@ -1,6 +1,8 @@
-/* A program as one CUDA graph, captured from its kernels' launches. */
+/* A program as one CUDA graph, captured from its kernels' launches. One that stops for the host to
+ * relay a collective is launched kernel by kernel instead. */
 #include <stdlib.h>
 
+#include "backends/cuda/device/ranks.h"
 #include "backends/cuda/device/runtime_arguments.h"
 #include "backends/cuda/device/state.h"
 
@@ -9,6 +11,7 @@ typedef struct cuda_plan {
     const pln_kernel *kernels;
     size_t count;
     CUgraphExec graph;
+    char *relay;        /* see pln_cuda_recorder; NULL for a plan that runs as its graph */
     uint64_t moves;     /* of the device's caches, when that was made */
     CUdeviceptr faults; /* a pln_cuda_fault_sink */
     pln_fault *fault;   /* page-locked: kernels write it, and the host reads it */
@@ -41,13 +44,18 @@ static pln_status emit_kernels(cuda_plan *plan, pln_cuda_recorder *recorder,
     return status;
 }
 
-static pln_status capture(cuda_plan *plan, CUstream stream, const uint64_t *stamps,
-                          CUgraph *graph) {
+static pln_cuda_recorder recorder_on(const cuda_plan *plan, CUstream stream) {
     pln_cuda *cuda = plan->device->state;
     pln_cuda_recorder recorder = pln_cuda_direct(cuda, stream);
     recorder.is_chained = cuda->card.is_hopper;
     recorder.faults = (pln_cuda_fault_sink *)(uintptr_t)plan->faults;
     recorder.workspace = (pln_cuda_workspace *)(uintptr_t)cuda->workspace;
+    return recorder;
+}
+
+static pln_status capture(cuda_plan *plan, CUstream stream, const uint64_t *stamps,
+                          CUgraph *graph) {
+    pln_cuda_recorder recorder = recorder_on(plan, stream);
 
     /* Relaxed, so that kernels can be loaded meanwhile and other threads are not restricted. */
     pln_status status = pln_cuda_check(
@@ -87,6 +95,22 @@ static pln_status update_graph(cuda_plan *plan) {
     return build_graph(plan, NULL, &plan->graph);
 }
 
+/* `graph` was built with the same stamps. Caches must be held. */
+static pln_status launch(cuda_plan *plan, CUgraphExec graph, const uint64_t *stamps) {
+    pln_cuda *cuda = plan->device->state;
+    pln_cuda_recorder recorder = recorder_on(plan, cuda->queue);
+    recorder.relay = plan->relay;
+    recorder.has_broken_chain = true; /* the run before may still be writing what is steady here */
+    pthread_mutex_lock(&cuda->runs_lock);
+    pln_status status = pln_cuda_meet_ranks(plan->kernels, plan->count);
+    if (status == PLN_OK)
+        status = plan->relay ? emit_kernels(plan, &recorder, stamps)
+                             : pln_cuda_check(pln_cu.cuGraphLaunch(graph, cuda->queue),
+                                              "running a program");
+    pthread_mutex_unlock(&cuda->runs_lock);
+    return status;
+}
+
 static pln_status arm_faults(cuda_plan *plan) {
     *plan->fault = (pln_fault){0};
     pln_cuda_fault_sink sink = {.record = plan->fault};
@@ -111,6 +135,11 @@ pln_status pln_cuda_plan_new(pln_device *device, const pln_kernel *kernels, size
     if (!plan)
         return pln_fail(PLN_ERROR_MEMORY, "cuda: out of host memory");
     *plan = (cuda_plan){.device = device, .kernels = kernels, .count = count};
+    size_t relay_bytes = pln_cuda_relay_bytes(kernels, count);
+    if (relay_bytes > 0 && !(plan->relay = malloc(relay_bytes))) {
+        free(plan);
+        return pln_fail(PLN_ERROR_MEMORY, "cuda: out of host memory");
+    }
     pln_cuda *cuda = pln_cuda_enter(device);
     pln_status status = pln_cuda_check(allocate_parts(plan), "preparing a program");
     if (status == PLN_OK)
@@ -140,6 +169,7 @@ void pln_cuda_plan_free(pln_plan *handle) {
     if (plan->faults)
         pln_cu.cuMemFree(plan->faults);
     pln_cuda_leave(PLN_OK);
+    free(plan->relay);
     free(plan);
 }
 
@@ -149,8 +179,7 @@ pln_status pln_cuda_submit(pln_plan *handle, int slot, const pln_read *reads, si
     pln_cuda_hold_caches(cuda);
     pln_status status = update_graph(plan);
     if (status == PLN_OK)
-        status =
-            pln_cuda_check(pln_cu.cuGraphLaunch(plan->graph, cuda->queue), "running a program");
+        status = launch(plan, plan->graph, NULL);
     pln_cuda_release_caches(cuda);
     if (status == PLN_OK)
         status = pln_cuda_check(pln_cu.cuEventRecord(plan->finished[slot], cuda->queue),
@@ -164,6 +193,7 @@ pln_status pln_cuda_wait(pln_plan *handle, int slot, pln_fault *fault) {
     cuda_plan *plan = (cuda_plan *)handle;
     pln_cuda *cuda = pln_cuda_enter(plan->device);
     *fault = (pln_fault){0};
+    pln_cuda_time_ranks(plan->kernels, plan->count, plan->finished[slot]);
     pln_status ran =
         pln_cuda_check(pln_cu.cuEventSynchronize(plan->finished[slot]), "running a program");
     pln_status status = pln_cuda_end_transfers(cuda, plan->transfers[slot]);
@@ -181,14 +211,15 @@ pln_status pln_cuda_wait(pln_plan *handle, int slot, pln_fault *fault) {
 static pln_status run_stamped(cuda_plan *plan, const pln_memory *stamps) {
     pln_cuda *cuda = pln_cuda_enter(plan->device);
     CUgraphExec graph = NULL;
-    pln_status status = build_graph(plan, (const uint64_t *)(uintptr_t)stamps->address, &graph);
+    const uint64_t *times = (const uint64_t *)(uintptr_t)stamps->address;
+    pln_status status = build_graph(plan, times, &graph);
     if (status != PLN_OK)
         return pln_cuda_leave(status);
-    CUresult result = pln_cu.cuGraphLaunch(graph, cuda->queue);
-    if (!result)
-        result = pln_cu.cuStreamSynchronize(cuda->queue);
+    status = launch(plan, graph, times);
+    CUresult result = pln_cu.cuStreamSynchronize(cuda->queue);
     pln_cu.cuGraphExecDestroy(graph);
-    return pln_cuda_leave(pln_cuda_check(result, "profiling a program"));
+    return pln_cuda_leave(status != PLN_OK ? status
+                                           : pln_cuda_check(result, "profiling a program"));
 }
 
 /* Kernels overlap as in a real run, so each is charged from the end of the one before. */

@@ -43,6 +43,9 @@ typedef struct pln_cuda {
     pthread_mutex_t moves_lock;
     uint64_t moves;
 
+    /* Runs share the workspace, so one that is launched kernel by kernel must keep others out. */
+    pthread_mutex_t runs_lock;
+
     pthread_mutex_t staging_lock;
     pln_staging staging;
     CUevent staged[PLN_STAGING_TRANSFERS]; /* each follows its transfer in the queue */
@@ -123,6 +126,8 @@ pln_status pln_cuda_measure(pln_device *device, pln_device_speed *speed);
 
 pln_status pln_cuda_allocate(pln_device *device, size_t size, pln_memory *memory);
 void pln_cuda_release(pln_device *device, pln_memory *memory);
+pln_status pln_cuda_allocate_host(pln_device *device, size_t size, pln_memory *memory);
+void pln_cuda_release_host(pln_device *device, pln_memory *memory);
 pln_status pln_cuda_adopt(pln_device *device, void *pointer, size_t size, pln_memory *memory);
 pln_status pln_cuda_write(pln_device *device, const pln_memory *memory, size_t offset,
                           const void *data, size_t size);
@@ -134,6 +139,7 @@ pln_status pln_cuda_fill(pln_device *device, const pln_memory *memory, size_t of
                          size_t size);
 
 size_t pln_cuda_weight_bytes(const pln_device *device, const pln_weight *weight);
+pln_regions pln_cuda_regions(const pln_weight *stack);
 pln_status pln_cuda_pack(pln_device *device, const pln_weight *weight, const pln_memory *memory,
                          pln_row_source source, void *user);
 

@@ -73,6 +73,12 @@ size_t pln_cuda_weight_bytes(const pln_device *device, const pln_weight *weight)
     return layout.codebook + pln_cuda_codebook_bytes(&layout) + slack;
 }
 
+pln_regions pln_cuda_regions(const pln_weight *stack) {
+    _Static_assert((int)PLN_PANEL_ROWS == (int)PLN_EXPERT_ROW_MULTIPLE,
+                   "an expert is whole panels");
+    return (pln_regions){1, {{0, (size_t)pln_cuda_weight_of(stack, 0).panel_bytes}}};
+}
+
 static void free_buffers(pln_cuda_uploader *uploader) {
     if (uploader->host)
         pln_cu.cuMemFreeHost(uploader->host);

@@ -65,6 +65,11 @@ static int64_t count_experts(const pln_experts_kernel *experts) {
     return experts->product.parts[0].weight->shape.dims[0];
 }
 
+/* Fewer than those, in an expert cache. */
+static int64_t count_choosable(const pln_experts_kernel *experts) {
+    return pln_choosable_experts(experts->product.parts[0].weight);
+}
+
 static pln_cuda_experts arguments_of(const pln_experts_kernel *experts) {
     const pln_buffer *shares = experts->logits ? experts->routed_shares : experts->shares;
     int k = (int)pln_cuda_columns(experts->experts);
@@ -99,7 +104,7 @@ static bool takes_gemv(const pln_kernel *kernel) {
     const pln_experts_kernel *experts = &kernel->experts;
     return kernel->precision == PLN_FAST && x_row_bytes(experts) <= MAX_X_BYTES &&
            (pln_cuda_rows(experts->experts) <= MAX_NORM_ROWS ||
-            EXPERTS_A_CHOICE * count_choices(experts) <= count_experts(experts));
+            EXPERTS_A_CHOICE * count_choices(experts) <= count_choosable(experts));
 }
 
 /* With more rows for each expert, wgmma is worth the sorting. */
@@ -107,7 +112,7 @@ static bool takes_grouped_gemv(const pln_kernel *kernel) {
     int64_t choices = count_choices(&kernel->experts);
     return kernel->precision == PLN_FAST && choices <= PLN_GROUPED_CHOICES &&
            count_experts(&kernel->experts) <= PLN_GROUPED_EXPERTS &&
-           choices <= GROUPED_MEAN_ROWS * count_experts(&kernel->experts);
+           choices <= GROUPED_MEAN_ROWS * count_choosable(&kernel->experts);
 }
 
 static const char *gemv_problem(const pln_experts_kernel *experts) {
@@ -218,7 +223,7 @@ typedef struct grouping {
 
 /* Each expert, and the lack of one, may leave a tile that is not full. */
 static grouping grouping_of(const pln_cuda_card *card, const pln_kernel *kernel) {
-    int64_t choices = count_choices(&kernel->experts), experts = count_experts(&kernel->experts);
+    int64_t choices = count_choices(&kernel->experts), experts = count_choosable(&kernel->experts);
     pln_cuda_linear linear = pln_cuda_linear_of(&kernel->experts.product);
     int rows = kernel->precision == PLN_FAST
                    ? pln_plan_grouped_gemm(card, &linear, choices, (int)experts).kernel->rows
@@ -266,7 +271,7 @@ static pln_status emit_sorted(pln_cuda_recorder *recorder, const pln_kernel *ker
     if (kernel->precision == PLN_FAST)
         return pln_cuda_emit_grouped_gemm(recorder, &args->gemv.linear,
                                           count_choices(&kernel->experts),
-                                          args->routing.expert_count, args->groups);
+                                          (int)count_choosable(&kernel->experts), args->groups);
     /* The columns are a multiple of 16, so no block has warps to spare. */
     int64_t warps = grouping_of(recorder->card, kernel).tiles * args->gemv.linear.parts[0].columns;
     return pln_cuda_emit_blocks(recorder, "experts", "exact_experts",

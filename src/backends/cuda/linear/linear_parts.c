@@ -1,7 +1,6 @@
 #include "backends/cuda/linear/linear_parts.h"
 
-#include <string.h>
-
+#include "core/encoding.h"
 #include "core/shape.h"
 
 _Static_assert((int)PLN_LINEAR_PARTS == (int)PLN_MAX_PARTS, "every part must fit");
@@ -9,11 +8,8 @@ _Static_assert((int)PLN_LINEAR_PARTS == (int)PLN_MAX_PARTS, "every part must fit
 enum { MAX_EXTENT = 1 << 30 }; /* so that the kernels can count rows and columns in ints */
 
 static bool have_one_layout(const pln_weight *a, const pln_weight *b) {
-    const pln_encoding *x = &a->encoding, *y = &b->encoding;
-    return x->dense == y->dense && x->bits == y->bits && x->group == y->group &&
-           x->code == y->code && x->zero_point == y->zero_point && x->scale_type == y->scale_type &&
-           x->has_bias == y->has_bias && x->has_zero_points == y->has_zero_points &&
-           x->multiplier == y->multiplier && memcmp(x->table, y->table, sizeof x->table) == 0;
+    return pln_encodings_pack_alike(&a->encoding, &b->encoding) &&
+           a->encoding.multiplier == b->encoding.multiplier;
 }
 
 static int segments_of(const pln_buffer *weight) {

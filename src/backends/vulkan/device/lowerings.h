@@ -114,7 +114,7 @@ typedef struct pln_vk_op {
 } pln_vk_op;
 
 extern const pln_vk_op pln_vk_reduction_ops[], pln_vk_row_ops[], pln_vk_transform_ops[],
-    pln_vk_custom_ops[], pln_vk_selection_ops[], pln_vk_attention_ops[];
+    pln_vk_custom_ops[], pln_vk_selection_ops[], pln_vk_attention_ops[], pln_vk_fetch_ops[];
 
 const char *pln_vk_refuses_product(const pln_vk_abilities *can, const pln_kernel *kernel);
 const char *pln_vk_refuses_heads(const pln_kernel *kernel);

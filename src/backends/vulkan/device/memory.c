@@ -132,6 +132,35 @@ void pln_vk_release(pln_device *device, pln_memory *memory) {
     *memory = (pln_memory){0};
 }
 
+/* The piece comes first, since a handle points to one. */
+typedef struct host_allocation {
+    pln_vk_piece piece;
+    pln_vk_block block;
+} host_allocation;
+
+pln_status pln_vk_allocate_host(pln_device *device, size_t size, pln_memory *memory) {
+    host_allocation *made = calloc(1, sizeof *made);
+    if (!made)
+        return pln_fail_host_memory("locking host memory");
+    made->piece.size = pln_vk_align(size);
+    VkResult result = pln_vk_block_new(device->state, made->piece.size + PLN_MEMORY_ALIGNMENT, true,
+                                       &made->block);
+    if (result == VK_SUCCESS) {
+        place_in(&made->block, &made->piece);
+        *memory = (pln_memory){made->block.address + made->piece.offset, size, made};
+        return PLN_OK;
+    }
+    free(made);
+    return pln_vk_check(result, "locking host memory");
+}
+
+void pln_vk_release_host(pln_device *device, pln_memory *memory) {
+    host_allocation *allocation = memory->handle;
+    pln_vk_drain(device->state);
+    pln_vk_block_free(device->state, &allocation->block);
+    free(allocation);
+}
+
 void pln_vk_close_memory(pln_vk *vk) {
     while (vk->blocks)
         remove_block(vk, vk->blocks);

@@ -130,6 +130,8 @@ void pln_vk_close_memory(pln_vk *vk);
 size_t pln_vk_free_bytes(pln_vk *vk);
 pln_status pln_vk_allocate(pln_device *device, size_t size, pln_memory *memory);
 void pln_vk_release(pln_device *device, pln_memory *memory);
+pln_status pln_vk_allocate_host(pln_device *device, size_t size, pln_memory *memory);
+void pln_vk_release_host(pln_device *device, pln_memory *memory);
 
 /* queue.c */
 pln_status pln_vk_open_queue(pln_vk *vk);
@@ -194,6 +196,7 @@ void pln_vk_save_pipeline_cache(pln_vk *vk);
 /* weights.c */
 pln_vk_weight pln_vk_packed_weight(const pln_weight *weight, pln_address address);
 size_t pln_vk_weight_bytes(const pln_device *device, const pln_weight *weight);
+pln_regions pln_vk_regions(const pln_weight *stack);
 pln_status pln_vk_pack(pln_device *device, const pln_weight *weight, const pln_memory *memory,
                        pln_row_source source, void *user);
 

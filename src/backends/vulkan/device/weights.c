@@ -63,6 +63,17 @@ size_t pln_vk_weight_bytes(const pln_device *device, const pln_weight *weight) {
     return layout_of(weight).starts[REGIONS];
 }
 
+pln_regions pln_vk_regions(const pln_weight *stack) {
+    _Static_assert((int)PANEL == (int)PLN_EXPERT_ROW_MULTIPLE, "an expert is whole panels");
+    layout l = layout_of(stack);
+    pln_regions regions = {0};
+    for (int i = 0; i < REGIONS; i++) {
+        if (l.panel_bytes[i] > 0)
+            regions.at[regions.count++] = (pln_region){l.starts[i], l.panel_bytes[i]};
+    }
+    return regions;
+}
+
 pln_vk_weight pln_vk_packed_weight(const pln_weight *weight, pln_address address) {
     const pln_encoding *e = &weight->encoding;
     layout l = layout_of(weight);

@@ -82,7 +82,7 @@ static pln_vk_part part_of(pln_vk_dispatch *d, const pln_kernel *kernel, const p
 
 /* Each expert, and the choices of none, may leave one tile part empty. */
 static void sort_choices(pln_vk_recorder *r, uint32_t tile, pln_vk_product_arguments *a) {
-    uint32_t partial = a->expert_count < a->rows ? a->expert_count + 1 : a->rows;
+    uint32_t partial = a->choosable < a->rows ? a->choosable + 1 : a->rows;
     a->row_tiles = partial + (a->rows - partial) / tile;
     a->order = pln_vk_take_scratch(r, a->rows * sizeof(uint32_t));
     a->tiles = pln_vk_take_scratch(r, (size_t)a->row_tiles * 4 * sizeof(uint32_t));
@@ -173,6 +173,7 @@ void pln_vk_lower_product(pln_vk_recorder *r, const pln_kernel *kernel) {
         uint32_t choices = (uint32_t)pln_shape_elements(&kernel->experts.experts->shape);
         a.experts = kernel->experts.experts->address;
         a.expert_count = (uint32_t)weight->dims[0];
+        a.choosable = (uint32_t)pln_choosable_experts(product->parts[0].weight);
         a.choices_an_input = choices / a.rows;
         a.rows = choices;
     }

@@ -33,6 +33,7 @@ PLN_VK_STRUCT(pln_vk_product_arguments) {
     int32_t input_dtype;
     uint32_t grouping, segments;
     pln_vk_part parts[PLN_VK_MAX_PARTS];
+    uint32_t choosable, unused; /* for the host: fewer than the experts, in an expert cache */
 };
 
 /* How rows are grouped into tiles, which is trait Z. */

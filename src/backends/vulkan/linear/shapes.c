@@ -44,7 +44,7 @@ static uint32_t shared_bytes(const pln_vk_recorder *r) {
 
 /* That share one weight: all of them, or somewhat more than an expert's average. */
 static uint32_t rows_a_weight(const pln_vk_product_arguments *a) {
-    uint32_t average = a->expert_count ? a->rows / a->expert_count : 0;
+    uint32_t average = a->expert_count ? a->rows / a->choosable : 0;
     return a->grouping == PLN_VK_BY_CHOICE   ? 1
            : a->grouping == PLN_VK_BY_EXPERT ? average + average / 2 + 2
                                              : a->rows;
@@ -184,8 +184,8 @@ static uint32_t shape_prefill_panels(const pln_vk_recorder *r, pln_vk_dispatch *
 static uint32_t grouping_for(pln_vk_product_kind kind, const pln_vk_product_arguments *a) {
     if (!a->expert_count)
         return PLN_VK_BY_BATCH;
-    bool are_apart = kind == PLN_VK_F32_DECODE ||
-                     (kind >= PLN_VK_DECODE_PANELS && a->rows <= a->expert_count / 2);
+    bool are_apart =
+        kind == PLN_VK_F32_DECODE || (kind >= PLN_VK_DECODE_PANELS && a->rows <= a->choosable / 2);
     return are_apart ? PLN_VK_BY_CHOICE : PLN_VK_BY_EXPERT;
 }
 
