@@ -77,7 +77,7 @@ static void a_share_has_the_bits_of_the_whole(void **state) {
     run_ranks("cpu,cpu,cpu", 0, shares_make_the_whole);
 }
 
-/* NCCL needs a card or a process for each rank, so scripts/test-gpu tries it with mpi_rank. */
+/* NCCL needs a card or a process for each rank, so test_nccl.py tries it with mpi_rank. */
 static void cuda_relays_through_the_host(void **state) {
     (void)state;
     const char *tested = getenv("PLANISH_TEST_DEVICE");

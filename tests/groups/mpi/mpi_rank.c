@@ -1,4 +1,4 @@
-/* One process of tests/python/project/test_mpi.py: mpi_rank SCENE TIMEOUT DEVICE. It prints how
+/* One process of test_mpi.py or test_nccl.py: mpi_rank SCENE TIMEOUT DEVICE. It prints how
  * things ended for it. In most scenes rank 1 misbehaves. */
 #include <pthread.h>
 #include <signal.h>
@@ -75,6 +75,30 @@ static pln_status leave_unheard(pln_group **group) {
     return has_waited ? PLN_OK : pln_fail(PLN_ERROR_DEVICE, "gone while rank 1 may send to it");
 }
 
+/* Rank 1 stops with a long run under way, so that on a GPU the others' kernels wait for it. */
+static pln_status stop_in_a_run(pln_group *group) {
+    pln_tensor *x = NULL;
+    pln_program *program = NULL;
+    pln_ticket ticket = 0;
+    pln_status status = pln_tensor_new(pln_group_device(group), PLN_F32, PLN_SHAPE(4), NULL, &x);
+    pln_graph *g = pln_graph_new(pln_group_device(group));
+    for (int i = 0; i < 1000; i++)
+        pln_all_reduce(g, group, pln_input(g, x));
+    if (status == PLN_OK)
+        status = pln_compile(g, NULL, &program);
+    if (status == PLN_OK)
+        status = pln_submit(program, &ticket);
+    if (status == PLN_OK && pln_group_rank(group) == 1)
+        (void)raise(SIGSTOP);
+    (void)pln_device_wait(pln_group_device(group));
+    if (status == PLN_OK)
+        status = pln_wait(program, ticket);
+    pln_program_free(program);
+    pln_graph_free(g);
+    pln_tensor_free(x);
+    return status;
+}
+
 static pln_status misbehave(pln_group *group) {
     if (is("dies") || is("leader-dies"))
         (void)raise(SIGKILL);
@@ -101,6 +125,8 @@ static pln_status play(pln_group *group, double timeout) {
     }
     if (is("idle"))
         return idle(group, timeout);
+    if (is("stops-running"))
+        return stop_in_a_run(group);
     if (pln_group_rank(group) == 1)
         return misbehave(group);
     return is("leader-dies") ? pln_group_broadcast(group, 1, NULL, 0) : reduce_once(group, 4);

@@ -1,12 +1,10 @@
 """The commands on several ranks, as threads and under mpiexec, against the same on one device."""
 
 import json
-import os
 import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import family_models
 import head_models
@@ -17,10 +15,9 @@ import two_machines
 import vision_models
 from command import BUILD, kept_model, logits, planish, refusal
 from family_folders import write_adapter
+from mpi_jobs import ENVIRONMENT, MPIEXEC
 from serving import Server
 
-MPIEXEC = Path(sys.executable).with_name("mpiexec")
-ENVIRONMENT = os.environ | dict(PATH=f"{MPIEXEC.parent}:{os.environ['PATH']}")
 SPLITS = ["tensors", "layers"]
 TOKENS = [(7 * i + 3) % 200 for i in range(20)]
 ONE = ["--device", "cpu", "--threads", 1]

@@ -1,43 +1,16 @@
 """Groups of processes, under mpiexec on this machine. tests/groups/mpi has what each rank does."""
 
-import contextlib
 import os
 import re
-import signal
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from command import BUILD
+from mpi_jobs import RANK, endings, launch
 
-RANK = BUILD / "tests/mpi_rank"
-PROGRAMS = Path(sys.executable).parent
-ENVIRONMENT = os.environ | dict(PATH=f"{PROGRAMS}:{os.environ['PATH']}")
 LOOPBACK = dict(
     MPIR_CVAR_NOLOCAL="1", MPIR_CVAR_CH4_NETMOD="ofi", FI_PROVIDER="tcp", FI_TCP_IFACE="lo"
 )
-
-
-def launch(folder, *arguments, **variables):
-    """The exit status and the output. That goes to a file, which no stopped rank can hold open."""
-    with (folder / "output").open("w+") as output:
-        job = subprocess.Popen(
-            [PROGRAMS / "mpiexec", *arguments],
-            env=ENVIRONMENT | variables,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-        try:
-            return job.wait(60), (folder / "output").read_text()
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(job.pid, signal.SIGKILL)
-
-
-def endings(output):
-    return {int(rank): text for rank, text in re.findall(r"(?m)^(\d) of \d: (.*)", output)}
 
 
 @pytest.mark.parametrize("ranks, variables", [(2, {}), (4, LOOPBACK)], ids=["memory", "tcp"])

@@ -13,6 +13,7 @@
     F(cuDeviceGet)                                                                                 \
     F(cuDeviceGetCount)                                                                            \
     F(cuDeviceGetName)                                                                             \
+    F(cuDeviceGetUuid)                                                                             \
     F(cuDeviceGetAttribute)                                                                        \
     F(cuDevicePrimaryCtxRetain)                                                                    \
     F(cuDevicePrimaryCtxRelease)                                                                   \

@@ -6,14 +6,16 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "core/arguments.h"
+#include "core/checksum.h"
 #include "core/host.h"
 #include "groups/waiting.h"
 
 #define LIBRARY "libnccl.so.2"
 
-enum { BYTES = 1 }; /* ncclUint8 */
+enum { BYTES = 1, CUDA_FAILED = 1 }; /* ncclUint8 and ncclUnhandledCudaError */
 static const double tick_seconds = 0.05, grace_seconds = 2;
 
 typedef struct nccl_communicator *communicator;
@@ -57,7 +59,9 @@ typedef struct carrier {
     pthread_cond_t changed;
     pln_group *group; /* NULL once it has let go */
     stage now;
-    double called_at; /* when the call to NCCL that is under way began, or 0 */
+    bool is_calling, is_running; /* a call to NCCL is under way, or a run with its kernels */
+    pln_timer call, run;
+    CUevent run_ended;
 } carrier;
 
 static void open_library(void) {
@@ -85,29 +89,36 @@ static void release(carrier *c) {
     free(c);
 }
 
-/* The lock is held in these three. */
+/* The lock is held in these four. */
 static void move_to(carrier *c, stage next) {
     c->now = next;
     pthread_cond_broadcast(&c->changed);
 }
 
 static void await_stage(carrier *c, stage wanted, double seconds) {
-    double deadline = pln_host_seconds() + seconds;
-    while (c->now < wanted && pln_condition_wait(&c->changed, &c->lock, deadline))
+    pln_timer timer = pln_timer_start(seconds);
+    while (c->now < wanted && pln_timer_wait(&timer, &c->changed, &c->lock))
         continue;
+}
+
+static void check_health(carrier *c) {
+    int error = 0;
+    c->is_running = c->is_running && pln_cu.cuEventQuery(c->run_ended) == CUDA_ERROR_NOT_READY;
+    if (!c->is_calling && nccl.CommGetAsyncError(c->communicator, &error) == 0 && error)
+        fail_group(c->group, error);
+    else if (c->is_calling && !pln_timer_is_running(&c->call))
+        pln_group_fail(c->group, "a rank has stalled: rank %d waited %g s for it in NCCL", c->rank,
+                       c->call.limit);
+    else if (c->is_running && !pln_timer_is_running(&c->run))
+        pln_group_fail(c->group, "a GPU has stalled: rank %d waited %g s for a run to end", c->rank,
+                       c->run.limit);
 }
 
 /* True if the group ended sound. */
 static bool keep_watch(carrier *c) {
     while (c->group && !c->group->has_failed) {
-        int error = 0;
-        if (!c->called_at && nccl.CommGetAsyncError(c->communicator, &error) == 0 && error)
-            fail_group(c->group, error);
-        else if (c->called_at && pln_host_seconds() - c->called_at > c->group->timeout)
-            pln_group_fail(c->group, "a rank has stalled: rank %d waited %g s for it in NCCL",
-                           c->rank, (double)c->group->timeout);
-        else
-            pln_condition_wait(&c->changed, &c->lock, pln_host_seconds() + tick_seconds);
+        check_health(c);
+        pln_condition_wait(&c->changed, &c->lock, pln_host_seconds() + tick_seconds);
     }
     return !c->group && c->now == RUNNING;
 }
@@ -115,7 +126,9 @@ static bool keep_watch(carrier *c) {
 static void *keep(void *argument) {
     carrier *c = argument;
     pln_cuda_enter(c->device);
-    int error = nccl.CommInitRank(&c->communicator, c->size, c->id, c->rank);
+    bool has_event = pln_cu.cuEventCreate(&c->run_ended, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS;
+    int error =
+        has_event ? nccl.CommInitRank(&c->communicator, c->size, c->id, c->rank) : CUDA_FAILED;
     pthread_mutex_lock(&c->lock);
     if (error && c->group)
         fail_group(c->group, error);
@@ -125,11 +138,13 @@ static void *keep(void *argument) {
     move_to(c, ENDING);
     /* A call that outlasts this is stuck, and aborting is what ends it. */
     double deadline = pln_host_seconds() + grace_seconds;
-    while (c->called_at && pln_condition_wait(&c->changed, &c->lock, deadline))
+    while (c->is_calling && pln_condition_wait(&c->changed, &c->lock, deadline))
         continue;
     pthread_mutex_unlock(&c->lock);
     if (!error)
         (void)(is_sound ? nccl.CommDestroy : nccl.CommAbort)(c->communicator);
+    if (has_event)
+        pln_cu.cuEventDestroy(c->run_ended);
     pln_cuda_leave(PLN_OK);
     pthread_mutex_lock(&c->lock);
     move_to(c, ENDED);
@@ -183,26 +198,42 @@ static pln_status make_id(int rank, unique_id *id) {
     return error ? pln_fail(PLN_ERROR_DEVICE, "NCCL: %s", nccl.GetErrorString(error)) : PLN_OK;
 }
 
-/* NCCL refuses two ranks on one card. */
-static bool share_a_card(pln_group *const *ranks, int count) {
-    for (int i = 0; i < count; i++) {
-        for (int j = 0; j < i; j++) {
-            if (ranks[i]->device->index == ranks[j]->device->index)
-                return true;
-        }
+/* What NCCL tells cards apart by. */
+static uint64_t identify_card(const pln_group *rank) {
+    const pln_cuda *cuda = rank->device->state;
+    const char *given = getenv("NCCL_HOSTID");
+    char host[256] = "";
+    CUuuid uuid = {{0}};
+    (void)gethostname(host, sizeof host - 1);
+    (void)pln_cu.cuDeviceGetUuid(&uuid, cuda->device);
+    const char *name = given ? given : host;
+    return pln_checksum(pln_checksum(0, name, strlen(name)), &uuid, sizeof uuid);
+}
+
+/* NCCL refuses two ranks on one card. `ranks` are the whole group, or else this process's one. */
+static pln_status find_sharing(pln_group *const *ranks, int count, bool *share_a_card) {
+    uint64_t own = identify_card(ranks[0]), cards[PLN_MAX_GROUP_SIZE] = {own};
+    for (int i = 1; i < count; i++)
+        cards[i] = identify_card(ranks[i]);
+    pln_status status =
+        count < ranks[0]->size ? pln_group_gather(ranks[0], &own, sizeof own, cards) : PLN_OK;
+    for (int i = 0; i < ranks[0]->size; i++) {
+        for (int j = 0; j < i; j++)
+            *share_a_card |= cards[i] == cards[j];
     }
-    return false;
+    return status;
 }
 
 pln_status pln_cuda_connect(pln_group *const *ranks, int count) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (share_a_card(ranks, count))
-        return PLN_OK;
+    bool is_apart = count < ranks[0]->size, share_a_card = false;
+    pln_status status = find_sharing(ranks, count, &share_a_card);
+    if (status != PLN_OK || share_a_card)
+        return status;
     pthread_once(&once, open_library);
-    bool is_apart = count < ranks[0]->size;
-    pln_status status = is_apart ? pln_group_match(ranks[0], "PLANISH_NCCL_LIBRARY",
-                                                   &nccl.is_declined, sizeof nccl.is_declined)
-                                 : PLN_OK;
+    if (is_apart)
+        status = pln_group_match(ranks[0], "PLANISH_NCCL_LIBRARY", &nccl.is_declined,
+                                 sizeof nccl.is_declined);
     if (status != PLN_OK || nccl.is_declined)
         return status;
     unique_id id = {{0}};
@@ -250,7 +281,8 @@ static int queue_exchange(const carrier *c, const pln_exchange *e, CUstream stre
 static bool mark_call(carrier *c, bool begins) {
     pthread_mutex_lock(&c->lock);
     bool may_call = c->now == RUNNING;
-    c->called_at = begins && may_call ? pln_host_seconds() : 0;
+    c->is_calling = begins && may_call;
+    c->call = pln_timer_start(c->group->timeout);
     if (!may_call)
         pthread_cond_broadcast(&c->changed);
     pthread_mutex_unlock(&c->lock);
@@ -265,4 +297,12 @@ pln_status pln_nccl_exchange(pln_group *group, const pln_exchange *exchange, CUs
             fail_group(group, error);
     }
     return pln_group_status(group);
+}
+
+void pln_nccl_watch_run(pln_group *group, CUstream stream) {
+    carrier *c = group->carrier;
+    pthread_mutex_lock(&c->lock);
+    if (c->now == RUNNING && pln_cu.cuEventRecord(c->run_ended, stream) == CUDA_SUCCESS)
+        c->is_running = true, c->run = pln_timer_start(group->timeout);
+    pthread_mutex_unlock(&c->lock);
 }

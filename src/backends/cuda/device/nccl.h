@@ -13,4 +13,8 @@ void pln_cuda_disconnect(pln_group *group);
 /* Queues an exchange whose memory is on the device, on a group that has a `carrier`. */
 pln_status pln_nccl_exchange(pln_group *group, const pln_exchange *exchange, CUstream stream);
 
+/* Fails such a group unless the stream's work so far ends within the timeout. That ends NCCL's
+ * kernels, and so frees whoever waits for the stream. */
+void pln_nccl_watch_run(pln_group *group, CUstream stream);
+
 #endif

@@ -107,6 +107,7 @@ static pln_status launch(cuda_plan *plan, CUgraphExec graph, const uint64_t *sta
         status = plan->relay ? emit_kernels(plan, &recorder, stamps)
                              : pln_cuda_check(pln_cu.cuGraphLaunch(graph, cuda->queue),
                                               "running a program");
+    pln_cuda_watch_ranks(plan->kernels, plan->count, cuda->queue);
     pthread_mutex_unlock(&cuda->runs_lock);
     return status;
 }
@@ -193,7 +194,6 @@ pln_status pln_cuda_wait(pln_plan *handle, int slot, pln_fault *fault) {
     cuda_plan *plan = (cuda_plan *)handle;
     pln_cuda *cuda = pln_cuda_enter(plan->device);
     *fault = (pln_fault){0};
-    pln_cuda_time_ranks(plan->kernels, plan->count, plan->finished[slot]);
     pln_status ran =
         pln_cuda_check(pln_cu.cuEventSynchronize(plan->finished[slot]), "running a program");
     pln_status status = pln_cuda_end_transfers(cuda, plan->transfers[slot]);

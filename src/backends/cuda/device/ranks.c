@@ -1,9 +1,8 @@
 #include "backends/cuda/device/ranks.h"
 
+#include "backends/cuda/device/nccl.h"
 #include "core/checksum.h"
-#include "core/host.h"
 #include "core/shape.h"
-#include "groups/waiting.h"
 #include "ops/collective.h"
 #include "ops/table.h"
 
@@ -45,18 +44,13 @@ pln_status pln_cuda_meet_ranks(const pln_kernel *kernels, size_t count) {
     return PLN_OK;
 }
 
-void pln_cuda_time_ranks(const pln_kernel *kernels, size_t count, CUevent finished) {
-    double start = pln_host_seconds();
+void pln_cuda_watch_ranks(const pln_kernel *kernels, size_t count, CUstream stream) {
+    const pln_group *watched = NULL;
     for (size_t i = 0; i < count; i++) {
         pln_group *group = nccl_group_of(&kernels[i]);
-        while (group && !group->has_failed) {
-            if (pln_cu.cuEventQuery(finished) != CUDA_ERROR_NOT_READY)
-                return;
-            double waited = pln_host_seconds() - start;
-            if (waited > group->timeout)
-                pln_group_fail(group, "a GPU has stalled: rank %d waited %g s for a run to end",
-                               group->rank, (double)group->timeout);
-            pln_pause(waited);
+        if (group && group != watched) {
+            pln_nccl_watch_run(group, stream);
+            watched = group;
         }
     }
 }

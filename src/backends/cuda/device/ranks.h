@@ -11,7 +11,7 @@ size_t pln_cuda_relay_bytes(const pln_kernel *kernels, size_t count);
  * ranks meet on the host, and compare the lists of theirs. */
 pln_status pln_cuda_meet_ranks(const pln_kernel *kernels, size_t count);
 
-/* Fails the kernels' groups if the event does not come in time, which ends NCCL's kernels. */
-void pln_cuda_time_ranks(const pln_kernel *kernels, size_t count, CUevent finished);
+/* Gives the run that was just queued a deadline in each of its groups. */
+void pln_cuda_watch_ranks(const pln_kernel *kernels, size_t count, CUstream stream);
 
 #endif
