@@ -207,24 +207,30 @@ static pln_status check_adapter_names(const server_settings *set) {
     return PLN_OK;
 }
 
+static pln_status open_encoders(const cli_call *call, pln_device *device, void *user) {
+    serving *s = user;
+    if (s->embedder_path)
+        PLN_TRY(open_embedder(call, device, s));
+    return s->reranker_path ? open_reranker(call, device, s) : PLN_OK;
+}
+
 static pln_status open_models(const cli_call *call, serving *s) {
     server_settings *set = &s->settings;
-    if (call->operand_count) {
-        PLN_TRY(cli_open_model(call, CLI_WITH_TEXT, &s->opened));
-        PLN_TRY(name_model(call->operands[0], &s->model_name));
-        set->model_name = set->model_name ? set->model_name : s->model_name.data;
-        set->model = s->opened.model;
-        set->context = s->opened.context;
-        set->model_info = s->opened.info;
-        set->scheduler.drafter = s->opened.drafter;
-        set->scheduler.draft_tokens = s->opened.draft_tokens;
-    } else {
+    if (!call->operand_count) {
         PLN_TRY(cli_open_device(call, &s->opened.ranks.opened[0]));
         s->opened.device = s->opened.ranks.opened[0];
+        return open_encoders(call, s->opened.device, s);
     }
-    if (s->embedder_path)
-        PLN_TRY(open_embedder(call, s->opened.device, s));
-    return s->reranker_path ? open_reranker(call, s->opened.device, s) : PLN_OK;
+    cli_neighbours encoders = {open_encoders, s};
+    PLN_TRY(cli_open_model_beside(call, CLI_WITH_TEXT, encoders, &s->opened));
+    PLN_TRY(name_model(call->operands[0], &s->model_name));
+    set->model_name = set->model_name ? set->model_name : s->model_name.data;
+    set->model = s->opened.model;
+    set->context = s->opened.context;
+    set->model_info = s->opened.info;
+    set->scheduler.drafter = s->opened.drafter;
+    set->scheduler.draft_tokens = s->opened.draft_tokens;
+    return PLN_OK;
 }
 
 static atomic_int signals;

@@ -104,7 +104,6 @@ static pln_status load_model(const cli_call *call, const char *path, cli_text_us
     return status ? status : pln_model_describe(opened->model, &opened->info);
 }
 
-/* It loads first, since a model that does not fit takes all the room that is left. */
 static pln_status open_draft(const cli_call *call, cli_model *opened) {
     bool is_off = call->draft && strcmp(call->draft, "none") == 0;
     opened->draft_tokens = is_off ? -1 : call->draft_tokens;
@@ -128,6 +127,12 @@ static pln_status open_draft(const cli_call *call, cli_model *opened) {
     return pln_in_context(status, "--draft");
 }
 
+/* These come first, since a model that does not fit takes all the room that is left. */
+static pln_status open_others(const cli_call *call, cli_neighbours neighbours, cli_model *opened) {
+    PLN_TRY(open_draft(call, opened));
+    return neighbours.load ? neighbours.load(call, opened->device, neighbours.user) : PLN_OK;
+}
+
 static pln_status make_drafter(cli_model *opened) {
     if (!(opened->drafter = malloc(sizeof *opened->drafter)))
         return pln_out_of_memory();
@@ -145,7 +150,8 @@ static pln_status wait_for_all(pln_group *group, pln_status status) {
     return status;
 }
 
-static pln_status find_and_load(const cli_call *call, cli_text_use text, cli_model *opened) {
+static pln_status find_and_load(const cli_call *call, cli_text_use text, cli_neighbours neighbours,
+                                cli_model *opened) {
     PLN_TRY(cli_open_ranks(call, &opened->ranks));
     opened->device = opened->ranks.device;
     hub_images images = call->has_images     ? HUB_IMAGES
@@ -159,7 +165,7 @@ static pln_status find_and_load(const cli_call *call, cli_text_use text, cli_mod
     pln_group *group = opened->ranks.ranks.group;
     pln_status status = find_model(call->operands[0], use, images, &path);
     if (!status && pln_group_rank(group) == 0)
-        status = open_draft(call, opened);
+        status = open_others(call, neighbours, opened);
     status = wait_for_all(group, status);
     if (!status)
         status = load_model(call, path, text, opened);
@@ -176,7 +182,7 @@ static int follow(const cli_call *call) {
     bool starts = false;
     pln_status status = cli_start_processes(&starts);
     if (!status && starts)
-        status = find_and_load(call, CLI_TOKENS_ONLY, &opened);
+        status = find_and_load(call, CLI_TOKENS_ONLY, (cli_neighbours){0}, &opened);
     if (!status && starts)
         status = pln_model_follow(opened.model);
     int exit_status = status == PLN_ERROR_DEVICE ? cli_exit_status(status) : CLI_OK;
@@ -193,10 +199,15 @@ void cli_lead(const cli_call *call) {
 }
 
 pln_status cli_open_model(const cli_call *call, cli_text_use text, cli_model *opened) {
+    return cli_open_model_beside(call, text, (cli_neighbours){0}, opened);
+}
+
+pln_status cli_open_model_beside(const cli_call *call, cli_text_use text, cli_neighbours neighbours,
+                                 cli_model *opened) {
     *opened = (cli_model){0};
     pln_status status = cli_start_processes(&(bool){true});
     if (!status)
-        status = find_and_load(call, text, opened);
+        status = find_and_load(call, text, neighbours, opened);
     if (!status && opened->draft_context)
         status = make_drafter(opened);
     if (!status)

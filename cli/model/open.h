@@ -38,6 +38,16 @@ void cli_lead(const cli_call *call);
 pln_status cli_open_model(const cli_call *call, cli_text_use text, cli_model *opened);
 void cli_close_model(cli_model *opened);
 
+/* Other models for the first device. */
+typedef struct cli_neighbours {
+    pln_status (*load)(const cli_call *call, pln_device *device, void *user);
+    void *user;
+} cli_neighbours;
+
+/* As cli_open_model, but those load first. */
+pln_status cli_open_model_beside(const cli_call *call, cli_text_use text, cli_neighbours neighbours,
+                                 cli_model *opened);
+
 /* Changes an unused context of the default length for the model's longest, if that many tokens need
  * it. The two lengths differ only with LongRoPE. */
 pln_status cli_fit_context(const cli_call *call, cli_model *opened, size_t tokens);

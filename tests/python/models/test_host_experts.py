@@ -12,9 +12,11 @@ import tiny_models
 import vision_models
 from c_api import c, handles, made, structs
 from command import kept_model, logits, planish, refusal
+from embedding_models import write_encoder, write_reranker
 from family_folders import write_adapter
 from model_library import EXACT, FAST, Context, logits_on
 from package import planish as package
+from serving import Server
 
 TOKENS, MIXED = tiny_models.TOKENS[:12], dict(prefill=8, chunk=5)
 # With biases, a shared expert, no gate, and encodings that differ from stack to stack.
@@ -173,6 +175,16 @@ def test_a_draft_model_gets_its_room_first(gpu, sparse):
     options = ["--device", gpu, "--device-memory", "40M", "--raw", "-n", 1, "--draft", sparse]
     result = planish("run", sparse, "hi", *options)
     assert result.stderr.count("stay in host memory") == 1
+
+
+@pytest.mark.parametrize(
+    "option, write", [("--embedder", write_encoder), ("--reranker", write_reranker)]
+)
+def test_a_servers_encoders_get_their_room_first(gpu, sparse, tmp_path, option, write):
+    """This one takes 8 MiB, which is more than the caches of experts would leave."""
+    write(tmp_path, vocab_size=1 << 15, hidden_size=64)
+    with Server(sparse, option, tmp_path, "--device", gpu, "--device-memory", "24M") as server:
+        assert "stay in host memory" in server.log
 
 
 def test_the_leader_speaks_for_every_rank(gpu, sparse):
