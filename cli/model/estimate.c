@@ -111,6 +111,15 @@ pln_status cli_estimate_model(pln_device *device, const char *path,
     return PLN_OK;
 }
 
+/* Ranks on one device must fit it together, as loading requires. */
+static bool weights_fit(const cli_shares *shares, size_t rank) {
+    uint64_t bytes = 0;
+    for (size_t other = 0; other < shares->count; other++)
+        if (strcmp(shares->devices[other].name, shares->devices[rank].name) == 0)
+            bytes += shares->memory[other].weight_bytes;
+    return bytes <= shares->devices[rank].free_bytes;
+}
+
 pln_status cli_estimate_shares(const pln_ranks *ranks, const pln_checkpoint *checkpoint,
                                const pln_context_options *context, cli_estimate *whole,
                                cli_shares *shares) {
@@ -123,11 +132,11 @@ pln_status cli_estimate_shares(const pln_ranks *ranks, const pln_checkpoint *che
     shares->count = ranks->device_count;
     shares->split = split == PLN_SPLIT_LAYERS ? "layers" : "tensors";
     whole->too_large[0] = 0;
-    for (size_t rank = 0; rank < shares->count; rank++) {
+    for (size_t rank = 0; rank < shares->count; rank++)
         PLN_TRY(pln_device_describe(ranks->devices[rank], &shares->devices[rank]));
-        if (shares->memory[rank].weight_bytes > shares->devices[rank].free_bytes)
-            (void)snprintf(whole->too_large, CLI_REASON_SIZE, "rank %zu's weights do not fit %s",
-                           rank, shares->devices[rank].name);
-    }
+    for (size_t rank = 0; rank < shares->count; rank++)
+        if (!weights_fit(shares, rank))
+            (void)snprintf(whole->too_large, CLI_REASON_SIZE, "the ranks' weights do not fit %s",
+                           shares->devices[rank].name);
     return PLN_OK;
 }

@@ -144,6 +144,14 @@ def test_inspect_and_bench_show_the_placement(chatty):
     assert "2, split by tensors" in timed.stdout
 
 
+def test_inspect_adds_up_the_ranks_that_share_a_memory(chatty):
+    """Each half would fit alone."""
+    whole = json.loads(planish("inspect", chatty, "--json", *ONE).stdout)["memory"]["weight_bytes"]
+    options = ["--device", "cpu,cpu", "--device-memory", f"{0.9 * whole / 1024}K"]
+    assert "the weights need" in refusal("run", chatty, "a", *options)
+    assert "too_large" in json.loads(planish("inspect", chatty, "--json", *options).stdout)
+
+
 def test_what_cannot_be_split_is_refused(chatty):
     asked = ["run", chatty, "a", "--device"]
     assert "of one kind" in refusal(*asked, "cpu,reference", "--split", "tensors")
