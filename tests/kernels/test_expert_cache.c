@@ -2,7 +2,8 @@
  */
 #include "weights.h"
 
-enum { STACKS = 3, EXPERTS = 6, WIDTH = 32 };
+enum { STACKS = 3, EXPERTS = 6 };
+enum { WIDTH = 64 }; /* whole tiles, so that no device pads an expert */
 
 typedef struct layers {
     pln_encoding encoding;

@@ -23,8 +23,9 @@ def models_root(maker):
 
 
 def kept_model(maker, name):
-    """Processes take turns to find or make a model. A maker's GGUF models are made together."""
-    lock = BUILD / "model-locks" / f"{maker.__name__}-{'gguf' if 'gguf' in name else name}"
+    """Processes take turns to find or make a model. Those for llama.cpp's converter come together."""
+    is_converted = "gguf" in name or maker.__name__ == "quantized_models"
+    lock = BUILD / "model-locks" / f"{maker.__name__}-{'gguf' if is_converted else name}"
     lock.parent.mkdir(exist_ok=True)
     with open(lock, "w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
