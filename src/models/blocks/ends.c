@@ -1,5 +1,6 @@
 #include "models/blocks/ends.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #define INTO(member) PLN_INTO(pln_ends, member)
@@ -51,10 +52,12 @@ static bool look_alike(const pln_checkpoint *checkpoint, const pln_tensor_info *
 
 /* Some tied checkpoints store the head as well. A copy is not worth its memory, but a head that
  * differs wins over the flag, as it does in transformers. */
-static bool is_tied(const pln_network *network, pln_config config) {
+static bool is_tied(const pln_network *network, pln_config config, const char *embedding) {
     const pln_checkpoint *checkpoint = network->weights.checkpoint;
+    char name[64];
+    (void)snprintf(name, sizeof name, "%s.weight", embedding);
     const pln_tensor_info *head = pln_checkpoint_find(checkpoint, "lm_head.weight");
-    const pln_tensor_info *table = pln_checkpoint_find(checkpoint, "model.embed_tokens.weight");
+    const pln_tensor_info *table = pln_checkpoint_find(checkpoint, name);
     /* A multimodal checkpoint has the flag at its root, in its text_config, or in both. */
     pln_config root = {pln_checkpoint_config_json(checkpoint), config.status};
     const char *key = "tie_word_embeddings";
@@ -68,7 +71,7 @@ void pln_want_ends(pln_planner *p, const pln_weight_spec *table, pln_ends *ends)
     pln_weight_list *list = &p->network->weights;
     if (*p->config.status || list->status)
         return;
-    bool tied = p->network->headless || is_tied(p->network, p->config);
+    bool tied = p->network->headless || is_tied(p->network, p->config, table->name);
     p->sizes[PLN_UNTIED] = tied ? 0 : p->sizes[PLN_VOCABULARY];
     pln_want_table(p, -1, table, ends);
     if (!tied)

@@ -13,7 +13,7 @@ typedef struct pln_ends {
 /* Under the usual names, and the same where GGUF holds one plus the norm's weight. */
 extern const pln_weight_spec PLN_ENDS[], PLN_ENDS_ONE_PLUS[];
 
-/* Decides whether the head is tied, and lists the table. */
+/* Decides whether the head is tied, and lists the table, whose first row is the embedding. */
 void pln_want_ends(pln_planner *p, const pln_weight_spec *table, pln_ends *ends);
 
 /* Notes that a step reads only one row of this table. */

@@ -108,6 +108,7 @@ def test_turn_ten_of_a_chat_runs_only_the_last_reply_and_the_new_message(device)
         ("gemma3-mlx4", dict(vocab_size=200)),
         ("qwen3.5-moe", dict(intermediate_size=0)),
         ("nemotron-h", dict(time_step_min=0.5, time_step_max=0.6)),
+        ("nemotron-h", dict(tie_word_embeddings=True)),  # its head differs, and so wins
         ("deepseek3-unusual", dict(rope_interleave=None, norm_topk_prob=None)),
     ],
 )
