@@ -16,16 +16,17 @@ static const char *after(const char *name, const char *prefix) {
 
 /* A multimodal checkpoint nests its text model in one of two ways. Some versions of transformers
  * saved it nested three times over, and many fine-tuned models are published so. A decoder that was
- * saved without its head, as embedders are, is not nested at all. */
+ * saved without its head, as embedders are, lacks the outer "model.". */
 static pln_status unnest_text_model(pln_checkpoint *checkpoint) {
     bool is_bare = pln_checkpoint_find(checkpoint, "embed_tokens.weight");
+    bool is_bare_part = pln_checkpoint_find(checkpoint, "language_model.embed_tokens.weight");
     for (size_t i = 0; i < pln_checkpoint_tensor_count(checkpoint); i++) {
         pln_tensor_info *info = &pln_stored_tensors(checkpoint)[i].info;
         const char *outer = after(info->name, "language_model.");
-        const char *inner = is_bare && !after(info->name, "lm_head.")
+        const char *inner = (is_bare && !after(info->name, "lm_head.")) || (is_bare_part && outer)
                                 ? info->name
                                 : after(info->name, "model.language_model.");
-        if (outer) {
+        if (outer && !is_bare_part) {
             info->name = outer;
         } else if (inner) {
             while (after(inner, "language_model."))

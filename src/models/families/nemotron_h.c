@@ -443,8 +443,8 @@ static pln_status from_gguf(pln_checkpoint *checkpoint) {
     return add_mixers(checkpoint);
 }
 
-/* The published names stay. transformers also writes "model." for "backbone.", and stacks of
- * experts take MLX's names. */
+/* The published names stay. transformers also writes "model." for "backbone.", or nothing in a
+ * model without its head. Stacks of experts take MLX's names. */
 static pln_status from_folder(pln_checkpoint *checkpoint) {
     static const pln_renaming stacks[] = {
         {"switch_mlp.up_proj.weight", "switch_mlp.fc1.weight"},
@@ -453,10 +453,11 @@ static pln_status from_folder(pln_checkpoint *checkpoint) {
         {"experts.down_proj", "switch_mlp.fc2.weight"},
         {"", ""},
     };
+    const char *other = pln_checkpoint_find(checkpoint, "embeddings.weight") ? "" : "model.";
     for (size_t i = 0; i < pln_checkpoint_tensor_count(checkpoint); i++) {
         pln_tensor_info *info = &pln_stored_tensors(checkpoint)[i].info;
-        bool is_renamed = strncmp(info->name, "model.", strlen("model.")) == 0;
-        const char *rest = info->name + (is_renamed ? strlen("model.") : 0);
+        bool is_renamed = strncmp(info->name, other, strlen(other)) == 0;
+        const char *rest = info->name + (is_renamed ? strlen(other) : 0);
         const pln_renaming *end = stacks;
         while (!pln_ends_with(rest, end->from))
             end++;

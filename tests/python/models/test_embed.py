@@ -146,6 +146,19 @@ def test_decoders_saved_without_a_head(tmp_path, device, model_type, settings):
     assert embed(tmp_path, MANY[3::7], "--device", device).tobytes() == together[3::7].tobytes()
 
 
+@pytest.mark.parametrize("name", ["qwen3-vl", "qwen3.5-moe", "gemma4-moe", "nemotron-h-moe"])
+def test_headless_decoders_whose_tensors_have_other_names(tmp_path, name):
+    import family_folders
+    from transformers import AutoModel
+
+    model = AutoModel.from_pretrained(family_folders.model(name), dtype="float32")
+    model.requires_grad_(False).save_pretrained(tmp_path)
+    make_tokenizer().save(str(tmp_path / "tokenizer.json"))
+    write_modules(tmp_path, dict(pooling_mode="lasttoken"))
+    expected = judge(model, TEXTS[:-1], "lasttoken")
+    assert worst_row_error(exact(tmp_path, TEXTS[:-1]), expected) <= TOLERANCE
+
+
 def test_an_overflow_of_a_decoders_cache_is_named(tmp_path):
     from reciters import byte_tokenizer, reciter
 
