@@ -82,6 +82,13 @@ static pln_status add_gemma4_keys(pln_json *config) {
     return set_flag_if_absent(config, "use_double_wide_mlp", false);
 }
 
+/* Without head_dim, mlx-lm divides the width among the heads. */
+static pln_status add_nemotron_keys(pln_json *config) {
+    PLN_TRY(set_integer_if_absent(config, "head_dim", 128));
+    return pln_json_set(config, "mamba_proj_bias",
+                        pln_json_new_bool(pln_json_is_true(pln_json_get(config, "use_bias"))));
+}
+
 /* For some families mlx-lm reads a period in place of layer_types, or needs a key that transformers
  * has dropped or has a default for. */
 static pln_status add_family_keys(pln_json *config) {
@@ -95,8 +102,7 @@ static pln_status add_family_keys(pln_json *config) {
     if (is_type(config, "qwen3_vl_moe"))
         return set_flag_if_absent(config, "norm_topk_prob", true);
     if (is_type(config, "nemotron_h"))
-        return pln_json_set(config, "mamba_proj_bias",
-                            pln_json_new_bool(pln_json_is_true(pln_json_get(config, "use_bias"))));
+        return add_nemotron_keys(config);
     if (!is_type(config, "lfm2"))
         return PLN_OK;
     PLN_TRY(set_if_absent(config, "block_dim", pln_json_get(config, "hidden_size")));

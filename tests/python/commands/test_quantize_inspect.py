@@ -127,7 +127,7 @@ def test_mlx_lm_gets_the_settings_that_transformers_renamed(tmp_path, name, chan
 @pytest.mark.parametrize(
     "name",
     ["ministral", "qwen3.5-moe-text", "qwen3-vl-moe-square", "gemma4-edge", "gemma4-moe"]
-    + ["published-gemma-4-12b", "gpt-oss", "deepseek3", "glm-flash"],
+    + ["published-gemma-4-12b", "gpt-oss", "deepseek3", "glm-flash", "published-nemotron-h-56b"],
 )
 def test_mlx_lm_loads_each_family_and_agrees(tmp_path, name):
     from mlx_lm import utils
