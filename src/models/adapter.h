@@ -6,7 +6,7 @@
 #include "models/network.h"
 
 /* Reads the adapter in a folder, and lists its matrices among a planned network's weights. Whatever
- * in the folder would not be applied is refused. */
+ * in the folder would change a result, but not be applied, is refused. */
 pln_status pln_network_adapt(pln_network *network, const char *folder);
 
 /* The same for adapters that rows choose by their index. At each linear they are padded with

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_PATTERNS = 1024, NAME_SIZE = PLN_MAX_NAME_BYTES + 32 };
+enum { MAX_PATTERNS = 1024, LARGEST_IDLE_MATRIX = 1 << 24, NAME_SIZE = PLN_MAX_NAME_BYTES + 32 };
 
 /* Other adapters' rows multiply these values by zero, so they must be far from overflowing. */
 #define LARGEST_VALUE 1e15
@@ -105,9 +105,13 @@ static matrix find_matrix(const adapter *a, const char *module, const char *suff
     return (matrix){&tensor->info, dims[a->is_mlx], dims[!a->is_mlx]};
 }
 
+static bool *used_flag(const adapter *a, const pln_tensor_info *info) {
+    return &a->used[pln_checkpoint_find_stored(a->file, info->name) - pln_stored_tensors(a->file)];
+}
+
 pln_status pln_adapter_file_take(const adapter *a, const pln_tensor_info *info, double scale,
                                  float **values) {
-    a->used[pln_checkpoint_find_stored(a->file, info->name) - pln_stored_tensors(a->file)] = true;
+    *used_flag(a, info) = true;
     int64_t count = pln_element_count(info->shape),
             columns = info->shape.dims[info->shape.rank - 1];
     float *stored = malloc((size_t)count * sizeof *stored);
@@ -182,10 +186,53 @@ pln_status pln_adapter_file_read(const adapter *a, pln_row_runs runs, pln_matrix
     return read_matrix(a, a->up, runs, a->scale, up);
 }
 
-pln_status pln_adapter_file_check_used(const adapter *a) {
+static bool never_runs(const adapter *a, const char *module) {
+    bool hears = strstr(module, "audio_tower.") || strstr(module, "embed_audio.");
+    bool sees = strstr(module, "vision_tower.") || strstr(module, "multi_modal_projector.");
+    return hears || (sees && !a->network->family->tower.kind);
+}
+
+static pln_status find_whether_zero(const adapter *a, const pln_tensor_info *info, bool *is_zero) {
+    int64_t count = pln_element_count(info->shape);
+    if (count == 0 || count > LARGEST_IDLE_MATRIX)
+        return PLN_OK;
+    float *values = NULL;
+    PLN_TRY(pln_adapter_file_take(a, info, 1, &values));
+    while (count && values[count - 1] == 0)
+        count--;
+    *is_zero = count == 0;
+    free(values);
+    return PLN_OK;
+}
+
+/* Targets such as q_proj match a tower's linears too. Their pairs change nothing if that tower is
+ * never run, or if B is still zero, as training on text leaves it. */
+static pln_status pass_over_if_idle(adapter *a, const pln_tensor_info *info) {
+    const char *end = a->is_mlx ? ".lora_b" : ".lora_B.weight";
+    if (!pln_ends_with(info->name, end))
+        return PLN_OK;
+    char module[NAME_SIZE - 16];
+    (void)snprintf(module, sizeof module, "%.*s", (int)(strlen(info->name) - strlen(end)),
+                   info->name);
+    matrix down = find_matrix(a, module, a->is_mlx ? "lora_a" : "lora_A.weight");
+    if (!down.info || info->shape.rank != 2)
+        return PLN_OK;
+    bool is_idle = never_runs(a, module);
+    if (!is_idle)
+        PLN_TRY(find_whether_zero(a, info, &is_idle));
+    *used_flag(a, info) = *used_flag(a, down.info) = is_idle;
+    (void)pln_adapter_file_scale(a, module, 1); /* alpha_pattern may name it */
+    return PLN_OK;
+}
+
+pln_status pln_adapter_file_check_used(adapter *a) {
     size_t count = pln_checkpoint_tensor_count(a->file);
     if (count == 0)
         return pln_fail(PLN_ERROR_FORMAT, "the adapter holds no tensors");
+    bool fits = memchr(a->used, true, count * sizeof *a->used); /* or it is another model's */
+    for (size_t i = 0; fits && i < count; i++)
+        if (!a->used[i])
+            PLN_TRY(pass_over_if_idle(a, pln_checkpoint_tensor(a->file, i)));
     for (size_t i = 0; i < count; i++)
         if (!a->used[i])
             return pln_fail(PLN_ERROR_UNSUPPORTED,

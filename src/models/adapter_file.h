@@ -52,7 +52,7 @@ double pln_adapter_file_scale(pln_adapter_file *a, const char *module, int64_t r
 pln_status pln_adapter_file_take(const pln_adapter_file *a, const pln_tensor_info *info,
                                  double scale, float **values);
 
-/* Fails if it holds anything that has not been read. */
-pln_status pln_adapter_file_check_used(const pln_adapter_file *a);
+/* Fails if it holds anything that has not been read and could change a result. */
+pln_status pln_adapter_file_check_used(pln_adapter_file *a);
 
 #endif

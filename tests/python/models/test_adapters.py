@@ -37,6 +37,20 @@ def test_a_multimodal_models_adapter_applies_to_its_gguf(tmp_path, device):
     check(model("mistral-small3-gguf"), tmp_path, device, expected)
 
 
+@pytest.mark.parametrize("name", ["gemma3-multimodal", "mistral-small3", "gemma4-edge", "qwen3.5"])
+def test_a_towers_pairs_are_passed_over_if_they_change_nothing(tmp_path, name):
+    from safetensors.numpy import load_file, save_file
+    from vision_models import load_judge
+
+    expected = write_peft(tmp_path, load_judge(model(name)))
+    if name in ("gemma4-edge", "qwen3.5"):  # whose towers are run
+        assert "cannot be applied" in refused(name, tmp_path)
+        pairs = load_file(tmp_path / "adapter_model.safetensors")
+        untrained = {key: 0 * x for key, x in pairs.items() if "vis" in key and "lora_B" in key}
+        save_file(pairs | untrained, tmp_path / "adapter_model.safetensors")
+    check(model(name), tmp_path, "cpu", expected)
+
+
 def test_an_mlx_adapter_over_quantised_weights(tmp_path, device):
     base = model("ministral3-mlx4")
     check(base, tmp_path, device, write_mlx_lm(tmp_path, base))
