@@ -106,9 +106,38 @@ static pln_status read_codes_by_column(const pln_stored_tensor *tensor, int64_t 
     return status;
 }
 
+static void transpose_bytes(const window *w, int64_t count, int64_t columns, uint8_t *codes) {
+    enum { TILE = 16 }; /* which every row's length is a multiple of */
+    for (int64_t tile = 0; tile < columns; tile += TILE)
+        for (int64_t row = 0; row < count; row++)
+            for (int64_t k = tile; k < tile + TILE; k++)
+                codes[row * columns + k] = (uint8_t)w->data[k * w->stride + row];
+}
+
+static pln_status read_transposed_codes(const pln_stored_tensor *tensor, int64_t first,
+                                        int64_t count, uint8_t *codes) {
+    const pln_packing *p = tensor->packing;
+    pln_status status = PLN_OK;
+    for (int64_t done = 0, now; status == PLN_OK && done < count; done += now) {
+        int64_t row = (first + done) % p->rows, start = (first + done - row) * p->columns + row;
+        now = pln_min(count - done, p->rows - row);
+        window w = {.stride = p->rows};
+        if (tensor->held_codes)
+            w.data = tensor->held_codes + start;
+        else
+            status = read_window(tensor->data, start, p->rows, now, p->columns, &w);
+        if (status == PLN_OK)
+            transpose_bytes(&w, now, p->columns, codes + done * p->columns);
+        free(w.owned);
+    }
+    return status;
+}
+
 static pln_status read_codes(const pln_stored_tensor *tensor, int64_t first, int64_t count,
                              uint8_t *codes) {
     const pln_packing *p = tensor->packing;
+    if (p->codes == PLN_CODES_TRANSPOSED)
+        return read_transposed_codes(tensor, first, count, codes);
     if (pln_is_by_column(p))
         return read_codes_by_column(tensor, first, count, (char *)codes);
     int64_t row_bytes = p->columns * tensor->info.encoding.bits / 8;
@@ -136,7 +165,8 @@ static pln_status read_grid(const pln_packing *p, pln_file_position place, int64
     g->top = top / g->rows_an_entry;
     int64_t count = pln_ceil_div(end, g->rows_an_entry) - g->top;
     if (g->transposed)
-        return read_window(place, g->top * size, height * size, count * size, width, &g->w);
+        return read_window(place, (matrix * height * width + g->top) * size, height * size,
+                           count * size, width, &g->w);
     return read_window(place, (matrix * height + g->top) * width * size, width * size, width * size,
                        count, &g->w);
 }
@@ -298,12 +328,28 @@ static pln_status hold_rows(const pln_stored_tensor *matrix, pln_row_range rows,
     return PLN_OK;
 }
 
+static pln_status hold_transposed(const pln_stored_tensor *stack, pln_row_range wanted,
+                                  pln_stored_tensor **held) {
+    const int64_t *dims = stack->info.shape.dims;
+    int64_t bytes = stack->packing->rows * stack->packing->columns, first = wanted.first / dims[1];
+    int64_t count = pln_ceil_div(wanted.first + wanted.count, dims[1]) - first;
+    pln_stored_tensor *copy = *held = malloc(sizeof *copy + (size_t)(dims[0] * bytes));
+    if (!copy)
+        return pln_out_of_memory();
+    char *codes = (char *)(copy + 1);
+    *copy = *stack;
+    copy->held_codes = codes;
+    return read_at(stack->data, first * bytes, codes + first * bytes, count * bytes);
+}
+
 pln_status pln_hold_codes(const pln_stored_tensor *tensor, pln_row_range wanted,
                           pln_stored_tensor **held) {
     const pln_packing *p = tensor->packing;
     *held = NULL;
     if (!p || !pln_is_by_column(p))
         return PLN_OK;
+    if (p->codes == PLN_CODES_TRANSPOSED)
+        return hold_transposed(tensor, wanted, held);
     int64_t count = matrix_count(tensor),
             bytes = p->rows * p->columns * tensor->info.encoding.bits / 8;
     pln_stored_tensor *copies = *held =

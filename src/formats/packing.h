@@ -13,10 +13,11 @@
 
 /* For a weight of N rows and K columns. Words have 32 bits, filled from the lowest. */
 typedef enum pln_code_layout {
-    PLN_CODES_IN_ROWS, /* as pln_weight_rows has them */
-    PLN_CODES_SIGNED,  /* the same, as int8 */
-    PLN_CODES_GPTQ,    /* words [K * bits / 32, N]; the grids are transposed too */
-    PLN_CODES_AWQ,     /* words [K, N / 8], each with rows 0 2 4 6 1 3 5 7; likewise */
+    PLN_CODES_IN_ROWS,    /* as pln_weight_rows has them */
+    PLN_CODES_SIGNED,     /* the same, as int8 */
+    PLN_CODES_GPTQ,       /* words [K * bits / 32, N]; the grids are transposed too */
+    PLN_CODES_AWQ,        /* words [K, N / 8], each with rows 0 2 4 6 1 3 5 7; likewise */
+    PLN_CODES_TRANSPOSED, /* a stack of bytes [K, N]; likewise */
 } pln_code_layout;
 
 typedef enum pln_zero_layout {
@@ -42,7 +43,8 @@ typedef struct pln_packing {
 } pln_packing;
 
 static inline bool pln_is_by_column(const pln_packing *packing) {
-    return packing->codes == PLN_CODES_GPTQ || packing->codes == PLN_CODES_AWQ;
+    return packing->codes == PLN_CODES_GPTQ || packing->codes == PLN_CODES_AWQ ||
+           packing->codes == PLN_CODES_TRANSPOSED;
 }
 
 /* Reads `count` whole rows from row `first`. */

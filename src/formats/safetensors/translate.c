@@ -119,6 +119,21 @@ static pln_status add_three(const experts *e, pln_stored_tensor *both, pln_store
     return PLN_OK;
 }
 
+/* FP8's blocks are blocks either way round, so it needs no new rounding. */
+static pln_status transpose(const experts *e, pln_stored_tensor *stack) {
+    const pln_packing *p = stack->packing;
+    if (!p || p->codes != PLN_CODES_IN_ROWS || stack->info.encoding.code != PLN_CODE_E4M3)
+        return pln_view_transposed(stack);
+    pln_quantized q = {e->checkpoint, .codes = stack, .packing = *p};
+    q.packing.codes = PLN_CODES_TRANSPOSED;
+    q.packing.rows = p->columns;
+    q.packing.columns = p->rows;
+    q.packing.block_rows = p->block_columns;
+    q.packing.block_columns = p->block_rows;
+    return pln_in_context(pln_finish_quantized(&q, stack->info.encoding, stack->info.type),
+                          stack->info.name);
+}
+
 /* Gate and up come as [E, 2I, H] beside a down of [E, H, I], or both are transposed. Either may be
  * square, so it takes the pair to tell. Experts with biases have gate and up in alternate rows. */
 static pln_status split_stacked(const experts *e, pln_stored_tensor *both) {
@@ -126,8 +141,8 @@ static pln_status split_stacked(const experts *e, pln_stored_tensor *both) {
     if (!down || both->info.shape.rank != 3 || down->info.shape.rank != 3)
         return PLN_OK;
     if (both->info.shape.dims[1] != 2 * down->info.shape.dims[2]) {
-        PLN_TRY(pln_view_transposed(both));
-        PLN_TRY(pln_view_transposed(down));
+        PLN_TRY(transpose(e, both));
+        PLN_TRY(transpose(e, down));
     }
     pln_stored_tensor *biases = find_member(e, "gate_up_proj_bias");
     pln_stored_tensor *down_biases = find_member(e, "down_proj_bias");

@@ -49,6 +49,37 @@ def test_weights_take_little_more_memory_than_their_file(device, name):
     assert report["memory"]["weight_bytes"] <= 1.15 * report["file_bytes"]
 
 
+@pytest.mark.parametrize("block", [[32, 16], [128, 128]], ids=str)
+@pytest.mark.parametrize("name", ["qwen3-moe-stacked", "qwen3-vl-moe", "gpt-oss"])
+def test_fp8_experts_in_stacks_either_way_round(device, tmp_path, name, block):
+    """The last two have theirs transposed, and gpt-oss its gate and up in alternate rows."""
+    import torch
+    from family_folders import altered
+    from safetensors.torch import load_file, save_file
+
+    plain, folder = altered(name, tmp_path / "plain"), altered(name, tmp_path)
+    decoded = load_file(plain / "model.safetensors")
+    stored = dict(decoded)
+    torch.manual_seed(0)
+    for key in [key for key, x in stored.items() if ".experts." in key and x.ndim == 3]:
+        parts = [quantized_models.fp8(matrix, block)[0] for matrix in stored[key]]
+        codes, scales = (torch.stack([each[part] for each in parts]) for part in parts[0])
+        stored |= {key: codes, f"{key}_scale_inv": scales}
+        spread = scales.repeat_interleave(block[0], 1).repeat_interleave(block[1], 2)
+        decoded[key] = codes.float() * spread[:, : codes.shape[1], : codes.shape[2]]
+    save_file(decoded, plain / "model.safetensors")
+    save_file(stored, folder / "model.safetensors")
+    config = json.loads((folder / "config.json").read_text())
+    config["quantization_config"] = dict(quant_method="fp8", weight_block_size=block)
+    (folder / "config.json").write_text(json.dumps(config))
+
+    ours, theirs = Checkpoint(folder), Checkpoint(plain)
+    assert list(ours.types.values()).count("fp8") >= 3
+    assert all(np.array_equal(ours[tensor], theirs[tensor]) for tensor in theirs.shapes)
+    actual, expected = (logits_on(device, x, PROMPT, precision=EXACT) for x in (folder, plain))
+    assert worst_row_error(actual, expected) <= 2e-4
+
+
 def refused(name, tmp_path, tensors=None, **settings):
     from safetensors.torch import load_file, save_file
 

@@ -153,7 +153,7 @@ def safetensors_view_seeds(rng):
 
 
 def safetensors_family_seeds(rng):
-    """gpt-oss's experts, plain and in MXFP4, and a latent up-projection to take apart."""
+    """Stacks of experts, plain, in MXFP4 and in FP8, and a latent up-projection to take apart."""
     plain = dict(gate_up_proj=("F16", [2, 3, 4]), down_proj=("F16", [2, 2, 3]))
     blocks = {
         "gate_up_proj_blocks": ("U8", [1, 64, 1, 16]),
@@ -161,10 +161,13 @@ def safetensors_family_seeds(rng):
     }
     blocks |= {"down_proj_blocks": ("U8", [1, 2, 1, 16]), "down_proj_scales": ("U8", [1, 2, 1])}
     biases = dict(gate_up_proj_bias=("F16", [2, 4]), down_proj_bias=("F16", [2, 3]))
+    transposed_fp8 = dict(gate_up_proj=("F8_E4M3", [2, 48, 32]), down_proj=("F8_E4M3", [2, 16, 48]))
+    transposed_fp8 |= {f"{name}_scale_inv": ("F32", [2, 1, 1]) for name in transposed_fp8}
     latent = dict(model_type="deepseek_v3", num_attention_heads=2, qk_nope_head_dim=2)
     for config, module, tensors in [
         (dict(model_type="gpt_oss"), "mlp.experts", plain | biases),
         (dict(model_type="gpt_oss"), "mlp.experts", blocks | biases),
+        ({}, "mlp.experts", transposed_fp8),
         (latent, "kv_b_proj", dict(weight=("F16", [6, 4]))),
     ]:
         header, size = safetensors_header({f"a.{module}.{k}": v for k, v in tensors.items()})
