@@ -16,16 +16,17 @@ static const char *after(const char *name, const char *prefix) {
 
 /* A multimodal checkpoint nests its text model in one of two ways. Some versions of transformers
  * saved it nested three times over, and many fine-tuned models are published so. A decoder that was
- * saved without its head, as embedders are, is not nested at all. */
+ * saved without its head, as embedders are, lacks the outer "model.". */
 static pln_status unnest_text_model(pln_checkpoint *checkpoint) {
     bool is_bare = pln_checkpoint_find(checkpoint, "embed_tokens.weight");
+    bool is_bare_part = pln_checkpoint_find(checkpoint, "language_model.embed_tokens.weight");
     for (size_t i = 0; i < pln_checkpoint_tensor_count(checkpoint); i++) {
         pln_tensor_info *info = &pln_stored_tensors(checkpoint)[i].info;
         const char *outer = after(info->name, "language_model.");
-        const char *inner = is_bare && !after(info->name, "lm_head.")
+        const char *inner = (is_bare && !after(info->name, "lm_head.")) || (is_bare_part && outer)
                                 ? info->name
                                 : after(info->name, "model.language_model.");
-        if (outer) {
+        if (outer && !is_bare_part) {
             info->name = outer;
         } else if (inner) {
             while (after(inner, "language_model."))
@@ -118,6 +119,21 @@ static pln_status add_three(const experts *e, pln_stored_tensor *both, pln_store
     return PLN_OK;
 }
 
+/* FP8's blocks are blocks either way round, so it needs no new rounding. */
+static pln_status transpose(const experts *e, pln_stored_tensor *stack) {
+    const pln_packing *p = stack->packing;
+    if (!p || p->codes != PLN_CODES_IN_ROWS || stack->info.encoding.code != PLN_CODE_E4M3)
+        return pln_view_transposed(stack);
+    pln_quantized q = {e->checkpoint, .codes = stack, .packing = *p};
+    q.packing.codes = PLN_CODES_TRANSPOSED;
+    q.packing.rows = p->columns;
+    q.packing.columns = p->rows;
+    q.packing.block_rows = p->block_columns;
+    q.packing.block_columns = p->block_rows;
+    return pln_in_context(pln_finish_quantized(&q, stack->info.encoding, stack->info.type),
+                          stack->info.name);
+}
+
 /* Gate and up come as [E, 2I, H] beside a down of [E, H, I], or both are transposed. Either may be
  * square, so it takes the pair to tell. Experts with biases have gate and up in alternate rows. */
 static pln_status split_stacked(const experts *e, pln_stored_tensor *both) {
@@ -125,8 +141,8 @@ static pln_status split_stacked(const experts *e, pln_stored_tensor *both) {
     if (!down || both->info.shape.rank != 3 || down->info.shape.rank != 3)
         return PLN_OK;
     if (both->info.shape.dims[1] != 2 * down->info.shape.dims[2]) {
-        PLN_TRY(pln_view_transposed(both));
-        PLN_TRY(pln_view_transposed(down));
+        PLN_TRY(transpose(e, both));
+        PLN_TRY(transpose(e, down));
     }
     pln_stored_tensor *biases = find_member(e, "gate_up_proj_bias");
     pln_stored_tensor *down_biases = find_member(e, "down_proj_bias");
