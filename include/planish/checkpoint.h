@@ -75,7 +75,8 @@ typedef struct pln_load_options {
     uint64_t reserved[5];
 } pln_load_options;
 
-/* Loads a matrix, or a stack of them, as a packed weight in the encoding that it has on disk. */
+/* Loads a matrix, or a stack of them, as a packed weight in the encoding that it has on disk.
+ * One with act-order has no such form and is refused, though the two calls below decode it. */
 PLN_API pln_status pln_checkpoint_load_weight(const pln_checkpoint *checkpoint, const char *name,
                                               pln_device *device, const pln_load_options *options,
                                               pln_tensor **weight);

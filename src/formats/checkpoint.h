@@ -35,10 +35,12 @@ pln_status pln_checkpoint_read_file(const pln_checkpoint *checkpoint, const char
 pln_status pln_checkpoint_read_json(const pln_checkpoint *checkpoint, const char *name,
                                     size_t limit, pln_json **json);
 
-/* Loads a rank's own rows, of those in the runs, as a packed weight or else as f32. */
+/* Loads a rank's own rows, of those in the runs, as a packed weight or else as f32. A weight
+ * whose columns are scattered needs their order (column_order.h); for others that is NULL. */
 pln_status pln_checkpoint_load_runs(const pln_checkpoint *checkpoint, const char *name,
-                                    pln_row_runs runs, const pln_own_rows *own, bool packed,
-                                    pln_device *device, pln_tensor **tensor);
+                                    pln_row_runs runs, const pln_own_rows *own,
+                                    const int32_t *column_order, bool packed, pln_device *device,
+                                    pln_tensor **tensor);
 
 /* GGUF keys. A value is a list of elements, and a scalar is a list of one. */
 typedef struct pln_gguf_value pln_gguf_value;

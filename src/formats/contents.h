@@ -54,7 +54,8 @@ typedef struct pln_stored_tensor {
     const struct pln_packing *packing;   /* PyTorch's tools each have a layout of their own */
     pln_file_position matrix_scales;     /* see matrix_scales.h; or no file */
     bool matrix_scales_divide;
-    const char *held_codes; /* see pln_hold_codes */
+    const char *held_codes;      /* see pln_hold_codes */
+    const int32_t *column_order; /* in a copy that is read with sorted columns: column_order.h */
     pln_file_view view;
 } pln_stored_tensor;
 

@@ -256,13 +256,16 @@ static pln_status load_matrices(run_source source, pln_shape shape, pln_device *
 }
 
 pln_status pln_checkpoint_load_runs(const pln_checkpoint *checkpoint, const char *name,
-                                    pln_row_runs runs, const pln_own_rows *own, bool packed,
-                                    pln_device *device, pln_tensor **tensor) {
+                                    pln_row_runs runs, const pln_own_rows *own,
+                                    const int32_t *column_order, bool packed, pln_device *device,
+                                    pln_tensor **tensor) {
     pln_status status = PLN_OK;
     const pln_stored_tensor *stored = find_loadable(checkpoint, name, &status);
     if (!stored)
         return status;
-    run_source source = {stored, runs, *own};
+    pln_stored_tensor sorted = *stored;
+    sorted.column_order = column_order;
+    run_source source = {&sorted, runs, *own};
     pln_shape shape = stored->info.shape;
     int64_t whole_rows = pln_count_runs(runs, shape.dims[0]);
     shape.dims[0] = pln_count_own(own, whole_rows);

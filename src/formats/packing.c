@@ -1,6 +1,7 @@
 #include "formats/packing.h"
 
 #include "common/arithmetic.h"
+#include "formats/column_order.h"
 #include "formats/matrix_scales.h"
 
 #include <stdlib.h>
@@ -271,6 +272,8 @@ pln_status pln_read_packed_rows(const pln_stored_tensor *tensor, int64_t first, 
     const pln_packing *p = tensor->packing;
     factors f = {p, &tensor->info.encoding, .groups = p->columns / tensor->info.encoding.group};
     PLN_TRY(read_codes(tensor, first, count, rows->codes));
+    if (tensor->column_order)
+        PLN_TRY(pln_sort_codes(tensor, count, rows->codes));
     f.values = malloc((size_t)f.groups * sizeof *f.values);
     pln_status status = f.values ? PLN_OK : pln_out_of_memory();
     for (int64_t done = 0, now; status == PLN_OK && done < count; done += now) {
@@ -292,24 +295,20 @@ static const pln_stored_tensor *matrix_at(const pln_stored_tensor *tensor, int64
     return tensor->view.matrices ? &tensor->view.matrices[index] : tensor;
 }
 
-static pln_status check_column_groups(const pln_packing *p) {
-    if (!p || !p->column_groups.file)
+static pln_status refuse_scattered(const pln_stored_tensor *matrix) {
+    int32_t *order;
+    PLN_TRY(pln_read_column_order(matrix, &order));
+    if (!order)
         return PLN_OK;
-    window w;
-    pln_status status =
-        read_window(p->column_groups, 0, p->columns * WORD, p->columns * WORD, 1, &w);
-    for (int64_t i = 0; status == PLN_OK && i < p->columns; i++)
-        if (word_at(&w, 0, i) != i / p->block_columns)
-            status = pln_fail(PLN_ERROR_UNSUPPORTED,
-                              "g_idx puts the columns in another order, which is not supported");
-    free(w.owned);
-    return status;
+    free(order);
+    return pln_fail(PLN_ERROR_UNSUPPORTED, "g_idx puts the columns in another order, which only a "
+                                           "model's dense linears support");
 }
 
 pln_status pln_read_encoding(const pln_stored_tensor *tensor, pln_encoding *encoding) {
     *encoding = tensor->info.encoding;
-    for (int64_t i = 0; tensor->packing && i < matrix_count(tensor); i++)
-        PLN_TRY(check_column_groups(matrix_at(tensor, i)->packing));
+    for (int64_t i = 0; tensor->packing && !tensor->column_order && i < matrix_count(tensor); i++)
+        PLN_TRY(refuse_scattered(matrix_at(tensor, i)));
     bool is_scaled = encoding->scale_type == PLN_SCALE_E4M3 && tensor->matrix_scales.file;
     return is_scaled ? pln_read_matrix_encoding(tensor, 0, encoding) : PLN_OK;
 }

@@ -39,7 +39,8 @@ typedef struct pln_packing {
     pln_file_position zeros;
     bool symmetric; /* every zero point is the centre, or the config is wrong */
 
-    pln_file_position column_groups; /* GPTQ's i32 [K], which must be in order; or no file */
+    pln_file_position column_groups; /* g_idx, i32 [K]: see column_order.h; or no file */
+    bool is_act_order; /* as far as the headers and the config tell, that is out of order */
 } pln_packing;
 
 static inline bool pln_is_by_column(const pln_packing *packing) {

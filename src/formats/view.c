@@ -1,6 +1,7 @@
 #include "formats/view.h"
 
 #include "common/arithmetic.h"
+#include "formats/column_order.h"
 #include "formats/listing.h"
 #include "formats/matrix_scales.h"
 #include "formats/packing.h"
@@ -278,11 +279,8 @@ static pln_status decode_chunk(const pln_stored_tensor *tensor, const pln_encodi
                             : status;
 }
 
-pln_status pln_decode_elements(const pln_stored_tensor *tensor, int64_t first, int64_t count,
-                               pln_dtype dtype, void *values) {
-    if (tensor->info.encoding.dense == dtype)
-        return pln_read_elements(tensor, first, count, &(pln_weight_rows){.codes = values});
-
+static pln_status decode_chunks(const pln_stored_tensor *tensor, int64_t first, int64_t count,
+                                pln_dtype dtype, void *values) {
     pln_encoding encoding;
     PLN_TRY(pln_read_encoding(tensor, &encoding));
     chunk *room = malloc(sizeof *room);
@@ -300,5 +298,38 @@ pln_status pln_decode_elements(const pln_stored_tensor *tensor, int64_t first, i
                                   (char *)values + (size_t)done * pln_dtype_size(dtype));
     }
     free(room);
+    return status;
+}
+
+/* Only sorted rows decode, so each of their values is then put back in the file's column. */
+static pln_status decode_scattered(pln_stored_tensor sorted, const int32_t *order, int64_t first,
+                                   int64_t count, pln_dtype dtype, char *values) {
+    int64_t width = row_width(&sorted), start = first / width * width;
+    int64_t whole = pln_round_up(first + count, width) - start;
+    size_t size = pln_dtype_size(dtype);
+    // NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): no read is empty
+    char *rows = malloc((size_t)whole * size);
+    if (!rows)
+        return pln_out_of_memory();
+    sorted.column_order = order;
+    pln_status status = decode_chunks(&sorted, start, whole, dtype, rows);
+    for (int64_t i = 0; status == PLN_OK && i < whole; i++) {
+        int64_t at = start + i - i % width + order[i % width] - first;
+        if (at >= 0 && at < count)
+            memcpy(values + at * size, rows + i * size, size);
+    }
+    free(rows);
+    return status;
+}
+
+pln_status pln_decode_elements(const pln_stored_tensor *tensor, int64_t first, int64_t count,
+                               pln_dtype dtype, void *values) {
+    if (tensor->info.encoding.dense == dtype)
+        return pln_read_elements(tensor, first, count, &(pln_weight_rows){.codes = values});
+    int32_t *order;
+    PLN_TRY(pln_read_column_order(tensor, &order));
+    pln_status status = order ? decode_scattered(*tensor, order, first, count, dtype, values)
+                              : decode_chunks(tensor, first, count, dtype, values);
+    free(order);
     return status;
 }

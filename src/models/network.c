@@ -127,7 +127,8 @@ pln_value pln_network_draft(const pln_pass *pass, pln_value normed, pln_value ne
 }
 
 uint64_t pln_network_widest_block(const pln_network *network, bool no_fusion) {
-    return no_fusion ? network->widest_unfused : network->widest_fused;
+    uint64_t sorting = 2 * (uint64_t)network->weights.widest_sorted; /* a copy, and its transpose */
+    return sorting + (no_fusion ? network->widest_unfused : network->widest_fused);
 }
 
 uint64_t pln_network_step_bytes(const pln_network *network) {

@@ -86,6 +86,12 @@ typedef struct pln_pass_adapters {
     pln_narrowed latest, latest_named;
 } pln_pass_adapters;
 
+/* The input that was sorted last. Linears fuse only if they read one value. Start from {0}. */
+typedef struct pln_sorted_input {
+    const pln_input_order *order;
+    pln_value x, result;
+} pln_sorted_input;
+
 /* One recording of a network, over a batch of rows. */
 typedef struct pln_pass {
     pln_graph *g;
@@ -97,6 +103,7 @@ typedef struct pln_pass {
     pln_value rope_positions; /* i32 [rows], or with images [3, rows] */
     pln_image_rows images;
     pln_pass_adapters *adapters; /* it may be NULL if the network has none */
+    pln_sorted_input *sorted;    /* likewise, if no weight has act-order */
     pln_value *normed;           /* if set, the head leaves there what its last norm gives */
     bool skips_logits; /* and stops there: among ranks, even unread logits would be gathered */
 } pln_pass;

@@ -1,6 +1,7 @@
 #include "models/weights.h"
 
 #include "common/arithmetic.h"
+#include "formats/packing.h"
 #include "support/bytes.h"
 #include "support/try.h"
 
@@ -70,7 +71,22 @@ const pln_tensor_info *pln_expect_tensor(pln_weight_list *list, const char *name
     return list->status ? NULL : info;
 }
 
+/* A plan may have only the files' headers, so g_idx itself waits for loading. */
+static pln_status plan_order(pln_weight_list *list, pln_wanted_weight item) {
+    const pln_packing *p = pln_checkpoint_find_stored(list->checkpoint, item.info->name)->packing;
+    if (!item.packed || !p || !p->is_act_order)
+        return PLN_OK;
+    list->widest_sorted = pln_max(list->widest_sorted, p->columns);
+    return item.order ? PLN_OK
+                      : pln_fail(PLN_ERROR_UNSUPPORTED,
+                                 "%s has act-order (desc_act, or actorder by group), which is not "
+                                 "supported there",
+                                 item.info->name);
+}
+
 void pln_want(pln_weight_list *list, pln_wanted_weight item) {
+    if (!list->status)
+        list->status = plan_order(list, item);
     if (list->status)
         return;
     pln_shape whole = item.info->shape, shape = whole;
@@ -296,12 +312,16 @@ static pln_status apply_negated_exp(pln_tensor *vector) {
     return status;
 }
 
-static pln_status load_item(const pln_weight_list *list, const pln_wanted_weight *item) {
+static pln_status load_item(pln_weight_list *list, const pln_wanted_weight *item) {
     const char *name = item->info->name;
     const pln_checkpoint *from = list->checkpoint;
+    if (item->order)
+        PLN_TRY(pln_in_context(
+            pln_load_input_order(&list->orders, from, name, list->device, item->order), name));
+    const int32_t *order = item->order && *item->order ? (*item->order)->columns : NULL;
     pln_status status;
-    if (item->runs.count || pln_count_own(&item->own, 0))
-        status = pln_checkpoint_load_runs(from, name, item->runs, &item->own, item->packed,
+    if (order || item->runs.count || pln_count_own(&item->own, 0))
+        status = pln_checkpoint_load_runs(from, name, item->runs, &item->own, order, item->packed,
                                           list->device, item->slot);
     else if (item->packed)
         status = pln_checkpoint_load_weight(from, name, list->device, NULL, item->slot);
@@ -348,6 +368,7 @@ void pln_weight_list_free(pln_weight_list *list) {
     }
     for (size_t i = 0; i < list->cache_count; i++)
         pln_expert_cache_free(list->caches[i].made);
+    pln_free_input_orders(list->orders);
     free(list->caches);
     free(list->items);
     *list = (pln_weight_list){0};

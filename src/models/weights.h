@@ -6,6 +6,7 @@
 #include <planish/model.h>
 
 #include "formats/checkpoint.h"
+#include "models/input_order.h"
 
 /* One of the caches that serve experts in host memory. */
 typedef struct pln_planned_cache {
@@ -28,6 +29,7 @@ typedef struct pln_wanted_weight {
     pln_own_rows own;                 /* of those */
     struct pln_projection *linear;    /* whose weight this is, if an adapter may change it */
     struct pln_projection *stack;     /* likewise, for a stack of matrices */
+    const pln_input_order **order;    /* where that goes, if the weight's user can sort its input */
     struct pln_computed_weight *made; /* see pln_want_computed */
 } pln_wanted_weight;
 
@@ -45,6 +47,8 @@ typedef struct pln_weight_list {
     uint64_t least_bytes;  /* on the device, if that was tried and they still do not fit; else 0 */
     pln_planned_cache *caches;
     size_t cache_count;
+    pln_input_order *orders;
+    int64_t widest_sorted; /* the most columns of any weight with act-order */
 } pln_weight_list;
 
 static inline uint64_t pln_resident_bytes(const pln_weight_list *list) {

@@ -33,8 +33,8 @@ static void write_scratch(const char *name, const uint8_t *data, size_t size, ch
     REQUIRE(file && fwrite(data, 1, size, file) == size && fclose(file) == 0);
 }
 
-/* A tensor that opened as loadable must load. Only GPTQ, AWQ and matrices' own scales leave checks
- * of their data for later. */
+/* A tensor that opened as loadable must load. Only GPTQ, AWQ, a g_idx and matrices' own scales
+ * leave checks of their data for later. */
 static void read_tensor(const pln_checkpoint *checkpoint, const pln_tensor_info *info) {
     REQUIRE(pln_checkpoint_find(checkpoint, info->name) == info && strlen(info->type) > 0);
     int64_t elements = 1, columns = 1;
@@ -49,6 +49,7 @@ static void read_tensor(const pln_checkpoint *checkpoint, const pln_tensor_info 
     pln_status status =
         pln_checkpoint_read_rows(checkpoint, info->name, 0, elements / columns, PLN_F32, values);
     bool may_refuse = strncmp(info->type, "gptq", 4) == 0 || strncmp(info->type, "awq", 3) == 0 ||
+                      strstr(pln_last_error(), "g_idx") ||
                       info->encoding.scale_type == PLN_SCALE_E4M3 ||
                       info->encoding.scale_type == PLN_SCALE_E4M3_BY_ROW;
     REQUIRE(status == PLN_OK ||

@@ -99,6 +99,7 @@ static pln_value record_decoder(pln_graph *g, const pln_encoder *encoder,
                      .context_length = encoder->settings.max_tokens,
                      .slot_rows = {.slot_ids = owners, .positions = positions},
                      .rope_positions = positions,
+                     .sorted = &(pln_sorted_input){0},
                      .normed = &normed};
     for (int kind = 0; kind < PLN_LAYER_KINDS; kind++)
         pass.caches[kind] = encoder->caches[kind];

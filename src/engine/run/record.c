@@ -185,7 +185,8 @@ static void record(recorder *r) {
                      .network = &r->context->model->network,
                      .context_length = r->context->options.context_length,
                      .images.features = features,
-                     .adapters = &adapters};
+                     .adapters = &adapters,
+                     .sorted = &(pln_sorted_input){0}};
     if (key.adapters)
         adapters.chosen =
             key.body_rows ? body_column(r, PLN_BODY_ADAPTERS, PLN_I32, PLN_SHAPE(key.body_rows))

@@ -21,7 +21,6 @@ static pln_status read_awq_settings(pln_quantized *q) {
     return PLN_OK;
 }
 
-/* With desc_act, each group's columns lie scattered through the row. */
 static pln_status read_gptq_settings(pln_quantized *q, bool is_grouped) {
     const pln_json *settings = q->settings;
     const char *format =
@@ -32,11 +31,8 @@ static pln_status read_gptq_settings(pln_quantized *q, bool is_grouped) {
     if (!is_first && strcasecmp(format, "gptq_v2") != 0)
         return pln_fail(PLN_ERROR_UNSUPPORTED,
                         "GPTQ's checkpoint_format \"%.20s\" is not supported", format);
-    if (is_grouped && pln_json_is_true(pln_json_get(settings, "desc_act")) &&
-        !pln_json_is_true(pln_json_get(settings, "static_groups")))
-        return pln_fail(
-            PLN_ERROR_UNSUPPORTED,
-            "GPTQ with desc_act (act-order) is not supported: use a checkpoint without it");
+    q->packing.is_act_order = is_grouped && pln_json_is_true(pln_json_get(settings, "desc_act")) &&
+                              !pln_json_is_true(pln_json_get(settings, "static_groups"));
     q->packing.codes = PLN_CODES_GPTQ;
     q->packing.zero_layout = is_first ? PLN_ZEROS_LESS_ONE : PLN_ZEROS_IN_WORDS;
     q->packing.symmetric = pln_json_is_true(pln_json_get(settings, "sym"));
@@ -80,6 +76,8 @@ pln_status pln_join_gptq(pln_quantized *q, bool is_awq) {
         !pln_has_shape(zeros, PLN_SHAPE(groups, p->rows * bits / 32)) ||
         (order && !(pln_has_type(order, "i32") && pln_has_shape(order, PLN_SHAPE(p->columns)))))
         return pln_fail(PLN_ERROR_FORMAT, "its scales, qzeros and g_idx do not fit it");
+    if (p->is_act_order && !order)
+        return pln_fail(PLN_ERROR_FORMAT, "the config says desc_act, but it has no g_idx");
     p->zeros = pln_take_part(q->codes, zeros);
     p->column_groups = pln_take_part(q->codes, order);
     PLN_TRY(pln_take_float_scales(q, scales));

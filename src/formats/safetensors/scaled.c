@@ -155,13 +155,10 @@ static pln_status join_fp4(pln_quantized *q, pln_stored_tensor *scales, const in
     return pln_finish_quantized(q, (pln_encoding){PLN_E2M1_ENCODING}, is_nv ? "nvfp4" : "mxfp4");
 }
 
-pln_status pln_join_scaled(pln_quantized *q, pln_stored_tensor *scales) {
+static pln_status join_codes(pln_quantized *q, pln_stored_tensor *scales) {
     const pln_shape *shape = &q->codes->info.shape;
     if (shape->rank < 2 || pln_element_count(*shape) == 0)
         return pln_fail(PLN_ERROR_FORMAT, "it has scales, but is no matrix");
-    if (pln_quantized_part(q, "_g_idx"))
-        return pln_fail(PLN_ERROR_UNSUPPORTED,
-                        "actorder by group is not supported: use a checkpoint without it");
     q->packing.rows = shape->dims[shape->rank - 2];
     q->packing.columns = shape->dims[shape->rank - 1];
     int64_t grid[2] = {1, 1};
@@ -176,4 +173,17 @@ pln_status pln_join_scaled(pln_quantized *q, pln_stored_tensor *scales) {
         return join_integers(q, scales, grid);
     return pln_fail(PLN_ERROR_UNSUPPORTED, "quantised weights stored as %s are not supported",
                     q->codes->info.type);
+}
+
+/* compressed-tensors keeps a g_idx only with actorder by group. */
+pln_status pln_join_scaled(pln_quantized *q, pln_stored_tensor *scales) {
+    pln_stored_tensor *order = pln_quantized_part(q, "_g_idx");
+    q->packing.column_groups = pln_take_part(q->codes, order);
+    q->packing.is_act_order = order != NULL;
+    PLN_TRY(join_codes(q, scales));
+    if (order && !(q->codes->info.shape.rank == 2 && pln_has_type(order, "i32") &&
+                   pln_has_shape(order, PLN_SHAPE(q->packing.columns))))
+        return pln_fail(PLN_ERROR_FORMAT,
+                        "its g_idx (actorder) must be an i32 for each column of one matrix");
+    return PLN_OK;
 }

@@ -90,6 +90,11 @@ static pln_status stack_separate(const experts *e, const char *projection) {
         pln_stored_tensor *matrix = find_expert(e, i, projection);
         matrices[i] = *matrix;
         matrix->data.file = NULL;
+        if (matrix->packing && matrix->packing->is_act_order)
+            return pln_fail(PLN_ERROR_UNSUPPORTED,
+                            "%s: experts with act-order (desc_act, or actorder by group) are not "
+                            "supported: use a checkpoint without it",
+                            matrix->info.name);
         if (matrices[i].matrix_scales.file)
             matrices[i].info.encoding.scale_type = PLN_SCALE_E4M3_BY_ROW;
         if (!can_stack(&matrices[0], &matrices[i]))

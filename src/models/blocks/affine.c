@@ -5,13 +5,21 @@
 
 void pln_want_affine(pln_weight_list *list, const char *parent, const char *name, pln_shape shape,
                      pln_affine *affine) {
-    char module[112];
+    char module[112], weight[128];
     snprintf(module, sizeof module, "%s.%s", parent, name);
-    pln_want_weight(list, module, "weight", shape, &affine->weight);
+    snprintf(weight, sizeof weight, "%s.weight", module);
+    const pln_tensor_info *info = pln_expect_tensor(list, weight, shape);
+    bool is_linear = shape.rank > 1;
+    if (info)
+        pln_want(list, (pln_wanted_weight){.info = info,
+                                           .slot = &affine->weight,
+                                           .packed = is_linear,
+                                           .order = is_linear ? &affine->order : NULL});
     pln_want_weight(list, module, "bias", PLN_SHAPE(shape.dims[0]), &affine->bias);
 }
 
 pln_value pln_affine_linear(pln_graph *g, pln_value x, pln_affine affine) {
+    x = pln_sort_input(g, x, affine.order);
     return pln_add(g, pln_linear(g, x, pln_input(g, affine.weight)), pln_input(g, affine.bias));
 }
 

@@ -9,6 +9,7 @@
 
 typedef struct pln_affine {
     pln_tensor *weight, *bias;
+    const pln_input_order *order; /* in which a linear takes its input; or NULL */
 } pln_affine;
 
 /* Lists `parent`.`name`'s weight, and its bias, which has the weight's first size. */

@@ -48,10 +48,20 @@ static pln_value adapt(const pln_pass *pass, pln_value x, pln_value y, pln_lora 
     return pln_add(g, wide, y);
 }
 
+static pln_value sort_once(const pln_pass *pass, pln_value x, const pln_input_order *order) {
+    if (!order)
+        return x;
+    pln_sorted_input *latest = pass->sorted;
+    if (latest->order != order || latest->x.index != x.index)
+        *latest = (pln_sorted_input){order, x, pln_sort_input(pass->g, x, order)};
+    return latest->result;
+}
+
 pln_value pln_project(const pln_pass *pass, pln_value x, pln_projection projection) {
     pln_graph *g = pass->g;
     x = pln_gather_parts(pass, x, projection.inputs);
-    pln_value y = pln_linear(g, x, pln_input(g, projection.weight));
+    pln_value sorted = sort_once(pass, x, projection.order); /* adapters take x as it is */
+    pln_value y = pln_linear(g, sorted, pln_input(g, projection.weight));
     if (projection.bias)
         y = pln_add(g, y, pln_input(g, projection.bias));
     if (projection.adapter.up)

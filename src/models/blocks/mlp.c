@@ -130,7 +130,8 @@ pln_value pln_project_each(const pln_pass *pass, pln_value x, pln_projection sta
                            pln_value chosen) {
     pln_graph *g = pass->g;
     pln_expert_options options = {.bias = stack.bias ? pln_input(g, stack.bias) : PLN_NONE};
-    pln_value y = pln_expert_linear_with(g, x, pln_input(g, stack.weight), chosen, &options);
+    pln_value sorted = pln_sort_input(g, x, stack.order);
+    pln_value y = pln_expert_linear_with(g, sorted, pln_input(g, stack.weight), chosen, &options);
     if (stack.adapter.up)
         y = pln_add(g, adapt_each(pass, x, stack.adapter, chosen), y);
     if (stack.named.up && pass->adapters->chosen.index)

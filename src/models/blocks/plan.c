@@ -52,7 +52,9 @@ static void want_parts(pln_planner *p, const source *s, const char *name, bool i
     for (const pln_weight_spec *part = s->parts; info && part < s->end; part++) {
         runs.first += runs.count;
         runs.count = p->sizes[part->shape[0]] / turns;
-        void *projection = part->is_projection && !is_bias ? (char *)into + part->offset : NULL;
+        pln_projection *projection =
+            part->is_projection && !is_bias ? (void *)((char *)into + part->offset) : NULL;
+        bool multiplies = projection && (is_linear(s) || s->shape.rank == 3);
         if (projection)
             pln_plan_gathering(p, part, projection);
         pln_want(list,
@@ -63,6 +65,7 @@ static void want_parts(pln_planner *p, const source *s, const char *name, bool i
                                      .packed = projection != NULL,
                                      .linear = is_linear(s) ? projection : NULL,
                                      .stack = s->shape.rank == 3 ? projection : NULL,
+                                     .order = multiplies ? &projection->order : NULL,
                                      .negated_exp = part->negated_exp,
                                      .runs = s->end - s->parts > 1 ? runs : (pln_row_runs){0}});
     }

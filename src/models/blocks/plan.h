@@ -111,10 +111,11 @@ typedef struct pln_lora {
 
 typedef struct pln_projection {
     pln_tensor *weight;
-    pln_tensor *bias;        /* or NULL */
-    pln_lora adapter;        /* of every row */
-    pln_lora named;          /* of all the adapters that a row may choose */
-    pln_cut inputs, outputs; /* where ranks have parts of them, which it gathers */
+    pln_tensor *bias;             /* or NULL */
+    const pln_input_order *order; /* in which the weight takes its input; or NULL */
+    pln_lora adapter;             /* of every row */
+    pln_lora named;               /* of all the adapters that a row may choose */
+    pln_cut inputs, outputs;      /* where ranks have parts of them, which it gathers */
 } pln_projection;
 
 /* The member of a struct that a weight loads into: a pln_projection takes a packed matrix or stack,

@@ -13,7 +13,7 @@ from tiny_models import TOKENS, Recipe
 WIDE = dict(num_hidden_layers=1, q_lora_rank=128, v_head_dim=96, intermediate_size=128)
 
 
-@pytest.mark.parametrize("name", ["ct-fp8-block", "ct-w4", "ct-nvfp4", "awq"])
+@pytest.mark.parametrize("name", ["ct-fp8-block", "ct-w4", "ct-nvfp4", "awq", "ct-w4-act"])
 def test_a_quantised_folder_matches_transformers(tmp_path, device, name):
     recipe = Recipe("deepseek_v3", MLA | WIDE, dtype="float16")
     decoded = quantized_models.write_quantized(tmp_path, recipe, quantized_models.RECIPES[name][1])

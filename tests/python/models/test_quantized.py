@@ -102,7 +102,7 @@ def scheme(**weights):
 @pytest.mark.parametrize(
     "name, settings, cause",
     [
-        ("gptq4", dict(desc_act=True), "desc_act"),
+        ("gptq4", dict(desc_act=True), "experts with act-order (desc_act"),
         ("gptq4", dict(checkpoint_format="marlin"), '"marlin" is not supported'),
         ("gptq4", dict(checkpoint_format="gptq_v2"), "zero points are not all 8"),
         ("gptq4-zeros", dict(sym=True), "zero points are not all 8"),
@@ -129,7 +129,11 @@ def test_a_setting_is_refused_by_name(tmp_path, name, settings, cause):
 @pytest.mark.parametrize(
     "name, part, source, change, cause",
     [
-        ("gptq4", "g_idx", "g_idx", lambda x: x.flip(0), "g_idx puts the columns in another order"),
+        ("gptq4-act", "g_idx", "g_idx", lambda x: x + 1, "names group 2, and there are 2"),
+        ("gptq4-act", "g_idx", "g_idx", lambda x: x - 1, "names group -1"),
+        ("gptq4", "g_idx", "g_idx", lambda x: x // 2, "group 0 has more than its 128 columns"),
+        ("gptq8-act-zeros", "g_idx", "g_idx", lambda x: x[1:], "g_idx do not fit"),
+        ("ct-w4-act", "weight_g_idx", "weight_g_idx", lambda x: x * 0, "g_idx is damaged"),
         ("ct-w4", "weight_g_idx", "weight_shape", lambda x: x, "actorder"),
         ("ct-w4-zeros", "weight_zero_point", "weight_zero_point", lambda x: x[1:], "zero points"),
         ("modelopt-nvfp4", "pre_quant_scale", "input_scale", lambda x: x, "pre_quant_scale"),

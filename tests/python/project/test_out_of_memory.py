@@ -86,6 +86,12 @@ def test_pytorchs_quantised_weights():
     sweep("checkpoint", kept_model(quantized_models, "awq"), "model.layers.1.mlp.up_proj.weight")
 
 
+def test_act_order():
+    folder = kept_model(quantized_models, "ct-w4-act")
+    sweep("load", folder)
+    sweep("checkpoint", folder, "model.layers.0.mlp.down_proj.weight")
+
+
 def test_an_adapter_and_longrope(tmp_path):
     shapes = dict(lora_a=(128, 2), lora_b=(2, 384))
     sweep_adapter(tmp_path, "phi4-mini-gguf", "model.layers.0.mlp.gate_up_proj", shapes)

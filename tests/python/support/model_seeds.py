@@ -65,7 +65,25 @@ def with_adapters(files, peft, mlx):
         yield files | {name: json.dumps(value).encode() for name, value in texts.items()}
 
 
+def with_act_order(files):
+    """The first layer's down_proj, as GPTQ stores it."""
+    tensors = json.loads(files[WEIGHTS])
+    tensors = {k: (x["dtype"], x["shape"]) for k, x in tensors.items() if k != "__metadata__"}
+    module = "model.layers.0.mlp.down_proj"
+    rows, columns = tensors.pop(f"{module}.weight")[1]
+    parts = dict(qweight=("I32", [columns // 8, rows]), g_idx=("I32", [columns]))
+    parts |= dict(qzeros=("I32", [columns // 32, rows // 8]), scales=("F16", [columns // 32, rows]))
+    header = safetensors_header(tensors | {f"{module}.{k}": x for k, x in parts.items()})[0]
+    config = json.loads(files["config.json"])
+    config["quantization_config"] = dict(quant_method="gptq", desc_act=True)
+    return files | {
+        "config.json": json.dumps(config).encode(),
+        WEIGHTS: json.dumps(header).encode(),
+    }
+
+
 def seeds():
+    yield with_act_order(files_of(model("phi3")))
     yield from (files_of(model(name)) for name in DECODERS)
     yield from adapters_for(files_of(model("phi3")))
     yield from adapters_for_stacks(files_of(model("deepseek3-unusual")))

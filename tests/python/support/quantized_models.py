@@ -23,6 +23,8 @@ EXPERTS = dict(num_experts=3, num_experts_per_tok=2, moe_intermediate_size=128, 
 MOE = Recipe("qwen3_moe", WIDE | EXPERTS)
 MOE_F16 = Recipe("qwen3_moe", WIDE | EXPERTS, dtype="float16")
 JOINED = Recipe("phi3", WIDE | dict(head_dim=32, num_hidden_layers=1), dtype="float16")
+DENSE = Recipe("qwen2", WIDE | dict(head_dim=32), dtype="float16")
+UNEVEN = Recipe("phi3", JOINED.settings | dict(intermediate_size=352), dtype="float16")
 
 
 def words(*shape):
@@ -52,20 +54,27 @@ def fp8(weight, block):
     return parts, None, dict(quant_method="fp8", weight_block_size=block)
 
 
-def gptq(weight, bits, group, sym, version="gptq"):
+def shuffled(columns):
+    """Act-order follows a linear's input, so here linears of one width have the same."""
+    import torch
+
+    return torch.randperm(columns, generator=torch.Generator().manual_seed(columns))
+
+
+def gptq(weight, bits, group, sym, version="gptq", order=None):
     import torch
     from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32
 
     rows, columns = weight.shape
     size = columns if group < 0 else group
-    zeros = torch.randint(-3, 4, (columns // size, rows), dtype=torch.int8) * (not sym)
+    zeros = torch.randint(-3, 4, (-(-columns // size), rows), dtype=torch.int8) * (not sym)
     parts = dict(
         qweight=words(columns * bits // 32, rows),
         qzeros=pack_to_int32(zeros - int(version == "gptq"), bits).contiguous(),
         scales=scales_near(3 * weight.float().std() / 2**bits, *zeros.shape).to(weight.dtype),
-        g_idx=torch.arange(columns, dtype=torch.int32) // size,
+        g_idx=(order or torch.arange)(columns).int() // size,
     )
-    settings = dict(bits=bits, group_size=group, sym=sym, desc_act=group < 0)
+    settings = dict(bits=bits, group_size=group, sym=sym, desc_act=group < 0 or bool(order))
     return parts, None, settings | dict(quant_method="gptq", checkpoint_format=version)
 
 
@@ -130,6 +139,21 @@ def compressed(weight, preset, format, **changes):
     return parts, decoded.float(), settings
 
 
+def actorder(weight, preset):
+    """compressed-tensors has dropped g_idx, so it gets the columns as they are once sorted."""
+    import torch
+    from compressed_tensors.compressors.pack_quantized import helpers
+
+    parts, decoded, settings = compressed(weight, preset, "pack-quantized")
+    scheme = settings["config_groups"]["group_0"]["weights"]
+    scheme["actorder"], bits = "group", scheme["num_bits"]
+    places = shuffled(weight.shape[1])
+    codes = helpers.unpack_from_int32(parts["weight_packed"], bits, weight.shape)
+    parts["weight_packed"] = helpers.pack_to_int32(codes[:, places], bits)
+    parts["weight_g_idx"] = (places // scheme["group_size"]).to(torch.int32)
+    return parts, decoded[:, places], settings
+
+
 def modelopt(weight):
     """NVFP4 under NVIDIA's names, with nothing about it in config.json."""
     parts, decoded, _ = compressed(weight, "NVFP4A16", "nvfp4-pack-quantized")
@@ -152,6 +176,9 @@ RECIPES = {
     "gptq4-zeros": (JOINED, partial(gptq, bits=4, group=128, sym=False)),
     "gptq8": (JOINED, partial(gptq, bits=8, group=128, sym=True)),
     "gptq8-v2-channel": (MOE, partial(gptq, bits=8, group=-1, sym=False, version="gptq_v2")),
+    "gptq4-act": (DENSE, partial(gptq, bits=4, group=128, sym=True, order=shuffled)),
+    "gptq8-act-zeros": (UNEVEN, partial(gptq, bits=8, group=64, sym=False, order=shuffled)),
+    "ct-w4-act": (JOINED, partial(actorder, preset="W4A16_ASYM")),
     "ct-w4": (MOE, scheme("W4A16", "pack-quantized")),
     "ct-w4-zeros": (JOINED, scheme("W4A16_ASYM", "pack-quantized")),
     "ct-w8-channel": (MOE, scheme("W8A16", "pack-quantized", strategy="channel", group_size=None)),

@@ -204,6 +204,22 @@ def pytorch_quantised_seeds(rng):
             yield "\0".join(texts).encode() + rng.randbytes(size)
 
 
+def act_order_seeds(rng):
+    """Random bytes would never be a sound g_idx. The last group of one is short."""
+    scheme = {"g": {"weights": {"num_bits": 4, "group_size": 16}}}
+    gptq = {"qweight": ("I32", [12, 4]), "qzeros": ("I32", [2, 1]), "scales": ("F16", [2, 4])}
+    packed = {"weight_packed": ("I32", [3, 6]), "weight_scale": ("BF16", [3, 3])}
+    for settings, parts, order, group in [
+        (dict(quant_method="gptq", desc_act=True, group_size=32), gptq, "g_idx", 32),
+        (dict(quant_method="compressed-tensors", config_groups=scheme), packed, "weight_g_idx", 16),
+    ]:
+        tensors = {f"a.{k}": v for k, v in ({order: ("I32", [48])} | parts).items()}
+        header, size = safetensors_header(tensors)
+        groups = struct.pack("<48i", *(place // group for place in rng.sample(range(48), 48)))
+        texts = [json.dumps({"quantization_config": settings}), "", json.dumps(header), ""]
+        yield "\0".join(texts).encode() + groups + rng.randbytes(size - len(groups))
+
+
 def safetensors_seeds(rng):
     modes = [("affine", bits, 32) for bits in (2, 3, 4, 5, 6, 8)]
     modes += [("mxfp4", 4, 32), ("nvfp4", 4, 16), ("mxfp8", 8, 32)]
@@ -221,6 +237,7 @@ def safetensors_seeds(rng):
     yield from safetensors_view_seeds(rng)
     yield from safetensors_family_seeds(rng)
     yield from pytorch_quantised_seeds(rng)
+    yield from act_order_seeds(rng)
     config = b'{"quantization_config": {"quant_method": "awq"}}'
     yield config + bytes(3) + zeros_safetensors({"a.qweight": ("F32", [1])})
 
