@@ -125,8 +125,10 @@ static void pass_warning(void *user, const char *message) {
 
 static pln_status read_together(loading *l) {
     pln_link *link = l->model->link;
-    pln_model_options reading = {
-        .on_progress = meet_while_reading, .on_warning = pass_warning, .user = l};
+    pln_model_options reading = l->options;
+    reading.on_progress = meet_while_reading;
+    reading.on_warning = pass_warning;
+    reading.user = l;
     l->next_meeting = pln_seconds() + 1;
     pln_status status = pln_model_read(l->model, &reading);
     if (l->heard) { /* cancelling has replaced its message */

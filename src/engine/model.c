@@ -3,6 +3,7 @@
 #include "engine/fit.h"
 #include "formats/checkpoint.h"
 #include "models/adapter.h"
+#include "models/adapter_head.h"
 #include "support/try.h"
 
 #include <math.h>
@@ -124,6 +125,14 @@ static void warn_of_host_experts(const pln_model *model, progress *p) {
     report_warning(p, message);
 }
 
+static pln_status check_saved_heads(const pln_network *network, const pln_model_options *options) {
+    if (options->adapter)
+        PLN_TRY(pln_check_saved_head(network, options->adapter));
+    for (size_t i = 0; i < options->adapter_count; i++)
+        PLN_TRY(pln_check_saved_head(network, options->adapters[i].folder));
+    return PLN_OK;
+}
+
 pln_status pln_model_read(pln_model *model, const pln_model_options *options) {
     const pln_weight_list *weights = &model->network.weights;
     progress p = {.options = options, .total = weights->device_bytes + tower_bytes(model)};
@@ -132,6 +141,8 @@ pln_status pln_model_read(pln_model *model, const pln_model_options *options) {
     pln_model_options reporting = {
         .on_progress = report_progress, .on_warning = report_warning, .user = &p};
     pln_status status = pln_network_load(&model->network, &reporting);
+    if (!status)
+        status = check_saved_heads(&model->network, options);
     p.before = weights->device_bytes;
     return status || !runs_tower(model) ? status : pln_vision_load(&model->vision, &reporting);
 }

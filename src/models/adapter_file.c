@@ -1,6 +1,7 @@
 #include "models/adapter_file.h"
 
 #include "formats/listing.h"
+#include "models/adapter_head.h"
 #include "models/family.h"
 
 #include <math.h>
@@ -153,8 +154,8 @@ static pln_status read_matrix(const adapter *a, matrix m, pln_row_runs runs, dou
 
 pln_status pln_adapter_file_find(adapter *a, pln_wanted_weight item) {
     char module[NAME_SIZE - 16];
-    (void)snprintf(module, sizeof module, "%.*s",
-                   (int)(strlen(item.info->name) - strlen(".weight")), item.info->name);
+    const char *name = item.info == a->network->head ? "lm_head.weight" : item.info->name;
+    (void)snprintf(module, sizeof module, "%.*s", (int)(strlen(name) - strlen(".weight")), name);
     matrix down = a->down = find_matrix(a, module, a->is_mlx ? "lora_a" : "lora_A.weight");
     matrix up = a->up = find_matrix(a, module, a->is_mlx ? "lora_b" : "lora_B.weight");
     if (!down.info && !up.info)
@@ -174,6 +175,9 @@ pln_status pln_adapter_file_find(adapter *a, pln_wanted_weight item) {
                         "%s cannot be adapted, as GGUF has its heads in another order: use the "
                         "model's Hugging Face or MLX files",
                         module);
+    const pln_tensor_info *saved = pln_checkpoint_find(a->file, PLN_SAVED_HEAD);
+    if (saved && item.info == a->network->head)
+        *used_flag(a, saved) = true; /* loading compares it with the model's */
     a->scale = pln_adapter_file_scale(a, module, down.rows);
     return PLN_OK;
 }

@@ -55,6 +55,7 @@ typedef struct pln_network {
         *reordered; /* part of the names of linears whose rows are not in their usual order */
     bool images_see_ahead; /* in sliding layers, an image's token sees the whole image */
     pln_weight_list weights;
+    const pln_tensor_info *head; /* among those: the embedding, if it is tied */
     /* Where ranks share out tokens or experts: each one's i32 number among this rank's own. Another
      * rank's token is 0, as is its f32 flag, and its expert is -1. */
     pln_tensor *token_numbers, *token_is_own, *expert_numbers;

@@ -67,6 +67,18 @@ static bool is_tied(const pln_network *network, pln_config config, const char *e
     return !head || !table || look_alike(checkpoint, head, table, network);
 }
 
+/* An adapter's pair for lm_head applies to a tied embedding too, but only where that is the head.
+ */
+static void note_head(pln_network *network, pln_projection *head) {
+    pln_weight_list *list = &network->weights;
+    for (pln_wanted_weight *item = list->items; item < list->items + list->count; item++) {
+        if (item->slot == &head->weight) {
+            item->linear = head;
+            network->head = item->info;
+        }
+    }
+}
+
 void pln_want_ends(pln_planner *p, const pln_weight_spec *table, pln_ends *ends) {
     pln_weight_list *list = &p->network->weights;
     if (*p->config.status || list->status)
@@ -74,6 +86,8 @@ void pln_want_ends(pln_planner *p, const pln_weight_spec *table, pln_ends *ends)
     bool tied = p->network->headless || is_tied(p->network, p->config, table->name);
     p->sizes[PLN_UNTIED] = tied ? 0 : p->sizes[PLN_VOCABULARY];
     pln_want_table(p, -1, table, ends);
+    if (!list->status)
+        note_head(p->network, tied ? &ends->embedding : &ends->head);
     if (!tied)
         pln_note_looked_up(p, &ends->embedding);
 }

@@ -21,6 +21,7 @@ CHAT = "/v1/chat/completions"
         ("phi3", dict(use_rslora=True, target_modules=["qkv_proj", "gate_up_proj", "lm_head"])),
         ("qwen3.5-text", dict(rank_pattern={"q_proj": 16}, alpha_pattern={"1.mlp.up_proj": 30})),
         ("lfm2-old", {}),
+        ("gemma3", dict(target_modules=["q_proj", "lm_head"])),  # which is tied
         ("gemma4-dense", {}),
     ],
 )
@@ -185,12 +186,37 @@ def test_a_setting_is_refused_by_name(adapter, tmp_path, changes, cause):
     "settings, cause",
     [
         (dict(modules_to_save=["lm_head"]), "lm_head.weight cannot be applied"),
-        (dict(target_modules=["embed_tokens"]), "embed_tokens.lora_embedding_A cannot be applied"),
+        (dict(target_modules=["embed_tokens"]), "embed_tokens.base_layer.weight cannot be applied"),
     ],
 )
 def test_a_tensor_that_would_not_be_applied_is_refused(tmp_path, settings, cause):
     write_peft(tmp_path, load_judge(model("phi3")), **settings)
     assert cause in refused("phi3", tmp_path)
+
+
+def test_a_saved_head_must_be_the_models(tmp_path):
+    import torch
+    from package import planish
+    from safetensors.torch import load_file, save_file
+
+    write_peft(tmp_path, load_judge(model("gemma3")), target_modules=["lm_head"])
+    asked = [model("gemma3"), PROMPT, "--adapter", tmp_path, "--device"]
+    expected = logits(*asked, "cpu")
+    file, key = tmp_path / "adapter_model.safetensors", "base_model.model.lm_head.base_layer.weight"
+    stored = load_file(file)
+    head = stored[key]
+    save_file(stored | {key: head.half()}, file)  # as if trained in f16
+    for split in ("tensors", "layers"):
+        assert logits(*asked, "cpu,cpu", "--split", split).tobytes() == expected.tobytes()
+
+    trained = head.clone()
+    trained[-1, -1] += 0.01
+    for other in (head[1:], head.to(torch.int32), trained):
+        save_file(stored | {key: other}, file)
+        assert "save_embedding_layers=False" in refused("gemma3", tmp_path)
+    assert "differs" in refusal("logits", asked[0], "--tokens", 1, "-o", "-", *asked[2:], "cpu,cpu")
+    with pytest.raises(planish.Error, match="differs from the model's head"):
+        planish.load(model("gemma3"), device="cpu", adapters=dict(a=tmp_path))
 
 
 def test_a_damaged_adapter_is_refused(tmp_path):

@@ -103,6 +103,14 @@ def test_an_adapter_of_experts(tmp_path):
     sweep_adapter(tmp_path, "lfm2-moe", "model.layers.1.feed_forward.switch_mlp.up_proj", shapes)
 
 
+def test_an_adapter_with_a_copy_of_the_head(tmp_path):
+    from adapters import write_peft
+    from tiny_models import load_judge
+
+    write_peft(tmp_path, load_judge(family_model("phi3")), target_modules=["lm_head"])
+    sweep("load", family_model("phi3"), tmp_path)
+
+
 def sweep_adapter(tmp_path, name, module, shapes):
     import numpy as np
     from safetensors.numpy import save_file

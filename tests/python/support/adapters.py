@@ -18,7 +18,7 @@ def write_peft(folder, judge, **settings):
     torch.manual_seed(0)
     usual = dict(r=5, lora_alpha=7, target_modules="all-linear", init_lora_weights=False)
     adapted = peft.get_peft_model(judge, peft.LoraConfig(**usual | settings)).eval()
-    adapted.save_pretrained(folder, save_embedding_layers=False)
+    adapted.save_pretrained(folder)
     with torch.no_grad():
         return judge_logits(adapted, PROMPT)
 

@@ -41,6 +41,9 @@ def adapters_for(files):
         peft[f"base_model.model.{module}.lora_A.weight"] = "F16", [2, columns]
         peft[f"base_model.model.{module}.lora_B.weight"] = "F16", [rows, 2]
         mlx |= {f"{module}.lora_a": ("F32", [columns, 2]), f"{module}.lora_b": ("F32", [2, rows])}
+    rows, columns = tensors["lm_head.weight"]["shape"]
+    head = dict(lora_A=[2, columns], lora_B=[rows, 2], base_layer=[rows, columns])
+    peft |= {f"base_model.model.lm_head.{k}.weight": ("F16", x) for k, x in head.items()}
     return with_adapters(files, peft, mlx)
 
 
