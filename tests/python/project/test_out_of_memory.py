@@ -86,6 +86,12 @@ def test_pytorchs_quantised_weights():
     sweep("checkpoint", kept_model(quantized_models, "awq"), "model.layers.1.mlp.up_proj.weight")
 
 
+def test_act_order():
+    folder = kept_model(quantized_models, "ct-w4-act")
+    sweep("load", folder)
+    sweep("checkpoint", folder, "model.layers.0.mlp.down_proj.weight")
+
+
 def test_an_adapter_and_longrope(tmp_path):
     shapes = dict(lora_a=(128, 2), lora_b=(2, 384))
     sweep_adapter(tmp_path, "phi4-mini-gguf", "model.layers.0.mlp.gate_up_proj", shapes)
@@ -95,6 +101,14 @@ def test_an_adapter_and_longrope(tmp_path):
 def test_an_adapter_of_experts(tmp_path):
     shapes = dict(lora_a=(6, 2, 128), lora_b=(6, 64, 2))
     sweep_adapter(tmp_path, "lfm2-moe", "model.layers.1.feed_forward.switch_mlp.up_proj", shapes)
+
+
+def test_an_adapter_with_a_copy_of_the_head(tmp_path):
+    from adapters import write_peft
+    from tiny_models import load_judge
+
+    write_peft(tmp_path, load_judge(family_model("phi3")), target_modules=["lm_head"])
+    sweep("load", family_model("phi3"), tmp_path)
 
 
 def sweep_adapter(tmp_path, name, module, shapes):
