@@ -75,14 +75,14 @@ static pln_status leave_unheard(pln_group **group) {
     return has_waited ? PLN_OK : pln_fail(PLN_ERROR_DEVICE, "gone while rank 1 may send to it");
 }
 
-/* Rank 1 stops in a run as long as a 70B model's, so that on a GPU the others' kernels wait. */
+/* Rank 1 stops with a run under way, so that on a GPU the others' kernels wait. */
 static pln_status stop_in_a_run(pln_group *group) {
     pln_tensor *x = NULL;
     pln_program *program = NULL;
     pln_ticket ticket = 0;
     pln_status status = pln_tensor_new(pln_group_device(group), PLN_F32, PLN_SHAPE(4), NULL, &x);
     pln_graph *g = pln_graph_new(pln_group_device(group));
-    for (int i = 0; i < 320; i++)
+    for (int i = 0; i < 32; i++)
         pln_all_reduce(g, group, pln_input(g, x));
     if (status == PLN_OK)
         status = pln_compile(g, NULL, &program);

@@ -76,8 +76,8 @@ def test_ranks_that_share_a_card_go_through_host_memory(tmp_path, device):
     [
         ("leaves", 0, "rank 1 has left"),
         ("differs", 0, "is in a program"),
-        ("stalls", 10, "rank 1 has stalled"),
-        ("stops-running", 10, "rank 1 has died or is cut off|a GPU has stalled"),
+        ("stalls", 8, "rank 1 has stalled"),
+        ("stops-running", 8, "rank 1 has died or is cut off|a GPU has stalled"),
     ],
 )
 def test_the_other_is_told_and_the_job_ends(tmp_path, device, scene, timeout, words):

@@ -23,7 +23,7 @@ def models_root(maker):
 
 
 def kept_model(maker, name):
-    """Processes take turns to find or make a model. Those for llama.cpp's converter come together."""
+    """Processes take turns to find or make a model. Converted ones are made together."""
     is_converted = "gguf" in name or maker.__name__ == "quantized_models"
     lock = BUILD / "model-locks" / f"{maker.__name__}-{'gguf' if is_converted else name}"
     lock.parent.mkdir(exist_ok=True)
