@@ -6,6 +6,8 @@ enum { DECODE_SUBGROUPS = 8, PREFILL_SUBGROUPS = 4 };
 enum { LONE_WORKGROUPS = 256, MAX_TURNS = 4, BLOCK_BYTES = 8192, REDUCTION_BYTES = 256 };
 /* Weights with this many rows still fill a GPU if each subgroup takes twice as many. */
 enum { WIDE_WEIGHT = 8192 };
+/* For a lone row, so do those of more elements than this, and the row is prepared half as often. */
+enum { LARGE_WEIGHT = 1 << 24 };
 
 static const char NO_MATRICES[] = "a product without matrix units";
 
@@ -117,7 +119,8 @@ static bool shape_lone_row(const pln_vk_recorder *r, pln_vk_dispatch *d,
                            const pln_vk_product_arguments *a) {
     bool has_gate;
     int64_t weight_rows = a->rows * count_weight_rows(&r->kernel->product, &has_gate);
-    uint32_t breadth = has_gate ? 2 : 1, subgroup_rows = breadth * PLN_VK_PANEL_ROWS;
+    uint32_t breadth = has_gate || weight_rows * a->columns > LARGE_WEIGHT ? 2 : 1;
+    uint32_t subgroup_rows = breadth * PLN_VK_PANEL_ROWS;
     int64_t tiles = pln_ceil_div(weight_rows, DECODE_SUBGROUPS / a->segments * subgroup_rows);
     uint32_t turns = (uint32_t)pln_min(pln_ceil_div(tiles, LONE_WORKGROUPS), MAX_TURNS);
     uint32_t padded = (uint32_t)pln_round_up(a->columns, PLN_VK_STEP_COLUMNS);
@@ -130,7 +133,7 @@ static bool shape_lone_row(const pln_vk_recorder *r, pln_vk_dispatch *d,
     d->depth = padded;
     d->breadth = breadth;
     d->turns = turns;
-    d->ahead = has_gate ? 1 : pln_min(steps_a_segment(a), 2u);
+    d->ahead = breadth == 2 ? 1 : pln_min(steps_a_segment(a), 2u);
     return true;
 }
 
