@@ -172,6 +172,7 @@ static pln_status emit_gemv(pln_cuda_recorder *recorder, const pln_experts_kerne
         args->gemv.first_in_flight = args->gemv.in_flight;
     }
     launch.module = "experts_gemv";
+    launch.function = pln_cuda_kernel_for(&args->gemv.linear, false, card->is_hopper);
     launch.grid[0] = pln_ceil_div(part->panels, part->block_panels), launch.grid[1] = units;
     launch.arguments = args;
     launch.keeps_apart = launch.grid[0] * units <= card->sm_count;
@@ -207,13 +208,14 @@ static pln_status emit_grouped_gemv(pln_cuda_recorder *recorder, const pln_exper
     int64_t tasks = pln_ceil_div(panels, PLN_GROUPED_CHAINS) * args->routing.expert_count;
     int64_t blocks = pln_min(tasks, grouped_sm_blocks(card) * (int64_t)card->sm_count);
     return pln_cuda_emit(
-        recorder, &(pln_cuda_launch){.module = "grouped_gemv",
-                                     .function = pln_cuda_kernel_for(card, linear, false),
-                                     .grid = {blocks},
-                                     .threads = 32 * (PLN_GROUPED_WARPS +
-                                                      (card->is_hopper ? 1 : PLN_COPYING_WARPS)),
-                                     .shared_bytes = shared_bytes,
-                                     .arguments = args});
+        recorder,
+        &(pln_cuda_launch){.module = "grouped_gemv",
+                           .function = pln_cuda_kernel_for(linear, false, card->is_hopper),
+                           .grid = {blocks},
+                           .threads =
+                               32 * (PLN_GROUPED_WARPS + (card->is_hopper ? 1 : PLN_COPYING_WARPS)),
+                           .shared_bytes = shared_bytes,
+                           .arguments = args});
 }
 
 typedef struct grouping {

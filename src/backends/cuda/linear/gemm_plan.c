@@ -165,7 +165,7 @@ static bool is_possible(const pln_cuda_card *card, const pln_gemm_plan *plan) {
         (plan->kernel->warpgroups && plan->args.warpgroups != plan->kernel->warpgroups))
         return false;
     if (plan->kernel->needs_own_format &&
-        strcmp(pln_cuda_kernel_for(card, &plan->args.linear, true), "gemm") == 0)
+        strcmp(pln_cuda_kernel_for(&plan->args.linear, true, card->is_hopper), "gemm") == 0)
         return false;
     if (plan->args.splits > 1 && count_units(plan) > MOST_SPLIT_WAVES * card->sm_count)
         return false;
@@ -209,7 +209,7 @@ pln_cuda_launch pln_gemm_launch(const pln_cuda_card *card, const pln_gemm_plan *
     int producers =
         plan->kernel->trades_registers && card->is_hopper ? 4 : plan->args.warpgroups + 1;
     return (pln_cuda_launch){.module = plan->kernel->module,
-                             .function = pln_cuda_kernel_for(card, linear, true),
+                             .function = pln_cuda_kernel_for(linear, true, card->is_hopper),
                              .grid = {plan->blocks},
                              .threads = 32 * (4 * plan->args.warpgroups + producers),
                              .shared_bytes =

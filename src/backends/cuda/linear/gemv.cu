@@ -191,8 +191,16 @@ DEVICE void run_gemv(const pln_cuda_gemv &args) {
                       */
 }
 
+/* Only Hopper's kernels overlap. Elsewhere a block may have all of an SM's registers. */
+#if __CUDA_ARCH__ >= 900
+#define LIMITS __maxnreg__(PLN_OVERLAP_REGISTERS)
+#else
+#define LIMITS __launch_bounds__(CONSUMERS + PRODUCER_WARPS * WARP, 1)
+#endif
+
 #define GEMV_KERNEL(NAME, FORMAT, ...)                                                             \
-    KERNEL __maxnreg__(PLN_OVERLAP_REGISTERS) gemv##NAME(ARGUMENTS pln_cuda_gemv args) {           \
+    KERNEL LIMITS gemv##NAME(ARGUMENTS pln_cuda_gemv args) {                                       \
         run_gemv<FORMAT>(args);                                                                    \
     }
-FOR_EACH_FORMAT(GEMV_KERNEL, )
+GEMV_KERNEL(, PLN_ANY_FORMAT, )
+PLN_OWN_FORMATS(GEMV_KERNEL, )

@@ -129,9 +129,8 @@ pln_cuda_linear pln_cuda_linear_of(const pln_product_kernel *product) {
     return linear;
 }
 
-const char *pln_cuda_kernel_for(const pln_cuda_card *card, const pln_cuda_linear *linear,
-                                bool is_gemm) {
-    int format = card->is_hopper ? linear->parts[0].format : PLN_ANY_FORMAT;
+const char *pln_cuda_kernel_for(const pln_cuda_linear *linear, bool is_gemm, bool has_own_formats) {
+    int format = has_own_formats ? linear->parts[0].format : PLN_ANY_FORMAT;
     for (int i = 1; i < linear->part_count; i++)
         format = linear->parts[i].format == format ? format : PLN_ANY_FORMAT;
 #define MATCH(NAME, FORMAT, ...)                                                                   \

@@ -11,9 +11,9 @@ const char *pln_cuda_linear_problem(const pln_product_kernel *product);
 /* The arguments, but for the blocks and the stages. */
 pln_cuda_linear pln_cuda_linear_of(const pln_product_kernel *product);
 
-/* The name of the kernel that is compiled for the parts' format, or else for every format. */
-const char *pln_cuda_kernel_for(const pln_cuda_card *card, const pln_cuda_linear *linear,
-                                bool is_gemm);
+/* The name of the kernel that is compiled for the parts' format, or else for every format.
+ * gemv.cu has PLN_OWN_FORMATS on every card, and the other files on Hopper. */
+const char *pln_cuda_kernel_for(const pln_cuda_linear *linear, bool is_gemm, bool has_own_formats);
 
 /* lower_gemv.c */
 
@@ -24,7 +24,7 @@ const char *pln_cuda_norm_prologue_problem(const pln_product_kernel *product, in
 void pln_cuda_size_gemv_stage(pln_cuda_linear *linear, pln_cuda_part *part, int warps);
 
 /* Sizes the ring, for a block that goes through `stages` and holds `x_rows` of x, and returns the
- * block's launch without its module and grid. There are no stages if there is no room. */
+ * block's launch without its kernel and grid. There are no stages if there is no room. */
 pln_cuda_launch pln_cuda_plan_gemv_ring(const pln_cuda_card *card, pln_cuda_gemv *gemv, int stages,
                                         int x_rows);
 

@@ -9,18 +9,28 @@ enum {
     /* A ring that would be shorter in half of the shared memory takes more, for the longer one. */
     SHORTEST_RING = 3,
     LONGER_RING = 4,
-    /* As measured best on Hopper: x that is worth holding whole, a stage, a copy, and the pace. */
+    /* As measured best on Hopper: x that is worth holding whole, and the first stages' pace. */
     MAX_X_BYTES = 50 << 10,
     MAX_X_BYTES_OF_MANY =
         24 << 10, /* of more than two rows, which the GEMM serves nearly as well */
-    STAGE_BYTES = 20 << 10,
-    SHORTEST_COPY = 2048,
-    SHORTEST_CODEBOOK_COPY = 1500, /* so that a ring fits beside the staged entries */
     FIRST_IN_FLIGHT_BYTES = 40 << 10,
-    IN_FLIGHT_BYTES = 60 << 10,
-    LEAD_BYTES = 72 << 10,
-    DENSE_PACE = 165, /* percent of those two, for dense weights, whose kernels run for longer */
+    SHORTEST_CODEBOOK_COPY = 1500, /* so that a ring fits beside the staged entries */
 };
+
+/* In KiB, as measured best on an H100. Wider weights make longer kernels, whose blocks drift
+ * further apart. */
+typedef struct pace {
+    int stage, shortest_copy, in_flight, lead;
+} pace;
+
+static pace pace_of(const pln_cuda_weight *weight) {
+    static const pace narrow = {20, 2, 60, 72};
+    static const pace bytes = {20, 2, 60, 72};
+    static const pace dense = {20, 2, 99, 118};
+    if (!weight->header_bytes)
+        return dense;
+    return weight->code == PLN_CUDA_E4M3 || weight->code == PLN_CUDA_INT8 ? bytes : narrow;
+}
 
 pln_cuda_gemv pln_cuda_gemv_of(const pln_product_kernel *product) {
     int64_t columns = pln_round_up(pln_cuda_columns(product->x), 2 * PLN_TILE_COLUMNS);
@@ -41,8 +51,11 @@ const char *pln_cuda_norm_prologue_problem(const pln_product_kernel *product, in
 
 void pln_cuda_size_gemv_stage(pln_cuda_linear *linear, pln_cuda_part *part, int warps) {
     int bytes = warps * part->weight.kblock_bytes;
-    int copy = part->weight.code == PLN_CUDA_CODEBOOK ? SHORTEST_CODEBOOK_COPY : SHORTEST_COPY;
-    int64_t kblocks = pln_max(STAGE_BYTES / bytes, pln_ceil_div(copy, part->weight.kblock_bytes));
+    pace best = pace_of(&part->weight);
+    int copy =
+        part->weight.code == PLN_CUDA_CODEBOOK ? SHORTEST_CODEBOOK_COPY : best.shortest_copy << 10;
+    int64_t kblocks =
+        pln_max((best.stage << 10) / bytes, pln_ceil_div(copy, part->weight.kblock_bytes));
     part->stage_kblocks = (int)pln_min(kblocks, part->segment_kblocks);
     linear->stage_bytes =
         (int)pln_max(linear->stage_bytes, pln_round_up(part->stage_kblocks * bytes, 128));
@@ -65,15 +78,14 @@ pln_cuda_launch pln_cuda_plan_gemv_ring(const pln_cuda_card *card, pln_cuda_gemv
     if (room < SHORTEST_RING)
         room = pln_min(((int)card->shared_bytes - other_bytes) / linear->stage_bytes, LONGER_RING);
     linear->stages = (int)pln_max(pln_min(stages, pln_min(room, PLN_MAX_STAGES)), 0);
-    int pace = linear->parts[0].weight.header_bytes ? 100 : DENSE_PACE;
-    linear->lead_stages = stages_in(linear, LEAD_BYTES * pace / 100, 1);
+    pace best = pace_of(&linear->parts[0].weight);
+    linear->lead_stages = stages_in(linear, best.lead << 10, 1);
     gemv->in_flight = gemv->first_in_flight =
-        (int)pln_min(stages_in(linear, IN_FLIGHT_BYTES * pace / 100, 2), linear->stages);
+        (int)pln_min(stages_in(linear, best.in_flight << 10, 2), linear->stages);
     if (card->is_hopper)
         gemv->first_in_flight =
             (int)pln_min(stages_in(linear, FIRST_IN_FLIGHT_BYTES, 1), linear->stages);
     return (pln_cuda_launch){
-        .function = pln_cuda_kernel_for(card, linear, false),
         .threads = (PLN_LINEAR_WARPS + (card->is_hopper ? 1 : PLN_COPYING_WARPS)) * 32,
         .shared_bytes = (size_t)held_bytes + (size_t)linear->stages * linear->stage_bytes};
 }
@@ -115,7 +127,7 @@ static pln_cuda_launch plan(const pln_cuda_card *card, pln_cuda_gemv *gemv) {
         stages = (int)pln_max(stages, plan_rounds(linear, &linear->parts[i]));
     pln_cuda_launch launch =
         pln_cuda_plan_gemv_ring(card, gemv, stages, (int)pln_min(linear->rows, PLN_GEMV_ROWS));
-    launch.module = "gemv";
+    launch.module = "gemv", launch.function = pln_cuda_kernel_for(linear, false, true);
     launch.grid[0] = deal_panels(linear, panels);
     launch.grid[1] = pln_ceil_div(linear->rows, PLN_GEMV_ROWS);
     launch.keeps_apart = true, launch.arguments = gemv;
