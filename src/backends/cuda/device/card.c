@@ -49,6 +49,7 @@ pln_status pln_cuda_examine_card(pln_cuda *cuda) {
     cuda->card.sm_count = attribute(cuda, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     cuda->card.shared_bytes =
         attribute(cuda, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+    cuda->card.window_bytes = attribute(cuda, CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE);
     cuda->is_integrated = attribute(cuda, CU_DEVICE_ATTRIBUTE_INTEGRATED);
     /* Without it every allocation is the driver's own, whose bounds a memory checker knows. */
     cuda->has_virtual_memory =

@@ -65,8 +65,19 @@ static CUresult fit_shared_memory(pln_cuda_recorder *recorder, CUfunction functi
 
 static CUresult start(const pln_cuda_recorder *recorder, CUfunction function,
                       const pln_cuda_launch *launch) {
-    CUlaunchAttribute early_start = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
-    early_start.value.programmaticStreamSerializationAllowed = 1;
+    CUlaunchAttribute attributes[2];
+    unsigned count = 0;
+    if (recorder->is_chained && !launch->is_unchained && !recorder->has_broken_chain)
+        attributes[count++] =
+            (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                .value.programmaticStreamSerializationAllowed = 1};
+    size_t window_bytes = pln_min(launch->streamed_bytes, recorder->card->window_bytes);
+    if (window_bytes > 0)
+        attributes[count++] =
+            (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW,
+                                .value.accessPolicyWindow = {
+                                    (void *)(uintptr_t)launch->streamed, window_bytes, 1.0f,
+                                    CU_ACCESS_PROPERTY_STREAMING, CU_ACCESS_PROPERTY_STREAMING}};
     CUlaunchConfig config = {
         .gridDimX = launch->grid[0] ? launch->grid[0] : 1,
         .gridDimY = launch->grid[1] ? launch->grid[1] : 1,
@@ -76,8 +87,8 @@ static CUresult start(const pln_cuda_recorder *recorder, CUfunction function,
         .blockDimZ = 1,
         .sharedMemBytes = launch->shared_bytes,
         .hStream = recorder->stream,
-        .attrs = &early_start,
-        .numAttrs = recorder->is_chained && !launch->is_unchained && !recorder->has_broken_chain,
+        .attrs = attributes,
+        .numAttrs = count,
     };
     void *arguments[] = {launch->arguments};
     return pln_cu.cuLaunchKernelEx(&config, function, arguments, NULL);

@@ -10,6 +10,7 @@
 typedef struct pln_cuda_card {
     int sm_count;
     size_t shared_bytes; /* the most that one block may have */
+    size_t window_bytes; /* the longest range for which a launch may set L2's policy */
     bool is_hopper;      /* its sm_90a kernels are in use */
 } pln_cuda_card;
 
@@ -61,9 +62,11 @@ typedef struct pln_cuda_launch {
     int64_t grid[3];      /* 0 means 1 */
     int threads;
     size_t shared_bytes;
-    bool keeps_apart;  /* see pln_cuda_overlap_bytes */
-    bool is_unchained; /* it starts only when the previous kernel has ended */
-    void *arguments;   /* the kernel's one struct, copied at once */
+    bool keeps_apart;     /* see pln_cuda_overlap_bytes */
+    bool is_unchained;    /* it starts only when the previous kernel has ended */
+    pln_address streamed; /* what it reads only once, and L2 should give up first */
+    size_t streamed_bytes;
+    void *arguments; /* the kernel's one struct, copied at once */
 } pln_cuda_launch;
 
 pln_status pln_cuda_emit(pln_cuda_recorder *recorder, const pln_cuda_launch *launch);

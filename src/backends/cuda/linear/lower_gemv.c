@@ -178,11 +178,26 @@ static void lengthen_ring(const pln_cuda_card *card, pln_cuda_gemv *gemv, pln_cu
     gemv->in_flight = gemv->first_in_flight = linear->stages += more;
 }
 
+/* Without TMA a copy cannot say that it is read once, and the weights would push the next kernels'
+ * code and arguments out of L2. A product's weights mostly lie end to end. */
+static void mark_streamed(const pln_cuda_linear *linear, pln_cuda_launch *launch) {
+    pln_address first = UINT64_MAX, end = 0;
+    for (int i = 0; i < 2 * linear->part_count; i++) {
+        const pln_cuda_part *part = &linear->parts[i / 2];
+        pln_address address = i % 2 && part->gate ? part->up_address : part->weight.address;
+        first = address < first ? address : first;
+        end = pln_max(end, address + part->panels * part->weight.panel_bytes);
+    }
+    launch->streamed = first, launch->streamed_bytes = end - first;
+}
+
 static pln_status emit(pln_cuda_recorder *recorder, const pln_kernel *kernel) {
     pln_cuda_gemv gemv = pln_cuda_gemv_of(&kernel->product);
     pln_cuda_launch launch = plan(recorder->card, &gemv);
     if (rows_problem(&gemv))
         lengthen_ring(recorder->card, &gemv, &launch);
+    if (!recorder->card->is_hopper && launch.grid[1] == 1)
+        mark_streamed(&gemv.linear, &launch);
     return pln_cuda_emit(recorder, &launch);
 }
 
