@@ -41,7 +41,7 @@ def two_ranks(folder, *command, hosts="ab"):
 
 
 def check_logits(folder, path, device, split, hosts="ab"):
-    options = ["--device", device, "--prefill", 30]
+    options = ["--device", device, "--prefill", 35]
     command = [BUILD / "planish", "logits", path, "--tokens", ",".join(map(str, TOKENS)), *options]
     status, output = two_ranks(
         folder, *command, "--split", split, "-o", folder / "split.npy", hosts=hosts
