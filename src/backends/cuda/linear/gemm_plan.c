@@ -94,10 +94,11 @@ static void plan_ring(const pln_cuda_card *card, pln_gemm_plan *plan) {
     if (!plan->is_half)
         stages = ((int)card->shared_bytes - other_bytes) / linear->stage_bytes;
     linear->stages = (int)pln_min(stages, PLN_MAX_STAGES);
-    linear->lead_stages = 1;
     bool is_paced = card->is_hopper && kblocks == 2 && !plan->args.groups.x_sharing;
     bool is_dense = !linear->parts[0].weight.header_bytes;
     plan->args.first_in_flight = !is_paced ? linear->stages : is_dense ? 3 : 2;
+    /* Dense weights keep memory busy, and the next kernel takes longer to start behind them. */
+    linear->lead_stages = is_paced && is_dense && plan->kernel->overlaps ? 6 : 1;
 }
 
 static size_t partial_bytes(const pln_gemm_plan *plan) {

@@ -17,19 +17,20 @@ enum {
     SHORTEST_CODEBOOK_COPY = 1500, /* so that a ring fits beside the staged entries */
 };
 
-/* In KiB, as measured best on an H100. Wider weights make longer kernels, whose blocks drift
- * further apart. */
+/* In KiB, as measured best on an H100. The lead is what a block has yet to fetch when it lets the
+ * next kernel start. Wide weights need more: their kernels are long, and their blocks drift apart.
+ */
 typedef struct pace {
     int stage, shortest_copy, in_flight, lead;
 } pace;
 
 static pace pace_of(const pln_cuda_weight *weight) {
-    static const pace narrow = {20, 2, 60, 72};
-    static const pace bytes = {20, 2, 60, 72};
-    static const pace dense = {20, 2, 99, 118};
+    static const pace quantized = {20, 2, 60, 90};
+    static const pace fp8 = {20, 4, 60, 170};
+    static const pace dense = {20, 2, 99, 170};
     if (!weight->header_bytes)
         return dense;
-    return weight->code == PLN_CUDA_E4M3 || weight->code == PLN_CUDA_INT8 ? bytes : narrow;
+    return weight->code == PLN_CUDA_E4M3 ? fp8 : quantized;
 }
 
 pln_cuda_gemv pln_cuda_gemv_of(const pln_product_kernel *product) {
