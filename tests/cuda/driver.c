@@ -55,6 +55,8 @@ CUresult cuDeviceGetCount(int *count) {
     return CUDA_SUCCESS;
 }
 
+enum { WINDOW_BYTES = 128 << 20 };
+
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
     (void)device;
     const int values[CU_DEVICE_ATTRIBUTE_MAX] = {
@@ -62,6 +64,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice dev
         [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR] = card.capability % 10,
         [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = card.sm_count,
         [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = card.shared_bytes,
+        [CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE] = WINDOW_BYTES,
         [CU_DEVICE_ATTRIBUTE_INTEGRATED] = card.is_integrated,
         [CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED] = !card.is_unmapped};
     *value = values[which];
@@ -212,8 +215,13 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction kernel, void 
                       kernel->fixed_bytes);
     if (config->blockDimX < 1 || config->blockDimX > 1024)
         return REFUSE("it asks for %u threads", config->blockDimX);
-    if (config->numAttrs && card.capability != 90)
-        return REFUSE("only Hopper's kernels can start early");
+    for (const CUlaunchAttribute *a = config->attrs; a < config->attrs + config->numAttrs; a++) {
+        bool is_window = a->id == CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW;
+        if (is_window && a->value.accessPolicyWindow.num_bytes > WINDOW_BYTES)
+            return REFUSE("its window in L2 is too long");
+        if (!is_window && card.capability != 90)
+            return REFUSE("only Hopper's kernels can start early");
+    }
     if (!kernel->was_launched)
         printf("launched %s\n", kernel->name);
     kernel->was_launched = true;
