@@ -124,7 +124,7 @@ CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment
     return card.is_unmapped ? REFUSE("there is no virtual memory") : cuMemAlloc(address, size);
 }
 
-/* Kernels. A module is one architecture's ELF file out of a fat binary. */
+/* Kernels. A module is one architecture's entry in a fat binary, which holds an ELF file. */
 
 typedef struct fatbin_entry {
     uint16_t kind, version;
@@ -149,16 +149,22 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     for (fatbin_entry entry; at < end; at += entry.header_bytes + entry.bytes) {
         memcpy(&entry, at, sizeof entry);
         if (entry.kind == ELF_KIND) {
-            *module = (CUmodule)(at + entry.header_bytes);
+            *module = (CUmodule)at;
             return CUDA_SUCCESS;
         }
     }
     return REFUSE("the image has no machine code");
 }
 
+static fatbin_entry entry_of(CUmodule module) {
+    fatbin_entry entry;
+    memcpy(&entry, module, sizeof entry);
+    return entry;
+}
+
 /* -1 if there is no such section. */
 static int section_bytes(CUmodule module, const char *prefix, const char *name) {
-    const char *file = (const char *)module;
+    const char *file = (const char *)module + entry_of(module).header_bytes;
     const Elf64_Ehdr *header = (const Elf64_Ehdr *)file;
     const Elf64_Shdr *sections = (const Elf64_Shdr *)(file + header->e_shoff);
     for (int i = 0; i < header->e_shnum; i++) {
@@ -169,13 +175,10 @@ static int section_bytes(CUmodule module, const char *prefix, const char *name) 
     return -1;
 }
 
-/* From Hopper on, the section holds the driver's own kilobyte too. Another section says so, whose
- * name depends on how far nvcc optimised. */
+/* From Hopper on, the section holds the driver's own kilobyte too. */
 static int fixed_shared_bytes(CUmodule module, const char *name) {
-    int bytes = section_bytes(module, ".nv.shared.", name);
-    if (section_bytes(module, ".nv.shared.", "reserved.0") >= 0 ||
-        section_bytes(module, ".nv_debug.", "shared") >= 1024)
-        bytes -= 1024;
+    int reserved = entry_of(module).architecture >= 90 ? 1024 : 0;
+    int bytes = section_bytes(module, ".nv.shared.", name) - reserved;
     return bytes > 0 ? bytes : 0;
 }
 
