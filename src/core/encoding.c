@@ -36,13 +36,6 @@ pln_row_bytes pln_weight_row_bytes(const pln_weight *weight) {
     return bytes;
 }
 
-bool pln_encodings_pack_alike(const pln_encoding *a, const pln_encoding *b) {
-    return a->dense == b->dense && a->bits == b->bits && a->group == b->group &&
-           a->code == b->code && a->zero_point == b->zero_point && a->scale_type == b->scale_type &&
-           a->has_bias == b->has_bias && a->has_zero_points == b->has_zero_points &&
-           memcmp(a->table, b->table, sizeof a->table) == 0;
-}
-
 size_t pln_weight_array_size(size_t row_bytes, int64_t count) {
     return pln_round_up(row_bytes * (size_t)count, ARRAY_ALIGNMENT);
 }

@@ -12,9 +12,6 @@ typedef struct pln_row_bytes {
 
 pln_row_bytes pln_weight_row_bytes(const pln_weight *weight);
 
-/* Whether two weights' bytes mean the same, but for a multiplier. */
-bool pln_encodings_pack_alike(const pln_encoding *a, const pln_encoding *b);
-
 /* The bytes of one stored scale or bias. */
 size_t pln_scale_bytes(pln_scale_type type);
 

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "common/arithmetic.h"
+#include "common/encodings.h"
 #include "core/arguments.h"
 #include "core/backend.h"
-#include "core/encoding.h"
 #include "core/pool.h"
 #include "core/shape.h"
 

@@ -3,6 +3,7 @@
 #include "models/offload.h"
 
 #include "common/arithmetic.h"
+#include "common/encodings.h"
 #include "support/bytes.h"
 
 #include <stdlib.h>
@@ -29,12 +30,8 @@ typedef struct plan {
 } plan;
 
 static bool are_alike(const pln_wanted_weight *a, const pln_wanted_weight *b) {
-    const pln_encoding *x = &a->info->encoding, *y = &b->info->encoding;
     return memcmp(a->shape.dims, b->shape.dims, 3 * sizeof *a->shape.dims) == 0 &&
-           x->dense == y->dense && x->bits == y->bits && x->group == y->group &&
-           x->code == y->code && x->zero_point == y->zero_point && x->scale_type == y->scale_type &&
-           x->has_bias == y->has_bias && x->has_zero_points == y->has_zero_points &&
-           memcmp(x->table, y->table, sizeof x->table) == 0;
+           pln_encodings_pack_alike(&a->info->encoding, &b->info->encoding);
 }
 
 static void sort_into_kinds(plan *p, uint64_t host_room) {

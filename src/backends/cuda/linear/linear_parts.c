@@ -1,6 +1,6 @@
 #include "backends/cuda/linear/linear_parts.h"
 
-#include "core/encoding.h"
+#include "common/encodings.h"
 #include "core/shape.h"
 
 _Static_assert((int)PLN_LINEAR_PARTS == (int)PLN_MAX_PARTS, "every part must fit");
